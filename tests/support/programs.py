@@ -1,0 +1,98 @@
+"""Finds Redis and PostgreSQL on PATH, or else installs conda-forge's builds without root.
+
+`python -m tests.support.programs redis` (or `postgres`) prints the program's path.
+"""
+
+import asyncio
+import fcntl
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+from typing import NoReturn
+
+PROGRAMS = Path(__file__).resolve().parents[2] / ".programs"
+
+
+class ProgramUnavailable(RuntimeError):
+    pass
+
+
+def find_redis() -> Path:
+    found = shutil.which("redis-server") or shutil.which("valkey-server")
+    if found:
+        return Path(found).absolute()
+    return install("redis-server", PROGRAMS / "redis") / "redis-server"
+
+
+def find_postgres() -> Path:
+    """The path of `postgres`, which has `initdb` beside it."""
+    if initdb := shutil.which("initdb"):
+        # Client-only packages may bring initdb without the server.
+        postgres = Path(initdb).resolve().with_name("postgres")
+        if postgres.exists():
+            return postgres
+    return install_postgres(PROGRAMS / "postgres")
+
+
+def install_postgres(prefix: Path) -> Path:
+    return install("postgresql", prefix) / "postgres"
+
+
+def install(package: str, prefix: Path) -> Path:
+    """Make sure that `prefix` holds a complete install of `package`, and return its bin folder."""
+    # Conda writes the prefix into the programs, so an install cannot be built aside and renamed
+    # into place, and does not survive a move of the checkout. The receipt catches both cases.
+    receipt = prefix / ".installed"
+    expected = f"{package} in {prefix}\n"
+    prefix.parent.mkdir(parents=True, exist_ok=True)
+    with prefix.with_suffix(".lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not receipt.exists() or receipt.read_text() != expected:
+            print(f"Installing {package} from conda-forge into {prefix}", file=sys.stderr)
+            shutil.rmtree(prefix, ignore_errors=True)
+            download = subprocess.run(
+                [sys.executable, "-P", __file__, "--download", package, prefix],
+                capture_output=True,
+                text=True,
+                # PostgreSQL may run as another user than the one who installs it.
+                umask=0o022,
+            )
+            if download.returncode != 0:
+                raise ProgramUnavailable(
+                    f"{download.stderr}Could not install {package} from conda-forge. "
+                    "Check the network, or install it yourself and put it on PATH."
+                )
+            receipt.write_text(expected)
+    return prefix / "bin"
+
+
+async def _download(package: str, prefix: str) -> NoReturn:
+    """Runs in a process of its own: rattler's threads can crash an interpreter as it exits."""
+    import rattler
+
+    records = await rattler.solve(
+        ["conda-forge"], [package], virtual_packages=rattler.VirtualPackage.detect()
+    )
+    await rattler.install(records, target_prefix=prefix, show_progress=False)
+    os._exit(0)
+
+
+def main() -> None:
+    match sys.argv[1:]:
+        case ["redis"]:
+            print(find_redis())
+        case ["postgres"]:
+            print(find_postgres())
+        case ["--download", package, prefix]:
+            asyncio.run(_download(package, prefix))
+        case _:
+            sys.exit("Usage: python -m tests.support.programs redis|postgres")
+
+
+if __name__ == "__main__":
+    try:
+        main()
+    except ProgramUnavailable as error:
+        sys.exit(str(error))

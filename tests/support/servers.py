@@ -1,0 +1,195 @@
+"""Private Redis and PostgreSQL servers, each on its own loopback port and in its own folder."""
+
+import os
+import pwd
+import shutil
+import signal
+import socket
+import subprocess
+import tempfile
+from abc import ABC, abstractmethod
+from pathlib import Path
+from typing import Any, Self
+
+import psycopg
+import redis
+from redis.backoff import NoBackoff
+from redis.retry import Retry
+
+from tests.support import programs
+from tests.support.waiting import wait_for
+
+HOST = "127.0.0.1"
+
+
+def free_port() -> int:
+    with socket.socket() as probe:
+        probe.bind((HOST, 0))
+        return int(probe.getsockname()[1])
+
+
+class Server(ABC):
+    """Stopping keeps the port and the folder for the next start; `close` removes the folder."""
+
+    stop_signal = signal.SIGTERM
+
+    def __init__(self) -> None:
+        self.port = free_port()
+        self.directory = Path(tempfile.mkdtemp(prefix="delayq-server-"))
+        self.process: subprocess.Popen[bytes] | None = None
+        self._log = self.directory / "server.log"
+        self._run_as: dict[str, Any] = {}
+
+    def __enter__(self) -> Self:
+        try:
+            self.start()
+        except BaseException:
+            self.close()
+            raise
+        return self
+
+    def __exit__(self, *exc_info: object) -> None:
+        self.close()
+
+    def start(self) -> None:
+        """Return once the server answers. Does nothing more if it is running already."""
+        if self.process is None or self.process.poll() is not None:
+            self.process = self._spawn(self._prepare())
+        process = self.process
+        wait_for(lambda: process.poll() is not None or self._answers(), 60, self._failure)
+        if process.poll() is not None:
+            raise RuntimeError(self._failure())
+
+    def stop(self) -> None:
+        self._end(self.stop_signal)
+
+    def close(self) -> None:
+        self.stop()
+        shutil.rmtree(self.directory, ignore_errors=True)
+
+    @abstractmethod
+    def _prepare(self) -> list[str]:
+        """Get the folder ready and return the server's command line."""
+
+    @abstractmethod
+    def _answers(self) -> bool: ...
+
+    def _spawn(self, command: list[str]) -> subprocess.Popen[bytes]:
+        with self._log.open("ab") as log:
+            return subprocess.Popen(
+                command,
+                cwd=self.directory,
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                **self._run_as,
+            )
+
+    def _end(self, signal_number: int) -> None:
+        if self.process is None:
+            return
+        self.process.send_signal(signal_number)
+        # A test may have frozen the server, which would then never see the signal.
+        self.process.send_signal(signal.SIGCONT)
+        try:
+            self.process.wait(15)
+        except subprocess.TimeoutExpired:
+            self.process.kill()
+            self.process.wait()
+        self.process = None
+
+    def _failure(self) -> str:
+        log = self._log.read_text(errors="replace")
+        return f"{type(self).__name__} did not start on port {self.port}:\n{log[-4000:]}"
+
+
+class RedisServer(Server):
+    """Keeps nothing on disk unless `extra_args` ask: `RedisServer("--appendonly", "yes")`."""
+
+    def __init__(self, *extra_args: str) -> None:
+        super().__init__()
+        self.extra_args = extra_args
+        self.url = f"redis://{HOST}:{self.port}/0"
+        # One immediate retry replaces a connection that a restart has broken.
+        self.client = redis.Redis(HOST, self.port, retry=Retry(NoBackoff(), 1))
+
+    def kill(self) -> None:
+        """End the server as a crash would, with no chance to save."""
+        self._end(signal.SIGKILL)
+
+    def close(self) -> None:
+        self.client.close()
+        super().close()
+
+    def _prepare(self) -> list[str]:
+        address = ["--bind", HOST, "--port", str(self.port)]
+        # Redis adds up repeated --save options instead of taking the last.
+        snapshots = [] if "--save" in self.extra_args else ["--save", ""]
+        return [str(programs.find_redis()), *address, *snapshots, *self.extra_args]
+
+    def _answers(self) -> bool:
+        try:
+            self.client.ping()
+        except (redis.AuthenticationError, redis.ResponseError):
+            # Up, but configured by the test to refuse this client.
+            return True
+        except (redis.ConnectionError, redis.TimeoutError):
+            return False
+        return True
+
+
+class PostgresServer(Server):
+    # The "fast" shutdown: after SIGTERM, PostgreSQL waits for every client to leave.
+    stop_signal = signal.SIGINT
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._data = self.directory / "data"
+        # PostgreSQL refuses to run as root.
+        if os.geteuid() == 0:
+            nobody = pwd.getpwnam("nobody")
+            self._run_as = {"user": nobody.pw_uid, "group": nobody.pw_gid, "extra_groups": []}
+            os.chown(self.directory, nobody.pw_uid, nobody.pw_gid)
+
+    def settings(self, name: str = "postgres") -> dict[str, Any]:
+        """An entry for Django's DATABASES."""
+        return {
+            "ENGINE": "django.db.backends.postgresql",
+            "HOST": HOST,
+            "PORT": self.port,
+            "USER": "postgres",
+            "NAME": name,
+        }
+
+    def _prepare(self) -> list[str]:
+        postgres = programs.find_postgres()
+        if not self._may_run(postgres):
+            # Typically a checkout under /root. A plain copy would still look there for its time
+            # zones, so install again; the packages come from the download cache.
+            postgres = programs.install_postgres(self.directory / "programs")
+        if not self._data.exists():
+            self._create_cluster(postgres.with_name("initdb"))
+        return [
+            str(postgres),
+            *("-D", str(self._data), "-h", HOST, "-p", str(self.port)),
+            "--unix_socket_directories=",
+            "--fsync=off",
+        ]
+
+    def _may_run(self, program: Path) -> bool:
+        try:
+            return self._spawn([str(program), "--version"]).wait() == 0
+        except PermissionError:
+            return False
+
+    def _create_cluster(self, initdb: Path) -> None:
+        options = ["--username=postgres", "--auth=trust", "--encoding=UTF8", "--locale=C"]
+        if self._spawn([str(initdb), *options, "--no-sync", str(self._data)]).wait() != 0:
+            raise RuntimeError(self._failure())
+
+    def _answers(self) -> bool:
+        try:
+            psycopg.connect(host=HOST, port=self.port, user="postgres", connect_timeout=5).close()
+        except psycopg.OperationalError:
+            return False
+        return True
