@@ -1,0 +1,49 @@
+PYTHON ?= python3
+PORT ?= 8000
+
+BIN := .venv/bin
+INSTALLED := .venv/.installed
+NEW_ENOUGH := -c 'import sys; sys.exit(sys.version_info < (3, 11))'
+
+.PHONY: help demo test lint bench
+
+help:
+	@echo 'make demo    run the example shop, a worker and a private Redis'
+	@echo '             (PORT=8000, ORDER_TIMEOUT=30 seconds, DEMO_DIR=.demo)'
+	@echo 'make test    run the tests (ARGS="-k replay" goes to pytest)'
+	@echo 'make lint    run ruff, mypy and import-linter'
+	@echo 'make bench   measure enqueue rate, drain rate and timer lateness (ARGS=--help)'
+	@echo
+	@echo 'Each sets up .venv first. PYTHON=python3.13 picks the interpreter for a new one.'
+
+# make passes SIGTERM on to its own child only, so the demo must replace the shell.
+demo: $(INSTALLED)
+	@redis="$$($(BIN)/python -m tests.support.programs redis)" && \
+	exec $(BIN)/python example_project/demo.py --port '$(PORT)' --redis-server "$$redis"
+
+test: $(INSTALLED)
+	$(BIN)/python -m pytest $(ARGS)
+
+lint: $(INSTALLED)
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: $(INSTALLED)
+	$(BIN)/python -m tests.benchmarks $(ARGS)
+
+# A working environment is updated in place, since a demo or an editor may be using it.
+$(INSTALLED): pyproject.toml
+	@if ! { $(BIN)/python $(NEW_ENOUGH) && $(BIN)/python -m pip --version; } >/dev/null 2>&1; then \
+		$(PYTHON) $(NEW_ENOUGH) 2>/dev/null || { \
+			echo "django-delayq needs Python 3.11 or later, but '$(PYTHON) --version' says:" \
+				"$$($(PYTHON) --version 2>&1)" >&2; \
+			echo "Name a newer one, as in: make $(MAKECMDGOALS) PYTHON=python3.13" >&2; \
+			exit 1; \
+		}; \
+		$(PYTHON) -m venv --clear .venv; \
+	fi
+	@echo 'Installing django-delayq and its development tools into .venv'
+	@$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable '.[dev]'
+	@touch $@
