@@ -1,0 +1,36 @@
+from uuid import UUID
+
+from django.db import transaction
+from django.db.models import F
+
+from django_delayq import Retry, RetryAfter, delayed_task
+from shop import warehouse
+from shop.models import Order, Product
+
+
+@delayed_task(queue="orders")
+def cancel_unpaid(order_id: UUID) -> None:
+    """Cancel an order whose time is up, and put its stock back on sale.
+
+    The timer only says when to look; the order's row decides. That also makes a second run of the
+    same job harmless.
+    """
+    with transaction.atomic():
+        order = Order.objects.select_for_update().filter(pk=order_id).first()
+        # A timer can fire between a payment's commit and its cancel reaching Redis.
+        if order is None or order.status != Order.Status.RESERVED:
+            return
+        # The customer asked for more time when this job had started and could no longer be moved.
+        if seconds_left := order.seconds_left:
+            raise RetryAfter(seconds_left)
+
+        order.status = Order.Status.CANCELLED
+        order.save(update_fields=["status"])
+        Product.objects.filter(pk=order.product_id).update(stock=F("stock") + order.quantity)
+
+
+# Seconds, so that a dead letter appears while you watch. A real webhook deserves Retry(10).
+@delayed_task(queue="webhooks", retry=Retry(delays=[1, 2]), timeout=10)
+def notify_warehouse(order_id: UUID) -> None:
+    # A job runs at least once, so the receiver must know a repeat: here, by the order's id.
+    warehouse.request_shipment(order_id)

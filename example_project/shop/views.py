@@ -1,0 +1,94 @@
+from collections.abc import Callable
+from typing import Any
+from uuid import UUID
+
+from django.conf import settings
+from django.contrib import messages
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import get_object_or_404, redirect, render
+from django.views.decorators.cache import never_cache
+from django.views.decorators.http import require_POST, require_safe
+
+from django_delayq import BrokerUnavailable, JobNotFound, get_job
+from shop import orders
+from shop.forms import MOST_PER_ORDER, CheckoutForm
+from shop.models import Order, Product
+from shop.tasks import cancel_unpaid
+
+RECENT_ORDERS = 8
+
+
+@require_safe
+@never_cache
+def catalogue(request: HttpRequest) -> HttpResponse:
+    recent = Order.objects.filter(pk__in=request.session.get("orders", []))
+    context = {
+        "products": Product.objects.all(),
+        "orders": recent.select_related("product"),
+        "most_per_order": MOST_PER_ORDER,
+        "timeout": settings.ORDER_TIMEOUT.total_seconds(),
+    }
+    return render(request, "shop/catalogue.html", context)
+
+
+@require_POST
+def checkout(request: HttpRequest, slug: str) -> HttpResponse:
+    product = get_object_or_404(Product, slug=slug)
+    form = CheckoutForm(request.POST)
+    if not form.is_valid():
+        messages.error(request, f"Choose a quantity from 1 to {MOST_PER_ORDER}.")
+        return redirect("shop:catalogue")
+    try:
+        order = orders.reserve(product, form.cleaned_data["quantity"])
+    except orders.OutOfStock:
+        messages.error(request, f"{product}: there are not enough left, sorry.")
+        return redirect("shop:catalogue")
+    request.session["orders"] = [str(order.pk), *request.session.get("orders", [])][:RECENT_ORDERS]
+    return redirect(order)
+
+
+@require_safe
+@never_cache
+def order_detail(request: HttpRequest, pk: UUID, template: str = "shop/order.html") -> HttpResponse:
+    order = get_object_or_404(Order.objects.select_related("product"), pk=pk)
+    context = {
+        "order": order,
+        "calls": order.warehouse_calls.all(),
+        "timeout": settings.ORDER_TIMEOUT.total_seconds(),
+        **_job_states(order),
+    }
+    return render(request, template, context)
+
+
+@require_POST
+def pay(request: HttpRequest, pk: UUID) -> HttpResponse:
+    return _change_order(request, pk, orders.pay)
+
+
+@require_POST
+def extend(request: HttpRequest, pk: UUID) -> HttpResponse:
+    return _change_order(request, pk, orders.extend)
+
+
+def _change_order(request: HttpRequest, pk: UUID, step: Callable[[UUID], None]) -> HttpResponse:
+    order = get_object_or_404(Order, pk=pk)
+    try:
+        step(order.pk)
+    except orders.NotReserved:
+        messages.error(request, "This order is no longer reserved, so nothing was changed.")
+    return redirect(order)
+
+
+def _job_states(order: Order) -> dict[str, Any]:
+    """For the "Behind the scenes" panel. A real shop would show the order's row alone."""
+    try:
+        return {"timer": cancel_unpaid.by_key(order.pk).info(), "webhook": _webhook(order)}
+    except BrokerUnavailable:
+        return {"redis_is_down": True}
+
+
+def _webhook(order: Order) -> str | None:
+    try:
+        return get_job(order.webhook_job_id).state if order.webhook_job_id else None
+    except JobNotFound:
+        return None
