@@ -1,0 +1,53 @@
+"""Someone using the demo over HTTP, with cookies and CSRF tokens as in a browser."""
+
+import re
+from datetime import datetime
+from http.cookiejar import CookieJar
+from urllib.parse import urlencode, urlsplit
+from urllib.request import HTTPCookieProcessor, ProxyHandler, build_opener
+
+
+class Visitor:
+    def __init__(self, site: str) -> None:
+        self._site = site
+        self._cookies = CookieJar()
+        self._opener = build_opener(ProxyHandler({}), HTTPCookieProcessor(self._cookies))
+        self.get("/")
+
+    def get(self, path: str) -> str:
+        return self._open(path, None)
+
+    def post(self, path: str, **fields: object) -> str:
+        [token] = (cookie.value for cookie in self._cookies if cookie.name == "csrftoken")
+        return self._open(path, urlencode({"csrfmiddlewaretoken": token, **fields}).encode())
+
+    def log_in(self, password: str) -> str:
+        return self.post("/admin/login/?next=/admin/", username="admin", password=password)
+
+    def reserve(self, product: str, quantity: int = 1) -> str:
+        """Check out, and return the path of the order's page."""
+        page = self.post(f"/checkout/{product}/", quantity=quantity)
+        assert self.path.startswith("/orders/"), page
+        return self.path
+
+    def stock(self, product: str) -> int:
+        return int(self._find("/", rf'id="{product}" data-stock="(\d+)"'))
+
+    def status(self, order: str) -> str | None:
+        return self._find(order, r'data-status="(\w+)"')
+
+    def timer_due_at(self, order: str) -> datetime | None:
+        moment = self._find(order, r'<time datetime="([^"]+)"')
+        return datetime.fromisoformat(moment) if moment else None
+
+    def webhook_state(self, order: str) -> str | None:
+        return self._find(order, r'notify_warehouse</code> <span class="badge (\w+)"')
+
+    def _find(self, path: str, pattern: str) -> str | None:
+        match = re.search(pattern, self.get(path))
+        return match[1] if match else None
+
+    def _open(self, path: str, body: bytes | None) -> str:
+        with self._opener.open(self._site + path, body, timeout=30) as response:
+            self.path = urlsplit(response.url).path
+            return response.read().decode()
