@@ -1,0 +1,215 @@
+"""The DELAYQ setting: read once, validated, with its defaults."""
+
+import functools
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from datetime import timedelta
+from typing import Any
+from urllib.parse import urlsplit
+
+from django.conf import settings
+from django.core.signals import setting_changed
+from django.dispatch import receiver
+
+from . import ids
+from .exceptions import ConfigurationError, InvalidOption
+from .jobs import FINAL_STATES, State
+from .times import to_positive_seconds
+from .wording import suggest
+
+DEFAULT_QUEUE = "default"
+DEFAULT_ALIAS = "delayq"
+
+_AUDIT_LEVELS = ("all", "failures", "off")
+_RETENTION: dict[State, timedelta | None] = {
+    State.SUCCEEDED: timedelta(days=7),
+    State.CANCELLED: timedelta(days=7),
+    State.EXPIRED: timedelta(days=30),
+    State.DISCARDED: timedelta(days=90),
+}
+_MIN_LEASE = 0.5
+
+
+@dataclass(frozen=True, slots=True)
+class Config:
+    cache: str | None = None
+    url: str | None = field(default=None, repr=False)
+    prefix: str = "delayq"
+    queues: tuple[str, ...] = ()
+    lease: float = 15
+    audit: str = "all"
+    audit_backlog: int = 1_000_000
+    retention: Mapping[State, timedelta | None] = field(default_factory=_RETENTION.copy)
+    max_payload: int = 1024 * 1024
+    imports: tuple[str, ...] = ()
+
+
+def queue_name(value: object, name: str = "queue") -> str:
+    if not isinstance(value, str) or not re.fullmatch(ids.QUEUE_NAME, value):
+        raise InvalidOption(
+            f"{name} must be 1 to 40 letters, digits, '_', '-' or '.', not {value!r}."
+        )
+    return str(value)
+
+
+def _is_django_redis(alias: str) -> bool:
+    cache = settings.CACHES[alias]
+    # A project's own subclass of the backend is known by django-redis's client option.
+    return "django_redis" in cache.get("BACKEND", "") or "CLIENT_CLASS" in cache.get("OPTIONS", {})
+
+
+def _cache(value: object, name: str) -> str:
+    if not isinstance(value, str) or value not in settings.CACHES:
+        hint = suggest(value, settings.CACHES)
+        raise InvalidOption(f"{name} is {value!r}, which is no alias in CACHES. {hint}")
+    if not _is_django_redis(value):
+        raise InvalidOption(
+            f"{name} is {value!r}, which is not a django-redis cache. Set its BACKEND to "
+            '"django_redis.cache.RedisCache", or use DELAYQ["URL"].'
+        )
+    if not settings.CACHES[value].get("LOCATION"):
+        raise InvalidOption(f"{name} is {value!r}, which has no LOCATION. Give it a Redis URL.")
+    return value
+
+
+def _url(value: object, name: str) -> str:
+    # The value is never shown, since it may hold a password.
+    example = 'such as "redis://localhost:6379/1"'
+    if not isinstance(value, str) or not value.startswith(("redis://", "rediss://", "unix://")):
+        raise InvalidOption(f"{name} must be a redis://, rediss:// or unix:// URL, {example}.")
+    try:
+        parts = urlsplit(value)
+        if parts.scheme != "unix":
+            _ = parts.port, int(parts.path.strip("/") or 0)
+    except ValueError:
+        raise InvalidOption(
+            f"{name} has a port or a database that is no number. Write a URL {example}, "
+            "and percent-encode the password."
+        ) from None
+    return value
+
+
+def _prefix(value: object, name: str) -> str:
+    if not isinstance(value, str) or not re.fullmatch(r"[\w.:-]{1,100}", value, re.ASCII):
+        raise InvalidOption(f"{name} must be letters, digits, '_', '-', '.' or ':', not {value!r}.")
+    return value
+
+
+def _queues(value: object, name: str) -> tuple[str, ...]:
+    if not isinstance(value, Mapping):
+        raise InvalidOption(f'{name} must be a dict such as {{"mail": {{}}}}, not {value!r}.')
+    for queue, options in value.items():
+        queue_name(queue, f"A name in {name}")
+        if options != {}:
+            raise InvalidOption(
+                f'{name}["{queue}"] is {options!r}, but queues have no options. Write {{}}.'
+            )
+    return tuple(value)
+
+
+def _lease(value: object, name: str) -> float:
+    seconds = to_positive_seconds(value, name)
+    if seconds < _MIN_LEASE:
+        raise InvalidOption(f"{name} must be at least {_MIN_LEASE} seconds, not {seconds:g}.")
+    return seconds
+
+
+def _audit(value: object, name: str) -> str:
+    if value not in _AUDIT_LEVELS:
+        raise InvalidOption(f"{name} cannot be {value!r}. {suggest(value, _AUDIT_LEVELS)}")
+    return str(value)
+
+
+def _count(value: object, name: str) -> int:
+    if type(value) is not int or value < 1:
+        raise InvalidOption(f"{name} must be a whole number above 0, not {value!r}.")
+    return value
+
+
+def _retention(value: object, name: str) -> dict[State, timedelta | None]:
+    if not isinstance(value, Mapping):
+        raise InvalidOption(
+            f'{name} must be a dict such as {{"succeeded": timedelta(days=7)}}, not {value!r}.'
+        )
+    retention = _RETENTION.copy()
+    for state, period in value.items():
+        if state == State.DEAD:
+            raise InvalidOption(
+                f"{name} cannot name 'dead': dead letters stay until they are discarded. "
+                "Did you mean 'discarded'?"
+            )
+        if state not in FINAL_STATES:
+            hint = suggest(state, map(str, FINAL_STATES))
+            raise InvalidOption(f"{name} names {state!r}, which is no final state. {hint}")
+        if period is not None:
+            period = timedelta(seconds=to_positive_seconds(period, f'{name}["{state}"]', zero=True))
+        retention[State(state)] = period
+    return retention
+
+
+def _imports(value: object, name: str) -> tuple[str, ...]:
+    if not isinstance(value, list | tuple) or not all(
+        isinstance(module, str) and all(map(str.isidentifier, module.split(".")))
+        for module in value
+    ):
+        raise InvalidOption(f'{name} must be a list such as ["shop.jobs"], not {value!r}.')
+    return tuple(value)
+
+
+_READERS: dict[str, Callable[[object, str], Any]] = {
+    "CACHE": _cache,
+    "URL": _url,
+    "PREFIX": _prefix,
+    "QUEUES": _queues,
+    "LEASE": _lease,
+    "AUDIT": _audit,
+    "AUDIT_BACKLOG": _count,
+    "RETENTION": _retention,
+    "MAX_PAYLOAD": _count,
+    "IMPORTS": _imports,
+}
+
+
+def read_config() -> tuple[Config, list[str]]:
+    """The usable part of the settings, and a sentence for each thing that is wrong with them."""
+    given = getattr(settings, "DELAYQ", {})
+    if not isinstance(given, Mapping):
+        return Config(), [f"DELAYQ must be a dict, not a {type(given).__name__}."]
+
+    problems = []
+    if "CACHE" in given and "URL" in given:
+        problems.append('DELAYQ has both "CACHE" and "URL". Keep one of them.')
+    elif "CACHE" not in given and "URL" not in given:
+        if DEFAULT_ALIAS in settings.CACHES:
+            given = {**given, "CACHE": DEFAULT_ALIAS}
+        else:
+            problems.append(
+                "django-delayq does not know which Redis to use. Add this to your settings: "
+                'DELAYQ = {"URL": "redis://localhost:6379/1"}'
+            )
+
+    values = {}
+    for key, value in given.items():
+        if key not in _READERS:
+            problems.append(f"DELAYQ has the unknown key {key!r}. {suggest(key, _READERS)}")
+            continue
+        try:
+            values[key.lower()] = _READERS[key](value, f'DELAYQ["{key}"]')
+        except InvalidOption as error:
+            problems.append(str(error))
+    return Config(**values), problems
+
+
+@functools.cache
+def get_config() -> Config:
+    config, problems = read_config()
+    if problems:
+        raise ConfigurationError(" ".join(problems))
+    return config
+
+
+@receiver(setting_changed)
+def _forget_config(*, setting: str, **kwargs: object) -> None:
+    if setting in ("DELAYQ", "CACHES"):
+        get_config.cache_clear()

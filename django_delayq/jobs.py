@@ -1,0 +1,163 @@
+"""The values that describe jobs, shared by every layer."""
+
+import json
+from dataclasses import asdict, dataclass
+from enum import StrEnum
+from typing import Any, NamedTuple
+
+from .wording import storable
+
+# The task name of a dead letter that holds bytes which were no job.
+MALFORMED = "<malformed>"
+
+# The first byte of a stored outcome says what follows it. No outcome means a result of None.
+RESULT, FAILURE, REFUSED_RESULT = b"=", b"!", b"?"
+
+
+class State(StrEnum):
+    PENDING = "pending"
+    SCHEDULED = "scheduled"
+    WAITING = "waiting"
+    READY = "ready"
+    RUNNING = "running"
+    SUCCEEDED = "succeeded"
+    DEAD = "dead"
+    DISCARDED = "discarded"
+    CANCELLED = "cancelled"
+    EXPIRED = "expired"
+
+
+# A dead letter has ended, but a replay can still revive it.
+FINAL_STATES = frozenset({State.SUCCEEDED, State.DISCARDED, State.CANCELLED, State.EXPIRED})
+ENDED_STATES = FINAL_STATES | {State.DEAD}
+
+
+class Outcome(StrEnum):
+    """What became of a request to change a job. True if the change holds, or will on commit."""
+
+    APPLIED = "applied"
+    RUNNING = "running"
+    NOT_FOUND = "not_found"
+    PENDING = "pending"
+
+    def __bool__(self) -> bool:
+        return self in (Outcome.APPLIED, Outcome.PENDING)
+
+
+class EventKind(StrEnum):
+    """What happened to a job. The state that it led to is recorded beside it."""
+
+    ENQUEUED = "enqueued"
+    RESCHEDULED = "rescheduled"
+    CANCELLED = "cancelled"
+    STARTED = "started"
+    SUCCEEDED = "succeeded"
+    FAILED = "failed"
+    POSTPONED = "postponed"  # the task raised RetryAfter
+    LOST = "lost"  # its process died
+    INTERRUPTED = "interrupted"  # its process was stopped on purpose
+    RETURNED = "returned"  # claimed, then handed back before it began
+    DEFERRED = "deferred"  # the worker did not know the task
+    REPLAYED = "replayed"
+    DISCARDED = "discarded"
+
+
+@dataclass(frozen=True, slots=True)
+class QueueStats:
+    """A queue's depths at one instant. `lag` is how many seconds the oldest due job has waited."""
+
+    scheduled: int
+    waiting: int
+    ready: int
+    running: int
+    dead: int
+    lag: float
+    paused: bool
+    dropped_events: int
+
+
+@dataclass(frozen=True, slots=True)
+class Failure:
+    """Why an attempt failed, as text that any store takes."""
+
+    type: str
+    message: str
+    traceback: str = ""
+
+    @classmethod
+    def cleaned(cls, type: str, message: str, traceback: str = "") -> "Failure":
+        return cls(storable(type, 200), storable(message, 2_000), storable(traceback, 16_000))
+
+    @classmethod
+    def from_outcome(cls, outcome: bytes) -> "Failure | None":
+        if not outcome.startswith((FAILURE, REFUSED_RESULT)):
+            return None
+        try:
+            return cls.cleaned(**json.loads(outcome[1:]))
+        except (TypeError, ValueError):
+            return cls.cleaned("UnreadableError", outcome.decode(errors="backslashreplace"))
+
+    def to_outcome(self, kind: bytes = FAILURE) -> bytes:
+        return kind + json.dumps(asdict(self), ensure_ascii=False, separators=(",", ":")).encode()
+
+    def __str__(self) -> str:
+        return f"{self.type}: {self.message}" if self.message else self.type
+
+
+class StoredJob(NamedTuple):
+    """A job as Redis held it at one instant. docs/architecture.md describes the fields."""
+
+    queue: str
+    token: str
+    state: State
+    version: int
+    due: int
+    priority: int
+    attempts: int
+    claim: str
+    task: str
+    extras: dict[str, Any]
+    outcome: bytes
+    payload: bytes
+
+    @property
+    def id(self) -> str:
+        return f"{self.queue}.{self.token}"
+
+    @property
+    def claim_id(self) -> str:
+        """Tells this claim from every other, also from an earlier one on the same job."""
+        return f"{self.token}{self.claim.rpartition('/')[2]}"
+
+    @property
+    def key(self) -> str | None:
+        return self.extras.get("key")
+
+    def tally(self, name: str) -> int:
+        """How often the job has met `name`: failures, postponements, deferrals or losses."""
+        return int(self.extras.get(name, 0))
+
+
+class Event(NamedTuple):
+    """One step in a job's history, with the job as that step left it."""
+
+    kind: EventKind
+    at: int
+    worker: str
+    started: int | None
+    duration: float | None
+    job: StoredJob
+
+
+class Settlement(NamedTuple):
+    """How a claim on a job ends. Unless it succeeded, the job runs again or is `dead`."""
+
+    job: StoredJob
+    kind: EventKind
+    outcome: bytes = b""
+    delay: float | None = None  # None keeps the job's due time, and so its place in the queue
+    dead: bool = False
+    started: int | None = None
+    duration: float | None = None
+    error: BaseException | None = None
+    note: str = ""  # the error in one line that is fit for the log

@@ -1,0 +1,206 @@
+"""The options of `@delayed_task` and `using()`: their names, types and limits."""
+
+import math
+import re
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from datetime import datetime
+from typing import Any, Literal, TypedDict
+from uuid import UUID
+
+from .conf import DEFAULT_QUEUE, queue_name
+from .exceptions import InvalidOption
+from .policies import Retry, dump_retry, load_retry
+from .times import Duration, When, to_positive_seconds
+from .wording import suggest
+
+MAX_KEY_LENGTH = 200
+MAX_NAME_LENGTH = 200
+
+_PRIORITIES = {"high": 10, "medium": 0, "low": -10}
+_CONFLICT_RULES = ("replace", "keep")
+_UNPRINTABLE = re.compile("[\x00-\x1f\ud800-\udfff]")
+
+Key = str | int | UUID
+
+
+class _SharedOptions(TypedDict, total=False):
+    queue: str
+    delay: Duration | None
+    priority: int | Literal["high", "medium", "low"]
+    retry: Retry | int
+    timeout: Duration | None
+
+
+class TaskOptions(_SharedOptions, total=False):
+    name: str
+    aliases: Sequence[str]
+    keep_result: Duration
+
+
+class JobOptions(_SharedOptions, total=False):
+    at: datetime | None
+    key: Key
+    on_conflict: Literal["replace", "keep"]
+
+
+@dataclass(frozen=True, slots=True)
+class Options:
+    """Validated options. `chosen` names those that `using()` set for the job."""
+
+    name: str
+    aliases: tuple[tuple[str | None, str], ...] = ()
+    queue: str = DEFAULT_QUEUE
+    when: When = field(default_factory=When)
+    priority: int = 0
+    retry: Retry = field(default_factory=lambda: Retry(3))
+    timeout: float | None = 600
+    keep_result: float = 600
+    key: str | None = None
+    on_conflict: str = "replace"
+    chosen: frozenset[str] = frozenset()
+
+    @classmethod
+    def for_task(cls, default_name: str, given: Mapping[str, object]) -> "Options":
+        return cls(**_read({"name": default_name, **given}, TaskOptions.__optional_keys__))
+
+    def for_job(self, given: Mapping[str, object]) -> "Options":
+        values = _read(given, JobOptions.__optional_keys__)
+        chosen = self.chosen.union(values)
+        if "key" in chosen and "queue" in chosen:
+            raise InvalidOption(
+                "key and queue were both given, but by_key() looks in the task's own queue. "
+                "Set the queue in @delayed_task instead."
+            )
+        return replace(self, **values, chosen=chosen)
+
+    @property
+    def keep_millis(self) -> int:
+        return math.ceil(self.keep_result * 1000)
+
+    def names_by_queue(self) -> dict[str, list[str]]:
+        """Where the task's jobs may be and under which names, the current ones first."""
+        names = {self.queue: [self.name]}
+        for queue, name in self.aliases:
+            known = names.setdefault(queue or self.queue, [])
+            if name not in known:
+                known.append(name)
+        return names
+
+    def overrides(self) -> dict[str, Any]:
+        """What has to travel with a job. The rest is read from the task whenever it is needed."""
+        overrides: dict[str, Any] = {}
+        if "priority" in self.chosen:
+            overrides["priority"] = self.priority
+        if "timeout" in self.chosen:
+            overrides["timeout"] = self.timeout
+        if "retry" in self.chosen:
+            overrides["retry"] = dump_retry(self.retry)
+        return overrides
+
+    def overridden(self, overrides: Mapping[str, Any]) -> "Options":
+        if not overrides:
+            return self
+        return replace(
+            self,
+            priority=_priority(overrides.get("priority", self.priority)),
+            timeout=_timeout(overrides.get("timeout", self.timeout)),
+            retry=load_retry(overrides["retry"]) if "retry" in overrides else self.retry,
+        )
+
+
+def key_text(value: object) -> str:
+    if isinstance(value, bool) or not isinstance(value, str | int | UUID):
+        hint = "Is the object saved yet?" if value is None else "Pass an id, such as order.pk."
+        raise InvalidOption(f"key must be a str, int or UUID, not {type(value).__name__}. {hint}")
+    if isinstance(value, int) and value.bit_length() > 4 * MAX_KEY_LENGTH:
+        raise InvalidOption(f"key must have at most {MAX_KEY_LENGTH} digits. Pass a hash of it.")
+    text = str.__str__(value) if isinstance(value, str) else str(value)
+    if not 0 < len(text) <= MAX_KEY_LENGTH:
+        raise InvalidOption(
+            f"key must have 1 to {MAX_KEY_LENGTH} characters, not {len(text):,}. "
+            "Pass an id, or a hash of a long text."
+        )
+    if _UNPRINTABLE.search(text):
+        raise InvalidOption(f"key {text!r} has a control character. Pass printable text.")
+    return text
+
+
+def _name(value: object) -> str:
+    if not isinstance(value, str) or not re.fullmatch(rf"[\w./-]{{1,{MAX_NAME_LENGTH}}}", value):
+        raise InvalidOption(
+            f"a task's name must be 1 to {MAX_NAME_LENGTH} letters, digits, '_', '.', '/' or '-', "
+            f'not {value!r}. Pass one such as name="shop.cancel_unpaid".'
+        )
+    return value
+
+
+def _aliases(value: object) -> tuple[tuple[str | None, str], ...]:
+    if not isinstance(value, list | tuple) or not all(isinstance(item, str) for item in value):
+        raise InvalidOption(
+            f'aliases must be a list such as ["old_name", "old_queue:old_name"], not {value!r}.'
+        )
+    return tuple(
+        (queue_name(queue, "an alias's queue") if moved else None, _name(name))
+        for queue, moved, name in (alias.rpartition(":") for alias in value)
+    )
+
+
+def _priority(value: object) -> int:
+    if isinstance(value, str) and value in _PRIORITIES:
+        return _PRIORITIES[value]
+    if isinstance(value, bool) or not isinstance(value, int) or not -100 <= value <= 100:
+        raise InvalidOption(
+            f"priority must be an int from -100 to 100, 'high', 'medium' or 'low', not {value!r}."
+        )
+    return int(value)
+
+
+def _retry(value: object) -> Retry:
+    if isinstance(value, Retry):
+        return value
+    if type(value) is not int or value < 0:
+        raise InvalidOption(f"retry must be a Retry or a count (0 for none), not {value!r}.")
+    return Retry(value)
+
+
+def _timeout(value: object) -> float | None:
+    return None if value is None else to_positive_seconds(value, "timeout (None for no limit)")
+
+
+def _on_conflict(value: object) -> str:
+    if value not in _CONFLICT_RULES:
+        raise InvalidOption(f"on_conflict cannot be {value!r}. {suggest(value, _CONFLICT_RULES)}")
+    return str(value)
+
+
+_READERS: dict[str, Callable[[object], Any]] = {
+    "name": _name,
+    "aliases": _aliases,
+    "queue": queue_name,
+    "priority": _priority,
+    "retry": _retry,
+    "timeout": _timeout,
+    "keep_result": lambda value: to_positive_seconds(value, "keep_result", zero=True),
+    "key": key_text,
+    "on_conflict": _on_conflict,
+}
+
+
+def _read(given: Mapping[str, object], allowed: Collection[str]) -> dict[str, Any]:
+    for option in given:
+        if option in allowed:
+            continue
+        if option in JobOptions.__optional_keys__:
+            hint = "It belongs to one job: pass it to using()."
+        elif option in TaskOptions.__optional_keys__:
+            hint = "It belongs to the task: pass it to @delayed_task."
+        else:
+            hint = suggest(option, allowed)
+        raise TypeError(f"unknown option {option!r}. {hint}")
+
+    values = {name: _READERS[name](value) for name, value in given.items() if name in _READERS}
+    delay, at = given.get("delay"), given.get("at")
+    if delay is not None or at is not None:
+        values["when"] = When.of(delay, at)
+    return values

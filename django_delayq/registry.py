@@ -1,0 +1,86 @@
+"""The declared tasks and queues. A name read from Redis is only ever looked up here."""
+
+import importlib
+import importlib.util
+import inspect
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any
+
+from django.utils.module_loading import autodiscover_modules
+
+from .conf import DEFAULT_QUEUE, get_config
+from .exceptions import ConfigurationError, InvalidOption
+from .options import Options
+from .wording import suggest
+
+
+@dataclass(frozen=True, slots=True)
+class Declaration:
+    """A decorated function. `task` is the object that users hold, and the sender of signals."""
+
+    function: Callable[..., Any]
+    signature: inspect.Signature
+    is_async: bool
+    options: Options
+    task: object
+
+
+_by_name: dict[str, Declaration] = {}
+_queues = {DEFAULT_QUEUE}
+
+find = _by_name.get
+
+
+def register(declaration: Declaration) -> None:
+    names_by_queue = declaration.options.names_by_queue()
+    names = {name for names in names_by_queue.values() for name in names}
+    for name in names & _by_name.keys():
+        first, second = _by_name[name].function, declaration.function
+        # The same top-level definition again is a module that is being imported anew.
+        if _origin(first) != _origin(second) or "<locals>" in second.__qualname__:
+            raise ConfigurationError(
+                f"Two tasks are named {name!r}: {_origin(first)} and {_origin(second)}. "
+                "Give one of them another name=, or remove it from aliases=."
+            )
+    _by_name.update(dict.fromkeys(names, declaration))
+    _queues.update(names_by_queue)
+
+
+def _origin(function: Callable[..., Any]) -> str:
+    code = getattr(inspect.unwrap(function), "__code__", None)
+    line = f" (line {code.co_firstlineno})" if code else ""
+    return f"{function.__module__}.{function.__qualname__}{line}"
+
+
+def declarations() -> list[Declaration]:
+    return [found for name, found in sorted(_by_name.items()) if name == found.options.name]
+
+
+def queue_names() -> list[str]:
+    return sorted(_queues.union(get_config().queues))
+
+
+def require_queue(name: object) -> str:
+    if not isinstance(name, str) or (name not in _queues and name not in get_config().queues):
+        raise InvalidOption(
+            f"the queue {name!r} is not declared. {suggest(name, queue_names())} To add a queue, "
+            'name it in a @delayed_task or in DELAYQ["QUEUES"].'
+        )
+    return name
+
+
+def module_exists(name: str) -> bool:
+    try:
+        return importlib.util.find_spec(name) is not None
+    except ModuleNotFoundError as error:
+        if error.name and name.startswith(error.name):
+            return False
+        raise
+
+
+def discover(imports: Iterable[str]) -> None:
+    """Import each app's `tasks` module, and `imports`. A missing one is left to the checks."""
+    autodiscover_modules("tasks")
+    for name in filter(module_exists, imports):
+        importlib.import_module(name)
