@@ -1,0 +1,22 @@
+"""Splits work so that no script keeps Redis busy for long."""
+
+from collections.abc import Callable, Iterable, Iterator
+from typing import TypeVar
+
+T = TypeVar("T")
+
+_MAX_ITEMS = 200
+_MAX_BYTES = 1024 * 1024
+
+
+def in_batches(items: Iterable[T], size_of: Callable[[T], int]) -> Iterator[list[T]]:
+    batch: list[T] = []
+    size = 0
+    for item in items:
+        batch.append(item)
+        size += size_of(item)
+        if len(batch) >= _MAX_ITEMS or size >= _MAX_BYTES:
+            yield batch
+            batch, size = [], 0
+    if batch:
+        yield batch

@@ -1,0 +1,112 @@
+"""What workers do: claim and settle jobs, keep their leases, and take over from the dead."""
+
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from ..jobs import Settlement, State, StoredJob
+from . import wire
+from .link import Link, Server
+
+# The most settlements, and the most claims, in one script.
+MAX_BATCH = 128
+
+
+class Exchanged(NamedTuple):
+    now: float  # Redis's clock, in seconds
+    wait: float | None  # seconds until a job is due, or None if there is none
+    settled: list[tuple[Settlement, State | None]]  # None: the claim had already ended
+    set_aside: list[str]
+    jobs: list[StoredJob]
+
+
+class Claims:
+    """One worker process's dealings with one queue.
+
+    When an exchange fails, nobody knows whether it ran. The next one therefore repeats it under
+    the same number, and the one after that hands back the claims that never arrived.
+    """
+
+    def __init__(self, link: Link, queue: str, lease: float, *, alone: bool = False) -> None:
+        self.queue = queue
+        self._link = link
+        self._terms = f"{round(lease * 1000)} {alone:d}"
+        self._held: set[str] = set()
+        self._unsent: list[Settlement] = []
+        self._unconfirmed: tuple[int, list[Settlement]] | None = None
+        self._checked_at_connect: int | None = link.connects
+
+    @property
+    def has_news(self) -> bool:
+        """Whether Redis has yet to hear something, which the next exchange will tell it."""
+        return bool(self._unsent or self._unconfirmed) or self._in_doubt
+
+    @property
+    def _in_doubt(self) -> bool:
+        """Whether a reply may have been lost since Redis last saw the list of held claims."""
+        return self._checked_at_connect != self._link.connects
+
+    def settle(self, settlement: Settlement) -> None:
+        self._unsent.append(settlement)
+
+    def exchange(self, want: int) -> Exchanged:
+        repeat = self._unconfirmed is not None
+        if self._unconfirmed is None:
+            self._unconfirmed = self._link.next_number(), self._unsent[:MAX_BATCH]
+            del self._unsent[:MAX_BATCH]
+        number, settlements = self._unconfirmed
+        check_at = self._link.connects if self._in_doubt and not repeat else None
+
+        now, wait, states, set_aside, *claimed = self._link.run(
+            "exchange",
+            self.queue,
+            number,
+            f"{min(want, MAX_BATCH)} {self._terms}",
+            "-" if check_at is None else " ".join(self._held),
+            *map(wire.settlement, settlements),
+        )
+
+        self._unconfirmed = None
+        if repeat or check_at is not None:
+            self._checked_at_connect = check_at
+        jobs = [wire.parse_job(self.queue, text) for text in claimed]
+        self._held.difference_update([settlement.job.claim_id for settlement in settlements])
+        self._held.update([job.claim_id for job in jobs])
+        return Exchanged(
+            now / 1e6,
+            None if wait < 0 else wait / 1e6,
+            list(zip(settlements, wire.parse_states(states), strict=True)),
+            set_aside.decode().split(),
+            jobs,
+        )
+
+
+class Renewed(NamedTuple):
+    next_expiry: float | None  # seconds until some lease runs out
+    has_suspects: bool
+    silent_owners: list[str]
+
+
+class Leases:
+    """A supervisor's dealings with one queue."""
+
+    def __init__(self, server: Server, queue: str) -> None:
+        self._server = server
+        self.queue = queue
+
+    def renew(self, owners: Iterable[str]) -> Renewed:
+        lease = round(self._server.config.lease * 1000)
+        expiry, suspects, *silent = self._server.run("renew", self.queue, lease, *owners)
+        return Renewed(
+            None if expiry < 0 else expiry / 1000,
+            bool(suspects),
+            [owner.decode(errors="replace") for owner in silent],
+        )
+
+    def orphans(self, owner: str, *, gone: bool) -> list[StoredJob]:
+        """Some of the owner's jobs. Unless it is known to be `gone`, none while its lease holds."""
+        found = self._server.run("orphans", self.queue, owner, "gone" if gone else "silent")
+        return [wire.parse_job(self.queue, text) for text in found]
+
+    def settle(self, settlements: Sequence[Settlement]) -> list[tuple[Settlement, State | None]]:
+        states = self._server.run("settle", self.queue, *map(wire.settlement, settlements))
+        return list(zip(settlements, wire.parse_states(states), strict=True))

@@ -1,0 +1,10 @@
+#!lua flags=no-writes
+-- How far the audit events that are not stored yet reach.
+--
+-- Returns  { the oldest event's id, the newest event's id }, or { } if there are none
+--
+-- Uses: queue
+
+local oldest = redis.call('XRANGE', EVENTS, '-', '+', 'COUNT', 1)[1]
+if not oldest then return {} end
+return { oldest[1], redis.call('XREVRANGE', EVENTS, '+', '-', 'COUNT', 1)[1][1] }

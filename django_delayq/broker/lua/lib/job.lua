@@ -1,0 +1,100 @@
+-- A job as it is stored, in four lines:
+--
+--   <state> <version> <due> <priority> <attempts> <keep_result> <claim> <task>
+--   <extras: a JSON object of the fields that most jobs lack, or nothing>
+--   <outcome: the result or the last error>
+--   <payload>
+--
+-- The last two are opaque here, since cjson would change their numbers and empty lists.
+
+local STATES = {
+  sc = 'scheduled', re = 'ready', ru = 'running', de = 'dead',
+  su = 'succeeded', ca = 'cancelled', di = 'discarded',
+}
+local UNSTARTED = { scheduled = true, ready = true }
+local RECORD = '^(%l%l) (%d+) (%d+) (%-?%d+) (%d+) (%d+) (%S+) (%S+)\n([^\n]*)\n([^\n]*)\n()'
+local TOKEN = '^' .. string.rep('[0-9a-v]', 20) .. '$'
+local TEXT_EXTRAS = { key = true, winner = true }
+local MALFORMED = '!{"type":"MalformedJob",'
+  .. '"message":"Redis held an entry that is no job. Its bytes are kept as the payload."}'
+
+-- From this many lost attempts in a row, a job is suspected of killing its process.
+local SUSPECT_AFTER = 2
+
+local function lane_of(job)
+  return (job.extras.losses or 0) >= SUSPECT_AFTER and ALONE or tostring(job.priority)
+end
+
+local function parse_extras(text)
+  if text == '' then return {} end
+  local ok, extras = pcall(cjson.decode, text)
+  if not ok or type(extras) ~= 'table' then return nil end
+  for name, value in pairs(extras) do
+    if type(value) ~= (TEXT_EXTRAS[name] and 'string' or 'number') then return nil end
+  end
+  return extras
+end
+
+-- Bytes that are no job, as a dead letter that holds them. Nothing is stored yet.
+local function salvage(token, bytes)
+  if not string.find(token, TOKEN) then token = string.sub(redis.sha1hex(token), 1, 20) end
+  -- The version is a leap ahead of any that the job's record can have reached.
+  return {
+    token = token, state = 'dead', version = math.floor(now / 1000), due = now, priority = 0,
+    attempts = 0, keep = 0, claim = '-', task = '<malformed>', extras = {}, outcome = MALFORMED,
+    payload = bytes, malformed = true,
+  }
+end
+
+local function parse(token, record)
+  local code, version, due, priority, attempts, keep, claim, task, extras, outcome, payload_at =
+    string.match(record, RECORD)
+  extras = STATES[code] and parse_extras(extras)
+  if not extras or #due > 15 or #keep > 15 then return salvage(token, record) end
+  local job = {
+    token = token, state = STATES[code], version = tonumber(version), due = tonumber(due),
+    priority = tonumber(priority), attempts = tonumber(attempts), keep = tonumber(keep),
+    claim = claim, task = task, extras = extras, outcome = outcome,
+    payload = string.sub(record, payload_at),
+  }
+  job.lane = lane_of(job)
+  return job
+end
+
+local function dump(job, outcome, payload)
+  return string.format('%.2s %d %d %d %d %d ',
+      job.state, job.version, job.due, job.priority, job.attempts, job.keep)
+    .. job.claim .. ' ' .. job.task .. '\n'
+    .. (next(job.extras) and cjson.encode(job.extras) or '') .. '\n'
+    .. outcome .. '\n' .. payload
+end
+
+-- The job as Python reads it.
+local function wire(job)
+  return job.token .. ' ' .. dump(job, job.outcome, job.payload)
+end
+
+-- The unfinished job or dead letter, or nil. A script sees one table per job, however often it asks.
+local loaded = {}
+local function load(token)
+  if not loaded[token] then
+    local record = redis.call('HGET', JOBS, token)
+    spend(record and #record or 0)
+    loaded[token] = record and parse(token, record) or nil
+  end
+  return loaded[token]
+end
+
+-- The version tells a live entry of a ready list from one that the job left behind.
+local ENTRY = '^(%w+):%d+:(%d+)$'
+local function ready_entry(job)
+  return string.format('%s:%d:%d', job.token, job.version, job.due)
+end
+
+local function owner_of(job)
+  return string.match(job.claim, '^[^/]*')
+end
+
+local function id_of(job)
+  return string.match(BASE, '{(.*)}') .. '.' .. job.token
+end

@@ -1,0 +1,76 @@
+-- What every script starts from: the queue's keys, the clock, the caller and a work budget.
+--
+-- KEYS[1]  <prefix>:{<queue>}:meta. The other keys share its hash tag and are derived from it.
+-- ARGV[1]  "<audit level> <audit backlog> <sender> <number>"
+
+local FORMAT = '1'
+
+local META = KEYS[1]
+local BASE = string.sub(META, 1, -#'meta' - 1)
+local JOBS = BASE .. 'jobs'
+local LANES = BASE .. 'lanes'
+local RUNNING = BASE .. 'running'
+local LEASES = BASE .. 'leases'
+local DEAD = BASE .. 'dead'
+local HOLDERS = BASE .. 'keys'
+local EVENTS = BASE .. 'events'
+
+-- Unstarted jobs wait in lanes: one per priority in use, and one for jobs that must run alone.
+local ALONE = 'alone'
+local function scheduled_key(lane) return BASE .. 'scheduled:' .. lane end
+local function ready_key(lane) return BASE .. 'ready:' .. lane end
+local function tombstones_key(lane) return BASE .. 'tombstones:' .. lane end
+local function finished_key(token) return BASE .. 'finished:' .. token end
+
+local stored_format = redis.call('HGET', META, 'format')
+if stored_format and stored_format ~= FORMAT then
+  return redis.error_reply('FORMAT ' .. stored_format)
+end
+
+local audit_level, audit_backlog, sender, number = string.match(ARGV[1], '(%S+) (%d+) (%S+) (%d+)')
+
+local time = redis.call('TIME')
+local now_micros = time[1] * 1000000 + time[2]
+local now = math.floor(now_micros / 1000)
+
+-- "@<millisecond>" or "+<milliseconds>" as a due time: rounded up, and never in the past.
+local function due_time(when)
+  local amount = tonumber(string.sub(when, 2))
+  if string.sub(when, 1, 1) == '@' then
+    return math.max(now, amount)
+  end
+  return amount > 0 and math.ceil(now_micros / 1000 + amount) or now
+end
+
+-- Redis serves nobody else during a script, so loops stop after this many entries, and sooner
+-- if the entries are large.
+local BUDGET = 400
+local budget = BUDGET
+local function spend(bytes) budget = budget - 1 - bytes / 4096 end
+
+-- A hint only, so a user who may not publish loses speed and nothing else.
+local hinted = {}
+local function hint(channel)
+  if not hinted[channel] then
+    hinted[channel] = true
+    redis.pcall('PUBLISH', BASE .. channel, '')
+  end
+end
+
+local function words(text)
+  local list = {}
+  for word in string.gmatch(text, '%S+') do list[#list + 1] = word end
+  return list
+end
+
+local function first_score(key)
+  return tonumber(redis.call('ZRANGE', key, 0, 0, 'WITHSCORES')[2])
+end
+
+-- Members of RUNNING are "<owner> <token>", and "!" is the character after the space.
+local function owned_by(owner, limit)
+  local members = redis.call(
+    'ZRANGE', RUNNING, '[' .. owner .. ' ', '(' .. owner .. '!', 'BYLEX', 'LIMIT', 0, limit)
+  for i, member in ipairs(members) do members[i] = string.sub(member, #owner + 2) end
+  return members
+end

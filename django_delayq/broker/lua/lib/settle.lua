@@ -1,0 +1,61 @@
+-- Ends a claim. A settlement is "<token> <claim> <kind> <next> <started> <duration>\n<outcome>",
+-- where <next> is "dead", "same" (the job keeps its due time) or "+<milliseconds>".
+
+local TALLIES = {
+  failed = 'failures', postponed = 'postponements', deferred = 'deferrals', lost = 'losses',
+}
+local NEVER_BEGAN = { returned = true, deferred = true }
+
+local function release(job, kind, next_step, attempt)
+  local change = { worker = owner_of(job), attempt = attempt }
+  if kind == 'succeeded' then
+    job.outcome = attempt.outcome
+    return move(job, 'succeeded', kind, change)
+  end
+
+  local extras, tally = job.extras, TALLIES[kind]
+  if tally then extras[tally] = (extras[tally] or 0) + 1 end
+  if kind == 'failed' or kind == 'postponed' then extras.losses = nil end
+  if NEVER_BEGAN[kind] then job.attempts = math.max(0, job.attempts - 1) end
+  if attempt and attempt.outcome ~= '' then job.outcome = attempt.outcome end
+
+  if extras.cancel then return move(job, 'cancelled', kind, change) end
+  if next_step == 'dead' then return move(job, 'dead', kind, change) end
+  local newer = newer_holder(job)
+  if newer then
+    extras.winner = id_of(newer)
+    return move(job, 'cancelled', kind, change)
+  end
+  -- A due time in the past puts the job back where it stood among the ready ones.
+  change.due = next_step ~= 'same' and due_time(next_step) or nil
+  move(job, 'scheduled', kind, change)
+end
+
+-- Returns the first two letters of the job's new state, or "--" if the claim had already ended.
+local function settle(settlement)
+  local token, claim, kind, next_step, timing, outcome_at =
+    string.match(settlement, '^(%S+) (%S+) (%S+) (%S+) (%S+ %S+)\n()')
+  local job = load(token)
+  if job and job.claim == claim then
+    release(job, kind, next_step, { timing = timing, outcome = string.sub(settlement, outcome_at) })
+    return string.sub(job.state, 1, 2)
+  end
+  local member = string.match(claim, '^[^/]*') .. ' ' .. token
+  if (not job or job.malformed) and redis.call('ZREM', RUNNING, member) == 1 then
+    load_or_set_aside(token, token)
+  end
+  return '--'
+end
+
+local function settle_all(first)
+  local states = {}
+  for i = first, #ARGV do states[#states + 1] = settle(ARGV[i]) end
+  return table.concat(states)
+end
+
+-- The job behind one of an owner's entries in RUNNING. An entry without one is removed.
+local function load_owned(owner, token)
+  local job = load_or_set_aside(token, token)
+  if job and job.state == 'running' and owner_of(job) == owner then return job end
+  redis.call('ZREM', RUNNING, owner .. ' ' .. token)
+end

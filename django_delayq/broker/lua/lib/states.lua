@@ -1,0 +1,109 @@
+-- The one way in which a job changes state, so that every exit releases what the job held.
+
+local opened = {}
+local function open_lane(job)
+  job.lane = lane_of(job)
+  if not opened[job.lane] then
+    opened[job.lane] = true
+    redis.call('ZADD', LANES, tonumber(job.lane) or 101, job.lane)
+  end
+  return job.lane
+end
+
+-- Listings address a ready list by position since its beginning, which popping must not shift.
+local function count_popped(lane, count)
+  redis.call('HINCRBY', META, 'popped:' .. lane, count)
+end
+
+-- Removing from the middle of a list takes time in proportion to its length, so the entry stays
+-- and is marked instead.
+local function leave_tombstone(job)
+  local list, tombstones = ready_key(job.lane), tombstones_key(job.lane)
+  redis.call('SADD', tombstones, ready_entry(job))
+  local length = redis.call('LLEN', list)
+  if redis.call('SCARD', tombstones) == length then
+    redis.call('UNLINK', list, tombstones)
+    count_popped(job.lane, length)
+  end
+end
+
+local function leave(job)
+  if job.state == 'ready' then
+    if not job.popped then leave_tombstone(job) end
+  elseif job.state == 'running' then
+    redis.call('ZREM', RUNNING, owner_of(job) .. ' ' .. job.token)
+    job.claim = '-'
+  elseif job.state == 'scheduled' then
+    redis.call('ZREM', scheduled_key(job.lane), job.token)
+  elseif job.state == 'dead' then
+    redis.call('ZREM', DEAD, job.token)
+  end
+end
+
+-- Workers know when the first job of each lane is due, so only a new first one is news to them.
+local function enter(job)
+  local state = job.state
+  if state == 'running' then
+    redis.call('ZADD', RUNNING, 0, owner_of(job) .. ' ' .. job.token)
+  elseif state == 'ready' then
+    if redis.call('RPUSH', ready_key(open_lane(job)), ready_entry(job)) == 1 then hint('work') end
+  elseif state == 'scheduled' then
+    local timers = scheduled_key(open_lane(job))
+    if not hinted.work and job.due < (first_score(timers) or math.huge) then hint('work') end
+    redis.call('ZADD', timers, job.due, job.token)
+  else
+    if job.extras.key then set_holding(job, false) end
+    if state ~= 'dead' then
+      redis.call('HDEL', JOBS, job.token)
+      if job.keep > 0 then
+        redis.call('SET', finished_key(job.token), dump(job, job.outcome, ''), 'PX', job.keep)
+      end
+      return
+    end
+    redis.call('ZADD', DEAD, now, job.token)
+  end
+  redis.call('HSET', JOBS, job.token, dump(job, job.outcome, job.payload))
+end
+
+-- `kind` names the event. `change` may give a new `due`, and the `worker` and its `attempt`.
+local NO_CHANGE = {}
+local function move(job, state, kind, change)
+  change = change or NO_CHANGE
+  leave(job)
+  job.state, job.version, job.due = state, job.version + 1, change.due or job.due
+  if TROUBLE[kind] or state == 'dead' then job.extras.troubled = 1 end
+  enter(job)
+  record_event(job, kind, change.worker, change.attempt)
+end
+
+local function move_to_due(job, kind, due)
+  move(job, due > now and 'scheduled' or 'ready', kind, { due = due })
+end
+
+-- A running job cannot be stopped, but it is marked so that it does not come back.
+local function cancel(job, winner)
+  job.extras.winner = winner
+  if job.state == 'running' then
+    job.extras.cancel = 1
+    job.version = job.version + 1
+    enter(job)
+    record_event(job, 'cancelled')
+  else
+    move(job, 'cancelled', 'cancelled')
+  end
+end
+
+local set_aside_tokens = {}
+local function set_aside(job)
+  job.malformed, loaded[job.token] = nil, job
+  move(job, 'dead', 'failed', { attempt = { outcome = job.outcome, timing = '- -' } })
+  set_aside_tokens[#set_aside_tokens + 1] = job.token
+end
+
+-- The job that an entry of a list or zset names. If there is none, the entry becomes a dead letter.
+local function load_or_set_aside(token, entry)
+  local job = load(token) or salvage(token, entry)
+  if not job.malformed then return job end
+  if job.token ~= token then redis.call('HDEL', JOBS, token) end
+  set_aside(job)
+end

@@ -1,0 +1,15 @@
+#!lua flags=no-writes
+-- One job: by its token, or the one that holds a key.
+--
+-- ARGV[2]  "<token>" or "<task> <earlier name> ...\n<key>"
+-- Returns  { now, the job } or { now }
+--
+-- Uses: queue job keys
+
+local jobs = subjects(ARGV[2])
+local job = unstarted_among(jobs) or jobs[#jobs]
+if not job then
+  local record = redis.call('GET', finished_key(ARGV[2]))
+  job = record and parse(ARGV[2], record)
+end
+return { now, job and wire(job) or nil }

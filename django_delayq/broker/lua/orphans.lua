@@ -1,0 +1,21 @@
+#!lua flags=allow-oom
+-- The first of the jobs that an owner has claimed, for the caller to settle.
+--
+-- ARGV[2]  the owner
+-- ARGV[3]  "gone" if the caller saw the process end, or "silent" if its lease must have run out
+-- Returns  { a job, ... }
+--
+-- Uses: queue job keys events states settle
+
+local owner = ARGV[2]
+if ARGV[3] == 'silent' and (tonumber(redis.call('ZSCORE', LEASES, owner)) or 0) > now then
+  return {}
+end
+
+local jobs = {}
+for _, token in ipairs(owned_by(owner, 200)) do
+  if budget <= 0 then break end
+  local job = load_owned(owner, token)
+  if job then jobs[#jobs + 1] = wire(job) end
+end
+return jobs

@@ -1,0 +1,133 @@
+"""What producers and operators do to the jobs of one queue."""
+
+import heapq
+from collections.abc import Iterator, Sequence
+from itertools import chain
+from operator import attrgetter
+from typing import NamedTuple
+
+from ..jobs import Outcome, QueueStats, State, StoredJob
+from ..times import When
+from . import wire
+from .link import Argument, Server
+
+_by_due = attrgetter("due")
+
+
+class Subject(NamedTuple):
+    """What an operation addresses within a queue: a token, or a key under a task's names."""
+
+    token_or_key: str
+    names: Sequence[str] = ()
+
+    def __str__(self) -> str:
+        return wire.key_subject(self.names, self.token_or_key) if self.names else self.token_or_key
+
+
+class Batch(NamedTuple):
+    """New jobs of one task, as pairs of token and payload. `names` has the current one first."""
+
+    names: Sequence[str]
+    when: When
+    priority: int
+    keep_millis: int
+    key: str | None
+    on_conflict: str
+    jobs: Sequence[tuple[str, bytes]]
+
+
+class Revival(NamedTuple):
+    """A dead letter, and the settings that it is replayed with."""
+
+    token: str
+    version: int
+    names: Sequence[str]
+    priority: int
+    keep_millis: int
+
+
+class Store:
+    def __init__(self, server: Server, queue: str) -> None:
+        self._server = server
+        self._queue = queue
+
+    def enqueue(self, batch: Batch) -> bool:
+        """Add the jobs. False means that the one keyed job lost to the key's holder."""
+        names, when, priority, keep_millis, key, on_conflict, jobs = batch
+        options = (
+            f"{wire.when(when)} {priority} {keep_millis} {on_conflict} "
+            f"{wire.key_subject(names, key or '')}"
+        )
+        encoded = [token.encode() + payload for token, payload in jobs]
+        return not self._server.run("enqueue", self._queue, options, *encoded)
+
+    def cancel(self, subject: Subject, winner: str = "") -> Outcome:
+        return Outcome(self._server.run("cancel", self._queue, str(subject), winner).decode())
+
+    def reschedule(self, subject: Subject, when: When) -> Outcome:
+        reply = self._server.run("reschedule", self._queue, str(subject), wire.when(when))
+        return Outcome(reply.decode())
+
+    def replay(self, revivals: Sequence[Revival]) -> list[Outcome | None]:
+        """An outcome for each dead letter, or None where another job has its key."""
+        lines = [
+            f"{token} {version} {priority} {keep_millis} {' '.join(names)}"
+            for token, version, names, priority, keep_millis in revivals
+        ]
+        words = self._server.run("replay", self._queue, *lines).decode().split()
+        return [None if word == "key_taken" else Outcome(word) for word in words]
+
+    def discard(self, tokens: Sequence[str]) -> int:
+        return int(self._server.run("discard", self._queue, *tokens))
+
+    def lookup(self, subject: Subject) -> StoredJob | None:
+        now, *found = self._server.run("lookup", self._queue, str(subject))
+        return wire.parse_job_at(self._queue, found[0], now) if found else None
+
+    def stats(self) -> QueueStats:
+        scheduled, ready, running, dead, lag, dropped = self._server.run("stats", self._queue)
+        return QueueStats(
+            scheduled=scheduled,
+            waiting=0,
+            ready=ready,
+            running=running,
+            dead=dead,
+            lag=lag / 1000,
+            paused=False,
+            dropped_events=dropped,
+        )
+
+    def jobs(self, state: State) -> Iterator[StoredJob]:
+        """Scheduled jobs by due time, ready ones as they will start, dead ones as they died."""
+        now, *raw_lanes = self._server.run("lanes", self._queue)
+        lanes = [lane.decode() for lane in raw_lanes]
+        if state is State.SCHEDULED:
+            timers = (self._sorted(f"scheduled:{lane}", now, first=now + 1) for lane in lanes)
+            yield from heapq.merge(*timers, key=_by_due)
+        elif state is State.READY:
+            yield from chain.from_iterable(self._ready(lane, now) for lane in lanes)
+        elif state is State.RUNNING:
+            yield from self._sorted("running", now)
+        elif state is State.DEAD:
+            # Stopping at now lets a replay end, even while its jobs keep dying again.
+            yield from self._sorted("dead", now, last=now)
+
+    def _ready(self, lane: str, now: int) -> Iterator[StoredJob]:
+        due_timers = self._sorted(f"scheduled:{lane}", now, last=now)
+        return heapq.merge(due_timers, self._listed(lane), key=_by_due)
+
+    def _sorted(
+        self, zset: str, now: int, first: int = 0, last: int | str = "+inf"
+    ) -> Iterator[StoredJob]:
+        cursor: list[Argument] = [first, ""]
+        while page := self._server.run("page_sorted", self._queue, zset, *cursor, last):
+            cursor = page[:2]
+            for text in page[2:]:
+                yield wire.parse_job_at(self._queue, text, now)
+
+    def _listed(self, lane: str) -> Iterator[StoredJob]:
+        position = 0
+        while page := self._server.run("page_ready", self._queue, lane, position):
+            position = page[0]
+            for text in page[1:]:
+                yield wire.parse_job(self._queue, text)

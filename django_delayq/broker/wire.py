@@ -1,0 +1,78 @@
+"""The text that Python and the scripts send each other. lua/lib/ describes each form."""
+
+import json
+from collections.abc import Sequence
+from typing import Any
+
+from ..jobs import Event, EventKind, Settlement, State, StoredJob
+from ..times import When
+
+_STATES = {state.value[:2]: state for state in State}
+_KINDS = {kind.value.encode(): kind for kind in EventKind}
+
+
+def when(due: When) -> str:
+    return f"+{due.delay * 1000:.3f}" if due.at_millis is None else f"@{due.at_millis}"
+
+
+def key_subject(names: Sequence[str], key: str) -> str:
+    return f"{' '.join(names)}\n{key}"
+
+
+def settlement(ending: Settlement) -> bytes:
+    job, kind, outcome, delay, dead, started, duration, _, _ = ending
+    next_step = "dead" if dead else "same" if delay is None else when(When(delay))
+    timing = "- -" if duration is None else f"{started} {duration:.6f}"
+    return f"{job.token} {job.claim} {kind} {next_step} {timing}\n".encode() + outcome
+
+
+def parse_states(codes: bytes) -> list[State | None]:
+    """The state that each settlement led to, or None where the claim had already ended."""
+    text = codes.decode()
+    return [_STATES.get(text[at : at + 2]) for at in range(0, len(text), 2)]
+
+
+def parse_job(queue: str, text: bytes) -> StoredJob:
+    head, extras, outcome, payload = text.split(b"\n", 3)
+    token, code, version, due, priority, attempts, _, claim, task = head.decode(
+        errors="replace"
+    ).split(" ")
+    return StoredJob(
+        queue,
+        token,
+        _STATES[code],
+        int(version),
+        int(due),
+        int(priority),
+        int(attempts),
+        claim,
+        task,
+        _parse_extras(extras) if extras else {},
+        outcome,
+        payload,
+    )
+
+
+def _parse_extras(text: bytes) -> dict[str, Any]:
+    extras = json.loads(text.decode(errors="replace"))
+    return extras if isinstance(extras, dict) else {}
+
+
+def parse_job_at(queue: str, text: bytes, now: int) -> StoredJob:
+    """The job as users see it: a timer is ready once it is due, though no worker has moved it."""
+    job = parse_job(queue, text)
+    if job.state is State.SCHEDULED and job.due <= now:
+        return job._replace(state=State.READY)
+    return job
+
+
+def parse_event(queue: str, text: bytes) -> Event:
+    kind, at, worker, started, duration, job = text.split(b" ", 5)
+    return Event(
+        _KINDS[kind],
+        int(at),
+        "" if worker == b"-" else worker.decode(errors="replace"),
+        None if started == b"-" else int(started),
+        None if duration == b"-" else float(duration),
+        parse_job_at(queue, job, int(at)),
+    )
