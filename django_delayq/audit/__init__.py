@@ -1,0 +1,1 @@
+"""Audit records: storing them, reading a job back from them, and pruning them."""

@@ -1,0 +1,63 @@
+"""What the audit trail knows of a job that Redis has forgotten."""
+
+from typing import TYPE_CHECKING
+
+from django.apps import apps
+from django.db import router
+
+from .. import ids
+from ..broker import EventStream, get_server
+from ..conf import get_config
+from ..jobs import FAILURE, FINAL_STATES, REFUSED_RESULT, RESULT, Failure, State, StoredJob
+from ..times import to_millis
+
+if TYPE_CHECKING:
+    from ..models import JobRecord
+
+
+def recall(queue: str, token: str) -> StoredJob | None:
+    if get_config().audit == "off":
+        return None
+    job = recorded(queue, token)
+    if job and job.state in FINAL_STATES:
+        return job
+    # The job's last event may still be on its way. It leaves the stream only once it is stored,
+    # so looking there and then at the record again cannot miss it.
+    if event := EventStream(get_server(), queue).latest(token):
+        return event.job._replace(payload=event.job.payload or (job.payload if job else b""))
+    return recorded(queue, token)
+
+
+def recorded(queue: str, token: str) -> StoredJob | None:
+    # Looked up late, because importing the package must not need the app registry.
+    model: type[JobRecord] = apps.get_model("django_delayq", "JobRecord")
+    # A replica would be further behind still.
+    records = model.objects.using(router.db_for_write(model))
+    record = records.filter(pk=ids.join(queue, token)).first()
+    if record is None:
+        return None
+    extras = {"key": record.key, "winner": record.superseded_by}
+    return StoredJob(
+        queue=queue,
+        token=token,
+        state=State(record.state),
+        version=record.version,
+        due=to_millis(record.due_at, "due_at"),
+        priority=record.priority,
+        attempts=record.attempts,
+        claim="-",
+        task=record.task,
+        extras={name: value for name, value in extras.items() if value},
+        outcome=_outcome(record),
+        payload=record.payload.encode(),
+    )
+
+
+def _outcome(record: "JobRecord") -> bytes:
+    if record.result:
+        return RESULT + record.result.encode()
+    if not record.error_type:
+        return b""
+    message = record.error.removeprefix(record.error_type).removeprefix(": ")
+    failure = Failure(record.error_type, message, record.traceback)
+    return failure.to_outcome(REFUSED_RESULT if record.state == State.SUCCEEDED else FAILURE)

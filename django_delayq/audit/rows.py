@@ -1,0 +1,91 @@
+"""Turns events into the rows of JobRecord and JobEvent."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from .. import ids
+from ..jobs import ENDED_STATES, RESULT, Event, EventKind, Failure, State
+from ..times import from_millis
+from ..wording import storable
+
+Row = dict[str, Any]
+
+# A record's row has None in these where the events say nothing, and the stored value stays.
+KEPT_UNLESS_GIVEN = {
+    "started_at": None,
+    "payload": "",
+    "result": "",
+    "error_type": "",
+    "error": "",
+    "traceback": "",
+}
+
+
+def as_text(encoded: bytes) -> str:
+    """Encoded values pass unchanged. The bytes of a malformed job are escaped where needed."""
+    return encoded.decode(errors="backslashreplace").replace("\x00", "\\x00")
+
+
+class RowMaker:
+    def __init__(self, adapt_datetime: Callable[[Any], Any]) -> None:
+        # A batch's events share few milliseconds, and converting one is the dearest step.
+        self._moment = functools.cache(
+            lambda millis: None if millis is None else adapt_datetime(from_millis(millis))
+        )
+
+    def event(self, event: Event) -> Row:
+        job = event.job
+        failure = Failure.from_outcome(job.outcome)
+        return {
+            "record_id": job.id,
+            "version": job.version,
+            "kind": event.kind.value,
+            "state": job.state.value,
+            "at": self._moment(event.at),
+            "due_at": self._moment(job.due),
+            "attempt": job.attempts,
+            "worker": event.worker,
+            "started_at": self._moment(event.started),
+            "duration": event.duration,
+            "error": str(failure) if failure else "",
+            "traceback": failure.traceback if failure else "",
+        }
+
+    def record(self, history: Sequence[Event]) -> Row:
+        """The record after these events of one job, which come oldest first."""
+        first, last, job = history[0], history[-1], history[-1].job
+        enqueued = first.at
+        if first.kind is not EventKind.ENQUEUED:
+            enqueued = min(enqueued, ids.created_millis(job.token))
+        row: Row = {
+            "job_id": job.id,
+            "version": job.version,
+            "task": storable(job.task, 200),
+            "queue": job.queue,
+            "key": job.key or "",
+            "state": job.state.value,
+            "priority": job.priority,
+            "attempts": job.attempts,
+            "superseded_by": job.extras.get("winner", ""),
+            "enqueued_at": self._moment(enqueued),
+            "due_at": self._moment(job.due),
+            "finished_at": self._moment(last.at) if job.state in ENDED_STATES else None,
+            **dict.fromkeys(KEPT_UNLESS_GIVEN),
+        }
+        for event in history:
+            self._add_details(row, event)
+        return row
+
+    def _add_details(self, row: Row, event: Event) -> None:
+        job = event.job
+        if job.payload:
+            row["payload"] = as_text(job.payload)
+        if event.started is not None:
+            row["started_at"] = self._moment(event.started)
+        elif event.kind is EventKind.STARTED:
+            row["started_at"] = self._moment(event.at)
+        if failure := Failure.from_outcome(job.outcome):
+            row.update(error_type=failure.type, error=str(failure), traceback=failure.traceback)
+        elif job.state is State.SUCCEEDED:
+            row["result"] = as_text(job.outcome.removeprefix(RESULT)) or "null"

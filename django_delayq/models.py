@@ -1,0 +1,84 @@
+"""The audit trail. Workers write it from Redis's events, so it follows Redis by a moment."""
+
+from django.db import models
+from django.utils.translation import gettext_lazy as _
+
+from .jobs import EventKind, State
+
+_STATES = [(state.value, state.value) for state in State]
+_KINDS = [(kind.value, kind.value) for kind in EventKind]
+
+
+class JobRecord(models.Model):
+    """One job, as its latest stored event left it."""
+
+    job_id = models.CharField(_("job id"), primary_key=True, max_length=64)
+    version = models.PositiveBigIntegerField(_("version"))
+    task = models.CharField(_("task"), max_length=200)
+    queue = models.CharField(_("queue"), max_length=40)
+    key = models.CharField(_("key"), max_length=200, blank=True)
+    state = models.CharField(_("state"), max_length=16, choices=_STATES)
+    priority = models.SmallIntegerField(_("priority"), default=0)
+    attempts = models.PositiveIntegerField(_("attempts"), default=0)
+    superseded_by = models.CharField(_("superseded by"), max_length=64, blank=True)
+
+    enqueued_at = models.DateTimeField(_("enqueued at"))
+    due_at = models.DateTimeField(_("due at"))
+    started_at = models.DateTimeField(_("started at"), null=True, blank=True)
+    finished_at = models.DateTimeField(_("finished at"), null=True, blank=True)
+
+    # Text, since JSON columns refuse NUL and do not keep every number as it was.
+    payload = models.TextField(_("payload"), blank=True)
+    result = models.TextField(_("result"), blank=True)
+    error_type = models.CharField(_("error type"), max_length=200, blank=True)
+    error = models.TextField(_("error"), blank=True)
+    traceback = models.TextField(_("traceback"), blank=True)
+
+    class Meta:
+        verbose_name = _("record")
+        verbose_name_plural = _("records")
+        default_permissions = ("view",)
+        permissions = [
+            ("view_payload", "Can see jobs' arguments, results and errors"),
+            ("replay_job", "Can replay jobs"),
+            ("discard_job", "Can discard jobs"),
+        ]
+        indexes = [
+            models.Index(fields=["state", "finished_at"], name="delayq_record_finished"),
+            models.Index(fields=["enqueued_at"], name="delayq_record_enqueued"),
+            models.Index(fields=["key"], name="delayq_record_key"),
+        ]
+
+    def __str__(self) -> str:
+        return f"{self.task} {self.job_id}"
+
+
+class JobEvent(models.Model):
+    """One step in a job's history. An event that ends an attempt describes the whole attempt."""
+
+    # The unique constraint's index serves this column too.
+    record = models.ForeignKey(JobRecord, models.CASCADE, related_name="events", db_index=False)
+    version = models.PositiveBigIntegerField(_("version"))
+    kind = models.CharField(_("event"), max_length=16, choices=_KINDS)
+    state = models.CharField(_("state"), max_length=16, choices=_STATES)
+    at = models.DateTimeField(_("at"))
+    due_at = models.DateTimeField(_("due at"))
+
+    attempt = models.PositiveIntegerField(_("attempt"), default=0)
+    worker = models.CharField(_("worker"), max_length=100, blank=True)
+    started_at = models.DateTimeField(_("started at"), null=True, blank=True)
+    duration = models.FloatField(_("duration in seconds"), null=True, blank=True)
+    error = models.TextField(_("error"), blank=True)
+    traceback = models.TextField(_("traceback"), blank=True)
+
+    class Meta:
+        verbose_name = _("event")
+        verbose_name_plural = _("events")
+        default_permissions = ()
+        ordering = ["version"]
+        constraints = [
+            models.UniqueConstraint(fields=["record", "version"], name="delayq_event_once"),
+        ]
+
+    def __str__(self) -> str:
+        return f"{self.record_id} {self.kind}"
