@@ -1,0 +1,60 @@
+"""Delayed jobs for Django on Redis.
+
+These names, `django_delayq.models` and `django_delayq.signals` are the public interface.
+"""
+
+from . import signals
+from .codec import register_type
+from .context import CurrentJob, current_job
+from .exceptions import (
+    BrokerError,
+    BrokerUnavailable,
+    ConfigurationError,
+    DelayQError,
+    Fatal,
+    InvalidOption,
+    JobFailed,
+    JobNotFound,
+    JobTimeout,
+    KeyTaken,
+    RetryAfter,
+    SerializationError,
+)
+from .handles import Job, JobInfo, KeyHandle, aget_job, get_job
+from .jobs import Failure, Outcome, QueueStats, State
+from .policies import Retry
+from .queues import Queue, get_queue
+from .tasks import Task, delayed_task
+
+__all__ = [
+    "BrokerError",
+    "BrokerUnavailable",
+    "ConfigurationError",
+    "CurrentJob",
+    "DelayQError",
+    "Failure",
+    "Fatal",
+    "InvalidOption",
+    "Job",
+    "JobFailed",
+    "JobInfo",
+    "JobNotFound",
+    "JobTimeout",
+    "KeyHandle",
+    "KeyTaken",
+    "Outcome",
+    "Queue",
+    "QueueStats",
+    "Retry",
+    "RetryAfter",
+    "SerializationError",
+    "State",
+    "Task",
+    "aget_job",
+    "current_job",
+    "delayed_task",
+    "get_job",
+    "get_queue",
+    "register_type",
+    "signals",
+]

@@ -1,0 +1,89 @@
+"""System checks. Those that need Redis run only at a worker's start and under `check --deploy`."""
+
+from collections.abc import Iterator
+
+from django.conf import settings
+from django.core.checks import CheckMessage, Error, Warning
+
+from . import registry
+from .broker import ServerInfo, endpoint, get_server, server_info
+from .conf import Config, read_config
+from .exceptions import DelayQError
+
+TAG = "delayq"
+
+_OLDEST_REDIS = (7, 0)
+
+
+def check_settings(**kwargs: object) -> list[CheckMessage]:
+    config, problems = read_config()
+    problems += [
+        f'DELAYQ["IMPORTS"] names {name!r}, which is no module. Correct or remove it.'
+        for name in config.imports
+        if not registry.module_exists(name)
+    ]
+    if problems:
+        return [Error(problem, id="delayq.E001") for problem in problems]
+    return [
+        Warning(
+            f"The cache {alias!r} uses the same Redis database as the queue, so clearing it "
+            "would erase every job.",
+            hint="Give the queue a database of its own: another number at the end of its URL, "
+            'in DELAYQ["URL"] or in a django-redis alias that nothing else uses.',
+            id="delayq.W001",
+        )
+        for alias in _caches_sharing_the_database(config)
+    ]
+
+
+def _caches_sharing_the_database(config: Config) -> Iterator[str]:
+    for alias, cache in settings.CACHES.items():
+        # An alias made for the queue is not used as a cache. The default one always is.
+        if alias == config.cache != "default" or "redis" not in cache.get("BACKEND", "").lower():
+            continue
+        try:
+            if endpoint.cache_database(alias) == endpoint.queue_database(config):
+                yield alias
+        except ValueError:
+            continue
+
+
+def check_redis(**kwargs: object) -> list[CheckMessage]:
+    if read_config()[1]:
+        return []
+    try:
+        return server_messages(server_info(get_server()))
+    except DelayQError as error:
+        hint = "Start Redis, or correct its address and password in the settings."
+        return [Error(str(error), hint=hint, id="delayq.E002")]
+
+
+def server_messages(info: ServerInfo) -> list[CheckMessage]:
+    messages: list[CheckMessage] = []
+    if info.version is not None and info.version < _OLDEST_REDIS:
+        messages.append(
+            Error(
+                f"Redis {'.'.join(map(str, info.version))} is too old.",
+                hint="Use Redis 7.0 or later, or Valkey.",
+                id="delayq.E003",
+            )
+        )
+    if info.eviction_policy not in (None, "noeviction"):
+        at_risk = "jobs" if "allkeys" in str(info.eviction_policy) else "jobs' results"
+        messages.append(
+            Warning(
+                f"Redis's maxmemory-policy is {info.eviction_policy}, so it deletes {at_risk} "
+                "when it is full.",
+                hint="Set 'maxmemory-policy noeviction', on a Redis that is not also a cache.",
+                id="delayq.W002",
+            )
+        )
+    if info.append_only is False:
+        messages.append(
+            Warning(
+                "Redis has no append-only file, so a crash loses the jobs since its last snapshot.",
+                hint="Set 'appendonly yes' to turn on AOF persistence.",
+                id="delayq.W003",
+            )
+        )
+    return messages

@@ -1,0 +1,73 @@
+"""Choosing dead letters, and replaying them under their task's current settings."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
+
+from . import codec, keys, registry
+from .broker import Revival, get_store
+from .exceptions import DelayQError, InvalidOption
+from .jobs import Failure, Outcome, State, StoredJob
+from .options import Options
+from .wording import class_name
+
+ErrorFilter = type[BaseException] | tuple[type[BaseException], ...] | str | None
+
+
+def matching(queue: str, task: str | None, error: ErrorFilter) -> Iterator[StoredJob]:
+    """`error` is an exception class, which covers its subclasses, or text in "Type: message"."""
+    error_matches = _error_test(error)
+    wanted = task and _current_name(task)
+    return (
+        job
+        for job in get_store(queue).jobs(State.DEAD)
+        if (task is None or _current_name(job.task) == wanted)
+        and error_matches(Failure.from_outcome(job.outcome))
+    )
+
+
+def _current_name(name: str) -> str:
+    declaration = registry.find(name)
+    return declaration.options.name if declaration else name
+
+
+def _error_test(error: object) -> Callable[[Failure | None], bool]:
+    if error is None:
+        return lambda failure: True
+    if isinstance(error, str) and error:
+        return lambda failure: failure is not None and error in str(failure)
+    classes = error if isinstance(error, tuple) else (error,)
+    if not all(isinstance(cls, type) and issubclass(cls, BaseException) for cls in classes):
+        raise InvalidOption(f"error must be an exception class or some text, not {error!r}.")
+    names = set(_family_names(classes))
+    return lambda failure: failure is not None and failure.type in names
+
+
+def _family_names(classes: Iterable[type]) -> Iterator[str]:
+    for cls in classes:
+        yield class_name(cls)
+        yield from _family_names(cls.__subclasses__())
+
+
+def replay(queue: str, jobs: Sequence[StoredJob]) -> list[Outcome | None]:
+    """An outcome for each job, or None where another job has its key."""
+    free = [job for job in jobs if not _key_taken_elsewhere(job)]
+    outcomes = get_store(queue).replay([_revival(job) for job in free])
+    by_token = {job.token: outcome for job, outcome in zip(free, outcomes, strict=True)}
+    return [by_token.get(job.token) for job in jobs]
+
+
+def _revival(job: StoredJob) -> Revival:
+    declaration = registry.find(job.task)
+    # The worker may know a task that this process does not.
+    options = declaration.options if declaration else Options(job.task, priority=job.priority)
+    with suppress(DelayQError):
+        options = options.overridden(codec.read_overrides(job.payload))
+    names = options.names_by_queue().get(job.queue, [job.task])
+    return Revival(job.token, job.version, names, options.priority, options.keep_millis)
+
+
+def _key_taken_elsewhere(job: StoredJob) -> bool:
+    declaration = registry.find(job.task)
+    if job.key is None or declaration is None:
+        return False
+    return keys.unstarted_outside(job.queue, declaration.options, job.key) is not None

@@ -1,0 +1,286 @@
+"""Handles on a job and on a business key. They hold no state: each read asks again."""
+
+import asyncio
+import logging
+import math
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Any
+
+from asgiref.sync import sync_to_async
+
+from . import codec, dead_letters, dispatch, ids, keys
+from .audit.recall import recall
+from .broker import Subject, get_store
+from .exceptions import DelayQError, JobFailed, JobNotFound, KeyTaken, SerializationError
+from .jobs import ENDED_STATES, REFUSED_RESULT, RESULT, Failure, Outcome, State, StoredJob
+from .options import Options
+from .times import Duration, When, from_millis, to_seconds
+
+
+@dataclass(frozen=True, slots=True)
+class JobInfo:
+    """A job at one instant. `error` is the last failure, unless the job has since succeeded."""
+
+    id: str
+    task: str
+    queue: str
+    key: str | None
+    state: State
+    priority: int
+    attempts: int
+    due_at: datetime
+    superseded_by: str | None
+    error: Failure | None = field(repr=False)
+
+    @classmethod
+    def _of(cls, job: StoredJob) -> "JobInfo":
+        return cls(
+            id=job.id,
+            task=job.task,
+            queue=job.queue,
+            key=job.key,
+            state=job.state,
+            priority=job.priority,
+            attempts=job.attempts,
+            due_at=from_millis(job.due),
+            superseded_by=job.extras.get("winner"),
+            error=Failure.from_outcome(job.outcome),
+        )
+
+
+class Job:
+    """One call of a task. Get one from `enqueue()` or `get_job()`."""
+
+    __slots__ = ("_queue", "_token")
+
+    def __init__(self, queue: str, token: str) -> None:
+        self._queue = queue
+        self._token = token
+
+    @property
+    def id(self) -> str:
+        return ids.join(self._queue, self._token)
+
+    @property
+    def state(self) -> State:
+        return self._read().state
+
+    @property
+    def due_at(self) -> datetime:
+        return from_millis(self._read().due)
+
+    @property
+    def attempts(self) -> int:
+        return self._read().attempts
+
+    def info(self) -> JobInfo:
+        """Everything about the job, in one read."""
+        return JobInfo._of(self._read())
+
+    def result(self, timeout: Duration | None = None) -> Any:
+        """Wait for the job to end, and return what its task returned."""
+        pauses = self._pauses(timeout)
+        while not (job := self._read_if_ended()):
+            time.sleep(next(pauses))
+        return _result_of(job)
+
+    def cancel(self) -> Outcome:
+        store, subject = get_store(self._queue), Subject(self._token)
+        return dispatch.now_or_on_commit(lambda: store.cancel(subject), Outcome.PENDING)
+
+    def reschedule(self, *, delay: Duration | None = None, at: datetime | None = None) -> Outcome:
+        store, subject, when = get_store(self._queue), Subject(self._token), When.of(delay, at)
+        return dispatch.now_or_on_commit(lambda: store.reschedule(subject, when), Outcome.PENDING)
+
+    def replay(self) -> Outcome:
+        """Run a dead letter again. Raises KeyTaken while another unstarted job has its key."""
+        if not dispatch.in_transaction():
+            return self._replay()
+        dispatch.on_commit(self._replay_after_commit)
+        return Outcome.PENDING
+
+    def discard(self) -> Outcome:
+        """Give up a dead letter. Its record stays."""
+        store = get_store(self._queue)
+        return dispatch.now_or_on_commit(
+            lambda: Outcome.APPLIED if store.discard([self._token]) else Outcome.NOT_FOUND,
+            Outcome.PENDING,
+        )
+
+    async def astate(self) -> State:
+        return (await self.ainfo()).state
+
+    async def adue_at(self) -> datetime:
+        return (await self.ainfo()).due_at
+
+    async def aattempts(self) -> int:
+        return (await self.ainfo()).attempts
+
+    async def ainfo(self) -> JobInfo:
+        return await sync_to_async(self.info)()
+
+    async def aresult(self, timeout: Duration | None = None) -> Any:
+        pauses = self._pauses(timeout)
+        while not (job := await sync_to_async(self._read_if_ended)()):
+            await asyncio.sleep(next(pauses))
+        return _result_of(job)
+
+    async def acancel(self) -> Outcome:
+        return await sync_to_async(self.cancel)()
+
+    async def areschedule(
+        self, *, delay: Duration | None = None, at: datetime | None = None
+    ) -> Outcome:
+        return await sync_to_async(self.reschedule)(delay=delay, at=at)
+
+    async def areplay(self) -> Outcome:
+        return await sync_to_async(self.replay)()
+
+    async def adiscard(self) -> Outcome:
+        return await sync_to_async(self.discard)()
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Job) and self.id == other.id
+
+    def __hash__(self) -> int:
+        return hash(self.id)
+
+    def __repr__(self) -> str:
+        return f"<Job {self.id}>"
+
+    def _read(self) -> StoredJob:
+        job = (
+            dispatch.pending_job(self.id)
+            or get_store(self._queue).lookup(Subject(self._token))
+            or recall(self._queue, self._token)
+        )
+        if job is None:
+            raise JobNotFound(
+                f"There is no job {self.id}: it was never committed, or it finished and neither "
+                "its result nor its record is kept any more."
+            )
+        return job
+
+    def _read_if_ended(self) -> StoredJob | None:
+        job = self._read()
+        if job.state is State.PENDING:
+            raise DelayQError(
+                f"Job {self.id} starts only once this transaction commits, so result() would "
+                "never return. Call it after the atomic() block."
+            )
+        return job if job.state in ENDED_STATES else None
+
+    def _pauses(self, timeout: Duration | None) -> Iterator[float]:
+        seconds = math.inf if timeout is None else to_seconds(timeout, "timeout")
+        deadline = time.monotonic() + seconds
+
+        def growing(pause: float) -> Iterator[float]:
+            while (left := deadline - time.monotonic()) > 0:
+                yield min(pause, left)
+                pause = min(pause * 1.5, 0.25)
+            raise TimeoutError(f"Job {self.id} has not ended within {seconds:g} s.")
+
+        return growing(0.002)
+
+    def _replay(self) -> Outcome:
+        job = get_store(self._queue).lookup(Subject(self._token))
+        if job is None or job.state is not State.DEAD:
+            return Outcome.NOT_FOUND
+        [outcome] = dead_letters.replay(self._queue, [job])
+        if outcome is None:
+            raise KeyTaken(
+                f"Job {self.id} cannot be replayed, because another job of {job.task} now has its "
+                f"key {job.key!r}. Cancel that job, or discard this one."
+            )
+        return outcome
+
+    def _replay_after_commit(self) -> None:
+        try:
+            self._replay()
+        except KeyTaken as refusal:
+            # Raising would fail a request whose transaction has already committed.
+            logging.getLogger("django_delayq").warning("%s", refusal)
+
+
+def _result_of(job: StoredJob) -> Any:
+    failure = Failure.from_outcome(job.outcome)
+    if job.state is not State.SUCCEEDED:
+        winner = job.extras.get("winner")
+        reason = f": job {winner} has its key" if winner else f": {failure}" if failure else ""
+        raise JobFailed(f"Job {job.id} of {job.task} ended {job.state}{reason}")
+    if failure and job.outcome.startswith(REFUSED_RESULT):
+        raise SerializationError(f"Job {job.id} succeeded, but {failure.message}")
+    return codec.decode(job.outcome.removeprefix(RESULT)) if job.outcome else None
+
+
+def get_job(job_id: str) -> Job:
+    """The job with this id, from any process. Raises JobNotFound."""
+    parts = ids.split(job_id)
+    if parts is None:
+        raise JobNotFound(f"There is no job {job_id!r:.80}: that is not the `id` of a Job.")
+    job = Job(*parts)
+    job._read()
+    return job
+
+
+async def aget_job(job_id: str) -> Job:
+    return await sync_to_async(get_job)(job_id)
+
+
+class KeyHandle:
+    """Whichever job of a task holds a key. Get one from `task.by_key()`."""
+
+    __slots__ = ("_key", "_options")
+
+    def __init__(self, options: Options, key: str) -> None:
+        self._options = options
+        self._key = key
+
+    @property
+    def state(self) -> State | None:
+        return info.state if (info := self.info()) else None
+
+    @property
+    def due_at(self) -> datetime | None:
+        return info.due_at if (info := self.info()) else None
+
+    def info(self) -> JobInfo | None:
+        job = keys.holder(self._options, self._key)
+        return JobInfo._of(job) if job else None
+
+    def cancel(self) -> Outcome:
+        """Cancel the key's unstarted job, and keep any that is running from being retried."""
+        places = keys.places(self._options, self._key)
+        return dispatch.now_or_on_commit(
+            lambda: keys.best(store.cancel(subject) for store, subject in places), Outcome.PENDING
+        )
+
+    def reschedule(self, *, delay: Duration | None = None, at: datetime | None = None) -> Outcome:
+        places, when = keys.places(self._options, self._key), When.of(delay, at)
+        return dispatch.now_or_on_commit(
+            lambda: keys.best(store.reschedule(subject, when) for store, subject in places),
+            Outcome.PENDING,
+        )
+
+    async def astate(self) -> State | None:
+        return info.state if (info := await self.ainfo()) else None
+
+    async def adue_at(self) -> datetime | None:
+        return info.due_at if (info := await self.ainfo()) else None
+
+    async def ainfo(self) -> JobInfo | None:
+        return await sync_to_async(self.info)()
+
+    async def acancel(self) -> Outcome:
+        return await sync_to_async(self.cancel)()
+
+    async def areschedule(
+        self, *, delay: Duration | None = None, at: datetime | None = None
+    ) -> Outcome:
+        return await sync_to_async(self.reschedule)(delay=delay, at=at)
+
+    def __repr__(self) -> str:
+        return f"<KeyHandle {self._options.name} {self._key!r}>"

@@ -1,0 +1,96 @@
+"""Looking into a queue, and seeing to its dead letters."""
+
+from collections.abc import AsyncIterator, Callable, Iterator
+from itertools import islice
+from typing import Any
+
+from asgiref.sync import sync_to_async
+
+from . import dead_letters, dispatch, registry
+from .broker import get_store, in_batches
+from .dead_letters import ErrorFilter
+from .exceptions import InvalidOption
+from .handles import Job
+from .jobs import Outcome, QueueStats, State, StoredJob
+from .tasks import Task
+from .wording import suggest
+
+_LISTED = (State.SCHEDULED, State.WAITING, State.READY, State.RUNNING, State.DEAD)
+
+TaskFilter = Task[..., Any] | str | None
+
+
+class Queue:
+    """Get one from `get_queue()`."""
+
+    __slots__ = ("_name",)
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    @property
+    def name(self) -> str:
+        return self._name
+
+    def stats(self) -> QueueStats:
+        return get_store(self._name).stats()
+
+    def jobs(self, state: State | str) -> Iterator[Job]:
+        """The jobs in an unfinished state, or the dead letters, fetched page by page."""
+        if state not in _LISTED:
+            raise InvalidOption(
+                f"A queue cannot list {str(state)!r} jobs. {suggest(state, map(str, _LISTED))} "
+                "Finished jobs are in JobRecord."
+            )
+        return (Job(job.queue, job.token) for job in get_store(self._name).jobs(State(state)))
+
+    def replay(self, task: TaskFilter = None, error: ErrorFilter = None) -> int:
+        """Replay the matching dead letters and count them. One whose key is taken stays dead."""
+        return self._for_dead_letters(
+            task, error, lambda batch: dead_letters.replay(self._name, batch).count(Outcome.APPLIED)
+        )
+
+    def discard(self, task: TaskFilter = None, error: ErrorFilter = None) -> int:
+        """Give up the matching dead letters and count them."""
+        store = get_store(self._name)
+        return self._for_dead_letters(
+            task, error, lambda batch: store.discard([job.token for job in batch])
+        )
+
+    async def astats(self) -> QueueStats:
+        return await sync_to_async(self.stats)()
+
+    async def ajobs(self, state: State | str) -> AsyncIterator[Job]:
+        jobs = self.jobs(state)
+        while page := await sync_to_async(lambda: list(islice(jobs, 100)))():
+            for job in page:
+                yield job
+
+    async def areplay(self, task: TaskFilter = None, error: ErrorFilter = None) -> int:
+        return await sync_to_async(self.replay)(task, error)
+
+    async def adiscard(self, task: TaskFilter = None, error: ErrorFilter = None) -> int:
+        return await sync_to_async(self.discard)(task, error)
+
+    def __repr__(self) -> str:
+        return f"<Queue {self._name}>"
+
+    def _for_dead_letters(
+        self, task: TaskFilter, error: ErrorFilter, act: Callable[[list[StoredJob]], int]
+    ) -> int:
+        if not isinstance(task, Task | str | None):
+            raise InvalidOption(f"task must be a task or its name, not {task!r}.")
+        jobs = dead_letters.matching(
+            self._name, task.name if isinstance(task, Task) else task, error
+        )
+        batches = in_batches(jobs, lambda job: len(job.payload) + len(job.outcome))
+        if not dispatch.in_transaction():
+            return sum(map(act, batches))
+        # The choice is made now, so that the count describes what the commit will act on.
+        chosen = list(batches)
+        dispatch.on_commit(lambda: sum(map(act, chosen)))
+        return sum(map(len, chosen))
+
+
+def get_queue(name: str = "default") -> Queue:
+    return Queue(registry.require_queue(name))
