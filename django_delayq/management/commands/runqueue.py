@@ -1,0 +1,99 @@
+import math
+import signal
+import threading
+from argparse import ArgumentParser
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+from django.core.management.base import BaseCommand, CommandError
+
+from ... import registry
+from ...broker import get_server
+from ...exceptions import DelayQError
+from ...worker import startup
+from ...worker.logs import configure_logging
+from ...worker.plan import Plan, WorkerError
+from ...worker.reloader import Reloader
+from ...worker.supervisor import Supervisor
+
+
+class Command(BaseCommand):
+    help = "Runs jobs as they fall due, until SIGTERM or Ctrl-C."
+
+    def add_arguments(self, parser: ArgumentParser) -> None:
+        add = parser.add_argument
+        add("--queues", metavar="A,B", help="The queues to serve. Default: all that are declared.")
+        add("--processes", type=int, default=1, metavar="N", help="Default: 1.")
+        add("--threads", type=int, default=8, metavar="N", help="Per process. Default: 8.")
+        add(
+            "--coroutines",
+            type=int,
+            default=100,
+            metavar="N",
+            help="How many async jobs each process runs at once. Default: 100.",
+        )
+        add(
+            "--grace",
+            type=float,
+            default=20,
+            metavar="SECONDS",
+            help="How long running jobs get to finish when the worker stops. Default: 20.",
+        )
+        add("--burst", action="store_true", help="Run what is due, store its records and exit.")
+        add("--reload", action="store_true", help="Restart when the project's code changes.")
+
+    def handle(self, *args: Any, **options: Any) -> None:
+        try:
+            self._run(_plan(options), Reloader() if options["reload"] else None)
+        except (DelayQError, WorkerError) as error:
+            raise CommandError(str(error)) from error
+
+    def _run(self, plan: Plan, reloader: Reloader | None) -> None:
+        configure_logging(plan.verbosity)
+        server = get_server()
+        with suppress(KeyboardInterrupt), _sigterm_as_ctrl_c():
+            self.stdout.write(startup.banner(plan, server))
+            self.stdout.flush()
+            startup.check_redis(plan, server)
+            supervisor = Supervisor(plan, server)
+            if reloader:
+                reloader.watch(supervisor.stop)
+            supervisor.run()
+            if reloader and reloader.triggered and not supervisor.signals_received:
+                reloader.restart()
+
+
+def _plan(options: dict[str, Any]) -> Plan:
+    for name in ("processes", "threads", "coroutines"):
+        if not 1 <= options[name] <= 10_000:
+            raise CommandError(f"--{name} must be from 1 to 10000, not {options[name]}.")
+    if not 0 <= options["grace"] < math.inf:
+        raise CommandError(f"--grace must be 0 or more seconds, not {options['grace']}.")
+    if options["burst"] and options["reload"]:
+        raise CommandError("--burst exits when it is done, so it cannot be used with --reload.")
+    queues = registry.queue_names()
+    if options["queues"] is not None:
+        queues = [registry.require_queue(name.strip()) for name in options["queues"].split(",")]
+    return Plan(
+        queues=tuple(dict.fromkeys(queues)),
+        processes=options["processes"],
+        threads=options["threads"],
+        coroutines=options["coroutines"],
+        grace=options["grace"],
+        burst=options["burst"],
+        verbosity=options["verbosity"],
+    )
+
+
+@contextmanager
+def _sigterm_as_ctrl_c() -> Iterator[None]:
+    """For the time before the supervisor takes over, which may be spent waiting for Redis."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, previous)

@@ -1,0 +1,1 @@
+"""`manage.py runqueue`: a supervisor that runs no task, over child processes that do."""

@@ -1,0 +1,134 @@
+"""One run of a job, from its claim to the settlement that ends it."""
+
+import math
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any
+
+from django.conf import settings
+from django.urls import set_script_prefix
+
+from .. import codec, signals
+from ..context import running_job
+from ..exceptions import JobTimeout
+from ..handles import Job
+from ..jobs import EventKind, Settlement, StoredJob
+from ..registry import Declaration
+from . import verdicts
+
+if TYPE_CHECKING:
+    from .watchdog import Watchdog
+
+
+class Shutdown(BaseException):
+    """Raised inside a task that outlasts the grace period of a stopping worker."""
+
+
+Interruption = type[JobTimeout] | type[Shutdown]
+
+
+class Attempt:
+    """The dispatcher makes it, an executor runs it, and the watchdog may interrupt it."""
+
+    __slots__ = (
+        "began",
+        "call",
+        "claimed",
+        "clock_offset",
+        "deadline",
+        "declaration",
+        "interrupt",
+        "interruption",
+        "job",
+        "options",
+        "settlement",
+        "slot",
+    )
+
+    call: codec.Call
+    deadline: float
+    interrupt: Callable[[Interruption], None]
+    settlement: Settlement
+
+    def __init__(
+        self,
+        job: StoredJob,
+        declaration: Declaration,
+        slot: int,
+        claimed: float,
+        clock_offset: float,
+    ) -> None:
+        self.job = job
+        self.declaration = declaration
+        self.slot = slot
+        self.claimed = claimed
+        self.clock_offset = clock_offset  # Redis's clock less time.monotonic()
+        self.options = declaration.options
+        self.began: float | None = None
+        self.interruption: Interruption | None = None
+
+    def begin(self, watchdog: "Watchdog", interrupt: Callable[[Interruption], None]) -> bool:
+        """Get ready in the job's own context. False if the job cannot run, and is settled."""
+        self.began = time.monotonic()
+        self.interrupt = interrupt
+        # Watched before the payload is read, since a project's decoder may crash or hang too.
+        self._watch(watchdog)
+        try:
+            self.call = codec.decode_call(self.job.payload)
+            if self.call.overrides:
+                self.options = self.options.overridden(self.call.overrides)
+                self._watch(watchdog)
+        except BaseException as error:
+            self._settle(verdicts.hopeless(self.job, error))
+            return False
+        running_job.set(self.job)
+        if prefix := settings.FORCE_SCRIPT_NAME:
+            set_script_prefix(prefix)
+        return True
+
+    def announce_start(self) -> None:
+        job = Job(self.job.queue, self.job.token)
+        signals.job_started.send_robust(self.declaration.task, job=job)
+
+    def succeed(self, result: Any) -> None:
+        self._settle(verdicts.succeeded(self.job, result))
+
+    def fail(self, error: BaseException) -> None:
+        if self.interruption is Shutdown:
+            self._settle(Settlement(self.job, EventKind.INTERRUPTED))
+            return
+        # The traceback starts at the executor, which is of no interest to the task's author.
+        trace = error.__traceback__
+        while (
+            trace and trace.tb_next and trace.tb_frame.f_globals.get("__package__") == __package__
+        ):
+            trace = trace.tb_next
+        if self.interruption is JobTimeout:
+            error = timeout_error(self.options.timeout)
+        error = error.with_traceback(trace)
+        self._settle(verdicts.raised(self.job, error, self.options.retry, self._arguments()))
+
+    def _watch(self, watchdog: "Watchdog") -> None:
+        assert self.began is not None
+        self.deadline = self.began + (self.options.timeout or math.inf)
+        watchdog.watch(self, self.began)
+
+    def _arguments(self) -> dict[str, object]:
+        args, kwargs, _ = self.call
+        with suppress(TypeError):
+            return self.declaration.signature.bind(*args, **kwargs).arguments
+        return {"*args": args, **kwargs}
+
+    def _settle(self, settlement: Settlement) -> None:
+        assert self.began is not None
+        job, kind, outcome, delay, dead, _, _, error, note = settlement
+        started = int((self.began + self.clock_offset) * 1000)
+        duration = time.monotonic() - self.began
+        self.settlement = Settlement(
+            job, kind, outcome, delay, dead, started, duration, error, note
+        )
+
+
+def timeout_error(timeout: float | None) -> JobTimeout:
+    return JobTimeout(f"The task ran longer than its timeout of {timeout or math.inf:g} s.")

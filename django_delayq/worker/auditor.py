@@ -1,0 +1,149 @@
+"""Stores audit events and prunes old records, away from the path of jobs and leases."""
+
+import logging
+import math
+import threading
+import time
+from contextlib import suppress
+
+from django.db import DatabaseError, Error, connections, reset_queries
+
+from ..audit.recording import store_pending
+from ..audit.retention import prune_in_batches
+from ..broker import EventStream, Server, StreamBusy
+from .fatal import vital_thread
+from .listener import start_listener
+from .outage import Outage
+from .plan import Plan
+
+logger = logging.getLogger("django_delayq.worker")
+
+# Waiting this long after a hint makes one transaction of what would be many.
+_GATHER = 0.1
+_LONGEST_SLEEP = 60
+# How long one queue, or pruning, may keep the others waiting.
+_TURN = 0.5
+_PRUNE_EVERY = 3600
+
+
+class Auditor:
+    def __init__(self, plan: Plan, server: Server) -> None:
+        self._streams = {queue: EventStream(server, queue) for queue in plan.queues}
+        self._pending = set(plan.queues)
+        self._prune_at = 0.0
+        self._woken = threading.Event()
+        self._busy = threading.Lock()
+        self._outage = Outage("store audit records", longest_pause=5)
+        vital_thread("delayq-auditor", self._run)
+        start_listener(server, "audit", plan.queues, self._hint)
+
+    def finish(self, patience: float, limit: float = math.inf) -> str | None:
+        """Store the events so far, and stop. Returns what went wrong, if anything did.
+
+        It gives up after `patience` seconds of errors, or `limit` seconds in all.
+        """
+        problems = ["it took too long."]
+
+        def store_rest() -> None:
+            # Never released, which stops the other thread.
+            self._busy.acquire()
+            problems[:] = filter(None, (_store_rest(s, patience) for s in self._streams.values()))
+            _close_databases()
+
+        vital_thread("delayq-last-audit", store_rest).join(None if limit == math.inf else limit)
+        return problems[0] if problems else None
+
+    def _hint(self, queue: str) -> None:
+        self._pending.add(queue)
+        self._woken.set()
+
+    def _run(self) -> None:
+        while True:
+            self._woken.clear()
+            with self._busy:
+                pause = self._round()
+            time.sleep(pause)
+            if self._pending or time.monotonic() >= self._prune_at:
+                continue
+            if not self._woken.wait(5):
+                _close_databases()
+                if not self._woken.wait(_LONGEST_SLEEP):
+                    self._pending.update(self._streams)
+            time.sleep(_GATHER)
+
+    def _round(self) -> float:
+        """Give each queue with events a turn, and return the seconds to pause afterwards."""
+        pause, error = 0.0, None
+        for queue in list(self._pending):
+            self._pending.discard(queue)
+            try:
+                if not _store_for_a_turn(self._streams[queue]):
+                    self._pending.add(queue)
+            except StreamBusy:
+                self._pending.add(queue)
+                pause = _TURN
+            except Exception as failure:
+                self._pending.add(queue)
+                error = failure
+        reset_queries()
+        if error is not None:
+            _close_databases()
+            return self._outage.failed(_explain(error))
+        self._outage.over()
+        self._prune_for_a_turn()
+        return pause
+
+    def _prune_for_a_turn(self) -> None:
+        now = time.monotonic()
+        if now < self._prune_at:
+            return
+        try:
+            if any(time.monotonic() > now + _TURN for _ in prune_in_batches()):
+                return
+        except Exception as error:
+            _close_databases()
+            logger.warning("Cannot prune audit records. %s", _explain(error))
+        self._prune_at = now + _PRUNE_EVERY
+
+
+def _store_for_a_turn(stream: EventStream) -> bool:
+    end = time.monotonic() + _TURN
+    try:
+        return store_pending(stream, lambda: time.monotonic() < end)
+    except Error:
+        # The database may only have dropped this connection while it was idle.
+        _close_databases()
+        return store_pending(stream, lambda: time.monotonic() < end)
+
+
+def _store_rest(stream: EventStream, patience: float) -> str | None:
+    outage = Outage("store the last audit records", longest_pause=0.5, level=logging.DEBUG)
+    # Other processes may go on adding events, so the work ends at the newest of this moment.
+    until = math.inf
+    while True:
+        try:
+            oldest, newest = stream.span() or (math.inf, 0)
+            until = min(until, newest)
+            if oldest > until:
+                return None
+            _store_for_a_turn(stream)
+            outage.over()
+        except StreamBusy:
+            time.sleep(_GATHER)
+        except Exception as error:
+            _close_databases()
+            if outage.seconds >= patience:
+                return _explain(error)
+            time.sleep(outage.failed(error))
+
+
+def _explain(error: Exception) -> str:
+    text = f"{type(error).__name__}: {' '.join(str(error).split())[:300]}"
+    if isinstance(error, DatabaseError) and "django_delayq_" in text:
+        return f"{text}. Has `manage.py migrate` been run?"
+    return text
+
+
+def _close_databases() -> None:
+    with suppress(Exception):
+        connections.close_all()

@@ -1,0 +1,71 @@
+"""Shared memory in which a child shows what it is running.
+
+The supervisor can read it while a task holds the child's GIL, and after the child has died.
+Times are those of `time.monotonic()`, which all processes of a machine share.
+"""
+
+import ctypes
+from enum import IntEnum
+from multiprocessing.sharedctypes import RawArray, RawValue
+from typing import Any, NamedTuple
+
+_CLAIM_BYTES = 40
+_NOT_BEGUN = 0.0
+_FINISHED = -1.0
+
+
+class Phase(IntEnum):
+    BOOTING = 0
+    SERVING = 1
+    LEAVING = 2
+    RUN_DRY = 3  # leaving, because its burst found nothing more to do
+
+
+class Mark(NamedTuple):
+    """An attempt that has begun and is not settled. It has no deadline once it has finished."""
+
+    began: float
+    deadline: float | None
+
+
+class Board:
+    def __init__(self, slots: int) -> None:
+        self._phase = RawValue(ctypes.c_int, Phase.BOOTING)
+        self._claims: Any = RawArray(ctypes.c_char, slots * _CLAIM_BYTES)
+        self._began = RawArray(ctypes.c_double, slots)
+        self._deadlines = RawArray(ctypes.c_double, slots)
+
+    @property
+    def phase(self) -> Phase:
+        return Phase(self._phase.value)
+
+    @phase.setter
+    def phase(self, phase: Phase) -> None:
+        self._phase.value = phase
+
+    def begin(self, slot: int, claim_id: str, began: float, deadline: float) -> None:
+        at = slot * _CLAIM_BYTES
+        self._claims[at : at + _CLAIM_BYTES] = claim_id.encode().ljust(_CLAIM_BYTES)
+        self._began[slot] = began
+        # Last, since it is what makes the slot count.
+        self._deadlines[slot] = deadline
+
+    def finish(self, slot: int) -> None:
+        self._deadlines[slot] = _FINISHED
+
+    def clear(self, slot: int) -> None:
+        self._deadlines[slot] = _NOT_BEGUN
+
+    def marks(self) -> dict[str, Mark]:
+        """By claim id."""
+        return {
+            self._claim_id(slot): Mark(
+                self._began[slot], None if deadline == _FINISHED else deadline
+            )
+            for slot, deadline in enumerate(self._deadlines[:])
+            if deadline != _NOT_BEGUN
+        }
+
+    def _claim_id(self, slot: int) -> str:
+        at = slot * _CLAIM_BYTES
+        return bytes(self._claims[at : at + _CLAIM_BYTES]).decode().rstrip()

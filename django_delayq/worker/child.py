@@ -1,0 +1,40 @@
+"""A child process, once Django is set up: wires the dispatcher to signals and hints."""
+
+import logging
+import signal
+
+from django.db import connections
+
+from ..broker import get_server
+from ..exceptions import BrokerError
+from .board import Board, Phase
+from .dispatcher import Dispatcher
+from .listener import start_listener
+from .logs import configure_logging
+from .plan import EXIT_NO_REDIS, Plan
+from .reporter import Reporter
+from .spawn import STOP_SIGNALS
+
+logger = logging.getLogger("django_delayq.worker")
+
+
+def serve(plan: Plan, owner: str, board: Board) -> int:
+    configure_logging(plan.verbosity)
+    # Importing the database drivers now keeps that from making the first job late.
+    connections.all()
+    server = get_server()
+    reporter = Reporter(plan.verbosity)
+    dispatcher = Dispatcher(plan, server, owner, board, reporter)
+    start_listener(server, "work", plan.queues, dispatcher.hint)
+
+    for number in STOP_SIGNALS:
+        signal.signal(number, lambda *_: dispatcher.stop())
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
+    board.phase = Phase.SERVING
+    try:
+        dispatcher.run()
+    except BrokerError as error:
+        logger.error("Giving up. %s", error)
+        return EXIT_NO_REDIS
+    reporter.flush()
+    return 0

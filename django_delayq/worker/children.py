@@ -1,0 +1,132 @@
+"""The supervisor's hold on one child process."""
+
+import math
+import os
+import secrets
+import signal
+import time
+from contextlib import suppress
+from multiprocessing import resource_tracker
+from typing import NamedTuple
+
+from . import spawn
+from .board import Board, Mark, Phase
+from .plan import Plan
+
+# How long an interrupted task gets for its `finally` blocks before its process is killed.
+TIMEOUT_MARGIN = 3
+SHUTDOWN_MARGIN = 1
+
+
+class Departure(NamedTuple):
+    """What is known of a child that has ended."""
+
+    owner: str
+    how: str
+    killed_on_purpose: bool
+    marks: dict[str, Mark]
+    offenders: frozenset[str]  # the claims that ignored their timeout
+    at: float
+
+
+class Child:
+    def __init__(self, plan: Plan) -> None:
+        self.plan = plan
+        self._board = Board(plan.slots)
+        self._kill_at = math.inf
+        self._killed = False
+        self._offenders: frozenset[str] = frozenset()
+
+        nonce = secrets.token_hex(3)
+        theirs, self._lifeline = spawn.context.Pipe(duplex=False)
+        self._process = spawn.context.Process(
+            target=spawn.child_main,
+            args=(plan, nonce, self._board, theirs, spawn.Inheritance.of_this_process()),
+        )
+        # The child inherits the mask, so a stop signal waits until it has a handler. Starting
+        # multiprocessing's helper process would lift the mask, so that comes first.
+        resource_tracker.ensure_running()
+        mask = signal.pthread_sigmask(signal.SIG_BLOCK, spawn.STOP_SIGNALS)
+        try:
+            self._process.start()
+        finally:
+            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+            theirs.close()
+        assert self._process.pid is not None
+        self.pid = self._process.pid
+        self.owner = spawn.owner_name(self.pid, nonce)
+
+    @property
+    def sentinel(self) -> int:
+        return self._process.sentinel
+
+    @property
+    def exit_code(self) -> int | None:
+        return self._process.exitcode
+
+    @property
+    def has_booted(self) -> bool:
+        return self._board.phase is not Phase.BOOTING
+
+    @property
+    def has_run_dry(self) -> bool:
+        return self._board.phase is Phase.RUN_DRY
+
+    @property
+    def is_leaving(self) -> bool:
+        return self._kill_at < math.inf
+
+    def ask_to_stop(self) -> None:
+        if not self.is_leaving:
+            self._kill_at = time.monotonic() + self.plan.grace + SHUTDOWN_MARGIN
+            if self._board.phase < Phase.LEAVING:
+                self._process.terminate()
+
+    def kill(self) -> None:
+        self._offenders = self._offenders or _past(self._board.marks(), time.monotonic())
+        self._killed = True
+        self._kill_group()
+        self._process.kill()
+
+    def enforce_limits(self) -> bool:
+        """Returns True when it has just found a task that ignores its timeout."""
+        now = time.monotonic()
+        marks = self._board.marks()
+        stuck = _past(marks, now - TIMEOUT_MARGIN)
+        found = bool(stuck and not self._offenders)
+        if found:
+            # Whatever runs late from here on may only be waiting for the offender's GIL.
+            self._offenders = _past(marks, now)
+        if stuck or self._board.phase >= Phase.LEAVING:
+            self.ask_to_stop()
+        if now >= self._kill_at or (stuck and len(stuck) == len(marks)):
+            self.kill()
+        return found
+
+    def depart(self) -> Departure:
+        """Clean up after the process, which has ended."""
+        code = self.exit_code or 0
+        how = f"was killed by {_signal_name(-code)}" if code < 0 else f"exited with status {code}"
+        self._kill_group()
+        self._lifeline.close()
+        self._process.close()
+        return Departure(
+            self.owner, how, self._killed, self._board.marks(), self._offenders, time.monotonic()
+        )
+
+    def _kill_group(self) -> None:
+        with suppress(ProcessLookupError, PermissionError):
+            os.killpg(self.pid, signal.SIGKILL)
+
+
+def _past(marks: dict[str, Mark], moment: float) -> frozenset[str]:
+    return frozenset(
+        claim for claim, mark in marks.items() if mark.deadline and mark.deadline <= moment
+    )
+
+
+def _signal_name(number: int) -> str:
+    try:
+        return signal.Signals(number).name
+    except ValueError:
+        return f"signal {number}"

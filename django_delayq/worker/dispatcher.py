@@ -1,0 +1,221 @@
+"""A child's main loop: collect what has finished, exchange with Redis, start what came back."""
+
+import logging
+import math
+import time
+from collections import deque
+from contextlib import suppress
+from queue import Empty, SimpleQueue
+
+from .. import ids, registry
+from ..broker import Claims, Link, Server
+from ..exceptions import BrokerError
+from ..jobs import EventKind, Settlement, StoredJob
+from . import verdicts
+from .attempt import Attempt
+from .board import Board, Phase
+from .executor import Executor
+from .loop import EventLoop
+from .outage import Outage
+from .plan import MAX_PREFETCH, Plan
+from .reporter import Reporter
+from .threads import ThreadPool
+from .watchdog import Watchdog
+
+logger = logging.getLogger("django_delayq.worker")
+
+# Hints can get lost, and this machine's timer can drift from Redis's clock.
+_LONGEST_SLEEP = 15
+_PREFETCH_SECONDS = 0.02
+_HAND_BACK_AFTER = 0.1
+
+
+class _Feed:
+    """One queue, and when it is next worth asking for jobs."""
+
+    def __init__(self, claims: Claims) -> None:
+        self.claims = claims
+        self.outage = Outage(f"serve the queue {claims.queue}")
+        self.due = 0.0
+        self.not_before = 0.0
+
+    def next_exchange(self, wants_jobs: bool) -> float:
+        due = 0 if self.claims.has_news else self.due if wants_jobs else math.inf
+        return max(due, self.not_before)
+
+
+class Dispatcher:
+    def __init__(
+        self, plan: Plan, server: Server, owner: str, board: Board, reporter: Reporter
+    ) -> None:
+        self._plan = plan
+        self._board = board
+        self._reporter = reporter
+        self._lease = server.config.lease
+        link = Link(server, owner)
+        self._feeds = {
+            queue: _Feed(Claims(link, queue, self._lease, alone=plan.alone))
+            for queue in plan.queues
+        }
+        self._turns = deque(self._feeds.values())
+
+        # It takes finished attempts, the names of queues with news, and None to only wake up.
+        self._mailbox: SimpleQueue[Attempt | str | None] = SimpleQueue()
+        self._watchdog = Watchdog(board)
+        self._threads = ThreadPool(plan.threads, self._watchdog, self._mailbox.put)
+        self._loop = EventLoop(plan.coroutines, self._watchdog, self._mailbox.put)
+        self._executors: tuple[Executor, ...] = self._threads, self._loop
+
+        self._free_slots = list(range(plan.slots))
+        self._slots: dict[int, int] = {}  # by id() of each StoredJob that is not settled yet
+        self._mean_duration = math.inf
+        self._stop_asked = False
+        self._swept = False
+
+    def hint(self, queue: str) -> None:
+        """Any thread may call this."""
+        self._mailbox.put(queue)
+
+    def stop(self) -> None:
+        """A signal handler may call this."""
+        self._stop_asked = True
+        self._mailbox.put(None)
+
+    def run(self) -> None:
+        """Serve until asked to stop, or until a burst finds nothing due. Then finish what began."""
+        while not self._stop_asked and not (self._plan.burst and self._burst_is_over()):
+            self._step()
+        self._board.phase = Phase.LEAVING if self._stop_asked else Phase.RUN_DRY
+        self._watchdog.shut_down_at(time.monotonic() + self._plan.grace)
+        for executor in self._executors:
+            self._hand_back(executor)
+        while self._is_busy():
+            self._step()
+
+    def _step(self) -> None:
+        self._collect(until=self._next_duty())
+        now = time.monotonic()
+        for executor in self._executors:
+            since = executor.waiting_since()
+            if since is not None and now >= since + _HAND_BACK_AFTER:
+                self._hand_back(executor)
+        self._exchange_round(now)
+
+    def _is_busy(self) -> bool:
+        return self._load() > 0 or any(feed.claims.has_news for feed in self._turns)
+
+    def _load(self) -> int:
+        return self._threads.load + self._loop.load
+
+    def _burst_is_over(self) -> bool:
+        now = time.monotonic()
+        if self._is_busy() or any(feed.due <= now for feed in self._turns):
+            return False
+        if self._swept:
+            return True
+        # The last job may have enqueued into another queue, and its hint may still be on the way.
+        self._swept = True
+        for feed in self._turns:
+            feed.due = 0
+        return False
+
+    def _room(self) -> int:
+        """How many more jobs to claim now."""
+        if self._stop_asked or self._reporter.is_behind:
+            return 0
+        if self._plan.alone:
+            return 0 if self._load() else 1
+        # Nobody knows which kind the next job is, so there has to be room for either.
+        free = min(executor.size - executor.load for executor in self._executors)
+        prefetch = _PREFETCH_SECONDS * self._plan.threads / self._mean_duration
+        return max(0, min(free + int(min(prefetch, MAX_PREFETCH)), len(self._free_slots)))
+
+    def _next_duty(self) -> float:
+        wants_jobs = self._room() > 0
+        moments = [feed.next_exchange(wants_jobs) for feed in self._turns]
+        for executor in self._executors:
+            if (since := executor.waiting_since()) is not None:
+                moments.append(since + _HAND_BACK_AFTER)
+        # Nothing announces that the reporter has caught up.
+        moments.append(time.monotonic() + (_LONGEST_SLEEP if wants_jobs else 0.25))
+        return min(moments)
+
+    def _collect(self, until: float) -> None:
+        with suppress(Empty):
+            message = self._mailbox.get(timeout=max(0, until - time.monotonic()))
+            while True:
+                if isinstance(message, Attempt):
+                    self._finished(message)
+                elif message is not None:
+                    self._feeds[message].due = 0
+                message = self._mailbox.get_nowait()
+
+    def _finished(self, attempt: Attempt) -> None:
+        (self._loop if attempt.declaration.is_async else self._threads).load -= 1
+        settlement = attempt.settlement
+        self._feeds[attempt.job.queue].claims.settle(settlement)
+        duration, mean = settlement.duration or 1e-6, self._mean_duration
+        self._mean_duration = duration if mean == math.inf else mean + (duration - mean) / 16
+        self._swept = False
+
+    def _hand_back(self, executor: Executor) -> None:
+        self._mean_duration = math.inf
+        for attempt in executor.take_back():
+            self._feeds[attempt.job.queue].claims.settle(
+                Settlement(attempt.job, EventKind.RETURNED)
+            )
+
+    def _exchange_round(self, now: float) -> None:
+        """Share the room among the queues with due jobs. One that gets some goes to the back."""
+        feeds = [feed for feed in self._turns if feed.next_exchange(wants_jobs=True) <= now]
+        sharing = sum(feed.due <= now for feed in feeds)
+        for feed in feeds:
+            want = 0
+            if feed.due <= now:
+                want = math.ceil(self._room() / sharing)
+                sharing -= 1
+            if (want or feed.claims.has_news) and self._exchange(feed, want):
+                self._turns.remove(feed)
+                self._turns.append(feed)
+
+    def _exchange(self, feed: _Feed, want: int) -> bool:
+        try:
+            reply = feed.claims.exchange(want)
+        except BrokerError as error:
+            if self._plan.burst and feed.outage.seconds > self._lease:
+                raise
+            feed.not_before = time.monotonic() + feed.outage.failed(error)
+            return False
+        now = time.monotonic()
+        feed.outage.over()
+        feed.due = now + min(math.inf if reply.wait is None else reply.wait, _LONGEST_SLEEP)
+        if reply.jobs:
+            self._start(feed, reply.jobs, now, reply.now - now)
+
+        for settlement, _ in reply.settled:
+            if (slot := self._slots.pop(id(settlement.job), None)) is not None:
+                self._board.clear(slot)
+                self._free_slots.append(slot)
+        self._reporter.report(reply.settled)
+        for token in reply.set_aside:
+            job_id = ids.join(feed.claims.queue, token)
+            logger.error(
+                "Redis held an entry that is no job. It is now the dead letter %s.", job_id
+            )
+        return bool(reply.jobs)
+
+    def _start(self, feed: _Feed, jobs: list[StoredJob], now: float, clock_offset: float) -> None:
+        for_threads: list[Attempt] = []
+        for_loop: list[Attempt] = []
+        for job in jobs:
+            declaration = registry.find(job.task)
+            if declaration is None:
+                feed.claims.settle(verdicts.unknown_task(job))
+                continue
+            slot = self._slots[id(job)] = self._free_slots.pop()
+            attempt = Attempt(job, declaration, slot, now, clock_offset)
+            (for_loop if declaration.is_async else for_threads).append(attempt)
+        if for_threads:
+            self._threads.submit(for_threads)
+        if for_loop:
+            self._loop.submit(for_loop)

@@ -1,0 +1,149 @@
+"""Renews the children's leases, and settles the jobs of processes that are gone."""
+
+import math
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from queue import Empty, SimpleQueue
+
+from .. import codec, registry
+from ..broker import Leases, Server, server_info
+from ..exceptions import BrokerError, DelayQError
+from ..jobs import EventKind, Settlement, StoredJob
+from . import verdicts
+from .attempt import timeout_error
+from .children import Departure
+from .fatal import vital_thread
+from .outage import Outage
+from .plan import Plan
+from .reporter import Reporter
+
+
+class Keeper:
+    """A thread in the supervisor, since a task that holds the GIL would stall one in its child."""
+
+    def __init__(self, plan: Plan, server: Server, reporter: Reporter) -> None:
+        self.owners: tuple[str, ...] = ()
+        self.has_suspects = False
+        self.released = 0  # how many jobs it has taken from processes that are gone
+
+        self._server = server
+        self._reporter = reporter
+        self._lease = server.config.lease
+        self._leases = [Leases(server, queue) for queue in plan.queues]
+        self._outages = {
+            queue: Outage(f"renew leases on {queue}", longest_pause=min(2, self._lease / 3))
+            for queue in plan.queues
+        }
+        self._unsettled: dict[str, list[Departure]] = {queue: [] for queue in plan.queues}
+        self._last_renewed = dict.fromkeys(plan.queues, math.inf)
+        self._reap_from = self._end_of_restart_grace()
+        self._mailbox: SimpleQueue[Departure | threading.Event] = SimpleQueue()
+        vital_thread("delayq-keeper", self._run)
+
+    def settle_after(self, departure: Departure) -> None:
+        self._mailbox.put(departure)
+
+    def catch_up(self, timeout: float) -> None:
+        """Wait for a whole round that starts after this call."""
+        done = threading.Event()
+        self._mailbox.put(done)
+        done.wait(timeout)
+
+    def _end_of_restart_grace(self) -> float:
+        """After a restart of Redis a lease may look expired until its owner has reconnected."""
+        try:
+            uptime = server_info(self._server).uptime
+        except BrokerError:
+            uptime = 0
+        return time.monotonic() + (0 if uptime is None else self._lease - uptime)
+
+    def _run(self) -> None:
+        pause = 0.0
+        while True:
+            waiters = self._read_mail(pause)
+            suspects: list[bool] = []
+            pause = min(self._tend(leases, suspects) for leases in self._leases)
+            self.has_suspects = any(suspects)
+            for waiter in waiters:
+                waiter.set()
+
+    def _read_mail(self, timeout: float) -> list[threading.Event]:
+        waiters = []
+        with suppress(Empty):
+            message = self._mailbox.get(timeout=timeout)
+            while True:
+                if isinstance(message, Departure):
+                    for departures in self._unsettled.values():
+                        departures.append(message)
+                else:
+                    waiters.append(message)
+                message = self._mailbox.get_nowait()
+        return waiters
+
+    def _tend(self, leases: Leases, suspects: list[bool]) -> float:
+        """See to one queue, and return the seconds until it needs seeing to again."""
+        outage, departures = self._outages[leases.queue], self._unsettled[leases.queue]
+        try:
+            while departures:
+                self._settle(leases, departures[0].owner, True, partial(_after, departures[0]))
+                departures.pop(0)
+            renewed = leases.renew(self.owners)
+            now = time.monotonic()
+            # Whatever kept this worker from Redis may have kept the others from it too.
+            if outage.seconds or now - self._last_renewed[leases.queue] > self._lease * 2 / 3:
+                self._reap_from = now + self._lease
+            self._last_renewed[leases.queue] = now
+            outage.over()
+            if now >= self._reap_from and renewed.silent_owners:
+                for owner in renewed.silent_owners:
+                    self._settle(leases, owner, False, _after_silence)
+                renewed = leases.renew(self.owners)
+        except BrokerError as error:
+            return outage.failed(error)
+        suspects.append(renewed.has_suspects)
+        if renewed.next_expiry is None:
+            return self._lease / 3
+        return min(self._lease / 3, max(renewed.next_expiry, self._reap_from - now, 0.01))
+
+    def _settle(
+        self, leases: Leases, owner: str, gone: bool, verdict: Callable[[StoredJob], Settlement]
+    ) -> None:
+        while jobs := leases.orphans(owner, gone=gone):
+            settled = leases.settle([verdict(job) for job in jobs])
+            self.released += len(jobs)
+            # Another worker may have been first, and has then reported them.
+            self._reporter.report(pair for pair in settled if pair[1] is not None)
+
+
+def _after_silence(job: StoredJob) -> Settlement:
+    return verdicts.lost(job, "Its worker went silent, and its lease ran out.")
+
+
+def _after(departure: Departure, job: StoredJob) -> Settlement:
+    mark = departure.marks.get(job.claim_id)
+    if mark is None:
+        return Settlement(job, EventKind.RETURNED)
+    if job.claim_id in departure.offenders:
+        settlement = _timed_out(job)
+    elif departure.killed_on_purpose:
+        settlement = Settlement(job, EventKind.INTERRUPTED)
+    else:
+        settlement = verdicts.lost(job, f"Its process {departure.how}.")
+    started = time.time() - (time.monotonic() - mark.began)
+    return settlement._replace(started=int(started * 1000), duration=departure.at - mark.began)
+
+
+def _timed_out(job: StoredJob) -> Settlement:
+    declaration = registry.find(job.task)
+    if declaration is None:
+        # The child ran newer code than the supervisor has.
+        return verdicts.lost(job, "It ignored its timeout, so its process was killed.")
+    options = declaration.options
+    with suppress(DelayQError):
+        options = options.overridden(codec.read_overrides(job.payload))
+    error = timeout_error(options.timeout)
+    error.add_note("It did not react to being interrupted, so its process was killed.")
+    return verdicts.raised(job, error, options.retry, {})

@@ -1,0 +1,92 @@
+"""Runs `async def` tasks on an event loop."""
+
+import asyncio
+from collections.abc import Callable
+from contextlib import suppress
+from contextvars import Context
+from queue import Empty
+from typing import Any
+
+from asgiref.sync import SyncToAsync, ThreadSensitiveContext, sync_to_async
+
+from ..signals import job_started
+from .attempt import Attempt, Interruption
+from .databases import OpenTransaction, ThreadDatabases
+from .executor import Executor
+from .fatal import vital_thread
+from .watchdog import Watchdog
+
+
+class EventLoop(Executor):
+    def __init__(self, size: int, watchdog: Watchdog, on_finish: Callable[[Attempt], None]) -> None:
+        super().__init__(size, watchdog, on_finish)
+        self._loop = asyncio.new_event_loop()
+        self._runners: set[asyncio.Task[None]] = set()
+        self._in_task: dict[Attempt, asyncio.Task[Any]] = {}
+        self._started = False
+
+    def _wake(self) -> None:
+        if not self._started:
+            self._started = True
+            vital_thread("delayq-loop", self._spin)
+        self._loop.call_soon_threadsafe(self._fill)
+
+    def _spin(self) -> None:
+        asyncio.set_event_loop(self._loop)
+        while True:
+            # asyncio lets these two out of the loop from any task that a job has started.
+            with suppress(SystemExit, KeyboardInterrupt):
+                self._loop.run_forever()
+
+    def _fill(self) -> None:
+        with suppress(Empty):
+            while len(self._runners) < self.size:
+                run = self._run(self._inbox.get_nowait())
+                self._runners.add(self._loop.create_task(run, context=Context()))
+
+    async def _run(self, attempt: Attempt) -> None:
+        runner = asyncio.current_task()
+        assert runner is not None
+
+        def interrupt(interruption: Interruption) -> None:
+            self._loop.call_soon_threadsafe(self._cancel, attempt, interruption)
+
+        if attempt.begin(self._watchdog, interrupt):
+            try:
+                attempt.succeed(await self._call(attempt, runner))
+            except BaseException as error:
+                attempt.fail(error)
+        self._runners.discard(runner)
+        self._finish(attempt)
+        if not self._inbox.empty():
+            self._fill()
+
+    async def _call(self, attempt: Attempt, runner: asyncio.Task[None]) -> Any:
+        # Like a request, each job gets a thread of its own for the ORM, if it uses the ORM.
+        async with ThreadSensitiveContext() as context:
+            left_open = None
+            self._in_task[attempt] = runner
+            try:
+                if job_started.receivers:
+                    await sync_to_async(attempt.announce_start)()
+                args, kwargs, _ = attempt.call
+                result = await attempt.declaration.function(*args, **kwargs)
+            finally:
+                del self._in_task[attempt]
+                if context in SyncToAsync.context_to_thread_executor:
+                    left_open = await sync_to_async(_close_databases)()
+        if left_open:
+            raise left_open
+        return result
+
+    def _cancel(self, attempt: Attempt, interruption: Interruption) -> None:
+        if attempt.interruption is None and attempt in self._in_task:
+            attempt.interruption = interruption
+            self._in_task[attempt].cancel()
+
+
+def _close_databases() -> OpenTransaction | None:
+    databases = ThreadDatabases()
+    left_open = databases.tidy()
+    databases.close()
+    return left_open

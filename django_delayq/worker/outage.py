@@ -1,0 +1,39 @@
+"""Retrying for ever, with backoff, and with two log lines for each outage."""
+
+import logging
+import random
+import time
+
+logger = logging.getLogger("django_delayq.worker")
+
+_FIRST_PAUSE = 0.05
+
+
+class Outage:
+    def __init__(
+        self, activity: str, longest_pause: float = 2, level: int = logging.WARNING
+    ) -> None:
+        self._activity = activity
+        self._longest_pause = longest_pause
+        self._level = level
+        self._pause = _FIRST_PAUSE
+        self._since: float | None = None
+
+    @property
+    def seconds(self) -> float:
+        return 0 if self._since is None else time.monotonic() - self._since
+
+    def failed(self, error: object) -> float:
+        """Returns the seconds to wait before the next try."""
+        if self._since is None:
+            self._since = time.monotonic()
+            reason = " ".join(str(error).split())
+            logger.log(self._level, "Cannot %s, and will keep trying. %s", self._activity, reason)
+        pause, self._pause = self._pause, min(self._pause * 2, self._longest_pause)
+        return pause * random.uniform(0.5, 1)
+
+    def over(self) -> None:
+        if self._since is not None:
+            level = min(self._level, logging.INFO)
+            logger.log(level, "Can %s again, after %.1f s.", self._activity, self.seconds)
+            self._since, self._pause = None, _FIRST_PAUSE

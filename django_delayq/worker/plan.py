@@ -1,0 +1,30 @@
+"""What a worker was asked to do."""
+
+from dataclasses import dataclass
+
+# The most jobs that a process holds beyond those it can run.
+MAX_PREFETCH = 256
+
+# The exit status of a child in a burst that gave up waiting for Redis.
+EXIT_NO_REDIS = 69
+
+
+@dataclass(frozen=True, slots=True)
+class Plan:
+    queues: tuple[str, ...]
+    processes: int
+    threads: int
+    coroutines: int
+    grace: float
+    burst: bool
+    verbosity: int
+    alone: bool = False  # run the jobs that are suspected of killing their process, one at a time
+
+    @property
+    def slots(self) -> int:
+        """How many jobs a process can hold: running, prefetched, and finished but not settled."""
+        return self.threads + self.coroutines + 2 * MAX_PREFETCH
+
+
+class WorkerError(Exception):
+    """The worker cannot go on. The message is for the person who started it."""

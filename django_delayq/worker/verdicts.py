@@ -1,0 +1,109 @@
+"""What becomes of a job after each way in which an attempt can end."""
+
+import os
+import traceback
+from collections.abc import Mapping
+
+from .. import codec
+from ..conf import get_config
+from ..exceptions import DelayQError, Fatal, InvalidOption, RetryAfter, SerializationError
+from ..jobs import MALFORMED, REFUSED_RESULT, RESULT, EventKind, Failure, Settlement, StoredJob
+from ..masking import mask
+from ..policies import Retry
+from ..times import to_seconds
+from ..wording import class_name, storable
+
+# Past this many, a RetryAfter spends a retry like any other error.
+MAX_POSTPONEMENTS = 100
+# The waits double from one second, which gives a deploy a good hour to bring the task.
+MAX_DEFERRALS = 12
+# The last three of them are spent alone in a process, so they can only be the job's own doing.
+MAX_LOSSES = 5
+
+
+class UnknownTask(DelayQError):
+    """The worker has no task of the job's name."""
+
+
+class WorkerLost(DelayQError):
+    """The process that ran the job ended without a word."""
+
+
+def succeeded(job: StoredJob, result: object) -> Settlement:
+    if result is None:
+        return Settlement(job, EventKind.SUCCEEDED)
+    try:
+        outcome = RESULT + codec.encode(result, get_config().max_payload)
+    except BaseException as error:
+        # The task's work is done, and a retry would do it again. Only the result is lost.
+        reason = (
+            str(error) if isinstance(error, codec.Refusal) else f"raised {type(error).__name__}"
+        )
+        failure = Failure.cleaned(class_name(SerializationError), f"its result {reason}")
+        outcome = failure.to_outcome(REFUSED_RESULT)
+        return Settlement(job, EventKind.SUCCEEDED, outcome, note=failure.message)
+    return Settlement(job, EventKind.SUCCEEDED, outcome)
+
+
+def raised(
+    job: StoredJob, error: BaseException, retry: Retry, arguments: Mapping[str, object]
+) -> Settlement:
+    spent = job.tally("failures")
+    if isinstance(error, RetryAfter):
+        try:
+            delay = max(0, to_seconds(getattr(error, "delay", None), "RetryAfter's delay"))
+        except InvalidOption as invalid:
+            invalid.__cause__ = error
+            return raised(job, invalid, retry, arguments)
+        if job.tally("postponements") < MAX_POSTPONEMENTS:
+            return Settlement(job, EventKind.POSTPONED, delay=delay)
+        error.add_note(f"The job has used up its {MAX_POSTPONEMENTS} free postponements.")
+        worth_retrying = True
+    else:
+        delay = retry.delay(spent + 1)
+        worth_retrying = not isinstance(error, Fatal) and retry.covers(error)
+    failed = _with_error(job, EventKind.FAILED, error, arguments)
+    return failed._replace(delay=delay, dead=not worth_retrying or spent >= retry.times)
+
+
+def hopeless(job: StoredJob, error: BaseException) -> Settlement:
+    """No retry could help, as when the payload cannot be read."""
+    return _with_error(job, EventKind.FAILED, error, {})._replace(dead=True)
+
+
+def unknown_task(job: StoredJob) -> Settlement:
+    deferrals = job.tally("deferrals")
+    error = UnknownTask(
+        f"This worker has no task named {job.task!r}. Deploy the code that has it, "
+        "or list the name in the aliases= of the task that replaced it."
+    )
+    if deferrals >= MAX_DEFERRALS or job.task == MALFORMED:
+        return hopeless(job, error)
+    return _with_error(job, EventKind.DEFERRED, error, {})._replace(delay=2**deferrals)
+
+
+def lost(job: StoredJob, reason: str) -> Settlement:
+    settlement = _with_error(job, EventKind.LOST, WorkerLost(reason), {})
+    return settlement._replace(dead=job.tally("losses") + 1 >= MAX_LOSSES)
+
+
+def _with_error(
+    job: StoredJob, kind: EventKind, error: BaseException, arguments: Mapping[str, object]
+) -> Settlement:
+    try:
+        message, trace = str(error), "".join(traceback.format_exception(error))
+    except BaseException:
+        message = "(its message cannot be shown)"
+        trace = "".join(traceback.format_tb(error.__traceback__))
+    failure = Failure.cleaned(class_name(type(error)), message, trace)
+    shown = " ".join(storable(mask(message[:10_000], arguments)[:300], 300).split())
+    note = f"{Failure(failure.type, shown)}{_location(error)}"
+    return Settlement(job, kind, failure.to_outcome(), error=error, note=note)
+
+
+def _location(error: BaseException) -> str:
+    frames = list(traceback.walk_tb(error.__traceback__))
+    if not frames:
+        return ""
+    frame, line = frames[-1]
+    return f" ({os.path.basename(frame.f_code.co_filename)}:{line})"
