@@ -1,0 +1,118 @@
+import os
+
+import pytest
+from django.conf import settings as django_settings
+from django.db import connections
+from hypothesis import settings as hypothesis_settings
+
+from django_delayq import registry
+from tests.project.journal import VARIABLE, Journal
+from tests.support.servers import PostgresServer, RedisServer
+from tests.support.workers import Process
+
+hypothesis_settings.register_profile("seeded", derandomize=True, database=None, deadline=None)
+hypothesis_settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def postgres_server():
+    with PostgresServer() as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def django_db_modify_db_settings(postgres_server, tmp_path_factory):
+    # A file, so that worker processes can open it too.
+    file = tmp_path_factory.mktemp("sqlite") / "tests.sqlite3"
+    connections["default"].settings_dict["TEST"]["NAME"] = str(file)
+    connections["postgres"].settings_dict.update(postgres_server.settings())
+
+
+@pytest.fixture(scope="session")
+def shared_redis():
+    with RedisServer("--appendonly", "yes", "--appendfsync", "no") as server:
+        yield server
+
+
+@pytest.fixture
+def redis_server(shared_redis, settings):
+    """An empty Redis that the queue uses."""
+    shared_redis.client.flushall()
+    settings.DELAYQ = {"URL": shared_redis.url}
+    return shared_redis
+
+
+@pytest.fixture
+def configure(settings):
+    """Changes keys of DELAYQ, for this process and for the processes started afterwards."""
+
+    def configure(**keys):
+        settings.DELAYQ = {**settings.DELAYQ, **keys}
+
+    return configure
+
+
+@pytest.fixture
+def own_redis(configure):
+    """Starts a Redis with the given arguments for this test alone, and makes the queue use it."""
+    servers = []
+
+    def start(*arguments):
+        servers.append(server := RedisServer(*arguments))
+        server.start()
+        configure(URL=server.url)
+        return server
+
+    yield start
+    for server in servers:
+        server.close()
+
+
+@pytest.fixture
+def records_on_postgres(settings):
+    """The test also needs `django_db(transaction=True, databases="__all__")`."""
+    settings.DATABASE_ROUTERS = ["tests.project.routers.RecordsOnPostgres"]
+
+
+@pytest.fixture(params=["sqlite", "postgres"])
+def records_on_each_database(request):
+    if request.param == "postgres":
+        request.getfixturevalue("records_on_postgres")
+
+
+@pytest.fixture
+def scratch_registry():
+    """Forgets the tasks and queues that the test declares."""
+    tasks, queues = dict(registry._by_name), set(registry._queues)
+    yield
+    registry._by_name.clear()
+    registry._by_name.update(tasks)
+    registry._queues.intersection_update(queues)
+
+
+@pytest.fixture
+def journal(tmp_path, monkeypatch):
+    monkeypatch.setenv(VARIABLE, os.fspath(tmp_path / "journal"))
+    return Journal(tmp_path / "journal")
+
+
+@pytest.fixture
+def manage(tmp_path, journal):
+    """Starts `manage.py` with this test's Redis and databases, and any further `settings`."""
+    processes = []
+
+    def start(*arguments, environment=None, **settings):
+        shared = {
+            "DELAYQ": django_settings.DELAYQ,
+            "DATABASES": {alias: connections[alias].settings_dict for alias in connections},
+            "DATABASE_ROUTERS": django_settings.DATABASE_ROUTERS,
+        }
+        log = tmp_path / f"process-{len(processes)}.log"
+        processes.append(Process(arguments, shared | settings, log, environment))
+        return processes[-1]
+
+    yield start
+    for process in processes:
+        process.kill()
+        # pytest shows this if the test has failed.
+        print(f"--- process {process.pid}\n{process.output[-6000:]}")

@@ -1,0 +1,50 @@
+"""Plays a worker's part by hand, on the real scripts, for tests that need a job in some state."""
+
+import secrets
+
+from django_delayq.audit.recording import store_pending
+from django_delayq.broker import Claims, EventStream, Link, get_server
+from django_delayq.jobs import EventKind, Failure, Settlement
+from django_delayq.worker import verdicts
+
+
+class HandWorker:
+    def __init__(self, queue="default", *, lease=15, alone=False):
+        self.owner = f"by-hand:{secrets.token_hex(3)}"
+        self.claims = Claims(Link(get_server(), self.owner), queue, lease, alone=alone)
+
+    def claim(self, count=1):
+        return self.claims.exchange(count).jobs
+
+    def settle(self, settlement):
+        """Returns the job's new state, or None if the claim had ended."""
+        self.claims.settle(settlement)
+        [(_, state)] = self.claims.exchange(0).settled
+        return state
+
+    def succeed(self, job, result=None):
+        return self.settle(verdicts.succeeded(job, result))
+
+    def retry(self, job, delay=0):
+        outcome = Failure("ValueError", "boom").to_outcome()
+        return self.settle(Settlement(job, EventKind.FAILED, outcome, delay=delay))
+
+    def bury(self, job, error=None):
+        try:
+            raise error or ValueError("boom")
+        except Exception as raised:
+            return self.settle(verdicts.hopeless(job, raised))
+
+
+def dead_letter(task, *args, error=None):
+    """Enqueue a job into an otherwise idle queue and make it a dead letter."""
+    job = task.using(delay=0).enqueue(*args)
+    worker = HandWorker(task.queue)
+    [claimed] = worker.claim()
+    assert claimed.id == job.id
+    worker.bury(claimed, error)
+    return job
+
+
+def store_events(queue="default"):
+    store_pending(EventStream(get_server(), queue))
