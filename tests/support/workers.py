@@ -7,6 +7,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import psutil
+
 from tests.support.waiting import wait_for
 
 ROOT = Path(__file__).parents[2]
@@ -59,5 +61,7 @@ class Process:
 
 def is_running(pid):
     """False for a zombie too, which nothing may be there to collect in a container."""
-    state = subprocess.run(["ps", "-o", "stat=", "-p", str(pid)], capture_output=True, text=True)
-    return bool(state.stdout.strip()) and not state.stdout.strip().startswith("Z")
+    try:
+        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False

@@ -1,0 +1,18 @@
+import pytest
+
+
+@pytest.fixture(autouse=True)
+def _troubles_are_declared(redis_server, configure):
+    configure(IMPORTS=["tests.project.troubles"])
+
+
+@pytest.fixture
+def burst(manage):
+    """Runs `runqueue --burst` to its end."""
+
+    def burst(*arguments, **settings):
+        worker = manage("runqueue", "--burst", *arguments, **settings)
+        assert worker.wait(120) == 0
+        return worker
+
+    return burst
