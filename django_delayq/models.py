@@ -5,6 +5,8 @@ from django.utils.translation import gettext_lazy as _
 
 from .jobs import EventKind, State
 
+__all__ = ["JobEvent", "JobRecord"]
+
 _STATES = [(state.value, state.value) for state in State]
 _KINDS = [(kind.value, kind.value) for kind in EventKind]
 
@@ -82,3 +84,23 @@ class JobEvent(models.Model):
 
     def __str__(self) -> str:
         return f"{self.record_id} {self.kind}"
+
+
+# The admin's index lists only models, so each page that reads Redis needs one to stand for it.
+# They are proxies because dumpdata and the like would look for an unmanaged model's table.
+
+
+class QueueList(JobRecord):
+    class Meta:
+        proxy = True
+        verbose_name = _("queue")
+        verbose_name_plural = _("queues")
+        default_permissions = ()
+
+
+class DeadLetterList(JobRecord):
+    class Meta:
+        proxy = True
+        verbose_name = _("dead letter")
+        verbose_name_plural = _("dead letters")
+        default_permissions = ()

@@ -1,0 +1,81 @@
+"""Replaying and discarding dead letters, and telling the user what came of it.
+
+These go to Redis at once. The public operations would wait for the commit under ATOMIC_REQUESTS,
+and the messages could then only guess.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+
+from django.contrib.messages import ERROR, SUCCESS, WARNING
+from django.utils.translation import gettext, ngettext
+
+from .. import dead_letters
+from ..broker import get_store
+from ..jobs import MALFORMED, Outcome, StoredJob
+
+_NAMED_REFUSALS = 3
+
+
+@dataclass(slots=True)
+class Tally:
+    queue: str
+    replayed: int = 0
+    discarded: int = 0
+    gone: int = 0
+    malformed: int = 0
+    refused: int = 0
+    first_refused: list[StoredJob] = field(default_factory=list)
+
+    def replay(self, jobs: Sequence[StoredJob]) -> None:
+        sound = [job for job in jobs if job.task != MALFORMED]
+        self.malformed += len(jobs) - len(sound)
+        for job, outcome in zip(sound, dead_letters.replay(self.queue, sound), strict=True):
+            if outcome is Outcome.APPLIED:
+                self.replayed += 1
+            elif outcome is not None:
+                self.gone += 1
+            else:
+                self.refused += 1
+                if self.refused <= _NAMED_REFUSALS:
+                    self.first_refused.append(job)
+
+    def discard(self, tokens: Sequence[str]) -> None:
+        count = get_store(self.queue).discard(tokens)
+        self.discarded += count
+        self.gone += len(tokens) - count
+
+    def messages(self) -> Iterator[tuple[int, str]]:
+        if count := self.replayed:
+            text = ngettext("Replayed %(n)d dead letter.", "Replayed %(n)d dead letters.", count)
+            yield SUCCESS, text % {"n": count}
+        if count := self.discarded:
+            text = ngettext("Discarded %(n)d dead letter.", "Discarded %(n)d dead letters.", count)
+            yield SUCCESS, text % {"n": count}
+        if count := self.gone:
+            text = ngettext(
+                "%(n)d job had already been replayed or discarded.",
+                "%(n)d jobs had already been replayed or discarded.",
+                count,
+            )
+            yield WARNING, text % {"n": count}
+        if count := self.malformed:
+            text = ngettext(
+                "%(n)d entry is malformed and cannot be replayed. Discard it.",
+                "%(n)d entries are malformed and cannot be replayed. Discard them.",
+                count,
+            )
+            yield WARNING, text % {"n": count}
+        for job in self.first_refused:
+            text = gettext(
+                "Job %(id)s was not replayed, because another job of %(task)s now has its key "
+                "“%(key)s”. Cancel that job, or discard this one."
+            )
+            yield ERROR, text % {"id": job.id, "task": job.task, "key": job.key}
+        if count := self.refused - len(self.first_refused):
+            text = ngettext(
+                "%(n)d more job was not replayed, because its key is taken.",
+                "%(n)d more jobs were not replayed, because their keys are taken.",
+                count,
+            )
+            yield ERROR, text % {"n": count}
