@@ -1,0 +1,44 @@
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from django_delayq import ids
+
+
+def test_tokens_ascend_even_when_the_clock_steps_back(monkeypatch):
+    tokens = [ids.new_token() for _ in range(2000)]
+    monkeypatch.setattr(time, "time_ns", lambda: 10**18)
+    tokens += [ids.new_token() for _ in range(2000)]
+
+    assert tokens == sorted(set(tokens))
+
+
+def test_threads_never_get_the_same_token():
+    with ThreadPoolExecutor(4) as pool:
+        batches = list(pool.map(lambda _: [ids.new_token() for _ in range(3000)], range(4)))
+
+    assert len(set().union(*batches)) == 12_000
+
+
+def test_a_token_tells_when_it_was_made():
+    before = time.time_ns() // 10**6
+    token = ids.new_token()
+
+    assert before <= ids.created_millis(token) <= time.time_ns() // 10**6
+
+
+@pytest.mark.parametrize("queue", ["default", "a.b-c_d", "q" * 40])
+def test_an_id_is_short_and_leads_to_its_queue(queue):
+    token = ids.new_token()
+    job_id = ids.join(queue, token)
+
+    assert len(job_id) < 64
+    assert ids.split(job_id) == (queue, token)
+
+
+@pytest.mark.parametrize(
+    "text", [None, 7, "", "default", "0" * 20, f"a{{b}}.{'0' * 20}", f"default.{'0' * 20}\n"]
+)
+def test_other_text_is_no_id(text):
+    assert ids.split(text) is None

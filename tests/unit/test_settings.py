@@ -1,0 +1,160 @@
+"""The checks that need no Redis. Nothing here connects to the addresses that it names."""
+
+from datetime import timedelta
+
+import pytest
+from django.core import checks
+
+from django_delayq import ConfigurationError
+from django_delayq.broker import ServerInfo
+from django_delayq.checks import server_messages
+from django_delayq.conf import get_config
+from tests.project.tasks import echo
+
+URL = "redis://localhost:6379/1"
+DJANGO_REDIS = "django_redis.cache.RedisCache"
+DJANGOS_OWN = "django.core.cache.backends.redis.RedisCache"
+IN_MEMORY = {"BACKEND": "django.core.cache.backends.locmem.LocMemCache"}
+
+
+def messages():
+    return checks.run_checks(tags=["delayq"])
+
+
+def only_error():
+    [message] = messages()
+    assert message.level == checks.ERROR
+    return message.msg
+
+
+def test_a_connection_is_all_that_the_settings_need(settings):
+    settings.DELAYQ = {"URL": URL}
+
+    config = get_config()
+    assert messages() == []
+    assert (config.prefix, config.lease, config.audit) == ("delayq", 15, "all")
+
+
+def test_without_a_connection_the_error_shows_the_line_to_add(settings):
+    settings.CACHES = {"default": {"BACKEND": DJANGO_REDIS, "LOCATION": URL}}
+    del settings.DELAYQ
+
+    assert 'DELAYQ = {"URL": "redis://' in only_error()
+
+
+def test_the_alias_delayq_is_used_unasked(settings):
+    settings.CACHES = {"default": IN_MEMORY, "delayq": {"BACKEND": DJANGO_REDIS, "LOCATION": URL}}
+    settings.DELAYQ = {}
+
+    assert messages() == []
+    assert get_config().cache == "delayq"
+
+
+@pytest.mark.parametrize(
+    ("keys", "complaint"),
+    [
+        ({"PREFX": "a"}, "Did you mean 'PREFIX'"),
+        ({"lease": 5}, "Did you mean 'LEASE'"),
+        ({"URL": "localhost:6379"}, "redis://, rediss:// or unix://"),
+        ({"URL": None}, "redis://, rediss:// or unix://"),
+        ({"URL": "redis://localhost/one"}, "no number"),
+        ({"PREFIX": "a{b}"}, "PREFIX"),
+        ({"QUEUES": ["mail"]}, "must be a dict"),
+        ({"QUEUES": {"two words": {}}}, "'two words'"),
+        ({"QUEUES": {"mail": {"colour": 1}}}, "colour"),
+        ({"LEASE": 0.01}, "at least"),
+        ({"LEASE": "15"}, "number of seconds"),
+        ({"AUDIT": "failure"}, "Did you mean 'failures'"),
+        ({"MAX_PAYLOAD": 0}, "above 0"),
+        ({"RETENTION": 7}, "must be a dict"),
+        ({"RETENTION": {"success": 7}}, "Did you mean 'succeeded'"),
+        ({"RETENTION": {"dead": 7}}, "until they are discarded"),
+        ({"RETENTION": {"succeeded": -1}}, "0 or more"),
+        ({"IMPORTS": "shop.jobs"}, "must be a list"),
+        ({"IMPORTS": ["tests.nowhere"]}, "no module"),
+        ({"IMPORTS": ["nowhere.jobs"]}, "no module"),
+    ],
+)
+def test_a_bad_setting_is_an_error_that_leads_to_the_right_one(configure, keys, complaint):
+    configure(**keys)
+
+    assert complaint in only_error()
+
+
+@pytest.mark.parametrize(
+    ("value", "complaint"),
+    [
+        (URL, "must be a dict"),
+        ({"CACHE": "queue", "URL": URL}, "Keep one"),
+        ({"CACHE": "qeue"}, "Did you mean 'queue'"),
+        ({"CACHE": "default"}, "not a django-redis cache"),
+        ({"CACHE": "nowhere"}, "no LOCATION"),
+    ],
+)
+def test_an_unusable_choice_of_connection_is_an_error(settings, value, complaint):
+    settings.CACHES = {
+        "default": IN_MEMORY,
+        "queue": {"BACKEND": DJANGO_REDIS, "LOCATION": URL},
+        "nowhere": {"BACKEND": DJANGO_REDIS},
+    }
+    settings.DELAYQ = value
+
+    assert complaint in only_error()
+
+
+def test_every_mistake_is_reported_at_once(configure):
+    configure(LEASE=0, AUDIT="some", COLOUR="red")
+
+    assert len(messages()) == 3
+
+
+def test_bad_settings_fail_a_call_even_if_the_checks_never_ran(configure):
+    configure(LEASE=0)
+
+    with pytest.raises(ConfigurationError, match="LEASE"):
+        echo.enqueue()
+
+
+def test_retention_for_one_state_keeps_the_defaults_of_the_others(configure):
+    configure(RETENTION={"succeeded": 60})
+
+    assert get_config().retention["succeeded"] == timedelta(minutes=1)
+    assert get_config().retention["cancelled"] == timedelta(days=7)
+
+
+@pytest.mark.parametrize("backend", [DJANGO_REDIS, DJANGOS_OWN])
+@pytest.mark.parametrize(
+    ("queue", "cache", "shared"),
+    [
+        ("redis://localhost:6379/0", "redis://127.0.0.1", True),
+        ("redis://:secret@localhost/2", "redis://[::1]:6379?db=2", True),
+        ("redis://localhost/2", ["redis://localhost/2", "redis://localhost:6380/2"], True),
+        ("unix:///run/redis.sock", "unix:///run/redis.sock?db=0", True),
+        ("redis://localhost/1", "redis://localhost", False),
+        ("redis://localhost/1", "redis://localhost/10", False),
+        ("redis://localhost/1", "redis://localhost:6380/1", False),
+        ("unix:///run/redis.sock?db=1", "unix:///run/redis.sock", False),
+    ],
+)
+def test_a_cache_on_the_queues_database_gets_a_warning(settings, backend, queue, cache, shared):
+    settings.CACHES = {"default": IN_MEMORY, "pages": {"BACKEND": backend, "LOCATION": cache}}
+    settings.DELAYQ = {"URL": queue}
+
+    assert [message.id for message in messages()] == ["delayq.W001"] * shared
+
+
+def test_naming_the_default_cache_gets_a_warning_with_the_fix(settings):
+    settings.CACHES = {"default": {"BACKEND": DJANGO_REDIS, "LOCATION": URL}}
+    settings.DELAYQ = {"CACHE": "default"}
+
+    [warning] = messages()
+    assert warning.level == checks.WARNING
+    assert "erase every job" in warning.msg
+    assert "a database of its own" in warning.hint
+
+
+def test_a_redis_before_version_seven_is_an_error():
+    [error] = server_messages(ServerInfo((6, 2, 14), "noeviction", True, 1))
+
+    assert (error.level, error.msg) == (checks.ERROR, "Redis 6.2.14 is too old.")
+    assert server_messages(ServerInfo((7, 0, 0), "noeviction", True, 1)) == []
