@@ -1,0 +1,28 @@
+"""Stops the scripts' clock, so that a test decides what falls in which millisecond."""
+
+import functools
+import hashlib
+
+from django_delayq.broker import link, scripts
+
+KEY = "test-clock"
+
+
+@functools.cache
+def _with_stopped_clock(name):
+    before, after = scripts.script(name).source.split(b"redis.call('TIME')")
+    source = before + f"redis.call('HMGET', '{KEY}', 'seconds', 'micros')".encode() + after
+    return scripts.Script(source, hashlib.sha1(source).hexdigest().encode())
+
+
+class Clock:
+    def __init__(self, client, monkeypatch):
+        self._client = client
+        self.millis = client.time()[0] * 1000
+        self.advance(0)
+        monkeypatch.setattr(link, "script", _with_stopped_clock)
+
+    def advance(self, seconds):
+        self.millis += round(seconds * 1000)
+        whole, millis = divmod(self.millis, 1000)
+        self._client.hset(KEY, mapping={"seconds": whole, "micros": millis * 1000})

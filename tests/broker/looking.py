@@ -1,0 +1,36 @@
+"""Ways to see what a queue holds."""
+
+from django_delayq import get_queue
+
+BASE = "delayq:{default}:"
+
+
+def ids(jobs):
+    return [job.id for job in jobs]
+
+
+def listed(state, queue="default"):
+    return list(get_queue(queue).jobs(state))
+
+
+def depths(queue="default"):
+    """The depths that are not zero."""
+    stats = get_queue(queue).stats()
+    states = ("scheduled", "waiting", "ready", "running", "dead")
+    return {state: getattr(stats, state) for state in states if getattr(stats, state)}
+
+
+def drain(worker):
+    """Claim until Redis says that nothing more is due."""
+    jobs = []
+    while True:
+        exchanged = worker.claims.exchange(100)
+        jobs += exchanged.jobs
+        if exchanged.wait != 0:
+            return jobs
+
+
+def commands_run(client):
+    """How often Redis has run each command, inside scripts too."""
+    stats = client.info("commandstats")
+    return {name.removeprefix("cmdstat_"): counts["calls"] for name, counts in stats.items()}

@@ -1,0 +1,183 @@
+"""Random operations on real Redis and on a small model, which must agree after every step."""
+
+from hypothesis import settings
+from hypothesis import strategies as st
+from hypothesis.stateful import (
+    RuleBasedStateMachine,
+    initialize,
+    invariant,
+    precondition,
+    rule,
+    run_state_machine_as_test,
+)
+
+from django_delayq import Job, KeyTaken, get_queue
+from django_delayq.broker import Leases, get_server
+from django_delayq.ids import split
+from django_delayq.jobs import EventKind, Settlement
+from tests.broker.looking import BASE, depths, ids, listed
+from tests.broker.model import Model, ModelJob
+from tests.project.tasks import echo
+from tests.support.claiming import HandWorker
+
+LISTED = ("scheduled", "ready", "running", "dead")
+ENDINGS = [
+    (EventKind.FAILED, None, True),
+    (EventKind.FAILED, 0, False),
+    (EventKind.FAILED, 2, False),
+    (EventKind.SUCCEEDED, None, False),
+    (EventKind.POSTPONED, 1, False),
+    (EventKind.DEFERRED, 1, False),
+    (EventKind.RETURNED, None, False),
+    (EventKind.INTERRUPTED, None, False),
+    (EventKind.LOST, None, False),
+    (EventKind.LOST, None, True),
+]
+
+keys = st.sampled_from(["a", "b"])
+delays = st.sampled_from([0, 0, 1, 2])
+picks = st.integers(0, 30)
+new_jobs = st.tuples(
+    st.sampled_from([0, 0, 10, -3]), st.none() | keys, delays, st.sampled_from(["replace", "keep"])
+)
+
+
+def pick(items, number):
+    return items[number % len(items)]
+
+
+def handle(job):
+    return Job(*split(job.id))
+
+
+class QueueAndModel(RuleBasedStateMachine):
+    def __init__(self, client, clock):
+        super().__init__()
+        client.flushall()
+        clock.advance(0)
+        self.client, self.clock, self.model = client, clock, Model(clock)
+        self.workers = [(HandWorker(alone=alone), alone) for alone in (False, False, True)]
+        self.leases = Leases(get_server(), "default")
+        self.claims, self.ended_claims = {}, []
+
+    @initialize(batch=st.lists(new_jobs, min_size=3, max_size=6))
+    def start(self, batch):
+        for new_job in batch:
+            self.enqueue(new_job)
+
+    @rule(new_job=new_jobs)
+    def enqueue(self, new_job):
+        priority, key, delay, on_conflict = new_job
+        task = echo.using(priority=priority, delay=delay)
+        job = (task.using(key=key, on_conflict=on_conflict) if key else task).enqueue()
+        self.model.enqueue(ModelJob(job.id, priority, key), delay, on_conflict)
+
+    @rule()
+    def let_time_pass(self):
+        self.clock.advance(1)
+
+    @rule(subject=picks | keys, delay=st.none() | delays)
+    def cancel_or_reschedule(self, subject, delay):
+        if isinstance(subject, str):
+            real, jobs = echo.by_key(subject), self.model.holders(subject)
+        else:
+            jobs = [pick(self.model.jobs, subject)]
+            real = handle(*jobs)
+        if delay is None:
+            assert real.cancel() == self.model.cancel(jobs)
+        else:
+            assert real.reschedule(delay=delay) == self.model.reschedule(jobs, delay)
+
+    @rule(number=picks, want=st.integers(1, 4))
+    def claim(self, number, want):
+        worker, alone = pick(self.workers, number)
+        claimed, expected = worker.claim(want), self.model.claim(worker.owner, want, alone)
+        assert ids(claimed) == ids(expected)
+        self.claims |= {job: (worker, real) for job, real in zip(expected, claimed, strict=True)}
+
+    @precondition(lambda self: self.claims)
+    @rule(number=picks, ending=st.sampled_from(ENDINGS))
+    def settle(self, number, ending):
+        job, (kind, delay, dead) = pick(list(self.claims), number), ending
+        worker, claimed = self.end_claim(job, *ending)
+        assert worker.settle(Settlement(claimed, kind, delay=delay, dead=dead)) is not None
+
+    @rule(number=picks, endings=st.lists(st.sampled_from(ENDINGS), min_size=1, max_size=3))
+    def run_attempts(self, number, endings):
+        """Reaches in one step what takes the other rules many, such as a job lost twice."""
+        for ending in endings:
+            self.claim(number, 1)
+            if self.claims:
+                self.settle(-1, ending)
+
+    @precondition(lambda self: self.ended_claims)
+    @rule(number=picks, ending=st.sampled_from(ENDINGS))
+    def settle_too_late(self, number, ending):
+        (worker, claimed), (kind, delay, dead) = pick(self.ended_claims, number), ending
+        assert worker.settle(Settlement(claimed, kind, delay=delay, dead=dead)) is None
+
+    @rule(number=picks, again=st.booleans())
+    def reap(self, number, again):
+        owner = pick(self.workers, number)[0].owner
+        orphans = self.leases.orphans(owner, gone=True)
+        expected = [job for job in self.model.in_state("running") if job.owner == owner]
+        assert ids(orphans) == ids(expected)
+        self.leases.settle([Settlement(orphan, EventKind.LOST) for orphan in orphans])
+        for job in expected:
+            self.end_claim(job, EventKind.LOST, None, False)
+        if again:
+            self.claim(number, 2)
+            self.reap(number, again=False)
+
+    @rule(number=picks, any_job=st.booleans(), replay=st.booleans())
+    def replay_or_discard(self, number, any_job, replay):
+        job = pick((not any_job and self.model.in_state("dead")) or self.model.jobs, number)
+        try:
+            outcome = handle(job).replay() if replay else handle(job).discard()
+        except KeyTaken:
+            outcome = "key_taken"
+        assert outcome == (self.model.replay(job) if replay else self.model.discard(job))
+
+    @invariant()
+    def each_job_is_in_exactly_its_state(self):
+        expected = {state: ids(self.model.in_state(state)) for state in LISTED}
+        listings = {state: ids(listed(state)) for state in LISTED}
+        assert {state: sorted(found) for state, found in listings.items()} == expected
+        assert listings["ready"] == ids(self.model.next_up(True) + self.model.next_up(False))
+        assert depths() == {state: len(jobs) for state, jobs in expected.items() if jobs}
+        for job in self.model.jobs:
+            info = handle(job).info()
+            assert (info.state, info.attempts) == (self.model.state(job), job.attempts)
+            assert (info.superseded_by, info.due_at.timestamp()) == (job.winner, job.due / 1000)
+
+    @invariant()
+    def each_key_leads_to_its_latest_job(self):
+        for key in "ab":
+            holders, info = self.model.holders(key), echo.by_key(key).info()
+            assert ([info.id] if info else []) == ids(holders[-1:])
+
+    def end_claim(self, job, kind, delay, dead):
+        self.model.settle(job, kind, delay, dead)
+        self.ended_claims.append(self.claims.pop(job))
+        return self.ended_claims[-1]
+
+    def teardown(self):
+        self.clock.advance(2)
+        for worker, claimed in self.claims.values():
+            worker.succeed(claimed)
+        for worker, _ in self.workers:
+            for claimed in worker.claim(100):
+                worker.succeed(claimed)
+        get_queue().discard()
+        self.clock.advance(60)
+        self.leases.renew([])
+
+        lasting = {key for key in self.client.scan_iter(BASE + "*") if self.client.ttl(key) == -1}
+        assert lasting <= {f"{BASE}meta".encode(), f"{BASE}events".encode()}
+
+
+def test_redis_and_the_model_agree_and_nothing_is_left_behind(client, clock):
+    run_state_machine_as_test(
+        lambda: QueueAndModel(client, clock),
+        settings=settings(max_examples=80, stateful_step_count=30),
+    )

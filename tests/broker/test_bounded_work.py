@@ -1,0 +1,65 @@
+"""Redis serves nobody during a script, so none may do work in proportion to the queue."""
+
+import pytest
+
+from django_delayq import get_queue
+from django_delayq.broker import EventStream, Link, get_server
+from tests.broker.looking import commands_run, depths, drain, ids
+from tests.project.tasks import echo
+from tests.support.claiming import HandWorker
+
+MOST_COMMANDS = 3000
+
+
+@pytest.fixture
+def costs(client, monkeypatch):
+    """The number of commands that each script has run."""
+    run, costs = Link.run, []
+
+    def counted(*arguments):
+        client.config_resetstat()
+        reply = run(*arguments)
+        costs.append(sum(commands_run(client).values()))
+        return reply
+
+    monkeypatch.setattr(Link, "run", counted)
+    return costs
+
+
+def test_20000_jobs_due_in_one_millisecond_each_start_once_in_small_steps(clock, costs):
+    jobs = echo.using(delay=1).enqueue_many([()] * 20_000)
+    clock.advance(1)
+    assert depths() == {"ready": 20_000}
+    assert next(get_queue().jobs("ready")) == jobs[0]
+
+    workers, claimed = [HandWorker() for _ in range(3)], []
+    while batch := [job for worker in workers for job in worker.claim(20_000)]:
+        claimed += batch
+
+    assert ids(claimed) == ids(jobs)
+    assert max(costs) < MOST_COMMANDS
+
+
+def test_a_long_run_of_cancelled_jobs_is_passed_in_small_steps(worker, request):
+    *cancelled, last = echo.enqueue_many([()] * 3500)
+    for job in cancelled:
+        job.cancel()
+    costs = request.getfixturevalue("costs")
+
+    assert depths() == {"ready": 1}
+    assert list(get_queue().jobs("ready")) == [last]
+    while not (exchanged := worker.claims.exchange(1)).jobs:
+        assert exchanged.wait == 0
+
+    assert ids(exchanged.jobs) == [last.id]
+    assert max(costs) < MOST_COMMANDS
+
+
+def test_large_jobs_and_their_events_come_a_few_at_a_time(worker):
+    echo.enqueue_many([("a" * 500_000,)] * 30)
+
+    first = worker.claim(100)
+
+    assert len(first) <= 5
+    assert len(first + drain(worker)) == 30
+    assert len(EventStream(get_server(), "default").next_batch(None).events) <= 20

@@ -1,0 +1,70 @@
+import pytest
+
+from django_delayq.broker import Leases, get_server
+from django_delayq.worker import verdicts
+from tests.broker.looking import BASE, depths, ids
+from tests.project.tasks import echo
+from tests.support.claiming import HandWorker
+
+
+@pytest.fixture
+def leases(client):
+    return Leases(get_server(), "default")
+
+
+def reap(leases, worker):
+    orphans = leases.orphans(worker.owner, gone=True)
+    leases.settle([verdicts.lost(job, "killed") for job in orphans])
+
+
+def test_a_silent_owners_jobs_are_given_up_only_once_its_lease_has_run_out(leases, worker, clock):
+    job = echo.enqueue()
+    worker.claim()
+    clock.advance(10)
+    leases.renew([worker.owner])
+
+    clock.advance(14.999)
+    assert leases.renew([]) == (0.001, False, [])
+    assert leases.orphans(worker.owner, gone=False) == []
+
+    clock.advance(0.001)
+    assert leases.renew([]).silent_owners == [worker.owner]
+    assert ids(leases.orphans(worker.owner, gone=False)) == [job.id]
+
+
+def test_an_owner_is_not_mistaken_for_one_whose_name_begins_alike(leases, worker):
+    echo.enqueue()
+    worker.claim()
+
+    assert leases.orphans(worker.owner[:-1], gone=True) == []
+    assert depths() == {"running": 1}
+
+
+@pytest.mark.parametrize("end", ["succeed", "retry", "bury"])
+@pytest.mark.parametrize("since", ["returned", "taken over", "claimed again", "finished"])
+def test_a_late_settlement_changes_nothing(leases, worker, client, end, since):
+    job = echo.enqueue()
+    [stale] = worker.claim()
+    reap(leases, worker)
+    if since != "returned":
+        successor = worker if since == "claimed again" else HandWorker()
+        [fresh] = successor.claim()
+        if since == "finished":
+            successor.succeed(fresh)
+    before = job.info(), depths(), client.xlen(BASE + "events")
+
+    assert getattr(worker, end)(stale) is None
+
+    assert (job.info(), depths(), client.xlen(BASE + "events")) == before
+
+
+def test_a_job_that_was_lost_twice_is_given_only_to_a_process_of_its_own(leases, worker):
+    job = echo.enqueue()
+    for _ in range(2):
+        worker.claim()
+        reap(leases, worker)
+
+    assert worker.claim() == []
+    assert leases.renew([]).has_suspects
+    assert ids(HandWorker(alone=True).claim()) == [job.id]
+    assert not leases.renew([]).has_suspects

@@ -1,0 +1,71 @@
+"""What holds for every script."""
+
+from pathlib import Path
+
+import pytest
+
+from django_delayq import BrokerError, get_queue
+from django_delayq.broker import EventStream, Leases, get_server, link, scripts
+from django_delayq.worker import verdicts
+from tests.broker.looking import BASE, commands_run, depths, ids, listed
+from tests.project.tasks import echo
+
+ALL_SCRIPTS = {file.stem for file in Path(scripts.__file__).with_name("lua").glob("*.lua")}
+
+
+def use_every_script(worker):
+    leases, stream = Leases(get_server(), "default"), EventStream(get_server(), "default")
+    job = echo.using(key=7, delay=60).enqueue()
+    assert listed("scheduled") == [job]
+    assert echo.by_key(7).reschedule(delay=0) == "applied"
+    assert listed("ready") == [job]
+    assert ids(worker.claim()) == [job.id]
+    assert leases.renew([worker.owner]).silent_owners == []
+    leases.settle([verdicts.lost(*leases.orphans(worker.owner, gone=True), "killed")])
+    assert worker.bury(*worker.claim()) == "dead"
+    assert job.replay() == "applied"
+    assert worker.bury(*worker.claim()) == "dead"
+    assert get_queue().discard() == 1
+    assert echo.enqueue().cancel() == "applied"
+    assert (job.state, depths()) == ("discarded", {})
+    assert stream.span()
+    assert stream.latest(job.id.rpartition(".")[2]).kind == "discarded"
+    assert len(stream.next_batch(None).events) == 12
+
+
+def test_nobody_notices_a_script_flush_before_each_operation(worker, client, monkeypatch):
+    used = set()
+
+    def after_a_flush(name):
+        client.script_flush()
+        used.add(name)
+        return scripts.script(name)
+
+    monkeypatch.setattr(link, "script", after_a_flush)
+    use_every_script(worker)
+
+    assert used == ALL_SCRIPTS
+
+
+def test_no_operation_walks_the_keyspace_or_searches_a_list(worker, client):
+    client.config_resetstat()
+
+    use_every_script(worker)
+
+    assert "zrange" in commands_run(client)
+    assert not commands_run(client).keys() & {"keys", "scan", "hgetall", "smembers", "lrem", "lpos"}
+
+
+def test_all_keys_of_a_queue_share_its_prefix_and_hash_tag(worker, client):
+    use_every_script(worker)
+
+    assert {key[: len(BASE)] for key in client.scan_iter()} == {BASE.encode()}
+
+
+@pytest.mark.parametrize("name", sorted(ALL_SCRIPTS))
+def test_a_newer_format_is_refused_before_anything_changes(client, name):
+    client.hset(BASE + "meta", "format", 2)
+
+    with pytest.raises(BrokerError, match=r"in format 2, .* Upgrade"):
+        get_server().run(name, "default")
+    assert client.dbsize() == 1
