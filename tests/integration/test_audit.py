@@ -1,0 +1,210 @@
+from datetime import UTC, datetime
+from decimal import Decimal
+
+import pytest
+from django.db import OperationalError
+
+from django_delayq import JobFailed, JobNotFound, codec, delayed_task, get_job, get_queue
+from django_delayq.audit import recording
+from django_delayq.broker import EventStream, StreamBusy, get_server
+from django_delayq.models import JobEvent, JobRecord
+from tests.broker.looking import BASE, drain
+from tests.project.tasks import echo
+from tests.support.claiming import HandWorker, dead_letter, store_events
+
+pytestmark = [
+    pytest.mark.django_db(databases="__all__", transaction=True),
+    pytest.mark.usefixtures("redis_server", "records_on_each_database"),
+]
+
+
+@pytest.fixture
+def forgetful(scratch_registry):
+    return delayed_task(name="forgetful", keep_result=0)(lambda: None)
+
+
+def stream():
+    return EventStream(get_server(), "default")
+
+
+def record_of(job):
+    return JobRecord.objects.get(pk=job.id)
+
+
+def history(job):
+    return list(record_of(job).events.values_list("kind", flat=True))
+
+
+def all_rows():
+    return list(JobRecord.objects.values()), list(JobEvent.objects.values())
+
+
+def succeed_at_the_second_attempt(task, *args):
+    job, worker = task.enqueue(*args), HandWorker()
+    worker.retry(*worker.claim())
+    worker.succeed(*worker.claim(), result=Decimal("9.90"))
+    return job
+
+
+def test_a_record_tells_the_whole_story_of_its_job(redis_server):
+    job, worker = echo.using(key=7, priority=5).enqueue({1: "a\x00"}), HandWorker()
+    worker.bury(*worker.claim(), KeyError("sku"))
+    store_events()
+    assert (record_of(job).state, record_of(job).error) == ("dead", "KeyError: 'sku'")
+
+    job.replay()
+    store_events()
+    assert (record_of(job).state, record_of(job).finished_at) == ("ready", None)
+
+    worker.succeed(*worker.claim())
+    store_events()
+    record = record_of(job)
+    assert (record.task, record.queue, record.key, record.priority) == (
+        echo.name,
+        "default",
+        "7",
+        5,
+    )
+    assert (record.state, record.attempts) == ("succeeded", 2)
+    assert record.enqueued_at <= record.due_at <= record.started_at <= record.finished_at
+    assert codec.decode_call(record.payload.encode()).args == [{1: "a\x00"}]
+    assert history(job) == ["enqueued", "started", "failed", "replayed", "started", "succeeded"]
+    failed = record.events.get(kind="failed")
+    assert (failed.attempt, failed.worker) == (1, worker.owner)
+    assert "Traceback" in failed.traceback
+    assert redis_server.client.xlen(BASE + "events") == 0
+
+
+def test_storing_again_or_late_changes_nothing():
+    succeed_at_the_second_attempt(echo)
+    events = stream().next_batch(None).events
+    recording.store(events)
+    stored = all_rows()
+
+    for again in (events, events[:1], events[2:4]):
+        recording.store(again)
+        assert all_rows() == stored
+
+
+def test_a_record_is_the_same_however_its_events_are_batched():
+    succeed_at_the_second_attempt(echo, 1)
+    events = stream().next_batch(None).events
+    recording.store(events)
+    at_once = list(JobRecord.objects.values())
+    JobRecord.objects.all().delete()
+
+    for event in events:
+        recording.store([event])
+
+    assert list(JobRecord.objects.values()) == at_once
+
+
+def test_many_batches_are_stored_in_few_queries(django_assert_max_num_queries):
+    echo.enqueue_many([()] * 1000)
+
+    with django_assert_max_num_queries(20, using=JobRecord.objects.db):
+        store_events()
+
+    assert JobRecord.objects.count() == JobEvent.objects.count() == 1000
+
+
+def test_text_that_no_database_takes_is_cleaned(redis_server):
+    job = dead_letter(echo, error=ValueError("a\x00b\ud800" + "x" * 10_000_000))
+    echo.enqueue()
+    redis_server.client.lpush(BASE + "ready:0", b"\xff\x00")
+    drain(HandWorker())
+
+    store_events()
+
+    assert record_of(job).error.startswith("ValueError: a\ufffdb\ufffdx")
+    assert len(record_of(job).error + record_of(job).traceback) < 20_000
+    assert JobRecord.objects.get(error_type="MalformedJob").payload == r"\xff\x00"
+
+
+def test_events_outlast_a_database_outage(monkeypatch):
+    job, reader = echo.enqueue(), stream()
+
+    def down(*arguments):
+        raise OperationalError("the database is down")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(recording, "_insert", down)
+        with pytest.raises(OperationalError):
+            recording.store_pending(reader)
+    with pytest.raises(StreamBusy):
+        store_events()
+
+    assert recording.store_pending(reader)
+    assert history(job) == ["enqueued"]
+
+
+@pytest.mark.parametrize(("level", "count"), [("all", 2), ("failures", 1), ("off", 0)])
+def test_the_audit_level_decides_which_jobs_get_a_record(configure, level, count):
+    configure(AUDIT=level)
+    troubled, worker = succeed_at_the_second_attempt(echo, 1), HandWorker()
+    smooth = echo.enqueue(1)
+    worker.succeed(*worker.claim())
+
+    store_events()
+
+    assert list(JobRecord.objects.order_by("pk").values_list("pk", "state", "payload")) == [
+        (job.id, "succeeded", "[[1]]") for job in [troubled, smooth][:count]
+    ]
+
+
+def test_past_the_backlogs_cap_the_oldest_events_are_dropped_and_counted(configure):
+    configure(AUDIT_BACKLOG=10)
+    jobs = echo.enqueue_many([()] * 25)
+    jobs[0].cancel()
+
+    store_events()
+
+    assert get_queue().stats().dropped_events == 16
+    assert (JobEvent.objects.count(), record_of(jobs[0]).state) == (10, "cancelled")
+
+
+def test_without_use_tz_records_hold_local_time(settings):
+    settings.USE_TZ, settings.TIME_ZONE = False, "Australia/Sydney"
+    job = echo.using(at=datetime(2040, 1, 15, 1, tzinfo=UTC)).enqueue()
+
+    store_events()
+
+    assert record_of(job).due_at == job.due_at == datetime(2040, 1, 15, 12)
+
+
+def test_the_record_answers_once_redis_has_forgotten(redis_server):
+    succeeded = succeed_at_the_second_attempt(echo)
+    discarded = dead_letter(echo)
+    discarded.discard()
+    replaced, winner = (echo.using(key=7).enqueue() for _ in range(2))
+    infos = [job.info() for job in (succeeded, discarded, replaced)]
+    store_events()
+
+    redis_server.client.delete(*redis_server.client.scan_iter(BASE + "finished:*"))
+
+    assert [get_job(info.id).info() for info in infos] == infos
+    assert (succeeded.result(), succeeded.cancel()) == (Decimal("9.90"), "not_found")
+    with pytest.raises(JobFailed, match=f"job {winner.id} has its key"):
+        replaced.result()
+
+
+def test_a_job_that_keeps_no_result_is_known_before_and_after_its_events_are_stored(
+    forgetful, redis_server
+):
+    job, worker = forgetful.enqueue(), HandWorker()
+    store_events()
+    worker.succeed(*worker.claim(), result=42)
+    echo.enqueue_many([()] * 1000)
+    assert list(redis_server.client.scan_iter(BASE + "finished:*")) == []
+
+    assert (record_of(job).state, job.state, job.result()) == ("ready", "succeeded", 42)
+    store_events()
+    assert (record_of(job).state, job.state, job.result()) == ("succeeded", "succeeded", 42)
+
+
+def test_with_no_result_and_no_record_a_finished_job_is_gone(forgetful, configure):
+    configure(AUDIT="off")
+    job = succeed_at_the_second_attempt(forgetful)
+
+    with pytest.raises(JobNotFound, match="neither its result nor its record"):
+        job.result()
