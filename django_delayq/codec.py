@@ -119,7 +119,8 @@ class _Flattener:
                 return value
             return {"$str": base64.b64encode(value.encode(errors="surrogatepass")).decode()}
         if kind is int:
-            if value.bit_length() <= _MAX_PLAIN_INT_BITS:
+            if (bits := value.bit_length()) <= _MAX_PLAIN_INT_BITS:
+                self.room -= bits // 4
                 return value
             return {"$int": self.flatten(f"{value:x}")}
         if value is None or kind is bool:

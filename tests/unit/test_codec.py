@@ -196,6 +196,13 @@ def test_a_structure_that_doubles_at_each_level_is_refused_without_being_unfolde
         codec.encode(value, 10_000)
 
 
+@pytest.mark.parametrize("item", ["a" * 600, b"a" * 600, 10**600], ids=["str", "bytes", "int"])
+def test_a_long_item_repeated_is_refused_before_any_text_is_built(item, monkeypatch):
+    monkeypatch.setattr(codec, "_to_json", lambda flat: pytest.fail("built 300 MB of text"))
+
+    assert "too big" in refusal_of([item] * 500_000)
+
+
 @pytest.mark.parametrize(
     "payload", [b"", b"{broken", b"\xff", b"[]", b'[[{"$uuid":"x"}]]', b"[" * 5000], ids=len
 )
