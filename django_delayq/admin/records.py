@@ -59,7 +59,7 @@ class _TaskFilter(_Filter):
 
 class RecordAdmin(PageAdmin):
     actions = None
-    list_display = ["job", "key", "state_badge", "attempts", "enqueued", "error_type"]
+    list_display = ["job", "key", "state_badge", "attempts", "enqueued"]
     list_filter = [_StateFilter, _QueueFilter, "enqueued_at", _TaskFilter]
     ordering = ["-enqueued_at"]
     search_help_text = _("A job's id or key, or part of a task's name or of an error.")
@@ -103,12 +103,17 @@ class RecordAdmin(PageAdmin):
 
     @admin.display(description=_("job"), ordering="task")
     def job(self, record: JobRecord) -> str:
-        return format_html('{}<span class="delayq-id">{}</span>', record.task, record.job_id)
+        return format_html('{}<span class="delayq-subline">{}</span>', record.task, record.job_id)
 
     @admin.display(description=_("state"), ordering="state")
     def state_badge(self, record: JobRecord) -> str:
-        badge = '<span class="delayq-badge delayq-{}">{}</span>'
-        return format_html(badge, record.state, label(record.state))
+        error = "" if record.state == State.SUCCEEDED else record.error_type.rpartition(".")[2]
+        return format_html(
+            '<span class="delayq-badge delayq-{}">{}</span><span class="delayq-subline">{}</span>',
+            record.state,
+            label(record.state),
+            error,
+        )
 
     @admin.display(description=_("enqueued at"), ordering="enqueued_at")
     def enqueued(self, record: JobRecord) -> str:

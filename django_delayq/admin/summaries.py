@@ -10,7 +10,7 @@ from ..times import from_millis
 from . import values
 from .access import Access
 
-_PREVIEW = 160
+_PREVIEW = 120
 
 
 @dataclass(frozen=True, slots=True)

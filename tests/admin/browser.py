@@ -1,0 +1,81 @@
+"""A staff user who reads the admin's pages and presses their buttons, with CSRF checks on."""
+
+from html.parser import HTMLParser
+from urllib.parse import urljoin
+
+from django.contrib.admin.utils import quote
+from django.test import Client
+
+QUEUES = "/admin/django_delayq/queuelist/"
+DEAD_LETTERS = "/admin/django_delayq/deadletterlist/"
+RECORDS = "/admin/django_delayq/jobrecord/"
+
+
+def job_url(job_id):
+    return f"{RECORDS}{quote(job_id)}/change/"
+
+
+class Page(HTMLParser):
+    def __init__(self, browser, response):
+        super().__init__()
+        self._browser = browser
+        self._words = []
+        self._form = {}
+        self._button = None
+        self.url = response.wsgi_request.get_full_path()
+        self.status = response.status_code
+        self.tags = []
+        self.buttons = []
+        self.feed(response.content.decode())
+        self.text = " ".join(self._words)
+
+    def handle_starttag(self, tag, attrs):
+        attrs = dict(attrs)
+        self.tags.append((tag, attrs))
+        if tag == "form":
+            self._form = {}
+        elif tag == "input" and attrs["type"] == "hidden":
+            self._form.setdefault(attrs["name"], []).append(attrs["value"])
+        elif tag == "button":
+            self._button = attrs
+
+    def handle_data(self, data):
+        self._words += data.split()
+        if self._button is not None:
+            self.buttons.append((data.strip(), self._button, self._form))
+            self._button = None
+
+    @property
+    def labels(self):
+        return {label for label, _, _ in self.buttons}
+
+    @property
+    def ticks(self):
+        return [attrs["value"] for _, attrs in self.tags if attrs.get("name") == "selected"]
+
+    def press(self, label, row=0, **changes):
+        _, button, hidden = [found for found in self.buttons if found[0] == label][row]
+        own = {button["name"]: button["value"]} if "name" in button else {}
+        url = button.get("formaction", self.url)
+        return self._browser.post(url, hidden | own | changes)
+
+    def next_page(self):
+        links = [attrs["href"] for _, attrs in self.tags if attrs.get("rel") == "next"]
+        return self._browser.open(urljoin(self.url, links[0])) if links else None
+
+
+class Browser:
+    def __init__(self, user):
+        self._client = Client(enforce_csrf_checks=True)
+        self._client.force_login(user)
+
+    def open(self, url, **query):
+        return Page(self, self._client.get(url, query, follow=True))
+
+    def post(self, url, data):
+        return Page(self, self._client.post(url, data, follow=True))
+
+    def post_with_token(self, url, data):
+        self.open("/admin/")
+        token = self._client.cookies["csrftoken"].value
+        return self.post(url, {"csrfmiddlewaretoken": token, **data})
