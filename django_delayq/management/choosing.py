@@ -1,0 +1,68 @@
+"""Which dead letters `delayq replay` and `delayq discard` are meant for."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import groupby
+from operator import attrgetter
+from typing import Any
+
+from django.core.management.base import CommandError
+
+from .. import dead_letters, registry
+from ..broker import Subject, get_store, in_batches
+from ..jobs import MALFORMED, State, StoredJob
+from ..wording import suggest
+from .lookup import split_id
+
+_FILTERS = ("queue", "task", "error")
+
+
+def choose(verb: str, options: Mapping[str, Any]) -> Iterator[list[StoredJob]]:
+    """The dead letters in batches, each from one queue."""
+    filters = {name: options[name] for name in _FILTERS if options[name] is not None}
+    for name, value in filters.items():
+        # Typically a shell variable that is not set, which must not come to mean everything.
+        if not value:
+            raise CommandError(f"--{name} is empty. Give it a value, or leave it out.")
+    if options["ids"] and (filters or options["all"]):
+        raise CommandError("Give either job ids, or --queue, --task, --error or --all; not both.")
+    if not (options["ids"] or filters or options["all"]):
+        raise CommandError(
+            f"Say which dead letters to {verb}: give job ids, filter with --queue, --task or "
+            "--error, or pass --all. Add --dry-run to see them first."
+        )
+    jobs = _by_id(options["ids"]) if options["ids"] else _matching(**filters)
+    for _, of_one_queue in groupby(jobs, attrgetter("queue")):
+        yield from in_batches(of_one_queue, lambda job: len(job.payload) + len(job.outcome))
+
+
+def _by_id(job_ids: Iterable[str]) -> list[StoredJob]:
+    """All are looked up first, so that one wrong id stops the command before it changes any."""
+    jobs = []
+    for job_id in dict.fromkeys(job_ids):
+        queue, token = split_id(job_id)
+        job = get_store(queue).lookup(Subject(token))
+        if job is None or job.state is not State.DEAD:
+            found = f"its state is {job.state}" if job else "Redis has no such job"
+            raise CommandError(
+                f"{job_id} is no dead letter: {found}. Nothing was changed. "
+                f"`manage.py delayq show {job_id}` tells what is known of it."
+            )
+        jobs.append(job)
+    return jobs
+
+
+def _matching(
+    queue: str | None = None, task: str | None = None, error: str | None = None
+) -> Iterator[StoredJob]:
+    found = False
+    for name in [registry.require_queue(queue)] if queue else registry.queue_names():
+        for job in dead_letters.matching(name, task, error):
+            found = True
+            yield job
+    # Checked last, because a task that has been removed can still have dead letters.
+    if task and not found and task != MALFORMED and not registry.find(task):
+        names = [declaration.options.name for declaration in registry.declarations()]
+        raise CommandError(
+            f"No task is named {task!r}, and no dead letter matches. "
+            f"{suggest(task, [*names, MALFORMED])}"
+        )

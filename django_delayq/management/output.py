@@ -1,0 +1,22 @@
+"""Text for a terminal."""
+
+import re
+from collections.abc import Iterator, Sequence
+
+# Jobs carry text from anywhere, and a terminal would obey the control characters in it.
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
+
+
+def printable(text: str) -> str:
+    return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], text)
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def table(rows: Sequence[Sequence[str]]) -> Iterator[str]:
+    """The first column is a name, and the others are figures."""
+    first, *others = (max(map(len, column)) for column in zip(*rows, strict=True))
+    for name, *figures in rows:
+        yield "  ".join([name.ljust(first), *map(str.rjust, figures, others)])
