@@ -30,6 +30,7 @@ MAX_DEPTH = 50
 _MAX_PLAIN_INT_BITS = 2000
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
+_BUILT_IN = (type(None), bool, int, float, str, bytes, list, tuple, dict, set, frozenset)
 _ENCODERS: dict[type, tuple[str, Callable[[Any], Any]]] = {}
 _DECODERS: dict[str, Callable[[Any], Any]] = {
     "$dict": dict,
@@ -56,7 +57,7 @@ def register_type(
         )
     # The colon keeps projects' names apart from the built-in ones, present and future.
     tag = f"$:{name}"
-    if cls in _ENCODERS and _ENCODERS[cls][0] != tag:
+    if cls in _BUILT_IN or (cls in _ENCODERS and _ENCODERS[cls][0] != tag):
         raise ConfigurationError(f"{class_name(cls)} is already carried. Register it only once.")
     if cls not in _ENCODERS and tag in _DECODERS:
         raise ConfigurationError(f"The type name {name!r} is taken. Choose another.")

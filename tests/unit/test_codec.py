@@ -15,7 +15,7 @@ from django.utils.translation import gettext_lazy
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from django_delayq import SerializationError, codec, register_type
+from django_delayq import ConfigurationError, SerializationError, codec, register_type
 from tests.project.tasks import echo
 
 LIMIT = 1024 * 1024
@@ -242,3 +242,18 @@ class TestRegisterType:
         register_type(complex, "decimal", encode=str, decode=complex)
 
         assert exactly(carried([1j, Decimal(1)])) == exactly([1j, Decimal(1)])
+
+    @pytest.mark.parametrize(
+        ("cls", "name", "complaint"),
+        [
+            (complex, "money", "is taken"),
+            (Money, "cash", "already carried"),
+            (Decimal, "number", "already carried"),
+            (set, "bag", "already carried"),
+            (complex, "two words", "a class and a name"),
+            (1j, "complex", "a class and a name"),
+        ],
+    )
+    def test_a_registration_that_could_not_work_is_refused(self, cls, name, complaint):
+        with pytest.raises(ConfigurationError, match=complaint):
+            register_type(cls, name, encode=str, decode=str)
