@@ -74,7 +74,7 @@ def module_exists(name: str) -> bool:
     try:
         return importlib.util.find_spec(name) is not None
     except ModuleNotFoundError as error:
-        if error.name and name.startswith(error.name):
+        if f"{name}.".startswith(f"{error.name}."):
             return False
         raise
 

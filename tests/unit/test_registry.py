@@ -84,6 +84,15 @@ def test_modules_in_imports_are_found(package, settings, configure):
     assert registry.find("bakery.jobs.work")
 
 
+@pytest.mark.parametrize("file", ["__init__.py", "jobs.py"])
+def test_a_module_that_fails_to_import_is_not_passed_over(package, file):
+    (package / "jobs.py").touch()
+    (package / file).write_text("import bake")
+
+    with pytest.raises(ModuleNotFoundError, match="'bake'"):
+        registry.discover(["bakery.jobs"])
+
+
 def test_a_module_can_be_imported_anew(package):
     (package / "jobs.py").write_text(TASKS)
 
