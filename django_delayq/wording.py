@@ -10,7 +10,7 @@ _UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
 def suggest(wrong: object, known: Iterable[str]) -> str:
     """A sentence that offers the likeliest of `known`, or else all of them."""
     by_lower = {name.lower(): name for name in sorted(known)}
-    if close := difflib.get_close_matches(str(wrong).lower(), by_lower, n=1):
+    if isinstance(wrong, str) and (close := difflib.get_close_matches(wrong.lower(), by_lower, 1)):
         return f"Did you mean {by_lower[close[0]]!r}?"
     return f"Choose from {', '.join(map(repr, by_lower.values()))}."
 

@@ -102,6 +102,12 @@ def test_an_unusable_choice_of_connection_is_an_error(settings, value, complaint
     assert complaint in only_error()
 
 
+def test_a_value_that_is_no_text_gets_the_choices_instead_of_a_guess(configure):
+    configure(AUDIT=False)
+
+    assert "Choose from 'all', 'failures', 'off'." in only_error()
+
+
 def test_every_mistake_is_reported_at_once(configure):
     configure(LEASE=0, AUDIT="some", COLOUR="red")
 
