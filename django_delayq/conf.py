@@ -59,6 +59,14 @@ def _is_django_redis(alias: str) -> bool:
     return "django_redis" in cache.get("BACKEND", "") or "CLIENT_CLASS" in cache.get("OPTIONS", {})
 
 
+def cache_url(alias: str) -> str:
+    """The cache's first location, which is the one it writes to."""
+    location = settings.CACHES[alias].get("LOCATION") or ""
+    if isinstance(location, str):
+        location = re.split("," if _is_django_redis(alias) else "[,;]", location)
+    return str(next(iter(location))).strip()
+
+
 def _cache(value: object, name: str) -> str:
     if not isinstance(value, str) or value not in settings.CACHES:
         hint = suggest(value, settings.CACHES)

@@ -9,7 +9,7 @@ from redis import ConnectionPool
 from redis.backoff import NoBackoff
 from redis.retry import Retry
 
-from ..conf import Config
+from ..conf import Config, cache_url
 from ..exceptions import ConfigurationError
 
 _DEFAULTS = {"protocol": 2, "socket_timeout": 5, "socket_connect_timeout": 5}
@@ -21,13 +21,6 @@ class Database(NamedTuple):
 
     server: str
     number: str
-
-
-def cache_url(alias: str) -> str:
-    """The cache's first location, which is the one it writes to."""
-    location = settings.CACHES[alias].get("LOCATION") or ""
-    first = location if isinstance(location, str) else next(iter(location))
-    return first.replace(";", ",").split(",")[0].strip()
 
 
 def _cache_options(alias: str) -> dict[str, Any]:

@@ -69,6 +69,13 @@ def test_an_alias_lends_its_settings_and_its_own_client_stays_as_it_was(own_redi
     assert cache_client.echo("text") == "text"
 
 
+def test_an_alias_may_have_a_semicolon_in_its_password(own_redis, use_cache):
+    server = own_redis("--requirepass", "semi;colon")
+    use_cache(f"redis://:semi;colon@127.0.0.1:{server.port}/0")
+
+    assert_a_job_runs()
+
+
 def test_of_an_alias_with_replicas_the_primary_is_used(redis_server, use_cache, tmp_path):
     use_cache([redis_server.url, f"unix://{tmp_path}/replica.sock"])
 
