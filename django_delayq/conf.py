@@ -78,6 +78,7 @@ def _cache(value: object, name: str) -> str:
         )
     if not settings.CACHES[value].get("LOCATION"):
         raise InvalidOption(f"{name} is {value!r}, which has no LOCATION. Give it a Redis URL.")
+    _url(cache_url(value), f'The LOCATION of CACHES["{value}"]')
     return value
 
 
@@ -90,6 +91,9 @@ def _url(value: object, name: str) -> str:
         parts = urlsplit(value)
         if parts.scheme != "unix":
             _ = parts.port, int(parts.path.strip("/") or 0)
+            # A "?" or "#" in the password turns its start into the port, and pushes the host here.
+            if "@" in re.sub("=[^&]*", "", parts.query) + parts.fragment:
+                raise ValueError
     except ValueError:
         raise InvalidOption(
             f"{name} has a port or a database that is no number. Write a URL {example}, "

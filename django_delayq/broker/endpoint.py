@@ -57,10 +57,7 @@ def _database_of(url: str, default_number: object = 0) -> Database:
 
 def describe(config: Config) -> str:
     """The address for people to read, without a user name or a password."""
-    try:
-        parts, number = urlsplit(queue_url(config)), queue_database(config).number
-    except ValueError:
-        return f"the address of the cache {config.cache!r}"
+    parts, number = urlsplit(queue_url(config)), queue_database(config).number
     if parts.scheme == "unix":
         return f"unix://{parts.path}?db={number}"
     return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}/{number}"

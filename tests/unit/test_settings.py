@@ -102,10 +102,27 @@ def test_an_unusable_choice_of_connection_is_an_error(settings, value, complaint
     assert complaint in only_error()
 
 
+@pytest.mark.parametrize("by_alias", [False, True])
+@pytest.mark.parametrize("password", ["hunter/x", "hunter#x", "4711/x", "4711#x", "4711?x"])
+def test_a_password_that_breaks_the_url_is_an_error_that_hides_it(settings, by_alias, password):
+    url = f"redis://:{password}@localhost:6379/1"
+    settings.CACHES = {"default": IN_MEMORY, "queue": {"BACKEND": DJANGO_REDIS, "LOCATION": url}}
+    settings.DELAYQ = {"CACHE": "queue"} if by_alias else {"URL": url}
+
+    assert "percent-encode the password" in only_error()
+    assert password[:4] not in only_error()
+
+
 def test_a_value_that_is_no_text_gets_the_choices_instead_of_a_guess(configure):
     configure(AUDIT=False)
 
     assert "Choose from 'all', 'failures', 'off'." in only_error()
+
+
+def test_an_at_sign_in_an_option_of_the_url_is_no_mistake(configure):
+    configure(URL="rediss://localhost/1?ssl_ca_certs=/opt/openssl@3/cert.pem")
+
+    assert messages() == []
 
 
 def test_every_mistake_is_reported_at_once(configure):
