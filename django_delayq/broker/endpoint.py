@@ -70,7 +70,9 @@ def make_pool(config: Config) -> ConnectionPool:
             pool = ConnectionPool.from_url(queue_url(config), **_DEFAULTS)
         else:
             pool = _pool_like_cache(config.cache)
-    except ValueError as error:
+        # Only a connection checks the options' names. Making one opens no socket.
+        pool.connection_class(**pool.connection_kwargs)
+    except (TypeError, ValueError) as error:
         raise ConfigurationError(f"The Redis URL cannot be used: {error}") from None
     # Replies stay bytes, and nothing is resent behind our back.
     pool.connection_kwargs.update(

@@ -6,7 +6,7 @@ import pytest
 import redis
 from django.core.cache import caches
 
-from django_delayq import BrokerError, BrokerUnavailable
+from django_delayq import BrokerError, BrokerUnavailable, ConfigurationError
 from django_delayq.broker import get_server, server_info
 from django_delayq.conf import get_config
 from tests.broker.looking import depths, drain, ids
@@ -108,6 +108,14 @@ def test_a_database_that_redis_lacks_is_never_swapped_for_another(redis_server, 
         with pytest.raises(BrokerError, match="out of range"):
             echo.enqueue()
     assert redis_server.client.dbsize() == 0
+
+
+@pytest.mark.parametrize("query", ["socket_timeout=soon", "colour=red"])
+def test_a_bad_option_in_the_url_is_a_configuration_error(redis_server, configure, query):
+    configure(URL=f"{redis_server.url}?{query}")
+
+    with pytest.raises(ConfigurationError, match=query.partition("=")[0]):
+        echo.enqueue()
 
 
 def test_projects_with_different_prefixes_share_nothing(configure):
