@@ -1,7 +1,7 @@
 """What producers and operators do to the jobs of one queue."""
 
 import heapq
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
 from operator import attrgetter
 from typing import NamedTuple
@@ -44,6 +44,15 @@ class Revival(NamedTuple):
     names: Sequence[str]
     priority: int
     keep_millis: int
+
+
+def _once_each(jobs: Iterable[StoredJob]) -> Iterator[StoredJob]:
+    """A job that the reader reschedules comes by again, and its loop would never end."""
+    seen: set[str] = set()
+    for job in jobs:
+        if job.token not in seen:
+            seen.add(job.token)
+            yield job
 
 
 class Store:
@@ -103,9 +112,9 @@ class Store:
         lanes = [lane.decode() for lane in raw_lanes]
         if state is State.SCHEDULED:
             timers = (self._sorted(f"scheduled:{lane}", now, first=now + 1) for lane in lanes)
-            yield from heapq.merge(*timers, key=_by_due)
+            yield from _once_each(heapq.merge(*timers, key=_by_due))
         elif state is State.READY:
-            yield from chain.from_iterable(self._ready(lane, now) for lane in lanes)
+            yield from _once_each(chain.from_iterable(self._ready(lane, now) for lane in lanes))
         elif state is State.RUNNING:
             yield from self._sorted("running", now)
         elif state is State.DEAD:

@@ -69,6 +69,16 @@ def test_removing_each_job_as_it_is_listed_skips_none(worker, state):
     assert (removed, depths()) == (jobs, {})
 
 
+@pytest.mark.parametrize(("state", "delay"), [("scheduled", 3600), ("ready", 0)])
+def test_moving_each_job_as_it_is_listed_comes_to_an_end(worker, state, delay):
+    jobs = fill(state, worker)
+
+    listing = islice(get_queue().jobs(state), SEVERAL_PAGES + 1)
+    moved = [job for job in listing if job.reschedule(delay=delay)]
+
+    assert moved == jobs
+
+
 def test_claims_during_a_listing_hide_no_job_that_still_waits(worker):
     jobs = fill("ready", worker)
     listing = get_queue().jobs("ready")
