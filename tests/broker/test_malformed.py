@@ -2,7 +2,7 @@
 
 import pytest
 
-from django_delayq import State, get_queue
+from django_delayq import JobFailed, State, get_queue
 from django_delayq.broker import Leases, get_server, get_store
 from django_delayq.ids import new_token
 from tests.broker.looking import BASE, depths, drain, ids, listed
@@ -29,6 +29,21 @@ def token_of(job):
 
 def kept_bytes():
     return [job.payload for job in get_store("default").jobs(State.DEAD)]
+
+
+@pytest.mark.parametrize("delay", [0, 5], ids=["list", "zset"])
+@pytest.mark.parametrize("record", RECORDS.values(), ids=RECORDS)
+def test_a_broken_record_is_set_aside_and_the_next_job_runs(worker, client, clock, delay, record):
+    broken, good = echo.using(delay=delay).enqueue_many([(), ()])
+    client.hset(BASE + "jobs", token_of(broken), record)
+    clock.advance(delay)
+
+    exchanged = worker.claims.exchange(1)
+
+    assert (ids(exchanged.jobs), exchanged.set_aside) == ([good.id], [token_of(broken)])
+    assert (kept_bytes(), depths()) == ([record], {"running": 1, "dead": 1})
+    with pytest.raises(JobFailed, match="MalformedJob"):
+        broken.result()
 
 
 @pytest.mark.parametrize("place", ["ready:0", "scheduled:0"])

@@ -15,6 +15,8 @@ local UNSTARTED = { scheduled = true, ready = true }
 local RECORD = '^(%l%l) (%d+) (%d+) (%-?%d+) (%d+) (%d+) (%S+) (%S+)\n([^\n]*)\n([^\n]*)\n()'
 local TOKEN = '^' .. string.rep('[0-9a-v]', 20) .. '$'
 local TEXT_EXTRAS = { key = true, winner = true }
+-- As a time it is in the year 9892, which Python can still show.
+local LARGEST = 2.5e14
 local MALFORMED = '!{"type":"MalformedJob",'
   .. '"message":"Redis held an entry that is no job. Its bytes are kept as the payload."}'
 
@@ -31,6 +33,7 @@ local function parse_extras(text)
   if not ok or type(extras) ~= 'table' then return nil end
   for name, value in pairs(extras) do
     if type(value) ~= (TEXT_EXTRAS[name] and 'string' or 'number') then return nil end
+    if type(value) == 'number' and not (math.abs(value) < LARGEST) then return nil end
   end
   return extras
 end
@@ -50,13 +53,17 @@ local function parse(token, record)
   local code, version, due, priority, attempts, keep, claim, task, extras, outcome, payload_at =
     string.match(record, RECORD)
   extras = STATES[code] and parse_extras(extras)
-  if not extras or #due > 15 or #keep > 15 then return salvage(token, record) end
+  if not extras then return salvage(token, record) end
   local job = {
     token = token, state = STATES[code], version = tonumber(version), due = tonumber(due),
     priority = tonumber(priority), attempts = tonumber(attempts), keep = tonumber(keep),
     claim = claim, task = task, extras = extras, outcome = outcome,
     payload = string.sub(record, payload_at),
   }
+  if math.max(job.version, job.due, job.attempts, job.keep) >= LARGEST
+    or math.abs(job.priority) > 100 then
+    return salvage(token, record)
+  end
   job.lane = lane_of(job)
   return job
 end
