@@ -5,7 +5,7 @@ from contextlib import suppress
 
 from . import codec, keys, registry
 from .broker import Revival, get_store
-from .exceptions import DelayQError, InvalidOption
+from .exceptions import InvalidOption
 from .jobs import Failure, Outcome, State, StoredJob
 from .options import Options
 from .wording import class_name
@@ -60,7 +60,7 @@ def _revival(job: StoredJob) -> Revival:
     declaration = registry.find(job.task)
     # The worker may know a task that this process does not.
     options = declaration.options if declaration else Options(job.task, priority=job.priority)
-    with suppress(DelayQError):
+    with suppress(TypeError, ValueError):
         options = options.overridden(codec.read_overrides(job.payload))
     names = options.names_by_queue().get(job.queue, [job.task])
     return Revival(job.token, job.version, names, options.priority, options.keep_millis)

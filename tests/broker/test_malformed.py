@@ -7,6 +7,7 @@ from django_delayq.broker import Leases, get_server, get_store
 from django_delayq.ids import new_token
 from tests.broker.looking import BASE, depths, drain, ids, listed
 from tests.project.tasks import echo
+from tests.support.claiming import dead_letter
 
 HEAD = b"sc 1 1 0 0 0 - task"
 RECORDS = {
@@ -110,3 +111,15 @@ def test_a_dead_letter_with_no_record_is_listed_and_can_be_discarded(client):
 
     assert len(listed("dead")) == get_queue().discard() == 1
     assert depths() == {}
+
+
+@pytest.mark.parametrize(
+    "payload",
+    [b"{broken", b"\xff", b'[[],{},{"retry":5}]', b'[[],{},{"retry":[]}]', b"[[],{},[1]]"],
+)
+def test_a_broken_payload_does_not_stop_the_replay_of_others(client, payload):
+    broken, _ = dead_letter(echo), dead_letter(echo)
+    record = client.hget(BASE + "jobs", token_of(broken))
+    client.hset(BASE + "jobs", token_of(broken), record.rpartition(b"\n")[0] + b"\n" + payload)
+
+    assert get_queue().replay() == 2
