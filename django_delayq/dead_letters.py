@@ -63,7 +63,8 @@ def _revival(job: StoredJob) -> Revival:
     with suppress(TypeError, ValueError):
         options = options.overridden(codec.read_overrides(job.payload))
     names = options.names_by_queue().get(job.queue, [job.task])
-    return Revival(job.token, job.version, names, options.priority, options.keep_millis)
+    keep_millis = options.keep_millis if declaration else None
+    return Revival(job.token, job.version, names, options.priority, keep_millis)
 
 
 def _key_taken_elsewhere(job: StoredJob) -> bool:

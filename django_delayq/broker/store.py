@@ -43,7 +43,7 @@ class Revival(NamedTuple):
     version: int
     names: Sequence[str]
     priority: int
-    keep_millis: int
+    keep_millis: int | None  # None leaves the job's own
 
 
 def _once_each(jobs: Iterable[StoredJob]) -> Iterator[StoredJob]:
@@ -80,8 +80,8 @@ class Store:
     def replay(self, revivals: Sequence[Revival]) -> list[Outcome | None]:
         """An outcome for each dead letter, or None where another job has its key."""
         lines = [
-            f"{token} {version} {priority} {keep_millis} {' '.join(names)}"
-            for token, version, names, priority, keep_millis in revivals
+            f"{token} {version} {priority} {'-' if keep is None else keep} {' '.join(names)}"
+            for token, version, names, priority, keep in revivals
         ]
         words = self._server.run("replay", self._queue, *lines).decode().split()
         return [None if word == "key_taken" else Outcome(word) for word in words]

@@ -2,7 +2,7 @@ import pytest
 
 from django_delayq import State, dead_letters, delayed_task, get_queue, registry
 from django_delayq.broker import get_store
-from tests.broker.looking import depths, drain, listed
+from tests.broker.looking import BASE, depths, drain, listed
 from tests.project.tasks import echo, mark
 from tests.support.claiming import HandWorker, dead_letter
 
@@ -80,3 +80,16 @@ def test_a_replay_takes_the_tasks_current_settings_and_keeps_the_jobs_own(scratc
         ("ready", 5),
         ("ready", 50),
     ]
+
+
+def test_a_process_that_lacks_the_task_replays_it_as_it_was(scratch_registry, redis_server):
+    task = delayed_task(name="report", priority=-5, keep_result=86_400)(lambda: None)
+    job, worker = dead_letter(task), HandWorker()
+    del registry._by_name["report"]
+
+    assert job.replay() == "applied"
+
+    worker.succeed(*worker.claim())
+    [kept] = redis_server.client.scan_iter(BASE + "finished:*")
+    assert (job.info().task, job.info().priority) == ("report", -5)
+    assert redis_server.client.ttl(kept) > 80_000

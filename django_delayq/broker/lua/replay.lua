@@ -3,6 +3,7 @@
 --
 -- ARGV[2..]  "<token> <version> <priority> <keep_result> <task> <earlier name> ..." for each.
 --            The version keeps a slow caller from also replaying the job's next death.
+--            A <keep_result> of "-" leaves the job's own.
 -- Returns    "applied", "not_found" or "key_taken" for each, with spaces between
 -- Events     replayed
 --
@@ -10,14 +11,14 @@
 
 local function replay(argument)
   local token, version, priority, keep, names =
-    string.match(argument, '^(%S+) (%d+) (%S+) (%d+) (.+)$')
+    string.match(argument, '^(%S+) (%d+) (%S+) (%S+) (.+)$')
   names = words(names)
   local job = load(token)
   if not job or job.state ~= 'dead' or job.version ~= tonumber(version) then return 'not_found' end
   local key = job.extras.key
   if key and unstarted_among(holders_by_names(names, key)) then return 'key_taken' end
 
-  job.task, job.priority, job.keep = names[1], tonumber(priority), tonumber(keep)
+  job.task, job.priority, job.keep = names[1], tonumber(priority), tonumber(keep) or job.keep
   job.extras = { key = key, troubled = 1 }
   if key then take_key(job, names) end
   move_to_due(job, 'replayed', now)
