@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 
 from . import codec, keys, registry
-from .broker import Revival, get_store
+from .broker import Revival, Subject, get_store
 from .exceptions import InvalidOption
 from .jobs import Failure, Outcome, State, StoredJob
 from .options import Options
@@ -50,9 +50,15 @@ def _family_names(classes: Iterable[type]) -> Iterator[str]:
 
 def replay(queue: str, jobs: Sequence[StoredJob]) -> list[Outcome | None]:
     """An outcome for each job, or None where another job has its key."""
-    free = [job for job in jobs if not _key_taken_elsewhere(job)]
+    rivals = {job.token: rival for job in jobs if (rival := _holder_elsewhere(job))}
+    taken = {token for token, rival in rivals.items() if rival.state is not State.RUNNING}
+    free = [job for job in jobs if job.token not in taken]
     outcomes = get_store(queue).replay([_revival(job) for job in free])
     by_token = {job.token: outcome for job, outcome in zip(free, outcomes, strict=True)}
+    for job in free:
+        # A retry sees only its own queue's keys, so the running job has to be told.
+        if by_token[job.token] and (rival := rivals.get(job.token)):
+            get_store(rival.queue).cancel(Subject(rival.token), winner=job.id)
     return [by_token.get(job.token) for job in jobs]
 
 
@@ -67,8 +73,8 @@ def _revival(job: StoredJob) -> Revival:
     return Revival(job.token, job.version, names, options.priority, keep_millis)
 
 
-def _key_taken_elsewhere(job: StoredJob) -> bool:
+def _holder_elsewhere(job: StoredJob) -> StoredJob | None:
     declaration = registry.find(job.task)
     if job.key is None or declaration is None:
-        return False
-    return keys.unstarted_outside(job.queue, declaration.options, job.key) is not None
+        return None
+    return keys.holder(declaration.options, job.key, outside=job.queue)

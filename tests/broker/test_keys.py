@@ -3,7 +3,7 @@ import pytest
 from django_delayq import JobFailed, KeyTaken, delayed_task, get_queue, registry
 from tests.broker.looking import BASE, depths, drain, ids
 from tests.project.tasks import echo, mark
-from tests.support.claiming import dead_letter
+from tests.support.claiming import HandWorker, dead_letter
 
 keyed = echo.using(key=7)
 handle = echo.by_key(7)
@@ -189,3 +189,13 @@ class TestAfterARename:
         new.cancel()
         assert get_queue().replay(task=self.after) == 1
         assert self.handle.info().id == old.id
+
+    def test_a_replay_supersedes_the_retry_of_a_job_that_is_running(self, new_queue):
+        old, new = dead_letter(self.before), self.after.enqueue()
+        worker = HandWorker(new_queue)
+        [running] = worker.claim()
+
+        assert old.replay() == "applied"
+
+        assert worker.retry(running) == "cancelled"
+        assert new.info().superseded_by == self.handle.info().id == old.id
