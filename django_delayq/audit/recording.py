@@ -20,7 +20,7 @@ from .rows import KEPT_UNLESS_GIVEN, Row, RowMaker
 logger = logging.getLogger("django_delayq.audit")
 
 # What one bad event can cause. Any other error is the database's, and the batch is tried again.
-_BAD_EVENT = (DataError, IntegrityError, OverflowError, ValueError)
+_BAD_EVENT = (DataError, IntegrityError, OverflowError, TypeError, ValueError)
 
 
 def store_pending(stream: EventStream, go_on: Callable[[], bool] = lambda: True) -> bool:

@@ -108,6 +108,25 @@ def test_many_batches_are_stored_in_few_queries(django_assert_max_num_queries):
     assert JobRecord.objects.count() == JobEvent.objects.count() == 1000
 
 
+def test_a_bad_event_blocks_no_other(redis_server, caplog):
+    jobs = [echo.enqueue()]
+    for entry in (
+        b"\xff nonsense",
+        b"enqueued 1 - - - " + b"0" * 20 + b" re 1 999999999999999 0 0 0 - task\n\n\n[[]]",
+        b"enqueued 1 - - - " + b"1" * 20 + b" re 1 1 0 -1 0 - task\n\n\n[[]]",
+        b"enqueued 1 - - - " + b"2" * 20 + b' re 1 1 0 0 0 - task\n{"winner":{}}\n\n[[]]',
+    ):
+        redis_server.client.xadd(BASE + "events", {"e": entry})
+    jobs.append(echo.enqueue())
+
+    store_events()
+
+    assert [record.pk for record in JobRecord.objects.order_by("pk")] == [job.id for job in jobs]
+    assert "Skipped 1 unreadable events" in caplog.text
+    assert f"Skipped the enqueued event of default.{'2' * 20}" in caplog.text
+    assert stream().span() is None
+
+
 def test_text_that_no_database_takes_is_cleaned(redis_server):
     job = dead_letter(echo, error=ValueError("a\x00b\ud800" + "x" * 10_000_000))
     echo.enqueue()
