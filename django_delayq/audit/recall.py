@@ -24,8 +24,16 @@ def recall(queue: str, token: str) -> StoredJob | None:
     # The job's last event may still be on its way. It leaves the stream only once it is stored,
     # so looking there and then at the record again cannot miss it.
     if event := EventStream(get_server(), queue).latest(token):
-        return event.job._replace(payload=event.job.payload or (job.payload if job else b""))
+        return _completed(event.job, job) if job else event.job
     return recorded(queue, token)
+
+
+def _completed(latest: StoredJob, earlier: StoredJob) -> StoredJob:
+    """An event leaves out the payload and the last error unless they are news."""
+    error = b"" if latest.state is State.SUCCEEDED else earlier.outcome
+    return latest._replace(
+        payload=latest.payload or earlier.payload, outcome=latest.outcome or error
+    )
 
 
 def recorded(queue: str, token: str) -> StoredJob | None:

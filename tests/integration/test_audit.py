@@ -221,6 +221,15 @@ def test_a_job_that_keeps_no_result_is_known_before_and_after_its_events_are_sto
     assert (record_of(job).state, job.state, job.result()) == ("succeeded", "succeeded", 42)
 
 
+def test_a_discarded_job_that_keeps_no_result_still_shows_its_error(forgetful):
+    job = dead_letter(forgetful)
+    store_events()
+
+    job.discard()
+
+    assert (job.state, str(job.info().error)) == ("discarded", "ValueError: boom")
+
+
 def test_with_no_result_and_no_record_a_finished_job_is_gone(forgetful, configure):
     configure(AUDIT="off")
     job = succeed_at_the_second_attempt(forgetful)
