@@ -20,6 +20,8 @@ class _OnCommit:
     new_jobs: Mapping[str, StoredJob] = field(default_factory=dict)
 
     def __call__(self) -> None:
+        # captureOnCommitCallbacks() runs a hook and leaves it in the list.
+        self.new_jobs = {}
         self.send()
 
 

@@ -4,6 +4,7 @@ from contextlib import contextmanager
 import pytest
 from asgiref.sync import async_to_sync
 from django.db import transaction
+from django.test import TestCase
 
 from django_delayq import BrokerUnavailable, DelayQError, JobNotFound, codec, get_job, get_queue
 from tests.broker.looking import depths, drain, ids
@@ -147,3 +148,12 @@ def test_another_threads_transaction_holds_nothing_back():
         job = asyncio.run(asyncio.to_thread(echo.enqueue))
 
         assert job.state == "ready"
+
+
+def test_a_job_stops_being_pending_when_a_users_test_runs_the_commit_hooks():
+    with transaction.atomic():
+        with TestCase.captureOnCommitCallbacks(execute=True):
+            job = echo.enqueue()
+
+        assert job.state == "ready"
+        transaction.set_rollback(True)
