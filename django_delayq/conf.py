@@ -61,7 +61,7 @@ def _is_django_redis(alias: str) -> bool:
 
 def cache_url(alias: str) -> str:
     """The cache's first location, which is the one it writes to."""
-    location = settings.CACHES[alias].get("LOCATION") or ""
+    location: Any = settings.CACHES[alias].get("LOCATION") or ""
     if isinstance(location, str):
         location = re.split("," if _is_django_redis(alias) else "[,;]", location)
     return str(next(iter(location))).strip()
