@@ -85,7 +85,7 @@ def make_pool(config: Config) -> ConnectionPool:
 
 
 def _pool_like_cache(alias: str) -> ConnectionPool:
-    factory = get_connection_factory(_cache_options(alias))
+    factory = get_connection_factory(options=_cache_options(alias))
     pool: ConnectionPool = factory.get_connection_pool(
         {**_DEFAULTS, **factory.make_connection_params(cache_url(alias))}
     )
