@@ -10,6 +10,7 @@ from django_delayq import (
     Outcome,
     SerializationError,
     codec,
+    delayed_task,
     get_job,
 )
 from tests.project.tasks import echo
@@ -110,3 +111,14 @@ def test_arguments_pass_unchanged_through_delay_retry_death_and_replay(value):
     [claimed] = worker.claim()
 
     assert repr(codec.decode_call(claimed.payload).args) == repr([value])
+
+
+@pytest.mark.parametrize("seconds", [600, 100_000])
+def test_redis_keeps_a_result_for_keep_result(scratch_registry, redis_server, seconds):
+    delayed_task(name="kept", keep_result=seconds)(lambda: None).enqueue()
+    worker = HandWorker()
+
+    worker.succeed(*worker.claim())
+
+    [kept] = redis_server.client.scan_iter("*:finished:*")
+    assert seconds / 2 < redis_server.client.ttl(kept) <= seconds

@@ -56,7 +56,9 @@ local function enter(job)
     if state ~= 'dead' then
       redis.call('HDEL', JOBS, job.token)
       if job.keep > 0 then
-        redis.call('SET', finished_key(job.token), dump(job, job.outcome, ''), 'PX', job.keep)
+        -- Redis 7.2.4 would pass a round number on as 1e+8, and then refuse it.
+        local keep = string.format('%d', job.keep)
+        redis.call('SET', finished_key(job.token), dump(job, job.outcome, ''), 'PX', keep)
       end
       return
     end
