@@ -68,3 +68,14 @@ def test_a_job_that_was_lost_twice_is_given_only_to_a_process_of_its_own(leases,
     assert leases.renew([]).has_suspects
     assert ids(HandWorker(alone=True).claim()) == [job.id]
     assert not leases.renew([]).has_suspects
+
+
+def test_a_suspect_that_is_rescheduled_is_an_ordinary_timer_again(leases, worker, clock):
+    job = echo.enqueue()
+    for _ in range(2):
+        worker.claim()
+        reap(leases, worker)
+
+    job.reschedule(delay=5)
+
+    assert worker.claims.exchange(1).wait == 5
