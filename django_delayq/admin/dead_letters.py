@@ -19,7 +19,7 @@ from .. import ids, registry
 from ..broker import Subject, get_store
 from ..exceptions import DelayQError
 from ..jobs import State, StoredJob
-from . import paging
+from . import cursors
 from .access import Access
 from .actions import Tally
 from .base import PageAdmin
@@ -102,7 +102,7 @@ class DeadLetterAdmin(PageAdmin):
         else:
             # Jobs that die from now on are not what the user agreed to. Nor are those that die
             # again between the two clicks of a double click.
-            context["died_by"] = str(paging.redis_now(queue))
+            context["died_by"] = str(get_store(queue).now())
             context["count"] = get_store(queue).stats().dead
         return self.render(request, "confirm.html", context, gettext("Are you sure?"))
 
@@ -122,10 +122,10 @@ def _listing(request: HttpRequest) -> dict[str, Any]:
     queue = (asked or [name for name in names if counts[name]] or names)[0]
 
     after = request.GET.get("after", "")
-    pages = paging.pages(queue, after)
+    pages = get_store(queue).dead_pages(cursors.from_text(after))
     page = next(pages, None)
     if page is None and after:
-        after, pages = "", paging.pages(queue)
+        after, pages = "", get_store(queue).dead_pages()
         page = next(pages, None)
     may = Access.of(request)
     return {
@@ -134,7 +134,7 @@ def _listing(request: HttpRequest) -> dict[str, Any]:
         "count": counts[queue],
         "letters": [Summary.of(job, may) for job in page.jobs] if page else [],
         "after": after,
-        "next": page.cursor if page and next(pages, None) else "",
+        "next": cursors.to_text(page.end) if page and next(pages, None) else "",
     }
 
 
@@ -167,7 +167,7 @@ def _for_all(request: HttpRequest, queue: str, act: Callable[[list[StoredJob]], 
         raise BadRequest("The form names no time.")
     deadline = time.monotonic() + _SECONDS_FOR_ALL
     number = 0
-    for number, page in enumerate(paging.pages(queue, died_by=int(died_by)), 1):
+    for number, page in enumerate(get_store(queue).dead_pages(died_by=int(died_by)), 1):
         if number > 1 and time.monotonic() > deadline:
             text = gettext(
                 "There were too many for one request. Do it again for the rest, "

@@ -5,7 +5,7 @@ from .batching import in_batches
 from .claims import MAX_BATCH, Claims, Leases
 from .health import ServerInfo, server_info
 from .link import AccessDenied, Link, Server
-from .store import Batch, Revival, Store, Subject
+from .store import Batch, Cursor, Revival, Store, Subject
 from .stream import EventStream, StreamBusy
 
 __all__ = [
@@ -13,6 +13,7 @@ __all__ = [
     "AccessDenied",
     "Batch",
     "Claims",
+    "Cursor",
     "EventStream",
     "Leases",
     "Link",

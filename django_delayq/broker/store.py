@@ -9,7 +9,7 @@ from typing import NamedTuple
 from ..jobs import Outcome, QueueStats, State, StoredJob
 from ..times import When
 from . import wire
-from .link import Argument, Server
+from .link import Server
 
 _by_due = attrgetter("due")
 
@@ -44,6 +44,18 @@ class Revival(NamedTuple):
     names: Sequence[str]
     priority: int
     keep_millis: int | None  # None leaves the job's own
+
+
+class Cursor(NamedTuple):
+    """The place in a zset after which a page starts."""
+
+    score: float
+    member: bytes = b""
+
+
+class Page(NamedTuple):
+    jobs: list[StoredJob]
+    end: Cursor
 
 
 def _once_each(jobs: Iterable[StoredJob]) -> Iterator[StoredJob]:
@@ -121,18 +133,32 @@ class Store:
             # Stopping at now lets a replay end, even while its jobs keep dying again.
             yield from self._sorted("dead", now, last=now)
 
+    def dead_pages(self, after: Cursor | None = None, died_by: int | None = None) -> Iterator[Page]:
+        """The dead letters, oldest first. A page costs the same at any depth."""
+        return self._pages("dead", 0, after or Cursor(0), died_by)
+
+    def now(self) -> int:
+        """Redis's clock, in milliseconds."""
+        return int(self._server.run("lanes", self._queue)[0])
+
     def _ready(self, lane: str, now: int) -> Iterator[StoredJob]:
         due_timers = self._sorted(f"scheduled:{lane}", now, last=now)
         return heapq.merge(due_timers, self._listed(lane), key=_by_due)
 
     def _sorted(
-        self, zset: str, now: int, first: int = 0, last: int | str = "+inf"
+        self, zset: str, now: int, first: int = 0, last: int | None = None
     ) -> Iterator[StoredJob]:
-        cursor: list[Argument] = [first, ""]
-        while page := self._server.run("page_sorted", self._queue, zset, *cursor, last):
-            cursor = page[:2]
-            for text in page[2:]:
-                yield wire.parse_job_at(self._queue, text, now)
+        for page in self._pages(zset, now, Cursor(first), last):
+            yield from page.jobs
+
+    def _pages(self, zset: str, now: int, after: Cursor, last: int | None) -> Iterator[Page]:
+        end = "+inf" if last is None else last
+        while reply := self._server.run(
+            "page_sorted", self._queue, zset, f"{after.score:.17g}", after.member, end
+        ):
+            score, member, *entries = reply
+            after = Cursor(float(score), member)
+            yield Page([wire.parse_job_at(self._queue, text, now) for text in entries], after)
 
     def _listed(self, lane: str) -> Iterator[StoredJob]:
         position = 0
