@@ -171,7 +171,7 @@ def test_the_audit_level_decides_which_jobs_get_a_record(configure, level, count
     ]
 
 
-def test_past_the_backlogs_cap_the_oldest_events_are_dropped_and_counted(configure):
+def test_past_the_backlogs_cap_the_oldest_events_are_dropped_and_counted(configure, redis_server):
     configure(AUDIT_BACKLOG=10)
     jobs = echo.enqueue_many([()] * 25)
     jobs[0].cancel()
@@ -179,6 +179,7 @@ def test_past_the_backlogs_cap_the_oldest_events_are_dropped_and_counted(configu
     store_events()
 
     assert get_queue().stats().dropped_events == 16
+    assert 0 < redis_server.client.ttl("delayq:{default}:dropped") <= 7 * 24 * 3600
     assert (JobEvent.objects.count(), record_of(jobs[0]).state) == (10, "cancelled")
 
 

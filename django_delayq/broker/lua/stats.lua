@@ -30,5 +30,5 @@ end
 
 return {
   scheduled, ready, redis.call('ZCARD', RUNNING), redis.call('ZCARD', DEAD), now - oldest,
-  tonumber(redis.call('HGET', META, 'dropped_events')) or 0,
+  tonumber(redis.call('GET', DROPPED)) or 0,
 }

@@ -2,6 +2,7 @@
 -- a whole snapshot, so that a record is right again after any later event.
 
 local TROUBLE = { failed = true, lost = true }
+local WARN_SECONDS = 7 * 24 * 3600
 local backlog
 
 -- `attempt` is nil, or what the worker said of the attempt that this event ends.
@@ -24,7 +25,8 @@ local function record_event(job, kind, worker, attempt)
   if backlog > cap then
     -- Two at a time at most, so that lowering the cap never means one long trim.
     local dropped = redis.call('XTRIM', EVENTS, 'MAXLEN', math.max(cap, backlog - 2))
-    redis.call('HINCRBY', META, 'dropped_events', dropped)
+    redis.call('INCRBY', DROPPED, dropped)
+    redis.call('EXPIRE', DROPPED, WARN_SECONDS)
     backlog = backlog - dropped
   end
 end

@@ -14,6 +14,7 @@ local LEASES = BASE .. 'leases'
 local DEAD = BASE .. 'dead'
 local HOLDERS = BASE .. 'keys'
 local EVENTS = BASE .. 'events'
+local DROPPED = BASE .. 'dropped'
 
 -- Unstarted jobs wait in lanes: one per priority in use, and one for jobs that must run alone.
 local ALONE = 'alone'
