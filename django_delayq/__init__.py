@@ -17,6 +17,7 @@ from .exceptions import (
     JobNotFound,
     JobTimeout,
     KeyTaken,
+    NotReplayable,
     RetryAfter,
     SerializationError,
 )
@@ -42,6 +43,7 @@ __all__ = [
     "JobTimeout",
     "KeyHandle",
     "KeyTaken",
+    "NotReplayable",
     "Outcome",
     "Queue",
     "QueueStats",

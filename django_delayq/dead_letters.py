@@ -2,15 +2,23 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
+from enum import Enum, auto
 
 from . import codec, keys, registry
 from .broker import Revival, Subject, get_store
 from .exceptions import InvalidOption
-from .jobs import Failure, Outcome, State, StoredJob
+from .jobs import MALFORMED, Failure, Outcome, State, StoredJob
 from .options import Options
 from .wording import class_name
 
 ErrorFilter = type[BaseException] | tuple[type[BaseException], ...] | str | None
+
+
+class Refusal(Enum):
+    """Why a dead letter stays dead."""
+
+    KEY_TAKEN = auto()
+    MALFORMED = auto()
 
 
 def matching(queue: str, task: str | None, error: ErrorFilter) -> Iterator[StoredJob]:
@@ -48,18 +56,23 @@ def _family_names(classes: Iterable[type]) -> Iterator[str]:
         yield from _family_names(cls.__subclasses__())
 
 
-def replay(queue: str, jobs: Sequence[StoredJob]) -> list[Outcome | None]:
-    """An outcome for each job, or None where another job has its key."""
+def replay(queue: str, jobs: Sequence[StoredJob]) -> list[Outcome | Refusal]:
+    """What came of each job."""
     rivals = {job.token: rival for job in jobs if (rival := _holder_elsewhere(job))}
-    taken = {token for token, rival in rivals.items() if rival.state is not State.RUNNING}
-    free = [job for job in jobs if job.token not in taken]
+    results: dict[str, Outcome | Refusal] = {
+        token: Refusal.KEY_TAKEN
+        for token, rival in rivals.items()
+        if rival.state is not State.RUNNING
+    }
+    results |= {job.token: Refusal.MALFORMED for job in jobs if job.task == MALFORMED}
+    free = [job for job in jobs if job.token not in results]
     outcomes = get_store(queue).replay([_revival(job) for job in free])
-    by_token = {job.token: outcome for job, outcome in zip(free, outcomes, strict=True)}
-    for job in free:
+    for job, outcome in zip(free, outcomes, strict=True):
+        results[job.token] = Refusal.KEY_TAKEN if outcome is None else outcome
         # A retry sees only its own queue's keys, so the running job has to be told.
-        if by_token[job.token] and (rival := rivals.get(job.token)):
+        if outcome and (rival := rivals.get(job.token)):
             get_store(rival.queue).cancel(Subject(rival.token), winner=job.id)
-    return [by_token.get(job.token) for job in jobs]
+    return [results[job.token] for job in jobs]
 
 
 def _revival(job: StoredJob) -> Revival:

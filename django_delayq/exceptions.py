@@ -37,7 +37,11 @@ class JobFailed(DelayQError):
     """The job ended without a result: dead, discarded, cancelled or expired."""
 
 
-class KeyTaken(DelayQError):
+class NotReplayable(DelayQError):
+    """A dead letter cannot be replayed."""
+
+
+class KeyTaken(NotReplayable):
     """A dead letter cannot be replayed while another unstarted job holds its key."""
 
 

@@ -14,7 +14,14 @@ from asgiref.sync import sync_to_async
 from . import codec, dead_letters, dispatch, ids, keys
 from .audit.recall import recall
 from .broker import Subject, get_store
-from .exceptions import DelayQError, JobFailed, JobNotFound, KeyTaken, SerializationError
+from .exceptions import (
+    DelayQError,
+    JobFailed,
+    JobNotFound,
+    KeyTaken,
+    NotReplayable,
+    SerializationError,
+)
 from .jobs import ENDED_STATES, REFUSED_RESULT, RESULT, Failure, Outcome, State, StoredJob
 from .options import Options
 from .times import Duration, When, from_millis, to_seconds
@@ -190,7 +197,9 @@ class Job:
         if job is None or job.state is not State.DEAD:
             return Outcome.NOT_FOUND
         [outcome] = dead_letters.replay(self._queue, [job])
-        if outcome is None:
+        if outcome is dead_letters.Refusal.MALFORMED:
+            raise NotReplayable(f"Job {self.id} holds bytes that no task can run. Discard it.")
+        if outcome is dead_letters.Refusal.KEY_TAKEN:
             raise KeyTaken(
                 f"Job {self.id} cannot be replayed, because another job of {job.task} now has its "
                 f"key {job.key!r}. Cancel that job, or discard this one."
@@ -200,7 +209,7 @@ class Job:
     def _replay_after_commit(self) -> None:
         try:
             self._replay()
-        except KeyTaken as refusal:
+        except NotReplayable as refusal:
             # Raising would fail a request whose transaction has already committed.
             logging.getLogger("django_delayq").warning("%s", refusal)
 

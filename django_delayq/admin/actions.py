@@ -12,7 +12,7 @@ from django.utils.translation import gettext, ngettext
 
 from .. import dead_letters
 from ..broker import get_store
-from ..jobs import MALFORMED, Outcome, StoredJob
+from ..jobs import Outcome, StoredJob
 
 _NAMED_REFUSALS = 3
 
@@ -28,12 +28,12 @@ class Tally:
     first_refused: list[StoredJob] = field(default_factory=list)
 
     def replay(self, jobs: Sequence[StoredJob]) -> None:
-        sound = [job for job in jobs if job.task != MALFORMED]
-        self.malformed += len(jobs) - len(sound)
-        for job, outcome in zip(sound, dead_letters.replay(self.queue, sound), strict=True):
+        for job, outcome in zip(jobs, dead_letters.replay(self.queue, jobs), strict=True):
             if outcome is Outcome.APPLIED:
                 self.replayed += 1
-            elif outcome is not None:
+            elif outcome is dead_letters.Refusal.MALFORMED:
+                self.malformed += 1
+            elif outcome is Outcome.NOT_FOUND:
                 self.gone += 1
             else:
                 self.refused += 1

@@ -2,7 +2,7 @@
 
 import pytest
 
-from django_delayq import JobFailed, State, get_queue
+from django_delayq import DelayQError, JobFailed, State, get_queue
 from django_delayq.broker import Leases, get_server, get_store
 from django_delayq.ids import new_token
 from tests.broker.looking import BASE, depths, drain, ids, listed
@@ -123,3 +123,17 @@ def test_a_broken_payload_does_not_stop_the_replay_of_others(client, payload):
     client.hset(BASE + "jobs", token_of(broken), record.rpartition(b"\n")[0] + b"\n" + payload)
 
     assert get_queue().replay() == 2
+
+
+def test_a_malformed_entry_cannot_be_replayed(worker, client):
+    sound = dead_letter(echo)
+    echo.enqueue()
+    client.lpush(BASE + "ready:0", "junk")
+    worker.claim()
+    [malformed] = set(listed("dead")) - {sound}
+
+    with pytest.raises(DelayQError, match="Discard it"):
+        malformed.replay()
+
+    assert get_queue().replay() == 1
+    assert kept_bytes() == [b"junk"]

@@ -10,6 +10,7 @@ from django.db import DatabaseError
 from ... import dead_letters, registry
 from ...audit.retention import prune_in_batches
 from ...broker import get_store
+from ...dead_letters import Refusal
 from ...exceptions import BrokerUnavailable, DelayQError
 from ...jobs import MALFORMED, Failure, Outcome, StoredJob
 from ...wording import duration
@@ -84,25 +85,23 @@ class Command(BaseCommand):
         if options["dry_run"]:
             self._preview("replay", options)
             return
-        tally: Counter[Outcome | str | None] = Counter()
+        tally: Counter[Outcome | Refusal] = Counter()
         for batch in choose("replay", options):
-            jobs = [job for job in batch if job.task != MALFORMED]
-            tally[MALFORMED] += len(batch) - len(jobs)
-            for job, outcome in zip(jobs, dead_letters.replay(batch[0].queue, jobs), strict=True):
+            for job, outcome in zip(batch, dead_letters.replay(batch[0].queue, batch), strict=True):
                 tally[outcome] += 1
-                if outcome is None:
+                if outcome is Refusal.KEY_TAKEN:
                     self._say(f"{job.id}: another job has its key {job.key!r}", level=2)
         self._say(f"Replayed {counted(tally[Outcome.APPLIED], 'dead letter')}.")
 
         left = []
-        if tally[None]:
+        if count := tally[Refusal.KEY_TAKEN]:
             left.append(
-                f"Refused {counted(tally[None], 'dead letter')} whose key another job now has. "
+                f"Refused {counted(count, 'dead letter')} whose key another job now has. "
                 "Cancel that job, or discard the dead letter; -v2 names each."
             )
-        if tally[MALFORMED]:
+        if count := tally[Refusal.MALFORMED]:
             left.append(
-                f"Left {counted(tally[MALFORMED], 'malformed dead letter')}, which no task can "
+                f"Left {counted(count, 'malformed dead letter')}, which no task can "
                 f"run. Use `manage.py delayq discard --task '{MALFORMED}'`."
             )
         if left and options["ids"]:

@@ -5,7 +5,7 @@ local function open_lane(job)
   job.lane = lane_of(job)
   if not opened[job.lane] then
     opened[job.lane] = true
-    redis.call('ZADD', LANES, tonumber(job.lane) or 101, job.lane)
+    if redis.call('ZADD', LANES, tonumber(job.lane) or 101, job.lane) == 1 then hint('work') end
   end
   return job.lane
 end
