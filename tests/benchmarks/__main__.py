@@ -1,0 +1,67 @@
+"""Measures rates, lateness and recovery on private servers. Run nothing else meanwhile."""
+
+import argparse
+import os
+import platform
+import statistics
+from importlib import metadata
+
+from tests.benchmarks.rig import Rig
+
+
+def measurements(jobs):
+    """Rows of a label or several, a unit, a function and its arguments."""
+    from tests.benchmarks import measures, tasks
+
+    lateness = [f"timer lateness, {name}" for name in ("least", "median", "p99", "most")]
+    return [
+        (["enqueue, one at a time"], "jobs/s", measures.enqueue_rate, jobs // 5),
+        (["enqueue_many"], "jobs/s", measures.bulk_enqueue_rate, jobs),
+        (["drain, sync, lean"], "jobs/s", measures.drain_rate, jobs, tasks.noop),
+        (["drain, async, lean"], "jobs/s", measures.drain_rate, jobs, tasks.async_noop),
+        (["drain, audit on SQLite"], "jobs/s", measures.audited_drain_rate, jobs // 5, "default"),
+        (
+            ["drain, audit on PostgreSQL"],
+            "jobs/s",
+            measures.audited_drain_rate,
+            jobs // 5,
+            "postgres",
+        ),
+        (lateness, "ms", measures.lateness, 1000),
+        (["longest script, 20,000 due at once"], "ms", measures.longest_script, 20_000),
+        ([f"worker growth, {jobs:,} timers"], "MB", measures.worker_growth, jobs),
+        (["requeued after a child is killed"], "s", measures.recovery, False),
+        (["requeued after a worker is killed"], "s", measures.recovery, True),
+    ]
+
+
+def main():
+    parser = argparse.ArgumentParser(prog="make bench", description=__doc__)
+    parser.add_argument("--jobs", type=int, default=100_000, help="per drain; default 100,000")
+    parser.add_argument("--runs", type=int, default=3, help="of each measurement; default 3")
+    parser.add_argument("--only", default="", metavar="TEXT", help="rows whose label has this")
+    options = parser.parse_args()
+
+    with Rig() as rig:
+        print(
+            f"{os.cpu_count()} cores, Python {platform.python_version()}, "
+            f"Redis {rig.redis.client.info()['redis_version']} with AOF, "
+            + ", ".join(
+                f"{name} {metadata.version(name)}" for name in ("Django", "redis", "hiredis")
+            )
+        )
+        print(f"Median of {options.runs} runs (least to most). One worker process, 8 threads.\n")
+        for labels, unit, measure, *arguments in measurements(options.jobs):
+            if options.only not in labels[0]:
+                continue
+            runs = [measure(rig, *arguments) for _ in range(options.runs)]
+            columns = zip(*runs, strict=True) if len(labels) > 1 else [runs]
+            for label, values in zip(labels, columns, strict=True):
+                form = ",.0f" if unit == "jobs/s" else ".2f"
+                spread = f"({min(values):{form}} to {max(values):{form}})"
+                median = f"{statistics.median(values):{form}}"
+                print(f"{label:<38}{median:>8} {unit:<7}{spread}", flush=True)
+
+
+if __name__ == "__main__":
+    main()

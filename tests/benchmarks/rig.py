@@ -1,0 +1,63 @@
+"""The servers and workers of a benchmark run."""
+
+import os
+import tempfile
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+import django
+from django.conf import settings
+from django.db import connections
+from django.test import override_settings
+
+from tests.project.journal import VARIABLE, Journal
+from tests.support.servers import PostgresServer, RedisServer
+from tests.support.waiting import wait_for
+from tests.support.workers import Process
+
+
+class Rig(ExitStack):
+    def __enter__(self):
+        super().__enter__()
+        self._folder = Path(self.enter_context(tempfile.TemporaryDirectory()))
+        self.redis = self.enter_context(RedisServer("--appendonly", "yes"))
+        postgres = self.enter_context(PostgresServer())
+        self.journal = Journal(self._folder / "journal")
+        os.environ[VARIABLE] = str(self.journal.path)
+        os.environ["DJANGO_SETTINGS_MODULE"] = "tests.project.settings"
+        settings.DATABASES["default"]["NAME"] = self._folder / "records.sqlite3"
+        settings.DATABASES["postgres"].update(postgres.settings())
+        django.setup()
+        self.callback(connections.close_all)
+        self._database = "default"
+        return self
+
+    @contextmanager
+    def fresh(self, audit="off", database="default"):
+        """An empty Redis and journal, and with audit on an empty database."""
+        self.redis.client.flushall()
+        self.journal.path.unlink(missing_ok=True)
+        self._database = database
+        config = {"URL": self.redis.url, "AUDIT": audit, "IMPORTS": ["tests.benchmarks.tasks"]}
+        with override_settings(DELAYQ=config):
+            if audit != "off":
+                for arguments in (["migrate"], ["flush", "--no-input"]):
+                    assert self._manage(*arguments).wait() == 0
+            yield
+
+    @contextmanager
+    def worker(self, *arguments):
+        worker = self._manage("runqueue", "-v0", "--queues", "bench", *arguments)
+        try:
+            yield worker
+        finally:
+            worker.kill()
+
+    def entries(self, what, count=1):
+        """Waits for the journal to have them."""
+        return wait_for(lambda: len(found := self.journal.entries(what)) >= count and found, 300)
+
+    def _manage(self, *arguments):
+        databases = {"default": connections[self._database].settings_dict}
+        shared = {"DELAYQ": settings.DELAYQ, "DATABASES": databases}
+        return Process(arguments, shared, self._folder / "worker.log")

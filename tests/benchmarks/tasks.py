@@ -1,0 +1,50 @@
+"""The measured tasks. They count and time themselves, so that no figure rests on Redis's word."""
+
+import itertools
+import time
+
+from django_delayq import current_job, delayed_task
+from tests.project.journal import note
+
+_runs = itertools.count(1)
+_lateness = []
+
+
+def _count(total):
+    run = next(_runs)
+    if run in (1, total):
+        note("first" if run == 1 else "last")
+
+
+@delayed_task(queue="bench", keep_result=0)
+def noop(total):
+    _count(total)
+
+
+@delayed_task(queue="bench", keep_result=0)
+async def async_noop(total):
+    _count(total)
+
+
+@delayed_task(queue="bench")
+def noop_with_defaults(total):
+    _count(total)
+
+
+@delayed_task(queue="bench")
+def timer(total):
+    _lateness.append(time.time() - current_job().due_at.timestamp())
+    if len(_lateness) == total:
+        note("lateness", seconds=_lateness)
+
+
+@delayed_task(queue="bench")
+def ping():
+    pass
+
+
+@delayed_task(queue="bench")
+def hang_once():
+    note("began")
+    if current_job().attempt == 1:
+        time.sleep(300)
