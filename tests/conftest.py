@@ -101,14 +101,14 @@ def manage(tmp_path, journal):
     """Starts `manage.py` with this test's Redis and databases, and any further `settings`."""
     processes = []
 
-    def start(*arguments, environment=None, **settings):
+    def start(*arguments, environment=None, output=None, **settings):
         shared = {
             "DELAYQ": django_settings.DELAYQ,
             "DATABASES": {alias: connections[alias].settings_dict for alias in connections},
             "DATABASE_ROUTERS": django_settings.DATABASE_ROUTERS,
         }
         log = tmp_path / f"process-{len(processes)}.log"
-        processes.append(Process(arguments, shared | settings, log, environment))
+        processes.append(Process(arguments, shared | settings, log, environment, output))
         return processes[-1]
 
     yield start

@@ -41,6 +41,10 @@ class Claims:
         return bool(self._unsent or self._unconfirmed) or self._in_doubt
 
     @property
+    def has_settlements(self) -> bool:
+        return bool(self._unsent or (self._unconfirmed and self._unconfirmed[1]))
+
+    @property
     def _in_doubt(self) -> bool:
         """Whether a reply may have been lost since Redis last saw the list of held claims."""
         return self._checked_at_connect != self._link.connects

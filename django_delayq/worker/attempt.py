@@ -87,6 +87,10 @@ class Attempt:
             set_script_prefix(prefix)
         return True
 
+    def give_back(self) -> None:
+        self.began = time.monotonic()
+        self.settlement = Settlement(self.job, EventKind.RETURNED)
+
     def announce_start(self) -> None:
         job = Job(self.job.queue, self.job.token)
         signals.job_started.send_robust(self.declaration.task, job=job)

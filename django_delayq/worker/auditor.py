@@ -4,6 +4,7 @@ import logging
 import math
 import threading
 import time
+from collections.abc import Callable
 from contextlib import suppress
 
 from django.db import DatabaseError, Error, connections, reset_queries
@@ -13,10 +14,9 @@ from ..audit.retention import prune_in_batches
 from ..broker import EventStream, Server, StreamBusy
 from .fatal import vital_thread
 from .listener import start_listener
+from .logs import logger
 from .outage import Outage
 from .plan import Plan
-
-logger = logging.getLogger("django_delayq.worker")
 
 # Waiting this long after a hint makes one transaction of what would be many.
 _GATHER = 0.1
@@ -37,12 +37,12 @@ class Auditor:
         vital_thread("delayq-auditor", self._run)
         start_listener(server, "audit", plan.queues, self._hint)
 
-    def finish(self, patience: float, limit: float = math.inf) -> str | None:
+    def finish(self, patience: float, give_up: Callable[[], bool]) -> str | None:
         """Store the events so far, and stop. Returns what went wrong, if anything did.
 
-        It gives up after `patience` seconds of errors, or `limit` seconds in all.
+        It gives up after `patience` seconds of errors, or when `give_up` says so.
         """
-        problems = ["it took too long."]
+        problems = ["There was no more time."]
 
         def store_rest() -> None:
             # Never released, which stops the other thread.
@@ -50,7 +50,9 @@ class Auditor:
             problems[:] = filter(None, (_store_rest(s, patience) for s in self._streams.values()))
             _close_databases()
 
-        vital_thread("delayq-last-audit", store_rest).join(None if limit == math.inf else limit)
+        thread = vital_thread("delayq-last-audit", store_rest)
+        while thread.is_alive() and not give_up():
+            thread.join(_GATHER)
         return problems[0] if problems else None
 
     def _hint(self, queue: str) -> None:

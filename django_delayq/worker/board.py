@@ -5,6 +5,7 @@ Times are those of `time.monotonic()`, which all processes of a machine share.
 """
 
 import ctypes
+import time
 from enum import IntEnum
 from multiprocessing.sharedctypes import RawArray, RawValue
 from typing import Any, NamedTuple
@@ -19,6 +20,7 @@ class Phase(IntEnum):
     SERVING = 1
     LEAVING = 2
     RUN_DRY = 3  # leaving, because its burst found nothing more to do
+    GAVE_UP = 4  # leaving, because its burst could not reach Redis
 
 
 class Mark(NamedTuple):
@@ -26,11 +28,14 @@ class Mark(NamedTuple):
 
     began: float
     deadline: float | None
+    interrupted: bool
 
 
 class Board:
     def __init__(self, slots: int) -> None:
         self._phase = RawValue(ctypes.c_int, Phase.BOOTING)
+        self._supervised = RawValue(ctypes.c_double, time.monotonic())
+        self._interrupted = RawArray(ctypes.c_bool, slots)
         self._claims: Any = RawArray(ctypes.c_char, slots * _CLAIM_BYTES)
         self._began = RawArray(ctypes.c_double, slots)
         self._deadlines = RawArray(ctypes.c_double, slots)
@@ -43,12 +48,25 @@ class Board:
     def phase(self, phase: Phase) -> None:
         self._phase.value = phase
 
+    @property
+    def last_supervised(self) -> float:
+        """The one thing that the supervisor writes."""
+        return float(self._supervised.value)
+
+    @last_supervised.setter
+    def last_supervised(self, moment: float) -> None:
+        self._supervised.value = moment
+
     def begin(self, slot: int, claim_id: str, began: float, deadline: float) -> None:
         at = slot * _CLAIM_BYTES
         self._claims[at : at + _CLAIM_BYTES] = claim_id.encode().ljust(_CLAIM_BYTES)
         self._began[slot] = began
+        self._interrupted[slot] = False
         # Last, since it is what makes the slot count.
         self._deadlines[slot] = deadline
+
+    def note_interruption(self, slot: int) -> None:
+        self._interrupted[slot] = True
 
     def finish(self, slot: int) -> None:
         self._deadlines[slot] = _FINISHED
@@ -60,7 +78,9 @@ class Board:
         """By claim id."""
         return {
             self._claim_id(slot): Mark(
-                self._began[slot], None if deadline == _FINISHED else deadline
+                self._began[slot],
+                None if deadline == _FINISHED else deadline,
+                self._interrupted[slot],
             )
             for slot, deadline in enumerate(self._deadlines[:])
             if deadline != _NOT_BEGUN

@@ -1,6 +1,5 @@
 """A child process, once Django is set up: wires the dispatcher to signals and hints."""
 
-import logging
 import signal
 
 from django.db import connections
@@ -9,16 +8,15 @@ from ..broker import get_server
 from ..exceptions import BrokerError
 from .board import Board, Phase
 from .dispatcher import Dispatcher
+from .forks import prepare_for_forks
 from .listener import start_listener
-from .logs import configure_logging
-from .plan import EXIT_NO_REDIS, Plan
+from .logs import configure_logging, logger
+from .plan import Plan
 from .reporter import Reporter
 from .spawn import STOP_SIGNALS
 
-logger = logging.getLogger("django_delayq.worker")
 
-
-def serve(plan: Plan, owner: str, board: Board) -> int:
+def serve(plan: Plan, owner: str, board: Board) -> None:
     configure_logging(plan.verbosity)
     # Importing the database drivers now keeps that from making the first job late.
     connections.all()
@@ -27,6 +25,7 @@ def serve(plan: Plan, owner: str, board: Board) -> int:
     dispatcher = Dispatcher(plan, server, owner, board, reporter)
     start_listener(server, "work", plan.queues, dispatcher.hint)
 
+    prepare_for_forks()
     for number in STOP_SIGNALS:
         signal.signal(number, lambda *_: dispatcher.stop())
     signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
@@ -35,6 +34,6 @@ def serve(plan: Plan, owner: str, board: Board) -> int:
         dispatcher.run()
     except BrokerError as error:
         logger.error("Giving up. %s", error)
-        return EXIT_NO_REDIS
-    reporter.flush()
-    return 0
+        board.phase = Phase.GAVE_UP
+    finally:
+        reporter.flush(plan.grace + 0.5)

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from . import spawn
 from .board import Board, Mark, Phase
+from .logs import abandon_closed_output
 from .plan import Plan
 
 # How long an interrupted task gets for its `finally` blocks before its process is killed.
@@ -25,7 +26,7 @@ class Departure(NamedTuple):
     how: str
     killed_on_purpose: bool
     marks: dict[str, Mark]
-    offenders: frozenset[str]  # the claims that ignored their timeout
+    offenders: frozenset[str]  # the claims that were past their timeout
     at: float
 
 
@@ -46,6 +47,7 @@ class Child:
         # The child inherits the mask, so a stop signal waits until it has a handler. Starting
         # multiprocessing's helper process would lift the mask, so that comes first.
         resource_tracker.ensure_running()
+        abandon_closed_output()
         mask = signal.pthread_sigmask(signal.SIG_BLOCK, spawn.STOP_SIGNALS)
         try:
             self._process.start()
@@ -73,6 +75,10 @@ class Child:
         return self._board.phase is Phase.RUN_DRY
 
     @property
+    def gave_up(self) -> bool:
+        return self._board.phase is Phase.GAVE_UP
+
+    @property
     def is_leaving(self) -> bool:
         return self._kill_at < math.inf
 
@@ -90,7 +96,7 @@ class Child:
 
     def enforce_limits(self) -> bool:
         """Returns True when it has just found a task that ignores its timeout."""
-        now = time.monotonic()
+        now = self._board.last_supervised = time.monotonic()
         marks = self._board.marks()
         stuck = _past(marks, now - TIMEOUT_MARGIN)
         found = bool(stuck and not self._offenders)

@@ -8,6 +8,9 @@ from django.db.backends.base.base import BaseDatabaseWrapper
 
 from ..exceptions import DelayQError
 
+# libpq's states for a transaction that is open, and for one that has failed.
+_IN_TRANSACTION = (2, 3)
+
 
 class OpenTransaction(DelayQError):
     """A task returned in the middle of a transaction."""
@@ -54,7 +57,14 @@ class ThreadDatabases:
 
 
 def _in_transaction(database: BaseDatabaseWrapper) -> bool:
-    return database.in_atomic_block or database.autocommit != database.settings_dict["AUTOCOMMIT"]
+    if database.in_atomic_block or database.autocommit != database.settings_dict["AUTOCOMMIT"]:
+        return True
+    if not database.autocommit:
+        return False
+    # Only the driver knows of a raw BEGIN.
+    if database.vendor == "postgresql":
+        return database.connection.info.transaction_status in _IN_TRANSACTION
+    return getattr(database.connection, "in_transaction", False) is True
 
 
 def _should_close(database: BaseDatabaseWrapper) -> bool:

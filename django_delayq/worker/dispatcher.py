@@ -1,6 +1,5 @@
 """A child's main loop: collect what has finished, exchange with Redis, start what came back."""
 
-import logging
 import math
 import time
 from collections import deque
@@ -15,14 +14,13 @@ from . import verdicts
 from .attempt import Attempt
 from .board import Board, Phase
 from .executor import Executor
+from .logs import logger
 from .loop import EventLoop
 from .outage import Outage
 from .plan import MAX_PREFETCH, Plan
 from .reporter import Reporter
 from .threads import ThreadPool
 from .watchdog import Watchdog
-
-logger = logging.getLogger("django_delayq.worker")
 
 # Hints can get lost, and this machine's timer can drift from Redis's clock.
 _LONGEST_SLEEP = 15
@@ -89,7 +87,8 @@ class Dispatcher:
         self._watchdog.shut_down_at(time.monotonic() + self._plan.grace)
         for executor in self._executors:
             self._hand_back(executor)
-        while self._is_busy():
+        # Claims that never arrived need no waiting for: the supervisor returns them.
+        while self._load() or any(feed.claims.has_settlements for feed in self._turns):
             self._step()
 
     def _step(self) -> None:
@@ -101,32 +100,32 @@ class Dispatcher:
                 self._hand_back(executor)
         self._exchange_round(now)
 
-    def _is_busy(self) -> bool:
-        return self._load() > 0 or any(feed.claims.has_news for feed in self._turns)
-
     def _load(self) -> int:
         return self._threads.load + self._loop.load
 
     def _burst_is_over(self) -> bool:
         now = time.monotonic()
-        if self._is_busy() or any(feed.due <= now for feed in self._turns):
+        if self._load() or any(feed.claims.has_news or feed.due <= now for feed in self._turns):
             return False
         if self._swept:
             return True
-        # The last job may have enqueued into another queue, and its hint may still be on the way.
-        self._swept = True
+        # The last job or a receiver may have enqueued something whose hint is still on the way.
+        self._swept = self._reporter.flush(0.2)
         for feed in self._turns:
             feed.due = 0
         return False
 
     def _room(self) -> int:
         """How many more jobs to claim now."""
-        if self._stop_asked or self._reporter.is_behind:
+        if self._stop_asked or self._reporter.is_behind():
+            return 0
+        # A supervisor that is suspended renews no lease, and others would take the jobs over.
+        if time.monotonic() - self._board.last_supervised > max(self._lease / 2, 0.5):
             return 0
         if self._plan.alone:
             return 0 if self._load() else 1
         # Nobody knows which kind the next job is, so there has to be room for either.
-        free = min(executor.size - executor.load for executor in self._executors)
+        free = min(self._threads.free, self._loop.free)
         prefetch = _PREFETCH_SECONDS * self._plan.threads / self._mean_duration
         return max(0, min(free + int(min(prefetch, MAX_PREFETCH)), len(self._free_slots)))
 
@@ -136,8 +135,8 @@ class Dispatcher:
         for executor in self._executors:
             if (since := executor.waiting_since()) is not None:
                 moments.append(since + _HAND_BACK_AFTER)
-        # Nothing announces that the reporter has caught up.
-        moments.append(time.monotonic() + (_LONGEST_SLEEP if wants_jobs else 0.25))
+        # Nothing announces that the reporter, the loop or the supervisor has caught up.
+        moments.append(time.monotonic() + (_LONGEST_SLEEP if wants_jobs else 0.05))
         return min(moments)
 
     def _collect(self, until: float) -> None:

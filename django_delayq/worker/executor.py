@@ -21,6 +21,11 @@ class Executor(ABC):
         self._inbox: SimpleQueue[Attempt] = SimpleQueue()
         self._submitted: deque[Attempt] = deque()
 
+    @property
+    def free(self) -> int:
+        """Negative while attempts wait."""
+        return self.size - self.load
+
     def submit(self, attempts: list[Attempt]) -> None:
         self.load += len(attempts)
         self._submitted.extend(attempts)
@@ -29,11 +34,11 @@ class Executor(ABC):
         self._wake()
 
     def waiting_since(self) -> float | None:
-        """When the oldest attempt that is waiting for a free slot was claimed."""
+        """When the oldest attempt that has not begun was claimed."""
         submitted = self._submitted
         while submitted and submitted[0].began is not None:
             submitted.popleft()
-        return submitted[0].claimed if submitted and self.load > self.size else None
+        return submitted[0].claimed if submitted else None
 
     def take_back(self) -> Iterator[Attempt]:
         """Remove the attempts that have not begun."""

@@ -20,6 +20,8 @@ from .outage import Outage
 from .plan import Plan
 from .reporter import Reporter
 
+_BLOCKED = "Its process was killed, because some job had blocked it past this one's timeout."
+
 
 class Keeper:
     """A thread in the supervisor, since a task that holds the GIL would stall one in its child."""
@@ -127,7 +129,9 @@ def _after(departure: Departure, job: StoredJob) -> Settlement:
     if mark is None:
         return Settlement(job, EventKind.RETURNED)
     if job.claim_id in departure.offenders:
-        settlement = _timed_out(job)
+        # Unless its timeout reached it, another job may have been holding the GIL or the loop.
+        guilty = mark.interrupted or len(departure.marks) == 1
+        settlement = _timed_out(job) if guilty else verdicts.lost(job, _BLOCKED)
     elif departure.killed_on_purpose:
         settlement = Settlement(job, EventKind.INTERRUPTED)
     else:

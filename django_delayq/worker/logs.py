@@ -1,13 +1,59 @@
-"""Makes the worker's log visible without touching what the project has configured."""
+"""The worker's log: visible without touching the project's handlers, and never in the way."""
 
+import functools
 import logging
+import os
+import sys
+from contextlib import suppress
+from typing import Any
+
+from .backlog import Backlog
+
+
+@functools.cache
+def log_backlog() -> Backlog:
+    return Backlog("delayq-log")
+
+
+class _Unblocking(logging.LoggerAdapter[logging.Logger]):
+    """A stalled pipe or handler must not keep jobs from being settled, or leases from renewal."""
+
+    def log(self, level: int, msg: object, *args: object, **kwargs: Any) -> None:
+        target = self.logger
+        if target.isEnabledFor(level):
+            record = target.makeRecord(target.name, level, __file__, 0, msg, args, None)
+            log_backlog().add(functools.partial(target.handle, record))
+
+
+logger = _Unblocking(logging.getLogger("django_delayq.worker"))
 
 
 def configure_logging(verbosity: int) -> None:
-    logger = logging.getLogger("django_delayq")
-    if logger.level == logging.NOTSET:
-        logger.setLevel(logging.DEBUG if verbosity > 1 else logging.INFO)
-    if not logging.getLogger("django_delayq.worker").hasHandlers():
+    package = logging.getLogger("django_delayq")
+    if package.level == logging.NOTSET:
+        package.setLevel(logging.DEBUG if verbosity > 1 else logging.INFO)
+    if not logger.hasHandlers():
         handler = logging.StreamHandler()
         handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)-7s %(message)s"))
-        logger.addHandler(handler)
+        package.addHandler(handler)
+
+
+def release_logging_locks() -> None:
+    """For a thread that was interrupted, perhaps between taking such a lock and its `try`."""
+    loggers = [logging.root, *logging.root.manager.loggerDict.copy().values()]
+    handlers = [handler for each in loggers for handler in getattr(each, "handlers", ())]
+    for lock in [getattr(logging, "_lock", None), *(handler.lock for handler in handlers)]:
+        # They are reentrant, and refuse a thread that does not hold them.
+        with suppress(RuntimeError):
+            while lock is not None:
+                lock.release()
+
+
+def abandon_closed_output() -> None:
+    """multiprocessing flushes both streams before it starts a process, and fails if they do."""
+    for stream in (sys.stdout, sys.stderr):
+        try:
+            stream.flush()
+        except OSError:
+            with open(os.devnull, "wb") as nowhere:
+                os.dup2(nowhere.fileno(), stream.fileno())

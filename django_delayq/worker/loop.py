@@ -1,9 +1,13 @@
 """Runs `async def` tasks on an event loop."""
 
 import asyncio
+import math
+import sys
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from contextvars import Context
+from functools import partial
 from queue import Empty
 from typing import Any
 
@@ -14,7 +18,10 @@ from .attempt import Attempt, Interruption
 from .databases import OpenTransaction, ThreadDatabases
 from .executor import Executor
 from .fatal import vital_thread
+from .forks import exit_if_fork
 from .watchdog import Watchdog
+
+_BLOCKED_AFTER = 0.05
 
 
 class EventLoop(Executor):
@@ -24,8 +31,16 @@ class EventLoop(Executor):
         self._runners: set[asyncio.Task[None]] = set()
         self._in_task: dict[Attempt, asyncio.Task[Any]] = {}
         self._started = False
+        self._unanswered_since = math.inf
+
+    @property
+    def free(self) -> int:
+        # A task that blocks the loop leaves no room, however few the tasks are.
+        blocked = time.monotonic() - self._unanswered_since >= _BLOCKED_AFTER
+        return min(0, super().free) if blocked else super().free
 
     def _wake(self) -> None:
+        self._unanswered_since = min(self._unanswered_since, time.monotonic())
         if not self._started:
             self._started = True
             vital_thread("delayq-loop", self._spin)
@@ -39,10 +54,19 @@ class EventLoop(Executor):
                 self._loop.run_forever()
 
     def _fill(self) -> None:
+        self._unanswered_since = math.inf
         with suppress(Empty):
             while len(self._runners) < self.size:
-                run = self._run(self._inbox.get_nowait())
-                self._runners.add(self._loop.create_task(run, context=Context()))
+                attempt = self._inbox.get_nowait()
+                runner = self._loop.create_task(self._run(attempt), context=Context())
+                runner.add_done_callback(partial(self._return_if_never_run, attempt))
+                self._runners.add(runner)
+
+    def _return_if_never_run(self, attempt: Attempt, runner: asyncio.Task[None]) -> None:
+        """A job can cancel every task on the loop, also a runner before its first step."""
+        if attempt.began is None:
+            attempt.give_back()
+            self._release(attempt, runner)
 
     async def _run(self, attempt: Attempt) -> None:
         runner = asyncio.current_task()
@@ -56,6 +80,9 @@ class EventLoop(Executor):
                 attempt.succeed(await self._call(attempt, runner))
             except BaseException as error:
                 attempt.fail(error)
+        self._release(attempt, runner)
+
+    def _release(self, attempt: Attempt, runner: asyncio.Task[None]) -> None:
         self._runners.discard(runner)
         self._finish(attempt)
         if not self._inbox.empty():
@@ -72,6 +99,7 @@ class EventLoop(Executor):
                 args, kwargs, _ = attempt.call
                 result = await attempt.declaration.function(*args, **kwargs)
             finally:
+                exit_if_fork(sys.exception())
                 del self._in_task[attempt]
                 if context in SyncToAsync.context_to_thread_executor:
                     left_open = await sync_to_async(_close_databases)()
@@ -81,7 +109,7 @@ class EventLoop(Executor):
 
     def _cancel(self, attempt: Attempt, interruption: Interruption) -> None:
         if attempt.interruption is None and attempt in self._in_task:
-            attempt.interruption = interruption
+            self._watchdog.reached(attempt, interruption)
             self._in_task[attempt].cancel()
 
 

@@ -4,7 +4,7 @@ import logging
 import random
 import time
 
-logger = logging.getLogger("django_delayq.worker")
+from .logs import logger
 
 _FIRST_PAUSE = 0.05
 

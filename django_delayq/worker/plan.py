@@ -5,9 +5,6 @@ from dataclasses import dataclass
 # The most jobs that a process holds beyond those it can run.
 MAX_PREFETCH = 256
 
-# The exit status of a child in a burst that gave up waiting for Redis.
-EXIT_NO_REDIS = 69
-
 
 @dataclass(frozen=True, slots=True)
 class Plan:

@@ -1,8 +1,6 @@
 """`--reload`: restarts the worker when the project's code changes."""
 
-import logging
 import os
-import sys
 import sysconfig
 import time
 from collections.abc import Callable
@@ -15,8 +13,7 @@ from django.utils import autoreload
 
 from . import spawn
 from .fatal import vital_thread
-
-logger = logging.getLogger("django_delayq.worker")
+from .logs import log_backlog, logger
 
 _LOOK_EVERY = 0.5
 
@@ -49,8 +46,7 @@ class Reloader:
         vital_thread("delayq-reloader", run)
 
     def restart(self) -> NoReturn:
-        sys.stdout.flush()
-        sys.stderr.flush()
+        log_backlog().flush(1)
         arguments = [str(argument) for argument in autoreload.get_child_arguments()]
         os.execv(arguments[0], arguments)
 

@@ -1,11 +1,10 @@
 """Tells of each attempt's end, once Redis has recorded it: one log line, and the signals."""
 
 import logging
-import threading
+import time
 from collections.abc import Iterable
-from contextlib import suppress
 from contextvars import Context
-from queue import SimpleQueue
+from functools import partial
 
 from django.db import connections
 from django.dispatch import Signal
@@ -14,11 +13,10 @@ from .. import registry, signals
 from ..handles import Job
 from ..jobs import EventKind, Settlement, State
 from ..wording import duration
-from .fatal import vital_thread
+from .backlog import Backlog
+from .logs import log_backlog, logger
 
-logger = logging.getLogger("django_delayq.worker")
-
-_MAX_BACKLOG = 1000
+_WARN_EVERY = 60
 _VERBS = {
     EventKind.POSTPONED: "was postponed",
     EventKind.LOST: "was lost",
@@ -30,16 +28,21 @@ Settled = tuple[Settlement, State | None]
 
 
 class Reporter:
-    """Receivers run on a thread of their own, so that a slow one holds up no settlement."""
+    """Handlers and receivers run on threads of their own, so that they hold up no settlement."""
 
     def __init__(self, verbosity: int) -> None:
         self._log_successes = verbosity > 0
-        self._backlog: SimpleQueue[tuple[Signal, Settlement] | threading.Event] = SimpleQueue()
-        vital_thread("delayq-signals", self._send_signals)
+        self._lines = log_backlog()
+        self._signals = Backlog("delayq-signals")
+        self._warn_after = 0.0
 
-    @property
     def is_behind(self) -> bool:
-        return self._backlog.qsize() > _MAX_BACKLOG
+        if not self._signals.is_long:
+            return self._lines.is_long
+        if time.monotonic() >= self._warn_after:
+            self._warn_after = time.monotonic() + _WARN_EVERY
+            logger.warning("A receiver of a job signal is slow or stuck, so new jobs wait for it.")
+        return True
 
     def report(self, settled: Iterable[Settled]) -> None:
         for settlement, state in settled:
@@ -49,24 +52,11 @@ class Reporter:
                 _log(settlement, state)
             for signal in _signals_for(settlement, state):
                 if signal.receivers:
-                    self._backlog.put((signal, settlement))
+                    self._signals.add(partial(Context().run, _send, signal, settlement))
 
-    def flush(self, timeout: float | None = None) -> None:
-        done = threading.Event()
-        self._backlog.put(done)
-        done.wait(timeout)
-
-    def _send_signals(self) -> None:
-        while True:
-            item = self._backlog.get()
-            if isinstance(item, threading.Event):
-                item.set()
-                continue
-            # send_robust() logs a receiver's Exception, but lets an exit through.
-            with suppress(BaseException):
-                Context().run(_send, *item)
-            with suppress(Exception):
-                connections.close_all()
+    def flush(self, timeout: float) -> bool:
+        """Wait for each of the two backlogs, and say whether both are done."""
+        return self._signals.flush(timeout) & self._lines.flush(timeout)
 
 
 def _signals_for(settlement: Settlement, state: State | None) -> tuple[Signal, ...]:
@@ -83,7 +73,11 @@ def _send(signal: Signal, settlement: Settlement) -> None:
     job = settlement.job
     declaration = registry.find(job.task)
     details = {} if settlement.error is None else {"error": settlement.error}
-    signal.send_robust(declaration and declaration.task, job=Job(job.queue, job.token), **details)
+    sender = declaration and declaration.task
+    try:
+        signal.send_robust(sender, job=Job(job.queue, job.token), **details)
+    finally:
+        connections.close_all()
 
 
 def _log(settlement: Settlement, state: State | None) -> None:

@@ -60,7 +60,7 @@ def child_main(
 
     from .child import serve
 
-    sys.exit(serve(plan, owner_name(os.getpid(), nonce), board))
+    serve(plan, owner_name(os.getpid(), nonce), board)
 
 
 def _die_with_supervisor(lifeline: Connection) -> None:

@@ -1,6 +1,5 @@
 """What a worker checks and says before it takes a job."""
 
-import logging
 import time
 from importlib import metadata
 
@@ -10,10 +9,9 @@ from .. import registry
 from ..broker import AccessDenied, Server, ServerInfo, Store, server_info
 from ..checks import server_messages
 from ..exceptions import BrokerError, BrokerUnavailable
+from .logs import logger
 from .outage import Outage
 from .plan import Plan, WorkerError
-
-logger = logging.getLogger("django_delayq.worker")
 
 _TASKS_SHOWN = 12
 

@@ -1,6 +1,5 @@
 """The process that `runqueue` starts: it keeps children running, and stops them gracefully."""
 
-import logging
 import signal
 import socket
 import threading
@@ -14,14 +13,14 @@ from ..broker import Server
 from .auditor import Auditor
 from .children import Child
 from .keeper import Keeper
-from .plan import EXIT_NO_REDIS, Plan, WorkerError
+from .logs import logger
+from .plan import Plan, WorkerError
 from .reporter import Reporter
 from .spawn import STOP_SIGNALS
 
-logger = logging.getLogger("django_delayq.worker")
-
 _TICK = 0.2
 _LONGEST_BOOT_PAUSE = 30
+_UNLUCKY_STARTS = 3
 # How long each of the last duties may hold up a stop. Other workers can do them too.
 _LAST_DUTY = 2
 
@@ -38,7 +37,7 @@ class Supervisor:
         self._children: list[Child] = []
         self._wanted = plan.processes
         self._has_served = False
-        self._boot_pause = 0.0
+        self._failed_starts = 0
         self._next_start = 0.0
         self._released_before = 0
         self._ran_suspects = False
@@ -82,7 +81,11 @@ class Supervisor:
             self._start(replace(self._plan, alone=True, burst=True))
 
     def _start(self, plan: Plan) -> None:
-        child = Child(plan)
+        try:
+            child = Child(plan)
+        except OSError as error:
+            self._start_failed(f"A worker process could not be made: {error}.", sure=False)
+            return
         self._children.append(child)
         self._keeper.owners = tuple(child.owner for child in self._children)
         logger.debug("Started process %d.", child.pid)
@@ -113,23 +116,25 @@ class Supervisor:
 
         if self._stop_asked or departure.killed_on_purpose:
             return
-        if code == 0 and not departure.marks:
-            self._boot_pause = 0
-        elif code == EXIT_NO_REDIS and self._plan.burst and not departure.marks:
+        if not child.has_booted:
+            # A signal may be bad luck, while an exit status means that the project cannot start.
+            self._start_failed(f"A worker process {departure.how} while starting.", sure=code >= 0)
+            return
+        self._failed_starts = 0
+        if child.gave_up and self._plan.burst:
             raise WorkerError("The burst could not finish, because Redis stayed out of reach.")
-        elif child.has_booted or code < 0:
-            self._boot_pause = 0
+        if code or departure.marks:
             logger.error("Process %d %s, and is replaced.", child.pid, departure.how)
-        elif self._plan.burst or not self._has_served:
-            raise WorkerError(
-                f"A worker process {departure.how} while starting. See above for why."
-            )
-        else:
-            self._boot_pause = min(self._boot_pause * 2 or 1, _LONGEST_BOOT_PAUSE)
-            self._next_start = time.monotonic() + self._boot_pause
-            logger.error(
-                "Process %d could not start. Next try in %d s.", child.pid, self._boot_pause
-            )
+
+    def _start_failed(self, problem: str, *, sure: bool) -> None:
+        """A worker that has served keeps trying, since the next deploy may mend it."""
+        self._failed_starts += 1
+        hopeless = sure or self._failed_starts >= _UNLUCKY_STARTS
+        if hopeless and (self._plan.burst or not self._has_served):
+            raise WorkerError(problem)
+        pause = min(2 ** min(self._failed_starts, 10) / 4, _LONGEST_BOOT_PAUSE)
+        self._next_start = time.monotonic() + pause
+        logger.error("%s Next try in %g s.", problem, pause)
 
     def _burst_is_over(self) -> bool:
         """Jobs can fall due after the children have left: those taken from a dead process."""
@@ -159,21 +164,32 @@ class Supervisor:
     def _finish_records(self) -> None:
         if self._auditor is None:
             return
-        if self._plan.burst and not self.signals_received:
-            if problem := self._auditor.finish(patience=5):
-                raise WorkerError(f"The jobs ran, but their records are not stored yet. {problem}")
-        elif problem := self._auditor.finish(patience=0, limit=_LAST_DUTY):
-            logger.warning("Audit events stay in Redis for the next worker: %s", problem)
+        soon = time.monotonic() + _LAST_DUTY
+
+        def must_store() -> bool:
+            return self._plan.burst and not self.signals_received
+
+        problem = self._auditor.finish(
+            patience=5 if must_store() else 0,
+            give_up=lambda: not must_store() and time.monotonic() > soon,
+        )
+        if problem and must_store():
+            raise WorkerError(f"The jobs ran, but their records are not stored yet. {problem}")
+        if problem:
+            logger.warning("Audit events stay in Redis for the next worker. %s", problem)
 
     @contextmanager
     def _stopping_on_signals(self) -> Iterator[None]:
         def on_signal(number: int, frame: object) -> None:
             # Process managers often send SIGTERM twice: to the process and to its group.
-            self.signals_received = 1 if number == signal.SIGTERM else self.signals_received + 1
+            self.signals_received = self.signals_received + 1 if number == signal.SIGINT else 1
             self.stop()
 
         in_main_thread = threading.current_thread() is threading.main_thread()
-        previous = {n: signal.signal(n, on_signal) for n in STOP_SIGNALS if in_main_thread}
+        # A closed terminal stops the worker too, unless it runs under nohup.
+        hang_up = [] if signal.getsignal(signal.SIGHUP) == signal.SIG_IGN else [signal.SIGHUP]
+        numbers = [*STOP_SIGNALS, *hang_up] if in_main_thread else []
+        previous = {number: signal.signal(number, on_signal) for number in numbers}
         try:
             yield
         finally:

@@ -16,6 +16,8 @@ from .attempt import Attempt, Interruption
 from .databases import ThreadDatabases
 from .executor import Executor
 from .fatal import vital_thread
+from .forks import exit_if_fork
+from .logs import release_logging_locks
 from .watchdog import Watchdog
 
 _CLOSE_DATABASES_AFTER = 5
@@ -25,6 +27,11 @@ class ThreadPool(Executor):
     def __init__(self, size: int, watchdog: Watchdog, on_finish: Callable[[Attempt], None]) -> None:
         super().__init__(size, watchdog, on_finish)
         self._started = 0
+
+    def waiting_since(self) -> float | None:
+        since = super().waiting_since()
+        # With a thread for each, an attempt waits only for the GIL.
+        return since if self.load > self.size else None
 
     def _wake(self) -> None:
         while self._started < min(self.size, self.load):
@@ -47,7 +54,7 @@ class ThreadPool(Executor):
             del attempt
 
     def _run(self, attempt: Attempt, databases: ThreadDatabases) -> None:
-        trigger = _Trigger(attempt)
+        trigger = _Trigger(attempt, self._watchdog)
         if not attempt.begin(self._watchdog, trigger.pull):
             return
         result = _NO_RESULT
@@ -58,11 +65,14 @@ class ThreadPool(Executor):
             finally:
                 trigger.disarm()
         except BaseException as error:
+            exit_if_fork(error)
             # An interruption that lands just after the task has returned is too late to count.
             if result is _NO_RESULT:
                 attempt.fail(error)
+        exit_if_fork()
         if attempt.interruption:
-            # It may have landed inside the database driver.
+            # It may have landed anywhere, also in the middle of a library's own business.
+            release_logging_locks()
             databases.close()
         left_open = databases.tidy()
         if result is _NO_RESULT:
@@ -95,10 +105,11 @@ class _Trigger:
     Whoever pops the one charge has won, which needs no lock that the exception could strand.
     """
 
-    __slots__ = ("_attempt", "_charge", "_fired", "_thread")
+    __slots__ = ("_attempt", "_charge", "_fired", "_thread", "_watchdog")
 
-    def __init__(self, attempt: Attempt) -> None:
+    def __init__(self, attempt: Attempt, watchdog: Watchdog) -> None:
         self._attempt = attempt
+        self._watchdog = watchdog
         self._thread = threading.get_ident()
         self._charge: list[bool] = []
         self._fired = False
@@ -108,7 +119,7 @@ class _Trigger:
 
     def pull(self, interruption: Interruption) -> None:
         if self._take_charge():
-            self._attempt.interruption = interruption
+            self._watchdog.reached(self._attempt, interruption)
             ctypes.pythonapi.PyThreadState_SetAsyncExc(
                 ctypes.c_ulong(self._thread), ctypes.py_object(interruption)
             )

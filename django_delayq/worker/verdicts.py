@@ -8,7 +8,7 @@ from .. import codec
 from ..conf import get_config
 from ..exceptions import DelayQError, Fatal, InvalidOption, RetryAfter, SerializationError
 from ..jobs import MALFORMED, REFUSED_RESULT, RESULT, EventKind, Failure, Settlement, StoredJob
-from ..masking import mask
+from ..masking import MASK, mask
 from ..policies import Retry
 from ..times import to_seconds
 from ..wording import class_name, storable
@@ -96,7 +96,11 @@ def _with_error(
         message = "(its message cannot be shown)"
         trace = "".join(traceback.format_tb(error.__traceback__))
     failure = Failure.cleaned(class_name(type(error)), message, trace)
-    shown = " ".join(storable(mask(message[:10_000], arguments)[:300], 300).split())
+    try:
+        shown = " ".join(storable(mask(message[:10_000], arguments)[:300], 300).split())
+    except Exception:
+        # The task has had its way with the arguments, and they can no longer be searched.
+        shown = MASK
     note = f"{Failure(failure.type, shown)}{_location(error)}"
     return Settlement(job, kind, failure.to_outcome(), error=error, note=note)
 

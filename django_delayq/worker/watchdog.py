@@ -5,7 +5,7 @@ import threading
 import time
 
 from ..exceptions import JobTimeout
-from .attempt import Attempt, Shutdown
+from .attempt import Attempt, Interruption, Shutdown
 from .board import Board
 from .fatal import vital_thread
 
@@ -28,6 +28,11 @@ class Watchdog:
         self._running.add(attempt)
         if min(attempt.deadline, self._shutdown_at) <= self._next_look:
             self._changed.set()
+
+    def reached(self, attempt: Attempt, interruption: Interruption) -> None:
+        """Called by the executor as it delivers an interruption."""
+        attempt.interruption = interruption
+        self._board.note_interruption(attempt.slot)
 
     def forget(self, attempt: Attempt) -> None:
         self._running.discard(attempt)

@@ -120,3 +120,24 @@ def test_a_cancel_during_a_lost_attempt_keeps_the_job_from_running_again(manage,
     wait_for_state(job, "cancelled")
     wait_until_serving()
     assert len(journal.entries("began")) == 1
+
+
+def test_the_children_of_a_suspended_worker_claim_nothing_more(manage, configure, journal):
+    configure(LEASE=1.5)
+    job = wait_at_gate.enqueue("gate")
+    suspended = manage("runqueue")
+    [first] = wait_for_entries(journal, "began", 1)
+    suspended.signal_group(signal.SIGSTOP)
+    manage("runqueue", "--threads", "1")
+    wait_for_entries(journal, "began", 2)
+
+    # The other worker's one thread is taken, so only the suspended one's child could run this.
+    waiting = mark.enqueue("later")
+    open_gate("gate")
+
+    waiting.result(30)
+    assert [entry["pid"] for entry in journal.entries("began")].count(first["pid"]) == 1
+    assert [e["pid"] for e in journal.entries("ran") if e["label"] == "later"] != [first["pid"]]
+    suspended.signal_group(signal.SIGCONT)
+    suspended.wait_for_output("the job had been taken from this worker")
+    assert history(wait_for_record(job, "succeeded")) == RERUN

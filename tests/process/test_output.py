@@ -1,6 +1,11 @@
+import os
+import signal
+
+from django_delayq import get_queue
 from tests.process.helpers import with_databases
-from tests.project.tasks import echo, explode, flaky
+from tests.project.tasks import echo, explode, flaky, mark
 from tests.project.troubles import await_gate, log_in, open_gate
+from tests.support.waiting import wait_for
 
 pytestmark = with_databases
 
@@ -99,3 +104,44 @@ def test_signals_follow_each_attempt_and_a_broken_receiver_changes_nothing(burst
         ("job_started", "running"),
         ("job_succeeded", "succeeded"),
     ]
+
+
+def test_a_stuck_receiver_is_named_and_a_burst_waits_to_send_every_signal(manage, journal):
+    jobs = echo.enqueue_many([()] * 2000)
+    environment = {"DELAYQ_TEST_SLOW_RECEIVER": "1"}
+    worker = manage("runqueue", "--burst", "-v0", "--grace", "0", environment=environment)
+    worker.wait_for_output("slow or stuck")
+    wait_for(lambda: get_queue().stats().running == 0)
+
+    open_gate("receiver")
+
+    assert worker.wait() == 0
+    assert sorted(journal.labels("signal")) == [job.id for job in jobs]
+
+
+def test_a_log_that_nobody_reads_strands_no_job(manage):
+    echo.enqueue_many([()] * 5000)
+    reader, writer = os.pipe()
+    manage("runqueue", output=writer)
+    os.close(writer)
+
+    # It stops claiming, which leaves the rest to other workers.
+    wait_for(lambda: (s := get_queue().stats()).running == 0 and 0 < s.ready < 4000, 30)
+
+    os.close(reader)
+    wait_for(lambda: get_queue().stats().ready == 0, 30)
+
+
+def test_a_worker_whose_output_is_closed_still_replaces_a_child(manage, journal):
+    reader, writer = os.pipe()
+    manage("runqueue", output=writer, environment={"PYTHONUNBUFFERED": ""})
+    os.close(writer)
+    mark.enqueue("first").result(30)
+    os.close(reader)
+
+    for _ in range(2):
+        child = journal.entries("ran")[-1]["pid"]
+        os.kill(child, signal.SIGKILL)
+        mark.enqueue("next").result(30)
+
+    assert len({entry["pid"] for entry in journal.entries("ran")}) == 3

@@ -126,3 +126,15 @@ def test_a_worker_prunes_records_past_their_retention(burst, manage):
     manage("runqueue")
 
     wait_for(lambda: [record.pk for record in JobRecord.objects.all()] == [new.id])
+
+
+def test_a_process_that_keeps_being_killed_while_starting_ends_a_burst(manage, configure, tmp_path):
+    (tmp_path / "doomed.py").write_text(
+        "import multiprocessing, os\nif multiprocessing.parent_process(): os.kill(os.getpid(), 9)\n"
+    )
+    configure(IMPORTS=["doomed"])
+
+    worker = manage("runqueue", "--burst", environment={"PYTHONPATH": str(tmp_path)})
+
+    assert worker.wait() == 1
+    assert worker.output.count("killed by SIGKILL while starting") == 3

@@ -2,6 +2,7 @@ import os
 import signal
 
 import pytest
+from django.db import connections, transaction
 
 from django_delayq import get_queue
 from django_delayq.models import JobRecord
@@ -93,3 +94,39 @@ def test_a_child_that_is_told_to_stop_is_replaced(manage, journal):
 
     wait_for(lambda: not is_running(child))
     wait_until_serving()
+
+
+def test_an_idle_worker_stops_without_waiting_for_a_redis_that_is_down(manage, own_redis):
+    server = own_redis()
+    worker = manage("runqueue", "--grace", "3600")
+    wait_until_serving()
+    server.kill()
+    worker.wait_for_output("Cannot serve the queue")
+
+    assert worker.stop() == 0
+
+
+def test_a_hang_up_is_a_graceful_stop(manage, journal):
+    job = wait_at_gate.enqueue("gate")
+    worker = manage("runqueue")
+    wait_for_entries(journal, "began", 1)
+
+    worker.signal_group(signal.SIGHUP)
+    worker.wait_for_output("Stopping")
+    open_gate("gate")
+
+    assert worker.wait() == 0
+    assert job.state == "succeeded"
+
+
+def test_a_burst_that_waits_for_the_database_can_be_stopped(manage, journal, records_on_postgres):
+    mark.enqueue("ran")
+    with transaction.atomic("postgres"):
+        connections["postgres"].cursor().execute("LOCK django_delayq_jobrecord")
+        worker = manage("runqueue", "--burst")
+        child = wait_for_entries(journal, "ran", 1)[0]["pid"]
+        wait_for(lambda: not is_running(child))
+
+        assert worker.stop() == 0
+
+    assert "Audit events stay in Redis" in worker.output

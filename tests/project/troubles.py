@@ -221,3 +221,12 @@ if os.environ.get("DELAYQ_TEST_SIGNALS"):
         details = {"task": sender.name, "error": error and type(error).__name__}
         note("signal", label=name, job=job.id, state=job.state, **details)
         raise RuntimeError("a receiver's bug")
+
+
+if os.environ.get("DELAYQ_TEST_SLOW_RECEIVER"):
+
+    @receiver(signals.job_succeeded)
+    def wait_then_note(job, **kwargs):
+        while not gate_path("receiver").exists():
+            time.sleep(0.01)
+        note("signal", label=job.id)

@@ -17,7 +17,7 @@ ROOT = Path(__file__).parents[2]
 class Process:
     """`manage.py <arguments>` in a process group of its own, with its output in a file."""
 
-    def __init__(self, arguments, settings, log, environment=None):
+    def __init__(self, arguments, settings, log, environment=None, output=None):
         self._log = log
         environment = {
             **os.environ,
@@ -25,14 +25,14 @@ class Process:
             "DELAYQ_TEST_SETTINGS": json.dumps(settings, default=str),
             **(environment or {}),
         }
-        with log.open("wb") as output:
+        with log.open("wb") as file:
             self.popen = subprocess.Popen(
                 [sys.executable, "-m", "tests.project.manage", *arguments],
                 cwd=ROOT,
                 env=environment,
                 stdin=subprocess.DEVNULL,
-                stdout=output,
-                stderr=output,
+                stdout=output or file,
+                stderr=output or file,
                 start_new_session=True,
             )
         self.pid = self.popen.pid

@@ -12,7 +12,7 @@ from ... import registry
 from ...broker import get_server
 from ...exceptions import DelayQError
 from ...worker import startup
-from ...worker.logs import configure_logging
+from ...worker.logs import configure_logging, log_backlog
 from ...worker.plan import Plan, WorkerError
 from ...worker.reloader import Reloader
 from ...worker.supervisor import Supervisor
@@ -48,6 +48,8 @@ class Command(BaseCommand):
             self._run(_plan(options), Reloader() if options["reload"] else None)
         except (DelayQError, WorkerError) as error:
             raise CommandError(str(error)) from error
+        finally:
+            log_backlog().flush(2)
 
     def _run(self, plan: Plan, reloader: Reloader | None) -> None:
         configure_logging(plan.verbosity)
