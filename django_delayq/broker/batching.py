@@ -5,7 +5,7 @@ from typing import TypeVar
 
 T = TypeVar("T")
 
-_MAX_ITEMS = 200
+_MAX_ITEMS = 100
 _MAX_BYTES = 1024 * 1024
 
 

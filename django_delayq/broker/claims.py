@@ -8,7 +8,7 @@ from . import wire
 from .link import Link, Server
 
 # The most settlements, and the most claims, in one script.
-MAX_BATCH = 128
+MAX_BATCH = 64
 
 
 class Exchanged(NamedTuple):

@@ -40,12 +40,13 @@ def drain_rate(rig, jobs, task):
 
 
 def audited_drain_rate(rig, jobs, database):
-    """From the start of the first job until a burst has stored the last record and exited."""
+    """From the launch of a burst until it has stored the last record and exited."""
     with rig.fresh("all", database):
         tasks.noop_with_defaults.enqueue_many([(jobs,)] * jobs)
+        start = time.perf_counter()
         with rig.worker("--burst") as worker:
             assert worker.wait(300) == 0, worker.output
-        seconds = time.time() - rig.entries("first")[0]["time"]
+        seconds = time.perf_counter() - start
         assert JobRecord.objects.using(database).filter(state="succeeded").count() == jobs
         return jobs / seconds
 
