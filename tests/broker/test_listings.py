@@ -84,7 +84,8 @@ def test_claims_during_a_listing_hide_no_job_that_still_waits(worker):
     listing = get_queue().jobs("ready")
     seen = list(islice(listing, 100))
 
-    worker.claim(120)
+    worker.claim(60)
+    worker.claim(60)
 
     assert seen + list(listing) == jobs[:100] + jobs[120:]
 
