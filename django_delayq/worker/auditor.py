@@ -32,21 +32,20 @@ class Auditor:
         self._pending = set(plan.queues)
         self._prune_at = 0.0
         self._woken = threading.Event()
-        self._busy = threading.Lock()
         self._outage = Outage("store audit records", longest_pause=5)
-        vital_thread("delayq-auditor", self._run)
-        start_listener(server, "audit", plan.queues, self._hint)
+        self._closed = start_listener(server, "audit", plan.queues, self._hint)
+        self._thread = vital_thread("delayq-auditor", self._run)
 
     def finish(self, patience: float, give_up: Callable[[], bool]) -> str | None:
-        """Store the events so far, and stop. Returns what went wrong, if anything did.
+        """Close, and store the events so far. Returns what went wrong, if anything did.
 
         It gives up after `patience` seconds of errors, or when `give_up` says so.
         """
+        self.close()
         problems = ["There was no more time."]
 
         def store_rest() -> None:
-            # Never released, which stops the other thread.
-            self._busy.acquire()
+            self._thread.join()
             problems[:] = filter(None, (_store_rest(s, patience) for s in self._streams.values()))
             _close_databases()
 
@@ -55,23 +54,27 @@ class Auditor:
             thread.join(_GATHER)
         return problems[0] if problems else None
 
+    def close(self) -> None:
+        self._closed.set()
+        self._woken.set()
+
     def _hint(self, queue: str) -> None:
         self._pending.add(queue)
         self._woken.set()
 
     def _run(self) -> None:
-        while True:
+        while not self._closed.is_set():
             self._woken.clear()
-            with self._busy:
-                pause = self._round()
-            time.sleep(pause)
+            if self._closed.wait(self._round()):
+                break
             if self._pending or time.monotonic() >= self._prune_at:
                 continue
             if not self._woken.wait(5):
                 _close_databases()
                 if not self._woken.wait(_LONGEST_SLEEP):
                     self._pending.update(self._streams)
-            time.sleep(_GATHER)
+            self._closed.wait(_GATHER)
+        _close_databases()
 
     def _round(self) -> float:
         """Give each queue with events a turn, and return the seconds to pause afterwards."""

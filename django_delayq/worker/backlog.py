@@ -14,7 +14,7 @@ class Backlog:
     """Makes calls in order on a thread of its own. Whatever they raise is dropped."""
 
     def __init__(self, name: str) -> None:
-        self._calls: SimpleQueue[Callable[[], object]] = SimpleQueue()
+        self._calls: SimpleQueue[Callable[[], object] | None] = SimpleQueue()
         self.add = self._calls.put
         vital_thread(name, self._work)
 
@@ -28,7 +28,11 @@ class Backlog:
         self.add(done.set)
         return done.wait(timeout)
 
+    def close(self) -> None:
+        """End the thread, after the calls so far."""
+        self._calls.put(None)
+
     def _work(self) -> None:
-        while True:
+        while call := self._calls.get():
             with suppress(BaseException):
-                self._calls.get()()
+                call()

@@ -42,6 +42,7 @@ class Keeper:
         self._unsettled: dict[str, list[Departure]] = {queue: [] for queue in plan.queues}
         self._last_renewed = dict.fromkeys(plan.queues, math.inf)
         self._reap_from = self._end_of_restart_grace()
+        self._closed = False
         self._mailbox: SimpleQueue[Departure | threading.Event] = SimpleQueue()
         vital_thread("delayq-keeper", self._run)
 
@@ -53,6 +54,10 @@ class Keeper:
         done = threading.Event()
         self._mailbox.put(done)
         done.wait(timeout)
+
+    def close(self) -> None:
+        self._closed = True
+        self.catch_up(0)
 
     def _end_of_restart_grace(self) -> float:
         """After a restart of Redis a lease may look expired until its owner has reconnected."""
@@ -66,6 +71,8 @@ class Keeper:
         pause = 0.0
         while True:
             waiters = self._read_mail(pause)
+            if self._closed:
+                return
             suspects: list[bool] = []
             pause = min(self._tend(leases, suspects) for leases in self._leases)
             self.has_suspects = any(suspects)

@@ -58,6 +58,9 @@ class Reporter:
         """Wait for each of the two backlogs, and say whether both are done."""
         return self._signals.flush(timeout) & self._lines.flush(timeout)
 
+    def close(self) -> None:
+        self._signals.close()
+
 
 def _signals_for(settlement: Settlement, state: State | None) -> tuple[Signal, ...]:
     if state is State.SUCCEEDED:

@@ -5,7 +5,7 @@ import socket
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
 from multiprocessing.connection import wait
 
@@ -53,12 +53,18 @@ class Supervisor:
             self._waker.send(b"!")
 
     def run(self) -> None:
-        with self._stopping_on_signals():
+        with self._stopping_on_signals(), closing(self):
             try:
                 self._serve()
             finally:
                 self._stop_children()
             self._finish_records()
+
+    def close(self) -> None:
+        """The process may live on, as when a long-lived program calls for a burst."""
+        for part in (self._keeper, self._auditor, self._reporter, self._wake_up, self._waker):
+            if part is not None:
+                part.close()
 
     def _serve(self) -> None:
         if self._plan.burst:
