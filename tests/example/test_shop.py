@@ -115,7 +115,12 @@ def test_a_failing_webhook_becomes_a_dead_letter_that_succeeds_when_replayed(dem
         return by_state if set(by_state) == {"dead", "succeeded"} else None
 
     failed = wait_for(ended, 30, lambda: demo.output)["dead"]
-    assert visitor.get(failed).count("503 Service Unavailable") == 3
+    page = visitor.get(failed)
+    assert page.count("503 Service Unavailable") == 3
+
+    visitor.log_in(demo.password)
+    [link] = re.findall(r'<a href="([^"]+)">Replay it in the admin', page)
+    assert "Dead letters" in visitor.get(link)
 
     demo.shell("from django_delayq import get_queue; get_queue('webhooks').replay()")
 
