@@ -1,11 +1,10 @@
 """Choosing dead letters, and replaying them under their task's current settings."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import suppress
 from enum import Enum, auto
 
-from . import codec, keys, registry
-from .broker import Revival, Subject, get_store
+from . import keys, registry
+from .broker import Revival, Subject, get_store, in_batches
 from .exceptions import InvalidOption
 from .jobs import MALFORMED, Failure, Outcome, State, StoredJob
 from .options import Options
@@ -19,6 +18,15 @@ class Refusal(Enum):
 
     KEY_TAKEN = auto()
     MALFORMED = auto()
+
+
+def find(queue: str, token: str) -> StoredJob | None:
+    job = get_store(queue).lookup(Subject(token))
+    return job if job and job.state is State.DEAD else None
+
+
+def batches(jobs: Iterable[StoredJob]) -> Iterator[list[StoredJob]]:
+    return in_batches(jobs, lambda job: len(job.payload) + len(job.outcome))
 
 
 def matching(queue: str, task: str | None, error: ErrorFilter) -> Iterator[StoredJob]:
@@ -79,8 +87,7 @@ def _revival(job: StoredJob) -> Revival:
     declaration = registry.find(job.task)
     # The worker may know a task that this process does not.
     options = declaration.options if declaration else Options(job.task, priority=job.priority)
-    with suppress(TypeError, ValueError):
-        options = options.overridden(codec.read_overrides(job.payload))
+    options = options.for_payload(job.payload)
     names = options.names_by_queue().get(job.queue, [job.task])
     keep_millis = options.keep_millis if declaration else None
     return Revival(job.token, job.version, names, options.priority, keep_millis)

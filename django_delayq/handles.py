@@ -22,7 +22,7 @@ from .exceptions import (
     NotReplayable,
     SerializationError,
 )
-from .jobs import ENDED_STATES, REFUSED_RESULT, RESULT, Failure, Outcome, State, StoredJob
+from .jobs import ENDED_STATES, Failure, Outcome, State, StoredJob
 from .options import Options
 from .times import Duration, When, from_millis, to_seconds
 
@@ -193,8 +193,8 @@ class Job:
         return growing(0.002)
 
     def _replay(self) -> Outcome:
-        job = get_store(self._queue).lookup(Subject(self._token))
-        if job is None or job.state is not State.DEAD:
+        job = dead_letters.find(self._queue, self._token)
+        if job is None:
             return Outcome.NOT_FOUND
         [outcome] = dead_letters.replay(self._queue, [job])
         if outcome is dead_letters.Refusal.MALFORMED:
@@ -220,9 +220,10 @@ def _result_of(job: StoredJob) -> Any:
         winner = job.extras.get("winner")
         reason = f": job {winner} has its key" if winner else f": {failure}" if failure else ""
         raise JobFailed(f"Job {job.id} of {job.task} ended {job.state}{reason}")
-    if failure and job.outcome.startswith(REFUSED_RESULT):
-        raise SerializationError(f"Job {job.id} succeeded, but {failure.message}")
-    return codec.decode(job.outcome.removeprefix(RESULT)) if job.outcome else None
+    if result := job.result:
+        return codec.decode(result)
+    assert failure is not None
+    raise SerializationError(f"Job {job.id} succeeded, but {failure.message}")
 
 
 def get_job(job_id: str) -> Job:

@@ -133,6 +133,13 @@ class StoredJob(NamedTuple):
     def key(self) -> str | None:
         return self.extras.get("key")
 
+    @property
+    def result(self) -> bytes | None:
+        """What the task returned, encoded. None if it has not, or if that was refused."""
+        if self.state is not State.SUCCEEDED or self.outcome.startswith(REFUSED_RESULT):
+            return None
+        return self.outcome.removeprefix(RESULT) or b"null"
+
     def tally(self, name: str) -> int:
         """How often the job has met `name`: failures, postponements, deferrals or losses."""
         return int(self.extras.get(name, 0))

@@ -8,6 +8,7 @@ from datetime import datetime
 from typing import Any, Literal, TypedDict
 from uuid import UUID
 
+from .codec import read_overrides
 from .conf import DEFAULT_QUEUE, queue_name
 from .exceptions import InvalidOption
 from .policies import Retry, dump_retry, load_retry
@@ -107,6 +108,13 @@ class Options:
             timeout=_timeout(overrides.get("timeout", self.timeout)),
             retry=load_retry(overrides["retry"]) if "retry" in overrides else self.retry,
         )
+
+    def for_payload(self, payload: bytes) -> "Options":
+        """With a stored job's overrides, if they can be read. Runs none of a project's decoders."""
+        try:
+            return self.overridden(read_overrides(payload))
+        except (TypeError, ValueError):
+            return self
 
 
 def key_text(value: object) -> str:

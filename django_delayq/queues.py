@@ -7,7 +7,7 @@ from typing import Any
 from asgiref.sync import sync_to_async
 
 from . import dead_letters, dispatch, registry
-from .broker import get_store, in_batches
+from .broker import get_store
 from .dead_letters import ErrorFilter
 from .exceptions import InvalidOption
 from .handles import Job
@@ -83,7 +83,7 @@ class Queue:
         jobs = dead_letters.matching(
             self._name, task.name if isinstance(task, Task) else task, error
         )
-        batches = in_batches(jobs, lambda job: len(job.payload) + len(job.outcome))
+        batches = dead_letters.batches(jobs)
         if not dispatch.in_transaction():
             return sum(map(act, batches))
         # The choice is made now, so that the count describes what the commit will act on.

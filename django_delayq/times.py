@@ -73,6 +73,11 @@ def from_millis(millis: int) -> datetime:
     return timezone.make_naive(moment, timezone.get_default_timezone())
 
 
+def to_local(moment: datetime) -> datetime:
+    """The moment for people to read. A naive one is local already."""
+    return timezone.localtime(moment) if timezone.is_aware(moment) else moment
+
+
 @dataclass(frozen=True, slots=True)
 class When:
     """A due time. A delay stays relative until Redis adds it to its own clock."""

@@ -15,10 +15,10 @@ from django.utils.http import urlencode
 from django.utils.translation import gettext
 from django.views.decorators.http import require_POST
 
-from .. import ids, registry
-from ..broker import Subject, get_store
+from .. import dead_letters, ids, registry
+from ..broker import get_store
 from ..exceptions import DelayQError
-from ..jobs import State, StoredJob
+from ..jobs import StoredJob
 from . import cursors
 from .access import Access
 from .actions import Tally
@@ -158,8 +158,7 @@ def _chosen(request: HttpRequest, queue: str) -> dict[str, int]:
 
 
 def _still_dead(queue: str, tokens: dict[str, int]) -> list[StoredJob]:
-    jobs = (get_store(queue).lookup(Subject(token)) for token in tokens)
-    return [job for job in jobs if job and job.state is State.DEAD]
+    return [job for token in tokens if (job := dead_letters.find(queue, token))]
 
 
 def _for_all(request: HttpRequest, queue: str, act: Callable[[list[StoredJob]], None]) -> None:

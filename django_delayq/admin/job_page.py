@@ -9,7 +9,7 @@ from .. import ids
 from ..audit.recall import recall, recorded
 from ..broker import Subject, get_store
 from ..exceptions import DelayQError
-from ..jobs import MALFORMED, REFUSED_RESULT, RESULT, Failure, State, StoredJob
+from ..jobs import MALFORMED, Failure, State, StoredJob
 from ..models import JobEvent, JobRecord
 from ..times import from_millis
 from ..wording import duration
@@ -72,10 +72,9 @@ def _facts(job: StoredJob, record: JobRecord | None) -> dict[str, Any]:
 def _contents(job: StoredJob, record: JobRecord | None) -> dict[str, str | None]:
     # Redis drops a job's payload when the job finishes.
     payload = job.payload or (record.payload.encode() if record else b"")
-    returned = job.state is State.SUCCEEDED and not job.outcome.startswith(REFUSED_RESULT)
     return {
         "arguments": values.arguments(job.task, payload, "\n") if payload else None,
-        "result": values.result(job.outcome.removeprefix(RESULT) or b"null") if returned else None,
+        "result": values.result(job.result) if job.result else None,
     }
 
 

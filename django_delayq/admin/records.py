@@ -7,7 +7,7 @@ from django.contrib.admin.utils import unquote
 from django.db.models import QuerySet
 from django.http import HttpRequest, HttpResponse
 from django.urls import URLPattern
-from django.utils import dateformat, timezone
+from django.utils import dateformat
 from django.utils.html import format_html
 from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
@@ -16,6 +16,7 @@ from .. import registry
 from ..conf import read_config
 from ..jobs import State
 from ..models import JobRecord
+from ..times import to_local
 from . import job_page
 from .access import Access
 from .base import PageAdmin
@@ -117,6 +118,4 @@ class RecordAdmin(PageAdmin):
 
     @admin.display(description=_("enqueued at"), ordering="enqueued_at")
     def enqueued(self, record: JobRecord) -> str:
-        moment = record.enqueued_at
-        local = timezone.localtime(moment) if timezone.is_aware(moment) else moment
-        return dateformat.format(local, "Y-m-d H:i:s")
+        return dateformat.format(to_local(record.enqueued_at), "Y-m-d H:i:s")

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from .. import ids
-from ..jobs import ENDED_STATES, RESULT, Event, EventKind, Failure, State
+from ..jobs import ENDED_STATES, Event, EventKind, Failure
 from ..times import from_millis
 from ..wording import storable
 
@@ -87,5 +87,5 @@ class RowMaker:
             row["started_at"] = self._moment(event.at)
         if failure := Failure.from_outcome(job.outcome):
             row.update(error_type=failure.type, error=str(failure), traceback=failure.traceback)
-        elif job.state is State.SUCCEEDED:
-            row["result"] = as_text(job.outcome.removeprefix(RESULT)) or "null"
+        elif result := job.result:
+            row["result"] = as_text(result)

@@ -8,7 +8,7 @@ from typing import Any
 from django.core.management.base import CommandError
 
 from .. import dead_letters, registry
-from ..broker import Subject, get_store, in_batches
+from ..broker import Subject, get_store
 from ..jobs import MALFORMED, State, StoredJob
 from ..wording import suggest
 from .lookup import split_id
@@ -32,7 +32,7 @@ def choose(verb: str, options: Mapping[str, Any]) -> Iterator[list[StoredJob]]:
         )
     jobs = _by_id(options["ids"]) if options["ids"] else _matching(**filters)
     for _, of_one_queue in groupby(jobs, attrgetter("queue")):
-        yield from in_batches(of_one_queue, lambda job: len(job.payload) + len(job.outcome))
+        yield from dead_letters.batches(of_one_queue)
 
 
 def _by_id(job_ids: Iterable[str]) -> list[StoredJob]:

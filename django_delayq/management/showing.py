@@ -6,16 +6,15 @@ from textwrap import indent
 
 from django.core.management.base import CommandError
 from django.db import DatabaseError
-from django.utils import timezone
 
 from ..audit.recall import recall, recorded
 from ..audit.rows import as_text
 from ..broker import Subject, get_store
 from ..conf import get_config
 from ..exceptions import BrokerError
-from ..jobs import RESULT, Failure, State, StoredJob
+from ..jobs import Failure, State, StoredJob
 from ..models import JobEvent, JobRecord
-from ..times import from_millis
+from ..times import from_millis, to_local
 from ..wording import duration
 from .lookup import split_id
 
@@ -70,7 +69,6 @@ def _describe(job: StoredJob, record: JobRecord | None, tracebacks: bool) -> Ite
 
 def _summary(job: StoredJob, record: JobRecord | None) -> Iterator[str]:
     failure = Failure.from_outcome(job.outcome)
-    returned = job.state is State.SUCCEEDED and not failure
     facts = {
         "Job": job.id,
         "Task": job.task,
@@ -82,7 +80,7 @@ def _summary(job: StoredJob, record: JobRecord | None) -> Iterator[str]:
         "Attempts": str(job.attempts),
         "Due": _moment(from_millis(job.due)),
         "Payload": as_text(job.payload) or (record and record.payload),
-        "Result": returned and (as_text(job.outcome.removeprefix(RESULT)) or "null"),
+        "Result": job.result and as_text(job.result),
         "Last error": failure or (record and record.error),
     }
     yield from (f"{name:<14} {value}" for name, value in facts.items() if value)
@@ -104,5 +102,4 @@ def _details(event: JobEvent) -> str:
 
 
 def _moment(moment: datetime) -> str:
-    local = timezone.localtime(moment) if timezone.is_aware(moment) else moment
-    return local.isoformat(" ", "milliseconds")
+    return to_local(moment).isoformat(" ", "milliseconds")

@@ -3,8 +3,7 @@
 import math
 import time
 from collections import deque
-from contextlib import suppress
-from queue import Empty, SimpleQueue
+from queue import SimpleQueue
 
 from .. import ids, registry
 from ..broker import Claims, Link, Server
@@ -16,6 +15,7 @@ from .board import Board, Phase
 from .executor import Executor
 from .logs import logger
 from .loop import EventLoop
+from .mailbox import drain
 from .outage import Outage
 from .plan import MAX_PREFETCH, Plan
 from .reporter import Reporter
@@ -140,14 +140,11 @@ class Dispatcher:
         return min(moments)
 
     def _collect(self, until: float) -> None:
-        with suppress(Empty):
-            message = self._mailbox.get(timeout=max(0, until - time.monotonic()))
-            while True:
-                if isinstance(message, Attempt):
-                    self._finished(message)
-                elif message is not None:
-                    self._feeds[message].due = 0
-                message = self._mailbox.get_nowait()
+        for message in drain(self._mailbox, max(0, until - time.monotonic())):
+            if isinstance(message, Attempt):
+                self._finished(message)
+            elif message is not None:
+                self._feeds[message].due = 0
 
     def _finished(self, attempt: Attempt) -> None:
         (self._loop if attempt.declaration.is_async else self._threads).load -= 1

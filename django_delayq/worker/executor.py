@@ -3,10 +3,10 @@
 from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable, Iterator
-from contextlib import suppress
-from queue import Empty, SimpleQueue
+from queue import SimpleQueue
 
 from .attempt import Attempt
+from .mailbox import drain
 from .watchdog import Watchdog
 
 
@@ -43,11 +43,9 @@ class Executor(ABC):
     def take_back(self) -> Iterator[Attempt]:
         """Remove the attempts that have not begun."""
         self._submitted.clear()
-        with suppress(Empty):
-            while True:
-                attempt = self._inbox.get_nowait()
-                self.load -= 1
-                yield attempt
+        for attempt in drain(self._inbox):
+            self.load -= 1
+            yield attempt
 
     @abstractmethod
     def _wake(self) -> None:

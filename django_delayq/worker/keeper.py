@@ -4,18 +4,18 @@ import math
 import threading
 import time
 from collections.abc import Callable
-from contextlib import suppress
 from functools import partial
-from queue import Empty, SimpleQueue
+from queue import SimpleQueue
 
-from .. import codec, registry
+from .. import registry
 from ..broker import Leases, Server, server_info
-from ..exceptions import BrokerError, DelayQError
+from ..exceptions import BrokerError
 from ..jobs import EventKind, Settlement, StoredJob
 from . import verdicts
 from .attempt import timeout_error
 from .children import Departure
 from .fatal import vital_thread
+from .mailbox import drain
 from .outage import Outage
 from .plan import Plan
 from .reporter import Reporter
@@ -81,15 +81,12 @@ class Keeper:
 
     def _read_mail(self, timeout: float) -> list[threading.Event]:
         waiters = []
-        with suppress(Empty):
-            message = self._mailbox.get(timeout=timeout)
-            while True:
-                if isinstance(message, Departure):
-                    for departures in self._unsettled.values():
-                        departures.append(message)
-                else:
-                    waiters.append(message)
-                message = self._mailbox.get_nowait()
+        for message in drain(self._mailbox, timeout):
+            if isinstance(message, Departure):
+                for departures in self._unsettled.values():
+                    departures.append(message)
+            else:
+                waiters.append(message)
         return waiters
 
     def _tend(self, leases: Leases, suspects: list[bool]) -> float:
@@ -152,9 +149,7 @@ def _timed_out(job: StoredJob) -> Settlement:
     if declaration is None:
         # The child ran newer code than the supervisor has.
         return verdicts.lost(job, "It ignored its timeout, so its process was killed.")
-    options = declaration.options
-    with suppress(DelayQError):
-        options = options.overridden(codec.read_overrides(job.payload))
+    options = declaration.options.for_payload(job.payload)
     error = timeout_error(options.timeout)
     error.add_note("It did not react to being interrupted, so its process was killed.")
     return verdicts.raised(job, error, options.retry, {})

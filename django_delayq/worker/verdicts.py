@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from .. import codec
 from ..conf import get_config
 from ..exceptions import DelayQError, Fatal, InvalidOption, RetryAfter, SerializationError
-from ..jobs import MALFORMED, REFUSED_RESULT, RESULT, EventKind, Failure, Settlement, StoredJob
+from ..jobs import REFUSED_RESULT, RESULT, EventKind, Failure, Settlement, StoredJob
 from ..masking import MASK, mask
 from ..policies import Retry
 from ..times import to_seconds
@@ -77,7 +77,7 @@ def unknown_task(job: StoredJob) -> Settlement:
         f"This worker has no task named {job.task!r}. Deploy the code that has it, "
         "or list the name in the aliases= of the task that replaced it."
     )
-    if deferrals >= MAX_DEFERRALS or job.task == MALFORMED:
+    if deferrals >= MAX_DEFERRALS:
         return hopeless(job, error)
     return _with_error(job, EventKind.DEFERRED, error, {})._replace(delay=2**deferrals)
 
