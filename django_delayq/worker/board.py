@@ -31,10 +31,19 @@ class Mark(NamedTuple):
     interrupted: bool
 
 
+class Retirement(NamedTuple):
+    """A child's resident bytes as it passed its limit (0 if that was on jobs), and at its start."""
+
+    size: int
+    fresh_size: int
+
+
 class Board:
     def __init__(self, slots: int) -> None:
         self._phase = RawValue(ctypes.c_int, Phase.BOOTING)
         self._supervised = RawValue(ctypes.c_double, time.monotonic())
+        self._retirement = RawArray(ctypes.c_int64, len(Retirement._fields))
+        self._is_retiring = RawValue(ctypes.c_bool, False)
         self._interrupted = RawArray(ctypes.c_bool, slots)
         self._claims: Any = RawArray(ctypes.c_char, slots * _CLAIM_BYTES)
         self._began = RawArray(ctypes.c_double, slots)
@@ -56,6 +65,15 @@ class Board:
     @last_supervised.setter
     def last_supervised(self, moment: float) -> None:
         self._supervised.value = moment
+
+    @property
+    def retirement(self) -> Retirement | None:
+        """No phase, since it must outlast them: a child can be gone before anyone has looked."""
+        return Retirement(*self._retirement) if self._is_retiring.value else None
+
+    def retire(self, retirement: Retirement) -> None:
+        self._retirement[:] = list(retirement)
+        self._is_retiring.value = True
 
     def begin(self, slot: int, claim_id: str, began: float, deadline: float) -> None:
         at = slot * _CLAIM_BYTES

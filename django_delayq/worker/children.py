@@ -13,6 +13,7 @@ from . import spawn
 from .board import Board, Mark, Phase
 from .logs import abandon_closed_output
 from .plan import Plan
+from .recycling import log_retirement
 
 # How long an interrupted task gets for its `finally` blocks before its process is killed.
 TIMEOUT_MARGIN = 3
@@ -33,6 +34,7 @@ class Departure(NamedTuple):
 class Child:
     def __init__(self, plan: Plan) -> None:
         self.plan = plan
+        self.is_retiring = False
         self._board = Board(plan.slots)
         self._kill_at = math.inf
         self._killed = False
@@ -81,6 +83,14 @@ class Child:
     @property
     def is_leaving(self) -> bool:
         return self._kill_at < math.inf
+
+    def notice_retirement(self) -> bool:
+        """Returns True when it has just found that the child is past a recycling limit."""
+        if self.is_retiring or (retirement := self._board.retirement) is None:
+            return False
+        self.is_retiring = True
+        log_retirement(self.pid, self.plan, retirement)
+        return True
 
     def ask_to_stop(self) -> None:
         if not self.is_leaving:

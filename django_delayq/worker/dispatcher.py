@@ -18,6 +18,7 @@ from .loop import EventLoop
 from .mailbox import drain
 from .outage import Outage
 from .plan import MAX_PREFETCH, Plan
+from .recycling import Allowance
 from .reporter import Reporter
 from .threads import ThreadPool
 from .watchdog import Watchdog
@@ -63,6 +64,7 @@ class Dispatcher:
         self._threads = ThreadPool(plan.threads, self._watchdog, self._mailbox.put)
         self._loop = EventLoop(plan.coroutines, self._watchdog, self._mailbox.put)
         self._executors: tuple[Executor, ...] = self._threads, self._loop
+        self._allowance = Allowance(plan, board, self._executors)
 
         self._free_slots = list(range(plan.slots))
         self._slots: dict[int, int] = {}  # by id() of each StoredJob that is not settled yet
@@ -80,28 +82,39 @@ class Dispatcher:
         self._mailbox.put(None)
 
     def run(self) -> None:
-        """Serve until asked to stop, or until a burst finds nothing due. Then finish what began."""
-        while not self._stop_asked and not (self._plan.burst and self._burst_is_over()):
+        """Serve until asked to stop, retired, or a burst finds nothing. Then finish what began."""
+        while not self._stop_asked and not self._is_done():
             self._step()
-        self._board.phase = Phase.LEAVING if self._stop_asked else Phase.RUN_DRY
+        leaving = self._stop_asked or self._allowance.is_spent
+        self._board.phase = Phase.LEAVING if leaving else Phase.RUN_DRY
         self._watchdog.shut_down_at(time.monotonic() + self._plan.grace)
         for executor in self._executors:
             self._hand_back(executor)
         # Claims that never arrived need no waiting for: the supervisor returns them.
-        while self._load() or any(feed.claims.has_settlements for feed in self._turns):
+        while self._holds_jobs():
             self._step()
 
     def _step(self) -> None:
         self._collect(until=self._next_duty())
         now = time.monotonic()
+        self._allowance.review(now)
         for executor in self._executors:
             since = executor.waiting_since()
-            if since is not None and now >= since + _HAND_BACK_AFTER:
+            if since is not None and (now >= since + _HAND_BACK_AFTER or self._allowance.is_spent):
                 self._hand_back(executor)
         self._exchange_round(now)
 
     def _load(self) -> int:
         return self._threads.load + self._loop.load
+
+    def _holds_jobs(self) -> bool:
+        return bool(self._load()) or any(feed.claims.has_settlements for feed in self._turns)
+
+    def _is_done(self) -> bool:
+        if self._allowance.is_spent:
+            # Leaving starts the grace, which must cut no job and no receiver short here.
+            return not self._holds_jobs() and self._reporter.flush(0.2)
+        return self._plan.burst and self._burst_is_over()
 
     def _burst_is_over(self) -> bool:
         now = time.monotonic()
@@ -117,7 +130,8 @@ class Dispatcher:
 
     def _room(self) -> int:
         """How many more jobs to claim now."""
-        if self._stop_asked or self._reporter.is_behind():
+        jobs_left = self._allowance.jobs_left
+        if self._stop_asked or not jobs_left or self._reporter.is_behind():
             return 0
         # A supervisor that is suspended renews no lease, and others would take the jobs over.
         if time.monotonic() - self._board.last_supervised > max(self._lease / 2, 0.5):
@@ -127,7 +141,9 @@ class Dispatcher:
         # Nobody knows which kind the next job is, so there has to be room for either.
         free = min(self._threads.free, self._loop.free)
         prefetch = _PREFETCH_SECONDS * self._plan.threads / self._mean_duration
-        return max(0, min(free + int(min(prefetch, MAX_PREFETCH)), len(self._free_slots)))
+        return max(
+            0, min(free + int(min(prefetch, MAX_PREFETCH)), len(self._free_slots), jobs_left)
+        )
 
     def _next_duty(self) -> float:
         wants_jobs = self._room() > 0
@@ -157,6 +173,7 @@ class Dispatcher:
     def _hand_back(self, executor: Executor) -> None:
         self._mean_duration = math.inf
         for attempt in executor.take_back():
+            self._allowance.taken -= 1
             self._feeds[attempt.job.queue].claims.settle(
                 Settlement(attempt.job, EventKind.RETURNED)
             )
@@ -211,6 +228,7 @@ class Dispatcher:
             slot = self._slots[id(job)] = self._free_slots.pop()
             attempt = Attempt(job, declaration, slot, now, clock_offset)
             (for_loop if declaration.is_async else for_threads).append(attempt)
+        self._allowance.taken += len(for_threads) + len(for_loop)
         if for_threads:
             self._threads.submit(for_threads)
         if for_loop:

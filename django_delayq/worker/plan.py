@@ -15,6 +15,8 @@ class Plan:
     grace: float
     burst: bool
     verbosity: int
+    max_jobs: int | None = None
+    max_memory: int | None = None  # in MB
     alone: bool = False  # run the jobs that are suspected of killing their process, one at a time
 
     @property

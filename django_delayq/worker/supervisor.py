@@ -23,6 +23,8 @@ _LONGEST_BOOT_PAUSE = 30
 _UNLUCKY_STARTS = 3
 # How long each of the last duties may hold up a stop. Other workers can do them too.
 _LAST_DUTY = 2
+# Long jobs under a low limit would otherwise leave retiring children behind without end.
+_MOST_CHILDREN_PER_PROCESS = 3
 
 
 class Supervisor:
@@ -40,7 +42,7 @@ class Supervisor:
         self._failed_starts = 0
         self._next_start = 0.0
         self._released_before = 0
-        self._ran_suspects = False
+        self._may_have_left_jobs = False
         self._stop_asked = False
         self.signals_received = 0
         self._wake_up, self._waker = socket.socketpair()
@@ -80,7 +82,10 @@ class Supervisor:
         if time.monotonic() < self._next_start:
             return
         serving = [child for child in self._children if not child.is_leaving]
-        for _ in range(self._wanted - sum(not child.plan.alone for child in serving)):
+        ordinary = [child for child in serving if not child.plan.alone]
+        missing = self._wanted - sum(not child.is_retiring for child in ordinary)
+        room = self._plan.processes * _MOST_CHILDREN_PER_PROCESS - len(ordinary)
+        for _ in range(min(missing, room)):
             self._start(self._plan)
         if self._keeper.has_suspects and not any(child.plan.alone for child in serving):
             self._keeper.has_suspects = False
@@ -107,6 +112,9 @@ class Supervisor:
                 self._has_served = True
             if child.has_run_dry and not child.plan.alone:
                 self._wanted = 0
+            if child.notice_retirement():
+                # Others may have found a burst's queues empty while this one held the jobs.
+                self._wanted = max(self._wanted, 1)
             if code is not None:
                 self._departed(child, code)
             elif child.enforce_limits():
@@ -117,7 +125,8 @@ class Supervisor:
         self._children.remove(child)
         self._keeper.owners = tuple(child.owner for child in self._children)
         if child.plan.alone:
-            self._ran_suspects, self._keeper.has_suspects = True, False
+            self._keeper.has_suspects = False
+        self._may_have_left_jobs |= child.plan.alone or child.is_retiring
         self._keeper.settle_after(departure)
 
         if self._stop_asked or departure.killed_on_purpose:
@@ -143,10 +152,10 @@ class Supervisor:
         logger.error("%s Next try in %g s.", problem, pause)
 
     def _burst_is_over(self) -> bool:
-        """Jobs can fall due after the children have left: those taken from a dead process."""
+        """Jobs can fall due after the children have left, such as those of a dead process."""
         self._keeper.catch_up(self._lease)
-        if self._keeper.released > self._released_before or self._ran_suspects:
-            self._released_before, self._ran_suspects = self._keeper.released, False
+        if self._keeper.released > self._released_before or self._may_have_left_jobs:
+            self._released_before, self._may_have_left_jobs = self._keeper.released, False
             self._wanted = self._plan.processes
         return not self._wanted and not self._keeper.has_suspects
 

@@ -3,7 +3,7 @@ import pytest
 
 @pytest.fixture(autouse=True)
 def _troubles_are_declared(redis_server, configure):
-    configure(IMPORTS=["tests.project.meddling", "tests.project.troubles"])
+    configure(IMPORTS=["tests.project.leaks", "tests.project.meddling", "tests.project.troubles"])
 
 
 @pytest.fixture

@@ -22,6 +22,8 @@ pytestmark = with_databases
         (["--threads", "0"], "--threads must be from 1"),
         (["--processes", "-1"], "--processes must be from 1"),
         (["--grace", "nan"], "--grace must be 0 or more"),
+        (["--max-jobs", "0"], "--max-jobs must be 1 or more"),
+        (["--max-memory", "-5"], "--max-memory must be 1 or more"),
         (["--burst", "--reload"], "cannot be used with --reload"),
     ],
 )

@@ -198,6 +198,12 @@ def send_mail_next(label):
     mark_mail.enqueue(label)
 
 
+@delayed_task
+def mark_after_gate(name, label):
+    wait_at_gate(name)
+    mark_mail.enqueue(label)
+
+
 def _plain_decorator(function):
     @functools.wraps(function)
     def wrapper(*args):

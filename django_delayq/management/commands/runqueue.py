@@ -40,6 +40,18 @@ class Command(BaseCommand):
             metavar="SECONDS",
             help="How long running jobs get to finish when the worker stops. Default: 20.",
         )
+        add(
+            "--max-jobs",
+            type=int,
+            metavar="N",
+            help="Replace a process once it has begun this many jobs. Default: no limit.",
+        )
+        add(
+            "--max-memory",
+            type=int,
+            metavar="MB",
+            help="Replace a process once its resident size is over this. Default: no limit.",
+        )
         add("--burst", action="store_true", help="Run what is due, store its records and exit.")
         add("--reload", action="store_true", help="Restart when the project's code changes.")
 
@@ -70,6 +82,12 @@ def _plan(options: dict[str, Any]) -> Plan:
     for name in ("processes", "threads", "coroutines"):
         if not 1 <= options[name] <= 10_000:
             raise CommandError(f"--{name} must be from 1 to 10000, not {options[name]}.")
+    for name in ("max_jobs", "max_memory"):
+        if options[name] is not None and options[name] < 1:
+            raise CommandError(
+                f"--{name.replace('_', '-')} must be 1 or more, not {options[name]}. "
+                "Leave it out for no limit."
+            )
     if not 0 <= options["grace"] < math.inf:
         raise CommandError(f"--grace must be 0 or more seconds, not {options['grace']}.")
     if options["burst"] and options["reload"]:
@@ -85,6 +103,8 @@ def _plan(options: dict[str, Any]) -> Plan:
         grace=options["grace"],
         burst=options["burst"],
         verbosity=options["verbosity"],
+        max_jobs=options["max_jobs"],
+        max_memory=options["max_memory"],
     )
 
 
