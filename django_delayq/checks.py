@@ -4,11 +4,14 @@ from collections.abc import Iterator
 
 from django.conf import settings
 from django.core.checks import CheckMessage, Error, Warning
+from django.db import DEFAULT_DB_ALIAS, connections
 
 from . import registry
 from .broker import ServerInfo, endpoint, get_server, server_info
 from .conf import Config, read_config
 from .exceptions import DelayQError
+from .outbox.databases import may_have_table
+from .wording import suggest
 
 TAG = "delayq"
 
@@ -24,6 +27,40 @@ def check_settings(**kwargs: object) -> list[CheckMessage]:
     ]
     if problems:
         return [Error(problem, id="delayq.E001") for problem in problems]
+    return [*_database_messages(config), *_cache_messages(config)]
+
+
+def _database_messages(config: Config) -> Iterator[CheckMessage]:
+    allow = "Let the router's allow_migrate() accept the django_delayq app on that database."
+    for declaration in registry.declarations():
+        name, alias = declaration.options.name, declaration.options.atomic
+        if alias is None:
+            continue
+        if alias not in connections:
+            problem = f"{name} has atomic={alias!r}, which is no alias in DATABASES."
+            yield Error(problem, hint=suggest(alias, connections), id="delayq.E004")
+        elif not may_have_table(alias):
+            problem = f"{name} is atomic on the database {alias!r}, which cannot have its markers."
+            yield Error(problem, hint=allow, id="delayq.E004")
+    names = registry.queue_names()
+    twins = [name for name in names if sum(name.lower() == other.lower() for other in names) > 1]
+    if twins and any("mysql" in database["ENGINE"] for database in connections.settings.values()):
+        problem = f"MySQL cannot tell the queues {' and '.join(map(repr, twins))} apart."
+        yield Error(
+            problem, hint="Give them names that differ in more than case.", id="delayq.E005"
+        )
+    named = config.outbox if isinstance(config.outbox, tuple) else [DEFAULT_DB_ALIAS]
+    for alias in named if config.outbox and settings.DATABASES else ():
+        if not may_have_table(alias):
+            yield Warning(
+                f"The database {alias!r} cannot have an outbox, so jobs are sent after its "
+                "transactions commit, and are lost if that fails.",
+                hint=f'{allow} Or set DELAYQ["OUTBOX"] to False, or to those that have one.',
+                id="delayq.W004",
+            )
+
+
+def _cache_messages(config: Config) -> list[CheckMessage]:
     return [
         Warning(
             f"The cache {alias!r} uses the same Redis database as the queue, so clearing it "

@@ -10,6 +10,7 @@ from urllib.parse import urlsplit
 
 from django.conf import settings
 from django.core.signals import setting_changed
+from django.db import DEFAULT_DB_ALIAS
 from django.dispatch import receiver
 
 from . import ids
@@ -42,6 +43,8 @@ class Config:
     audit_backlog: int = 1_000_000
     retention: Mapping[State, timedelta | None] = field(default_factory=_RETENTION.copy)
     max_payload: int = 1024 * 1024
+    outbox: bool | tuple[str, ...] = True
+    auto_restore: bool = False
     imports: tuple[str, ...] = ()
 
 
@@ -160,6 +163,29 @@ def _retention(value: object, name: str) -> dict[State, timedelta | None]:
     return retention
 
 
+def _flag(value: object, name: str) -> bool:
+    if not isinstance(value, bool):
+        raise InvalidOption(f"{name} must be True or False, not {value!r}.")
+    return value
+
+
+def database_alias(value: object, name: str = "database") -> str:
+    if not isinstance(value, str) or value not in {DEFAULT_DB_ALIAS, *settings.DATABASES}:
+        hint = suggest(value, settings.DATABASES)
+        raise InvalidOption(f"{name} is {value!r}, which is no alias in DATABASES. {hint}")
+    return value
+
+
+def _outbox(value: object, name: str) -> bool | tuple[str, ...]:
+    if isinstance(value, bool):
+        return value
+    if not isinstance(value, list | tuple) or not value:
+        raise InvalidOption(
+            f'{name} must be True, False or a list of databases such as ["default"], not {value!r}.'
+        )
+    return tuple(dict.fromkeys(database_alias(alias, f"A name in {name}") for alias in value))
+
+
 def _imports(value: object, name: str) -> tuple[str, ...]:
     if not isinstance(value, list | tuple) or not all(
         isinstance(module, str) and all(map(str.isidentifier, module.split(".")))
@@ -179,6 +205,8 @@ _READERS: dict[str, Callable[[object, str], Any]] = {
     "AUDIT_BACKLOG": _count,
     "RETENTION": _retention,
     "MAX_PAYLOAD": _count,
+    "OUTBOX": _outbox,
+    "AUTO_RESTORE": _flag,
     "IMPORTS": _imports,
 }
 
@@ -210,7 +238,13 @@ def read_config() -> tuple[Config, list[str]]:
             values[key.lower()] = _READERS[key](value, f'DELAYQ["{key}"]')
         except InvalidOption as error:
             problems.append(str(error))
-    return Config(**values), problems
+    config = Config(**values)
+    if config.auto_restore and config.audit == "off":
+        problems.append(
+            'DELAYQ["AUTO_RESTORE"] is on, but under AUDIT="off" there are no records to restore '
+            "jobs from. Change one of them."
+        )
+    return config, problems
 
 
 @functools.cache

@@ -7,6 +7,8 @@ from .jobs import StoredJob
 from .times import from_millis
 
 running_job: ContextVar[StoredJob | None] = ContextVar("delayq_running_job", default=None)
+# The alias of the database in whose transaction an atomic task is running.
+atomic_database: ContextVar[str | None] = ContextVar("delayq_atomic_database", default=None)
 
 
 class CurrentJob:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from enum import Enum, auto
 
 from . import keys, registry
-from .broker import Revival, Subject, get_store, in_batches
+from .broker import Cancel, Revival, Subject, get_store, in_batches
 from .exceptions import InvalidOption
 from .jobs import MALFORMED, Failure, Outcome, State, StoredJob
 from .options import Options
@@ -79,7 +79,7 @@ def replay(queue: str, jobs: Sequence[StoredJob]) -> list[Outcome | Refusal]:
         results[job.token] = Refusal.KEY_TAKEN if outcome is None else outcome
         # A retry sees only its own queue's keys, so the running job has to be told.
         if outcome and (rival := rivals.get(job.token)):
-            get_store(rival.queue).cancel(Subject(rival.token), winner=job.id)
+            get_store(rival.queue).apply(Cancel(Subject(rival.token), winner=job.id))
     return [results[job.token] for job in jobs]
 
 

@@ -1,36 +1,32 @@
-"""Turns calls of a task into jobs in Redis."""
+"""Turns calls of a task into jobs."""
 
-import time
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from inspect import Parameter
 
-from . import codec, dispatch, ids, keys, signals
-from .broker import Batch, get_store, in_batches
+from . import codec, dispatch, ids, signals
+from .broker import Batch, Cancel, Subject, in_batches
 from .conf import get_config
 from .exceptions import SerializationError
 from .handles import Job
-from .jobs import State, StoredJob
 from .options import Options
+from .outbox import commits
+from .outbox.operations import Operation
 from .registry import Declaration
-
-# A token and a payload.
-NewJob = tuple[str, bytes]
 
 
 def prepare(
     declaration: Declaration, options: Options, args: Sequence[object], kwargs: Mapping[str, object]
-) -> NewJob:
+) -> bytes:
     """Check and encode a call now, so that errors reach the caller and later changes do not."""
     try:
         declaration.signature.bind(*args, **kwargs)
     except TypeError as error:
         raise TypeError(f"{options.name}: {error}. It takes {declaration.signature}.") from None
     try:
-        payload = codec.encode_call(args, kwargs, options.overrides(), get_config().max_payload)
+        return codec.encode_call(args, kwargs, options.overrides(), get_config().max_payload)
     except codec.Refusal as refusal:
         culprit = _argument_name(declaration, refusal.argument)
         raise SerializationError(f"{options.name}: {culprit} {refusal}") from None
-    return ids.new_token(), payload
 
 
 def _argument_name(declaration: Declaration, argument: int | str | None) -> str:
@@ -45,27 +41,23 @@ def _argument_name(declaration: Declaration, argument: int | str | None) -> str:
     return f"argument {argument!r}"
 
 
-def enqueue(declaration: Declaration, options: Options, new_job: NewJob) -> Job:
-    if dispatch.in_transaction():
-        _send_on_commit(declaration, options, [new_job])
-    else:
-        _send(declaration, options, [new_job])
-    return Job(options.queue, new_job[0])
+def enqueue(declaration: Declaration, options: Options, payload: bytes) -> Job:
+    [job] = _submit(declaration, options, dispatch.choose_database(options.database), [payload])
+    return job
 
 
 def enqueue_many(
-    declaration: Declaration, options: Options, new_jobs: Iterable[NewJob]
+    declaration: Declaration, options: Options, payloads: Iterable[bytes]
 ) -> list[Job]:
-    if dispatch.in_transaction():
-        pending = list(new_jobs)
-        _send_on_commit(declaration, options, pending)
-        return [Job(options.queue, token) for token, _ in pending]
+    alias = dispatch.choose_database(options.database)
+    if commits.in_transaction(alias):
+        batches = list(in_batches(payloads, len))
+        return [job for batch in batches for job in _submit(declaration, options, alias, batch)]
 
     jobs: list[Job] = []
     try:
-        for batch in _in_batches(new_jobs):
-            _send(declaration, options, batch)
-            jobs += [Job(options.queue, token) for token, _ in batch]
+        for batch in in_batches(payloads, len):
+            jobs += _submit(declaration, options, alias, batch)
     except Exception as error:
         error.add_note(
             f"enqueue_many() had enqueued the first {len(jobs):,} calls. "
@@ -75,51 +67,36 @@ def enqueue_many(
     return jobs
 
 
-def _in_batches(new_jobs: Iterable[NewJob]) -> Iterator[list[NewJob]]:
-    return in_batches(new_jobs, lambda new_job: len(new_job[1]))
+def _submit(
+    declaration: Declaration, options: Options, alias: str, payloads: Sequence[bytes]
+) -> list[Job]:
+    queue, key = options.queue, options.key
+    group = ids.new_group() if key is None else ids.group_of_key(key)
+    new_jobs = [(ids.new_token(group), payload) for payload in payloads]
+    jobs = [Job(queue, token) for token, _ in new_jobs]
 
-
-def _send_on_commit(declaration: Declaration, options: Options, new_jobs: list[NewJob]) -> None:
-    def send() -> None:
-        for batch in _in_batches(new_jobs):
-            _send(declaration, options, batch)
-
-    when = options.when
-    template = StoredJob(
-        queue=options.queue,
-        token="",
-        state=State.PENDING,
-        version=0,
-        due=round((time.time() + when.delay) * 1000) if when.at_millis is None else when.at_millis,
-        priority=options.priority,
-        attempts=0,
-        claim="-",
-        task=options.name,
-        extras={"key": options.key},
-        outcome=b"",
-        payload=b"",
-    )
-    pending = (template._replace(token=token) for token, _ in new_jobs)
-    dispatch.on_commit(send, {job.id: job for job in pending})
-
-
-def _send(declaration: Declaration, options: Options, new_jobs: Sequence[NewJob]) -> None:
-    queue, key, on_conflict = options.queue, options.key, options.on_conflict
-    names = [options.name]
-    if key is not None:
-        names = options.names_by_queue()[queue]
-        if on_conflict == "keep" and (holder := keys.unstarted_outside(queue, options, key)):
-            on_conflict = holder.id
-
+    elsewhere = {queue: [options.name]} if key is None else options.names_by_queue()
+    names, keeps = elsewhere.pop(queue), options.on_conflict == "keep"
     batch = Batch(
-        names, options.when, options.priority, options.keep_millis, key, on_conflict, new_jobs
+        names,
+        options.when,
+        options.priority,
+        options.keep_millis,
+        key,
+        options.on_conflict,
+        new_jobs,
     )
-    if not get_store(queue).enqueue(batch):
-        return
+    operations = [Operation(queue, batch, elsewhere if keeps else {})]
+    # A job that has the key in a queue which the task has left must hear of its successor.
+    for earlier_queue, earlier_names in elsewhere.items():
+        cancel = Cancel(Subject(str(key), earlier_names), jobs[0].id, only_running=keeps)
+        operations.append(Operation(earlier_queue, cancel))
 
-    if key is not None:
-        for store, subject in keys.places(options, key, outside=queue):
-            store.cancel(subject, winner=ids.join(queue, new_jobs[0][0]))
-    if signals.job_enqueued.receivers:
-        for token, _ in new_jobs:
-            signals.job_enqueued.send_robust(declaration.task, job=Job(queue, token))
+    def announce(replies: dispatch.Replies) -> None:
+        lost_its_key = replies[0]
+        if signals.job_enqueued.receivers and not lost_its_key:
+            for job in jobs:
+                signals.job_enqueued.send_robust(declaration.task, job=job)
+
+    dispatch.submit(operations, alias, announce)
+    return jobs

@@ -28,6 +28,9 @@ class BrokerError(DelayQError):
 class BrokerUnavailable(BrokerError):
     """Redis is unreachable, full or not accepting writes."""
 
+    # The sender and the number of the write, if it may have been applied all the same.
+    _origin: tuple[str, int] | None = None
+
 
 class JobNotFound(DelayQError, LookupError):
     """Neither Redis nor the audit records know the job."""

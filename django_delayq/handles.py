@@ -4,16 +4,17 @@ import asyncio
 import logging
 import math
 import time
-from collections.abc import Iterator
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from datetime import datetime
+from functools import partial
 from typing import Any
 
 from asgiref.sync import sync_to_async
 
-from . import codec, dead_letters, dispatch, ids, keys
-from .audit.recall import recall
-from .broker import Subject, get_store
+from . import codec, dead_letters, dispatch, finding, ids, keys
+from .broker import Cancel, Change, Move, Subject, get_store
 from .exceptions import (
     DelayQError,
     JobFailed,
@@ -24,7 +25,12 @@ from .exceptions import (
 )
 from .jobs import ENDED_STATES, Failure, Outcome, State, StoredJob
 from .options import Options
+from .outbox import commits
+from .outbox.operations import Operation
 from .times import Duration, When, from_millis, to_seconds
+
+# Of the outcomes in several queues, the first of these stands for all.
+_TELLING = (Outcome.PENDING, Outcome.APPLIED, Outcome.RUNNING, Outcome.NOT_FOUND)
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,7 +64,44 @@ class JobInfo:
         )
 
 
-class Job:
+class _Handle(ABC):
+    __slots__ = ()
+
+    def cancel(self, *, database: str | None = None) -> Outcome:
+        """Cancel a job that has not started, and keep one that is running from being retried."""
+        return self._change(Cancel, database)
+
+    def reschedule(
+        self,
+        *,
+        delay: Duration | None = None,
+        at: datetime | None = None,
+        database: str | None = None,
+    ) -> Outcome:
+        return self._change(partial(Move, when=When.of(delay, at)), database)
+
+    async def acancel(self, *, database: str | None = None) -> Outcome:
+        return await sync_to_async(self.cancel)(database=database)
+
+    async def areschedule(
+        self,
+        *,
+        delay: Duration | None = None,
+        at: datetime | None = None,
+        database: str | None = None,
+    ) -> Outcome:
+        return await sync_to_async(self.reschedule)(delay=delay, at=at, database=database)
+
+    @abstractmethod
+    def _places(self) -> Iterable[tuple[str, Subject]]: ...
+
+    def _change(self, change: Callable[[Subject], Change], database: str | None) -> Outcome:
+        operations = [Operation(queue, change(subject)) for queue, subject in self._places()]
+        replies = dispatch.submit(operations, dispatch.choose_database(database))
+        return min((Outcome(reply or Outcome.PENDING) for reply in replies), key=_TELLING.index)
+
+
+class Job(_Handle):
     """One call of a task. Get one from `enqueue()` or `get_job()`."""
 
     __slots__ = ("_queue", "_token")
@@ -94,28 +137,18 @@ class Job:
             time.sleep(next(pauses))
         return _result_of(job)
 
-    def cancel(self) -> Outcome:
-        store, subject = get_store(self._queue), Subject(self._token)
-        return dispatch.now_or_on_commit(lambda: store.cancel(subject), Outcome.PENDING)
-
-    def reschedule(self, *, delay: Duration | None = None, at: datetime | None = None) -> Outcome:
-        store, subject, when = get_store(self._queue), Subject(self._token), When.of(delay, at)
-        return dispatch.now_or_on_commit(lambda: store.reschedule(subject, when), Outcome.PENDING)
-
     def replay(self) -> Outcome:
         """Run a dead letter again. Raises KeyTaken while another unstarted job has its key."""
-        if not dispatch.in_transaction():
-            return self._replay()
-        dispatch.on_commit(self._replay_after_commit)
-        return Outcome.PENDING
+        if dispatch.defer(self._replay_after_commit):
+            return Outcome.PENDING
+        return self._replay()
 
     def discard(self) -> Outcome:
         """Give up a dead letter. Its record stays."""
-        store = get_store(self._queue)
-        return dispatch.now_or_on_commit(
-            lambda: Outcome.APPLIED if store.discard([self._token]) else Outcome.NOT_FOUND,
-            Outcome.PENDING,
-        )
+        discard = partial(get_store(self._queue).discard, [self._token])
+        if dispatch.defer(discard):
+            return Outcome.PENDING
+        return Outcome.APPLIED if discard() else Outcome.NOT_FOUND
 
     async def astate(self) -> State:
         return (await self.ainfo()).state
@@ -135,14 +168,6 @@ class Job:
             await asyncio.sleep(next(pauses))
         return _result_of(job)
 
-    async def acancel(self) -> Outcome:
-        return await sync_to_async(self.cancel)()
-
-    async def areschedule(
-        self, *, delay: Duration | None = None, at: datetime | None = None
-    ) -> Outcome:
-        return await sync_to_async(self.reschedule)(delay=delay, at=at)
-
     async def areplay(self) -> Outcome:
         return await sync_to_async(self.replay)()
 
@@ -158,12 +183,11 @@ class Job:
     def __repr__(self) -> str:
         return f"<Job {self.id}>"
 
+    def _places(self) -> Iterable[tuple[str, Subject]]:
+        return [(self._queue, Subject(self._token))]
+
     def _read(self) -> StoredJob:
-        job = (
-            dispatch.pending_job(self.id)
-            or get_store(self._queue).lookup(Subject(self._token))
-            or recall(self._queue, self._token)
-        )
+        job = finding.by_token(self._queue, self._token)
         if job is None:
             raise JobNotFound(
                 f"There is no job {self.id}: it was never committed, or it finished and neither "
@@ -172,12 +196,12 @@ class Job:
         return job
 
     def _read_if_ended(self) -> StoredJob | None:
-        job = self._read()
-        if job.state is State.PENDING:
+        if commits.uncommitted_job(self._token):
             raise DelayQError(
                 f"Job {self.id} starts only once this transaction commits, so result() would "
                 "never return. Call it after the atomic() block."
             )
+        job = self._read()
         return job if job.state in ENDED_STATES else None
 
     def _pauses(self, timeout: Duration | None) -> Iterator[float]:
@@ -240,7 +264,7 @@ async def aget_job(job_id: str) -> Job:
     return await sync_to_async(get_job)(job_id)
 
 
-class KeyHandle:
+class KeyHandle(_Handle):
     """Whichever job of a task holds a key. Get one from `task.by_key()`."""
 
     __slots__ = ("_key", "_options")
@@ -258,22 +282,8 @@ class KeyHandle:
         return info.due_at if (info := self.info()) else None
 
     def info(self) -> JobInfo | None:
-        job = keys.holder(self._options, self._key)
+        job = finding.by_key(self._options, self._key)
         return JobInfo._of(job) if job else None
-
-    def cancel(self) -> Outcome:
-        """Cancel the key's unstarted job, and keep any that is running from being retried."""
-        places = keys.places(self._options, self._key)
-        return dispatch.now_or_on_commit(
-            lambda: keys.best(store.cancel(subject) for store, subject in places), Outcome.PENDING
-        )
-
-    def reschedule(self, *, delay: Duration | None = None, at: datetime | None = None) -> Outcome:
-        places, when = keys.places(self._options, self._key), When.of(delay, at)
-        return dispatch.now_or_on_commit(
-            lambda: keys.best(store.reschedule(subject, when) for store, subject in places),
-            Outcome.PENDING,
-        )
 
     async def astate(self) -> State | None:
         return info.state if (info := await self.ainfo()) else None
@@ -284,13 +294,8 @@ class KeyHandle:
     async def ainfo(self) -> JobInfo | None:
         return await sync_to_async(self.info)()
 
-    async def acancel(self) -> Outcome:
-        return await sync_to_async(self.cancel)()
-
-    async def areschedule(
-        self, *, delay: Duration | None = None, at: datetime | None = None
-    ) -> Outcome:
-        return await sync_to_async(self.reschedule)(delay=delay, at=at)
-
     def __repr__(self) -> str:
         return f"<KeyHandle {self._options.name} {self._key!r}>"
+
+    def _places(self) -> Iterable[tuple[str, Subject]]:
+        return keys.places(self._options, self._key)

@@ -1,21 +1,27 @@
 """Job ids: `<queue>.<token>`, so that an id alone leads to the job. Redis stores only the token.
 
-A token is 45 bits of time and 55 random bits in lower-case base 32. One process's tokens always
-ascend, which keeps jobs that are due in the same millisecond in the order of their enqueueing.
+A token is 20 digits of lower-case base 32: 45 bits of time, 35 random bits, and a group of 20 bits.
+One process's tokens always ascend, which keeps jobs that are due in the same millisecond in the
+order of their enqueueing.
+
+The outbox keeps the operations of a group in order. A keyed job's group is a hash of its key, so an
+operation on its id and one on its key meet there without anyone looking the job up.
 """
 
 import os
 import re
 import threading
 import time
+import zlib
 
 QUEUE_NAME = r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,39}"
 
 _ID = re.compile(rf"({QUEUE_NAME})\.([0-9a-v]{{20}})")
 _DIGITS = "0123456789abcdefghijklmnopqrstuv"
 _PAIRS = [first + second for first in _DIGITS for second in _DIGITS]
-_SHIFTS = range(90, -1, -10)
-_RANDOM_BITS = 55
+_SHIFTS = range(70, -1, -10)
+_RANDOM_BITS = 35
+_GROUP_DIGITS = 4
 
 
 class _Tokens:
@@ -28,21 +34,38 @@ class _Tokens:
         self._lock = threading.Lock()
         self._last = 0
 
-    def next(self) -> str:
+    def next(self, group: str = "") -> str:
         floor = (time.time_ns() // 1_000_000) << _RANDOM_BITS
         with self._lock:
             if self._last < floor:
-                self._last = floor | int.from_bytes(os.urandom(7)) >> 1
+                self._last = floor | int.from_bytes(os.urandom(5)) >> 6
             number = self._last = self._last + 1
-        return "".join([_PAIRS[number >> shift & 1023] for shift in _SHIFTS])
+        head = "".join([_PAIRS[number >> shift & 1023] for shift in _SHIFTS])
+        return head + (group or new_group())
 
 
 new_token = _Tokens().next
 
 
+def _group(number: int) -> str:
+    return _PAIRS[number >> 10 & 1023] + _PAIRS[number & 1023]
+
+
+def new_group() -> str:
+    return _group(int.from_bytes(os.urandom(3)))
+
+
+def group_of_key(key: str) -> str:
+    return _group(zlib.crc32(key.encode()))
+
+
+def group_of_token(token: str) -> str:
+    return token[-_GROUP_DIGITS:]
+
+
 def created_millis(token: str) -> int:
     """When the token was made, by its producer's clock."""
-    return int(token, 32) >> _RANDOM_BITS
+    return int(token[:-_GROUP_DIGITS], 32) >> _RANDOM_BITS
 
 
 def join(queue: str, token: str) -> str:

@@ -60,6 +60,7 @@ class EventKind(StrEnum):
     DEFERRED = "deferred"  # the worker did not know the task
     REPLAYED = "replayed"
     DISCARDED = "discarded"
+    RESTORED = "restored"  # put back from its record, after Redis had lost writes
 
 
 @dataclass(frozen=True, slots=True)

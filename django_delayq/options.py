@@ -8,8 +8,10 @@ from datetime import datetime
 from typing import Any, Literal, TypedDict
 from uuid import UUID
 
+from django.db import DEFAULT_DB_ALIAS
+
 from .codec import read_overrides
-from .conf import DEFAULT_QUEUE, queue_name
+from .conf import DEFAULT_QUEUE, database_alias, queue_name
 from .exceptions import InvalidOption
 from .policies import Retry, dump_retry, load_retry
 from .times import Duration, When, to_positive_seconds
@@ -37,12 +39,14 @@ class TaskOptions(_SharedOptions, total=False):
     name: str
     aliases: Sequence[str]
     keep_result: Duration
+    atomic: bool | str
 
 
 class JobOptions(_SharedOptions, total=False):
     at: datetime | None
     key: Key
     on_conflict: Literal["replace", "keep"]
+    database: str | None
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,8 +61,10 @@ class Options:
     retry: Retry = field(default_factory=lambda: Retry(3))
     timeout: float | None = 600
     keep_result: float = 600
+    atomic: str | None = None  # the alias of the database in whose transaction the task runs
     key: str | None = None
     on_conflict: str = "replace"
+    database: str | None = None
     chosen: frozenset[str] = frozenset()
 
     @classmethod
@@ -182,6 +188,15 @@ def _on_conflict(value: object) -> str:
     return str(value)
 
 
+def _atomic(value: object) -> str | None:
+    # The system checks look the alias up, since declaring a task must not need the settings.
+    if isinstance(value, bool):
+        return DEFAULT_DB_ALIAS if value else None
+    if not isinstance(value, str) or not value:
+        raise InvalidOption(f"atomic must be True, False or a database's alias, not {value!r}.")
+    return value
+
+
 _READERS: dict[str, Callable[[object], Any]] = {
     "name": _name,
     "aliases": _aliases,
@@ -190,6 +205,8 @@ _READERS: dict[str, Callable[[object], Any]] = {
     "retry": _retry,
     "timeout": _timeout,
     "keep_result": lambda value: to_positive_seconds(value, "keep_result", zero=True),
+    "atomic": _atomic,
+    "database": lambda value: None if value is None else database_alias(value),
     "key": key_text,
     "on_conflict": _on_conflict,
 }

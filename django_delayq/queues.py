@@ -88,7 +88,7 @@ class Queue:
             return sum(map(act, batches))
         # The choice is made now, so that the count describes what the commit will act on.
         chosen = list(batches)
-        dispatch.on_commit(lambda: sum(map(act, chosen)))
+        dispatch.defer(lambda: sum(map(act, chosen)))
         return sum(map(len, chosen))
 
 

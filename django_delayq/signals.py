@@ -5,7 +5,7 @@ A receiver's exception is logged and changes nothing for the job.
 
 from django.dispatch import Signal
 
-# In the caller's process, once Redis has the job.
+# In the caller's process, once the job is in Redis or committed to the outbox.
 job_enqueued = Signal()
 
 # In the worker, just before the task and in its context.

@@ -59,9 +59,9 @@ class Task(Generic[P, R]):
             return KeyHandle(self._declaration.options, key_text(key))
 
     def enqueue(self, /, *args: P.args, **kwargs: P.kwargs) -> Job:
-        """Make a job of this call. Inside `atomic()` it is sent once the transaction commits."""
-        new_job = enqueueing.prepare(self._declaration, self._options, args, kwargs)
-        return enqueueing.enqueue(self._declaration, self._options, new_job)
+        """Make a job of this call. Inside `atomic()` it commits with the transaction."""
+        payload = enqueueing.prepare(self._declaration, self._options, args, kwargs)
+        return enqueueing.enqueue(self._declaration, self._options, payload)
 
     def enqueue_many(self, calls: Iterable[Sequence[Any]]) -> list[Job]:
         """Make a job of each tuple of arguments, sending them in batches."""
@@ -88,8 +88,8 @@ class Task(Generic[P, R]):
         return task.enqueue(*self._as_arguments(() if args is None else args), **(kwargs or {}))
 
     async def aenqueue(self, /, *args: P.args, **kwargs: P.kwargs) -> Job:
-        new_job = enqueueing.prepare(self._declaration, self._options, args, kwargs)
-        return await sync_to_async(enqueueing.enqueue)(self._declaration, self._options, new_job)
+        payload = enqueueing.prepare(self._declaration, self._options, args, kwargs)
+        return await sync_to_async(enqueueing.enqueue)(self._declaration, self._options, payload)
 
     async def aenqueue_many(self, calls: Iterable[Sequence[Any]]) -> list[Job]:
         return await sync_to_async(self.enqueue_many)(calls)
@@ -112,7 +112,7 @@ class Task(Generic[P, R]):
     def __repr__(self) -> str:
         return f"<Task {self.name}>"
 
-    def _prepare(self, args: object) -> enqueueing.NewJob:
+    def _prepare(self, args: object) -> bytes:
         return enqueueing.prepare(self._declaration, self._options, self._as_arguments(args), {})
 
     def _as_arguments(self, args: object) -> Sequence[Any]:

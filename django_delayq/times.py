@@ -84,6 +84,16 @@ class When:
 
     delay: float = 0
     at_millis: int | None = None
+    is_fixed: bool = False  # the moment stays as it is, even if it is past when Redis hears of it
+
+    @property
+    def is_now(self) -> bool:
+        return self.at_millis is None and not self.delay
+
+    def fixed(self, now: float) -> "When":
+        """The same time, for a call made at `now` seconds that may reach Redis much later."""
+        due = math.ceil((now + self.delay) * 1000) if self.at_millis is None else self.at_millis
+        return self if self.is_now or due <= now * 1000 else When(at_millis=due, is_fixed=True)
 
     @classmethod
     def of(cls, delay: object, at: object) -> "When":

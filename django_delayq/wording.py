@@ -4,6 +4,11 @@ import difflib
 import re
 from collections.abc import Iterable
 
+from django.db import DatabaseError
+
+MIGRATE_HINT = "Has `manage.py migrate` been run?"
+
+_NO_TABLE = re.compile(r"no such .*django_delayq_|django_delayq_.* (does not|doesn't) exist")
 _UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
 
 
@@ -23,6 +28,16 @@ def storable(text: str, limit: int) -> str:
         half = (limit - len(gap)) // 2
         text = text[:half] + gap + text[-half:]
     return _UNSTORABLE.sub("\ufffd", text)
+
+
+def lacks_table(error: Exception) -> bool:
+    return isinstance(error, DatabaseError) and bool(_NO_TABLE.search(str(error)))
+
+
+def database_trouble(error: Exception) -> str:
+    """The error in one line."""
+    text = f"{type(error).__name__}: {' '.join(str(error).split())[:300]}"
+    return f"{text}. {MIGRATE_HINT}" if lacks_table(error) else text
 
 
 def class_name(cls: type) -> str:

@@ -1,11 +1,9 @@
 """What the audit trail knows of a job that Redis has forgotten."""
 
+import json
 from typing import TYPE_CHECKING
 
-from django.apps import apps
-from django.db import router
-
-from .. import ids
+from .. import ids, tables
 from ..broker import EventStream, get_server
 from ..conf import get_config
 from ..jobs import FAILURE, FINAL_STATES, REFUSED_RESULT, RESULT, Failure, State, StoredJob
@@ -37,25 +35,25 @@ def _completed(latest: StoredJob, earlier: StoredJob) -> StoredJob:
 
 
 def recorded(queue: str, token: str) -> StoredJob | None:
-    # Looked up late, because importing the package must not need the app registry.
-    model: type[JobRecord] = apps.get_model("django_delayq", "JobRecord")
-    # A replica would be further behind still.
-    records = model.objects.using(router.db_for_write(model))
+    records = tables.JobRecord.objects.using(tables.records_alias())
     record = records.filter(pk=ids.join(queue, token)).first()
-    if record is None:
-        return None
-    extras = {"key": record.key, "winner": record.superseded_by}
+    return as_job(record) if record else None
+
+
+def as_job(record: "JobRecord") -> StoredJob:
+    extras = json.loads(record.extras or "{}")
+    named = {"key": record.key, "winner": record.superseded_by}
     return StoredJob(
-        queue=queue,
-        token=token,
+        queue=record.queue,
+        token=record.job_id.rpartition(".")[2],
         state=State(record.state),
         version=record.version,
-        due=to_millis(record.due_at, "due_at"),
+        due=extras.pop("due", None) or to_millis(record.due_at, "due_at"),
         priority=record.priority,
         attempts=record.attempts,
         claim="-",
         task=record.task,
-        extras={name: value for name, value in extras.items() if value},
+        extras=extras | {name: value for name, value in named.items() if value},
         outcome=_outcome(record),
         payload=record.payload.encode(),
     )

@@ -1,4 +1,4 @@
-"""Moves events from a queue's stream into the database.
+"""Writes events into the database.
 
 The SQL is written out because `bulk_create` takes several times as long as running the job did.
 """
@@ -7,12 +7,12 @@ import logging
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 
-from django.db import DataError, IntegrityError, connections, router, transaction
+from django.db import DataError, IntegrityError, connections, transaction
 from django.db.backends.base.base import BaseDatabaseWrapper
 from django.db.models import Model
 from django.db.models.constants import OnConflict
 
-from ..broker import EventStream
+from .. import tables
 from ..jobs import Event
 from ..models import JobEvent, JobRecord
 from .rows import KEPT_UNLESS_GIVEN, Row, RowMaker
@@ -23,27 +23,17 @@ logger = logging.getLogger("django_delayq.audit")
 _BAD_EVENT = (DataError, IntegrityError, OverflowError, TypeError, ValueError)
 
 
-def store_pending(stream: EventStream, go_on: Callable[[], bool] = lambda: True) -> bool:
-    """Store a batch, and more for as long as `go_on` says. True if the stream is then empty."""
-    batch = stream.next_batch(None)
-    while batch:
-        if batch.unreadable:
-            logger.error("Skipped %d unreadable events of %s.", batch.unreadable, stream.queue)
-        store(batch.events)
-        batch = stream.next_batch(batch)
-        if not go_on():
-            break
-    return batch is None
+def store(events: Sequence[Event], finish: Callable[[], None] = lambda: None) -> None:
+    """Storing an event again changes nothing, and a record only ever moves forward.
 
-
-def store(events: Sequence[Event]) -> None:
-    """Storing an event again changes nothing, and a record only ever moves forward."""
+    `finish` is called in the same transaction.
+    """
     try:
-        _store(events)
+        _store(events, finish)
     except _BAD_EVENT:
         for event in events:
             try:
-                _store([event])
+                _store([event], lambda: None)
             except _BAD_EVENT as error:
                 logger.error(
                     "Skipped the %s event of %s, which the database refused (%s).",
@@ -51,10 +41,11 @@ def store(events: Sequence[Event]) -> None:
                     event.job.id,
                     type(error).__name__,
                 )
+        _store([], finish)
 
 
-def _store(events: Sequence[Event]) -> None:
-    alias = router.db_for_write(JobRecord)
+def _store(events: Sequence[Event], finish: Callable[[], None]) -> None:
+    alias = tables.records_alias()
     database = connections[alias]
     rows = RowMaker(database.ops.adapt_datetimefield_value)
     histories = defaultdict(list)
@@ -72,6 +63,7 @@ def _store(events: Sequence[Event]) -> None:
             records = [row for row in records if row["job_id"] in known]
         _advance(database, records)
         _insert(database, JobEvent, [rows.event(event) for event in events])
+        finish()
 
 
 def _with_defaults(row: Row) -> Row:

@@ -2,18 +2,17 @@
 
 from collections.abc import Iterator
 
-from django.db import router
 from django.utils import timezone
 
+from .. import tables
 from ..conf import get_config
-from ..models import JobRecord
 
 _BATCH = 500
 
 
 def prune_in_batches() -> Iterator[int]:
     """Yield how many records each batch deleted. Stopping early leaves the rest for next time."""
-    records = JobRecord.objects.using(router.db_for_write(JobRecord))
+    records = tables.JobRecord.objects.using(tables.records_alias())
     now = timezone.now()
     for state, period in get_config().retention.items():
         if period is None:

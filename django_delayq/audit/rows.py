@@ -1,11 +1,12 @@
 """Turns events into the rows of JobRecord and JobEvent."""
 
 import functools
+import json
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from .. import ids
-from ..jobs import ENDED_STATES, Event, EventKind, Failure
+from ..jobs import ENDED_STATES, FINAL_STATES, Event, EventKind, Failure, StoredJob
 from ..times import from_millis
 from ..wording import storable
 
@@ -25,6 +26,12 @@ KEPT_UNLESS_GIVEN = {
 def as_text(encoded: bytes) -> str:
     """Encoded values pass unchanged. The bytes of a malformed job are escaped where needed."""
     return encoded.decode(errors="backslashreplace").replace("\x00", "\\x00")
+
+
+def _extras(job: StoredJob) -> str:
+    # Without USE_TZ, `due_at` is ambiguous in the hour that the clocks repeat.
+    extras = {name: value for name, value in job.extras.items() if name != "key"}
+    return json.dumps({"due": job.due, **extras}) if extras else f'{{"due": {job.due}}}'
 
 
 class RowMaker:
@@ -71,6 +78,7 @@ class RowMaker:
             "enqueued_at": self._moment(enqueued),
             "due_at": self._moment(job.due),
             "finished_at": self._moment(last.at) if job.state in ENDED_STATES else None,
+            "extras": "" if job.state in FINAL_STATES else _extras(job),
             **dict.fromkeys(KEPT_UNLESS_GIVEN),
         }
         for event in history:

@@ -2,27 +2,48 @@
 
 from ..conf import get_config
 from .batching import in_batches
-from .claims import MAX_BATCH, Claims, Leases
+from .changes import Batch, Cancel, Change, Move, Restore, Subject
+from .claims import MAX_BATCH, Claims, Clearance, Leases
+from .deliveries import Basis, Deliveries, Receipt, Refused, Step
 from .health import ServerInfo, server_info
-from .link import AccessDenied, Link, Server
-from .store import Batch, Cursor, Revival, Store, Subject
-from .stream import EventStream, StreamBusy
+from .lineage import Lineage, Position, Verdict, compare
+from .link import AccessDenied, Argument, Link, Origin, Runner, Server
+from .store import Cursor, Revival, Store
+from .stream import EventBatch, EventStream, StreamBusy
 
 __all__ = [
     "MAX_BATCH",
     "AccessDenied",
+    "Argument",
+    "Basis",
     "Batch",
+    "Cancel",
+    "Change",
     "Claims",
+    "Clearance",
     "Cursor",
+    "Deliveries",
+    "EventBatch",
     "EventStream",
     "Leases",
+    "Lineage",
     "Link",
+    "Move",
+    "Origin",
+    "Position",
+    "Receipt",
+    "Refused",
+    "Restore",
     "Revival",
+    "Runner",
     "Server",
     "ServerInfo",
+    "Step",
     "Store",
     "StreamBusy",
     "Subject",
+    "Verdict",
+    "compare",
     "get_server",
     "get_store",
     "in_batches",

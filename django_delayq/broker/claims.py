@@ -1,5 +1,7 @@
 """What workers do: claim and settle jobs, keep their leases, and take over from the dead."""
 
+import math
+import time
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
@@ -9,6 +11,9 @@ from .link import Link, Server
 
 # The most settlements, and the most claims, in one script.
 MAX_BATCH = 64
+# Less than callers wait for Redis, so a stall that sent any of them to the outbox is noticed.
+_STALL_SECONDS = 0.5
+_REFUSED = -2
 
 
 class Exchanged(NamedTuple):
@@ -19,21 +24,51 @@ class Exchanged(NamedTuple):
     jobs: list[StoredJob]
 
 
+class Clearance(NamedTuple):
+    """Leave to claim, good until Redis may have been away: reconnected, emptied or stalled."""
+
+    connection: int
+    epoch: str
+    stalls: int
+
+
 class Claims:
     """One worker process's dealings with one queue.
 
     When an exchange fails, nobody knows whether it ran. The next one therefore repeats it under
     the same number, and the one after that hands back the claims that never arrived.
+
+    Whatever may have kept this process from Redis may have kept a cancel from it too. So if the
+    claims are `guarded`, they claim nothing unless `clearance` matches their `situation`.
     """
 
-    def __init__(self, link: Link, queue: str, lease: float, *, alone: bool = False) -> None:
+    def __init__(
+        self, link: Link, queue: str, lease: float, *, alone: bool = False, guarded: bool = False
+    ) -> None:
         self.queue = queue
+        self.clearance: Clearance | None = None
         self._link = link
+        self._guarded = guarded
+        self._epoch = ""
+        self._stalls = 0
+        self._clock_offset = math.inf  # Redis's clock less time.monotonic(), erring late
         self._terms = f"{round(lease * 1000)} {alone:d}"
         self._held: set[str] = set()
         self._unsent: list[Settlement] = []
         self._unconfirmed: tuple[int, list[Settlement]] | None = None
         self._checked_at_connect: int | None = link.connects
+
+    @property
+    def situation(self) -> Clearance:
+        return Clearance(self._link.connects, self._epoch, self._stalls)
+
+    @property
+    def may_claim(self) -> bool:
+        return not self._guarded or self.clearance == (
+            self._link.connects,
+            self._epoch,
+            self._stalls,
+        )
 
     @property
     def has_news(self) -> bool:
@@ -60,15 +95,18 @@ class Claims:
         number, settlements = self._unconfirmed
         check_at = self._link.connects if self._in_doubt and not repeat else None
 
-        now, wait, states, set_aside, *claimed = self._link.run(
-            "exchange",
-            self.queue,
-            number,
-            f"{min(want, MAX_BATCH)} {self._terms}",
-            "-" if check_at is None else " ".join(self._held),
-            *map(wire.settlement, settlements),
+        held = "-" if check_at is None else " ".join(self._held)
+        endings = [wire.settlement(settlement) for settlement in settlements]
+
+        asked = time.monotonic()
+        now, epoch, wait, states, set_aside, *claimed = self._link.run_with(
+            "exchange", self.queue, number, lambda: (self._request(want), held, *endings)
         )
 
+        offset, self._clock_offset = self._clock_offset, now / 1e6 - asked
+        if wait == _REFUSED or self._clock_offset - offset > _STALL_SECONDS:
+            self._stalls, wait = self._stalls + 1, 0
+        self._epoch = epoch.decode()
         self._unconfirmed = None
         if repeat or check_at is not None:
             self._checked_at_connect = check_at
@@ -83,10 +121,19 @@ class Claims:
             jobs,
         )
 
+    def _request(self, want: int) -> str:
+        if not self.may_claim:
+            want = 0
+        if not want or not self._guarded:
+            return f"{min(want, MAX_BATCH)} {self._terms} - 0"
+        latest = int((time.monotonic() + self._clock_offset + _STALL_SECONDS) * 1000)
+        return f"{min(want, MAX_BATCH)} {self._terms} {self._epoch} {latest}"
+
 
 class Renewed(NamedTuple):
     next_expiry: float | None  # seconds until some lease runs out
     has_suspects: bool
+    epoch: str
     silent_owners: list[str]
 
 
@@ -99,10 +146,11 @@ class Leases:
 
     def renew(self, owners: Iterable[str]) -> Renewed:
         lease = round(self._server.config.lease * 1000)
-        expiry, suspects, *silent = self._server.run("renew", self.queue, lease, *owners)
+        expiry, suspects, epoch, *silent = self._server.run("renew", self.queue, lease, *owners)
         return Renewed(
             None if expiry < 0 else expiry / 1000,
             bool(suspects),
+            epoch.decode(),
             [owner.decode(errors="replace") for owner in silent],
         )
 

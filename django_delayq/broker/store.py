@@ -7,33 +7,11 @@ from operator import attrgetter
 from typing import NamedTuple
 
 from ..jobs import Outcome, QueueStats, State, StoredJob
-from ..times import When
 from . import wire
+from .changes import Change, Subject
 from .link import Server
 
 _by_due = attrgetter("due")
-
-
-class Subject(NamedTuple):
-    """What an operation addresses within a queue: a token, or a key under a task's names."""
-
-    token_or_key: str
-    names: Sequence[str] = ()
-
-    def __str__(self) -> str:
-        return wire.key_subject(self.names, self.token_or_key) if self.names else self.token_or_key
-
-
-class Batch(NamedTuple):
-    """New jobs of one task, as pairs of token and payload. `names` has the current one first."""
-
-    names: Sequence[str]
-    when: When
-    priority: int
-    keep_millis: int
-    key: str | None
-    on_conflict: str
-    jobs: Sequence[tuple[str, bytes]]
 
 
 class Revival(NamedTuple):
@@ -72,22 +50,10 @@ class Store:
         self._server = server
         self._queue = queue
 
-    def enqueue(self, batch: Batch) -> bool:
-        """Add the jobs. False means that the one keyed job lost to the key's holder."""
-        names, when, priority, keep_millis, key, on_conflict, jobs = batch
-        options = (
-            f"{wire.when(when)} {priority} {keep_millis} {on_conflict} "
-            f"{wire.key_subject(names, key or '')}"
-        )
-        encoded = [token.encode() + payload for token, payload in jobs]
-        return not self._server.run("enqueue", self._queue, options, *encoded)
-
-    def cancel(self, subject: Subject, winner: str = "") -> Outcome:
-        return Outcome(self._server.run("cancel", self._queue, str(subject), winner).decode())
-
-    def reschedule(self, subject: Subject, when: When) -> Outcome:
-        reply = self._server.run("reschedule", self._queue, str(subject), wire.when(when))
-        return Outcome(reply.decode())
+    def apply(self, change: Change, *, hasty: bool = False, sender: str | None = None) -> str:
+        """Write past the outbox, and return the script's reply."""
+        links = self._server.breaker if hasty else self._server.links
+        return str(links.run(change.verb, self._queue, *change.arguments(), sender=sender).decode())
 
     def replay(self, revivals: Sequence[Revival]) -> list[Outcome | None]:
         """An outcome for each dead letter, or None where another job has its key."""
@@ -104,6 +70,10 @@ class Store:
     def lookup(self, subject: Subject) -> StoredJob | None:
         now, *found = self._server.run("lookup", self._queue, str(subject))
         return wire.parse_job_at(self._queue, found[0], now) if found else None
+
+    def held(self, tokens: Sequence[str]) -> set[str]:
+        """The tokens whose job is unfinished or a dead letter."""
+        return {token.decode() for token in self._server.run("held", self._queue, *tokens)}
 
     def stats(self) -> QueueStats:
         scheduled, ready, running, dead, lag, dropped = self._server.run("stats", self._queue)

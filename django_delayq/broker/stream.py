@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from ..jobs import Event
 from . import wire
+from .lineage import Lineage, Position
 from .link import Server
 
 # Each step reads a few hundred events. Further back, the job's record is simply behind.
@@ -14,6 +15,7 @@ _MAX_SEARCH_STEPS = 100
 class EventBatch(NamedTuple):
     events: list[Event]
     unreadable: int
+    deliveries: list[tuple[str, str]]  # the name and the note of each that is complete
     last_id: str
 
 
@@ -23,23 +25,25 @@ class EventStream:
         self.queue = queue
         self._reader = secrets.token_hex(8)
 
-    def next_batch(self, stored: EventBatch | None) -> EventBatch | None:
-        """Drop the batch that is `stored` and return the next, or None if there is none.
+    def next_batch(self, stored: Position, *, mending: bool = False) -> EventBatch | Lineage | None:
+        """Drop the events that are `stored` and return the next batch, or None if there is none.
 
-        Raises StreamBusy while another reader is at work.
+        Returns the lineage instead if Redis does not know that position, and raises StreamBusy
+        while another reader is at work.
         """
-        keep_from = "0-0"
-        if stored is not None:
-            millis, _, sequence = stored.last_id.partition("-")
-            keep_from = f"{millis}-{int(sequence) + 1}"
-        reply = self._server.run("next_events", self.queue, self._reader, keep_from)
-        if reply is None:
-            raise StreamBusy
-        if not reply:
-            return None
-        last_id, *entries = reply
-        events = [event for event in map(self._parse, entries) if event]
-        return EventBatch(events, len(entries) - len(events), last_id.decode())
+        match self._server.run(
+            "next_events", self.queue, self._reader, *stored, "mending" if mending else ""
+        ):
+            case [b"empty"]:
+                return None
+            case [b"busy"]:
+                raise StreamBusy
+            case [b"batch", last_id, entries, labels]:
+                events = [event for event in map(self._parse, entries) if event]
+                deliveries = [label.decode().partition(" ")[::2] for label in labels]
+                return EventBatch(events, len(entries) - len(events), deliveries, last_id.decode())
+            case reply:
+                return Lineage.parse(reply)
 
     def span(self) -> tuple[int, int] | None:
         """The milliseconds of the oldest and the newest event, or None if there is none."""
@@ -47,6 +51,14 @@ class EventStream:
             case [oldest, newest]:
                 return int(oldest.partition(b"-")[0]), int(newest.partition(b"-")[0])
         return None
+
+    def newest(self) -> int:
+        """The millisecond of the newest event, or 0."""
+        return (self.span() or (0, 0))[1]
+
+    def reaches_back_to(self, millis: float) -> bool:
+        span = self.span()
+        return span is not None and span[0] <= millis
 
     def latest(self, token: str) -> Event | None:
         start = "+"

@@ -12,7 +12,9 @@ _KINDS = {kind.value.encode(): kind for kind in EventKind}
 
 
 def when(due: When) -> str:
-    return f"+{due.delay * 1000:.3f}" if due.at_millis is None else f"@{due.at_millis}"
+    if due.at_millis is None:
+        return f"+{due.delay * 1000:.3f}"
+    return f"{'=' if due.is_fixed else '@'}{due.at_millis}"
 
 
 def key_subject(names: Sequence[str], key: str) -> str:
@@ -24,6 +26,14 @@ def settlement(ending: Settlement) -> bytes:
     next_step = "dead" if dead else "same" if delay is None else when(When(delay))
     timing = "- -" if duration is None else f"{started} {duration:.6f}"
     return f"{job.token} {job.claim} {kind} {next_step} {timing}\n".encode() + outcome
+
+
+def job(stored: StoredJob, keep_millis: int) -> bytes:
+    _, token, state, version, due, priority, attempts, claim, task, extras, outcome, payload = (
+        stored
+    )
+    head = f"{token} {state[:2]} {version} {due} {priority} {attempts} {keep_millis} {claim} {task}"
+    return b"\n".join([head.encode(), json.dumps(extras).encode(), outcome, payload])
 
 
 def parse_states(codes: bytes) -> list[State | None]:

@@ -7,9 +7,9 @@ from textwrap import indent
 from django.core.management.base import CommandError
 from django.db import DatabaseError
 
-from ..audit.recall import recall, recorded
+from .. import finding
+from ..audit.recall import recorded
 from ..audit.rows import as_text
-from ..broker import Subject, get_store
 from ..conf import get_config
 from ..exceptions import BrokerError
 from ..jobs import Failure, State, StoredJob
@@ -23,7 +23,7 @@ def show(job_id: str, *, tracebacks: bool) -> Iterator[str]:
     """If Redis or the database fails, what the other knows comes before the error."""
     queue, token = split_id(job_id)
     try:
-        job = get_store(queue).lookup(Subject(token)) or recall(queue, token)
+        job = finding.by_token(queue, token)
     except BrokerError:
         if job := recorded(queue, token):
             yield "Redis did not answer, so this is the record alone, which may be behind.\n"

@@ -96,7 +96,8 @@ class Attempt:
         signals.job_started.send_robust(self.declaration.task, job=job)
 
     def succeed(self, result: Any) -> None:
-        self._settle(verdicts.succeeded(self.job, result))
+        # An atomic task's result is in its marker, and so has been encoded already.
+        self._settle(result if self.options.atomic else verdicts.succeeded(self.job, result))
 
     def fail(self, error: BaseException) -> None:
         if self.interruption is Shutdown:

@@ -5,18 +5,20 @@ import math
 import threading
 import time
 from collections.abc import Callable
-from contextlib import suppress
 
-from django.db import DatabaseError, Error, connections, reset_queries
+from django.db import Error, reset_queries
 
-from ..audit.recording import store_pending
-from ..audit.retention import prune_in_batches
+from .. import pruning
+from ..audit.following import store_pending
 from ..broker import EventStream, Server, StreamBusy
+from ..wording import database_trouble
+from .databases import close_databases
 from .fatal import vital_thread
 from .listener import start_listener
 from .logs import logger
 from .outage import Outage
 from .plan import Plan
+from .restorer import Restorer
 
 # Waiting this long after a hint makes one transaction of what would be many.
 _GATHER = 0.1
@@ -33,7 +35,8 @@ class Auditor:
         self._prune_at = 0.0
         self._woken = threading.Event()
         self._outage = Outage("store audit records", longest_pause=5)
-        self._closed = start_listener(server, "audit", plan.queues, self._hint)
+        self._closed = start_listener(server, "audit", plan.queues, self.hint)
+        self._restorers = {queue: Restorer(server, queue, self._closed) for queue in plan.queues}
         self._thread = vital_thread("delayq-auditor", self._run)
 
     def finish(self, patience: float, give_up: Callable[[], bool]) -> str | None:
@@ -47,7 +50,7 @@ class Auditor:
         def store_rest() -> None:
             self._thread.join()
             problems[:] = filter(None, (_store_rest(s, patience) for s in self._streams.values()))
-            _close_databases()
+            close_databases()
 
         thread = vital_thread("delayq-last-audit", store_rest)
         while thread.is_alive() and not give_up():
@@ -58,7 +61,7 @@ class Auditor:
         self._closed.set()
         self._woken.set()
 
-    def _hint(self, queue: str) -> None:
+    def hint(self, queue: str) -> None:
         self._pending.add(queue)
         self._woken.set()
 
@@ -70,11 +73,11 @@ class Auditor:
             if self._pending or time.monotonic() >= self._prune_at:
                 continue
             if not self._woken.wait(5):
-                _close_databases()
+                close_databases()
                 if not self._woken.wait(_LONGEST_SLEEP):
                     self._pending.update(self._streams)
             self._closed.wait(_GATHER)
-        _close_databases()
+        close_databases()
 
     def _round(self) -> float:
         """Give each queue with events a turn, and return the seconds to pause afterwards."""
@@ -84,6 +87,7 @@ class Auditor:
             try:
                 if not _store_for_a_turn(self._streams[queue]):
                     self._pending.add(queue)
+                self._restorers[queue].look()
             except StreamBusy:
                 self._pending.add(queue)
                 pause = _TURN
@@ -92,8 +96,8 @@ class Auditor:
                 error = failure
         reset_queries()
         if error is not None:
-            _close_databases()
-            return self._outage.failed(_explain(error))
+            close_databases()
+            return self._outage.failed(database_trouble(error))
         self._outage.over()
         self._prune_for_a_turn()
         return pause
@@ -103,11 +107,13 @@ class Auditor:
         if now < self._prune_at:
             return
         try:
-            if any(time.monotonic() > now + _TURN for _ in prune_in_batches()):
+            if any(time.monotonic() > now + _TURN for _ in pruning.in_batches()):
                 return
+            for restorer in self._restorers.values():
+                restorer.remind()
         except Exception as error:
-            _close_databases()
-            logger.warning("Cannot prune audit records. %s", _explain(error))
+            close_databases()
+            logger.warning("Cannot prune old records and markers. %s", database_trouble(error))
         self._prune_at = now + _PRUNE_EVERY
 
 
@@ -117,7 +123,7 @@ def _store_for_a_turn(stream: EventStream) -> bool:
         return store_pending(stream, lambda: time.monotonic() < end)
     except Error:
         # The database may only have dropped this connection while it was idle.
-        _close_databases()
+        close_databases()
         return store_pending(stream, lambda: time.monotonic() < end)
 
 
@@ -136,19 +142,7 @@ def _store_rest(stream: EventStream, patience: float) -> str | None:
         except StreamBusy:
             time.sleep(_GATHER)
         except Exception as error:
-            _close_databases()
+            close_databases()
             if outage.seconds >= patience:
-                return _explain(error)
+                return database_trouble(error)
             time.sleep(outage.failed(error))
-
-
-def _explain(error: Exception) -> str:
-    text = f"{type(error).__name__}: {' '.join(str(error).split())[:300]}"
-    if isinstance(error, DatabaseError) and "django_delayq_" in text:
-        return f"{text}. Has `manage.py migrate` been run?"
-    return text
-
-
-def _close_databases() -> None:
-    with suppress(Exception):
-        connections.close_all()

@@ -6,7 +6,10 @@ from contextlib import suppress
 from django.db import connections
 from django.db.backends.base.base import BaseDatabaseWrapper
 
+from .. import registry
+from ..conf import get_config
 from ..exceptions import DelayQError
+from ..outbox.databases import with_outbox
 
 # libpq's states for a transaction that is open, and for one that has failed.
 _IN_TRANSACTION = (2, 3)
@@ -56,6 +59,21 @@ class ThreadDatabases:
         self._all = connections.all()
 
 
+def uses_database() -> bool:
+    """Whether the worker needs one for itself, whatever its tasks do."""
+    return (
+        get_config().audit != "off"
+        or bool(with_outbox())
+        or any(declaration.options.atomic for declaration in registry.declarations())
+    )
+
+
+def close_databases() -> None:
+    """For the worker's own threads, whose connections no job has touched."""
+    with suppress(Exception):
+        connections.close_all()
+
+
 def _in_transaction(database: BaseDatabaseWrapper) -> bool:
     if database.in_atomic_block or database.autocommit != database.settings_dict["AUTOCOMMIT"]:
         return True
@@ -64,6 +82,9 @@ def _in_transaction(database: BaseDatabaseWrapper) -> bool:
     # Only the driver knows of a raw BEGIN.
     if database.vendor == "postgresql":
         return database.connection.info.transaction_status in _IN_TRANSACTION
+    if database.vendor == "mysql":
+        # PyMySQL shows the server's flags. mysqlclient has no way to tell.
+        return bool(getattr(database.connection, "server_status", 0) & 1)
     return getattr(database.connection, "in_transaction", False) is True
 
 

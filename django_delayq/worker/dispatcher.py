@@ -12,11 +12,13 @@ from ..jobs import EventKind, Settlement, StoredJob
 from . import verdicts
 from .attempt import Attempt
 from .board import Board, Phase
+from .databases import uses_database
 from .executor import Executor
+from .feed import Feed
+from .gate import Gate
 from .logs import logger
 from .loop import EventLoop
 from .mailbox import drain
-from .outage import Outage
 from .plan import MAX_PREFETCH, Plan
 from .recycling import Allowance
 from .reporter import Reporter
@@ -29,20 +31,6 @@ _PREFETCH_SECONDS = 0.02
 _HAND_BACK_AFTER = 0.1
 
 
-class _Feed:
-    """One queue, and when it is next worth asking for jobs."""
-
-    def __init__(self, claims: Claims) -> None:
-        self.claims = claims
-        self.outage = Outage(f"serve the queue {claims.queue}")
-        self.due = 0.0
-        self.not_before = 0.0
-
-    def next_exchange(self, wants_jobs: bool) -> float:
-        due = 0 if self.claims.has_news else self.due if wants_jobs else math.inf
-        return max(due, self.not_before)
-
-
 class Dispatcher:
     def __init__(
         self, plan: Plan, server: Server, owner: str, board: Board, reporter: Reporter
@@ -51,15 +39,17 @@ class Dispatcher:
         self._board = board
         self._reporter = reporter
         self._lease = server.config.lease
-        link = Link(server, owner)
+        # It takes finished attempts, the names of queues with news, and None to only wake up.
+        self._mailbox: SimpleQueue[Attempt | str | None] = SimpleQueue()
+
+        link, guarded = Link(server, owner), uses_database()
+        gate = Gate(plan, server, lambda: self._mailbox.put(None)) if guarded else None
         self._feeds = {
-            queue: _Feed(Claims(link, queue, self._lease, alone=plan.alone))
+            queue: Feed(Claims(link, queue, self._lease, alone=plan.alone, guarded=guarded), gate)
             for queue in plan.queues
         }
         self._turns = deque(self._feeds.values())
 
-        # It takes finished attempts, the names of queues with news, and None to only wake up.
-        self._mailbox: SimpleQueue[Attempt | str | None] = SimpleQueue()
         self._watchdog = Watchdog(board)
         self._threads = ThreadPool(plan.threads, self._watchdog, self._mailbox.put)
         self._loop = EventLoop(plan.coroutines, self._watchdog, self._mailbox.put)
@@ -102,6 +92,8 @@ class Dispatcher:
             since = executor.waiting_since()
             if since is not None and (now >= since + _HAND_BACK_AFTER or self._allowance.is_spent):
                 self._hand_back(executor)
+        for feed in self._turns:
+            feed.look_at_gate()
         self._exchange_round(now)
 
     def _load(self) -> int:
@@ -118,7 +110,9 @@ class Dispatcher:
 
     def _burst_is_over(self) -> bool:
         now = time.monotonic()
-        if self._load() or any(feed.claims.has_news or feed.due <= now for feed in self._turns):
+        if self._load() or any(
+            feed.claims.has_news or feed.due <= now or feed.is_at_gate for feed in self._turns
+        ):
             return False
         if self._swept:
             return True
@@ -151,8 +145,10 @@ class Dispatcher:
         for executor in self._executors:
             if (since := executor.waiting_since()) is not None:
                 moments.append(since + _HAND_BACK_AFTER)
-        # Nothing announces that the reporter, the loop or the supervisor has caught up.
-        moments.append(time.monotonic() + (_LONGEST_SLEEP if wants_jobs else 0.05))
+        # Nothing announces that the reporter, the loop or the supervisor has caught up, or that
+        # the gate has waited long enough.
+        may_sleep = wants_jobs and not any(feed.is_at_gate for feed in self._turns)
+        moments.append(time.monotonic() + (_LONGEST_SLEEP if may_sleep else 0.05))
         return min(moments)
 
     def _collect(self, until: float) -> None:
@@ -191,7 +187,7 @@ class Dispatcher:
                 self._turns.remove(feed)
                 self._turns.append(feed)
 
-    def _exchange(self, feed: _Feed, want: int) -> bool:
+    def _exchange(self, feed: Feed, want: int) -> bool:
         try:
             reply = feed.claims.exchange(want)
         except BrokerError as error:
@@ -200,8 +196,7 @@ class Dispatcher:
             feed.not_before = time.monotonic() + feed.outage.failed(error)
             return False
         now = time.monotonic()
-        feed.outage.over()
-        feed.due = now + min(math.inf if reply.wait is None else reply.wait, _LONGEST_SLEEP)
+        feed.exchanged(now + min(math.inf if reply.wait is None else reply.wait, _LONGEST_SLEEP))
         if reply.jobs:
             self._start(feed, reply.jobs, now, reply.now - now)
 
@@ -217,7 +212,7 @@ class Dispatcher:
             )
         return bool(reply.jobs)
 
-    def _start(self, feed: _Feed, jobs: list[StoredJob], now: float, clock_offset: float) -> None:
+    def _start(self, feed: Feed, jobs: list[StoredJob], now: float, clock_offset: float) -> None:
         for_threads: list[Attempt] = []
         for_loop: list[Attempt] = []
         for job in jobs:

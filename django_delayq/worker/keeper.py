@@ -26,13 +26,17 @@ _BLOCKED = "Its process was killed, because some job had blocked it past this on
 class Keeper:
     """A thread in the supervisor, since a task that holds the GIL would stall one in its child."""
 
-    def __init__(self, plan: Plan, server: Server, reporter: Reporter) -> None:
+    def __init__(
+        self, plan: Plan, server: Server, reporter: Reporter, on_new_epoch: Callable[[str], None]
+    ) -> None:
         self.owners: tuple[str, ...] = ()
         self.has_suspects = False
         self.released = 0  # how many jobs it has taken from processes that are gone
 
         self._server = server
         self._reporter = reporter
+        self._on_new_epoch = on_new_epoch
+        self._epochs = dict.fromkeys(plan.queues, "")
         self._lease = server.config.lease
         self._leases = [Leases(server, queue) for queue in plan.queues]
         self._outages = {
@@ -109,6 +113,10 @@ class Keeper:
                 renewed = leases.renew(self.owners)
         except BrokerError as error:
             return outage.failed(error)
+        # A flush sends no hint, and an idle worker asks Redis nothing else as often.
+        if self._epochs[leases.queue] not in ("", renewed.epoch):
+            self._on_new_epoch(leases.queue)
+        self._epochs[leases.queue] = renewed.epoch
         suspects.append(renewed.has_suspects)
         if renewed.next_expiry is None:
             return self._lease / 3

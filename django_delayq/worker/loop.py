@@ -14,11 +14,13 @@ from typing import Any
 from asgiref.sync import SyncToAsync, ThreadSensitiveContext, sync_to_async
 
 from ..signals import job_started
+from .atomic import run_once
 from .attempt import Attempt, Interruption
 from .databases import OpenTransaction, ThreadDatabases
 from .executor import Executor
 from .fatal import vital_thread
 from .forks import exit_if_fork
+from .threads import call_here
 from .watchdog import Watchdog
 
 _BLOCKED_AFTER = 0.05
@@ -96,8 +98,13 @@ class EventLoop(Executor):
             try:
                 if job_started.receivers:
                     await sync_to_async(attempt.announce_start)()
-                args, kwargs, _ = attempt.call
-                result = await attempt.declaration.function(*args, **kwargs)
+                if alias := attempt.options.atomic:
+                    # Django's transactions are bound to a thread, so the task has to wait on one.
+                    call = partial(call_here, attempt)
+                    result = await sync_to_async(run_once)(attempt.job, alias, call)
+                else:
+                    args, kwargs, _ = attempt.call
+                    result = await attempt.declaration.function(*args, **kwargs)
             finally:
                 exit_if_fork(sys.exception())
                 del self._in_task[attempt]

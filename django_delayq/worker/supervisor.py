@@ -10,11 +10,14 @@ from dataclasses import replace
 from multiprocessing.connection import wait
 
 from ..broker import Server
+from ..outbox.databases import with_outbox
 from .auditor import Auditor
 from .children import Child
+from .databases import uses_database
 from .keeper import Keeper
 from .logs import logger
 from .plan import Plan, WorkerError
+from .relayer import Relayer
 from .reporter import Reporter
 from .spawn import STOP_SIGNALS
 
@@ -34,8 +37,11 @@ class Supervisor:
         self._plan = plan
         self._lease = server.config.lease
         self._reporter = Reporter(plan.verbosity)
-        self._keeper = Keeper(plan, server, self._reporter)
-        self._auditor = Auditor(plan, server) if server.config.audit != "off" else None
+        self._auditor = Auditor(plan, server) if uses_database() else None
+        on_new_epoch = self._auditor.hint if self._auditor else _announce_loss
+        self._keeper = Keeper(plan, server, self._reporter, on_new_epoch)
+        # A burst's children relay what there is before they claim.
+        self._relayers = [Relayer(plan.queues, alias) for alias in with_outbox() if not plan.burst]
         self._children: list[Child] = []
         self._wanted = plan.processes
         self._has_served = False
@@ -64,7 +70,8 @@ class Supervisor:
 
     def close(self) -> None:
         """The process may live on, as when a long-lived program calls for a burst."""
-        for part in (self._keeper, self._auditor, self._reporter, self._wake_up, self._waker):
+        threads = self._keeper, self._auditor, self._reporter, *self._relayers
+        for part in (*threads, self._wake_up, self._waker):
             if part is not None:
                 part.close()
 
@@ -210,3 +217,11 @@ class Supervisor:
         finally:
             for number, handler in previous.items():
                 signal.signal(number, handler)
+
+
+def _announce_loss(queue: str) -> None:
+    logger.critical(
+        'Redis has lost all its data for the queue %s. With AUDIT="off" and no outbox, its jobs '
+        "cannot be restored.",
+        queue,
+    )

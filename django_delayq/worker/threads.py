@@ -5,6 +5,7 @@ import threading
 import time
 from collections.abc import Callable, Coroutine
 from contextvars import Context
+from functools import partial
 from queue import Empty
 from types import CoroutineType
 from typing import Any
@@ -12,6 +13,7 @@ from typing import Any
 from asgiref.sync import async_to_sync
 
 from ..signals import job_started
+from .atomic import run_once
 from .attempt import Attempt, Interruption
 from .databases import ThreadDatabases
 from .executor import Executor
@@ -89,6 +91,13 @@ _NO_RESULT: Any = object()
 def _call(attempt: Attempt) -> Any:
     if job_started.receivers:
         attempt.announce_start()
+    if alias := attempt.options.atomic:
+        return run_once(attempt.job, alias, partial(call_here, attempt))
+    return call_here(attempt)
+
+
+def call_here(attempt: Attempt) -> Any:
+    """Run the task to its end on this thread, which also gets an async task's queries."""
     args, kwargs, _ = attempt.call
     result = attempt.declaration.function(*args, **kwargs)
     # An async function under a plain decorator looks like a sync one until it is called.

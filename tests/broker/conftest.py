@@ -5,8 +5,9 @@ from tests.support.claiming import HandWorker
 
 
 @pytest.fixture(autouse=True)
-def client(redis_server):
-    """A plain client of the empty Redis that every test here starts with."""
+def client(redis_server, configure):
+    """A plain client of the empty Redis that every test here starts with, and writes directly."""
+    configure(OUTBOX=False)
     return redis_server.client
 
 

@@ -3,10 +3,10 @@
 import pytest
 
 from django_delayq import get_queue
-from django_delayq.broker import EventStream, Link, get_server
+from django_delayq.broker import Link
 from tests.broker.looking import commands_run, depths, drain, ids
 from tests.project.tasks import echo
-from tests.support.claiming import HandWorker
+from tests.support.claiming import HandWorker, first_events
 
 MOST_COMMANDS = 3000
 
@@ -62,4 +62,4 @@ def test_large_jobs_and_their_events_come_a_few_at_a_time(worker):
 
     assert len(first) <= 5
     assert len(first + drain(worker)) == 30
-    assert len(EventStream(get_server(), "default").next_batch(None).events) <= 20
+    assert len(first_events()) <= 20

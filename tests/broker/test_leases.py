@@ -1,3 +1,5 @@
+from unittest.mock import ANY
+
 import pytest
 
 from django_delayq.broker import Leases, get_server
@@ -24,7 +26,7 @@ def test_a_silent_owners_jobs_are_given_up_only_once_its_lease_has_run_out(lease
     leases.renew([worker.owner])
 
     clock.advance(14.999)
-    assert leases.renew([]) == (0.001, False, [])
+    assert leases.renew([]) == (0.001, False, ANY, [])
     assert leases.orphans(worker.owner, gone=False) == []
 
     clock.advance(0.001)

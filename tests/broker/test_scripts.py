@@ -1,14 +1,30 @@
 """What holds for every script."""
 
+import time
 from pathlib import Path
 
 import pytest
 
 from django_delayq import BrokerError, get_queue
-from django_delayq.broker import EventStream, Leases, get_server, link, scripts
+from django_delayq.broker import (
+    Basis,
+    Cancel,
+    Deliveries,
+    EventStream,
+    Leases,
+    Position,
+    Step,
+    Subject,
+    compare,
+    get_server,
+    get_store,
+    link,
+    scripts,
+)
 from django_delayq.worker import verdicts
 from tests.broker.looking import BASE, commands_run, depths, ids, listed
 from tests.project.tasks import echo
+from tests.support.claiming import first_events
 
 ALL_SCRIPTS = {file.stem for file in Path(scripts.__file__).with_name("lua").glob("*.lua")}
 
@@ -30,7 +46,14 @@ def use_every_script(worker):
     assert (job.state, depths()) == ("discarded", {})
     assert stream.span()
     assert stream.latest(job.id.rpartition(".")[2]).kind == "discarded"
-    assert len(stream.next_batch(None).events) == 12
+    assert len(first_events()) == 12
+    assert get_store("default").held([job.id.rpartition(".")[2]]) == set()
+    assert compare(get_server(), "default", Position()).verdict == "foreign"
+    deliveries, basis = Deliveries(get_server(), "default"), Basis(time.monotonic())
+    for needs_room in (True, False):
+        step = Step(f"row-{needs_room}", Cancel(Subject("nothing")))
+        assert deliveries.deliver([[step]], basis, needs_room=needs_room)[step.name].is_new
+    assert deliveries.receipts([step.name])[step.name].reply == "not_found"
 
 
 def test_nobody_notices_a_script_flush_before_each_operation(worker, client, monkeypatch):

@@ -5,12 +5,12 @@ import pytest
 from django.db import OperationalError
 
 from django_delayq import JobFailed, JobNotFound, codec, delayed_task, get_job, get_queue
-from django_delayq.audit import recording
+from django_delayq.audit import following, recording
 from django_delayq.broker import EventStream, StreamBusy, get_server
 from django_delayq.models import JobEvent, JobRecord
 from tests.broker.looking import BASE, drain
 from tests.project.tasks import echo
-from tests.support.claiming import HandWorker, dead_letter, store_events
+from tests.support.claiming import HandWorker, dead_letter, first_events, store_events
 
 pytestmark = [
     pytest.mark.django_db(databases="__all__", transaction=True),
@@ -77,7 +77,7 @@ def test_a_record_tells_the_whole_story_of_its_job(redis_server):
 
 def test_storing_again_or_late_changes_nothing():
     succeed_at_the_second_attempt(echo)
-    events = stream().next_batch(None).events
+    events = first_events()
     recording.store(events)
     stored = all_rows()
 
@@ -88,7 +88,7 @@ def test_storing_again_or_late_changes_nothing():
 
 def test_a_record_is_the_same_however_its_events_are_batched():
     succeed_at_the_second_attempt(echo, 1)
-    events = stream().next_batch(None).events
+    events = first_events()
     recording.store(events)
     at_once = list(JobRecord.objects.values())
     JobRecord.objects.all().delete()
@@ -149,11 +149,11 @@ def test_events_outlast_a_database_outage(monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr(recording, "_insert", down)
         with pytest.raises(OperationalError):
-            recording.store_pending(reader)
+            following.store_pending(reader)
     with pytest.raises(StreamBusy):
         store_events()
 
-    assert recording.store_pending(reader)
+    assert following.store_pending(reader)
     assert history(job) == ["enqueued"]
 
 
@@ -172,7 +172,7 @@ def test_the_audit_level_decides_which_jobs_get_a_record(configure, level, count
 
 
 def test_past_the_backlogs_cap_the_oldest_events_are_dropped_and_counted(configure, redis_server):
-    configure(AUDIT_BACKLOG=10)
+    configure(AUDIT_BACKLOG=10, OUTBOX=False)
     jobs = echo.enqueue_many([()] * 25)
     jobs[0].cancel()
 

@@ -127,8 +127,8 @@ def test_a_replay_that_finds_its_key_taken_does_not_fail_the_commit(caplog):
     assert "cannot be replayed" in caplog.text
 
 
-def test_a_redis_that_is_down_at_the_commit_is_an_error(configure, tmp_path):
-    configure(URL=f"unix://{tmp_path}/none.sock")
+def test_without_the_outbox_a_redis_that_is_down_at_the_commit_is_an_error(configure, tmp_path):
+    configure(URL=f"unix://{tmp_path}/none.sock", OUTBOX=False)
 
     with pytest.raises(BrokerUnavailable), transaction.atomic():
         echo.enqueue()

@@ -2,8 +2,8 @@
 
 import secrets
 
-from django_delayq.audit.recording import store_pending
-from django_delayq.broker import Claims, EventStream, Link, get_server
+from django_delayq.audit.following import store_pending
+from django_delayq.broker import Claims, EventStream, Link, Position, get_server
 from django_delayq.jobs import EventKind, Failure, Settlement
 from django_delayq.worker import verdicts
 
@@ -44,6 +44,12 @@ def dead_letter(task, *args, error=None):
     assert claimed.id == job.id
     worker.bury(claimed, error)
     return job
+
+
+def first_events(queue="default"):
+    """The next batch of audit events, with no database involved."""
+    stream = EventStream(get_server(), queue)
+    return stream.next_batch(stream.next_batch(Position()).stored).events
 
 
 def store_events(queue="default"):

@@ -2,22 +2,27 @@
 -- A worker process's whole round trip: settle what it has finished, and claim more.
 -- The sender is the owner of the claims.
 --
--- ARGV[2]    "<jobs wanted> <lease in milliseconds> <1 for jobs that must run alone, else 0>"
+-- ARGV[2]    "<jobs wanted> <lease in milliseconds> <1 for jobs that must run alone, else 0>
+--            <epoch> <latest>". Unless the last two are "- 0", nothing is claimed in another epoch
+--            or after the millisecond <latest>: Redis may then have missed a cancel.
 -- ARGV[3]    "-", or after a lost connection "<token><claim's number> ..." for the claims that the
 --            process holds. Its other claims never reached it, and are handed back.
 -- ARGV[4..]  a settlement each
--- Returns    { now in microseconds, microseconds until a job is due or -1, the settled states,
---              the tokens set aside as malformed, a claimed job, ... }
+-- Returns    { now in microseconds, the epoch, microseconds until a job is due (-1: never,
+--              -2: refused), the settled states, the tokens set aside as malformed,
+--              a claimed job, ... }
 -- Events     those of the settlements; started
 --
 -- Uses: queue once job keys events states settle claim
 
 local LONGEST_WAIT = 3600 * 1000000
 
-local want, lease, alone = string.match(ARGV[2], '^(%d+) (%d+) ([01])$')
+local want, lease, alone, known_epoch, latest =
+  string.match(ARGV[2], '^(%d+) (%d+) ([01]) (%S+) (%d+)$')
+open_epoch()
 local states, repeated = once(function() return settle_all(4) end)
 -- Nobody may be listening for the reply to a repeat, so it claims nothing.
-if repeated then return { now_micros, 0, states, '' } end
+if repeated then return { now_micros, epoch, 0, states, '' } end
 
 if ARGV[3] ~= '-' then
   local held = {}
@@ -30,8 +35,13 @@ if ARGV[3] ~= '-' then
   end
 end
 
+if known_epoch ~= '-' and (known_epoch ~= epoch or now > tonumber(latest)) then
+  return { now_micros, epoch, -2, states, table.concat(set_aside_tokens, ' ') }
+end
+
 local claimed, due = claim(sender, tonumber(want), alone == '1')
 if #claimed > 0 then redis.call('ZADD', LEASES, now + lease, sender) end
 
 local wait = due == math.huge and -1 or math.max(0, math.min(due * 1000 - now_micros, LONGEST_WAIT))
-return { now_micros, wait, states, table.concat(set_aside_tokens, ' '), unpack(claimed) }
+local set_aside_list = table.concat(set_aside_tokens, ' ')
+return { now_micros, epoch, wait, states, set_aside_list, unpack(claimed) }

@@ -7,9 +7,5 @@
 -- Uses: queue job keys
 
 local jobs = subjects(ARGV[2])
-local job = unstarted_among(jobs) or jobs[#jobs]
-if not job then
-  local record = redis.call('GET', finished_key(ARGV[2]))
-  job = record and parse(ARGV[2], record)
-end
+local job = unstarted_among(jobs) or jobs[#jobs] or load_finished(ARGV[2])
 return { now, job and wire(job) or nil }

@@ -1,35 +1,66 @@
 #!lua flags=allow-oom
--- Drops the audit events that the caller has stored, and hands it the next batch.
--- The lock only saves work: storing an event twice is harmless.
+-- Drops the audit events that the database's checkpoint covers, and offers the next batch.
+-- The lock only saves work: the database takes each batch once.
 --
--- ARGV[2]  a name for the caller
--- ARGV[3]  the id below which events are stored
--- Returns  { the last event's id, an event, ... }, { } if there are none, or nil if another
---          caller is at work
+-- ARGV[2]     a name for the caller
+-- ARGV[3, 4]  the checkpoint's epoch and position
+-- ARGV[5]     its mark, which Redis only keeps for the day that it goes back in time
+-- ARGV[6]     "mending" while lost writes are being put back, else nothing
+-- Returns     { "batch", the last entry's id, { an event, ... }, { a delivery, ... } },
+--             { "empty" }, { "busy" } if another caller is at work, or what lineage.lua returns
 --
--- Uses: queue
+-- Uses: queue lineage
 
 local LOCK, LOCK_MILLIS = BASE .. 'auditor', 3000
 
-if ARGV[3] ~= '0-0' then redis.call('XTRIM', EVENTS, 'MINID', ARGV[3]) end
-local holder = redis.call('GET', LOCK)
-if redis.call('XLEN', EVENTS) == 0 then
-  if holder then redis.call('DEL', LOCK) end
-  return {}
+open_epoch()
+local position = ARGV[4]
+local verdict = compare_with(ARGV[3], position)
+if verdict ~= 'sound' or ARGV[6] == 'mending' then
+  redis.call('HSET', META, 'upset', string.format('%d', now_micros))
 end
-if holder and holder ~= ARGV[2] then return nil end
+if verdict ~= 'sound' then return lineage(verdict) end
+
+if position == offered then
+  local millis, sequence = string.match(position, '(%d+)-(%d+)')
+  redis.call('XTRIM', EVENTS, 'MINID', string.format('%s-%d', millis, sequence + 1))
+  for _, name in ipairs(words(redis.call('HGET', META, 'offered_names') or '')) do
+    redis.call('PEXPIRE', delivered_key(name), 2 * FRESH_MILLIS)
+  end
+  redis.call('HSET', META, 'stored', position, 'mark', ARGV[5])
+  redis.call('HDEL', META, 'offered', 'offered_names')
+  offered = nil
+end
+
+local holder = redis.call('GET', LOCK)
+if not offered and redis.call('XLEN', EVENTS) == 0 then
+  if holder then redis.call('DEL', LOCK) end
+  return { 'empty' }
+end
+if holder and holder ~= ARGV[2] then return { 'busy' } end
 redis.call('SET', LOCK, ARGV[2], 'PX', LOCK_MILLIS)
 
 -- Reading is cheap beside a change of state, so a batch may be larger than other loops.
 budget = 2 * BUDGET
-local batch, start = { '' }, '-'
-while budget > 0 do
-  local entries = redis.call('XRANGE', EVENTS, start, '+', 'COUNT', 20)
+local events, deliveries, names, last, field = {}, {}, {}, nil, nil
+-- An offer stands until it is stored. A delivery is never parted from its events.
+while offered or budget > 0 or field == 'k' do
+  local count = (offered or budget > 0) and 20 or 1
+  local entries =
+    redis.call('XRANGE', EVENTS, last and '(' .. last or '-', offered or '+', 'COUNT', count)
   if #entries == 0 then break end
   for _, entry in ipairs(entries) do
-    batch[1], batch[#batch + 1] = entry[1], entry[2][2]
-    spend(#entry[2][2])
+    local text = entry[2][2]
+    last, field = entry[1], entry[2][1]
+    if field == 'd' then
+      deliveries[#deliveries + 1], names[#names + 1] = text, string.match(text, '^%S*')
+    else
+      events[#events + 1] = text
+    end
+    spend(#text)
   end
-  start = '(' .. batch[1]
 end
-return batch
+if not offered then
+  redis.call('HSET', META, 'offered', last, 'offered_names', table.concat(names, ' '))
+end
+return { 'batch', offered or last, events, deliveries }

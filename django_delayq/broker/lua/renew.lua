@@ -4,10 +4,12 @@
 -- ARGV[2]    the lease in milliseconds
 -- ARGV[3..]  an owner each. One that has claimed nothing yet has no lease, and gets none.
 -- Returns    { milliseconds until the next lease runs out or -1,
---              1 if a job is due that must run alone or else 0, an owner whose lease ran out, ... }
+--              1 if a job is due that must run alone or else 0, the epoch,
+--              an owner whose lease ran out, ... }
 --
 -- Uses: queue
 
+open_epoch()
 for i = 3, #ARGV do redis.call('ZADD', LEASES, 'XX', now + ARGV[2], ARGV[i]) end
 
 local expired = {}
@@ -26,4 +28,5 @@ end
 local suspects = redis.call('ZSCORE', LANES, ALONE) and (
   redis.call('LLEN', ready_key(ALONE)) > 0 or (first_score(scheduled_key(ALONE)) or math.huge) <= now)
 
-return { soonest and math.max(0, soonest - now) or -1, suspects and 1 or 0, unpack(expired) }
+local next_expiry = soonest and math.max(0, soonest - now) or -1
+return { next_expiry, suspects and 1 or 0, epoch, unpack(expired) }

@@ -7,8 +7,7 @@ from typing import Any
 from django.core.management.base import BaseCommand, CommandError
 from django.db import DatabaseError
 
-from ... import dead_letters, registry
-from ...audit.retention import prune_in_batches
+from ... import dead_letters, pruning, registry
 from ...broker import get_store
 from ...dead_letters import Refusal
 from ...exceptions import BrokerUnavailable, DelayQError
@@ -16,6 +15,7 @@ from ...jobs import MALFORMED, Failure, Outcome, StoredJob
 from ...wording import duration
 from ..choosing import choose
 from ..output import counted, printable, table
+from ..restore import restore
 from ..showing import show
 
 Options = dict[str, Any]
@@ -24,7 +24,7 @@ _DEPTHS = ("scheduled", "waiting", "ready", "running", "dead")
 
 
 class Command(BaseCommand):
-    help = "Looks into the job queues, sees to dead letters and prunes records."
+    help = "Looks into the job queues, sees to dead letters, prunes records and restores jobs."
 
     def add_arguments(self, parser: ArgumentParser) -> None:
         subcommands = parser.add_subparsers(dest="subcommand", required=True, title="subcommands")
@@ -40,6 +40,8 @@ class Command(BaseCommand):
         _add_choice(add("replay", "Run dead letters again, with a fresh retry budget."))
         _add_choice(add("discard", "Give up dead letters for good. Their records stay."))
         add("prune", 'Delete the records that are older than DELAYQ["RETENTION"] allows.')
+        lost = add("restore", "Rebuild the jobs that Redis has lost, from the database.")
+        lost.add_argument("--dry-run", action="store_true", help="Count them, and change nothing.")
 
     def handle(self, *args: Any, **options: Any) -> None:
         self._verbosity: int = options["verbosity"]
@@ -120,7 +122,13 @@ class Command(BaseCommand):
         self._say(f"Discarded {counted(count, 'dead letter')}.")
 
     def _prune(self, options: Options) -> None:
-        self._say(f"Pruned {counted(sum(prune_in_batches()), 'record')}.")
+        records, markers = map(sum, zip(pruning.Pruned(), *pruning.in_batches(), strict=True))
+        and_markers = f" and {counted(markers, 'completion marker')}" if markers else ""
+        self._say(f"Pruned {counted(records, 'record')}{and_markers}.")
+
+    def _restore(self, options: Options) -> None:
+        level = 0 if options["dry_run"] else 1
+        restore(dry_run=options["dry_run"], say=lambda text: self._say(text, level))
 
     def _preview(self, verb: str, options: Options) -> None:
         count = 0

@@ -1,9 +1,40 @@
--- The audit stream. An entry is "<kind> <at> <worker> <started> <duration> <token> <record>":
+-- The audit stream. An event is "<kind> <at> <worker> <started> <duration> <token> <record>":
 -- a whole snapshot, so that a record is right again after any later event.
+--
+-- An entry's one field says what it holds:
+--   e  an event, which is dropped if the stream grows too long
+--   k  an event of a delivery, which is kept, since its outbox row is deleted on its word
+--   d  the end of a delivery
 
 local TROUBLE = { failed = true, lost = true }
 local WARN_SECONDS = 7 * 24 * 3600
+local event_field = 'e'
 local backlog
+
+-- Looks at a few entries only, so that lowering the cap never means one long trim.
+local function drop_oldest(excess)
+  local start, dropped = redis.call('HGET', META, 'drop_from') or '-', 0
+  for _, entry in ipairs(redis.call('XRANGE', EVENTS, start, '+', 'COUNT', 3)) do
+    if dropped == excess then break end
+    if entry[2][1] == 'e' then dropped = dropped + redis.call('XDEL', EVENTS, entry[1]) end
+    start = '(' .. entry[1]
+  end
+  redis.call('HSET', META, 'drop_from', start)
+  if dropped > 0 then
+    redis.call('INCRBY', DROPPED, dropped)
+    redis.call('EXPIRE', DROPPED, WARN_SECONDS)
+  end
+  return dropped
+end
+
+local function append(field, text)
+  backlog = backlog or redis.call('XLEN', EVENTS)
+  if backlog == 0 then hint('audit') end
+  redis.call('XADD', EVENTS, '*', field, text)
+  backlog = backlog + 1
+  local excess = backlog - tonumber(audit_backlog)
+  if excess > 0 then backlog = backlog - drop_oldest(excess) end
+end
 
 -- `attempt` is nil, or what the worker said of the attempt that this event ends.
 local function record_event(job, kind, worker, attempt)
@@ -13,20 +44,7 @@ local function record_event(job, kind, worker, attempt)
   -- Outcomes and payloads can be large, so they go only where they may be news.
   local outcome = attempt and attempt.outcome or ''
   local with_payload = kind == 'enqueued' or TROUBLE[kind] or job.state == 'dead'
-  local entry = string.format('%s %d ', kind, now) .. (worker or '-') .. ' '
+  append(event_field, string.format('%s %d ', kind, now) .. (worker or '-') .. ' '
     .. (attempt and attempt.timing or '- -') .. ' ' .. job.token .. ' '
-    .. dump(job, outcome, with_payload and job.payload or '')
-
-  backlog = backlog or redis.call('XLEN', EVENTS)
-  if backlog == 0 then hint('audit') end
-  redis.call('XADD', EVENTS, '*', 'e', entry)
-  backlog = backlog + 1
-  local cap = tonumber(audit_backlog)
-  if backlog > cap then
-    -- Two at a time at most, so that lowering the cap never means one long trim.
-    local dropped = redis.call('XTRIM', EVENTS, 'MAXLEN', math.max(cap, backlog - 2))
-    redis.call('INCRBY', DROPPED, dropped)
-    redis.call('EXPIRE', DROPPED, WARN_SECONDS)
-    backlog = backlog - dropped
-  end
+    .. dump(job, outcome, with_payload and job.payload or ''))
 end

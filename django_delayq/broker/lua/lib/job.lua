@@ -92,6 +92,12 @@ local function load(token)
   return loaded[token]
 end
 
+-- A job that has finished, for as long as its result is kept.
+local function load_finished(token)
+  local record = redis.call('GET', finished_key(token))
+  return record and parse(token, record)
+end
+
 -- The version tells a live entry of a ready list from one that the job left behind.
 local ENTRY = '^(%w+):%d+:(%d+)$'
 local function ready_entry(job)

@@ -1,17 +1,20 @@
 -- Makes a write safe to resend after a lost reply.
 
-local RECEIPT_MILLIS = 120000
+local RECEIPT_MILLIS = 3600 * 1000
+
+local function receipt_key(name) return BASE .. 'receipt:' .. name end
 
 -- Runs `write`, which returns text, unless this sender's write with this number has run before.
 -- Returns that text, and whether it is a repeat. A write that arrives after a later one from
 -- the same sender was given up on, and is dropped.
-local function once(write)
-  local key = BASE .. 'receipt:' .. sender
-  local last, reply = string.match(redis.call('GET', key) or '', '^(%d+) (.*)$')
-  if last and tonumber(last) >= tonumber(number) then
-    return last == number and reply or '', true
+local function once_as(name, count, write)
+  local last, reply = string.match(redis.call('GET', receipt_key(name)) or '', '^(%d+) (.*)$')
+  if last and tonumber(last) >= tonumber(count) then
+    return last == count and reply or '', true
   end
   reply = write()
-  redis.call('SET', key, number .. ' ' .. reply, 'PX', RECEIPT_MILLIS)
+  redis.call('SET', receipt_key(name), count .. ' ' .. reply, 'PX', RECEIPT_MILLIS)
   return reply, false
 end
+
+local function once(write) return once_as(sender, number, write) end

@@ -23,7 +23,7 @@ local function ready_key(lane) return BASE .. 'ready:' .. lane end
 local function tombstones_key(lane) return BASE .. 'tombstones:' .. lane end
 local function finished_key(token) return BASE .. 'finished:' .. token end
 
-local stored_format = redis.call('HGET', META, 'format')
+local stored_format, epoch = unpack(redis.call('HMGET', META, 'format', 'epoch'))
 if stored_format and stored_format ~= FORMAT then
   return redis.error_reply('FORMAT ' .. stored_format)
 end
@@ -34,12 +34,20 @@ local time = redis.call('TIME')
 local now_micros = time[1] * 1000000 + time[2]
 local now = math.floor(now_micros / 1000)
 
--- "@<millisecond>" or "+<milliseconds>" as a due time: rounded up, and never in the past.
+-- The epoch names one life of the queue's data: it changes only when that data is lost.
+local function open_epoch()
+  if epoch then return end
+  local born = string.format('%d', now_micros)
+  epoch = string.sub(redis.sha1hex(born .. sender), 1, 16)
+  redis.call('HSET', META, 'format', FORMAT, 'epoch', epoch, 'upset', born)
+end
+
+-- A due time from "+<milliseconds>", rounded up; from "@<millisecond>", or now if that is past; or
+-- from "=<millisecond>", which was fixed earlier and stays even if it is past by now.
 local function due_time(when)
-  local amount = tonumber(string.sub(when, 2))
-  if string.sub(when, 1, 1) == '@' then
-    return math.max(now, amount)
-  end
+  local form, amount = string.sub(when, 1, 1), tonumber(string.sub(when, 2))
+  if form == '=' then return amount end
+  if form == '@' then return math.max(now, amount) end
   return amount > 0 and math.ceil(now_micros / 1000 + amount) or now
 end
 

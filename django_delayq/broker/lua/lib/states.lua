@@ -78,8 +78,9 @@ local function move(job, state, kind, change)
   record_event(job, kind, change.worker, change.attempt)
 end
 
+-- A ready list must stay in order of due time, so an overdue job goes among the timers.
 local function move_to_due(job, kind, due)
-  move(job, due > now and 'scheduled' or 'ready', kind, { due = due })
+  move(job, due == now and 'ready' or 'scheduled', kind, { due = due })
 end
 
 -- A running job cannot be stopped, but it is marked so that it does not come back.

@@ -3,9 +3,7 @@
 from django.db import models
 from django.utils.translation import gettext_lazy as _
 
-from .jobs import EventKind, State
-
-__all__ = ["JobEvent", "JobRecord"]
+from ..jobs import EventKind, State
 
 _STATES = [(state.value, state.value) for state in State]
 _KINDS = [(kind.value, kind.value) for kind in EventKind]
@@ -35,6 +33,8 @@ class JobRecord(models.Model):
     error_type = models.CharField(_("error type"), max_length=200, blank=True)
     error = models.TextField(_("error"), blank=True)
     traceback = models.TextField(_("traceback"), blank=True)
+    # Until the job is final, JSON of what else a restore needs, such as the retries it has spent.
+    extras = models.TextField(_("extras"), blank=True, default="")
 
     class Meta:
         verbose_name = _("record")

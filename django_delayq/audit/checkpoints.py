@@ -1,0 +1,82 @@
+"""The database's note of how far it has followed each queue."""
+
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from django.db import IntegrityError, transaction
+from django.db.models import F, QuerySet, Subquery
+from django.db.models.functions import Coalesce
+
+from .. import tables
+from ..broker import Position
+from ..conf import get_config
+
+if TYPE_CHECKING:
+    from ..models import Checkpoint
+
+
+class Standing(NamedTuple):
+    """A queue's checkpoint as it was read. Without one, every field has its default."""
+
+    queue: str
+    position: Position = Position()
+    first_mark: int = 0
+    has_lost_jobs: bool = False
+    is_mending: bool = False
+
+    @property
+    def exists(self) -> bool:
+        return self.position != Position()
+
+
+class Overtaken(Exception):
+    """Another process has moved the checkpoint since it was read."""
+
+
+def read(queue: str) -> Standing:
+    fields = "epoch", "entry", "mark", "first_mark", "has_lost_jobs", "is_mending"
+    for epoch, entry, mark, *rest in _all().filter(pk=_name(queue)).values_list(*fields):
+        return Standing(queue, Position(epoch, entry, mark), *rest)
+    return Standing(queue)
+
+
+def queues() -> list[str]:
+    names = (name.rpartition(":") for name in _all().values_list("name", flat=True))
+    return [queue for prefix, _, queue in names if prefix == get_config().prefix]
+
+
+def begin(queue: str, position: Position) -> None:
+    """Raises Overtaken if the queue has a checkpoint by now."""
+    try:
+        with transaction.atomic(tables.records_alias()):
+            _all().create(name=_name(queue), epoch=position.epoch, entry=position.entry)
+            update(queue, mark=current_mark(), first_mark=current_mark())
+    except IntegrityError:
+        raise Overtaken from None
+
+
+def move(standing: Standing, **values: Any) -> None:
+    """Raises Overtaken unless the checkpoint still stands so."""
+    epoch, entry, _ = standing.position
+    if not _all().filter(pk=_name(standing.queue), epoch=epoch, entry=entry).update(**values):
+        raise Overtaken
+
+
+def update(queue: str, **values: Any) -> None:
+    _all().filter(pk=_name(queue)).update(**values)
+
+
+def lock(queue: str) -> None:
+    """Until the commit. A write, since that is the only lock that SQLite has."""
+    update(queue, mark=F("mark"))
+
+
+def current_mark() -> Coalesce:
+    return Coalesce(Subquery(tables.JobEvent.objects.order_by("-id").values("id")[:1]), 0)
+
+
+def _all() -> QuerySet["Checkpoint"]:
+    return tables.Checkpoint.objects.using(tables.records_alias())
+
+
+def _name(queue: str) -> str:
+    return f"{get_config().prefix}:{queue}"

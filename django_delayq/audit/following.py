@@ -1,0 +1,73 @@
+"""Follows a queue's stream: each batch goes into the database once, with the checkpoint."""
+
+import logging
+from collections.abc import Callable
+from contextlib import suppress
+
+from django.db import Error
+
+from .. import ids, tables
+from ..broker import EventBatch, EventStream, Lineage
+from ..exceptions import BrokerUnavailable
+from . import checkpoints, losses, spent
+from .recording import store
+
+logger = logging.getLogger("django_delayq.audit")
+
+_LOSSES_IN_A_ROW = 5
+
+
+def store_pending(stream: EventStream, go_on: Callable[[], bool] = lambda: True) -> bool:
+    """Store a batch, and more for as long as `go_on` says. True if the stream is then empty."""
+    standing, batch = _next_batch(stream)
+    while batch:
+        with suppress(checkpoints.Overtaken):
+            _store_batch(standing, batch)
+        standing, batch = _next_batch(stream)
+        if not go_on():
+            break
+    return batch is None
+
+
+def store_so_far(stream: EventStream, until: float) -> None:
+    """Other processes may go on adding events, so the work ends after the millisecond `until`."""
+    store_pending(stream, lambda: stream.reaches_back_to(until))
+
+
+def _next_batch(stream: EventStream) -> tuple[checkpoints.Standing, EventBatch | None]:
+    for _ in range(_LOSSES_IN_A_ROW):
+        standing = checkpoints.read(stream.queue)
+        found = stream.next_batch(standing.position, mending=standing.is_mending)
+        if not isinstance(found, Lineage):
+            return standing, found
+        losses.accept(standing, found)
+    raise BrokerUnavailable(
+        f"The queue {stream.queue} keeps changing its history. Do two Redis servers with the same "
+        "PREFIX share this database?"
+    )
+
+
+def _store_batch(standing: checkpoints.Standing, batch: EventBatch) -> None:
+    if batch.unreadable:
+        logger.error("Skipped %d unreadable events of %s.", batch.unreadable, standing.queue)
+    rows, restored = [], []
+    for name, note in batch.deliveries:
+        token, is_job, version = name.partition("/")
+        if is_job:
+            restored.append((ids.join(standing.queue, token), int(version)))
+        else:
+            group, _, database = note.partition(" ")
+            rows.append(spent.Spent(token, group, database))
+
+    def finish() -> None:
+        # First, since SQLite does not wait for its lock if a transaction starts with a read.
+        checkpoints.move(standing, entry=batch.last_id, mark=checkpoints.current_mark())
+        spent.retire(rows)
+        if restored:
+            losses.forget(restored)
+
+    store(batch.events, finish)
+    for alias in {row.database for row in rows} - {tables.records_alias()}:
+        # The records must not wait for another database. Its rows go with a later sweep.
+        with suppress(Error):
+            spent.sweep(alias)

@@ -1,0 +1,139 @@
+"""Notes which jobs Redis has lost, so that the records can go on following what it still has."""
+
+import logging
+from collections.abc import Iterable
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+from django.db import connections, transaction
+from django.db.models import F, QuerySet, Value
+
+from .. import ids, tables
+from ..broker import Lineage, Position, Verdict, get_store, in_batches
+from ..conf import get_config
+from ..jobs import FINAL_STATES, State
+from . import checkpoints
+from .checkpoints import Overtaken, Standing
+
+if TYPE_CHECKING:
+    from ..models import JobRecord, LostJob
+
+logger = logging.getLogger("django_delayq.audit")
+
+_IN_REDIS = [state for state in State if state not in FINAL_STATES]
+
+
+def records(queue: str) -> QuerySet["JobRecord"]:
+    return tables.JobRecord.objects.using(tables.records_alias()).filter(queue=queue)
+
+
+def noted(queue: str) -> QuerySet["JobRecord"]:
+    """The records that are known to be ahead of Redis."""
+    return records(queue).filter(loss__version=F("version"))
+
+
+def revealed(standing: Standing, lineage: Lineage) -> QuerySet["JobRecord"]:
+    """The records that a loss leaves ahead of Redis, while the checkpoint has yet to accept it."""
+    of_queue = records(standing.queue)
+    if lineage.verdict is Verdict.SOUND or not standing.exists or get_config().audit == "off":
+        return of_queue.none()
+    if lineage.verdict is Verdict.FOREIGN:
+        return of_queue.filter(state__in=_IN_REDIS)
+    since = max(lineage.stored.mark, standing.first_mark)
+    return of_queue.filter(pk__in=tables.JobEvent.objects.filter(id__gt=since).values("record_id"))
+
+
+def accept(standing: Standing, lineage: Lineage) -> None:
+    """Move the checkpoint to where Redis stands, unless another process has just done so."""
+    with suppress(Overtaken):
+        if not standing.exists:
+            checkpoints.begin(standing.queue, lineage.stored)
+        elif lineage.verdict is Verdict.BEHIND:
+            _accept_setback(standing, lineage)
+        else:
+            _accept_epoch(standing, lineage)
+
+
+def forget(restored: Iterable[tuple[str, int]]) -> None:
+    """Redis has these jobs again, each as of the given version of its record."""
+    versions = dict(restored)
+    entries = _entries().filter(pk__in=versions).values_list("pk", "version")
+    _entries().filter(pk__in=[pk for pk, version in entries if version == versions[pk]]).delete()
+
+
+def close(queue: str) -> Standing:
+    """Let the checkpoint say what is still lost, and return it."""
+    with transaction.atomic(tables.records_alias()):
+        checkpoints.lock(queue)
+        _entries().filter(record__queue=queue).exclude(version=F("record__version")).delete()
+        checkpoints.update(
+            queue,
+            has_lost_jobs=noted(queue).filter(loss__is_urgent=False).exists(),
+            is_mending=noted(queue).filter(loss__is_urgent=True).exists(),
+        )
+        return checkpoints.read(queue)
+
+
+def _entries() -> QuerySet["LostJob"]:
+    return tables.LostJob.objects.using(tables.records_alias())
+
+
+def _accept_setback(standing: Standing, lineage: Lineage) -> None:
+    with transaction.atomic(tables.records_alias()):
+        checkpoints.move(standing, entry=lineage.stored.entry, is_mending=True)
+        count = _note(revealed(standing, lineage), urgent=True)
+    logger.error(
+        "Redis has lost its last writes to the queue %s, as in a failover or a crash. "
+        "Checking %d jobs against their records.",
+        standing.queue,
+        count,
+    )
+
+
+def _accept_epoch(standing: Standing, lineage: Lineage) -> None:
+    queue, config = standing.queue, get_config()
+    # An earlier epoch can come back from a backup, with jobs that have ended or moved since.
+    held = [] if lineage.stored.entry == Position().entry else _held_ids(queue)
+    with transaction.atomic(tables.records_alias()):
+        checkpoints.move(
+            standing,
+            epoch=lineage.stored.epoch,
+            entry=lineage.stored.entry,
+            first_mark=checkpoints.current_mark(),
+        )
+        count = _note(revealed(standing, lineage), urgent=False)
+        for batch in in_batches(held, len):
+            _note(records(queue).filter(pk__in=batch), urgent=True)
+        close(queue)
+    if config.audit == "off":
+        sequel = 'Under AUDIT="off", only what is still in the outbox comes back.'
+    elif not count:
+        sequel = "The records know of no unfinished job in it."
+    elif config.auto_restore:
+        sequel = f"Restoring {count:,} jobs from their records."
+    else:
+        sequel = f"{count:,} jobs will not run until you run `manage.py delayq restore`."
+    logger.critical("Redis has lost all its data for the queue %s. %s", queue, sequel)
+
+
+def _held_ids(queue: str) -> list[str]:
+    store = get_store(queue)
+    return [ids.join(queue, job.token) for state in _IN_REDIS for job in store.jobs(state)]
+
+
+def _note(lost: QuerySet["JobRecord"], *, urgent: bool) -> int:
+    """One statement, since the jobs may be millions and the checkpoint is locked meanwhile."""
+    if lost.query.is_empty():
+        return 0
+    _entries().filter(pk__in=lost.values("pk")).delete()
+    database = connections[tables.records_alias()]
+    rows = lost.annotate(urgent=Value(urgent)).values_list("job_id", "version", "urgent")
+    select, parameters = rows.query.get_compiler(connection=database).as_sql()
+    quote = database.ops.quote_name
+    with database.cursor() as cursor:
+        cursor.execute(
+            f"INSERT INTO {quote(tables.LostJob._meta.db_table)} "
+            f"({quote('record_id')}, {quote('version')}, {quote('is_urgent')}) {select}",
+            parameters,
+        )
+        return int(cursor.rowcount)

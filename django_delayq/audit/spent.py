@@ -1,0 +1,63 @@
+"""Deletes the outbox rows whose effect is in the records.
+
+A row must go in the very transaction that stores its effect. Otherwise, after a loss, it would be
+applied once more to jobs that are restored from those records. A row in another database cannot, so
+a SpentRow is committed in its stead, and senders pass over the row until it is really gone.
+"""
+
+from collections.abc import Collection, Iterable
+from datetime import timedelta
+from typing import NamedTuple
+
+from django.db import connections
+from django.utils import timezone
+
+from .. import tables
+
+_BATCH = 500
+# Far longer than Redis lets a sender act on what it has read.
+_KEPT_FOR = timedelta(minutes=5)
+
+
+class Spent(NamedTuple):
+    token: str
+    group: str
+    database: str
+
+
+def retire(rows: Collection[Spent]) -> None:
+    """For the transaction that stores the rows' events."""
+    alias = tables.records_alias()
+    _delete(alias, [row for row in rows if row.database == alias])
+    tables.SpentRow.objects.using(alias).bulk_create(
+        [tables.SpentRow(**row._asdict()) for row in rows if row.database != alias],
+        ignore_conflicts=True,
+    )
+
+
+def among(tokens: Collection[str]) -> set[str]:
+    spent = tables.SpentRow.objects.using(tables.records_alias()).filter(pk__in=tokens)
+    return set(spent.values_list("pk", flat=True))
+
+
+def sweep(alias: str) -> None:
+    """Delete the spent rows of a database other than that of the records."""
+    entries = tables.SpentRow.objects.using(tables.records_alias()).filter(database=alias)
+    waiting = entries.filter(deleted_at=None).values_list(*Spent._fields)
+    while rows := [Spent(*values) for values in waiting[:_BATCH]]:
+        _delete(alias, rows)
+        entries.filter(pk__in=[row.token for row in rows]).update(deleted_at=timezone.now())
+    old = entries.filter(deleted_at__lt=timezone.now() - _KEPT_FOR)
+    # Looking first spares an idle database the write.
+    if old.exists():
+        old.delete()
+
+
+def _delete(alias: str, rows: Iterable[Spent]) -> None:
+    groups = {row.token: row.group for row in rows}
+    if not groups or alias not in connections:
+        return
+    table = tables.OutboxRow.objects.using(alias)
+    # MySQL would make a delete by group wait for every open transaction that has a row in one.
+    found = table.filter(group__in=set(groups.values()), token__in=groups)
+    table.filter(pk__in=list(found.values_list("pk", flat=True))).delete()

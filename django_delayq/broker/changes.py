@@ -1,0 +1,86 @@
+"""The writes that can go to Redis directly or through the outbox, each with its script."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from ..jobs import StoredJob
+from ..times import When
+from . import wire
+from .link import Argument
+
+
+class Subject(NamedTuple):
+    """What an operation addresses within a queue: a token, or a key under a task's names."""
+
+    token_or_key: str
+    names: Sequence[str] = ()
+
+    def __str__(self) -> str:
+        return wire.key_subject(self.names, self.token_or_key) if self.names else self.token_or_key
+
+
+class Batch(NamedTuple):
+    """New jobs of one task, as pairs of token and payload. `names` has the current one first."""
+
+    names: Sequence[str]
+    when: When
+    priority: int
+    keep_millis: int
+    key: str | None
+    on_conflict: str
+    jobs: Sequence[tuple[str, bytes]]
+
+    @property
+    def verb(self) -> str:
+        return "enqueue"
+
+    def arguments(self) -> list[Argument]:
+        options = (
+            f"{wire.when(self.when)} {self.priority} {self.keep_millis} {self.on_conflict} "
+            f"{wire.key_subject(self.names, self.key or '')}"
+        )
+        return [options, *[token.encode() + payload for token, payload in self.jobs]]
+
+
+class Cancel(NamedTuple):
+    subject: Subject
+    winner: str = ""  # the id of the job that takes over the key
+    only_running: bool = False
+
+    @property
+    def verb(self) -> str:
+        return "cancel"
+
+    def arguments(self) -> list[Argument]:
+        return [str(self.subject), self.winner, "running" if self.only_running else "all"]
+
+
+class Move(NamedTuple):
+    subject: Subject
+    when: When
+
+    @property
+    def verb(self) -> str:
+        return "reschedule"
+
+    def arguments(self) -> list[Argument]:
+        return [str(self.subject), wire.when(self.when)]
+
+
+class Restore(NamedTuple):
+    """A job as its record has it. `died` is the millisecond at which a dead letter became one."""
+
+    job: StoredJob
+    names: Sequence[str]
+    keep_millis: int
+    died: int
+
+    @property
+    def verb(self) -> str:
+        return "restore"
+
+    def arguments(self) -> list[Argument]:
+        return [" ".join(self.names), b"%d %s" % (self.died, wire.job(self.job, self.keep_millis))]
+
+
+Change = Batch | Cancel | Move

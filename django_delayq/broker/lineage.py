@@ -1,0 +1,38 @@
+"""Whether a queue in Redis still has every write that the database has heard of."""
+
+from enum import StrEnum
+from typing import NamedTuple
+
+from .link import Runner
+
+
+class Position(NamedTuple):
+    """A place in a queue's audit stream. `mark` is the database's own name for it."""
+
+    epoch: str = "-"
+    entry: str = "0-0"
+    mark: int = 0
+
+
+class Verdict(StrEnum):
+    SOUND = "sound"
+    BEHIND = "behind"  # Redis has lost its last writes
+    FOREIGN = "foreign"  # it has lost them all, or it is another Redis
+
+
+class Lineage(NamedTuple):
+    """`stored` is how far Redis believes that the database has come."""
+
+    verdict: Verdict
+    stored: Position
+
+    @classmethod
+    def parse(cls, reply: list[bytes]) -> "Lineage":
+        verdict, epoch, entry, mark = (part.decode() for part in reply)
+        return cls(Verdict(verdict), Position(epoch, entry, int(mark)))
+
+
+def compare(runner: Runner, queue: str, position: Position, *, only_look: bool = False) -> Lineage:
+    """Unless told to `only_look`, this also calls an auditor to any loss that it finds."""
+    mode = "look" if only_look else "alert"
+    return Lineage.parse(runner.run("lineage", queue, position.epoch, position.entry, mode))

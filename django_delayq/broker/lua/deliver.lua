@@ -1,0 +1,19 @@
+#!lua
+-- Applies chains of steps: outbox rows, and lost jobs from their records. No claim can come between
+-- two steps, and a step that cannot be applied holds back the rest of its chain only.
+--
+-- ARGV[2]    "<read at> <epoch> <position> <accepted>": a microsecond no later than the sender's
+--            look at the database; the checkpoint that it saw there, or "- 0-0"; and the foreign
+--            epoch for which it brings the lost jobs along, or "-"
+-- ARGV[3..]  for each step "<verb> <count> <1 if it starts a chain, else 0> <sender> <number>
+--            <name> ...", and then <count> arguments.
+--            <verb> is enqueue, cancel or reschedule, with the arguments of that script; restore,
+--            with those of lib/restore.lua; or expect, which only wants a receipt for its name.
+--            <sender> <number> is the direct write that the step stands in for, or "- 0".
+-- Returns    { now in microseconds, "done", "stale", "behind" or "foreign", the epoch,
+--              if done, for each step its receipt, after a "+" if it is new, or nil }
+-- Events     those of the verbs, and after each step everything from <name> on
+--
+-- Uses: queue once job keys events states enqueue change restore lineage deliver
+
+return deliver(true)

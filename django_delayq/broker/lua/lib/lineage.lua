@@ -1,0 +1,33 @@
+-- Whether Redis still has every write that the database has heard of.
+--
+-- Events go to the database in batches. META has the id that ends the batch on offer, and the one
+-- that ended the last batch known to be stored. The database's checkpoint can only be one of the
+-- two, or older. If it is anything else, Redis has gone back in time. `upset` is the microsecond at
+-- which a loss was last in progress.
+
+local stored, offered, stored_mark, upset =
+  unpack(redis.call('HMGET', META, 'stored', 'offered', 'mark', 'upset'))
+stored = stored or '0-0'
+
+local function is_after(id, other)
+  local millis, sequence = string.match(id, '(%d+)-(%d+)')
+  local other_millis, other_sequence = string.match(other, '(%d+)-(%d+)')
+  if millis ~= other_millis then return tonumber(millis) > tonumber(other_millis) end
+  return tonumber(sequence) > tonumber(other_sequence)
+end
+
+-- "sound", "behind" (the last writes are lost) or "foreign" (all of them are).
+local function compare_with(checkpoint_epoch, position)
+  if checkpoint_epoch ~= epoch then return 'foreign' end
+  return (position == offered or not is_after(position, stored)) and 'sound' or 'behind'
+end
+
+local function lineage(verdict)
+  return { verdict, epoch or '', stored, stored_mark or '0' }
+end
+
+-- Holds "<microsecond> <reply>" from a delivery until a while after its row is deleted.
+local function delivered_key(name) return BASE .. 'delivered:' .. name end
+
+-- What a sender read longer ago than this may be a row whose receipt is gone.
+local FRESH_MILLIS = 30000

@@ -1,0 +1,62 @@
+-- Brings a job up to its record, after Redis has lost writes.
+--
+-- ARGV[first]      "<task> <earlier name> ..."
+-- ARGV[first + 1]  "<millisecond of its death> <token> <record>"
+-- Returns          the state that the job was put in, or nothing if Redis had it right
+
+local FINAL = { succeeded = true, cancelled = true, discarded = true }
+
+local function is_as_recorded(live, job)
+  if FINAL[job.state] then return false end
+  if live.version ~= job.version then return live.version > job.version end
+  -- Two histories can each reach the same version.
+  local same_state = live.state == job.state or (UNSTARTED[live.state] and UNSTARTED[job.state])
+  return same_state and live.due == job.due and live.extras.cancel == job.extras.cancel
+end
+
+-- An attempt whose claim is lost cannot be settled, so its job has to run again.
+local function state_to_take(job, names)
+  if job.state ~= 'running' and not UNSTARTED[job.state] then return job.state end
+  if job.extras.cancel then return 'cancelled' end
+  if job.extras.key then
+    local rival = unstarted_among(holders_by_names(names, job.extras.key))
+    if rival then
+      job.extras.winner = id_of(rival)
+      return 'cancelled'
+    end
+    take_key(job, names)
+  end
+  return 'scheduled'
+end
+
+local function restore(first)
+  local names = words(ARGV[first])
+  local died, token, record_at = string.match(ARGV[first + 1], '^(%d+) (%S+) ()')
+  local job = parse(token, string.sub(ARGV[first + 1], record_at))
+  local live = load(token)
+  if not live then
+    if FINAL[job.state] then return '' end
+    -- It has finished since, and only its record needs to hear of it.
+    local finished = load_finished(token)
+    if finished and not finished.malformed then
+      finished.version, finished.extras.troubled = math.max(finished.version, job.version) + 1, 1
+      record_event(finished, 'restored', nil, { outcome = finished.outcome, timing = '- -' })
+      return ''
+    end
+  elseif is_as_recorded(live, job) then
+    return ''
+  else
+    job.version = math.max(job.version, live.version)
+    leave(live)
+    if live.extras.key then set_holding(live, false) end
+    loaded[token] = nil
+  end
+
+  -- Whatever the audit level, a job that has a record must keep it up to date.
+  job.task, job.extras.troubled, job.malformed = names[1], 1, nil
+  local state = state_to_take(job, names)
+  job.state = nil
+  move(job, state, 'restored')
+  if state == 'dead' then redis.call('ZADD', DEAD, died, token) end
+  return state
+end

@@ -1,0 +1,14 @@
+#!lua flags=allow-oom
+-- Compares the queue with the database's checkpoint.
+--
+-- ARGV[2, 3]  the checkpoint's epoch and position
+-- ARGV[4]     "look" to change nothing; "alert" to open an epoch, and call an auditor to a loss
+-- Returns     { "sound", "behind" or "foreign", the epoch, the stored position, its mark }
+--
+-- Uses: queue lineage
+
+local alert = ARGV[4] == 'alert'
+if alert then open_epoch() end
+local verdict = compare_with(ARGV[2], ARGV[3])
+if alert and verdict ~= 'sound' then hint('audit') end
+return lineage(verdict)

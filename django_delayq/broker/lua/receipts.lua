@@ -1,0 +1,11 @@
+#!lua flags=no-writes
+-- Which deliveries Redis has had.
+--
+-- ARGV[2..]  a name each
+-- Returns    { "<microsecond> <reply>" or nil, ... }
+--
+-- Uses: queue lineage
+
+local keys = {}
+for i = 2, #ARGV do keys[i - 1] = delivered_key(ARGV[i]) end
+return redis.call('MGET', unpack(keys))

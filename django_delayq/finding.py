@@ -1,0 +1,46 @@
+"""Finds a job wherever it is by now: in a transaction, the outbox, Redis or the records."""
+
+from collections.abc import Callable
+from functools import partial
+
+from . import keys
+from .audit.recall import recall
+from .broker import Subject, get_server, get_store
+from .exceptions import BrokerUnavailable
+from .jobs import State, StoredJob
+from .options import Options
+from .outbox import commits, databases, pending
+
+Search = Callable[[], StoredJob | None]
+
+
+def by_token(queue: str, token: str) -> StoredJob | None:
+    in_redis = partial(get_store(queue).lookup, Subject(token))
+    in_outbox = partial(pending.job, queue, token)
+    return (
+        commits.uncommitted_job(token)
+        or _unless_down(in_redis, in_outbox)
+        or in_outbox()
+        or databases.off_the_loop(partial(recall, queue, token))
+        # It may have left the outbox just after the first look.
+        or in_redis()
+    )
+
+
+def by_key(options: Options, key: str) -> StoredJob | None:
+    waiting, yields = pending.holder(*next(keys.places(options, key)))
+    if waiting and not yields:
+        return waiting
+    holder = _unless_down(partial(keys.holder, options, key), lambda: waiting)
+    return holder if holder and holder.state is not State.RUNNING else waiting or holder
+
+
+def _unless_down(in_redis: Search, in_outbox: Search) -> StoredJob | None:
+    if get_server().breaker.is_open and (job := in_outbox()):
+        return job
+    try:
+        return in_redis()
+    except BrokerUnavailable:
+        if job := in_outbox():
+            return job
+        raise

@@ -1,0 +1,61 @@
+"""`delayq restore`: what it says while it works, and afterwards."""
+
+import time
+from collections.abc import Callable, Iterator
+
+from .. import restoring
+from ..broker import EventStream, get_server
+from ..conf import get_config
+from ..jobs import State
+from ..restoring import Restored
+from .output import counted
+
+_PROGRESS_EVERY = 2
+_LEVELS = {
+    "failures": 'Under AUDIT="failures", only jobs that have failed before have a record.',
+    "off": 'Under AUDIT="off" there are no records, so only the outbox can bring jobs back.',
+}
+
+
+def restore(*, dry_run: bool, say: Callable[[str], None]) -> None:
+    found = False
+    for queue in restoring.queues():
+        restored = restoring.preview(queue)
+        if not dry_run:
+            progress = _Progress(queue, restored.jobs.total(), say)
+            restored = restoring.restore(EventStream(get_server(), queue), on_progress=progress)
+        if parts := list(_parts(restored)):
+            found = True
+            say(f"{queue}: {'would restore' if dry_run else 'restored'} {', '.join(parts)}.")
+    if not found:
+        say("Nothing to restore: Redis has every job that the database knows of.")
+    elif dry_run:
+        say("Nothing was changed.")
+    if caveat := _LEVELS.get(get_config().audit):
+        say(caveat)
+
+
+class _Progress:
+    def __init__(self, queue: str, total: int, say: Callable[[str], None]) -> None:
+        self._queue = queue
+        self._total = total
+        self._say = say
+        self._next_line = 0.0
+
+    def __call__(self, restored: Restored) -> None:
+        done = restored.jobs.total()
+        if time.monotonic() >= self._next_line and done < self._total:
+            self._next_line = time.monotonic() + _PROGRESS_EVERY
+            self._say(f"{self._queue}: {done:,} of {self._total:,} jobs ({done / self._total:.0%})")
+
+
+def _parts(restored: Restored) -> Iterator[str]:
+    unfinished, dead = restored.jobs[State.SCHEDULED], restored.jobs[State.DEAD]
+    if unfinished:
+        yield counted(unfinished, "unfinished job")
+    if dead:
+        yield counted(dead, "dead letter")
+    if ended := restored.jobs.total() - unfinished - dead:
+        yield f"the end of {counted(ended, 'job')}"
+    if restored.operations:
+        yield f"{counted(restored.operations, 'operation')} from the outbox"

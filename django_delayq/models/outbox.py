@@ -1,0 +1,46 @@
+"""The tables that join a project's own transactions, and so exist in each of its databases."""
+
+from django.db import models
+
+
+class OutboxRow(models.Model):
+    """One operation, from its commit until its effect is in the records."""
+
+    # The largest value, so that one index gives the unsent rows and then the latest that was sent.
+    UNSENT = 2**62
+
+    token = models.CharField(max_length=20)
+    prefix = models.CharField(max_length=100)
+    # A replica has the rows too, but under another alias.
+    database = models.CharField(max_length=200)
+    queue = models.CharField(max_length=40)
+    group = models.CharField(max_length=4)
+    called = models.BigIntegerField()  # in microseconds, by Redis's clock as the caller knew it
+    body = models.TextField()
+    # When Redis applied it. Noted only where rows pile up, to save asking again and again.
+    sent = models.BigIntegerField(default=UNSENT)
+
+    class Meta:
+        default_permissions = ()
+        indexes = [
+            models.Index(fields=["group", "sent"], name="delayq_outbox_group"),
+            models.Index(fields=["sent", "id"], name="delayq_outbox_unsent"),
+        ]
+
+    def __str__(self) -> str:
+        return self.token
+
+
+class CompletionMarker(models.Model):
+    """Committed with an atomic task's writes, so that no other attempt of its job repeats them."""
+
+    job_id = models.CharField(primary_key=True, max_length=64)
+    outcome = models.TextField(blank=True)
+    created_at = models.DateTimeField()
+
+    class Meta:
+        default_permissions = ()
+        indexes = [models.Index(fields=["created_at"], name="delayq_marker_created")]
+
+    def __str__(self) -> str:
+        return self.job_id

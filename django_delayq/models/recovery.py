@@ -1,0 +1,55 @@
+"""What it takes to notice that Redis has lost writes, and to put them back. Beside the records."""
+
+from django.db import models
+
+from .records import JobRecord
+
+
+class Checkpoint(models.Model):
+    """How far a queue's events are stored. It moves in the transaction that stores them."""
+
+    name = models.CharField(primary_key=True, max_length=141)  # "<prefix>:<queue>"
+    epoch = models.CharField(max_length=16)
+    entry = models.CharField(max_length=41)  # the id of the last stream entry
+    # The highest id of any JobEvent at that moment, and when the epoch began.
+    mark = models.BigIntegerField(default=0)
+    first_mark = models.BigIntegerField(default=0)
+    # Whether the queue may have a LostJob that waits for a restore, or one that is urgent.
+    has_lost_jobs = models.BooleanField(default=False)
+    is_mending = models.BooleanField(default=False)
+
+    class Meta:
+        default_permissions = ()
+
+    def __str__(self) -> str:
+        return self.name
+
+
+class LostJob(models.Model):
+    """A job of which Redis knows less than its record, for as long as that has this version."""
+
+    record = models.OneToOneField(JobRecord, models.CASCADE, primary_key=True, related_name="loss")
+    version = models.PositiveBigIntegerField()
+    # Redis is certainly this project's, so workers mend the job unasked, before they claim.
+    is_urgent = models.BooleanField()
+
+    class Meta:
+        default_permissions = ()
+
+    def __str__(self) -> str:
+        return str(self.record_id)
+
+
+class SpentRow(models.Model):
+    """Stands for the deletion of an outbox row that another database has, and must do apart."""
+
+    token = models.CharField(primary_key=True, max_length=20)
+    database = models.CharField(max_length=200)
+    group = models.CharField(max_length=4)
+    deleted_at = models.DateTimeField(null=True)
+
+    class Meta:
+        default_permissions = ()
+
+    def __str__(self) -> str:
+        return self.token

@@ -1,0 +1,62 @@
+"""Deletes old records, spent outbox rows, and the markers of jobs that nothing can bring back."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from datetime import timedelta
+from typing import NamedTuple
+
+from django.utils import timezone
+
+from . import ids, tables
+from .audit import retention, spent
+from .broker import get_store
+from .jobs import FINAL_STATES
+from .outbox import databases
+
+_BATCH = 200
+# Time for a process that was frozen in mid-claim, and for a backup of Redis, to be out of use.
+_MARKERS_KEPT_FOR = timedelta(days=7)
+
+
+class Pruned(NamedTuple):
+    records: int = 0
+    markers: int = 0
+
+
+def in_batches() -> Iterator[Pruned]:
+    """Yield what each batch deleted. Stopping early leaves the rest for next time."""
+    yield from (Pruned(records=count) for count in retention.prune_in_batches())
+    aliases = databases.migrated()
+    for alias in aliases:
+        if alias != tables.records_alias():
+            spent.sweep(alias)
+        yield from _prune_markers(alias, aliases)
+
+
+def _prune_markers(alias: str, aliases: Sequence[str]) -> Iterator[Pruned]:
+    markers = tables.CompletionMarker.objects.using(alias)
+    old = markers.filter(created_at__lt=timezone.now() - _MARKERS_KEPT_FOR).order_by("pk")
+    after = ""
+    while batch := list(old.filter(pk__gt=after).values_list("pk", flat=True)[:_BATCH]):
+        done = set(batch) - _may_run_again(batch, aliases)
+        markers.filter(pk__in=done).delete()
+        after = batch[-1]
+        if done:
+            yield Pruned(markers=len(done))
+
+
+def _may_run_again(job_ids: Sequence[str], aliases: Sequence[str]) -> set[str]:
+    """A job goes from an outbox to Redis and the records, so they are asked in that order."""
+    tokens = defaultdict(list)
+    for queue, token in filter(None, map(ids.split, job_ids)):
+        tokens[queue].append(token)
+    groups = set(map(ids.group_of_token, job_ids))
+    waiting: set[str] = set()
+    for alias in aliases:
+        rows = tables.OutboxRow.objects.using(alias).filter(group__in=groups)
+        waiting.update(rows.values_list("group", flat=True))
+    alive = {job_id for job_id in job_ids if ids.group_of_token(job_id) in waiting}
+    for queue, of_queue in tokens.items():
+        alive.update(ids.join(queue, token) for token in get_store(queue).held(of_queue))
+    records = tables.JobRecord.objects.using(tables.records_alias()).filter(pk__in=job_ids)
+    return alive.union(records.exclude(state__in=FINAL_STATES).values_list("pk", flat=True))

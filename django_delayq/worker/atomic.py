@@ -1,0 +1,75 @@
+"""Runs a task in one transaction with its job's completion marker, so that it commits once."""
+
+import sys
+from collections.abc import Callable
+
+from django.db import IntegrityError, InterfaceError, OperationalError, transaction
+from django.utils import timezone
+
+from ..context import atomic_database
+from ..exceptions import DelayQError, RetryAfter
+from ..jobs import EventKind, Settlement, StoredJob
+from ..models import CompletionMarker
+from ..wording import class_name, database_trouble, lacks_table
+from . import verdicts
+from .forks import exit_if_fork
+from .logs import logger
+
+_LONGEST_POSTPONEMENT = 60
+
+
+class RolledBack(DelayQError):
+    """An atomic task returned, but its transaction could not commit."""
+
+
+def run_once(job: StoredJob, alias: str, call: Callable[[], object]) -> Settlement:
+    """The job's success, whether this attempt or an earlier one did the work."""
+    markers = CompletionMarker.objects.using(alias)
+    has_begun = False
+    committed: list[Settlement] = []
+    atomic_database.set(alias)
+    try:
+        with transaction.atomic(alias):
+            # First, so that an attempt which overlaps another waits here to see how that ends.
+            markers.create(job_id=job.id, created_at=timezone.now())
+            has_begun = True
+            transaction.on_commit(lambda: committed.append(success), alias)
+            try:
+                success = verdicts.succeeded(job, call())
+            finally:
+                # A process that the task has forked shares the transaction, and must not end it.
+                exit_if_fork(sys.exception())
+            if transaction.get_rollback(alias):
+                raise RolledBack(
+                    "The task returned with its transaction marked for rollback, as after a "
+                    "database error that it caught. Put what may fail in an atomic() of its own."
+                )
+            # Even with no result: PostgreSQL turns the commit of a failed transaction into a
+            # silent rollback, but refuses this.
+            markers.filter(pk=job.id).update(outcome=success.outcome.decode())
+    except BaseException as error:
+        if committed:
+            note = (
+                f"its writes are committed, but an on_commit hook raised {class_name(type(error))}"
+            )
+            return success._replace(note=note)
+        if has_begun:
+            raise
+        if isinstance(error, IntegrityError):
+            return Settlement(job, EventKind.SUCCEEDED, markers.get(pk=job.id).outcome.encode())
+        if isinstance(error, OperationalError | InterfaceError) and not lacks_table(error):
+            raise _postponement(job, alias, error) from error
+        raise
+    return success
+
+
+def _postponement(job: StoredJob, alias: str, error: Exception) -> RetryAfter:
+    """The task has not begun, so a database that is down or locked costs it no retry."""
+    logger.warning(
+        "%s %s cannot begin its transaction on the database %r. %s",
+        job.task,
+        job.id,
+        alias,
+        database_trouble(error),
+    )
+    return RetryAfter(min(2 ** job.tally("postponements"), _LONGEST_POSTPONEMENT))
