@@ -42,14 +42,15 @@ def install_postgres(prefix: Path) -> Path:
 
 def install(package: str, prefix: Path) -> Path:
     """Make sure that `prefix` holds a complete install of `package`, and return its bin folder."""
+    # Checkouts may share one folder through links, and any of them may be removed.
+    prefix = prefix.resolve()
     # Conda writes the prefix into the programs, so an install cannot be built aside and renamed
     # into place, and does not survive a move of the checkout. The receipt catches both cases.
     receipt = prefix / ".installed"
-    expected = f"{package} in {prefix}\n"
     prefix.parent.mkdir(parents=True, exist_ok=True)
     with prefix.with_suffix(".lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
-        if not receipt.exists() or receipt.read_text() != expected:
+        if not _vouches_for(receipt, package):
             print(f"Installing {package} from conda-forge into {prefix}", file=sys.stderr)
             shutil.rmtree(prefix, ignore_errors=True)
             download = subprocess.run(
@@ -64,8 +65,15 @@ def install(package: str, prefix: Path) -> Path:
                     f"{download.stderr}Could not install {package} from conda-forge. "
                     "Check the network, or install it yourself and put it on PATH."
                 )
-            receipt.write_text(expected)
+            receipt.write_text(f"{package} in {prefix}\n")
     return prefix / "bin"
+
+
+def _vouches_for(receipt: Path, package: str) -> bool:
+    if not receipt.exists():
+        return False
+    installed, _, prefix = receipt.read_text().removesuffix("\n").partition(" in ")
+    return installed == package and Path(prefix).resolve() == receipt.parent
 
 
 async def _download(package: str, prefix: str) -> NoReturn:
