@@ -1,11 +1,13 @@
 """Private Redis and PostgreSQL servers, each on its own loopback port and in its own folder."""
 
+import atexit
 import os
 import pwd
 import shutil
 import signal
 import socket
 import subprocess
+import sys
 import tempfile
 from abc import ABC, abstractmethod
 from pathlib import Path
@@ -21,23 +23,41 @@ from tests.support.waiting import wait_for
 
 HOST = "127.0.0.1"
 
+_PORTS_TO_TRY = 5
+
 
 def free_port() -> int:
-    with socket.socket() as probe:
-        probe.bind((HOST, 0))
-        return int(probe.getsockname()[1])
+    """A port for a listener that sets SO_REUSEADDR, as servers do."""
+    probe = socket.socket()
+    probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    probe.bind((HOST, 0))
+    port = int(probe.getsockname()[1])
+    # Linux hands a bound port to nobody else, yet lets a server listen on it. So the port stays
+    # ours even while a test has its server stopped. Other systems would refuse the server too.
+    if sys.platform == "linux":
+        atexit.register(probe.close)
+    else:
+        probe.close()
+    return port
 
 
 class Server(ABC):
-    """Stopping keeps the port and the folder for the next start; `close` removes the folder."""
+    """Stopping keeps the port and the folder for the next start; `close` removes the folder.
+
+    The first start may change the port, so read the address after it.
+    """
 
     stop_signal = signal.SIGTERM
+    # What the server logs once it has its port. An answer alone might be another server's.
+    listening: str
 
     def __init__(self) -> None:
         self.port = free_port()
         self.directory = Path(tempfile.mkdtemp(prefix="delayq-server-"))
         self.process: subprocess.Popen[bytes] | None = None
         self._log = self.directory / "server.log"
+        self._log_offset = 0
+        self._port_is_settled = False
         self._run_as: dict[str, Any] = {}
 
     def __enter__(self) -> Self:
@@ -53,12 +73,14 @@ class Server(ABC):
 
     def start(self) -> None:
         """Return once the server answers. Does nothing more if it is running already."""
-        if self.process is None or self.process.poll() is not None:
-            self.process = self._spawn(self._prepare())
-        process = self.process
-        wait_for(lambda: process.poll() is not None or self._answers(), 60, self._failure)
-        if process.poll() is not None:
-            raise RuntimeError(self._failure())
+        for _ in range(_PORTS_TO_TRY):
+            if self._comes_up():
+                self._port_is_settled = True
+                return
+            if self._port_is_settled or "already in use" not in self._output():
+                break
+            self.port = free_port()
+        raise RuntimeError(self._failure())
 
     def stop(self) -> None:
         self._end(self.stop_signal)
@@ -74,8 +96,19 @@ class Server(ABC):
     @abstractmethod
     def _answers(self) -> bool: ...
 
+    def _comes_up(self) -> bool:
+        if self.process is None or self.process.poll() is not None:
+            self.process = self._spawn(self._prepare())
+        process = self.process
+        wait_for(lambda: process.poll() is not None or self._is_ready(), 60, self._failure)
+        return process.poll() is None
+
+    def _is_ready(self) -> bool:
+        return self.listening in self._output() and self._answers()
+
     def _spawn(self, command: list[str]) -> subprocess.Popen[bytes]:
         with self._log.open("ab") as log:
+            self._log_offset = log.tell()
             return subprocess.Popen(
                 command,
                 cwd=self.directory,
@@ -98,20 +131,34 @@ class Server(ABC):
             self.process.wait()
         self.process = None
 
+    def _output(self) -> str:
+        """What the latest process has logged."""
+        return self._log.read_bytes()[self._log_offset :].decode(errors="replace")
+
     def _failure(self) -> str:
-        log = self._log.read_text(errors="replace")
-        return f"{type(self).__name__} did not start on port {self.port}:\n{log[-4000:]}"
+        return f"{type(self).__name__} did not start on port {self.port}:\n{self._output()[-4000:]}"
 
 
 class RedisServer(Server):
     """Keeps nothing on disk unless `extra_args` ask: `RedisServer("--appendonly", "yes")`."""
 
+    listening = "Ready to accept connections"
+
     def __init__(self, *extra_args: str) -> None:
         super().__init__()
         self.extra_args = extra_args
-        self.url = f"redis://{HOST}:{self.port}/0"
-        # One immediate retry replaces a connection that a restart has broken.
-        self.client = redis.Redis(HOST, self.port, retry=Retry(NoBackoff(), 1))
+        self._clients: dict[int, redis.Redis] = {}
+
+    @property
+    def url(self) -> str:
+        return f"redis://{HOST}:{self.port}/0"
+
+    @property
+    def client(self) -> redis.Redis:
+        if self.port not in self._clients:
+            # One immediate retry replaces a connection that a restart has broken.
+            self._clients[self.port] = redis.Redis(HOST, self.port, retry=Retry(NoBackoff(), 1))
+        return self._clients[self.port]
 
     def kill(self) -> None:
         """End the server as a crash would, with no chance to save."""
@@ -141,6 +188,7 @@ class RedisServer(Server):
 class PostgresServer(Server):
     # The "fast" shutdown: after SIGTERM, PostgreSQL waits for every client to leave.
     stop_signal = signal.SIGINT
+    listening = "listening on IPv4 address"
 
     def __init__(self) -> None:
         super().__init__()
