@@ -62,6 +62,9 @@ class RowMaker:
     def record(self, history: Sequence[Event]) -> Row:
         """The record after these events of one job, which come oldest first."""
         first, last, job = history[0], history[-1], history[-1].job
+        # MySQL's INSERT IGNORE would store 0, where other databases refuse the row.
+        if job.attempts < 0:
+            raise ValueError("The number of attempts is negative.")
         enqueued = first.at
         if first.kind is not EventKind.ENQUEUED:
             enqueued = min(enqueued, ids.created_millis(job.token))
