@@ -2,16 +2,33 @@ import os
 
 import pytest
 from django.conf import settings as django_settings
+from django.contrib.auth.management import create_permissions
+from django.contrib.contenttypes.management import create_contenttypes
 from django.db import connections
+from django.db.models.signals import post_migrate
 from hypothesis import settings as hypothesis_settings
 
 from django_delayq import registry
 from tests.project.journal import VARIABLE, Journal
-from tests.support.servers import PostgresServer, RedisServer
+from tests.support.servers import MySQLServer, PostgresServer, RedisServer
 from tests.support.workers import Process
 
 hypothesis_settings.register_profile("seeded", derandomize=True, database=None, deadline=None)
 hypothesis_settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _permissions_on_the_default_database_only():
+    """Users live there alone, and making permissions again is most of what a flush costs."""
+
+    def create(using, **arguments):
+        if using == "default":
+            # It makes the content types too.
+            create_permissions(using=using, **arguments)
+
+    post_migrate.disconnect(create_contenttypes)
+    post_migrate.disconnect(dispatch_uid="django.contrib.auth.management.create_permissions")
+    post_migrate.connect(create, weak=False)
 
 
 @pytest.fixture(scope="session")
@@ -21,11 +38,18 @@ def postgres_server():
 
 
 @pytest.fixture(scope="session")
-def django_db_modify_db_settings(postgres_server, tmp_path_factory):
+def mysql_server():
+    with MySQLServer() as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def django_db_modify_db_settings(postgres_server, mysql_server, tmp_path_factory):
     # A file, so that worker processes can open it too.
     file = tmp_path_factory.mktemp("sqlite") / "tests.sqlite3"
     connections["default"].settings_dict["TEST"]["NAME"] = str(file)
     connections["postgres"].settings_dict.update(postgres_server.settings())
+    connections["mysql"].settings_dict.update(mysql_server.settings())
 
 
 @pytest.fixture(scope="session")
@@ -74,10 +98,21 @@ def records_on_postgres(settings):
     settings.DATABASE_ROUTERS = ["tests.project.routers.RecordsOnPostgres"]
 
 
-@pytest.fixture(params=["sqlite", "postgres"])
+@pytest.fixture
+def records_on_mysql(settings):
+    settings.DATABASE_ROUTERS = ["tests.project.routers.RecordsOnMySQL"]
+
+
+@pytest.fixture(params=["sqlite", "postgres", "mysql"])
 def records_on_each_database(request):
-    if request.param == "postgres":
-        request.getfixturevalue("records_on_postgres")
+    if request.param != "sqlite":
+        request.getfixturevalue(f"records_on_{request.param}")
+
+
+@pytest.fixture(params=["default", "postgres", "mysql"])
+def each_database(request):
+    """The alias. The test also needs `django_db(transaction=True, databases="__all__")`."""
+    return request.param
 
 
 @pytest.fixture

@@ -3,6 +3,8 @@
 import json
 import os
 
+import pymysql
+
 SECRET_KEY = "tests"
 ALLOWED_HOSTS = ["*"]
 ROOT_URLCONF = "tests.project.urls"
@@ -40,6 +42,9 @@ TEMPLATES = [
     }
 ]
 
+# Django asks for mysqlclient, which has no wheels for Linux or macOS.
+pymysql.install_as_MySQLdb()
+
 # conftest.py fills in where the servers and files are.
 DATABASES = {
     "default": {
@@ -51,6 +56,7 @@ DATABASES = {
         },
     },
     "postgres": {"ENGINE": "django.db.backends.postgresql", "NAME": "postgres"},
+    "mysql": {"ENGINE": "django.db.backends.mysql", "NAME": "delayq"},
 }
 DELAYQ = {"URL": "unix:///nonexistent/redis.sock"}
 

@@ -1,6 +1,6 @@
-"""Finds Redis and PostgreSQL on PATH, or else installs conda-forge's builds without root.
+"""Finds Redis, PostgreSQL and MySQL on PATH, or else installs conda-forge's builds without root.
 
-`python -m tests.support.programs redis` (or `postgres`) prints the program's path.
+`python -m tests.support.programs redis` (or `postgres`, or `mysql`) prints the program's path.
 """
 
 import asyncio
@@ -38,6 +38,14 @@ def find_postgres() -> Path:
 
 def install_postgres(prefix: Path) -> Path:
     return install("postgresql", prefix) / "postgres"
+
+
+def find_mysql() -> Path:
+    found = shutil.which("mysqld")
+    # MariaDB goes by this name too, but is set up in another way.
+    if found and b"MariaDB" not in subprocess.check_output([found, "--no-defaults", "--version"]):
+        return Path(found).absolute()
+    return install("mysql-server", PROGRAMS / "mysql") / "mysqld"
 
 
 def install(package: str, prefix: Path) -> Path:
@@ -93,10 +101,12 @@ def main() -> None:
             print(find_redis())
         case ["postgres"]:
             print(find_postgres())
+        case ["mysql"]:
+            print(find_mysql())
         case ["--download", package, prefix]:
             asyncio.run(_download(package, prefix))
         case _:
-            sys.exit("Usage: python -m tests.support.programs redis|postgres")
+            sys.exit("Usage: python -m tests.support.programs redis|postgres|mysql")
 
 
 if __name__ == "__main__":

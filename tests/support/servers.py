@@ -1,4 +1,4 @@
-"""Private Redis and PostgreSQL servers, each on its own loopback port and in its own folder."""
+"""Private Redis, PostgreSQL and MySQL servers, each with its own loopback port and folder."""
 
 import atexit
 import os
@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any, Self
 
 import psycopg
+import pymysql
 import redis
 from redis.backoff import NoBackoff
 from redis.retry import Retry
@@ -117,6 +118,12 @@ class Server(ABC):
                 stderr=log,
                 **self._run_as,
             )
+
+    def _run(self, command: list[str]) -> None:
+        # Kept as the process, so that `close` ends it if the wait is interrupted.
+        self.process = self._spawn(command)
+        if self.process.wait() != 0:
+            raise RuntimeError(self._failure())
 
     def _end(self, signal_number: int) -> None:
         if self.process is None:
@@ -232,12 +239,69 @@ class PostgresServer(Server):
 
     def _create_cluster(self, initdb: Path) -> None:
         options = ["--username=postgres", "--auth=trust", "--encoding=UTF8", "--locale=C"]
-        if self._spawn([str(initdb), *options, "--no-sync", str(self._data)]).wait() != 0:
-            raise RuntimeError(self._failure())
+        self._run([str(initdb), *options, "--no-sync", str(self._data)])
 
     def _answers(self) -> bool:
         try:
             psycopg.connect(host=HOST, port=self.port, user="postgres", connect_timeout=5).close()
         except psycopg.OperationalError:
+            return False
+        return True
+
+
+class MySQLServer(Server):
+    """Keeps MySQL's default collation and SQL mode, since those are what users have."""
+
+    listening = "ready for connections"
+
+    def settings(self, name: str = "delayq") -> dict[str, Any]:
+        """An entry for Django's DATABASES. Only `delayq` exists from the start."""
+        return {
+            "ENGINE": "django.db.backends.mysql",
+            "HOST": HOST,
+            "PORT": self.port,
+            "USER": "root",
+            "NAME": name,
+            # The driver would load the system's certificates for each connection.
+            "OPTIONS": {"charset": "utf8mb4", "ssl_disabled": True},
+        }
+
+    def close(self) -> None:
+        # A clean shutdown takes seconds, to save data that is about to be removed.
+        self._end(signal.SIGKILL)
+        super().close()
+
+    def _prepare(self) -> list[str]:
+        data = self.directory / "data"
+        command = [
+            str(programs.find_mysql()),
+            "--no-defaults",
+            *(["--user=root"] if os.geteuid() == 0 else []),
+            f"--datadir={data}",
+            f"--tmpdir={self.directory}",
+            "--character-set-server=utf8mb4",
+            "--skip-log-bin",
+            "--performance-schema=OFF",
+            "--auto-generate-certs=OFF",
+            "--tls-version=",
+            "--innodb-doublewrite=OFF",
+            "--innodb-flush-method=nosync",
+            "--innodb-flush-log-at-trx-commit=2",
+            # These threads spin while they wait, on cores that the tests need.
+            "--innodb-log-writer-threads=OFF",
+            # A few servers would use up the system's allowance.
+            "--innodb-use-native-aio=OFF",
+        ]
+        if not data.exists():
+            script = self.directory / "create.sql"
+            script.write_text("CREATE DATABASE delayq;\n")
+            self._run([*command, "--initialize-insecure", f"--init-file={script}"])
+        address = [f"--bind-address={HOST}", f"--port={self.port}", "--socket=", "--mysqlx=OFF"]
+        return [*command, *address]
+
+    def _answers(self) -> bool:
+        try:
+            pymysql.connect(host=HOST, port=self.port, user="root", ssl_disabled=True).close()
+        except pymysql.OperationalError:
             return False
         return True
