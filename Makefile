@@ -1,5 +1,7 @@
 PYTHON ?= python3
 PORT ?= 8000
+# Each pytest process starts its own servers, which a few chosen tests would not repay.
+JOBS ?= $(if $(ARGS),0,4)
 
 BIN := .venv/bin
 INSTALLED := .venv/.installed
@@ -11,6 +13,7 @@ help:
 	@echo 'make demo    run the example shop, a worker and a private Redis'
 	@echo '             (PORT=8000, ORDER_TIMEOUT=30 seconds, DEMO_DIR=.demo)'
 	@echo 'make test    run the tests (ARGS="-k replay" goes to pytest)'
+	@echo '             (JOBS=4 processes; with ARGS, a single one unless JOBS is given)'
 	@echo 'make lint    run ruff, mypy and import-linter'
 	@echo 'make bench   measure enqueue rate, drain rate and timer lateness (ARGS=--help)'
 	@echo
@@ -22,7 +25,7 @@ demo: $(INSTALLED)
 	exec $(BIN)/python example_project/demo.py --port '$(PORT)' --redis-server "$$redis"
 
 test: $(INSTALLED)
-	$(BIN)/python -m pytest $(ARGS)
+	$(BIN)/python -m pytest --numprocesses=$(JOBS) $(ARGS)
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check
