@@ -1,0 +1,118 @@
+"""What the calls on a job's subject oblige the queue to do with that job."""
+
+import math
+from collections import defaultdict
+
+# A worker relays an unsent call within 5 s, and a busy machine gets one more.
+RELAY_SECONDS = 6
+# Redis counts in whole milliseconds.
+ROUNDING = 0.002
+
+
+def stories(ledger, timeline):
+    subjects = defaultdict(list)
+    for call in ledger.calls.values():
+        for subject in call.labels:
+            subjects[subject].append(call)
+    for subject, calls in subjects.items():
+        for call in calls:
+            if call.verb == "enqueue":
+                yield Story(call.labels[subject], call, calls, ledger, timeline)
+
+
+class Story:
+    def __init__(self, label, enqueue, calls, ledger, timeline):
+        self.label, self.enqueue, self.calls = label, enqueue, calls
+        self._marks, self._timeline = ledger.marks, timeline
+        self.starts = sorted(time for time, _ in ledger.starts.get(label, ()))
+        self.rolled_back = self.is_rolled_back(enqueue)
+        self.accepted = self._is_accepted(enqueue)
+
+        kept = [call for call in calls if not self.is_rolled_back(call)]
+        self._others = [call for call in kept if call is not enqueue]
+        self._later = [call for call in calls[calls.index(enqueue) + 1 :] if call in kept]
+        # A call that went straight to Redis may have overtaken one that was still in the outbox.
+        self._in_order = not any(map(self._bypassed_outbox, kept[1:]))
+        self._only_job = all(call.verb != "enqueue" for call in self._others)
+
+    def is_rolled_back(self, call):
+        return call.in_transaction and call.call not in self._marks
+
+    def must_run(self):
+        """Even a cancel that came too late frees it, since a lost attempt is then not repeated."""
+        rivals = self._later if self._in_order else self._others
+        return self.accepted and all(call.verb == "move" for call in rivals)
+
+    def lost_with_redis(self):
+        """Whether the job may be missing because only Redis knew of it when Redis lost data."""
+        call = self.enqueue
+        unsaved = self._bypassed_outbox(call) or not (call.in_transaction or call.keyed)
+        return unsaved and self._timeline.may_have_lost(call.request)
+
+    def started_early(self):
+        return any(start < self._earliest(start, self._is_applied) for start in self.starts)
+
+    def started_after_cancel(self):
+        return any(
+            call.verb == "cancel" and self._is_applied(call, start)
+            for start in self.starts
+            for call in self._own_calls()
+        )
+
+    def ignored_a_change(self):
+        """Whether it started despite a cancel, replacement or move that was made in good time."""
+        return any(
+            start < self._earliest(start, self._is_timely)
+            or any(
+                call.verb != "move" and self._is_timely(call, start) for call in self._own_calls()
+            )
+            for start in self.starts
+        )
+
+    def _earliest(self, start, binds):
+        """A move that `binds` replaces the times that are allowed. Any other adds to them."""
+        if not self._in_order:
+            dues = [call.due for call in self._others if call.verb == "move"]
+            return min([self.enqueue.due, *dues]) - ROUNDING
+        earliest, own_calls = self.enqueue.due, self._own_calls()
+        for call in self._later:
+            if call.verb == "move" and call.request.began < start:
+                bound = call in own_calls and binds(call, start)
+                earliest = call.due if bound else min(earliest, call.due)
+        return earliest - ROUNDING
+
+    def _own_calls(self):
+        """The calls that meant this job, up to and including the one that replaced it."""
+        if not (self._in_order or self._only_job):
+            return []
+        for position, call in enumerate(self._later):
+            if call.verb == "enqueue":
+                return self._later[: position + 1]
+        return self._later
+
+    def _is_applied(self, call, start):
+        forgotten = self._bypassed_outbox(call) and self._timeline.may_have_lost(call.request)
+        return call.outcome == "applied" and call.request.ended < start and not forgotten
+
+    def _is_timely(self, call, start):
+        request = call.request
+        if not self._in_order or not self._is_accepted(call):
+            return False
+        if self._timeline.database_down(request.began, start):
+            return False
+        reached_redis = call.outcome not in (None, "pending")
+        arrival = request.ended + (0 if reached_redis else RELAY_SECONDS)
+        earlier = self._later[: self._later.index(call)]
+        dues = [self.enqueue.due, *(move.due for move in earlier if move.verb == "move")]
+        return arrival < min(dues) - ROUNDING
+
+    def _is_accepted(self, call):
+        if call.in_transaction:
+            return call.call in self._marks
+        return call.request.ended < math.inf and call.request.error is None
+
+    def _bypassed_outbox(self, call):
+        request = call.request
+        # A killed producer's last request has no end, but did not last for the rest of the run.
+        ended = request.ended if request.ended < math.inf else request.began + RELAY_SECONDS
+        return not call.in_transaction and self._timeline.database_down(request.began, ended)

@@ -1,0 +1,237 @@
+"""Each check fails on a ledger that breaks its promise, and passes on one that just keeps it."""
+
+import itertools
+
+import pytest
+
+from tests.chaos.judge import Check, Count, judge
+from tests.chaos.ledger import Ledger
+from tests.chaos.timeline import Fault, Kind, Timeline
+
+
+class History:
+    """A ledger about one subject, whose job is "a" unless a label says otherwise."""
+
+    def __init__(self):
+        self.ledger, self._faults, self._names = Ledger(), [], map(str, itertools.count())
+
+    def call(self, verb, at, due=0, *, label="a", how="commit", outcome="pending", **details):
+        name, add = next(self._names), self.ledger.add
+        add("request", at, request=name)
+        add(
+            "call",
+            at,
+            call=name,
+            request=name,
+            verb=verb,
+            labels={"subject": label},
+            due=due,
+            keyed=details.get("keyed", True),
+            atomic=details.get("atomic", False),
+            in_transaction=how != "direct",
+        )
+        add("return", at, call=name, outcome=outcome, job_ids={label: f"id-{label}"})
+        if how == "commit":
+            self.ledger.marks.add(name)
+        if not details.get("killed"):
+            add("response", at + 0.01, request=name, accepted=0, error=details.get("error"))
+
+    def run(self, at, label="a", job_id=None, finish=True):
+        self.ledger.add("start", at, label=label, job_id=job_id or f"id-{label}")
+        if finish:
+            self.ledger.add("finish", at, label=label)
+
+    def effect(self, follow_up_id=""):
+        self.ledger.effects.append(("a", follow_up_id))
+
+    def fault(self, kind, began, ended):
+        self._faults.append(Fault(kind, began, ended))
+
+    @property
+    def verdict(self):
+        return judge(self.ledger, Timeline(self._faults))
+
+    @property
+    def failed(self):
+        return self.verdict.failed
+
+
+@pytest.fixture
+def history():
+    return History()
+
+
+@pytest.mark.parametrize("details", [{}, {"killed": True}, {"how": "direct"}])
+def test_a_committed_job_is_lost_until_it_finishes_whatever_redis_forgets(history, details):
+    history.call("enqueue", 0, **details)
+    history.fault(Kind.FLUSH, 1, 1)
+    assert history.failed == {Check.LOST}
+    history.run(2, finish=False)
+    assert history.failed == {Check.LOST}
+    history.run(3)
+    assert history.failed == set()
+    assert history.verdict.counts[Count.RERUNS] == 1
+
+
+def test_a_call_that_never_returned_outside_a_transaction_may_go_either_way(history):
+    history.call("enqueue", 0, how="direct", killed=True)
+    assert history.failed == set()
+    history.run(1)
+    assert history.failed == set()
+
+
+@pytest.mark.parametrize("verb", ["cancel", "enqueue"])
+@pytest.mark.parametrize(("how", "failed"), [("commit", set()), ("rollback", {Check.LOST})])
+def test_only_a_committed_cancel_or_replacement_frees_a_job(history, verb, how, failed):
+    history.call("enqueue", 0, 5)
+    history.call(verb, 1, label="b", how=how)
+    if (verb, how) == ("enqueue", "commit"):
+        history.run(2, "b")
+    assert history.failed == failed
+
+
+@pytest.mark.parametrize(("flush", "failed"), [(9, {Check.LOST}), (11, set()), (20, {Check.LOST})])
+def test_a_plain_job_may_be_lost_only_just_before_redis_loses_data(history, flush, failed):
+    history.call("enqueue", 10, 30, how="direct", keyed=False)
+    history.fault(Kind.FLUSH, flush, flush)
+    assert history.failed == failed
+    assert history.verdict.counts[Count.IN_WINDOW] == (not failed)
+
+
+def test_an_outage_keeps_that_window_open(history):
+    history.call("enqueue", 10, 30, how="direct", keyed=False)
+    history.fault(Kind.BLACK_HOLE, 11, 17)
+    history.fault(Kind.CUT_AOF, 20, 21)
+    assert history.failed == set()
+
+
+def test_a_keyed_job_is_as_durable_as_redis_while_the_database_is_down(history):
+    history.fault(Kind.STOP_POSTGRES, 0, 2)
+    history.call("enqueue", 1, 30, how="direct")
+    assert history.failed == {Check.LOST}
+    history.fault(Kind.FLUSH, 5, 5)
+    assert history.failed == set()
+
+
+def test_a_dead_letter_is_counted_and_not_lost(history):
+    history.call("enqueue", 0)
+    history.ledger.add("dead", 1, job_id="id-a")
+    assert history.failed == set()
+    assert history.verdict.counts[Count.DEAD] == 1
+
+
+def test_a_rolled_back_job_must_not_run(history):
+    history.call("enqueue", 0, how="rollback")
+    assert history.failed == set()
+    history.run(1)
+    assert history.failed == {Check.ROLLED_BACK}
+
+
+@pytest.mark.parametrize(
+    ("move", "start", "failed"),
+    [
+        (None, 4.99, {Check.EARLY}),
+        (None, 5, set()),
+        ({"due": 9, "how": "direct", "outcome": "applied"}, 6, {Check.EARLY}),
+        ({"due": 9, "how": "direct", "outcome": "applied"}, 9, set()),
+        ({"due": 9}, 6, set()),
+        ({"due": 2}, 3, set()),
+        ({"due": 2}, 1.5, {Check.EARLY}),
+        ({"due": 2, "how": "rollback"}, 3, {Check.EARLY}),
+    ],
+)
+def test_a_job_must_not_start_before_it_is_due(history, move, start, failed):
+    history.call("enqueue", 0, 5)
+    if move:
+        history.call("move", 1, **move)
+    history.run(start)
+    assert history.failed == failed
+
+
+@pytest.mark.parametrize(
+    ("outcome", "start", "failed"),
+    [("applied", 3, {Check.AFTER_CANCEL}), ("applied", 1.5, set()), ("running", 3, set())],
+)
+def test_a_job_must_not_start_after_an_applied_cancel(history, outcome, start, failed):
+    history.call("enqueue", 0, 1)
+    history.call("cancel", 2, how="direct", outcome=outcome)
+    history.run(start)
+    assert history.failed == failed
+
+
+def test_a_cancel_while_the_database_is_down_holds_unless_redis_forgets_it(history):
+    history.call("enqueue", 0, 9)
+    history.fault(Kind.STOP_POSTGRES, 1, 3)
+    history.call("cancel", 2, how="direct", outcome="applied")
+    history.run(9)
+    assert history.failed == {Check.AFTER_CANCEL}
+    history.fault(Kind.FLUSH, 6, 6)
+    assert history.failed == set()
+
+
+@pytest.mark.parametrize("verb", ["cancel", "enqueue", "move"])
+@pytest.mark.parametrize(("at", "failed"), [(1, {Check.IGNORED}), (8, set())])
+def test_a_change_committed_in_good_time_binds_while_the_database_is_up(history, verb, at, failed):
+    history.call("enqueue", 0, 10)
+    history.call(verb, at, 20, label="b")
+    history.run(10)
+    history.run(20, "b")
+    assert history.failed == failed
+    history.fault(Kind.STOP_POSTGRES, 2, 3)
+    assert history.failed == set()
+
+
+def test_a_cancel_that_overtakes_its_enqueue_is_caught(history):
+    history.call("enqueue", 0, 2)
+    history.call("cancel", 1, how="direct", outcome="not_found")
+    history.run(2)
+    assert history.failed == {Check.IGNORED}
+
+
+def test_an_atomic_job_has_exactly_one_effect(history):
+    history.call("enqueue", 0, atomic=True)
+    assert history.failed == {Check.LOST}
+    history.run(1)
+    history.run(2)
+    assert history.failed == {Check.MISSING}
+    history.effect()
+    assert history.failed == set()
+    history.effect()
+    assert history.failed == {Check.DOUBLED}
+
+
+def test_one_enqueue_makes_one_job(history):
+    history.call("enqueue", 0)
+    history.run(1)
+    history.run(2, job_id="another")
+    assert history.failed == {Check.DOUBLED}
+
+
+def test_exactly_the_committed_follow_up_runs(history):
+    history.call("enqueue", 0, atomic=True)
+    history.run(1)
+    history.effect("committed")
+    assert history.failed == {Check.LOST}
+    history.run(2, "a+", "committed")
+    assert history.failed == set()
+    history.run(3, "a+", "of another attempt")
+    assert history.failed == {Check.DOUBLED, Check.ROLLED_BACK}
+
+
+def test_a_call_may_raise_only_while_the_database_is_down(history):
+    history.call("enqueue", 1, how="direct", error="BrokerUnavailable()")
+    assert history.failed == {Check.RAISED}
+    history.fault(Kind.STOP_POSTGRES, 0, 2)
+    assert history.failed == set()
+    assert history.verdict.counts[Count.RAISED] == 1
+
+
+def test_a_torn_line_is_read_only_once_it_is_whole(tmp_path):
+    ledger, file = Ledger(), tmp_path / "1.jsonl"
+    line = '{"what": "finish", "time": 1, "label": "a"}\n'
+    file.write_text(line + line[:20])
+    ledger.catch_up(tmp_path)
+    assert ledger.finishes == {"a": 1}
+    file.write_text(line * 2)
+    ledger.catch_up(tmp_path)
+    assert ledger.finishes == {"a": 2}

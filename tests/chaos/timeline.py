@@ -1,0 +1,57 @@
+"""The faults that happened, and what they excuse."""
+
+from enum import StrEnum
+from typing import NamedTuple
+
+# An event is in the database within this much calm, even if the worker storing it is killed.
+AUDIT_SECONDS = 5
+# Workers reconnect at most this far apart.
+RECOVERY_SECONDS = 2
+
+
+class Kind(StrEnum):
+    KILL_CHILD = "children killed"
+    KILL_WORKER = "workers killed"
+    KILL_PRODUCER = "producers killed"
+    DROP_REPLIES = "spells of dropped replies"
+    RESTART_REDIS = "Redis restarted"
+    CUT_AOF = "Redis killed and its AOF cut"
+    FLUSH = "Redis flushed"
+    BLACK_HOLE = "Redis black-holed"
+    STOP_POSTGRES = "PostgreSQL stopped"
+
+
+KILLS = (Kind.KILL_CHILD, Kind.KILL_WORKER, Kind.KILL_PRODUCER)
+DATA_LOSSES = (Kind.CUT_AOF, Kind.FLUSH)
+
+
+class Fault(NamedTuple):
+    kind: Kind
+    began: float
+    ended: float
+
+    def overlaps(self, began, ended):
+        return self.began <= ended and began <= self.ended
+
+
+class Timeline:
+    def __init__(self, faults):
+        self.faults = sorted(faults, key=lambda fault: fault.began)
+        self._outages = [fault for fault in self.faults if fault.kind not in KILLS]
+        self._stops = [fault for fault in self.faults if fault.kind is Kind.STOP_POSTGRES]
+        self._losses = [fault for fault in self.faults if fault.kind in DATA_LOSSES]
+
+    def database_down(self, began, ended):
+        return any(stop.overlaps(began, ended) for stop in self._stops)
+
+    def may_have_lost(self, request):
+        """Whether Redis lost data while it may have been alone in knowing of this request."""
+        loss = next((loss for loss in self._losses if loss.ended >= request.began), None)
+        return loss is not None and self._calm(request.ended, loss.began) < AUDIT_SECONDS
+
+    def _calm(self, began, ended):
+        calm = 0
+        for outage in self._outages:
+            calm += max(0, min(outage.began, ended) - began)
+            began = max(began, outage.ended + RECOVERY_SECONDS)
+        return calm + max(0, ended - began)
