@@ -7,7 +7,7 @@ BIN := .venv/bin
 INSTALLED := .venv/.installed
 NEW_ENOUGH := -c 'import sys; sys.exit(sys.version_info < (3, 11))'
 
-.PHONY: help demo test lint bench
+.PHONY: help demo test lint bench chaos
 
 help:
 	@echo 'make demo    run the example shop, a worker and a private Redis'
@@ -16,6 +16,7 @@ help:
 	@echo '             (JOBS=4 processes; with ARGS, a single one unless JOBS is given)'
 	@echo 'make lint    run ruff, mypy and import-linter'
 	@echo 'make bench   measure enqueue rate, drain rate and timer lateness (ARGS=--help)'
+	@echo 'make chaos   check that 100,000 jobs survive kills, outages and data loss (ARGS=--help)'
 	@echo
 	@echo 'Each sets up .venv first. PYTHON=python3.13 picks the interpreter for a new one.'
 
@@ -35,6 +36,9 @@ lint: $(INSTALLED)
 
 bench: $(INSTALLED)
 	$(BIN)/python -m tests.benchmarks $(ARGS)
+
+chaos: $(INSTALLED)
+	exec $(BIN)/python -m tests.chaos $(ARGS)
 
 # A working environment is updated in place, since a demo or an editor may be using it.
 $(INSTALLED): pyproject.toml

@@ -1,0 +1,108 @@
+"""How each fault is done and undone."""
+
+import threading
+import time
+from contextlib import contextmanager, suppress
+
+import psutil
+
+from tests.chaos.rig import descendants
+from tests.chaos.timeline import Fault, Kind
+from tests.support.waiting import wait_for
+
+
+class Faults:
+    def __init__(self, rig, workers, producers):
+        self._rig, self._workers, self._producers = rig, workers, producers
+        self.done = []
+        self.over = threading.Event()
+
+    def kill_child(self, random):
+        with self._recorded(Kind.KILL_CHILD):
+            luck = random.random()
+            self._wait_for(lambda: self._kill_a_child(luck), "no worker has a child")
+
+    def kill_worker(self, random):
+        self._replace(self._workers, Kind.KILL_WORKER, random)
+
+    def kill_producer(self, random):
+        self._replace(self._producers, Kind.KILL_PRODUCER, random)
+
+    def drop_replies(self, random):
+        proxy = self._rig.proxy
+        before = proxy.dropped
+        with self._recorded(Kind.DROP_REPLIES):
+            proxy.drop_at_random(0.05, random.getrandbits(32))
+            time.sleep(random.uniform(0.5, 1.5))
+            self._wait_for(lambda: proxy.dropped > before, "Redis sends no replies to drop")
+            proxy.drop_at_random(0)
+
+    def restart_redis(self, random):
+        with self._recorded(Kind.RESTART_REDIS):
+            self._rig.redis.stop()
+            time.sleep(random.uniform(0, 0.5))
+            self._rig.redis.start()
+
+    def cut_aof(self, random):
+        redis = self._rig.redis
+        sizes = self._aof_sizes()
+        time.sleep(random.uniform(0.2, 1))
+        self._wait_for(lambda: self._aof_sizes() != sizes, "Redis gets no writes to lose")
+        with self._recorded(Kind.CUT_AOF):
+            redis.kill()
+            newest = max(self._aof_sizes(), key=lambda path: int(path.name.split(".")[2]))
+            with newest.open("r+b") as file:
+                file.truncate(sizes.get(newest, 0))
+            redis.start()
+
+    def flush(self, random):
+        with self._recorded(Kind.FLUSH):
+            self._rig.redis.client.flushall()
+
+    def black_hole(self, random):
+        with self._recorded(Kind.BLACK_HOLE):
+            self._rig.proxy.black_hole()
+            time.sleep(random.uniform(2, 3.5))
+            self._rig.proxy.heal()
+
+    def stop_postgres(self, random):
+        with self._recorded(Kind.STOP_POSTGRES):
+            self._rig.postgres.stop()
+            time.sleep(random.uniform(1, 2))
+            self._rig.postgres.start()
+
+    @contextmanager
+    def _recorded(self, kind):
+        began = time.time()
+        yield
+        self.done.append(Fault(kind, began, time.time()))
+
+    def _wait_for(self, condition, message):
+        # Ctrl-C ends the servers too, after which the condition would never come true.
+        wait_for(lambda: condition() or self.over.is_set(), 60, message)
+
+    def _replace(self, crew, kind, random):
+        with self._recorded(kind):
+            crew.kill(random.choice(list(crew.members)))
+        crew.hire()
+
+    def _kill_a_child(self, luck):
+        with suppress(psutil.NoSuchProcess):
+            children = [
+                process
+                for worker in self._workers.members.values()
+                for process in descendants(worker)
+                if "--multiprocessing-fork" in process.cmdline()
+            ]
+            if children:
+                children[int(luck * len(children))].kill()
+                return True
+        return False
+
+    def _aof_sizes(self):
+        sizes = {}
+        for path in self._rig.redis.directory.glob("appendonlydir/appendonly.aof.*.incr.aof"):
+            # A rewrite that finishes just now deletes the older files.
+            with suppress(FileNotFoundError):
+                sizes[path] = path.stat().st_size
+        return sizes

@@ -1,0 +1,60 @@
+"""The table at the end of a run, and the history of the first offenders."""
+
+from collections import Counter
+
+from tests.chaos.judge import Check, Count
+from tests.chaos.ledger import follow_up_label
+from tests.chaos.timeline import Kind
+
+OFFENDERS_SHOWN = 3
+
+
+def table(verdict, timeline):
+    kinds = Counter(fault.kind for fault in timeline.faults)
+    sections = {
+        "Faults": {kind: kinds[kind] for kind in Kind},
+        "Counted": {count: verdict.counts[count] for count in Count},
+        "Must be 0": {check: len(verdict.offenders[check]) for check in Check},
+    }
+    for title, rows in sections.items():
+        yield f"\n{title}"
+        for name, number in rows.items():
+            yield f"  {name:<46}{number:>9,}"
+
+
+def offenders(verdict, ledger, timeline, origin):
+    for check in Check:
+        for offender in verdict.offenders[check][:OFFENDERS_SHOWN]:
+            if isinstance(offender, str):
+                yield f"\n{check}: {offender}"
+                continue
+            yield f"\n{check}: {offender.label}, job {ledger.job_ids.get(offender.label)}"
+            for time, text in _history(offender, ledger, timeline, origin):
+                yield f"  {time - origin:8.3f}  {text}"
+
+
+def _history(story, ledger, timeline, origin):
+    lines = [(call.request.began, _describe(call, story, origin)) for call in story.calls]
+    for label in (story.label, follow_up_label(story.label)):
+        for time, job_id in ledger.starts.get(label, ()):
+            lines.append((time, f"{label} started as {job_id}"))
+    began = min(time for time, _ in lines)
+    ended = max(*(time for time, _ in lines), *(call.due for call in story.calls))
+    for fault in timeline.faults:
+        if fault.overlaps(began - 2, ended + 2):
+            lines.append((fault.began, f"({fault.kind}, until {fault.ended - origin:.3f})"))
+    return sorted(lines, key=lambda line: line[0])
+
+
+def _describe(call, story, origin):
+    parts = [f"{call.verb} of this job" if call is story.enqueue else call.verb]
+    if call is story.enqueue:
+        parts += ["keyed" if call.keyed else "unkeyed", "atomic" if call.atomic else "plain"]
+    if call.verb != "cancel":
+        parts.append(f"due {call.due - origin:.3f}")
+    if call.in_transaction:
+        parts.append("rolled back" if story.is_rolled_back(call) else "committed")
+    else:
+        parts.append("no transaction")
+    parts += [call.outcome, call.request.error, f"ended {call.request.ended - origin:.3f}"]
+    return ", ".join(filter(None, parts))

@@ -1,0 +1,91 @@
+"""One run: produce under faults, drain, and judge."""
+
+import time
+
+from tests.chaos.faults import Faults
+from tests.chaos.judge import Check, judge
+from tests.chaos.ledger import Ledger
+from tests.chaos.schedule import FIRST_ROUND_SECONDS, Schedule
+from tests.chaos.timeline import Kind, Timeline
+
+WORKERS = PRODUCERS = 3
+JOBS_A_SECOND = 280
+# Time for a job that should not run to show itself, once all that should have are done.
+QUIET_SECONDS = 2
+PROGRESS_SECONDS = 10
+
+
+class RunFailed(Exception):
+    """The run did not get as far as a verdict."""
+
+
+class Run:
+    def __init__(self, rig, jobs, seed, patience):
+        self._rig, self._jobs, self._seed, self._patience = rig, jobs, seed, patience
+        self._rate = min(JOBS_A_SECOND, jobs / FIRST_ROUND_SECONDS)
+        self.ledger = Ledger()
+        self.origin = time.time()
+        self._deadline = self.origin + 90 + 3 * jobs / self._rate
+        self._next_progress = self.origin + PROGRESS_SECONDS
+
+    @property
+    def timeline(self):
+        return Timeline(self._faults.done)
+
+    def produce(self):
+        rig, rate = self._rig, str(self._rate / PRODUCERS)
+        workers = rig.crew("worker", WORKERS, lambda name: ["runqueue", "-v0", "--threads", "4"])
+        producers = rig.crew(
+            "producer", PRODUCERS, lambda name: ["produce", name, str(self._seed), rate]
+        )
+        self._crews = (workers, producers)
+        self._faults = Faults(rig, workers, producers)
+        while not self.ledger.finishes:
+            self._watch("waiting for the first job to run")
+        with Schedule(self._faults, self._seed) as schedule:
+            while self.ledger.accepted < self._jobs or self._kinds_to_come():
+                schedule.raise_if_broken()
+                self._watch("producing")
+        producers.dismiss()
+
+    def drain(self):
+        """Returns the verdict once no job is awaited, none starts any more, or time is up."""
+        ledger, began = self.ledger, time.time()
+        while time.time() < self._deadline + self._patience:
+            self._watch("draining")
+            now, last_attempt = time.time(), ledger.last_attempt
+            quiet = now - max(began, last_attempt)
+            if now < ledger.last_due + 1 or quiet < QUIET_SECONDS:
+                continue
+            verdict = self._judge()
+            awaited = verdict.failed & {Check.LOST, Check.MISSING} and quiet < self._patience
+            if not awaited and ledger.last_attempt == last_attempt:
+                return verdict
+        if (verdict := self._judge()).failed:
+            return verdict
+        raise RunFailed("Out of time: every job has run, but some keep starting again.")
+
+    def _judge(self):
+        self._rig.read_tables(self.ledger)
+        # After the tables, so that no effect is known without the attempt that wrote it.
+        self.ledger.catch_up(self._rig.ledger_folder)
+        return judge(self.ledger, self.timeline)
+
+    def _kinds_to_come(self):
+        return set(Kind) - {fault.kind for fault in self._faults.done}
+
+    def _watch(self, phase):
+        time.sleep(0.2)
+        ledger, now = self.ledger, time.time()
+        ledger.catch_up(self._rig.ledger_folder)
+        if deserters := [name for crew in self._crews for name in crew.deserters()]:
+            raise RunFailed(f"{', '.join(deserters)} ended without being killed.")
+        if now > self._deadline and phase != "draining":
+            raise RunFailed(f"Out of time while {phase}, with {ledger.accepted:,} jobs accepted.")
+        if now > self._next_progress:
+            self._next_progress = now + PROGRESS_SECONDS
+            print(
+                f"{now - self.origin:4.0f} s  {phase}: {ledger.accepted:,} jobs accepted, "
+                f"{len(ledger.finishes):,} run, {len(self._faults.done)} faults",
+                flush=True,
+            )
