@@ -42,6 +42,7 @@ class Board:
     def __init__(self, slots: int) -> None:
         self._phase = RawValue(ctypes.c_int, Phase.BOOTING)
         self._supervised = RawValue(ctypes.c_double, time.monotonic())
+        self._clock_offset = RawValue(ctypes.c_double, 0)
         self._retirement = RawArray(ctypes.c_int64, len(Retirement._fields))
         self._is_retiring = RawValue(ctypes.c_bool, False)
         self._interrupted = RawArray(ctypes.c_bool, slots)
@@ -65,6 +66,15 @@ class Board:
     @last_supervised.setter
     def last_supervised(self, moment: float) -> None:
         self._supervised.value = moment
+
+    @property
+    def clock_offset(self) -> float:
+        """Redis's clock less `time.monotonic()`, as of the last claim."""
+        return float(self._clock_offset.value)
+
+    @clock_offset.setter
+    def clock_offset(self, offset: float) -> None:
+        self._clock_offset.value = offset
 
     @property
     def retirement(self) -> Retirement | None:

@@ -29,6 +29,7 @@ class Departure(NamedTuple):
     marks: dict[str, Mark]
     offenders: frozenset[str]  # the claims that were past their timeout
     at: float
+    clock_offset: float
 
 
 class Child:
@@ -127,7 +128,13 @@ class Child:
         self._lifeline.close()
         self._process.close()
         return Departure(
-            self.owner, how, self._killed, self._board.marks(), self._offenders, time.monotonic()
+            self.owner,
+            how,
+            self._killed,
+            self._board.marks(),
+            self._offenders,
+            time.monotonic(),
+            self._board.clock_offset,
         )
 
     def _kill_group(self) -> None:

@@ -213,6 +213,7 @@ class Dispatcher:
         return bool(reply.jobs)
 
     def _start(self, feed: Feed, jobs: list[StoredJob], now: float, clock_offset: float) -> None:
+        self._board.clock_offset = clock_offset
         for_threads: list[Attempt] = []
         for_loop: list[Attempt] = []
         for job in jobs:

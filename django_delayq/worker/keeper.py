@@ -148,7 +148,7 @@ def _after(departure: Departure, job: StoredJob) -> Settlement:
         settlement = Settlement(job, EventKind.INTERRUPTED)
     else:
         settlement = verdicts.lost(job, f"Its process {departure.how}.")
-    started = time.time() - (time.monotonic() - mark.began)
+    started = mark.began + departure.clock_offset
     return settlement._replace(started=int(started * 1000), duration=departure.at - mark.began)
 
 

@@ -5,6 +5,8 @@ import os
 
 import pymysql
 
+from tests.project import clock
+
 SECRET_KEY = "tests"
 ALLOWED_HOSTS = ["*"]
 ROOT_URLCONF = "tests.project.urls"
@@ -59,5 +61,8 @@ DATABASES = {
     "mysql": {"ENGINE": "django.db.backends.mysql", "NAME": "delayq"},
 }
 DELAYQ = {"URL": "unix:///nonexistent/redis.sock"}
+
+if seconds := os.environ.get(clock.SKEW_VARIABLE):
+    clock.skew(float(seconds))
 
 globals().update(json.loads(os.environ.get("DELAYQ_TEST_SETTINGS", "{}")))
