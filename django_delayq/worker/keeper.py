@@ -8,7 +8,8 @@ from functools import partial
 from queue import SimpleQueue
 
 from .. import registry
-from ..broker import Leases, Server, server_info
+from ..broker import Leases, Server
+from ..broker.claims import Renewed
 from ..exceptions import BrokerError
 from ..jobs import EventKind, Settlement, StoredJob
 from . import verdicts
@@ -19,6 +20,7 @@ from .mailbox import drain
 from .outage import Outage
 from .plan import Plan
 from .reporter import Reporter
+from .reprieve import Reprieve
 
 _BLOCKED = "Its process was killed, because some job had blocked it past this one's timeout."
 
@@ -31,6 +33,7 @@ class Keeper:
     ) -> None:
         self.owners: tuple[str, ...] = ()
         self.has_suspects = False
+        self.awaits_take_over = False
         self.released = 0  # how many jobs it has taken from processes that are gone
 
         self._server = server
@@ -45,7 +48,7 @@ class Keeper:
         }
         self._unsettled: dict[str, list[Departure]] = {queue: [] for queue in plan.queues}
         self._last_renewed = dict.fromkeys(plan.queues, math.inf)
-        self._reap_from = self._end_of_restart_grace()
+        self._reprieve = Reprieve(server)
         self._closed = False
         self._mailbox: SimpleQueue[Departure | threading.Event] = SimpleQueue()
         vital_thread("delayq-keeper", self._run)
@@ -63,23 +66,16 @@ class Keeper:
         self._closed = True
         self.catch_up(0)
 
-    def _end_of_restart_grace(self) -> float:
-        """After a restart of Redis a lease may look expired until its owner has reconnected."""
-        try:
-            uptime = server_info(self._server).uptime
-        except BrokerError:
-            uptime = 0
-        return time.monotonic() + (0 if uptime is None else self._lease - uptime)
-
     def _run(self) -> None:
         pause = 0.0
         while True:
             waiters = self._read_mail(pause)
             if self._closed:
                 return
-            suspects: list[bool] = []
-            pause = min(self._tend(leases, suspects) for leases in self._leases)
-            self.has_suspects = any(suspects)
+            found: list[Renewed] = []
+            pause = min(self._tend(leases, found) for leases in self._leases)
+            self.has_suspects = any(renewed.has_suspects for renewed in found)
+            self.awaits_take_over = any(renewed.silent_owners for renewed in found)
             for waiter in waiters:
                 waiter.set()
 
@@ -93,7 +89,7 @@ class Keeper:
                 waiters.append(message)
         return waiters
 
-    def _tend(self, leases: Leases, suspects: list[bool]) -> float:
+    def _tend(self, leases: Leases, found: list[Renewed]) -> float:
         """See to one queue, and return the seconds until it needs seeing to again."""
         outage, departures = self._outages[leases.queue], self._unsettled[leases.queue]
         try:
@@ -104,10 +100,10 @@ class Keeper:
             now = time.monotonic()
             # Whatever kept this worker from Redis may have kept the others from it too.
             if outage.seconds or now - self._last_renewed[leases.queue] > self._lease * 2 / 3:
-                self._reap_from = now + self._lease
+                self._reprieve.grant()
             self._last_renewed[leases.queue] = now
             outage.over()
-            if now >= self._reap_from and renewed.silent_owners:
+            if renewed.silent_owners and self._reprieve.is_over():
                 for owner in renewed.silent_owners:
                     self._settle(leases, owner, False, _after_silence)
                 renewed = leases.renew(self.owners)
@@ -117,10 +113,10 @@ class Keeper:
         if self._epochs[leases.queue] not in ("", renewed.epoch):
             self._on_new_epoch(leases.queue)
         self._epochs[leases.queue] = renewed.epoch
-        suspects.append(renewed.has_suspects)
+        found.append(renewed)
         if renewed.next_expiry is None:
             return self._lease / 3
-        return min(self._lease / 3, max(renewed.next_expiry, self._reap_from - now, 0.01))
+        return min(self._lease / 3, max(renewed.next_expiry, self._reprieve.until - now, 0.01))
 
     def _settle(
         self, leases: Leases, owner: str, gone: bool, verdict: Callable[[StoredJob], Settlement]

@@ -161,6 +161,9 @@ class Supervisor:
     def _burst_is_over(self) -> bool:
         """Jobs can fall due after the children have left, such as those of a dead process."""
         self._keeper.catch_up(self._lease)
+        # Every burst is new to a promoted Redis, so none would take over unless it waited.
+        if self._keeper.awaits_take_over:
+            return False
         if self._keeper.released > self._released_before or self._may_have_left_jobs:
             self._released_before, self._may_have_left_jobs = self._keeper.released, False
             self._wanted = self._plan.processes
