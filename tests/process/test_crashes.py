@@ -18,6 +18,7 @@ from tests.project.troubles import (
     kill_own_process,
     open_gate,
     wait_at_gate,
+    wait_at_gate_of_attempt,
 )
 from tests.support.claiming import HandWorker
 from tests.support.waiting import wait_for
@@ -140,4 +141,27 @@ def test_the_children_of_a_suspended_worker_claim_nothing_more(manage, configure
     assert [e["pid"] for e in journal.entries("ran") if e["label"] == "later"] != [first["pid"]]
     suspended.signal_group(signal.SIGCONT)
     suspended.wait_for_output("the job had been taken from this worker")
+    assert history(wait_for_record(job, "succeeded")) == RERUN
+
+
+def test_the_late_acknowledgement_of_a_resumed_worker_changes_nothing(manage, configure, journal):
+    configure(LEASE=1.5)
+    job = wait_at_gate_of_attempt.enqueue()
+    frozen = manage("runqueue")
+    [first] = wait_for_entries(journal, "began", 1)
+    for pid in (frozen.pid, first["pid"]):
+        os.kill(pid, signal.SIGSTOP)
+    manage("runqueue", "--threads", "1")
+    wait_for_entries(journal, "began", 2)
+
+    open_gate("attempt 1")
+    for pid in (frozen.pid, first["pid"]):
+        os.kill(pid, signal.SIGCONT)
+
+    frozen.wait_for_output("the job had been taken from this worker")
+    assert job.state == "running"
+    # The other worker's one thread is taken, so this shows that the resumed one serves again.
+    wait_until_serving()
+    open_gate("attempt 2")
+    assert job.result(30) == 2
     assert history(wait_for_record(job, "succeeded")) == RERUN

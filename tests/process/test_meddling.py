@@ -26,6 +26,14 @@ def test_a_task_can_terminate_a_process_that_it_forked(burst):
     assert [job.result() for job in jobs] == [-15] * 20
 
 
+def test_a_task_can_use_a_multiprocessing_pool(burst):
+    jobs = meddling.use_a_pool.enqueue_many([(None,), ("fork",), ("spawn",), ("forkserver",)])
+
+    burst("--threads", "1")
+
+    assert [(job.result(), job.attempts) for job in jobs] == [([1, 2, 3], 1)] * 4
+
+
 @pytest.mark.parametrize("task", [meddling.exit_in_a_fork, meddling.aexit_in_a_fork])
 def test_a_fork_that_leaves_its_task_exits_and_runs_no_other_job(burst, journal, task):
     mark.enqueue_many((n,) for n in range(20))

@@ -99,7 +99,8 @@ def test_long_jobs_cannot_pile_up_retiring_processes(manage, journal):
     open_gate("gate 0")
 
     wait_for_entries(journal, "began", 4)
-    assert worker.output.index(f"{jobs[0].id}: attempt 1") < worker.output.rindex("Started process")
+    while_three_had_started = worker.output.split("Started process")[3]
+    assert f"{jobs[0].id}: attempt 1 succeeded" in while_three_had_started
 
 
 def test_only_the_process_that_leaks_is_recycled(manage, journal):

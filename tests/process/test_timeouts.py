@@ -4,7 +4,14 @@ from django_delayq import JobFailed, Retry
 from django_delayq.models import JobRecord
 from tests.process.helpers import history, wait_for_entries, wait_for_state, with_databases
 from tests.project.tasks import echo, mark
-from tests.project.troubles import await_gate, block_in_c, open_gate, wait_at_gate
+from tests.project.troubles import (
+    aswallow_the_timeout,
+    await_gate,
+    block_in_c,
+    open_gate,
+    swallow_the_timeout,
+    wait_at_gate,
+)
 from tests.support.waiting import wait_for
 from tests.support.workers import is_running
 
@@ -51,6 +58,18 @@ def test_a_task_stuck_in_c_is_killed_with_its_subprocess_and_siblings_finish(man
     assert stuck.info().error.type.endswith("JobTimeout")
     assert (sibling.state, sibling.attempts) == ("succeeded", 1)
     wait_for(lambda: not is_running(helper))
+
+
+def test_a_task_that_swallows_its_timeout_is_ended_with_its_process(manage, journal):
+    jobs = [t.using(timeout=0.3).enqueue() for t in (swallow_the_timeout, aswallow_the_timeout)]
+    manage("runqueue")
+
+    for job in jobs:
+        wait_for_state(job, "dead")
+        assert (job.info().error.type.rpartition(".")[2], job.attempts) == ("JobTimeout", 1)
+    swallowed = journal.entries("swallowed")
+    assert {entry["id"] for entry in swallowed} == {job.id for job in jobs}
+    assert not is_running(swallowed[0]["pid"])
 
 
 def test_a_sibling_that_outlasts_the_grace_is_not_charged_for_a_stuck_task(manage, journal):

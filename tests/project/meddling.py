@@ -31,6 +31,12 @@ def terminate_a_fork():
     return process.exitcode
 
 
+@delayed_task(retry=0, timeout=30)
+def use_a_pool(start_method):
+    with multiprocessing.get_context(start_method).Pool(2) as pool:
+        return pool.map(abs, [-1, -2, -3])
+
+
 @delayed_task(retry=0, timeout=10)
 def exit_in_a_fork():
     if not (pid := os.fork()):

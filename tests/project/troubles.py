@@ -63,6 +63,34 @@ def block_in_c(label=None):
 
 
 @delayed_task(retry=0)
+def swallow_the_timeout():
+    note("began", label=None)
+    while True:
+        try:
+            while True:
+                time.sleep(0.01)
+        except BaseException:
+            note("swallowed", label=None)
+
+
+@delayed_task(retry=0)
+async def aswallow_the_timeout():
+    note("began", label=None)
+    while True:
+        try:
+            await asyncio.sleep(120)
+        except asyncio.CancelledError:
+            note("swallowed", label=None)
+
+
+@delayed_task(retry=0)
+def wait_at_gate_of_attempt():
+    attempt = current_job().attempt
+    wait_at_gate(f"attempt {attempt}")
+    return attempt
+
+
+@delayed_task(retry=0)
 def hold_the_gil(seconds):
     note("began", label=None)
     # PyDLL, unlike CDLL, keeps the GIL during the call.
