@@ -3,7 +3,7 @@
 from ..conf import get_config
 from .batching import in_batches
 from .changes import Batch, Cancel, Change, Move, Restore, Subject
-from .claims import MAX_BATCH, Claims, Clearance, Leases
+from .claims import MAX_BATCH, Claims, Clearance, Leases, Renewed
 from .deliveries import Basis, Deliveries, Receipt, Refused, Step
 from .health import ServerInfo, server_info
 from .lineage import Lineage, Position, Verdict, compare
@@ -33,6 +33,7 @@ __all__ = [
     "Position",
     "Receipt",
     "Refused",
+    "Renewed",
     "Restore",
     "Revival",
     "Runner",

@@ -13,6 +13,7 @@ class ServerInfo(NamedTuple):
     eviction_policy: str | None
     append_only: bool | None
     uptime: int | None
+    last_promotion: str | None = None  # the replication id that it had until then
 
 
 def server_info(server: Server) -> ServerInfo:
@@ -38,4 +39,5 @@ def server_info(server: Server) -> ServerInfo:
         info.get("maxmemory_policy"),
         info["aof_enabled"] == "1" if "aof_enabled" in info else None,
         int(info["uptime_in_seconds"]) if "uptime_in_seconds" in info else None,
+        info.get("master_replid2", "").lstrip("0") or None,
     )

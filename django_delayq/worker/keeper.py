@@ -8,8 +8,7 @@ from functools import partial
 from queue import SimpleQueue
 
 from .. import registry
-from ..broker import Leases, Server
-from ..broker.claims import Renewed
+from ..broker import Leases, Renewed, Server
 from ..exceptions import BrokerError
 from ..jobs import EventKind, Settlement, StoredJob
 from . import verdicts
