@@ -56,6 +56,7 @@ class Courier:
         self, queue: str, runner: Runner | None = None, required: str | None = None
     ) -> None:
         self.receipts: dict[str, Receipt] = {}
+        self.applied = 0  # how many rows were news to Redis
         self.met_spent_rows = False
         self._queue = queue
         self._runner = runner
@@ -207,9 +208,8 @@ class Courier:
         return steps
 
     def _keep(self, receipts: dict[str, Receipt]) -> None:
-        self.receipts.update(
-            (name, receipt) for name, receipt in receipts.items() if name not in self.receipts
-        )
+        self.receipts.update(receipts)
+        self.applied += sum(new for name, (_, _, new) in receipts.items() if not lost.is_name(name))
 
 
 def merged(outboxes: Iterable[list[Row]]) -> list[Row]:

@@ -28,6 +28,7 @@ def may_have_table(alias: str) -> bool:
     settings = connections.settings[alias]
     return (
         settings["ENGINE"] != "django.db.backends.dummy"
+        and settings["AUTOCOMMIT"]
         and not settings["TEST"]["MIRROR"]
         and router.allow_migrate_model(alias, tables.OutboxRow)
     )

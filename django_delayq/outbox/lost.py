@@ -33,6 +33,10 @@ def name_of(job_id: str, version: int) -> str:
     return f"{job_id.rpartition('.')[2]}/{version}"
 
 
+def is_name(name: str) -> bool:
+    return "/" in name
+
+
 def steps(records: Iterable["JobRecord"]) -> list[Step]:
     newest_first = sorted(records, key=lambda record: record.job_id, reverse=True)
     return [
@@ -49,7 +53,7 @@ def _step(record: "JobRecord") -> Step:
     options = declaration.options if declaration else Options(job.task)
     keep_millis = options.keep_millis
     if job.state in FINAL_STATES:
-        job, keep_millis = job._replace(outcome=b"", payload=b""), 0
+        job, keep_millis = job._replace(payload=b""), 0
     elif not job.payload and job.state is not State.DEAD:
         job = job._replace(state=State.DEAD, outcome=_NO_PAYLOAD.to_outcome())
     names = options.names_by_queue().get(job.queue, [job.task])

@@ -32,9 +32,7 @@ def relay(alias: str, queue: str, *, thorough: bool, runner: Runner | None = Non
         # Only rows that pile up are worth a write. Others are deleted before the next round.
         if not thorough and len(page) == _PAGE:
             table.mark_sent({row.id: applied[row.token] for row in page if row.token in applied})
-        relayed.sent += sum(
-            receipt.is_new for name, receipt in courier.receipts.items() if "/" not in name
-        )
+        relayed.sent += courier.applied
         relayed.held_back += sum(entry.token not in courier.receipts for entry in missing)
     return relayed
 

@@ -29,6 +29,11 @@ local function state_to_take(job, names)
   return 'scheduled'
 end
 
+-- The event of a success without an outcome would say that the result was None.
+local function result_of(job, state)
+  return state == 'succeeded' and { outcome = job.outcome, timing = '- -' } or nil
+end
+
 local function restore(first)
   local names = words(ARGV[first])
   local died, token, record_at = string.match(ARGV[first + 1], '^(%d+) (%S+) ()')
@@ -40,7 +45,7 @@ local function restore(first)
     local finished = load_finished(token)
     if finished and not finished.malformed then
       finished.version, finished.extras.troubled = math.max(finished.version, job.version) + 1, 1
-      record_event(finished, 'restored', nil, { outcome = finished.outcome, timing = '- -' })
+      record_event(finished, 'restored', nil, result_of(finished, finished.state))
       return ''
     end
   elseif is_as_recorded(live, job) then
@@ -56,7 +61,7 @@ local function restore(first)
   job.task, job.extras.troubled, job.malformed = names[1], 1, nil
   local state = state_to_take(job, names)
   job.state = nil
-  move(job, state, 'restored')
+  move(job, state, 'restored', { attempt = result_of(job, state) })
   if state == 'dead' then redis.call('ZADD', DEAD, died, token) end
   return state
 end
