@@ -40,6 +40,10 @@ def database_trouble(error: Exception) -> str:
     return f"{text}. {MIGRATE_HINT}" if lacks_table(error) else text
 
 
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
 def class_name(cls: type) -> str:
     if cls.__module__ == "builtins":
         return cls.__qualname__

@@ -12,6 +12,7 @@ from .. import ids, tables
 from ..broker import Lineage, Position, Verdict, get_store, in_batches
 from ..conf import get_config
 from ..jobs import FINAL_STATES, State
+from ..wording import counted
 from . import checkpoints
 from .checkpoints import Overtaken, Standing
 
@@ -41,6 +42,17 @@ def revealed(standing: Standing, lineage: Lineage) -> QuerySet["JobRecord"]:
         return of_queue.filter(state__in=_IN_REDIS)
     since = max(lineage.stored.mark, standing.first_mark)
     return of_queue.filter(pk__in=tables.JobEvent.objects.filter(id__gt=since).values("record_id"))
+
+
+def reminder(queue: str) -> str | None:
+    """A sentence for operators, if jobs wait for a restore."""
+    count = checkpoints.read(queue).has_lost_jobs and noted(queue).count()
+    if not count:
+        return None
+    return (
+        f"{counted(count, 'job')} of the queue {queue} {'is' if count == 1 else 'are'} missing "
+        "from Redis. Run `manage.py delayq restore`."
+    )
 
 
 def accept(standing: Standing, lineage: Lineage) -> None:
@@ -110,9 +122,9 @@ def _accept_epoch(standing: Standing, lineage: Lineage) -> None:
     elif not count:
         sequel = "The records know of no unfinished job in it."
     elif config.auto_restore:
-        sequel = f"Restoring {count:,} jobs from their records."
+        sequel = f"Restoring {counted(count, 'job')} from the records."
     else:
-        sequel = f"{count:,} jobs will not run until you run `manage.py delayq restore`."
+        sequel = f"{counted(count, 'job')} will not run until you run `manage.py delayq restore`."
     logger.critical("Redis has lost all its data for the queue %s. %s", queue, sequel)
 
 

@@ -11,10 +11,6 @@ def printable(text: str) -> str:
     return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
-
-
 def table(rows: Sequence[Sequence[str]]) -> Iterator[str]:
     """The first column is a name, and the others are figures."""
     first, *others = (max(map(len, column)) for column in zip(*rows, strict=True))

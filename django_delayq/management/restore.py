@@ -8,7 +8,7 @@ from ..broker import EventStream, get_server
 from ..conf import get_config
 from ..jobs import State
 from ..restoring import Restored
-from .output import counted
+from ..wording import counted
 
 _PROGRESS_EVERY = 2
 _LEVELS = {

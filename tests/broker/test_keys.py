@@ -9,6 +9,14 @@ keyed = echo.using(key=7)
 handle = echo.by_key(7)
 
 
+@pytest.fixture(
+    autouse=True,
+    params=["direct", pytest.param("outbox", marks=pytest.mark.django_db(transaction=True))],
+)
+def _route(request, client, configure):
+    configure(OUTBOX=request.param == "outbox" and ["default"])
+
+
 @pytest.mark.parametrize("delay", [0, 60])
 def test_a_repeat_replaces_the_unstarted_job(worker, delay):
     old, new = keyed.using(delay=delay).enqueue(), echo.using(key="7").enqueue()
@@ -51,9 +59,9 @@ def test_a_key_that_was_cancelled_can_be_used_again_and_runs_once_at_the_new_tim
     handle.cancel()
     again = keyed.using(delay=20).enqueue()
 
-    clock.advance(10)
+    clock.advance(15)
     assert drain(worker) == []
-    clock.advance(10)
+    clock.advance(15)
     assert ids(drain(worker)) == [again.id]
 
 

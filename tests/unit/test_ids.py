@@ -42,3 +42,12 @@ def test_an_id_is_short_and_leads_to_its_queue(queue):
 )
 def test_other_text_is_no_id(text):
     assert ids.split(text) is None
+
+
+def test_a_keyed_jobs_token_shares_its_keys_group_and_still_ascends():
+    keys = [str(number) for number in range(1000)]
+    tokens = [ids.new_token(ids.group_of_key(key)) for key in keys]
+
+    assert list(map(ids.group_of_token, tokens)) == list(map(ids.group_of_key, keys))
+    assert tokens == sorted(tokens)
+    assert len(set(map(ids.group_of_token, tokens))) > 990

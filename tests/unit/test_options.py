@@ -110,6 +110,12 @@ def test_options_of_a_job_that_cannot_work_are_refused(options, complaint):
         echo.using(**options)
 
 
+@pytest.mark.parametrize("value", [1, "", None])
+def test_atomic_is_a_flag_or_an_alias(value):
+    with pytest.raises(InvalidOption, match="True, False or a database's alias"):
+        delayed_task(atomic=value)(plain)
+
+
 def test_key_and_queue_are_refused_also_in_separate_calls():
     with pytest.raises(InvalidOption, match="key and queue"):
         echo.using(queue="mail").using(key=1)

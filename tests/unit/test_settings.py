@@ -5,7 +5,7 @@ from datetime import timedelta
 import pytest
 from django.core import checks
 
-from django_delayq import ConfigurationError
+from django_delayq import ConfigurationError, delayed_task
 from django_delayq.broker import ServerInfo
 from django_delayq.checks import server_messages
 from django_delayq.conf import get_config
@@ -70,6 +70,11 @@ def test_the_alias_delayq_is_used_unasked(settings):
         ({"RETENTION": {"success": 7}}, "Did you mean 'succeeded'"),
         ({"RETENTION": {"dead": 7}}, "until they are discarded"),
         ({"RETENTION": {"succeeded": -1}}, "0 or more"),
+        ({"OUTBOX": "yes"}, "True, False or a list"),
+        ({"OUTBOX": []}, "True, False or a list"),
+        ({"OUTBOX": ["postgre"]}, "Did you mean 'postgres'"),
+        ({"AUTO_RESTORE": 1}, "True or False"),
+        ({"AUTO_RESTORE": True, "AUDIT": "off"}, "no records"),
         ({"IMPORTS": "shop.jobs"}, "must be a list"),
         ({"IMPORTS": ["tests.nowhere"]}, "no module"),
         ({"IMPORTS": ["nowhere.jobs"]}, "no module"),
@@ -174,6 +179,32 @@ def test_naming_the_default_cache_gets_a_warning_with_the_fix(settings):
     assert warning.level == checks.WARNING
     assert "erase every job" in warning.msg
     assert "a database of its own" in warning.hint
+
+
+class NoTables:
+    def allow_migrate(self, database, app_label, **hints):
+        return app_label != "django_delayq"
+
+
+def test_an_atomic_task_on_an_unknown_database_is_an_error(scratch_registry):
+    delayed_task(name="charge", atomic="postgre")(lambda: None)
+
+    [error] = messages()
+    assert (error.id, error.hint) == ("delayq.E004", "Did you mean 'postgres'?")
+
+
+def test_a_router_that_keeps_the_tables_out_is_named(settings, scratch_registry):
+    settings.DATABASE_ROUTERS = [NoTables()]
+    delayed_task(name="charge", atomic=True)(lambda: None)
+
+    assert {message.id for message in messages()} == {"delayq.E004", "delayq.W004"}
+    assert all("allow_migrate()" in message.hint for message in messages())
+
+
+def test_queues_that_mysql_would_confuse_are_an_error(configure):
+    configure(QUEUES={"Mail": {}})
+
+    assert "'Mail' and 'mail'" in only_error()
 
 
 def test_a_redis_before_version_seven_is_an_error():

@@ -1,6 +1,7 @@
 import json
 from argparse import SUPPRESS, ArgumentParser
 from collections import Counter
+from contextlib import suppress
 from dataclasses import asdict
 from typing import Any
 
@@ -8,13 +9,14 @@ from django.core.management.base import BaseCommand, CommandError
 from django.db import DatabaseError
 
 from ... import dead_letters, pruning, registry
+from ...audit import losses
 from ...broker import get_store
 from ...dead_letters import Refusal
 from ...exceptions import BrokerUnavailable, DelayQError
 from ...jobs import MALFORMED, Failure, Outcome, StoredJob
-from ...wording import duration
+from ...wording import counted, duration
 from ..choosing import choose
-from ..output import counted, printable, table
+from ..output import printable, table
 from ..restore import restore
 from ..showing import show
 
@@ -78,6 +80,10 @@ class Command(BaseCommand):
                     "Keep a worker running that can reach the database, or raise "
                     'DELAYQ["AUDIT_BACKLOG"].'
                 )
+        # The depths are Redis's, and are worth showing whatever the database does.
+        with suppress(Exception):
+            for reminder in filter(None, map(losses.reminder, queues)):
+                self.stderr.write(reminder)
 
     def _show(self, options: Options) -> None:
         for line in show(options["id"], tracebacks=self._verbosity > 1):

@@ -1,0 +1,135 @@
+"""Random operations and mishaps. However they mix, Redis ends as if there had been no mishap."""
+
+from contextlib import nullcontext
+
+from django.db import connections, transaction
+from hypothesis import settings
+from hypothesis import strategies as st
+from hypothesis.stateful import RuleBasedStateMachine, rule, run_state_machine_as_test
+
+from django_delayq import restoring
+from django_delayq.broker import EventStream, get_server
+from django_delayq.models import Checkpoint, JobEvent, JobRecord, LostJob, OutboxRow, SpentRow
+from tests.broker.looking import drain, listed
+from tests.outbox.helpers import catch_up, hour, rows, unsent, with_databases
+from tests.project.tasks import echo
+from tests.support.claiming import HandWorker, store_events
+
+ALIASES = ["default", "postgres"]
+NOW = 0
+
+keys = st.sampled_from(["a", "b"])
+hours = st.sampled_from([NOW, 1, 2, 3])
+picks = st.integers(0, 20)
+routes = st.tuples(
+    st.sampled_from([lambda alias: nullcontext(), transaction.atomic, unsent]),
+    st.sampled_from(ALIASES),
+)
+
+
+def when(number):
+    return {"at": hour(number)} if number else {"delay": 0}
+
+
+class QueueAndModel(RuleBasedStateMachine):
+    def __init__(self, redis):
+        super().__init__()
+        redis.come_back(), redis.flush()
+        for model in (LostJob, JobEvent, JobRecord, Checkpoint, SpentRow):
+            model.objects.all().delete()
+        for alias in ALIASES:
+            OutboxRow.objects.using(alias).delete()
+        self.redis, self.jobs, self.snapshots = redis, [], []
+        self.waiting = {}  # the model: job -> [key, hour]
+
+    def holder(self, key):
+        return next((job for job, (own, _) in self.waiting.items() if key and own == key), None)
+
+    def subject(self, key, pick):
+        if key or not self.jobs:
+            return echo.by_key(key or "a"), self.holder(key or "a")
+        job = self.jobs[-1 - pick % len(self.jobs)]
+        return job, job if job in self.waiting else None
+
+    @rule(route=routes, key=st.none() | keys, number=hours, keep=st.booleans())
+    def enqueue(self, route, key, number, keep):
+        commit, alias = route
+        options = {"key": key, "on_conflict": "keep" if keep else "replace"} if key else {}
+        with commit(alias), nullcontext() if key else transaction.atomic(alias):
+            job = echo.using(database=alias, **when(number), **options).enqueue()
+        self.jobs.append(job)
+        if not (keep and self.holder(key)):
+            self.waiting.pop(self.holder(key), None)
+            self.waiting[job] = [key, number]
+
+    @rule(route=routes, key=st.none() | keys, pick=picks)
+    def cancel(self, route, key, pick):
+        (commit, alias), (handle, job) = route, self.subject(key, pick)
+        with commit(alias):
+            outcome = handle.cancel(database=alias)
+        assert outcome in ("pending", "applied" if job else "not_found")
+        self.waiting.pop(job, None)
+
+    @rule(route=routes, key=st.none() | keys, pick=picks, number=hours)
+    def move(self, route, key, pick, number):
+        (commit, alias), (handle, job) = route, self.subject(key, pick)
+        with commit(alias):
+            outcome = handle.reschedule(database=alias, **when(number))
+        assert outcome in ("pending", "applied" if job else "not_found")
+        if job:
+            self.waiting[job][1] = number
+
+    @rule()
+    def work(self):
+        self.redis.come_back()
+        catch_up()
+        worker, by_id = HandWorker(), {job.id: job for job in self.waiting}
+        for claimed in drain(worker):
+            assert self.waiting.pop(by_id[claimed.id])[1] == NOW
+            worker.succeed(claimed)
+        store_events()
+
+    @rule()
+    def store(self):
+        self.redis.come_back()
+        store_events()
+
+    @rule()
+    def go_down(self):
+        self.redis.go_down()
+
+    @rule()
+    def snapshot(self):
+        self.snapshots.append(self.redis.snapshot())
+
+    @rule(pick=picks, everything=st.booleans())
+    def lose(self, pick, everything):
+        self.redis.come_back()
+        if everything or not self.snapshots:
+            self.redis.flush()
+            self.snapshots.clear()
+        else:
+            # Snapshots after this one belong to a history that no longer exists.
+            del self.snapshots[len(self.snapshots) - pick % len(self.snapshots) :]
+            self.snapshots[-1]()
+
+    @rule()
+    def restore(self):
+        self.redis.come_back()
+        restoring.restore(EventStream(get_server(), "default"))
+        found = dict.fromkeys(listed("ready"), NOW)
+        found |= {job: job.due_at.hour for job in listed("scheduled")}
+        assert found == {job: number for job, (_, number) in self.waiting.items()}
+        assert [*map(rows, ALIASES), LostJob.objects.count()] == [0, 0, 0]
+
+    def teardown(self):
+        if not any(database.in_atomic_block for database in connections.all()):
+            self.restore()
+
+
+@with_databases
+def test_no_mix_of_outages_and_losses_changes_what_is_waiting(redis, configure):
+    configure(OUTBOX=ALIASES)
+    run_state_machine_as_test(
+        lambda: QueueAndModel(redis), settings=settings(max_examples=25, stateful_step_count=30)
+    )
