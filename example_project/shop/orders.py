@@ -1,7 +1,8 @@
 """What a customer can do with an order, and what each step does to its timer.
 
-The timer's key is the order's id, so there is no job id to store. Inside `atomic()` the queue waits
-for the commit: a step that rolls back leaves the timer as it was.
+The timer's key is the order's id, so there is no job id to store. Inside `atomic()` each change to
+a job is a row in the same transaction: a step that rolls back leaves the timer as it was, and one
+that commits takes effect even if Redis is down just then.
 """
 
 from uuid import UUID

@@ -1,6 +1,5 @@
 from uuid import UUID
 
-from django.db import transaction
 from django.db.models import F
 
 from django_delayq import Retry, RetryAfter, delayed_task
@@ -8,25 +7,31 @@ from shop import warehouse
 from shop.models import Order, Product
 
 
-@delayed_task(queue="orders")
+@delayed_task(queue="orders", atomic=True)
 def cancel_unpaid(order_id: UUID) -> None:
     """Cancel an order whose time is up, and put its stock back on sale.
 
-    The timer only says when to look; the order's row decides. That also makes a second run of the
-    same job harmless.
+    The timer only says when to look; the order's row decides. `atomic=True` makes the task one
+    transaction that commits once, however often a crash makes the job run.
     """
-    with transaction.atomic():
-        order = Order.objects.select_for_update().filter(pk=order_id).first()
-        # A timer can fire between a payment's commit and its cancel reaching Redis.
-        if order is None or order.status != Order.Status.RESERVED:
-            return
-        # The customer asked for more time when this job had started and could no longer be moved.
-        if seconds_left := order.seconds_left:
-            raise RetryAfter(seconds_left)
+    order = Order.objects.select_for_update().filter(pk=order_id).first()
+    # A timer can fire between a payment's commit and its cancel reaching Redis.
+    if order is None or order.status != Order.Status.RESERVED:
+        return
+    # The customer asked for more time when this job had started and could no longer be moved.
+    if seconds_left := order.seconds_left:
+        raise RetryAfter(seconds_left)
 
-        order.status = Order.Status.CANCELLED
-        order.save(update_fields=["status"])
-        Product.objects.filter(pk=order.product_id).update(stock=F("stock") + order.quantity)
+    order.status = Order.Status.CANCELLED
+    order.save(update_fields=["status"])
+    Product.objects.filter(pk=order.product_id).update(stock=F("stock") + order.quantity)
+    # No rollback can take an email back, so it is a job that commits with the stock.
+    announce_restock.enqueue(order.product.name)
+
+
+@delayed_task(queue="mail")
+def announce_restock(product_name: str) -> None:
+    print(f"Email to the waiting list: {product_name} is back in stock.")
 
 
 # Seconds, so that a dead letter appears while you watch. A real webhook deserves Retry(10).
