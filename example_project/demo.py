@@ -39,17 +39,29 @@ class Processes(ExitStack):
     def __init__(self, lock: int) -> None:
         super().__init__()
         self._lock = lock
-        self._services: dict[str, subprocess.Popen[bytes]] = {}
+        self._services: dict[str, subprocess.Popen[bytes] | None] = {}
         self._stopping = False
         # Only a flag: an exception could strike between starting a child and remembering it.
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
             signal.signal(number, lambda *_: setattr(self, "_stopping", True))
 
     def start(self, name: str, command: list[str], **options: Any) -> None:
+        # A service that is started again keeps its place in the order.
+        if name not in self._services:
+            self.callback(self.stop, name)
         self._services[name] = self._spawn(command, **options)
+
+    def stop(self, name: str) -> None:
+        if process := self._services.get(name):
+            self._services[name] = None
+            self._stop(process)
+
+    def is_running(self, name: str) -> bool:
+        return self._services.get(name) is not None
 
     def run(self, name: str, command: list[str]) -> None:
         process = self._spawn(command)
+        self.callback(self._stop, process)
         self.wait_for(name, lambda: process.poll() is not None)
         if process.returncode != 0:
             raise DemoError(f"{name} failed; its output is above.")
@@ -66,11 +78,11 @@ class Processes(ExitStack):
         if self._stopping:
             raise Stopped
         for name, process in self._services.items():
-            if process.poll() is not None:
+            if process and process.poll() is not None:
                 raise DemoError(f"{name} ended unexpectedly, with status {process.returncode}.")
 
     def _spawn(self, command: list[str], **options: Any) -> subprocess.Popen[bytes]:
-        process = subprocess.Popen(
+        return subprocess.Popen(
             command,
             stdin=subprocess.DEVNULL,
             # Out of the terminal's reach, or Ctrl-C would hit all of them at once.
@@ -79,8 +91,6 @@ class Processes(ExitStack):
             pass_fds=[self._lock],
             **options,
         )
-        self.callback(self._stop, process)
-        return process
 
     @staticmethod
     def _stop(process: subprocess.Popen[bytes]) -> None:
@@ -126,23 +136,48 @@ def lock_state_dir() -> int:
     return lock
 
 
-def start_redis(processes: Processes, program: str) -> int:
-    port, password = bindable_port(0), secrets.token_hex(16)
-    config = state.STATE_DIR / "redis.conf"
-    config.touch(mode=0o600)
-    config.write_text(
-        f"bind {HOST}\nport {port}\nrequirepass {password}\n"
-        'appendonly yes\nsave ""\nlogfile redis.log\n'
-    )
-    name = f"Redis (see {state.STATE_DIR / 'redis.log'})"
-    processes.start(name, [program, str(config)], cwd=state.STATE_DIR)
+class PrivateRedis:
+    NAME = f"Redis (see {state.STATE_DIR / 'redis.log'})"
 
-    url = f"redis://:{password}@{HOST}:{port}/0"
-    processes.wait_for(name, lambda: redis_answers(url))
-    processes.callback(state.REDIS_URL_FILE.unlink, missing_ok=True)
-    state.REDIS_URL_FILE.touch(mode=0o600)
-    state.REDIS_URL_FILE.write_text(url)
-    return port
+    def __init__(self, processes: Processes, program: str) -> None:
+        self.port = bindable_port(0)
+        self._processes = processes
+        self._program = program
+        self._config = state.STATE_DIR / "redis.conf"
+        self._password = secrets.token_hex(16)
+        self._url = f"redis://:{self._password}@{HOST}:{self.port}/0"
+
+    def set_up(self) -> None:
+        self._config.touch(mode=0o600)
+        self._config.write_text(
+            f"bind {HOST}\nport {self.port}\nrequirepass {self._password}\n"
+            'appendonly yes\nsave ""\nlogfile redis.log\n'
+        )
+        state.STOP_REDIS_FILE.unlink(missing_ok=True)
+        state.ERASE_REDIS_FILE.unlink(missing_ok=True)
+        self._start()
+        self._processes.callback(state.REDIS_URL_FILE.unlink, missing_ok=True)
+        state.REDIS_URL_FILE.touch(mode=0o600)
+        state.REDIS_URL_FILE.write_text(self._url)
+
+    def obey_buttons(self) -> None:
+        is_wanted = not state.STOP_REDIS_FILE.exists()
+        is_running = self._processes.is_running(self.NAME)
+        if is_running and not is_wanted:
+            self._processes.stop(self.NAME)
+            print("Redis is stopped.", flush=True)
+        elif is_wanted and not is_running:
+            self._start()
+            print("Redis is back.", flush=True)
+        elif is_running and state.ERASE_REDIS_FILE.exists():
+            state.ERASE_REDIS_FILE.unlink()
+            with redis.Redis.from_url(self._url) as client:
+                client.flushall()
+            print("Redis is erased.", flush=True)
+
+    def _start(self) -> None:
+        self._processes.start(self.NAME, [self._program, str(self._config)], cwd=state.STATE_DIR)
+        self._processes.wait_for(self.NAME, lambda: redis_answers(self._url))
 
 
 def redis_answers(url: str) -> bool:
@@ -163,7 +198,8 @@ def run_demo(port: int, redis_server: str) -> None:
     os.environ.update(DJANGO_SETTINGS_MODULE="config.settings", PYTHONUNBUFFERED="1")
 
     with Processes(lock_state_dir()) as processes:
-        redis_port = start_redis(processes, redis_server)
+        private_redis = PrivateRedis(processes, redis_server)
+        private_redis.set_up()
         processes.run("manage.py migrate", [*MANAGE, "migrate", "--verbosity=0"])
         processes.run("manage.py seed", [*MANAGE, "seed"])
         processes.start("The worker", [*MANAGE, "runqueue"])
@@ -177,12 +213,13 @@ def run_demo(port: int, redis_server: str) -> None:
             f"\n  Shop    http://{HOST}:{port}/"
             f"\n  Admin   http://{HOST}:{port}/admin/"
             f"\n  Login   admin / {state.admin_password()}"
-            f"\n  Redis   {HOST}:{redis_port}, with its files in {state.STATE_DIR}"
+            f"\n  Redis   {HOST}:{private_redis.port}, with its files in {state.STATE_DIR}"
             f"\n\n  An unpaid order is cancelled after {timeout:g} s. Ctrl-C stops everything.\n",
             flush=True,
         )
         while True:
             processes.watch()
+            private_redis.obey_buttons()
 
 
 def main() -> None:

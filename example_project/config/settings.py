@@ -27,6 +27,9 @@ CACHES = {
     },
 }
 
+# Optional. Without it, jobs that Redis has lost wait for `manage.py delayq restore`.
+DELAYQ = {"AUTO_RESTORE": True}
+
 DATABASES = {
     "default": {
         "ENGINE": "django.db.backends.sqlite3",

@@ -9,6 +9,9 @@ from pathlib import Path
 
 STATE_DIR = Path(os.environ.get("DEMO_DIR") or Path(__file__).parents[2] / ".demo").resolve()
 REDIS_URL_FILE = STATE_DIR / "redis-url"
+# The site's buttons only make these files. demo.py does the rest, and to no Redis but its own.
+STOP_REDIS_FILE = STATE_DIR / "stop-redis"
+ERASE_REDIS_FILE = STATE_DIR / "erase-redis"
 
 
 def secret(name: str, length: int = 32) -> str:

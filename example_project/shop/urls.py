@@ -1,6 +1,6 @@
 from django.urls import path
 
-from shop import views
+from shop import backstage, views
 
 app_name = "shop"
 urlpatterns = [
@@ -10,4 +10,5 @@ urlpatterns = [
     path("orders/<uuid:pk>/live/", views.order_detail, {"template": "shop/live.html"}, name="live"),
     path("orders/<uuid:pk>/pay/", views.pay, name="pay"),
     path("orders/<uuid:pk>/extend/", views.extend, name="extend"),
+    path("orders/<uuid:pk>/redis/<slug:button>/", backstage.press, name="redis"),
 ]

@@ -1,5 +1,4 @@
 from collections.abc import Callable
-from typing import Any
 from uuid import UUID
 
 from django.conf import settings
@@ -9,11 +8,9 @@ from django.shortcuts import get_object_or_404, redirect, render
 from django.views.decorators.cache import never_cache
 from django.views.decorators.http import require_POST, require_safe
 
-from django_delayq import BrokerUnavailable, JobNotFound, get_job
-from shop import orders
+from shop import backstage, orders
 from shop.forms import MOST_PER_ORDER, CheckoutForm
 from shop.models import Order, Product
-from shop.tasks import cancel_unpaid
 
 RECENT_ORDERS = 8
 
@@ -55,7 +52,7 @@ def order_detail(request: HttpRequest, pk: UUID, template: str = "shop/order.htm
         "order": order,
         "calls": order.warehouse_calls.all(),
         "timeout": settings.ORDER_TIMEOUT.total_seconds(),
-        **_job_states(order),
+        **backstage.describe(order),
     }
     return render(request, template, context)
 
@@ -77,18 +74,3 @@ def _change_order(request: HttpRequest, pk: UUID, step: Callable[[UUID], None]) 
     except orders.NotReserved:
         messages.error(request, "This order is no longer reserved, so nothing was changed.")
     return redirect(order)
-
-
-def _job_states(order: Order) -> dict[str, Any]:
-    """For the "Behind the scenes" panel. A real shop would show the order's row alone."""
-    try:
-        return {"timer": cancel_unpaid.by_key(order.pk).info(), "webhook": _webhook(order)}
-    except BrokerUnavailable:
-        return {"redis_is_down": True}
-
-
-def _webhook(order: Order) -> str | None:
-    try:
-        return get_job(order.webhook_job_id).state if order.webhook_job_id else None
-    except JobNotFound:
-        return None

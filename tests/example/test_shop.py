@@ -20,11 +20,6 @@ def demo(tmp_path_factory):
         yield demo
 
 
-@pytest.fixture
-def visitor(demo):
-    return Visitor(demo.url)
-
-
 def wait_until_cancelled(demo, visitor, order):
     wait_for(lambda: visitor.status(order) == "cancelled", 30, lambda: demo.output)
 
@@ -41,6 +36,7 @@ def test_an_unpaid_order_is_cancelled_and_restocked_while_a_paid_one_is_not(demo
 
     assert visitor.status(paid) == "paid"
     assert visitor.stock("sunflower") == before - 2
+    demo.wait_for_output("Sunflower is back in stock")
     for too_late in ("pay/", "extend/"):
         assert "no longer reserved" in visitor.post(unpaid + too_late)
     assert visitor.status(unpaid) == "cancelled"

@@ -40,6 +40,14 @@ class Visitor:
         moment = self._find(order, r'<time datetime="([^"]+)"')
         return datetime.fromisoformat(moment) if moment else None
 
+    def timer_state(self, order: str) -> str | None:
+        return self._find(order, r'cancel_unpaid</code> <span class="badge (\w+)"')
+
+    def press(self, order: str, label: str) -> None:
+        address = self._find(order, rf'formaction="([^"]+)">{label}<')
+        assert address, f"{order} has no button {label!r}"
+        self.post(address)
+
     def webhook_state(self, order: str) -> str | None:
         return self._find(order, r'notify_warehouse</code> <span class="badge (\w+)"')
 
