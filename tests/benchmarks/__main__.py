@@ -1,4 +1,4 @@
-"""Measures rates, lateness and recovery on private servers. Run nothing else meanwhile."""
+"""Measures rates, checkouts, lateness and recovery on private servers. Run nothing else."""
 
 import argparse
 import os
@@ -13,10 +13,24 @@ def measurements(jobs):
     """Rows of a label or several, a unit, a function and its arguments."""
     from tests.benchmarks import measures, tasks
 
+    def checkouts(name, database):
+        labels = [f"checkout, {name}, {form}" for form in ("no enqueue", "OUTBOX=False", "outbox")]
+        return [
+            (labels, "ms", measures.checkout_time, max(jobs // 50, 1), database),
+            (
+                [f"{label}, extra" for label in labels[1:]],
+                "queries",
+                measures.checkout_queries,
+                database,
+            ),
+        ]
+
     lateness = [f"timer lateness, {name}" for name in ("least", "median", "p99", "most")]
     return [
         (["enqueue, one at a time"], "jobs/s", measures.enqueue_rate, jobs // 5),
         (["enqueue_many"], "jobs/s", measures.bulk_enqueue_rate, jobs),
+        *checkouts("SQLite", "default"),
+        *checkouts("PostgreSQL", "postgres"),
         (["drain, sync, lean"], "jobs/s", measures.drain_rate, jobs, tasks.noop),
         (["drain, async, lean"], "jobs/s", measures.drain_rate, jobs, tasks.async_noop),
         (["drain, audit on SQLite"], "jobs/s", measures.audited_drain_rate, jobs // 2, "default"),
@@ -57,10 +71,10 @@ def main():
             runs = [measure(rig, *arguments) for _ in range(options.runs)]
             columns = zip(*runs, strict=True) if len(labels) > 1 else [runs]
             for label, values in zip(labels, columns, strict=True):
-                form = ",.0f" if unit == "jobs/s" else ".2f"
+                form = ",.0f" if unit in ("jobs/s", "queries") else ".2f"
                 spread = f"({min(values):{form}} to {max(values):{form}})"
                 median = f"{statistics.median(values):{form}}"
-                print(f"{label:<38}{median:>8} {unit:<7}{spread}", flush=True)
+                print(f"{label:<42}{median:>8} {unit:<8}{spread}", flush=True)
 
 
 if __name__ == "__main__":

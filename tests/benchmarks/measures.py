@@ -4,14 +4,21 @@ import os
 import signal
 import statistics
 import time
+import timeit
 from datetime import timedelta
+from functools import partial
 
 import psutil
+from django.conf import settings
+from django.db import connections, transaction
+from django.test import override_settings
+from django.test.utils import CaptureQueriesContext
 from django.utils import timezone
 
 from django_delayq import get_queue
 from django_delayq.models import JobRecord
 from tests.benchmarks import tasks
+from tests.project.models import Effect
 from tests.support.waiting import wait_for
 
 
@@ -28,6 +35,48 @@ def bulk_enqueue_rate(rig, jobs):
         start = time.perf_counter()
         tasks.noop.enqueue_many((n,) for n in range(jobs))
         return jobs / (time.perf_counter() - start)
+
+
+def checkout_time(rig, checkouts, database):
+    """Median milliseconds until the commit hooks have run, for each form of checkout."""
+    with rig.fresh("all", database):
+        return [
+            statistics.median(timeit.repeat(checkout, "gc.enable()", repeat=checkouts, number=1))
+            * 1000
+            for checkout in _checkouts(database)
+        ]
+
+
+def checkout_queries(rig, database):
+    """How many more queries a checkout makes than one with no enqueue."""
+    counts = []
+    with rig.fresh("all", database):
+        for checkout in _checkouts(database):
+            with CaptureQueriesContext(connections[database]) as queries:
+                checkout()
+            counts.append(len(queries))
+    return [count - counts[0] for count in counts[1:]]
+
+
+def _checkouts(database):
+    """With no enqueue, with OUTBOX=False and with the outbox, as in a project with one database."""
+
+    def checkout(with_timer):
+        with transaction.atomic(database):
+            order = Effect.objects.using(database).create(label="order")
+            if with_timer:
+                tasks.cancel_unpaid.using(key=order.pk, database=database).enqueue(order.pk)
+
+    routers = ["tests.project.routers.RecordsOnPostgres"] if database == "postgres" else []
+    for with_timer, outbox in ((False, False), (True, False), (True, [database])):
+        config = {**settings.DELAYQ, "OUTBOX": outbox}
+        with override_settings(DELAYQ=config, DATABASE_ROUTERS=routers):
+            # The first one connects and loads the scripts.
+            checkout(with_timer)
+            yield partial(checkout, with_timer)
+    # A send that fails raises nothing, and would pass for a fast one.
+    timers = Effect.objects.using(database).count() * 2 // 3
+    assert get_queue("bench").stats().scheduled == timers
 
 
 def drain_rate(rig, jobs, task):

@@ -27,6 +27,8 @@ class Rig(ExitStack):
         os.environ["DJANGO_SETTINGS_MODULE"] = "tests.project.settings"
         settings.DATABASES["default"]["NAME"] = self._folder / "records.sqlite3"
         settings.DATABASES["postgres"].update(postgres.settings())
+        # The outbox would look into it, and the rig has no such server.
+        del settings.DATABASES["mysql"]
         django.setup()
         self.callback(connections.close_all)
         self._database = "default"
@@ -34,15 +36,14 @@ class Rig(ExitStack):
 
     @contextmanager
     def fresh(self, audit="off", database="default"):
-        """An empty Redis and journal, and with audit on an empty database."""
+        """An empty Redis, journal and database."""
         self.redis.client.flushall()
         self.journal.path.unlink(missing_ok=True)
         self._database = database
         config = {"URL": self.redis.url, "AUDIT": audit, "IMPORTS": ["tests.benchmarks.tasks"]}
         with override_settings(DELAYQ=config):
-            if audit != "off":
-                for arguments in (["migrate"], ["flush", "--no-input"]):
-                    assert self._manage(*arguments).wait() == 0
+            for arguments in (["migrate", "--run-syncdb"], ["flush", "--no-input"]):
+                assert self._manage(*arguments).wait() == 0
             yield
 
     @contextmanager

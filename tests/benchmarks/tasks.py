@@ -38,6 +38,11 @@ def timer(total):
         note("lateness", seconds=_lateness)
 
 
+@delayed_task(queue="bench", delay=1800)
+def cancel_unpaid(order_id):
+    pass
+
+
 @delayed_task(queue="bench")
 def ping():
     pass
