@@ -3,16 +3,17 @@
 import logging
 import time
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import partial
 
 from django.db import DEFAULT_DB_ALIAS, DatabaseError, connections
 
 from . import ids
-from .broker import get_server, get_store
+from .broker import Deliveries, get_server, get_store, ticks
 from .conf import database_alias, get_config
 from .context import atomic_database
 from .exceptions import BrokerError, BrokerUnavailable, DelayQError
-from .outbox import commits, databases, table
+from .outbox import commits, databases, queries, table
 from .outbox.courier import Courier
 from .outbox.notices import notice
 from .outbox.operations import Operation, Row
@@ -25,7 +26,7 @@ Replies = Sequence[str | None]
 def choose_database(database: str | None = None) -> str:
     """The alias of the database whose transaction an operation joins."""
     own = atomic_database.get()
-    if own and databases.is_on_event_loop():
+    if own and queries.is_on_event_loop():
         raise DelayQError(
             "A plain call from an async atomic task cannot reach the task's transaction. "
             "Await the method's twin, such as aenqueue() or acancel()."
@@ -50,7 +51,7 @@ def submit(
     on_accepted: Callable[[Replies], object] = lambda replies: None,
 ) -> Replies:
     """`on_accepted` is called once the operations are in Redis or committed to the outbox."""
-    since = time.monotonic()
+    since = ticks()
     has_outbox = databases.has_outbox(alias)
     if not has_outbox and get_config().outbox:
         notice("The database %r has no outbox, so its operations fail if Redis is down.", alias)
@@ -59,11 +60,10 @@ def submit(
         if has_outbox:
             rows = _rows(operations, alias, since)
             _add_to_transaction(rows, alias)
-            send = partial(_send, rows, since)
-            commits.Hook(alias, rows, lambda followed: on_accepted(send(followed))).register()
+            commits.Hook(alias, rows, partial(_send_if_committed, rows, on_accepted)).register()
         else:
             rows = [Row("", alias, op.group, time.time_ns() // 1000, op) for op in operations]
-            commits.Hook(alias, rows, lambda _: on_accepted(_apply(operations))).register()
+            commits.Hook(alias, rows, lambda: on_accepted(_apply(operations))).register()
         return [None] * len(operations)
 
     if not has_outbox:
@@ -72,7 +72,7 @@ def submit(
         [enqueue] = operations
         replies = [_apply_or_keep(enqueue, alias, since)]
     else:
-        replies = databases.off_the_loop(partial(_keep_and_send, operations, alias, since))
+        replies = queries.off_the_loop(partial(_keep_and_send, operations, alias, since))
     on_accepted(replies)
     return replies
 
@@ -87,7 +87,7 @@ def _apply_or_keep(enqueue: Operation, alias: str, since: float) -> str | None:
         return get_store(enqueue.queue).apply(enqueue.change, hasty=True)
     except BrokerUnavailable as error:
         rows = _rows([enqueue._replace(origin=error._origin)], alias, since)
-        if trouble := databases.off_the_loop(partial(_commit, rows, alias)):
+        if trouble := queries.off_the_loop(partial(_commit, rows, alias)):
             raise _both_down(error, alias, trouble) from error
         _say_pending(error)
         return None
@@ -98,7 +98,7 @@ def _keep_and_send(operations: Sequence[Operation], alias: str, since: float) ->
     rows = _rows(operations, alias, since)
     trouble = _commit(rows, alias)
     if not trouble:
-        return _send(rows, since, followed=True)
+        return _send(rows)
     try:
         # The row may exist after all. Under its name, it will not be applied a second time.
         replies = [
@@ -134,39 +134,60 @@ def _add_to_transaction(rows: Sequence[Row], alias: str) -> None:
     except DatabaseError as error:
         if lacks_table(error):
             error.add_note(f"The database {alias!r} lacks django-delayq's outbox. {MIGRATE_HINT}")
+        elif connections[alias].vendor == "sqlite" and "locked" in str(error):
+            error.add_note(
+                "An operation on jobs is a write. SQLite waits for its lock after a read only if "
+                'the database has "OPTIONS": {"transaction_mode": "IMMEDIATE"}.'
+            )
         raise
 
 
 def _commit(rows: Sequence[Row], alias: str) -> str | None:
     """Write the rows outside any transaction. Returns what went wrong, if anything did."""
-    database = connections[alias]
-    while True:
-        was_connected = database.connection is not None
-        try:
-            with databases.harmless(alias):
-                table.add(alias, rows)
-        # Not only the database's errors: a test case may forbid queries.
-        except Exception as error:
-            # A connection that the database dropped earlier says nothing about it now.
-            if not was_connected or database.connection is not None:
-                return database_trouble(error)
-        else:
-            return None
+
+    def add_unless_added() -> None:
+        # It may have been only the reply that was lost, and a worker may have sent them by now.
+        if not table.has(rows[0]) and not _was_sent(rows[0]):
+            table.add(alias, rows)
+
+    try:
+        queries.harmlessly(alias, partial(table.add, alias, rows), again=add_unless_added)
+    # Not only the database's errors: a test case may forbid queries.
+    except Exception as error:
+        return database_trouble(error)
+    return None
 
 
-def _send(rows: Sequence[Row], since: float, followed: bool) -> Replies:
-    """Never raises: the rows are committed, and a worker sends what this could not."""
+def _was_sent(row: Row) -> bool:
+    assert row.operation is not None
+    server = get_server()
+    try:
+        return bool(Deliveries(server, row.operation.queue, server.breaker).receipts([row.token]))
+    except BrokerError:
+        return False
+
+
+def _send_if_committed(rows: Sequence[Row], on_accepted: Callable[[Replies], object]) -> None:
+    """Django also runs hooks after savepoint_rollback(), and after a commit that was a rollback."""
+    replies = _send(rows)
+    if replies[0] is None:
+        with suppress(Exception):
+            if not table.has(rows[0]):
+                return
+    on_accepted(replies)
+
+
+def _send(rows: Sequence[Row]) -> Replies:
+    """Never raises: a worker sends what this could not."""
     replies: list[str | None] = []
     for row in rows:
         assert row.operation is not None
-        courier = Courier(row.operation.queue, get_server().breaker, required=row.database)
+        courier = Courier(row.operation.queue, row.database, get_server().breaker)
         receipt = None
         try:
-            if followed or row.operation.subject:
-                courier.send([row.group])
-            else:
-                courier.send_new(row, since)
-            if not (receipt := courier.receipt(row.token)):
+            courier.send([row.group])
+            receipt = courier.receipt(row.token)
+            if not receipt and table.has(row):
                 _say_pending("Redis is full, or an earlier row cannot be read.")
         except BrokerError as error:
             _say_pending(error)

@@ -9,7 +9,7 @@ from .broker import Subject, get_server, get_store
 from .exceptions import BrokerUnavailable
 from .jobs import State, StoredJob
 from .options import Options
-from .outbox import commits, databases, pending
+from .outbox import commits, pending, queries
 
 Search = Callable[[], StoredJob | None]
 
@@ -21,16 +21,17 @@ def by_token(queue: str, token: str) -> StoredJob | None:
         commits.uncommitted_job(token)
         or _unless_down(in_redis, in_outbox)
         or in_outbox()
-        or databases.off_the_loop(partial(recall, queue, token))
+        or queries.off_the_loop(partial(recall, queue, token))
         # It may have left the outbox just after the first look.
         or in_redis()
     )
 
 
 def by_key(options: Options, key: str) -> StoredJob | None:
-    waiting, yields = pending.holder(*next(keys.places(options, key)))
-    if waiting and not yields:
-        return waiting
+    successor = pending.successor(*next(keys.places(options, key)))
+    if successor and not successor.yields:
+        return successor.job
+    waiting = successor.job if successor else None
     holder = _unless_down(partial(keys.holder, options, key), lambda: waiting)
     return holder if holder and holder.state is not State.RUNNING else waiting or holder
 

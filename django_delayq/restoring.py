@@ -3,10 +3,9 @@
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
-
-from django.db.models import QuerySet
+from itertools import islice
 
 from . import registry
 from .audit import checkpoints, following, losses
@@ -19,14 +18,13 @@ from .broker import (
     Verdict,
     compare,
     get_server,
+    ticks,
 )
 from .exceptions import BrokerUnavailable
 from .jobs import State
 from .outbox import chains, databases, lost, relay, table
 
-if TYPE_CHECKING:
-    from .models import JobRecord
-
+_CHUNK = 20_000
 _PAGE = 100
 _ROUNDS = 10
 
@@ -41,6 +39,7 @@ class Restored:
 
 def queues() -> list[str]:
     """Also those that no task declares any more."""
+    databases.discover()
     in_outboxes = (queue for alias in databases.migrated() for queue in table.all_queues(alias))
     return sorted({*registry.queue_names(), *checkpoints.queues(), *in_outboxes})
 
@@ -55,13 +54,12 @@ def preview(queue: str) -> Restored:
     found = Restored(
         operations=sum(relay.count_unsent(alias, queue) for alias in databases.migrated())
     )
-    deliveries, after = Deliveries(server, queue), ""
-    rows = records.order_by("pk").values_list("pk", "version", "state")
-    while page := list(rows.filter(pk__gt=after)[: 5 * _PAGE]):
-        states = {lost.name_of(job_id, version): State(state) for job_id, version, state in page}
+    deliveries = Deliveries(server, queue)
+    rows = records.values_list("pk", "version", "state").iterator()
+    while page := list(islice(rows, 5 * _PAGE)):
+        states = {losses.step_name(pk, version): State(state) for pk, version, state in page}
         done = deliveries.receipts(list(states))
         found.jobs.update(_kind(state) for name, state in states.items() if name not in done)
-        after = page[-1][0]
     return found
 
 
@@ -73,25 +71,34 @@ def restore(
 ) -> Restored:
     """Safe to repeat, and to run beside workers, callers and other restores."""
     queue, restored = stream.queue, Restored()
-    has_relayed = urgent_only
+    _put_all_back(stream, restored, on_progress, urgent=True)
+    if not urgent_only:
+        # A cancel that waits in the outbox must reach its job before a worker can.
+        for alias in databases.migrated():
+            restored.operations += relay.relay(alias, queue, thorough=True).sent
+        _put_all_back(stream, restored, on_progress, urgent=False)
+    return restored
+
+
+def _put_all_back(
+    stream: EventStream,
+    restored: Restored,
+    on_progress: Callable[[Restored], object],
+    *,
+    urgent: bool,
+) -> None:
+    """Each round ends with its own events stored, which is what takes a job off the list."""
     for _ in range(_ROUNDS):
         # A record must be as new as Redis's own events before it may overrule Redis.
         _store_events_so_far(stream)
-        standing = losses.close(queue)
-        if not standing.is_mending and not has_relayed:
-            # A cancel that waits in the outbox must reach its job before a worker can.
-            for alias in databases.migrated():
-                restored.operations += relay.relay(alias, queue, thorough=True).sent
-            has_relayed = True
-            continue
-        if not standing.is_mending and (urgent_only or not standing.has_lost_jobs):
-            return restored
-        try:
-            for _ in _put_back(queue, standing.is_mending, restored):
+        standing = losses.close(stream.queue)
+        if not standing.is_mending and (urgent or not standing.has_lost_jobs):
+            return
+        with suppress(Refused):
+            for job_ids in _lost_ids(stream.queue, standing.is_mending):
+                restored.jobs.update(_put_back(stream.queue, job_ids, standing.is_mending))
                 on_progress(restored)
-        except Refused:
-            continue
-    raise BrokerUnavailable(f"Redis keeps losing writes to the queue {queue}. Try again.")
+    raise BrokerUnavailable(f"Redis keeps losing writes to the queue {stream.queue}. Try again.")
 
 
 def _store_events_so_far(stream: EventStream) -> None:
@@ -106,29 +113,24 @@ def _store_events_so_far(stream: EventStream) -> None:
             time.sleep(0.05)
 
 
-def _put_back(queue: str, urgent: bool, restored: Restored) -> Iterator[None]:
-    deliveries = Deliveries(get_server(), queue)
+def _lost_ids(queue: str, urgent: bool) -> Iterator[list[str]]:
+    """Many at a time, since a database may well sort them all to find the next."""
     for states in lost.STATES_IN_ORDER:
         records = losses.noted(queue).filter(loss__is_urgent=urgent, state__in=states)
-        for page, basis in _pages(queue, records):
-            for script in chains.in_scripts([step] for step in lost.steps(page)):
-                # What is urgent holds up the workers, and they are what makes room.
-                receipts = deliveries.deliver(script, basis, needs_room=not urgent).values()
-                restored.jobs.update(
-                    _kind(State(reply)) for _, reply, is_new in receipts if is_new and reply
-                )
-            yield
+        job_ids, after = records.order_by("pk").values_list("pk", flat=True), ""
+        while chunk := list(job_ids.filter(pk__gt=after)[:_CHUNK]):
+            yield from (chunk[start : start + _PAGE] for start in range(0, len(chunk), _PAGE))
+            after = chunk[-1]
 
 
-def _pages(queue: str, records: QuerySet["JobRecord"]) -> Iterator[tuple[list["JobRecord"], Basis]]:
-    remaining = records = records.order_by("-pk")
-    while True:
-        read_at = time.monotonic()
-        page = list(remaining[:_PAGE])
-        if not page:
-            return
-        yield page, Basis(read_at, checkpoints.read(queue).position)
-        remaining = records.filter(pk__lt=page[-1].pk)
+def _put_back(queue: str, job_ids: list[str], urgent: bool) -> Iterator[State]:
+    read_at = ticks()
+    steps = lost.steps(losses.noted(queue).filter(pk__in=job_ids))
+    basis = Basis(read_at, checkpoints.read(queue).position)
+    for script in chains.in_scripts([step] for step in steps):
+        # What is urgent holds up the workers, and they are what makes room.
+        receipts = Deliveries(get_server(), queue).deliver(script, basis, needs_room=not urgent)
+        yield from (_kind(State(reply)) for _, reply, new in receipts.values() if new and reply)
 
 
 def _kind(state: State) -> State:

@@ -11,6 +11,7 @@ __all__ = [
     "JobEvent",
     "JobRecord",
     "LostJob",
+    "OutboxInUse",
     "OutboxRow",
     "SpentRow",
     "records_alias",
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
         JobEvent,
         JobRecord,
         LostJob,
+        OutboxInUse,
         OutboxRow,
         SpentRow,
     )

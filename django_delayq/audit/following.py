@@ -6,7 +6,7 @@ from contextlib import suppress
 
 from django.db import Error
 
-from .. import ids, tables
+from .. import tables
 from ..broker import EventBatch, EventStream, Lineage
 from ..exceptions import BrokerUnavailable
 from . import checkpoints, losses, spent
@@ -37,7 +37,7 @@ def store_so_far(stream: EventStream, until: float) -> None:
 def _next_batch(stream: EventStream) -> tuple[checkpoints.Standing, EventBatch | None]:
     for _ in range(_LOSSES_IN_A_ROW):
         standing = checkpoints.read(stream.queue)
-        found = stream.next_batch(standing.position, mending=standing.is_mending)
+        found = stream.next_batch(standing.position)
         if not isinstance(found, Lineage):
             return standing, found
         losses.accept(standing, found)
@@ -52,12 +52,11 @@ def _store_batch(standing: checkpoints.Standing, batch: EventBatch) -> None:
         logger.error("Skipped %d unreadable events of %s.", batch.unreadable, standing.queue)
     rows, restored = [], []
     for name, note in batch.deliveries:
-        token, is_job, version = name.partition("/")
-        if is_job:
-            restored.append((ids.join(standing.queue, token), int(version)))
+        if job := losses.job_of_step(standing.queue, name):
+            restored.append(job)
         else:
             group, _, database = note.partition(" ")
-            rows.append(spent.Spent(token, group, database))
+            rows.append(spent.Spent(name, group, database))
 
     def finish() -> None:
         # First, since SQLite does not wait for its lock if a transaction starts with a read.

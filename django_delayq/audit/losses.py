@@ -6,7 +6,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from django.db import connections, transaction
-from django.db.models import F, QuerySet, Value
+from django.db.models import F, Q, QuerySet, Value
 
 from .. import ids, tables
 from ..broker import Lineage, Position, Verdict, get_store, in_batches
@@ -38,6 +38,9 @@ def revealed(standing: Standing, lineage: Lineage) -> QuerySet["JobRecord"]:
     of_queue = records(standing.queue)
     if lineage.verdict is Verdict.SOUND or not standing.exists or get_config().audit == "off":
         return of_queue.none()
+    if get_config().audit == "failures":
+        # Any other record dates from a higher level, and has not been kept up since.
+        of_queue = of_queue.filter(Q(state__in=FINAL_STATES) | Q(extras__contains='"troubled"'))
     if lineage.verdict is Verdict.FOREIGN:
         return of_queue.filter(state__in=_IN_REDIS)
     since = max(lineage.stored.mark, standing.first_mark)
@@ -64,6 +67,17 @@ def accept(standing: Standing, lineage: Lineage) -> None:
             _accept_setback(standing, lineage)
         else:
             _accept_epoch(standing, lineage)
+
+
+def step_name(job_id: str, version: int) -> str:
+    """Any process gives the same name to the same restore, so Redis applies it once."""
+    return f"{job_id.rpartition('.')[2]}/{version}"
+
+
+def job_of_step(queue: str, name: str) -> tuple[str, int] | None:
+    """The job's id and its record's version, or None for the name of an outbox row."""
+    token, is_restore, version = name.partition("/")
+    return (ids.join(queue, token), int(version)) if is_restore else None
 
 
 def forget(restored: Iterable[tuple[str, int]]) -> None:

@@ -29,13 +29,13 @@ def retire(rows: Collection[Spent]) -> None:
     """For the transaction that stores the rows' events."""
     alias = tables.records_alias()
     _delete(alias, [row for row in rows if row.database == alias])
-    tables.SpentRow.objects.using(alias).bulk_create(
-        [tables.SpentRow(**row._asdict()) for row in rows if row.database != alias],
-        ignore_conflicts=True,
-    )
+    apart = [tables.SpentRow(**row._asdict()) for row in rows if row.database != alias]
+    tables.SpentRow.objects.using(alias).bulk_create(apart, ignore_conflicts=True)
 
 
 def among(tokens: Collection[str]) -> set[str]:
+    if not tokens:
+        return set()
     spent = tables.SpentRow.objects.using(tables.records_alias()).filter(pk__in=tokens)
     return set(spent.values_list("pk", flat=True))
 

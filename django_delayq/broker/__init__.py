@@ -4,10 +4,11 @@ from ..conf import get_config
 from .batching import in_batches
 from .changes import Batch, Cancel, Change, Move, Restore, Subject
 from .claims import MAX_BATCH, Claims, Clearance, Leases, Renewed
+from .clock import ticks
 from .deliveries import Basis, Deliveries, Receipt, Refused, Step
 from .health import ServerInfo, server_info
 from .lineage import Lineage, Position, Verdict, compare
-from .link import AccessDenied, Argument, Link, Origin, Runner, Server
+from .link import AccessDenied, Argument, Link, Origin, RedisFull, Runner, Server
 from .store import Cursor, Revival, Store
 from .stream import EventBatch, EventStream, StreamBusy
 
@@ -32,6 +33,7 @@ __all__ = [
     "Origin",
     "Position",
     "Receipt",
+    "RedisFull",
     "Refused",
     "Renewed",
     "Restore",
@@ -49,6 +51,7 @@ __all__ = [
     "get_store",
     "in_batches",
     "server_info",
+    "ticks",
 ]
 
 _server: Server | None = None

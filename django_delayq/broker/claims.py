@@ -64,11 +64,7 @@ class Claims:
 
     @property
     def may_claim(self) -> bool:
-        return not self._guarded or self.clearance == (
-            self._link.connects,
-            self._epoch,
-            self._stalls,
-        )
+        return not self._guarded or self.clearance == self.situation
 
     @property
     def has_news(self) -> bool:

@@ -1,6 +1,7 @@
 """Redis's clock as this process knows it, for due times that are fixed before Redis sees them."""
 
 import math
+import sys
 import time
 from typing import NamedTuple
 
@@ -10,16 +11,23 @@ _FRESH_SECONDS = 5
 _LEAP_SECONDS = 1
 
 
+def ticks() -> float:
+    """Seconds by a steady clock. Where it can, it goes on while the machine is suspended."""
+    if sys.platform == "linux":
+        return time.clock_gettime(time.CLOCK_BOOTTIME)
+    return time.monotonic()
+
+
 class _Offset(NamedTuple):
-    """Bounds on Redis's clock less `time.monotonic()`, and both local clocks when they held."""
+    """Bounds on Redis's clock less `ticks()`, and both local clocks when they held."""
 
     low: float
     high: float
-    monotonic: float
+    taken: float
     wall: float
 
     def at(self, moment: float) -> tuple[float, float]:
-        margin = abs(moment - self.monotonic) * _DRIFT
+        margin = abs(moment - self.taken) * _DRIFT
         return self.low - margin, self.high + margin
 
 
@@ -35,14 +43,14 @@ class Clock:
     def is_fresh(self) -> bool:
         if self._offset is None:
             return False
-        age = time.monotonic() - self._offset.monotonic
-        # The monotonic clock stands still while a machine is suspended.
+        age = ticks() - self._offset.taken
+        # Only the wall clock shows that a virtual machine was paused.
         leap = abs(time.time() - self._offset.wall - age)
-        return age < _FRESH_SECONDS and leap < _LEAP_SECONDS
+        return 0 <= age < _FRESH_SECONDS and leap < _LEAP_SECONDS
 
     def observe(self, micros: int, asked: float) -> None:
-        """Redis has just answered with its time, to a request made at the monotonic `asked`."""
-        now = time.monotonic()
+        """Redis has just answered with its time, to a request made at `asked` by ticks()."""
+        now = ticks()
         low, high = micros / 1e6 - now, micros / 1e6 - asked
         if self._offset is not None:
             known_low, known_high = self._offset.at(now)
@@ -52,16 +60,16 @@ class Clock:
         self._offset = _Offset(low, high, now, time.time())
 
     def not_before(self, moment: float) -> float:
-        """Redis's time in seconds at a monotonic `moment`, erring late.
+        """Redis's time in seconds at a `moment` by ticks(), erring late.
 
         Until Redis has been seen, it is this machine's.
         """
         if self._offset is None:
-            return time.time() - (time.monotonic() - moment)
+            return time.time() - (ticks() - moment)
         return moment + self._offset.at(moment)[1]
 
     def not_after(self, moment: float) -> int:
-        """Redis's time in microseconds at a monotonic `moment`, erring early."""
+        """Redis's time in microseconds at a `moment` by ticks(), erring early."""
         if self._offset is None:
             return 0
         return max(0, math.floor((moment + self._offset.at(moment)[0]) * 1e6))

@@ -1,12 +1,12 @@
 """Hands outbox rows and lost jobs to Redis, which applies each once and keeps a receipt."""
 
-import time
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from ..exceptions import DelayQError
 from .changes import Batch, Change, Restore
-from .lineage import Position
+from .clock import ticks
+from .lineage import Position, Verdict
 from .link import Argument, Origin, RedisFull, Runner, Server
 
 
@@ -31,19 +31,19 @@ class Receipt(NamedTuple):
 
 
 class Basis(NamedTuple):
-    """What the sender saw in the database, no earlier than the monotonic time `read_at`."""
+    """What the sender saw in the database, no earlier than `read_at` by `ticks()`."""
 
     read_at: float
     position: Position = Position()
-    foreign_epoch: str = "-"  # one for which the sender brings the lost jobs along
+    foreign_epoch: str | None = None  # one for which the sender brings the lost jobs along
 
 
 class Refused(DelayQError):
-    """Nothing was applied, since the basis is "stale", or Redis is "behind" or "foreign"."""
+    """Nothing was applied, since Redis does not agree with the basis."""
 
-    def __init__(self, reason: str, epoch: str) -> None:
-        super().__init__(reason)
-        self.reason = reason
+    def __init__(self, verdict: Verdict, epoch: str | None = None) -> None:
+        super().__init__(verdict)
+        self.verdict = verdict
         self.epoch = epoch
 
 
@@ -76,13 +76,13 @@ class Deliveries:
     def _run(
         self, script: str, basis: Basis, steps: list[Step], arguments: list[Argument]
     ) -> dict[str, Receipt]:
-        clock, (read_at, position, foreign_epoch) = self._server.clock, basis
-        terms = f"{clock.not_after(read_at)} {position.epoch} {position.entry} {foreign_epoch}"
-        asked = time.monotonic()
-        now, status, epoch, *receipts = self._runner.run(script, self._queue, terms, *arguments)
+        clock, (epoch, entry, _) = self._server.clock, basis.position
+        terms = f"{clock.not_after(basis.read_at)} {epoch} {entry} {basis.foreign_epoch or '-'}"
+        asked = ticks()
+        now, status, found, *receipts = self._runner.run(script, self._queue, terms, *arguments)
         clock.observe(now, asked)
         if status != b"done":
-            raise Refused(status.decode(), epoch.decode())
+            raise Refused(Verdict(status.decode()), found.decode())
         return _by_name([step.name for step in steps], receipts)
 
 

@@ -18,6 +18,7 @@ class Verdict(StrEnum):
     SOUND = "sound"
     BEHIND = "behind"  # Redis has lost its last writes
     FOREIGN = "foreign"  # it has lost them all, or it is another Redis
+    STALE = "stale"  # of a delivery: what its sender has read is too old to tell
 
 
 class Lineage(NamedTuple):

@@ -2,7 +2,6 @@
 
 import os
 import secrets
-import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any, Protocol
@@ -13,7 +12,7 @@ from ..conf import Config
 from ..exceptions import BrokerError, BrokerUnavailable
 from . import endpoint
 from .breaker import Breaker
-from .clock import Clock
+from .clock import Clock, ticks
 from .scripts import script
 
 # Replies that say the server cannot serve now, as opposed to the request being wrong.
@@ -153,7 +152,7 @@ class Links:
     def _ask_the_time(self, link: Link, queue: str) -> None:
         """Once Redis is out of reach, it is too late to ask."""
         self._clock_asked = True
-        clock, asked = self._server.clock, time.monotonic()
+        clock, asked = self._server.clock, ticks()
         if not clock.is_known:
             with suppress(BrokerError):
                 clock.observe(link.run("clock", queue, 0), asked)
@@ -187,7 +186,7 @@ class Server:
     def set_clock(self, queue: str) -> None:
         """Bring `clock` up to date, unless it is, or Redis is out of reach."""
         if not self.clock.is_fresh:
-            asked = time.monotonic()
+            asked = ticks()
             with suppress(BrokerError):
                 self.clock.observe(self.breaker.run("clock", queue), asked)
 

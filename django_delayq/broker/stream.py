@@ -25,15 +25,13 @@ class EventStream:
         self.queue = queue
         self._reader = secrets.token_hex(8)
 
-    def next_batch(self, stored: Position, *, mending: bool = False) -> EventBatch | Lineage | None:
+    def next_batch(self, stored: Position) -> EventBatch | Lineage | None:
         """Drop the events that are `stored` and return the next batch, or None if there is none.
 
         Returns the lineage instead if Redis does not know that position, and raises StreamBusy
         while another reader is at work.
         """
-        match self._server.run(
-            "next_events", self.queue, self._reader, *stored, "mending" if mending else ""
-        ):
+        match self._server.run("next_events", self.queue, self._reader, *stored):
             case [b"empty"]:
                 return None
             case [b"busy"]:

@@ -7,6 +7,7 @@ from .records import JobEvent, JobRecord
 from .records import QueueList as QueueList
 from .recovery import Checkpoint as Checkpoint
 from .recovery import LostJob as LostJob
+from .recovery import OutboxInUse as OutboxInUse
 from .recovery import SpentRow as SpentRow
 
 __all__ = ["JobEvent", "JobRecord"]

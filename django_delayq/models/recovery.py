@@ -1,4 +1,4 @@
-"""What it takes to notice that Redis has lost writes, and to put them back. Beside the records."""
+"""The bookkeeping beside the records: what Redis has lost, and what other databases hold."""
 
 from django.db import models
 
@@ -38,6 +38,18 @@ class LostJob(models.Model):
 
     def __str__(self) -> str:
         return str(self.record_id)
+
+
+class OutboxInUse(models.Model):
+    """A database other than the default one whose outbox has had a row."""
+
+    database = models.CharField(primary_key=True, max_length=200)
+
+    class Meta:
+        default_permissions = ()
+
+    def __str__(self) -> str:
+        return self.database
 
 
 class SpentRow(models.Model):

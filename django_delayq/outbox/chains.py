@@ -33,7 +33,7 @@ def _in_parts(chain: Chain) -> Iterator[tuple[Chain, int]]:
         weight = _weight(step)
         if total and total + weight > _MAX_WEIGHT:
             yield part, total
-            part, total = [Step(part[-1].name)], 0
+            part, total = [Step(done.name) for done in part if done.change], 0
         part.append(step)
         total += weight
     if part:

@@ -1,6 +1,7 @@
 """What this thread's open transactions have yet to commit.
 
-Django drops a hook when its savepoint is rolled back, so its list of hooks is the list of that.
+Django drops a hook when its atomic() block is rolled back, so its list of hooks is the list of
+that. Other rollbacks leave the hook behind, so a hook's call is no proof that its rows exist.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -16,26 +17,21 @@ _adding: WeakValueDictionary[str, "Hook"] = WeakValueDictionary()  # by the new 
 
 
 class Hook:
-    """Calls `send` on commit, and tells it whether an operation on one of its jobs has followed."""
+    """Calls `send` on commit."""
 
-    def __init__(self, alias: str, rows: Sequence[Row], send: Callable[[bool], object]) -> None:
+    def __init__(self, alias: str, rows: Sequence[Row], send: Callable[[], object]) -> None:
         self.alias = alias
         self.rows = rows
         self._send = send
-        self._is_followed = False
 
     def __call__(self) -> None:
         # captureOnCommitCallbacks() runs a hook and leaves it in the list.
         self.rows = ()
-        self._send(self._is_followed)
+        self._send()
 
     def register(self) -> None:
         for row in self.rows:
-            assert row.operation is not None
-            subject = row.operation.subject
-            if subject and (earlier := _adding.get(subject.token_or_key)):
-                earlier._is_followed = True
-            _adding.update(dict.fromkeys(row.operation.tokens, self))
+            _adding.update(dict.fromkeys(row.operation.tokens if row.operation else (), self))
         connections[self.alias].on_commit(self)
 
 

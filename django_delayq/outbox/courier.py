@@ -1,23 +1,23 @@
-"""Takes a group's committed rows to Redis: all of them, in order, and onto the right jobs."""
+"""Takes a group's committed rows to Redis: all of them, in order, and onto the right jobs.
+
+A group has few rows as a rule, and all are sent each time, since Redis passes over those that it
+has had. Where they pile up, the rows that were sent are marked, and only the latest of them is
+checked: if Redis still has that one, it has the others.
+"""
 
 import heapq
 import logging
-import time
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Sequence
 from functools import partial
 from operator import attrgetter
 from typing import NamedTuple, TypeVar
 
-from django.db.models import Q
-
-from .. import ids, tables
+from .. import tables
 from ..audit import checkpoints, losses, spent
-from ..audit.checkpoints import Standing
 from ..broker import (
     Basis,
     Deliveries,
-    Lineage,
     Position,
     Receipt,
     Refused,
@@ -25,10 +25,11 @@ from ..broker import (
     Step,
     Verdict,
     get_server,
+    ticks,
 )
 from ..exceptions import BrokerUnavailable
 from ..wording import database_trouble
-from . import chains, databases, lost
+from . import chains, databases, lost, queries
 from .notices import notice
 from .operations import Row
 from .table import Table
@@ -36,7 +37,6 @@ from .table import Table
 T = TypeVar("T")
 
 _TRIES = 6
-# Up to this many rows of a group are simply sent again. Beyond, those that were sent are marked.
 _FEW = 16
 _PAGE = 100
 
@@ -46,39 +46,32 @@ class _Load(NamedTuple):
     expected: Sequence[str] = ()  # the tokens of earlier rows, which Redis must still know
 
 
+class _Consulted(NamedTuple):
+    rows: list[Row]  # those that are not spent
+    position: Position
+    restores: dict[str, list[Step]]  # by group
+
+
 class Courier:
     """For one errand to one queue. `receipts` has those of every row that Redis is known to have.
 
-    An outbox that cannot be read is passed over, unless it is the `required` one.
+    An outbox that cannot be read is passed over, unless it is that of the database `alias`.
     """
 
     def __init__(
-        self, queue: str, runner: Runner | None = None, required: str | None = None
+        self, queue: str, alias: str, runner: Runner | None = None, *, detours: bool = True
     ) -> None:
         self.receipts: dict[str, Receipt] = {}
         self.applied = 0  # how many rows were news to Redis
         self.met_spent_rows = False
         self._queue = queue
+        self._alias = alias
         self._runner = runner
-        self._required = required
+        self._detours = detours
         self._deliveries = Deliveries(get_server(), queue, runner)
-        self._looks_elsewhere = True
-
-    def send_new(self, row: Row, since: float) -> None:
-        """Send a row that nothing can precede, and that was not committed before `since`."""
-        assert row.operation is not None
-        try:
-            self._keep(self._deliveries.deliver([self._steps([row])], Basis(since)))
-        except Refused:
-            self.send([row.group])
 
     def send(self, groups: Collection[str]) -> None:
-        def read_few() -> _Load | None:
-            found = self._read(lambda table: table.of_groups(groups, _FEW + 2 * len(groups)))
-            whole = [rows for rows in found if rows is not None]
-            return _Load(merged(whole)) if len(whole) == len(found) else None
-
-        if self._carry(read_few) is not None:
+        if self._carry(partial(self._all_if_few, groups)) is not None:
             return
         for group in groups:
             if len(groups) > 1:
@@ -90,82 +83,88 @@ class Courier:
         """Asks Redis if this errand did not come by the row, which another then has sent."""
         return self.receipts.get(token) or self._deliveries.receipts([token]).get(token)
 
+    def _in_each_outbox(self, act: Callable[[Table], T]) -> list[T]:
+        return databases.in_each(lambda alias: act(Table(alias, self._queue)), self._alias)
+
+    def _all_if_few(self, groups: Collection[str]) -> _Load | None:
+        found = self._in_each_outbox(lambda table: table.of_groups(groups, _FEW + 2 * len(groups)))
+        whole = [rows for rows in found if rows is not None]
+        return _Load(merged(whole)) if len(whole) == len(found) else None
+
     def _send_many(self, group: str) -> None:
-        setbacks = 0
+        setbacks, last_page = 0, None
         while setbacks < _TRIES:
             load = self._carry(partial(self._next_page, group))
             assert load is not None
-            if not all(token in self.receipts for token in load.expected):
-                # Redis has lost some of the rows that are marked as sent.
-                self._read(lambda table: table.mark_unsent(group))
+            if not self._has_all(load.expected):
+                self._in_each_outbox(lambda table: table.mark_unsent(group))
                 self.receipts.clear()
-                setbacks += 1
+                setbacks, last_page = setbacks + 1, None
                 continue
-            self._read(partial(self._mark_sent, load.rows))
-            if len(load.rows) < _PAGE or load.rows[-1].token not in self.receipts:
+            self._in_each_outbox(partial(self._mark_sent, load.rows))
+            page = [row.token for row in load.rows]
+            # The same page again means that it could not be marked.
+            if len(page) < _PAGE or not self._has_all(page) or page == last_page:
                 return
-            if self._next_page(group).rows[:1] == load.rows[:1]:
-                return
+            last_page = page
 
     def _next_page(self, group: str) -> _Load:
         # The unsent rows first: one that is marked meanwhile then still precedes the last mark.
-        rows = merged(self._read(lambda table: table.first_unsent(group, _PAGE)))[:_PAGE]
-        expected = [token for token in self._read(lambda table: table.last_sent(group)) if token]
+        rows = merged(self._in_each_outbox(lambda table: table.first_unsent(group, _PAGE)))
+        expected = list(filter(None, self._in_each_outbox(lambda table: table.last_sent(group))))
         for token in expected:
             self.receipts.pop(token, None)
-        return _Load(rows, expected)
+        return _Load(rows[:_PAGE], expected)
+
+    def _has_all(self, tokens: Iterable[str]) -> bool:
+        return all(token in self.receipts for token in tokens)
 
     def _mark_sent(self, rows: list[Row], table: Table) -> None:
-        table.mark_sent(
-            {
-                row.id: self.receipts[row.token].micros
-                for row in rows
-                if row.database == table.alias and row.token in self.receipts
-            }
-        )
-
-    def _read(self, read: Callable[[Table], T]) -> list[T]:
-        return databases.read_each(lambda alias: read(Table(alias, self._queue)), self._required)
+        own = (row for row in rows if row.database == table.alias and row.token in self.receipts)
+        table.mark_sent({row.id: self.receipts[row.token].micros for row in own})
 
     def _carry(self, read: Callable[[], _Load | None]) -> _Load | None:
         """Deliver what `read` finds, and read again whenever Redis doubts that it still holds."""
-        foreign_epoch = "-"
+        foreign_epoch = None
         for _ in range(_TRIES):
-            read_at = time.monotonic()
+            read_at = ticks()
             load = read()
             if load is None or not (load.rows or load.expected):
                 return load
             try:
-                rows, position, lost_jobs = self._consult_records(load.rows, foreign_epoch)
-                basis = Basis(read_at, position, foreign_epoch)
-                for script in chains.in_scripts(self._chains(rows, load.expected, lost_jobs)):
+                consulted = self._consult_records(load.rows, foreign_epoch)
+                self._make_detours(consulted.rows)
+                basis = Basis(read_at, consulted.position, foreign_epoch)
+                for script in chains.in_scripts(_chains(consulted, load.expected)):
                     self._keep(self._deliveries.deliver(script, basis))
                 return load
             except Refused as refusal:
-                if refusal.reason == Verdict.BEHIND:
+                if refusal.verdict is Verdict.BEHIND:
                     break
-                if refusal.reason == Verdict.FOREIGN:
+                if refusal.verdict is Verdict.FOREIGN:
                     foreign_epoch = refusal.epoch
         raise BrokerUnavailable(
             f"Redis has lost its last writes to the queue {self._queue}, and takes no operation "
             "until a worker or `manage.py delayq restore` has put them back."
         )
 
-    def _consult_records(
-        self, rows: list[Row], foreign_epoch: str
-    ) -> tuple[list[Row], Position, dict[str, list[Step]]]:
+    def _consult_records(self, rows: list[Row], foreign_epoch: str | None) -> _Consulted:
         """After the rows were read, so that it covers every row which was deleted by then."""
         alias = tables.records_alias()
+
+        def consult() -> _Consulted:
+            standing = checkpoints.read(self._queue)
+            if standing.is_mending:
+                raise Refused(Verdict.BEHIND)
+            gone = spent.among([row.token for row in rows if row.database != alias])
+            self.met_spent_rows |= bool(gone)
+            live = [row for row in rows if row.token not in gone]
+            return _Consulted(
+                live, standing.position, lost.steps_before(live, standing, foreign_epoch)
+            )
+
         try:
-            with databases.harmless(alias):
-                standing = checkpoints.read(self._queue)
-                if standing.is_mending:
-                    raise Refused(Verdict.BEHIND, "-")
-                if apart := [row.token for row in rows if row.database != alias]:
-                    gone = spent.among(apart)
-                    self.met_spent_rows |= bool(gone)
-                    rows = [row for row in rows if row.token not in gone]
-                return rows, standing.position, _lost_jobs(rows, standing, foreign_epoch)
+            return queries.harmlessly(alias, consult)
         except Refused:
             raise
         except Exception as error:
@@ -174,42 +173,20 @@ class Courier:
                 "has lost jobs. %s",
                 database_trouble(error),
             )
-            return rows, Position(), {}
+            return _Consulted(rows, Position(), {})
 
-    def _chains(
-        self, rows: list[Row], expected: Sequence[str], lost_jobs: dict[str, list[Step]]
-    ) -> list[list[Step]]:
-        by_group = defaultdict(list)
-        for row in rows:
-            by_group[row.group].append(row)
-        first = [Step(token) for token in expected]
-        return [
-            [*first, *lost_jobs.get(group, ()), *self._steps(of_group)]
-            for group, of_group in by_group.items()
-        ] or [first]
-
-    def _steps(self, rows: list[Row]) -> list[Step]:
-        steps = []
-        for token, database, group, _, operation, row_id in rows:
-            if operation is None:
-                notice(
-                    "Row %d in the outbox of the database %r cannot be read, and holds back later "
-                    "operations on its job or key. Upgrade django-delayq, or delete the row.",
-                    row_id,
-                    database,
-                    level=logging.ERROR,
-                )
-                break
-            for queue in operation.elsewhere if self._looks_elsewhere else ():
-                courier = Courier(queue, self._runner, self._required)
-                courier._looks_elsewhere = False
-                courier.send([group])
-            steps.append(Step(token, operation.resolved(), f"{group} {database}", operation.origin))
-        return steps
+    def _make_detours(self, rows: list[Row]) -> None:
+        """Whether a job gets its key can depend on a queue that its task has left."""
+        for row in rows if self._detours else ():
+            for queue in row.operation.elsewhere if row.operation else ():
+                Courier(queue, self._alias, self._runner, detours=False).send([row.group])
 
     def _keep(self, receipts: dict[str, Receipt]) -> None:
         self.receipts.update(receipts)
-        self.applied += sum(new for name, (_, _, new) in receipts.items() if not lost.is_name(name))
+        self.applied += sum(
+            receipt.is_new and not losses.job_of_step(self._queue, name)
+            for name, receipt in receipts.items()
+        )
 
 
 def merged(outboxes: Iterable[list[Row]]) -> list[Row]:
@@ -217,27 +194,28 @@ def merged(outboxes: Iterable[list[Row]]) -> list[Row]:
     return list(heapq.merge(*outboxes, key=attrgetter("called")))
 
 
-def _lost_jobs(rows: list[Row], standing: Standing, foreign_epoch: str) -> dict[str, list[Step]]:
-    """By group, the steps that put back the lost jobs which the rows are meant to act on."""
-    is_news = foreign_epoch not in ("-", standing.position.epoch)
-    if not is_news and not standing.has_lost_jobs:
-        return {}
-    candidates = losses.noted(standing.queue)
-    if is_news:
-        candidates = losses.revealed(standing, Lineage(Verdict.FOREIGN, Position(foreign_epoch)))
+def _chains(consulted: _Consulted, expected: Sequence[str]) -> list[list[Step]]:
+    by_group = defaultdict(list)
+    for row in consulted.rows:
+        by_group[row.group].append(row)
+    first = [Step(token) for token in expected]
+    return [
+        [*first, *consulted.restores.get(group, ()), *_steps(rows)]
+        for group, rows in by_group.items()
+    ] or [first]
 
-    by_id, by_key = {}, {}
-    for row in rows:
-        match row.operation and row.operation.subject:
-            case (token, []):
-                by_id[ids.join(standing.queue, token)] = row.group
-            case (key, names):
-                by_key.update({(name, key): row.group for name in names})
-    found = defaultdict(list)
-    for record in candidates.filter(Q(pk__in=by_id) | Q(key__in={key for _, key in by_key})):
-        if group := by_id.get(record.job_id) or by_key.get((record.task, record.key)):
-            found[group].append(record)
-    # Once the checkpoint has moved on, an unfinished record no longer means a lost job.
-    if is_news and checkpoints.read(standing.queue) != standing:
-        raise Refused("stale", foreign_epoch)
-    return {group: lost.steps(records) for group, records in found.items()}
+
+def _steps(rows: list[Row]) -> list[Step]:
+    steps = []
+    for token, database, group, _, operation, row_id in rows:
+        if operation is None:
+            notice(
+                "Row %d in the outbox of the database %r cannot be read, and holds back later "
+                "operations on its job or key. Upgrade django-delayq, or delete the row.",
+                row_id,
+                database,
+                level=logging.ERROR,
+            )
+            break
+        steps.append(Step(token, operation.resolved(), f"{group} {database}", operation.origin))
+    return steps

@@ -1,24 +1,30 @@
-"""Which databases have an outbox, and reading them without harm to the caller."""
+"""Which databases may have an outbox, and which of those are in use.
 
-import asyncio
+Callers look only into the latter. A replica, or a database that the project merely reads, must
+not slow a checkout down, nor stop one by hanging.
+"""
+
 import math
 import time
-from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, nullcontext, suppress
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
 from typing import TypeVar
 
-from django.db import connections, router, transaction
+from django.db import DEFAULT_DB_ALIAS, connections, router
 
 from .. import registry, tables
 from ..conf import get_config
 from ..wording import database_trouble
 from .notices import notice
+from .queries import harmlessly
 
 T = TypeVar("T")
 
 _LOOK_AGAIN_AFTER = 5
 
+_known_in_use = {DEFAULT_DB_ALIAS}
+_announced = {DEFAULT_DB_ALIAS}
 _have_table: set[str] = set()
 _lacked_table_at: dict[str, float] = {}
 _failed_at: dict[str, float] = {}
@@ -34,6 +40,16 @@ def may_have_table(alias: str) -> bool:
     )
 
 
+def has_table(alias: str) -> bool:
+    """False for a database that was never migrated."""
+    if alias not in _have_table and _is_long_ago(_lacked_table_at, alias):
+        if tables.OutboxRow._meta.db_table in connections[alias].introspection.table_names():
+            _have_table.add(alias)
+        else:
+            _lacked_table_at[alias] = time.monotonic()
+    return alias in _have_table
+
+
 def has_outbox(alias: str) -> bool:
     wanted = get_config().outbox
     return (wanted if isinstance(wanted, bool) else alias in wanted) and may_have_table(alias)
@@ -43,44 +59,56 @@ def with_outbox() -> list[str]:
     return [alias for alias in connections if has_outbox(alias)]
 
 
+def in_use() -> list[str]:
+    """The databases whose outbox may have rows."""
+    aliases = with_outbox()
+    return aliases if isinstance(get_config().outbox, tuple) else _in_use_among(aliases)
+
+
 def migrated() -> list[str]:
-    """Those with the package's tables in use, also if OUTBOX has been turned off since."""
-    wanted = get_config().outbox
-    named = wanted if isinstance(wanted, tuple) else connections
+    """Those that may have rows or markers, also if OUTBOX has been turned off since."""
+    able = list(filter(may_have_table, connections))
     atomic = {declaration.options.atomic for declaration in registry.declarations()}
-    chosen = (alias for alias in connections if alias in named or alias in atomic)
-    return [alias for alias in chosen if may_have_table(alias) and has_table(alias)]
+    used = {*in_use(), *_in_use_among(able), *atomic}
+    return [alias for alias in able if alias in used and has_table(alias)]
 
 
-def note_table(alias: str) -> None:
+def note_use(alias: str) -> None:
+    """Tell every process that the database's outbox has a row."""
+    _known_in_use.add(alias)
     _have_table.add(alias)
     _failed_at.pop(alias, None)
+    if alias not in _announced:
+        # A worker that finds the row does the same, should this fail.
+        with suppress(Exception):
+            records = tables.records_alias()
+            # Not inside a transaction, which might roll back, and would hold a lock meanwhile.
+            connections[records].on_commit(partial(_announce, alias, records))
 
 
-def has_table(alias: str) -> bool:
-    """False for a database that was never migrated, as one that the project only reads."""
-    if alias not in _have_table and _is_long_ago(_lacked_table_at, alias):
-        if tables.OutboxRow._meta.db_table in connections[alias].introspection.table_names():
-            _have_table.add(alias)
-        else:
-            _lacked_table_at[alias] = time.monotonic()
-    return alias in _have_table
+def discover() -> None:
+    """Find the outboxes that have rows although nobody could say so."""
+    for alias in set(with_outbox()).difference(in_use()):
+        with suppress(Exception):
+            rows = tables.OutboxRow.objects.using(alias).filter(database=alias)
+            if has_table(alias) and rows.exists():
+                note_use(alias)
 
 
-def read_each(read: Callable[[str], T], required: str | None = None) -> list[T]:
-    """What `read` finds in each outbox. Only an error of the `required` one is raised."""
-    found = []
-    for alias in with_outbox() if required is None else {required, *with_outbox()}:
-        if alias != required and not _is_long_ago(_failed_at, alias):
+def in_each(act: Callable[[str], T], required: str | None = None) -> list[T]:
+    """What `act` returns for each outbox. Only an error of the `required` one is raised."""
+
+    def act_if_migrated(alias: str) -> list[T]:
+        return [act(alias)] if has_table(alias) else []
+
+    found = [] if required is None else [harmlessly(required, partial(act, required))]
+    for alias in in_use():
+        if alias == required or not _is_long_ago(_failed_at, alias):
             continue
         try:
-            with harmless(alias):
-                if alias == required or has_table(alias):
-                    found.append(read(alias))
+            found += harmlessly(alias, partial(act_if_migrated, alias))
         # Not only the database's errors: a test case may forbid this alias.
         except Exception as error:
-            if alias == required:
-                raise
             _failed_at[alias] = time.monotonic()
             notice(
                 "Cannot read the outbox of the database %r, so operations that wait there may be "
@@ -91,41 +119,21 @@ def read_each(read: Callable[[str], T], required: str | None = None) -> list[T]:
     return found
 
 
-@contextmanager
-def harmless(alias: str) -> Iterator[None]:
-    """An error here breaks no transaction of the caller's, and leaves no dead connection."""
-    database = connections[alias]
-    try:
-        with transaction.atomic(alias) if database.in_atomic_block else nullcontext():
-            yield
-    except Exception:
+def _in_use_among(aliases: list[str]) -> list[str]:
+    if not _known_in_use.issuperset(aliases):
+        # Whoever needs the records will say so if they cannot be read.
         with suppress(Exception):
-            if database.connection and not database.in_atomic_block and not database.is_usable():
-                database.close()
-        raise
+            records = tables.records_alias()
+            names = tables.OutboxInUse.objects.using(records).values_list("pk", flat=True)
+            _known_in_use.update(harmlessly(records, lambda: list(names.all())))
+    return [alias for alias in aliases if alias in _known_in_use]
 
 
-def is_on_event_loop() -> bool:
-    try:
-        asyncio.get_running_loop()
-    except RuntimeError:
-        return False
-    return True
-
-
-def off_the_loop(work: Callable[[], T]) -> T:
-    """Django refuses queries on an event loop's thread, from which a plain call may still come."""
-    if not is_on_event_loop():
-        return work()
-
-    def work_and_close() -> T:
-        try:
-            return work()
-        finally:
-            connections.close_all()
-
-    with ThreadPoolExecutor(1) as thread:
-        return thread.submit(work_and_close).result()
+def _announce(alias: str, records: str) -> None:
+    with suppress(Exception):
+        in_use = tables.OutboxInUse.objects.using(records)
+        harmlessly(records, partial(in_use.get_or_create, database=alias))
+        _announced.add(alias)
 
 
 def _is_long_ago(moments: dict[str, float], alias: str) -> bool:

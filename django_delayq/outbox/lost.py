@@ -1,25 +1,30 @@
 """Turns the records of lost jobs into steps that put them back."""
 
+from collections import defaultdict
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
-from .. import registry
+from django.db.models import Q
+
+from .. import ids, registry
+from ..audit import checkpoints, losses
+from ..audit.checkpoints import Standing
 from ..audit.recall import as_job
-from ..broker import Restore, Step
+from ..broker import Lineage, Position, Refused, Restore, Step, Verdict
 from ..jobs import FINAL_STATES, Failure, State
 from ..options import Options
 from ..times import to_millis
+from .operations import Row
 
 if TYPE_CHECKING:
     from ..models import JobRecord
 
-# A job that comes back to find its key taken is superseded. So those that must leave Redis go
-# first, and one that was waiting comes before one that was running when it took the key.
+# A waiting job comes last, when Redis knows what has become of each earlier holder of its key.
 STATES_IN_ORDER = (
     tuple(FINAL_STATES),
     (State.DEAD,),
-    (State.SCHEDULED, State.WAITING, State.READY),
     (State.RUNNING,),
+    (State.SCHEDULED, State.WAITING, State.READY),
 )
 
 _NO_PAYLOAD = Failure(
@@ -28,23 +33,37 @@ _NO_PAYLOAD = Failure(
 )
 
 
-def name_of(job_id: str, version: int) -> str:
-    """Any process gives the same name to the same restore, so Redis applies it once."""
-    return f"{job_id.rpartition('.')[2]}/{version}"
-
-
-def is_name(name: str) -> bool:
-    return "/" in name
-
-
 def steps(records: Iterable["JobRecord"]) -> list[Step]:
-    newest_first = sorted(records, key=lambda record: record.job_id, reverse=True)
-    return [
-        _step(record)
-        for states in STATES_IN_ORDER
-        for record in newest_first
-        if record.state in states
-    ]
+    by_age = sorted(records, key=lambda record: record.job_id)
+    return [_step(job) for states in STATES_IN_ORDER for job in by_age if job.state in states]
+
+
+def steps_before(
+    rows: Iterable[Row], standing: Standing, foreign_epoch: str | None
+) -> dict[str, list[Step]]:
+    """By group, the steps that put back the lost jobs which the rows are meant to act on."""
+    is_news = foreign_epoch not in (None, standing.position.epoch)
+    if not is_news and not standing.has_lost_jobs:
+        return {}
+    candidates = losses.noted(standing.queue)
+    if is_news:
+        candidates = losses.revealed(standing, Lineage(Verdict.FOREIGN, Position()))
+
+    by_id, by_key = {}, {}
+    for row in rows:
+        match row.operation and row.operation.subject:
+            case (token, []):
+                by_id[ids.join(standing.queue, token)] = row.group
+            case (key, names):
+                by_key.update({(name, key): row.group for name in names})
+    found = defaultdict(list)
+    for record in candidates.filter(Q(pk__in=by_id) | Q(key__in={key for _, key in by_key})):
+        if group := by_id.get(record.job_id) or by_key.get((record.task, record.key)):
+            found[group].append(record)
+    # Once the checkpoint has moved on, an unfinished record no longer means a lost job.
+    if is_news and checkpoints.read(standing.queue) != standing:
+        raise Refused(Verdict.STALE)
+    return {group: steps(records) for group, records in found.items()}
 
 
 def _step(record: "JobRecord") -> Step:
@@ -58,4 +77,6 @@ def _step(record: "JobRecord") -> Step:
         job = job._replace(state=State.DEAD, outcome=_NO_PAYLOAD.to_outcome())
     names = options.names_by_queue().get(job.queue, [job.task])
     died = to_millis(record.finished_at or record.due_at, "finished_at")
-    return Step(name_of(record.job_id, record.version), Restore(job, names, keep_millis, died))
+    return Step(
+        losses.step_name(record.job_id, record.version), Restore(job, names, keep_millis, died)
+    )

@@ -1,6 +1,7 @@
 """Jobs that are still in the outbox, for those who ask about them."""
 
 from contextlib import suppress
+from typing import NamedTuple
 
 from django.db import connections
 
@@ -8,7 +9,7 @@ from .. import ids
 from ..broker import Batch, Cancel, Deliveries, Subject, get_server
 from ..exceptions import BrokerUnavailable
 from ..jobs import StoredJob
-from . import commits, databases
+from . import commits, databases, queries
 from .courier import merged
 from .operations import Row
 from .table import Table
@@ -24,32 +25,40 @@ def job(queue: str, token: str) -> StoredJob | None:
     return None
 
 
-def holder(queue: str, subject: Subject) -> tuple[StoredJob | None, bool]:
-    """The pending job that is to get a key, and whether it yields to a holder in Redis."""
-    group = ids.group_of_key(subject.token_or_key)
+class Successor(NamedTuple):
+    """A pending job that is to get a key. If it `yields`, a holder in Redis keeps the key."""
+
+    job: StoredJob
+    yields: bool
+
+
+def successor(queue: str, key: Subject) -> Successor | None:
+    group = ids.group_of_key(key.token_or_key)
     own = merged(list(commits.uncommitted(alias)) for alias in connections)
-    found, yields = None, True
+    found, holder_stays = None, True
     for row in _unsent(queue, group) + [row for row in own if row.group == group]:
-        operation = row.operation
-        if not operation or operation.queue != queue or not (target := operation.subject):
+        if not (operation := row.operation) or operation.queue != queue:
             continue
-        on_key = target.token_or_key == subject.token_or_key and subject.names[0] in target.names
-        if isinstance(operation.change, Cancel):
-            if on_key or (found and found.token == target.token_or_key):
-                found, yields = None, yields and not on_key
-        elif on_key and isinstance(operation.change, Batch):
-            keeps = operation.change.on_conflict == "keep"
-            if not (keeps and found):
+        change, subject = operation.change, operation.subject or Subject("")
+        is_on_key = subject.token_or_key == key.token_or_key and key.names[0] in subject.names
+        match change:
+            case Cancel() if is_on_key:
+                found, holder_stays = None, False
+            case Cancel() if found and found.token == subject.token_or_key:
+                found = None
+            case Batch(on_conflict="keep") if is_on_key:
+                found = found or operation.pending_job(operation.tokens[0], row.called / 1e6)
+            case Batch() if is_on_key:
                 found = operation.pending_job(operation.tokens[0], row.called / 1e6)
-                yields = yields and keeps
-    return found, yields
+                holder_stays = False
+    return Successor(found, holder_stays) if found else None
 
 
 def _unsent(queue: str, group: str, containing: str = "") -> list[Row]:
     def read(alias: str) -> list[Row]:
         return Table(alias, queue).latest(group, _LATEST, containing)
 
-    rows = merged(databases.off_the_loop(lambda: databases.read_each(read)))
+    rows = merged(queries.off_the_loop(lambda: databases.in_each(read)))
     server = get_server()
     with suppress(BrokerUnavailable):
         sent = Deliveries(server, queue, server.breaker).receipts([row.token for row in rows])

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from ..audit import spent
 from ..broker import Deliveries, Runner, get_server
+from . import databases
 from .courier import Courier
 from .table import Entry, Table
 
@@ -22,9 +23,10 @@ def relay(alias: str, queue: str, *, thorough: bool, runner: Runner | None = Non
     """A `thorough` round trusts no mark, since Redis may have lost what it was sent."""
     table, relayed = Table(alias, queue), Relayed()
     for page, applied in _pages(table, Deliveries(get_server(), queue, runner), thorough):
+        databases.note_use(alias)
         missing = [entry for entry in page if entry.token not in applied]
         groups = list(dict.fromkeys(entry.group for entry in missing))
-        courier = Courier(queue, runner, required=alias)
+        courier = Courier(queue, alias, runner)
         for start in range(0, len(groups), _GROUPS):
             courier.send(groups[start : start + _GROUPS])
         if courier.met_spent_rows:

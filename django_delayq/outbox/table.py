@@ -42,7 +42,11 @@ def add(alias: str, rows: Sequence[Row]) -> None:
             f"VALUES {', '.join([one_row] * len(rows))}",
             values,
         )
-    databases.note_table(alias)
+    databases.note_use(alias)
+
+
+def has(row: Row) -> bool:
+    return _all(row.database, group=row.group, token=row.token).exists()
 
 
 def unsent_queues(alias: str) -> set[str]:

@@ -1,6 +1,6 @@
 #!lua
 -- Applies chains of steps: outbox rows, and lost jobs from their records. No claim can come between
--- two steps, and a step that cannot be applied holds back the rest of its chain only.
+-- two steps, and an expected receipt that is missing holds back the rest of its chain.
 --
 -- ARGV[2]    "<read at> <epoch> <position> <accepted>": a microsecond no later than the sender's
 --            look at the database; the checkpoint that it saw there, or "- 0-0"; and the foreign

@@ -1,5 +1,6 @@
 #!lua flags=allow-oom
--- deliver.lua for a Redis at its maxmemory: a chain stops at an enqueue that needs room.
+-- deliver.lua for a Redis at its maxmemory: it holds back each enqueue that needs room, and the
+-- later steps on its jobs or its key.
 --
 -- Uses: queue once job keys events states enqueue change restore lineage deliver
 

@@ -5,7 +5,6 @@
 -- ARGV[2]     a name for the caller
 -- ARGV[3, 4]  the checkpoint's epoch and position
 -- ARGV[5]     its mark, which Redis only keeps for the day that it goes back in time
--- ARGV[6]     "mending" while lost writes are being put back, else nothing
 -- Returns     { "batch", the last entry's id, { an event, ... }, { a delivery, ... } },
 --             { "empty" }, { "busy" } if another caller is at work, or what lineage.lua returns
 --
@@ -16,10 +15,15 @@ local LOCK, LOCK_MILLIS = BASE .. 'auditor', 3000
 open_epoch()
 local position = ARGV[4]
 local verdict = compare_with(ARGV[3], position)
-if verdict ~= 'sound' or ARGV[6] == 'mending' then
+-- What a sender has read before the database took note of a loss is void. So `upset` moves when
+-- the loss is seen, and again when the checkpoint first shows that it has been noted.
+if verdict ~= 'sound' or redis.call('HDEL', META, 'disputed') == 1 then
   redis.call('HSET', META, 'upset', string.format('%d', now_micros))
 end
-if verdict ~= 'sound' then return lineage(verdict) end
+if verdict ~= 'sound' then
+  redis.call('HSET', META, 'disputed', 1)
+  return lineage(verdict)
+end
 
 if position == offered then
   local millis, sequence = string.match(position, '(%d+)-(%d+)')

@@ -10,10 +10,12 @@ from django.db import DatabaseError
 
 from ... import dead_letters, pruning, registry
 from ...audit import losses
-from ...broker import get_store
+from ...broker import RedisFull, get_store
 from ...dead_letters import Refusal
 from ...exceptions import BrokerUnavailable, DelayQError
 from ...jobs import MALFORMED, Failure, Outcome, StoredJob
+from ...outbox import databases
+from ...outbox.relay import count_unsent
 from ...wording import counted, duration
 from ..choosing import choose
 from ..output import printable, table
@@ -49,6 +51,8 @@ class Command(BaseCommand):
         self._verbosity: int = options["verbosity"]
         try:
             getattr(self, f"_{options['subcommand']}")(options)
+        except RedisFull as error:
+            raise CommandError(str(error)) from error
         except BrokerUnavailable as error:
             raise CommandError(
                 f"{error}\nCheck that Redis is running, and that the DELAYQ setting points to it."
@@ -82,8 +86,14 @@ class Command(BaseCommand):
                 )
         # The depths are Redis's, and are worth showing whatever the database does.
         with suppress(Exception):
-            for reminder in filter(None, map(losses.reminder, queues)):
-                self.stderr.write(reminder)
+            for name in queues:
+                if reminder := losses.reminder(name):
+                    self.stderr.write(reminder)
+                if count := sum(count_unsent(alias, name) for alias in databases.migrated()):
+                    self.stderr.write(
+                        f"The outbox holds {counted(count, 'operation')} for the queue {name}, "
+                        "which a worker will send."
+                    )
 
     def _show(self, options: Options) -> None:
         for line in show(options["id"], tracebacks=self._verbosity > 1):

@@ -25,10 +25,32 @@ local function is_known(argument)
   return load(token) or load_finished(token)
 end
 
--- A job that takes another's key leaves Redis no fuller.
-local function needs_room(first)
+-- The tokens and "<task> <key>" of the jobs for which a full Redis has had no room.
+local held = {}
+
+local function is_held(names, key)
+  for _, name in ipairs(names) do
+    if held[name .. ' ' .. key] then return true end
+  end
+  return false
+end
+
+-- In a full Redis an enqueue waits, unless it takes another job's key and so needs no more room.
+-- Later steps on its jobs or its key wait with it.
+local function waits_for_room(verb, first, last)
+  if verb == 'restore' then return false end
+  if verb ~= 'enqueue' then
+    local names, key = string.match(ARGV[first], '^([^\n]+)\n(.+)$')
+    return names and is_held(words(names), key) or held[ARGV[first]]
+  end
   local batch = read_batch(ARGV[first])
-  return not (batch.key and unstarted_among(holders_by_names(batch.names, batch.key)))
+  if batch.key then
+    local names, key = batch.names, batch.key
+    if not is_held(names, key) and unstarted_among(holders_by_names(names, key)) then return false end
+    held[names[1] .. ' ' .. key] = true
+  end
+  for i = first + 1, last do held[string.sub(ARGV[i], 1, 20)] = true end
+  return true
 end
 
 local function apply(verb, name, origin, origin_number, first, last)
@@ -49,17 +71,15 @@ local function deliver(has_room)
   if refusal then return { now_micros, refusal, epoch } end
 
   event_field = 'k'
-  local answer, at, blocked = { now_micros, 'done', epoch }, 3, false
+  local answer, at, is_broken = { now_micros, 'done', epoch }, 3, false
   while at <= #ARGV do
     local verb, count, starts_chain, origin, origin_number, label =
       string.match(ARGV[at], '^(%l+) (%d+) ([01]) (%S+) (%d+) (.+)$')
     local name, first, last = string.match(label, '^%S+'), at + 1, at + count
     local receipt = redis.call('GET', delivered_key(name))
-    if starts_chain == '1' then blocked = false end
-    if not receipt and not blocked then
-      blocked = verb == 'expect' or (verb == 'enqueue' and not has_room and needs_room(first))
-    end
-    if not receipt and not blocked then
+    if starts_chain == '1' then is_broken = false end
+    if verb == 'expect' and not receipt then is_broken = true end
+    if not receipt and not is_broken and (has_room or not waits_for_room(verb, first, last)) then
       receipt = string.format('%d ', now_micros)
         .. apply(verb, name, origin, origin_number, first, last)
       redis.call('SET', delivered_key(name), receipt)

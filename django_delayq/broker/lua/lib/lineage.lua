@@ -2,8 +2,8 @@
 --
 -- Events go to the database in batches. META has the id that ends the batch on offer, and the one
 -- that ended the last batch known to be stored. The database's checkpoint can only be one of the
--- two, or older. If it is anything else, Redis has gone back in time. `upset` is the microsecond at
--- which a loss was last in progress.
+-- two, or older. If it is anything else, Redis has gone back in time. `upset` is the microsecond
+-- before which no sender's reading of the database can be trusted.
 
 local stored, offered, stored_mark, upset =
   unpack(redis.call('HMGET', META, 'stored', 'offered', 'mark', 'upset'))

@@ -1,6 +1,7 @@
 -- Makes a write safe to resend after a lost reply.
 
-local RECEIPT_MILLIS = 3600 * 1000
+-- Long, since an outbox row that stands in for the write may be sent much later.
+local RECEIPT_MILLIS = 24 * 3600 * 1000
 
 local function receipt_key(name) return BASE .. 'receipt:' .. name end
 

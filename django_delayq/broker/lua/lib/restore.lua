@@ -14,16 +14,23 @@ local function is_as_recorded(live, job)
   return same_state and live.due == job.due and live.extras.cancel == job.extras.cancel
 end
 
+-- Of two unstarted jobs with one key, one that has made an attempt is back for another, and is
+-- superseded like any retry. If the record's was running too, the later job stays.
+local function gives_way(rival, job)
+  return rival.attempts > 0 and (job.state ~= 'running' or rival.token < job.token)
+end
+
 -- An attempt whose claim is lost cannot be settled, so its job has to run again.
 local function state_to_take(job, names)
   if job.state ~= 'running' and not UNSTARTED[job.state] then return job.state end
   if job.extras.cancel then return 'cancelled' end
   if job.extras.key then
     local rival = unstarted_among(holders_by_names(names, job.extras.key))
-    if rival then
+    if rival and not gives_way(rival, job) then
       job.extras.winner = id_of(rival)
       return 'cancelled'
     end
+    if rival then cancel(rival, id_of(job)) end
     take_key(job, names)
   end
   return 'scheduled'

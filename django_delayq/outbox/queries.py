@@ -1,0 +1,57 @@
+"""Makes the outbox's own queries on a caller's thread without harm to the caller."""
+
+import asyncio
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from typing import TypeVar
+
+from django.db import Error, connections, transaction
+
+T = TypeVar("T")
+
+
+def harmlessly(alias: str, work: Callable[[], T], again: Callable[[], T] | None = None) -> T:
+    """An error here breaks no transaction of the caller's, and leaves no dead connection.
+
+    A connection that the database dropped earlier says nothing about it now. So then the work, or
+    `again` in its place, is done on a new one.
+    """
+    database = connections[alias]
+    if database.in_atomic_block:
+        with transaction.atomic(alias):
+            return work()
+    was_connected = database.connection is not None
+    try:
+        return work()
+    except Error:
+        if database.connection is None or database.is_usable():
+            raise
+        with suppress(Error):
+            database.close()
+        if not was_connected:
+            raise
+    return harmlessly(alias, again or work)
+
+
+def is_on_event_loop() -> bool:
+    try:
+        asyncio.get_running_loop()
+    except RuntimeError:
+        return False
+    return True
+
+
+def off_the_loop(work: Callable[[], T]) -> T:
+    """Django refuses queries on an event loop's thread, from which a plain call may still come."""
+    if not is_on_event_loop():
+        return work()
+
+    def work_and_close() -> T:
+        try:
+            return work()
+        finally:
+            connections.close_all()
+
+    with ThreadPoolExecutor(1) as thread:
+        return thread.submit(work_and_close).result()
