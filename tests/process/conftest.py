@@ -1,6 +1,11 @@
 import pytest
 
 
+def pytest_itemcollected(item):
+    # Every worker writes to the databases, and only this mark has them emptied afterwards.
+    item.add_marker(pytest.mark.django_db(transaction=True, databases="__all__"))
+
+
 @pytest.fixture(autouse=True)
 def _troubles_are_declared(redis_server, configure):
     configure(IMPORTS=["tests.project.leaks", "tests.project.meddling", "tests.project.troubles"])

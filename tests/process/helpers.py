@@ -1,10 +1,6 @@
-import pytest
-
 from django_delayq.models import JobRecord
 from tests.project.tasks import echo
 from tests.support.waiting import wait_for
-
-with_databases = pytest.mark.django_db(transaction=True, databases="__all__")
 
 
 def wait_for_state(job, state, timeout=30):

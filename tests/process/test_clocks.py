@@ -4,12 +4,10 @@ import time
 
 from django.utils import timezone
 
-from tests.process.helpers import wait_for_entries, wait_for_record, with_databases
+from tests.process.helpers import wait_for_entries, wait_for_record
 from tests.project.clock import SKEW_VARIABLE
 from tests.project.tasks import mark
 from tests.project.troubles import open_gate, wait_at_gate
-
-pytestmark = with_databases
 
 SKEW = 300
 FAST = {SKEW_VARIABLE: str(SKEW)}

@@ -9,7 +9,6 @@ from tests.process.helpers import (
     wait_for_record,
     wait_for_state,
     wait_until_serving,
-    with_databases,
 )
 from tests.project.tasks import echo, mark
 from tests.project.troubles import (
@@ -23,8 +22,6 @@ from tests.project.troubles import (
 from tests.support.claiming import HandWorker
 from tests.support.waiting import wait_for
 from tests.support.workers import is_running
-
-pytestmark = with_databases
 
 RERUN = [("enqueued", 0), ("started", 1), ("lost", 1), ("started", 2), ("succeeded", 2)]
 

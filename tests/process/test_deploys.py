@@ -1,9 +1,9 @@
 import pytest
 
 from django_delayq import delayed_task
-from tests.process.helpers import history, wait_for_record, with_databases
+from tests.process.helpers import history, wait_for_record
 
-pytestmark = [with_databases, pytest.mark.usefixtures("scratch_registry")]
+pytestmark = pytest.mark.usefixtures("scratch_registry")
 
 
 def stand_in(name, **options):

@@ -7,7 +7,6 @@ from tests.process.helpers import (
     wait_for_entries,
     wait_for_record,
     wait_until_serving,
-    with_databases,
 )
 from tests.project.tasks import echo
 from tests.project.troubles import open_gate, wait_at_gate
@@ -15,8 +14,6 @@ from tests.support.claiming import HandWorker
 from tests.support.proxy import Proxy
 from tests.support.servers import HOST, RedisServer
 from tests.support.waiting import wait_for
-
-pytestmark = with_databases
 
 LEASE = 2
 

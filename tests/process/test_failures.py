@@ -10,12 +10,10 @@ from django_delayq import (
 )
 from django_delayq.models import JobRecord
 from django_delayq.worker.verdicts import MAX_DEFERRALS, MAX_POSTPONEMENTS
-from tests.process.helpers import history, wait_for_state, with_databases
+from tests.process.helpers import history, wait_for_state
 from tests.project.tasks import echo, flaky, mark
 from tests.project.troubles import ERRORS, athrow, postpone, return_junk, throw
 from tests.support.waiting import wait_for
-
-pytestmark = with_databases
 
 
 def test_values_are_unchanged_through_delay_retry_death_and_replay(manage, journal):

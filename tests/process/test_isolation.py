@@ -3,11 +3,9 @@ from django.contrib.auth.models import Group
 from django.db import connections
 
 from django_delayq import JobFailed
-from tests.process.helpers import wait_for_entries, wait_for_record, with_databases
+from tests.process.helpers import wait_for_entries, wait_for_record
 from tests.project import troubles
 from tests.support.waiting import wait_for
-
-pytestmark = with_databases
 
 
 def other_backends():

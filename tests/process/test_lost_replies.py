@@ -9,13 +9,10 @@ from tests.process.helpers import (
     wait_for_entries,
     wait_for_record,
     wait_until_serving,
-    with_databases,
 )
 from tests.project.tasks import mark
 from tests.support.proxy import Proxy
 from tests.support.waiting import wait_for
-
-pytestmark = with_databases
 
 
 @pytest.fixture

@@ -2,12 +2,10 @@ import pytest
 
 from django_delayq import JobFailed, get_queue
 from django_delayq.models import JobRecord
-from tests.process.helpers import history, wait_for_entries, wait_for_state, with_databases
+from tests.process.helpers import history, wait_for_entries, wait_for_state
 from tests.project import meddling
 from tests.project.tasks import echo, mark
 from tests.support.waiting import wait_for
-
-pytestmark = with_databases
 
 
 def test_a_timeout_leaves_no_logging_lock_behind(manage):
@@ -80,9 +78,8 @@ def test_a_task_that_cancels_all_others_strands_none_that_had_not_begun(burst):
     assert [(job.state, job.attempts) for job in others] == [("succeeded", 1)] * 3
 
 
-@pytest.mark.parametrize("alias", ["default", "postgres"])
-def test_a_raw_begin_counts_as_a_transaction_left_open(burst, alias):
-    job = meddling.begin_by_hand.enqueue(alias)
+def test_a_raw_begin_counts_as_a_transaction_left_open(burst, each_database):
+    job = meddling.begin_by_hand.enqueue(each_database)
 
     burst()
 

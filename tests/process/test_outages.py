@@ -7,13 +7,10 @@ from tests.process.helpers import (
     wait_for_entries,
     wait_for_record,
     wait_until_serving,
-    with_databases,
 )
 from tests.project.tasks import echo, mark
 from tests.project.troubles import open_gate, wait_at_gate
 from tests.support.waiting import wait_for
-
-pytestmark = with_databases
 
 DURABLE = ("--appendonly", "yes", "--appendfsync", "always")
 

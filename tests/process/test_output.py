@@ -2,12 +2,9 @@ import os
 import signal
 
 from django_delayq import get_queue
-from tests.process.helpers import with_databases
 from tests.project.tasks import echo, explode, flaky, mark
 from tests.project.troubles import await_gate, log_in, open_gate
 from tests.support.waiting import wait_for
-
-pytestmark = with_databases
 
 
 def lines_about(job, text):

@@ -10,15 +10,12 @@ from tests.process.helpers import (
     wait_for_record,
     wait_for_state,
     wait_until_serving,
-    with_databases,
 )
 from tests.project.leaks import leak, query, take_stock
 from tests.project.tasks import echo, mark
 from tests.project.troubles import await_gate, mark_after_gate, open_gate, wait_at_gate
 from tests.support.waiting import wait_for
 from tests.support.workers import is_running
-
-pytestmark = with_databases
 
 ONE_RUN = [("enqueued", 0), ("started", 1), ("succeeded", 1)]
 

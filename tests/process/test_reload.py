@@ -1,7 +1,4 @@
 from django_delayq import delayed_task
-from tests.process.helpers import with_databases
-
-pytestmark = with_databases
 
 SOURCE = """
 from django_delayq import delayed_task

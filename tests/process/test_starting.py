@@ -7,12 +7,9 @@ from django.db import connections
 from django.utils import timezone
 
 from django_delayq.models import JobRecord
-from tests.process.helpers import with_databases
 from tests.project.tasks import echo, mark
 from tests.project.troubles import send_mail_next
 from tests.support.waiting import wait_for
-
-pytestmark = with_databases
 
 
 @pytest.mark.parametrize(

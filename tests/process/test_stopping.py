@@ -6,13 +6,11 @@ from django.db import connections, transaction
 
 from django_delayq import get_queue
 from django_delayq.models import JobRecord
-from tests.process.helpers import history, wait_for_entries, wait_until_serving, with_databases
+from tests.process.helpers import history, wait_for_entries, wait_until_serving
 from tests.project.tasks import mark
 from tests.project.troubles import await_gate, block_in_c, open_gate, wait_at_gate
 from tests.support.waiting import wait_for
 from tests.support.workers import is_running
-
-pytestmark = with_databases
 
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])

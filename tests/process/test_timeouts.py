@@ -2,7 +2,7 @@ import pytest
 
 from django_delayq import JobFailed, Retry
 from django_delayq.models import JobRecord
-from tests.process.helpers import history, wait_for_entries, wait_for_state, with_databases
+from tests.process.helpers import history, wait_for_entries, wait_for_state
 from tests.project.tasks import echo, mark
 from tests.project.troubles import (
     aswallow_the_timeout,
@@ -14,8 +14,6 @@ from tests.project.troubles import (
 )
 from tests.support.waiting import wait_for
 from tests.support.workers import is_running
-
-pytestmark = with_databases
 
 
 @pytest.mark.parametrize("task", [wait_at_gate, await_gate])

@@ -9,13 +9,10 @@ from tests.process.helpers import (
     wait_for_entries,
     wait_for_state,
     wait_until_serving,
-    with_databases,
 )
 from tests.project.tasks import cancel_unpaid, mark, mark_mail
 from tests.project.troubles import describe_own_job, open_gate, wait_at_gate
 from tests.support.waiting import wait_for
-
-pytestmark = with_databases
 
 
 def test_an_unpaid_order_is_cancelled_and_a_paid_or_rolled_back_one_is_not(manage, journal):
