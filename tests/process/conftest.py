@@ -1,5 +1,7 @@
 import pytest
 
+from tests.support.servers import HOST, RedisServer
+
 
 def pytest_itemcollected(item):
     # Every worker writes to the databases, and only this mark has them emptied afterwards.
@@ -21,3 +23,14 @@ def burst(manage):
         return worker
 
     return burst
+
+
+@pytest.fixture
+def primary(own_redis):
+    return own_redis("--appendonly", "yes", "--repl-diskless-sync-delay", "0")
+
+
+@pytest.fixture
+def replica(primary):
+    with RedisServer("--replicaof", HOST, str(primary.port)) as server:
+        yield server

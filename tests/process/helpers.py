@@ -1,6 +1,12 @@
+from django.db import connections
+
+from django_delayq import get_queue
 from django_delayq.models import JobRecord
+from django_delayq.outbox.relay import count_unsent
 from tests.project.tasks import echo
 from tests.support.waiting import wait_for
+
+DURABLE = ("--appendonly", "yes", "--appendfsync", "always")
 
 
 def wait_for_state(job, state, timeout=30):
@@ -18,6 +24,18 @@ def wait_for_record(job, state):
 
 def wait_until_serving():
     assert echo.enqueue("ping").result(30) == "ping"
+
+
+def wait_until_drained():
+    """Every committed operation has reached Redis, and every job that is due has run."""
+    wait_for(lambda: not any(count_unsent(alias, "default") for alias in connections), 30)
+    wait_for(lambda: (stats := get_queue().stats()).ready + stats.running == 0, 30)
+
+
+def wait_until_replicated(primary, replica):
+    wait_for(lambda: replica.client.info("replication")["master_link_status"] == "up")
+    written = primary.client.info("replication")["master_repl_offset"]
+    wait_for(lambda: replica.client.info("replication")["master_repl_offset"] >= written)
 
 
 def history(record):

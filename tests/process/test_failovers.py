@@ -6,27 +6,17 @@ from tests.broker.looking import BASE
 from tests.process.helpers import (
     wait_for_entries,
     wait_for_record,
+    wait_until_replicated,
     wait_until_serving,
 )
 from tests.project.tasks import echo
 from tests.project.troubles import open_gate, wait_at_gate
 from tests.support.claiming import HandWorker
 from tests.support.proxy import Proxy
-from tests.support.servers import HOST, RedisServer
+from tests.support.servers import HOST
 from tests.support.waiting import wait_for
 
 LEASE = 2
-
-
-@pytest.fixture
-def primary(own_redis):
-    return own_redis("--appendonly", "yes", "--repl-diskless-sync-delay", "0")
-
-
-@pytest.fixture
-def replica(primary):
-    with RedisServer("--replicaof", HOST, str(primary.port)) as server:
-        yield server
 
 
 @pytest.fixture
@@ -34,12 +24,6 @@ def proxy(primary, configure):
     with Proxy(primary.port) as proxy:
         configure(URL=f"{proxy.url}?socket_timeout=1", LEASE=LEASE)
         yield proxy
-
-
-def wait_until_replicated(primary, replica):
-    wait_for(lambda: replica.client.info("replication")["master_link_status"] == "up")
-    written = primary.client.info("replication")["master_repl_offset"]
-    wait_for(lambda: replica.client.info("replication")["master_repl_offset"] >= written)
 
 
 def wait_until_all_leases_have_run_out(server):
