@@ -4,6 +4,7 @@ from django.db import connections
 
 from django_delayq import get_queue
 from tests.process.helpers import (
+    DURABLE,
     wait_for_entries,
     wait_for_record,
     wait_until_serving,
@@ -11,8 +12,6 @@ from tests.process.helpers import (
 from tests.project.tasks import echo, mark
 from tests.project.troubles import open_gate, wait_at_gate
 from tests.support.waiting import wait_for
-
-DURABLE = ("--appendonly", "yes", "--appendfsync", "always")
 
 
 def test_a_worker_waits_for_a_redis_that_is_not_up_yet(manage, own_redis):
@@ -100,13 +99,18 @@ def test_killed_connections_in_a_backlog_strand_and_repeat_no_job(
     configure(AUDIT="off")
     mark.enqueue_many((n,) for n in range(20_000))
     manage("runqueue", "-v0")
+    left_at_kills = [20_000]
 
     def drained():
-        redis_server.client.client_kill_filter(_type="normal")
         stats = get_queue().stats()
+        # A worker reads the outboxes after each reconnect, so kills at a fixed rate can starve it.
+        if stats.ready <= left_at_kills[-1] - 400:
+            redis_server.client.client_kill_filter(_type="normal")
+            left_at_kills.append(stats.ready)
         return stats.ready + stats.running == 0
 
     wait_for(drained, 90)
+    assert sum(left > 0 for left in left_at_kills[1:]) >= 3
     assert sorted(journal.labels()) == list(range(20_000))
 
 
