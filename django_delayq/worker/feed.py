@@ -30,6 +30,9 @@ class Feed:
         if self._gate and not self.claims.may_claim:
             self.due, situation = math.inf, self.claims.situation
             if self._request is None or self._request.clearance != situation:
+                if self._request:
+                    # Or the gate would work through one request for each reconnect.
+                    self._request.passed = False
                 self._request = self._gate.ask(self.claims.queue, situation)
 
     def look_at_gate(self) -> None:
