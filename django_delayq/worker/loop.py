@@ -11,8 +11,9 @@ from functools import partial
 from queue import Empty
 from typing import Any
 
-from asgiref.sync import SyncToAsync, ThreadSensitiveContext, sync_to_async
+from asgiref.sync import SyncToAsync, ThreadSensitiveContext, async_to_sync, sync_to_async
 
+from ..jobs import Settlement
 from ..signals import job_started
 from .atomic import run_once
 from .attempt import Attempt, Interruption
@@ -20,7 +21,6 @@ from .databases import OpenTransaction, ThreadDatabases
 from .executor import Executor
 from .fatal import vital_thread
 from .forks import exit_if_fork
-from .threads import call_here
 from .watchdog import Watchdog
 
 _BLOCKED_AFTER = 0.05
@@ -31,7 +31,7 @@ class EventLoop(Executor):
         super().__init__(size, watchdog, on_finish)
         self._loop = asyncio.new_event_loop()
         self._runners: set[asyncio.Task[None]] = set()
-        self._in_task: dict[Attempt, asyncio.Task[Any]] = {}
+        self._in_task: dict[Attempt, asyncio.Task[Any] | None] = {}  # what to cancel
         self._started = False
         self._unanswered_since = math.inf
 
@@ -99,9 +99,7 @@ class EventLoop(Executor):
                 if job_started.receivers:
                     await sync_to_async(attempt.announce_start)()
                 if alias := attempt.options.atomic:
-                    # Django's transactions are bound to a thread, so the task has to wait on one.
-                    call = partial(call_here, attempt)
-                    result = await sync_to_async(run_once)(attempt.job, alias, call)
+                    result = await self._call_atomically(attempt, alias)
                 else:
                     args, kwargs, _ = attempt.call
                     result = await attempt.declaration.function(*args, **kwargs)
@@ -114,10 +112,30 @@ class EventLoop(Executor):
             raise left_open
         return result
 
+    async def _call_atomically(self, attempt: Attempt, alias: str) -> Settlement:
+        """Django's transactions are bound to a thread, so one has to wait for the task.
+
+        Only the task is ever cancelled. The thread would go on and commit a job that has failed.
+        """
+
+        async def call() -> Any:
+            if attempt.interruption:
+                raise asyncio.CancelledError
+            self._in_task[attempt] = asyncio.current_task()
+            try:
+                args, kwargs, _ = attempt.call
+                return await attempt.declaration.function(*args, **kwargs)
+            finally:
+                exit_if_fork(sys.exception())
+
+        self._in_task[attempt] = None
+        return await sync_to_async(run_once)(attempt.job, alias, async_to_sync(call))
+
     def _cancel(self, attempt: Attempt, interruption: Interruption) -> None:
         if attempt.interruption is None and attempt in self._in_task:
             self._watchdog.reached(attempt, interruption)
-            self._in_task[attempt].cancel()
+            if task := self._in_task[attempt]:
+                task.cancel()
 
 
 def _close_databases() -> OpenTransaction | None:

@@ -92,12 +92,11 @@ def _call(attempt: Attempt) -> Any:
     if job_started.receivers:
         attempt.announce_start()
     if alias := attempt.options.atomic:
-        return run_once(attempt.job, alias, partial(call_here, attempt))
-    return call_here(attempt)
+        return run_once(attempt.job, alias, partial(_call_task, attempt))
+    return _call_task(attempt)
 
 
-def call_here(attempt: Attempt) -> Any:
-    """Run the task to its end on this thread, which also gets an async task's queries."""
+def _call_task(attempt: Attempt) -> Any:
     args, kwargs, _ = attempt.call
     result = attempt.declaration.function(*args, **kwargs)
     # An async function under a plain decorator looks like a sync one until it is called.
