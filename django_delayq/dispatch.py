@@ -8,12 +8,12 @@ from functools import partial
 
 from django.db import DEFAULT_DB_ALIAS, DatabaseError, connections
 
-from . import ids
+from . import ids, queries
 from .broker import Deliveries, get_server, get_store, ticks
 from .conf import database_alias, get_config
 from .context import atomic_database
 from .exceptions import BrokerError, BrokerUnavailable, DelayQError
-from .outbox import commits, databases, queries, table
+from .outbox import commits, databases, table
 from .outbox.courier import Courier
 from .outbox.notices import notice
 from .outbox.operations import Operation, Row

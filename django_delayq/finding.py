@@ -3,13 +3,13 @@
 from collections.abc import Callable
 from functools import partial
 
-from . import keys
+from . import keys, queries
 from .audit.recall import recall
 from .broker import Subject, get_server, get_store
 from .exceptions import BrokerUnavailable
 from .jobs import State, StoredJob
 from .options import Options
-from .outbox import commits, pending, queries
+from .outbox import commits, pending
 
 Search = Callable[[], StoredJob | None]
 

@@ -9,6 +9,7 @@ from django.db.models.signals import post_migrate
 from hypothesis import settings as hypothesis_settings
 
 from django_delayq import registry
+from django_delayq.outbox import databases
 from tests.project.journal import VARIABLE, Journal
 from tests.support.servers import MySQLServer, PostgresServer, RedisServer
 from tests.support.workers import Process
@@ -29,6 +30,14 @@ def _permissions_on_the_default_database_only():
     post_migrate.disconnect(create_contenttypes)
     post_migrate.disconnect(dispatch_uid="django.contrib.auth.management.create_permissions")
     post_migrate.connect(create, weak=False)
+
+
+@pytest.fixture(autouse=True)
+def _no_database_is_remembered(monkeypatch):
+    """What a process has learnt of its outboxes is void once their tables are flushed."""
+    monkeypatch.setattr(databases, "_failed_at", {})
+    monkeypatch.setattr(databases, "_known_in_use", {"default"})
+    monkeypatch.setattr(databases, "_announced", {"default"})
 
 
 @pytest.fixture(scope="session")

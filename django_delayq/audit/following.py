@@ -3,12 +3,14 @@
 import logging
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 
 from django.db import Error
 
 from .. import tables
 from ..broker import EventBatch, EventStream, Lineage
 from ..exceptions import BrokerUnavailable
+from ..queries import harmlessly
 from . import checkpoints, losses, spent
 from .recording import store
 
@@ -69,4 +71,4 @@ def _store_batch(standing: checkpoints.Standing, batch: EventBatch) -> None:
     for alias in {row.database for row in rows} - {tables.records_alias()}:
         # The records must not wait for another database. Its rows go with a later sweep.
         with suppress(Error):
-            spent.sweep(alias)
+            harmlessly(alias, partial(spent.sweep, alias))

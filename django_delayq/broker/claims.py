@@ -13,6 +13,8 @@ from .link import Link, Server
 MAX_BATCH = 64
 # Less than callers wait for Redis, so a stall that sent any of them to the outbox is noticed.
 _STALL_SECONDS = 0.5
+# After a sleep, though, even a short stall may be the end of a long one.
+_STALL_AFTER_SLEEP = 0.05
 _REFUSED = -2
 
 
@@ -51,6 +53,7 @@ class Claims:
         self._guarded = guarded
         self._epoch = ""
         self._stalls = 0
+        self._answered = -math.inf
         self._clock_offset = math.inf  # Redis's clock less time.monotonic(), erring late
         self._terms = f"{round(lease * 1000)} {alone:d}"
         self._held: set[str] = set()
@@ -100,9 +103,9 @@ class Claims:
         )
 
         offset, self._clock_offset = self._clock_offset, now / 1e6 - asked
-        if wait == _REFUSED or self._clock_offset - offset > _STALL_SECONDS:
+        if wait == _REFUSED or self._clock_offset - offset > self._tolerance(asked):
             self._stalls, wait = self._stalls + 1, 0
-        self._epoch = epoch.decode()
+        self._epoch, self._answered = epoch.decode(), time.monotonic()
         self._unconfirmed = None
         if repeat or check_at is not None:
             self._checked_at_connect = check_at
@@ -117,12 +120,16 @@ class Claims:
             jobs,
         )
 
+    def _tolerance(self, asked: float) -> float:
+        return _STALL_SECONDS if asked - self._answered < _STALL_SECONDS else _STALL_AFTER_SLEEP
+
     def _request(self, want: int) -> str:
         if not self.may_claim:
             want = 0
         if not want or not self._guarded:
             return f"{min(want, MAX_BATCH)} {self._terms} - 0"
-        latest = int((time.monotonic() + self._clock_offset + _STALL_SECONDS) * 1000)
+        now = time.monotonic()
+        latest = int((now + self._clock_offset + self._tolerance(now)) * 1000)
         return f"{min(want, MAX_BATCH)} {self._terms} {self._epoch} {latest}"
 
 

@@ -13,7 +13,7 @@ from functools import partial
 from operator import attrgetter
 from typing import NamedTuple, TypeVar
 
-from .. import tables
+from .. import queries, tables
 from ..audit import checkpoints, losses, spent
 from ..broker import (
     Basis,
@@ -29,7 +29,7 @@ from ..broker import (
 )
 from ..exceptions import BrokerUnavailable
 from ..wording import database_trouble
-from . import chains, databases, lost, queries
+from . import chains, databases, lost
 from .notices import notice
 from .operations import Row
 from .table import Table

@@ -15,9 +15,9 @@ from django.db import DEFAULT_DB_ALIAS, connections, router
 
 from .. import registry, tables
 from ..conf import get_config
+from ..queries import harmlessly
 from ..wording import database_trouble
 from .notices import notice
-from .queries import harmlessly
 
 T = TypeVar("T")
 

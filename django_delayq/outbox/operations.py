@@ -116,6 +116,7 @@ def decode(queue: str, text: str) -> Operation | None:
         if "jobs" in body:
             body["jobs"] = [(token, payload.encode()) for token, payload in body["jobs"]]
         change = {"enqueue": Batch, "cancel": Cancel, "reschedule": Move}[body.pop("verb")](**body)
-        return Operation(queue, change, elsewhere, origin and tuple(origin))
+        change.arguments()
+        return Operation(queue, change, dict(elsewhere), origin and tuple(origin))
     except (AttributeError, KeyError, TypeError, ValueError):
         return None

@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 from django.db import connections
 
-from .. import ids
+from .. import ids, queries
 from ..broker import Batch, Cancel, Deliveries, Subject, get_server
 from ..exceptions import BrokerUnavailable
 from ..jobs import StoredJob
-from . import commits, databases, queries
+from . import commits, databases
 from .courier import merged
 from .operations import Row
 from .table import Table

@@ -1,12 +1,15 @@
 """Sends the rows that their callers did not: Redis was out of reach, or they died, or it forgot."""
 
+import logging
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 from ..audit import spent
 from ..broker import Deliveries, Runner, get_server
+from ..exceptions import BrokerError, BrokerUnavailable
 from . import databases
 from .courier import Courier
+from .notices import notice
 from .table import Entry, Table
 
 _PAGE = 500
@@ -28,7 +31,7 @@ def relay(alias: str, queue: str, *, thorough: bool, runner: Runner | None = Non
         groups = list(dict.fromkeys(entry.group for entry in missing))
         courier = Courier(queue, alias, runner)
         for start in range(0, len(groups), _GROUPS):
-            courier.send(groups[start : start + _GROUPS])
+            _send(courier, groups[start : start + _GROUPS])
         if courier.met_spent_rows:
             spent.sweep(alias)
         # Only rows that pile up are worth a write. Others are deleted before the next round.
@@ -37,6 +40,21 @@ def relay(alias: str, queue: str, *, thorough: bool, runner: Runner | None = Non
         relayed.sent += courier.applied
         relayed.held_back += sum(entry.token not in courier.receipts for entry in missing)
     return relayed
+
+
+def _send(courier: Courier, groups: list[str]) -> None:
+    """A row that Redis refuses must hold back no other group."""
+    try:
+        courier.send(groups)
+    except BrokerUnavailable:
+        raise
+    except BrokerError as error:
+        if len(groups) == 1:
+            message = "A row of the group %r in the outbox cannot be applied. %s"
+            notice(message, groups[0], error, level=logging.ERROR)
+            return
+        for group in groups:
+            _send(courier, [group])
 
 
 def count_unsent(alias: str, queue: str) -> int:

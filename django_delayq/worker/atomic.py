@@ -39,14 +39,15 @@ def run_once(job: StoredJob, alias: str, call: Callable[[], object]) -> Settleme
             finally:
                 # A process that the task has forked shares the transaction, and must not end it.
                 exit_if_fork(sys.exception())
-            if transaction.get_rollback(alias):
+            # Even with no result, this is the proof that the transaction is still whole: after an
+            # error PostgreSQL refuses it, and after a deadlock MySQL has dropped the marker.
+            marker, outcome = markers.filter(pk=job.id), success.outcome.decode()
+            if transaction.get_rollback(alias) or not marker.update(outcome=outcome):
                 raise RolledBack(
-                    "The task returned with its transaction marked for rollback, as after a "
-                    "database error that it caught. Put what may fail in an atomic() of its own."
+                    "The task returned with its transaction rolled back or marked for that, as "
+                    "after a database error that it caught. Put what may fail in an atomic() of "
+                    "its own, and let a deadlock through."
                 )
-            # Even with no result: PostgreSQL turns the commit of a failed transaction into a
-            # silent rollback, but refuses this.
-            markers.filter(pk=job.id).update(outcome=success.outcome.decode())
     except BaseException as error:
         if committed:
             note = (

@@ -6,12 +6,13 @@ had and lost.
 
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
-from ..audit import checkpoints
+from ..audit import checkpoints, losses
 from ..broker import Argument, Clearance, Server, Verdict, compare
 from ..exceptions import BrokerError
 from ..outbox import databases
@@ -23,13 +24,13 @@ from .logs import logger
 from .plan import Plan
 
 _WAIT_FOR_DATABASE = 3
-_WAIT_FOR_MENDING = 60
+_WAIT_FOR_MENDING = 30
 _PAUSE = 0.05
 
 
 @dataclass(slots=True)
 class Request:
-    """`passed` is None until it is decided, and False if Redis failed meanwhile."""
+    """`passed` is None until it is decided, and False if Redis failed or it is out of date."""
 
     queue: str
     clearance: Clearance
@@ -43,7 +44,7 @@ class Gate:
     def __init__(self, plan: Plan, server: Server, wake: Callable[[], object]) -> None:
         self._server = server
         self._wake = wake
-        self._awaits_restore = plan.burst and server.config.auto_restore
+        self._plan = plan
         self._requests = Backlog("delayq-gate")
         self._last_progress = 0.0
 
@@ -67,59 +68,81 @@ class Gate:
             self._last_progress = time.monotonic()
 
     def _decide(self, request: Request) -> None:
+        mending, answered = _Mending(request.queue), request.made
         while request.passed is None:
-            trouble, patience = "Redis's lost writes are still being put back.", _WAIT_FOR_MENDING
             try:
                 if self._catch_up(request.queue):
                     request.passed = True
-                    break
+                elif mending.is_stuck():
+                    _pass_anyway(request, "Redis's lost writes are not being put back.")
+                answered = time.monotonic()
             except BrokerError as error:
                 logger.debug("Cannot relay the outbox to %s yet. %s", request.queue, error)
                 time.sleep(_PAUSE)
                 request.passed = False
-                break
             except Exception as error:
-                trouble, patience = database_trouble(error), _WAIT_FOR_DATABASE
-                patience = 0 if lacks_table(error) else patience
                 close_databases()
-            if time.monotonic() - request.made >= patience:
-                _pass_anyway(request, trouble)
-            else:
+                if lacks_table(error) or time.monotonic() - answered >= _WAIT_FOR_DATABASE:
+                    _pass_anyway(request, database_trouble(error))
+            if request.passed is None:
                 time.sleep(_PAUSE)
         self._wake()
         close_databases()
 
     def _catch_up(self, queue: str) -> bool:
         """An outbox that can be read is relayed, even if another database fails."""
-        failure = None
-        try:
+        failures: list[Exception] = []
+        with _noting(failures):
             if not self._is_mended(queue):
                 return False
-        except BrokerError:
-            raise
-        except Exception as error:
-            failure = error
-        for alias in databases.with_outbox():
-            try:
+        if self._plan.burst:
+            # A worker that stays has a thread for each database.
+            databases.discover()
+        for alias in databases.in_use():
+            with _noting(failures):
                 if databases.has_table(alias):
                     relay(alias, queue, thorough=True, runner=self)
-            except BrokerError:
-                raise
-            except Exception as error:
-                failure = error
-        if failure:
-            raise failure
-        return True
+        if failures:
+            raise failures[0]
+        # An auditor may just have stored events from before a setback, and deleted their rows.
+        return self._is_mended(queue)
 
     def _is_mended(self, queue: str) -> bool:
         standing = checkpoints.read(queue)
         if not standing.exists:
             return True
+        awaits_restore = self._plan.burst and self._server.config.auto_restore
         return (
             compare(self, queue, standing.position).verdict is Verdict.SOUND
             and not standing.is_mending
-            and not (self._awaits_restore and standing.has_lost_jobs)
+            and not (awaits_restore and standing.has_lost_jobs)
         )
+
+
+class _Mending:
+    """Watches the count of lost jobs, since putting a million back takes minutes."""
+
+    def __init__(self, queue: str) -> None:
+        self._queue = queue
+        self._left: int | None = None
+        self._look_at = time.monotonic() + _WAIT_FOR_MENDING
+
+    def is_stuck(self) -> bool:
+        if time.monotonic() < self._look_at:
+            return False
+        before, self._left = self._left, losses.noted(self._queue).count()
+        self._look_at = time.monotonic() + _WAIT_FOR_MENDING
+        return self._left == before
+
+
+@contextmanager
+def _noting(failures: list[Exception]) -> Iterator[None]:
+    try:
+        yield
+    except BrokerError:
+        raise
+    except Exception as error:
+        failures.append(error)
 
 
 def _pass_anyway(request: Request, trouble: str) -> None:

@@ -7,7 +7,7 @@ from django.db import reset_queries
 from .. import restoring
 from ..audit import checkpoints, losses
 from ..broker import EventStream, Server
-from ..wording import database_trouble
+from ..wording import counted, database_trouble
 from .databases import close_databases
 from .fatal import vital_thread
 from .logs import logger
@@ -39,14 +39,8 @@ class Restorer:
                     vital_thread(f"delayq-restore-{self._queue}", self._run)
 
     def remind(self) -> None:
-        if self._is_automatic or not checkpoints.read(self._queue).has_lost_jobs:
-            return
-        if losses.close(self._queue).has_lost_jobs:
-            logger.error(
-                "%d jobs of the queue %s are missing from Redis. Run `manage.py delayq restore`.",
-                losses.noted(self._queue).count(),
-                self._queue,
-            )
+        if not self._is_automatic and (reminder := losses.reminder(self._queue)):
+            logger.error("%s", reminder)
 
     def _run(self) -> None:
         outage = Outage(f"restore the lost jobs of {self._queue}")
@@ -64,7 +58,7 @@ class Restorer:
                 continue
             outage.over()
             if count := restored.jobs.total():
-                logger.warning("Restored %d jobs of %s from their records.", count, self._queue)
+                logger.warning("Restored %s of the queue %s.", counted(count, "job"), self._queue)
         close_databases()
 
     def _take_wish(self) -> bool:

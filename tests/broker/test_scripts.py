@@ -1,6 +1,5 @@
 """What holds for every script."""
 
-import time
 from pathlib import Path
 
 import pytest
@@ -20,6 +19,7 @@ from django_delayq.broker import (
     get_store,
     link,
     scripts,
+    ticks,
 )
 from django_delayq.worker import verdicts
 from tests.broker.looking import BASE, commands_run, depths, ids, listed
@@ -49,7 +49,7 @@ def use_every_script(worker):
     assert len(first_events()) == 12
     assert get_store("default").held([job.id.rpartition(".")[2]]) == set()
     assert compare(get_server(), "default", Position()).verdict == "foreign"
-    deliveries, basis = Deliveries(get_server(), "default"), Basis(time.monotonic())
+    deliveries, basis = Deliveries(get_server(), "default"), Basis(ticks())
     for needs_room in (True, False):
         step = Step(f"row-{needs_room}", Cancel(Subject("nothing")))
         assert deliveries.deliver([[step]], basis, needs_room=needs_room)[step.name].is_new

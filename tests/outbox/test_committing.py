@@ -2,7 +2,8 @@
 
 import asyncio
 import time
-from contextlib import ExitStack
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, suppress
 from unittest.mock import patch
 
 import pytest
@@ -15,7 +16,7 @@ from django.urls import path
 from django_delayq import InvalidOption, codec, get_job, signals
 from django_delayq.models import OutboxRow
 from tests.broker.looking import depths, drain, ids
-from tests.outbox.helpers import hour, relay_all, rows, timers, unsent, with_databases
+from tests.outbox.helpers import delayq, hour, relay_all, rows, timers, unsent, with_databases
 from tests.project.models import Effect
 from tests.project.tasks import echo
 from tests.support.claiming import HandWorker, store_events
@@ -197,18 +198,24 @@ def test_a_row_goes_once_its_events_are_stored_and_leaves_nothing_for_good(
     assert all(redis.client.ttl(key) > 0 for key in receipts)
 
 
-def test_job_enqueued_is_sent_once_by_the_caller_even_if_redis_is_down(redis):
-    heard = []
+@pytest.fixture
+def heard():
+    jobs = []
 
     def receiver(job, **details):
-        heard.append(job)
+        jobs.append(job)
 
     signals.job_enqueued.connect(receiver)
+    yield jobs
+    signals.job_enqueued.disconnect(receiver)
+
+
+def test_job_enqueued_is_sent_once_by_the_caller_even_if_redis_is_down(redis, heard):
     with redis.down(), transaction.atomic():
         job = echo.enqueue()
         assert heard == []
+    assert "The outbox holds 1 operation for the queue default" in delayq("stats")
     relay_all()
-    signals.job_enqueued.disconnect(receiver)
 
     assert heard == [job]
 
@@ -264,3 +271,49 @@ def test_a_database_left_out_of_the_setting_sends_on_commit_without_a_row(config
 
     assert (job.state, rows("postgres")) == ("ready", 0)
     assert "'postgres' has no outbox" in caplog.text
+
+
+def test_a_rollback_that_django_keeps_no_track_of_leaves_no_job(each_database, heard, caplog):
+    task = echo.using(database=each_database)
+    with transaction.atomic(each_database):
+        savepoint = transaction.savepoint(each_database)
+        task.enqueue(), task.using(key=7).enqueue()
+        transaction.savepoint_rollback(savepoint, each_database)
+
+    assert (depths(), heard, caplog.text) == ({}, [], "")
+
+
+def test_a_commit_that_postgres_turns_into_a_rollback_leaves_no_job():
+    with transaction.atomic("postgres"), connections["postgres"].cursor() as cursor:
+        echo.using(database="postgres").enqueue()
+        with suppress(DatabaseError):
+            cursor.execute("SELECT 1 / 0")
+
+    assert depths() == {}
+
+
+def test_a_database_whose_outbox_is_unused_is_left_alone():
+    with CaptureQueriesContext(connections["postgres"]) as queries:
+        echo.using(key=7).enqueue().cancel()
+        assert (echo.by_key(7).state, delayq("prune")) == (None, "Pruned 0 records.\n")
+
+    assert len(queries) == 0
+
+
+def test_a_lock_that_sqlite_will_not_wait_for_is_explained(monkeypatch):
+    def write():
+        Effect.objects.create()
+        connections.close_all()
+
+    def read_and_enqueue():
+        with transaction.atomic(), ThreadPoolExecutor() as thread:
+            Effect.objects.count()
+            thread.submit(write).result()
+            echo.enqueue()
+
+    connections["default"].ensure_connection()
+    monkeypatch.setattr(connections["default"], "transaction_mode", None)
+    with pytest.raises(DatabaseError) as caught:
+        read_and_enqueue()
+
+    assert "IMMEDIATE" in caught.value.__notes__[0]

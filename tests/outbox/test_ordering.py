@@ -1,7 +1,5 @@
 """Operations on one job or key apply once, and in the order of their commits."""
 
-import time
-
 import pytest
 from django.db import connections, transaction
 from django.test.utils import CaptureQueriesContext
@@ -9,7 +7,7 @@ from django.test.utils import CaptureQueriesContext
 from django_delayq import ids as job_ids
 from django_delayq.broker import clock
 from django_delayq.models import OutboxRow, SpentRow
-from django_delayq.outbox import courier, relay
+from django_delayq.outbox import courier, databases, relay
 from tests.broker.looking import depths, drain, ids
 from tests.outbox.helpers import hour, relay_all, rows, timers, unsent, with_databases
 from tests.project.tasks import echo
@@ -25,6 +23,14 @@ def test_a_cancel_cannot_overtake_its_enqueue(each_database, by_key):
 
     assert (echo.by_key(7) if by_key else job).cancel() == "applied"
     assert (relay_all(), job.state) == (0, "cancelled")
+
+
+def test_another_process_knows_of_an_outbox_from_its_first_row(monkeypatch):
+    with unsent("postgres"):
+        job = echo.using(database="postgres").enqueue()
+    monkeypatch.setattr(databases, "_known_in_use", {"default"})
+
+    assert job.cancel() == "applied"
 
 
 def test_a_cancel_finds_one_job_among_many_that_are_unsent():
@@ -93,7 +99,7 @@ def test_a_sender_that_slept_past_its_rows_receipt_is_refused(redis, monkeypatch
         worker.succeed(*worker.claim())
         store_events()
         redis.client.delete(*redis.client.scan_iter("*:[df]*ed:*"))
-        woke = time.monotonic()
+        woke = clock.ticks()
         monkeypatch.setattr(
             clock.Clock, "not_after", lambda own, at: not_after(own, at - 61 * (at < woke))
         )
@@ -121,16 +127,20 @@ def test_a_sender_that_slept_through_a_flush_revives_no_cancelled_job(redis):
     assert (job.state, depths()) == ("cancelled", {})
 
 
-def test_a_row_that_cannot_be_read_holds_back_only_its_own_key(caplog):
+@pytest.mark.parametrize(
+    ("old", "new", "complaint"),
+    [('"format":1', '"format":2', "cannot be read"), ("600000", '"x"', "cannot be applied")],
+)
+def test_a_broken_row_holds_back_only_its_own_key(caplog, old, new, complaint):
     with unsent():
         echo.using(key="broken").enqueue()
         healthy = echo.using(key="healthy").enqueue()
     broken = OutboxRow.objects.filter(group=job_ids.group_of_key("broken"))
-    broken.update(body='{"format": 2}')
+    broken.update(body=broken.get().body.replace(old, new))
 
     assert echo.by_key("broken").cancel() == "pending"
     assert (relay_all(), healthy.state) == (1, "ready")
-    assert f"Row {broken.earliest('id').id} in the outbox" in caplog.text
+    assert complaint in caplog.text
 
 
 def test_a_key_that_is_replaced_again_and_again_sends_few_rows_each_time(each_database, redis):
@@ -181,3 +191,12 @@ def test_a_row_that_another_database_failed_to_delete_is_not_applied_again(redis
     assert (rows("postgres"), SpentRow.objects.count()) == (1, 1)
 
     assert (relay_all(), timers(), rows("postgres")) == (0, {job.id: hour(1)}, 0)
+
+
+def test_rows_go_on_being_deleted_after_their_database_has_dropped_the_connection(postgres_server):
+    echo.using(key=7, database="postgres").enqueue()
+    postgres_server.stop(), postgres_server.start()
+
+    store_events()
+
+    assert rows("postgres") == 0

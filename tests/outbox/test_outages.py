@@ -11,7 +11,7 @@ from django_delayq.broker import Link, get_server
 from django_delayq.outbox import table
 from tests.broker.looking import depths, drain, ids
 from tests.outbox.helpers import hour, relay_all, rows, timers, unsent, with_databases
-from tests.project.tasks import echo
+from tests.project.tasks import echo, mark
 from tests.support.claiming import HandWorker, store_events
 from tests.support.proxy import Proxy
 from tests.support.waiting import wait_for
@@ -137,6 +137,18 @@ def test_a_full_redis_still_takes_cancels_moves_and_replacements(redis):
     assert timers() == {moved.id: hour(2), replacement.id: hour(3)}
 
 
+def test_a_job_that_waits_for_room_holds_back_its_own_operations_and_no_other_tasks(redis):
+    echo.using(key=7, at=hour(1)).enqueue()
+    redis.fill_up()
+    keyed, (plain, _) = mark.using(key=7).enqueue("a"), mark.enqueue_many([("b",), ("c",)])
+
+    assert mark.by_key(7).reschedule(at=hour(2)) == plain.reschedule(at=hour(3)) == "pending"
+    assert echo.by_key(7).cancel() == "applied"
+    redis.come_back()
+    relay_all()
+    assert timers() == {keyed.id: hour(2), plain.id: hour(3)}
+
+
 def test_a_password_that_is_refused_loses_nothing_and_is_named(own_redis, caplog):
     own_redis("--requirepass", "secret")
 
@@ -161,7 +173,10 @@ def test_with_the_database_down_calls_go_straight_to_redis(postgres_down, caplog
     assert "go straight to Redis" in caplog.text
 
 
-def test_another_database_that_is_down_holds_nothing_up(postgres_down, records_on_postgres, caplog):
+def test_another_database_that_is_down_holds_nothing_up(
+    postgres_down, records_on_postgres, configure, caplog
+):
+    configure(OUTBOX=["default", "postgres"])
     with transaction.atomic():
         job = echo.using(key=7).enqueue()
 

@@ -266,3 +266,47 @@ def test_a_restore_into_a_full_redis_says_so_and_can_be_finished_later(lose_all,
     delayq("restore")
 
     assert listed("ready") == [job]
+
+
+def test_a_job_that_was_running_and_is_moved_by_id_still_yields_to_its_keys_newer_job(lose_all):
+    older = echo.using(key=7).enqueue()
+    drain(HandWorker())
+    newer = echo.using(key=7, at=hour(1)).enqueue()
+    lose_all()
+    older.reschedule(at=hour(2))
+
+    delayq("restore")
+
+    assert timers() == {newer.id: hour(1)}
+
+
+def test_of_two_running_jobs_with_one_key_the_later_comes_back(lose_all):
+    for _ in range(2):
+        later = echo.using(key=7).enqueue()
+        drain(HandWorker())
+    lose_all()
+
+    delayq("restore")
+
+    assert listed("ready") == [later]
+
+
+def test_a_record_that_a_lower_audit_level_left_behind_revives_nothing(configure, lose_all):
+    job = echo.using(key=7).enqueue()
+    store_events()
+    configure(AUDIT="failures")
+    job.cancel()
+    lose_all()
+
+    assert (NOTHING in delayq("restore"), depths()) == (True, {})
+
+
+def test_a_connection_to_the_records_that_was_dropped_voids_no_cancel(
+    records_on_postgres, postgres_server, configure, lose_all
+):
+    configure(OUTBOX=["default"])
+    echo.using(key=7).enqueue()
+    lose_all()
+    postgres_server.stop(), postgres_server.start()
+
+    assert echo.by_key(7).cancel() == "applied"

@@ -1,11 +1,16 @@
 """Redis goes back in time, as in a failover, and is put right without a command."""
 
+from unittest.mock import Mock, patch
+
 import pytest
 from django.db import transaction
 
+from django_delayq import restoring
 from django_delayq.audit import following
 from django_delayq.broker import EventStream, get_server
 from django_delayq.models import Checkpoint, JobRecord, LostJob
+from django_delayq.outbox import lost
+from django_delayq.worker import gate
 from tests.broker.looking import depths, drain, ids, listed
 from tests.outbox.helpers import catch_up, delayq, hour, rows, timers, with_databases
 from tests.project.tasks import echo
@@ -105,7 +110,7 @@ def test_what_redis_has_beyond_the_records_is_not_undone(redis):
 
 
 def test_a_setback_restores_nothing_that_an_earlier_flush_took(redis):
-    lost = timer("lost")
+    flushed = timer("flushed")
     store_events()
     redis.flush()
     store_events()
@@ -118,7 +123,7 @@ def test_a_setback_restores_nothing_that_an_earlier_flush_took(redis):
     assert list(timers()) == [recent.id]
 
     delayq("restore")
-    assert list(timers()) == [lost.id, recent.id]
+    assert list(timers()) == [flushed.id, recent.id]
 
 
 def test_a_backup_from_before_a_flush_brings_back_no_cancelled_job(redis):
@@ -147,3 +152,50 @@ def test_a_database_that_went_back_harms_no_job(redis, caplog):
 
     assert (ids(drain(HandWorker())), caplog.text) == (ids(jobs), "")
     assert depths() == {"running": 2}
+
+
+def test_a_job_that_armed_its_key_again_while_running_keeps_its_successor(redis):
+    first = echo.using(key=7).enqueue()
+    store_events()
+    go_back = redis.snapshot()
+    drain(HandWorker())
+    successor = timer(7)
+    store_events()
+    go_back()
+
+    catch_up()
+
+    assert (timers(), first.info().superseded_by) == ({successor.id: hour(1)}, successor.id)
+
+
+def test_an_auditor_at_work_does_not_keep_a_large_setback_from_being_mended(redis):
+    store_events()
+    go_back = redis.snapshot()
+    jobs = echo.enqueue_many([()] * 1500)
+    store_events()
+    go_back()
+    stream, put_back = EventStream(get_server(), "default"), lost.steps
+
+    def audit_meanwhile(records):
+        store_events()
+        return put_back(records)
+
+    with patch.object(lost, "steps", audit_meanwhile):
+        restoring.restore(stream, urgent_only=True)
+
+    assert ids(drain(HandWorker())) == ids(jobs)
+
+
+def test_no_claim_is_cleared_while_an_auditor_stores_a_cancel_that_redis_has_lost(redis):
+    job = echo.using(key=7).enqueue()
+    store_events()
+    go_back = redis.snapshot()
+    job.cancel()
+    standing, batch = following._next_batch(EventStream(get_server(), "default"))
+    go_back()
+
+    def store_late(*arguments, **options):
+        following._store_batch(standing, batch)
+
+    with patch.object(gate, "relay", store_late):
+        assert not gate.Gate(Mock(burst=False), get_server(), Mock())._catch_up("default")

@@ -84,7 +84,7 @@ def test_changes_made_in_an_outage_apply_before_a_worker_claims_overdue_timers(
 
     with outage(server):
         replacement = change_timers()
-        # A worker takes a shorter wait for an ordinary slow reply.
+        # Time for the worker to wake and ask, even on a busy machine.
         wait_for(lambda: timezone.now() > due + timedelta(seconds=1))
 
     timers["control"].result(30)

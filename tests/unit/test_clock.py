@@ -12,8 +12,9 @@ REDIS_AHEAD = 1_000_000
 @pytest.fixture
 def local(monkeypatch):
     local = SimpleNamespace(now=100.0, wall_ahead=500.0)
-    clocks = SimpleNamespace(monotonic=lambda: local.now, time=lambda: local.now + local.wall_ahead)
+    clocks = SimpleNamespace(time=lambda: local.now + local.wall_ahead)
     monkeypatch.setattr(module, "time", clocks)
+    monkeypatch.setattr(module, "ticks", lambda: local.now)
     return local
 
 

@@ -1,4 +1,4 @@
-"""Makes the outbox's own queries on a caller's thread without harm to the caller."""
+"""Makes the package's own queries on a caller's thread without harm to the caller."""
 
 import asyncio
 from collections.abc import Callable
