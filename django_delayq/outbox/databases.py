@@ -28,6 +28,7 @@ _announced = {DEFAULT_DB_ALIAS}
 _have_table: set[str] = set()
 _lacked_table_at: dict[str, float] = {}
 _failed_at: dict[str, float] = {}
+_not_announced_at: dict[str, float] = {}
 
 
 def may_have_table(alias: str) -> bool:
@@ -68,8 +69,7 @@ def in_use() -> list[str]:
 def migrated() -> list[str]:
     """Those that may have rows or markers, also if OUTBOX has been turned off since."""
     able = list(filter(may_have_table, connections))
-    atomic = {declaration.options.atomic for declaration in registry.declarations()}
-    used = {*in_use(), *_in_use_among(able), *atomic}
+    used = {*in_use(), *_in_use_among(able)}
     return [alias for alias in able if alias in used and has_table(alias)]
 
 
@@ -78,7 +78,7 @@ def note_use(alias: str) -> None:
     _known_in_use.add(alias)
     _have_table.add(alias)
     _failed_at.pop(alias, None)
-    if alias not in _announced:
+    if alias not in _announced and alias not in _of_atomic_tasks():
         # A worker that finds the row does the same, should this fail.
         with suppress(Exception):
             records = tables.records_alias()
@@ -121,6 +121,8 @@ def in_each(act: Callable[[str], T], required: str | None = None) -> list[T]:
 
 def _in_use_among(aliases: list[str]) -> list[str]:
     if not _known_in_use.issuperset(aliases):
+        _known_in_use.update(_of_atomic_tasks())
+    if not _known_in_use.issuperset(aliases):
         # Whoever needs the records will say so if they cannot be read.
         with suppress(Exception):
             records = tables.records_alias()
@@ -129,10 +131,19 @@ def _in_use_among(aliases: list[str]) -> list[str]:
     return [alias for alias in aliases if alias in _known_in_use]
 
 
+def _of_atomic_tasks() -> set[str]:
+    return {alias for found in registry.declarations() if (alias := found.options.atomic)}
+
+
 def _announce(alias: str, records: str) -> None:
-    with suppress(Exception):
-        in_use = tables.OutboxInUse.objects.using(records)
+    if alias in _announced or not _is_long_ago(_not_announced_at, alias):
+        return
+    in_use = tables.OutboxInUse.objects.using(records)
+    try:
         harmlessly(records, partial(in_use.get_or_create, database=alias))
+    except Exception:
+        _not_announced_at[alias] = time.monotonic()
+    else:
         _announced.add(alias)
 
 

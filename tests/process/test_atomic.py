@@ -116,7 +116,7 @@ def test_an_attempt_that_does_not_succeed_leaves_no_write_and_no_job(start_worke
 
     wait_for_entries(journal, "wrote", len(raised + postponed + swallowed + aborted + sound))
     assert_failed(raised, "boom")
-    assert_failed(swallowed, "marked for rollback")
+    assert_failed(swallowed, "transaction rolled back")
     assert_failed(aborted, "transaction is aborted")
     for job in postponed:
         wait_for_state(job, "scheduled")
