@@ -1,14 +1,28 @@
-"""Makes the package's own queries on a caller's thread without harm to the caller."""
+"""Makes the package's own queries on a caller's thread, cheaply and without harm to the caller."""
 
 import asyncio
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from django.db import Error, connections, transaction
+from django.db.models import Model
 
 T = TypeVar("T")
+
+
+def spell(alias: str, model: type[Model], template: str) -> str:
+    """SQL for the model's `{table}` and `{columns}`. The ORM would double a checkout's cost."""
+    quote = connections[alias].ops.quote_name
+    names = {field.attname: quote(field.attname) for field in model._meta.concrete_fields}
+    return template.format(table=quote(model._meta.db_table), **names)
+
+
+def fetch(alias: str, model: type[Model], template: str, *values: Any) -> list[tuple[Any, ...]]:
+    with connections[alias].cursor() as cursor:
+        cursor.execute(spell(alias, model, template), values)
+        return list(cursor.fetchall())
 
 
 def harmlessly(alias: str, work: Callable[[], T], again: Callable[[], T] | None = None) -> T:

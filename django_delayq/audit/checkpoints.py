@@ -6,7 +6,7 @@ from django.db import IntegrityError, transaction
 from django.db.models import F, QuerySet, Subquery
 from django.db.models.functions import Coalesce
 
-from .. import tables
+from .. import queries, tables
 from ..broker import Position
 from ..conf import get_config
 
@@ -33,9 +33,15 @@ class Overtaken(Exception):
 
 
 def read(queue: str) -> Standing:
-    fields = "epoch", "entry", "mark", "first_mark", "has_lost_jobs", "is_mending"
-    for epoch, entry, mark, *rest in _all().filter(pk=_name(queue)).values_list(*fields):
-        return Standing(queue, Position(epoch, entry, mark), *rest)
+    for epoch, entry, mark, first_mark, has_lost_jobs, is_mending in queries.fetch(
+        tables.records_alias(),
+        tables.Checkpoint,
+        "SELECT {epoch}, {entry}, {mark}, {first_mark}, {has_lost_jobs}, {is_mending} "
+        "FROM {table} WHERE {name} = %s",
+        _name(queue),
+    ):
+        position = Position(epoch, entry, mark)
+        return Standing(queue, position, first_mark, bool(has_lost_jobs), bool(is_mending))
     return Standing(queue)
 
 

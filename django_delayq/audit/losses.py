@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from django.db import connections, transaction
 from django.db.models import F, Q, QuerySet, Value
 
-from .. import ids, tables
+from .. import ids, queries, tables
 from ..broker import Lineage, Position, Verdict, get_store, in_batches
 from ..conf import get_config
 from ..jobs import FINAL_STATES, State
@@ -155,11 +155,7 @@ def _note(lost: QuerySet["JobRecord"], *, urgent: bool) -> int:
     database = connections[tables.records_alias()]
     rows = lost.annotate(urgent=Value(urgent)).values_list("job_id", "version", "urgent")
     select, parameters = rows.query.get_compiler(connection=database).as_sql()
-    quote = database.ops.quote_name
+    insert = "INSERT INTO {table} ({record_id}, {version}, {is_urgent}) "
     with database.cursor() as cursor:
-        cursor.execute(
-            f"INSERT INTO {quote(tables.LostJob._meta.db_table)} "
-            f"({quote('record_id')}, {quote('version')}, {quote('is_urgent')}) {select}",
-            parameters,
-        )
+        cursor.execute(queries.spell(database.alias, tables.LostJob, insert) + select, parameters)
         return int(cursor.rowcount)

@@ -6,13 +6,24 @@ from typing import TYPE_CHECKING, NamedTuple
 from django.db import connections, transaction
 from django.db.models import QuerySet
 
-from .. import tables
+from .. import queries, tables
 from ..conf import get_config
 from . import commits, databases
 from .operations import Row, decode, encode
 
 if TYPE_CHECKING:
     from ..models import OutboxRow
+
+
+_INSERT = (
+    "INSERT INTO {table} "
+    "({token}, {prefix}, {database}, {queue}, {group}, {called}, {body}, {sent}) VALUES "
+)
+_SELECT = (
+    "SELECT {id}, {token}, {group}, {called}, {body} FROM {table} "
+    "WHERE {prefix} = %s AND {database} = %s AND {queue} = %s AND "
+)
+_MARK = "UPDATE {table} SET {sent} = %s WHERE {id} = %s"
 
 
 class Entry(NamedTuple):
@@ -31,17 +42,10 @@ def add(alias: str, rows: Sequence[Row]) -> None:
         if operation
         for value in (token, prefix, alias, operation.queue, group, called, encode(operation))
     ]
-    # One statement, written out because the ORM would double what a checkout pays for it.
-    database, model = connections[alias], tables.OutboxRow
-    columns = "token", "prefix", "database", "queue", "group", "called", "body", "sent"
-    one_row = f"({'%s, ' * (len(columns) - 1)}{model.UNSENT})"
-    with transaction.mark_for_rollback_on_error(alias), database.cursor() as cursor:
-        cursor.execute(
-            f"INSERT INTO {database.ops.quote_name(model._meta.db_table)} "
-            f"({', '.join(map(database.ops.quote_name, columns))}) "
-            f"VALUES {', '.join([one_row] * len(rows))}",
-            values,
-        )
+    one_row = f"(%s, %s, %s, %s, %s, %s, %s, {tables.OutboxRow.UNSENT})"
+    insert = queries.spell(alias, tables.OutboxRow, _INSERT) + ", ".join([one_row] * len(rows))
+    with transaction.mark_for_rollback_on_error(alias), connections[alias].cursor() as cursor:
+        cursor.execute(insert, values)
     databases.note_use(alias)
 
 
@@ -69,20 +73,22 @@ class Table:
 
     def of_groups(self, groups: Collection[str], limit: int) -> list[Row] | None:
         """In order, or None if there are more than `limit`."""
-        rows = self._read(self._select(group__in=groups)[: limit + 1])
+        marks = ", ".join(["%s"] * len(groups))
+        rows = self._read(f"{{group}} IN ({marks}) LIMIT %s", *groups, limit + 1)
         return sorted(self._committed(rows), key=_id) if len(rows) <= limit else None
 
     def first_unsent(self, group: str, limit: int) -> list[Row]:
-        unsent = self._select(group=group, sent=tables.OutboxRow.UNSENT)
-        return self._committed(self._read(unsent.order_by("id")[:limit]))
+        where = "{group} = %s AND {sent} = %s ORDER BY {id} LIMIT %s"
+        return self._committed(self._read(where, group, tables.OutboxRow.UNSENT, limit))
 
     def last_sent(self, group: str) -> str | None:
         sent = self._select(group=group, sent__lt=tables.OutboxRow.UNSENT)
         return sent.order_by("-sent").values_list("token", flat=True).first()
 
     def latest(self, group: str, limit: int, containing: str = "") -> list[Row]:
-        rows = self._select(group=group, body__contains=containing).order_by("-id")
-        return self._committed(self._read(rows[:limit]))[::-1]
+        """`containing` is a token, which has nothing that LIKE would read as a pattern."""
+        where = "{group} = %s AND {body} LIKE %s ORDER BY {id} DESC LIMIT %s"
+        return self._committed(self._read(where, group, f"%{containing}%", limit))[::-1]
 
     def entries(self, after: int, limit: int, *, sent_too: bool) -> list[Entry]:
         rows = self._select(id__gt=after)
@@ -95,14 +101,12 @@ class Table:
         if not micros_by_id:
             return
         database, free = connections[self.alias], list(micros_by_id)
-        quote = database.ops.quote_name
         with transaction.atomic(self.alias), database.cursor() as cursor:
             if database.features.has_select_for_update_skip_locked:
                 rows = _all(self.alias).filter(id__in=free).select_for_update(skip_locked=True)
                 free = list(rows.values_list("id", flat=True))
             cursor.executemany(
-                f"UPDATE {quote(tables.OutboxRow._meta.db_table)} SET {quote('sent')} = %s "
-                f"WHERE {quote('id')} = %s",
+                queries.spell(self.alias, tables.OutboxRow, _MARK),
                 [(micros_by_id[row_id], row_id) for row_id in free],
             )
 
@@ -113,12 +117,12 @@ class Table:
     def _select(self, **conditions: object) -> QuerySet["OutboxRow"]:
         return _all(self.alias, queue=self._queue, **conditions)
 
-    def _read(self, rows: QuerySet["OutboxRow"]) -> list[Row]:
+    def _read(self, where: str, *values: object) -> list[Row]:
+        own = get_config().prefix, self.alias, self._queue
+        found = queries.fetch(self.alias, tables.OutboxRow, _SELECT + where, *own, *values)
         return [
             Row(token, self.alias, group, called, decode(self._queue, body), row_id)
-            for row_id, token, group, called, body in rows.values_list(
-                "id", "token", "group", "called", "body"
-            )
+            for row_id, token, group, called, body in found
         ]
 
     def _committed(self, rows: Iterable[Row]) -> list[Row]:
