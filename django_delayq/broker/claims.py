@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from ..jobs import Settlement, State, StoredJob
 from . import wire
+from .lineage import Position
 from .link import Link, Server
 
 # The most settlements, and the most claims, in one script.
@@ -136,7 +137,7 @@ class Claims:
 class Renewed(NamedTuple):
     next_expiry: float | None  # seconds until some lease runs out
     has_suspects: bool
-    epoch: str
+    stored: Position
     silent_owners: list[str]
 
 
@@ -149,11 +150,13 @@ class Leases:
 
     def renew(self, owners: Iterable[str]) -> Renewed:
         lease = round(self._server.config.lease * 1000)
-        expiry, suspects, epoch, *silent = self._server.run("renew", self.queue, lease, *owners)
+        expiry, suspects, epoch, stored, *silent = self._server.run(
+            "renew", self.queue, lease, *owners
+        )
         return Renewed(
             None if expiry < 0 else expiry / 1000,
             bool(suspects),
-            epoch.decode(),
+            Position(epoch.decode(), stored.decode()),
             [owner.decode(errors="replace") for owner in silent],
         )
 

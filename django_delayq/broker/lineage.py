@@ -13,6 +13,10 @@ class Position(NamedTuple):
     entry: str = "0-0"
     mark: int = 0
 
+    def follows(self, earlier: "Position") -> bool:
+        own, other = (tuple(map(int, place.entry.split("-"))) for place in (self, earlier))
+        return self.epoch == earlier.epoch and own >= other
+
 
 class Verdict(StrEnum):
     SOUND = "sound"

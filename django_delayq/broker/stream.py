@@ -23,6 +23,7 @@ class EventStream:
     def __init__(self, server: Server, queue: str) -> None:
         self._server = server
         self.queue = queue
+        self.last_stored: Position | None = None  # the latest position that Redis has agreed to
         self._reader = secrets.token_hex(8)
 
     def next_batch(self, stored: Position) -> EventBatch | Lineage | None:
@@ -31,7 +32,10 @@ class EventStream:
         Returns the lineage instead if Redis does not know that position, and raises StreamBusy
         while another reader is at work.
         """
-        match self._server.run("next_events", self.queue, self._reader, *stored):
+        reply = self._server.run("next_events", self.queue, self._reader, *stored)
+        if reply[0] in (b"empty", b"busy", b"batch"):
+            self.last_stored = stored
+        match reply:
             case [b"empty"]:
                 return None
             case [b"busy"]:
@@ -40,7 +44,7 @@ class EventStream:
                 events = [event for event in map(self._parse, entries) if event]
                 deliveries = [label.decode().partition(" ")[::2] for label in labels]
                 return EventBatch(events, len(entries) - len(events), deliveries, last_id.decode())
-            case reply:
+            case _:
                 return Lineage.parse(reply)
 
     def span(self) -> tuple[int, int] | None:

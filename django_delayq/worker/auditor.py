@@ -10,7 +10,7 @@ from django.db import Error, reset_queries
 
 from .. import pruning
 from ..audit.following import store_pending
-from ..broker import EventStream, Server, StreamBusy
+from ..broker import EventStream, Position, Server, StreamBusy
 from ..wording import database_trouble
 from .databases import close_databases
 from .fatal import vital_thread
@@ -35,7 +35,7 @@ class Auditor:
         self._prune_at = 0.0
         self._woken = threading.Event()
         self._outage = Outage("store audit records", longest_pause=5)
-        self._closed = start_listener(server, "audit", plan.queues, self.hint)
+        self._closed = start_listener(server, "audit", plan.queues, self._hint)
         self._restorers = {queue: Restorer(server, queue, self._closed) for queue in plan.queues}
         self._thread = vital_thread("delayq-auditor", self._run)
 
@@ -61,7 +61,13 @@ class Auditor:
         self._closed.set()
         self._woken.set()
 
-    def hint(self, queue: str) -> None:
+    def compare(self, queue: str, stored: Position) -> None:
+        """A flush sends no hint, nor does a failover behind a proxy that keeps its connections."""
+        known = self._streams[queue].last_stored
+        if known and not stored.follows(known):
+            self._hint(queue)
+
+    def _hint(self, queue: str) -> None:
         self._pending.add(queue)
         self._woken.set()
 

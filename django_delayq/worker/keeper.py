@@ -8,7 +8,7 @@ from functools import partial
 from queue import SimpleQueue
 
 from .. import registry
-from ..broker import Leases, Renewed, Server
+from ..broker import Leases, Position, Renewed, Server
 from ..exceptions import BrokerError
 from ..jobs import EventKind, Settlement, StoredJob
 from . import verdicts
@@ -28,7 +28,11 @@ class Keeper:
     """A thread in the supervisor, since a task that holds the GIL would stall one in its child."""
 
     def __init__(
-        self, plan: Plan, server: Server, reporter: Reporter, on_new_epoch: Callable[[str], None]
+        self,
+        plan: Plan,
+        server: Server,
+        reporter: Reporter,
+        on_position: Callable[[str, Position], None],
     ) -> None:
         self.owners: tuple[str, ...] = ()
         self.has_suspects = False
@@ -37,8 +41,7 @@ class Keeper:
 
         self._server = server
         self._reporter = reporter
-        self._on_new_epoch = on_new_epoch
-        self._epochs = dict.fromkeys(plan.queues, "")
+        self._on_position = on_position
         self._lease = server.config.lease
         self._leases = [Leases(server, queue) for queue in plan.queues]
         self._outages = {
@@ -108,10 +111,8 @@ class Keeper:
                 renewed = leases.renew(self.owners)
         except BrokerError as error:
             return outage.failed(error)
-        # A flush sends no hint, and an idle worker asks Redis nothing else as often.
-        if self._epochs[leases.queue] not in ("", renewed.epoch):
-            self._on_new_epoch(leases.queue)
-        self._epochs[leases.queue] = renewed.epoch
+        # An idle worker asks Redis nothing else as often.
+        self._on_position(leases.queue, renewed.stored)
         found.append(renewed)
         if renewed.next_expiry is None:
             return self._lease / 3

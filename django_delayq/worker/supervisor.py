@@ -7,9 +7,10 @@ import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
+from functools import partial
 from multiprocessing.connection import wait
 
-from ..broker import Server
+from ..broker import Position, Server
 from ..outbox.databases import with_outbox
 from .auditor import Auditor
 from .children import Child
@@ -38,8 +39,8 @@ class Supervisor:
         self._lease = server.config.lease
         self._reporter = Reporter(plan.verbosity)
         self._auditor = Auditor(plan, server) if uses_database() else None
-        on_new_epoch = self._auditor.hint if self._auditor else _announce_loss
-        self._keeper = Keeper(plan, server, self._reporter, on_new_epoch)
+        on_position = self._auditor.compare if self._auditor else partial(_announce_loss, {})
+        self._keeper = Keeper(plan, server, self._reporter, on_position)
         # A burst's children relay what there is before they claim.
         self._relayers = [Relayer(plan.queues, alias) for alias in with_outbox() if not plan.burst]
         self._children: list[Child] = []
@@ -222,9 +223,12 @@ class Supervisor:
                 signal.signal(number, handler)
 
 
-def _announce_loss(queue: str) -> None:
-    logger.critical(
-        'Redis has lost all its data for the queue %s. With AUDIT="off" and no outbox, its jobs '
-        "cannot be restored.",
-        queue,
-    )
+def _announce_loss(epochs: dict[str, str], queue: str, position: Position) -> None:
+    """For a worker that has no database to compare Redis with."""
+    if epochs.get(queue, position.epoch) != position.epoch:
+        logger.critical(
+            'Redis has lost all its data for the queue %s. With AUDIT="off" and no outbox, its '
+            "jobs cannot be restored.",
+            queue,
+        )
+    epochs[queue] = position.epoch

@@ -44,11 +44,14 @@ class Mishaps:
         """Returns a function that takes Redis back to this moment."""
         keys = [key for key in self.client.scan_iter() if not key.endswith(b":auditor")]
         saved = [(key, max(0, self.client.pttl(key)), self.client.dump(key)) for key in keys]
+        # A worker may have deleted a key meanwhile.
+        saved = [entry for entry in saved if entry[2]]
 
         def go_back():
-            self.flush()
+            at_once = self.client.pipeline().flushall()
             for key, millis, value in saved:
-                self.client.restore(key, millis, value)
+                at_once.restore(key, millis, value)
+            at_once.execute()
 
         return go_back
 

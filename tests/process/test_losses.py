@@ -2,6 +2,7 @@ import pytest
 from django.db import transaction
 
 from django_delayq import get_queue
+from tests.outbox.helpers import Mishaps
 from tests.process.helpers import (
     wait_for_entries,
     wait_for_record,
@@ -68,6 +69,19 @@ def test_an_idle_worker_announces_a_flush_and_leaves_restoring_to_the_command(
     assert timer.reschedule(delay=0) == "applied"
     wait_for_record(timer, "succeeded")
     assert journal.labels() == ["timer"]
+
+
+def test_an_idle_worker_notices_lost_writes_although_no_connection_broke(idle_worker, redis_server):
+    idle_worker()
+    wait_until_drained()
+    wait_for(lambda: not redis_server.client.xlen("delayq:{default}:events"))
+    go_back = Mishaps(redis_server.client).snapshot()
+    timer = set_recorded_timer()
+    wait_for(lambda: not redis_server.client.xlen("delayq:{default}:events"))
+
+    go_back()
+
+    assert wait_for(mark.by_key("key").info).id == timer.id
 
 
 def test_jobs_that_are_restored_beside_a_worker_run_once(manage, flushed_backlog, journal):

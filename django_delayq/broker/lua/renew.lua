@@ -5,7 +5,7 @@
 -- ARGV[3..]  an owner each. One that has claimed nothing yet has no lease, and gets none.
 -- Returns    { milliseconds until the next lease runs out or -1,
 --              1 if a job is due that must run alone or else 0, the epoch,
---              an owner whose lease ran out, ... }
+--              how far the events are stored, an owner whose lease ran out, ... }
 --
 -- Uses: queue
 
@@ -29,4 +29,4 @@ local suspects = redis.call('ZSCORE', LANES, ALONE) and (
   redis.call('LLEN', ready_key(ALONE)) > 0 or (first_score(scheduled_key(ALONE)) or math.huge) <= now)
 
 local next_expiry = soonest and math.max(0, soonest - now) or -1
-return { next_expiry, suspects and 1 or 0, epoch, unpack(expired) }
+return { next_expiry, suspects and 1 or 0, epoch, stored, unpack(expired) }

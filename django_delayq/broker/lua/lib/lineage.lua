@@ -5,9 +5,7 @@
 -- two, or older. If it is anything else, Redis has gone back in time. `upset` is the microsecond
 -- before which no sender's reading of the database can be trusted.
 
-local stored, offered, stored_mark, upset =
-  unpack(redis.call('HMGET', META, 'stored', 'offered', 'mark', 'upset'))
-stored = stored or '0-0'
+local offered, stored_mark, upset = unpack(redis.call('HMGET', META, 'offered', 'mark', 'upset'))
 
 local function is_after(id, other)
   local millis, sequence = string.match(id, '(%d+)-(%d+)')

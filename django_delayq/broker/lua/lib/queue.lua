@@ -23,7 +23,8 @@ local function ready_key(lane) return BASE .. 'ready:' .. lane end
 local function tombstones_key(lane) return BASE .. 'tombstones:' .. lane end
 local function finished_key(token) return BASE .. 'finished:' .. token end
 
-local stored_format, epoch = unpack(redis.call('HMGET', META, 'format', 'epoch'))
+local stored_format, epoch, stored = unpack(redis.call('HMGET', META, 'format', 'epoch', 'stored'))
+stored = stored or '0-0'
 if stored_format and stored_format ~= FORMAT then
   return redis.error_reply('FORMAT ' .. stored_format)
 end
