@@ -9,7 +9,7 @@ from django.db import connections, transaction
 from django.db.models import F, Q, QuerySet, Value
 
 from .. import ids, queries, tables
-from ..broker import Lineage, Position, Verdict, get_store, in_batches
+from ..broker import Lineage, Verdict, get_store, in_batches
 from ..conf import get_config
 from ..jobs import FINAL_STATES, State
 from ..wording import counted
@@ -110,16 +110,16 @@ def _accept_setback(standing: Standing, lineage: Lineage) -> None:
         count = _note(revealed(standing, lineage), urgent=True)
     logger.error(
         "Redis has lost its last writes to the queue %s, as in a failover or a crash. "
-        "Checking %d jobs against their records.",
+        "Checking %s against the records.",
         standing.queue,
-        count,
+        counted(count, "job"),
     )
 
 
 def _accept_epoch(standing: Standing, lineage: Lineage) -> None:
     queue, config = standing.queue, get_config()
     # An earlier epoch can come back from a backup, with jobs that have ended or moved since.
-    held = [] if lineage.stored.entry == Position().entry else _held_ids(queue)
+    held = [] if lineage.is_fresh_start else _held_ids(queue)
     with transaction.atomic(tables.records_alias()):
         checkpoints.move(
             standing,

@@ -3,7 +3,7 @@
 from ..conf import get_config
 from .batching import in_batches
 from .changes import Batch, Cancel, Change, Move, Restore, Subject
-from .claims import MAX_BATCH, Claims, Clearance, Leases, Renewed
+from .claims import MAX_BATCH, STALL_SECONDS, Claims, Clearance, Leases, Renewed
 from .clock import ticks
 from .deliveries import Basis, Deliveries, Receipt, Refused, Step
 from .health import ServerInfo, server_info
@@ -14,6 +14,7 @@ from .stream import EventBatch, EventStream, StreamBusy
 
 __all__ = [
     "MAX_BATCH",
+    "STALL_SECONDS",
     "AccessDenied",
     "Argument",
     "Basis",

@@ -13,7 +13,7 @@ from .link import Link, Server
 # The most settlements, and the most claims, in one script.
 MAX_BATCH = 64
 # Less than callers wait for Redis, so a stall that sent any of them to the outbox is noticed.
-_STALL_SECONDS = 0.5
+STALL_SECONDS = 0.5
 # After a sleep, though, even a short stall may be the end of a long one.
 _STALL_AFTER_SLEEP = 0.05
 _REFUSED = -2
@@ -122,7 +122,7 @@ class Claims:
         )
 
     def _tolerance(self, asked: float) -> float:
-        return _STALL_SECONDS if asked - self._answered < _STALL_SECONDS else _STALL_AFTER_SLEEP
+        return STALL_SECONDS if asked - self._answered < STALL_SECONDS else _STALL_AFTER_SLEEP
 
     def _request(self, want: int) -> str:
         if not self.may_claim:

@@ -31,6 +31,11 @@ class Lineage(NamedTuple):
     verdict: Verdict
     stored: Position
 
+    @property
+    def is_fresh_start(self) -> bool:
+        """A new epoch, as opposed to an earlier one that has come back from a backup."""
+        return self.verdict is Verdict.FOREIGN and self.stored.entry == Position().entry
+
     @classmethod
     def parse(cls, reply: list[bytes]) -> "Lineage":
         verdict, epoch, entry, mark = (part.decode() for part in reply)

@@ -13,7 +13,7 @@ from functools import partial
 from typing import Any
 
 from ..audit import checkpoints, losses
-from ..broker import Argument, Clearance, Server, Verdict, compare
+from ..broker import STALL_SECONDS, Argument, Clearance, Position, Server, Verdict, compare
 from ..exceptions import BrokerError
 from ..outbox import databases
 from ..outbox.relay import relay
@@ -47,6 +47,8 @@ class Gate:
         self._plan = plan
         self._requests = Backlog("delayq-gate")
         self._last_progress = 0.0
+        self._was_held_up = False
+        self._stuck_at: dict[str, Position] = {}
 
     def ask(self, queue: str, clearance: Clearance) -> Request:
         request = Request(queue, clearance)
@@ -61,19 +63,23 @@ class Gate:
 
     def run(self, name: str, queue: str, *arguments: Argument) -> Any:
         """Runs the thread's scripts, so that waiting for Redis is not held against the database."""
-        self._last_progress = math.inf
+        self._last_progress, asked = math.inf, time.monotonic()
         try:
             return self._server.run(name, queue, *arguments)
         finally:
             self._last_progress = time.monotonic()
+            self._was_held_up |= self._last_progress - asked > STALL_SECONDS
 
     def _decide(self, request: Request) -> None:
         mending, answered = _Mending(request.queue), request.made
         while request.passed is None:
             try:
+                self._was_held_up = False
                 if self._catch_up(request.queue):
-                    request.passed = True
-                elif mending.is_stuck():
+                    # While Redis kept this look waiting, callers may have turned to the outbox.
+                    if not self._was_held_up:
+                        request.passed = True
+                elif self._is_stuck(request.queue, mending):
                     _pass_anyway(request, "Redis's lost writes are not being put back.")
                 answered = time.monotonic()
             except BrokerError as error:
@@ -88,6 +94,13 @@ class Gate:
                 time.sleep(_PAUSE)
         self._wake()
         close_databases()
+
+    def _is_stuck(self, queue: str, mending: "_Mending") -> bool:
+        """A later request does not wait all over again for a checkpoint that has not moved."""
+        position = checkpoints.read(queue).position
+        if mending.is_stuck():
+            self._stuck_at[queue] = position
+        return self._stuck_at.get(queue) == position
 
     def _catch_up(self, queue: str) -> bool:
         """An outbox that can be read is relayed, even if another database fails."""
@@ -111,12 +124,13 @@ class Gate:
         standing = checkpoints.read(queue)
         if not standing.exists:
             return True
-        awaits_restore = self._plan.burst and self._server.config.auto_restore
-        return (
-            compare(self, queue, standing.position).verdict is Verdict.SOUND
-            and not standing.is_mending
-            and not (awaits_restore and standing.has_lost_jobs)
-        )
+        lineage = compare(self, queue, standing.position)
+        if standing.is_mending:
+            return False
+        if self._plan.burst and self._server.config.auto_restore:
+            return lineage.verdict is Verdict.SOUND and not standing.has_lost_jobs
+        # A Redis that was emptied holds no job that the records could overrule.
+        return lineage.verdict is Verdict.SOUND or lineage.is_fresh_start
 
 
 class _Mending:
@@ -125,7 +139,7 @@ class _Mending:
     def __init__(self, queue: str) -> None:
         self._queue = queue
         self._left: int | None = None
-        self._look_at = time.monotonic() + _WAIT_FOR_MENDING
+        self._look_at = -math.inf
 
     def is_stuck(self) -> bool:
         if time.monotonic() < self._look_at:
