@@ -28,10 +28,10 @@ class Exchanged(NamedTuple):
 
 
 class Clearance(NamedTuple):
-    """Leave to claim, good until Redis may have been away: reconnected, emptied or stalled."""
+    """Leave to claim, good until Redis may have been away, lost writes or stalled."""
 
     connection: int
-    epoch: str
+    era: str
     stalls: int
 
 
@@ -52,7 +52,7 @@ class Claims:
         self.clearance: Clearance | None = None
         self._link = link
         self._guarded = guarded
-        self._epoch = ""
+        self._era = ""
         self._stalls = 0
         self._answered = -math.inf
         self._clock_offset = math.inf  # Redis's clock less time.monotonic(), erring late
@@ -64,7 +64,7 @@ class Claims:
 
     @property
     def situation(self) -> Clearance:
-        return Clearance(self._link.connects, self._epoch, self._stalls)
+        return Clearance(self._link.connects, self._era, self._stalls)
 
     @property
     def may_claim(self) -> bool:
@@ -99,14 +99,14 @@ class Claims:
         endings = [wire.settlement(settlement) for settlement in settlements]
 
         asked = time.monotonic()
-        now, epoch, wait, states, set_aside, *claimed = self._link.run_with(
+        now, era, wait, states, set_aside, *claimed = self._link.run_with(
             "exchange", self.queue, number, lambda: (self._request(want), held, *endings)
         )
 
         offset, self._clock_offset = self._clock_offset, now / 1e6 - asked
         if wait == _REFUSED or self._clock_offset - offset > self._tolerance(asked):
             self._stalls, wait = self._stalls + 1, 0
-        self._epoch, self._answered = epoch.decode(), time.monotonic()
+        self._era, self._answered = era.decode(), time.monotonic()
         self._unconfirmed = None
         if repeat or check_at is not None:
             self._checked_at_connect = check_at
@@ -121,17 +121,23 @@ class Claims:
             jobs,
         )
 
+    def _has_slept(self, until: float) -> bool:
+        return until - self._answered >= STALL_SECONDS
+
     def _tolerance(self, asked: float) -> float:
-        return STALL_SECONDS if asked - self._answered < STALL_SECONDS else _STALL_AFTER_SLEEP
+        return _STALL_AFTER_SLEEP if self._has_slept(asked) else STALL_SECONDS
 
     def _request(self, want: int) -> str:
         if not self.may_claim:
             want = 0
-        if not want or not self._guarded:
-            return f"{min(want, MAX_BATCH)} {self._terms} - 0"
         now = time.monotonic()
+        # A process that is awake meets a failover as a stall.
+        looks = self._guarded and self._has_slept(now)
+        request = f"{min(want, MAX_BATCH)} {self._terms} {looks:d}"
+        if not want or not self._guarded:
+            return f"{request} - 0"
         latest = int((now + self._clock_offset + self._tolerance(now)) * 1000)
-        return f"{min(want, MAX_BATCH)} {self._terms} {self._epoch} {latest}"
+        return f"{request} {self._era} {latest}"
 
 
 class Renewed(NamedTuple):

@@ -4,7 +4,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from django_delayq.broker import Claims, Link, get_server
+from django_delayq.broker import Claims, EventStream, Link, Position, get_server
 from django_delayq.broker import claims as module
 from tests.project.tasks import echo
 
@@ -38,6 +38,17 @@ def test_a_new_epoch_claims_nothing(claims, client, clock):
     client.flushall()
     clock.advance(0.001)
     echo.enqueue()
+
+    assert_stopped_until_cleared(claims)
+
+
+def test_a_setback_that_an_auditor_has_found_claims_nothing(claims, clock):
+    clock.advance(0.001)
+    stream = EventStream(get_server(), "default")
+    epoch = stream.next_batch(Position()).stored.epoch
+    assert stream.next_batch(Position(epoch)).events
+
+    assert stream.next_batch(Position(epoch, "9999999999999-0")).verdict == "behind"
 
     assert_stopped_until_cleared(claims)
 

@@ -14,6 +14,7 @@ from tests.project.tasks import echo, mark
 from tests.project.troubles import open_gate, wait_at_gate
 from tests.support.claiming import store_events
 from tests.support.proxy import Proxy
+from tests.support.servers import HOST
 from tests.support.waiting import wait_for
 
 ALL_LOST = "Redis has lost all its data for the queue default."
@@ -82,6 +83,28 @@ def test_an_idle_worker_notices_lost_writes_although_no_connection_broke(idle_wo
     go_back()
 
     assert wait_for(mark.by_key("key").info).id == timer.id
+
+
+def test_a_failover_that_broke_no_connection_does_not_undo_a_cancel(
+    manage, own_redis, configure, journal
+):
+    server = own_redis()
+    # So long that no renewal gives the failover away.
+    configure(LEASE=300)
+    manage("runqueue", "--queues", "default")
+    wait_until_serving()
+    paid, unpaid = (mark.using(key=key, delay=5).enqueue(key) for key in ("paid", "unpaid"))
+    wait_for(lambda: not server.client.xlen("delayq:{default}:events"))
+    go_back = Mishaps(server.client).snapshot()
+    assert paid.cancel() == "applied"
+    wait_for(lambda: not server.client.xlen("delayq:{default}:events"))
+
+    go_back()
+    server.client.pipeline(False).replicaof(HOST, str(server.port)).replicaof("no", "one").execute()
+
+    unpaid.result(30)
+    wait_until_drained()
+    assert (journal.labels(), paid.state) == (["unpaid"], "cancelled")
 
 
 def test_jobs_that_are_restored_beside_a_worker_run_once(manage, flushed_backlog, journal):

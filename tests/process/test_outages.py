@@ -140,3 +140,14 @@ def test_a_user_who_may_not_subscribe_is_served_by_polling(manage, own_redis, co
     wait_until_serving()
 
     assert echo.enqueue("found").result(10) == "found"
+
+
+def test_a_user_who_may_not_call_info_is_served(manage, own_redis, configure):
+    server = own_redis()
+    server.client.execute_command("ACL SETUSER app on >secret ~* &* +@all -info")
+    configure(URL=server.url.replace("//", "//app:secret@"))
+    timer = echo.using(delay=3).enqueue("found")
+
+    manage("runqueue")
+
+    assert timer.result(30) == "found"

@@ -3,12 +3,13 @@
 -- The sender is the owner of the claims.
 --
 -- ARGV[2]    "<jobs wanted> <lease in milliseconds> <1 for jobs that must run alone, else 0>
---            <epoch> <latest>". Unless the last two are "- 0", nothing is claimed in another epoch
---            or after the millisecond <latest>: Redis may then have missed a cancel.
+--            <1 to look for a failover, else 0> <era> <latest>". Unless the last two are "- 0",
+--            nothing is claimed in another era or after the millisecond <latest>: Redis may then
+--            have missed a cancel. The era is "<epoch>/<term>".
 -- ARGV[3]    "-", or after a lost connection "<token><claim's number> ..." for the claims that the
 --            process holds. Its other claims never reached it, and are handed back.
 -- ARGV[4..]  a settlement each
--- Returns    { now in microseconds, the epoch, microseconds until a job is due (-1: never,
+-- Returns    { now in microseconds, the era, microseconds until a job is due (-1: never,
 --              -2: refused), the settled states, the tokens set aside as malformed,
 --              a claimed job, ... }
 -- Events     those of the settlements; started
@@ -17,12 +18,24 @@
 
 local LONGEST_WAIT = 3600 * 1000000
 
-local want, lease, alone, known_epoch, latest =
-  string.match(ARGV[2], '^(%d+) (%d+) ([01]) (%S+) (%d+)$')
+-- A proxy can keep a worker's connection open through a failover. Not every user may call INFO.
+local function notice_failover()
+  local info = redis.pcall('INFO', 'replication')
+  local primary = type(info) == 'string' and string.match(info, 'master_replid:(%x+)')
+  if primary and primary ~= redis.call('HGET', META, 'primary') then
+    redis.call('HSET', META, 'primary', primary)
+    begin_term()
+  end
+end
+
+local want, lease, alone, looks, known_era, latest =
+  string.match(ARGV[2], '^(%d+) (%d+) ([01]) ([01]) (%S+) (%d+)$')
 open_epoch()
+if looks == '1' then notice_failover() end
+local era = epoch .. '/' .. (term or '')
 local states, repeated = once(function() return settle_all(4) end)
 -- Nobody may be listening for the reply to a repeat, so it claims nothing.
-if repeated then return { now_micros, epoch, 0, states, '' } end
+if repeated then return { now_micros, era, 0, states, '' } end
 
 if ARGV[3] ~= '-' then
   local held = {}
@@ -35,8 +48,8 @@ if ARGV[3] ~= '-' then
   end
 end
 
-if known_epoch ~= '-' and (known_epoch ~= epoch or now > tonumber(latest)) then
-  return { now_micros, epoch, -2, states, table.concat(set_aside_tokens, ' ') }
+if known_era ~= '-' and (known_era ~= era or now > tonumber(latest)) then
+  return { now_micros, era, -2, states, table.concat(set_aside_tokens, ' ') }
 end
 
 local claimed, due = claim(sender, tonumber(want), alone == '1')
@@ -44,4 +57,4 @@ if #claimed > 0 then redis.call('ZADD', LEASES, now + lease, sender) end
 
 local wait = due == math.huge and -1 or math.max(0, math.min(due * 1000 - now_micros, LONGEST_WAIT))
 local set_aside_list = table.concat(set_aside_tokens, ' ')
-return { now_micros, epoch, wait, states, set_aside_list, unpack(claimed) }
+return { now_micros, era, wait, states, set_aside_list, unpack(claimed) }

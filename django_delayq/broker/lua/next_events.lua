@@ -21,7 +21,7 @@ if verdict ~= 'sound' or redis.call('HDEL', META, 'disputed') == 1 then
   redis.call('HSET', META, 'upset', string.format('%d', now_micros))
 end
 if verdict ~= 'sound' then
-  redis.call('HSET', META, 'disputed', 1)
+  if redis.call('HSET', META, 'disputed', 1) == 1 and verdict == 'behind' then begin_term() end
   return lineage(verdict)
 end
 

@@ -23,7 +23,8 @@ local function ready_key(lane) return BASE .. 'ready:' .. lane end
 local function tombstones_key(lane) return BASE .. 'tombstones:' .. lane end
 local function finished_key(token) return BASE .. 'finished:' .. token end
 
-local stored_format, epoch, stored = unpack(redis.call('HMGET', META, 'format', 'epoch', 'stored'))
+local stored_format, epoch, stored, term =
+  unpack(redis.call('HMGET', META, 'format', 'epoch', 'stored', 'term'))
 stored = stored or '0-0'
 if stored_format and stored_format ~= FORMAT then
   return redis.error_reply('FORMAT ' .. stored_format)
@@ -41,6 +42,12 @@ local function open_epoch()
   local born = string.format('%d', now_micros)
   epoch = string.sub(redis.sha1hex(born .. sender), 1, 16)
   redis.call('HSET', META, 'format', FORMAT, 'epoch', epoch, 'upset', born)
+end
+
+-- Within an epoch, a new term begins at each sign that Redis may have gone back in time.
+local function begin_term()
+  term = string.format('%d', now_micros)
+  redis.call('HSET', META, 'term', term)
 end
 
 -- A due time from "+<milliseconds>", rounded up; from "@<millisecond>", or now if that is past; or
