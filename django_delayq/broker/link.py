@@ -38,6 +38,7 @@ class Link:
         self._connection = server.new_connection(timeout)
         self._connected = False
         self.connects = 0
+        self.unanswered = 0  # requests that Redis may have carried out, or yet may
         self.rename(sender)
 
     def rename(self, sender: str | None = None) -> None:
@@ -100,14 +101,15 @@ class Link:
         try:
             connection.send_command(*arguments)
             return connection.read_response()
-        except redis.exceptions.ReadOnlyError:
-            # The name may lead to the new primary by now.
+        except (redis.exceptions.ReadOnlyError, redis.BusyLoadingError):
+            # The name may lead to another primary by now.
             self.close()
             raise
         except redis.ResponseError:
             raise
         except BaseException:
             # Whatever cut this short, the reply must not be read as that of the next command.
+            self.unanswered += 1
             self.close()
             raise
 
@@ -133,12 +135,14 @@ class Links:
             link = Link(self._server, timeout=self._timeout)
         if sender:
             link.rename(sender)
-        number, name_is_spent = link.next_number(), bool(sender)
+        number, name_is_spent, unanswered = link.next_number(), bool(sender), link.unanswered
         try:
             reply = link.run(name, queue, number, *arguments)
         except BrokerUnavailable as error:
             # The outbox may take the write over. A later one from this sender would void it.
-            error._origin, name_is_spent = (link.sender, number), True
+            # Each such name costs a receipt for a day, so a plain refusal spends none.
+            if link.unanswered != unanswered:
+                error._origin, name_is_spent = (link.sender, number), True
             raise
         else:
             if not self._clock_asked:
@@ -198,7 +202,7 @@ class Server:
             return RedisFull(f"{where} is full. Raise its maxmemory, or let queues drain.")
         if isinstance(error, redis.TimeoutError):
             return BrokerUnavailable(
-                f"{where} did not answer in time, so the operation may or may not have happened."
+                f"{where} did not answer in time, so the request may or may not have reached it."
             )
         if isinstance(error, redis.ConnectionError):
             return BrokerUnavailable(f"{where} cannot be reached: {text}")

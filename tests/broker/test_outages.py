@@ -54,7 +54,7 @@ def test_a_frozen_redis_is_given_up_on_and_its_late_reply_misleads_nobody(own_re
     job = echo.enqueue()
     server.process.send_signal(signal.SIGSTOP)
 
-    with pytest.raises(BrokerUnavailable, match="may or may not have happened"):
+    with pytest.raises(BrokerUnavailable, match="may or may not have reached it"):
         echo.enqueue()
 
     server.process.send_signal(signal.SIGCONT)

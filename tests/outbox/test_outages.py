@@ -110,9 +110,11 @@ def test_an_enqueue_that_gave_up_on_its_reply_makes_one_job_even_if_that_has_end
     assert ids(drain(worker)) == [next_job.id]
 
 
-def test_a_write_that_reaches_redis_after_its_row_adds_nothing(redis):
-    with redis.down():
-        job = echo.enqueue()
+def test_a_write_that_reaches_redis_after_its_row_adds_nothing(proxy):
+    echo.enqueue().cancel()
+    proxy.black_hole()
+    job = echo.enqueue()
+    proxy.heal()
     [row] = table.Table("default", "default").latest(job.id[-4:], 1)
     relay_all()
     worker = HandWorker()
@@ -122,6 +124,23 @@ def test_a_write_that_reaches_redis_after_its_row_adds_nothing(redis):
     Link(get_server(), sender).run("enqueue", "default", number, *row.operation.change.arguments())
 
     assert depths() == {}
+
+
+@pytest.mark.parametrize("trouble", ["stopped", "full"])
+def test_enqueues_that_redis_plainly_refused_leave_no_lasting_receipts(own_redis, trouble):
+    server = own_redis()
+    if trouble == "stopped":
+        server.stop()
+    else:
+        server.client.config_set("maxmemory", 1)
+    for _ in range(20):
+        echo.enqueue()
+    if trouble == "stopped":
+        server.start()
+    server.client.config_set("maxmemory", 0)
+
+    assert relay_all() == 20
+    assert server.client.keys("*:receipt:*") == []
 
 
 def test_a_full_redis_still_takes_cancels_moves_and_replacements(redis):
