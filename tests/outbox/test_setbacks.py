@@ -109,6 +109,24 @@ def test_what_redis_has_beyond_the_records_is_not_undone(redis):
     assert timers() == {moved.id: hour(2)}
 
 
+@pytest.mark.parametrize("loss", ["flush", "setback"])
+def test_a_batch_that_is_stored_after_its_loss_undoes_no_later_cancel_or_move(redis, loss):
+    store_events()
+    cancelled, moved = echo.using(key="a").enqueue(), echo.using(key="b").enqueue()
+    lose, worker = redis.flush if loss == "flush" else redis.snapshot(), HandWorker()
+    for claimed in worker.claim(2):
+        worker.retry(claimed, delay=60)
+    standing, batch = following._next_batch(EventStream(get_server(), "default"))
+    lose()
+    assert cancelled.cancel() == moved.reschedule(at=hour(2)) == "applied"
+    redis.client.delete(*redis.client.scan_iter("*:finished:*"))
+    following._store_batch(standing, batch)
+
+    delayq("restore")
+
+    assert (timers(), cancelled.state) == ({moved.id: hour(2)}, "cancelled")
+
+
 def test_a_setback_restores_nothing_that_an_earlier_flush_took(redis):
     flushed = timer("flushed")
     store_events()

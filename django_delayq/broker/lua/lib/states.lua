@@ -67,12 +67,17 @@ local function enter(job)
   redis.call('HSET', JOBS, job.token, dump(job, job.outcome, job.payload))
 end
 
+-- Redis can lose a batch of events while that is on its way into the database. A cancel or a move
+-- that is made meanwhile must still outrank it, so each counts for more versions than a batch has.
+local LEAPS = { cancelled = 1000, rescheduled = 1000 }
+
 -- `kind` names the event. `change` may give a new `due`, and the `worker` and its `attempt`.
 local NO_CHANGE = {}
 local function move(job, state, kind, change)
   change = change or NO_CHANGE
   leave(job)
-  job.state, job.version, job.due = state, job.version + 1, change.due or job.due
+  job.state, job.due = state, change.due or job.due
+  job.version = job.version + (LEAPS[kind] or 1)
   if TROUBLE[kind] or state == 'dead' then job.extras.troubled = 1 end
   enter(job)
   record_event(job, kind, change.worker, change.attempt)
@@ -88,7 +93,7 @@ local function cancel(job, winner)
   job.extras.winner = winner
   if job.state == 'running' then
     job.extras.cancel = 1
-    job.version = job.version + 1
+    job.version = job.version + LEAPS.cancelled
     enter(job)
     record_event(job, 'cancelled')
   else
