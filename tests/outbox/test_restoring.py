@@ -172,6 +172,20 @@ def test_an_operation_on_a_lost_job_gets_its_real_outcome_and_brings_back_no_oth
     assert depths() == {}
 
 
+def test_a_cancel_or_move_of_a_job_that_was_running_is_told_that_it_is_late(lose_all):
+    cancelled, moved, retried = (echo.using(key=key).enqueue() for key in "abc")
+    worker = HandWorker()
+    drain(worker)
+    lose_all()
+
+    assert cancelled.cancel() == moved.reschedule(at=hour(1)) == "running"
+
+    delayq("restore")
+    worker.retry(*worker.claim(3), delay=60)
+    assert retried.cancel() == "applied"
+    assert (cancelled.state, timers()) == ("cancelled", {moved.id: hour(1)})
+
+
 def test_a_job_that_was_running_yields_to_its_keys_newer_job_and_to_a_cancel(lose_all):
     superseded, doomed = echo.using(key=7).enqueue(), echo.enqueue()
     drain(HandWorker())

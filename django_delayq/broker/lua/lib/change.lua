@@ -1,14 +1,16 @@
 -- Cancelling and rescheduling. The scripts of those names describe the arguments, which start at
 -- ARGV[first].
 
+local function outcome_for(job)
+  return (job.state == 'running' or job.extras.adrift) and 'running' or 'applied'
+end
+
 local function cancel_subject(first)
   local winner, which = ARGV[first + 1], ARGV[first + 2]
   local outcome = 'not_found'
   for _, job in ipairs(subjects(ARGV[first])) do
     local chosen = job.state == 'running' or (UNSTARTED[job.state] and which ~= 'running')
-    if chosen and outcome ~= 'applied' then
-      outcome = job.state == 'running' and 'running' or 'applied'
-    end
+    if chosen and outcome ~= 'applied' then outcome = outcome_for(job) end
     if chosen and not job.extras.cancel then cancel(job, winner ~= '' and winner or nil) end
   end
   return outcome
@@ -21,7 +23,7 @@ local function reschedule_subject(first)
     -- The lane for jobs that must run alone is not watched to the millisecond.
     job.extras.losses = nil
     move_to_due(job, 'rescheduled', due_time(ARGV[first + 1]))
-    return 'applied'
+    return outcome_for(job)
   end
   return jobs[1] and jobs[1].state == 'running' and 'running' or 'not_found'
 end

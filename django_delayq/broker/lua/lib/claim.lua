@@ -61,7 +61,7 @@ local function claim(owner, want, alone)
   local claimed, soonest = {}, math.huge
   local change = { worker = owner }
   local function take(job)
-    job.attempts = job.attempts + 1
+    job.attempts, job.extras.adrift = job.attempts + 1, nil
     job.claim = string.format('%s/%d', owner, job.version)
     move(job, 'running', 'started', change)
     claimed[#claimed + 1] = wire(job)

@@ -20,7 +20,8 @@ local function gives_way(rival, job)
   return rival.attempts > 0 and (job.state ~= 'running' or rival.token < job.token)
 end
 
--- An attempt whose claim is lost cannot be settled, so its job has to run again.
+-- An attempt whose claim is lost cannot be settled, so its job has to run again. Until then
+-- the job is adrift: it waits, although that attempt may well be going on.
 local function state_to_take(job, names)
   if job.state ~= 'running' and not UNSTARTED[job.state] then return job.state end
   if job.extras.cancel then return 'cancelled' end
@@ -33,6 +34,7 @@ local function state_to_take(job, names)
     if rival then cancel(rival, id_of(job)) end
     take_key(job, names)
   end
+  if job.state == 'running' then job.extras.adrift = 1 end
   return 'scheduled'
 end
 
