@@ -1,14 +1,23 @@
 """What a running task can learn about its own job."""
 
 from contextvars import ContextVar
+from dataclasses import dataclass
 from datetime import datetime
 
 from .jobs import StoredJob
 from .times import from_millis
 
+
+@dataclass(slots=True)
+class TaskTransaction:
+    """An atomic task's transaction. `thread` has its connection, and is None once it is over."""
+
+    alias: str
+    thread: int | None
+
+
 running_job: ContextVar[StoredJob | None] = ContextVar("delayq_running_job", default=None)
-# The alias of the database in whose transaction an atomic task is running.
-atomic_database: ContextVar[str | None] = ContextVar("delayq_atomic_database", default=None)
+task_transaction: ContextVar[TaskTransaction | None] = ContextVar("delayq_atomic", default=None)
 
 
 class CurrentJob:

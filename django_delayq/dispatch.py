@@ -1,6 +1,7 @@
 """Sends operations to Redis: now or on commit, and through the outbox wherever that matters."""
 
 import logging
+import threading
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -11,7 +12,7 @@ from django.db import DEFAULT_DB_ALIAS, DatabaseError, connections
 from . import ids, queries
 from .broker import Deliveries, get_server, get_store, ticks
 from .conf import database_alias, get_config
-from .context import atomic_database
+from .context import task_transaction
 from .exceptions import BrokerError, BrokerUnavailable, DelayQError
 from .outbox import commits, databases, table
 from .outbox.courier import Courier
@@ -25,13 +26,20 @@ Replies = Sequence[str | None]
 
 def choose_database(database: str | None = None) -> str:
     """The alias of the database whose transaction an operation joins."""
-    own = atomic_database.get()
+    own = task_transaction.get()
     if own and queries.is_on_event_loop():
         raise DelayQError(
             "A plain call from an async atomic task cannot reach the task's transaction. "
             "Await the method's twin, such as aenqueue() or acancel()."
         )
-    return (own or DEFAULT_DB_ALIAS) if database is None else database_alias(database)
+    usual = own.alias if own else DEFAULT_DB_ALIAS
+    alias = usual if database is None else database_alias(database)
+    if own and own.alias == alias and own.thread not in (None, threading.get_ident()):
+        raise DelayQError(
+            "A call from another thread cannot reach the atomic task's transaction. Make it in "
+            "the task itself, or await the method's twin, such as aenqueue() or acancel()."
+        )
+    return alias
 
 
 def in_transaction() -> bool:
@@ -136,8 +144,9 @@ def _add_to_transaction(rows: Sequence[Row], alias: str) -> None:
             error.add_note(f"The database {alias!r} lacks django-delayq's outbox. {MIGRATE_HINT}")
         elif connections[alias].vendor == "sqlite" and "locked" in str(error):
             error.add_note(
-                "An operation on jobs is a write. SQLite waits for its lock after a read only if "
-                'the database has "OPTIONS": {"transaction_mode": "IMMEDIATE"}.'
+                "An operation on jobs is a write, and something else holds SQLite's lock. If this "
+                "transaction has read before, it waits for the lock only if the database has "
+                '"OPTIONS": {"transaction_mode": "IMMEDIATE"}.'
             )
         raise
 

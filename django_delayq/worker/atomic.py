@@ -1,12 +1,13 @@
 """Runs a task in one transaction with its job's completion marker, so that it commits once."""
 
 import sys
+import threading
 from collections.abc import Callable
 
 from django.db import IntegrityError, InterfaceError, OperationalError, transaction
 from django.utils import timezone
 
-from ..context import atomic_database
+from ..context import TaskTransaction, task_transaction
 from ..exceptions import DelayQError, RetryAfter
 from ..jobs import EventKind, Settlement, StoredJob
 from ..models import CompletionMarker
@@ -27,11 +28,12 @@ def run_once(job: StoredJob, alias: str, call: Callable[[], object]) -> Settleme
     markers = CompletionMarker.objects.using(alias)
     has_begun = False
     committed: list[Settlement] = []
-    atomic_database.set(alias)
+    began, own = timezone.now(), TaskTransaction(alias, threading.get_ident())
+    task_transaction.set(own)
     try:
         with transaction.atomic(alias):
             # First, so that an attempt which overlaps another waits here to see how that ends.
-            markers.create(job_id=job.id, created_at=timezone.now())
+            markers.create(job_id=job.id, created_at=began)
             has_begun = True
             transaction.on_commit(lambda: committed.append(success), alias)
             try:
@@ -40,8 +42,9 @@ def run_once(job: StoredJob, alias: str, call: Callable[[], object]) -> Settleme
                 # A process that the task has forked shares the transaction, and must not end it.
                 exit_if_fork(sys.exception())
             # Even with no result, this is the proof that the transaction is still whole: after an
-            # error PostgreSQL refuses it, and after a deadlock MySQL has dropped the marker.
-            marker, outcome = markers.filter(pk=job.id), success.outcome.decode()
+            # error PostgreSQL refuses it, and after a deadlock MySQL has dropped the marker,
+            # whose place another attempt's may have taken.
+            marker, outcome = markers.filter(pk=job.id, created_at=began), success.outcome.decode()
             if transaction.get_rollback(alias) or not marker.update(outcome=outcome):
                 raise RolledBack(
                     "The task returned with its transaction rolled back or marked for that, as "
@@ -61,6 +64,8 @@ def run_once(job: StoredJob, alias: str, call: Callable[[], object]) -> Settleme
         if isinstance(error, OperationalError | InterfaceError) and not lacks_table(error):
             raise _postponement(job, alias, error) from error
         raise
+    finally:
+        own.thread = None
     return success
 
 

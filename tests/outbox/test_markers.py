@@ -1,5 +1,6 @@
 """An atomic task's marker, where a worker's process adds nothing to see."""
 
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from contextvars import copy_context
 from datetime import timedelta
@@ -9,8 +10,10 @@ import pytest
 from django.db import OperationalError, connections, transaction
 from django.utils import timezone
 
+from django_delayq import DelayQError
 from django_delayq.models import CompletionMarker
 from django_delayq.worker.atomic import RolledBack, run_once
+from tests.broker.looking import listed
 from tests.outbox.helpers import delayq, with_databases
 from tests.project.models import Effect
 from tests.project.tasks import echo
@@ -71,3 +74,31 @@ def test_a_deadlock_that_the_task_swallows_on_mysql_commits_nothing():
     thread.join()
 
     assert not effects.filter(label="charge").exists()
+
+
+def test_the_marker_of_another_attempt_does_not_pass_for_ones_own(each_database):
+    echo.enqueue()
+    [job] = HandWorker().claim()
+    markers = CompletionMarker.objects.using(each_database)
+
+    def lose_the_marker_to_a_rival():
+        markers.all().delete()
+        markers.create(job_id=job.id, created_at=timezone.now() + timedelta(seconds=1))
+
+    with pytest.raises(RolledBack):
+        copy_context().run(run_once, job, each_database, lose_the_marker_to_a_rival)
+
+
+def test_a_call_from_another_thread_is_refused_while_the_transaction_lasts():
+    echo.enqueue()
+    [job], context = HandWorker().claim(), copy_context()
+
+    def enqueue_in_a_thread(context):
+        with ThreadPoolExecutor(1) as thread:
+            return thread.submit(context.run, echo.enqueue).result()
+
+    with pytest.raises(DelayQError, match="another thread"):
+        context.run(run_once, job, "default", lambda: enqueue_in_a_thread(copy_context()))
+
+    afterwards = enqueue_in_a_thread(context)
+    assert listed("ready") == [afterwards]
