@@ -6,6 +6,8 @@ from collections.abc import Iterable
 
 from django.db import DatabaseError
 
+from .exceptions import DelayQError
+
 MIGRATE_HINT = "Has `manage.py migrate` been run?"
 
 _NO_TABLE = re.compile(r"no such .*django_delayq_|django_delayq_.* (does not|doesn't) exist")
@@ -36,6 +38,8 @@ def lacks_table(error: Exception) -> bool:
 
 def database_trouble(error: Exception) -> str:
     """The error in one line."""
+    if isinstance(error, DelayQError):
+        return str(error)
     text = f"{type(error).__name__}: {' '.join(str(error).split())[:300]}"
     return f"{text}. {MIGRATE_HINT}" if lacks_table(error) else text
 

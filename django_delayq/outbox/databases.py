@@ -12,6 +12,7 @@ from functools import partial
 from typing import TypeVar
 
 from django.db import DEFAULT_DB_ALIAS, connections, router
+from django.db.transaction import TransactionManagementError
 
 from .. import registry, tables
 from ..conf import get_config
@@ -109,7 +110,9 @@ def in_each(act: Callable[[str], T], required: str | None = None) -> list[T]:
             found += harmlessly(alias, partial(act_if_migrated, alias))
         # Not only the database's errors: a test case may forbid this alias.
         except Exception as error:
-            _failed_at[alias] = time.monotonic()
+            # One thread's broken transaction must not hide the outbox from the others.
+            if not isinstance(error, TransactionManagementError):
+                _failed_at[alias] = time.monotonic()
             notice(
                 "Cannot read the outbox of the database %r, so operations that wait there may be "
                 "overtaken. %s",

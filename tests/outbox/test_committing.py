@@ -220,6 +220,16 @@ def test_job_enqueued_is_sent_once_by_the_caller_even_if_redis_is_down(redis, he
     assert heard == [job]
 
 
+def test_rows_from_before_the_outbox_was_turned_off_are_left_to_the_command(configure):
+    with unsent():
+        job = echo.enqueue()
+    configure(OUTBOX=False)
+
+    assert "which `manage.py delayq restore` will send" in delayq("stats")
+    delayq("restore")
+    assert job.state == "ready"
+
+
 def test_a_plain_call_from_an_event_loop_still_goes_through_the_outbox():
     async def view():
         job = echo.using(key=7, delay=60).enqueue()

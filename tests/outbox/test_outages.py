@@ -2,11 +2,13 @@
 
 import signal
 import time
+from contextlib import suppress
 
 import pytest
 from django.db import connections, transaction
+from django.db.transaction import TransactionManagementError
 
-from django_delayq import BrokerUnavailable
+from django_delayq import BrokerUnavailable, JobNotFound, get_job
 from django_delayq.broker import Link, get_server
 from django_delayq.outbox import table
 from tests.broker.looking import depths, drain, ids
@@ -201,6 +203,16 @@ def test_another_database_that_is_down_holds_nothing_up(
 
     assert (job.state, job.cancel()) == ("ready", "applied")
     assert "Cannot read the outbox of the database 'postgres'" in caplog.text
+
+
+def test_a_broken_transaction_does_not_hide_the_outbox_from_later_calls():
+    with unsent():
+        job = echo.enqueue()
+    with transaction.atomic(), suppress(JobNotFound, TransactionManagementError):
+        transaction.set_rollback(True)
+        get_job(job.id)
+
+    assert get_job(job.id).state == "pending"
 
 
 def test_a_connection_that_the_database_dropped_is_no_outage(postgres_server, caplog):

@@ -11,6 +11,7 @@ from django.db import DatabaseError
 from ... import dead_letters, pruning, registry
 from ...audit import losses
 from ...broker import RedisFull, get_store
+from ...conf import get_config
 from ...dead_letters import Refusal
 from ...exceptions import BrokerUnavailable, DelayQError
 from ...jobs import MALFORMED, Failure, Outcome, StoredJob
@@ -90,9 +91,10 @@ class Command(BaseCommand):
                 if reminder := losses.reminder(name):
                     self.stderr.write(reminder)
                 if count := sum(count_unsent(alias, name) for alias in databases.migrated()):
+                    sender = "a worker" if get_config().outbox else "`manage.py delayq restore`"
                     self.stderr.write(
                         f"The outbox holds {counted(count, 'operation')} for the queue {name}, "
-                        "which a worker will send."
+                        f"which {sender} will send."
                     )
 
     def _show(self, options: Options) -> None:
