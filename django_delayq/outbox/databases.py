@@ -16,6 +16,7 @@ from django.db.transaction import TransactionManagementError
 
 from .. import registry, tables
 from ..conf import get_config
+from ..context import running_job
 from ..queries import harmlessly
 from ..wording import database_trouble
 from .notices import notice
@@ -79,7 +80,8 @@ def note_use(alias: str) -> None:
     _known_in_use.add(alias)
     _have_table.add(alias)
     _failed_at.pop(alias, None)
-    if alias not in _announced and alias not in _of_atomic_tasks():
+    # Workers know of their atomic tasks' databases, and on SQLite this write could hold a task up.
+    if alias not in _announced and not (running_job.get() and alias in _of_atomic_tasks()):
         # A worker that finds the row does the same, should this fail.
         with suppress(Exception):
             records = tables.records_alias()

@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from ..audit import spent
 from ..broker import Deliveries, Runner, get_server
 from ..exceptions import BrokerError, BrokerUnavailable
-from . import databases
 from .courier import Courier
 from .notices import notice
 from .table import Entry, Table
@@ -26,7 +25,6 @@ def relay(alias: str, queue: str, *, thorough: bool, runner: Runner | None = Non
     """A `thorough` round trusts no mark, since Redis may have lost what it was sent."""
     table, relayed = Table(alias, queue), Relayed()
     for page, applied in _pages(table, Deliveries(get_server(), queue, runner), thorough):
-        databases.note_use(alias)
         missing = [entry for entry in page if entry.token not in applied]
         groups = list(dict.fromkeys(entry.group for entry in missing))
         courier = Courier(queue, alias, runner)

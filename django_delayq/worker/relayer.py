@@ -67,6 +67,9 @@ class Relayer:
             close_databases()
             return 0
         waiting = (table.all_queues if thorough else table.unsent_queues)(self._alias)
+        if waiting:
+            # Even while Redis is down, so that the gates look here when it is back.
+            databases.note_use(self._alias)
         held_back, failure = 0, None
         for queue in waiting.intersection(self._queues):
             try:

@@ -4,6 +4,7 @@ import pytest
 from django.db import connections, transaction
 from django.test.utils import CaptureQueriesContext
 
+from django_delayq import delayed_task, registry
 from django_delayq import ids as job_ids
 from django_delayq.broker import clock
 from django_delayq.models import OutboxRow, SpentRow
@@ -28,6 +29,16 @@ def test_a_cancel_cannot_overtake_its_enqueue(each_database, by_key):
 def test_another_process_knows_of_an_outbox_from_its_first_row(monkeypatch):
     with unsent("postgres"):
         job = echo.using(database="postgres").enqueue()
+    monkeypatch.setattr(databases, "_known_in_use", {"default"})
+
+    assert job.cancel() == "applied"
+
+
+def test_a_process_that_lacks_the_callers_atomic_task_knows_of_its_outbox(monkeypatch):
+    delayed_task(name="next_release", atomic="postgres")(lambda: None)
+    with unsent("postgres"):
+        job = echo.using(database="postgres").enqueue()
+    del registry._by_name["next_release"]
     monkeypatch.setattr(databases, "_known_in_use", {"default"})
 
     assert job.cancel() == "applied"

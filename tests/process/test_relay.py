@@ -7,6 +7,8 @@ import pytest
 from django.db import connections, transaction
 from django.utils import timezone
 
+from django_delayq.models import OutboxInUse
+from django_delayq.outbox import databases
 from tests.process.helpers import DURABLE, wait_for_entries, wait_until_drained, wait_until_serving
 from tests.project.tasks import mark
 from tests.support.waiting import wait_for
@@ -90,6 +92,20 @@ def test_changes_made_in_an_outage_apply_before_a_worker_claims_overdue_timers(
     timers["control"].result(30)
     wait_until_drained()
     assert_only_the_control_ran(timers, replacement, journal)
+
+
+def test_a_worker_tells_of_an_outbox_that_its_caller_could_not_even_without_redis(
+    manage, own_redis, monkeypatch
+):
+    server = own_redis(*DURABLE)
+    manage("runqueue", "--queues", "default")
+    wait_until_serving()
+    monkeypatch.setattr(databases, "_announce", lambda *aliases: None)
+
+    with down(server):
+        mark.using(database="mysql").enqueue("job")
+
+        wait_for(OutboxInUse.objects.filter(database="mysql").exists)
 
 
 @pytest.mark.parametrize("outage", [down, frozen])
