@@ -8,6 +8,7 @@ from django_delayq.broker import STALL_SECONDS, Claims, Clearance, Link, get_ser
 from django_delayq.worker import gate as module
 from django_delayq.worker.feed import Feed
 from django_delayq.worker.gate import Gate
+from django_delayq.worker.logs import log_backlog
 from django_delayq.worker.plan import Plan
 from tests.outbox.helpers import unsent, with_databases
 from tests.project.tasks import echo
@@ -46,6 +47,9 @@ def gate():
 def pass_through(gate):
     request = gate.ask("default", Clearance(0, "", 0))
     wait_for(lambda: request.passed, 20)
+    # The warning follows the decision, and is logged by another thread.
+    gate._requests.flush(30)
+    log_backlog().flush(30)
 
 
 def test_a_worker_that_keeps_reconnecting_waits_for_one_more_look_only(gate, redis):

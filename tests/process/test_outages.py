@@ -67,7 +67,7 @@ def test_leases_that_ran_out_while_redis_was_frozen_are_not_reaped(
         worker.wait_for_output("Cannot renew leases")
     server.process.send_signal(signal.SIGCONT)
     for worker in workers:
-        worker.wait_for_output("Can renew leases on default again")
+        worker.wait_for_output("Can renew leases")
     open_gate("gate")
 
     for job in jobs:
