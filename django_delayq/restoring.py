@@ -18,6 +18,7 @@ from .broker import (
     Verdict,
     compare,
     get_server,
+    in_batches,
     ticks,
 )
 from .exceptions import BrokerUnavailable
@@ -25,7 +26,7 @@ from .jobs import State
 from .outbox import chains, databases, lost, relay, table
 
 _CHUNK = 20_000
-_PAGE = 100
+_PAGE = 500
 _ROUNDS = 10
 
 
@@ -56,7 +57,7 @@ def preview(queue: str) -> Restored:
     )
     deliveries = Deliveries(server, queue)
     rows = records.values_list("pk", "version", "state").iterator()
-    while page := list(islice(rows, 5 * _PAGE)):
+    while page := list(islice(rows, _PAGE)):
         states = {losses.step_name(pk, version): State(state) for pk, version, state in page}
         done = deliveries.receipts(list(states))
         found.jobs.update(_kind(state) for name, state in states.items() if name not in done)
@@ -119,7 +120,7 @@ def _lost_ids(queue: str, urgent: bool) -> Iterator[list[str]]:
         records = losses.noted(queue).filter(loss__is_urgent=urgent, state__in=states)
         job_ids, after = records.order_by("pk").values_list("pk", flat=True), ""
         while chunk := list(job_ids.filter(pk__gt=after)[:_CHUNK]):
-            yield from (chunk[start : start + _PAGE] for start in range(0, len(chunk), _PAGE))
+            yield from in_batches(chunk, len)
             after = chunk[-1]
 
 

@@ -40,8 +40,8 @@ end
 local function waits_for_room(verb, first, last)
   if verb == 'restore' then return false end
   if verb ~= 'enqueue' then
-    local names, key = string.match(ARGV[first], '^([^\n]+)\n(.+)$')
-    return names and is_held(words(names), key) or held[ARGV[first]]
+    local names, key = names_and_key(ARGV[first])
+    return names and is_held(names, key) or held[ARGV[first]]
   end
   local batch = read_batch(ARGV[first])
   if batch.key then

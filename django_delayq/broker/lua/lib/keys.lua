@@ -59,9 +59,14 @@ local function newer_holder(job)
   return jobs[#jobs] ~= job and jobs[#jobs] or nil
 end
 
--- The jobs that "<token>" means, or "<name> <name> ...\n<key>".
-local function subjects(subject)
+-- A subject is "<name> <name> ...\n<key>", or a token, for which this returns nothing.
+local function names_and_key(subject)
   local names, key = string.match(subject, '^([^\n]+)\n(.+)$')
-  if names then return holders_by_names(words(names), key) end
+  if names then return words(names), key end
+end
+
+local function subjects(subject)
+  local names, key = names_and_key(subject)
+  if names then return holders_by_names(names, key) end
   return { load(subject) }
 end
