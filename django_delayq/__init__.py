@@ -5,7 +5,7 @@ These names, `django_delayq.models` and `django_delayq.signals` are the public i
 
 from . import signals
 from .codec import register_type
-from .context import CurrentJob, current_job
+from .current import CurrentJob, current_job
 from .exceptions import (
     BrokerError,
     BrokerUnavailable,

@@ -20,6 +20,7 @@ from django.utils.functional import Promise
 from django.utils.safestring import SafeString
 
 from .exceptions import ConfigurationError, SerializationError
+from .jobs import RESULT, Failure
 from .wording import class_name
 
 T = TypeVar("T")
@@ -216,6 +217,13 @@ def decode(encoded: bytes) -> Any:
         raise SerializationError(f"The stored value cannot be read: {error}") from error
 
 
+def decode_result(job_id: str, outcome: bytes) -> Any:
+    """What a job that has succeeded returned."""
+    if failure := Failure.from_outcome(outcome):
+        raise SerializationError(f"Job {job_id} succeeded, but {failure.message}")
+    return decode(outcome.removeprefix(RESULT)) if outcome else None
+
+
 class Call(NamedTuple):
     """A job's payload. `overrides` holds those options of `using()` that apply to each attempt."""
 
@@ -254,6 +262,11 @@ def read_overrides(payload: bytes) -> dict[str, Any]:
         return dict(overrides)
     except (RecursionError, TypeError, ValueError):
         return {}
+
+
+def read_prerequisites(payload: bytes) -> list[str]:
+    after = read_overrides(payload).get("after")
+    return [str(job_id) for job_id in after] if isinstance(after, list) else []
 
 
 def decode_call(payload: bytes) -> Call:

@@ -16,6 +16,7 @@ from django.dispatch import receiver
 from . import ids
 from .exceptions import ConfigurationError, InvalidOption
 from .jobs import FINAL_STATES, State
+from .rates import Rate
 from .times import to_positive_seconds
 from .wording import suggest
 
@@ -37,7 +38,7 @@ class Config:
     cache: str | None = None
     url: str | None = field(default=None, repr=False)
     prefix: str = "delayq"
-    queues: tuple[str, ...] = ()
+    queues: Mapping[str, Rate | None] = field(default_factory=dict)  # each with its rate limit
     lease: float = 15
     audit: str = "all"
     audit_backlog: int = 1_000_000
@@ -111,16 +112,25 @@ def _prefix(value: object, name: str) -> str:
     return value
 
 
-def _queues(value: object, name: str) -> tuple[str, ...]:
+def _queues(value: object, name: str) -> dict[str, Rate | None]:
     if not isinstance(value, Mapping):
         raise InvalidOption(f'{name} must be a dict such as {{"mail": {{}}}}, not {value!r}.')
-    for queue, options in value.items():
-        queue_name(queue, f"A name in {name}")
-        if options != {}:
-            raise InvalidOption(
-                f'{name}["{queue}"] is {options!r}, but queues have no options. Write {{}}.'
-            )
-    return tuple(value)
+    return {
+        queue_name(queue, f"A name in {name}"): _queue_rate(options, f'{name}["{queue}"]')
+        for queue, options in value.items()
+    }
+
+
+def _queue_rate(options: object, name: str) -> Rate | None:
+    if not isinstance(options, Mapping):
+        raise InvalidOption(
+            f'{name} must be a dict such as {{}} or {{"rate_limit": "10/s"}}, not {options!r}.'
+        )
+    for option in options.keys() - {"rate_limit"}:
+        raise InvalidOption(
+            f"{name} has the unknown option {option!r}. {suggest(option, ['rate_limit'])}"
+        )
+    return Rate.parse(options.get("rate_limit"), f'{name}["rate_limit"]')
 
 
 def _lease(value: object, name: str) -> float:

@@ -3,10 +3,10 @@
 from collections.abc import Iterable, Mapping, Sequence
 from inspect import Parameter
 
-from . import codec, dispatch, ids, signals
-from .broker import Batch, Cancel, Subject, in_batches
+from . import codec, dispatch, ids, prerequisites, signals, terms
+from .broker import Cancel, Subject, in_batches
 from .conf import get_config
-from .exceptions import SerializationError
+from .exceptions import InvalidOption, SerializationError
 from .handles import Job
 from .options import Options
 from .outbox import commits
@@ -18,6 +18,11 @@ def prepare(
     declaration: Declaration, options: Options, args: Sequence[object], kwargs: Mapping[str, object]
 ) -> bytes:
     """Check and encode a call now, so that errors reach the caller and later changes do not."""
+    if options.max_wait is not None and options.key is None:
+        raise InvalidOption(
+            f"{options.name}: max_wait limits how long replacing a key puts its job off, but no "
+            "key was given. Pass key= as well."
+        )
     try:
         declaration.signature.bind(*args, **kwargs)
     except TypeError as error:
@@ -74,19 +79,13 @@ def _submit(
     group = ids.new_group() if key is None else ids.group_of_key(key)
     new_jobs = [(ids.new_token(group), payload) for payload in payloads]
     jobs = [Job(queue, token) for token, _ in new_jobs]
+    if options.after:
+        prerequisites.announce(options, [job.id for job in jobs])
 
-    elsewhere = {queue: [options.name]} if key is None else options.names_by_queue()
-    names, keeps = elsewhere.pop(queue), options.on_conflict == "keep"
-    batch = Batch(
-        names,
-        options.when,
-        options.priority,
-        options.keep_millis,
-        key,
-        options.on_conflict,
-        new_jobs,
-    )
-    operations = [Operation(queue, batch, elsewhere if keeps else {})]
+    elsewhere = {} if key is None else options.names_by_queue()
+    elsewhere.pop(queue, None)
+    keeps = options.on_conflict == "keep"
+    operations = [Operation(queue, terms.batch_of(options, new_jobs), elsewhere if keeps else {})]
     # A job that has the key in a queue which the task has left must hear of its successor.
     for earlier_queue, earlier_names in elsewhere.items():
         cancel = Cancel(Subject(str(key), earlier_names), jobs[0].id, only_running=keeps)

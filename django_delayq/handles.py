@@ -21,7 +21,6 @@ from .exceptions import (
     JobNotFound,
     KeyTaken,
     NotReplayable,
-    SerializationError,
 )
 from .jobs import ENDED_STATES, Failure, Outcome, State, StoredJob
 from .options import Options
@@ -239,15 +238,11 @@ class Job(_Handle):
 
 
 def _result_of(job: StoredJob) -> Any:
-    failure = Failure.from_outcome(job.outcome)
     if job.state is not State.SUCCEEDED:
-        winner = job.extras.get("winner")
+        failure, winner = Failure.from_outcome(job.outcome), job.extras.get("winner")
         reason = f": job {winner} has its key" if winner else f": {failure}" if failure else ""
         raise JobFailed(f"Job {job.id} of {job.task} ended {job.state}{reason}")
-    if result := job.result:
-        return codec.decode(result)
-    assert failure is not None
-    raise SerializationError(f"Job {job.id} succeeded, but {failure.message}")
+    return codec.decode_result(job.id, job.outcome)
 
 
 def get_job(job_id: str) -> Job:

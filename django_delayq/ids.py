@@ -8,6 +8,7 @@ The outbox keeps the operations of a group in order. A keyed job's group is a ha
 operation on its id and one on its key meet there without anyone looking the job up.
 """
 
+import hashlib
 import os
 import re
 import threading
@@ -40,11 +41,20 @@ class _Tokens:
             if self._last < floor:
                 self._last = floor | int.from_bytes(os.urandom(5)) >> 6
             number = self._last = self._last + 1
-        head = "".join([_PAIRS[number >> shift & 1023] for shift in _SHIFTS])
-        return head + (group or new_group())
+        return _head(number) + (group or new_group())
 
 
 new_token = _Tokens().next
+
+
+def token_of_tick(task: str, millis: int) -> str:
+    """Every process gives a tick's job the same id, so one that fires again is known as that."""
+    digest = int.from_bytes(hashlib.sha256(f"{task} {millis}".encode()).digest())
+    return _head(millis << _RANDOM_BITS | digest >> 256 - _RANDOM_BITS) + _group(digest)
+
+
+def _head(number: int) -> str:
+    return "".join([_PAIRS[number >> shift & 1023] for shift in _SHIFTS])
 
 
 def _group(number: int) -> str:

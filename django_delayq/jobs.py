@@ -60,6 +60,8 @@ class EventKind(StrEnum):
     DEFERRED = "deferred"  # the worker did not know the task
     REPLAYED = "replayed"
     DISCARDED = "discarded"
+    UNBLOCKED = "unblocked"  # the last of its prerequisites succeeded
+    EXPIRED = "expired"
     RESTORED = "restored"  # put back from its record, after Redis had lost writes
 
 

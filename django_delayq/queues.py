@@ -1,4 +1,4 @@
-"""Looking into a queue, and seeing to its dead letters."""
+"""Looking into a queue, pausing it, and seeing to its dead letters."""
 
 from collections.abc import AsyncIterator, Callable, Iterator
 from itertools import islice
@@ -7,6 +7,7 @@ from typing import Any
 from asgiref.sync import sync_to_async
 
 from . import dead_letters, dispatch, registry
+from .audit import pauses
 from .broker import get_store
 from .dead_letters import ErrorFilter
 from .exceptions import InvalidOption
@@ -56,6 +57,19 @@ class Queue:
         return self._for_dead_letters(
             task, error, lambda batch: store.discard([job.token for job in batch])
         )
+
+    def pause(self) -> None:
+        """Start no more jobs, on any worker, from now. A transaction does not hold it back."""
+        pauses.decide(self._name, pause=True)
+
+    def resume(self) -> None:
+        pauses.decide(self._name, pause=False)
+
+    async def apause(self) -> None:
+        await sync_to_async(self.pause)()
+
+    async def aresume(self) -> None:
+        await sync_to_async(self.resume)()
 
     async def astats(self) -> QueueStats:
         return await sync_to_async(self.stats)()

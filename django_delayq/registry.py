@@ -30,9 +30,12 @@ _by_name: dict[str, Declaration] = {}
 _queues = {DEFAULT_QUEUE}
 
 find = _by_name.get
+# Goes up with each declaration, so that whatever is derived from them all can tell it is stale.
+generation = 0
 
 
 def register(declaration: Declaration) -> None:
+    global generation
     names_by_queue = declaration.options.names_by_queue()
     names = {name for names in names_by_queue.values() for name in names}
     for name in names & _by_name.keys():
@@ -45,6 +48,7 @@ def register(declaration: Declaration) -> None:
             )
     _by_name.update(dict.fromkeys(names, declaration))
     _queues.update(names_by_queue)
+    generation += 1
 
 
 def _origin(function: Callable[..., Any]) -> str:
@@ -55,6 +59,11 @@ def _origin(function: Callable[..., Any]) -> str:
 
 def declarations() -> list[Declaration]:
     return [found for name, found in sorted(_by_name.items()) if name == found.options.name]
+
+
+def periodic(queue: str) -> list[Options]:
+    options = (declaration.options for declaration in declarations())
+    return [found for found in options if found.schedule and found.queue == queue]
 
 
 def queue_names() -> list[str]:

@@ -7,8 +7,8 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import islice
 
-from . import registry
-from .audit import checkpoints, following, losses
+from . import registry, ticking
+from .audit import checkpoints, following, losses, pauses
 from .broker import (
     Basis,
     Deliveries,
@@ -36,6 +36,7 @@ class Restored:
 
     jobs: Counter[State] = field(default_factory=Counter)
     operations: int = 0  # sent from the outbox
+    pause: bool = False  # whether the queue was paused again
 
 
 def queues() -> list[str]:
@@ -53,7 +54,8 @@ def preview(queue: str) -> Restored:
     if lineage.verdict is not Verdict.FOREIGN:
         records |= losses.records(queue).filter(pk__in=losses.noted(queue).values("pk"))
     found = Restored(
-        operations=sum(relay.count_unsent(alias, queue) for alias in databases.migrated())
+        operations=sum(relay.count_unsent(alias, queue) for alias in databases.migrated()),
+        pause=pauses.is_lost(queue),
     )
     deliveries = Deliveries(server, queue)
     rows = records.values_list("pk", "version", "state").iterator()
@@ -72,8 +74,10 @@ def restore(
 ) -> Restored:
     """Safe to repeat, and to run beside workers, callers and other restores."""
     queue, restored = stream.queue, Restored()
+    restored.pause = pauses.repeat(queue, any_epoch=not urgent_only)
     _put_all_back(stream, restored, on_progress, urgent=True)
     if not urgent_only:
+        ticking.restore_watermarks(queue)
         # A cancel that waits in the outbox must reach its job before a worker can.
         for alias in databases.migrated():
             restored.operations += relay.relay(alias, queue, thorough=True).sent

@@ -13,6 +13,7 @@ __all__ = [
     "LostJob",
     "OutboxInUse",
     "OutboxRow",
+    "Pause",
     "SpentRow",
     "records_alias",
 ]
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
         LostJob,
         OutboxInUse,
         OutboxRow,
+        Pause,
         SpentRow,
     )
 else:

@@ -10,7 +10,7 @@ from typing import Any, Generic, ParamSpec, Protocol, TypeVar, Unpack, cast, ove
 from asgiref.sync import iscoroutinefunction, markcoroutinefunction, sync_to_async
 
 from . import enqueueing, registry
-from .exceptions import InvalidOption
+from .exceptions import InvalidOption, JobNotFound
 from .handles import Job, KeyHandle
 from .options import JobOptions, Key, Options, TaskOptions, key_text
 from .times import Duration
@@ -129,8 +129,18 @@ def _naming(task: str) -> Iterator[None]:
     """Start the message of an error in the options with the task's name."""
     try:
         yield
-    except (InvalidOption, TypeError) as error:
+    except (InvalidOption, JobNotFound, TypeError) as error:
         raise type(error)(f"{task}: {error}") from None
+
+
+def _require_no_arguments(signature: inspect.Signature) -> None:
+    try:
+        signature.bind()
+    except TypeError as error:
+        raise InvalidOption(
+            f"a periodic task is called without arguments, but it takes {signature}: {error}. "
+            "Give them defaults, or enqueue it from a periodic task that needs none."
+        ) from None
 
 
 class _Decorator(Protocol):
@@ -161,5 +171,7 @@ def delayed_task(
         if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
             raise TypeError("a generator would never run as a job. Return a list instead.")
         task = Task(function, Options.for_task(default_name, options))
+        if task._options.schedule:
+            _require_no_arguments(task._declaration.signature)
     registry.register(task._declaration)
     return task

@@ -14,12 +14,18 @@ _NO_TABLE = re.compile(r"no such .*django_delayq_|django_delayq_.* (does not|doe
 _UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
 
 
+def closest(wrong: object, known: Iterable[str]) -> str | None:
+    by_lower = {name.lower(): name for name in sorted(known)}
+    close = difflib.get_close_matches(wrong.lower(), by_lower, 1) if isinstance(wrong, str) else []
+    return by_lower[close[0]] if close else None
+
+
 def suggest(wrong: object, known: Iterable[str]) -> str:
     """A sentence that offers the likeliest of `known`, or else all of them."""
-    by_lower = {name.lower(): name for name in sorted(known)}
-    if isinstance(wrong, str) and (close := difflib.get_close_matches(wrong.lower(), by_lower, 1)):
-        return f"Did you mean {by_lower[close[0]]!r}?"
-    return f"Choose from {', '.join(map(repr, by_lower.values()))}."
+    names = sorted(known)
+    if name := closest(wrong, names):
+        return f"Did you mean {name!r}?"
+    return f"Choose from {', '.join(map(repr, names))}."
 
 
 def storable(text: str, limit: int) -> str:

@@ -25,6 +25,7 @@ _LABELS = {
     EventKind.RETURNED: pgettext_lazy("job", "Returned unstarted"),
     EventKind.DEFERRED: pgettext_lazy("job", "Unknown to the worker"),
     EventKind.REPLAYED: pgettext_lazy("job", "Replayed"),
+    EventKind.UNBLOCKED: pgettext_lazy("job", "Prerequisites succeeded"),
     EventKind.RESTORED: pgettext_lazy("job", "Restored from its record"),
 }
 _BY_VALUE = {str(value): text for value, text in _LABELS.items()}

@@ -38,7 +38,7 @@ def read(queue: str) -> Standing:
         tables.Checkpoint,
         "SELECT {epoch}, {entry}, {mark}, {first_mark}, {has_lost_jobs}, {is_mending} "
         "FROM {table} WHERE {name} = %s",
-        _name(queue),
+        full_name(queue),
     ):
         position = Position(epoch, entry, mark)
         return Standing(queue, position, first_mark, bool(has_lost_jobs), bool(is_mending))
@@ -54,7 +54,7 @@ def begin(queue: str, position: Position) -> None:
     """Raises Overtaken if the queue has a checkpoint by now."""
     try:
         with transaction.atomic(tables.records_alias()):
-            _all().create(name=_name(queue), epoch=position.epoch, entry=position.entry)
+            _all().create(name=full_name(queue), epoch=position.epoch, entry=position.entry)
             update(queue, mark=current_mark(), first_mark=current_mark())
     except IntegrityError:
         raise Overtaken from None
@@ -63,12 +63,12 @@ def begin(queue: str, position: Position) -> None:
 def move(standing: Standing, **values: Any) -> None:
     """Raises Overtaken unless the checkpoint still stands so."""
     epoch, entry, _ = standing.position
-    if not _all().filter(pk=_name(standing.queue), epoch=epoch, entry=entry).update(**values):
+    if not _all().filter(pk=full_name(standing.queue), epoch=epoch, entry=entry).update(**values):
         raise Overtaken
 
 
 def update(queue: str, **values: Any) -> None:
-    _all().filter(pk=_name(queue)).update(**values)
+    _all().filter(pk=full_name(queue)).update(**values)
 
 
 def lock(queue: str) -> None:
@@ -84,5 +84,6 @@ def _all() -> QuerySet["Checkpoint"]:
     return tables.Checkpoint.objects.using(tables.records_alias())
 
 
-def _name(queue: str) -> str:
+def full_name(queue: str) -> str:
+    """Projects that share a database have different prefixes."""
     return f"{get_config().prefix}:{queue}"

@@ -1,7 +1,8 @@
 """What the audit trail knows of a job that Redis has forgotten."""
 
 import json
-from typing import TYPE_CHECKING
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, NamedTuple
 
 from .. import ids, tables
 from ..broker import EventStream, get_server
@@ -13,17 +14,29 @@ if TYPE_CHECKING:
     from ..models import JobRecord
 
 
+class Recalled(NamedTuple):
+    jobs: dict[str, StoredJob]  # by token
+    is_complete: bool = True  # false if the events that await storing were too many to search
+
+
 def recall(queue: str, token: str) -> StoredJob | None:
+    return recall_many(queue, [token]).jobs.get(token)
+
+
+def recall_many(queue: str, tokens: Sequence[str]) -> Recalled:
     if get_config().audit == "off":
-        return None
-    job = recorded(queue, token)
-    if job and job.state in FINAL_STATES:
-        return job
-    # The job's last event may still be on its way. It leaves the stream only once it is stored,
+        return Recalled({})
+    jobs = _all_recorded(queue, tokens)
+    rest = [token for token in tokens if token not in jobs or jobs[token].state not in FINAL_STATES]
+    if not rest:
+        return Recalled(jobs)
+    # A job's last event may still be on its way. It leaves the stream only once it is stored,
     # so looking there and then at the record again cannot miss it.
-    if event := EventStream(get_server(), queue).latest(token):
-        return _completed(event.job, job) if job else event.job
-    return recorded(queue, token)
+    events, is_complete = EventStream(get_server(), queue).latest(rest)
+    for token, event in events.items():
+        jobs[token] = _completed(event.job, jobs[token]) if token in jobs else event.job
+    jobs |= _all_recorded(queue, [token for token in rest if token not in events])
+    return Recalled(jobs, is_complete)
 
 
 def _completed(latest: StoredJob, earlier: StoredJob) -> StoredJob:
@@ -35,9 +48,13 @@ def _completed(latest: StoredJob, earlier: StoredJob) -> StoredJob:
 
 
 def recorded(queue: str, token: str) -> StoredJob | None:
+    return _all_recorded(queue, [token]).get(token)
+
+
+def _all_recorded(queue: str, tokens: Sequence[str]) -> dict[str, StoredJob]:
     records = tables.JobRecord.objects.using(tables.records_alias())
-    record = records.filter(pk=ids.join(queue, token)).first()
-    return as_job(record) if record else None
+    found = records.filter(pk__in=[ids.join(queue, token) for token in tokens])
+    return {job.token: job for job in map(as_job, found)}
 
 
 def as_job(record: "JobRecord") -> StoredJob:

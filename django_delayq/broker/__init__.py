@@ -3,14 +3,18 @@
 from ..conf import get_config
 from .batching import in_batches
 from .changes import Batch, Cancel, Change, Move, Restore, Subject
-from .claims import MAX_BATCH, STALL_SECONDS, Claims, Clearance, Leases, Renewed
+from .claims import MAX_BATCH, STALL_SECONDS, Claims, Clearance, Exchanged, Leases, Renewed
 from .clock import ticks
 from .deliveries import Basis, Deliveries, Receipt, Refused, Step
+from .dependencies import Dependencies, Ending, Meeting, Unlinked
 from .health import ServerInfo, server_info
 from .lineage import Lineage, Position, Verdict, compare
 from .link import AccessDenied, Argument, Link, Origin, RedisFull, Runner, Server
+from .pauses import Decision, Pauses
 from .store import Cursor, Revival, Store
 from .stream import EventBatch, EventStream, StreamBusy
+from .watermarks import Watermarks
+from .wire import describe_limits
 
 __all__ = [
     "MAX_BATCH",
@@ -24,14 +28,20 @@ __all__ = [
     "Claims",
     "Clearance",
     "Cursor",
+    "Decision",
     "Deliveries",
+    "Dependencies",
+    "Ending",
     "EventBatch",
     "EventStream",
+    "Exchanged",
     "Leases",
     "Lineage",
     "Link",
+    "Meeting",
     "Move",
     "Origin",
+    "Pauses",
     "Position",
     "Receipt",
     "RedisFull",
@@ -46,8 +56,11 @@ __all__ = [
     "Store",
     "StreamBusy",
     "Subject",
+    "Unlinked",
     "Verdict",
+    "Watermarks",
     "compare",
+    "describe_limits",
     "get_server",
     "get_store",
     "in_batches",

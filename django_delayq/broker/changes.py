@@ -1,6 +1,7 @@
 """The writes that can go to Redis directly or through the outbox, each with its script."""
 
-from collections.abc import Sequence
+import json
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from ..jobs import StoredJob
@@ -29,6 +30,8 @@ class Batch(NamedTuple):
     key: str | None
     on_conflict: str
     jobs: Sequence[tuple[str, bytes]]
+    extras: Mapping[str, int | str] = {}
+    ceiling: When | None = None  # the latest due time for the job, and for those that replace it
 
     @property
     def verb(self) -> str:
@@ -37,7 +40,9 @@ class Batch(NamedTuple):
     def arguments(self) -> list[Argument]:
         options = (
             f"{wire.when(self.when)} {self.priority} {self.keep_millis} {self.on_conflict} "
-            f"{wire.key_subject(self.names, self.key or '')}"
+            f"{wire.key_subject(self.names, self.key or '')}\n"
+            f"{wire.when(self.ceiling) if self.ceiling else ''} "
+            f"{json.dumps(self.extras) if self.extras else ''}"
         )
         return [options, *[token.encode() + payload for token, payload in self.jobs]]
 

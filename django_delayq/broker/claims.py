@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 from ..jobs import Settlement, State, StoredJob
@@ -21,10 +21,15 @@ _REFUSED = -2
 
 class Exchanged(NamedTuple):
     now: float  # Redis's clock, in seconds
-    wait: float | None  # seconds until a job is due, or None if there is none
+    wait: float | None  # seconds until there may be more to do, or None if nothing is in sight
     settled: list[tuple[Settlement, State | None]]  # None: the claim had already ended
     set_aside: list[str]
+    expired: list[list[str]]  # the token and the task of each
     jobs: list[StoredJob]
+    is_paused: bool
+    needs_idle: bool  # the next job is limited, and is not given out to wait in a process
+    frees_soon: bool  # a limit is about to let a due job start
+    has_chores: bool
 
 
 class Clearance(NamedTuple):
@@ -46,7 +51,14 @@ class Claims:
     """
 
     def __init__(
-        self, link: Link, queue: str, lease: float, *, alone: bool = False, guarded: bool = False
+        self,
+        link: Link,
+        queue: str,
+        lease: float,
+        limits: Callable[[], str] = str,
+        *,
+        alone: bool = False,
+        guarded: bool = False,
     ) -> None:
         self.queue = queue
         self.clearance: Clearance | None = None
@@ -57,6 +69,7 @@ class Claims:
         self._answered = -math.inf
         self._clock_offset = math.inf  # Redis's clock less time.monotonic(), erring late
         self._terms = f"{round(lease * 1000)} {alone:d}"
+        self._limits = limits
         self._held: set[str] = set()
         self._unsent: list[Settlement] = []
         self._unconfirmed: tuple[int, list[Settlement]] | None = None
@@ -87,7 +100,8 @@ class Claims:
     def settle(self, settlement: Settlement) -> None:
         self._unsent.append(settlement)
 
-    def exchange(self, want: int) -> Exchanged:
+    def exchange(self, want: int, idle: int = MAX_BATCH) -> Exchanged:
+        """Claim up to `want` jobs, of which the first `idle` can begin at once."""
         repeat = self._unconfirmed is not None
         if self._unconfirmed is None:
             self._unconfirmed = self._link.next_number(), self._unsent[:MAX_BATCH]
@@ -99,8 +113,8 @@ class Claims:
         endings = [wire.settlement(settlement) for settlement in settlements]
 
         asked = time.monotonic()
-        now, era, wait, states, set_aside, *claimed = self._link.run_with(
-            "exchange", self.queue, number, lambda: (self._request(want), held, *endings)
+        now, era, wait, flags, states, set_aside, expired, *claimed = self._link.run_with(
+            "exchange", self.queue, number, lambda: (self._request(want, idle), held, *endings)
         )
 
         offset, self._clock_offset = self._clock_offset, now / 1e6 - asked
@@ -118,7 +132,12 @@ class Claims:
             None if wait < 0 else wait / 1e6,
             list(zip(settlements, wire.parse_states(states), strict=True)),
             set_aside.decode().split(),
+            [line.split(" ", 1) for line in expired.decode(errors="replace").splitlines()],
             jobs,
+            b"p" in flags,
+            b"i" in flags,
+            b"s" in flags,
+            b"c" in flags,
         )
 
     def _has_slept(self, until: float) -> bool:
@@ -127,17 +146,17 @@ class Claims:
     def _tolerance(self, asked: float) -> float:
         return _STALL_AFTER_SLEEP if self._has_slept(asked) else STALL_SECONDS
 
-    def _request(self, want: int) -> str:
+    def _request(self, want: int, idle: int) -> str:
         if not self.may_claim:
             want = 0
         now = time.monotonic()
         # A process that is awake meets a failover as a stall.
         looks = self._guarded and self._has_slept(now)
-        request = f"{min(want, MAX_BATCH)} {self._terms} {looks:d}"
+        request = f"{min(want, MAX_BATCH)} {idle} {self._terms} {looks:d}"
         if not want or not self._guarded:
-            return f"{request} - 0"
+            return f"{request} - 0{self._limits()}"
         latest = int((now + self._clock_offset + self._tolerance(now)) * 1000)
-        return f"{request} {self._era} {latest}"
+        return f"{request} {self._era} {latest}{self._limits()}"
 
 
 class Renewed(NamedTuple):
@@ -150,14 +169,15 @@ class Renewed(NamedTuple):
 class Leases:
     """A supervisor's dealings with one queue."""
 
-    def __init__(self, server: Server, queue: str) -> None:
+    def __init__(self, server: Server, queue: str, limits: Callable[[], str] = str) -> None:
         self._server = server
+        self._limits = limits
         self.queue = queue
 
     def renew(self, owners: Iterable[str]) -> Renewed:
         lease = round(self._server.config.lease * 1000)
         expiry, suspects, epoch, stored, *silent = self._server.run(
-            "renew", self.queue, lease, *owners
+            "renew", self.queue, lease, self._limits(), *owners
         )
         return Renewed(
             None if expiry < 0 else expiry / 1000,

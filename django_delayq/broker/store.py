@@ -1,8 +1,9 @@
 """What producers and operators do to the jobs of one queue."""
 
 import heapq
+import math
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import chain
+from itertools import chain, groupby
 from operator import attrgetter
 from typing import NamedTuple
 
@@ -34,6 +35,11 @@ class Cursor(NamedTuple):
 class Page(NamedTuple):
     jobs: list[StoredJob]
     end: Cursor
+
+
+def _rank(lane: str) -> float:
+    priority = lane.partition(":")[0]
+    return -math.inf if priority == "alone" else -int(priority)
 
 
 def _once_each(jobs: Iterable[StoredJob]) -> Iterator[StoredJob]:
@@ -76,27 +82,26 @@ class Store:
         return {token.decode() for token in self._server.run("held", self._queue, *tokens)}
 
     def stats(self) -> QueueStats:
-        scheduled, ready, running, dead, lag, dropped = self._server.run("stats", self._queue)
+        *depths, lag, paused, dropped = self._server.run("stats", self._queue)
+        scheduled, waiting, ready, running, dead = depths
         return QueueStats(
-            scheduled=scheduled,
-            waiting=0,
-            ready=ready,
-            running=running,
-            dead=dead,
-            lag=lag / 1000,
-            paused=False,
-            dropped_events=dropped,
+            scheduled, waiting, ready, running, dead, lag / 1000, bool(paused), dropped
         )
 
     def jobs(self, state: State) -> Iterator[StoredJob]:
-        """Scheduled jobs by due time, ready ones as they will start, dead ones as they died."""
-        now, *raw_lanes = self._server.run("lanes", self._queue)
-        lanes = [lane.decode() for lane in raw_lanes]
+        """Ready jobs as they will start, dead ones as they died, and others by due time."""
+        now, *found = self._server.run("lanes", self._queue)
+        lanes = {lane.decode(): is_throttled for lane, is_throttled in found}
         if state is State.SCHEDULED:
             timers = (self._sorted(f"scheduled:{lane}", now, first=now + 1) for lane in lanes)
             yield from _once_each(heapq.merge(*timers, key=_by_due))
+        elif state is State.WAITING:
+            dependents = self._sorted("waiting", now)
+            throttled = self._due([lane for lane in lanes if lanes[lane]], now)
+            yield from _once_each(heapq.merge(dependents, throttled, key=_by_due))
         elif state is State.READY:
-            yield from _once_each(chain.from_iterable(self._ready(lane, now) for lane in lanes))
+            ranks = groupby(sorted((lane for lane in lanes if not lanes[lane]), key=_rank), _rank)
+            yield from _once_each(chain.from_iterable(self._due(same, now) for _, same in ranks))
         elif state is State.RUNNING:
             yield from self._sorted("running", now)
         elif state is State.DEAD:
@@ -111,9 +116,13 @@ class Store:
         """Redis's clock, in milliseconds."""
         return int(self._server.run("lanes", self._queue)[0])
 
-    def _ready(self, lane: str, now: int) -> Iterator[StoredJob]:
-        due_timers = self._sorted(f"scheduled:{lane}", now, last=now)
-        return heapq.merge(due_timers, self._listed(lane), key=_by_due)
+    def _due(self, lanes: Iterable[str], now: int) -> Iterator[StoredJob]:
+        parts = [
+            part
+            for lane in lanes
+            for part in (self._sorted(f"scheduled:{lane}", now, last=now), self._listed(lane))
+        ]
+        return heapq.merge(*parts, key=_by_due)
 
     def _sorted(
         self, zset: str, now: int, first: int = 0, last: int | None = None

@@ -1,6 +1,7 @@
 """The audit events of one queue that are not in the database yet."""
 
 import secrets
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from ..jobs import Event
@@ -17,6 +18,11 @@ class EventBatch(NamedTuple):
     unreadable: int
     deliveries: list[tuple[str, str]]  # the name and the note of each that is complete
     last_id: str
+
+
+class Search(NamedTuple):
+    events: dict[str, Event]  # each job's latest, by token
+    is_complete: bool
 
 
 class EventStream:
@@ -62,17 +68,16 @@ class EventStream:
         span = self.span()
         return span is not None and span[0] <= millis
 
-    def latest(self, token: str) -> Event | None:
-        start = "+"
+    def latest(self, tokens: Iterable[str]) -> Search:
+        wanted, start = set(tokens), "+"
+        events: dict[str, Event] = {}
         for _ in range(_MAX_SEARCH_STEPS):
-            match self._server.run("find_event", self.queue, token, start):
-                case [_, entry]:
-                    return self._parse(entry)
-                case [position]:
-                    start = position
-                case _:
-                    break
-        return None
+            start, *entries = self._server.run("find_events", self.queue, " ".join(wanted), start)
+            events |= {event.job.token: event for event in map(self._parse, entries) if event}
+            wanted -= events.keys()
+            if not start:
+                break
+        return Search(events, is_complete=not start)
 
     def _parse(self, entry: bytes) -> Event | None:
         try:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from ..jobs import Event, EventKind, Settlement, State, StoredJob
+from ..rates import Rate
 from ..times import When
 
 _STATES = {state.value[:2]: state for state in State}
@@ -19,6 +20,15 @@ def when(due: When) -> str:
 
 def key_subject(names: Sequence[str], key: str) -> str:
     return f"{' '.join(names)}\n{key}"
+
+
+def describe_limits(
+    rate: Rate | None, concurrency: int | None = None, names: Sequence[str] = ("*",)
+) -> str:
+    """A task's, under its names with the current one first. Without names, the queue's."""
+    starts, seconds = rate or (0, 0)
+    limits = f"{names[0]} {starts} {seconds * 1000} {concurrency or 0}"
+    return "".join(f"\n{name} {limits}" for name in names)
 
 
 def settlement(ending: Settlement) -> bytes:

@@ -57,5 +57,7 @@ def _parts(restored: Restored) -> Iterator[str]:
         yield counted(dead, "dead letter")
     if ended := restored.jobs.total() - unfinished - dead:
         yield f"the end of {counted(ended, 'job')}"
+    if restored.pause:
+        yield "its pause"
     if restored.operations:
         yield f"{counted(restored.operations, 'operation')} from the outbox"

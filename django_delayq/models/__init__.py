@@ -8,6 +8,7 @@ from .records import QueueList as QueueList
 from .recovery import Checkpoint as Checkpoint
 from .recovery import LostJob as LostJob
 from .recovery import OutboxInUse as OutboxInUse
+from .recovery import Pause as Pause
 from .recovery import SpentRow as SpentRow
 
 __all__ = ["JobEvent", "JobRecord"]

@@ -40,6 +40,21 @@ class LostJob(models.Model):
         return str(self.record_id)
 
 
+class Pause(models.Model):
+    """The latest pause or resume of a queue, in case Redis loses it."""
+
+    name = models.CharField(primary_key=True, max_length=141)  # "<prefix>:<queue>"
+    is_paused = models.BooleanField()
+    stamp = models.BigIntegerField()  # in microseconds, by Redis's clock
+    epoch = models.CharField(max_length=16)
+
+    class Meta:
+        default_permissions = ()
+
+    def __str__(self) -> str:
+        return self.name
+
+
 class OutboxInUse(models.Model):
     """A database other than the default one whose outbox has had a row."""
 

@@ -4,7 +4,7 @@ Django drops a hook when its atomic() block is rolled back, so its list of hooks
 that. Other rollbacks leave the hook behind, so a hook's call is no proof that its rows exist.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from weakref import WeakValueDictionary
 
 from django.db import connections
@@ -53,11 +53,23 @@ def uncommitted(alias: str) -> Iterator[Row]:
             yield from hook.rows
 
 
+def uncommitted_among(tokens: Iterable[str]) -> set[str]:
+    """Costs one pass over the hooks at most, however many the tokens are."""
+    hooks = {token: hook for token in tokens if (hook := _adding.get(token)) and hook.rows}
+    missing = set(hooks.values())
+    for alias in {hook.alias for hook in missing}:
+        for _, registered, _ in reversed(connections[alias].run_on_commit):
+            if isinstance(registered, Hook):
+                missing.discard(registered)
+            if not missing:
+                break
+    return {token for token, hook in hooks.items() if hook not in missing}
+
+
 def uncommitted_job(token: str) -> StoredJob | None:
-    hook = _adding.get(token)
-    if not hook or not any(entry[1] is hook for entry in connections[hook.alias].run_on_commit):
+    if not uncommitted_among([token]):
         return None
-    for row in hook.rows:
+    for row in _adding[token].rows:
         if row.operation and token in row.operation.tokens:
             return row.operation.pending_job(token, row.called / 1e6)
     return None

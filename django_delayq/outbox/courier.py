@@ -59,7 +59,7 @@ class Courier:
     """
 
     def __init__(
-        self, queue: str, alias: str, runner: Runner | None = None, *, detours: bool = True
+        self, queue: str, alias: str | None, runner: Runner | None = None, *, detours: bool = True
     ) -> None:
         self.receipts: dict[str, Receipt] = {}
         self.applied = 0  # how many rows were news to Redis

@@ -41,13 +41,18 @@ class Operation(NamedTuple):
 
     @property
     def is_timed(self) -> bool:
+        if isinstance(self.change, Batch) and self.change.ceiling:
+            return True
         return not isinstance(self.change, Cancel) and not self.change.when.is_now
 
     def called_at(self, now: float) -> "Operation":
         """With its due time made absolute, so that waiting in the outbox does not move it."""
-        if isinstance(self.change, Cancel):
+        change = self.change
+        if isinstance(change, Cancel):
             return self
-        return self._replace(change=self.change._replace(when=self.change.when.fixed(now)))
+        if isinstance(change, Batch) and change.ceiling:
+            change = change._replace(ceiling=change.ceiling.fixed(now))
+        return self._replace(change=change._replace(when=change.when.fixed(now)))
 
     def resolved(self) -> Change:
         """The change as Redis should get it now. No script can see into another queue."""
@@ -96,6 +101,10 @@ def encode(operation: Operation) -> str:
         body["when"] = [change.when.at_millis, change.when.is_fixed]
     if isinstance(change, Batch):
         body["jobs"] = [(token, payload.decode()) for token, payload in change.jobs]
+        if ceiling := body.pop("ceiling"):
+            body["ceiling"] = [ceiling.at_millis, ceiling.is_fixed]
+        if not change.extras:
+            del body["extras"]
     if operation.elsewhere:
         body["elsewhere"] = operation.elsewhere
     if operation.origin:
@@ -109,8 +118,8 @@ def decode(queue: str, text: str) -> Operation | None:
         if body.pop("format") != _FORMAT:
             return None
         elsewhere, origin = body.pop("elsewhere", {}), body.pop("origin", None)
-        if "when" in body:
-            body["when"] = When(0, *body["when"])
+        for name in body.keys() & {"when", "ceiling"}:
+            body[name] = When(0, *body[name])
         if "subject" in body:
             body["subject"] = Subject(*body["subject"])
         if "jobs" in body:

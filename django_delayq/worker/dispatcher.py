@@ -6,16 +6,18 @@ from collections import deque
 from queue import SimpleQueue
 
 from .. import ids, registry
-from ..broker import Claims, Link, Server
+from ..broker import Claims, Exchanged, Link, Server
 from ..exceptions import BrokerError
 from ..jobs import EventKind, Settlement, StoredJob
+from ..terms import Limits
 from . import verdicts
 from .attempt import Attempt
 from .board import Board, Phase
 from .databases import uses_database
 from .executor import Executor
-from .feed import Feed
+from .feed import LONGEST_SLEEP, Feed
 from .gate import Gate
+from .linker import Linker
 from .logs import logger
 from .loop import EventLoop
 from .mailbox import drain
@@ -23,12 +25,13 @@ from .plan import MAX_PREFETCH, Plan
 from .recycling import Allowance
 from .reporter import Reporter
 from .threads import ThreadPool
+from .timetable import Timetable
 from .watchdog import Watchdog
 
-# Hints can get lost, and this machine's timer can drift from Redis's clock.
-_LONGEST_SLEEP = 15
 _PREFETCH_SECONDS = 0.02
 _HAND_BACK_AFTER = 0.1
+# How long telling the last jobs' dependents may hold up a stop. Other workers can do it too.
+_LAST_CHORES = 0.5
 
 
 class Dispatcher:
@@ -45,9 +48,14 @@ class Dispatcher:
         link, guarded = Link(server, owner), uses_database()
         gate = Gate(plan, server, lambda: self._mailbox.put(None)) if guarded else None
         self._feeds = {
-            queue: Feed(Claims(link, queue, self._lease, alone=plan.alone, guarded=guarded), gate)
+            queue: Feed(
+                Claims(link, queue, self._lease, Limits(queue), alone=plan.alone, guarded=guarded),
+                gate,
+                Timetable(queue, plan),
+            )
             for queue in plan.queues
         }
+        self._linker = Linker(reporter, self._mailbox.put)
         self._turns = deque(self._feeds.values())
 
         self._watchdog = Watchdog(board)
@@ -78,11 +86,14 @@ class Dispatcher:
         leaving = self._stop_asked or self._allowance.is_spent
         self._board.phase = Phase.LEAVING if leaving else Phase.RUN_DRY
         self._watchdog.shut_down_at(time.monotonic() + self._plan.grace)
+        for feed in self._turns:
+            feed.timetable.close()
         for executor in self._executors:
             self._hand_back(executor)
         # Claims that never arrived need no waiting for: the supervisor returns them.
         while self._holds_jobs():
             self._step()
+        self._linker.flush(_LAST_CHORES)
 
     def _step(self) -> None:
         self._collect(until=self._next_duty())
@@ -110,12 +121,13 @@ class Dispatcher:
 
     def _burst_is_over(self) -> bool:
         now = time.monotonic()
-        if self._load() or any(
-            feed.claims.has_news or feed.due <= now or feed.is_at_gate for feed in self._turns
-        ):
+        if self._linker.is_busy:
+            self._swept = False
+            return False
+        if self._load() or any(feed.is_busy(now) for feed in self._turns):
             return False
         if self._swept:
-            return True
+            return self._mailbox.empty()
         # The last job or a receiver may have enqueued something whose hint is still on the way.
         self._swept = self._reporter.flush(0.2)
         for feed in self._turns:
@@ -132,12 +144,15 @@ class Dispatcher:
             return 0
         if self._plan.alone:
             return 0 if self._load() else 1
-        # Nobody knows which kind the next job is, so there has to be room for either.
-        free = min(self._threads.free, self._loop.free)
-        prefetch = _PREFETCH_SECONDS * self._plan.threads / self._mean_duration
-        return max(
-            0, min(free + int(min(prefetch, MAX_PREFETCH)), len(self._free_slots), jobs_left)
-        )
+        prefetch = min(_PREFETCH_SECONDS * self._plan.threads / self._mean_duration, MAX_PREFETCH)
+        # No thread would ever be idle for a limited job, if other jobs kept waiting here.
+        if any(feed.needs_idle for feed in self._turns):
+            prefetch = 0
+        return max(0, min(self._free() + int(prefetch), len(self._free_slots), jobs_left))
+
+    def _free(self) -> int:
+        """Nobody knows which kind the next job is, so there has to be room for either."""
+        return min(self._threads.free, self._loop.free)
 
     def _next_duty(self) -> float:
         wants_jobs = self._room() > 0
@@ -148,7 +163,7 @@ class Dispatcher:
         # Nothing announces that the reporter, the loop or the supervisor has caught up, or that
         # the gate has waited long enough.
         may_sleep = wants_jobs and not any(feed.is_at_gate for feed in self._turns)
-        moments.append(time.monotonic() + (_LONGEST_SLEEP if may_sleep else 0.05))
+        moments.append(time.monotonic() + (LONGEST_SLEEP if may_sleep else 0.05))
         return min(moments)
 
     def _collect(self, until: float) -> None:
@@ -160,8 +175,11 @@ class Dispatcher:
 
     def _finished(self, attempt: Attempt) -> None:
         (self._loop if attempt.declaration.is_async else self._threads).load -= 1
-        settlement = attempt.settlement
-        self._feeds[attempt.job.queue].claims.settle(settlement)
+        settlement, feed = attempt.settlement, self._feeds[attempt.job.queue]
+        feed.claims.settle(settlement)
+        if "slot" in attempt.job.extras:
+            # The exchange that frees the slot can claim the job that waits for it.
+            feed.due = 0
         duration, mean = settlement.duration or 1e-6, self._mean_duration
         self._mean_duration = duration if mean == math.inf else mean + (duration - mean) / 16
         self._swept = False
@@ -183,33 +201,35 @@ class Dispatcher:
             if feed.due <= now:
                 want = math.ceil(self._room() / sharing)
                 sharing -= 1
-            if (want or feed.claims.has_news) and self._exchange(feed, want):
+            is_needed = want or feed.next_exchange(wants_jobs=False) <= now
+            if is_needed and self._exchange(feed, want):
                 self._turns.remove(feed)
                 self._turns.append(feed)
 
     def _exchange(self, feed: Feed, want: int) -> bool:
         try:
-            reply = feed.claims.exchange(want)
+            reply = feed.claims.exchange(want, max(0, self._free()))
         except BrokerError as error:
             if self._plan.burst and feed.outage.seconds > self._lease:
                 raise
             feed.not_before = time.monotonic() + feed.outage.failed(error)
             return False
         now = time.monotonic()
-        feed.exchanged(now + min(math.inf if reply.wait is None else reply.wait, _LONGEST_SLEEP))
         if reply.jobs:
             self._start(feed, reply.jobs, now, reply.now - now)
+        if reply.is_paused and not feed.is_paused:
+            for executor in self._executors:
+                self._hand_back(executor)
+        feed.exchanged(reply, want, now)
+        if reply.has_chores and feed.claims.may_claim:
+            self._linker.wake(feed.claims.queue)
 
         for settlement, _ in reply.settled:
             if (slot := self._slots.pop(id(settlement.job), None)) is not None:
                 self._board.clear(slot)
                 self._free_slots.append(slot)
         self._reporter.report(reply.settled)
-        for token in reply.set_aside:
-            job_id = ids.join(feed.claims.queue, token)
-            logger.error(
-                "Redis held an entry that is no job. It is now the dead letter %s.", job_id
-            )
+        _log_ends(feed.claims.queue, reply)
         return bool(reply.jobs)
 
     def _start(self, feed: Feed, jobs: list[StoredJob], now: float, clock_offset: float) -> None:
@@ -229,3 +249,12 @@ class Dispatcher:
             self._threads.submit(for_threads)
         if for_loop:
             self._loop.submit(for_loop)
+
+
+def _log_ends(queue: str, reply: Exchanged) -> None:
+    """Of the jobs that Redis ended without an attempt."""
+    for token in reply.set_aside:
+        job_id = ids.join(queue, token)
+        logger.error("Redis held an entry that is no job. It is now the dead letter %s.", job_id)
+    for token, task in reply.expired:
+        logger.warning("%s %s: expired before it could start", task, ids.join(queue, token))

@@ -2,17 +2,25 @@
 
 import math
 
-from ..broker import Claims
+from ..broker import Claims, Exchanged
 from .gate import Gate, Request
 from .outage import Outage
+from .timetable import Timetable
+
+# Hints can get lost, and this machine's timer can drift from Redis's clock.
+LONGEST_SLEEP = 15
 
 
 class Feed:
-    def __init__(self, claims: Claims, gate: Gate | None) -> None:
+    def __init__(self, claims: Claims, gate: Gate | None, timetable: Timetable) -> None:
         self.claims = claims
+        self.timetable = timetable
         self.outage = Outage(f"serve the queue {claims.queue}")
         self.due = 0.0
         self.not_before = 0.0
+        self.is_paused = False
+        self.needs_idle = False
+        self._frees_soon = False
         self._gate = gate
         self._request: Request | None = None
 
@@ -22,21 +30,41 @@ class Feed:
 
     def next_exchange(self, wants_jobs: bool) -> float:
         due = 0 if self.claims.has_news else self.due if wants_jobs else math.inf
-        return max(due, self.not_before)
+        return max(min(due, self.timetable.due), self.not_before)
 
-    def exchanged(self, due: float) -> None:
+    def is_busy(self, now: float) -> bool:
+        """Whether a burst has to stay for this queue."""
+        return (
+            self.claims.has_news
+            or min(self.due, self.timetable.due) <= now
+            or self.is_at_gate
+            or self._frees_soon
+        )
+
+    def exchanged(self, reply: Exchanged, want: int, now: float) -> None:
         self.outage.over()
-        self.due = due
+        self.due = now + min(math.inf if reply.wait is None else reply.wait, LONGEST_SLEEP)
+        self.is_paused, self._frees_soon = reply.is_paused, reply.frees_soon
+        # Only a claim looks at what is next.
+        self.needs_idle = reply.needs_idle or (self.needs_idle and not want and reply.wait == 0)
         if self._gate and not self.claims.may_claim:
-            self.due, situation = math.inf, self.claims.situation
-            if self._request is None or self._request.clearance != situation:
-                if self._request:
-                    # Or the gate would work through one request for each reconnect.
-                    self._request.passed = False
-                self._request = self._gate.ask(self.claims.queue, situation)
+            self._wait_at(self._gate)
+        elif self.timetable.keep(reply.now, now):
+            self.due = 0
+
+    def _wait_at(self, gate: Gate) -> None:
+        self.due, situation = math.inf, self.claims.situation
+        # Redis may have lost a tick that has fired, and it must be put back first.
+        self.timetable.suspend()
+        if self._request is None or self._request.clearance != situation:
+            if self._request:
+                # Or the gate would work through one request for each reconnect.
+                self._request.passed = False
+            self._request = gate.ask(self.claims.queue, situation)
 
     def look_at_gate(self) -> None:
         if self._gate and self._request and self._gate.is_decided(self._request):
             if self._request.passed:
                 self.claims.clearance = self._request.clearance
             self._request, self.due = None, 0
+            self.timetable.resume()

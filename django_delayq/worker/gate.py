@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
-from ..audit import checkpoints, losses
+from ..audit import checkpoints, losses, pauses
 from ..broker import STALL_SECONDS, Argument, Clearance, Position, Server, Verdict, compare
 from ..exceptions import BrokerError
 from ..outbox import databases
@@ -108,6 +108,8 @@ class Gate:
         with _noting(failures):
             if not self._is_mended(queue):
                 return False
+        with _noting(failures):
+            pauses.repeat(queue, any_epoch=self._server.config.auto_restore, runner=self)
         if self._plan.burst:
             # A worker that stays has a thread for each database.
             databases.discover()

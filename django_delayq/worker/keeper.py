@@ -11,6 +11,7 @@ from .. import registry
 from ..broker import Leases, Position, Renewed, Server
 from ..exceptions import BrokerError
 from ..jobs import EventKind, Settlement, StoredJob
+from ..terms import Limits
 from . import verdicts
 from .attempt import timeout_error
 from .children import Departure
@@ -43,7 +44,7 @@ class Keeper:
         self._reporter = reporter
         self._on_position = on_position
         self._lease = server.config.lease
-        self._leases = [Leases(server, queue) for queue in plan.queues]
+        self._leases = [Leases(server, queue, Limits(queue)) for queue in plan.queues]
         self._outages = {
             queue: Outage(f"renew leases on {queue}", longest_pause=min(2, self._lease / 3))
             for queue in plan.queues

@@ -9,6 +9,7 @@ from .. import registry
 from ..broker import AccessDenied, Server, ServerInfo, Store, server_info
 from ..checks import server_messages
 from ..exceptions import BrokerError, BrokerUnavailable
+from ..options import Options
 from .logs import logger
 from .outage import Outage
 from .plan import Plan, WorkerError
@@ -18,7 +19,7 @@ _TASKS_SHOWN = 12
 
 def banner(plan: Plan, server: Server) -> str:
     tasks = [
-        declaration.options.name
+        _describe(declaration.options)
         for declaration in registry.declarations()
         if declaration.options.queue in plan.queues
     ]
@@ -35,6 +36,10 @@ def banner(plan: Plan, server: Server) -> str:
     return "\n".join([title, *(f"  {name:<9}{text}" for name, text in lines.items())])
 
 
+def _describe(options: Options) -> str:
+    return f"{options.name} ({options.schedule})" if options.schedule else options.name
+
+
 def _version() -> str:
     try:
         return metadata.version("django-delayq")
@@ -49,7 +54,10 @@ def check_redis(plan: Plan, server: Server) -> None:
         try:
             _report(server_info(server))
             for queue in plan.queues:
-                Store(server, queue).stats()
+                if Store(server, queue).stats().paused:
+                    logger.warning(
+                        "The queue %s is paused. Run `manage.py delayq resume %s`.", queue, queue
+                    )
         except BrokerError as error:
             passing = isinstance(error, BrokerUnavailable) and not isinstance(error, AccessDenied)
             if plan.burst or not passing:

@@ -1,7 +1,7 @@
 import pytest
 
 from tests.broker.clock import Clock
-from tests.support.claiming import HandWorker
+from tests.support.claiming import HandWorker, declare_task
 
 
 @pytest.fixture(autouse=True)
@@ -14,6 +14,12 @@ def client(redis_server, configure):
 @pytest.fixture
 def clock(client, monkeypatch):
     return Clock(client, monkeypatch)
+
+
+@pytest.fixture
+def declare(scratch_registry):
+    """Declares a task with the given options, for this test alone."""
+    return declare_task
 
 
 @pytest.fixture

@@ -30,6 +30,12 @@ def drain(worker):
             return jobs
 
 
+def lasting_keys(client):
+    """The keys without a time to live, besides those that every queue has."""
+    keys = {key.decode() for key in client.scan_iter("delayq:*") if client.ttl(key) == -1}
+    return {key.partition("}:")[2] for key in keys} - {"meta", "events", "leases", "lanes"}
+
+
 def commands_run(client):
     """How often Redis has run each command, inside scripts too."""
     stats = client.info("commandstats")

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from django_delayq import BrokerError, get_queue
+from django_delayq import BrokerError, CurrentJob, get_queue
 from django_delayq.broker import (
     Basis,
     Cancel,
@@ -21,10 +21,13 @@ from django_delayq.broker import (
     scripts,
     ticks,
 )
+from django_delayq.ticking import Ticker
 from django_delayq.worker import verdicts
 from tests.broker.looking import BASE, commands_run, depths, ids, listed
 from tests.project.tasks import echo
-from tests.support.claiming import first_events
+from tests.support.claiming import declare_task, do_chores, first_events
+
+pytestmark = pytest.mark.usefixtures("scratch_registry")
 
 ALL_SCRIPTS = {file.stem for file in Path(scripts.__file__).with_name("lua").glob("*.lua")}
 
@@ -45,7 +48,8 @@ def use_every_script(worker):
     assert echo.enqueue().cancel() == "applied"
     assert (job.state, depths()) == ("discarded", {})
     assert stream.span()
-    assert stream.latest(job.id.rpartition(".")[2]).kind == "discarded"
+    [event] = stream.latest([job.id.rpartition(".")[2]]).events.values()
+    assert event.kind == "discarded"
     assert len(first_events()) == 12
     assert get_store("default").held([job.id.rpartition(".")[2]]) == set()
     assert compare(get_server(), "default", Position()).verdict == "foreign"
@@ -54,6 +58,24 @@ def use_every_script(worker):
         step = Step(f"row-{needs_room}", Cancel(Subject("nothing")))
         assert deliveries.deliver([[step]], basis, needs_room=needs_room)[step.name].is_new
     assert deliveries.receipts([step.name])[step.name].reply == "not_found"
+    use_flow_control(worker)
+
+
+def use_flow_control(worker):
+    small, large = echo.enqueue_many([(), ()])
+    dependent = echo.using(after=[small, large]).enqueue()
+    do_chores()
+    for result in ("small", "large" * 20_000):
+        worker.succeed(*worker.claim(), result)
+        do_chores()
+    [claimed] = worker.claim()
+    assert (claimed.id, CurrentJob(claimed).results()[0]) == (dependent.id, "small")
+    get_queue().pause()
+    get_queue().resume()
+    ticker = Ticker(declare_task(every=3600, rate_limit="1/s")._options)
+    ticker._known = 1
+    assert ticker.fire(get_store("default").now()).ticks == 1
+    assert len(worker.run_all()) == 1
 
 
 def test_nobody_notices_a_script_flush_before_each_operation(worker, client, monkeypatch):

@@ -10,6 +10,7 @@ from django_delayq.worker.feed import Feed
 from django_delayq.worker.gate import Gate
 from django_delayq.worker.logs import log_backlog
 from django_delayq.worker.plan import Plan
+from django_delayq.worker.timetable import Timetable
 from tests.outbox.helpers import unsent, with_databases
 from tests.project.tasks import echo
 from tests.support.claiming import store_events
@@ -55,15 +56,13 @@ def pass_through(gate):
 def test_a_worker_that_keeps_reconnecting_waits_for_one_more_look_only(gate, redis):
     gate.released.clear()
     claims = Claims(Link(get_server(), "flapping"), "default", 15, guarded=True)
-    feed = Feed(claims, gate)
-    claims.exchange(1)
-    feed.exchanged(due=0)
+    feed = Feed(claims, gate, Timetable("default", PLAN))
+    feed.exchanged(claims.exchange(1), 1, 0)
     wait_for(lambda: gate.looks == 1)
 
     for _ in range(5):
         redis.client.client_kill_filter(_type="normal", skipme=True)
-        claims.exchange(1)
-        feed.exchanged(due=0)
+        feed.exchanged(claims.exchange(1), 1, 0)
     gate.released.set()
 
     wait_for(lambda: feed.look_at_gate() or claims.may_claim)

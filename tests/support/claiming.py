@@ -2,19 +2,31 @@
 
 import secrets
 
+from django_delayq import delayed_task, linking, registry
 from django_delayq.audit.following import store_pending
 from django_delayq.broker import Claims, EventStream, Link, Position, get_server
 from django_delayq.jobs import EventKind, Failure, Settlement
+from django_delayq.terms import Limits
 from django_delayq.worker import verdicts
 
 
 class HandWorker:
     def __init__(self, queue="default", *, lease=15, alone=False):
         self.owner = f"by-hand:{secrets.token_hex(3)}"
-        self.claims = Claims(Link(get_server(), self.owner), queue, lease, alone=alone)
+        self.claims = Claims(
+            Link(get_server(), self.owner), queue, lease, Limits(queue), alone=alone
+        )
 
     def claim(self, count=1):
         return self.claims.exchange(count).jobs
+
+    def run_all(self):
+        """Let every job succeed that can start, one at a time, and return them."""
+        jobs = []
+        while claimed := self.claim():
+            self.succeed(*claimed)
+            jobs += claimed
+        return jobs
 
     def settle(self, settlement):
         """Returns the job's new state, or None if the claim had ended."""
@@ -36,6 +48,13 @@ class HandWorker:
             return self.settle(verdicts.hopeless(job, raised))
 
 
+def declare_task(name="limited", **options):
+    """It takes the place of any with its names. The test needs the fixture `scratch_registry`."""
+    for known in (name, *options.get("aliases", ())):
+        registry._by_name.pop(known, None)
+    return delayed_task(lambda *args: None, name=name, **options)
+
+
 def dead_letter(task, *args, error=None):
     """Enqueue a job into an otherwise idle queue and make it a dead letter."""
     job = task.using(delay=0).enqueue(*args)
@@ -44,6 +63,20 @@ def dead_letter(task, *args, error=None):
     assert claimed.id == job.id
     worker.bury(claimed, error)
     return job
+
+
+def do_chores(*queues):
+    """What workers do for dependencies, until nothing is due. Returns the dead letters' ids."""
+    deaths, more = [], True
+    while more:
+        # Twice, since one queue's chores can end jobs, and so leave more in any.
+        more = any(
+            [
+                linking.do_chores(queue, lambda job, error: deaths.append(job.id))
+                for queue in (queues or ["default"]) * 2
+            ]
+        )
+    return deaths
 
 
 def first_events(queue="default"):

@@ -7,6 +7,6 @@
 -- Returns  "applied", "running" or "not_found"
 -- Events   cancelled
 --
--- Uses: queue once job keys events states change
+-- Uses: queue once states change
 
 return (once(function() return cancel_subject(2) end))

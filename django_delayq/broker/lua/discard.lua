@@ -5,7 +5,7 @@
 -- Returns    how many were dead letters, as text
 -- Events     discarded
 --
--- Uses: queue once job keys events states
+-- Uses: queue once states
 
 return (once(function()
   local count = 0

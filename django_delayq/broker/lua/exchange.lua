@@ -2,19 +2,22 @@
 -- A worker process's whole round trip: settle what it has finished, and claim more.
 -- The sender is the owner of the claims.
 --
--- ARGV[2]    "<jobs wanted> <lease in milliseconds> <1 for jobs that must run alone, else 0>
---            <1 to look for a failover, else 0> <era> <latest>". Unless the last two are "- 0",
---            nothing is claimed in another era or after the millisecond <latest>: Redis may then
---            have missed a cancel. The era is "<epoch>/<term>".
+-- ARGV[2]    "<jobs wanted> <how many can begin at once> <lease in milliseconds> <1 for jobs that
+--            must run alone, else 0> <1 to look for a failover, else 0> <era> <latest>", and then
+--            the limits, which lib/rates.lua describes. Unless <era> <latest> is "- 0", nothing is
+--            claimed in another era or after the millisecond <latest>: Redis may then have missed
+--            a cancel. The era is "<epoch>/<term>".
 -- ARGV[3]    "-", or after a lost connection "<token><claim's number> ..." for the claims that the
 --            process holds. Its other claims never reached it, and are handed back.
 -- ARGV[4..]  a settlement each
--- Returns    { now in microseconds, the era, microseconds until a job is due (-1: never,
---              -2: refused), the settled states, the tokens set aside as malformed,
---              a claimed job, ... }
--- Events     those of the settlements; started
+-- Returns    { now in microseconds, the era, microseconds until there is more to do (-1: never,
+--              -2: refused), the flags, the settled states, the tokens set aside as malformed,
+--              "<token> <task>\n..." of the jobs that expired, a claimed job, ... }
+--            The flags: p, the queue is paused; i, the next job is one that must begin at once;
+--            s, a limit lets a due job start soon; c, a chore is due.
+-- Events     those of the settlements; expired; started
 --
--- Uses: queue once job keys events states settle claim
+-- Uses: queue once states settle claim
 
 local LONGEST_WAIT = 3600 * 1000000
 
@@ -28,14 +31,16 @@ local function notice_failover()
   end
 end
 
-local want, lease, alone, looks, known_era, latest =
-  string.match(ARGV[2], '^(%d+) (%d+) ([01]) ([01]) (%S+) (%d+)$')
+local want, idle, lease, alone, looks, known_era, latest, limits =
+  string.match(ARGV[2], '^(%d+) (%d+) (%d+) ([01]) ([01]) (%S+) (%d+)(.*)$')
+hints_wait = true
+set_limits(limits)
 open_epoch()
 if looks == '1' then notice_failover() end
 local era = epoch .. '/' .. (term or '')
 local states, repeated = once(function() return settle_all(4) end)
 -- Nobody may be listening for the reply to a repeat, so it claims nothing.
-if repeated then return { now_micros, era, 0, states, '' } end
+if repeated then return { now_micros, era, 0, '', states, '', '' } end
 
 if ARGV[3] ~= '-' then
   local held = {}
@@ -48,13 +53,18 @@ if ARGV[3] ~= '-' then
   end
 end
 
-if known_era ~= '-' and (known_era ~= era or now > tonumber(latest)) then
-  return { now_micros, era, -2, states, table.concat(set_aside_tokens, ' ') }
+local claimed, wait, flags = {}, -2, ''
+if known_era == '-' or (known_era == era and now <= tonumber(latest)) then
+  local due
+  claimed, due, flags = claim(sender, tonumber(want), tonumber(idle), alone == '1')
+  if #claimed > 0 then redis.call('ZADD', LEASES, now + lease, sender) end
+  local chore = first_time(CHORES)
+  if chore <= now then flags = flags .. 'c' else due = math.min(due, chore) end
+  wait = due == math.huge and -1 or math.max(0, math.min(due * 1000 - now_micros, LONGEST_WAIT))
 end
+hint_at_opened_lanes()
 
-local claimed, due = claim(sender, tonumber(want), alone == '1')
-if #claimed > 0 then redis.call('ZADD', LEASES, now + lease, sender) end
-
-local wait = due == math.huge and -1 or math.max(0, math.min(due * 1000 - now_micros, LONGEST_WAIT))
-local set_aside_list = table.concat(set_aside_tokens, ' ')
-return { now_micros, era, wait, states, set_aside_list, unpack(claimed) }
+return {
+  now_micros, era, wait, flags, states, table.concat(set_aside_tokens, ' '),
+  table.concat(expired_jobs, '\n'), unpack(claimed),
+}

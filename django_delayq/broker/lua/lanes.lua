@@ -1,8 +1,10 @@
 #!lua flags=no-writes
 -- Where a listing starts.
 --
--- Returns  { now, a lane, ... }, the lane that is served first coming first
+-- Returns  { now, { a lane, 1 if a limit holds it back or else 0 }, ... }
 --
--- Uses: queue
+-- Uses: queue lanes
 
-return { now, unpack(redis.call('ZRANGE', LANES, 0, -1, 'REV')) }
+local reply = { now }
+for i, lane in ipairs(all_lanes()) do reply[i + 1] = { lane, is_throttled(lane) and 1 or 0 } end
+return reply

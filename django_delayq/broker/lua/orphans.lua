@@ -5,7 +5,7 @@
 -- ARGV[3]  "gone" if the caller saw the process end, or "silent" if its lease must have run out
 -- Returns  { a job, ... }
 --
--- Uses: queue job keys events states settle
+-- Uses: queue states settle
 
 local owner = ARGV[2]
 if ARGV[3] == 'silent' and (tonumber(redis.call('ZSCORE', LEASES, owner)) or 0) > now then

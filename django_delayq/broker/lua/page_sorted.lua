@@ -2,7 +2,7 @@
 -- A page of the jobs in a zset. The cursor is a score and a member, so that jobs which come or
 -- go between pages shift nothing.
 --
--- ARGV[2]     "dead", "running" or "scheduled:<lane>"
+-- ARGV[2]     "dead", "running", "waiting" or "scheduled:<lane>"
 -- ARGV[3, 4]  the score and the member after which the page starts
 -- ARGV[5]     the highest score to include
 -- Returns     { the next cursor's score, its member, a job, ... }, or { } after the last page

@@ -2,15 +2,17 @@
 -- Extends the leases of a worker's processes, and reports what else the worker should see to.
 --
 -- ARGV[2]    the lease in milliseconds
--- ARGV[3..]  an owner each. One that has claimed nothing yet has no lease, and gets none.
+-- ARGV[3]    the limits, which lib/rates.lua describes
+-- ARGV[4..]  an owner each. One that has claimed nothing yet has no lease, and gets none.
 -- Returns    { milliseconds until the next lease runs out or -1,
---              1 if a job is due that must run alone or else 0, the epoch,
+--              1 if a job that must run alone can start or else 0, the epoch,
 --              how far the events are stored, an owner whose lease ran out, ... }
 --
--- Uses: queue
+-- Uses: queue rates
 
 open_epoch()
-for i = 3, #ARGV do redis.call('ZADD', LEASES, 'XX', now + ARGV[2], ARGV[i]) end
+set_limits(ARGV[3])
+for i = 4, #ARGV do redis.call('ZADD', LEASES, 'XX', now + ARGV[2], ARGV[i]) end
 
 local expired = {}
 local soonest = first_score(LEASES)
@@ -25,8 +27,7 @@ if soonest and soonest <= now then
   soonest = first_score(LEASES)
 end
 
-local suspects = redis.call('ZSCORE', LANES, ALONE) and (
-  redis.call('LLEN', ready_key(ALONE)) > 0 or (first_score(scheduled_key(ALONE)) or math.huge) <= now)
+local suspects = not paused and a_suspect_is_due() and next_start(queue_limits) <= now
 
 local next_expiry = soonest and math.max(0, soonest - now) or -1
 return { next_expiry, suspects and 1 or 0, epoch, stored, unpack(expired) }

@@ -7,7 +7,10 @@
 -- Returns    "applied", "not_found" or "key_taken" for each, with spaces between
 -- Events     replayed
 --
--- Uses: queue once job keys events states
+-- Uses: queue once states
+
+-- Those that say what the job is, and not what has happened to it.
+local OWN_EXTRAS = { 'key', 'limited', 'group', 'expires', 'expires_in', 'after', 'tick' }
 
 local function replay(argument)
   local token, version, priority, keep, names =
@@ -19,7 +22,9 @@ local function replay(argument)
   if key and unstarted_among(holders_by_names(names, key)) then return 'key_taken' end
 
   job.task, job.priority, job.keep = names[1], tonumber(priority), tonumber(keep) or job.keep
-  job.extras = { key = key, troubled = 1 }
+  local extras = { troubled = 1, waits = job.extras.waits and now }
+  for _, name in ipairs(OWN_EXTRAS) do extras[name] = job.extras[name] end
+  job.extras = extras
   if key then take_key(job, names) end
   move_to_due(job, 'replayed', now)
   return 'applied'

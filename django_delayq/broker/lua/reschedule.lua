@@ -6,6 +6,6 @@
 -- Returns  "applied", "running" or "not_found"
 -- Events   rescheduled
 --
--- Uses: queue once job keys events states change
+-- Uses: queue once states change
 
 return (once(function() return reschedule_subject(2) end))

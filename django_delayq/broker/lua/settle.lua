@@ -5,6 +5,6 @@
 -- Returns    the settled states
 -- Events     those of the settlements
 --
--- Uses: queue once job keys events states settle
+-- Uses: queue once states settle
 
 return (once(function() return settle_all(2) end))

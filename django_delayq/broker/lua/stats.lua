@@ -1,10 +1,11 @@
 #!lua flags=no-writes
 -- The queue's depths, counted from the structures themselves so that they cannot drift.
--- A timer counts as ready from the moment it is due.
+-- A timer counts as ready from the moment it is due, unless a limit holds its lane back.
 --
--- Returns  { scheduled, ready, running, dead, lag in milliseconds, dropped events }
+-- Returns  { scheduled, waiting, ready, running, dead, lag in milliseconds, 1 if paused or else 0,
+--            dropped events }
 --
--- Uses: queue job
+-- Uses: queue job lanes
 
 -- Behind more tombstones than the budget allows, the last of them stands in for the first job.
 local function first_ready_due(lane)
@@ -17,18 +18,19 @@ local function first_ready_due(lane)
   return due
 end
 
-local scheduled, ready, oldest = 0, 0, now
-for _, lane in ipairs(redis.call('ZRANGE', LANES, 0, -1)) do
+local scheduled, waiting, ready, oldest = 0, redis.call('ZCARD', WAITING), 0, now
+for _, lane in ipairs(all_lanes()) do
   local timers = scheduled_key(lane)
   local due = redis.call('ZCOUNT', timers, '-inf', now)
   local listed = redis.call('LLEN', ready_key(lane)) - redis.call('SCARD', tombstones_key(lane))
   scheduled = scheduled + redis.call('ZCARD', timers) - due
+  if due > 0 and is_throttled(lane) then waiting, due = waiting + due, 0 end
   ready = ready + due + listed
   if due > 0 then oldest = math.min(oldest, first_score(timers)) end
   if listed > 0 then oldest = math.min(oldest, first_ready_due(lane) or now) end
 end
 
 return {
-  scheduled, ready, redis.call('ZCARD', RUNNING), redis.call('ZCARD', DEAD), now - oldest,
-  tonumber(redis.call('GET', DROPPED)) or 0,
+  scheduled, waiting, ready, redis.call('ZCARD', RUNNING), redis.call('ZCARD', DEAD), now - oldest,
+  paused and 1 or 0, tonumber(redis.call('GET', DROPPED)) or 0,
 }

@@ -17,6 +17,7 @@ from ...exceptions import BrokerUnavailable, DelayQError
 from ...jobs import MALFORMED, Failure, Outcome, StoredJob
 from ...outbox import databases
 from ...outbox.relay import count_unsent
+from ...queues import get_queue
 from ...wording import counted, duration
 from ..choosing import choose
 from ..output import printable, table
@@ -29,7 +30,7 @@ _DEPTHS = ("scheduled", "waiting", "ready", "running", "dead")
 
 
 class Command(BaseCommand):
-    help = "Looks into the job queues, sees to dead letters, prunes records and restores jobs."
+    help = "Shows and pauses job queues, sees to dead letters, prunes records and restores jobs."
 
     def add_arguments(self, parser: ArgumentParser) -> None:
         subcommands = parser.add_subparsers(dest="subcommand", required=True, title="subcommands")
@@ -44,6 +45,11 @@ class Command(BaseCommand):
         one.add_argument("id", metavar="ID")
         _add_choice(add("replay", "Run dead letters again, with a fresh retry budget."))
         _add_choice(add("discard", "Give up dead letters for good. Their records stay."))
+        for name, summary in [
+            ("pause", "Keep all workers from starting a queue's jobs. Running jobs finish."),
+            ("resume", "Let workers start a paused queue's jobs again."),
+        ]:
+            add(name, summary).add_argument("queue", metavar="QUEUE")
         add("prune", 'Delete the records that are older than DELAYQ["RETENTION"] allows.')
         lost = add("restore", "Rebuild the jobs that Redis has lost, from the database.")
         lost.add_argument("--dry-run", action="store_true", help="Count them, and change nothing.")
@@ -76,7 +82,8 @@ class Command(BaseCommand):
         rows = [["queue", *_DEPTHS, "lag"]]
         for name, stats in queues.items():
             depths = (f"{getattr(stats, state):,}" for state in _DEPTHS)
-            rows.append([name, *depths, duration(stats.lag) if stats.ready else "-"])
+            title = f"{name} (paused)" if stats.paused else name
+            rows.append([title, *depths, duration(stats.lag) if stats.ready else "-"])
         self.stdout.write("\n".join(table(rows)))
         for name, stats in queues.items():
             if stats.dropped_events:
@@ -138,6 +145,15 @@ class Command(BaseCommand):
             for batch in choose("discard", options)
         )
         self._say(f"Discarded {counted(count, 'dead letter')}.")
+
+    def _pause(self, options: Options) -> None:
+        name = options["queue"]
+        get_queue(name).pause()
+        self._say(f"Paused the queue {name}. To undo it: manage.py delayq resume {name}")
+
+    def _resume(self, options: Options) -> None:
+        get_queue(options["queue"]).resume()
+        self._say(f"Resumed the queue {options['queue']}.")
 
     def _prune(self, options: Options) -> None:
         records, markers = map(sum, zip(pruning.Pruned(), *pruning.in_batches(), strict=True))

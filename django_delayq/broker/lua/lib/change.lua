@@ -5,7 +5,7 @@ local function outcome_for(job)
   return (job.state == 'running' or job.extras.adrift) and 'running' or 'applied'
 end
 
-local function cancel_subject(first)
+function cancel_subject(first)
   local winner, which = ARGV[first + 1], ARGV[first + 2]
   local outcome = 'not_found'
   for _, job in ipairs(subjects(ARGV[first])) do
@@ -16,7 +16,7 @@ local function cancel_subject(first)
   return outcome
 end
 
-local function reschedule_subject(first)
+function reschedule_subject(first)
   local jobs = subjects(ARGV[first])
   local job = unstarted_among(jobs)
   if job then

@@ -1,5 +1,7 @@
 -- Takes due jobs out of their lanes. A lane is a zset of timers and a list of immediate jobs, each
 -- in order of due time, so merging the two gives the order in which jobs became due.
+--
+-- Uses: limits expiry
 
 local function take_timer(lane, token, take)
   local job = load_or_set_aside(token, token)
@@ -19,17 +21,18 @@ local function take_entry(lane, entry, take)
   if redis.call('SREM', tombstones_key(lane), entry) == 0 then load_or_set_aside(token, entry) end
 end
 
--- Looks at up to `count` of the lane's due entries, and says whether there may be more.
-local function take_page(lane, count, take)
+-- Looks at up to `count` entries that were due by `latest`, and says whether there may be more.
+local function take_page(lane, count, latest, take)
   local timers = redis.call(
-    'ZRANGE', scheduled_key(lane), '-inf', now, 'BYSCORE', 'LIMIT', 0, count, 'WITHSCORES')
+    'ZRANGE', scheduled_key(lane), '-inf', latest, 'BYSCORE', 'LIMIT', 0, count, 'WITHSCORES')
   local entries = redis.call('LRANGE', ready_key(lane), 0, count - 1)
   local timers_seen, entries_seen = 0, 0
   while timers_seen + entries_seen < count and budget > 0 do
     local timer, entry = timers[timers_seen * 2 + 1], entries[entries_seen + 1]
-    if timer and entry then
-      local _, entry_due = string.match(entry, ENTRY)
-      if tonumber(timers[timers_seen * 2 + 2]) > (tonumber(entry_due) or 0) then timer = nil end
+    if entry and (timer or latest < now) then
+      local entry_due = tonumber((select(2, string.match(entry, ENTRY)))) or 0
+      if timer and tonumber(timers[timers_seen * 2 + 2]) > entry_due then timer = nil end
+      if entry_due > latest then entry = nil end
     end
     if timer then
       timers_seen = timers_seen + 1
@@ -56,26 +59,70 @@ local function next_due(lane)
   return due
 end
 
--- Returns up to `want` jobs, now running and in wire form, and when the next one is due.
-local function claim(owner, want, alone)
-  local claimed, soonest = {}, math.huge
-  local change = { worker = owner }
-  local function take(job)
+-- Starts up to `want` jobs, by priority and then by due time, and returns them in wire form. A
+-- limited job must begin at once, so it can only be among the first `idle`. If one is next and
+-- cannot be, nothing overtakes it. The second result says whether one is likely to be next.
+local function take_in_order(owner, want, idle, alone, lanes)
+  local claimed, change = {}, { worker = owner }
+  local function start(job, limits)
+    if has_expired(job) then return expire(job) end
     job.attempts, job.extras.adrift = job.attempts + 1, nil
     job.claim = string.format('%s/%d', owner, job.version)
+    if limits or queue_limits then charge(job, limits) end
     move(job, 'running', 'started', change)
     claimed[#claimed + 1] = wire(job)
   end
+  local function take(job)
+    if not limits_of(job.task) then return start(job) end
+    -- It was enqueued before its task had a limit.
+    leave(job)
+    job.extras.limited, job.state, job.popped = 1, 'scheduled', nil
+    enter(job)
+  end
 
-  budget = BUDGET
-  for _, lane in ipairs(redis.call('ZRANGE', LANES, 0, -1, 'REV')) do
-    if (lane == ALONE) == alone then
-      local more = true
-      while more and #claimed < want and budget > 0 do
-        more = take_page(lane, want - #claimed, take)
+  local heads, at, was_limited = open_heads(alone), 1, false
+  while #claimed < want and budget > 0 do
+    local lane, head = lanes[at], first_head(heads)
+    local lead = not head and 1 or lane and priority_of(lane) - head.priority or -1
+    if lead > 0 and not lane then break end
+    was_limited = false
+    if lead < 0 or not take_page(lane, want - #claimed, lead > 0 and now or head.due, take) then
+      if lead > 0 then
+        at = at + 1
+      elseif #claimed >= idle then
+        return claimed, true
+      elseif budget > 0 then
+        was_limited = true
+        take_head(heads, head, start)
       end
-      soonest = math.min(soonest, next_due(lane) or math.huge)
     end
   end
-  return claimed, soonest
+  return claimed, was_limited and next(heads) ~= nil
+end
+
+-- Returns the jobs, when the next one is due or expires, and the flags of exchange.lua.
+function claim(owner, want, idle, alone)
+  budget = BUDGET
+  if want > 0 then expire_overdue() end
+  if paused then return {}, next_expiry(), 'p' end
+
+  local lanes = {}
+  for _, lane in ipairs(redis.call('ZRANGE', LANES, 0, -1, 'REV')) do
+    if (lane == ALONE) == alone then lanes[#lanes + 1] = lane end
+  end
+  if queue_limits then want = math.min(want, idle, queue_allowance(alone)) end
+  local claimed, needs_idle = {}, false
+  if want > 0 then claimed, needs_idle = take_in_order(owner, want, idle, alone, lanes) end
+
+  local due = first_time(limiters_key(alone))
+  local frees_soon = due < math.huge and a_limit_frees_soon(alone)
+  for _, lane in ipairs(lanes) do due = math.min(due, next_due(lane) or math.huge) end
+  if queue_limits then
+    local allowed = next_queue_start(alone)
+    frees_soon = (frees_soon or due <= now) and allowed <= now + SOON
+    due = math.max(due, allowed)
+    needs_idle = due <= now
+  end
+  local flags = (needs_idle and 'i' or '') .. (frees_soon and 's' or '')
+  return claimed, math.min(due, next_expiry()), flags
 end

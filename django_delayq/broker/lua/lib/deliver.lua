@@ -65,7 +65,7 @@ local function apply(verb, name, origin, origin_number, first, last)
   return (once_as(origin, origin_number, write))
 end
 
-local function deliver(has_room)
+function deliver(has_room)
   open_epoch()
   local refusal = objection()
   if refusal then return { now_micros, refusal, epoch } end

@@ -1,20 +1,28 @@
 -- Adds jobs of one task, all with the same options. enqueue.lua describes the arguments.
 
-local function read_batch(options)
-  local when, priority, keep, conflict, names, key =
-    string.match(options, '^(%S+) (%S+) (%d+) (%S+) ([^\n]+)\n(.*)$')
+function read_batch(options)
+  local when, priority, keep, conflict, names, key, ceiling, extras =
+    string.match(options, '^(%S+) (%S+) (%d+) (%S+) ([^\n]+)\n([^\n]*)\n(%S*) (.*)$')
   return {
     due = due_time(when), priority = tonumber(priority), keep = tonumber(keep),
     conflict = conflict, names = words(names), key = key ~= '' and key or nil,
+    ceiling = ceiling ~= '' and due_time(ceiling) or nil, extras = extras,
   }
 end
 
-local function new_job(batch, argument)
+function new_job(batch, argument)
+  local extras = batch.extras == '' and {} or cjson.decode(batch.extras)
+  extras.key, extras.waits = batch.key, extras.after and now
   return {
     token = string.sub(argument, 1, 20), version = 0, priority = batch.priority, attempts = 0,
-    keep = batch.keep, claim = '-', task = batch.names[1], extras = { key = batch.key },
+    keep = batch.keep, claim = '-', task = batch.names[1], extras = extras,
     outcome = '', payload = string.sub(argument, 21),
   }
+end
+
+-- The latest due time passes from job to job, until one of them makes an attempt.
+local function ceiling_after(rival, own)
+  return math.min(own, rival and rival.attempts == 0 and rival.extras.ceiling or own)
 end
 
 local function add_keyed(batch, job)
@@ -26,16 +34,17 @@ local function add_keyed(batch, job)
     move(job, 'cancelled', 'enqueued', { due = batch.due })
     return winner
   end
+  job.extras.ceiling = batch.ceiling and ceiling_after(unstarted_among(rivals), batch.ceiling)
   for _, rival in ipairs(rivals) do
     if UNSTARTED[rival.state] then cancel(rival, id_of(job)) end
   end
   take_key(job, batch.names)
-  move_to_due(job, 'enqueued', batch.due)
+  move_to_due(job, 'enqueued', math.min(batch.due, job.extras.ceiling or math.huge))
   return ''
 end
 
 -- The options are ARGV[first], and the jobs follow them up to ARGV[last].
-local function enqueue(first, last)
+function enqueue(first, last)
   local batch = read_batch(ARGV[first])
   if batch.key then return add_keyed(batch, new_job(batch, ARGV[last])) end
   for i = first + 1, last do move_to_due(new_job(batch, ARGV[i]), 'enqueued', batch.due) end

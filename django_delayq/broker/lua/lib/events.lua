@@ -6,9 +6,9 @@
 --   k  an event of a delivery, which is kept, since its outbox row is deleted on its word
 --   d  the end of a delivery
 
-local TROUBLE = { failed = true, lost = true }
+local TROUBLE = { failed = true, lost = true, expired = true }
 local WARN_SECONDS = 7 * 24 * 3600
-local event_field = 'e'
+event_field = 'e'
 local backlog
 
 -- Looks at a few entries only, so that lowering the cap never means one long trim.
@@ -27,7 +27,7 @@ local function drop_oldest(excess)
   return dropped
 end
 
-local function append(field, text)
+function append(field, text)
   backlog = backlog or redis.call('XLEN', EVENTS)
   if backlog == 0 then hint('audit') end
   redis.call('XADD', EVENTS, '*', field, text)
@@ -36,15 +36,20 @@ local function append(field, text)
   if excess > 0 then backlog = backlog - drop_oldest(excess) end
 end
 
+-- Whether the event is one for AUDIT="failures". A cancel is if it comes with a reason.
+function is_trouble(job, kind, attempt)
+  return TROUBLE[kind] or job.state == 'dead' or (kind == 'cancelled' and attempt)
+end
+
 -- `attempt` is nil, or what the worker said of the attempt that this event ends.
-local function record_event(job, kind, worker, attempt)
+function record_event(job, kind, worker, attempt)
   if audit_level == 'off' or (audit_level == 'failures' and not job.extras.troubled) then
     return
   end
   -- Outcomes and payloads can be large, so they go only where they may be news.
   local outcome = attempt and attempt.outcome or ''
-  local with_payload = kind == 'enqueued' or TROUBLE[kind] or job.state == 'dead'
+  local with_payload = kind == 'enqueued' or is_trouble(job, kind, attempt)
   append(event_field, string.format('%s %d ', kind, now) .. (worker or '-') .. ' '
     .. (attempt and attempt.timing or '- -') .. ' ' .. job.token .. ' '
-    .. dump(job, outcome, with_payload and job.payload or ''))
+    .. dump(job, outcome, with_payload and job.payload or '', shown_state(job)))
 end

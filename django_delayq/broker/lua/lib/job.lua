@@ -8,23 +8,24 @@
 -- The last two are opaque here, since cjson would change their numbers and empty lists.
 
 local STATES = {
-  sc = 'scheduled', re = 'ready', ru = 'running', de = 'dead',
-  su = 'succeeded', ca = 'cancelled', di = 'discarded',
+  sc = 'scheduled', wa = 'waiting', re = 'ready', ru = 'running', de = 'dead',
+  su = 'succeeded', ca = 'cancelled', ex = 'expired', di = 'discarded',
 }
-local UNSTARTED = { scheduled = true, ready = true }
+UNSTARTED = { scheduled = true, waiting = true, ready = true }
 local RECORD = '^(%l%l) (%d+) (%d+) (%-?%d+) (%d+) (%d+) (%S+) (%S+)\n([^\n]*)\n([^\n]*)\n()'
 local TOKEN = '^' .. string.rep('[0-9a-v]', 20) .. '$'
-local TEXT_EXTRAS = { key = true, winner = true }
+local TEXT_EXTRAS = { key = true, winner = true, group = true, slot = true }
 -- As a time it is in the year 9892, which Python can still show.
-local LARGEST = 2.5e14
+LARGEST = 2.5e14
 local MALFORMED = '!{"type":"MalformedJob",'
   .. '"message":"Redis held an entry that is no job. Its bytes are kept as the payload."}'
 
 -- From this many lost attempts in a row, a job is suspected of killing its process.
 local SUSPECT_AFTER = 2
 
-local function lane_of(job)
-  return (job.extras.losses or 0) >= SUSPECT_AFTER and ALONE or tostring(job.priority)
+function lane_of(job)
+  local lane = (job.extras.losses or 0) >= SUSPECT_AFTER and ALONE or tostring(job.priority)
+  return job.extras.limited and lane .. ':' .. job.task or lane
 end
 
 local function parse_extras(text)
@@ -39,7 +40,7 @@ local function parse_extras(text)
 end
 
 -- Bytes that are no job, as a dead letter that holds them. Nothing is stored yet.
-local function salvage(token, bytes)
+function salvage(token, bytes)
   if not string.find(token, TOKEN) then token = string.sub(redis.sha1hex(token), 1, 20) end
   -- The version is a leap ahead of any that the job's record can have reached.
   return {
@@ -49,7 +50,7 @@ local function salvage(token, bytes)
   }
 end
 
-local function parse(token, record)
+function parse(token, record)
   local code, version, due, priority, attempts, keep, claim, task, extras, outcome, payload_at =
     string.match(record, RECORD)
   extras = STATES[code] and parse_extras(extras)
@@ -68,22 +69,29 @@ local function parse(token, record)
   return job
 end
 
-local function dump(job, outcome, payload)
+function dump(job, outcome, payload, state)
   return string.format('%.2s %d %d %d %d %d ',
-      job.state, job.version, job.due, job.priority, job.attempts, job.keep)
+      state or job.state, job.version, job.due, job.priority, job.attempts, job.keep)
     .. job.claim .. ' ' .. job.task .. '\n'
     .. (next(job.extras) and cjson.encode(job.extras) or '') .. '\n'
     .. outcome .. '\n' .. payload
 end
 
+-- A limit holds a whole lane back, and changes none of its jobs. Only a job that waits for
+-- prerequisites is stored as waiting.
+function shown_state(job)
+  local is_due = job.extras.limited and job.state == 'scheduled' and job.due <= now
+  return is_due and is_throttled(job.lane) and 'waiting' or job.state
+end
+
 -- The job as Python reads it.
-local function wire(job)
-  return job.token .. ' ' .. dump(job, job.outcome, job.payload)
+function wire(job)
+  return job.token .. ' ' .. dump(job, job.outcome, job.payload, shown_state(job))
 end
 
 -- The unfinished job or dead letter, or nil. A script sees one table per job, however often it asks.
-local loaded = {}
-local function load(token)
+loaded = {}
+function load(token)
   if not loaded[token] then
     local record = redis.call('HGET', JOBS, token)
     spend(record and #record or 0)
@@ -93,21 +101,21 @@ local function load(token)
 end
 
 -- A job that has finished, for as long as its result is kept.
-local function load_finished(token)
+function load_finished(token)
   local record = redis.call('GET', finished_key(token))
   return record and parse(token, record)
 end
 
 -- The version tells a live entry of a ready list from one that the job left behind.
-local ENTRY = '^(%w+):%d+:(%d+)$'
-local function ready_entry(job)
+ENTRY = '^(%w+):%d+:(%d+)$'
+function ready_entry(job)
   return string.format('%s:%d:%d', job.token, job.version, job.due)
 end
 
-local function owner_of(job)
+function owner_of(job)
   return string.match(job.claim, '^[^/]*')
 end
 
-local function id_of(job)
+function id_of(job)
   return string.match(BASE, '{(.*)}') .. '.' .. job.token
 end

@@ -11,7 +11,7 @@ local function holders(task, key)
 end
 
 -- The same across a task's names, which come with the current one first.
-local function holders_by_names(names, key)
+function holders_by_names(names, key)
   local jobs = {}
   for i = #names, 1, -1 do
     for _, job in ipairs(holders(names[i], key)) do jobs[#jobs + 1] = job end
@@ -19,13 +19,13 @@ local function holders_by_names(names, key)
   return jobs
 end
 
-local function unstarted_among(jobs)
+function unstarted_among(jobs)
   for i = #jobs, 1, -1 do
     if UNSTARTED[jobs[i].state] then return jobs[i] end
   end
 end
 
-local function set_holding(job, holds)
+function set_holding(job, holds)
   local field = job.task .. ' ' .. job.extras.key
   local tokens = {}
   for _, other in ipairs(holders(job.task, job.extras.key)) do
@@ -41,7 +41,7 @@ end
 
 -- Makes `job` the key's holder. Jobs still running under an earlier name of the task take on
 -- the current one, so that they find the key taken if they come back for a retry.
-local function take_key(job, names)
+function take_key(job, names)
   for _, other in ipairs(holders_by_names(names, job.extras.key)) do
     if other.task ~= job.task then
       set_holding(other, false)
@@ -53,19 +53,19 @@ local function take_key(job, names)
   set_holding(job, true)
 end
 
-local function newer_holder(job)
+function newer_holder(job)
   if not job.extras.key then return nil end
   local jobs = holders(job.task, job.extras.key)
   return jobs[#jobs] ~= job and jobs[#jobs] or nil
 end
 
 -- A subject is "<name> <name> ...\n<key>", or a token, for which this returns nothing.
-local function names_and_key(subject)
+function names_and_key(subject)
   local names, key = string.match(subject, '^([^\n]+)\n(.+)$')
   if names then return words(names), key end
 end
 
-local function subjects(subject)
+function subjects(subject)
   local names, key = names_and_key(subject)
   if names then return holders_by_names(names, key) end
   return { load(subject) }

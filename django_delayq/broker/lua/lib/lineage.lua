@@ -5,7 +5,7 @@
 -- two, or older. If it is anything else, Redis has gone back in time. `upset` is the microsecond
 -- before which no sender's reading of the database can be trusted.
 
-local offered, stored_mark, upset = unpack(redis.call('HMGET', META, 'offered', 'mark', 'upset'))
+offered, stored_mark, upset = unpack(redis.call('HMGET', META, 'offered', 'mark', 'upset'))
 
 local function is_after(id, other)
   local millis, sequence = string.match(id, '(%d+)-(%d+)')
@@ -15,17 +15,17 @@ local function is_after(id, other)
 end
 
 -- "sound", "behind" (the last writes are lost) or "foreign" (all of them are).
-local function compare_with(checkpoint_epoch, position)
+function compare_with(checkpoint_epoch, position)
   if checkpoint_epoch ~= epoch then return 'foreign' end
   return (position == offered or not is_after(position, stored)) and 'sound' or 'behind'
 end
 
-local function lineage(verdict)
+function lineage(verdict)
   return { verdict, epoch or '', stored, stored_mark or '0' }
 end
 
 -- Holds "<microsecond> <reply>" from a delivery until a while after its row is deleted.
-local function delivered_key(name) return BASE .. 'delivered:' .. name end
+function delivered_key(name) return BASE .. 'delivered:' .. name end
 
 -- What a sender read longer ago than this may be a row whose receipt is gone.
-local FRESH_MILLIS = 30000
+FRESH_MILLIS = 30000

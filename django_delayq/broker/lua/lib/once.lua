@@ -3,12 +3,12 @@
 -- Long, since an outbox row that stands in for the write may be sent much later.
 local RECEIPT_MILLIS = 24 * 3600 * 1000
 
-local function receipt_key(name) return BASE .. 'receipt:' .. name end
+function receipt_key(name) return BASE .. 'receipt:' .. name end
 
 -- Runs `write`, which returns text, unless this sender's write with this number has run before.
 -- Returns that text, and whether it is a repeat. A write that arrives after a later one from
 -- the same sender was given up on, and is dropped.
-local function once_as(name, count, write)
+function once_as(name, count, write)
   local last, reply = string.match(redis.call('GET', receipt_key(name)) or '', '^(%d+) (.*)$')
   if last and tonumber(last) >= tonumber(count) then
     return last == count and reply or '', true
@@ -18,4 +18,4 @@ local function once_as(name, count, write)
   return reply, false
 end
 
-local function once(write) return once_as(sender, number, write) end
+function once(write) return once_as(sender, number, write) end

@@ -5,39 +5,47 @@
 
 local FORMAT = '1'
 
-local META = KEYS[1]
-local BASE = string.sub(META, 1, -#'meta' - 1)
-local JOBS = BASE .. 'jobs'
-local LANES = BASE .. 'lanes'
-local RUNNING = BASE .. 'running'
-local LEASES = BASE .. 'leases'
-local DEAD = BASE .. 'dead'
-local HOLDERS = BASE .. 'keys'
-local EVENTS = BASE .. 'events'
-local DROPPED = BASE .. 'dropped'
+META = KEYS[1]
+BASE = string.sub(META, 1, -#'meta' - 1)
+JOBS = BASE .. 'jobs'
+LANES = BASE .. 'lanes'
+RUNNING = BASE .. 'running'
+LEASES = BASE .. 'leases'
+DEAD = BASE .. 'dead'
+HOLDERS = BASE .. 'keys'
+EVENTS = BASE .. 'events'
+DROPPED = BASE .. 'dropped'
+WAITING = BASE .. 'waiting'
+EXPIRIES = BASE .. 'expiries'
+THROTTLED = BASE .. 'throttled'
+CHORES = BASE .. 'chores'
 
 -- Unstarted jobs wait in lanes: one per priority in use, and one for jobs that must run alone.
-local ALONE = 'alone'
-local function scheduled_key(lane) return BASE .. 'scheduled:' .. lane end
-local function ready_key(lane) return BASE .. 'ready:' .. lane end
-local function tombstones_key(lane) return BASE .. 'tombstones:' .. lane end
-local function finished_key(token) return BASE .. 'finished:' .. token end
+ALONE = 'alone'
+function scheduled_key(lane) return BASE .. 'scheduled:' .. lane end
+function ready_key(lane) return BASE .. 'ready:' .. lane end
+function tombstones_key(lane) return BASE .. 'tombstones:' .. lane end
+function finished_key(token) return BASE .. 'finished:' .. token end
 
-local stored_format, epoch, stored, term =
-  unpack(redis.call('HMGET', META, 'format', 'epoch', 'stored', 'term'))
+-- A limited task has lanes of its own, named "<lane>:<task>". lib/lines.lua describes them.
+function limiters_key(alone) return BASE .. (alone and 'limiters:alone' or 'limiters') end
+function is_throttled(lane) return redis.call('SISMEMBER', THROTTLED, lane) == 1 end
+
+stored_format, epoch, stored, term, paused, watched =
+  unpack(redis.call('HMGET', META, 'format', 'epoch', 'stored', 'term', 'paused', 'watched'))
 stored = stored or '0-0'
 if stored_format and stored_format ~= FORMAT then
   return redis.error_reply('FORMAT ' .. stored_format)
 end
 
-local audit_level, audit_backlog, sender, number = string.match(ARGV[1], '(%S+) (%d+) (%S+) (%d+)')
+audit_level, audit_backlog, sender, number = string.match(ARGV[1], '(%S+) (%d+) (%S+) (%d+)')
 
 local time = redis.call('TIME')
-local now_micros = time[1] * 1000000 + time[2]
-local now = math.floor(now_micros / 1000)
+now_micros = time[1] * 1000000 + time[2]
+now = math.floor(now_micros / 1000)
 
 -- The epoch names one life of the queue's data: it changes only when that data is lost.
-local function open_epoch()
+function open_epoch()
   if epoch then return end
   local born = string.format('%d', now_micros)
   epoch = string.sub(redis.sha1hex(born .. sender), 1, 16)
@@ -45,14 +53,14 @@ local function open_epoch()
 end
 
 -- Within an epoch, a new term begins at each sign that Redis may have gone back in time.
-local function begin_term()
+function begin_term()
   term = string.format('%d', now_micros)
   redis.call('HSET', META, 'term', term)
 end
 
 -- A due time from "+<milliseconds>", rounded up; from "@<millisecond>", or now if that is past; or
 -- from "=<millisecond>", which was fixed earlier and stays even if it is past by now.
-local function due_time(when)
+function due_time(when)
   local form, amount = string.sub(when, 1, 1), tonumber(string.sub(when, 2))
   if form == '=' then return amount end
   if form == '@' then return math.max(now, amount) end
@@ -61,31 +69,37 @@ end
 
 -- Redis serves nobody else during a script, so loops stop after this many entries, and sooner
 -- if the entries are large.
-local BUDGET = 400
-local budget = BUDGET
-local function spend(bytes) budget = budget - 1 - bytes / 4096 end
+BUDGET = 400
+budget = BUDGET
+function spend(bytes) budget = budget - 1 - bytes / 4096 end
 
 -- A hint only, so a user who may not publish loses speed and nothing else.
-local hinted = {}
-local function hint(channel)
+hinted = {}
+function hint(channel)
   if not hinted[channel] then
     hinted[channel] = true
     redis.pcall('PUBLISH', BASE .. channel, '')
   end
 end
 
-local function words(text)
+-- Set by a script that goes on to claim, and may well see to its own news.
+hints_wait = false
+
+function words(text)
   local list = {}
   for word in string.gmatch(text, '%S+') do list[#list + 1] = word end
   return list
 end
 
-local function first_score(key)
+function first_score(key)
   return tonumber(redis.call('ZRANGE', key, 0, 0, 'WITHSCORES')[2])
 end
 
+-- For a zset of times, the earliest, which is infinity if there is none.
+function first_time(key) return first_score(key) or math.huge end
+
 -- Members of RUNNING are "<owner> <token>", and "!" is the character after the space.
-local function owned_by(owner, limit)
+function owned_by(owner, limit)
   local members = redis.call(
     'ZRANGE', RUNNING, '[' .. owner .. ' ', '(' .. owner .. '!', 'BYLEX', 'LIMIT', 0, limit)
   for i, member in ipairs(members) do members[i] = string.sub(member, #owner + 2) end

@@ -3,8 +3,10 @@
 -- ARGV[first]      "<task> <earlier name> ..."
 -- ARGV[first + 1]  "<millisecond of its death> <token> <record>"
 -- Returns          the state that the job was put in, or nothing if Redis had it right
+--
+-- Uses: schedules
 
-local FINAL = { succeeded = true, cancelled = true, discarded = true }
+local FINAL = { succeeded = true, cancelled = true, expired = true, discarded = true }
 
 local function is_as_recorded(live, job)
   if FINAL[job.state] then return false end
@@ -35,7 +37,9 @@ local function state_to_take(job, names)
     take_key(job, names)
   end
   if job.state == 'running' then job.extras.adrift = 1 end
-  return 'scheduled'
+  if not job.extras.waits then return 'scheduled' end
+  job.extras.waits = now
+  return 'waiting'
 end
 
 -- The event of a success without an outcome would say that the result was None.
@@ -43,10 +47,12 @@ local function result_of(job, state)
   return state == 'succeeded' and { outcome = job.outcome, timing = '- -' } or nil
 end
 
-local function restore(first)
+function restore(first)
   local names = words(ARGV[first])
   local died, token, record_at = string.match(ARGV[first + 1], '^(%d+) (%S+) ()')
   local job = parse(token, string.sub(ARGV[first + 1], record_at))
+  job.extras.slot, job.extras.paced = nil, nil
+  if job.extras.tick then note_fired(names, job) end
   local live = load(token)
   if not live then
     if FINAL[job.state] then return '' end

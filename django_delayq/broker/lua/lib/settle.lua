@@ -1,13 +1,16 @@
 -- Ends a claim. A settlement is "<token> <claim> <kind> <next> <started> <duration>\n<outcome>",
 -- where <next> is "dead", "same" (the job keeps its due time) or "+<milliseconds>".
+--
+-- Uses: rates
 
 local TALLIES = {
   failed = 'failures', postponed = 'postponements', deferred = 'deferrals', lost = 'losses',
 }
 local NEVER_BEGAN = { returned = true, deferred = true }
 
-local function release(job, kind, next_step, attempt)
+function release(job, kind, next_step, attempt)
   local change = { worker = owner_of(job), attempt = attempt }
+  if job.extras.paced and attempt then correct_start(job, attempt.timing) end
   if kind == 'succeeded' then
     job.outcome = attempt.outcome
     return move(job, 'succeeded', kind, change)
@@ -47,14 +50,14 @@ local function settle(settlement)
   return '--'
 end
 
-local function settle_all(first)
+function settle_all(first)
   local states = {}
   for i = first, #ARGV do states[#states + 1] = settle(ARGV[i]) end
   return table.concat(states)
 end
 
 -- The job behind one of an owner's entries in RUNNING. An entry without one is removed.
-local function load_owned(owner, token)
+function load_owned(owner, token)
   local job = load_or_set_aside(token, token)
   if job and job.state == 'running' and owner_of(job) == owner then return job end
   redis.call('ZREM', RUNNING, owner .. ' ' .. token)

@@ -1,4 +1,6 @@
 -- The one way in which a job changes state, so that every exit releases what the job held.
+--
+-- Uses: job keys events lines dependents
 
 local opened = {}
 local function open_lane(job)
@@ -11,7 +13,7 @@ local function open_lane(job)
 end
 
 -- Listings address a ready list by position since its beginning, which popping must not shift.
-local function count_popped(lane, count)
+function count_popped(lane, count)
   redis.call('HINCRBY', META, 'popped:' .. lane, count)
 end
 
@@ -27,34 +29,51 @@ local function leave_tombstone(job)
   end
 end
 
-local function leave(job)
+function leave(job)
+  local extras = job.extras
+  if extras.expires then redis.call('ZREM', EXPIRIES, job.token) end
   if job.state == 'ready' then
     if not job.popped then leave_tombstone(job) end
   elseif job.state == 'running' then
     redis.call('ZREM', RUNNING, owner_of(job) .. ' ' .. job.token)
-    job.claim = '-'
+    if extras.slot then release_slot(extras.slot, job.token) end
+    job.claim, extras.slot, extras.paced = '-', nil, nil
+  elseif job.state == 'scheduled' and extras.limited then
+    leave_line(job.lane, group_of(job), job.token)
   elseif job.state == 'scheduled' then
     redis.call('ZREM', scheduled_key(job.lane), job.token)
+  elseif job.state == 'waiting' then
+    stop_waiting(job.token)
   elseif job.state == 'dead' then
     redis.call('ZREM', DEAD, job.token)
   end
 end
 
--- Workers know when the first job of each lane is due, so only a new first one is news to them.
-local function enter(job)
-  local state = job.state
+-- Workers know the first time in each zset, so only a new first one is news to them.
+local function add_timer(timers, time, token)
+  if not hinted.work and time < first_time(timers) then hint('work') end
+  redis.call('ZADD', timers, time, token)
+end
+
+function enter(job)
+  local state, extras = job.state, job.extras
+  if extras.expires and UNSTARTED[state] then add_timer(EXPIRIES, extras.expires, job.token) end
   if state == 'running' then
     redis.call('ZADD', RUNNING, 0, owner_of(job) .. ' ' .. job.token)
   elseif state == 'ready' then
     if redis.call('RPUSH', ready_key(open_lane(job)), ready_entry(job)) == 1 then hint('work') end
+  elseif state == 'scheduled' and extras.limited then
+    join_line(job)
   elseif state == 'scheduled' then
-    local timers = scheduled_key(open_lane(job))
-    if not hinted.work and job.due < (first_score(timers) or math.huge) then hint('work') end
-    redis.call('ZADD', timers, job.due, job.token)
+    add_timer(scheduled_key(open_lane(job)), job.due, job.token)
+  elseif state == 'waiting' then
+    start_waiting(job)
   else
-    if job.extras.key then set_holding(job, false) end
+    if extras.key then set_holding(job, false) end
     if state ~= 'dead' then
       redis.call('HDEL', JOBS, job.token)
+      if extras.after then redis.call('UNLINK', met_key(job.token)) end
+      if watched then tell_dependents(job) end
       if job.keep > 0 then
         -- Redis 7.2.4 would pass a round number on as 1e+8, and then refuse it.
         local keep = string.format('%d', job.keep)
@@ -73,23 +92,37 @@ local LEAPS = { cancelled = 1000, rescheduled = 1000 }
 
 -- `kind` names the event. `change` may give a new `due`, and the `worker` and its `attempt`.
 local NO_CHANGE = {}
-local function move(job, state, kind, change)
+function move(job, state, kind, change)
   change = change or NO_CHANGE
   leave(job)
   job.state, job.due = state, change.due or job.due
   job.version = job.version + (LEAPS[kind] or 1)
-  if TROUBLE[kind] or state == 'dead' then job.extras.troubled = 1 end
+  if is_trouble(job, kind, change.attempt) then job.extras.troubled = 1 end
   enter(job)
   record_event(job, kind, change.worker, change.attempt)
 end
 
 -- A ready list must stay in order of due time, so an overdue job goes among the timers.
-local function move_to_due(job, kind, due)
-  move(job, due == now and 'ready' or 'scheduled', kind, { due = due })
+function unstarted_state(job, due)
+  if job.extras.waits then return 'waiting' end
+  return due == now and not job.extras.limited and 'ready' or 'scheduled'
+end
+
+-- For a due time that a caller gives. Neither a retry nor a wait moves the job's expiry.
+function move_to_due(job, kind, due)
+  local extras = job.extras
+  if extras.expires_in then extras.expires = math.min(due + extras.expires_in, LARGEST - 1000) end
+  move(job, unstarted_state(job, due), kind, { due = due })
+end
+
+-- Ends a job that no worker has, with an error that says why.
+function give_up(job, state, kind, outcome)
+  job.outcome = outcome
+  move(job, state, kind, { attempt = { outcome = outcome, timing = '- -' } })
 end
 
 -- A running job cannot be stopped, but it is marked so that it does not come back.
-local function cancel(job, winner)
+function cancel(job, winner)
   job.extras.winner = winner
   if job.state == 'running' then
     job.extras.cancel = 1
@@ -101,15 +134,18 @@ local function cancel(job, winner)
   end
 end
 
-local set_aside_tokens = {}
+set_aside_tokens = {}
 local function set_aside(job)
   job.malformed, loaded[job.token] = nil, job
-  move(job, 'dead', 'failed', { attempt = { outcome = job.outcome, timing = '- -' } })
+  release_unknown_slot(job.token)
+  stop_waiting(job.token)
+  redis.call('UNLINK', met_key(job.token))
+  give_up(job, 'dead', 'failed', job.outcome)
   set_aside_tokens[#set_aside_tokens + 1] = job.token
 end
 
 -- The job that an entry of a list or zset names. If there is none, the entry becomes a dead letter.
-local function load_or_set_aside(token, entry)
+function load_or_set_aside(token, entry)
   local job = load(token) or salvage(token, entry)
   if not job.malformed then return job end
   if job.token ~= token then redis.call('HDEL', JOBS, token) end

@@ -1,0 +1,136 @@
+"""One queue's ends of dependencies. lua/lib/dependents.lua says what Redis keeps of them."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple, TypeVar
+
+from ..jobs import State, StoredJob
+from . import wire
+from .batching import in_batches
+from .link import Argument, Runner
+
+T = TypeVar("T")
+
+# Up to this many bytes of results in one script, a full Redis takes them, so that it drains.
+_SMALL = 64 * 1024
+# An argument with more ids weighs as much as a whole batch.
+_IDS_PER_BATCH = 400
+_BYTES_PER_ID = 1024 * 1024 // _IDS_PER_BATCH
+
+
+class Ending(NamedTuple):
+    """How a prerequisite stands. `state` is None while it may still succeed."""
+
+    state: State | None = None
+    outcome: bytes = b""
+
+    @classmethod
+    def parse(cls, text: bytes) -> "Ending":
+        state, _, outcome = text.partition(b" ")
+        return cls() if text == b"+" else cls(State(state.decode()), outcome)
+
+
+class Meeting(NamedTuple):
+    """News of a prerequisite for a dependent. Unless that succeeded, the dependent ends."""
+
+    token: str
+    prerequisite: str
+    verdict: State  # succeeded, cancelled or dead
+    outcome: bytes
+
+
+class Unlinked(NamedTuple):
+    job: StoredJob
+    met: int  # how many of its prerequisites it knows to have succeeded
+
+
+class Chores(NamedTuple):
+    now: int
+    held_until: int  # the millisecond from which other workers are given them again
+    unlinked: list[Unlinked]
+    ends: list[tuple[str, Ending, list[str]]]  # by token, with some of the dependents' ids
+    has_more: bool
+
+
+class Dependencies:
+    """Every write here is safe to repeat, and to make beside any other."""
+
+    def __init__(self, runner: Runner, queue: str) -> None:
+        self._runner = runner
+        self._queue = queue
+
+    def watch(
+        self, dependents: Mapping[str, Sequence[str]], *, link: bool
+    ) -> dict[str, Ending | None]:
+        """For each prerequisite's token, how it stands, or None if Redis does not know it."""
+        mode = "link" if link else "announce"
+        replies = self._for_each("watch", [mode], dependents.items(), _with_ids, _weight)
+        return {token: Ending.parse(text) if text else None for (token, _), text in replies}
+
+    def told(self, dependents: Mapping[str, Sequence[str]]) -> None:
+        for batch in in_batches(dependents.items(), _weight):
+            self._runner.run("told", self._queue, *map(_with_ids, batch))
+
+    def chores(self, hold: float) -> Chores:
+        millis = round(hold * 1000)
+        now, links, ends, has_more = self._runner.run("chores", self._queue, millis)
+        return Chores(
+            now,
+            now + millis,
+            [Unlinked(wire.parse_job(self._queue, text), met) for text, met in links],
+            [
+                (token.decode(), Ending.parse(ending), [job_id.decode() for job_id in dependents])
+                for token, ending, *dependents in ends
+            ],
+            bool(has_more),
+        )
+
+    def relink(self, held_until: int, delays: Mapping[str, float]) -> None:
+        lines = [f"{token} {round(delay * 1000)}" for token, delay in delays.items()]
+        self._runner.run("relink", self._queue, held_until, *lines)
+
+    def meet(self, meetings: Iterable[Meeting]) -> list[Meeting]:
+        """Returns those that made a dead letter."""
+        fatal = []
+        for batch in in_batches(meetings, lambda meeting: len(meeting.outcome)):
+            is_small = sum(len(meeting.outcome) for meeting in batch) <= _SMALL
+            while batch:
+                script = "meet" if is_small else "meet_with_room"
+                states = wire.parse_states(
+                    self._runner.run(script, self._queue, *map(_text, batch))
+                )
+                fatal += [batch[at] for at, state in enumerate(states) if state is State.DEAD]
+                del batch[: len(states)]
+        return fatal
+
+    def outcomes(self, token: str, prerequisites: Iterable[str]) -> dict[str, bytes]:
+        """Those that the dependent has been told of, by id."""
+        replies = self._for_each("results", [token], prerequisites, str, len)
+        return {job_id: outcome for job_id, outcome in replies if outcome is not None}
+
+    def _for_each(
+        self,
+        script: str,
+        head: Sequence[Argument],
+        items: Iterable[T],
+        as_argument: Callable[[T], Argument],
+        weight: Callable[[T], int],
+    ) -> Iterator[tuple[T, Any]]:
+        """For scripts that answer as many items as their budget allows."""
+        for batch in in_batches(items, weight):
+            while batch:
+                replies = self._runner.run(script, self._queue, *head, *map(as_argument, batch))
+                yield from zip(batch, replies, strict=False)
+                del batch[: len(replies)]
+
+
+def _with_ids(item: tuple[str, Sequence[str]]) -> str:
+    return " ".join([item[0], *item[1]])
+
+
+def _weight(item: tuple[str, Sequence[str]]) -> int:
+    return len(item[1]) * _BYTES_PER_ID
+
+
+def _text(meeting: Meeting) -> bytes:
+    token, prerequisite, verdict, outcome = meeting
+    return f"{token} {verdict} {prerequisite}\n".encode() + outcome

@@ -1,0 +1,25 @@
+#!lua flags=no-writes
+-- Looks for jobs' latest events among those that are not stored yet, newest first.
+--
+-- ARGV[2]  "<token> ..."
+-- ARGV[3]  where to go on from: "+", or what the last call returned
+-- Returns  { where to go on from, or "" if nothing is left to look at or for, an event, ... }
+--
+-- Uses: queue
+
+local wanted = {}
+for token in string.gmatch(ARGV[2], '%S+') do wanted[token] = true end
+
+local start, events = ARGV[3], {}
+while budget > 0 and start ~= '' do
+  local entries = redis.call('XREVRANGE', EVENTS, start, '-', 'COUNT', 20)
+  for _, entry in ipairs(entries) do
+    local event = entry[2][2]
+    local token = string.match(event, '^%S+ %S+ %S+ %S+ %S+ (%S+) ')
+    if token and wanted[token] then events[#events + 1], wanted[token] = event, nil end
+    start = '(' .. entry[1]
+    spend(#event)
+  end
+  if #entries == 0 or not next(wanted) then start = '' end
+end
+return { start, unpack(events) }

@@ -1,0 +1,57 @@
+-- Both ends of a dependency. They may be in different queues, so a script only ever changes one
+-- end, and leaves a chore for a worker to carry the news to the other.
+--
+--   chores              "link <token>" or "tell <token>", by when a worker should see to it
+--   waiting             the dependents, by due time
+--   met:<token>         for a dependent, "#" → how many prerequisites it has, and the id → the
+--                       outcome of each that has succeeded. It only grows, so repeats do no harm.
+--   dependents:<token>  for a prerequisite, the ids of those to tell of its end, ordered as text
+--   awaited:<token>     the ids that callers have announced, whose transactions may yet roll back
+--   end:<token>         "<state> <outcome>" of a prerequisite, for as long as either has an id
+
+AWAIT_MILLIS = 24 * 3600 * 1000
+
+function met_key(token) return BASE .. 'met:' .. token end
+function dependents_key(token) return BASE .. 'dependents:' .. token end
+function awaited_key(token) return BASE .. 'awaited:' .. token end
+function end_key(token) return BASE .. 'end:' .. token end
+
+local function add_chore(verb, token)
+  if not hints_wait and not hinted.work and first_time(CHORES) > now then hint('work') end
+  redis.call('ZADD', CHORES, now, verb .. ' ' .. token)
+end
+
+function start_waiting(job)
+  redis.call('ZADD', WAITING, job.due, job.token)
+  redis.call('HSET', met_key(job.token), '#', job.extras.after or 0)
+  add_chore('link', job.token)
+end
+
+function stop_waiting(token)
+  redis.call('ZREM', WAITING, token)
+  redis.call('ZREM', CHORES, 'link ' .. token)
+end
+
+-- How many of the dependent's prerequisites have succeeded, and whether those are all.
+function count_met(token)
+  local count = redis.call('HLEN', met_key(token)) - 1
+  return count, count >= (tonumber(redis.call('HGET', met_key(token), '#')) or math.huge)
+end
+
+function end_of(job)
+  return job.state .. ' ' .. (job.state == 'succeeded' and job.outcome or '')
+end
+
+-- Keeps a finished prerequisite's end for just as long as somebody may need it.
+function review_end(token)
+  if redis.call('EXISTS', dependents_key(token)) == 1 then return add_chore('tell', token) end
+  redis.call('ZREM', CHORES, 'tell ' .. token)
+  -- Without that set the time to live is negative, which deletes the key.
+  redis.call('PEXPIRE', end_key(token), string.format('%d', redis.call('PTTL', awaited_key(token))))
+end
+
+function tell_dependents(job)
+  if redis.call('EXISTS', dependents_key(job.token), awaited_key(job.token)) == 0 then return end
+  redis.call('SET', end_key(job.token), end_of(job))
+  review_end(job.token)
+end

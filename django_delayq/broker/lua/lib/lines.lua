@@ -1,0 +1,80 @@
+-- Where a limited task's jobs stand, out of the way of all others, and the slots that they take.
+-- Nothing here knows the limits: it only says where a claim should look, and when.
+--
+--   limiters              lane by the earliest time at which it may have a job to give
+--   scheduled:<lane>      token by due time, for counting and listing
+--   turns:<lane>          group by when it is its turn, unless the group is blocked
+--   line:<lane> <group>   token by due time
+--   slots                 "<task> <group>\n<token>" of the running jobs, ordered as text
+--   blocked:<task> <group>  the lanes in which the group waits for one of its slots
+
+local SLOTS = BASE .. 'slots'
+function turns_key(lane) return BASE .. 'turns:' .. lane end
+function line_key(lane, group) return BASE .. 'line:' .. lane .. ' ' .. group end
+function blocked_key(slot) return BASE .. 'blocked:' .. slot end
+
+function group_of(job) return job.extras.group or '' end
+function limiters_of(lane) return limiters_key(string.sub(lane, 1, #ALONE) == ALONE) end
+
+-- The first time in `limiters` before this script brought any forward, which workers know.
+local known_opening
+
+function hint_at_opened_lanes()
+  if known_opening and first_time(limiters_key(false)) < known_opening then hint('work') end
+end
+
+local function offer_turn(lane, group, time)
+  known_opening = known_opening or first_time(limiters_key(false))
+  redis.call('ZADD', turns_key(lane), 'LT', time, group)
+  redis.call('ZADD', limiters_of(lane), 'LT', time, lane)
+  if not hints_wait then hint_at_opened_lanes() end
+end
+
+function join_line(job)
+  job.lane = lane_of(job)
+  local line = line_key(job.lane, group_of(job))
+  if job.due < first_time(line) then offer_turn(job.lane, group_of(job), job.due) end
+  redis.call('ZADD', line, job.due, job.token)
+  redis.call('ZADD', scheduled_key(job.lane), job.due, job.token)
+end
+
+function close_lane(lane)
+  redis.call('ZREM', limiters_of(lane), lane)
+  redis.call('SREM', THROTTLED, lane)
+end
+
+-- A turn that this leaves too early is put right by the claim that comes to it.
+function leave_line(lane, group, token)
+  redis.call('ZREM', line_key(lane, group), token)
+  redis.call('ZREM', scheduled_key(lane), token)
+  if redis.call('EXISTS', line_key(lane, group)) == 1 then return end
+  redis.call('ZREM', turns_key(lane), group)
+  if redis.call('EXISTS', scheduled_key(lane)) == 0 then close_lane(lane) end
+end
+
+function slots_taken(slot)
+  -- "\v" is the character after the newline.
+  return redis.call('ZLEXCOUNT', SLOTS, '[' .. slot .. '\n', '(' .. slot .. '\v')
+end
+
+function take_slot(job, slot)
+  job.extras.slot = slot
+  redis.call('ZADD', SLOTS, 0, slot .. '\n' .. job.token)
+end
+
+function release_slot(slot, token)
+  redis.call('ZREM', SLOTS, slot .. '\n' .. token)
+  local group = string.match(slot, ' (.*)') or ''
+  for _, lane in ipairs(redis.call('SPOP', blocked_key(slot), BUDGET)) do
+    local due = first_score(line_key(lane, group))
+    if due then offer_turn(lane, group, math.max(due, now)) end
+  end
+end
+
+-- For a job whose record cannot be read. There are no more slots than jobs that are running.
+function release_unknown_slot(token)
+  for _, member in ipairs(redis.call('ZRANGE', SLOTS, 0, -1)) do
+    local slot, holder = string.match(member, '^(.*)\n(.*)$')
+    if holder == token then release_slot(slot, token) end
+  end
+end

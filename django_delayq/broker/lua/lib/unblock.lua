@@ -1,0 +1,15 @@
+-- Lets a dependent go, once all its prerequisites have succeeded.
+
+-- It joins the queue now, and does not count as having lagged while it waited.
+function unblock(job)
+  job.extras.waits = nil
+  local due = math.max(job.due, now)
+  move(job, unstarted_state(job, due), 'unblocked', { due = due })
+end
+
+-- The job behind an entry in WAITING. An entry without one is removed.
+function load_waiting(token)
+  local job = load_or_set_aside(token, token)
+  if job and job.state == 'waiting' then return job end
+  stop_waiting(token)
+end

@@ -1,0 +1,16 @@
+#!lua flags=no-writes
+-- The outcomes that a dependent has been told of.
+--
+-- ARGV[2]    its token
+-- ARGV[3..]  a prerequisite's id each
+-- Returns    { for as many as the budget allows, the outcome or nil }
+--
+-- Uses: queue job dependents
+
+local outcomes = {}
+for i = 3, #ARGV do
+  if budget <= 0 then break end
+  outcomes[i - 2] = redis.call('HGET', met_key(ARGV[2]), ARGV[i])
+  spend(#(outcomes[i - 2] or ''))
+end
+return outcomes

@@ -1,0 +1,37 @@
+#!lua
+-- Moves a schedule's watermark over some ticks, and enqueues a job for each that it had not passed.
+--
+-- ARGV[2]    "<1 if runs may overlap, else 0> <the task's delay in milliseconds>"
+-- ARGV[3]    the options, as for enqueue.lua
+-- ARGV[4..]  "<tick> <token><payload>" for each, the earliest first
+-- Returns    how many ticks were skipped because the last run is still going
+-- Events     enqueued
+--
+-- Uses: queue states enqueue schedules
+
+local overlap, delay = string.match(ARGV[2], '^([01]) (%d+)$')
+local batch = read_batch(ARGV[3])
+open_epoch()
+local mark = read_mark(batch.names) or { time = 0, fingerprint = '-', token = '-' }
+
+-- A run that waits for a retry is not going, and holds no tick back.
+local last = overlap == '0' and load(mark.token)
+local is_going = last and (last.state == 'running' or (UNSTARTED[last.state] and last.due <= now))
+
+local skipped = 0
+for i = 4, #ARGV do
+  local tick, argument = string.match(ARGV[i], '^(%d+) (.*)$')
+  tick = tonumber(tick)
+  if mark.time < tick and tick <= now then
+    local job = new_job(batch, argument)
+    mark.time = tick
+    if is_going then
+      skipped = skipped + 1
+    elseif not load(job.token) and not load_finished(job.token) then
+      job.extras.tick, mark.token = tick, job.token
+      move_to_due(job, 'enqueued', tick + delay)
+    end
+  end
+end
+write_mark(batch.names, mark)
+return skipped

@@ -1,0 +1,29 @@
+"""A periodic task's watermark: the time up to which its ticks have fired."""
+
+import math
+from collections.abc import Mapping
+
+from ..schedules import Schedule
+from .changes import Batch
+from .link import Runner
+
+
+class Watermarks:
+    """`batch` has the options of the ticks' jobs, and no jobs."""
+
+    def __init__(self, runner: Runner, queue: str, schedule: Schedule, batch: Batch) -> None:
+        self._runner = runner
+        self._queue = queue
+        self._schedule = schedule
+        self._batch = batch
+
+    def read(self, known: int | None = None) -> int:
+        """`known` stands in for a watermark that Redis has lost. Without it, that is now."""
+        terms = f"{self._schedule.fingerprint} {known or '-'} {' '.join(self._batch.names)}"
+        return int(self._runner.run("watermark", self._queue, terms))
+
+    def advance(self, tokens_by_tick: Mapping[int, str], payload: bytes) -> int:
+        """Enqueue the ticks that have not fired yet. Returns how many would have overlapped."""
+        terms = f"{self._schedule.overlap:d} {math.ceil(self._batch.when.delay * 1000)}"
+        jobs = (f"{tick} {token}".encode() + payload for tick, token in tokens_by_tick.items())
+        return int(self._runner.run("tick", self._queue, terms, *self._batch.arguments(), *jobs))

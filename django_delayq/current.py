@@ -1,0 +1,59 @@
+"""What a running task can learn about its own job."""
+
+from datetime import datetime
+from typing import Any
+
+from asgiref.sync import sync_to_async
+
+from . import codec, prerequisites
+from .context import running_job
+from .jobs import StoredJob
+from .times import from_millis
+
+
+class CurrentJob:
+    __slots__ = ("_job",)
+
+    def __init__(self, job: StoredJob) -> None:
+        self._job = job
+
+    @property
+    def id(self) -> str:
+        """The same for every attempt, which makes it an idempotency key."""
+        return self._job.id
+
+    @property
+    def attempt(self) -> int:
+        """Counted from 1, and on through replays."""
+        return self._job.attempts
+
+    @property
+    def key(self) -> str | None:
+        return self._job.key
+
+    @property
+    def due_at(self) -> datetime:
+        """When this attempt became due."""
+        return from_millis(self._job.due)
+
+    @property
+    def prerequisites(self) -> list[str]:
+        """The ids of the jobs in `after`, each once."""
+        return codec.read_prerequisites(self._job.payload)
+
+    def results(self) -> list[Any]:
+        """What the prerequisites returned, in their order."""
+        outcomes = prerequisites.outcomes(self._job)
+        return [codec.decode_result(job_id, outcome) for job_id, outcome in outcomes]
+
+    async def aresults(self) -> list[Any]:
+        return await sync_to_async(self.results)()
+
+    def __repr__(self) -> str:
+        return f"<CurrentJob {self.id}, attempt {self.attempt}>"
+
+
+def current_job() -> CurrentJob | None:
+    """The job that is being run, or None when the task was called as a plain function."""
+    job = running_job.get()
+    return None if job is None else CurrentJob(job)

@@ -1,0 +1,90 @@
+"""Finds a job's prerequisites, wherever they are by now."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from functools import partial
+from typing import NamedTuple
+
+from . import codec, finding, ids, queries, tables
+from .audit.recall import recall_many
+from .broker import Dependencies, get_server
+from .exceptions import BrokerUnavailable, JobNotFound
+from .jobs import State, StoredJob
+from .options import Options
+from .outbox import commits
+
+_PAGE = 500
+
+
+class Trace(NamedTuple):
+    token: str
+    job: StoredJob | None
+    is_certain: bool  # that without a `job`, there is none
+
+    @property
+    def is_absent(self) -> bool:
+        return self.job is None and self.is_certain
+
+
+def by_queue(job_ids: Iterable[str]) -> dict[str, list[str]]:
+    tokens = defaultdict(list)
+    for queue, token in filter(None, map(ids.split, job_ids)):
+        tokens[queue].append(token)
+    return tokens
+
+
+def trace(queue: str, tokens: Sequence[str]) -> Iterator[Trace]:
+    """Look for jobs that Redis did not know a moment ago."""
+    for start in range(0, len(tokens), _PAGE):
+        page = tokens[start : start + _PAGE]
+        recalled, is_complete = recall_many(queue, page)
+        for token in page:
+            yield Trace(token, recalled.get(token) or finding.by_token(queue, token), is_complete)
+
+
+def announce(options: Options, dependents: Sequence[str]) -> None:
+    """Have Redis keep the prerequisites' ends for these jobs. Raises if one does not exist.
+
+    What cannot be checked now is left to the worker that links the dependents.
+    """
+    for queue, tokens in by_queue(options.after).items():
+        try:
+            ends = Dependencies(get_server().breaker, queue).watch(
+                dict.fromkeys(tokens, dependents), link=False
+            )
+        except BrokerUnavailable:
+            return
+        own = commits.uncommitted_among(tokens)
+        unknown = [token for token in tokens if not ends[token] and token not in own]
+        if unknown and (token := queries.off_the_loop(partial(_first_absent, queue, unknown))):
+            raise JobNotFound(
+                f"{options.name}: after names {ids.join(queue, token)}, but there is no such job: "
+                "it was never committed, or it finished and neither its result nor its record is "
+                "kept any more."
+            )
+
+
+def _first_absent(queue: str, tokens: Sequence[str]) -> str | None:
+    def search() -> str | None:
+        return next((found.token for found in trace(queue, tokens) if found.is_absent), None)
+
+    # Not only the errors of Redis and the database: a test case may forbid queries.
+    with suppress(Exception):
+        return queries.harmlessly(tables.records_alias(), search)
+    return None
+
+
+def outcomes(job: StoredJob) -> list[tuple[str, bytes]]:
+    """The id and the outcome of each prerequisite of a job that has started."""
+    job_ids = codec.read_prerequisites(job.payload)
+    found = Dependencies(get_server(), job.queue).outcomes(job.token, job_ids)
+    # A job that was restored after its wait was over has been told of none.
+    for queue, tokens in by_queue(job_id for job_id in job_ids if job_id not in found).items():
+        for token, lost, _ in queries.off_the_loop(partial(list[Trace], trace(queue, tokens))):
+            if lost is None or lost.state is not State.SUCCEEDED:
+                raise JobNotFound(
+                    f"Redis has lost the result of {ids.join(queue, token)}, and no record has it."
+                )
+            found[lost.id] = lost.outcome
+    return [(job_id, found[job_id]) for job_id in job_ids]

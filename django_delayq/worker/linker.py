@@ -1,0 +1,66 @@
+"""Sees to the chores that dependencies leave in Redis, when an exchange says that any is due."""
+
+import threading
+import time
+from collections.abc import Callable
+from functools import cached_property, partial
+
+from .. import linking
+from ..exceptions import DelayQError
+from ..jobs import State, StoredJob
+from ..wording import database_trouble
+from . import verdicts
+from .backlog import Backlog
+from .enquirer import Enquirer
+from .outage import Outage
+from .reporter import Reporter
+
+
+class Linker:
+    """The work is on a thread of its own, since it can mean thousands of scripts."""
+
+    def __init__(self, reporter: Reporter, on_done: Callable[[str], object]) -> None:
+        self._reporter = reporter
+        self._on_done = on_done
+        self._enquirer = Enquirer("delayq-prerequisites")
+        self._lock = threading.Lock()
+        self._queues: set[str] = set()  # those with a round that is waiting or going on
+        self._outage = Outage("link jobs to their prerequisites", longest_pause=0.2)
+
+    @property
+    def is_busy(self) -> bool:
+        with self._lock:
+            return bool(self._queues)
+
+    def wake(self, queue: str) -> None:
+        """A round ends with a call for an exchange, which says whether another is needed."""
+        with self._lock:
+            if queue not in self._queues:
+                self._queues.add(queue)
+                self._rounds.add(partial(self._round, queue))
+
+    def flush(self, timeout: float) -> None:
+        deadline = time.monotonic() + timeout
+        while self.is_busy and (left := deadline - time.monotonic()) > 0:
+            self._rounds.flush(left)
+
+    @cached_property
+    def _rounds(self) -> Backlog:
+        return Backlog("delayq-linker")
+
+    def _round(self, queue: str) -> None:
+        has_more = False
+        try:
+            has_more = linking.do_chores(queue, self._report_death, self._enquirer.ask)
+            self._outage.over()
+        except Exception as error:
+            time.sleep(self._outage.failed(database_trouble(error)))
+        if has_more:
+            self._rounds.add(partial(self._round, queue))
+            return
+        with self._lock:
+            self._queues.discard(queue)
+            self._on_done(queue)
+
+    def _report_death(self, job: StoredJob, error: DelayQError) -> None:
+        self._reporter.report([(verdicts.hopeless(job, error), State.DEAD)])

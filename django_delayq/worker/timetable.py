@@ -1,0 +1,61 @@
+"""Fires the ticks of a queue's periodic tasks, by Redis's clock."""
+
+import math
+
+from .. import registry
+from ..exceptions import BrokerError
+from ..ticking import Ticker
+from .logs import logger
+from .outage import Outage
+from .plan import Plan
+
+
+class Timetable:
+    """`due` is when it next needs an exchange, by time.monotonic()."""
+
+    def __init__(self, queue: str, plan: Plan) -> None:
+        self._tickers = [] if plan.alone else list(map(Ticker, registry.periodic(queue)))
+        self._is_burst = plan.burst
+        self._outage = Outage(f"fire the schedules of {queue}")
+        self._next_tick = 0.0
+        self.due = 0.0 if self._tickers else math.inf
+
+    def keep(self, redis_now: float, now: float) -> bool:
+        """Call after each exchange. Returns whether that may have enqueued a job."""
+        if not self._tickers:
+            return False
+        fired = False
+        if redis_now >= self._next_tick:
+            try:
+                fired = self._fire(int(redis_now * 1000))
+                self._next_tick = min(ticker.next_tick for ticker in self._tickers) / 1000
+                self._outage.over()
+            except BrokerError as error:
+                # A full Redis refuses ticks, and must still be drained.
+                self._next_tick = redis_now + self._outage.failed(error)
+        self.due = now + self._next_tick - redis_now
+        if self._is_burst:
+            # With a short interval, it would never end.
+            self.close()
+        return fired
+
+    def suspend(self) -> None:
+        self.due = math.inf
+
+    def resume(self) -> None:
+        """Ask Redis afresh how far each schedule has come."""
+        for ticker in self._tickers:
+            ticker.next_tick = self._next_tick = self.due = 0
+
+    def close(self) -> None:
+        self._tickers, self.due = [], math.inf
+
+    def _fire(self, now: int) -> bool:
+        any_fired = False
+        for ticker in self._tickers:
+            if ticker.next_tick <= now:
+                ticks, skipped = ticker.fire(now)
+                any_fired |= ticks > skipped
+                if skipped:
+                    logger.info("%s: skipped a tick, since its last run is not over", ticker.name)
+        return any_fired

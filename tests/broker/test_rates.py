@@ -1,0 +1,236 @@
+"""Rate limits of tasks and of queues."""
+
+import random
+
+import pytest
+
+from django_delayq import get_queue
+from django_delayq.broker import Leases, get_server
+from django_delayq.jobs import EventKind, Settlement
+from django_delayq.terms import Limits
+from tests.broker.looking import BASE, commands_run, depths, ids, lasting_keys, listed
+from tests.project.tasks import echo
+from tests.support.claiming import HandWorker
+
+# A minute, and the margin that covers the time from a claim to its start.
+WINDOW = 61
+
+
+@pytest.fixture(params=["task", "queue"])
+def limit(request, configure, declare):
+    """Returns a task whose jobs start at the given rate at most."""
+
+    def limit(rate):
+        if request.param == "task":
+            return declare(rate_limit=rate)
+        configure(QUEUES={"default": {"rate_limit": rate}})
+        return declare()
+
+    return limit
+
+
+def test_no_window_of_the_period_holds_more_starts_than_the_limit(limit, clock):
+    task, randomness = limit("5/10s"), random.Random(4)
+    workers, starts = [HandWorker() for _ in range(3)], []
+    for _ in range(600):
+        task.enqueue_many([()] * randomness.choice([0] * 12 + [1, 6]))
+        starts += [clock.millis] * len(randomness.choice(workers).claim(randomness.randint(1, 4)))
+        clock.advance(randomness.uniform(0, 0.7))
+
+    assert len(starts) > 80
+    assert min(later - start for start, later in zip(starts, starts[5:], strict=False)) >= 10_000
+
+
+def test_a_backlog_gets_all_but_2_percent_of_the_rate_and_workers_know_when(limit, clock):
+    limit("10/s").enqueue_many([()] * 200)
+    worker, began = HandWorker(), clock.millis
+
+    for _ in range(10):
+        exchanged = worker.claims.exchange(50)
+        assert len(exchanged.jobs) == 10
+        assert exchanged.frees_soon
+        # A lane that waits is also looked at every 10 s.
+        while (left := 1020 - (clock.millis - began) % 1020) and exchanged.wait < left / 1000:
+            clock.advance(exchanged.wait)
+            exchanged = worker.claims.exchange(50)
+            assert exchanged.jobs == []
+        clock.advance(exchanged.wait)
+
+    assert clock.millis - began == 10_200
+
+
+def test_jobs_wait_by_priority_and_then_by_arrival_and_spend_no_attempt(limit, clock):
+    task = limit("1/m")
+    worker = HandWorker()
+    first, second = task.enqueue_many([(), ()])
+    timer = task.using(delay=100, priority="high").enqueue()
+    low = task.using(priority="low").enqueue()
+    started = worker.run_all()
+    clock.advance(1)
+    high, third = task.using(priority=5).enqueue(), task.enqueue()
+
+    for _ in range(5):
+        assert worker.run_all() == []
+        clock.advance(WINDOW)
+        started += worker.run_all()
+
+    assert ids(started) == ids([first, high, timer, second, third, low])
+    assert {job.attempts for job in started} == {1}
+
+
+def test_a_limited_job_is_never_given_out_to_wait_in_a_process(limit):
+    limit("100/m").enqueue_many([()] * 10)
+    worker = HandWorker()
+
+    exchanged = worker.claims.exchange(10, idle=3)
+
+    assert (len(exchanged.jobs), exchanged.needs_idle, exchanged.wait) == (3, True, 0)
+
+
+def test_a_start_that_came_late_is_counted_from_then(limit, clock):
+    limit("1/m").enqueue_many([()] * 2)
+    worker = HandWorker()
+    [job] = worker.claim()
+    clock.advance(30)
+    worker.settle(Settlement(job, EventKind.SUCCEEDED, started=clock.millis, duration=10))
+
+    clock.advance(WINDOW - 11)
+    assert worker.claim() == []
+    clock.advance(1)
+    assert len(worker.claim()) == 1
+
+
+def test_a_retry_is_a_start_like_any_other(limit, clock):
+    job = limit("1/m").enqueue()
+    worker = HandWorker()
+    worker.retry(*worker.claim())
+
+    assert worker.claim() == []
+    clock.advance(WINDOW)
+    assert ids(worker.claim()) == [job.id]
+
+
+def test_a_job_that_must_run_alone_is_left_a_start_by_the_backlog(limit, clock):
+    task = limit("2/m")
+    worker, alone, suspect = HandWorker(), HandWorker(alone=True), task.enqueue()
+    leases = Leases(get_server(), "default", Limits("default"))
+    for _ in range(2):
+        worker.settle(Settlement(*worker.claim(), EventKind.LOST))
+    task.enqueue_many([()] * 5)
+    assert alone.claim() == []
+    assert not leases.renew([]).has_suspects
+
+    clock.advance(WINDOW)
+    assert len(worker.claim(5)) == 1
+    assert leases.renew([]).has_suspects
+    assert ids(alone.claim()) == [suspect.id]
+
+
+def test_a_tasks_backlog_costs_other_jobs_nothing(declare, worker, client):
+    task = declare(rate_limit="5/m")
+    task.enqueue_many([()] * 5000)
+    free = echo.enqueue()
+    client.config_resetstat()
+
+    claimed = worker.claim(10)
+
+    assert free.id in ids(claimed)
+    assert len(claimed) == 6
+    assert sum(commands_run(client).values()) < 250
+
+
+def test_jobs_are_waiting_from_when_a_worker_finds_the_limit_reached(declare, worker, clock):
+    task = declare(rate_limit="1/m")
+    first, *rest = task.enqueue_many([()] * 3)
+    timer = task.using(delay=30).enqueue()
+    assert (first.state, depths()) == ("ready", {"ready": 3, "scheduled": 1})
+    assert (listed("ready"), listed("scheduled")) == ([first, *rest], [timer])
+
+    worker.run_all()
+    assert (rest[0].state, timer.state) == ("waiting", "scheduled")
+    clock.advance(30)
+
+    assert (depths(), get_queue().stats().lag) == ({"waiting": 3}, 0)
+    assert (listed("waiting"), listed("ready")) == ([*rest, timer], [])
+
+
+def test_a_waiting_job_can_be_cancelled_moved_and_replaced(declare, worker, clock, client):
+    task = declare(rate_limit="1/m")
+    _, cancelled, moved = task.enqueue_many([()] * 3)
+    replaced = task.using(key="k").enqueue()
+    worker.run_all()
+
+    assert task.by_key("k").state == "waiting"
+    assert (cancelled.cancel(), moved.reschedule(delay=500)) == ("applied", "applied")
+    winner = task.using(key="k").enqueue()
+    assert replaced.state == "cancelled"
+    clock.advance(WINDOW)
+    assert ids(worker.run_all()) == [winner.id]
+    clock.advance(500 - WINDOW)
+    assert ids(worker.run_all()) == [moved.id]
+    assert lasting_keys(client) == set()
+
+
+def test_limited_and_free_jobs_start_in_one_order(declare, worker, clock):
+    task, jobs = declare(rate_limit="100/m"), []
+    for kind in (task, echo, echo, task, task, echo.using(delay=0.001)):
+        jobs.append(kind.enqueue())
+        clock.advance(0.002)
+    urgent = [task.using(priority=2).enqueue(), echo.using(priority=1).enqueue()]
+    last = [echo.using(priority=-1).enqueue(), task.using(priority=-2).enqueue()]
+
+    assert listed("ready") == urgent + jobs + last
+    assert ids(worker.claim(20)) == ids(urgent + jobs + last)
+
+
+def test_nothing_overtakes_a_limited_job_that_needs_an_idle_thread(declare, worker, clock):
+    before = echo.enqueue_many([()] * 3)
+    clock.advance(1)
+    declare(rate_limit="100/m").enqueue()
+    clock.advance(1)
+    echo.enqueue()
+
+    exchanged = worker.claims.exchange(10, idle=2)
+
+    assert (ids(exchanged.jobs), exchanged.needs_idle) == (ids(before), True)
+
+
+def test_a_deploy_changes_the_limit_of_jobs_that_already_wait(declare, worker, clock):
+    deploy = declare
+    jobs = deploy().enqueue_many([()] * 6)
+    deploy(rate_limit="1/d")
+    assert worker.claims.exchange(1).wait == 0
+    started = worker.run_all()
+    assert (len(started), depths()) == (1, {"waiting": 5})
+
+    deploy(name="renamed", aliases=["limited"], rate_limit="2/d")
+    clock.advance(10)
+    started += worker.run_all()
+    assert len(started) == 3
+
+    deploy(name="renamed", aliases=["limited"])
+    clock.advance(10)
+    assert ids(started + worker.run_all()) == ids(jobs)
+
+
+def test_a_tasks_and_its_queues_limits_both_hold(declare, configure, clock):
+    configure(QUEUES={"default": {"rate_limit": "3/m"}})
+    task, worker = declare(rate_limit="2/m"), HandWorker()
+    limited = task.enqueue_many([()] * 4)
+    clock.advance(1)
+    free = echo.enqueue_many([()] * 4)
+
+    assert ids(worker.run_all()) == ids(limited[:2] + free[:1])
+    clock.advance(WINDOW)
+    assert ids(worker.run_all()) == ids(limited[2:] + free[1:2])
+
+
+def test_redis_remembers_little_more_than_one_window_of_starts(declare, worker, clock, client):
+    task = declare(rate_limit="1000/m")
+    for _ in range(30):
+        task.enqueue_many([()] * 2)
+        worker.run_all()
+        clock.advance(31)
+
+    assert client.zcard(BASE + "starts:limited") == 4
+    assert client.ttl(BASE + "starts:limited") > 60
