@@ -67,15 +67,14 @@ def dead_letter(task, *args, error=None):
 
 def do_chores(*queues):
     """What workers do for dependencies, until nothing is due. Returns the dead letters' ids."""
-    deaths, more = [], True
-    while more:
-        # Twice, since one queue's chores can end jobs, and so leave more in any.
-        more = any(
-            [
-                linking.do_chores(queue, lambda job, error: deaths.append(job.id))
-                for queue in (queues or ["default"]) * 2
-            ]
-        )
+    deaths = []
+
+    def one_round(queue):
+        return linking.do_chores(queue, lambda job, error: deaths.append(job.id))
+
+    # Each queue twice, since another's chores may have left it some.
+    while sum(map(one_round, (queues or ("default",)) * 2)):
+        pass
     return deaths
 
 
