@@ -1,3 +1,4 @@
+from django_delayq import get_queue
 from tests.admin.browser import DEAD_LETTERS, QUEUES, RECORDS, job_url
 from tests.project.tasks import cancel_unpaid, echo, explode
 from tests.support.claiming import HandWorker, dead_letter, store_events
@@ -49,3 +50,10 @@ def test_with_redis_down_pages_say_so_and_records_still_open(operator, own_redis
     assert recorded.id in operator.open(RECORDS).text
     for button in ("Replay", "Discard", "Replay all"):
         assert "The action was not completed." in listing.press(button).text
+
+
+def test_a_paused_queue_and_its_waiting_jobs_show(operator):
+    echo.using(after=echo.enqueue()).enqueue()
+    get_queue().pause()
+
+    assert "default Paused 0 1 1 0 0" in operator.open(QUEUES).text

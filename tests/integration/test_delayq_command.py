@@ -242,3 +242,18 @@ def test_an_error_on_the_command_line_has_no_traceback(manage):
 
     assert process.wait() == 1
     assert process.output.startswith("CommandError: Say which dead letters to discard")
+
+
+def test_pause_and_resume_show_in_the_stats():
+    assert "Paused the queue mail" in delayq("pause", "mail")
+    assert "mail (paused) 0" in words(delayq("stats"))
+    assert json.loads(delayq("stats", "--json"))["mail"]["paused"] is True
+
+    assert "Resumed the queue mail" in delayq("resume", "mail")
+    assert "paused" not in delayq("stats")
+
+
+@pytest.mark.parametrize("verb", ["pause", "resume"])
+def test_a_mistyped_queue_is_not_paused_or_resumed_in_silence(verb):
+    with pytest.raises(CommandError, match="Did you mean 'mail'"):
+        delayq(verb, "mial")

@@ -1,6 +1,7 @@
 import pytest
 
 from tests.support.servers import HOST, RedisServer
+from tests.support.waiting import wait_for
 
 
 def pytest_itemcollected(item):
@@ -10,7 +11,8 @@ def pytest_itemcollected(item):
 
 @pytest.fixture(autouse=True)
 def _troubles_are_declared(redis_server, configure):
-    configure(IMPORTS=["tests.project.leaks", "tests.project.meddling", "tests.project.troubles"])
+    modules = ("flow", "leaks", "meddling", "troubles")
+    configure(IMPORTS=[f"tests.project.{name}" for name in modules])
 
 
 @pytest.fixture
@@ -23,6 +25,22 @@ def burst(manage):
         return worker
 
     return burst
+
+
+@pytest.fixture
+def workers(manage, redis_server):
+    """Starts so many workers, and waits until each listens for jobs."""
+
+    def listening():
+        return redis_server.client.pubsub_numsub("delayq:{default}:work")[0][1]
+
+    def start(count, *arguments):
+        before = listening()
+        started = [manage("runqueue", *arguments) for _ in range(count)]
+        wait_for(lambda: listening() >= before + count, 60)
+        return started
+
+    return start
 
 
 @pytest.fixture
