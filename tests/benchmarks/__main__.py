@@ -11,7 +11,7 @@ from tests.benchmarks.rig import Rig
 
 def measurements(jobs):
     """Rows of a label or several, a unit, a function and its arguments."""
-    from tests.benchmarks import measures, tasks
+    from tests.benchmarks import flow, measures, tasks
 
     def checkouts(name, database):
         labels = [f"checkout, {name}, {form}" for form in ("no enqueue", "OUTBOX=False", "outbox")]
@@ -24,6 +24,10 @@ def measurements(jobs):
                 database,
             ),
         ]
+
+    def rate(scope):
+        labels = [f"flow, 10/s per {scope}, {name}" for name in ("% reached", "most in 1 s")]
+        return labels, "", flow.rate_under_backlog, scope == "queue"
 
     lateness = [f"timer lateness, {name}" for name in ("least", "median", "p99", "most")]
     return [
@@ -41,6 +45,12 @@ def measurements(jobs):
             jobs // 2,
             "postgres",
         ),
+        (["flow, drain, limited"], "jobs/s", measures.drain_rate, jobs // 4, tasks.limited_noop),
+        rate("task"),
+        rate("queue"),
+        ([f"flow, wait behind {jobs:,} of a tenant"], "ms", flow.wait_behind_a_tenant, jobs),
+        (["flow, one step of a chain"], "ms", flow.chain_step, 1000),
+        (["flow, fan-in of 10,000"], "s", flow.fan_in, 10_000),
         (lateness, "ms", measures.lateness, 1000),
         (["longest script, 20,000 due at once"], "ms", measures.longest_script, 20_000),
         ([f"worker growth, {jobs:,} timers"], "MB", measures.worker_growth, jobs),

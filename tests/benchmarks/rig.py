@@ -35,13 +35,13 @@ class Rig(ExitStack):
         return self
 
     @contextmanager
-    def fresh(self, audit="off", database="default"):
+    def fresh(self, audit="off", database="default", **keys):
         """An empty Redis, journal and database."""
         self.redis.client.flushall()
         self.journal.path.unlink(missing_ok=True)
         self._database = database
         config = {"URL": self.redis.url, "AUDIT": audit, "IMPORTS": ["tests.benchmarks.tasks"]}
-        with override_settings(DELAYQ=config):
+        with override_settings(DELAYQ=config | keys):
             for arguments in (["migrate", "--run-syncdb"], ["flush", "--no-input"]):
                 assert self._manage(*arguments).wait() == 0
             yield

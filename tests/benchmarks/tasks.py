@@ -53,3 +53,24 @@ def hang_once():
     note("began")
     if current_job().attempt == 1:
         time.sleep(300)
+
+
+@delayed_task(queue="bench", keep_result=0, concurrency=1000, rate_limit="1000000/s")
+def limited_noop(total):
+    _count(total)
+
+
+@delayed_task(queue="bench")
+def stamp():
+    note("stamp")
+
+
+@delayed_task(queue="bench", rate_limit="10/s")
+def stamp_ten_a_second():
+    note("stamp")
+
+
+@delayed_task(queue="bench", concurrency=8)
+def per_tenant(tenant):
+    note(tenant)
+    time.sleep(0.01)
