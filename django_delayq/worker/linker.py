@@ -24,7 +24,8 @@ class Linker:
         self._on_done = on_done
         self._enquirer = Enquirer("delayq-prerequisites")
         self._lock = threading.Lock()
-        self._queues: set[str] = set()  # those with a round that is waiting or going on
+        # Those with a round that is waiting or going on, and whether another must follow it.
+        self._queues: dict[str, bool] = {}
         self._outage = Outage("link jobs to their prerequisites", longest_pause=0.2)
 
     @property
@@ -33,11 +34,10 @@ class Linker:
             return bool(self._queues)
 
     def wake(self, queue: str) -> None:
-        """A round ends with a call for an exchange, which says whether another is needed."""
         with self._lock:
             if queue not in self._queues:
-                self._queues.add(queue)
                 self._rounds.add(partial(self._round, queue))
+            self._queues[queue] = True
 
     def flush(self, timeout: float) -> None:
         deadline = time.monotonic() + timeout
@@ -49,18 +49,19 @@ class Linker:
         return Backlog("delayq-linker")
 
     def _round(self, queue: str) -> None:
-        has_more = False
+        has_more = self._queues[queue] = False
         try:
             has_more = linking.do_chores(queue, self._report_death, self._enquirer.ask)
             self._outage.over()
         except Exception as error:
             time.sleep(self._outage.failed(database_trouble(error)))
-        if has_more:
-            self._rounds.add(partial(self._round, queue))
-            return
         with self._lock:
-            self._queues.discard(queue)
-            self._on_done(queue)
+            if has_more or self._queues[queue]:
+                self._rounds.add(partial(self._round, queue))
+            else:
+                del self._queues[queue]
+                # An exchange then learns when the next chore is due.
+                self._on_done(queue)
 
     def _report_death(self, job: StoredJob, error: DelayQError) -> None:
         self._reporter.report([(verdicts.hopeless(job, error), State.DEAD)])

@@ -241,6 +241,23 @@ def test_dependents_go_on_from_any_point_after_a_loss(lose):
     assert (claimed.id, CurrentJob(claimed).results()) == (half_way.id, ["done", "open"])
 
 
+def test_a_dependent_whose_end_was_lost_leaves_nothing_behind(redis):
+    echo.using(after=echo.enqueue()).enqueue()
+    do_chores()
+    store_events()
+    go_back = redis.snapshot()
+    for _ in range(2):
+        assert len(HandWorker().run_all()) == 1
+        do_chores()
+    store_events()
+    go_back()
+
+    catch_up()
+    do_chores()
+
+    assert (depths(), lasting_keys(redis.client)) == ({}, set())
+
+
 def test_a_new_dependent_of_a_lost_job_waits_for_the_restore(configure, redis):
     configure(LEASE=0.5)
     first = echo.enqueue()

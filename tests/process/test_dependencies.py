@@ -4,7 +4,10 @@ import time
 import pytest
 from django.db import transaction
 
+from django_delayq import linking
 from django_delayq.ids import new_token
+from django_delayq.worker.linker import Linker
+from django_delayq.worker.reporter import Reporter
 from tests.outbox.helpers import Mishaps
 from tests.process.helpers import (
     wait_for_entries,
@@ -110,3 +113,21 @@ def test_a_job_with_every_option_survives_a_kill_a_flush_and_a_restore(
     job.result(30)
     [run], [prerequisite] = journal.entries("limited"), journal.entries("ran")
     assert run["time"] >= max(due, prerequisite["time"])
+
+
+def test_a_chore_that_comes_up_as_a_round_ends_gets_a_round_of_its_own(monkeypatch):
+    rounds, done = [], []
+    linker = Linker(Reporter(0), done.append)
+
+    def do_chores(queue, *callbacks):
+        rounds.append(queue)
+        if len(rounds) == 1:
+            linker.wake(queue)
+        return False
+
+    monkeypatch.setattr(linking, "do_chores", do_chores)
+
+    linker.wake("default")
+    linker.flush(30)
+
+    assert (rounds, done) == (["default"] * 2, ["default"])

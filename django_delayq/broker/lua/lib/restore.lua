@@ -67,6 +67,8 @@ function restore(first)
     return ''
   else
     job.version = math.max(job.version, live.version)
+    -- A final record no longer says that there are prerequisites' results to delete.
+    job.extras.after = job.extras.after or live.extras.after
     leave(live)
     if live.extras.key then set_holding(live, false) end
     loaded[token] = nil
