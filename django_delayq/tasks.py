@@ -12,7 +12,8 @@ from asgiref.sync import iscoroutinefunction, markcoroutinefunction, sync_to_asy
 from . import enqueueing, registry
 from .exceptions import InvalidOption, JobNotFound
 from .handles import Job, KeyHandle
-from .options import JobOptions, Key, Options, TaskOptions, key_text
+from .option_values import key_text
+from .options import JobOptions, Key, Options, TaskOptions
 from .times import Duration
 
 P = ParamSpec("P")
