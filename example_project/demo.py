@@ -115,12 +115,13 @@ def bindable_port(port: int) -> int:
         ) from None
 
 
-def order_timeout() -> float:
-    text = os.environ.get("ORDER_TIMEOUT") or "30"
+def seconds_in(variable: str) -> float | None:
+    if not (text := os.environ.get(variable)):
+        return None
     with suppress(ValueError):
         if 0 < float(text) < math.inf:
             return float(text)
-    raise DemoError(f"ORDER_TIMEOUT is {text!r}. Give a positive number of seconds.")
+    raise DemoError(f"{variable} is {text!r}. Give a positive number of seconds.")
 
 
 def lock_state_dir() -> int:
@@ -192,7 +193,10 @@ def site_answers(port: int) -> bool:
 
 
 def run_demo(port: int, redis_server: str) -> None:
-    timeout = order_timeout()
+    timeout = seconds_in("ORDER_TIMEOUT") or 30
+    # Only the settings need these two, but a bad value would be a traceback there.
+    seconds_in("REMINDER_DELAY")
+    seconds_in("REPLAY_AFTER")
     port = bindable_port(port)
     os.environ.pop("SHOP_REDIS_URL", None)
     os.environ.update(DJANGO_SETTINGS_MODULE="config.settings", PYTHONUNBUFFERED="1")

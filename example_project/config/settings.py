@@ -27,8 +27,15 @@ CACHES = {
     },
 }
 
-# Optional. Without it, jobs that Redis has lost wait for `manage.py delayq restore`.
-DELAYQ = {"AUTO_RESTORE": True}
+# All of this is optional.
+DELAYQ = {
+    # Without it, jobs that Redis has lost wait for `manage.py delayq restore`.
+    "AUTO_RESTORE": True,
+    # The modules with tasks, besides shop.tasks.
+    "IMPORTS": ["shop.billing", "shop.customers", "shop.dead_letters", "shop.reports"],
+    # The records of discarded dead letters stay for ever, as the archive.
+    "RETENTION": {"discarded": None},
+}
 
 DATABASES = {
     "default": {
@@ -47,6 +54,10 @@ DATABASES = {
 
 # A real shop would allow half an hour. This is short enough to watch.
 ORDER_TIMEOUT = timedelta(seconds=float(os.environ.get("ORDER_TIMEOUT") or 30))
+# From a sign-up to the reminder.
+REMINDER_DELAY = timedelta(seconds=float(os.environ.get("REMINDER_DELAY") or 24 * 3600))
+# How long a dead letter rests before the shop replays it, and how often the shop looks.
+REPLAY_AFTER = timedelta(seconds=float(os.environ.get("REPLAY_AFTER") or 60))
 
 # The rest is ordinary Django.
 
@@ -57,6 +68,12 @@ ROOT_URLCONF = "config.urls"
 STATIC_URL = "static/"
 TIME_ZONE = "UTC"
 DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
+
+EMAIL_BACKEND = "django.core.mail.backends.console.EmailBackend"
+EMAIL_SUBJECT_PREFIX = "[Slow Growers] "
+DEFAULT_FROM_EMAIL = SERVER_EMAIL = "shop@example.com"
+ADMINS = [("Admins", "admins@example.com")]
+MANAGERS = [("Managers", "managers@example.com")]
 
 MIDDLEWARE = [
     "django.middleware.security.SecurityMiddleware",

@@ -12,6 +12,8 @@ REDIS_URL_FILE = STATE_DIR / "redis-url"
 # The site's buttons only make these files. demo.py does the rest, and to no Redis but its own.
 STOP_REDIS_FILE = STATE_DIR / "stop-redis"
 ERASE_REDIS_FILE = STATE_DIR / "erase-redis"
+# While this one exists, the simulated warehouse refuses every call.
+WAREHOUSE_DOWN_FILE = STATE_DIR / "warehouse-down"
 
 
 def secret(name: str, length: int = 32) -> str:

@@ -1,7 +1,7 @@
 from django.contrib import admin
 from django.http import HttpRequest
 
-from shop.models import Order, Product
+from shop.models import Customer, Order, Product
 
 
 @admin.register(Product)
@@ -10,11 +10,16 @@ class ProductAdmin(admin.ModelAdmin):  # type: ignore[type-arg]
     prepopulated_fields = {"slug": ["name"]}
 
 
+@admin.register(Customer)
+class CustomerAdmin(admin.ModelAdmin):  # type: ignore[type-arg]
+    list_display = ["email", "is_vip"]
+
+
 @admin.register(Order)
 class OrderAdmin(admin.ModelAdmin):  # type: ignore[type-arg]
     """Read-only, since an edit here would leave the stock and the timer behind."""
 
-    list_display = ["__str__", "product", "quantity", "status", "expires_at"]
+    list_display = ["__str__", "customer", "product", "quantity", "status", "expires_at"]
     list_filter = ["status"]
 
     def has_add_permission(self, request: HttpRequest) -> bool:

@@ -6,20 +6,28 @@ from functools import partial
 from typing import Any
 from uuid import UUID
 
+from django.contrib import messages
 from django.http import Http404, HttpRequest, HttpResponse
 from django.shortcuts import redirect
 from django.views.decorators.http import require_POST
 
 from config import state
-from django_delayq import BrokerUnavailable, JobNotFound, get_job
+from django_delayq import BrokerUnavailable, JobNotFound, get_job, get_queue
 from django_delayq.models import JobEvent
 from shop.models import Order
-from shop.tasks import cancel_unpaid
+from shop.tasks import cancel_unpaid, notify_warehouse
 
-BUTTONS: dict[str, Callable[[], None]] = {
-    "stop": state.STOP_REDIS_FILE.touch,
-    "start": partial(state.STOP_REDIS_FILE.unlink, missing_ok=True),
-    "erase": state.ERASE_REDIS_FILE.touch,
+webhooks = get_queue(notify_warehouse.queue)
+
+BUTTONS: dict[tuple[str, str], Callable[[], None]] = {
+    ("redis", "stop"): state.STOP_REDIS_FILE.touch,
+    ("redis", "start"): partial(state.STOP_REDIS_FILE.unlink, missing_ok=True),
+    ("redis", "erase"): state.ERASE_REDIS_FILE.touch,
+    ("warehouse", "stop"): state.WAREHOUSE_DOWN_FILE.touch,
+    ("warehouse", "start"): partial(state.WAREHOUSE_DOWN_FILE.unlink, missing_ok=True),
+    # While the warehouse is known to be down, its jobs can wait instead of spending their retries.
+    ("webhooks", "pause"): webhooks.pause,
+    ("webhooks", "resume"): webhooks.resume,
 }
 
 
@@ -27,6 +35,7 @@ def describe(order: Order) -> dict[str, Any]:
     panel: dict[str, Any] = {
         "demo_is_running": state.REDIS_URL_FILE.exists(),
         "redis_is_stopped": state.STOP_REDIS_FILE.exists(),
+        "warehouse_is_down": state.WAREHOUSE_DOWN_FILE.exists(),
     }
     # Without Redis, only a job that still waits in the outbox can be read.
     try:
@@ -36,6 +45,8 @@ def describe(order: Order) -> dict[str, Any]:
     else:
         restores = JobEvent.objects.filter(kind="restored")
         panel["timer_was_restored"] = timer and restores.filter(record=timer.id).exists()
+        with suppress(BrokerUnavailable):
+            panel["webhooks_are_paused"] = webhooks.stats().paused
     if order.webhook_job_id:
         with suppress(BrokerUnavailable, JobNotFound):
             panel["webhook"] = get_job(order.webhook_job_id).state
@@ -43,8 +54,11 @@ def describe(order: Order) -> dict[str, Any]:
 
 
 @require_POST
-def press(request: HttpRequest, pk: UUID, button: str) -> HttpResponse:
-    if button not in BUTTONS:
+def press(request: HttpRequest, pk: UUID, part: str, button: str) -> HttpResponse:
+    if (part, button) not in BUTTONS:
         raise Http404
-    BUTTONS[button]()
+    try:
+        BUTTONS[part, button]()
+    except BrokerUnavailable:
+        messages.error(request, "Pausing and resuming need Redis. Start it first.")
     return redirect("shop:order", pk)

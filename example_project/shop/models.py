@@ -1,5 +1,6 @@
 import uuid
 from decimal import Decimal
+from typing import Literal
 
 from django.db import models
 from django.urls import reverse
@@ -13,6 +14,7 @@ class Product(models.Model):
     emoji = models.CharField(max_length=8)
     price = models.DecimalField(max_digits=8, decimal_places=2)
     stock = models.PositiveIntegerField(help_text="Units that are neither reserved nor sold.")
+    sold = models.PositiveIntegerField(default=0, editable=False)
 
     class Meta:
         ordering = ["pk"]
@@ -21,14 +23,26 @@ class Product(models.Model):
         return self.name
 
 
+class Customer(models.Model):
+    email = models.EmailField(unique=True)
+    is_vip = models.BooleanField("VIP", default=False)
+
+    def __str__(self) -> str:
+        return self.email
+
+
 class Order(models.Model):
     class Status(models.TextChoices):
         RESERVED = "reserved"
         PAID = "paid"
         CANCELLED = "cancelled"
 
-    # Customers have no accounts: an order belongs to whoever knows its unguessable address.
+    # There are no passwords: an order belongs to whoever knows its unguessable address.
     id = models.UUIDField(primary_key=True, default=uuid.uuid4, editable=False)
+    # A guest's order has none.
+    customer = models.ForeignKey(
+        Customer, on_delete=models.PROTECT, null=True, blank=True, related_name="orders"
+    )
     product = models.ForeignKey(Product, on_delete=models.PROTECT)
     quantity = models.PositiveSmallIntegerField()
     unit_price = models.DecimalField(max_digits=8, decimal_places=2)
@@ -36,6 +50,7 @@ class Order(models.Model):
     created_at = models.DateTimeField(auto_now_add=True)
     expires_at = models.DateTimeField()
     webhook_job_id = models.CharField(max_length=64, blank=True)
+    tracking_number = models.CharField(max_length=20, blank=True)
 
     class Meta:
         ordering = ["-created_at"]
@@ -51,8 +66,34 @@ class Order(models.Model):
         return self.unit_price * self.quantity
 
     @property
+    def priority(self) -> Literal["high", "medium"]:
+        """That of the jobs which see to this order."""
+        return "high" if self.customer and self.customer.is_vip else "medium"
+
+    @property
     def seconds_left(self) -> float:
         return max(0.0, (self.expires_at - timezone.now()).total_seconds())
+
+
+class Invoice(models.Model):
+    order = models.OneToOneField(Order, on_delete=models.PROTECT)
+    charge_reference = models.CharField(max_length=40)
+
+    def __str__(self) -> str:
+        return f"Invoice {self.pk:05}"
+
+
+class GiveUp(models.Model):
+    """A job's death that the shop has left to the admins. The row keeps that to one mail."""
+
+    job_id = models.CharField(max_length=64)
+    attempts = models.PositiveIntegerField()
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["job_id", "attempts"], name="give_up_once")]
+
+    def __str__(self) -> str:
+        return f"{self.job_id} after attempt {self.attempts}"
 
 
 class WarehouseCall(models.Model):

@@ -2,8 +2,8 @@ from uuid import UUID
 
 from django.db.models import F
 
-from django_delayq import Retry, RetryAfter, delayed_task
-from shop import warehouse
+from django_delayq import Fatal, Retry, RetryAfter, delayed_task
+from shop import carrier, warehouse
 from shop.models import Order, Product
 
 
@@ -39,3 +39,14 @@ def announce_restock(product_name: str) -> None:
 def notify_warehouse(order_id: UUID) -> None:
     # A job runs at least once, so the receiver must know a repeat: here, by the order's id.
     warehouse.request_shipment(order_id)
+
+
+# The carrier's limit holds for the shop as a whole, however many workers it runs.
+@delayed_task(queue="shipping", rate_limit="2/s")
+def book_shipment(order_id: UUID) -> None:
+    order = Order.objects.get(pk=order_id)
+    try:
+        order.tracking_number = carrier.book(order.pk, order.quantity)
+    except carrier.ParcelRefused as refusal:
+        raise Fatal(str(refusal)) from refusal
+    order.save(update_fields=["tracking_number"])

@@ -8,9 +8,9 @@ from django.shortcuts import get_object_or_404, redirect, render
 from django.views.decorators.cache import never_cache
 from django.views.decorators.http import require_POST, require_safe
 
-from shop import backstage, orders
-from shop.forms import MOST_PER_ORDER, CheckoutForm
-from shop.models import Order, Product
+from shop import backstage, customers, orders
+from shop.forms import MOST_PER_ORDER, CheckoutForm, SignUpForm
+from shop.models import Customer, Order, Product
 
 RECENT_ORDERS = 8
 
@@ -20,12 +20,23 @@ RECENT_ORDERS = 8
 def catalogue(request: HttpRequest) -> HttpResponse:
     recent = Order.objects.filter(pk__in=request.session.get("orders", []))
     context = {
+        "customer": _customer(request),
         "products": Product.objects.all(),
         "orders": recent.select_related("product"),
         "most_per_order": MOST_PER_ORDER,
         "timeout": settings.ORDER_TIMEOUT.total_seconds(),
     }
     return render(request, "shop/catalogue.html", context)
+
+
+@require_POST
+def sign_up(request: HttpRequest) -> HttpResponse:
+    form = SignUpForm(request.POST)
+    if form.is_valid():
+        request.session["customer"] = customers.sign_up(**form.cleaned_data).pk
+    else:
+        messages.error(request, "Give a valid email address that has not signed up yet.")
+    return redirect("shop:catalogue")
 
 
 @require_POST
@@ -36,7 +47,7 @@ def checkout(request: HttpRequest, slug: str) -> HttpResponse:
         messages.error(request, f"Choose a quantity from 1 to {MOST_PER_ORDER}.")
         return redirect("shop:catalogue")
     try:
-        order = orders.reserve(product, form.cleaned_data["quantity"])
+        order = orders.reserve(product, form.cleaned_data["quantity"], _customer(request))
     except orders.OutOfStock:
         messages.error(request, f"{product}: there are not enough left, sorry.")
         return redirect("shop:catalogue")
@@ -47,7 +58,7 @@ def checkout(request: HttpRequest, slug: str) -> HttpResponse:
 @require_safe
 @never_cache
 def order_detail(request: HttpRequest, pk: UUID, template: str = "shop/order.html") -> HttpResponse:
-    order = get_object_or_404(Order.objects.select_related("product"), pk=pk)
+    order = get_object_or_404(Order.objects.select_related("product", "invoice"), pk=pk)
     context = {
         "order": order,
         "calls": order.warehouse_calls.all(),
@@ -65,6 +76,10 @@ def pay(request: HttpRequest, pk: UUID) -> HttpResponse:
 @require_POST
 def extend(request: HttpRequest, pk: UUID) -> HttpResponse:
     return _change_order(request, pk, orders.extend)
+
+
+def _customer(request: HttpRequest) -> Customer | None:
+    return Customer.objects.filter(pk=request.session.get("customer", 0)).first()
 
 
 def _change_order(request: HttpRequest, pk: UUID, step: Callable[[UUID], None]) -> HttpResponse:

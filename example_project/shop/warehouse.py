@@ -2,12 +2,14 @@
 
 It fails to a pattern instead of by chance, so that every demo shows both endings: the first, third,
 fifth... order outlasts its retries and succeeds when replayed, and the others succeed on a retry.
+While a visitor has taken it down, every call fails.
 """
 
 from uuid import UUID
 
 from django.db import transaction
 
+from config import state
 from shop.models import WarehouseCall
 
 FAILURES_BEFORE_SUCCESS = (3, 1)
@@ -22,9 +24,10 @@ def request_shipment(order_id: UUID) -> None:
         earlier = WarehouseCall.objects.filter(order_id=order_id)
         if earlier.filter(accepted=True).exists():
             return
+        is_up = not state.WAREHOUSE_DOWN_FILE.exists()
         call = WarehouseCall.objects.create(
             order_id=order_id,
-            accepted=earlier.count() >= _failures_for(earlier.first()),
+            accepted=is_up and earlier.count() >= _failures_for(earlier.first()),
         )
     if not call.accepted:
         raise WarehouseUnavailable(f"The warehouse answered {call}")

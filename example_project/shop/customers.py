@@ -1,0 +1,24 @@
+"""Signing up, and the reminder for a customer who then orders nothing."""
+
+from django.conf import settings
+from django.core.mail import send_mail
+from django.db import transaction
+
+from django_delayq import delayed_task
+from shop.models import Customer
+
+
+@transaction.atomic
+def sign_up(email: str, is_vip: bool) -> Customer:
+    customer = Customer.objects.create(email=email, is_vip=is_vip)
+    send_reminder.using(key=customer.pk).enqueue(customer.pk)
+    return customer
+
+
+# `expires` counts from the due time: after a long outage, no reminder is better than a stale one.
+@delayed_task(queue="mail", delay=settings.REMINDER_DELAY, expires=settings.REMINDER_DELAY)
+def send_reminder(customer_id: int) -> None:
+    # An order cancels this job, but it can start just before that cancel arrives.
+    if customer := Customer.objects.filter(pk=customer_id, orders=None).first():
+        body = "Thank you for signing up. The best time to plant a tree is still today."
+        send_mail("Your plants are waiting", body, from_email=None, recipient_list=[customer.email])

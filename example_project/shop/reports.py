@@ -1,0 +1,33 @@
+"""Sales figures: the catalogue's, soon after a sale, and the managers', every night."""
+
+from datetime import timedelta
+
+from django.core.mail import mail_managers
+from django.db.models import F, Sum
+from django.utils import timezone
+
+from django_delayq import current_job, delayed_task
+from shop.models import Order, Product
+
+
+def note_sale(product_id: int) -> None:
+    # Each sale replaces the waiting job, so a rush is counted once. Without `max_wait`, a product
+    # that never stops selling would never be counted.
+    count_sales.using(key=product_id, delay=2, max_wait=5).enqueue(product_id)
+
+
+@delayed_task(queue="reports")
+def count_sales(product_id: int) -> None:
+    paid = Order.objects.filter(product=product_id, status=Order.Status.PAID)
+    sold = paid.aggregate(units=Sum("quantity", default=0))["units"]
+    Product.objects.filter(pk=product_id).update(sold=sold)
+
+
+@delayed_task(queue="reports", cron="30 2 * * *")
+def nightly_report() -> None:
+    # The job is due at its tick, so a run that catches up late still reports the right day.
+    job = current_job()
+    day = timezone.localdate(job.due_at if job else None) - timedelta(days=1)
+    paid = Order.objects.filter(created_at__date=day, status=Order.Status.PAID)
+    revenue = paid.aggregate(total=Sum(F("unit_price") * F("quantity"), default=0))["total"]
+    mail_managers(f"Sales of {day}", f"Paid orders: {paid.count()}\nRevenue: €{revenue:.2f}")
