@@ -4,10 +4,14 @@ import os
 import re
 import shlex
 import signal
+import sqlite3
 import subprocess
 import sys
 import threading
+from contextlib import closing
+from datetime import datetime
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Self
 
 from tests.support.servers import free_port
@@ -16,17 +20,31 @@ from tests.support.waiting import wait_for
 CHECKOUT = Path(__file__).resolve().parents[2]
 
 
+def _record(cursor: sqlite3.Cursor, row: tuple) -> SimpleNamespace:
+    fields = dict(sqlite3.Row(cursor, row))
+    moments = {
+        name: datetime.fromisoformat(value)
+        for name, value in fields.items()
+        if name.endswith("_at") and value
+    }
+    return SimpleNamespace(**fields | moments)
+
+
 class Demo:
-    def __init__(self, state_dir: Path, order_timeout: object = 30, port: int = 0) -> None:
+    def __init__(
+        self, state_dir: Path, order_timeout: object = 30, port: int = 0, **variables: object
+    ) -> None:
         self.port = port or free_port()
         self.url = f"http://127.0.0.1:{self.port}"
         self.output = ""
         inherited = {
             name: value
             for name, value in os.environ.items()
-            if not name.startswith(("MAKE", "DJANGO_", "SHOP_"))
+            if not name.startswith(("MAKE", "DJANGO_", "SHOP_", "REMINDER_DELAY", "REPLAY_AFTER"))
         }
-        self._env = {**inherited, "DEMO_DIR": str(state_dir), "ORDER_TIMEOUT": str(order_timeout)}
+        variables |= {"DEMO_DIR": state_dir, "ORDER_TIMEOUT": order_timeout}
+        self._env = inherited | {name: str(value) for name, value in variables.items()}
+        self._database = state_dir / "shop.sqlite3"
         # The tests' own environment serves, so that they never install anything into the checkout.
         venv = [
             "--assume-old=.venv/.installed",
@@ -75,15 +93,46 @@ class Demo:
 
     def shell(self, code: str) -> str:
         """Run code in the shop, as from a second terminal."""
+        return self.manage("shell", "--verbosity=0", "--command", code)
+
+    def manage(self, *arguments: str) -> str:
         manage = CHECKOUT / "example_project" / "manage.py"
         done = subprocess.run(
-            [sys.executable, manage, "shell", "--verbosity=0", "--command", code],
+            [sys.executable, manage, *arguments],
             env=self._env,
             capture_output=True,
             text=True,
         )
         assert done.returncode == 0, done.stderr
         return done.stdout.strip()
+
+    def records(self, task: str, mentioning: str = "") -> list[SimpleNamespace]:
+        """A task's records, oldest first. Read past Django, which is too slow to start to poll."""
+        query = (
+            "SELECT * FROM django_delayq_jobrecord"
+            " WHERE task LIKE ? AND instr(payload, ?) ORDER BY enqueued_at"
+        )
+        with closing(sqlite3.connect(self._database)) as database:
+            database.row_factory = _record
+            return database.execute(query, [f"%.{task}", mentioning]).fetchall()
+
+    def wait_for_records(
+        self, task: str, state: str, count: int = 1, mentioning: str = ""
+    ) -> list[SimpleNamespace]:
+        def found() -> list[SimpleNamespace] | None:
+            records = [each for each in self.records(task, mentioning) if each.state == state]
+            return records if len(records) >= count else None
+
+        return wait_for(found, 30, lambda: f"{self.records(task, mentioning)}\n{self.output}")
+
+    def mails(self, mentioning: str) -> list[str]:
+        """The mails that the console backend has printed, with their headers."""
+        printed = re.findall(r"^Content-Type: .*?^-{79}", self.output, re.DOTALL | re.MULTILINE)
+        return [mail for mail in printed if mentioning in mail]
+
+    def wait_for_mails(self, mentioning: str, count: int = 1) -> list[str]:
+        wait_for(lambda: len(self.mails(mentioning)) >= count, 30, lambda: self.output)
+        return self.mails(mentioning)
 
     def _gone(self) -> bool:
         # Every descendant inherits the pipe, so it ends only when the last of them has.

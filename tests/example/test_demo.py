@@ -65,6 +65,13 @@ def test_a_taken_port_is_reported_with_the_fix(tmp_path):
         assert "make demo PORT=" in demo.output
 
 
+@pytest.mark.parametrize("variable", ["REMINDER_DELAY", "REPLAY_AFTER"])
+def test_a_bad_duration_is_reported_by_its_name(tmp_path, variable):
+    with Demo(tmp_path, **{variable: "1h"}) as demo:
+        assert demo.wait_until_gone() != 0
+        assert f"{variable} is '1h'" in demo.output
+
+
 @pytest.mark.parametrize("timeout", ["soon", "0", "nan"])
 def test_a_bad_order_timeout_is_reported_with_the_fix(tmp_path, timeout):
     with Demo(tmp_path, order_timeout=timeout) as demo:

@@ -5,7 +5,7 @@ import re
 import pytest
 
 from tests.example.demo import Demo
-from tests.example.visitor import Visitor
+from tests.example.visitor import Visitor, order_id
 from tests.support.waiting import wait_for
 
 
@@ -24,7 +24,7 @@ def stop_redis(demo, visitor, order):
 def timer_record(demo, order):
     """Its state and its attempts."""
     return demo.shell(
-        f"print(*JobRecord.objects.filter(key={order.split('/')[2]!r})"
+        f"print(*JobRecord.objects.filter(key={order_id(order)!r})"
         ".values_list('state', 'attempts').first() or ())"
     )
 
@@ -61,6 +61,7 @@ def test_every_page_opens_while_redis_is_stopped(demo, visitor):
     assert admin
     for page in ("/", order, order + "live/", *admin):
         assert visitor.get(page)
+    assert "need Redis" in visitor.post(order + "webhooks/pause/")
 
 
 def test_a_timer_fires_although_redis_was_erased(tmp_path):

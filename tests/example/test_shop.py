@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from tests.example.demo import Demo
-from tests.example.visitor import Visitor
+from tests.example.visitor import Visitor, order_id
 from tests.support.waiting import wait_for
 
 ORDER_TIMEOUT = 5
@@ -129,7 +129,7 @@ def test_the_printed_login_opens_the_admin(demo, visitor):
     visitor.log_in(demo.password)
 
     assert visitor.path == "/admin/"
-    assert order.split("/")[2] in visitor.get("/admin/shop/order/")
+    assert order_id(order) in visitor.get("/admin/shop/order/")
 
 
 def test_an_order_page_needs_only_files_that_the_shop_serves(visitor):

@@ -7,6 +7,11 @@ from urllib.parse import urlencode, urlsplit
 from urllib.request import HTTPCookieProcessor, ProxyHandler, build_opener
 
 
+def order_id(order: str) -> str:
+    """From the path of its page."""
+    return order.split("/")[2]
+
+
 class Visitor:
     def __init__(self, site: str) -> None:
         self._site = site
@@ -24,11 +29,23 @@ class Visitor:
     def log_in(self, password: str) -> str:
         return self.post("/admin/login/?next=/admin/", username="admin", password=password)
 
+    def sign_up(self, email: str, **fields: object) -> str:
+        return self.post("/sign-up/", email=email, **fields)
+
     def reserve(self, product: str, quantity: int = 1) -> str:
         """Check out, and return the path of the order's page."""
         page = self.post(f"/checkout/{product}/", quantity=quantity)
         assert self.path.startswith("/orders/"), page
         return self.path
+
+    def buy(self, product: str, quantity: int = 1) -> str:
+        order = self.reserve(product, quantity)
+        self.post(order + "pay/")
+        return order
+
+    def sold(self, product: str) -> int:
+        within_its_card = rf'(?s)id="{product}"(?:(?!</li>).)*?(\d+) sold'
+        return int(self._find("/", within_its_card) or 0)
 
     def stock(self, product: str) -> int:
         return int(self._find("/", rf'id="{product}" data-stock="(\d+)"'))
