@@ -102,7 +102,7 @@ def test_a_paused_webhook_spends_no_attempt_and_its_parcel_is_booked_after_the_r
     # The invoice and the webhook were both waiting for the charge.
     success_of(demo, "issue_invoice", order)
     wait_for(lambda: visitor.webhook_state(order) == "ready")
-    assert "webhooks paused" in visitor.get(order)
+    assert ">paused</span>" in visitor.get(order)
     assert "503 Service Unavailable" not in visitor.get(order)
     # As if the warehouse had the order already, so that its pattern of failures does not apply.
     demo.shell(f"WarehouseCall.objects.create(order_id={order_id(order)!r}, accepted=True)")
