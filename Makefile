@@ -11,7 +11,7 @@ NEW_ENOUGH := -c 'import sys; sys.exit(sys.version_info < (3, 11))'
 
 help:
 	@echo 'make demo    run the example shop, a worker and a private Redis'
-	@echo '             (PORT=8000, ORDER_TIMEOUT=30 seconds, DEMO_DIR=.demo)'
+	@echo '             (PORT=8000, ORDER_TIMEOUT=30 seconds, DEMO_DIR=.demo; more in its README)'
 	@echo 'make test    run the tests (ARGS="-k replay" goes to pytest)'
 	@echo '             (JOBS=4 processes; with ARGS, a single one unless JOBS is given)'
 	@echo 'make lint    run ruff, mypy and import-linter'

@@ -45,7 +45,7 @@ def do_chores(queue: str, on_death: OnDeath, ask: Ask = iter) -> bool:
     try:
         _tell(queue, endings, {token: dependents for token, _, dependents in chores.ends})
     except DelayQError as error:
-        # The chores of the other kind may be what makes room in a full Redis.
+        # It may be only another queue that is out of reach.
         failure = error
     if chores.unlinked:
         batch = _Batch(queue, chores.now, on_death, ask)
@@ -72,7 +72,7 @@ def _tell(
             error = PrerequisiteFailed(f"Its prerequisite {job_id} ended {state}.")
             verdict, outcome = State.CANCELLED, _as_outcome(error)
         for their_queue, tokens in prerequisites.by_queue(dependents[token]).items():
-            meetings[their_queue] += [Meeting(own, job_id, verdict, outcome) for own in tokens]
+            meetings[their_queue].append(Meeting(tokens, job_id, verdict, outcome))
     for their_queue, news in meetings.items():
         _dependencies(their_queue).meet(news)
     _dependencies(queue).told({token: dependents[token] for token in endings})
@@ -170,6 +170,6 @@ class _Batch:
 
     def _bury(self, job: StoredJob, prerequisite: str, reason: str) -> None:
         error = UnknownPrerequisite(reason)
-        meeting = Meeting(job.token, prerequisite, State.DEAD, _as_outcome(error))
+        meeting = Meeting([job.token], prerequisite, State.DEAD, _as_outcome(error))
         if _dependencies(self.queue).meet([meeting]):
             self.on_death(job, error)

@@ -12,7 +12,7 @@ from .broker import Dependencies, get_server
 from .exceptions import BrokerUnavailable, JobNotFound
 from .jobs import State, StoredJob
 from .options import Options
-from .outbox import commits
+from .outbox import commits, databases
 
 _PAGE = 500
 
@@ -40,7 +40,9 @@ def trace(queue: str, tokens: Sequence[str]) -> Iterator[Trace]:
         page = tokens[start : start + _PAGE]
         recalled, is_complete = recall_many(queue, page)
         for token in page:
-            yield Trace(token, recalled.get(token) or finding.by_token(queue, token), is_complete)
+            could_ask = token not in recalled and databases.all_answer()
+            job = recalled.get(token) or finding.by_token(queue, token)
+            yield Trace(token, job, is_complete and could_ask and databases.all_answer())
 
 
 def announce(options: Options, dependents: Sequence[str]) -> None:

@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import islice
 
-from . import registry, ticking
+from . import registry
 from .audit import checkpoints, following, losses, pauses
 from .broker import (
     Basis,
@@ -77,7 +77,6 @@ def restore(
     restored.pause = pauses.repeat(queue, any_epoch=not urgent_only)
     _put_all_back(stream, restored, on_progress, urgent=True)
     if not urgent_only:
-        ticking.restore_watermarks(queue)
         # A cancel that waits in the outbox must reach its job before a worker can.
         for alias in databases.migrated():
             restored.operations += relay.relay(alias, queue, thorough=True).sent

@@ -54,13 +54,17 @@ class Schedule(ABC):
 
     def due(self, watermark: int, now: int) -> list[int]:
         """The ticks to fire, of those that have fallen since the watermark."""
-        wanted, span = max(self.catch_up, 1), 1000
-        # Looking back ever further takes few steps, however long the workers were down.
+        ticks = self.latest(max(self.catch_up, 1), watermark, now)
+        return [tick for tick in ticks if self.catch_up or now - tick < _ON_TIME]
+
+    def latest(self, most: int, after: int, now: int) -> list[int]:
+        # Looking back ever further takes few steps, however long ago `after` is.
+        span = 1000
         while True:
-            since = max(watermark, now - span)
-            ticks = deque(takewhile(now.__ge__, self.ticks_after(since)), wanted)
-            if len(ticks) == wanted or since == watermark:
-                return [tick for tick in ticks if self.catch_up or now - tick < _ON_TIME]
+            since = max(after, now - span)
+            ticks = deque(takewhile(now.__ge__, self.ticks_after(since)), most)
+            if len(ticks) == most or since == after:
+                return list(ticks)
             span *= 4
 
 

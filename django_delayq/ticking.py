@@ -1,15 +1,16 @@
 """Turns a periodic task's ticks into jobs. Any number of processes may: Redis takes each once."""
 
-import json
 from typing import NamedTuple
 
 from . import codec, ids, registry, terms
 from .audit import losses
-from .broker import Watermarks, get_server
+from .broker import Runner, Watermarks, get_server
 from .conf import get_config
 from .options import Options
 
 _NEVER = 2**62
+# How many of a schedule's ticks are looked for in the records.
+_LOOK_BACK = 100
 
 
 class Fired(NamedTuple):
@@ -25,7 +26,7 @@ class Ticker:
         self.name = options.name
         self.next_tick = 0
         self._schedule = options.schedule
-        self._watermarks = _watermarks(options)
+        self._watermarks = _watermarks(options, get_server())
         self._known: int | None = None
 
     def fire(self, now: int) -> Fired:
@@ -41,14 +42,26 @@ class Ticker:
         return fired
 
 
-def restore_watermarks(queue: str) -> None:
-    """So that workers which start after a total loss catch up from the last recorded tick."""
-    for options in registry.periodic(queue):
-        ticks = losses.records(queue).filter(task=options.name, extras__contains='"tick"')
-        for extras in ticks.order_by("-pk").values_list("extras", flat=True)[:1]:
-            _watermarks(options).read(json.loads(extras).get("tick"))
+def restore_watermarks(queue: str, runner: Runner) -> None:
+    """Whatever Redis has lost, no recorded tick then fires again, and missed ones are caught up."""
+    periodic = registry.periodic(queue)
+    # At a lower level, the last tick with a record is not the last that fired.
+    if not periodic or get_config().audit != "all":
+        return
+    now = runner.run("clock", queue) // 1000
+    for options in periodic:
+        assert options.schedule is not None
+        watermarks = _watermarks(options, runner)
+        # By their ids, since no index leads from a task to its records.
+        ticks = {
+            ids.join(queue, ids.token_of_tick(options.name, tick)): tick
+            for tick in options.schedule.latest(_LOOK_BACK, watermarks.peek(), now)
+        }
+        recorded = losses.records(queue).filter(pk__in=ticks).values_list("pk", flat=True)
+        if tick := max(map(ticks.__getitem__, recorded), default=None):
+            watermarks.note_fired(tick, ids.token_of_tick(options.name, tick))
 
 
-def _watermarks(options: Options) -> Watermarks:
+def _watermarks(options: Options, runner: Runner) -> Watermarks:
     assert options.schedule is not None
-    return Watermarks(get_server(), options.queue, options.schedule, terms.batch_of(options, []))
+    return Watermarks(runner, options.queue, options.schedule, terms.batch_of(options, []))

@@ -20,7 +20,11 @@ class QueueAdmin(PageAdmin):
         except DelayQError as error:
             return self.render(request, "queues.html", {"outage": str(error)})
         queues = [
-            {"name": name, "stats": stats, "lag": duration(stats.lag) if stats.ready else ""}
+            {
+                "name": name,
+                "stats": stats,
+                "lag": duration(stats.lag) if stats.ready or stats.lag else "",
+            }
             for name, stats in depths.items()
         ]
         return self.render(request, "queues.html", {"queues": queues})

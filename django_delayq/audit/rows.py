@@ -29,9 +29,6 @@ def as_text(encoded: bytes) -> str:
 
 
 def _extras(job: StoredJob) -> str:
-    if job.state in FINAL_STATES:
-        # A tick must not fire again, whatever became of its job.
-        return json.dumps({"tick": job.extras["tick"]}) if "tick" in job.extras else ""
     # Without USE_TZ, `due_at` is ambiguous in the hour that the clocks repeat.
     extras = {name: value for name, value in job.extras.items() if name != "key"}
     return json.dumps({"due": job.due, **extras}) if extras else f'{{"due": {job.due}}}'
@@ -84,7 +81,7 @@ class RowMaker:
             "enqueued_at": self._moment(enqueued),
             "due_at": self._moment(job.due),
             "finished_at": self._moment(last.at) if job.state in ENDED_STATES else None,
-            "extras": _extras(job),
+            "extras": "" if job.state in FINAL_STATES else _extras(job),
             **dict.fromkeys(KEPT_UNLESS_GIVEN),
         }
         for event in history:

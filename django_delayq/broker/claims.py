@@ -174,10 +174,10 @@ class Leases:
         self._limits = limits
         self.queue = queue
 
-    def renew(self, owners: Iterable[str]) -> Renewed:
-        lease = round(self._server.config.lease * 1000)
+    def renew(self, owners: Iterable[str], *, has_alone_process: bool = False) -> Renewed:
+        terms = f"{round(self._server.config.lease * 1000)} {not has_alone_process:d}"
         expiry, suspects, epoch, stored, *silent = self._server.run(
-            "renew", self.queue, lease, self._limits(), *owners
+            "renew", self.queue, terms, self._limits(), *owners
         )
         return Renewed(
             None if expiry < 0 else expiry / 1000,

@@ -10,9 +10,7 @@ from .link import Argument, Runner
 
 T = TypeVar("T")
 
-# Up to this many bytes of results in one script, a full Redis takes them, so that it drains.
-_SMALL = 64 * 1024
-# An argument with more ids weighs as much as a whole batch.
+# Ids are given a weight in bytes, so that a batch ends at about this many.
 _IDS_PER_BATCH = 400
 _BYTES_PER_ID = 1024 * 1024 // _IDS_PER_BATCH
 
@@ -30,9 +28,9 @@ class Ending(NamedTuple):
 
 
 class Meeting(NamedTuple):
-    """News of a prerequisite for a dependent. Unless that succeeded, the dependent ends."""
+    """News of a prerequisite for some dependents. Unless that succeeded, they end."""
 
-    token: str
+    tokens: Sequence[str]
     prerequisite: str
     verdict: State  # succeeded, cancelled or dead
     outcome: bytes
@@ -88,19 +86,16 @@ class Dependencies:
         lines = [f"{token} {round(delay * 1000)}" for token, delay in delays.items()]
         self._runner.run("relink", self._queue, held_until, *lines)
 
-    def meet(self, meetings: Iterable[Meeting]) -> list[Meeting]:
-        """Returns those that made a dead letter."""
-        fatal = []
-        for batch in in_batches(meetings, lambda meeting: len(meeting.outcome)):
-            is_small = sum(len(meeting.outcome) for meeting in batch) <= _SMALL
-            while batch:
-                script = "meet" if is_small else "meet_with_room"
-                states = wire.parse_states(
-                    self._runner.run(script, self._queue, *map(_text, batch))
-                )
-                fatal += [batch[at] for at, state in enumerate(states) if state is State.DEAD]
-                del batch[: len(states)]
-        return fatal
+    def meet(self, meetings: Iterable[Meeting]) -> int:
+        """Returns how many dead letters that made."""
+        deaths = 0
+        for batch in in_batches(meetings, _meeting_weight):
+            left = [(token, meeting) for meeting in batch for token in meeting.tokens]
+            while left:
+                states = wire.parse_states(self._runner.run("meet", self._queue, *_news(left)))
+                deaths += states.count(State.DEAD)
+                del left[: len(states)]
+        return deaths
 
     def outcomes(self, token: str, prerequisites: Iterable[str]) -> dict[str, bytes]:
         """Those that the dependent has been told of, by id."""
@@ -131,6 +126,14 @@ def _weight(item: tuple[str, Sequence[str]]) -> int:
     return len(item[1]) * _BYTES_PER_ID
 
 
-def _text(meeting: Meeting) -> bytes:
-    token, prerequisite, verdict, outcome = meeting
-    return f"{token} {verdict} {prerequisite}\n".encode() + outcome
+def _meeting_weight(meeting: Meeting) -> int:
+    return len(meeting.outcome) + len(meeting.tokens) * _BYTES_PER_ID
+
+
+def _news(meetings: Iterable[tuple[str, Meeting]]) -> Iterator[Argument]:
+    """An outcome can be large, and goes once for all its dependents."""
+    last = None
+    for token, meeting in meetings:
+        _, prerequisite, verdict, outcome = meeting
+        yield token if meeting is last else f"{token} {verdict} {prerequisite}\n".encode() + outcome
+        last = meeting

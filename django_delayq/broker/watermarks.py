@@ -22,6 +22,14 @@ class Watermarks:
         terms = f"{self._schedule.fingerprint} {known or '-'} {' '.join(self._batch.names)}"
         return int(self._runner.run("watermark", self._queue, terms))
 
+    def peek(self) -> int:
+        """The watermark, or 0, without starting the schedule."""
+        return self.note_fired(0, "-")
+
+    def note_fired(self, tick: int, token: str) -> int:
+        terms = f"{tick} {token} {' '.join(self._batch.names)}"
+        return int(self._runner.run("fired", self._queue, terms))
+
     def advance(self, tokens_by_tick: Mapping[int, str], payload: bytes) -> int:
         """Enqueue the ticks that have not fired yet. Returns how many would have overlapped."""
         terms = f"{self._schedule.overlap:d} {math.ceil(self._batch.when.delay * 1000)}"

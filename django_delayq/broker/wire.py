@@ -25,9 +25,9 @@ def key_subject(names: Sequence[str], key: str) -> str:
 def describe_limits(
     rate: Rate | None, concurrency: int | None = None, names: Sequence[str] = ("*",)
 ) -> str:
-    """A task's, under its names with the current one first. Without names, the queue's."""
+    """A task's, under each of its names. Without names, the queue's."""
     starts, seconds = rate or (0, 0)
-    limits = f"{names[0]} {starts} {seconds * 1000} {concurrency or 0}"
+    limits = f"{starts} {seconds * 1000} {concurrency or 0} {','.join(dict.fromkeys(names))}"
     return "".join(f"\n{name} {limits}" for name in names)
 
 

@@ -33,7 +33,7 @@ class JobRecord(models.Model):
     error_type = models.CharField(_("error type"), max_length=200, blank=True)
     error = models.TextField(_("error"), blank=True)
     traceback = models.TextField(_("traceback"), blank=True)
-    # JSON of what else a restore needs, such as the retries that an unfinished job has spent.
+    # Until the job is final, JSON of what else a restore needs, such as the retries it has spent.
     extras = models.TextField(_("extras"), blank=True, default="")
 
     class Meta:

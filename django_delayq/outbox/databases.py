@@ -124,6 +124,11 @@ def in_each(act: Callable[[str], T], required: str | None = None) -> list[T]:
     return found
 
 
+def all_answer() -> bool:
+    """Whether `in_each` has lately had to pass over none."""
+    return all(_is_long_ago(_failed_at, alias) for alias in in_use())
+
+
 def _in_use_among(aliases: list[str]) -> list[str]:
     if not _known_in_use.issuperset(aliases):
         _known_in_use.update(_of_atomic_tasks())

@@ -1,6 +1,7 @@
 """An operation on jobs, and the row that keeps it until Redis and the records have it."""
 
 import json
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -41,18 +42,22 @@ class Operation(NamedTuple):
 
     @property
     def is_timed(self) -> bool:
-        if isinstance(self.change, Batch) and self.change.ceiling:
+        change = self.change
+        if isinstance(change, Batch) and (change.ceiling or "expires_in" in change.extras):
             return True
-        return not isinstance(self.change, Cancel) and not self.change.when.is_now
+        return not isinstance(change, Cancel) and not change.when.is_now
 
     def called_at(self, now: float) -> "Operation":
-        """With its due time made absolute, so that waiting in the outbox does not move it."""
-        change = self.change
-        if isinstance(change, Cancel):
+        """With its times made absolute, so that waiting in the outbox does not move them."""
+        if isinstance(self.change, Cancel):
             return self
+        change = self.change._replace(when=self.change.when.fixed(now))
         if isinstance(change, Batch) and change.ceiling:
             change = change._replace(ceiling=change.ceiling.fixed(now))
-        return self._replace(change=change._replace(when=change.when.fixed(now)))
+        if isinstance(change, Batch) and "expires_in" in change.extras and not change.when.is_fixed:
+            expires = math.ceil(now * 1000) + int(change.extras["expires_in"])
+            change = change._replace(extras={**change.extras, "expires": expires})
+        return self._replace(change=change)
 
     def resolved(self) -> Change:
         """The change as Redis should get it now. No script can see into another queue."""

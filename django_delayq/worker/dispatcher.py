@@ -30,8 +30,6 @@ from .watchdog import Watchdog
 
 _PREFETCH_SECONDS = 0.02
 _HAND_BACK_AFTER = 0.1
-# How long telling the last jobs' dependents may hold up a stop. Other workers can do it too.
-_LAST_CHORES = 0.5
 
 
 class Dispatcher:
@@ -93,7 +91,7 @@ class Dispatcher:
         # Claims that never arrived need no waiting for: the supervisor returns them.
         while self._holds_jobs():
             self._step()
-        self._linker.flush(_LAST_CHORES)
+        self._linker.close()
 
     def _step(self) -> None:
         self._collect(until=self._next_duty())

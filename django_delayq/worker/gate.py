@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
+from .. import ticking
 from ..audit import checkpoints, losses, pauses
 from ..broker import STALL_SECONDS, Argument, Clearance, Position, Server, Verdict, compare
 from ..exceptions import BrokerError
@@ -110,6 +111,8 @@ class Gate:
                 return False
         with _noting(failures):
             pauses.repeat(queue, any_epoch=self._server.config.auto_restore, runner=self)
+        with _noting(failures):
+            ticking.restore_watermarks(queue, self)
         if self._plan.burst:
             # A worker that stays has a thread for each database.
             databases.discover()

@@ -36,6 +36,7 @@ class Keeper:
         on_position: Callable[[str, Position], None],
     ) -> None:
         self.owners: tuple[str, ...] = ()
+        self.has_alone_process = False
         self.has_suspects = False
         self.awaits_take_over = False
         self.released = 0  # how many jobs it has taken from processes that are gone
@@ -99,7 +100,7 @@ class Keeper:
             while departures:
                 self._settle(leases, departures[0].owner, True, partial(_after, departures[0]))
                 departures.pop(0)
-            renewed = leases.renew(self.owners)
+            renewed = self._renew(leases)
             now = time.monotonic()
             # Whatever kept this worker from Redis may have kept the others from it too.
             if outage.seconds or now - self._last_renewed[leases.queue] > self._lease * 2 / 3:
@@ -109,7 +110,7 @@ class Keeper:
             if renewed.silent_owners and self._reprieve.is_over():
                 for owner in renewed.silent_owners:
                     self._settle(leases, owner, False, _after_silence)
-                renewed = leases.renew(self.owners)
+                renewed = self._renew(leases)
         except BrokerError as error:
             return outage.failed(error)
         # An idle worker asks Redis nothing else as often.
@@ -118,6 +119,9 @@ class Keeper:
         if renewed.next_expiry is None:
             return self._lease / 3
         return min(self._lease / 3, max(renewed.next_expiry, self._reprieve.until - now, 0.01))
+
+    def _renew(self, leases: Leases) -> Renewed:
+        return leases.renew(self.owners, has_alone_process=self.has_alone_process)
 
     def _settle(
         self, leases: Leases, owner: str, gone: bool, verdict: Callable[[StoredJob], Settlement]

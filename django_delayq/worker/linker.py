@@ -15,6 +15,10 @@ from .enquirer import Enquirer
 from .outage import Outage
 from .reporter import Reporter
 
+# How long the last jobs' dependents may hold up a stop. Other workers can see to them too.
+_LAST_CHORES = 0.5
+_LAST_ROUND = 1
+
 
 class Linker:
     """The work is on a thread of its own, since it can mean thousands of scripts."""
@@ -24,6 +28,7 @@ class Linker:
         self._on_done = on_done
         self._enquirer = Enquirer("delayq-prerequisites")
         self._lock = threading.Lock()
+        self._is_closed = False
         # Those with a round that is waiting or going on, and whether another must follow it.
         self._queues: dict[str, bool] = {}
         self._outage = Outage("link jobs to their prerequisites", longest_pause=0.2)
@@ -39,10 +44,14 @@ class Linker:
                 self._rounds.add(partial(self._round, queue))
             self._queues[queue] = True
 
-    def flush(self, timeout: float) -> None:
-        deadline = time.monotonic() + timeout
+    def close(self) -> None:
+        """Go on for a moment, and then finish the round, whose chores are held from others."""
+        deadline = time.monotonic() + _LAST_CHORES
         while self.is_busy and (left := deadline - time.monotonic()) > 0:
             self._rounds.flush(left)
+        self._is_closed = True
+        if self.is_busy:
+            self._rounds.flush(_LAST_ROUND)
 
     @cached_property
     def _rounds(self) -> Backlog:
@@ -56,7 +65,7 @@ class Linker:
         except Exception as error:
             time.sleep(self._outage.failed(database_trouble(error)))
         with self._lock:
-            if has_more or self._queues[queue]:
+            if (has_more or self._queues[queue]) and not self._is_closed:
                 self._rounds.add(partial(self._round, queue))
             else:
                 del self._queues[queue]

@@ -18,6 +18,7 @@ class Plan:
     max_jobs: int | None = None
     max_memory: int | None = None  # in MB
     alone: bool = False  # run the jobs that are suspected of killing their process, one at a time
+    ticks: bool = True  # fire the ticks of periodic tasks
 
     @property
     def slots(self) -> int:

@@ -93,11 +93,13 @@ class Supervisor:
         ordinary = [child for child in serving if not child.plan.alone]
         missing = self._wanted - sum(not child.is_retiring for child in ordinary)
         room = self._plan.processes * _MOST_CHILDREN_PER_PROCESS - len(ordinary)
+        # A burst fires its ticks once, or with a short interval it would never end.
+        ticks = not (self._plan.burst and self._has_served)
         for _ in range(min(missing, room)):
-            self._start(self._plan)
+            self._start(replace(self._plan, ticks=ticks))
         if self._keeper.has_suspects and not any(child.plan.alone for child in serving):
             self._keeper.has_suspects = False
-            self._start(replace(self._plan, alone=True, burst=True))
+            self._start(replace(self._plan, alone=True, burst=True, ticks=False))
 
     def _start(self, plan: Plan) -> None:
         try:
@@ -106,8 +108,12 @@ class Supervisor:
             self._start_failed(f"A worker process could not be made: {error}.", sure=False)
             return
         self._children.append(child)
-        self._keeper.owners = tuple(child.owner for child in self._children)
+        self._tell_keeper()
         logger.debug("Started process %d.", child.pid)
+
+    def _tell_keeper(self) -> None:
+        self._keeper.owners = tuple(child.owner for child in self._children)
+        self._keeper.has_alone_process = any(child.plan.alone for child in self._children)
 
     def _look_after_children(self) -> None:
         ready = wait([self._wake_up, *(child.sentinel for child in self._children)], _TICK)
@@ -131,7 +137,7 @@ class Supervisor:
     def _departed(self, child: Child, code: int) -> None:
         departure = child.depart()
         self._children.remove(child)
-        self._keeper.owners = tuple(child.owner for child in self._children)
+        self._tell_keeper()
         if child.plan.alone:
             self._keeper.has_suspects = False
         self._may_have_left_jobs |= child.plan.alone or child.is_retiring

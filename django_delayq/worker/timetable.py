@@ -9,22 +9,27 @@ from .logs import logger
 from .outage import Outage
 from .plan import Plan
 
+# If Redis's clock goes back by more seconds, the next tick has to be worked out again.
+_SET_BACK = 1
+
 
 class Timetable:
     """`due` is when it next needs an exchange, by time.monotonic()."""
 
     def __init__(self, queue: str, plan: Plan) -> None:
-        self._tickers = [] if plan.alone else list(map(Ticker, registry.periodic(queue)))
+        self._tickers = list(map(Ticker, registry.periodic(queue))) if plan.ticks else []
         self._is_burst = plan.burst
         self._outage = Outage(f"fire the schedules of {queue}")
-        self._next_tick = 0.0
+        self._next_tick = self._last_look = 0.0
         self.due = 0.0 if self._tickers else math.inf
 
     def keep(self, redis_now: float, now: float) -> bool:
         """Call after each exchange. Returns whether that may have enqueued a job."""
         if not self._tickers:
             return False
-        fired = False
+        if redis_now < self._last_look - _SET_BACK:
+            self.resume()
+        fired, self._last_look = False, redis_now
         if redis_now >= self._next_tick:
             try:
                 fired = self._fire(int(redis_now * 1000))

@@ -138,15 +138,16 @@ def test_a_blocked_group_uses_up_no_start_of_the_rate(declare, worker):
     assert groups(worker.claim(10)) == ["a", "b", "c"]
 
 
-def test_a_task_counts_its_slots_under_all_its_names(declare, worker):
+def test_a_task_counts_its_slots_under_all_its_names(declare, worker, client):
     declare(name="old", concurrency=1).enqueue_many([(), ()])
-    renamed = declare(name="new", aliases=["old"], concurrency=1)
-    renamed.enqueue()
+    claimed = worker.claim(5)
+    declare(name="new", aliases=["old"], concurrency=1).enqueue()
 
     for _ in range(3):
-        [claimed] = worker.claim(5)
         assert worker.claim(5) == []
-        worker.succeed(claimed)
+        worker.succeed(*claimed)
+        claimed = worker.claim(5)
+    assert lasting_keys(client) == set()
 
 
 def test_a_job_that_must_run_alone_keeps_its_groups_slot_free(declare, worker, clock):

@@ -6,10 +6,9 @@ from decimal import Decimal
 import pytest
 
 from django_delayq import CurrentJob, JobFailed, JobNotFound, SerializationError, get_queue
-from django_delayq.broker import Dependencies, RedisFull
+from django_delayq.broker import Dependencies
 from django_delayq.ids import new_token
 from django_delayq.worker import verdicts
-from tests.broker.clock import Clock
 from tests.broker.looking import BASE, commands_run, depths, drain, ids, lasting_keys, listed
 from tests.project.tasks import echo, mark_mail
 from tests.support.claiming import HandWorker, do_chores
@@ -196,7 +195,14 @@ def test_10000_prerequisites_each_cost_the_same_few_commands(worker, client):
 
     worker.succeed(last, 9999)
     do_chores(*QUEUES)
-    assert CurrentJob(*HandWorker("mail").claim()).results() == list(range(10_000))
+    [claimed] = (own := HandWorker("mail")).claim()
+    assert CurrentJob(claimed).results() == list(range(10_000))
+
+    client.config_resetstat()
+    own.succeed(claimed)
+    assert sum(commands_run(client).values()) < 150
+    do_chores(*QUEUES)
+    assert lasting_keys(client) == set()
 
 
 def test_thousands_of_dependents_are_let_go_in_order_and_in_steps(worker, client):
@@ -262,21 +268,21 @@ def test_a_dependent_that_turns_unreadable_is_set_aside(worker, client):
     assert lasting_keys(client) == set()
 
 
-def test_a_full_redis_lets_dependents_go_unless_that_copies_large_results(own_redis, monkeypatch):
+def test_a_full_redis_lets_dependents_go_and_holds_one_copy_of_a_result(own_redis):
     client, worker = own_redis().client, HandWorker()
-    clock = Clock(client, monkeypatch)
-    small, large = (echo.using(after=echo.enqueue()).enqueue() for _ in range(2))
-    claimed = worker.claim(2)
+    dependents = echo.using(after=echo.enqueue()).enqueue_many([()] * 500)
+    [first] = worker.claim()
     client.config_set("maxmemory", 1)
 
-    worker.succeed(claimed[0], "small")
+    worker.succeed(first, "large" * 100_000)
     do_chores()
-    worker.succeed(claimed[1], "large" * 20_000)
-    with pytest.raises(RedisFull):
-        do_chores()
-    assert (small.state, large.state) == ("ready", "waiting")
 
-    client.config_set("maxmemory", 0)
-    clock.advance(5)
-    do_chores()
-    assert large.state == "ready"
+    assert client.info("memory")["used_memory"] < 20_000_000
+    assert client.info("stats")["total_net_input_bytes"] < 10_000_000
+    *others, last = drain(worker)
+    assert ids([*others, last]) == ids(dependents)
+    for job in others:
+        worker.succeed(job)
+    assert CurrentJob(last).results() == ["large" * 100_000]
+    worker.succeed(last)
+    assert lasting_keys(client) == set()

@@ -118,12 +118,51 @@ def test_a_job_that_must_run_alone_is_left_a_start_by_the_backlog(limit, clock):
         worker.settle(Settlement(*worker.claim(), EventKind.LOST))
     task.enqueue_many([()] * 5)
     assert alone.claim() == []
-    assert not leases.renew([]).has_suspects
 
-    clock.advance(WINDOW)
+    clock.advance(WINDOW - 1)
+    assert not leases.renew([]).has_suspects
+    clock.advance(1)
     assert len(worker.claim(5)) == 1
     assert leases.renew([]).has_suspects
     assert ids(alone.claim()) == [suspect.id]
+
+
+def test_no_start_is_left_for_a_suspect_while_the_process_for_it_is_busy(limit, clock):
+    task = limit("1/s")
+    worker, alone, leases = HandWorker(), HandWorker(alone=True), Leases(get_server(), "default")
+    for _ in range(2):
+        task.enqueue()
+        for _ in range(2):
+            worker.settle(Settlement(*worker.claim(), EventKind.LOST))
+            clock.advance(2)
+    assert len(alone.claim()) == 1
+    task.enqueue_many([()] * 5)
+
+    for _ in range(5):
+        clock.advance(2)
+        leases.renew([], has_alone_process=True)
+        assert len(worker.run_all()) == 1
+
+
+def test_a_job_that_is_handed_back_unrun_gives_its_start_back(limit):
+    job = limit("1/h").enqueue()
+    worker = HandWorker()
+
+    worker.settle(Settlement(*worker.claim(), EventKind.RETURNED))
+
+    assert ids(worker.claim()) == [job.id]
+
+
+def test_a_claim_looks_only_at_the_limited_lanes_that_it_needs(declare, worker, client):
+    for task in [declare(name=f"task-{n}", rate_limit="100/s") for n in range(4)]:
+        for priority in range(-100, 101):
+            task.using(priority=priority).enqueue()
+    client.config_resetstat()
+
+    claimed = worker.claim(8)
+
+    assert [job.priority for job in claimed] == [100] * 4 + [99] * 4
+    assert sum(commands_run(client).values()) < 500
 
 
 def test_a_tasks_backlog_costs_other_jobs_nothing(declare, worker, client):
@@ -150,8 +189,21 @@ def test_jobs_are_waiting_from_when_a_worker_finds_the_limit_reached(declare, wo
     assert (rest[0].state, timer.state) == ("waiting", "scheduled")
     clock.advance(30)
 
-    assert (depths(), get_queue().stats().lag) == ({"waiting": 3}, 0)
+    assert (worker.claim(), depths(), get_queue().stats().lag) == ([], {"waiting": 3}, 0)
     assert (listed("waiting"), listed("ready")) == ([*rest, timer], [])
+
+
+def test_lag_counts_from_when_a_limit_no_longer_holds_a_job_back(declare, worker, clock):
+    task = declare(concurrency=1)
+    task.using(group="a").enqueue_many([(), ()])
+    worker.claim(5)
+    clock.advance(100)
+    assert get_queue().stats().lag == 0
+
+    task.using(group="b").enqueue()
+    clock.advance(7)
+
+    assert get_queue().stats().lag == 7
 
 
 def test_a_waiting_job_can_be_cancelled_moved_and_replaced(declare, worker, clock, client):
@@ -206,7 +258,7 @@ def test_a_deploy_changes_the_limit_of_jobs_that_already_wait(declare, worker, c
     deploy(name="renamed", aliases=["limited"], rate_limit="2/d")
     clock.advance(10)
     started += worker.run_all()
-    assert len(started) == 3
+    assert len(started) == 2
 
     deploy(name="renamed", aliases=["limited"])
     clock.advance(10)

@@ -62,18 +62,16 @@ def use_every_script(worker):
 
 
 def use_flow_control(worker):
-    small, large = echo.enqueue_many([(), ()])
-    dependent = echo.using(after=[small, large]).enqueue()
+    dependent = echo.using(after=echo.enqueue()).enqueue()
     do_chores()
-    for result in ("small", "large" * 20_000):
-        worker.succeed(*worker.claim(), result)
-        do_chores()
+    worker.succeed(*worker.claim(), "result")
+    do_chores()
     [claimed] = worker.claim()
-    assert (claimed.id, CurrentJob(claimed).results()[0]) == (dependent.id, "small")
+    assert (claimed.id, CurrentJob(claimed).results()) == (dependent.id, ["result"])
     get_queue().pause()
     get_queue().resume()
     ticker = Ticker(declare_task(every=3600, rate_limit="1/s")._options)
-    ticker._known = 1
+    ticker._watermarks.note_fired(1, "-")
     assert ticker.fire(get_store("default").now()).ticks == 1
     assert len(worker.run_all()) == 1
 

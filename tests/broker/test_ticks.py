@@ -5,6 +5,8 @@ from datetime import UTC, datetime
 import pytest
 
 from django_delayq.ticking import Ticker
+from django_delayq.worker.plan import Plan
+from django_delayq.worker.timetable import Timetable
 from tests.broker.looking import depths, listed
 
 
@@ -157,3 +159,23 @@ def test_a_ticks_job_has_its_tasks_delay_priority_and_expiry(ticker, worker, clo
     assert (job.due_at, job.info().priority) == (due, 3)
     clock.advance(16)
     assert (worker.claim(), job.state) == ([], "expired")
+
+
+def test_a_tick_that_falls_during_the_deploy_of_a_change_is_not_lost(ticker, worker, clock):
+    ticker(cron="0 * * * *")
+    clock.advance(3620)
+
+    ticker(cron="0,30 * * * *")
+
+    assert seconds_ago(clock, worker.run_all()) == [20]
+
+
+def test_a_clock_that_was_a_day_ahead_does_not_stop_the_schedule(declare, worker, clock):
+    declare(every=60)
+    timetable = Timetable("default", Plan(("default",), 1, 1, 1, 1, burst=False, verbosity=0))
+    for step in (0, 86_400, -86_400 + 30, 30):
+        clock.advance(step)
+        timetable.keep(clock.millis / 1000, 0)
+        started = worker.run_all()
+
+    assert seconds_ago(clock, started) == [0]

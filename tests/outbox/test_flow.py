@@ -2,20 +2,21 @@
 
 import logging
 import threading
-from unittest.mock import patch
+from unittest.mock import Mock, patch
 
 import pytest
-from django.db import OperationalError, transaction
+from django.db import OperationalError, connections, transaction
 
 from django_delayq import CurrentJob, JobNotFound, get_queue, linking
 from django_delayq.audit import pauses
-from django_delayq.broker import get_store, stream
+from django_delayq.broker import get_server, get_store, stream
 from django_delayq.exceptions import DelayQError
 from django_delayq.ids import new_token
 from django_delayq.jobs import State
 from django_delayq.models import JobRecord
-from django_delayq.ticking import Ticker
+from django_delayq.ticking import Ticker, restore_watermarks
 from django_delayq.worker import enquirer
+from tests.broker.clock import Clock
 from tests.broker.looking import depths, ids, lasting_keys
 from tests.outbox.helpers import catch_up, delayq, hour, relay_all, unsent, with_databases
 from tests.project.tasks import echo, mark_mail
@@ -23,8 +24,6 @@ from tests.support.claiming import HandWorker, declare_task, do_chores, store_ev
 from tests.support.waiting import wait_for
 
 pytestmark = with_databases
-
-HOUR = 3_600_000
 
 
 def do_chores_until(condition, *queues):
@@ -159,6 +158,19 @@ def test_no_id_is_refused_while_too_many_events_await_storing_to_search_them(mon
     store_events()
 
     assert do_chores_until(lambda: dependent.state == "ready") == []
+
+
+def test_an_outbox_that_cannot_be_read_is_no_proof_that_a_job_does_not_exist(configure):
+    configure(LEASE=0.5)
+    with unsent("postgres"):
+        first = echo.using(database="postgres").enqueue()
+
+    with connections["postgres"].execute_wrapper(Mock(side_effect=OperationalError("down"))):
+        dependent = echo.using(after=first).enqueue()
+        until = get_store("default").now() + 1200
+        assert do_chores_until(lambda: get_store("default").now() > until) == []
+
+    assert dependent.state == "waiting"
 
 
 def test_a_database_that_hangs_holds_up_only_the_dependents_that_need_it(monkeypatch):
@@ -320,23 +332,34 @@ def test_the_wait_of_a_debounce_counts_from_the_call_through_the_outbox(redis):
     assert debounced.enqueue().due_at.timestamp() * 1000 < latest + 250
 
 
-def test_a_tick_that_has_run_does_not_fire_again_after_a_loss(redis):
-    options = declare_task(cron="@hourly")._options
-    now = get_store("default").now()
-    redis.client.hset("delayq:{default}:schedules", "limited", f"{now - HOUR} - -")
+def test_time_in_the_outbox_counts_towards_an_expiry(redis):
+    with redis.down():
+        job = echo.using(expires=0.05).enqueue()
+    over = get_store("default").now() + 300
+    wait_for(lambda: get_store("default").now() > over)
+
+    relay_all()
+
+    assert (HandWorker().claim(), job.state) == ([], "expired")
+
+
+@pytest.mark.parametrize("loss", ["everything", "the last writes"])
+def test_after_a_loss_no_recorded_tick_fires_again_and_a_missed_one_does(redis, monkeypatch, loss):
+    options, clock = declare_task(cron="@hourly")._options, Clock(redis.client, monkeypatch)
+    cut_off = Ticker(options)
+    cut_off.fire(clock.millis)
     echo.enqueue().cancel()
     store_events()
-    go_back = redis.snapshot()
-    assert Ticker(options).fire(now).ticks == len(HandWorker().run_all()) == 1
+    go_back = redis.flush if loss == "everything" else redis.snapshot()
+    clock.advance(3600)
+    assert Ticker(options).fire(clock.millis).ticks == len(HandWorker().run_all()) == 1
     store_events()
 
-    go_back()
-    catch_up()
-    assert Ticker(options).fire(now).ticks == 0
-
-    redis.flush()
-    delayq("restore")
-    assert int(redis.client.hget("delayq:{default}:schedules", "limited").split()[0]) % HOUR == 0
+    for downtime, ticker, ticks in [(0, cut_off, 0), (7200, Ticker(options), 1)]:
+        go_back()
+        clock.advance(downtime)
+        restore_watermarks("default", get_server())
+        assert ticker.fire(clock.millis).ticks == ticks
 
 
 @pytest.mark.parametrize("resumed", [False, True])

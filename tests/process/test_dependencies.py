@@ -128,6 +128,6 @@ def test_a_chore_that_comes_up_as_a_round_ends_gets_a_round_of_its_own(monkeypat
     monkeypatch.setattr(linking, "do_chores", do_chores)
 
     linker.wake("default")
-    linker.flush(30)
+    wait_for(lambda: done)
 
     assert (rounds, done) == (["default"] * 2, ["default"])

@@ -87,10 +87,27 @@ def test_a_burst_fires_the_due_ticks_and_ends(schedule, burst, journal):
     burst()
     assert journal.entries() == []
 
-    burst()
+    burst("--max-jobs", "2")
 
     assert len(journal.entries("tick")) == 3
     assert JobRecord.objects.filter(task=TASK, state="succeeded").count() == 3
+
+
+def test_a_worker_catches_up_from_the_records_after_a_total_loss(
+    schedule, burst, miss_ticks, redis_server, journal
+):
+    schedule(every=2)
+    open_gate("tick")
+    burst()
+    miss_ticks(2000)
+    burst()
+    [last] = journal.labels("tick")
+    redis_server.client.flushall()
+    wait_for(lambda: get_store("default").now() > last + 2000)
+
+    burst()
+
+    assert [tick > last for tick in journal.labels("tick")] == [False, True]
 
 
 def test_ticks_fire_while_every_thread_is_busy_and_after_a_flush(

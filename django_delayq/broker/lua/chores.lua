@@ -1,5 +1,6 @@
 #!lua flags=allow-oom
--- Hands a worker the first chores that are due. They come up again unless it sees them through.
+-- Does the first chores that are due, or hands them to a worker. Those come up again unless it sees
+-- them through.
 --
 -- ARGV[2]  after how many milliseconds they do
 -- Returns  { now, { { a dependent to link, how many of its prerequisites are met }, ... },
@@ -29,10 +30,20 @@ local function take_end(token)
   ends[#ends + 1] = { token, ending, unpack(dependents) }
 end
 
+local function free(token)
+  redis.call('ZREM', CHORES, 'free ' .. token)
+  -- One that has been restored since needs them again.
+  if redis.call('HEXISTS', NEEDS, token) == 1 then return end
+  free_results(token, PAGE)
+  budget = budget - PAGE
+end
+
+local VERBS = { link = take_link, tell = take_end, free = free }
+
 for _, chore in ipairs(redis.call('ZRANGE', CHORES, '-inf', now, 'BYSCORE', 'LIMIT', 0, PAGE)) do
   if budget <= 0 then break end
   redis.call('ZADD', CHORES, now + ARGV[2], chore)
   local verb, token = string.match(chore, '^(%S*) ?(.*)$')
-  if verb == 'link' then take_link(token) else take_end(token) end
+  if VERBS[verb] then VERBS[verb](token) else redis.call('ZREM', CHORES, chore) end
 end
 return { now, links, ends, first_time(CHORES) <= now and 1 or 0 }

@@ -3,11 +3,38 @@
 --
 -- ARGV[2..]  "<token> <verdict> <prerequisite's id>\n<outcome>" for each. The verdict is
 --            "succeeded", with the prerequisite's outcome; or else "cancelled" or "dead", with
---            the dependent's error.
+--            the dependent's error. A token alone gets the same news as the one before it.
 -- Returns    for as many as the budget allows, the first two letters of the dependent's state, or
 --            "--" if there was no call to look at it
 -- Events     unblocked, cancelled, failed
 --
--- Uses: queue meet
+-- Uses: queue states unblock
 
-return meet_all()
+-- Reads the dependent only when that changes, since it may list 10,000 prerequisites.
+local function meet(token, verdict, prerequisite, outcome)
+  if verdict == 'succeeded' then
+    -- A dead letter takes note too, for the day that it is replayed.
+    if redis.call('HEXISTS', NEEDS, token) == 0 then return end
+    local is_first_reader = redis.call('SADD', met_key(token), prerequisite) == 1
+      and redis.call('HINCRBY', READERS, prerequisite, 1) == 1
+    if is_first_reader and outcome ~= '' then redis.call('HSET', RESULTS, prerequisite, outcome) end
+    if not select(2, count_met(token)) then return end
+  end
+  local job = redis.call('ZSCORE', WAITING, token) and load_waiting(token)
+  if not job then return end
+  if verdict == 'succeeded' then
+    unblock(job)
+  elseif redis.call('SISMEMBER', met_key(token), prerequisite) == 0 then
+    give_up(job, verdict, verdict == 'dead' and 'failed' or 'cancelled', outcome)
+  end
+  return job.state
+end
+
+local states, news = {}, nil
+for i = 2, #ARGV do
+  if budget <= 0 then break end
+  local token, rest = string.match(ARGV[i], '^(%S+)(.*)$')
+  if rest ~= '' then news = { string.match(rest, '^ (%S+) (%S+)\n(.*)$') } end
+  states[i - 1] = string.sub(meet(token, unpack(news)) or '--', 1, 2)
+end
+return table.concat(states)

@@ -10,7 +10,8 @@
 local outcomes = {}
 for i = 3, #ARGV do
   if budget <= 0 then break end
-  outcomes[i - 2] = redis.call('HGET', met_key(ARGV[2]), ARGV[i])
+  local is_met = redis.call('SISMEMBER', met_key(ARGV[2]), ARGV[i]) == 1
+  outcomes[i - 2] = is_met and (redis.call('HGET', RESULTS, ARGV[i]) or '')
   spend(#(outcomes[i - 2] or ''))
 end
 return outcomes

@@ -5,7 +5,7 @@
 -- Returns  { scheduled, waiting, ready, running, dead, lag in milliseconds, 1 if paused or else 0,
 --            dropped events }
 --
--- Uses: queue job lanes
+-- Uses: queue job lanes lines
 
 -- Behind more tombstones than the budget allows, the last of them stands in for the first job.
 local function first_ready_due(lane)
@@ -18,13 +18,22 @@ local function first_ready_due(lane)
   return due
 end
 
+-- Since when a lane that a limit held back has waited for nothing but a worker.
+local function free_since(lane)
+  local opening = tonumber(redis.call('ZSCORE', limiters_of(lane), lane)) or now
+  return math.floor(math.max(opening, first_time(turns_key(lane))))
+end
+
 local scheduled, waiting, ready, oldest = 0, redis.call('ZCARD', WAITING), 0, now
 for _, lane in ipairs(all_lanes()) do
   local timers = scheduled_key(lane)
   local due = redis.call('ZCOUNT', timers, '-inf', now)
   local listed = redis.call('LLEN', ready_key(lane)) - redis.call('SCARD', tombstones_key(lane))
   scheduled = scheduled + redis.call('ZCARD', timers) - due
-  if due > 0 and is_throttled(lane) then waiting, due = waiting + due, 0 end
+  if due > 0 and is_throttled(lane) then
+    waiting, due = waiting + due, 0
+    oldest = math.min(oldest, free_since(lane))
+  end
   ready = ready + due + listed
   if due > 0 then oldest = math.min(oldest, first_score(timers)) end
   if listed > 0 then oldest = math.min(oldest, first_ready_due(lane) or now) end

@@ -1,20 +1,28 @@
 #!lua flags=allow-oom
 -- The time up to which a schedule's ticks are done with. A new or changed schedule starts now.
 --
--- ARGV[2]  "<fingerprint> <known> <task> <earlier name> ...". <known> is a watermark that the caller
---          has seen before, which stands in for one that Redis has lost; or "-".
+-- ARGV[2]  "<fingerprint> <known> <task> <earlier name> ...". <known> is a watermark that the
+--          caller has seen, which stands in for one that Redis has lost; or "-".
 -- Returns  the watermark
 --
 -- Uses: queue schedules
+
+-- A changed schedule looks back this far, for a tick that fell during its deploy.
+local DEPLOY = 60000
+-- A watermark this far ahead comes from a clock that was wrong, and would stop the schedule.
+local WRONG_CLOCK = 3600000
 
 local fingerprint, known, names = string.match(ARGV[2], '^(%S+) (%S+) (.+)$')
 known, names = tonumber(known), words(names)
 open_epoch()
 
 local mark = read_mark(names) or { time = known or now, fingerprint = '-', token = '-' }
+local was, is_new = mark.time, mark.fingerprint == '-'
 -- Only a worker that is new brings a change. One that has been running is the older.
-if mark.fingerprint ~= fingerprint and (mark.fingerprint == '-' or not known) then
-  if mark.fingerprint ~= '-' then mark.time = math.max(mark.time, now) end
+local is_changed = not is_new and not known and mark.fingerprint ~= fingerprint
+if is_changed then mark.time = math.max(mark.time, now - DEPLOY) end
+if mark.time > now + WRONG_CLOCK then mark.time = now end
+if is_new or is_changed or mark.time ~= was then
   mark.fingerprint = fingerprint
   write_mark(names, mark)
 end

@@ -83,7 +83,7 @@ class Command(BaseCommand):
         for name, stats in queues.items():
             depths = (f"{getattr(stats, state):,}" for state in _DEPTHS)
             title = f"{name} (paused)" if stats.paused else name
-            rows.append([title, *depths, duration(stats.lag) if stats.ready else "-"])
+            rows.append([title, *depths, duration(stats.lag) if stats.ready or stats.lag else "-"])
         self.stdout.write("\n".join(table(rows)))
         for name, stats in queues.items():
             if stats.dropped_events:

@@ -80,24 +80,26 @@ local function take_in_order(owner, want, idle, alone, lanes)
     enter(job)
   end
 
-  local heads, at, was_limited = open_heads(alone), 1, false
-  while #claimed < want and budget > 0 do
-    local lane, head = lanes[at], first_head(heads)
-    local lead = not head and 1 or lane and priority_of(lane) - head.priority or -1
-    if lead > 0 and not lane then break end
+  local open, at, was_limited = open_lanes(alone), 1, false
+  local limited = first_lane(open)
+  while #claimed < want and budget > 0 and (lanes[at] or limited) do
+    local lane = lanes[at]
+    -- How far the ordinary lane's priority is above that of the first limited one.
+    local lead = not limited and 1 or lane and priority_of(lane) - limited.priority or -1
+    local latest = lead > 0 and now or limited.head.due
     was_limited = false
-    if lead < 0 or not take_page(lane, want - #claimed, lead > 0 and now or head.due, take) then
+    if lead < 0 or not take_page(lane, want - #claimed, latest, take) then
       if lead > 0 then
         at = at + 1
       elseif #claimed >= idle then
         return claimed, true
       elseif budget > 0 then
-        was_limited = true
-        take_head(heads, head, start)
+        take_head(open, limited, start)
+        was_limited, limited = true, first_lane(open)
       end
     end
   end
-  return claimed, was_limited and next(heads) ~= nil
+  return claimed, was_limited and limited ~= nil
 end
 
 -- Returns the jobs, when the next one is due or expires, and the flags of exchange.lua.
@@ -110,9 +112,11 @@ function claim(owner, want, idle, alone)
   for _, lane in ipairs(redis.call('ZRANGE', LANES, 0, -1, 'REV')) do
     if (lane == ALONE) == alone then lanes[#lanes + 1] = lane end
   end
+  local is_asking = alone and want > 0
   if queue_limits then want = math.min(want, idle, queue_allowance(alone)) end
   local claimed, needs_idle = {}, false
   if want > 0 then claimed, needs_idle = take_in_order(owner, want, idle, alone, lanes) end
+  if is_asking then expect_alone_process(#claimed > 0 and 0 or 2 * SOON) end
 
   local due = first_time(limiters_key(alone))
   local frees_soon = due < math.huge and a_limit_frees_soon(alone)

@@ -1,16 +1,20 @@
 -- Both ends of a dependency. They may be in different queues, so a script only ever changes one
 -- end, and leaves a chore for a worker to carry the news to the other.
 --
---   chores              "link <token>" or "tell <token>", by when a worker should see to it
+--   chores              "link <token>", "tell <token>" or "free <token>", by when it is due
 --   waiting             the dependents, by due time
---   met:<token>         for a dependent, "#" → how many prerequisites it has, and the id → the
---                       outcome of each that has succeeded. It only grows, so repeats do no harm.
+--   needs               a dependent's token → how many prerequisites it has, until it is final
+--   met:<token>         the ids of those that have succeeded. It only grows, so repeats do no harm.
+--   results, readers    such an id → its outcome, if it has one; and → how many such sets have it
 --   dependents:<token>  for a prerequisite, the ids of those to tell of its end, ordered as text
 --   awaited:<token>     the ids that callers have announced, whose transactions may yet roll back
 --   end:<token>         "<state> <outcome>" of a prerequisite, for as long as either has an id
 
 AWAIT_MILLIS = 24 * 3600 * 1000
 
+NEEDS = BASE .. 'needs'
+RESULTS = BASE .. 'results'
+READERS = BASE .. 'readers'
 function met_key(token) return BASE .. 'met:' .. token end
 function dependents_key(token) return BASE .. 'dependents:' .. token end
 function awaited_key(token) return BASE .. 'awaited:' .. token end
@@ -23,7 +27,7 @@ end
 
 function start_waiting(job)
   redis.call('ZADD', WAITING, job.due, job.token)
-  redis.call('HSET', met_key(job.token), '#', job.extras.after or 0)
+  redis.call('HSET', NEEDS, job.token, job.extras.after or 0)
   add_chore('link', job.token)
 end
 
@@ -34,8 +38,21 @@ end
 
 -- How many of the dependent's prerequisites have succeeded, and whether those are all.
 function count_met(token)
-  local count = redis.call('HLEN', met_key(token)) - 1
-  return count, count >= (tonumber(redis.call('HGET', met_key(token), '#')) or math.huge)
+  local count = redis.call('SCARD', met_key(token))
+  return count, count >= (tonumber(redis.call('HGET', NEEDS, token)) or math.huge)
+end
+
+-- Lets go of up to `count` results of a dependent that is final, and leaves the rest as a chore.
+function free_results(token, count)
+  redis.call('HDEL', NEEDS, token)
+  local ids = redis.call('SPOP', met_key(token), count)
+  for _, id in ipairs(ids) do
+    if redis.call('HINCRBY', READERS, id, -1) <= 0 then
+      redis.call('HDEL', READERS, id)
+      redis.call('HDEL', RESULTS, id)
+    end
+  end
+  if #ids == count then add_chore('free', token) end
 end
 
 function end_of(job)

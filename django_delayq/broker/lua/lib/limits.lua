@@ -3,7 +3,7 @@
 -- Uses: rates
 
 -- For jobs in a line whose task this worker does not know, or knows without limits.
-local NO_LIMITS = { name = '', starts = 0, concurrency = 0 }
+local NO_LIMITS = { names = '', starts = 0, concurrency = 0 }
 -- A lane that waits for its rate is looked at this often, in case a deploy has raised that.
 local LOOK_AGAIN = 10000
 -- A burst waits for a limit that frees within this long.
@@ -24,9 +24,9 @@ local function find_head(lane, alone)
   local task = string.match(lane, ':(.*)')
   local limits, turns = limits_of(task) or NO_LIMITS, turns_key(lane)
   local suspects = ALONE .. ':' .. task
-  local gives_way = not alone
+  local has_suspect = not alone
     and (tonumber(redis.call('ZSCORE', limiters_key(true), suspects)) or math.huge) <= now
-  local allowed = next_start(limits, gives_way)
+  local allowed = next_start(limits, has_suspect)
   if not alone then allowed = math.min(allowed, now - now % LOOK_AGAIN + LOOK_AGAIN) end
 
   while budget > 0 do
@@ -36,46 +36,53 @@ local function find_head(lane, alone)
     if turn > now or allowed > now then return rest(lane, math.max(turn, allowed)) end
 
     local token, due = unpack(redis.call('ZRANGE', line_key(lane, group), 0, 0, 'WITHSCORES'))
-    local slot = limits.concurrency > 0 and limits.name .. ' ' .. group
-    local free = slot and limits.concurrency - slots_taken(slot) or math.huge
+    local slots, taken = nil, -math.huge
+    if limits.concurrency > 0 then slots, taken = fullest_slots(limits.names, group) end
+    local free = limits.concurrency - taken
     if not token then
       redis.call('ZREM', turns, group)
     elseif tonumber(due) > now then
       redis.call('ZADD', turns, due, group)
     elseif free <= 0 then
       redis.call('ZREM', turns, group)
-      redis.call('SADD', blocked_key(slot), lane)
+      redis.call('SADD', blocked_key(slots), lane)
       redis.call('SADD', THROTTLED, lane)
-    elseif free == 1 and gives_way and first_time(line_key(suspects, group)) <= now then
+    elseif free == 1 and has_suspect and first_time(line_key(suspects, group)) <= now then
       redis.call('ZADD', turns, now + GIVE_WAY, group)
     else
-      return {
-        lane = lane, group = group, token = token, due = tonumber(due),
-        priority = priority_of(lane), limits = limits, alone = alone,
-      }
+      -- Free of charge, or with many lanes no budget would be left for taking a head.
+      budget = budget + 1
+      return { group = group, token = token, due = tonumber(due), limits = limits }
     end
   end
 end
 
--- By lane. Finding one costs no budget, or with many lanes none would be left for taking one.
-function open_heads(alone)
-  local heads = {}
-  for _, lane in ipairs(redis.call('ZRANGE', limiters_key(alone), '-inf', now, 'BYSCORE')) do
-    heads[lane] = find_head(lane, alone)
-    if heads[lane] then budget = budget + 1 end
+-- Those that may have a job to give now, the highest priority last.
+function open_lanes(alone)
+  local lanes = {}
+  for i, name in ipairs(redis.call('ZRANGE', limiters_key(alone), '-inf', now, 'BYSCORE')) do
+    lanes[i] = { name = name, priority = priority_of(name), alone = alone }
   end
-  return heads
+  table.sort(lanes, function(lane, other) return lane.priority < other.priority end)
+  return lanes
 end
 
 local function is_before(head, other)
-  if head.priority ~= other.priority then return head.priority > other.priority end
   return head.due < other.due or (head.due == other.due and head.token < other.token)
 end
 
-function first_head(heads)
+-- The open lane whose head is next. Lanes of a lower priority are not looked at.
+function first_lane(lanes)
   local first
-  for _, head in pairs(heads) do
-    if not first or is_before(head, first) then first = head end
+  for i = #lanes, 1, -1 do
+    local lane = lanes[i]
+    if budget <= 0 or (first and lane.priority < first.priority) then break end
+    lane.head = lane.head or find_head(lane.name, lane.alone)
+    if not lane.head then
+      table.remove(lanes, i)
+    elseif not first or is_before(lane.head, first.head) then
+      first = lane
+    end
   end
   return first
 end
@@ -88,31 +95,31 @@ local function go_to_the_back(lane, group)
   redis.call('ZADD', turns, 'XX', math.min((last or now) + 0.001, now + 0.999), group)
 end
 
-function take_head(heads, head, start)
-  local lane, group = head.lane, head.group
+function take_head(lanes, lane, start)
+  local name, head = lane.name, lane.head
   local job = load_or_set_aside(head.token, head.token)
-  if job and job.state == 'scheduled' and job.lane == lane and group_of(job) == group then
+  if job and job.state == 'scheduled' and job.lane == name and group_of(job) == head.group then
     start(job, head.limits)
-    go_to_the_back(lane, group)
+    go_to_the_back(name, head.group)
   else
-    leave_line(lane, group, head.token)
+    leave_line(name, head.group, head.token)
   end
-  -- The task's other lanes may have counted on the same start or slot.
-  for other_lane, other in pairs(heads) do
-    if other.limits.name == head.limits.name then
-      heads[other_lane] = find_head(other_lane, head.alone)
-    end
+  -- A lane under another of the task's names may have counted on the same start or slot.
+  for i = #lanes, 1, -1 do
+    local other = lanes[i]
+    if other.priority < lane.priority then break end
+    if other.head and other.head.limits.names == head.limits.names then other.head = nil end
   end
 end
 
 function charge(job, limits)
-  if limits and limits.concurrency > 0 then take_slot(job, limits.name .. ' ' .. group_of(job)) end
-  count_start(limits, job)
-  count_start(queue_limits, job)
+  if limits and limits.concurrency > 0 then take_slot(job, limits.names) end
+  count_start(job)
 end
 
 function a_limit_frees_soon(alone)
-  local soon = redis.call('ZRANGE', limiters_key(alone), '-inf', now + SOON, 'BYSCORE')
+  local soon =
+    redis.call('ZRANGE', limiters_key(alone), '-inf', now + SOON, 'BYSCORE', 'LIMIT', 0, 100)
   for _, lane in ipairs(soon) do
     if is_throttled(lane) then return true end
   end

@@ -52,29 +52,41 @@ function leave_line(lane, group, token)
   if redis.call('EXISTS', scheduled_key(lane)) == 0 then close_lane(lane) end
 end
 
-function slots_taken(slot)
-  -- "\v" is the character after the newline.
-  return redis.call('ZLEXCOUNT', SLOTS, '[' .. slot .. '\n', '(' .. slot .. '\v')
+-- A task takes its slots under each of its names. Returns the one with the most, and how many.
+function fullest_slots(names, group)
+  local fullest, most = nil, -1
+  for name in each_name(names) do
+    local slots = name .. ' ' .. group
+    -- "\v" is the character after the newline.
+    local count = redis.call('ZLEXCOUNT', SLOTS, '[' .. slots .. '\n', '(' .. slots .. '\v')
+    if count > most then fullest, most = slots, count end
+  end
+  return fullest, most
 end
 
-function take_slot(job, slot)
-  job.extras.slot = slot
-  redis.call('ZADD', SLOTS, 0, slot .. '\n' .. job.token)
+function take_slot(job, names)
+  job.extras.slot = names
+  for name in each_name(names) do
+    redis.call('ZADD', SLOTS, 0, name .. ' ' .. group_of(job) .. '\n' .. job.token)
+  end
 end
 
-function release_slot(slot, token)
-  redis.call('ZREM', SLOTS, slot .. '\n' .. token)
-  local group = string.match(slot, ' (.*)') or ''
-  for _, lane in ipairs(redis.call('SPOP', blocked_key(slot), BUDGET)) do
+local function release(name, group, token)
+  redis.call('ZREM', SLOTS, name .. ' ' .. group .. '\n' .. token)
+  for _, lane in ipairs(redis.call('SPOP', blocked_key(name .. ' ' .. group), 2 * BUDGET)) do
     local due = first_score(line_key(lane, group))
     if due then offer_turn(lane, group, math.max(due, now)) end
   end
 end
 
--- For a job whose record cannot be read. There are no more slots than jobs that are running.
+function release_slot(job)
+  for name in each_name(job.extras.slot) do release(name, group_of(job), job.token) end
+end
+
+-- For a job whose record cannot be read. There are few more slots than jobs that are running.
 function release_unknown_slot(token)
   for _, member in ipairs(redis.call('ZRANGE', SLOTS, 0, -1)) do
-    local slot, holder = string.match(member, '^(.*)\n(.*)$')
-    if holder == token then release_slot(slot, token) end
+    local name, group, holder = string.match(member, '^(%S*) (.*)\n(.*)$')
+    if holder == token then release(name, group, token) end
   end
 end

@@ -91,6 +91,8 @@ function words(text)
   return list
 end
 
+function each_name(names) return string.gmatch(names, '[^,]+') end
+
 function first_score(key)
   return tonumber(redis.call('ZRANGE', key, 0, 0, 'WITHSCORES')[2])
 end

@@ -1,10 +1,11 @@
 -- The limits that a worker's code declares, and the sliding windows that count starts.
 --
 -- Limits are not stored, so a deploy changes them for the jobs that already wait. They come as
--- "\n<task> <its current name> <starts> <period in milliseconds> <concurrency>" for each limited
--- task, with 0 for what it lacks. The queue's own rate stands under the name "*".
+-- "\n<task> <starts> <period in milliseconds> <concurrency> <name>,<name>,..." for each name of
+-- each limited task, with 0 for what it lacks. The queue's own rate stands under the name "*".
+-- A task counts under all its names, so that old and new code see each other's jobs.
 --
---   starts:<task>  the latest claims by their time
+--   starts:<name>  the latest claims by their time
 
 queue_limits = false
 local limits_text = ''
@@ -15,10 +16,10 @@ local function starts_key(name) return BASE .. 'starts:' .. name end
 local function read_limits(task)
   local _, at = string.find(limits_text, '\n' .. task .. ' ', 1, true)
   if not at then return false end
-  local name, starts, period, concurrency =
-    string.match(limits_text, '^ (%S+) (%d+) (%d+) (%d+)', at)
+  local starts, period, concurrency, names =
+    string.match(limits_text, '^ (%d+) (%d+) (%d+) (%S+)', at)
   return {
-    name = name, starts = tonumber(starts), concurrency = tonumber(concurrency),
+    names = names, starts = tonumber(starts), concurrency = tonumber(concurrency),
     -- A task begins a moment after its claim, and not always the same moment.
     window = period + math.min(math.ceil(period / 50), 1000),
   }
@@ -36,7 +37,7 @@ function set_limits(text)
 end
 
 -- A job that must run alone waits for a process of its own, and a backlog would always be quicker.
--- So while one is due, other claims leave it a start and a slot, and look again after this long.
+-- So other claims leave it a start and a slot, and look again after this long.
 GIVE_WAY = 250
 
 function a_suspect_is_due()
@@ -44,19 +45,31 @@ function a_suspect_is_due()
     and (redis.call('LLEN', ready_key(ALONE)) > 0 or first_time(scheduled_key(ALONE)) <= now))
 end
 
+-- Says for how long such a process is on its way. No start is left for one that is busy.
+function expect_alone_process(millis)
+  redis.call('HSET', META, 'alone_until', string.format('%d', now + millis))
+end
+
+local function expects_alone_process()
+  return (tonumber(redis.call('HGET', META, 'alone_until')) or 0) > now
+end
+
 -- When the window holds fewer than `count` starts.
 local function falls_below(limits, count)
   if count == 0 then return math.huge end
-  local rank = string.format('%d', -count)
-  local time = redis.call('ZRANGE', starts_key(limits.name), rank, rank, 'WITHSCORES')[2]
-  return time and math.max(now, time + limits.window) or now
+  local time, rank = now, string.format('%d', -count)
+  for name in each_name(limits.names) do
+    local start = redis.call('ZRANGE', starts_key(name), rank, rank, 'WITHSCORES')[2]
+    if start then time = math.max(time, start + limits.window) end
+  end
+  return time
 end
 
 -- When the rate next allows a start.
-function next_start(limits, gives_way)
+function next_start(limits, has_suspect)
   if not limits or limits.starts == 0 then return now end
   local time = falls_below(limits, limits.starts)
-  if time > now or not gives_way then return time end
+  if time > now or not has_suspect or not expects_alone_process() then return time end
   return math.min(falls_below(limits, limits.starts - 1), now + GIVE_WAY)
 end
 
@@ -68,19 +81,27 @@ end
 function queue_allowance(alone)
   local since = string.format('(%d', now - queue_limits.window)
   local left = queue_limits.starts - redis.call('ZCOUNT', starts_key('*'), since, '+inf')
-  return not alone and a_suspect_is_due() and left - 1 or left
+  return not alone and a_suspect_is_due() and expects_alone_process() and left - 1 or left
 end
 
-local function start_name(job) return job.token .. string.match(job.claim, '/%d*$') end
+-- Calls `act` with each window that counts the job's claim, its length, and the claim's name there.
+local function in_each_window(job, act)
+  local start = job.token .. string.match(job.claim, '/%d*$')
+  for _, limits in ipairs({ limits_of(job.task), queue_limits }) do
+    if limits and limits.starts > 0 then
+      for name in each_name(limits.names) do act(starts_key(name), limits.window, start) end
+    end
+  end
+end
 
-function count_start(limits, job)
-  if not limits or limits.starts == 0 then return end
-  local starts = starts_key(limits.name)
-  local old = redis.call('ZCOUNT', starts, '-inf', now - limits.window)
-  if old > 0 then redis.call('ZREMRANGEBYRANK', starts, 0, math.min(old, 10) - 1) end
-  redis.call('ZADD', starts, now, start_name(job))
-  redis.call('PEXPIRE', starts, string.format('%d', limits.window + 5000))
-  job.extras.paced = 1
+function count_start(job)
+  in_each_window(job, function(starts, window, start)
+    local old = redis.call('ZCOUNT', starts, '-inf', now - window)
+    if old > 0 then redis.call('ZREMRANGEBYRANK', starts, 0, math.min(old, 10) - 1) end
+    redis.call('ZADD', starts, now, start)
+    redis.call('PEXPIRE', starts, string.format('%d', window + 5000))
+    job.extras.paced = 1
+  end)
 end
 
 -- A busy process may have begun the attempt well after its claim. It cannot have been later than
@@ -88,10 +109,12 @@ end
 function correct_start(job, timing)
   local duration = tonumber(string.match(timing, '%S+$'))
   if not duration then return end
-  local latest = math.ceil(now_micros / 1000 - duration * 1000)
-  for _, limits in ipairs({ limits_of(job.task), queue_limits }) do
-    if limits then
-      redis.call('ZADD', starts_key(limits.name), 'XX', 'GT', latest, start_name(job))
-    end
-  end
+  in_each_window(job, function(starts, _, start)
+    redis.call('ZADD', starts, 'XX', 'GT', math.ceil(now_micros / 1000 - duration * 1000), start)
+  end)
+end
+
+-- Only a process's own exchange brings the limits along, and only its word on this is certain.
+function refund_start(job)
+  in_each_window(job, function(starts, _, start) redis.call('ZREM', starts, start) end)
 end

@@ -3,8 +3,6 @@
 -- ARGV[first]      "<task> <earlier name> ..."
 -- ARGV[first + 1]  "<millisecond of its death> <token> <record>"
 -- Returns          the state that the job was put in, or nothing if Redis had it right
---
--- Uses: schedules
 
 local FINAL = { succeeded = true, cancelled = true, expired = true, discarded = true }
 
@@ -52,7 +50,6 @@ function restore(first)
   local died, token, record_at = string.match(ARGV[first + 1], '^(%d+) (%S+) ()')
   local job = parse(token, string.sub(ARGV[first + 1], record_at))
   job.extras.slot, job.extras.paced = nil, nil
-  if job.extras.tick then note_fired(names, job) end
   local live = load(token)
   if not live then
     if FINAL[job.state] then return '' end

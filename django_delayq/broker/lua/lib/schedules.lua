@@ -19,11 +19,3 @@ function write_mark(names, mark)
   local text = string.format('%d %s %s', mark.time, mark.fingerprint, mark.token)
   for _, name in ipairs(names) do redis.call('HSET', SCHEDULES, name, text) end
 end
-
--- For a tick's job that Redis has lost, along with the mark that it moved.
-function note_fired(names, job)
-  local mark = read_mark(names) or { time = 0, fingerprint = '-' }
-  if mark.time > job.extras.tick and mark.token ~= '-' then return end
-  mark.time, mark.token = math.max(mark.time, job.extras.tick), job.token
-  write_mark(names, mark)
-end

@@ -10,7 +10,9 @@ local NEVER_BEGAN = { returned = true, deferred = true }
 
 function release(job, kind, next_step, attempt)
   local change = { worker = owner_of(job), attempt = attempt }
-  if job.extras.paced and attempt then correct_start(job, attempt.timing) end
+  if job.extras.paced then
+    if NEVER_BEGAN[kind] then refund_start(job) else correct_start(job, attempt.timing) end
+  end
   if kind == 'succeeded' then
     job.outcome = attempt.outcome
     return move(job, 'succeeded', kind, change)

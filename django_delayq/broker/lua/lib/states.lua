@@ -2,6 +2,8 @@
 --
 -- Uses: job keys events lines dependents
 
+local FREED_AT_ONCE = 10
+
 local opened = {}
 local function open_lane(job)
   job.lane = lane_of(job)
@@ -36,7 +38,7 @@ function leave(job)
     if not job.popped then leave_tombstone(job) end
   elseif job.state == 'running' then
     redis.call('ZREM', RUNNING, owner_of(job) .. ' ' .. job.token)
-    if extras.slot then release_slot(extras.slot, job.token) end
+    if extras.slot then release_slot(job) end
     job.claim, extras.slot, extras.paced = '-', nil, nil
   elseif job.state == 'scheduled' and extras.limited then
     leave_line(job.lane, group_of(job), job.token)
@@ -72,7 +74,7 @@ function enter(job)
     if extras.key then set_holding(job, false) end
     if state ~= 'dead' then
       redis.call('HDEL', JOBS, job.token)
-      if extras.after then redis.call('UNLINK', met_key(job.token)) end
+      if extras.after then free_results(job.token, FREED_AT_ONCE) end
       if watched then tell_dependents(job) end
       if job.keep > 0 then
         -- Redis 7.2.4 would pass a round number on as 1e+8, and then refuse it.
@@ -111,7 +113,10 @@ end
 -- For a due time that a caller gives. Neither a retry nor a wait moves the job's expiry.
 function move_to_due(job, kind, due)
   local extras = job.extras
-  if extras.expires_in then extras.expires = math.min(due + extras.expires_in, LARGEST - 1000) end
+  -- A job from the outbox brings the time along, as of its call.
+  if extras.expires_in and not (kind == 'enqueued' and extras.expires) then
+    extras.expires = math.min(due + extras.expires_in, LARGEST - 1000)
+  end
   move(job, unstarted_state(job, due), kind, { due = due })
 end
 
@@ -139,7 +144,7 @@ local function set_aside(job)
   job.malformed, loaded[job.token] = nil, job
   release_unknown_slot(job.token)
   stop_waiting(job.token)
-  redis.call('UNLINK', met_key(job.token))
+  free_results(job.token, FREED_AT_ONCE)
   give_up(job, 'dead', 'failed', job.outcome)
   set_aside_tokens[#set_aside_tokens + 1] = job.token
 end
