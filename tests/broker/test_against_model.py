@@ -11,28 +11,16 @@ from hypothesis.stateful import (
     run_state_machine_as_test,
 )
 
-from django_delayq import Job, KeyTaken, get_queue
+from django_delayq import get_queue
 from django_delayq.broker import Leases, get_server
-from django_delayq.ids import split
 from django_delayq.jobs import EventKind, Settlement
+from tests.broker.choices import ENDINGS, handle, pick, replay_or_discard
 from tests.broker.looking import BASE, depths, ids, listed
 from tests.broker.model import Model, ModelJob
 from tests.project.tasks import echo
 from tests.support.claiming import HandWorker
 
 LISTED = ("scheduled", "ready", "running", "dead")
-ENDINGS = [
-    (EventKind.FAILED, None, True),
-    (EventKind.FAILED, 0, False),
-    (EventKind.FAILED, 2, False),
-    (EventKind.SUCCEEDED, None, False),
-    (EventKind.POSTPONED, 1, False),
-    (EventKind.DEFERRED, 1, False),
-    (EventKind.RETURNED, None, False),
-    (EventKind.INTERRUPTED, None, False),
-    (EventKind.LOST, None, False),
-    (EventKind.LOST, None, True),
-]
 
 keys = st.sampled_from(["a", "b"])
 delays = st.sampled_from([0, 0, 1, 2])
@@ -40,14 +28,6 @@ picks = st.integers(0, 30)
 new_jobs = st.tuples(
     st.sampled_from([0, 0, 10, -3]), st.none() | keys, delays, st.sampled_from(["replace", "keep"])
 )
-
-
-def pick(items, number):
-    return items[number % len(items)]
-
-
-def handle(job):
-    return Job(*split(job.id))
 
 
 class QueueAndModel(RuleBasedStateMachine):
@@ -132,11 +112,8 @@ class QueueAndModel(RuleBasedStateMachine):
     @rule(number=picks, any_job=st.booleans(), replay=st.booleans())
     def replay_or_discard(self, number, any_job, replay):
         job = pick((not any_job and self.model.in_state("dead")) or self.model.jobs, number)
-        try:
-            outcome = handle(job).replay() if replay else handle(job).discard()
-        except KeyTaken:
-            outcome = "key_taken"
-        assert outcome == (self.model.replay(job) if replay else self.model.discard(job))
+        outcome, expected = replay_or_discard(self.model, job, replay)
+        assert outcome == expected
 
     @invariant()
     def each_job_is_in_exactly_its_state(self):

@@ -1,0 +1,36 @@
+"""What the state machines choose from."""
+
+from django_delayq import Job, KeyTaken
+from django_delayq.ids import split
+from django_delayq.jobs import EventKind
+
+# The kind of a settlement, its delay, and whether it makes a dead letter.
+ENDINGS = [
+    (EventKind.FAILED, None, True),
+    (EventKind.FAILED, 0, False),
+    (EventKind.FAILED, 2, False),
+    (EventKind.SUCCEEDED, None, False),
+    (EventKind.POSTPONED, 1, False),
+    (EventKind.DEFERRED, 1, False),
+    (EventKind.RETURNED, None, False),
+    (EventKind.INTERRUPTED, None, False),
+    (EventKind.LOST, None, False),
+    (EventKind.LOST, None, True),
+]
+
+
+def pick(items, number):
+    return items[number % len(items)]
+
+
+def handle(job):
+    return Job(*split(job.id))
+
+
+def replay_or_discard(model, job, replay):
+    """Does it in Redis and in the model, and returns both outcomes."""
+    try:
+        outcome = handle(job).replay() if replay else handle(job).discard()
+    except KeyTaken:
+        outcome = "key_taken"
+    return outcome, model.replay(job) if replay else model.discard(job)

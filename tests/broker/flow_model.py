@@ -1,0 +1,219 @@
+"""What limits, dependencies, expiry, pauses and ticks promise, from their documented behaviour.
+
+Turns among groups are left open, so this model does not predict a claim. It says which jobs may
+start, and from when each is owed a start.
+"""
+
+from collections import defaultdict
+from dataclasses import dataclass
+from math import inf
+from typing import NamedTuple
+
+from tests.broker.model import Model, ModelJob
+
+FAILED = ("cancelled", "expired", "discarded")
+FINAL = ("succeeded", *FAILED)
+# A claim that left room for a suspect keeps it free for this many milliseconds.
+GIVE_WAY = 250
+
+
+class Scope(NamedTuple):
+    """A task or a queue, with its limits. 0 stands for none."""
+
+    name: str
+    starts: int = 0
+    seconds: int = 1
+    concurrency: int = 0
+
+    @property
+    def window(self):
+        return self.seconds * 1020
+
+    @property
+    def is_limited(self):
+        return bool(self.starts or self.concurrency)
+
+    @property
+    def rate_limit(self):
+        return f"{self.starts}/{self.seconds}s" if self.starts else None
+
+
+@dataclass(eq=False)
+class FlowJob(ModelJob):
+    task: Scope | None = None
+    queue: Scope | None = None
+    group: str | None = None
+    after: tuple = ()
+    is_blocked: bool = False
+    lifetime: int | None = None
+    deadline: float = inf
+    ceiling: float = inf
+
+    @property
+    def is_suspect(self):
+        return self.losses >= 2
+
+    @property
+    def slot(self):
+        return self.task, self.group
+
+
+class FlowModel(Model):
+    """Several queues at once. Times are in milliseconds, and a job's key includes its task."""
+
+    def __init__(self, clock):
+        super().__init__(clock)
+        self.paused = set()
+        self._starts = defaultdict(dict)  # scope -> (job, the count of its claims) -> time
+        self._claims = defaultdict(int)
+        self._gives_way_until = defaultdict(int)
+        self._watermark, self._last_tick = clock.millis, None
+
+    @property
+    def now(self):
+        return self._clock.millis
+
+    def in_phase(self, phase, queue=None):
+        return [job for job in self.jobs if job.phase == phase and queue in (None, job.queue)]
+
+    def shown_states(self, job):
+        if job.phase == "unstarted" and job.is_blocked:
+            return {"waiting"}
+        state = self.state(job)
+        return {"ready", "waiting"} if state == "ready" and job.task.is_limited else {state}
+
+    def enqueue(self, job, delay, on_conflict):
+        rival = self._unstarted(self.holders(job.key))
+        if job.ceiling < inf and rival and rival.attempts == 0:
+            job.ceiling = min(job.ceiling, rival.ceiling)
+        job.is_blocked = bool(job.after)
+        super().enqueue(job, delay, on_conflict)
+        self._set_due(job, min(job.due, job.ceiling))
+
+    def tick(self, every):
+        """Returns the ticks that make a job, which the caller passes to `add_tick`."""
+        latest, last = self.now - self.now % every, self._last_tick
+        is_new, self._watermark = latest > self._watermark, max(latest, self._watermark)
+        is_going = last and self.state(last) in ("ready", "running")
+        return [latest] if is_new and not is_going else []
+
+    def add_tick(self, job, tick):
+        self.enqueue(job, 0, "replace")
+        self._set_due(job, tick)
+        self._last_tick = job
+
+    def expire(self, queue):
+        overdue = [job for job in self.in_phase("unstarted", queue) if job.deadline < self.now]
+        for job in overdue:
+            job.phase = "expired"
+        return overdue
+
+    def next_expiry(self, queue):
+        return min((job.deadline + 1 for job in self.in_phase("unstarted", queue)), default=inf)
+
+    def news_for(self, job):
+        """What a dependent has yet to hear: "unblocked", "cancelled" or nothing."""
+        phases = {prerequisite.phase for prerequisite in job.after}
+        if job.phase != "unstarted" or not job.is_blocked:
+            return None
+        if phases.intersection(FAILED):
+            return "cancelled"
+        return "unblocked" if phases == {"succeeded"} else None
+
+    def hear(self, job):
+        if self.news_for(job) == "cancelled":
+            job.phase = "cancelled"
+        else:
+            job.is_blocked, job.due = False, max(job.due, self.now)
+
+    def objections(self, job, alone):
+        """Why the job may not start now."""
+        rivals = [] if alone else [other for other in self._suspects(job) if self._has_slot(other)]
+        reasons = {
+            "it is not waiting for this worker": job not in self._lined_up(job.queue, alone),
+            "it is not due": job.due > self.now,
+            "it has expired": job.deadline < self.now,
+            "its task's window is full": self._opening(job.task) > self.now,
+            "its queue's window is full": self._opening(job.queue) > self.now,
+            "its slots are taken": not self._has_slot(job),
+            "a suspect needs the slot": not self._has_slot(job, spare=1)
+            and any(rival.slot == job.slot for rival in rivals),
+            "a suspect needs the queue's start": rivals and self._opening(job.queue, 1) > self.now,
+            "a suspect needs the task's start": self._opening(job.task, spare=1) > self.now
+            and any(rival.task == job.task for rival in rivals),
+            "it overtakes another": any(
+                self._goes_before(other, job) for other in self._lined_up(job.queue, alone)
+            ),
+        }
+        return [reason for reason, applies in reasons.items() if applies]
+
+    def next_start(self, queue, alone):
+        """From when a claim must give a job, if nothing but time passes."""
+        return min(map(self._owed_from, self._lined_up(queue, alone)), default=inf)
+
+    def note_claim(self, queue):
+        """For an ordinary claim, whether or not it gives anything."""
+        for job in self._lined_up(queue, alone=True):
+            self._gives_way_until[job.task] = self.now + GIVE_WAY
+
+    def start(self, job, owner):
+        job.phase, job.owner, job.attempts = "running", owner, job.attempts + 1
+        self._claims[job] += 1
+        self.begin(job)
+
+    def begin(self, job):
+        """Counts the job's attempt as having begun now."""
+        for scope in (job.task, job.queue):
+            self._starts[scope][job, self._claims[job]] = self.now
+
+    def since_start(self, job):
+        return self.now - self._starts[job.task][job, self._claims[job]]
+
+    def _place(self, job, delay):
+        super()._place(job, delay)
+        self._set_due(job, job.due)
+
+    def _set_due(self, job, due):
+        job.due = due
+        if job.lifetime:
+            job.deadline = due + job.lifetime
+
+    def _lined_up(self, queue, alone):
+        jobs = [] if queue in self.paused else self.in_phase("unstarted", queue)
+        return [job for job in jobs if not job.is_blocked and job.is_suspect == alone]
+
+    def _suspects(self, job):
+        """The due ones in the job's queue that their task's rate lets start."""
+        due = [other for other in self._lined_up(job.queue, alone=True) if other.due <= self.now]
+        return [other for other in due if self._opening(other.task) <= self.now]
+
+    def _has_slot(self, job, spare=0):
+        taken = sum(other.slot == job.slot for other in self.in_phase("running"))
+        return not job.task.concurrency or taken + spare < job.task.concurrency
+
+    def _opening(self, scope, spare=0):
+        """From when the scope's window has room for a start, and for `spare` more."""
+        latest = sorted(self._starts[scope].values(), reverse=True)
+        others = scope.starts - spare - 1
+        return latest[others] + scope.window if 0 <= others < len(latest) else 0
+
+    def _owed_from(self, job):
+        suspects = [] if job.is_suspect else self._lined_up(job.queue, alone=True)
+        in_its_slot = any(suspect.slot == job.slot for suspect in suspects)
+        if not self._has_slot(job, spare=in_its_slot):
+            return inf
+        return max(
+            job.due,
+            self._opening(job.task, spare=any(suspect.task == job.task for suspect in suspects)),
+            self._opening(job.queue, spare=bool(suspects)),
+            self._gives_way_until[job.task] if job.task.is_limited and not job.is_suspect else 0,
+        )
+
+    def _goes_before(self, other, job):
+        lead = 0 if job.is_suspect else other.priority - job.priority
+        if lead == 0 and other.slot == job.slot and job.task.is_limited:
+            return (other.due, other.id) < (job.due, job.id)
+        if self._owed_from(other) > self.now:
+            return False
+        # A group's job may have to wait for the turns of later ones.
+        return lead > 0 or (lead == 0 and other.due < job.due and not other.task.concurrency)
