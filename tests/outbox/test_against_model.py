@@ -9,37 +9,34 @@ from hypothesis.stateful import RuleBasedStateMachine, rule, run_state_machine_a
 
 from django_delayq import restoring
 from django_delayq.broker import EventStream, get_server
-from django_delayq.models import Checkpoint, JobEvent, JobRecord, LostJob, OutboxRow, SpentRow
+from django_delayq.models import LostJob
 from tests.broker.looking import drain, listed
-from tests.outbox.helpers import catch_up, hour, rows, unsent, with_databases
+from tests.outbox.helpers import catch_up, hour, rows, with_databases
+from tests.outbox.model_of_mishaps import ALIASES, COMMITS, MishapsMachine
 from tests.project.tasks import echo
 from tests.support.claiming import HandWorker, store_events
 
-ALIASES = ["default", "postgres"]
 NOW = 0
 
 keys = st.sampled_from(["a", "b"])
 hours = st.sampled_from([NOW, 1, 2, 3])
 picks = st.integers(0, 20)
-routes = st.tuples(
-    st.sampled_from([lambda alias: nullcontext(), transaction.atomic, unsent]),
-    st.sampled_from(ALIASES),
-)
+routes = st.tuples(st.sampled_from(COMMITS), st.sampled_from(ALIASES))
 
 
 def when(number):
     return {"at": hour(number)} if number else {"delay": 0}
 
 
-class QueueAndModel(RuleBasedStateMachine):
+class QueueAndModel(MishapsMachine, RuleBasedStateMachine):
+    store = rule()(MishapsMachine.store)
+    go_down = rule()(MishapsMachine.go_down)
+    snapshot = rule()(MishapsMachine.snapshot)
+    lose = rule(pick=picks, everything=st.booleans())(MishapsMachine.lose)
+
     def __init__(self, redis):
-        super().__init__()
-        redis.come_back(), redis.flush()
-        for model in (LostJob, JobEvent, JobRecord, Checkpoint, SpentRow):
-            model.objects.all().delete()
-        for alias in ALIASES:
-            OutboxRow.objects.using(alias).delete()
-        self.redis, self.jobs, self.snapshots = redis, [], []
+        super().__init__(redis)
+        self.jobs = []
         self.waiting = {}  # the model: job -> [key, hour]
 
     def holder(self, key):
@@ -88,30 +85,6 @@ class QueueAndModel(RuleBasedStateMachine):
             assert self.waiting.pop(by_id[claimed.id])[1] == NOW
             worker.succeed(claimed)
         store_events()
-
-    @rule()
-    def store(self):
-        self.redis.come_back()
-        store_events()
-
-    @rule()
-    def go_down(self):
-        self.redis.go_down()
-
-    @rule()
-    def snapshot(self):
-        self.snapshots.append(self.redis.snapshot())
-
-    @rule(pick=picks, everything=st.booleans())
-    def lose(self, pick, everything):
-        self.redis.come_back()
-        if everything or not self.snapshots:
-            self.redis.flush()
-            self.snapshots.clear()
-        else:
-            # Snapshots after this one belong to a history that no longer exists.
-            del self.snapshots[len(self.snapshots) - pick % len(self.snapshots) :]
-            self.snapshots[-1]()
 
     @rule()
     def restore(self):
