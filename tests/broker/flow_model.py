@@ -151,10 +151,10 @@ class FlowModel(Model):
         """From when a claim must give a job, if nothing but time passes."""
         return min(map(self._owed_from, self._lined_up(queue, alone)), default=inf)
 
-    def note_claim(self, queue):
-        """For an ordinary claim, whether or not it gives anything."""
+    def note_exchange(self, queue):
+        """For an ordinary exchange, whether or not it gives anything."""
         for job in self._lined_up(queue, alone=True):
-            self._gives_way_until[job.task] = self.now + GIVE_WAY
+            self._gives_way_until[job.task] = self._gives_way_until[queue] = self.now + GIVE_WAY
 
     def start(self, job, owner):
         job.phase, job.owner, job.attempts = "running", owner, job.attempts + 1
@@ -202,11 +202,12 @@ class FlowModel(Model):
         in_its_slot = any(suspect.slot == job.slot for suspect in suspects)
         if not self._has_slot(job, spare=in_its_slot):
             return inf
+        limited = [scope for scope in (job.task, job.queue) if scope.is_limited]
         return max(
             job.due,
             self._opening(job.task, spare=any(suspect.task == job.task for suspect in suspects)),
             self._opening(job.queue, spare=bool(suspects)),
-            self._gives_way_until[job.task] if job.task.is_limited and not job.is_suspect else 0,
+            *(self._gives_way_until[scope] for scope in limited if not job.is_suspect),
         )
 
     def _goes_before(self, other, job):

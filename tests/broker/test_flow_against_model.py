@@ -300,8 +300,8 @@ class FlowAndModel:
             assert CurrentJob(claimed).results() == ids(job.after)
             model.start(job, child.owner)
             self.claims[job] = child, claimed
-        if want and not child.alone:
-            model.note_claim(queue)
+        if not child.alone:
+            model.note_exchange(queue)
 
         owed = model.next_start(queue, child.alone)
         if len(exchanged.jobs) < want and owed <= now:
