@@ -166,6 +166,12 @@ class FlowModel(Model):
         for scope in (job.task, job.queue):
             self._starts[scope][job, self._claims[job]] = self.now
 
+    def settle(self, job, kind, delay, dead):
+        if kind in ("returned", "deferred"):
+            for scope in (job.task, job.queue):
+                del self._starts[scope][job, self._claims[job]]
+        super().settle(job, kind, delay, dead)
+
     def since_start(self, job):
         return self.now - self._starts[job.task][job, self._claims[job]]
 

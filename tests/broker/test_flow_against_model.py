@@ -288,6 +288,8 @@ class FlowAndModel:
     def exchange(self, child, want, idle=4):
         self.hear_hints()
         model, queue, now = self.model, child.queue, self.clock.millis
+        # The model takes a process for suspects to be always on its way.
+        self.client.hset(f"delayq:{{{queue.name}}}:meta", "alone_until", now + 1)
         exchanged = child.claims.exchange(want, idle)
         assert all(state for _, state in exchanged.settled)
         expired = [join(queue.name, token) for token, _ in exchanged.expired]

@@ -114,7 +114,21 @@ function correct_start(job, timing)
   end)
 end
 
+-- Lanes and workers may be resting until a start that now comes sooner.
+local has_woken = false
+local function wake_the_resting()
+  if has_woken then return end
+  has_woken = true
+  for _, limiters in ipairs({ limiters_key(false), limiters_key(true) }) do
+    local resting = redis.call('ZRANGE', limiters, now + 1, '(+inf', 'BYSCORE', 'LIMIT', 0, BUDGET)
+    for _, lane in ipairs(resting) do redis.call('ZADD', limiters, now, lane) end
+  end
+  hint('work')
+end
+
 -- Only a process's own exchange brings the limits along, and only its word on this is certain.
 function refund_start(job)
-  in_each_window(job, function(starts, _, start) redis.call('ZREM', starts, start) end)
+  in_each_window(job, function(starts, _, start)
+    if redis.call('ZREM', starts, start) == 1 then wake_the_resting() end
+  end)
 end
