@@ -63,6 +63,8 @@ def passes(options, folder):
     print(*report.table(verdict, timeline), sep="\n")
     print(*report.offenders(verdict, run.ledger, timeline, run.origin), sep="\n")
     if verdict.failed:
+        everyone = report.offenders(verdict, run.ledger, timeline, run.origin, most=None)
+        (folder / "offenders.log").write_text("\n".join(everyone))
         print(f"\nTimes are seconds since {run.origin:.3f}.")
     return not verdict.failed
 

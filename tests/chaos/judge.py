@@ -1,58 +1,27 @@
 """Turns a ledger into a verdict."""
 
 from collections import Counter, defaultdict
-from dataclasses import dataclass, field
-from enum import StrEnum
 
+from tests.chaos import leftovers, limits, ticks
+from tests.chaos.dependents import Dependents
 from tests.chaos.ledger import follow_up_label
-from tests.chaos.stories import Story, stories
+from tests.chaos.stories import stories
+from tests.chaos.verdict import Check, Count, Verdict
 
 
-class Check(StrEnum):
-    LOST = "committed jobs lost"
-    ROLLED_BACK = "rolled-back jobs run"
-    EARLY = "early starts"
-    AFTER_CANCEL = "jobs started after an applied cancel"
-    IGNORED = "timely cancels, replacements, moves ignored"
-    DOUBLED = "doubled atomic effects or jobs"
-    MISSING = "missing atomic effects"
-    RAISED = "calls that raised with PostgreSQL up"
-
-
-class Count(StrEnum):
-    ACCEPTED = "jobs accepted"
-    FOLLOW_UPS = "follow-up jobs"
-    EFFECTS = "atomic effects"
-    ROLLED_BACK = "jobs rolled back"
-    CANCELS = "cancels"
-    MOVES = "moves"
-    RERUNS = "plain reruns"
-    IN_WINDOW = "jobs lost that only Redis knew of"
-    RAISED = "calls that raised with PostgreSQL down"
-    DEAD = "dead letters"
-
-
-@dataclass
-class Verdict:
-    # Each offender is a job's story, or a line of text.
-    offenders: dict[Check, list[Story | str]] = field(default_factory=lambda: defaultdict(list))
-    counts: Counter[Count] = field(default_factory=Counter)
-
-    @property
-    def failed(self):
-        return {check for check, offenders in self.offenders.items() if offenders}
-
-
-def judge(ledger, timeline):
+def judge(ledger, timeline, left=()):
+    """`left` is what Redis still holds."""
     verdict = Verdict()
     effects = defaultdict(list)
     for label, follow_up_id in ledger.effects:
         effects[label].append(follow_up_id)
 
-    for story in stories(ledger, timeline):
+    jobs = list(stories(ledger, timeline))
+    dependents = Dependents(jobs, ledger, timeline)
+    for story in jobs:
         own_effects = effects.get(story.label, [])
-        for check in _broken(story, own_effects, ledger):
-            if check in (Check.LOST, Check.MISSING) and story.lost_with_redis():
+        for check in _broken(story, own_effects, ledger, dependents):
+            if check in (Check.LOST, Check.MISSING, Check.STRANDED) and story.lost_with_redis():
                 verdict.counts[Count.IN_WINDOW] += 1
             else:
                 verdict.offenders[check].append(story)
@@ -62,10 +31,19 @@ def judge(ledger, timeline):
         verdict.counts[Count.RERUNS] += len(ledger.starts.get(plain_label, ())[1:])
         verdict.counts[Count.ACCEPTED] += story.accepted
         verdict.counts[Count.ROLLED_BACK] += story.rolled_back
+        unstarted = story.accepted and not story.starts
+        verdict.counts[Count.EXPIRED] += unstarted and story.may_have_expired()
+
+    dependents.judge(verdict)
+    limits.judge(verdict, jobs, ledger, timeline)
+    ticks.judge(verdict, ledger, timeline)
+    verdict.offenders[Check.LEFT] += leftovers.unexplained(left, dependents.waiting_on)
 
     for name, request in ledger.requests.items():
         if request.error and timeline.database_down(request.began, request.ended):
             verdict.counts[Count.RAISED] += 1
+        elif request.error and dependents.named_a_lost_job(request):
+            verdict.counts[Count.UNKNOWN] += 1
         elif request.error:
             verdict.offenders[Check.RAISED].append(f"request {name}: {request.error}")
 
@@ -73,20 +51,23 @@ def judge(ledger, timeline):
     verdict.counts[Count.CANCELS], verdict.counts[Count.MOVES] = verbs["cancel"], verbs["move"]
     verdict.counts[Count.EFFECTS] = len(ledger.effects)
     verdict.counts[Count.FOLLOW_UPS] = sum(bool(job_id) for _, job_id in ledger.effects)
-    verdict.counts[Count.DEAD] = len(ledger.dead_ids)
+    verdict.counts[Count.DEAD] = len(ledger.deaths)
     return verdict
 
 
-def _broken(story, effects, ledger):
+def _broken(story, effects, ledger, dependents):
     if story.rolled_back:
         if story.starts:
             yield Check.ROLLED_BACK
         return
-    if story.must_run() and ledger.job_ids.get(story.label) not in ledger.dead_ids:
+    if story.must_run() and not story.death and dependents.is_released(story):
+        lost = Check.STRANDED if story.enqueue.after else Check.LOST
         if story.enqueue.atomic and not effects:
-            yield Check.MISSING if story.starts else Check.LOST
-        elif not ledger.finishes[story.label]:
-            yield Check.LOST
+            yield Check.MISSING if story.starts else lost
+        elif not story.finishes:
+            yield lost
+    if story.started_after_expiry():
+        yield Check.AFTER_EXPIRY
     if story.started_early():
         yield Check.EARLY
     elif story.started_after_cancel():
@@ -104,7 +85,9 @@ def _broken_by_follow_up(story, effects, ledger):
         yield Check.DOUBLED
     if started - committed:
         yield Check.ROLLED_BACK
-    if committed - ledger.dead_ids and not (ledger.finishes[label] and committed & started):
+    if committed.difference(ledger.deaths) and not (
+        label in ledger.finishes and committed & started
+    ):
         yield Check.LOST
 
 

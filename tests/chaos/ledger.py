@@ -6,8 +6,10 @@ import math
 import os
 import time
 from collections import Counter, defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 VARIABLE = "DELAYQ_CHAOS_LEDGER"
 
@@ -24,7 +26,9 @@ def _own_file():
 
 
 def note(what, **details):
-    _own_file().write(json.dumps({"what": what, "time": time.time(), **details}).encode() + b"\n")
+    now = time.time()
+    _own_file().write(json.dumps({"what": what, "time": now, **details}).encode() + b"\n")
+    return now
 
 
 @dataclass(slots=True)
@@ -45,9 +49,32 @@ class Call:
     labels: dict[str, str | None]
     due: float
     keyed: bool
-    atomic: bool
+    task: str
     in_transaction: bool
+    group: str | None = None
+    # The labels of the prerequisites.
+    after: Sequence[str] = ()
+    expires_at: float | None = None
+    expires_in: float | None = None
     outcome: str | None = None
+
+    @property
+    def atomic(self):
+        return self.task == "atomic"
+
+
+class Span(NamedTuple):
+    began: float
+    ended: float
+
+
+class Pause(NamedTuple):
+    """It was asked for, and surely held between the other two times."""
+
+    queue: str
+    asked: float
+    began: float
+    ended: float
 
 
 @dataclass
@@ -55,9 +82,14 @@ class Ledger:
     requests: dict[str, Request] = field(default_factory=dict)
     calls: dict[str, Call] = field(default_factory=dict)
     starts: dict[str, list[tuple[float, str]]] = field(default_factory=lambda: defaultdict(list))
-    finishes: Counter[str] = field(default_factory=Counter)
+    finishes: dict[str, list[Span]] = field(default_factory=dict)
+    # When a dependent read its prerequisites' results, and those or None if that raised.
+    readings: dict[str, list[tuple[float, list | None]]] = field(default_factory=dict)
+    ticks: dict[float, list[tuple[float, str]]] = field(default_factory=dict)
+    pauses: list[Pause] = field(default_factory=list)
     job_ids: dict[str, str] = field(default_factory=dict)
-    dead_ids: set[str] = field(default_factory=set)
+    # The name of each dead letter's error, by its id.
+    deaths: dict[str, str] = field(default_factory=dict)
     # These two are the project's tables: the calls that committed, and (label, follow-up's id).
     marks: set[str] = field(default_factory=set)
     effects: list[tuple[str, str]] = field(default_factory=list)
@@ -95,6 +127,10 @@ class Ledger:
                 self.starts[entry["label"]].append((time, entry["job_id"]))
                 self.last_attempt = max(self.last_attempt, time)
             case "finish":
-                self.finishes[entry["label"]] += 1
+                self.finishes.setdefault(entry["label"], []).append(Span(entry["began"], time))
+            case "results":
+                self.readings.setdefault(entry["label"], []).append((time, entry["results"]))
+            case "tick":
+                self.ticks.setdefault(entry["tick"], []).append((time, entry["job_id"]))
             case "dead":
-                self.dead_ids.add(entry["job_id"])
+                self.deaths[entry["job_id"]] = entry["error"]

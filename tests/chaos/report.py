@@ -2,9 +2,9 @@
 
 from collections import Counter
 
-from tests.chaos.judge import Check, Count
 from tests.chaos.ledger import follow_up_label
 from tests.chaos.timeline import Kind
+from tests.chaos.verdict import Check, Count
 
 OFFENDERS_SHOWN = 3
 
@@ -22,9 +22,9 @@ def table(verdict, timeline):
             yield f"  {name:<46}{number:>9,}"
 
 
-def offenders(verdict, ledger, timeline, origin):
+def offenders(verdict, ledger, timeline, origin, most=OFFENDERS_SHOWN):
     for check in Check:
-        for offender in verdict.offenders[check][:OFFENDERS_SHOWN]:
+        for offender in verdict.offenders[check][:most]:
             if isinstance(offender, str):
                 yield f"\n{check}: {offender}"
                 continue
@@ -38,6 +38,10 @@ def _history(story, ledger, timeline, origin):
     for label in (story.label, follow_up_label(story.label)):
         for time, job_id in ledger.starts.get(label, ()):
             lines.append((time, f"{label} started as {job_id}"))
+    for time, results in ledger.readings.get(story.label, ()):
+        lines.append((time, f"read the results {results}"))
+    for label in (story.label, *story.enqueue.after):
+        lines += [(span.ended, f"{label} finished") for span in ledger.finishes.get(label, ())]
     began = min(time for time, _ in lines)
     ended = max(*(time for time, _ in lines), *(call.due for call in story.calls))
     for fault in timeline.faults:
@@ -49,7 +53,14 @@ def _history(story, ledger, timeline, origin):
 def _describe(call, story, origin):
     parts = [f"{call.verb} of this job" if call is story.enqueue else call.verb]
     if call is story.enqueue:
-        parts += ["keyed" if call.keyed else "unkeyed", "atomic" if call.atomic else "plain"]
+        parts += ["keyed" if call.keyed else "unkeyed", call.task]
+        parts += [
+            call.group and f"group {call.group}",
+            call.after and f"after {' '.join(call.after)}",
+            call.expires_at and f"expires {call.expires_at - origin:.3f}",
+            call.expires_in and f"expires after {call.expires_in:.3f}",
+            story.death and f"died of {story.death}",
+        ]
     if call.verb != "cancel":
         parts.append(f"due {call.due - origin:.3f}")
     if call.in_transaction:

@@ -7,12 +7,11 @@ import psutil
 import psycopg
 
 from tests.chaos.ledger import VARIABLE
+from tests.chaos.timeline import LEASE
 from tests.support.proxy import Proxy
 from tests.support.servers import HOST, PostgresServer, RedisServer
 from tests.support.waiting import wait_for
 from tests.support.workers import Process, is_running
-
-LEASE = 2
 
 
 class Rig(ExitStack):
@@ -27,10 +26,17 @@ class Rig(ExitStack):
         self.redis = self.enter_context(RedisServer("--appendonly", "yes", "--appendfsync", "no"))
         self.proxy = self.enter_context(Proxy(self.redis.port))
         self.postgres = self.enter_context(PostgresServer())
-        migrate = self.manage("migrate", ["migrate", "--run-syncdb"])
-        self.callback(migrate.kill)
-        if migrate.wait() != 0:
-            raise RuntimeError(f"The project does not start:\n{migrate.output}")
+        status, output = self.command("migrate", ["migrate", "--run-syncdb"])
+        if status != 0:
+            raise RuntimeError(f"The project does not start:\n{output}")
+
+    def command(self, name, arguments):
+        """Returns its exit status and its output."""
+        process = self.manage(name, arguments)
+        try:
+            return process.wait(), process.output
+        finally:
+            process.kill()
 
     def manage(self, name, arguments):
         database = {**self.postgres.settings(), "CONN_MAX_AGE": None, "CONN_HEALTH_CHECKS": True}

@@ -2,17 +2,22 @@
 
 import time
 
+from tests.chaos import leftovers
 from tests.chaos.faults import Faults
-from tests.chaos.judge import Check, judge
+from tests.chaos.judge import judge
 from tests.chaos.ledger import Ledger
+from tests.chaos.pauser import Pauser
 from tests.chaos.schedule import FIRST_ROUND_SECONDS, Schedule
 from tests.chaos.timeline import Kind, Timeline
+from tests.chaos.verdict import Check
 
 WORKERS = PRODUCERS = 3
 JOBS_A_SECOND = 280
 # Time for a job that should not run to show itself, once all that should have are done.
 QUIET_SECONDS = 2
 PROGRESS_SECONDS = 10
+# These fail for as long as there is work to do.
+MENDED_BY_WAITING = {Check.LOST, Check.MISSING, Check.STRANDED, Check.LEFT, Check.NO_TICKS}
 
 
 class RunFailed(Exception):
@@ -42,7 +47,8 @@ class Run:
         self._faults = Faults(rig, workers, producers)
         while not self.ledger.finishes:
             self._watch("waiting for the first job to run")
-        with Schedule(self._faults, self._seed) as schedule:
+        pauser = Pauser(rig, self.ledger.pauses)
+        with Schedule(self._faults, pauser, self._seed) as schedule:
             while self.ledger.accepted < self._jobs or self._kinds_to_come():
                 schedule.raise_if_broken()
                 self._watch("producing")
@@ -58,7 +64,7 @@ class Run:
             if now < ledger.last_due + 1 or quiet < QUIET_SECONDS:
                 continue
             verdict = self._judge()
-            awaited = verdict.failed & {Check.LOST, Check.MISSING} and quiet < self._patience
+            awaited = verdict.failed & MENDED_BY_WAITING and quiet < self._patience
             if not awaited and ledger.last_attempt == last_attempt:
                 return verdict
         if (verdict := self._judge()).failed:
@@ -66,10 +72,11 @@ class Run:
         raise RunFailed("Out of time: every job has run, but some keep starting again.")
 
     def _judge(self):
+        left = leftovers.read(self._rig.redis.client)
         self._rig.read_tables(self.ledger)
         # After the tables, so that no effect is known without the attempt that wrote it.
         self.ledger.catch_up(self._rig.ledger_folder)
-        return judge(self.ledger, self.timeline)
+        return judge(self.ledger, self.timeline, left)
 
     def _kinds_to_come(self):
         return set(Kind) - {fault.kind for fault in self._faults.done}

@@ -10,12 +10,12 @@ FIRST_ROUND_SECONDS = 13
 
 
 class Schedule:
-    def __init__(self, faults, seed):
-        self._faults, self._seed = faults, seed
+    def __init__(self, faults, pauser, seed):
+        self._faults, self._pauser, self._seed = faults, pauser, seed
         self._threads = ThreadPoolExecutor()
 
     def __enter__(self):
-        lanes = (self._server_faults, self._process_faults)
+        lanes = (self._server_faults, self._process_faults, self._pauses)
         self._lanes = [self._threads.submit(self._follow, lane) for lane in lanes]
         return self
 
@@ -60,3 +60,8 @@ class Schedule:
             for fault in luck.sample(kinds, len(kinds)):
                 yield luck.uniform(1, longest_pause), fault
             longest_pause = 7
+
+    def _pauses(self, luck):
+        yield 3, self._pauser.pause_a_queue
+        while True:
+            yield luck.uniform(10, 30), self._pauser.pause_a_queue

@@ -3,6 +3,8 @@
 import math
 from collections import defaultdict
 
+from tests.chaos.timeline import LAG_SECONDS
+
 # A worker relays an unsent call within 5 s, and a busy machine gets one more.
 RELAY_SECONDS = 6
 # Redis counts in whole milliseconds.
@@ -24,7 +26,11 @@ class Story:
     def __init__(self, label, enqueue, calls, ledger, timeline):
         self.label, self.enqueue, self.calls = label, enqueue, calls
         self._marks, self._timeline = ledger.marks, timeline
+        self._run_ended = ledger.last_attempt
         self.starts = sorted(time for time, _ in ledger.starts.get(label, ()))
+        self.finishes = ledger.finishes.get(label, ())
+        self.job_id = ledger.job_ids.get(label)
+        self.death = ledger.deaths.get(self.job_id)
         self.rolled_back = self.is_rolled_back(enqueue)
         self.accepted = self._is_accepted(enqueue)
 
@@ -41,7 +47,11 @@ class Story:
     def must_run(self):
         """Even a cancel that came too late frees it, since a lost attempt is then not repeated."""
         rivals = self._later if self._in_order else self._others
-        return self.accepted and all(call.verb == "move" for call in rivals)
+        moved_at_most = all(call.verb == "move" for call in rivals)
+        return self.accepted and moved_at_most and not self.may_have_expired()
+
+    def may_have_expired(self):
+        return min(self._deadlines(lambda call: call.due)) < self._run_ended
 
     def lost_with_redis(self):
         """Whether the job may be missing because only Redis knew of it when Redis lost data."""
@@ -51,6 +61,14 @@ class Story:
 
     def started_early(self):
         return any(start < self._earliest(start, self._is_applied) for start in self.starts)
+
+    def started_after_expiry(self):
+        def latest_due(call):
+            # A delay counts from some moment within the request.
+            return call.due + self._end_of(call.request) - call.request.began
+
+        deadline = max(self._deadlines(latest_due))
+        return any(start > deadline + LAG_SECONDS for start in self.starts)
 
     def started_after_cancel(self):
         return any(
@@ -80,6 +98,15 @@ class Story:
                 bound = call in own_calls and binds(call, start)
                 earliest = call.due if bound else min(earliest, call.due)
         return earliest - ROUNDING
+
+    def _deadlines(self, due_of):
+        """Each that the job may have had, since a move restarts a duration."""
+        enqueue = self.enqueue
+        if enqueue.expires_in is None:
+            return [enqueue.expires_at or math.inf]
+        rivals = self._later if self._in_order else self._others
+        moves = [call for call in rivals if call.verb == "move"]
+        return [due_of(call) + enqueue.expires_in for call in (enqueue, *moves)]
 
     def _own_calls(self):
         """The calls that meant this job, up to and including the one that replaced it."""
@@ -112,7 +139,10 @@ class Story:
         return call.request.ended < math.inf and call.request.error is None
 
     def _bypassed_outbox(self, call):
-        request = call.request
+        began, ended = call.request.began, self._end_of(call.request)
+        return not call.in_transaction and self._timeline.database_down(began, ended)
+
+    @staticmethod
+    def _end_of(request):
         # A killed producer's last request has no end, but did not last for the rest of the run.
-        ended = request.ended if request.ended < math.inf else request.began + RELAY_SECONDS
-        return not call.in_transaction and self._timeline.database_down(request.began, ended)
+        return request.ended if request.ended < math.inf else request.began + RELAY_SECONDS

@@ -1,64 +1,10 @@
 """Each check fails on a ledger that breaks its promise, and passes on one that just keeps it."""
 
-import itertools
-
 import pytest
 
-from tests.chaos.judge import Check, Count, judge
 from tests.chaos.ledger import Ledger
-from tests.chaos.timeline import Fault, Kind, Timeline
-
-
-class History:
-    """A ledger about one subject, whose job is "a" unless a label says otherwise."""
-
-    def __init__(self):
-        self.ledger, self._faults, self._names = Ledger(), [], map(str, itertools.count())
-
-    def call(self, verb, at, due=0, *, label="a", how="commit", outcome="pending", **details):
-        name, add = next(self._names), self.ledger.add
-        add("request", at, request=name)
-        add(
-            "call",
-            at,
-            call=name,
-            request=name,
-            verb=verb,
-            labels={"subject": label},
-            due=due,
-            keyed=details.get("keyed", True),
-            atomic=details.get("atomic", False),
-            in_transaction=how != "direct",
-        )
-        add("return", at, call=name, outcome=outcome, job_ids={label: f"id-{label}"})
-        if how == "commit":
-            self.ledger.marks.add(name)
-        if not details.get("killed"):
-            add("response", at + 0.01, request=name, accepted=0, error=details.get("error"))
-
-    def run(self, at, label="a", job_id=None, finish=True):
-        self.ledger.add("start", at, label=label, job_id=job_id or f"id-{label}")
-        if finish:
-            self.ledger.add("finish", at, label=label)
-
-    def effect(self, follow_up_id=""):
-        self.ledger.effects.append(("a", follow_up_id))
-
-    def fault(self, kind, began, ended):
-        self._faults.append(Fault(kind, began, ended))
-
-    @property
-    def verdict(self):
-        return judge(self.ledger, Timeline(self._faults))
-
-    @property
-    def failed(self):
-        return self.verdict.failed
-
-
-@pytest.fixture
-def history():
-    return History()
+from tests.chaos.timeline import Kind
+from tests.chaos.verdict import Check, Count
 
 
 @pytest.mark.parametrize("details", [{}, {"killed": True}, {"how": "direct"}])
@@ -115,7 +61,7 @@ def test_a_keyed_job_is_as_durable_as_redis_while_the_database_is_down(history):
 
 def test_a_dead_letter_is_counted_and_not_lost(history):
     history.call("enqueue", 0)
-    history.ledger.add("dead", 1, job_id="id-a")
+    history.die("WorkerLost")
     assert history.failed == set()
     assert history.verdict.counts[Count.DEAD] == 1
 
@@ -228,10 +174,10 @@ def test_a_call_may_raise_only_while_the_database_is_down(history):
 
 def test_a_torn_line_is_read_only_once_it_is_whole(tmp_path):
     ledger, file = Ledger(), tmp_path / "1.jsonl"
-    line = '{"what": "finish", "time": 1, "label": "a"}\n'
+    line = '{"what": "finish", "time": 1, "label": "a", "began": 0}\n'
     file.write_text(line + line[:20])
     ledger.catch_up(tmp_path)
-    assert ledger.finishes == {"a": 1}
+    assert ledger.finishes == {"a": [(0, 1)]}
     file.write_text(line * 2)
     ledger.catch_up(tmp_path)
-    assert ledger.finishes == {"a": 2}
+    assert ledger.finishes == {"a": [(0, 1), (0, 1)]}

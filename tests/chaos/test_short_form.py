@@ -11,13 +11,19 @@ from contextlib import suppress
 import psutil
 import pytest
 
-from tests.chaos.judge import Check, Count
 from tests.chaos.rig import descendants
 from tests.chaos.timeline import Kind
+from tests.chaos.verdict import Check, Count
 from tests.support.waiting import wait_for
 from tests.support.workers import ROOT, is_running
 
 pytestmark = pytest.mark.timeout(300)
+
+EXERCISED = [
+    *(Count.EFFECTS, Count.FOLLOW_UPS, Count.ROLLED_BACK, Count.CANCELS, Count.MOVES),
+    *(Count.DEPENDENTS, Count.FORSAKEN, Count.EXCLUSIVE, Count.PACED, Count.EXPIRED),
+    *(Count.TICKS, Count.PAUSES),
+]
 
 
 class Chaos:
@@ -78,8 +84,7 @@ def test_with_the_outbox_no_guarantee_is_broken(chaos):
     assert run.wait() == 0, run.output
     assert all(run.figure(kind) > 0 for kind in Kind)
     assert run.figure(Count.ACCEPTED) >= 1500
-    for count in (Count.EFFECTS, Count.FOLLOW_UPS, Count.ROLLED_BACK, Count.CANCELS, Count.MOVES):
-        assert run.figure(count) > 0
+    assert [count for count in EXERCISED if run.figure(count) == 0] == []
     assert run.survivors() == []
 
 

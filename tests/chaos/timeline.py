@@ -3,10 +3,13 @@
 from enum import StrEnum
 from typing import NamedTuple
 
+LEASE = 2
 # An event is in the database within this much calm, even if the worker storing it is killed.
 AUDIT_SECONDS = 5
 # Workers reconnect at most this far apart.
 RECOVERY_SECONDS = 2
+# On a busy machine, a task begins within this long of its claim, and is settled as soon after.
+LAG_SECONDS = 0.5
 
 
 class Kind(StrEnum):
@@ -23,6 +26,8 @@ class Kind(StrEnum):
 
 KILLS = (Kind.KILL_CHILD, Kind.KILL_WORKER, Kind.KILL_PRODUCER)
 DATA_LOSSES = (Kind.CUT_AOF, Kind.FLUSH)
+# A request whose reply is dropped has still renewed its lease.
+SILENCES = (Kind.RESTART_REDIS, Kind.BLACK_HOLE)
 
 
 class Fault(NamedTuple):
@@ -44,10 +49,26 @@ class Timeline:
     def database_down(self, began, ended):
         return any(stop.overlaps(began, ended) for stop in self._stops)
 
-    def may_have_lost(self, request):
-        """Whether Redis lost data while it may have been alone in knowing of this request."""
-        loss = next((loss for loss in self._losses if loss.ended >= request.began), None)
-        return loss is not None and self._calm(request.ended, loss.began) < AUDIT_SECONDS
+    def lost_data(self, began, ended):
+        return any(loss.overlaps(began, ended) for loss in self._losses)
+
+    def may_have_taken_lease(self, began, ended):
+        """Whether a worker that lived through this time may have been unable to renew it."""
+        silences = (fault for fault in self.faults if fault.kind in SILENCES)
+        return any(silence.overlaps(began - LEASE, ended) for silence in silences)
+
+    def may_have_lost(self, span):
+        """Whether Redis lost data while it may have been alone in knowing of what happened then."""
+        loss = next((loss for loss in self._losses if loss.ended >= span.began), None)
+        return loss is not None and self._calm(span.ended, loss.began) < AUDIT_SECONDS
+
+    def may_have_undone(self, attempt):
+        """Whether an attempt that ran to its end may have counted for nothing."""
+        began, ended = attempt.began - LEASE, attempt.ended + LAG_SECONDS
+        return self.may_have_lost(attempt) or any(
+            fault.kind is not Kind.KILL_PRODUCER and fault.overlaps(began, ended)
+            for fault in self.faults
+        )
 
     def _calm(self, began, ended):
         calm = 0

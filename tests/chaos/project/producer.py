@@ -4,6 +4,7 @@ import heapq
 import random
 import time
 import traceback
+from collections import deque
 from contextlib import suppress
 
 from django.db import close_old_connections, transaction
@@ -21,6 +22,8 @@ class Producer:
         self._random = random.Random(f"{seed} {name}")
         self._caller = Caller(name, self._random)
         self._revisits = []
+        # Committed jobs for later ones to wait for. Some have ended by then, or will be cancelled.
+        self._recent = deque(maxlen=300)
 
     def request(self):
         """One transaction, or one call outside any. Returns how many jobs were accepted."""
@@ -40,6 +43,7 @@ class Producer:
             time.sleep(0.05)
             return 0
         self._caller.end_request(accepted)
+        self._recent.extend(subject for subject in subjects if subject.job)
         for subject in subjects:
             if (subject.job or subject.keyed) and self._chance(0.5 if subject.keyed else 0.25):
                 moment = time.monotonic() + self._random.choice([0, 0.3, 2]) * self._random.random()
@@ -53,10 +57,37 @@ class Producer:
             if self._chance(0.04):
                 count = self._random.randint(5, 40)
                 done.append((count, self._caller.enqueue_many(count, self._delay())))
+            if self._chance(0.05):
+                done += self._random.choice([self._chain, self._fan_in, self._fan_out])()
             if self._chance(0.1):
                 raise Rollback
             return sum(count for count, _ in done), [subject for _, subject in done]
         return 0, before
+
+    def _chain(self):
+        links = [self._new_job()]
+        for _ in range(self._random.randint(1, 4)):
+            links.append(self._new_job(after=links[-1:]))
+        return [(1, link) for link in links]
+
+    def _fan_in(self):
+        parts = [self._new_job() for _ in range(self._random.randint(2, 6))]
+        return [(1, subject) for subject in (*parts, self._new_job(after=parts))]
+
+    def _fan_out(self):
+        root, count = self._new_job(), self._random.randint(2, 6)
+        many = [self._caller.enqueue_many(count, self._delay(), [root]) for _ in range(2)]
+        return [(1, root), *((count, last) for last in many)]
+
+    def _new_job(self, after=()):
+        subject = self._caller.new_subject(keyed=self._chance(0.3))
+        return self._caller.enqueue(subject, self._delay(), after)
+
+    def _earlier_jobs(self):
+        if not (self._recent and self._chance(0.06)):
+            return []
+        chosen = self._random.choices(self._recent, k=self._random.randint(1, 2))
+        return list({subject.label: subject for subject in chosen}.values())
 
     def _act_or_roll_back(self, subject):
         if self._chance(0.2):
@@ -74,7 +105,7 @@ class Producer:
 
     def _act(self, subject):
         if subject.job is None or (subject.keyed and self._chance(0.3)):
-            return 1, self._caller.enqueue(subject, self._delay())
+            return 1, self._caller.enqueue(subject, self._delay(), self._earlier_jobs())
         if self._chance(0.5):
             return 0, self._caller.cancel(subject)
         return 0, self._caller.move(subject, self._delay())

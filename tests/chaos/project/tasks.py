@@ -5,8 +5,10 @@ from contextlib import contextmanager
 from django.dispatch import receiver
 
 from django_delayq import Retry, current_job, delayed_task
+from django_delayq.exceptions import JobNotFound
 from django_delayq.signals import job_dead
 from tests.chaos.ledger import follow_up_label, note
+from tests.chaos.limits import STARTS_A_SECOND
 from tests.chaos.project.models import Effect
 
 AMPLE = Retry(1000, backoff=0.1, cap=1)
@@ -18,19 +20,30 @@ class Stumble(Exception):
 
 @contextmanager
 def attempt(label):
-    note("start", label=label, job_id=current_job().id)
+    job = current_job()
+    began = note("start", label=label, job_id=job.id)
+    if job.prerequisites:
+        note("results", label=label, results=results_or_none(job))
     luck = random.Random(label)
     yield luck
     # Without slow attempts, a kill would hardly ever land between a write and its commit.
     if luck.random() < 0.05:
         time.sleep(luck.uniform(0.05, 0.4))
-    note("finish", label=label)
+    note("finish", label=label, began=began)
+
+
+def results_or_none(job):
+    try:
+        return job.results()
+    except JobNotFound:
+        # A retry would hide it from the judge.
+        return None
 
 
 @delayed_task(queue="plain", retry=AMPLE)
 def plain(label):
     with attempt(label):
-        pass
+        return label
 
 
 @delayed_task(queue="atomic", retry=AMPLE, atomic=True)
@@ -40,8 +53,31 @@ def atomic(label):
         Effect.objects.create(label=label, follow_up_id=follow_up_id)
         if luck.random() < 0.03 and current_job().attempt == 1:
             raise Stumble("The effect and the follow-up must be rolled back.")
+        return label
+
+
+@delayed_task(queue="plain", retry=AMPLE, rate_limit=f"{STARTS_A_SECOND}/s")
+def paced(label):
+    with attempt(label):
+        return label
+
+
+@delayed_task(queue="atomic", retry=AMPLE, concurrency=1)
+def exclusive(label):
+    with attempt(label) as luck:
+        # Long enough for a second job of the group to be caught beside it.
+        time.sleep(0.02)
+        if luck.random() < 0.03 and current_job().attempt == 1:
+            raise Stumble("The slot must be given up.")
+        return label
+
+
+@delayed_task(queue="plain", every=0.5)
+def periodic():
+    job = current_job()
+    note("tick", tick=job.due_at.timestamp(), job_id=job.id)
 
 
 @receiver(job_dead)
-def note_death(job, **kwargs):
-    note("dead", job_id=job.id)
+def note_death(job, error, **kwargs):
+    note("dead", job_id=job.id, error=type(error).__name__)

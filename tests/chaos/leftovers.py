@@ -1,0 +1,58 @@
+"""What Redis still holds once the work is done. No other check looks at the queue's state."""
+
+import json
+import os
+from typing import NamedTuple
+
+# By the first word of the key. A kind of key that is in neither set is a leak until it is added.
+LASTING = {"meta", "schedules", "leases", "lanes", "events", "delivered"}
+FADING = {"finished", "receipt", "auditor", "dropped", "awaited", "end", "starts"}
+# Where a dead letter, or a job that waits for one, has a place.
+OF_THE_IDLE = {"jobs", "dead", "keys", "waiting", "met", "dependents", "chores", "expiries"}
+
+# One script, so that it shows one instant while the periodic task goes on.
+_SNAPSHOT = """
+local ignored, found = cjson.decode(ARGV[1]), {}
+local readers = {
+  hash = function(key) return redis.call('HKEYS', key) end,
+  list = function(key) return redis.call('LRANGE', key, 0, -1) end,
+  set = function(key) return redis.call('SMEMBERS', key) end,
+  zset = function(key) return redis.call('ZRANGE', key, 0, -1) end,
+}
+for _, key in ipairs(redis.call('KEYS', '*')) do
+  local queue, name = string.match(key, '{(.-)}:(.*)')
+  local rule = ignored[string.match(name, '^[^:]*')]
+  if not rule or (rule == 'fading' and redis.call('PTTL', key) == -1) then
+    local reader = readers[redis.call('TYPE', key).ok]
+    for _, member in ipairs(reader and reader(key) or { '' }) do
+      if name == 'keys' then member = member .. ' ' .. redis.call('HGET', key, member) end
+      found[#found + 1] = { queue, name, member }
+    end
+  end
+end
+return found
+"""
+
+
+class Entry(NamedTuple):
+    queue: str
+    key: str
+    member: str
+
+
+def read(client):
+    rules = dict.fromkeys(LASTING, "lasting") | dict.fromkeys(FADING, "fading")
+    found = client.eval(_SNAPSHOT, 0, json.dumps(rules))
+    return [Entry(*map(os.fsdecode, entry)) for entry in found]
+
+
+def unexplained(entries, waiting_on):
+    """Dead letters stay, and so do the jobs that wait for them. Nothing else may."""
+    dead = {f"{entry.queue}.{entry.member}" for entry in entries if entry.key == "dead"}
+    tokens = [job_id.partition(".")[2] for job_id in dead | waiting_on(dead)]
+    return [
+        f"{queue} has {key} {member}"
+        for queue, key, member in entries
+        if key.partition(":")[0] not in OF_THE_IDLE
+        or not any(token in key or token in member for token in tokens)
+    ]

@@ -1,0 +1,49 @@
+"""The check on what Redis holds at the end."""
+
+import pytest
+
+from tests.chaos import leftovers
+from tests.chaos.leftovers import Entry
+from tests.chaos.verdict import Check
+from tests.support.servers import RedisServer
+
+
+def test_every_key_is_read_but_those_that_last_or_fade():
+    with RedisServer() as server:
+        client, base = server.client, "delayq:{plain}:"
+        client.hset(f"{base}meta", "format", 1)
+        client.set(f"{base}end:fading", "", ex=60)
+        client.set(f"{base}end:stuck", "")
+        client.zadd(f"{base}slots", {"slot": 0})
+        client.sadd(f"{base}blocked:group", "lane")
+        client.rpush(f"{base}ready:0", "entry")
+        client.hset(f"{base}keys", "key", "token")
+
+        assert {entry[1:] for entry in leftovers.read(client)} == {
+            ("end:stuck", ""),
+            ("slots", "slot"),
+            ("blocked:group", "lane"),
+            ("ready:0", "entry"),
+            ("keys", "key token"),
+        }
+
+
+@pytest.mark.parametrize(
+    ("key", "member", "failed"),
+    [
+        ("jobs", "token-a", set()),
+        ("waiting", "token-c", set()),
+        ("met:token-b", "#", set()),
+        ("slots", "task group\ntoken-a", {Check.LEFT}),
+        ("waiting", "token-other", {Check.LEFT}),
+        ("chores", "tell token-other", {Check.LEFT}),
+        ("turns:0:task", "group", {Check.LEFT}),
+    ],
+)
+def test_only_dead_letters_and_what_waits_for_them_may_stay(history, key, member, failed):
+    history.job("a")
+    history.job("b", after=["a"])
+    history.job("c", after=["b"])
+    history.die("WorkerLost")
+    history.left = [Entry("plain", "dead", "token-a"), Entry("plain", key, member)]
+    assert history.failed == failed

@@ -1,0 +1,63 @@
+"""What a run is judged on, and what it only counts."""
+
+from collections import Counter, defaultdict
+from dataclasses import dataclass, field
+from enum import StrEnum
+
+from tests.chaos.stories import Story
+
+
+class Check(StrEnum):
+    LOST = "committed jobs lost"
+    ROLLED_BACK = "rolled-back jobs run"
+    EARLY = "early starts"
+    AFTER_CANCEL = "jobs started after an applied cancel"
+    IGNORED = "timely cancels, replacements, moves ignored"
+    DOUBLED = "doubled atomic effects or jobs"
+    MISSING = "missing atomic effects"
+    RAISED = "calls that raised with PostgreSQL up"
+    STRANDED = "dependents stranded, or wrongly ended"
+    PREMATURE = "dependents started before a prerequisite"
+    WRONG_RESULTS = "dependents given wrong results"
+    OVERLAP = "overlaps within a group"
+    OVER_RATE = "starts over the rate"
+    AFTER_EXPIRY = "jobs started after their expiry"
+    WHILE_PAUSED = "starts in a paused queue"
+    DOUBLE_TICK = "ticks fired twice"
+    NO_TICKS = "schedules that stopped"
+    LEFT = "slots, lines, chores and jobs left in Redis"
+
+
+class Count(StrEnum):
+    ACCEPTED = "jobs accepted"
+    FOLLOW_UPS = "follow-up jobs"
+    EFFECTS = "atomic effects"
+    ROLLED_BACK = "jobs rolled back"
+    CANCELS = "cancels"
+    MOVES = "moves"
+    DEPENDENTS = "dependents run"
+    FORSAKEN = "dependents of a cancelled job, not run"
+    EXCLUSIVE = "starts within a group"
+    PACED = "starts under the rate limit"
+    AT_RATE = "of those, with the rate used up"
+    EXPIRED = "expiring jobs not run"
+    TICKS = "ticks run"
+    PAUSES = "pauses"
+    RERUNS = "plain reruns"
+    IN_WINDOW = "jobs lost that only Redis knew of"
+    UNKNOWN = "calls that named such a job and raised"
+    RAISED = "calls that raised with PostgreSQL down"
+    UNREADABLE = "results unreadable after a data loss"
+    LIMITS_LAPSED = "limits and pauses that lapsed in a fault"
+    DEAD = "dead letters"
+
+
+@dataclass
+class Verdict:
+    # Each offender is a job's story, or a line of text.
+    offenders: dict[Check, list[Story | str]] = field(default_factory=lambda: defaultdict(list))
+    counts: Counter[Count] = field(default_factory=Counter)
+
+    @property
+    def failed(self):
+        return {check for check, offenders in self.offenders.items() if offenders}
