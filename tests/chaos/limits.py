@@ -5,7 +5,7 @@ from collections import defaultdict
 from tests.chaos.timeline import LAG_SECONDS
 from tests.chaos.verdict import Check, Count
 
-STARTS_A_SECOND = 20
+STARTS_A_SECOND = 12
 
 
 def judge(verdict, jobs, ledger, timeline):

@@ -11,7 +11,7 @@ from tests.chaos.ledger import note
 from tests.chaos.project import tasks
 from tests.chaos.project.models import Mark
 
-SHARES = {"plain": 51, "atomic": 36, "paced": 5, "exclusive": 8}
+SHARES = {"plain": 52, "atomic": 36, "paced": 4, "exclusive": 8}
 BUSY_GROUPS = 3
 # Outlasts any run, so such a job has no excuse for not running.
 LONG_EXPIRY = 24 * 3600
