@@ -64,8 +64,12 @@ class Story:
 
     def started_after_expiry(self):
         def latest_due(call):
+            ended = self._end_of(call.request)
+            # A move to the present takes effect when Redis gets it, which may be after an outage.
+            if call.verb == "move" and call.due <= ended and not self._is_kept_at_once(call):
+                return math.inf
             # A delay counts from some moment within the request.
-            return call.due + self._end_of(call.request) - call.request.began
+            return call.due + ended - call.request.began
 
         deadline = max(self._deadlines(latest_due))
         return any(start > deadline + LAG_SECONDS for start in self.starts)
@@ -120,6 +124,10 @@ class Story:
     def _is_applied(self, call, start):
         forgotten = self._bypassed_outbox(call) and self._timeline.may_have_lost(call.request)
         return call.outcome == "applied" and call.request.ended < start and not forgotten
+
+    def _is_kept_at_once(self, call):
+        reached_redis = call.outcome not in (None, "pending")
+        return reached_redis and not self._timeline.may_have_lost(call.request)
 
     def _is_timely(self, call, start):
         request = call.request

@@ -68,6 +68,16 @@ def test_a_job_must_not_start_after_its_expiry(history, expiry, move, start, fai
     assert history.failed == failed
 
 
+@pytest.mark.parametrize(
+    ("outcome", "failed"), [("applied", {Check.AFTER_EXPIRY}), ("pending", set())]
+)
+def test_a_move_to_the_present_restarts_an_expiry_when_redis_gets_it(history, outcome, failed):
+    history.call("enqueue", 0, 2, expires_in=1)
+    history.call("move", 1, 1, how="direct", outcome=outcome)
+    history.run(9)
+    assert history.failed == failed
+
+
 @pytest.mark.parametrize(("seconds", "failed"), [(1, set()), (100, {Check.LOST})])
 def test_an_expiry_frees_a_job_only_once_it_has_passed(history, seconds, failed):
     history.call("enqueue", 0, expires_in=seconds)
