@@ -60,6 +60,7 @@ def passes(options, folder):
     timeline = run.timeline
     faults = (f"{fault.began:.3f} {fault.ended:.3f} {fault.kind}\n" for fault in timeline.faults)
     (folder / "faults.log").write_text("".join(faults))
+    (folder / "pauses.log").write_text("".join(f"{pause}\n" for pause in run.ledger.pauses))
     print(*report.table(verdict, timeline), sep="\n")
     print(*report.offenders(verdict, run.ledger, timeline, run.origin), sep="\n")
     if verdict.failed:

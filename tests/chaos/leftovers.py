@@ -21,6 +21,9 @@ local readers = {
 }
 for _, key in ipairs(redis.call('KEYS', '*')) do
   local queue, name = string.match(key, '{(.-)}:(.*)')
+  if name == 'meta' and redis.call('HEXISTS', key, 'paused') == 1 then
+    table.insert(found, 1, { queue, name, 'paused' })
+  end
   local rule = ignored[string.match(name, '^[^:]*')]
   if not rule or (rule == 'fading' and redis.call('PTTL', key) == -1) then
     local reader = readers[redis.call('TYPE', key).ok]

@@ -11,7 +11,7 @@ from tests.support.servers import RedisServer
 def test_every_key_is_read_but_those_that_last_or_fade():
     with RedisServer() as server:
         client, base = server.client, "delayq:{plain}:"
-        client.hset(f"{base}meta", "format", 1)
+        client.hset(f"{base}meta", mapping={"format": 1, "paused": 1})
         client.set(f"{base}end:fading", "", ex=60)
         client.set(f"{base}end:stuck", "")
         client.zadd(f"{base}slots", {"slot": 0})
@@ -20,6 +20,7 @@ def test_every_key_is_read_but_those_that_last_or_fade():
         client.hset(f"{base}keys", "key", "token")
 
         assert {entry[1:] for entry in leftovers.read(client)} == {
+            ("meta", "paused"),
             ("end:stuck", ""),
             ("slots", "slot"),
             ("blocked:group", "lane"),
