@@ -8,7 +8,7 @@ from typing import NamedTuple
 LASTING = {"meta", "schedules", "leases", "lanes", "events", "delivered"}
 FADING = {"finished", "receipt", "auditor", "dropped", "awaited", "end", "starts"}
 # Where a dead letter, or a job that waits for one, has a place.
-OF_THE_IDLE = {"jobs", "dead", "keys", "waiting", "met", "dependents", "chores", "expiries"}
+IDLE = {"jobs", "dead", "keys", "waiting", "needs", "met", "dependents", "chores", "expiries"}
 
 # One script, so that it shows one instant while the periodic task goes on.
 _SNAPSHOT = """
@@ -53,9 +53,12 @@ def unexplained(entries, waiting_on):
     """Dead letters stay, and so do the jobs that wait for them. Nothing else may."""
     dead = {f"{entry.queue}.{entry.member}" for entry in entries if entry.key == "dead"}
     tokens = [job_id.partition(".")[2] for job_id in dead | waiting_on(dead)]
-    return [
-        f"{queue} has {key} {member}"
-        for queue, key, member in entries
-        if key.partition(":")[0] not in OF_THE_IDLE
-        or not any(token in key or token in member for token in tokens)
-    ]
+    met = {(queue, member) for queue, key, member in entries if key.startswith("met:")}
+
+    def may_stay(queue, key, member):
+        if key in ("results", "readers"):
+            return (queue, member) in met
+        is_theirs = any(token in key or token in member for token in tokens)
+        return is_theirs and key.partition(":")[0] in IDLE
+
+    return ["{} has {} {}".format(*entry) for entry in entries if not may_stay(*entry)]

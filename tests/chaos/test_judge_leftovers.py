@@ -34,7 +34,10 @@ def test_every_key_is_read_but_those_that_last_or_fade():
     [
         ("jobs", "token-a", set()),
         ("waiting", "token-c", set()),
-        ("met:token-b", "#", set()),
+        ("needs", "token-b", set()),
+        ("results", "plain.token-done", set()),
+        ("results", "plain.token-other", {Check.LEFT}),
+        ("met:token-other", "plain.token-done", {Check.LEFT}),
         ("slots", "task group\ntoken-a", {Check.LEFT}),
         ("waiting", "token-other", {Check.LEFT}),
         ("chores", "tell token-other", {Check.LEFT}),
@@ -46,5 +49,9 @@ def test_only_dead_letters_and_what_waits_for_them_may_stay(history, key, member
     history.job("b", after=["a"])
     history.job("c", after=["b"])
     history.die("WorkerLost")
-    history.left = [Entry("plain", "dead", "token-a"), Entry("plain", key, member)]
+    history.left = [
+        Entry("plain", "dead", "token-a"),
+        Entry("plain", "met:token-b", "plain.token-done"),
+        Entry("plain", key, member),
+    ]
     assert history.failed == failed
