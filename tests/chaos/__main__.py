@@ -60,9 +60,12 @@ def passes(options, folder):
     timeline = run.timeline
     faults = (f"{fault.began:.3f} {fault.ended:.3f} {fault.kind}\n" for fault in timeline.faults)
     (folder / "faults.log").write_text("".join(faults))
+    (folder / "pauses.log").write_text("".join(f"{pause}\n" for pause in run.ledger.pauses))
     print(*report.table(verdict, timeline), sep="\n")
     print(*report.offenders(verdict, run.ledger, timeline, run.origin), sep="\n")
     if verdict.failed:
+        everyone = report.offenders(verdict, run.ledger, timeline, run.origin, most=None)
+        (folder / "offenders.log").write_text("\n".join(everyone))
         print(f"\nTimes are seconds since {run.origin:.3f}.")
     return not verdict.failed
 
