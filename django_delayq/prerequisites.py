@@ -9,12 +9,13 @@ from typing import NamedTuple
 from . import codec, finding, ids, queries, tables
 from .audit.recall import recall_many
 from .broker import Dependencies, get_server
-from .exceptions import BrokerUnavailable, JobNotFound
-from .jobs import State, StoredJob
+from .exceptions import BrokerUnavailable, JobNotFound, RetryAfter
+from .jobs import ENDED_STATES, State, StoredJob
 from .options import Options
 from .outbox import commits, databases
 
 _PAGE = 500
+_LONGEST_POSTPONEMENT = 60
 
 
 class Trace(NamedTuple):
@@ -84,6 +85,9 @@ def outcomes(job: StoredJob) -> list[tuple[str, bytes]]:
     # A job that was restored after its wait was over has been told of none.
     for queue, tokens in by_queue(job_id for job_id in job_ids if job_id not in found).items():
         for token, lost, _ in queries.off_the_loop(partial(list[Trace], trace(queue, tokens))):
+            if lost and lost.state not in ENDED_STATES:
+                # Redis has lost its success too, so it runs again.
+                raise RetryAfter(min(2 ** job.tally("postponements"), _LONGEST_POSTPONEMENT))
             if lost is None or lost.state is not State.SUCCEEDED:
                 raise JobNotFound(
                     f"Redis has lost the result of {ids.join(queue, token)}, and no record has it."

@@ -7,7 +7,7 @@ from unittest.mock import Mock, patch
 import pytest
 from django.db import OperationalError, connections, transaction
 
-from django_delayq import CurrentJob, JobNotFound, get_queue, linking
+from django_delayq import CurrentJob, JobNotFound, RetryAfter, get_queue, linking
 from django_delayq.audit import pauses
 from django_delayq.broker import get_server, get_store, stream
 from django_delayq.exceptions import DelayQError
@@ -268,6 +268,23 @@ def test_a_dependent_whose_end_was_lost_leaves_nothing_behind(redis):
     do_chores()
 
     assert (depths(), lasting_keys(redis.client)) == ({}, set())
+
+
+def test_reading_a_result_that_was_lost_postpones_the_job_until_it_is_made_again(redis):
+    echo.using(after=mark_mail.enqueue("x")).enqueue()
+    store_events("mail")
+    HandWorker("mail").run_all()
+    do_chores()
+    store_events()
+    redis.flush()
+    delayq("restore")
+    job = CurrentJob(*HandWorker().claim())
+
+    with pytest.raises(RetryAfter):
+        job.results()
+
+    (mail := HandWorker("mail")).succeed(*mail.claim(), "again")
+    assert job.results() == ["again"]
 
 
 def test_a_new_dependent_of_a_lost_job_waits_for_the_restore(configure, redis):
