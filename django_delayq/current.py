@@ -37,6 +37,12 @@ class CurrentJob:
         return from_millis(self._job.due)
 
     @property
+    def tick(self) -> datetime | None:
+        """The tick that made this job, if one did. No retry or replay moves it."""
+        tick = self._job.extras.get("tick")
+        return None if tick is None else from_millis(int(tick))
+
+    @property
     def prerequisites(self) -> list[str]:
         """The ids of the jobs in `after`, each once."""
         return codec.read_prerequisites(self._job.payload)

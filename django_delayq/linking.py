@@ -16,8 +16,6 @@ from .outbox.courier import Courier
 from .prerequisites import Trace
 from .wording import class_name
 
-# How long a worker has for its chores before others are given them too.
-_HOLD = 5
 # A dependent is linked again after as long as it has waited, within these bounds in seconds. If a
 # prerequisite was out of reach that is how it goes on; else it only mends a link that Redis lost.
 _RETRY = (0.05, 10)
@@ -39,7 +37,7 @@ class UnknownPrerequisite(DelayQError):
 def do_chores(queue: str, on_death: OnDeath, ask: Ask = iter) -> bool:
     """Do the first of the queue's chores that are due, and say whether there may be more."""
     own = _dependencies(queue)
-    chores = own.chores(min(_HOLD, get_config().lease))
+    chores = own.chores(get_config().lease)
     endings = {token: ending for token, ending, _ in chores.ends}
     failure: Exception | None = None
     try:
@@ -131,8 +129,7 @@ class _Batch:
         if len(set(filter(ids.split, job_ids))) != job.extras.get("after"):
             self._bury(job, "-", "Its payload does not list its prerequisites.")
             return []
-        known = _dependencies(self.queue).outcomes(job.token, job_ids) if met else {}
-        return [job_id for job_id in job_ids if job_id not in known]
+        return prerequisites.unmet(job) if met else job_ids
 
     def _link_to(self, queue: str, dependents: Mapping[str, Sequence[str]]) -> None:
         if not (unknown := self._watch(queue, dependents)):

@@ -78,6 +78,13 @@ def _first_absent(queue: str, tokens: Sequence[str]) -> str | None:
     return None
 
 
+def unmet(job: StoredJob) -> list[str]:
+    """The ids of the prerequisites that a waiting job has not heard to have succeeded."""
+    job_ids = codec.read_prerequisites(job.payload)
+    met = Dependencies(get_server(), job.queue).outcomes(job.token, job_ids)
+    return [job_id for job_id in job_ids if job_id not in met]
+
+
 def outcomes(job: StoredJob) -> list[tuple[str, bytes]]:
     """The id and the outcome of each prerequisite of a job that has started."""
     job_ids = codec.read_prerequisites(job.payload)

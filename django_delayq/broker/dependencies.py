@@ -68,12 +68,12 @@ class Dependencies:
         for batch in in_batches(dependents.items(), _weight):
             self._runner.run("told", self._queue, *map(_with_ids, batch))
 
-    def chores(self, hold: float) -> Chores:
-        millis = round(hold * 1000)
-        now, links, ends, has_more = self._runner.run("chores", self._queue, millis)
+    def chores(self, lease: float) -> Chores:
+        reply = self._runner.run("chores", self._queue, round(lease * 1000))
+        now, held_until, links, ends, has_more = reply
         return Chores(
             now,
-            now + millis,
+            held_until,
             [Unlinked(wire.parse_job(self._queue, text), met) for text, met in links],
             [
                 (token.decode(), Ending.parse(ending), [job_id.decode() for job_id in dependents])

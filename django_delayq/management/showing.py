@@ -1,13 +1,14 @@
 """`delayq show`: Redis's word on a job's present, and its record's on the past."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from datetime import datetime
 from textwrap import indent
 
 from django.core.management.base import CommandError
 from django.db import DatabaseError
 
-from .. import finding
+from .. import finding, prerequisites
 from ..audit.recall import recorded
 from ..audit.rows import as_text
 from ..conf import get_config
@@ -17,6 +18,8 @@ from ..models import JobEvent, JobRecord
 from ..times import from_millis, to_local
 from ..wording import duration
 from .lookup import split_id
+
+_IDS_SHOWN = 10
 
 
 def show(job_id: str, *, tracebacks: bool) -> Iterator[str]:
@@ -75,6 +78,7 @@ def _summary(job: StoredJob, record: JobRecord | None) -> Iterator[str]:
         "Queue": job.queue,
         "Key": job.key,
         "State": job.state,
+        "Waits for": job.state is State.WAITING and _awaited(job),
         "Group": job.extras.get("group"),
         "Superseded by": job.extras.get("winner"),
         "Priority": str(job.priority),
@@ -88,6 +92,17 @@ def _summary(job: StoredJob, record: JobRecord | None) -> Iterator[str]:
     yield from (f"{name:<14} {value}" for name, value in facts.items() if value)
     if traceback := failure.traceback if failure else record and record.traceback:
         yield "\n" + indent(traceback.rstrip(), "  ")
+
+
+def _awaited(job: StoredJob) -> str | None:
+    if "waits" not in job.extras:
+        return "its task's limits"
+    # The rest is still worth showing from the record.
+    with suppress(BrokerError):
+        unmet = prerequisites.unmet(job)
+        more = f" and {len(unmet) - _IDS_SHOWN:,} more" if len(unmet) > _IDS_SHOWN else ""
+        return ", ".join(unmet[:_IDS_SHOWN]) + more
+    return None
 
 
 def _details(event: JobEvent) -> str:

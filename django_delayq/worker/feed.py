@@ -9,6 +9,8 @@ from .timetable import Timetable
 
 # Hints can get lost, and this machine's timer can drift from Redis's clock.
 LONGEST_SLEEP = 15
+# Chores need no thread, so a process that has none to spare still asks for them this often.
+_LOOK_WHILE_BUSY = 1
 
 
 class Feed:
@@ -21,6 +23,7 @@ class Feed:
         self.is_paused = False
         self.needs_idle = False
         self._frees_soon = False
+        self._exchanged_at = 0.0
         self._gate = gate
         self._request: Request | None = None
 
@@ -29,7 +32,9 @@ class Feed:
         return self._request is not None
 
     def next_exchange(self, wants_jobs: bool) -> float:
-        due = 0 if self.claims.has_news else self.due if wants_jobs else math.inf
+        due = self.due if wants_jobs else max(self.due, self._exchanged_at + _LOOK_WHILE_BUSY)
+        if self.claims.has_news:
+            due = 0
         return max(min(due, self.timetable.due), self.not_before)
 
     def is_busy(self, now: float) -> bool:
@@ -43,6 +48,7 @@ class Feed:
 
     def exchanged(self, reply: Exchanged, want: int, now: float) -> None:
         self.outage.over()
+        self._exchanged_at = now
         self.due = now + min(math.inf if reply.wait is None else reply.wait, LONGEST_SLEEP)
         self.is_paused, self._frees_soon = reply.is_paused, reply.frees_soon
         # Only a claim looks at what is next.

@@ -1,5 +1,6 @@
 """What a worker was asked to do."""
 
+import math
 from dataclasses import dataclass
 
 # The most jobs that a process holds beyond those it can run.
@@ -18,7 +19,8 @@ class Plan:
     max_jobs: int | None = None
     max_memory: int | None = None  # in MB
     alone: bool = False  # run the jobs that are suspected of killing their process, one at a time
-    ticks: bool = True  # fire the ticks of periodic tasks
+    # By Redis's clock, in seconds. With a short interval, a burst would otherwise never end.
+    ticks_until: float = math.inf
 
     @property
     def slots(self) -> int:

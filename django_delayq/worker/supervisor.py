@@ -93,13 +93,11 @@ class Supervisor:
         ordinary = [child for child in serving if not child.plan.alone]
         missing = self._wanted - sum(not child.is_retiring for child in ordinary)
         room = self._plan.processes * _MOST_CHILDREN_PER_PROCESS - len(ordinary)
-        # A burst fires its ticks once, or with a short interval it would never end.
-        ticks = not (self._plan.burst and self._has_served)
         for _ in range(min(missing, room)):
-            self._start(replace(self._plan, ticks=ticks))
+            self._start(self._plan)
         if self._keeper.has_suspects and not any(child.plan.alone for child in serving):
             self._keeper.has_suspects = False
-            self._start(replace(self._plan, alone=True, burst=True, ticks=False))
+            self._start(replace(self._plan, alone=True, burst=True, ticks_until=0))
 
     def _start(self, plan: Plan) -> None:
         try:
@@ -140,7 +138,7 @@ class Supervisor:
         self._tell_keeper()
         if child.plan.alone:
             self._keeper.has_suspects = False
-        self._may_have_left_jobs |= child.plan.alone or child.is_retiring
+        self._may_have_left_jobs |= child.plan.alone or child.is_retiring or code != 0
         self._keeper.settle_after(departure)
 
         if self._stop_asked or departure.killed_on_purpose:

@@ -17,8 +17,8 @@ class Timetable:
     """`due` is when it next needs an exchange, by time.monotonic()."""
 
     def __init__(self, queue: str, plan: Plan) -> None:
-        self._tickers = list(map(Ticker, registry.periodic(queue))) if plan.ticks else []
-        self._is_burst = plan.burst
+        self._tickers = list(map(Ticker, registry.periodic(queue))) if plan.ticks_until else []
+        self._until = plan.ticks_until
         self._outage = Outage(f"fire the schedules of {queue}")
         self._next_tick = self._last_look = 0.0
         self.due = 0.0 if self._tickers else math.inf
@@ -32,15 +32,14 @@ class Timetable:
         fired, self._last_look = False, redis_now
         if redis_now >= self._next_tick:
             try:
-                fired = self._fire(int(redis_now * 1000))
+                fired = self._fire(int(min(redis_now, self._until) * 1000))
                 self._next_tick = min(ticker.next_tick for ticker in self._tickers) / 1000
                 self._outage.over()
             except BrokerError as error:
                 # A full Redis refuses ticks, and must still be drained.
                 self._next_tick = redis_now + self._outage.failed(error)
         self.due = now + self._next_tick - redis_now
-        if self._is_burst:
-            # With a short interval, it would never end.
+        if self._next_tick > self._until:
             self.close()
         return fired
 

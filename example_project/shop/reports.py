@@ -25,9 +25,9 @@ def count_sales(product_id: int) -> None:
 
 @delayed_task(queue="reports", cron="30 2 * * *")
 def nightly_report() -> None:
-    # The job is due at its tick, so a run that catches up late still reports the right day.
+    # By its tick, so that a late or replayed run still reports the right day.
     job = current_job()
-    day = timezone.localdate(job.due_at if job else None) - timedelta(days=1)
+    day = timezone.localdate(job.tick if job else None) - timedelta(days=1)
     paid = Order.objects.filter(created_at__date=day, status=Order.Status.PAID)
     revenue = paid.aggregate(total=Sum(F("unit_price") * F("quantity"), default=0))["total"]
     mail_managers(f"Sales of {day}", f"Paid orders: {paid.count()}\nRevenue: €{revenue:.2f}")

@@ -124,7 +124,7 @@ class FlowModel(Model):
         if self.news_for(job) == "cancelled":
             job.phase = "cancelled"
         else:
-            job.is_blocked, job.due = False, max(job.due, self.now)
+            job.is_blocked, job.due = False, max(job.due, min(self.now, job.ceiling))
 
     def objections(self, job, alone):
         """Why the job may not start now."""
@@ -170,7 +170,12 @@ class FlowModel(Model):
         if kind in ("returned", "deferred"):
             for scope in (job.task, job.queue):
                 del self._starts[scope][job, self._claims[job]]
+        newer, doomed = self._unstarted(self.holders(job.key)), job.doomed
         super().settle(job, kind, delay, dead)
+        is_superseded_unrun = newer and not (doomed or job.attempts or newer.attempts)
+        if is_superseded_unrun and job.ceiling < newer.ceiling < inf:
+            newer.ceiling = job.ceiling
+            self._set_due(newer, min(newer.due, job.ceiling))
 
     def since_start(self, job):
         return self.now - self._starts[job.task][job, self._claims[job]]

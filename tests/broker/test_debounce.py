@@ -1,5 +1,7 @@
+from django_delayq.jobs import EventKind, Settlement
 from tests.broker.looking import ids
 from tests.project.tasks import echo
+from tests.support.claiming import do_chores
 
 debounced = echo.using(key="doc", delay=10, max_wait=25)
 
@@ -35,3 +37,30 @@ def test_the_wait_starts_afresh_after_an_attempt_or_a_cancel(worker, clock):
         assert end() in ("scheduled", "applied")
 
         assert debounced.enqueue().due_at.timestamp() * 1000 == clock.millis + 10_000
+
+
+def test_a_job_that_is_handed_back_unrun_passes_its_ceiling_to_the_one_that_took_its_key(
+    worker, clock
+):
+    debounced.enqueue()
+    clock.advance(25)
+    [prefetched] = worker.claim()
+    latest = debounced.enqueue()
+
+    worker.settle(Settlement(prefetched, EventKind.RETURNED))
+
+    assert ids(worker.claim()) == [latest.id]
+
+
+def test_an_overdue_job_with_a_prerequisite_keeps_its_place_too(worker, clock):
+    dependent = debounced.using(after=echo.enqueue())
+    worker.run_all()
+    dependent.enqueue()
+    clock.advance(30)
+    other = echo.enqueue()
+    clock.advance(1)
+    latest = dependent.enqueue()
+
+    do_chores()
+
+    assert ids(worker.run_all()) == ids([latest, other])

@@ -6,7 +6,7 @@ from decimal import Decimal
 import pytest
 
 from django_delayq import CurrentJob, JobFailed, JobNotFound, SerializationError, get_queue
-from django_delayq.broker import Dependencies
+from django_delayq.broker import Dependencies, Leases, get_server
 from django_delayq.ids import new_token
 from django_delayq.worker import verdicts
 from tests.broker.looking import BASE, commands_run, depths, drain, ids, lasting_keys, listed
@@ -241,6 +241,18 @@ def test_a_worker_that_dies_in_mid_chore_leaves_it_to_another(
     assert (claimed.id, CurrentJob(claimed).results()) == (dependent.id, ["kept"])
     own.succeed(claimed)
     assert lasting_keys(client) == set()
+
+
+def test_the_chores_of_a_process_that_is_gone_come_up_at_once(worker):
+    dependent = echo.using(after=echo.enqueue()).enqueue()
+    worker.run_all()
+    assert Dependencies(get_server(), "default").chores(15).unlinked
+    assert not worker.claims.exchange(0).has_chores
+
+    Leases(get_server(), "default").orphans("another process", gone=True)
+
+    do_chores()
+    assert dependent.state == "ready"
 
 
 def test_a_link_that_redis_has_lost_is_made_again(worker, clock, client):

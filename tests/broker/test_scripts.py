@@ -26,6 +26,7 @@ from django_delayq.worker import verdicts
 from tests.broker.looking import BASE, commands_run, depths, ids, listed
 from tests.project.tasks import echo
 from tests.support.claiming import declare_task, do_chores, first_events
+from tests.support.waiting import wait_for
 
 pytestmark = pytest.mark.usefixtures("scratch_registry")
 
@@ -53,6 +54,9 @@ def use_every_script(worker):
     assert len(first_events()) == 12
     assert get_store("default").held([job.id.rpartition(".")[2]]) == set()
     assert compare(get_server(), "default", Position()).verdict == "foreign"
+    # Otherwise a slow reading of Redis's clock would date the basis before the batch above.
+    after_the_batch = get_server().run("clock", "default")
+    wait_for(lambda: get_server().clock.not_after(ticks()) > after_the_batch)
     deliveries, basis = Deliveries(get_server(), "default"), Basis(ticks())
     for needs_room in (True, False):
         step = Step(f"row-{needs_room}", Cancel(Subject("nothing")))

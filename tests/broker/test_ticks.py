@@ -4,10 +4,12 @@ from datetime import UTC, datetime
 
 import pytest
 
+from django_delayq import CurrentJob, get_queue
 from django_delayq.ticking import Ticker
 from django_delayq.worker.plan import Plan
 from django_delayq.worker.timetable import Timetable
 from tests.broker.looking import depths, listed
+from tests.project.tasks import echo
 
 
 @pytest.fixture(autouse=True)
@@ -179,3 +181,18 @@ def test_a_clock_that_was_a_day_ahead_does_not_stop_the_schedule(declare, worker
         started = worker.run_all()
 
     assert seconds_ago(clock, started) == [0]
+
+
+def test_a_job_knows_its_tick_through_retries_and_replays(ticker, worker, clock):
+    each = ticker(every=60)
+    clock.advance(60)
+    each.fire(tick := clock.millis)
+    worker.retry(*worker.claim(), delay=5)
+    clock.advance(5)
+    worker.bury(*worker.claim())
+    get_queue().replay()
+    echo.enqueue()
+
+    by_task = {job.task: CurrentJob(job).tick for job in worker.claim(2)}
+
+    assert by_task == {"limited": datetime.fromtimestamp(tick / 1000, UTC), echo.name: None}

@@ -11,7 +11,7 @@ from django_delayq import get_queue
 from django_delayq.broker import get_server
 from django_delayq.models import JobRecord
 from tests.project.tasks import cancel_unpaid, echo, explode, mark_mail
-from tests.support.claiming import HandWorker, dead_letter, store_events
+from tests.support.claiming import HandWorker, dead_letter, do_chores, store_events
 
 pytestmark = [
     pytest.mark.django_db(transaction=True, databases="__all__"),
@@ -257,3 +257,13 @@ def test_pause_and_resume_show_in_the_stats():
 def test_a_mistyped_queue_is_not_paused_or_resumed_in_silence(verb):
     with pytest.raises(CommandError, match="Did you mean 'mail'"):
         delayq(verb, "mial")
+
+
+def test_show_names_the_prerequisites_that_a_job_still_waits_for():
+    met, *unmet = echo.enqueue_many([()] * 13)
+    dependent = echo.using(after=[met, *unmet]).enqueue()
+    (worker := HandWorker()).succeed(*worker.claim())
+    do_chores()
+
+    shown = ", ".join(job.id for job in unmet[:10])
+    assert f"Waits for {shown} and 2 more" in words(delayq("show", dependent.id))

@@ -18,6 +18,7 @@ from tests.process.helpers import (
 from tests.project.flow import add, add_and_forget, add_by_mail, five_a_second
 from tests.project.tasks import echo, flaky
 from tests.project.troubles import open_gate, wait_at_gate
+from tests.support.claiming import do_chores
 from tests.support.waiting import wait_for
 
 
@@ -75,6 +76,19 @@ def test_a_replay_resumes_the_dependents_of_a_dead_letter(workers):
     assert dependent.result(30) == 5
     events = wait_for_record(dependent, "succeeded").events.values_list("kind", flat=True)
     assert list(events) == ["enqueued", "unblocked", "started", "succeeded"]
+
+
+def test_a_worker_whose_threads_are_all_busy_still_tells_dependents(workers, journal):
+    first = echo.using(delay=3600).enqueue()
+    dependent = add_by_mail.using(after=first).enqueue()
+    do_chores("mail")
+    workers(1, "--queues", "default", "--threads", "1")
+    wait_at_gate.enqueue("never")
+    wait_for_entries(journal, "began", 1)
+
+    first.cancel()
+
+    wait_for_state(dependent, "cancelled")
 
 
 def test_a_prerequisite_that_never_appears_is_logged_and_recorded_as_a_death(

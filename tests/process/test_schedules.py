@@ -6,6 +6,7 @@ import pytest
 from django_delayq.broker import get_store
 from django_delayq.models import JobRecord
 from tests.process.helpers import wait_for_entries
+from tests.project.tasks import echo
 from tests.project.troubles import open_gate
 from tests.support.waiting import wait_for
 
@@ -91,6 +92,19 @@ def test_a_burst_fires_the_due_ticks_and_ends(schedule, burst, journal):
 
     assert len(journal.entries("tick")) == 3
     assert JobRecord.objects.filter(task=TASK, state="succeeded").count() == 3
+
+
+def test_a_burst_fires_its_ticks_although_its_first_process_is_recycled_early(
+    schedule, burst, journal
+):
+    schedule(every=0.01, queue="reports")
+    open_gate("tick")
+    burst()
+    echo.enqueue_many([()] * 2)
+
+    burst("--max-jobs", "1")
+
+    assert len(journal.entries("tick")) == 1
 
 
 def test_a_worker_catches_up_from_the_records_after_a_total_loss(

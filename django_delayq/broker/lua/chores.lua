@@ -2,8 +2,9 @@
 -- Does the first chores that are due, or hands them to a worker. Those come up again unless it sees
 -- them through.
 --
--- ARGV[2]  after how many milliseconds they do
--- Returns  { now, { { a dependent to link, how many of its prerequisites are met }, ... },
+-- ARGV[2]  the lease in milliseconds
+-- Returns  { now, when they come up again,
+--            { { a dependent to link, how many of its prerequisites are met }, ... },
 --            { { a prerequisite's token, "<state> <outcome>", a dependent's id, ... }, ... },
 --            1 if more are due or else 0 }
 -- Events   unblocked
@@ -11,7 +12,7 @@
 -- Uses: queue states unblock
 
 local PAGE = 100
-local links, ends = {}, {}
+local links, ends, held_until = {}, {}, now + math.min(tonumber(ARGV[2]), LONGEST_HOLD)
 
 local function take_link(token)
   local job = load_waiting(token)
@@ -42,8 +43,8 @@ local VERBS = { link = take_link, tell = take_end, free = free }
 
 for _, chore in ipairs(redis.call('ZRANGE', CHORES, '-inf', now, 'BYSCORE', 'LIMIT', 0, PAGE)) do
   if budget <= 0 then break end
-  redis.call('ZADD', CHORES, now + ARGV[2], chore)
+  redis.call('ZADD', CHORES, held_until, chore)
   local verb, token = string.match(chore, '^(%S*) ?(.*)$')
   if VERBS[verb] then VERBS[verb](token) else redis.call('ZREM', CHORES, chore) end
 end
-return { now, links, ends, first_time(CHORES) <= now and 1 or 0 }
+return { now, held_until, links, ends, first_time(CHORES) <= now and 1 or 0 }

@@ -1,5 +1,6 @@
 #!lua flags=allow-oom
--- The first of the jobs that an owner has claimed, for the caller to settle.
+-- The first of the jobs that an owner has claimed, for the caller to settle. For an owner that is
+-- gone, it also brings up the chores that it may have left.
 --
 -- ARGV[2]  the owner
 -- ARGV[3]  "gone" if the caller saw the process end, or "silent" if its lease must have run out
@@ -11,6 +12,8 @@ local owner = ARGV[2]
 if ARGV[3] == 'silent' and (tonumber(redis.call('ZSCORE', LEASES, owner)) or 0) > now then
   return {}
 end
+
+if ARGV[3] == 'gone' then hand_over_chores() end
 
 local jobs = {}
 for _, token in ipairs(owned_by(owner, 200)) do

@@ -10,7 +10,7 @@
 -- Uses: queue once states
 
 -- Those that say what the job is, and not what has happened to it.
-local OWN_EXTRAS = { 'key', 'limited', 'group', 'expires', 'expires_in', 'after' }
+local OWN_EXTRAS = { 'key', 'limited', 'group', 'expires', 'expires_in', 'after', 'tick' }
 
 local function replay(argument)
   local token, version, priority, keep, names =

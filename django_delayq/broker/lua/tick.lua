@@ -28,7 +28,7 @@ for i = 4, #ARGV do
     if is_going then
       skipped = skipped + 1
     elseif not load(job.token) and not load_finished(job.token) then
-      mark.token = job.token
+      job.extras.tick, mark.token = tick, job.token
       move_to_due(job, 'enqueued', tick + delay)
     end
   end

@@ -4,12 +4,13 @@ import threading
 from argparse import ArgumentParser
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from typing import Any
 
 from django.core.management.base import BaseCommand, CommandError
 
 from ... import registry
-from ...broker import get_server
+from ...broker import get_server, get_store
 from ...exceptions import DelayQError
 from ...worker import startup
 from ...worker.logs import configure_logging, log_backlog
@@ -70,6 +71,8 @@ class Command(BaseCommand):
             self.stdout.write(startup.banner(plan, server))
             self.stdout.flush()
             startup.check_redis(plan, server)
+            if plan.burst:
+                plan = replace(plan, ticks_until=get_store(plan.queues[0]).now() / 1000)
             supervisor = Supervisor(plan, server)
             if reloader:
                 reloader.watch(supervisor.stop)

@@ -11,6 +11,8 @@
 --   end:<token>         "<state> <outcome>" of a prerequisite, for as long as either has an id
 
 AWAIT_MILLIS = 24 * 3600 * 1000
+-- How long a worker has for its chores, at most, before others are given them too.
+LONGEST_HOLD = 5000
 
 NEEDS = BASE .. 'needs'
 RESULTS = BASE .. 'results'
@@ -23,6 +25,15 @@ function end_key(token) return BASE .. 'end:' .. token end
 local function add_chore(verb, token)
   if not hints_wait and not hinted.work and first_time(CHORES) > now then hint('work') end
   redis.call('ZADD', CHORES, now, verb .. ' ' .. token)
+end
+
+-- Redis does not know whose chores are held. They are the latest ones within the hold, though, and
+-- doing another's again does no harm.
+function hand_over_chores()
+  local held = redis.call(
+    'ZRANGE', CHORES, now + LONGEST_HOLD, now, 'BYSCORE', 'REV', 'LIMIT', 0, BUDGET)
+  for _, chore in ipairs(held) do redis.call('ZADD', CHORES, now, chore) end
+  if first_time(CHORES) <= now then hint('work') end
 end
 
 function start_waiting(job)

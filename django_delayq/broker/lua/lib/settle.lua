@@ -8,6 +8,15 @@ local TALLIES = {
 }
 local NEVER_BEGAN = { returned = true, deferred = true }
 
+-- The newer job took this one for running, and began its wait afresh.
+local function pass_ceiling_on(job, newer)
+  local ceiling, own = job.extras.ceiling, newer.extras.ceiling
+  if ceiling and own and ceiling < own and UNSTARTED[newer.state] and newer.attempts == 0 then
+    newer.extras.ceiling = ceiling
+    move_to_due(newer, 'rescheduled', math.min(newer.due, ceiling))
+  end
+end
+
 function release(job, kind, next_step, attempt)
   local change = { worker = owner_of(job), attempt = attempt }
   if job.extras.paced then
@@ -29,6 +38,7 @@ function release(job, kind, next_step, attempt)
   local newer = newer_holder(job)
   if newer then
     extras.winner = id_of(newer)
+    if job.attempts == 0 then pass_ceiling_on(job, newer) end
     return move(job, 'cancelled', kind, change)
   end
   -- A due time in the past puts the job back where it stood among the ready ones.

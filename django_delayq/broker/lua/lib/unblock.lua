@@ -1,9 +1,10 @@
 -- Lets a dependent go, once all its prerequisites have succeeded.
 
--- It joins the queue now, and does not count as having lagged while it waited.
+-- It joins the queue now, and does not count as having lagged while it waited. But one that is past
+-- its ceiling keeps that place, or each replacement would go to the back.
 function unblock(job)
   job.extras.waits = nil
-  local due = math.max(job.due, now)
+  local due = math.max(job.due, math.min(now, job.extras.ceiling or now))
   move(job, unstarted_state(job, due), 'unblocked', { due = due })
 end
 
