@@ -71,7 +71,8 @@ class Attempt:
     def begin(self, watchdog: "Watchdog", interrupt: Callable[[Interruption], None]) -> bool:
         """Get ready in the job's own context. False if the job cannot run, and is settled."""
         self.began = time.monotonic()
-        if (self.began + self.clock_offset) * 1000 >= self.job.extras.get("expires", math.inf) + 1:
+        expires = self.job.extras.get("expires")
+        if expires is not None and (self.began + self.clock_offset) * 1000 >= expires + 1:
             # Its time ran out while it waited in this process.
             self.give_back()
             return False

@@ -2,12 +2,15 @@
 
 import os
 import signal
+import time
 from itertools import accumulate
+from unittest.mock import Mock
 
 import pytest
 
 from django_delayq import get_queue
 from django_delayq.models import JobEvent
+from django_delayq.worker.attempt import Attempt
 from tests.process.helpers import wait_for_entries, wait_for_record, wait_for_state
 from tests.project.flow import (
     crash_if,
@@ -18,6 +21,7 @@ from tests.project.flow import (
 )
 from tests.project.tasks import echo, mark, mark_mail
 from tests.project.troubles import open_gate, wait_at_gate
+from tests.support.claiming import HandWorker
 from tests.support.waiting import wait_for
 
 
@@ -29,7 +33,7 @@ def shortest_window(entries, count):
     starts = JobEvent.objects.filter(kind="started", record__in=[entry["id"] for entry in entries])
     wait_for(lambda: starts.count() >= len(entries), 30)
     times = sorted(moment.timestamp() for moment in starts.values_list("at", flat=True))
-    return min(later - time for time, later in zip(times, times[count:], strict=False))
+    return min(later - start for start, later in zip(times, times[count:], strict=False))
 
 
 def most_at_once(entries):
@@ -183,3 +187,13 @@ def test_workers_pause_a_queue_again_before_they_claim_if_redis_lost_that(
     burst()
 
     assert (get_queue().stats().paused, journal.entries()) == (True, [])
+
+
+def test_a_job_whose_time_runs_out_while_it_is_prefetched_is_handed_back():
+    mark.using(expires=60).enqueue("late")
+    [claimed] = HandWorker().claim()
+    too_late = (claimed.extras["expires"] + 2) / 1000
+    attempt = Attempt(claimed, mark._declaration, 0, 0, too_late - time.monotonic())
+
+    assert not attempt.begin(Mock(), Mock())
+    assert attempt.settlement.kind == "returned"
