@@ -25,7 +25,9 @@ demo: $(INSTALLED)
 	@redis="$$($(BIN)/python -m tests.support.programs redis)" && \
 	exec $(BIN)/python example_project/demo.py --port '$(PORT)' --redis-server "$$redis"
 
+# Under PYTHONDONTWRITEBYTECODE, each process that a test starts would compile the package again.
 test: $(INSTALLED)
+	@$(BIN)/python -m compileall -q django_delayq
 	$(BIN)/python -m pytest --numprocesses=$(JOBS) $(ARGS)
 
 lint: $(INSTALLED)
