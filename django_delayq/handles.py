@@ -27,6 +27,7 @@ from .options import Options
 from .outbox import commits
 from .outbox.operations import Operation
 from .times import Duration, When, from_millis, to_seconds
+from .wording import WHY_NO_JOB
 
 # Of the outcomes in several queues, the first of these stands for all.
 _TELLING = (Outcome.PENDING, Outcome.APPLIED, Outcome.RUNNING, Outcome.NOT_FOUND)
@@ -188,10 +189,7 @@ class Job(_Handle):
     def _read(self) -> StoredJob:
         job = finding.by_token(self._queue, self._token)
         if job is None:
-            raise JobNotFound(
-                f"There is no job {self.id}: it was never committed, or it finished and neither "
-                "its result nor its record is kept any more."
-            )
+            raise JobNotFound(f"There is no job {self.id}: it {WHY_NO_JOB}")
         return job
 
     def _read_if_ended(self) -> StoredJob | None:

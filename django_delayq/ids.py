@@ -14,6 +14,8 @@ import re
 import threading
 import time
 import zlib
+from collections import defaultdict
+from collections.abc import Iterable
 
 QUEUE_NAME = r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,39}"
 
@@ -86,3 +88,11 @@ def split(job_id: object) -> tuple[str, str] | None:
     """The queue and the token, or None for what is no job id."""
     match = _ID.fullmatch(job_id) if isinstance(job_id, str) else None
     return (match[1], match[2]) if match else None
+
+
+def by_queue(job_ids: Iterable[str]) -> dict[str, list[str]]:
+    """Their tokens. What is no job id is left out."""
+    tokens = defaultdict(list)
+    for queue, token in filter(None, map(split, job_ids)):
+        tokens[queue].append(token)
+    return tokens

@@ -14,7 +14,7 @@ from .exceptions import DelayQError
 from .jobs import FINAL_STATES, Failure, State, StoredJob
 from .outbox.courier import Courier
 from .prerequisites import Trace
-from .wording import class_name
+from .wording import WHY_NO_JOB, class_name
 
 # A dependent is linked again after as long as it has waited, within these bounds in seconds. If a
 # prerequisite was out of reach that is how it goes on; else it only mends a link that Redis lost.
@@ -69,7 +69,7 @@ def _tell(
         if state is not State.SUCCEEDED:
             error = PrerequisiteFailed(f"Its prerequisite {job_id} ended {state}.")
             verdict, outcome = State.CANCELLED, _as_outcome(error)
-        for their_queue, tokens in prerequisites.by_queue(dependents[token]).items():
+        for their_queue, tokens in ids.by_queue(dependents[token]).items():
             meetings[their_queue].append(Meeting(tokens, job_id, verdict, outcome))
     for their_queue, news in meetings.items():
         _dependencies(their_queue).meet(news)
@@ -104,7 +104,7 @@ class _Batch:
         wanted: dict[str, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
         for job, met in unlinked:
             self.jobs[job.id] = job
-            for queue, tokens in prerequisites.by_queue(self._unmet(job, met)).items():
+            for queue, tokens in ids.by_queue(self._unmet(job, met)).items():
                 for token in tokens:
                     wanted[queue][token].append(job.id)
         for queue, dependents in wanted.items():
@@ -158,12 +158,7 @@ class _Batch:
         for job in map(self.jobs.__getitem__, dependents):
             self.unresolved.add(job.id)
             if is_certain and self._age(job) >= get_config().lease:
-                self._bury(
-                    job,
-                    job_id,
-                    f"Its prerequisite {job_id} was never committed, or it finished and neither "
-                    "its result nor its record is kept any more.",
-                )
+                self._bury(job, job_id, f"Its prerequisite {job_id} {WHY_NO_JOB}")
 
     def _bury(self, job: StoredJob, prerequisite: str, reason: str) -> None:
         error = UnknownPrerequisite(reason)

@@ -10,6 +10,8 @@ from .exceptions import InvalidOption
 from .times import Duration, to_positive_seconds
 from .wording import class_name
 
+_LONGEST_POSTPONEMENT = 60
+
 _MAX_JITTER = 1.25
 
 ErrorClass = type[BaseException]
@@ -114,3 +116,8 @@ def _error_names(on: object) -> tuple[str, ...]:
             f"Retry's on must be exception classes, such as (OSError,), not {on!r}."
         )
     return tuple(map(class_name, classes))
+
+
+def postponement(earlier: int) -> float:
+    """The seconds for which the package itself puts off a job that cannot go on yet."""
+    return float(min(2**earlier, _LONGEST_POSTPONEMENT))

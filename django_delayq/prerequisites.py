@@ -1,7 +1,6 @@
 """Finds a job's prerequisites, wherever they are by now."""
 
-from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import NamedTuple
@@ -13,9 +12,10 @@ from .exceptions import BrokerUnavailable, JobNotFound, RetryAfter
 from .jobs import ENDED_STATES, State, StoredJob
 from .options import Options
 from .outbox import commits, databases
+from .policies import postponement
+from .wording import WHY_NO_JOB
 
 _PAGE = 500
-_LONGEST_POSTPONEMENT = 60
 
 
 class Trace(NamedTuple):
@@ -26,13 +26,6 @@ class Trace(NamedTuple):
     @property
     def is_absent(self) -> bool:
         return self.job is None and self.is_certain
-
-
-def by_queue(job_ids: Iterable[str]) -> dict[str, list[str]]:
-    tokens = defaultdict(list)
-    for queue, token in filter(None, map(ids.split, job_ids)):
-        tokens[queue].append(token)
-    return tokens
 
 
 def trace(queue: str, tokens: Sequence[str]) -> Iterator[Trace]:
@@ -51,7 +44,7 @@ def announce(options: Options, dependents: Sequence[str]) -> None:
 
     What cannot be checked now is left to the worker that links the dependents.
     """
-    for queue, tokens in by_queue(options.after).items():
+    for queue, tokens in ids.by_queue(options.after).items():
         try:
             ends = Dependencies(get_server().breaker, queue).watch(
                 dict.fromkeys(tokens, dependents), link=False
@@ -63,8 +56,7 @@ def announce(options: Options, dependents: Sequence[str]) -> None:
         if unknown and (token := queries.off_the_loop(partial(_first_absent, queue, unknown))):
             raise JobNotFound(
                 f"{options.name}: after names {ids.join(queue, token)}, but there is no such job: "
-                "it was never committed, or it finished and neither its result nor its record is "
-                "kept any more."
+                f"it {WHY_NO_JOB}"
             )
 
 
@@ -90,11 +82,11 @@ def outcomes(job: StoredJob) -> list[tuple[str, bytes]]:
     job_ids = codec.read_prerequisites(job.payload)
     found = Dependencies(get_server(), job.queue).outcomes(job.token, job_ids)
     # A job that was restored after its wait was over has been told of none.
-    for queue, tokens in by_queue(job_id for job_id in job_ids if job_id not in found).items():
+    for queue, tokens in ids.by_queue(job_id for job_id in job_ids if job_id not in found).items():
         for token, lost, _ in queries.off_the_loop(partial(list[Trace], trace(queue, tokens))):
             if lost and lost.state not in ENDED_STATES:
                 # Redis has lost its success too, so it runs again.
-                raise RetryAfter(min(2 ** job.tally("postponements"), _LONGEST_POSTPONEMENT))
+                raise RetryAfter(postponement(job.tally("postponements")))
             if lost is None or lost.state is not State.SUCCEEDED:
                 raise JobNotFound(
                     f"Redis has lost the result of {ids.join(queue, token)}, and no record has it."

@@ -1,6 +1,5 @@
 """Deletes old records, spent outbox rows, and the markers of jobs that nothing can bring back."""
 
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from datetime import timedelta
 from typing import NamedTuple
@@ -47,16 +46,13 @@ def _prune_markers(alias: str, aliases: Sequence[str]) -> Iterator[Pruned]:
 
 def _may_run_again(job_ids: Sequence[str], aliases: Sequence[str]) -> set[str]:
     """A job goes from an outbox to Redis and the records, so they are asked in that order."""
-    tokens = defaultdict(list)
-    for queue, token in filter(None, map(ids.split, job_ids)):
-        tokens[queue].append(token)
     groups = set(map(ids.group_of_token, job_ids))
     waiting: set[str] = set()
     for alias in aliases:
         rows = tables.OutboxRow.objects.using(alias).filter(group__in=groups)
         waiting.update(rows.values_list("group", flat=True))
     alive = {job_id for job_id in job_ids if ids.group_of_token(job_id) in waiting}
-    for queue, of_queue in tokens.items():
+    for queue, of_queue in ids.by_queue(job_ids).items():
         alive.update(ids.join(queue, token) for token in get_store(queue).held(of_queue))
     records = tables.JobRecord.objects.using(tables.records_alias()).filter(pk__in=job_ids)
     return alive.union(records.exclude(state__in=FINAL_STATES).values_list("pk", flat=True))

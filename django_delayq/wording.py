@@ -9,6 +9,9 @@ from django.db import DatabaseError
 from .exceptions import DelayQError
 
 MIGRATE_HINT = "Has `manage.py migrate` been run?"
+WHY_NO_JOB = (
+    "was never committed, or it finished and neither its result nor its record is kept any more."
+)
 
 _NO_TABLE = re.compile(r"no such .*django_delayq_|django_delayq_.* (does not|doesn't) exist")
 _UNSTORABLE = re.compile("[\x00\ud800-\udfff]")

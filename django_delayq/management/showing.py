@@ -16,7 +16,7 @@ from ..exceptions import BrokerError
 from ..jobs import Failure, State, StoredJob
 from ..models import JobEvent, JobRecord
 from ..times import from_millis, to_local
-from ..wording import duration
+from ..wording import WHY_NO_JOB, duration
 from .lookup import split_id
 
 _IDS_SHOWN = 10
@@ -42,8 +42,7 @@ def show(job_id: str, *, tracebacks: bool) -> Iterator[str]:
         job = recorded(queue, token)
     if job is None:
         raise CommandError(
-            f"There is no job {job_id}: it was never committed, or it finished and neither its "
-            "result nor its record is kept any more. Check the id and the settings in use."
+            f"There is no job {job_id}: it {WHY_NO_JOB} Check the id and the settings in use."
         )
     yield from _describe(job, record, tracebacks)
 

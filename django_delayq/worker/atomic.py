@@ -11,12 +11,11 @@ from ..context import TaskTransaction, task_transaction
 from ..exceptions import DelayQError, RetryAfter
 from ..jobs import EventKind, Settlement, StoredJob
 from ..models import CompletionMarker
+from ..policies import postponement
 from ..wording import class_name, database_trouble, lacks_table
 from . import verdicts
 from .forks import exit_if_fork
 from .logs import logger
-
-_LONGEST_POSTPONEMENT = 60
 
 
 class RolledBack(DelayQError):
@@ -78,4 +77,4 @@ def _postponement(job: StoredJob, alias: str, error: Exception) -> RetryAfter:
         alias,
         database_trouble(error),
     )
-    return RetryAfter(min(2 ** job.tally("postponements"), _LONGEST_POSTPONEMENT))
+    return RetryAfter(postponement(job.tally("postponements")))
