@@ -1,11 +1,13 @@
 import json
+from datetime import datetime
 from itertools import pairwise
+from zoneinfo import ZoneInfo
 
 import pytest
 
 from django_delayq.broker import get_store
 from django_delayq.models import JobRecord
-from tests.process.helpers import wait_for_entries
+from tests.process.helpers import wait_for_entries, wait_until_drained
 from tests.project.tasks import echo
 from tests.project.troubles import open_gate
 from tests.support.waiting import wait_for
@@ -66,6 +68,26 @@ def test_five_workers_catch_up_once_on_60_missed_ticks(
 
     [tick] = journal.labels("tick")
     assert 0 <= get_store("default").now() - tick < MONTH
+
+
+@pytest.mark.parametrize(("time", "counts"), [("30 2", [1, 1]), ("0 *", [23, 25])])
+def test_workers_fire_each_tick_once_on_the_days_of_both_clock_changes(
+    schedule, workers, redis_server, journal, time, counts
+):
+    # Berlin's clocks change on the last Sundays of March and October. Last year's are caught up.
+    zone = ZoneInfo("Europe/Berlin")
+    schedule(cron=f"{time} * 3,10 0L", timezone=zone.key, catch_up=100, overlap=True)
+    new_year = datetime(datetime.now(zone).year - 1, 1, 1, tzinfo=zone)
+    redis_server.client.hset(SCHEDULES, TASK, f"{new_year.timestamp() * 1000:.0f} - -")
+    open_gate("tick")
+
+    workers(2)
+    wait_for_entries(journal, "tick", sum(counts))
+    wait_until_drained()
+
+    ticks = [datetime.fromtimestamp(tick / 1000, zone) for tick in journal.labels("tick")]
+    months = [tick.month for tick in ticks if tick.year == new_year.year]
+    assert [months.count(3), months.count(10)] == counts
 
 
 def test_a_slow_run_is_not_overlapped_and_leaves_no_pile_of_ticks(schedule, workers, journal):
