@@ -5,8 +5,8 @@ import time
 from collections import deque
 from queue import SimpleQueue
 
-from .. import ids, registry
-from ..broker import Claims, Exchanged, Link, Server
+from .. import registry
+from ..broker import Claims, Link, Server
 from ..exceptions import BrokerError
 from ..jobs import EventKind, Settlement, StoredJob
 from ..terms import Limits
@@ -227,7 +227,7 @@ class Dispatcher:
                 self._board.clear(slot)
                 self._free_slots.append(slot)
         self._reporter.report(reply.settled)
-        _log_ends(feed.claims.queue, reply)
+        self._reporter.report_unattempted(feed.claims.queue, reply)
         return bool(reply.jobs)
 
     def _start(self, feed: Feed, jobs: list[StoredJob], now: float, clock_offset: float) -> None:
@@ -247,12 +247,3 @@ class Dispatcher:
             self._threads.submit(for_threads)
         if for_loop:
             self._loop.submit(for_loop)
-
-
-def _log_ends(queue: str, reply: Exchanged) -> None:
-    """Of the jobs that Redis ended without an attempt."""
-    for token in reply.set_aside:
-        job_id = ids.join(queue, token)
-        logger.error("Redis held an entry that is no job. It is now the dead letter %s.", job_id)
-    for token, task in reply.expired:
-        logger.warning("%s %s: expired before it could start", task, ids.join(queue, token))

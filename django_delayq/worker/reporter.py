@@ -2,14 +2,15 @@
 
 import logging
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextvars import Context
 from functools import partial
 
 from django.db import connections
 from django.dispatch import Signal
 
-from .. import registry, signals
+from .. import ids, registry, signals
+from ..broker import Exchanged
 from ..handles import Job
 from ..jobs import EventKind, Settlement, State
 from ..wording import duration
@@ -30,7 +31,8 @@ Settled = tuple[Settlement, State | None]
 class Reporter:
     """Handlers and receivers run on threads of their own, so that they hold up no settlement."""
 
-    def __init__(self, verbosity: int) -> None:
+    def __init__(self, verbosity: int, watched: Sequence[str] = ()) -> None:
+        self._watched = watched
         self._log_successes = verbosity > 0
         self._lines = log_backlog()
         self._signals = Backlog("delayq-signals")
@@ -53,6 +55,16 @@ class Reporter:
             for signal in _signals_for(settlement, state):
                 if signal.receivers:
                     self._signals.add(partial(Context().run, _send, signal, settlement))
+
+    def report_unattempted(self, queue: str, reply: Exchanged) -> None:
+        """Of the jobs that Redis ended without an attempt."""
+        for token in reply.set_aside:
+            job_id = ids.join(queue, token)
+            logger.error(
+                "Redis held an entry that is no job. It is now the dead letter %s.", job_id
+            )
+        for token, task in reply.expired:
+            logger.warning("%s %s: expired before it could start", task, ids.join(queue, token))
 
     def flush(self, timeout: float) -> bool:
         """Wait for each of the two backlogs, and say whether both are done."""

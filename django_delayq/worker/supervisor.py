@@ -37,7 +37,7 @@ class Supervisor:
     def __init__(self, plan: Plan, server: Server) -> None:
         self._plan = plan
         self._lease = server.config.lease
-        self._reporter = Reporter(plan.verbosity)
+        self._reporter = Reporter(plan.verbosity, watched=plan.queues)
         self._auditor = Auditor(plan, server) if uses_database() else None
         on_position = self._auditor.compare if self._auditor else partial(_announce_loss, {})
         self._keeper = Keeper(plan, server, self._reporter, on_position)
