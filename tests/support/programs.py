@@ -9,6 +9,8 @@ import os
 import shutil
 import subprocess
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import NoReturn
 
@@ -55,9 +57,7 @@ def install(package: str, prefix: Path) -> Path:
     # Conda writes the prefix into the programs, so an install cannot be built aside and renamed
     # into place, and does not survive a move of the checkout. The receipt catches both cases.
     receipt = prefix / ".installed"
-    prefix.parent.mkdir(parents=True, exist_ok=True)
-    with prefix.with_suffix(".lock").open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
+    with locked(prefix):
         if not _vouches_for(receipt, package):
             print(f"Installing {package} from conda-forge into {prefix}", file=sys.stderr)
             shutil.rmtree(prefix, ignore_errors=True)
@@ -75,6 +75,15 @@ def install(package: str, prefix: Path) -> Path:
                 )
             receipt.write_text(f"{package} in {prefix}\n")
     return prefix / "bin"
+
+
+@contextmanager
+def locked(prefix: Path) -> Iterator[None]:
+    """Keep other processes from installing the same program meanwhile."""
+    prefix.parent.mkdir(parents=True, exist_ok=True)
+    with prefix.with_suffix(".lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        yield
 
 
 def _vouches_for(receipt: Path, package: str) -> bool:
