@@ -63,6 +63,12 @@ def django_db_modify_db_settings(postgres_server, mysql_server, tmp_path_factory
 
 
 @pytest.fixture(scope="session")
+def live_server(django_db_setup, live_server):
+    """If it started first, it would take SQLite to be in memory and share the test's connection."""
+    return live_server
+
+
+@pytest.fixture(scope="session")
 def shared_redis():
     with RedisServer("--appendonly", "yes", "--appendfsync", "no") as server:
         yield server
