@@ -14,6 +14,7 @@ help:
 	@echo '             (PORT=8000, ORDER_TIMEOUT=30 seconds, DEMO_DIR=.demo; more in its README)'
 	@echo 'make test    run the tests (ARGS="-k replay" goes to pytest)'
 	@echo '             (JOBS=4 processes; with ARGS, a single one unless JOBS is given)'
+	@echo '             (CHROMIUM=path names the browser, which is otherwise found or installed)'
 	@echo 'make lint    run ruff, mypy and import-linter'
 	@echo 'make bench   measure enqueue rate, drain rate and timer lateness (ARGS=--help)'
 	@echo 'make chaos   check that 100,000 jobs survive kills, outages and data loss (ARGS=--help)'
