@@ -1,11 +1,10 @@
 #!lua flags=no-writes
--- The queue's depths, counted from the structures themselves so that they cannot drift.
--- A timer counts as ready from the moment it is due, unless a limit holds its lane back.
+-- The queue's depths, and how long its oldest due job has waited.
 --
 -- Returns  { scheduled, waiting, ready, running, dead, lag in milliseconds, 1 if paused or else 0,
 --            dropped events }
 --
--- Uses: queue job lanes lines
+-- Uses: queue job depths lines
 
 -- Behind more tombstones than the budget allows, the last of them stands in for the first job.
 local function first_ready_due(lane)
@@ -24,22 +23,15 @@ local function free_since(lane)
   return math.floor(math.max(opening, first_time(turns_key(lane))))
 end
 
-local scheduled, waiting, ready, oldest = 0, redis.call('ZCARD', WAITING), 0, now
-for _, lane in ipairs(all_lanes()) do
-  local timers = scheduled_key(lane)
-  local due = redis.call('ZCOUNT', timers, '-inf', now)
-  local listed = redis.call('LLEN', ready_key(lane)) - redis.call('SCARD', tombstones_key(lane))
-  scheduled = scheduled + redis.call('ZCARD', timers) - due
-  if due > 0 and is_throttled(lane) then
-    waiting, due = waiting + due, 0
-    oldest = math.min(oldest, free_since(lane))
-  end
-  ready = ready + due + listed
-  if due > 0 then oldest = math.min(oldest, first_score(timers)) end
-  if listed > 0 then oldest = math.min(oldest, first_ready_due(lane) or now) end
+local depths, oldest = count_depths(), now
+for _, lane in ipairs(depths.lanes) do
+  if lane.held > 0 then oldest = math.min(oldest, free_since(lane.name)) end
+  if lane.due > 0 then oldest = math.min(oldest, first_score(scheduled_key(lane.name))) end
+  if lane.listed > 0 then oldest = math.min(oldest, first_ready_due(lane.name) or now) end
 end
 
 return {
-  scheduled, waiting, ready, redis.call('ZCARD', RUNNING), redis.call('ZCARD', DEAD), now - oldest,
-  paused and 1 or 0, tonumber(redis.call('GET', DROPPED)) or 0,
+  depths.scheduled, redis.call('ZCARD', WAITING) + depths.held, depths.ready,
+  redis.call('ZCARD', RUNNING), redis.call('ZCARD', DEAD), now - oldest, paused and 1 or 0,
+  tonumber(redis.call('GET', DROPPED)) or 0,
 }

@@ -1,0 +1,11 @@
+#!lua flags=no-writes
+-- The buckets of the last hour or day.
+--
+-- ARGV[2]  "hour" or "day"
+-- Returns  { their width in seconds, the second at which the oldest starts, { a bucket or nil, ... } }
+--
+-- Uses: queue history
+
+local period, keys = PERIODS[ARGV[2]], {}
+for back = period.count - 1, 0, -1 do keys[#keys + 1] = bucket_key(period, back) end
+return { period.width, bucket_start(period, period.count - 1), redis.call('MGET', unpack(keys)) }

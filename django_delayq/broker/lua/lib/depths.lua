@@ -1,0 +1,19 @@
+-- Counts a queue's unstarted jobs from the structures themselves, so that the depths cannot drift.
+-- A timer counts as ready from the moment it is due, unless a limit holds its lane back.
+--
+-- Uses: lanes
+
+-- Returns the sums, and under `lanes` each lane's timers that are `due` or `held`, and its `listed`.
+function count_depths()
+  local depths = { scheduled = 0, held = 0, ready = 0, lanes = {} }
+  for _, lane in ipairs(all_lanes()) do
+    local timers = scheduled_key(lane)
+    local due, held = redis.call('ZCOUNT', timers, '-inf', now), 0
+    local listed = redis.call('LLEN', ready_key(lane)) - redis.call('SCARD', tombstones_key(lane))
+    depths.scheduled = depths.scheduled + redis.call('ZCARD', timers) - due
+    if due > 0 and is_throttled(lane) then due, held = 0, due end
+    depths.held, depths.ready = depths.held + held, depths.ready + due + listed
+    table.insert(depths.lanes, { name = lane, due = due, held = held, listed = listed })
+  end
+  return depths
+end

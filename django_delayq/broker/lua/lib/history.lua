@@ -1,0 +1,20 @@
+-- What workers have counted, by time and in all.
+--
+--   history:<width>:<start>  {"tasks": {<task>: <row>}, "ready": <most>, "scheduled": <most>}
+--   totals                   {"tasks": {<task>: <row> and then the two histograms}}
+--
+-- A row is "<succeeded> <failed> <dead> <expired>", and then "<count> <sum> <longest>" of the
+-- durations and of the lateness, in microseconds. It is text, since cjson keeps only 14 digits.
+
+TOTALS = BASE .. 'totals'
+-- The width of a bucket in seconds, and how many of them make the period.
+PERIODS = { hour = { width = 60, count = 60 }, day = { width = 1800, count = 48 } }
+
+-- In seconds, for the bucket that is so many `back` from the current one.
+function bucket_start(period, back)
+  return (math.floor(now / 1000 / period.width) - back) * period.width
+end
+
+function bucket_key(period, back)
+  return BASE .. string.format('history:%d:%d', period.width, bucket_start(period, back))
+end

@@ -1,0 +1,81 @@
+#!lua flags=allow-oom
+-- Adds a process's counts to the current buckets and to the totals, and samples the depths.
+-- Without counts it only samples, and only if this minute has no sample yet.
+--
+-- ARGV[2]    "<sender> <number>" of the counts, which are added once under these
+-- ARGV[3..]  "<task> <row> <histograms>" each, as lib/history.lua describes
+-- Returns    milliseconds until the next minute
+--
+-- Uses: queue once depths history
+
+local MOST_TASKS, OTHER = 200, '<other>'
+local ROW_LENGTH, IS_LONGEST = 10, { [7] = true, [10] = true }
+-- So that a queue which is no longer used leaves nothing behind.
+local TOTALS_SECONDS = 90 * 24 * 3600
+
+-- Whatever else is under one of these keys is overwritten.
+local function decode(text)
+  local ok, sheet = pcall(cjson.decode, text or '')
+  return ok and type(sheet) == 'table' and type(sheet.tasks) == 'table' and sheet or { tasks = {} }
+end
+
+local function add_rows(sheet, rows, length)
+  local tasks, room = sheet.tasks, MOST_TASKS
+  for _ in pairs(tasks) do room = room - 1 end
+  for _, row in ipairs(rows) do
+    local task = row.task
+    if not tasks[task] then
+      if room <= 0 then task = OTHER end
+      room = room - 1
+    end
+    local before, after = words(tostring(tasks[task] or '')), {}
+    for i = 1, length or #row do
+      local old, new = tonumber(before[i]) or 0, tonumber(row[i])
+      after[i] = string.format('%.0f', IS_LONGEST[i] and math.max(old, new) or old + new)
+    end
+    tasks[task] = table.concat(after, ' ')
+  end
+end
+
+local function update_bucket(period, bucket, rows, depths)
+  local has_news = #rows > 0
+  add_rows(bucket, rows, ROW_LENGTH)
+  for _, state in ipairs({ 'ready', 'scheduled' }) do
+    if depths[state] > (tonumber(bucket[state]) or -1) then
+      bucket[state], has_news = depths[state], true
+    end
+  end
+  if has_news then
+    redis.call('SET', bucket_key(period, 0), cjson.encode(bucket), 'EX', period.width * period.count)
+  end
+end
+
+local function update_buckets(rows)
+  local found = redis.call('MGET', bucket_key(PERIODS.hour, 0), bucket_key(PERIODS.day, 0))
+  if found[1] and #rows == 0 then return end
+  local depths = count_depths()
+  update_bucket(PERIODS.hour, decode(found[1]), rows, depths)
+  update_bucket(PERIODS.day, decode(found[2]), rows, depths)
+end
+
+local function add_counts()
+  local rows = {}
+  for i = 3, #ARGV do
+    local row = words(ARGV[i])
+    row.task = table.remove(row, 1)
+    rows[#rows + 1] = row
+  end
+  local totals = decode(redis.call('GET', TOTALS))
+  add_rows(totals, rows)
+  update_buckets(rows)
+  redis.call('SET', TOTALS, cjson.encode(totals), 'EX', TOTALS_SECONDS)
+  return ''
+end
+
+if ARGV[3] then
+  local name, count = string.match(ARGV[2], '^(%S+) (%d+)$')
+  once_as(name, count, add_counts)
+else
+  update_buckets({})
+end
+return bucket_start(PERIODS.hour, -1) * 1000 - now
