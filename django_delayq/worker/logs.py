@@ -22,6 +22,8 @@ class _Unblocking(logging.LoggerAdapter[logging.Logger]):
         target = self.logger
         if target.isEnabledFor(level):
             record = target.makeRecord(target.name, level, __file__, 0, msg, args, None)
+            # makeRecord would raise for a field that a project's record factory sets too.
+            vars(record).update(kwargs.get("extra", ()))
             log_backlog().add(functools.partial(target.handle, record))
 
 

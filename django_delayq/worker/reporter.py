@@ -1,4 +1,4 @@
-"""Tells of each attempt's end, once Redis has recorded it: one log line, and the signals."""
+"""Tells of each attempt's end, once Redis has recorded it: a log line, signals and a tally."""
 
 import logging
 import time
@@ -11,11 +11,14 @@ from django.dispatch import Signal
 
 from .. import ids, registry, signals
 from ..broker import Exchanged
+from ..context import job_fields
 from ..handles import Job
-from ..jobs import EventKind, Settlement, State
-from ..wording import duration
+from ..jobs import MALFORMED, EventKind, Settlement, State
+from ..wording import class_name, duration
 from .backlog import Backlog
+from .historian import Historian
 from .logs import log_backlog, logger
+from .tallies import lateness
 
 _WARN_EVERY = 60
 _VERBS = {
@@ -32,7 +35,8 @@ class Reporter:
     """Handlers and receivers run on threads of their own, so that they hold up no settlement."""
 
     def __init__(self, verbosity: int, watched: Sequence[str] = ()) -> None:
-        self._watched = watched
+        """The depths of the `watched` queues are sampled even while no job ends."""
+        self._historian = Historian(watched)
         self._log_successes = verbosity > 0
         self._lines = log_backlog()
         self._signals = Backlog("delayq-signals")
@@ -47,6 +51,8 @@ class Reporter:
         return True
 
     def report(self, settled: Iterable[Settled]) -> None:
+        settled = list(settled)
+        self._historian.count(settled)
         for settlement, state in settled:
             if settlement.kind is EventKind.RETURNED:
                 continue
@@ -59,19 +65,27 @@ class Reporter:
     def report_unattempted(self, queue: str, reply: Exchanged) -> None:
         """Of the jobs that Redis ended without an attempt."""
         for token in reply.set_aside:
+            self._historian.count_malformed(queue)
             job_id = ids.join(queue, token)
             logger.error(
-                "Redis held an entry that is no job. It is now the dead letter %s.", job_id
+                "Redis held an entry that is no job. It is now the dead letter %s.",
+                job_id,
+                extra=_unattempted_fields(job_id, MALFORMED, queue, State.DEAD),
             )
         for token, task in reply.expired:
-            logger.warning("%s %s: expired before it could start", task, ids.join(queue, token))
+            self._historian.count_expired(queue, task)
+            job_id = ids.join(queue, token)
+            fields = _unattempted_fields(job_id, task, queue, State.EXPIRED)
+            logger.warning("%s %s: expired before it could start", task, job_id, extra=fields)
 
     def flush(self, timeout: float) -> bool:
-        """Wait for each of the two backlogs, and say whether both are done."""
+        """Send the tallies, wait for each of the two backlogs, and say whether both are done."""
+        self._historian.flush(timeout)
         return self._signals.flush(timeout) & self._lines.flush(timeout)
 
     def close(self) -> None:
         self._signals.close()
+        self._historian.close()
 
 
 def _signals_for(settlement: Settlement, state: State | None) -> tuple[Signal, ...]:
@@ -123,4 +137,23 @@ def _log(settlement: Settlement, state: State | None) -> None:
         "" if settlement.duration is None else f" after {duration(settlement.duration)}",
         sequel,
         f": {settlement.note}" if settlement.note else "",
+        extra=_fields(settlement, state),
     )
+
+
+def _fields(settlement: Settlement, state: State | None) -> dict[str, object]:
+    error = settlement.error
+    return {
+        **job_fields(settlement.job),
+        "outcome": str(settlement.kind),
+        "state": None if state is None else str(state),
+        "duration": settlement.duration,
+        "lateness": lateness(settlement),
+        "error_type": None if error is None else class_name(type(error)),
+    }
+
+
+def _unattempted_fields(job_id: str, task: str, queue: str, state: State) -> dict[str, object]:
+    known = {"job_id": job_id, "task": task, "queue": queue}
+    unknown = dict.fromkeys(("key", "attempt", "duration", "lateness", "error_type"))
+    return {**known, **unknown, "outcome": str(state), "state": str(state)}

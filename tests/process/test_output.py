@@ -1,7 +1,9 @@
+import json
 import os
 import signal
 
 from django_delayq import get_queue
+from tests.project.logs import chatter, chatter_async
 from tests.project.tasks import echo, explode, flaky, mark
 from tests.project.troubles import await_gate, log_in, open_gate
 from tests.support.waiting import wait_for
@@ -66,6 +68,63 @@ def test_the_projects_own_logging_gets_each_line_once(burst, tmp_path):
     [line] = lines_about(job, log.read_text())
     assert line.startswith("OWN django_delayq.worker ")
     assert lines_about(job, worker.output) == []
+
+
+def logged_as_json(burst, log):
+    burst(
+        LOGGING={
+            "version": 1,
+            "disable_existing_loggers": False,
+            "filters": {"job": {"()": "django_delayq.context.JobLogFilter", "default": "-"}},
+            "formatters": {"json": {"()": "tests.project.logs.JsonFormatter"}},
+            "handlers": {
+                "file": {
+                    "class": "logging.FileHandler",
+                    "filename": log,
+                    "formatter": "json",
+                    "filters": ["job"],
+                }
+            },
+            "root": {"handlers": ["file"]},
+        }
+    )
+    return [json.loads(line) for line in log.read_text().splitlines()]
+
+
+def test_a_record_about_a_job_carries_fields_but_no_argument(burst, tmp_path):
+    good = echo.using(key=4711).enqueue("s3cr3t")
+    bad = log_in.enqueue("somebody@example.com", password="s3cr3t", fail=True)
+    late = echo.using(expires=0.001).enqueue()
+
+    records = logged_as_json(burst, tmp_path / "log")
+
+    def fields(job, *names):
+        [record] = [record for record in records if record["job_id"] == job.id]
+        return tuple(record[name] for name in names)
+
+    assert fields(good, "task", "queue", "key", "attempt") == (echo.name, "default", "4711", 1)
+    assert all(0 < seconds < 120 for seconds in fields(good, "duration", "lateness"))
+    assert [fields(job, "outcome", "state", "error_type") for job in (good, bad, late)] == [
+        ("succeeded", "succeeded", None),
+        ("failed", "dead", "PermissionError"),
+        ("expired", "expired", None),
+    ]
+    assert "s3cr3t" not in str(records)
+
+
+def test_the_filter_names_the_job_in_what_a_task_logs(burst, tmp_path, configure):
+    configure(IMPORTS=["tests.project.logs"])
+    jobs = {task: task.using(key=7).enqueue() for task in (chatter, chatter_async)}
+
+    records = logged_as_json(burst, tmp_path / "log")
+
+    names = "job_id", "task", "queue", "key", "attempt"
+    said = {r["message"]: [r[name] for name in names] for r in records if r["name"] == "chatter"}
+    assert said == {
+        "sync": [jobs[chatter].id, chatter.name, "default", "7", 1],
+        "async": [jobs[chatter_async].id, chatter_async.name, "default", "7", 1],
+        "outside": ["-"] * 5,
+    }
 
 
 def test_a_level_that_the_project_sets_is_kept(burst):
