@@ -9,6 +9,7 @@ from ..jobs import Settlement, State, StoredJob
 from . import wire
 from .lineage import Position
 from .link import Link, Server
+from .roster import Heartbeat, Profile
 
 # The most settlements, and the most claims, in one script.
 MAX_BATCH = 64
@@ -172,13 +173,21 @@ class Leases:
     def __init__(self, server: Server, queue: str, limits: Callable[[], str] = str) -> None:
         self._server = server
         self._limits = limits
+        self._heartbeat = Heartbeat()
         self.queue = queue
 
-    def renew(self, owners: Iterable[str], *, has_alone_process: bool = False) -> Renewed:
+    def renew(
+        self,
+        owners: Iterable[str],
+        profile: Profile | None = None,
+        *,
+        has_alone_process: bool = False,
+    ) -> Renewed:
         terms = f"{round(self._server.config.lease * 1000)} {not has_alone_process:d}"
-        expiry, suspects, epoch, stored, *silent = self._server.run(
-            "renew", self.queue, terms, self._limits(), *owners
-        )
+        with self._heartbeat.sending(profile) as heartbeat:
+            expiry, suspects, epoch, stored, *silent = self._server.run(
+                "renew", self.queue, terms, self._limits(), heartbeat, *owners
+            )
         return Renewed(
             None if expiry < 0 else expiry / 1000,
             bool(suspects),

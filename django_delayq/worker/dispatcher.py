@@ -18,7 +18,6 @@ from .executor import Executor
 from .feed import LONGEST_SLEEP, Feed
 from .gate import Gate
 from .linker import Linker
-from .logs import logger
 from .loop import EventLoop
 from .mailbox import drain
 from .plan import MAX_PREFETCH, Plan

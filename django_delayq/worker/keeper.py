@@ -1,6 +1,9 @@
-"""Renews the children's leases, and settles the jobs of processes that are gone."""
+"""Renews the leases and the heartbeat, and settles the jobs of processes that are gone."""
 
 import math
+import os
+import secrets
+import socket
 import threading
 import time
 from collections.abc import Callable
@@ -8,7 +11,8 @@ from functools import partial
 from queue import SimpleQueue
 
 from .. import registry
-from ..broker import Leases, Position, Renewed, Server
+from ..broker import Leases, Position, Renewed, Server, ticks
+from ..broker.roster import Profile
 from ..exceptions import BrokerError
 from ..jobs import EventKind, Settlement, StoredJob
 from ..terms import Limits
@@ -21,6 +25,7 @@ from .outage import Outage
 from .plan import Plan
 from .reporter import Reporter
 from .reprieve import Reprieve
+from .spawn import owner_name
 
 _BLOCKED = "Its process was killed, because some job had blocked it past this one's timeout."
 
@@ -35,13 +40,12 @@ class Keeper:
         reporter: Reporter,
         on_position: Callable[[str, Position], None],
     ) -> None:
-        self.owners: tuple[str, ...] = ()
         self.has_alone_process = False
         self.has_suspects = False
         self.awaits_take_over = False
         self.released = 0  # how many jobs it has taken from processes that are gone
 
-        self._server = server
+        self._profile = _profile(plan, server)
         self._reporter = reporter
         self._on_position = on_position
         self._lease = server.config.lease
@@ -56,6 +60,22 @@ class Keeper:
         self._closed = False
         self._mailbox: SimpleQueue[Departure | threading.Event] = SimpleQueue()
         vital_thread("delayq-keeper", self._run)
+
+    def look_after(self, owners: tuple[str, ...]) -> None:
+        is_news = not set(owners) <= set(self._profile.owners)
+        self._profile = self._profile._replace(owners=owners)
+        if is_news:
+            # The roster should name a process before it can die with a job.
+            self.catch_up(0)
+
+    def announce_stop(self) -> None:
+        self._profile = self._profile._replace(is_stopping=True)
+        self.catch_up(0)
+
+    def sign_off(self, timeout: float) -> None:
+        """Wait for a last round, which also takes the worker off the roster."""
+        self._profile = self._profile._replace(has_left=True)
+        self.catch_up(timeout)
 
     def settle_after(self, departure: Departure) -> None:
         self._mailbox.put(departure)
@@ -121,7 +141,8 @@ class Keeper:
         return min(self._lease / 3, max(renewed.next_expiry, self._reprieve.until - now, 0.01))
 
     def _renew(self, leases: Leases) -> Renewed:
-        return leases.renew(self.owners, has_alone_process=self.has_alone_process)
+        profile = self._profile
+        return leases.renew(profile.owners, profile, has_alone_process=self.has_alone_process)
 
     def _settle(
         self, leases: Leases, owner: str, gone: bool, verdict: Callable[[StoredJob], Settlement]
@@ -131,6 +152,19 @@ class Keeper:
             self.released += len(jobs)
             # Another worker may have been first, and has then reported them.
             self._reporter.report(pair for pair in settled if pair[1] is not None)
+
+
+def _profile(plan: Plan, server: Server) -> Profile:
+    return Profile(
+        name=owner_name(os.getpid(), secrets.token_hex(3)),
+        host=socket.gethostname(),
+        pid=os.getpid(),
+        queues=plan.queues,
+        processes=plan.processes,
+        threads=plan.threads,
+        started=int(server.clock.not_before(ticks()) * 1000),
+        lease=round(server.config.lease * 1000),
+    )
 
 
 def _after_silence(job: StoredJob) -> Settlement:

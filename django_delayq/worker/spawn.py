@@ -42,7 +42,7 @@ class Inheritance(NamedTuple):
 
 
 def owner_name(pid: int, nonce: str) -> str:
-    """What Redis and the records call a child. The nonce tells apart two with the same pid."""
+    """What Redis and the records call a process. The nonce tells apart two with the same pid."""
     host = "".join(char for char in socket.gethostname() if char.isalnum() or char in ".-_")
     return f"{host[:64]}:{pid}:{nonce}"
 

@@ -110,8 +110,8 @@ class Supervisor:
         logger.debug("Started process %d.", child.pid)
 
     def _tell_keeper(self) -> None:
-        self._keeper.owners = tuple(child.owner for child in self._children)
         self._keeper.has_alone_process = any(child.plan.alone for child in self._children)
+        self._keeper.look_after(tuple(child.owner for child in self._children))
 
     def _look_after_children(self) -> None:
         ready = wait([self._wake_up, *(child.sentinel for child in self._children)], _TICK)
@@ -177,6 +177,7 @@ class Supervisor:
     def _stop_children(self) -> None:
         self._stop_asked = True
         if self._children:
+            self._keeper.announce_stop()
             logger.info(
                 "Stopping. Running jobs have %g s to finish; a second Ctrl-C ends them now.",
                 self._plan.grace,
@@ -188,7 +189,7 @@ class Supervisor:
                 if self.signals_received > 1 or not child.has_booted:
                     child.kill()
             self._look_after_children()
-        self._keeper.catch_up(_LAST_DUTY)
+        self._keeper.sign_off(_LAST_DUTY)
         self._reporter.flush(_LAST_DUTY)
 
     def _finish_records(self) -> None:

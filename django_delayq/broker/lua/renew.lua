@@ -1,20 +1,46 @@
 #!lua flags=allow-oom
--- Extends the leases of a worker's processes, and reports what else the worker should see to.
+-- Extends the leases of a worker's processes, keeps the worker on the roster, and reports what
+-- else it should see to.
 --
 -- ARGV[2]    "<the lease in milliseconds> <1 if the worker has no process for jobs that must run
 --            alone, and so would start one, else 0>"
 -- ARGV[3]    the limits, which lib/rates.lua describes
--- ARGV[4..]  an owner each. One that has claimed nothing yet has no lease, and gets none.
+-- ARGV[4]    "<action> <the worker's name> <its profile>", or nothing. The action is "write" if the
+--            profile is to be stored, "beat" if only a Redis that has lost it should, or "leave".
+-- ARGV[5..]  an owner each. One that has claimed nothing yet has no lease, and gets none.
 -- Returns    { milliseconds until the next lease runs out or -1,
 --              1 if a job that must run alone can start or else 0, the epoch,
 --              how far the events are stored, an owner whose lease ran out, ... }
 --
 -- Uses: queue rates
 
+local WORKERS, PROFILES = BASE .. 'workers', BASE .. 'profiles'
+local LISTED_FOR = 3600000
+
+local function strike_off(...)
+  redis.call('ZREM', WORKERS, ...)
+  redis.call('HDEL', PROFILES, ...)
+end
+
+-- Most beats cost one command, since a metered Redis counts those in scripts too.
+local function keep_roster(action, name, profile)
+  if not action then return end
+  if action == 'leave' then return strike_off(name) end
+  if redis.call('ZADD', WORKERS, now, name) == 0 and action == 'beat' then return end
+
+  redis.call('HSET', PROFILES, name, profile)
+  local gone = redis.call('ZRANGE', WORKERS, '-inf', now - LISTED_FOR, 'BYSCORE', 'LIMIT', 0, 100)
+  if gone[1] then strike_off(unpack(gone)) end
+  -- Beats go on for minutes after the last write.
+  redis.call('PEXPIRE', WORKERS, 2 * LISTED_FOR)
+  redis.call('PEXPIRE', PROFILES, 2 * LISTED_FOR)
+end
+
 local lease, would_start = string.match(ARGV[2], '^(%d+) ([01])$')
 open_epoch()
 set_limits(ARGV[3])
-for i = 4, #ARGV do redis.call('ZADD', LEASES, 'XX', now + lease, ARGV[i]) end
+for i = 5, #ARGV do redis.call('ZADD', LEASES, 'XX', now + lease, ARGV[i]) end
+keep_roster(string.match(ARGV[4], '^(%l+) (%S+) (.*)$'))
 
 local expired = {}
 local soonest = first_score(LEASES)
