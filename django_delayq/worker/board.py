@@ -5,6 +5,7 @@ Times are those of `time.monotonic()`, which all processes of a machine share.
 """
 
 import ctypes
+import math
 import time
 from enum import IntEnum
 from multiprocessing.sharedctypes import RawArray, RawValue
@@ -42,6 +43,8 @@ class Board:
     def __init__(self, slots: int) -> None:
         self._phase = RawValue(ctypes.c_int, Phase.BOOTING)
         self._supervised = RawValue(ctypes.c_double, time.monotonic())
+        self._back_by = RawValue(ctypes.c_double, math.inf)
+        self._held_up_since = RawValue(ctypes.c_double, math.inf)
         self._clock_offset = RawValue(ctypes.c_double, 0)
         self._retirement = RawArray(ctypes.c_int64, len(Retirement._fields))
         self._is_retiring = RawValue(ctypes.c_bool, False)
@@ -66,6 +69,24 @@ class Board:
     @last_supervised.setter
     def last_supervised(self, moment: float) -> None:
         self._supervised.value = moment
+
+    @property
+    def back_by(self) -> float:
+        """When the dispatcher expects to be done with what it is doing or waiting for."""
+        return float(self._back_by.value)
+
+    @back_by.setter
+    def back_by(self, moment: float) -> None:
+        self._back_by.value = moment
+
+    @property
+    def held_up_since(self) -> float:
+        """Since when something other than a job has kept it from claiming, or infinity."""
+        return float(self._held_up_since.value)
+
+    def note_held_up(self, is_held_up: bool) -> None:
+        since = self._held_up_since
+        since.value = min(since.value, time.monotonic()) if is_held_up else math.inf
 
     @property
     def clock_offset(self) -> float:

@@ -14,6 +14,7 @@ from .board import Board, Mark, Phase
 from .logs import abandon_closed_output
 from .plan import Plan
 from .recycling import log_retirement
+from .vitals import ChildVitals
 
 # How long an interrupted task gets for its `finally` blocks before its process is killed.
 TIMEOUT_MARGIN = 3
@@ -60,6 +61,7 @@ class Child:
         assert self._process.pid is not None
         self.pid = self._process.pid
         self.owner = spawn.owner_name(self.pid, nonce)
+        self.vitals = ChildVitals(self.pid, self._board)
 
     @property
     def sentinel(self) -> int:

@@ -25,6 +25,7 @@ from .recycling import Allowance
 from .reporter import Reporter
 from .threads import ThreadPool
 from .timetable import Timetable
+from .vitals import LONG_WAIT
 from .watchdog import Watchdog
 
 _PREFETCH_SECONDS = 0.02
@@ -39,6 +40,7 @@ class Dispatcher:
         self._board = board
         self._reporter = reporter
         self._lease = server.config.lease
+        self._longest_sleep = min(LONGEST_SLEEP, self._lease)
         # It takes finished attempts, the names of queues with news, and None to only wake up.
         self._mailbox: SimpleQueue[Attempt | str | None] = SimpleQueue()
 
@@ -94,7 +96,7 @@ class Dispatcher:
 
     def _step(self) -> None:
         self._collect(until=self._next_duty())
-        now = time.monotonic()
+        now = self._board.back_by = time.monotonic()
         self._allowance.review(now)
         for executor in self._executors:
             since = executor.waiting_since()
@@ -113,7 +115,11 @@ class Dispatcher:
     def _is_done(self) -> bool:
         if self._allowance.is_spent:
             # Leaving starts the grace, which must cut no job and no receiver short here.
-            return not self._holds_jobs() and self._reporter.flush(0.2)
+            if self._holds_jobs():
+                return False
+            has_reported = self._reporter.flush(0.2)
+            self._board.note_held_up(not has_reported)
+            return has_reported
         return self._plan.burst and self._burst_is_over()
 
     def _burst_is_over(self) -> bool:
@@ -134,7 +140,12 @@ class Dispatcher:
     def _room(self) -> int:
         """How many more jobs to claim now."""
         jobs_left = self._allowance.jobs_left
-        if self._stop_asked or not jobs_left or self._reporter.is_behind():
+        if self._stop_asked or not jobs_left:
+            return 0
+        free, is_behind = self._free(), self._reporter.is_behind()
+        # No job and yet no room: something that a job left behind blocks the event loop.
+        self._board.note_held_up(is_behind or (free <= 0 and not self._load()))
+        if is_behind:
             return 0
         # A supervisor that is suspended renews no lease, and others would take the jobs over.
         if time.monotonic() - self._board.last_supervised > max(self._lease / 2, 0.5):
@@ -145,7 +156,7 @@ class Dispatcher:
         # No thread would ever be idle for a limited job, if other jobs kept waiting here.
         if any(feed.needs_idle for feed in self._turns):
             prefetch = 0
-        return max(0, min(self._free() + int(prefetch), len(self._free_slots), jobs_left))
+        return max(0, min(free + int(prefetch), len(self._free_slots), jobs_left))
 
     def _free(self) -> int:
         """Nobody knows which kind the next job is, so there has to be room for either."""
@@ -160,11 +171,14 @@ class Dispatcher:
         # Nothing announces that the reporter, the loop or the supervisor has caught up, or that
         # the gate has waited long enough.
         may_sleep = wants_jobs and not any(feed.is_at_gate for feed in self._turns)
-        moments.append(time.monotonic() + (LONGEST_SLEEP if may_sleep else 0.05))
+        # Waking up asks Redis nothing, and shows the supervisor that this process still can.
+        moments.append(time.monotonic() + (self._longest_sleep if may_sleep else 0.05))
         return min(moments)
 
     def _collect(self, until: float) -> None:
-        for message in drain(self._mailbox, max(0, until - time.monotonic())):
+        now = time.monotonic()
+        self._board.back_by = until = max(until, now)
+        for message in drain(self._mailbox, until - now):
             if isinstance(message, Attempt):
                 self._finished(message)
             elif message is not None:
@@ -204,6 +218,7 @@ class Dispatcher:
                 self._turns.append(feed)
 
     def _exchange(self, feed: Feed, want: int) -> bool:
+        self._board.back_by = time.monotonic() + LONG_WAIT
         try:
             reply = feed.claims.exchange(want, max(0, self._free()))
         except BrokerError as error:
@@ -218,6 +233,8 @@ class Dispatcher:
             for executor in self._executors:
                 self._hand_back(executor)
         feed.exchanged(reply, want, now)
+        # Not sooner, since firing a schedule's tick waits for Redis too.
+        self._board.back_by = time.monotonic()
         if reply.has_chores and feed.claims.may_claim:
             self._linker.wake(feed.claims.queue)
 

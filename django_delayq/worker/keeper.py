@@ -26,6 +26,7 @@ from .plan import Plan
 from .reporter import Reporter
 from .reprieve import Reprieve
 from .spawn import owner_name
+from .vitals import Pulse
 
 _BLOCKED = "Its process was killed, because some job had blocked it past this one's timeout."
 
@@ -58,6 +59,7 @@ class Keeper:
         self._last_renewed = dict.fromkeys(plan.queues, math.inf)
         self._reprieve = Reprieve(server)
         self._closed = False
+        self.pulse = Pulse()
         self._mailbox: SimpleQueue[Departure | threading.Event] = SimpleQueue()
         vital_thread("delayq-keeper", self._run)
 
@@ -93,6 +95,7 @@ class Keeper:
     def _run(self) -> None:
         pause = 0.0
         while True:
+            self.pulse.back_in(pause)
             waiters = self._read_mail(pause)
             if self._closed:
                 return
@@ -127,7 +130,7 @@ class Keeper:
                 self._reprieve.grant()
             self._last_renewed[leases.queue] = now
             outage.over()
-            if renewed.silent_owners and self._reprieve.is_over():
+            if renewed.silent_owners and self._may_take_over():
                 for owner in renewed.silent_owners:
                     self._settle(leases, owner, False, _after_silence)
                 renewed = self._renew(leases)
@@ -140,15 +143,20 @@ class Keeper:
             return self._lease / 3
         return min(self._lease / 3, max(renewed.next_expiry, self._reprieve.until - now, 0.01))
 
+    def _may_take_over(self) -> bool:
+        return self.pulse.ask(self._reprieve.is_over)
+
     def _renew(self, leases: Leases) -> Renewed:
         profile = self._profile
-        return leases.renew(profile.owners, profile, has_alone_process=self.has_alone_process)
+        return self.pulse.ask(
+            leases.renew, profile.owners, profile, has_alone_process=self.has_alone_process
+        )
 
     def _settle(
         self, leases: Leases, owner: str, gone: bool, verdict: Callable[[StoredJob], Settlement]
     ) -> None:
-        while jobs := leases.orphans(owner, gone=gone):
-            settled = leases.settle([verdict(job) for job in jobs])
+        while jobs := self.pulse.ask(leases.orphans, owner, gone=gone):
+            settled = self.pulse.ask(leases.settle, [verdict(job) for job in jobs])
             self.released += len(jobs)
             # Another worker may have been first, and has then reported them.
             self._reporter.report(pair for pair in settled if pair[1] is not None)

@@ -13,6 +13,7 @@ from ..options import Options
 from .logs import logger
 from .outage import Outage
 from .plan import Plan, WorkerError
+from .status import StatusFile
 
 _TASKS_SHOWN = 12
 
@@ -47,10 +48,11 @@ def _version() -> str:
         return ""
 
 
-def check_redis(plan: Plan, server: Server) -> None:
+def check_redis(plan: Plan, server: Server, status: StatusFile) -> None:
     """Wait for Redis, unless this is a burst, and refuse one that can never work."""
     outage = Outage("reach Redis")
     while True:
+        status.back_in()
         try:
             _report(server_info(server))
             for queue in plan.queues:

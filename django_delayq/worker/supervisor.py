@@ -12,6 +12,7 @@ from multiprocessing.connection import wait
 
 from ..broker import Position, Server
 from ..outbox.databases import with_outbox
+from ..wording import duration
 from .auditor import Auditor
 from .children import Child
 from .databases import uses_database
@@ -21,6 +22,7 @@ from .plan import Plan, WorkerError
 from .relayer import Relayer
 from .reporter import Reporter
 from .spawn import STOP_SIGNALS
+from .status import StatusFile
 
 _TICK = 0.2
 _LONGEST_BOOT_PAUSE = 30
@@ -34,8 +36,9 @@ _MOST_CHILDREN_PER_PROCESS = 3
 class Supervisor:
     """Its own thread never waits for Redis or the database, so it always reacts at once."""
 
-    def __init__(self, plan: Plan, server: Server) -> None:
+    def __init__(self, plan: Plan, server: Server, status: StatusFile) -> None:
         self._plan = plan
+        self._status = status
         self._lease = server.config.lease
         self._reporter = Reporter(plan.verbosity, watched=plan.queues)
         self._auditor = Auditor(plan, server) if uses_database() else None
@@ -78,13 +81,17 @@ class Supervisor:
 
     def _serve(self) -> None:
         if self._plan.burst:
-            self._keeper.catch_up(self._lease)
+            self._wait_for_keeper()
             self._released_before = self._keeper.released
         while not self._stop_asked:
             self._start_missing()
             self._look_after_children()
             if not self._wanted and not self._children and self._burst_is_over():
                 return
+
+    def _wait_for_keeper(self) -> None:
+        self._status.back_in(self._lease)
+        self._keeper.catch_up(self._lease)
 
     def _start_missing(self) -> None:
         if time.monotonic() < self._next_start:
@@ -95,11 +102,15 @@ class Supervisor:
         room = self._plan.processes * _MOST_CHILDREN_PER_PROCESS - len(ordinary)
         for _ in range(min(missing, room)):
             self._start(self._plan)
-        if self._keeper.has_suspects and not any(child.plan.alone for child in serving):
+        # Until one that has run dry is gone, the keeper may still mean the suspects that it ran.
+        awaited = serving + [child for child in self._children if child.has_run_dry]
+        if self._keeper.has_suspects and not any(child.plan.alone for child in awaited):
             self._keeper.has_suspects = False
             self._start(replace(self._plan, alone=True, burst=True, ticks_until=0))
 
     def _start(self, plan: Plan) -> None:
+        # Starting many at once takes a while.
+        self._status.back_in(0)
         try:
             child = Child(plan)
         except OSError as error:
@@ -131,6 +142,20 @@ class Supervisor:
                 self._departed(child, code)
             elif child.enforce_limits():
                 logger.warning("A task ignores its timeout, so process %d is replaced.", child.pid)
+        self._status.report(self._trouble())
+
+    def _trouble(self) -> str | None:
+        patience = self._status.patience
+        if (late := self._keeper.pulse.lateness) > patience:
+            return f"the thread that renews its leases has been stuck for {duration(late)}"
+        # One that is leaving is killed when its time is up, whatever ails it.
+        staying = [child for child in self._children if not child.is_leaving]
+        all_retire = all(child.is_retiring for child in staying)
+        for child in staying:
+            is_needed = all_retire or not child.is_retiring
+            if trouble := child.vitals.trouble(patience, is_needed=is_needed):
+                return f"its process {child.pid} {trouble}"
+        return None
 
     def _departed(self, child: Child, code: int) -> None:
         departure = child.depart()
@@ -165,7 +190,7 @@ class Supervisor:
 
     def _burst_is_over(self) -> bool:
         """Jobs can fall due after the children have left, such as those of a dead process."""
-        self._keeper.catch_up(self._lease)
+        self._wait_for_keeper()
         # Every burst is new to a promoted Redis, so none would take over unless it waited.
         if self._keeper.awaits_take_over:
             return False
@@ -189,6 +214,7 @@ class Supervisor:
                 if self.signals_received > 1 or not child.has_booted:
                     child.kill()
             self._look_after_children()
+        self._status.back_in()
         self._keeper.sign_off(_LAST_DUTY)
         self._reporter.flush(_LAST_DUTY)
 

@@ -3,7 +3,7 @@ import signal
 import threading
 from argparse import ArgumentParser
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
 from typing import Any
 
@@ -16,6 +16,7 @@ from ...worker import startup
 from ...worker.logs import configure_logging, log_backlog
 from ...worker.plan import Plan, WorkerError
 from ...worker.reloader import Reloader
+from ...worker.status import StatusFile
 from ...worker.supervisor import Supervisor
 
 
@@ -67,13 +68,14 @@ class Command(BaseCommand):
     def _run(self, plan: Plan, reloader: Reloader | None) -> None:
         configure_logging(plan.verbosity)
         server = get_server()
-        with suppress(KeyboardInterrupt), _sigterm_as_ctrl_c():
+        status = StatusFile(plan, server)
+        with suppress(KeyboardInterrupt), _sigterm_as_ctrl_c(), closing(status):
             self.stdout.write(startup.banner(plan, server))
             self.stdout.flush()
-            startup.check_redis(plan, server)
+            startup.check_redis(plan, server, status)
             if plan.burst:
                 plan = replace(plan, ticks_until=get_store(plan.queues[0]).now() / 1000)
-            supervisor = Supervisor(plan, server)
+            supervisor = Supervisor(plan, server, status)
             if reloader:
                 reloader.watch(supervisor.stop)
             supervisor.run()
