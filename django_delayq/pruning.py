@@ -2,13 +2,15 @@
 
 from collections.abc import Iterator, Sequence
 from datetime import timedelta
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+from django.db.models import QuerySet
 from django.utils import timezone
 
 from . import ids, tables
 from .audit import retention, spent
 from .broker import get_store
+from .conf import get_config
 from .jobs import FINAL_STATES
 from .outbox import databases
 
@@ -32,9 +34,24 @@ def in_batches() -> Iterator[Pruned]:
         yield from _prune_markers(alias, aliases)
 
 
+def count_old() -> int:
+    """How many records and markers are old enough to go. A few of the markers may have to stay."""
+    records, now = tables.JobRecord.objects.using(tables.records_alias()), timezone.now()
+    return sum(
+        records.filter(state=state, finished_at__lt=now - period).count()
+        for state, period in get_config().retention.items()
+        if period is not None
+    ) + sum(_old_markers(alias).count() for alias in databases.migrated())
+
+
+def _old_markers(alias: str) -> QuerySet[Any]:
+    markers = tables.CompletionMarker.objects.using(alias)
+    return markers.filter(created_at__lt=timezone.now() - _MARKERS_KEPT_FOR)
+
+
 def _prune_markers(alias: str, aliases: Sequence[str]) -> Iterator[Pruned]:
     markers = tables.CompletionMarker.objects.using(alias)
-    old = markers.filter(created_at__lt=timezone.now() - _MARKERS_KEPT_FOR).order_by("pk")
+    old = _old_markers(alias).order_by("pk")
     after = ""
     while batch := list(old.filter(pk__gt=after).values_list("pk", flat=True)[:_BATCH]):
         done = set(batch) - _may_run_again(batch, aliases)

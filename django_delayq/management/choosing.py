@@ -31,8 +31,21 @@ def choose(verb: str, options: Mapping[str, Any]) -> Iterator[list[StoredJob]]:
             "--error, or pass --all. Add --dry-run to see them first."
         )
     jobs = _by_id(options["ids"]) if options["ids"] else _matching(**filters)
-    for _, of_one_queue in groupby(jobs, attrgetter("queue")):
-        yield from dead_letters.batches(of_one_queue)
+    runs = groupby(jobs, attrgetter("queue"))
+    return (batch for _, of_one_queue in runs for batch in dead_letters.batches(of_one_queue))
+
+
+def count_chosen(options: Mapping[str, Any]) -> int | None:
+    """None if that would take reading them all."""
+    if options["ids"]:
+        return len(set(options["ids"]))
+    if options["task"] or options["error"]:
+        return None
+    return sum(get_store(name).stats().dead for name in _queues(options["queue"]))
+
+
+def _queues(queue: str | None) -> Iterable[str]:
+    return [registry.require_queue(queue)] if queue else registry.queue_names()
 
 
 def _by_id(job_ids: Iterable[str]) -> list[StoredJob]:
@@ -55,7 +68,7 @@ def _matching(
     queue: str | None = None, task: str | None = None, error: str | None = None
 ) -> Iterator[StoredJob]:
     found = False
-    for name in [registry.require_queue(queue)] if queue else registry.queue_names():
+    for name in _queues(queue):
         for job in dead_letters.matching(name, task, error):
             found = True
             yield job

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterator
+from functools import partial
 
 from .. import restoring
 from ..broker import EventStream, get_server
@@ -9,6 +10,8 @@ from ..conf import get_config
 from ..jobs import State
 from ..restoring import Restored
 from ..wording import counted
+from .console import Console
+from .interrupting import resumable
 
 _PROGRESS_EVERY = 2
 _LEVELS = {
@@ -17,13 +20,14 @@ _LEVELS = {
 }
 
 
-def restore(*, dry_run: bool, say: Callable[[str], None]) -> None:
+def restore(console: Console, *, dry_run: bool) -> None:
+    say = partial(console.say, level=0 if dry_run else 1)
     found = False
     for queue in restoring.queues():
         restored = restoring.preview(queue)
         if not dry_run:
-            progress = _Progress(queue, restored.jobs.total(), say)
-            restored = restoring.restore(EventStream(get_server(), queue), on_progress=progress)
+            with resumable(lambda: "What has been restored stays."):
+                restored = _restore_queue(console, queue, restored.jobs.total())
         if parts := list(_parts(restored)):
             found = True
             say(f"{queue}: {'would restore' if dry_run else 'restored'} {', '.join(parts)}.")
@@ -35,7 +39,15 @@ def restore(*, dry_run: bool, say: Callable[[str], None]) -> None:
         say(caveat)
 
 
-class _Progress:
+def _restore_queue(console: Console, queue: str, total: int) -> Restored:
+    stream = EventStream(get_server(), queue)
+    if not console.shows_progress:
+        return restoring.restore(stream, on_progress=_ProgressLines(queue, total, console.say))
+    with console.progress(f"Restoring {queue}", lambda: total) as bar:
+        return restoring.restore(stream, on_progress=lambda so_far: bar.show(so_far.jobs.total()))
+
+
+class _ProgressLines:
     def __init__(self, queue: str, total: int, say: Callable[[str], None]) -> None:
         self._queue = queue
         self._total = total

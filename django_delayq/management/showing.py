@@ -22,7 +22,7 @@ from .lookup import split_id
 _IDS_SHOWN = 10
 
 
-def show(job_id: str, *, tracebacks: bool) -> Iterator[str]:
+def show(job_id: str, *, tracebacks: bool, reveal: bool = False) -> Iterator[str]:
     """If Redis or the database fails, what the other knows comes before the error."""
     queue, token = split_id(job_id)
     try:

@@ -1,0 +1,43 @@
+"""Ctrl-C during work that goes in batches."""
+
+import signal
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from django.core.management.base import CommandError
+
+# What a shell reports for a command that Ctrl-C has ended.
+_STATUS = 128 + signal.SIGINT
+
+
+@contextmanager
+def resumable(so_far: Callable[[], str], *, is_repeatable: bool = True) -> Iterator[None]:
+    try:
+        yield
+    except KeyboardInterrupt:
+        how = "again" if is_repeatable else "again with the ids that are left"
+        raise CommandError(
+            f"Interrupted. {so_far()} To continue, run the command {how}.", returncode=_STATUS
+        ) from None
+
+
+@contextmanager
+def undisturbed() -> Iterator[None]:
+    """Holds one Ctrl-C back, so that a batch which is done is also counted. A second is obeyed."""
+    is_main = threading.current_thread() is threading.main_thread()
+    if not is_main or signal.getsignal(signal.SIGINT) is not signal.default_int_handler:
+        yield
+        return
+    signal.signal(signal.SIGINT, lambda *_: _obey_ctrl_c())
+    try:
+        yield
+    finally:
+        was_pressed = _obey_ctrl_c()
+    if was_pressed:
+        raise KeyboardInterrupt
+
+
+def _obey_ctrl_c() -> bool:
+    """Returns whether it was obeyed already."""
+    return signal.signal(signal.SIGINT, signal.default_int_handler) is signal.default_int_handler
