@@ -5,9 +5,11 @@ import contextvars
 import ctypes
 import functools
 import os
+import pkgutil
 import signal
 import subprocess
 import sys
+import threading
 import time
 from pathlib import Path
 
@@ -95,6 +97,31 @@ def hold_the_gil(seconds):
     note("began", label=None)
     # PyDLL, unlike CDLL, keeps the GIL during the call.
     ctypes.PyDLL(None).sleep(seconds)
+
+
+@delayed_task(retry=0)
+def leave_a_thread_that_takes_the_gil(gate):
+    def run():
+        while not gate_path(gate).exists():
+            time.sleep(0.01)
+        ctypes.PyDLL(None).sleep(120)
+
+    threading.Thread(target=run, daemon=True).start()
+
+
+@delayed_task(retry=0)
+async def leave_a_callback_that_blocks_the_loop(gate):
+    def block():
+        while not gate_path(gate).exists():
+            time.sleep(0.01)
+
+    asyncio.get_running_loop().call_soon(block)
+
+
+@delayed_task(retry=0)
+async def block_the_loop():
+    note("began", label=None)
+    time.sleep(120)
 
 
 @delayed_task(retry=0)
@@ -264,3 +291,23 @@ if os.environ.get("DELAYQ_TEST_SLOW_RECEIVER"):
         while not gate_path("receiver").exists():
             time.sleep(0.01)
         note("signal", label=job.id)
+
+
+def _jam(path):
+    """Makes a function or method hang for as long as the file of the gate "jam" exists."""
+    owner_path, _, name = path.rpartition(".")
+    owner = pkgutil.resolve_name(owner_path)
+    function = getattr(owner, name)
+
+    def jammed(*args, **kwargs):
+        if gate_path("jam").exists():
+            note("jammed", label=None)
+        while gate_path("jam").exists():
+            time.sleep(0.01)
+        return function(*args, **kwargs)
+
+    setattr(owner, name, jammed)
+
+
+if jammed_path := os.environ.get("DELAYQ_TEST_JAM"):
+    _jam(jammed_path)
