@@ -5,6 +5,7 @@ These names, `django_delayq.models` and `django_delayq.signals` are the public i
 
 from . import signals
 from .codec import register_type
+from .context import JobLogFilter
 from .current import CurrentJob, current_job
 from .exceptions import (
     BrokerError,
@@ -22,7 +23,7 @@ from .exceptions import (
     SerializationError,
 )
 from .handles import Job, JobInfo, KeyHandle, aget_job, get_job
-from .jobs import Failure, Outcome, QueueStats, State
+from .jobs import Failure, Outcome, Progress, QueueStats, State
 from .policies import Retry
 from .queues import Queue, get_queue
 from .tasks import Task, delayed_task
@@ -39,12 +40,14 @@ __all__ = [
     "Job",
     "JobFailed",
     "JobInfo",
+    "JobLogFilter",
     "JobNotFound",
     "JobTimeout",
     "KeyHandle",
     "KeyTaken",
     "NotReplayable",
     "Outcome",
+    "Progress",
     "Queue",
     "QueueStats",
     "Retry",

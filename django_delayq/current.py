@@ -5,7 +5,7 @@ from typing import Any
 
 from asgiref.sync import sync_to_async
 
-from . import codec, prerequisites
+from . import codec, prerequisites, progress
 from .context import running_job
 from .jobs import StoredJob
 from .times import from_millis
@@ -54,6 +54,13 @@ class CurrentJob:
 
     async def aresults(self) -> list[Any]:
         return await sync_to_async(self.results)()
+
+    def progress(self, done: float, total: float | None, note: str = "") -> None:
+        """Show on the job's page how far it has come. It never waits, so call it as you like."""
+        progress.report(self._job, done, total, note)
+
+    async def aprogress(self, done: float, total: float | None, note: str = "") -> None:
+        self.progress(done, total, note)
 
     def __repr__(self) -> str:
         return f"<CurrentJob {self.id}, attempt {self.attempt}>"

@@ -64,8 +64,8 @@ def _family_names(classes: Iterable[type]) -> Iterator[str]:
         yield from _family_names(cls.__subclasses__())
 
 
-def replay(queue: str, jobs: Sequence[StoredJob]) -> list[Outcome | Refusal]:
-    """What came of each job."""
+def replay(queue: str, jobs: Sequence[StoredJob], by: str = "") -> list[Outcome | Refusal]:
+    """What came of each job. `by` names the user of the admin."""
     rivals = {job.token: rival for job in jobs if (rival := _holder_elsewhere(job))}
     results: dict[str, Outcome | Refusal] = {
         token: Refusal.KEY_TAKEN
@@ -74,7 +74,7 @@ def replay(queue: str, jobs: Sequence[StoredJob]) -> list[Outcome | Refusal]:
     }
     results |= {job.token: Refusal.MALFORMED for job in jobs if job.task == MALFORMED}
     free = [job for job in jobs if job.token not in results]
-    outcomes = get_store(queue).replay([_revival(job) for job in free])
+    outcomes = get_store(queue).replay([_revival(job) for job in free], by)
     for job, outcome in zip(free, outcomes, strict=True):
         results[job.token] = Refusal.KEY_TAKEN if outcome is None else outcome
         # A retry sees only its own queue's keys, so the running job has to be told.

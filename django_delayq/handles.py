@@ -22,7 +22,7 @@ from .exceptions import (
     KeyTaken,
     NotReplayable,
 )
-from .jobs import ENDED_STATES, Failure, Outcome, State, StoredJob
+from .jobs import ENDED_STATES, Failure, Outcome, Progress, State, StoredJob
 from .options import Options
 from .outbox import commits
 from .outbox.operations import Operation
@@ -47,6 +47,7 @@ class JobInfo:
     due_at: datetime
     superseded_by: str | None
     error: Failure | None = field(repr=False)
+    progress: Progress | None = None
 
     @classmethod
     def _of(cls, job: StoredJob) -> "JobInfo":
@@ -61,6 +62,7 @@ class JobInfo:
             due_at=from_millis(job.due),
             superseded_by=job.extras.get("winner"),
             error=Failure.from_outcome(job.outcome),
+            progress=job.progress,
         )
 
 

@@ -107,6 +107,25 @@ class Failure:
         return f"{self.type}: {self.message}" if self.message else self.type
 
 
+@dataclass(frozen=True, slots=True)
+class Progress:
+    """How far an attempt says that it has come. `total` is None if it does not know."""
+
+    done: float
+    total: float | None
+    note: str = ""
+
+    @classmethod
+    def from_text(cls, text: str) -> "Progress | None":
+        try:
+            return cls(*json.loads(text))
+        except (TypeError, ValueError):
+            return None
+
+    def as_text(self) -> str:
+        return json.dumps([self.done, self.total, self.note], ensure_ascii=False)
+
+
 class StoredJob(NamedTuple):
     """A job as Redis held it at one instant. docs/architecture.md describes the fields."""
 
@@ -133,8 +152,21 @@ class StoredJob(NamedTuple):
         return f"{self.token}{self.claim.rpartition('/')[2]}"
 
     @property
+    def owner(self) -> str:
+        """The process that runs the job, if one does."""
+        return self.claim.rpartition("/")[0]
+
+    @property
     def key(self) -> str | None:
         return self.extras.get("key")
+
+    @property
+    def about(self) -> str | None:
+        return self.extras.get("about")
+
+    @property
+    def progress(self) -> Progress | None:
+        return Progress.from_text(self.extras["progress"]) if "progress" in self.extras else None
 
     @property
     def result(self) -> bytes | None:
@@ -157,6 +189,7 @@ class Event(NamedTuple):
     started: int | None
     duration: float | None
     job: StoredJob
+    user: str = ""  # who asked for it in the admin
 
 
 class Settlement(NamedTuple):

@@ -12,8 +12,7 @@ from django.views.decorators.cache import never_cache
 from django.views.decorators.http import require_safe
 
 from . import registry
-from .broker import get_server, get_store
-from .broker.history import BOUNDS, History, Timing, Totals
+from .broker import BOUNDS, History, Timing, Totals, get_server, get_store
 from .exceptions import BrokerError, ConfigurationError
 from .jobs import QueueStats
 from .outbox.notices import notice

@@ -8,7 +8,7 @@ from uuid import UUID
 
 from django.db import DEFAULT_DB_ALIAS
 
-from . import ids
+from . import about, ids
 from .conf import database_alias, queue_name
 from .exceptions import InvalidOption, JobNotFound
 from .policies import Retry
@@ -134,6 +134,14 @@ def _job_id(job: object) -> str:
     return str.__str__(job_id)
 
 
+def _secrets(value: object) -> frozenset[str]:
+    if not isinstance(value, list | tuple | set | frozenset) or not all(
+        isinstance(name, str) and name for name in value
+    ):
+        raise InvalidOption(f'secrets must be a list of names such as ["iban"], not {value!r}.')
+    return frozenset(name.lower() for name in value)
+
+
 READERS: dict[str, Callable[[object], Any]] = {
     "name": _name,
     "aliases": _aliases,
@@ -152,4 +160,6 @@ READERS: dict[str, Callable[[object], Any]] = {
     "concurrency": _concurrency,
     "group": lambda value: key_text(value, "group"),
     "after": _after,
+    "about": lambda value: None if value is None else about.label_of(value),
+    "secrets": _secrets,
 }

@@ -7,6 +7,8 @@ from datetime import datetime, tzinfo
 from typing import Any, Literal, Protocol, TypedDict
 from uuid import UUID
 
+from django.db.models import Model
+
 from . import schedules
 from .codec import read_overrides
 from .conf import DEFAULT_QUEUE
@@ -47,6 +49,7 @@ class TaskOptions(_SharedOptions, total=False):
     timezone: str | tzinfo | None
     catch_up: int
     overlap: bool
+    secrets: Collection[str]
 
 
 class JobOptions(_SharedOptions, total=False):
@@ -58,6 +61,7 @@ class JobOptions(_SharedOptions, total=False):
     expires: Duration | datetime | None
     group: Key
     after: Iterable[_HasId | str] | _HasId | str | None
+    about: Model | None
 
 
 @dataclass(frozen=True, slots=True)
@@ -82,6 +86,8 @@ class Options:
     concurrency: int | None = None
     group: str | None = None
     after: tuple[str, ...] = ()
+    about: str | None = None
+    secrets: frozenset[str] = frozenset()  # in lower case
     schedule: Schedule | None = None
     chosen: frozenset[str] = frozenset()
 
@@ -152,6 +158,8 @@ class Options:
             extras["limited"] = 1
         if self.group:
             extras["group"] = self.group
+        if self.about:
+            extras["about"] = self.about
         if self.after:
             extras["after"] = len(self.after)
         if self.expires and self.expires.at_millis is not None:

@@ -41,6 +41,11 @@ def storable(text: str, limit: int) -> str:
     return _UNSTORABLE.sub("\ufffd", text)
 
 
+def as_text(encoded: bytes) -> str:
+    """Encoded values pass unchanged. The bytes of a malformed job are escaped where needed."""
+    return encoded.decode(errors="backslashreplace").replace("\x00", "\\x00")
+
+
 def lacks_table(error: Exception) -> bool:
     return isinstance(error, DatabaseError) and bool(_NO_TABLE.search(str(error)))
 

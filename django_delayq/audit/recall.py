@@ -59,7 +59,7 @@ def _all_recorded(queue: str, tokens: Sequence[str]) -> dict[str, StoredJob]:
 
 def as_job(record: "JobRecord") -> StoredJob:
     extras = json.loads(record.extras or "{}")
-    named = {"key": record.key, "winner": record.superseded_by}
+    named = {"key": record.key, "about": record.about, "winner": record.superseded_by}
     return StoredJob(
         queue=record.queue,
         token=record.job_id.rpartition(".")[2],

@@ -14,8 +14,8 @@ from django.db.models.constants import OnConflict
 
 from .. import tables
 from ..jobs import Event
-from ..models import JobEvent, JobRecord
-from .rows import KEPT_UNLESS_GIVEN, Row, RowMaker
+from ..models import Dependency, JobEvent, JobRecord
+from .rows import KEPT_UNLESS_GIVEN, Row, RowMaker, dependencies
 
 logger = logging.getLogger("django_delayq.audit")
 
@@ -63,6 +63,7 @@ def _store(events: Sequence[Event], finish: Callable[[], None]) -> None:
             records = [row for row in records if row["job_id"] in known]
         _advance(database, records)
         _insert(database, JobEvent, [rows.event(event) for event in events])
+        _insert(database, Dependency, dependencies(events))
         finish()
 
 

@@ -2,13 +2,13 @@
 
 import functools
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-from .. import ids
+from .. import about, codec, ids
 from ..jobs import ENDED_STATES, FINAL_STATES, Event, EventKind, Failure, StoredJob
 from ..times import from_millis
-from ..wording import storable
+from ..wording import as_text, storable
 
 Row = dict[str, Any]
 
@@ -23,15 +23,23 @@ KEPT_UNLESS_GIVEN = {
 }
 
 
-def as_text(encoded: bytes) -> str:
-    """Encoded values pass unchanged. The bytes of a malformed job are escaped where needed."""
-    return encoded.decode(errors="backslashreplace").replace("\x00", "\\x00")
+# The first two have columns, and the last would be out of date.
+_NOT_KEPT = ("key", "about", "progress")
 
 
 def _extras(job: StoredJob) -> str:
     # Without USE_TZ, `due_at` is ambiguous in the hour that the clocks repeat.
-    extras = {name: value for name, value in job.extras.items() if name != "key"}
+    extras = {name: value for name, value in job.extras.items() if name not in _NOT_KEPT}
     return json.dumps({"due": job.due, **extras}) if extras else f'{{"due": {job.due}}}'
+
+
+def dependencies(events: Iterable[Event]) -> list[Row]:
+    jobs = {e.job.id: e.job for e in events if "after" in e.job.extras and e.job.payload}
+    return [
+        {"record_id": job_id, "prerequisite": prerequisite}
+        for job_id, job in jobs.items()
+        for prerequisite in filter(ids.split, codec.read_prerequisites(job.payload))
+    ]
 
 
 class RowMaker:
@@ -53,6 +61,7 @@ class RowMaker:
             "due_at": self._moment(job.due),
             "attempt": job.attempts,
             "worker": event.worker,
+            "user": storable(event.user, 254) if event.user else "",
             "started_at": self._moment(event.started),
             "duration": event.duration,
             "error": str(failure) if failure else "",
@@ -74,6 +83,7 @@ class RowMaker:
             "task": storable(job.task, 200),
             "queue": job.queue,
             "key": storable(job.key or "", 200),
+            "about": storable(job.about, about.MAX_LENGTH) if job.about else "",
             "state": job.state.value,
             "priority": job.priority,
             "attempts": job.attempts,

@@ -8,22 +8,31 @@ from .clock import ticks
 from .deliveries import Basis, Deliveries, Receipt, Refused, Step
 from .dependencies import Dependencies, Ending, Meeting, Unlinked
 from .health import ServerInfo, server_info
+from .history import BINS, BOUNDS, OTHER, Bucket, Figures, History, Period, Timing, Totals
+from .inspection import Census, Inspection
 from .lineage import Lineage, Position, Verdict, compare
 from .link import AccessDenied, Argument, Link, Origin, RedisFull, Runner, Server
+from .listings import Cursor, Entry, Listing, jobs_of, merged
 from .pauses import Decision, Pauses
-from .store import Cursor, Revival, Store
+from .roster import Profile, Roster, Worker
+from .store import Revival, Store
 from .stream import EventBatch, EventStream, StreamBusy
 from .watermarks import Watermarks
 from .wire import describe_limits
 
 __all__ = [
+    "BINS",
+    "BOUNDS",
     "MAX_BATCH",
+    "OTHER",
     "STALL_SECONDS",
     "AccessDenied",
     "Argument",
     "Basis",
     "Batch",
+    "Bucket",
     "Cancel",
+    "Census",
     "Change",
     "Claims",
     "Clearance",
@@ -32,23 +41,31 @@ __all__ = [
     "Deliveries",
     "Dependencies",
     "Ending",
+    "Entry",
     "EventBatch",
     "EventStream",
     "Exchanged",
+    "Figures",
+    "History",
+    "Inspection",
     "Leases",
     "Lineage",
     "Link",
+    "Listing",
     "Meeting",
     "Move",
     "Origin",
     "Pauses",
+    "Period",
     "Position",
+    "Profile",
     "Receipt",
     "RedisFull",
     "Refused",
     "Renewed",
     "Restore",
     "Revival",
+    "Roster",
     "Runner",
     "Server",
     "ServerInfo",
@@ -56,14 +73,19 @@ __all__ = [
     "Store",
     "StreamBusy",
     "Subject",
+    "Timing",
+    "Totals",
     "Unlinked",
     "Verdict",
     "Watermarks",
+    "Worker",
     "compare",
     "describe_limits",
     "get_server",
     "get_store",
     "in_batches",
+    "jobs_of",
+    "merged",
     "server_info",
     "ticks",
 ]

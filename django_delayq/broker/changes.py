@@ -37,6 +37,9 @@ class Batch(NamedTuple):
     def verb(self) -> str:
         return "enqueue"
 
+    def asked_for_by(self, user: str) -> "Batch":
+        return self._replace(extras={**self.extras, "by": wire.user(user)})
+
     def arguments(self) -> list[Argument]:
         options = (
             f"{wire.when(self.when)} {self.priority} {self.keep_millis} {self.on_conflict} "
@@ -51,25 +54,28 @@ class Cancel(NamedTuple):
     subject: Subject
     winner: str = ""  # the id of the job that takes over the key
     only_running: bool = False
+    by: str = ""  # the user of the admin who asked for it
 
     @property
     def verb(self) -> str:
         return "cancel"
 
     def arguments(self) -> list[Argument]:
-        return [str(self.subject), self.winner, "running" if self.only_running else "all"]
+        which = "running" if self.only_running else "all"
+        return [str(self.subject), self.winner, which, *_user(self.by)]
 
 
 class Move(NamedTuple):
     subject: Subject
     when: When
+    by: str = ""
 
     @property
     def verb(self) -> str:
         return "reschedule"
 
     def arguments(self) -> list[Argument]:
-        return [str(self.subject), wire.when(self.when)]
+        return [str(self.subject), wire.when(self.when), *_user(self.by)]
 
 
 class Restore(NamedTuple):
@@ -86,6 +92,10 @@ class Restore(NamedTuple):
 
     def arguments(self) -> list[Argument]:
         return [" ".join(self.names), b"%d %s" % (self.died, wire.job(self.job, self.keep_millis))]
+
+
+def _user(name: str) -> list[str]:
+    return [wire.user(name)] if name else []
 
 
 Change = Batch | Cancel | Move

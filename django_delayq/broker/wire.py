@@ -3,6 +3,7 @@
 import json
 from collections.abc import Sequence
 from typing import Any
+from urllib.parse import quote, unquote
 
 from ..jobs import Event, EventKind, Settlement, State, StoredJob
 from ..rates import Rate
@@ -20,6 +21,11 @@ def when(due: When) -> str:
 
 def key_subject(names: Sequence[str], key: str) -> str:
     return f"{' '.join(names)}\n{key}"
+
+
+def user(name: str) -> str:
+    """One word, which no worker's name can be."""
+    return f"@{quote(name, safe='@+', errors='replace')}" if name else ""
 
 
 def describe_limits(
@@ -88,11 +94,14 @@ def parse_job_at(queue: str, text: bytes, now: int) -> StoredJob:
 
 def parse_event(queue: str, text: bytes) -> Event:
     kind, at, worker, started, duration, job = text.split(b" ", 5)
+    who = "" if worker == b"-" else worker.decode(errors="replace")
+    is_user = who.startswith("@")
     return Event(
         _KINDS[kind],
         int(at),
-        "" if worker == b"-" else worker.decode(errors="replace"),
+        "" if is_user else who,
         None if started == b"-" else int(started),
         None if duration == b"-" else float(duration),
         parse_job_at(queue, job, int(at)),
+        unquote(who[1:]) if is_user else "",
     )

@@ -2,9 +2,13 @@
 
 from .outbox import CompletionMarker as CompletionMarker
 from .outbox import OutboxRow as OutboxRow
-from .records import DeadLetterList as DeadLetterList
+from .pages import DeadLetterList as DeadLetterList
+from .pages import JobList as JobList
+from .pages import QueueList as QueueList
+from .pages import ScheduleList as ScheduleList
+from .pages import WorkerList as WorkerList
+from .records import Dependency as Dependency
 from .records import JobEvent, JobRecord
-from .records import QueueList as QueueList
 from .recovery import Checkpoint as Checkpoint
 from .recovery import LostJob as LostJob
 from .recovery import OutboxInUse as OutboxInUse

@@ -3,6 +3,7 @@
 from django.db import models
 from django.utils.translation import gettext_lazy as _
 
+from .. import about as objects
 from ..jobs import EventKind, State
 
 _STATES = [(state.value, state.value) for state in State]
@@ -17,6 +18,10 @@ class JobRecord(models.Model):
     task = models.CharField(_("task"), max_length=200)
     queue = models.CharField(_("queue"), max_length=40)
     key = models.CharField(_("key"), max_length=200, blank=True)
+    # With a default in the database, workers of an earlier release can go on writing.
+    about = models.CharField(
+        _("about"), max_length=objects.MAX_LENGTH, blank=True, default="", db_default=""
+    )
     state = models.CharField(_("state"), max_length=16, choices=_STATES)
     priority = models.SmallIntegerField(_("priority"), default=0)
     attempts = models.PositiveIntegerField(_("attempts"), default=0)
@@ -42,13 +47,19 @@ class JobRecord(models.Model):
         default_permissions = ("view",)
         permissions = [
             ("view_payload", "Can see jobs' arguments, results and errors"),
-            ("replay_job", "Can replay jobs"),
-            ("discard_job", "Can discard jobs"),
+            ("replay_job", "Can replay, reschedule and start jobs"),
+            ("discard_job", "Can cancel and discard jobs"),
+            ("pause_queue", "Can pause and resume queues"),
         ]
         indexes = [
             models.Index(fields=["state", "finished_at"], name="delayq_record_finished"),
             models.Index(fields=["enqueued_at"], name="delayq_record_enqueued"),
             models.Index(fields=["key"], name="delayq_record_key"),
+            # A filtered page, newest first, must not read the records that it leaves out.
+            *(
+                models.Index(fields=[column, "enqueued_at"], name=f"delayq_record_by_{column}")
+                for column in ("state", "queue", "task", "about")
+            ),
         ]
 
     def __str__(self) -> str:
@@ -68,6 +79,7 @@ class JobEvent(models.Model):
 
     attempt = models.PositiveIntegerField(_("attempt"), default=0)
     worker = models.CharField(_("worker"), max_length=100, blank=True)
+    user = models.CharField(_("user"), max_length=254, blank=True, default="", db_default="")
     started_at = models.DateTimeField(_("started at"), null=True, blank=True)
     duration = models.FloatField(_("duration in seconds"), null=True, blank=True)
     error = models.TextField(_("error"), blank=True)
@@ -86,21 +98,19 @@ class JobEvent(models.Model):
         return f"{self.record_id} {self.kind}"
 
 
-# The admin's index lists only models, so each page that reads Redis needs one to stand for it.
-# They are proxies because dumpdata and the like would look for an unmanaged model's table.
+class Dependency(models.Model):
+    """Leads from a prerequisite to a dependent's record. The other way is in the payload."""
 
+    record = models.ForeignKey(JobRecord, models.CASCADE, related_name="+")
+    prerequisite = models.CharField(max_length=64)
 
-class QueueList(JobRecord):
     class Meta:
-        proxy = True
-        verbose_name = _("queue")
-        verbose_name_plural = _("queues")
         default_permissions = ()
+        constraints = [
+            models.UniqueConstraint(
+                fields=["prerequisite", "record"], name="delayq_dependency_once"
+            ),
+        ]
 
-
-class DeadLetterList(JobRecord):
-    class Meta:
-        proxy = True
-        verbose_name = _("dead letter")
-        verbose_name_plural = _("dead letters")
-        default_permissions = ()
+    def __str__(self) -> str:
+        return f"{self.record_id} after {self.prerequisite}"

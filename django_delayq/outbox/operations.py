@@ -82,7 +82,7 @@ class Operation(NamedTuple):
             attempts=0,
             claim="-",
             task=batch.names[0],
-            extras={"key": batch.key},
+            extras={"key": batch.key, "about": batch.extras.get("about")},
             outcome=b"",
             payload=dict(batch.jobs)[token],
         )
@@ -110,6 +110,8 @@ def encode(operation: Operation) -> str:
             body["ceiling"] = [ceiling.at_millis, ceiling.is_fixed]
         if not change.extras:
             del body["extras"]
+    elif not change.by:
+        del body["by"]
     if operation.elsewhere:
         body["elsewhere"] = operation.elsewhere
     if operation.origin:

@@ -4,6 +4,7 @@ import signal
 
 from django.db import connections
 
+from .. import progress
 from ..broker import get_server
 from ..exceptions import BrokerError
 from .board import Board, Phase
@@ -37,3 +38,4 @@ def serve(plan: Plan, owner: str, board: Board) -> None:
         board.phase = Phase.GAVE_UP
     finally:
         reporter.flush(plan.grace + 0.5)
+        progress.flush(0.5)

@@ -8,8 +8,7 @@ from contextlib import contextmanager
 from itertools import count
 from queue import SimpleQueue
 
-from ..broker import Origin, get_server
-from ..broker.history import History, Totals
+from ..broker import History, Origin, Totals, get_server
 from ..exceptions import BrokerUnavailable
 from ..jobs import MALFORMED, EventKind, Settlement, State
 from .fatal import vital_thread

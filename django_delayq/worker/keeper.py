@@ -11,8 +11,7 @@ from functools import partial
 from queue import SimpleQueue
 
 from .. import registry
-from ..broker import Leases, Position, Renewed, Server, ticks
-from ..broker.roster import Profile
+from ..broker import Leases, Position, Profile, Renewed, Server, ticks
 from ..exceptions import BrokerError
 from ..jobs import EventKind, Settlement, StoredJob
 from ..terms import Limits

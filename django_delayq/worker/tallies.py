@@ -4,7 +4,7 @@ from bisect import bisect_left
 from collections import defaultdict
 
 from .. import registry
-from ..broker.history import BINS, BOUNDS, OTHER, Figures, Timing, Totals
+from ..broker import BINS, BOUNDS, OTHER, Figures, Timing, Totals
 from ..jobs import EventKind, Settlement, State
 
 _FAILURES = EventKind.FAILED, EventKind.LOST

@@ -4,16 +4,21 @@ from pathlib import Path
 
 import pytest
 
-from django_delayq import BrokerError, CurrentJob, get_queue
+from django_delayq import BrokerError, CurrentJob, Progress, get_queue
 from django_delayq.broker import (
     Basis,
     Cancel,
     Deliveries,
     EventStream,
+    Figures,
+    History,
+    Inspection,
     Leases,
     Position,
+    Roster,
     Step,
     Subject,
+    Totals,
     compare,
     get_server,
     get_store,
@@ -24,6 +29,7 @@ from django_delayq.broker import (
 from django_delayq.ticking import Ticker
 from django_delayq.worker import verdicts
 from tests.broker.looking import BASE, commands_run, depths, ids, listed
+from tests.project.models import Effect
 from tests.project.tasks import echo
 from tests.support.claiming import declare_task, do_chores, first_events
 from tests.support.waiting import wait_for
@@ -63,6 +69,7 @@ def use_every_script(worker):
         assert deliveries.deliver([[step]], basis, needs_room=needs_room)[step.name].is_new
     assert deliveries.receipts([step.name])[step.name].reply == "not_found"
     use_flow_control(worker)
+    use_inspection(worker)
 
 
 def use_flow_control(worker):
@@ -78,6 +85,21 @@ def use_flow_control(worker):
     ticker._watermarks.note_fired(1, "-")
     assert ticker.fire(get_store("default").now()).ticks == 1
     assert len(worker.run_all()) == 1
+
+
+def use_inspection(worker):
+    inspection, history = Inspection(get_server(), "default"), History(get_server(), "default")
+    job = echo.using(about=Effect(pk=7)).enqueue()
+    [claimed] = worker.claim()
+    get_store("default").note_progress([(claimed, Progress(1, 2))])
+    assert ids(inspection.about("project.effect:7", 5)) == [job.id]
+    assert [found.progress for found in inspection.glance([claimed.token])] == [Progress(1, 2)]
+    assert inspection.census([60]).tasks == {echo.name: 2}
+    assert inspection.dependents(claimed.token, 5) == []
+    assert inspection.last_ticks([["unheard-of"]]) == [None]
+    history.add(("sender", 1), {"task": Totals(Figures(succeeded=1))})
+    assert history.last_hour().tasks["task"] == history.totals()["task"].figures
+    assert Roster(get_server(), "default").workers() == []
 
 
 def test_nobody_notices_a_script_flush_before_each_operation(worker, client, monkeypatch):

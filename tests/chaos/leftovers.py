@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 # By the first word of the key. A kind of key that is in neither set is a leak until it is added.
 LASTING = {"meta", "schedules", "leases", "lanes", "events", "delivered"}
-FIGURES = {"history", "totals"}
+FIGURES = {"history", "totals", "workers", "profiles"}
 FADING = {"finished", "receipt", "auditor", "dropped", "awaited", "end", "starts", *FIGURES}
 # Where a dead letter, or a job that waits for one, has a place.
 IDLE = {"jobs", "dead", "keys", "waiting", "needs", "met", "dependents", "chores", "expiries"}

@@ -4,9 +4,10 @@
 -- ARGV[2]  "<token>" or "<task> <earlier name> ...\n<key>"
 -- ARGV[3]  the id of the job that takes over the key, or nothing
 -- ARGV[4]  "all", or "running" to spare an unstarted job
+-- ARGV[5]  the user, if there is one
 -- Returns  "applied", "running" or "not_found"
 -- Events   cancelled
 --
 -- Uses: queue once states change
 
-return (once(function() return cancel_subject(2) end))
+return (once(function() return cancel_subject(2, #ARGV) end))

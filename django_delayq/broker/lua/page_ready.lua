@@ -3,23 +3,27 @@
 --
 -- ARGV[2]  the lane
 -- ARGV[3]  the position at which the page starts, counting every entry the list ever had
--- Returns  { the next position, a job, ... }, or { } after the last page
+-- ARGV[4]  what a search looks for, as in lib/sieve.lua
+-- Returns  { 1 if there is more or else 0, { a due time, the next position, its job or nothing },
+--            ... }. The last entry that was looked at is always among them.
 --
--- Uses: queue job
+-- Uses: queue pages sieve
 
-local PAGE = 100
 local lane = ARGV[2]
 local popped = tonumber(redis.call('HGET', META, 'popped:' .. lane)) or 0
 local start = math.max(0, ARGV[3] - popped)
+sift_by(ARGV[4])
 
 local entries = redis.call('LRANGE', ready_key(lane), start, start + PAGE - 1)
-if #entries == 0 then return {} end
-
-local page = { popped + start }
-for _, entry in ipairs(entries) do
-  if budget <= 0 then break end
-  page[1] = page[1] + 1
-  local job = load(string.match(entry, ENTRY) or entry)
-  if job and job.state == 'ready' and ready_entry(job) == entry then page[#page + 1] = wire(job) end
+local page = { #entries > 0 and 1 or 0 }
+for i, entry in ipairs(entries) do
+  local token, due = string.match(entry, ENTRY)
+  local job = may_match(token or entry) and load(token or entry)
+  job = job and job.state == 'ready' and ready_entry(job) == entry and job
+  local is_last = budget <= 0 or i == #entries
+  if job or is_last then
+    page[#page + 1] = { due or '0', popped + start + i, job and wire(job) or '' }
+  end
+  if is_last then break end
 end
 return page

@@ -1,47 +1,43 @@
 #!lua flags=no-writes
--- A page of the jobs in a zset. The cursor is a score and a member, so that jobs which come or
--- go between pages shift nothing.
+-- A page of the jobs in a zset.
 --
--- ARGV[2]     "dead", "running", "waiting" or "scheduled:<lane>"
--- ARGV[3, 4]  the score and the member after which the page starts
--- ARGV[5]     the highest score to include
--- Returns     { the next cursor's score, its member, a job, ... }, or { } after the last page
+-- ARGV[2]     "dead", "dead:<task> <error>", "running", "waiting" or "scheduled:<lane>"
+-- ARGV[3, 4]  the score and the member past which the page starts
+-- ARGV[5]     the score at which the listing ends. One that is lower turns it around.
+-- ARGV[6]     what a search looks for, as in lib/sieve.lua
+-- Returns     { 1 if there is more or else 0, { a score, its member, its job or nothing }, ... }.
+--             The last entry that was looked at is always among them.
 --
--- Uses: queue job
+-- Uses: queue pages sieve
 
-local PAGE = 100
-local zset, after_score, after_member = BASE .. ARGV[2], ARGV[3], ARGV[4]
+local zset, score, member, last = BASE .. ARGV[2], ARGV[3], ARGV[4], ARGV[5]
+local size = ARGV[6] == '' and PAGE or BUDGET
+sift_by(ARGV[6])
 
--- Lua's own `<` follows the server's locale, while Redis orders members by their bytes.
-local function sorts_after(member, other)
-  for i = 1, math.min(#member, #other) do
-    local difference = string.byte(member, i) - string.byte(other, i)
-    if difference ~= 0 then return difference > 0 end
+local start, members, left = rank_after(zset, score, member), {}, 0
+if tonumber(last) >= tonumber(score) then
+  left = redis.call('ZCOUNT', zset, '-inf', last) - start
+  if left > 0 then
+    members = redis.call('ZRANGE', zset, start, start + math.min(size, left) - 1, 'WITHSCORES')
   end
-  return #member > #other
-end
-
-local low = redis.call('ZCOUNT', zset, '-inf', '(' .. after_score)
-local high = redis.call('ZCOUNT', zset, '-inf', after_score)
-while low < high do
-  local middle = math.floor((low + high) / 2)
-  if sorts_after(redis.call('ZRANGE', zset, middle, middle)[1], after_member) then
-    high = middle
-  else
-    low = middle + 1
+else
+  if tonumber(redis.call('ZSCORE', zset, member)) == tonumber(score) then start = start - 1 end
+  left = start - redis.call('ZCOUNT', zset, '-inf', '(' .. last)
+  if left > 0 then
+    local from = redis.call('ZCARD', zset) - start
+    members = redis.call('ZRANGE', zset, from, from + math.min(size, left) - 1, 'REV', 'WITHSCORES')
   end
 end
 
-local stop = math.min(low + PAGE, redis.call('ZCOUNT', zset, '-inf', ARGV[5]))
-if stop <= low then return {} end
-
-local page = { '', '' }
-local members = redis.call('ZRANGE', zset, low, stop - 1, 'WITHSCORES')
+local page = { 0 }
 for i = 1, #members, 2 do
-  if budget <= 0 then break end
-  page[1], page[2] = members[i + 1], members[i]
-  local token = string.match(members[i], '%S*$')
-  local job = load(token) or (zset == DEAD and salvage(token, token))
-  if job then page[#page + 1] = wire(job) end
+  local job = may_match(string.match(members[i], '%S*$')) and load_member(zset, members[i])
+  local is_last = budget <= 0 or i == #members - 1
+  if job or is_last then
+    page[#page + 1] = { members[i + 1], members[i], job and wire(job) or '' }
+  end
+  left = left - 1
+  if is_last then break end
 end
+page[1] = left > 0 and 1 or 0
 return page

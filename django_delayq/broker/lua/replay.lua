@@ -1,7 +1,8 @@
 #!lua
 -- Makes dead letters ready again, with a fresh retry budget.
 --
--- ARGV[2..]  "<token> <version> <priority> <keep_result> <task> <earlier name> ..." for each.
+-- ARGV[2]    the user, or nothing
+-- ARGV[3..]  "<token> <version> <priority> <keep_result> <task> <earlier name> ..." for each.
 --            The version keeps a slow caller from also replaying the job's next death.
 --            A <keep_result> of "-" leaves the job's own.
 -- Returns    "applied", "not_found" or "key_taken" for each, with spaces between
@@ -10,7 +11,7 @@
 -- Uses: queue once states
 
 -- Those that say what the job is, and not what has happened to it.
-local OWN_EXTRAS = { 'key', 'limited', 'group', 'expires', 'expires_in', 'after', 'tick' }
+local OWN_EXTRAS = { 'key', 'limited', 'group', 'expires', 'expires_in', 'after', 'tick', 'about' }
 
 local function replay(argument)
   local token, version, priority, keep, names =
@@ -30,8 +31,9 @@ local function replay(argument)
   return 'applied'
 end
 
+act_for(ARGV[2])
 return (once(function()
   local outcomes = {}
-  for i = 2, #ARGV do outcomes[i - 1] = replay(ARGV[i]) end
+  for i = 3, #ARGV do outcomes[i - 2] = replay(ARGV[i]) end
   return table.concat(outcomes, ' ')
 end))

@@ -3,9 +3,10 @@
 --
 -- ARGV[2]  "<token>" or "<task> <earlier name> ...\n<key>"
 -- ARGV[3]  when, in a form that lib/queue.lua describes
+-- ARGV[4]  the user, if there is one
 -- Returns  "applied", "running" or "not_found"
 -- Events   rescheduled
 --
 -- Uses: queue once states change
 
-return (once(function() return reschedule_subject(2) end))
+return (once(function() return reschedule_subject(2, #ARGV) end))

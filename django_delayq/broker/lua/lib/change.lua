@@ -1,11 +1,12 @@
--- Cancelling and rescheduling. The scripts of those names describe the arguments, which start at
--- ARGV[first].
+-- Cancelling and rescheduling. The scripts of those names describe the arguments, which are
+-- ARGV[first] to ARGV[last].
 
 local function outcome_for(job)
   return (job.state == 'running' or job.extras.adrift) and 'running' or 'applied'
 end
 
-function cancel_subject(first)
+function cancel_subject(first, last)
+  act_for(first + 3 <= last and ARGV[last])
   local winner, which = ARGV[first + 1], ARGV[first + 2]
   local outcome = 'not_found'
   for _, job in ipairs(subjects(ARGV[first])) do
@@ -16,7 +17,8 @@ function cancel_subject(first)
   return outcome
 end
 
-function reschedule_subject(first)
+function reschedule_subject(first, last)
+  act_for(first + 2 <= last and ARGV[last])
   local jobs = subjects(ARGV[first])
   local job = unstarted_among(jobs)
   if job then

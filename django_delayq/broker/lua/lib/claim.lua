@@ -66,7 +66,7 @@ local function take_in_order(owner, want, idle, alone, lanes)
   local claimed, change = {}, { worker = owner }
   local function start(job, limits)
     if has_expired(job) then return expire(job) end
-    job.attempts, job.extras.adrift = job.attempts + 1, nil
+    job.attempts, job.extras.adrift, job.extras.progress = job.attempts + 1, nil, nil
     job.claim = string.format('%s/%d', owner, job.version)
     if limits or queue_limits then charge(job, limits) end
     move(job, 'running', 'started', change)

@@ -59,6 +59,7 @@ local function apply(verb, name, origin, origin_number, first, last)
   if reply then return reply end
   local function write()
     if verb == 'enqueue' and (is_known(ARGV[first + 1]) or is_known(ARGV[last])) then return '' end
+    act_for(nil)
     return VERBS[verb](first, last)
   end
   if origin == '-' then return write() end

@@ -12,7 +12,8 @@ end
 
 function new_job(batch, argument)
   local extras = batch.extras == '' and {} or cjson.decode(batch.extras)
-  extras.key, extras.waits = batch.key, extras.after and now
+  act_for(extras.by)
+  extras.key, extras.waits, extras.by = batch.key, extras.after and now, nil
   return {
     token = string.sub(argument, 1, 20), version = 0, priority = batch.priority, attempts = 0,
     keep = batch.keep, claim = '-', task = batch.names[1], extras = extras,
@@ -47,6 +48,8 @@ end
 function enqueue(first, last)
   local batch = read_batch(ARGV[first])
   if batch.key then return add_keyed(batch, new_job(batch, ARGV[last])) end
-  for i = first + 1, last do move_to_due(new_job(batch, ARGV[i]), 'enqueued', batch.due) end
+  counting_together(function()
+    for i = first + 1, last do move_to_due(new_job(batch, ARGV[i]), 'enqueued', batch.due) end
+  end)
   return ''
 end

@@ -9,7 +9,11 @@
 local TROUBLE = { failed = true, lost = true, expired = true }
 local WARN_SECONDS = 7 * 24 * 3600
 event_field = 'e'
+-- The user of the admin who asked for the change, as "@<name>". It stands in the worker's place.
+actor = nil
 local backlog
+
+function act_for(user) actor = user ~= '' and user or nil end
 
 -- Looks at a few entries only, so that lowering the cap never means one long trim.
 local function drop_oldest(excess)
@@ -36,9 +40,10 @@ function append(field, text)
   if excess > 0 then backlog = backlog - drop_oldest(excess) end
 end
 
--- Whether the event is one for AUDIT="failures". A cancel is if it comes with a reason.
+-- Whether the event is one for AUDIT="failures". A cancel is if it comes with a reason, and so is
+-- whatever a user does.
 function is_trouble(job, kind, attempt)
-  return TROUBLE[kind] or job.state == 'dead' or (kind == 'cancelled' and attempt)
+  return TROUBLE[kind] or job.state == 'dead' or (kind == 'cancelled' and attempt) or actor
 end
 
 -- `attempt` is nil, or what the worker said of the attempt that this event ends.
@@ -49,7 +54,7 @@ function record_event(job, kind, worker, attempt)
   -- Outcomes and payloads can be large, so they go only where they may be news.
   local outcome = attempt and attempt.outcome or ''
   local with_payload = kind == 'enqueued' or is_trouble(job, kind, attempt)
-  append(event_field, string.format('%s %d ', kind, now) .. (worker or '-') .. ' '
+  append(event_field, string.format('%s %d ', kind, now) .. (worker or actor or '-') .. ' '
     .. (attempt and attempt.timing or '- -') .. ' ' .. job.token .. ' '
     .. dump(job, outcome, with_payload and job.payload or '', shown_state(job)))
 end

@@ -14,9 +14,12 @@ local STATES = {
 UNSTARTED = { scheduled = true, waiting = true, ready = true }
 local RECORD = '^(%l%l) (%d+) (%d+) (%-?%d+) (%d+) (%d+) (%S+) (%S+)\n([^\n]*)\n([^\n]*)\n()'
 local TOKEN = '^' .. string.rep('[0-9a-v]', 20) .. '$'
-local TEXT_EXTRAS = { key = true, winner = true, group = true, slot = true }
+local TEXT_EXTRAS = {
+  key = true, winner = true, group = true, slot = true, about = true, progress = true,
+}
 -- As a time it is in the year 9892, which Python can still show.
 LARGEST = 2.5e14
+MALFORMED_TASK = '<malformed>'
 local MALFORMED = '!{"type":"MalformedJob",'
   .. '"message":"Redis held an entry that is no job. Its bytes are kept as the payload."}'
 
@@ -26,6 +29,10 @@ local SUSPECT_AFTER = 2
 function lane_of(job)
   local lane = (job.extras.losses or 0) >= SUSPECT_AFTER and ALONE or tostring(job.priority)
   return job.extras.limited and lane .. ':' .. job.task or lane
+end
+
+function dead_group_of(job)
+  return job.task .. ' ' .. (string.match(job.outcome, '^!{"type":"([^"]*)"') or '')
 end
 
 local function parse_extras(text)
@@ -45,7 +52,7 @@ function salvage(token, bytes)
   -- The version is a leap ahead of any that the job's record can have reached.
   return {
     token = token, state = 'dead', version = math.floor(now / 1000), due = now, priority = 0,
-    attempts = 0, keep = 0, claim = '-', task = '<malformed>', extras = {}, outcome = MALFORMED,
+    attempts = 0, keep = 0, claim = '-', task = MALFORMED_TASK, extras = {}, outcome = MALFORMED,
     payload = bytes, malformed = true,
   }
 end
@@ -59,13 +66,14 @@ function parse(token, record)
     token = token, state = STATES[code], version = tonumber(version), due = tonumber(due),
     priority = tonumber(priority), attempts = tonumber(attempts), keep = tonumber(keep),
     claim = claim, task = task, extras = extras, outcome = outcome,
-    payload = string.sub(record, payload_at),
+    payload = string.sub(record, payload_at), counted_as = task,
   }
   if math.max(job.version, job.due, job.attempts, job.keep) >= LARGEST
     or math.abs(job.priority) > 100 then
     return salvage(token, record)
   end
   job.lane = lane_of(job)
+  if code == 'de' then job.dead_group = dead_group_of(job) end
   return job
 end
 

@@ -1,5 +1,7 @@
 -- Business keys. HOLDERS maps "<task> <key>" to the tokens of the unfinished jobs with that key,
 -- oldest first. Only the last can be unstarted: the others were running when it arrived.
+--
+-- Uses: indexes
 
 local function holders(task, key)
   local jobs = {}
@@ -47,7 +49,7 @@ function take_key(job, names)
       set_holding(other, false)
       other.task = job.task
       set_holding(other, true)
-      redis.call('HSET', JOBS, other.token, dump(other, other.outcome, other.payload))
+      store(other)
     end
   end
   set_holding(job, true)

@@ -51,6 +51,7 @@ function restore(first)
   local job = parse(token, string.sub(ARGV[first + 1], record_at))
   job.extras.slot, job.extras.paced = nil, nil
   local live = load(token)
+  job.died, job.counted_as = died, live and live.counted_as
   if not live then
     if FINAL[job.state] then return '' end
     -- It has finished since, and only its record needs to hear of it.
@@ -76,6 +77,5 @@ function restore(first)
   local state = state_to_take(job, names)
   job.state = nil
   move(job, state, 'restored', { attempt = result_of(job, state) })
-  if state == 'dead' then redis.call('ZADD', DEAD, died, token) end
   return state
 end

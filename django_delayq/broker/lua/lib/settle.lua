@@ -64,7 +64,9 @@ end
 
 function settle_all(first)
   local states = {}
-  for i = first, #ARGV do states[#states + 1] = settle(ARGV[i]) end
+  counting_together(function()
+    for i = first, #ARGV do states[#states + 1] = settle(ARGV[i]) end
+  end)
   return table.concat(states)
 end
 

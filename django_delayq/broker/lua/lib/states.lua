@@ -1,6 +1,6 @@
 -- The one way in which a job changes state, so that every exit releases what the job held.
 --
--- Uses: job keys events lines dependents
+-- Uses: job indexes keys events lines dependents
 
 local FREED_AT_ONCE = 10
 
@@ -47,7 +47,7 @@ function leave(job)
   elseif job.state == 'waiting' then
     stop_waiting(job.token)
   elseif job.state == 'dead' then
-    redis.call('ZREM', DEAD, job.token)
+    unlist_as_dead(job)
   end
 end
 
@@ -73,7 +73,7 @@ function enter(job)
   else
     if extras.key then set_holding(job, false) end
     if state ~= 'dead' then
-      redis.call('HDEL', JOBS, job.token)
+      forget(job)
       if extras.after then free_results(job.token, FREED_AT_ONCE) end
       if watched then tell_dependents(job) end
       if job.keep > 0 then
@@ -83,9 +83,9 @@ function enter(job)
       end
       return
     end
-    redis.call('ZADD', DEAD, now, job.token)
+    list_as_dead(job)
   end
-  redis.call('HSET', JOBS, job.token, dump(job, job.outcome, job.payload))
+  store(job)
 end
 
 -- Redis can lose a batch of events while that is on its way into the database. A cancel or a move
@@ -131,6 +131,7 @@ function cancel(job, winner)
   job.extras.winner = winner
   if job.state == 'running' then
     job.extras.cancel = 1
+    if actor then job.extras.troubled = 1 end
     job.version = job.version + LEAPS.cancelled
     enter(job)
     record_event(job, 'cancelled')

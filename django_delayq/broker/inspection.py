@@ -1,0 +1,58 @@
+"""What operators ask of one queue beyond its depths and listings. Nothing here writes."""
+
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from ..jobs import StoredJob
+from . import wire
+from .link import Runner
+
+
+class Census(NamedTuple):
+    """`tasks` counts unfinished jobs and dead letters. A dead group is "<task> <error>"."""
+
+    tasks: dict[str, int]
+    dead_groups: dict[str, int]
+    timers: list[int]
+
+
+class Inspection:
+    def __init__(self, runner: Runner, queue: str) -> None:
+        self._runner = runner
+        self._queue = queue
+
+    def census(self, horizons: Iterable[int] = ()) -> Census:
+        """It counts the timers that fall due within each horizon, which is in seconds."""
+        millis = [seconds * 1000 for seconds in horizons]
+        tasks, groups, timers = self._runner.run("census", self._queue, *millis)
+        return Census(_counts(tasks), _counts(groups), timers)
+
+    def about(self, label: str, most: int) -> list[StoredJob]:
+        """The newest of the unfinished jobs and dead letters that are about an object."""
+        return self._jobs("about", label, str(most))
+
+    def glance(self, tokens: Sequence[str]) -> list[StoredJob]:
+        """Those that Redis knows, without their outcomes and payloads."""
+        return self._jobs("glance", *tokens)
+
+    def dependents(self, token: str, most: int) -> list[str]:
+        """The ids of jobs that wait for this one to end."""
+        return self._texts("dependents", token, str(most))
+
+    def last_ticks(self, names_of_each: Iterable[Sequence[str]]) -> list[str | None]:
+        """For each periodic task, the token of its latest tick's job."""
+        tokens = self._texts("last_ticks", *map(" ".join, names_of_each))
+        return [None if token == "-" else token for token in tokens]
+
+    def _jobs(self, script: str, *arguments: str) -> list[StoredJob]:
+        now, *found = self._runner.run(script, self._queue, *arguments)
+        return [wire.parse_job_at(self._queue, text, now) for text in found]
+
+    def _texts(self, script: str, *arguments: str) -> list[str]:
+        found = self._runner.run(script, self._queue, *arguments)
+        return [text.decode(errors="replace") for text in found]
+
+
+def _counts(flat: Sequence[bytes]) -> dict[str, int]:
+    pairs = zip(flat[::2], flat[1::2], strict=True)
+    return {name.decode(errors="replace"): int(float(count)) for name, count in pairs}

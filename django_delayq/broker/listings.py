@@ -1,0 +1,128 @@
+"""The jobs of one queue in a state, read a page at a time from wherever they stand."""
+
+import heapq
+import math
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from operator import attrgetter
+from typing import NamedTuple
+
+from ..jobs import State, StoredJob
+from . import wire
+from .link import Runner
+
+# How far a listing has come in one zset or list: a score and a member, or a position and nothing.
+Cursor = tuple[float, bytes]
+
+_END_OF_TIME = 2**53
+
+
+class Entry(NamedTuple):
+    """`job` is None where a search has only moved on. Entries of any queues merge by `order`."""
+
+    order: tuple[float, float]
+    source: str
+    cursor: Cursor
+    time: int  # the millisecond at which the job is due, or died
+    job: StoredJob | None
+
+
+def merged(parts: Iterable[Iterable[Entry]]) -> Iterator[Entry]:
+    return heapq.merge(*parts, key=attrgetter("order"))
+
+
+def jobs_of(entries: Iterable[Entry]) -> Iterator[StoredJob]:
+    """A job that the reader reschedules comes by again, and its loop would never end."""
+    seen: set[str] = set()
+    for entry in entries:
+        if entry.job and entry.job.id not in seen:
+            seen.add(entry.job.id)
+            yield entry.job
+
+
+class Listing:
+    """`after` has the cursors, by source, of an earlier listing that this one continues.
+
+    It may pass over jobs whose stored form lacks one of the `needles`, which are in lower case.
+    """
+
+    def __init__(
+        self,
+        runner: Runner,
+        queue: str,
+        after: Mapping[str, Cursor] = {},
+        needles: Sequence[str] = (),
+    ) -> None:
+        self._runner = runner
+        self._queue = queue
+        self._after = after
+        self._needles = " ".join(needles)
+
+    def in_state(self, state: State) -> Iterator[Entry]:
+        """Ready jobs as they will start, dead ones as they died, and others by due time."""
+        now, *found = self._runner.run("lanes", self._queue)
+        lanes = {lane.decode(): is_throttled for lane, is_throttled in found}
+        parts = []
+        if state is State.SCHEDULED:
+            parts = [self._sorted(f"scheduled:{lane}", now, now + 1) for lane in lanes]
+        elif state is State.WAITING:
+            held_back = [self._due(lane, now, 0) for lane in lanes if lanes[lane]]
+            parts = [self._sorted("waiting", now), *held_back]
+        elif state is State.READY:
+            parts = [self._due(lane, now, _rank(lane)) for lane in lanes if not lanes[lane]]
+        elif state is State.RUNNING:
+            parts = [self._sorted("running", now)]
+        elif state is State.DEAD:
+            # Stopping at now lets a replay end, even while its jobs keep dying again.
+            parts = [self.dead_until(now)]
+        yield from merged(parts)
+
+    def latest_dead(self, group: str = "") -> Iterator[Entry]:
+        """`group` is as the census names it."""
+        return self._sorted(f"dead:{group}" if group else "dead", 0, _END_OF_TIME, -1)
+
+    def dead_until(self, last: int, group: str = "") -> Iterator[Entry]:
+        """The earliest first."""
+        return self._sorted(f"dead:{group}" if group else "dead", 0, last=last)
+
+    def _due(self, lane: str, now: int, rank: float) -> Iterator[Entry]:
+        timers = self._sorted(f"scheduled:{lane}", now, last=now, rank=rank)
+        return merged([timers, self._listed(lane, rank)])
+
+    def _sorted(
+        self, zset: str, now: int, first: int = 0, last: int = _END_OF_TIME, rank: float = 0
+    ) -> Iterator[Entry]:
+        source, direction = f"{self._queue}/{zset}", 1 if first <= last else -1
+        cursor = self._after.get(source, (first, b""))
+        if (cursor[0] - first) * direction < 0:
+            cursor = (first, b"")
+        has_more = (last - cursor[0]) * direction >= 0
+        while has_more:
+            has_more, *entries = self._runner.run(
+                "page_sorted",
+                self._queue,
+                zset,
+                f"{cursor[0]:.17g}",
+                cursor[1],
+                last,
+                self._needles,
+            )
+            for score, member, text in entries:
+                cursor = float(score), member
+                job = wire.parse_job_at(self._queue, text, now) if text else None
+                yield Entry((rank, cursor[0] * direction), source, cursor, int(cursor[0]), job)
+
+    def _listed(self, lane: str, rank: float) -> Iterator[Entry]:
+        source = f"{self._queue}/ready:{lane}"
+        position, has_more = int(self._after.get(source, (0, b""))[0]), True
+        while has_more:
+            has_more, *entries = self._runner.run(
+                "page_ready", self._queue, lane, position, self._needles
+            )
+            for due, position, text in entries:
+                job = wire.parse_job(self._queue, text) if text else None
+                yield Entry((rank, int(due)), source, (position, b""), int(due), job)
+
+
+def _rank(lane: str) -> float:
+    priority = lane.partition(":")[0]
+    return -math.inf if priority == "alone" else -int(priority)

@@ -1,0 +1,24 @@
+#!lua flags=no-writes
+-- What the queue holds, by task, by cause of death and by due time.
+--
+-- ARGV[2..]  milliseconds from now, each
+-- Returns    { { a task, how many jobs, ... }, { "<task> <error>", how many dead letters, ... },
+--              { for each of those times, how many timers fall due until then } }.
+--            The first two have the largest few hundred.
+--
+-- Uses: queue indexes lanes
+
+local lanes, timers = #ARGV > 1 and all_lanes() or {}, {}
+for i = 2, #ARGV do
+  local count = 0
+  for _, lane in ipairs(lanes) do
+    count = count + redis.call('ZCOUNT', scheduled_key(lane), now + 1, now + ARGV[i])
+  end
+  timers[i - 1] = count
+end
+
+local function largest(zset)
+  return redis.call('ZRANGE', zset, 0, 2 * BUDGET, 'REV', 'WITHSCORES')
+end
+
+return { largest(TASKS), largest(DEAD_GROUPS), timers }

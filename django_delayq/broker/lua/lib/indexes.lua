@@ -1,0 +1,76 @@
+-- Stores jobs, and keeps what lets operators find them without reading them all.
+--
+--   tasks                   task by how many of its jobs are stored
+--   about                   "<object>\n<token>" of the stored jobs that have one, ordered as text
+--   dead                    token by time of death
+--   dead:<task> <error>     the same for one task and one class of exception
+--   dead-groups             "<task> <error>" by how many dead letters it has
+--
+-- Uses: job
+
+TASKS = BASE .. 'tasks'
+ABOUT = BASE .. 'about'
+DEAD_GROUPS = BASE .. 'dead-groups'
+
+local uncounted
+
+local function count(task, change)
+  if uncounted then
+    uncounted[task] = (uncounted[task] or 0) + change
+  elseif tonumber(redis.call('ZINCRBY', TASKS, change, task)) <= 0 then
+    redis.call('ZREM', TASKS, task)
+  end
+end
+
+-- Makes one write per task of all that `work` counts.
+function counting_together(work)
+  uncounted = {}
+  work()
+  local changes = uncounted
+  uncounted = nil
+  for task, change in pairs(changes) do count(task, change) end
+end
+
+local function about_entry(job) return job.extras.about .. '\n' .. job.token end
+
+function store(job)
+  redis.call('HSET', JOBS, job.token, dump(job, job.outcome, job.payload))
+  if job.counted_as == job.task then return end
+  if job.counted_as then count(job.counted_as, -1) end
+  job.counted_as = job.task
+  count(job.task, 1)
+  if job.extras.about then redis.call('ZADD', ABOUT, 0, about_entry(job)) end
+end
+
+function forget(job)
+  redis.call('HDEL', JOBS, job.token)
+  if job.extras.about then redis.call('ZREM', ABOUT, about_entry(job)) end
+  if job.counted_as then count(job.counted_as, -1) end
+  job.counted_as = nil
+  -- Nobody knows under which task, or which object, an entry stood before it was damaged.
+  if job.task == MALFORMED_TASK and redis.call('EXISTS', JOBS) == 0 then
+    redis.call('DEL', TASKS, ABOUT)
+  end
+end
+
+local function recount(group)
+  local size = redis.call('ZCARD', DEAD .. ':' .. group)
+  if size == 0 then return redis.call('ZREM', DEAD_GROUPS, group) end
+  redis.call('ZADD', DEAD_GROUPS, size, group)
+end
+
+function list_as_dead(job)
+  job.dead_group = dead_group_of(job)
+  redis.call('ZADD', DEAD, job.died or now, job.token)
+  redis.call('ZADD', DEAD .. ':' .. job.dead_group, job.died or now, job.token)
+  recount(job.dead_group)
+end
+
+function unlist_as_dead(job)
+  local was_listed = redis.call('ZREM', DEAD, job.token) == 1
+  local groups = job.dead_group and { job.dead_group }
+    or was_listed and redis.call('ZRANGE', DEAD_GROUPS, 0, -1) or {}
+  for _, group in ipairs(groups) do
+    if redis.call('ZREM', DEAD .. ':' .. group, job.token) == 1 then recount(group) end
+  end
+end

@@ -1,0 +1,20 @@
+#!lua flags=allow-oom
+-- Notes how far attempts have come. An attempt's last word may arrive after its end.
+--
+-- ARGV[2..]  "<token> <attempt> <progress>" for each
+--
+-- Uses: queue indexes
+
+for i = 2, #ARGV do
+  local token, attempt, progress = string.match(ARGV[i], '^(%S+) (%d+) (.*)$')
+  local unfinished = load(token)
+  local job = unfinished or load_finished(token)
+  if job and not job.malformed and job.attempts == tonumber(attempt) then
+    job.extras.progress = progress
+    if unfinished then
+      store(job)
+    else
+      redis.call('SET', finished_key(token), dump(job, job.outcome, ''), 'KEEPTTL')
+    end
+  end
+end

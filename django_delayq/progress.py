@@ -1,0 +1,81 @@
+"""Carries tasks' progress to Redis on a thread, so that a report never holds up or fails a task."""
+
+import math
+import os
+import threading
+import time
+from collections import defaultdict
+from contextlib import suppress
+from decimal import Decimal
+from numbers import Integral, Real
+from queue import SimpleQueue
+
+from .broker import get_store, in_batches
+from .exceptions import BrokerError, InvalidOption
+from .jobs import Progress, StoredJob
+from .wording import storable
+
+_PAUSE = 0.25
+_MAX_NOTE = 200
+
+
+class _Sender:
+    """It takes no lock, since a timeout may interrupt a task anywhere."""
+
+    def __init__(self) -> None:
+        self.latest: dict[str, tuple[StoredJob, Progress]] = {}
+        self.wakes: SimpleQueue[threading.Event | None] = SimpleQueue()
+
+    def run(self) -> None:
+        while True:
+            waiters = [self.wakes.get()]
+            while not self.wakes.empty():
+                waiters.append(self.wakes.get())
+            self._send()
+            for waiter in filter(None, waiters):
+                waiter.set()
+            time.sleep(_PAUSE)
+
+    def _send(self) -> None:
+        by_queue = defaultdict(list)
+        for job_id in list(self.latest):
+            job, progress = self.latest.pop(job_id)
+            by_queue[job.queue].append((job, progress))
+        for queue, reports in by_queue.items():
+            with suppress(BrokerError):
+                for batch in in_batches(reports, lambda report: len(report[0].payload)):
+                    get_store(queue).note_progress(batch)
+
+
+# By process, since a thread does not survive a fork.
+_senders: dict[int, _Sender] = {}
+
+
+def report(job: StoredJob, done: object, total: object, note: object) -> None:
+    progress = Progress(
+        _amount(done, "done"),
+        None if total is None else _amount(total, "total"),
+        storable(str(note), _MAX_NOTE),
+    )
+    if (sender := _senders.get(os.getpid())) is None:
+        new = _Sender()
+        if (sender := _senders.setdefault(os.getpid(), new)) is new:
+            threading.Thread(target=new.run, name="delayq-progress", daemon=True).start()
+    sender.latest[job.id] = job, progress
+    if sender.wakes.empty():
+        sender.wakes.put(None)
+
+
+def flush(timeout: float) -> None:
+    """Wait until the reports so far are in Redis, or have been given up."""
+    if sender := _senders.get(os.getpid()):
+        sender.wakes.put(sent := threading.Event())
+        sent.wait(timeout)
+
+
+def _amount(value: object, name: str) -> float:
+    if isinstance(value, Real | Decimal):
+        with suppress(OverflowError, ValueError):
+            if 0 <= float(value) < math.inf:
+                return int(value) if isinstance(value, Integral) else float(value)
+    raise InvalidOption(f"progress() takes a number of 0 or more as {name}, not {value!r:.80}.")
