@@ -10,6 +10,7 @@ from django.core.management.base import CommandError
 from .. import dead_letters
 from ..broker import get_store
 from ..dead_letters import Refusal
+from ..display import Display
 from ..jobs import MALFORMED, Failure, Outcome, StoredJob
 from ..wording import counted
 from .choosing import choose, count_chosen
@@ -72,7 +73,8 @@ def preview(console: Console, verb: str, options: Options) -> None:
 
 
 def _one_line(job: StoredJob) -> str:
-    error = " ".join(str(Failure.from_outcome(job.outcome) or "").split())
+    failure = str(Failure.from_outcome(job.outcome) or "")
+    error = " ".join(Display(job.task, job.payload).text(failure).split())
     return f"{job.id}  {job.task}  {error:.100}"
 
 

@@ -10,13 +10,14 @@ from django.db import DatabaseError
 
 from .. import finding, prerequisites
 from ..audit.recall import recorded
-from ..audit.rows import as_text
 from ..conf import get_config
+from ..display import Display
 from ..exceptions import BrokerError
-from ..jobs import Failure, State, StoredJob
+from ..jobs import Failure, Progress, State, StoredJob
+from ..masking import MASK
 from ..models import JobEvent, JobRecord
 from ..times import from_millis, to_local
-from ..wording import WHY_NO_JOB, duration
+from ..wording import WHY_NO_JOB, as_text, duration
 from .lookup import split_id
 
 _IDS_SHOWN = 10
@@ -30,13 +31,13 @@ def show(job_id: str, *, tracebacks: bool, reveal: bool = False) -> Iterator[str
     except BrokerError:
         if job := recorded(queue, token):
             yield "Redis did not answer, so this is the record alone, which may be behind.\n"
-            yield from _describe(job, _record(job_id), tracebacks)
+            yield from _describe(job, _record(job_id), tracebacks, reveal)
         raise
     try:
         record = _record(job_id)
     except DatabaseError:
         if job:
-            yield from _summary(job, None)
+            yield from _summary(job, None, Display(job.task, job.payload, reveal=reveal))
         raise
     if job is None and record:
         job = recorded(queue, token)
@@ -44,7 +45,7 @@ def show(job_id: str, *, tracebacks: bool, reveal: bool = False) -> Iterator[str
         raise CommandError(
             f"There is no job {job_id}: it {WHY_NO_JOB} Check the id and the settings in use."
         )
-    yield from _describe(job, record, tracebacks)
+    yield from _describe(job, record, tracebacks, reveal)
 
 
 def _record(job_id: str) -> JobRecord | None:
@@ -57,8 +58,13 @@ def _record(job_id: str) -> JobRecord | None:
         raise
 
 
-def _describe(job: StoredJob, record: JobRecord | None, tracebacks: bool) -> Iterator[str]:
-    yield from _summary(job, record)
+def _describe(
+    job: StoredJob, record: JobRecord | None, tracebacks: bool, reveal: bool
+) -> Iterator[str]:
+    if record and not job.payload:
+        job = job._replace(payload=record.payload.encode())
+    display = Display(job.task, job.payload, reveal=reveal)
+    yield from _summary(job, record, display)
     if record is None:
         yield '\nNo history: no worker has stored it yet, or DELAYQ["AUDIT"] leaves it out.'
         return
@@ -66,17 +72,20 @@ def _describe(job: StoredJob, record: JobRecord | None, tracebacks: bool) -> Ite
     for event in record.events.all():
         yield f"  {_moment(event.at)}  {event.kind:<11}  {_details(event)}".rstrip()
         if event.error:
-            yield indent((tracebacks and event.traceback.rstrip()) or event.error, " " * 6)
+            error = (tracebacks and event.traceback.rstrip()) or event.error
+            yield indent(display.text(error), " " * 6)
 
 
-def _summary(job: StoredJob, record: JobRecord | None) -> Iterator[str]:
+def _summary(job: StoredJob, record: JobRecord | None, display: Display) -> Iterator[str]:
     failure = Failure.from_outcome(job.outcome)
     facts = {
         "Job": job.id,
         "Task": job.task,
         "Queue": job.queue,
         "Key": job.key,
+        "About": job.about,
         "State": job.state,
+        "Progress": _progress(job.progress, display) if job.progress else None,
         "Waits for": job.state is State.WAITING and _awaited(job),
         "Group": job.extras.get("group"),
         "Superseded by": job.extras.get("winner"),
@@ -84,13 +93,22 @@ def _summary(job: StoredJob, record: JobRecord | None) -> Iterator[str]:
         "Attempts": str(job.attempts),
         "Due": _moment(from_millis(job.due)),
         "Expires": (expires := job.extras.get("expires")) and _moment(from_millis(int(expires))),
-        "Payload": as_text(job.payload) or (record and record.payload),
-        "Result": job.result and as_text(job.result),
-        "Last error": failure or (record and record.error),
+        "Payload": _unless_masked(job.payload, display.arguments()),
+        "Result": job.result and _unless_masked(job.result, display.result(job.result)),
+        "Last error": display.text(str(failure or (record.error if record else ""))),
     }
     yield from (f"{name:<14} {value}" for name, value in facts.items() if value)
-    if traceback := failure.traceback if failure else record and record.traceback:
-        yield "\n" + indent(traceback.rstrip(), "  ")
+    if traceback := failure.traceback if failure else record.traceback if record else "":
+        yield "\n" + indent(display.text(traceback).rstrip(), "  ")
+
+
+def _unless_masked(stored: bytes, shown: str) -> str:
+    return shown if MASK in shown else as_text(stored)
+
+
+def _progress(progress: Progress, display: Display) -> str:
+    total = "" if progress.total is None else f" of {progress.total:,}"
+    return f"{progress.done:,}{total} {display.text(progress.note)}".rstrip()
 
 
 def _awaited(job: StoredJob) -> str | None:
@@ -108,6 +126,8 @@ def _details(event: JobEvent) -> str:
     parts = []
     if event.worker:
         parts.append(f"attempt {event.attempt} on {event.worker}")
+    if event.user:
+        parts.append(f"by {event.user}")
     if event.duration is not None:
         parts.append(f"took {duration(event.duration)}")
     if event.state == State.SCHEDULED:

@@ -4,11 +4,11 @@ import os
 import traceback
 from collections.abc import Mapping
 
-from .. import codec
+from .. import codec, registry
 from ..conf import get_config
 from ..exceptions import DelayQError, Fatal, InvalidOption, RetryAfter, SerializationError
 from ..jobs import REFUSED_RESULT, RESULT, EventKind, Failure, Settlement, StoredJob
-from ..masking import MASK, mask
+from ..masking import MASK, Secrets, mask
 from ..policies import Retry
 from ..times import to_seconds
 from ..wording import class_name, storable
@@ -95,12 +95,16 @@ def _with_error(
     except BaseException:
         message = "(its message cannot be shown)"
         trace = "".join(traceback.format_tb(error.__traceback__))
-    failure = Failure.cleaned(class_name(type(error)), message, trace)
+    declaration = registry.find(job.task)
+    declared = declaration.options.secrets if declaration else ()
     try:
-        shown = " ".join(storable(mask(message[:10_000], arguments)[:300], 300).split())
+        shown = " ".join(storable(mask(message[:10_000], arguments, declared)[:300], 300).split())
+        # Before it is cut short and stored, since an error can outlive its job's arguments.
+        message, trace = map(Secrets(arguments, declared).hide, (message, trace))
     except Exception:
         # The task has had its way with the arguments, and they can no longer be searched.
         shown = MASK
+    failure = Failure.cleaned(class_name(type(error)), message, trace)
     note = f"{Failure(failure.type, shown)}{_location(error)}"
     return Settlement(job, kind, failure.to_outcome(), error=error, note=note)
 

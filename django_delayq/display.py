@@ -1,0 +1,149 @@
+"""A job's stored arguments, result and errors as text for people, without its secrets.
+
+It works on the stored JSON alone, so that looking at a job never runs a project's decoders.
+"""
+
+import base64
+import json
+from dataclasses import dataclass
+from inspect import Parameter
+from itertools import chain, repeat
+from typing import Any
+
+from . import registry
+from .jobs import MALFORMED, Failure
+from .masking import MASK, Secrets, is_secret
+from .wording import as_text, storable
+
+_LIMIT = 50_000
+_UNREADABLE = (RecursionError, TypeError, ValueError)
+_POSITIONAL = (Parameter.POSITIONAL_ONLY, Parameter.POSITIONAL_OR_KEYWORD)
+_CLASS_NAMES = {"$decimal": "Decimal", "$uuid": "UUID"}
+# What shows in values although it is not stored so.
+_OWN_WORDS = "none set"
+
+
+@dataclass(frozen=True, slots=True)
+class _Argument:
+    label: str  # empty for one that was passed to *args, or to an unknown task
+    name: str | None  # None if that task is unknown
+    value: Any
+
+
+class Display:
+    """With `reveal`, nothing is masked that was not already when it was stored."""
+
+    def __init__(self, task: str, payload: bytes, *, reveal: bool = False) -> None:
+        declaration = registry.find(task)
+        self._declared = declaration.options.secrets if declaration else frozenset()
+        self._reveal = reveal
+        self._payload = payload
+        self._arguments: list[_Argument] | None = None
+        self._found: list[object] = []
+        try:
+            if task != MALFORMED:
+                self._arguments = _call(declaration, payload)
+            self._shown = [self._argument(argument) for argument in self._arguments or ()]
+        except _UNREADABLE:
+            self._arguments = None
+        self._secrets = Secrets({"secret": self._found}, self._declared)
+
+    def arguments(self, separator: str = ", ") -> str:
+        """A payload that holds no call is shown as the bytes that it is."""
+        text = as_text(self._payload) if self._arguments is None else separator.join(self._shown)
+        # A secret PIN of 1 must not hide order 1.
+        return self.text(text, short_too=False)
+
+    def result(self, encoded: bytes) -> str:
+        try:
+            return self.text(self._show(json.loads(encoded)))
+        except _UNREADABLE:
+            return self.text(as_text(encoded))
+
+    def failure(self, failure: Failure) -> Failure:
+        return Failure(failure.type, self.text(failure.message), self.text(failure.traceback))
+
+    def text(self, text: str, *, short_too: bool = True) -> str:
+        hidden = text if self._reveal else self._secrets.hide(text, short_too=short_too)
+        return storable(hidden, _LIMIT)
+
+    def _argument(self, argument: _Argument) -> str:
+        # Without its task, nobody can tell what a piece of text is.
+        is_doubtful = argument.name is None and isinstance(argument.value, str)
+        shown = self._under(argument.name, argument.value, is_doubtful)
+        return f"{argument.label}={shown}" if argument.label else shown
+
+    def _under(self, name: object, value: Any, is_doubtful: bool = False) -> str:
+        is_hidden = is_doubtful or is_secret(name, self._declared)
+        if self._reveal or not is_hidden or value is None or isinstance(value, bool):
+            return self._show(value)
+        self._found.append(_contents(value))
+        return MASK
+
+    def _show(self, value: Any) -> str:
+        if isinstance(value, list):
+            return f"[{self._items(value)}]"
+        if not isinstance(value, dict):
+            return repr(value)
+        return self._tagged(*_untag(value))
+
+    def _tagged(self, tag: str, content: Any) -> str:
+        match tag:
+            case "$dict":
+                pairs = (f"{self._show(key)}: {self._under(key, item)}" for key, item in content)
+                return f"{{{', '.join(pairs)}}}"
+            case "$tuple":
+                return f"({self._items(content)}{',' if len(content) == 1 else ''})"
+            case "$set":
+                return f"{{{self._items(content)}}}" if content else "set()"
+            case "$bytes":
+                return repr(base64.b64decode(content))
+            case "$int":
+                return hex(int(content, 16))
+        inside = self._items(content) if tag == "$timedelta" else self._show(content)
+        return f"{_CLASS_NAMES.get(tag) or tag.lstrip('$:')}({inside})"
+
+    def _items(self, values: Any) -> str:
+        return ", ".join(map(self._show, values))
+
+
+def added_words() -> str:
+    """In lower case, the words that may show among arguments although no payload has them."""
+    names = (name for found in registry.declarations() for name in found.signature.parameters)
+    return " ".join([_OWN_WORDS, *set(names)]).lower()
+
+
+def _call(declaration: registry.Declaration | None, payload: bytes) -> list[_Argument]:
+    match json.loads(payload):
+        case [list(args)]:
+            named = []
+        case [list(args), dict(kwargs), *_]:
+            named = _untag(kwargs)[1]
+        case _:
+            raise ValueError
+    parameters = declaration.signature.parameters.values() if declaration else ()
+    names = [(found.name, found.name) for found in parameters if found.kind in _POSITIONAL]
+    rest = next((p.name for p in parameters if p.kind is Parameter.VAR_POSITIONAL), None)
+    given = zip(chain(names, repeat(("", rest))), args, strict=False)
+    return [
+        *(_Argument(label, name, value) for (label, name), value in given),
+        *(_Argument(str(name), str(name), value) for name, value in named),
+    ]
+
+
+def _untag(value: dict[str, Any]) -> tuple[str, Any]:
+    if len(value) == 1 and (tag := next(iter(value))).startswith("$"):
+        return tag, value[tag]
+    return "$dict", value.items()
+
+
+def _contents(value: Any) -> object:
+    """The plain values in a stored one."""
+    if isinstance(value, list):
+        return list(map(_contents, value))
+    if not isinstance(value, dict):
+        return value
+    tag, content = _untag(value)
+    if tag == "$dict":
+        return [_contents(item) for _, item in content]
+    return base64.b64decode(content) if tag == "$bytes" else _contents(content)
