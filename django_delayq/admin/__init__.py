@@ -1,12 +1,32 @@
-"""The admin's pages: queues, dead letters and records. Django imports this package by itself."""
+"""The admin's pages. Django imports this package by itself, which puts them on the default site."""
 
 from django.contrib import admin
 
-from ..models import DeadLetterList, JobRecord, QueueList
+from .. import models
 from .dead_letters import DeadLetterAdmin
-from .queues import QueueAdmin
+from .jobs import JobAdmin
+from .mixin import JobsMixin
+from .overview import OverviewAdmin
 from .records import RecordAdmin
+from .schedules import ScheduleAdmin
+from .workers import WorkerAdmin
 
-admin.site.register(QueueList, QueueAdmin)
-admin.site.register(DeadLetterList, DeadLetterAdmin)
-admin.site.register(JobRecord, RecordAdmin)
+__all__ = ["JobsMixin", "register"]
+
+
+def register(site: admin.AdminSite) -> None:
+    """Put the pages on a site. They link to each other, so they only come together."""
+    pages = {
+        models.QueueList: OverviewAdmin,
+        models.JobList: JobAdmin,
+        models.DeadLetterList: DeadLetterAdmin,
+        models.JobRecord: RecordAdmin,
+        models.WorkerList: WorkerAdmin,
+        models.ScheduleList: ScheduleAdmin,
+    }
+    for model, page in pages.items():
+        if not site.is_registered(model):
+            site.register(model, page)
+
+
+register(admin.site)

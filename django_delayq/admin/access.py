@@ -6,10 +6,11 @@ from django.http import HttpRequest
 
 
 class Access(NamedTuple):
-    view: bool
-    payload: bool
-    replay: bool
-    discard: bool
+    view: bool = False
+    payload: bool = False
+    replay: bool = False  # also to reschedule a job, and to run one now
+    discard: bool = False  # also to cancel
+    pause: bool = False
 
     @classmethod
     def of(cls, request: HttpRequest) -> "Access":
@@ -17,8 +18,8 @@ class Access(NamedTuple):
             return request.user.has_perm(f"django_delayq.{codename}")
 
         if not holds("view_jobrecord"):
-            return cls(False, False, False, False)
-        return cls(True, holds("view_payload"), holds("replay_job"), holds("discard_job"))
+            return cls()
+        return cls(True, *map(holds, ("view_payload", "replay_job", "discard_job", "pause_queue")))
 
     @property
     def change(self) -> bool:

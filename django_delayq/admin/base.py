@@ -1,23 +1,40 @@
 """What every page shares: its guard, its address and its frame."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 import django
-from django.contrib import admin
+from django.contrib import admin, messages
+from django.contrib.admin.utils import quote
 from django.core.exceptions import PermissionDenied
+from django.db import connections, transaction
 from django.http import HttpRequest, HttpResponse
 from django.template.response import TemplateResponse
 from django.urls import URLPattern, path, reverse
+from django.utils.http import url_has_allowed_host_and_scheme
 from django.utils.text import capfirst
+from django.utils.translation import gettext
 
-from ..models import JobRecord
+from .. import models
+from ..exceptions import DelayQError
 from .access import Access
 
 if TYPE_CHECKING:
-    _ModelAdmin = admin.ModelAdmin[JobRecord]
+    _ModelAdmin = admin.ModelAdmin[models.JobRecord]
 else:
     _ModelAdmin = admin.ModelAdmin
+
+Context = dict[str, Any]
+
+_SECTIONS = (
+    models.QueueList,
+    models.JobList,
+    models.DeadLetterList,
+    models.JobRecord,
+    models.WorkerList,
+    models.ScheduleList,
+)
 
 
 class PageAdmin(_ModelAdmin):
@@ -38,36 +55,86 @@ class PageAdmin(_ModelAdmin):
     def has_delete_permission(self, request: HttpRequest, obj: object = None) -> bool:
         return False
 
-    def route(self, pattern: str, view: Callable[..., HttpResponse], name: str) -> URLPattern:
+    def route(
+        self, pattern: str, view: Callable[..., HttpResponse], name: str, needs: str = "view"
+    ) -> URLPattern:
+        """`needs` is a field of Access."""
+
         def guarded(request: HttpRequest, **arguments: str) -> HttpResponse:
-            if not self.has_view_permission(request):
+            if not getattr(Access.of(request), needs):
                 raise PermissionDenied
             return view(request, **arguments)
 
-        full_name = f"django_delayq_{self.opts.model_name}_{name}"
-        return path(pattern, self.admin_site.admin_view(guarded), name=full_name)
+        wrapped = self.admin_site.admin_view(guarded)
+        # A change that waited for a commit could not say what came of it.
+        for alias in connections:
+            wrapped = transaction.non_atomic_requests(alias)(wrapped)
+        return path(pattern, wrapped, name=f"django_delayq_{self.opts.model_name}_{name}")
 
     def url(self, name: str, *arguments: str) -> str:
         return reverse(
             f"admin:django_delayq_{name}", args=arguments, current_app=self.admin_site.name
         )
 
-    def render(
-        self, request: HttpRequest, template: str, context: dict[str, Any], title: str = ""
-    ) -> TemplateResponse:
+    def job_url(self, job_id: str) -> str:
+        return self.url("jobrecord_change", quote(job_id))
+
+    def way_back(self, request: HttpRequest, otherwise: str = "") -> str:
+        """The page from which an action was started."""
+        url = request.POST.get("next") or request.GET.get("next", "")
+        if url.startswith("/") and url.isprintable() and url_has_allowed_host_and_scheme(url, None):
+            return url
+        return otherwise or self.url(f"{self.opts.model_name}_changelist")
+
+    def frame(self, request: HttpRequest, title: str = "") -> Context:
         """A page with a `title` of its own lies below this admin's list."""
-        section = capfirst(str(self.opts.verbose_name_plural))
-        parents: Sequence[tuple[str, str]] = (
-            [(section, self.url(f"{self.opts.model_name}_changelist"))] if title else []
-        )
-        request.current_app = self.admin_site.name
-        frame = {
-            **self.admin_site.each_context(request),
+        sections = [
+            {
+                "name": capfirst(model._meta.verbose_name_plural),
+                "url": self.url(f"{model._meta.model_name}_changelist"),
+                "is_current": model is self.model,
+            }
+            for model in _SECTIONS
+        ]
+        [section] = [found for found in sections if found["is_current"]]
+        return {
             "opts": self.opts,
-            "title": title or section,
+            "title": title or section["name"],
             "subtitle": None,
-            "parents": parents,
+            "sections": sections,
+            "parent": section if title else None,
             "breadcrumbs_are_a_list": django.VERSION >= (6, 1),
             "may": Access.of(request),
+            "here": request.get_full_path(),
         }
-        return TemplateResponse(request, f"admin/django_delayq/{template}", frame | context)
+
+    def render(
+        self, request: HttpRequest, template: str, context: Context, title: str = ""
+    ) -> TemplateResponse:
+        request.current_app = self.admin_site.name
+        if "X-DelayQ-Refresh" in request.headers:
+            # The site's frame would use up messages that nobody then sees.
+            site: Context = {"frame": "admin/django_delayq/bare.html"}
+        else:
+            site = {"frame": "admin/base_site.html", **self.admin_site.each_context(request)}
+        context = site | self.frame(request, title) | context
+        return TemplateResponse(request, f"admin/django_delayq/{template}", context)
+
+    def render_live(
+        self, request: HttpRequest, template: str, read: Callable[[], Context]
+    ) -> TemplateResponse:
+        """A page that has nothing to show without Redis."""
+        try:
+            context = read()
+        except DelayQError as error:
+            context = {"outage": str(error)}
+        return self.render(request, template, context)
+
+
+@contextmanager
+def reporting_trouble(request: HttpRequest) -> Iterator[None]:
+    try:
+        yield
+    except DelayQError as error:
+        text = gettext("The action was not completed. %(error)s")
+        messages.error(request, text % {"error": error})

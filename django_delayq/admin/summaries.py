@@ -1,58 +1,124 @@
 """Jobs as the templates get them, without anything that the user may not see."""
 
-from dataclasses import dataclass
-from datetime import datetime
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
-from django.utils.text import Truncator
+from django.apps import apps
+from django.contrib.admin import AdminSite
+from django.contrib.admin.utils import quote
+from django.http import HttpRequest
+from django.urls import NoReverseMatch, reverse
+from django.utils.text import capfirst
 
-from ..jobs import MALFORMED, Failure, StoredJob
-from ..times import from_millis
-from . import values
+from .. import about
+from ..broker import get_server, ticks
+from ..display import Display
+from ..jobs import MALFORMED, Failure, Progress, State, StoredJob
 from .access import Access
 
-_PREVIEW = 120
+_PREVIEW = 160
+_UNSTARTED = (State.PENDING, State.SCHEDULED, State.WAITING, State.READY)
+
+
+class Link(NamedTuple):
+    text: str
+    url: str = ""
 
 
 @dataclass(frozen=True, slots=True)
 class Summary:
-    """A dead letter in one row of a table."""
+    """A job in one row of a table. `time` is the millisecond by which that table lists it."""
 
     id: str
-    choice: str
+    queue: str
     task: str
     key: str
+    about: Link | None
+    state: str
+    version: int
     attempts: int
-    due_at: datetime
-    replayable: bool
+    time: int
+    worker: str
     arguments: str
     error: Failure | None
+    progress: Progress | None
+    is_ahead: bool
+    can_move: bool
+    can_cancel: bool
+    can_replay: bool
+    can_discard: bool
 
-    @classmethod
-    def of(cls, job: StoredJob, may: Access) -> "Summary":
-        error = visible_failure(Failure.from_outcome(job.outcome), may)
-        arguments = values.arguments(job.task, job.payload, ", ") if may.payload else ""
-        return cls(
+    @property
+    def choice(self) -> str:
+        """Names one death of the job, so that a form which is sent twice spares its next one."""
+        return f"{self.id}:{self.version}"
+
+
+class Viewer:
+    def __init__(self, request: HttpRequest, site: AdminSite) -> None:
+        self.may = Access.of(request)
+        self._site = site
+
+    def summary(self, job: StoredJob, time: int | None = None, *, is_live: bool = True) -> Summary:
+        """Nothing can be done to a job that is known only from its record."""
+        may, display = self.may, Display(job.task, job.payload)
+        failure = Failure.from_outcome(job.outcome)
+        error = self.failure(failure and replace(failure, traceback=""), display)
+        progress = job.progress
+        if progress:
+            progress = replace(progress, note=display.text(progress.note) if may.payload else "")
+        is_dead = is_live and job.state is State.DEAD
+        is_unstarted = is_live and job.state in _UNSTARTED
+        may_retry = is_live and job.state is State.RUNNING and "cancel" not in job.extras
+        return Summary(
             id=job.id,
-            choice=choice(job),
+            queue=job.queue,
             task=job.task,
             key=job.key or "",
+            about=self.link_to(job.about) if job.about else None,
+            state=job.state.value,
+            version=job.version,
             attempts=job.attempts,
-            due_at=from_millis(job.due),
-            replayable=job.task != MALFORMED,
-            arguments=_preview(arguments),
+            time=job.due if time is None else time,
+            worker=job.owner,
+            arguments=_preview(display.arguments()) if may.payload else "",
             error=error and Failure(error.type, _preview(error.message)),
+            progress=progress,
+            is_ahead=job.state is State.SCHEDULED or (is_unstarted and job.due > _about_now()),
+            can_move=may.replay and is_unstarted,
+            can_cancel=may.discard and (is_unstarted or may_retry),
+            can_replay=may.replay and is_dead and job.task != MALFORMED,
+            can_discard=may.discard and is_dead,
         )
 
+    def failure(self, failure: Failure | None, display: Display) -> Failure | None:
+        """An exception's class is code, while its message and traceback may repeat arguments."""
+        if failure is None:
+            return None
+        return display.failure(failure) if self.may.payload else Failure(failure.type, "")
 
-def choice(job: StoredJob) -> str:
-    """Names one death of a job, so that a form which is sent twice cannot replay its next one."""
-    return f"{job.token}:{job.version}"
+    def link_to(self, label: str) -> Link:
+        model, key = about.split(label)
+        name = f"admin:{model.replace('.', '_')}_change"
+        try:
+            url = reverse(name, args=[quote(key or "")], current_app=self._site.name)
+        except NoReverseMatch:
+            url = ""
+        return Link(name_of_object(label), url)
 
 
-def visible_failure(failure: Failure | None, may: Access) -> Failure | None:
-    """An exception's class is code, while its message and traceback may repeat the arguments."""
-    return failure if failure is None or may.payload else Failure(failure.type, "")
+def name_of_object(label: str) -> str:
+    """Without a query, since the object may be gone, or not be this user's to see."""
+    model, key = about.split(label)
+    try:
+        return f"{capfirst(apps.get_model(model)._meta.verbose_name)} {key or ''}".rstrip()
+    except (LookupError, ValueError):
+        return label
+
+
+def _about_now() -> float:
+    return get_server().clock.not_before(ticks()) * 1000
 
 
 def _preview(text: str) -> str:
-    return Truncator(text[: 2 * _PREVIEW]).chars(_PREVIEW)
+    return text if len(text) <= _PREVIEW else f"{text[: _PREVIEW - 1]}…"

@@ -18,4 +18,4 @@ def staff(transactional_db, redis_server, django_user_model):
 
 @pytest.fixture
 def operator(staff):
-    return staff("view_jobrecord", "view_payload", "replay_job", "discard_job")
+    return staff("view_jobrecord", "view_payload", "replay_job", "discard_job", "pause_queue")

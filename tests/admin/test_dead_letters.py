@@ -2,7 +2,7 @@ import pytest
 from django.db import connection
 
 from django_delayq import get_queue
-from django_delayq.admin import dead_letters
+from django_delayq.admin import dead_letter_actions, paging
 from django_delayq.broker import get_server
 from tests.admin.browser import DEAD_LETTERS, QUEUES, RECORDS, job_url
 from tests.project.tasks import cancel_unpaid, echo, explode, mark_mail
@@ -59,12 +59,12 @@ def test_paging_shows_each_dead_letter_once_while_earlier_ones_go(operator):
     jobs = many_dead_letters(230)
     seen, page = [], operator.open(DEAD_LETTERS)
     while page:
-        assert len(page.ticks) <= 100
+        assert len(page.ticks) <= paging.SIZE
         seen += page.ticks
-        page.press("Replay")
+        page.press("Replay").press("Yes, replay")
         page = page.next_page()
 
-    assert sorted(f"default.{tick.split(':')[0]}" for tick in seen) == [job.id for job in jobs]
+    assert sorted(tick.split(":")[0] for tick in seen) == [job.id for job in jobs]
 
 
 def test_a_page_costs_the_same_however_many_dead_letters_there_are(operator, redis_server):
@@ -86,8 +86,11 @@ def test_a_row_s_button_replays_that_job_whatever_is_ticked(operator):
     first, second = many_dead_letters(2)
     page = operator.open(DEAD_LETTERS)
 
-    assert "Replayed 1 dead letter." in page.press("Replay", row=1, selected=page.ticks).text
-    assert (first.state, second.state) == ("dead", "ready")
+    confirmation = page.press("Replay", row=1, selected=page.ticks)
+    assert (first.state, second.state) == ("dead", "dead")
+
+    assert "Replayed 1 dead letter." in confirmation.press("Yes, replay").text
+    assert (first.state, second.state) == ("ready", "dead")
 
 
 def test_a_selection_is_replayed(operator):
@@ -95,14 +98,15 @@ def test_a_selection_is_replayed(operator):
     page = operator.open(DEAD_LETTERS)
 
     assert "Nothing was selected" in page.press("Replay selected").text
-    assert "Replayed 2 dead letters." in page.press("Replay selected", selected=page.ticks[1:]).text
-    assert [job.state for job in jobs] == ["dead", "ready", "ready"]
+    confirmation = page.press("Replay selected", selected=page.ticks[1:])
+    assert "Replayed 2 dead letters." in confirmation.press("Yes, replay").text
+    assert [job.state for job in jobs] == ["ready", "ready", "dead"]
 
 
 def test_a_replay_from_the_job_s_page_returns_there(operator):
     job = dead_letter(explode)
 
-    page = operator.open(job_url(job.id)).press("Replay")
+    page = operator.open(job_url(job.id)).press("Replay").press("Yes, replay")
 
     assert page.url == job_url(job.id)
     assert "Ready" in page.text
@@ -111,12 +115,12 @@ def test_a_replay_from_the_job_s_page_returns_there(operator):
 
 def test_a_double_click_replays_once_even_if_the_job_dies_in_between(operator):
     job = dead_letter(explode)
-    page = operator.open(DEAD_LETTERS)
+    confirmation = operator.open(DEAD_LETTERS).press("Replay")
 
-    page.press("Replay")
-    assert "already been replayed" in page.press("Replay").text
+    confirmation.press("Yes, replay")
+    assert "already been replayed" in confirmation.press("Yes, replay").text
     bury_all()
-    assert "already been replayed" in page.press("Replay").text
+    assert "already been replayed" in confirmation.press("Yes, replay").text
     assert job.state == "dead"
 
 
@@ -135,7 +139,7 @@ def test_a_replay_onto_a_taken_key_says_so(operator):
     job = keyed_dead_letter()
     cancel_unpaid.using(key=4711).enqueue(4711)
 
-    text = operator.open(DEAD_LETTERS).press("Replay").text
+    text = operator.open(DEAD_LETTERS).press("Replay").press("Yes, replay").text
 
     assert f"Job {job.id} was not replayed" in text
     assert "now has its key “4711”" in text
@@ -149,11 +153,11 @@ def test_discarding_waits_for_a_confirmation(operator):
     page = operator.open(DEAD_LETTERS)
 
     confirmation = page.press("Discard selected", selected=page.ticks[:2])
-    assert jobs[0].id in confirmation.text
+    assert jobs[2].id in confirmation.text
     assert get_queue().stats().dead == 3
 
     assert "Discarded 2 dead letters." in confirmation.press("Yes, discard").text
-    assert [job.state for job in jobs] == ["discarded", "discarded", "dead"]
+    assert [job.state for job in jobs] == ["dead", "discarded", "discarded"]
 
 
 def test_discard_all_spares_other_queues_and_jobs_that_die_after_the_question(operator):
@@ -167,14 +171,18 @@ def test_discard_all_spares_other_queues_and_jobs_that_die_after_the_question(op
     assert (elsewhere.state, later.state) == ("dead", "dead")
 
 
-def test_a_request_that_runs_out_of_time_says_that_some_are_left(operator, monkeypatch):
-    monkeypatch.setattr(dead_letters, "_SECONDS_FOR_ALL", 0)
+@pytest.mark.parametrize("verb", ["Replay", "Discard"])
+def test_a_request_that_runs_out_of_time_offers_to_go_on(operator, monkeypatch, verb):
+    monkeypatch.setattr(dead_letter_actions, "_SECONDS_FOR_ALL", 0)
     many_dead_letters(120)
 
-    text = operator.open(DEAD_LETTERS).press("Discard all").press("Yes, discard").text
+    page = operator.open(DEAD_LETTERS).press(f"{verb} all").press(f"Yes, {verb.lower()}")
+    assert f"{verb}ed 50 dead letters." in page.text
+    assert get_queue().stats().dead == 70
 
-    assert "Discarded 100 dead letters." in text
-    assert "Do it again for the rest" in text
+    page = page.press("Yes, go on").press("Yes, go on")
+    assert f"{verb}ed 20 dead letters." in page.text
+    assert "There are no dead letters." in page.text
 
 
 @pytest.mark.parametrize(
@@ -198,7 +206,8 @@ def test_the_admin_opens_on_a_malformed_entry_and_discards_it(
     assert shown in operator.open(job_url(job.id)).text
     page = operator.open(DEAD_LETTERS)
     assert shown in page.text
-    assert "cannot be replayed" in page.press("Replay selected", selected=page.ticks).text
+    confirmation = page.press("Replay selected", selected=page.ticks)
+    assert "cannot be replayed" in confirmation.press("Yes, replay").text
     assert "Discarded 1 dead letter." in page.press("Discard").press("Yes, discard").text
     assert get_queue().stats().dead == 0
 

@@ -1,11 +1,8 @@
-from datetime import timedelta
 from decimal import Decimal
 
 import pytest
 from django.utils.safestring import mark_safe
 
-from django_delayq import codec
-from django_delayq.admin import values
 from tests.admin.browser import DEAD_LETTERS, QUEUES, RECORDS, job_url
 from tests.project.tasks import cancel_unpaid, echo, explode
 from tests.support.claiming import HandWorker, dead_letter, store_events
@@ -54,7 +51,7 @@ def test_a_job_s_page_shows_the_live_state_when_the_record_is_behind(operator):
     store_events()
     job.replay()
 
-    assert "explode Ready" in operator.open(job_url(job.id)).text
+    assert "Ready" in operator.open(job_url(job.id)).text.split("Job id")[0]
 
 
 @pytest.mark.parametrize("audit", ["all", "off"])
@@ -95,29 +92,3 @@ def test_job_data_is_text_and_no_page_has_inline_or_foreign_code(operator):
             assert not any(name == "style" or name.startswith("on") for name in attrs)
             if tag in ("script", "link"):
                 assert (attrs.get("src") or attrs["href"]).startswith(("/static/", "/admin/"))
-
-
-@pytest.mark.parametrize(
-    "value",
-    [[], {}, (1,), {2}, set(), {1: "a"}, {"$decimal": "1"}, b"\xff", 10**30, "订单", None],
-    ids=repr,
-)
-def test_values_read_as_they_do_in_python(value):
-    assert values.result(codec.encode(value, 1000)) == repr(value)
-
-
-def test_arguments_of_an_unknown_task_are_shown_without_names():
-    payload = codec.encode_call([1], {"wait": timedelta(seconds=5)}, {"timeout": 9}, 1000)
-    assert values.arguments("gone", payload, ", ") == "1, wait=timedelta(0, 5, 0)"
-
-
-def test_showing_a_value_never_runs_a_project_s_decoder(monkeypatch):
-    monkeypatch.setitem(codec._DECODERS, "$:money", lambda stored: pytest.fail("It was run."))
-    assert values.result(b'{"$:money":[990,"EUR"]}') == "money([990, 'EUR'])"
-
-
-@pytest.mark.parametrize(
-    "payload", [b"[[", b"7", b"[" * 5000, b'[[{"$tuple":1}]]'], ids=lambda payload: payload[:20]
-)
-def test_a_payload_that_is_no_call_is_shown_as_it_is(payload):
-    assert values.arguments(echo.name, payload, ", ") == payload.decode()

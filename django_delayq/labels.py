@@ -1,8 +1,9 @@
-"""The names of states and events in the user's language."""
+"""States, events and lengths of time in the user's language."""
 
-from django.utils.translation import pgettext_lazy
+from django.utils.formats import number_format
+from django.utils.translation import gettext_lazy, pgettext_lazy
 
-from ..jobs import EventKind, State
+from .jobs import EventKind, State
 
 _LABELS = {
     State.PENDING: pgettext_lazy("job", "Pending"),
@@ -29,7 +30,29 @@ _LABELS = {
     EventKind.RESTORED: pgettext_lazy("job", "Restored from its record"),
 }
 _BY_VALUE = {str(value): text for value, text in _LABELS.items()}
+# By their length in milliseconds.
+_UNITS = {
+    86_400_000: gettext_lazy("%(n)s d"),
+    3_600_000: gettext_lazy("%(n)s h"),
+    60_000: gettext_lazy("%(n)s min"),
+    1000: gettext_lazy("%(n)s s"),
+    1: gettext_lazy("%(n)s ms"),
+}
 
 
 def label(state_or_kind: str) -> str:
     return str(_BY_VALUE.get(state_or_kind, state_or_kind))
+
+
+def span(seconds: float) -> str:
+    """To about two digits."""
+    millis = seconds * 1000
+    fitting = (size for size in _UNITS if millis >= (size * 2 if size > 1000 else size - 0.5))
+    size = next(fitting, 1)
+    amount = round(millis / size, 1 if millis < 10 * size else None)
+    return _UNITS[size] % {"n": number_format(int(amount) if amount == int(amount) else amount)}
+
+
+def exact_span(millis: int) -> str:
+    size = next(size for size in _UNITS if millis % size == 0)
+    return _UNITS[size] % {"n": number_format(millis // size)}

@@ -1,8 +1,4 @@
-"""Replaying and discarding dead letters, and telling the user what came of it.
-
-These go to Redis at once. The public operations would wait for the commit under ATOMIC_REQUESTS,
-and the messages could then only guess.
-"""
+"""Replays and discards dead letters for a user, and says what came of it."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -19,7 +15,9 @@ _NAMED_REFUSALS = 3
 
 @dataclass(slots=True)
 class Tally:
-    queue: str
+    """Its actions take jobs of one queue, and return those that they have changed."""
+
+    user: str
     replayed: int = 0
     discarded: int = 0
     gone: int = 0
@@ -27,10 +25,12 @@ class Tally:
     refused: int = 0
     first_refused: list[StoredJob] = field(default_factory=list)
 
-    def replay(self, jobs: Sequence[StoredJob]) -> None:
-        for job, outcome in zip(jobs, dead_letters.replay(self.queue, jobs), strict=True):
+    def replay(self, jobs: Sequence[StoredJob]) -> Sequence[StoredJob]:
+        replayed = []
+        outcomes = dead_letters.replay(jobs[0].queue, jobs, self.user)
+        for job, outcome in zip(jobs, outcomes, strict=True):
             if outcome is Outcome.APPLIED:
-                self.replayed += 1
+                replayed.append(job)
             elif outcome is dead_letters.Refusal.MALFORMED:
                 self.malformed += 1
             elif outcome is Outcome.NOT_FOUND:
@@ -39,11 +39,14 @@ class Tally:
                 self.refused += 1
                 if self.refused <= _NAMED_REFUSALS:
                     self.first_refused.append(job)
+        self.replayed += len(replayed)
+        return replayed
 
-    def discard(self, tokens: Sequence[str]) -> None:
-        count = get_store(self.queue).discard(tokens)
-        self.discarded += count
-        self.gone += len(tokens) - count
+    def discard(self, jobs: Sequence[StoredJob]) -> Sequence[StoredJob]:
+        tokens = get_store(jobs[0].queue).discard_seen(jobs, self.user)
+        self.discarded += len(tokens)
+        self.gone += len(jobs) - len(tokens)
+        return [job for job in jobs if job.token in tokens]
 
     def messages(self) -> Iterator[tuple[int, str]]:
         if count := self.replayed:

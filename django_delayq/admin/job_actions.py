@@ -1,0 +1,138 @@
+"""Running a job now, rescheduling it and cancelling it. A GET asks, and a POST acts."""
+
+from typing import Any
+
+from django import forms
+from django.contrib import messages
+from django.http import Http404, HttpRequest, HttpResponse, HttpResponseRedirect
+from django.utils.functional import Promise
+from django.utils.translation import gettext
+from django.utils.translation import gettext_lazy as _
+
+from .. import dispatch, finding, ids
+from ..broker import Cancel, Change, Move, Subject
+from ..exceptions import InvalidOption
+from ..jobs import ENDED_STATES, Outcome, State, StoredJob
+from ..outbox.operations import Operation
+from ..times import When, from_millis, to_local
+from . import logbook, sources
+from .base import PageAdmin, reporting_trouble
+from .summaries import Viewer
+
+
+class _Action(forms.Form):
+    verb: str
+    needs: str
+    title: Promise
+    done: Promise
+    too_late: Promise = _("The job is already running, so it was not moved.")
+
+    def change(self, job: StoredJob, user: str) -> tuple[Change, str]:
+        """What to send, and the words for the log."""
+        raise NotImplementedError
+
+    def is_stale(self, job: StoredJob) -> bool:
+        return False
+
+
+class _RunNow(_Action):
+    verb, needs = "run", "replay"
+    title = _("Run this job now?")
+    done = _("The job is due now.")
+
+    version = forms.IntegerField(widget=forms.HiddenInput)
+
+    def change(self, job: StoredJob, user: str) -> tuple[Change, str]:
+        return Move(Subject(job.token), When(), user), "Made due at once."
+
+    def is_stale(self, job: StoredJob) -> bool:
+        """The second click of a double click must not cut the wait for a retry short."""
+        return self.cleaned_data["version"] not in (0, job.version)
+
+
+class _Reschedule(_Action):
+    verb, needs = "reschedule", "replay"
+    title = _("Reschedule this job")
+    done = _("The job was rescheduled.")
+
+    at = forms.DateTimeField(
+        label=_("Run it at"),
+        required=False,
+        widget=forms.DateTimeInput({"type": "datetime-local", "step": 1}, "%Y-%m-%dT%H:%M:%S"),
+    )
+    minutes = forms.FloatField(label=_("Or in this many minutes"), required=False, min_value=0)
+
+    def clean(self) -> dict[str, Any]:
+        at, minutes = self.cleaned_data.get("at"), self.cleaned_data.get("minutes")
+        if self.errors:
+            return self.cleaned_data
+        if at is None and minutes is None:
+            raise forms.ValidationError(gettext("Give a time, or a number of minutes."))
+        try:
+            self._when = When.of(None, at) if minutes is None else When.of(minutes * 60, None)
+        except InvalidOption:
+            raise forms.ValidationError(gettext("That is too far in the future.")) from None
+        return self.cleaned_data
+
+    def change(self, job: StoredJob, user: str) -> tuple[Change, str]:
+        at = self._when.at_millis
+        time = f"in {self._when.delay / 60:g} minutes" if at is None else f"at {from_millis(at)}"
+        return Move(Subject(job.token), self._when, user), f"Rescheduled to run {time}."
+
+
+class _Cancel(_Action):
+    verb, needs = "cancel", "discard"
+    title = _("Cancel this job?")
+    done = _("The job was cancelled.")
+    too_late = _("The job is already running. This attempt goes on, but it will not be retried.")
+
+    def change(self, job: StoredJob, user: str) -> tuple[Change, str]:
+        return Cancel(Subject(job.token), by=user), "Cancelled."
+
+
+ALL = (_RunNow, _Reschedule, _Cancel)
+
+
+def respond(
+    page: PageAdmin, action: type[_Action], request: HttpRequest, job_id: str
+) -> HttpResponse:
+    if (parts := ids.split(job_id)) is None:
+        raise Http404(gettext("There is no such job, or its record is not kept any more."))
+    origin = page.way_back(request, page.job_url(job_id))
+    with reporting_trouble(request):
+        job = sources.store(parts[0]).lookup(Subject(parts[1])) or finding.by_token(*parts)
+        if job is None or job.state in ENDED_STATES:
+            messages.warning(request, gettext("The job has already ended, so nothing has changed."))
+            return HttpResponseRedirect(origin)
+        initial = {"version": job.version, "at": to_local(from_millis(job.due))}
+        form = action(request.POST if request.method == "POST" else None, initial=initial)
+        if not form.is_valid():
+            jobs = [Viewer(request, page.admin_site).summary(job)]
+            context = {"form": form, "jobs": jobs, "origin": origin, "now": sources.now()}
+            return page.render(request, "job_action.html", context, str(form.title))
+        if form.is_stale(job):
+            messages.warning(
+                request, gettext("The job has changed meanwhile, so it was left alone.")
+            )
+        else:
+            _carry_out(request, form, job)
+    return HttpResponseRedirect(origin)
+
+
+def _carry_out(request: HttpRequest, form: _Action, job: StoredJob) -> None:
+    change, words = form.change(job, logbook.user_name(request))
+    # Through the outbox like any other, or a restore could undo it.
+    [reply] = dispatch.submit([Operation(job.queue, change)], dispatch.choose_database())
+    outcome = Outcome(reply or Outcome.PENDING)
+    if outcome or (outcome is Outcome.RUNNING and isinstance(change, Cancel)):
+        logbook.note_jobs(request, [job], words)
+    if outcome is Outcome.APPLIED:
+        messages.success(request, str(form.done))
+        if job.state is State.WAITING and isinstance(change, Move):
+            messages.info(request, gettext("It still has to wait for its prerequisites or limits."))
+    elif outcome is Outcome.PENDING:
+        messages.warning(request, gettext("The change is saved, and waits for Redis to take it."))
+    elif outcome is Outcome.RUNNING:
+        messages.warning(request, str(form.too_late))
+    else:
+        messages.warning(request, gettext("The job has already ended, so nothing has changed."))

@@ -1,0 +1,92 @@
+"""The unfinished jobs by state, live from Redis."""
+
+from collections.abc import Iterator
+from functools import partial
+
+from django.http import Http404, HttpRequest, HttpResponse
+from django.urls import URLPattern
+from django.utils.translation import gettext
+
+from .. import ids, keys, registry
+from ..broker import Listing, Subject, merged
+from ..exceptions import InvalidOption
+from ..jobs import State, StoredJob
+from ..option_values import key_text
+from ..outbox import survey
+from . import job_actions, paging, sources
+from .base import Context, PageAdmin
+from .search import Search
+from .summaries import Viewer
+
+_IN_REDIS = (State.SCHEDULED, State.WAITING, State.READY, State.RUNNING)
+
+
+class JobAdmin(PageAdmin):
+    def get_urls(self) -> list[URLPattern]:
+        urls = [self.route("", self.list_view, "changelist")]
+        for action in job_actions.ALL:
+            view = partial(job_actions.respond, self, action)
+            urls.append(self.route(f"<job_id>/{action.verb}/", view, action.verb, action.needs))
+        return urls
+
+    def list_view(self, request: HttpRequest) -> HttpResponse:
+        viewer = Viewer(request, self.admin_site)
+        return self.render_live(request, "jobs.html", partial(_listing, request, viewer))
+
+
+def _listing(request: HttpRequest, viewer: Viewer) -> Context:
+    asked = request.GET.get("state") or State.SCHEDULED
+    if asked not in (*_IN_REDIS, State.PENDING):
+        raise Http404(gettext("Jobs in that state are not listed here."))
+    state, queue = State(asked), request.GET.get("queue", "")
+    queues = [sources.queue_name(queue)] if queue else registry.queue_names()
+    depths = [sources.store(name).stats() for name in queues]
+    counts = {str(each): sum(getattr(stats, each) for stats in depths) for each in _IN_REDIS}
+
+    search = Search(request.GET.get("q", ""), viewer.may)
+    after = paging.from_text(request.GET.get("after", ""))
+    if state is State.PENDING:
+        jobs = [job for job in _pending(queues) if search.matches(job)]
+        page = paging.Page([(job, job.due) for job in jobs[: paging.SIZE]])
+    elif exact := [] if "all" in request.GET else list(_named_by(search.text, queues)):
+        page = paging.Page([(job, job.due) for job in exact])
+    else:
+        needles = search.needles()
+        listings = (Listing(sources.hasty(), name, after, needles) for name in queues)
+        entries = merged(listing.in_state(state) for listing in listings)
+        page = paging.take(entries, after, search.matches)
+    return {
+        "state": state.value,
+        "queue": queue,
+        "queues": sources.queues_and(queue),
+        "counts": list(counts.items()),
+        "count": None if search else counts.get(state),
+        "q": search.text,
+        "is_exact": state is not State.PENDING and bool(exact),
+        "jobs": [viewer.summary(job) for job, _ in page.found],
+        "page": page,
+        "is_first_page": not after,
+        "now": sources.now(),
+    }
+
+
+def _named_by(text: str, queues: list[str]) -> Iterator[StoredJob]:
+    """The jobs with this id or key, in any state. Among a million, a search would take seconds."""
+    if parts := ids.split(text):
+        yield from filter(None, [sources.store(parts[0]).lookup(Subject(parts[1]))])
+        return
+    try:
+        key = key_text(text)
+    except InvalidOption:
+        return
+    for declaration in registry.declarations():
+        if (job := keys.holder(declaration.options, key)) and job.queue in queues:
+            yield job
+
+
+def _pending(queues: list[str]) -> Iterator[StoredJob]:
+    for queue in queues:
+        for row in survey.pending_rows(queue, paging.SIZE):
+            if operation := row.operation:
+                for token in operation.tokens[: paging.SIZE]:
+                    yield operation.pending_job(token, row.called / 1e6)

@@ -1,0 +1,95 @@
+"""Shows the jobs that are about an object on that object's own page."""
+
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any
+
+from django.contrib import admin
+from django.core import checks
+from django.db import DatabaseError
+from django.db.models import Model
+from django.http import HttpRequest, HttpResponse
+from django.template.response import TemplateResponse
+
+from .. import about, ids, registry
+from ..audit.recall import as_job
+from ..exceptions import DelayQError
+from ..jobs import State, StoredJob
+from ..models import JobRecord
+from . import sources
+from .base import Context
+from .summaries import Viewer
+
+if TYPE_CHECKING:
+    _ModelAdmin = admin.ModelAdmin[Any]
+else:
+    _ModelAdmin = object
+
+_SHOWN = 20
+
+
+class JobsMixin(_ModelAdmin):
+    """For a ModelAdmin: lists, below the form, the jobs that were enqueued with `about=`."""
+
+    def check(self, **kwargs: Any) -> list[checks.CheckMessage]:
+        errors = list(super().check(**kwargs))
+        if not self.admin_site.is_registered(JobRecord):
+            errors.append(
+                checks.Error(
+                    f"JobsMixin links to pages that the site {self.admin_site.name!r} lacks.",
+                    hint="Call django_delayq.admin.register(site).",
+                    obj=type(self),
+                    id="delayq.E006",
+                )
+            )
+        return errors
+
+    def render_change_form(
+        self, request: HttpRequest, context: dict[str, Any], *args: Any, **kwargs: Any
+    ) -> HttpResponse:
+        response = super().render_change_form(request, context, *args, **kwargs)
+        viewer, instance = Viewer(request, self.admin_site), context.get("original")
+        is_wanted = viewer.may.view and not context.get("is_popup")
+        is_saved = isinstance(instance, Model) and not instance._state.adding and instance.pk != ""
+        if is_wanted and is_saved and isinstance(response, TemplateResponse):
+            # Around whichever template the admin has chosen, so that a custom one keeps working.
+            panel = _panel(about.label_of(instance), viewer) | {"here": request.get_full_path()}
+            parent = response.resolve_template(response.template_name)
+            response.context_data = {**(response.context_data or {}), "delayq": panel}
+            response.context_data["delayq_parent"] = parent
+            response.template_name = "admin/django_delayq/object.html"
+        return response
+
+
+def _panel(label: str, viewer: Viewer) -> Context:
+    """Trouble with Redis or the records must not keep the object's own page from opening."""
+    live: dict[str, StoredJob] = {}
+    now, outage = None, ""
+    try:
+        for queue in registry.queue_names():
+            live |= {job.id: job for job in sources.inspection(queue).about(label, _SHOWN + 1)}
+        now = sources.now()
+    except DelayQError as error:
+        outage = str(error)
+
+    jobs = dict(live)
+    records = JobRecord.objects.filter(about=label).order_by("-enqueued_at")[: _SHOWN + 1]
+    with suppress(DatabaseError, DelayQError):
+        recorded = map(as_job, sources.from_records(lambda: list(records)) or ())
+        jobs = {job.id: job for job in recorded} | live
+        # The record of one that has just ended is behind.
+        for queue, tokens in ids.by_queue(() if outage else jobs.keys() - live).items():
+            for job in sources.inspection(queue).glance(tokens):
+                jobs[job.id] = jobs[job.id]._replace(state=job.state, attempts=job.attempts)
+
+    def urgency(job: StoredJob) -> tuple[bool, bool, str]:
+        return job.state is State.DEAD, job.id in live, job.token
+
+    ordered = sorted(jobs.values(), key=urgency, reverse=True)
+    return {
+        "label": label,
+        "jobs": [viewer.summary(job, is_live=job.id in live) for job in ordered[:_SHOWN]],
+        "has_more": len(ordered) > _SHOWN,
+        "may": viewer.may,
+        "now": now,
+        "outage": outage,
+    }

@@ -1,0 +1,55 @@
+"""Cuts a listing from Redis into pages, whose cost does not depend on how deep they lie."""
+
+import base64
+import json
+import math
+import time
+from collections.abc import Callable, Iterable, Mapping
+from typing import NamedTuple
+
+from ..broker import Cursor, Entry
+from ..jobs import StoredJob
+
+SIZE = 50
+# A search gives up after this long, and offers to go on.
+SECONDS = 3
+
+Cursors = Mapping[str, Cursor]
+
+
+class Page(NamedTuple):
+    found: list[tuple[StoredJob, int]]  # with the time by which it is listed
+    next: str = ""
+    is_cut_short: bool = False
+
+
+def take(entries: Iterable[Entry], after: Cursors, matches: Callable[[StoredJob], bool]) -> Page:
+    cursors, found = dict(after), list[tuple[StoredJob, int]]()
+    deadline = time.monotonic() + SECONDS
+    for entry in entries:
+        if entry.job and matches(entry.job):
+            if len(found) == SIZE:
+                return Page(found, to_text(cursors))
+            found.append((entry.job, entry.time))
+        cursors[entry.source] = entry.cursor
+        if time.monotonic() > deadline:
+            return Page(found, to_text(cursors), is_cut_short=True)
+    return Page(found)
+
+
+def to_text(cursors: Cursors) -> str:
+    plain = {name: [score, member.decode("latin-1")] for name, (score, member) in cursors.items()}
+    return base64.urlsafe_b64encode(json.dumps(plain, separators=(",", ":")).encode()).decode()
+
+
+def from_text(text: str) -> Cursors:
+    """None at all, which means the beginning, for any text that `to_text` did not make."""
+    try:
+        plain = json.loads(base64.urlsafe_b64decode(text)).items()
+        cursors = {
+            name: (float(score), member.encode("latin-1")) for name, (score, member) in plain
+        }
+    except (AttributeError, OverflowError, RecursionError, TypeError, ValueError):
+        return {}
+    is_sound = all(math.isfinite(score) and abs(score) < 2**53 for score, _ in cursors.values())
+    return cursors if is_sound else {}

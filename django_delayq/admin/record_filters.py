@@ -1,0 +1,90 @@
+"""The records' filters. Their choices come from the code: collecting them would read every row."""
+
+from collections.abc import Iterator
+from datetime import date, datetime, time, timedelta
+from typing import Any
+
+from django.conf import settings
+from django.contrib import admin
+from django.contrib.admin.options import IncorrectLookupParameters
+from django.db.models import QuerySet
+from django.http import HttpRequest
+from django.utils import timezone
+from django.utils.translation import gettext_lazy as _
+
+from .. import registry
+from ..jobs import State
+from ..labels import label
+from ..wording import storable
+
+
+class _Filter(admin.SimpleListFilter):
+    parameter_name: str
+
+    def has_output(self) -> bool:
+        return True
+
+    def queryset(self, request: HttpRequest, queryset: QuerySet[Any]) -> QuerySet[Any]:
+        value = storable(self.value() or "", 200)
+        return queryset.filter(**{self.parameter_name: value}) if value else queryset
+
+
+class StateFilter(_Filter):
+    title = _("state")
+    parameter_name = "state"
+
+    def lookups(self, request: HttpRequest, model_admin: object) -> list[tuple[str, str]]:
+        return [(state.value, label(state)) for state in State if state is not State.PENDING]
+
+
+class QueueFilter(_Filter):
+    title = _("queue")
+    parameter_name = "queue"
+
+    def lookups(self, request: HttpRequest, model_admin: object) -> list[tuple[str, str]]:
+        return [(name, name) for name in registry.queue_names()]
+
+
+class TaskFilter(_Filter):
+    title = _("task")
+    parameter_name = "task"
+
+    def lookups(self, request: HttpRequest, model_admin: object) -> list[tuple[str, str]]:
+        return [(found.options.name, found.options.name) for found in registry.declarations()]
+
+
+class DaysFilter(admin.ListFilter):
+    """From one day to another, both included, in the user's time zone."""
+
+    title = _("days")
+    template = "admin/django_delayq/days_filter.html"
+
+    def __init__(self, request: HttpRequest, params: dict[str, Any], *arguments: Any) -> None:
+        super().__init__(request, params, *arguments)
+        self.days = {name: params.pop(name, [""])[-1] for name in self.expected_parameters()}
+
+    def has_output(self) -> bool:
+        return True
+
+    def expected_parameters(self) -> list[Any]:
+        return ["from", "to"]
+
+    def choices(self, changelist: Any) -> Iterator[Any]:
+        others = changelist.params.keys() - {*self.days, "after"}
+        yield {"kept": [(name, changelist.params[name]) for name in sorted(others)]}
+
+    def queryset(self, request: HttpRequest, queryset: QuerySet[Any]) -> QuerySet[Any]:
+        if first := self.days["from"]:
+            queryset = queryset.filter(enqueued_at__gte=_midnight(first))
+        if last := self.days["to"]:
+            queryset = queryset.filter(enqueued_at__lt=_midnight(last, days_later=1))
+        return queryset
+
+
+def _midnight(text: str, days_later: int = 0) -> datetime:
+    try:
+        day = min(max(date.fromisoformat(text), date(1970, 1, 2)), date(9000, 1, 1))
+    except ValueError as error:
+        raise IncorrectLookupParameters(error) from error
+    moment = datetime.combine(day + timedelta(days_later), time.min)
+    return timezone.make_aware(moment) if settings.USE_TZ else moment

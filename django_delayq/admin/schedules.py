@@ -1,0 +1,101 @@
+"""The periodic tasks, with their last and next runs."""
+
+from datetime import timedelta
+
+from django.contrib import messages
+from django.core import signing
+from django.http import Http404, HttpRequest, HttpResponse, HttpResponseRedirect
+from django.urls import URLPattern
+from django.utils.translation import gettext
+from django.views.decorators.http import require_POST
+
+from .. import codec, finding, ids, registry, terms
+from ..broker import get_store
+from ..conf import get_config
+from ..labels import exact_span
+from ..options import Options
+from ..outbox.operations import Operation
+from ..schedules import Cron, Interval
+from ..times import When
+from . import logbook, relatives, sources
+from .base import Context, PageAdmin, reporting_trouble
+
+# Less than the time for which Redis remembers a write.
+_FORM_LASTS = timedelta(hours=12)
+_SALT = "django_delayq.admin.schedules"
+
+
+class ScheduleAdmin(PageAdmin):
+    def get_urls(self) -> list[URLPattern]:
+        return [
+            self.route("", self.list_view, "changelist"),
+            self.route("run/", require_POST(self.run_view), "run", needs="replay"),
+        ]
+
+    def list_view(self, request: HttpRequest) -> HttpResponse:
+        return self.render_live(request, "schedules.html", _listing)
+
+    def run_view(self, request: HttpRequest) -> HttpResponse:
+        """The form names the job to be, so that sending it twice makes one."""
+        ticket = request.POST.get("ticket", "")
+        try:
+            name, token = signing.loads(ticket, salt=_SALT, max_age=_FORM_LASTS)
+        except signing.BadSignature:
+            messages.warning(request, gettext("The page was out of date. Please try again."))
+            return HttpResponseRedirect(self.way_back(request))
+        declaration = registry.find(name)
+        if declaration is None or declaration.options.schedule is None:
+            raise Http404(gettext("There is no such schedule."))
+        options = declaration.options
+        if "confirmed" not in request.POST:
+            context = {"task": options.name, "ticket": ticket, "origin": self.way_back(request)}
+            return self.render(request, "schedule_run.html", context, gettext("Are you sure?"))
+        with reporting_trouble(request):
+            _start(request, options, token)
+            return HttpResponseRedirect(self.job_url(ids.join(options.queue, token)))
+        return HttpResponseRedirect(self.way_back(request))
+
+
+def _start(request: HttpRequest, options: Options, token: str) -> None:
+    if finding.by_token(options.queue, token):
+        messages.warning(request, gettext("That run had already been started."))
+        return
+    payload = codec.encode_call((), {}, {}, get_config().max_payload)
+    batch = terms.batch_of(options, [(token, payload)])._replace(when=When())
+    operation = Operation(options.queue, batch.asked_for_by(logbook.user_name(request)))
+    get_store(options.queue).apply(operation.change, sender=token)
+    logbook.note_jobs(request, [operation.pending_job(token, 0)], "Started outside its schedule.")
+    messages.success(request, gettext("A run was enqueued. The schedule goes on as before."))
+
+
+def _listing() -> Context:
+    now = sources.now()
+    rows: list[Context] = []
+    for queue in registry.queue_names():
+        if not (periodic := registry.periodic(queue)):
+            continue
+        names = [options.names_by_queue()[queue] for options in periodic]
+        tokens = sources.inspection(queue).last_ticks(names)
+        is_paused = sources.store(queue).stats().paused
+        for options, token in zip(periodic, tokens, strict=True):
+            rows.append(_row(options, token, now) | {"is_paused": is_paused})
+    runs = relatives.look_up([row["last_id"] for row in rows if row["last_id"]])
+    return {"schedules": [row | {"last": runs.get(row["last_id"])} for row in rows], "now": now}
+
+
+def _row(options: Options, last_token: str | None, now: int) -> Context:
+    schedule = options.schedule
+    assert schedule is not None
+    last_id = ids.join(options.queue, last_token or "")
+    has_run = last_token is not None and ids.split(last_id) is not None
+    return {
+        "task": options.name,
+        "queue": options.queue,
+        "cron": schedule.expression if isinstance(schedule, Cron) else "",
+        "every": exact_span(schedule.millis) if isinstance(schedule, Interval) else "",
+        "zone": str(schedule.zone),
+        "last_id": last_id if has_run else None,
+        "last_tick": ids.created_millis(str(last_token)) if has_run else None,
+        "next_tick": next(schedule.ticks_after(now), None),
+        "ticket": signing.dumps([options.name, ids.new_token()], salt=_SALT),
+    }

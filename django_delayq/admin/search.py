@@ -1,0 +1,47 @@
+"""Free-text search. It matches only what the user could read, or it would give secrets away."""
+
+import re
+
+from django.utils.text import smart_split
+
+from .. import display, registry
+from ..jobs import Failure, StoredJob
+from .access import Access
+
+_MAX_LENGTH = 500
+_MAX_WORDS = 10
+_RUNS = re.compile(r"[^\W_]+")
+
+
+class Search:
+    """Every word, or phrase in quotes, must be somewhere in a job."""
+
+    def __init__(self, text: str, may: Access) -> None:
+        self.text = text.replace("\x00", "").strip()[:_MAX_LENGTH]
+        self._may = may
+        words = (word.strip("\"'").removeprefix("#") for word in smart_split(self.text.lower()))
+        self._words = list(filter(None, words))[:_MAX_WORDS]
+
+    def __bool__(self) -> bool:
+        return bool(self._words)
+
+    def needles(self) -> list[str]:
+        """Pieces of text that a job must have in its stored form to be worth a closer look."""
+        if not self:
+            return []
+        never_stored = f"{display.added_words()} {' '.join(registry.queue_names()).lower()}"
+        runs = dict.fromkeys(_RUNS.findall(" ".join(self._words)))
+        # Redis and SQLite know no other letters' cases than ASCII's.
+        usable = (run for run in runs if run.isascii() or run == run.upper())
+        return [run for run in usable if run not in never_stored][:_MAX_WORDS]
+
+    def matches(self, job: StoredJob) -> bool:
+        if not self:
+            return True
+        failure = Failure.from_outcome(job.outcome) or Failure("", "")
+        parts = [job.id, job.task, job.key or "", job.about or "", failure.type]
+        if self._may.payload:
+            shown = display.Display(job.task, job.payload)
+            parts += [shown.arguments(), str(Failure(failure.type, shown.text(failure.message)))]
+        text = "\n".join(parts).lower()
+        return all(word in text for word in self._words)

@@ -1,0 +1,95 @@
+"""Which dead letters a page lists, or an action is meant for."""
+
+import re
+import time
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from django.core.exceptions import BadRequest
+from django.http import QueryDict
+
+from .. import ids, registry
+from ..broker import Entry, Listing, get_server, merged
+from . import paging, sources
+from .access import Access
+from .paging import Cursors
+from .search import Search
+
+
+@dataclass(frozen=True, slots=True)
+class Filter:
+    """Each part is empty if it leaves nothing out."""
+
+    queue: str
+    group: str  # "<task> <error>"
+    search: Search
+
+    @classmethod
+    def read(cls, fields: QueryDict, may: Access, queue: str = "") -> "Filter":
+        queue = queue or fields.get("queue", "")
+        search = Search(fields.get("q", ""), may)
+        return cls(queue and sources.queue_name(queue), fields.get("group", ""), search)
+
+    @property
+    def queues(self) -> list[str]:
+        return [self.queue] if self.queue else registry.queue_names()
+
+    @property
+    def task(self) -> str:
+        return self.group.partition(" ")[0]
+
+    @property
+    def error(self) -> str:
+        return self.group.partition(" ")[2]
+
+    @property
+    def fields(self) -> list[tuple[str, str]]:
+        fields = {"queue": self.queue, "group": self.group, "q": self.search.text}
+        return [(name, value) for name, value in fields.items() if value]
+
+    def page(self, after: Cursors) -> paging.Page:
+        """The latest first."""
+        needles = self.search.needles()
+        listings = (Listing(sources.hasty(), queue, after, needles) for queue in self.queues)
+        entries = merged(listing.latest_dead(self.group) for listing in listings)
+        return paging.take(entries, after, self.search.matches)
+
+    def until(self, died_by: int, after: Cursors) -> Iterator[Entry]:
+        """Queue by queue, the earliest first. Only entries that match have a job."""
+        for queue in self.queues:
+            listing = Listing(get_server(), queue, after, self.search.needles())
+            for entry in listing.dead_until(died_by, self.group):
+                is_match = entry.job and self.search.matches(entry.job)
+                yield entry if is_match else entry._replace(job=None)
+
+    def groups(self) -> Counter[str]:
+        """Those of its queues, whatever else it says."""
+        groups: Counter[str] = Counter()
+        for queue in self.queues:
+            groups.update(sources.inspection(queue).census().dead_groups)
+        return groups
+
+    def count(self, died_by: int) -> tuple[int, bool]:
+        """How many match, and whether a search that took too long has left more."""
+        if not self.search:
+            sizes = (sources.store(queue).stats().dead for queue in self.queues)
+            return self.groups()[self.group] if self.group else sum(sizes), False
+        count, deadline = 0, time.monotonic() + paging.SECONDS
+        for entry in self.until(died_by, {}):
+            count += entry.job is not None
+            if time.monotonic() > deadline:
+                return count, True
+        return count, False
+
+
+def ticked(fields: QueryDict, queue: str) -> dict[str, int]:
+    """Each job's id, with the version that the user saw. A row's button beats the ticks."""
+    chosen = {}
+    for value in fields.getlist("only") or fields.getlist("selected"):
+        job_id, _, version = value.partition(":")
+        job_id = job_id if "." in job_id else ids.join(queue, job_id)
+        if not ids.split(job_id) or not re.fullmatch("[0-9]{1,15}", version):
+            raise BadRequest("The form names something that is no job.")
+        chosen[job_id] = int(version)
+    return chosen

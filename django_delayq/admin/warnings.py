@@ -1,0 +1,181 @@
+"""What is wrong with the queues, in plain words, and how to put it right."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from functools import partial
+from typing import NamedTuple
+
+from django.db import DatabaseError
+from django.utils.translation import gettext, ngettext
+
+from .. import queries, registry, tables
+from ..audit import checkpoints, losses
+from ..broker import Census, Worker, compare, get_server, server_info
+from ..conf import get_config
+from ..exceptions import DelayQError
+from ..jobs import MALFORMED, QueueStats
+from ..labels import span
+from ..outbox.survey import survey
+from ..wording import database_trouble
+from . import sources
+
+DEPTHS = ("scheduled", "waiting", "ready", "running", "dead")
+
+# In seconds. Rows are sent at the commit, and by a worker within a few seconds if that fails.
+_OUTBOX_PATIENCE = 10
+_LAG_PATIENCE = 60
+_TASKS_NAMED = 5
+
+
+class Reading(NamedTuple):
+    queue: str
+    stats: QueueStats
+    workers: list[Worker]
+    census: Census
+
+    @property
+    def depths(self) -> dict[str, int]:
+        return {state: getattr(self.stats, state) for state in DEPTHS}
+
+    @property
+    def is_behind(self) -> bool:
+        return self.stats.lag > _LAG_PATIENCE
+
+    @property
+    def alive(self) -> int:
+        return sum(worker.is_alive for worker in self.workers)
+
+
+class Trouble(NamedTuple):
+    """`code` is a command or a setting that belongs to the `fix`."""
+
+    problem: str
+    fix: str
+    code: str = ""
+    is_urgent: bool = False
+
+
+def find(readings: Sequence[Reading]) -> list[Trouble]:
+    """The urgent ones first."""
+    found = [*_eviction()]
+    for reading in readings:
+        found += [*_workers(reading), *_dropped_events(reading), *_unknown_tasks(reading)]
+    try:
+        for reading in readings:
+            found += queries.harmlessly(tables.records_alias(), partial(_lost_data, reading.queue))
+            found += _outbox(reading.queue, has_worker=reading.alive > 0)
+    except DatabaseError as error:
+        problem = gettext("The records or the outbox cannot be read: %(error)s")
+        fix = gettext("Check that the database is running and migrated.")
+        found.append(
+            Trouble(problem % {"error": database_trouble(error)}, fix, "manage.py migrate")
+        )
+    return sorted(found, key=lambda trouble: not trouble.is_urgent)
+
+
+def during_outage() -> list[Trouble]:
+    with suppress(DatabaseError, DelayQError):
+        if count := sum(survey(queue).unsent for queue in registry.queue_names()):
+            problem = ngettext(
+                "About %(n)d operation waits in the outbox.",
+                "About %(n)d operations wait in the outbox.",
+                count,
+            )
+            fix = gettext("Nothing is lost: workers send them as soon as Redis is back.")
+            return [Trouble(problem % {"n": count}, fix)]
+    return []
+
+
+def _workers(reading: Reading) -> Iterator[Trouble]:
+    name, stats = reading.queue, reading.stats
+    due, command = stats.ready + stats.running, f"manage.py runqueue --queues {name}"
+    if stats.paused:
+        problem = gettext("The queue “%(name)s” is paused, so none of its jobs starts.")
+        yield Trouble(problem % {"name": name}, gettext("Resume it below when you are ready."))
+    elif not reading.alive and (due or stats.scheduled or stats.waiting or registry.periodic(name)):
+        if due:
+            problem = gettext("The queue “%(name)s” has jobs that are due, and no worker.")
+        else:
+            problem = gettext("The queue “%(name)s” has work coming, and no worker.")
+        yield Trouble(problem % {"name": name}, gettext("Start one:"), command, is_urgent=due > 0)
+    elif reading.is_behind:
+        problem = gettext("The queue “%(name)s” is behind: a due job has waited for %(time)s.")
+        fix = gettext("See what its workers are busy with, or start another:")
+        yield Trouble(problem % {"name": name, "time": span(stats.lag)}, fix, command)
+
+
+def _dropped_events(reading: Reading) -> Iterator[Trouble]:
+    if count := reading.stats.dropped_events:
+        problem = ngettext(
+            "The queue “%(name)s” has dropped %(n)d audit event, so a record is incomplete.",
+            "The queue “%(name)s” has dropped %(n)d audit events, so some records are incomplete.",
+            count,
+        )
+        fix = gettext("Keep a worker running that can reach the database, or raise this setting:")
+        yield Trouble(problem % {"name": reading.queue, "n": count}, fix, 'DELAYQ["AUDIT_BACKLOG"]')
+
+
+def _unknown_tasks(reading: Reading) -> Iterator[Trouble]:
+    tasks = reading.census.tasks
+    unknown = [task for task in tasks if task != MALFORMED and not registry.find(task)]
+    for task in unknown[:_TASKS_NAMED]:
+        problem = ngettext(
+            "The queue “%(name)s” holds %(n)d job of “%(task)s”, a task that no longer exists.",
+            "The queue “%(name)s” holds %(n)d jobs of “%(task)s”, a task that no longer exists.",
+            tasks[task],
+        ) % {"name": reading.queue, "n": tasks[task], "task": task}
+        fix = gettext("Cancel or discard them, or give the task that replaced it this option:")
+        yield Trouble(problem, fix, f'aliases=["{task}"]')
+
+
+def _eviction() -> Iterator[Trouble]:
+    policy = server_info(get_server()).eviction_policy
+    if policy and policy != "noeviction":
+        if "allkeys" in policy:
+            problem = gettext("Redis has eviction on (%(policy)s): when full, it deletes jobs.")
+        else:
+            problem = gettext("Redis has eviction on (%(policy)s): when full, it deletes results.")
+        fix = gettext("Use a Redis that is not also a cache, and configure it so:")
+        code = "maxmemory-policy noeviction"
+        yield Trouble(problem % {"policy": policy}, fix, code, is_urgent="allkeys" in policy)
+
+
+def _lost_data(queue: str) -> list[Trouble]:
+    if get_config().audit == "off" or not (standing := checkpoints.read(queue)).exists:
+        return []
+    # Until a worker notices the loss, the database has no note of it.
+    lineage = compare(sources.hasty(), queue, standing.position, only_look=True)
+    is_noted = standing.has_lost_jobs and losses.noted(queue).exists()
+    if not is_noted and not losses.revealed(standing, lineage).exists():
+        return []
+    problem = gettext("Redis has lost data: jobs of the queue “%(name)s” are missing from it.")
+    fix = gettext("Rebuild them from the database:")
+    return [Trouble(problem % {"name": queue}, fix, "manage.py delayq restore", is_urgent=True)]
+
+
+def _outbox(queue: str, *, has_worker: bool) -> Iterator[Trouble]:
+    backlog = survey(queue)
+    if count := backlog.unreadable:
+        problem = ngettext(
+            "%(n)d row in the outbox of “%(name)s” is stuck, because it cannot be read.",
+            "%(n)d rows in the outbox of “%(name)s” are stuck, because they cannot be read.",
+            count,
+        )
+        fix = gettext("Upgrade django-delayq if a newer release wrote them, or delete them from:")
+        table = tables.OutboxRow._meta.db_table
+        yield Trouble(problem % {"n": count, "name": queue}, fix, table, is_urgent=True)
+    elif (backlog.oldest_age or 0) > _OUTBOX_PATIENCE:
+        problem = gettext(
+            "The outbox of “%(name)s” has a backlog of %(n)s, of which the oldest has waited "
+            "for %(time)s."
+        ) % {
+            "name": queue,
+            "n": f"{backlog.unsent}{'+' if backlog.is_capped else ''}",
+            "time": span(backlog.oldest_age or 0),
+        }
+        if has_worker:
+            fix = gettext("Check that Redis has room. The worker's log says what holds them up.")
+            yield Trouble(problem, fix, is_urgent=True)
+        else:
+            command = f"manage.py runqueue --queues {queue}"
+            yield Trouble(problem, gettext("Start a worker, which sends them:"), command, True)

@@ -1,0 +1,50 @@
+"""The workers, with their heartbeats and the jobs that they hold."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from functools import partial
+from itertools import islice
+
+from django.http import HttpRequest, HttpResponse
+from django.urls import URLPattern
+
+from .. import registry
+from ..broker import Roster, Worker
+from ..jobs import State, StoredJob
+from . import sources
+from .base import Context, PageAdmin
+from .summaries import Viewer
+
+_JOBS_READ = 2_000
+_JOBS_SHOWN = 20
+
+
+class WorkerAdmin(PageAdmin):
+    def get_urls(self) -> list[URLPattern]:
+        return [self.route("", self.list_view, "changelist")]
+
+    def list_view(self, request: HttpRequest) -> HttpResponse:
+        viewer = Viewer(request, self.admin_site)
+        return self.render_live(request, "workers.html", partial(_listing, viewer))
+
+
+def each_once(workers: Iterable[Worker]) -> list[Worker]:
+    """A worker is on the roster of each of its queues. The silent ones come first."""
+    latest = {worker.name: worker for worker in sorted(workers, key=lambda w: w.last_seen)}
+    return sorted(latest.values(), key=lambda worker: (worker.is_alive, worker.name))
+
+
+def _listing(viewer: Viewer) -> Context:
+    queues = registry.queue_names()
+    workers = each_once(w for queue in queues for w in Roster(sources.hasty(), queue).workers())
+    held: dict[str, list[StoredJob]] = defaultdict(list)
+    for queue in queues:
+        for job in islice(sources.store(queue).jobs(State.RUNNING), _JOBS_READ):
+            held[job.owner].append(job)
+
+    rows = []
+    for worker in workers:
+        jobs = [job for owner in worker.owners for job in held.pop(owner, [])]
+        shown = list(map(viewer.summary, jobs[:_JOBS_SHOWN]))
+        rows.append({"worker": worker, "jobs": shown, "more": len(jobs) - len(shown)})
+    return {"rows": rows, "unaccounted": sum(map(len, held.values())), "now": sources.now()}

@@ -1,0 +1,53 @@
+"""What the admin's templates need to write times, states and addresses."""
+
+from datetime import datetime
+
+from django import template
+from django.contrib.admin.utils import quote
+from django.urls import reverse
+from django.utils import dateformat
+from django.utils.http import urlencode
+from django.utils.translation import gettext
+
+from .. import labels
+from ..times import from_millis, to_local
+
+register = template.Library()
+register.filter("label", labels.label)
+register.filter("span", labels.span)
+
+
+@register.filter
+def moment(time: datetime | int) -> str:
+    return dateformat.format(
+        to_local(time if isinstance(time, datetime) else from_millis(int(time))), "Y-m-d H:i:s"
+    )
+
+
+@register.filter
+def seen_from(millis: int, now: int | None) -> str:
+    if not now:
+        return ""
+    if abs(millis - now) < 1000:
+        return gettext("just now")
+    text = gettext("in %(time)s") if millis > now else gettext("%(time)s ago")
+    return text % {"time": labels.span(round(abs(millis - now) / 1000))}
+
+
+@register.filter
+def short_name(dotted: str) -> str:
+    return dotted.rpartition(".")[2]
+
+
+@register.simple_tag(takes_context=True)
+def page_url(context: template.RequestContext, name: str, *args: str, **query: object) -> str:
+    """The address of one of our pages on the current site, without the empty parts of `query`."""
+    site = getattr(context.request, "current_app", None)
+    url = reverse(f"admin:django_delayq_{name}", args=args, current_app=site)
+    given = {key: str(value) for key, value in query.items() if value}
+    return f"{url}?{urlencode(given)}" if given else url
+
+
+@register.simple_tag(takes_context=True)
+def job_url(context: template.RequestContext, job_id: str) -> str:
+    return page_url(context, "jobrecord_change", quote(job_id))
