@@ -9,6 +9,10 @@ from django.test import Client
 QUEUES = "/admin/django_delayq/queuelist/"
 DEAD_LETTERS = "/admin/django_delayq/deadletterlist/"
 RECORDS = "/admin/django_delayq/jobrecord/"
+JOBS = "/admin/django_delayq/joblist/"
+WORKERS = "/admin/django_delayq/workerlist/"
+SCHEDULES = "/admin/django_delayq/schedulelist/"
+SECTIONS = (QUEUES, JOBS, DEAD_LETTERS, RECORDS, WORKERS, SCHEDULES)
 
 
 def job_url(job_id):
@@ -21,11 +25,14 @@ class Page(HTMLParser):
         self._browser = browser
         self._words = []
         self._form = {}
+        self._action = None
         self._button = None
+        self._href = None
         self.url = response.wsgi_request.get_full_path()
         self.status = response.status_code
         self.tags = []
         self.buttons = []
+        self.links = []
         self.feed(response.content.decode())
         self.text = " ".join(self._words)
 
@@ -33,21 +40,26 @@ class Page(HTMLParser):
         attrs = dict(attrs)
         self.tags.append((tag, attrs))
         if tag == "form":
-            self._form = {}
+            self._form, self._action = {}, attrs.get("action", self.url)
+        elif tag == "a":
+            self._href = attrs.get("href")
         elif tag == "input" and attrs["type"] == "hidden":
-            self._form.setdefault(attrs["name"], []).append(attrs["value"])
+            self._form.setdefault(attrs["name"], []).append(attrs.get("value", ""))
         elif tag == "button":
-            self._button = attrs
+            self._button = {"formaction": self._action} | attrs
 
     def handle_data(self, data):
         self._words += data.split()
         if self._button is not None:
             self.buttons.append((data.strip(), self._button, self._form))
             self._button = None
+        if self._href is not None:
+            self.links.append((data.strip(), urljoin(self.url, self._href)))
+            self._href = None
 
     @property
     def labels(self):
-        return {label for label, _, _ in self.buttons}
+        return {label for label, *_ in [*self.buttons, *self.links]}
 
     @property
     def ticks(self):
@@ -56,8 +68,14 @@ class Page(HTMLParser):
     def press(self, label, row=0, **changes):
         _, button, hidden = [found for found in self.buttons if found[0] == label][row]
         own = {button["name"]: button["value"]} if "name" in button else {}
-        url = button.get("formaction", self.url)
-        return self._browser.post(url, hidden | own | changes)
+        return self._browser.post(button["formaction"], hidden | own | changes)
+
+    def follow(self, label, row=0):
+        return self._browser.open([url for text, url in self.links if text == label][row])
+
+    def shows(self, jobs):
+        """Those of `jobs` that the page names, in its order."""
+        return sorted((j for j in jobs if j.id in self.text), key=lambda j: self.text.index(j.id))
 
     def next_page(self):
         links = [attrs["href"] for _, attrs in self.tags if attrs.get("rel") == "next"]
@@ -68,6 +86,7 @@ class Browser:
     def __init__(self, user):
         self._client = Client(enforce_csrf_checks=True)
         self._client.force_login(user)
+        self.user = user
 
     def open(self, url, **query):
         return Page(self, self._client.get(url, query, follow=True))

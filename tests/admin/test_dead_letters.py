@@ -1,35 +1,16 @@
 import pytest
-from django.db import connection
 
 from django_delayq import get_queue
 from django_delayq.admin import dead_letter_actions, paging
 from django_delayq.broker import get_server
 from tests.admin.browser import DEAD_LETTERS, QUEUES, RECORDS, job_url
+from tests.admin.scenery import bury_all, many_dead_letters
 from tests.project.tasks import cancel_unpaid, echo, explode, mark_mail
 from tests.support.claiming import HandWorker, dead_letter, store_events
 
 
-def bury_all():
-    worker = HandWorker()
-    while jobs := worker.claim(50):
-        for job in jobs:
-            worker.bury(job)
-
-
-def many_dead_letters(count):
-    jobs = echo.enqueue_many([(n,) for n in range(count)])
-    bury_all()
-    return jobs
-
-
 def keyed_dead_letter():
     return dead_letter(cancel_unpaid.using(key=4711), 4711, error=KeyError("no stock"))
-
-
-@pytest.fixture(params=["autocommit", "atomic requests"])
-def in_each_request_mode(request, monkeypatch):
-    atomic = request.param == "atomic requests"
-    monkeypatch.setitem(connection.settings_dict, "ATOMIC_REQUESTS", atomic)
 
 
 @pytest.mark.parametrize("audit", ["all", "off"])
@@ -65,20 +46,6 @@ def test_paging_shows_each_dead_letter_once_while_earlier_ones_go(operator):
         page = page.next_page()
 
     assert sorted(tick.split(":")[0] for tick in seen) == [job.id for job in jobs]
-
-
-def test_a_page_costs_the_same_however_many_dead_letters_there_are(operator, redis_server):
-    def jobs_read():
-        operator.open(DEAD_LETTERS)
-        redis_server.client.config_resetstat()
-        operator.open(DEAD_LETTERS)
-        return redis_server.client.info("commandstats")["cmdstat_hget"]["calls"]
-
-    many_dead_letters(200)
-    few = jobs_read()
-    many_dead_letters(800)
-
-    assert jobs_read() == few
 
 
 @pytest.mark.usefixtures("in_each_request_mode")
@@ -230,3 +197,83 @@ def test_a_mistyped_address_or_form_changes_nothing(operator):
     assert page.press("Replay", only="nonsense").status == 400
     assert page.press("Discard all", died_by="soon").status == 400
     assert job.state == "dead"
+
+
+@pytest.fixture
+def groups(operator):
+    return {
+        "timeouts": many_dead_letters(3, error=TimeoutError("gateway asleep")),
+        "refusals": many_dead_letters(2, error=ConnectionError("refused")),
+        "mail": many_dead_letters(1, mark_mail, TimeoutError("server asleep")),
+    }
+
+
+def states(groups):
+    return {name: {job.state.value for job in jobs} for name, jobs in groups.items()}
+
+
+def test_dead_letters_are_grouped_by_task_and_exception_the_largest_first(operator, groups):
+    page = operator.open(DEAD_LETTERS)
+    rows = [f"3 {echo.name} TimeoutError", f"2 {echo.name} Conn", f"1 {mark_mail.name} Timeout"]
+    everything = [job for jobs in groups.values() for job in jobs]
+
+    assert sorted(rows, key=page.text.index) == rows
+    assert set(page.follow(echo.name).shows(everything)) == set(groups["timeouts"])
+
+
+@pytest.mark.parametrize("audit", ["all", "off"])
+def test_a_group_is_replayed_or_discarded_as_a_whole(operator, groups, configure, audit):
+    configure(AUDIT=audit)
+    page = operator.open(DEAD_LETTERS)
+
+    question = page.press("Replay group")
+    assert "Replay 3 dead letters?" in question.text
+    question.press("Yes, replay")
+    page.press("Discard group", row=2).press("Yes, discard")
+
+    assert states(groups) == {"timeouts": {"ready"}, "refusals": {"dead"}, "mail": {"discarded"}}
+
+
+def test_all_that_match_a_search_are_replayed_in_every_queue(operator, groups):
+    question = operator.open(DEAD_LETTERS, q="ASLEEP").press("Replay all that match")
+
+    assert "Replay 4 dead letters?" in question.text
+    assert "No dead letter matches." in question.press("Yes, replay").text
+    assert states(groups) == {"timeouts": {"ready"}, "refusals": {"dead"}, "mail": {"ready"}}
+
+
+def test_a_dead_letter_is_found_by_key_id_argument_or_error(operator):
+    keyed = keyed_dead_letter()
+    other = dead_letter(echo, {"to": "Zoë@example.com", "city": "北京"}, error=OSError("disk full"))
+
+    def found(text):
+        return operator.open(DEAD_LETTERS, q=text).shows([keyed, other])
+
+    for text in ("4711", "#4711", keyed.id, "no stock", "keyerror", "order_id=4711", "unpaid 4711"):
+        assert found(text) == [keyed], text
+    for text in ("zoë@example", "ZOË", "北京", '"disk full"'):
+        assert found(text) == [other], text
+    assert found('"full disk"') == found("4711 disk") == found("%") == []
+
+
+def test_a_search_that_runs_out_of_time_offers_to_go_on(operator, monkeypatch):
+    monkeypatch.setattr(paging, "SECONDS", 0)
+    wanted = dead_letter(echo, "needle")
+    many_dead_letters(3, error=ValueError("needless"))
+
+    page = operator.open(DEAD_LETTERS, q="'needle'\"")
+    pages = [page]
+    while page := page.next_page():
+        pages.append(page)
+
+    assert "there may be more" in pages[0].text
+    assert [job for page in pages for job in page.shows([wanted])] == [wanted]
+
+
+def test_a_form_for_one_queue_s_address_names_a_dead_letter_by_its_token(operator):
+    job = dead_letter(explode)
+    tick = operator.open(DEAD_LETTERS).ticks[0].removeprefix("default.")
+
+    operator.post_with_token(f"{DEAD_LETTERS}default/replay/", {"selected": tick})
+
+    assert job.state == "ready"

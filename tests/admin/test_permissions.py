@@ -1,12 +1,25 @@
+from itertools import chain
+
 import pytest
 
+from django_delayq import get_queue
 from django_delayq.models import JobRecord
-from tests.admin.browser import DEAD_LETTERS, QUEUES, RECORDS, Browser, job_url
+from tests.admin.browser import (
+    DEAD_LETTERS,
+    JOBS,
+    QUEUES,
+    RECORDS,
+    SCHEDULES,
+    SECTIONS,
+    Browser,
+    job_url,
+)
 from tests.project.tasks import echo
-from tests.support.claiming import HandWorker, dead_letter, store_events
+from tests.support.claiming import dead_letter, store_events
 
 REPLAY, DISCARD = f"{DEAD_LETTERS}default/replay/", f"{DEAD_LETTERS}default/discard/"
 EVERYTHING = {"died_by": "9" * 14}
+RIGHTS = ("replay_job", "discard_job", "pause_queue")
 
 
 @pytest.fixture
@@ -16,36 +29,43 @@ def job(staff):
     return job
 
 
-@pytest.mark.parametrize("held", [(), ("view_payload", "replay_job", "discard_job")])
-def test_staff_who_may_not_view_records_see_and_change_nothing(staff, job, held):
+@pytest.fixture
+def changes(job, nightly):
+    """Every address that changes something, by the permission that it takes."""
+    timer = f"{JOBS}{echo.using(delay=600).enqueue().id}"
+    return {
+        "replay_job": [
+            REPLAY,
+            f"{DEAD_LETTERS}replay/",
+            f"{SCHEDULES}run/",
+            f"{timer}/run/",
+            f"{timer}/reschedule/",
+        ],
+        "discard_job": [DISCARD, f"{DEAD_LETTERS}discard/", f"{timer}/cancel/"],
+        "pause_queue": [f"{QUEUES}default/pause/", f"{QUEUES}default/resume/"],
+    }
+
+
+def nothing_has_changed():
+    stats = get_queue().stats()
+    return (stats.scheduled, stats.ready, stats.dead, stats.paused) == (1, 0, 1, False)
+
+
+@pytest.mark.parametrize("held", [(), ("view_payload", *RIGHTS)])
+def test_staff_who_may_not_view_records_see_and_change_nothing(staff, job, changes, held):
     browser = staff(*held)
 
     assert "Job queues" not in browser.open("/admin/").text
-    for url in (QUEUES, DEAD_LETTERS, RECORDS, job_url(job.id)):
+    for url in (*SECTIONS, job_url(job.id)):
         assert browser.open(url).status == 403
-    for url in (REPLAY, DISCARD):
-        assert browser.post_with_token(url, EVERYTHING).status == 403
-    assert job.state == "dead"
+    for url in chain(*changes.values()):
+        assert browser.open(url).status == browser.post_with_token(url, EVERYTHING).status == 403
+    assert nothing_has_changed()
 
 
 def test_a_visitor_is_sent_to_the_login(client, job):
-    for url in (QUEUES, DEAD_LETTERS, RECORDS, job_url(job.id), REPLAY):
+    for url in (*SECTIONS, job_url(job.id), REPLAY):
         assert client.get(url).url.startswith("/admin/login/")
-
-
-def test_without_view_payload_only_the_error_s_class_shows(staff, job):
-    done = echo.enqueue()
-    worker = HandWorker()
-    worker.succeed(*worker.claim(), result="private result")
-    store_events()
-    browser = staff("view_jobrecord", "discard_job")
-    pages = [browser.open(url) for url in (DEAD_LETTERS, RECORDS, job_url(job.id))]
-
-    for page in [*pages, pages[0].press("Discard")]:
-        assert "ValueError" in page.text
-        assert "private" not in page.text
-        assert "Traceback" not in page.text
-    assert "private" not in browser.open(job_url(done.id)).text
 
 
 def test_without_view_payload_hidden_text_cannot_be_searched_for(staff, job):
@@ -57,23 +77,34 @@ def test_without_view_payload_hidden_text_cannot_be_searched_for(staff, job):
 
 
 @pytest.mark.parametrize(
-    ("held", "offered", "forbidden"),
-    [("replay_job", "Replay", DISCARD), ("discard_job", "Discard", REPLAY)],
+    ("held", "offered"),
+    [
+        ("view_payload", set()),
+        ("replay_job", {"Replay", "Run now", "Reschedule"}),
+        ("discard_job", {"Discard", "Cancel"}),
+        ("pause_queue", {"Pause"}),
+    ],
 )
-def test_replaying_and_discarding_are_separate_permissions(staff, job, held, offered, forbidden):
+def test_each_permission_offers_and_allows_only_its_own_changes(staff, job, changes, held, offered):
     browser = staff("view_jobrecord", held)
 
-    for url in (DEAD_LETTERS, job_url(job.id)):
-        assert browser.open(url).labels & {"Replay", "Discard"} == {offered}
-    assert browser.post_with_token(forbidden, EVERYTHING).status == 403
-    assert job.state == "dead"
+    labels = {label for url in (*SECTIONS, job_url(job.id)) for label in browser.open(url).labels}
+    assert labels & {"Replay", "Run now", "Reschedule", "Discard", "Cancel", "Pause"} == offered
+    allowed = changes.pop(held, [])
+    for url in chain(*changes.values()):
+        assert browser.post_with_token(url, EVERYTHING).status == 403
+    assert nothing_has_changed()
+    for url in allowed:
+        assert browser.post_with_token(url, EVERYTHING).status == 200
 
 
-@pytest.mark.parametrize("url", [REPLAY, DISCARD])
-def test_a_change_needs_a_post_with_the_csrf_token(operator, job, url):
-    assert operator.open(url, **EVERYTHING).status == 405
-    assert operator.post(url, EVERYTHING).status == 403
-    assert job.state == "dead"
+def test_a_change_needs_a_post_with_the_csrf_token(operator, changes):
+    fields = EVERYTHING | {"version": 0, "minutes": 0, "confirmed": 1}
+
+    for url in chain(*changes.values()):
+        assert operator.open(url, **fields).status == (200 if url.startswith(JOBS) else 405)
+        assert operator.post(url, fields).status == 403
+    assert nothing_has_changed()
 
 
 def test_not_even_a_superuser_can_edit_or_delete_a_record(job, admin_user):

@@ -1,9 +1,11 @@
 from decimal import Decimal
 
 import pytest
-from django.utils.safestring import mark_safe
+from django.utils import timezone
 
-from tests.admin.browser import DEAD_LETTERS, QUEUES, RECORDS, job_url
+from django_delayq.admin import paging
+from django_delayq.models import JobRecord
+from tests.admin.browser import RECORDS, job_url
 from tests.project.tasks import cancel_unpaid, echo, explode
 from tests.support.claiming import HandWorker, dead_letter, store_events
 
@@ -73,22 +75,47 @@ def test_an_unknown_job_is_not_found(operator, job_id):
     assert operator.open(job_url(job_id)).status == 404
 
 
-def test_job_data_is_text_and_no_page_has_inline_or_foreign_code(operator):
-    markup = mark_safe("<marquee>hi</marquee>")
-    done = echo.enqueue(markup)
-    worker = HandWorker()
-    worker.succeed(*worker.claim(), result=markup)
-    dead = dead_letter(echo.using(key=markup), markup, error=ValueError(markup))
-    echo.using(key=markup, delay=60).enqueue()
+@pytest.mark.usefixtures("records_on_each_database")
+def test_records_come_page_by_page_the_latest_first_also_within_one_instant(operator, monkeypatch):
+    monkeypatch.setattr(paging, "SIZE", 3)
+    jobs = echo.enqueue_many([(n,) for n in range(7)])
+    explode.enqueue()
     store_events()
-    listing = operator.open(DEAD_LETTERS)
-    pages = [operator.open(url) for url in (RECORDS, job_url(done.id), job_url(dead.id))]
-    pages += [listing, listing.press("Replay"), listing.press("Discard")]
 
-    assert all(markup in page.text for page in pages)
-    for page in [*pages, operator.open(QUEUES)]:
-        for tag, attrs in page.tags:
-            assert tag not in ("marquee", "style")
-            assert not any(name == "style" or name.startswith("on") for name in attrs)
-            if tag in ("script", "link"):
-                assert (attrs.get("src") or attrs["href"]).startswith(("/static/", "/admin/"))
+    seen, page = [], operator.open(RECORDS, task=echo.name)
+    while page:
+        seen.append(page.shows(jobs))
+        page = page.next_page()
+
+    assert seen == [jobs[:3:-1], jobs[3:0:-1], jobs[:1]]
+
+
+def test_days_are_those_of_the_user_s_time_zone(operator):
+    jobs = [echo.enqueue() for _ in range(4)]
+    store_events()
+    for job, moment in zip(jobs, ["01 15:59", "01 16:00", "03 15:59", "03 16:00"], strict=True):
+        JobRecord.objects.filter(pk=job.id).update(enqueued_at=f"2030-01-{moment}Z")
+
+    with timezone.override("Asia/Shanghai"):
+        page = operator.open(RECORDS, **{"from": "2030-01-02", "to": "2030-01-03"})
+
+    assert page.shows(jobs) == [jobs[2], jobs[1]]
+    assert "2030-01-02 00:00:00" in page.text
+
+
+@pytest.mark.parametrize(
+    "query",
+    [{"after": "nonsense"}, {"after": "2030-01-01 x"}, {"from": "yesterday"}, {"q": "\x00"}],
+    ids=str,
+)
+def test_a_mistyped_address_leads_back_to_the_list(operator, query):
+    job = echo.enqueue()
+    store_events()
+
+    assert operator.open(RECORDS, **query).shows([job]) == [job]
+
+
+@pytest.mark.parametrize(("audit", "note"), [("failures", "Only jobs"), ("off", "is off")])
+def test_the_list_says_what_is_not_recorded(operator, configure, audit, note):
+    configure(AUDIT=audit)
+    assert note in operator.open(RECORDS).text

@@ -1,0 +1,45 @@
+"""Puts into Redis what workers would have left there."""
+
+from django_delayq import registry
+from django_delayq.broker import Figures, History, Leases, Timing, Totals, get_server, get_store
+from django_delayq.broker.roster import Profile
+from django_delayq.ticking import Ticker
+from tests.project.tasks import echo
+from tests.support.claiming import HandWorker
+
+
+def bury_all(error=None, queue="default"):
+    worker = HandWorker(queue)
+    while jobs := worker.claim(50):
+        for job in jobs:
+            worker.bury(job, error)
+
+
+def many_dead_letters(count, task=echo, error=None):
+    jobs = task.enqueue_many([(n,) for n in range(count)])
+    bury_all(error, task.queue)
+    return jobs
+
+
+def heartbeat(name="web:7:aa", queues=None, lease=600, **facts):
+    queues = tuple(queues or registry.queue_names())
+    started = get_store("default").now()
+    profile = Profile(name, "web", 7, queues, 2, 8, started, int(lease * 1000), **facts)
+    for queue in queues:
+        Leases(get_server(), queue).renew([], profile)
+
+
+def count_attempts(task, *, duration=0.25, lateness=0.002, **counts):
+    attempts = counts.get("succeeded", 0) + counts.get("failed", 0)
+    timings = (Timing(attempts, attempts * each, each) for each in (duration, lateness))
+    figures = Figures(**counts)._replace(
+        **dict(zip(("duration", "lateness"), timings, strict=True))
+    )
+    History(get_server(), task.queue).add((task.name, 1), {task.name: Totals(figures)})
+
+
+def tick_once(task):
+    """As if no worker had seen to the schedule for a long time."""
+    ticker = Ticker(task._options)
+    ticker._watermarks.note_fired(1, "-")
+    ticker.fire(get_store(task.queue).now())

@@ -1,0 +1,178 @@
+from datetime import UTC, datetime, timedelta
+
+import pytest
+from django.utils import timezone
+
+from django_delayq import Progress
+from django_delayq.admin import paging
+from django_delayq.broker import get_store
+from tests.admin.browser import JOBS, job_url
+from tests.outbox.helpers import unsent
+from tests.project.tasks import cancel_unpaid, echo, mark_mail
+from tests.support.claiming import HandWorker, do_chores, store_events
+
+pytestmark = pytest.mark.django_db(transaction=True, databases="__all__")
+
+
+@pytest.fixture
+def timer(operator):
+    return echo.using(key="order-4711", delay=1800).enqueue(4711)
+
+
+def test_each_state_lists_its_own_jobs(operator, timer):
+    jobs = {"running": echo.enqueue()}
+    HandWorker().claim()
+    jobs |= {"scheduled": timer, "ready": mark_mail.enqueue("a")}
+    jobs["waiting"] = echo.using(after=timer).enqueue()
+    with unsent():
+        jobs["pending"] = echo.enqueue()
+
+    for state, job in jobs.items():
+        page = operator.open(JOBS, state=state)
+        assert page.shows(jobs.values()) == [job]
+        assert "Scheduled 1 Waiting 1 Ready 1 Running 1" in page.text
+    assert "No job is in this state." in operator.open(JOBS, state="ready", queue="default").text
+    assert operator.open(JOBS, state="succeeded").status == 404
+
+
+def test_the_timers_of_all_queues_come_page_by_page_the_soonest_first(operator, monkeypatch):
+    monkeypatch.setattr(paging, "SIZE", 4)
+    tasks = [echo, cancel_unpaid, echo.using(priority=5)]
+    jobs = [tasks[n % 3].using(delay=600 * (11 - n)).enqueue(n) for n in range(10)]
+
+    seen, page = [], operator.open(JOBS)
+    while page:
+        seen.append(page.shows(jobs))
+        page = page.next_page()
+
+    assert seen == [jobs[:5:-1], jobs[5:1:-1], jobs[1::-1]]
+
+
+def test_a_key_or_an_id_finds_its_job_in_any_state_and_other_text_is_searched_for(operator, timer):
+    other = echo.using(delay=60).enqueue("about order-4711")
+
+    exact = operator.open(JOBS, state="ready", q="order-4711")
+
+    assert exact.shows([timer, other]) == [timer]
+    assert operator.open(JOBS, state="running", q=other.id).shows([timer, other]) == [other]
+    assert operator.open(JOBS, q="4711").shows([timer, other]) == [other, timer]
+    wider = operator.open(JOBS, q="order-4711").follow("Search in everything else too")
+    assert wider.shows([timer, other]) == [other, timer]
+
+
+@pytest.mark.usefixtures("in_each_request_mode")
+def test_run_now_asks_and_then_makes_the_job_due(operator, timer):
+    question = operator.open(JOBS, queue="default").follow("Run now")
+    assert timer.state == "scheduled"
+
+    page = question.press("Yes, run it now")
+
+    assert "The job is due now." in page.text
+    assert page.url == f"{JOBS}?queue=default"
+    assert timer.state == "ready"
+
+
+def test_a_double_click_on_run_now_does_not_cut_the_wait_for_a_retry_short(operator, timer):
+    question = operator.open(JOBS).follow("Run now")
+    question.press("Yes, run it now")
+    worker = HandWorker()
+    worker.retry(*worker.claim(), delay=600)
+
+    assert "has changed meanwhile" in question.press("Yes, run it now").text
+    assert timer.state == "scheduled"
+
+
+def test_a_job_is_rescheduled_to_a_time_in_the_user_s_zone_or_by_minutes(operator, timer):
+    with timezone.override("Asia/Shanghai"):
+        form = operator.open(job_url(timer.id)).follow("Reschedule")
+        assert "Asia/Shanghai" in form.text
+        form.press("Reschedule", at="2050-01-01T08:00:00")
+    assert timer.due_at == datetime(2050, 1, 1, tzinfo=UTC)
+
+    before = timezone.now()
+    assert "was rescheduled" in form.press("Reschedule", at="2050-01-01T08:00", minutes="90").text
+    due_from = timer.due_at - timedelta(minutes=90)
+    assert before - timedelta(seconds=1) < due_from < timezone.now() + timedelta(seconds=1)
+
+
+@pytest.mark.parametrize(
+    ("fields", "complaint"),
+    [
+        ({}, "Give a time, or a number of minutes."),
+        ({"at": "soon"}, "Enter a valid date/time."),
+        ({"at": "9999-12-31T23:59"}, "too far in the future"),
+        ({"minutes": "-1"}, "greater than or equal to 0"),
+        ({"minutes": "1e300"}, "too far in the future"),
+        ({"minutes": "nan"}, "Enter a number."),
+    ],
+    ids=str,
+)
+def test_a_senseless_time_is_refused(operator, timer, fields, complaint):
+    due_at = timer.due_at
+
+    assert complaint in operator.open(JOBS).follow("Reschedule").press("Reschedule", **fields).text
+    assert timer.due_at == due_at
+
+
+@pytest.mark.usefixtures("in_each_request_mode")
+def test_cancelling_asks_first_and_a_second_click_changes_nothing(operator, timer):
+    question = operator.open(JOBS).follow("Cancel")
+    assert timer.state == "scheduled"
+
+    assert "The job was cancelled." in question.press("Yes, cancel it").text
+    assert "already ended" in question.press("Yes, cancel it").text
+    assert timer.state == "cancelled"
+
+
+def test_a_job_that_has_started_meanwhile_is_not_moved_and_after_a_cancel_not_retried(operator):
+    job = echo.enqueue()
+    page = operator.open(JOBS, state="ready")
+    move, cancel = page.follow("Reschedule"), page.follow("Cancel")
+    worker = HandWorker()
+    [claimed] = worker.claim()
+
+    assert "already running, so it was not moved" in move.press("Reschedule", minutes="5").text
+    assert "it will not be retried" in cancel.press("Yes, cancel it").text
+    assert "Cancel" not in operator.open(job_url(job.id)).labels
+    assert worker.retry(claimed) == "cancelled"
+
+
+def test_an_action_returns_to_no_other_site(operator, timer):
+    question = operator.open(JOBS).follow("Cancel")
+
+    page = question.press("Yes, cancel it", next="//elsewhere.invalid/")
+
+    assert page.status == 200
+    assert page.url.startswith("/admin/")
+
+
+def test_a_running_job_shows_its_worker_and_its_progress(operator):
+    job = echo.enqueue()
+    worker = HandWorker()
+    [claimed] = worker.claim()
+    get_store("default").note_progress([(claimed, Progress(1500, 4000, "rows read"))])
+
+    for page in (operator.open(JOBS, state="running"), operator.open(job_url(job.id))):
+        assert "1,500 of 4,000 rows read" in page.text
+        assert f"on {worker.owner}" in page.text
+        assert ("progress", {"value": "1500", "max": "4000", "aria-label": "Progress"}) in page.tags
+
+
+@pytest.mark.parametrize("has_run", [False, True])
+def test_prerequisites_and_dependents_link_to_each_other(operator, redis_server, has_run):
+    first = echo.enqueue()
+    second = echo.using(after=first).enqueue()
+    do_chores()
+    if has_run:
+        HandWorker().run_all()
+        do_chores()
+        HandWorker().run_all()
+        store_events()
+        redis_server.client.flushall()
+
+    page = operator.open(job_url(first.id))
+    assert f"Dependents {'Succeeded' if has_run else 'Waiting'} {echo.name}" in page.text
+    page = page.follow(echo.name)
+    assert page.url == job_url(second.id)
+    assert "Prerequisites" in page.text
+    assert page.follow(echo.name).url == job_url(first.id)

@@ -1,0 +1,131 @@
+"""Each warning of the overview appears with its fix, and goes when the fix is applied."""
+
+import pytest
+from django.db import connection
+from django.db.models import F
+
+from django_delayq import get_queue, registry
+from django_delayq.models import OutboxRow
+from tests.admin.browser import QUEUES
+from tests.admin.scenery import heartbeat
+from tests.outbox.helpers import delayq, relay_all, unsent
+from tests.project.tasks import cancel_unpaid, echo, explode
+from tests.support.claiming import dead_letter, declare_task, store_events
+
+pytestmark = pytest.mark.django_db(transaction=True, databases="__all__")
+
+HEALTHY = "All queues are healthy."
+
+
+@pytest.fixture
+def overview(operator):
+    return lambda: operator.open(QUEUES).text
+
+
+def test_healthy_queues_say_so_and_point_to_their_dead_letters(overview):
+    heartbeat()
+    dead_letter(explode)
+    echo.enqueue()
+
+    assert f"{HEALTHY} 1 dead letter waits for a decision." in overview()
+
+
+def test_a_queue_with_work_and_no_worker(overview, clock):
+    echo.enqueue()
+    cancel_unpaid.enqueue(1)
+    due = "“default” has jobs that are due, and no worker. Start one: manage.py runqueue --queues d"
+    assert due in overview()
+    assert "“orders” has work coming, and no worker." in overview()
+    assert "“mail”" not in overview()
+
+    heartbeat(lease=15)
+    assert HEALTHY in overview()
+
+    clock.advance(15)
+    assert due in overview()
+
+
+def test_a_queue_that_is_behind_or_paused(overview, clock):
+    heartbeat()
+    echo.enqueue()
+    clock.advance(300)
+    assert "“default” is behind: a due job has waited for 5 min." in overview()
+
+    get_queue().pause()
+    assert "“default” is paused" in overview()
+    assert "behind" not in overview()
+
+
+def test_an_outbox_backlog(overview):
+    with unsent():
+        echo.enqueue()
+        echo.enqueue()
+    assert "backlog" not in overview()
+
+    OutboxRow.objects.update(called=F("called") - 600 * 10**6)
+    assert "has a backlog of 2, of which the oldest has waited for 10 min. Start a" in overview()
+
+    relay_all()
+    assert "backlog" not in overview()
+
+
+def test_a_stuck_row(overview):
+    with unsent():
+        echo.enqueue()
+    OutboxRow.objects.update(body="from the future")
+
+    assert "1 row in the outbox of “default” is stuck" in overview()
+    assert OutboxRow._meta.db_table in overview()
+
+
+def test_dropped_audit_events(overview, configure):
+    configure(AUDIT_BACKLOG=2)
+    echo.enqueue_many([(n,) for n in range(5)])
+
+    assert "has dropped 3 audit events" in overview()
+    assert "AUDIT_BACKLOG" in overview()
+
+
+def test_a_redis_that_has_lost_its_data(overview, redis_server):
+    job = echo.using(delay=600).enqueue()
+    store_events()
+    assert "lost" not in overview()
+
+    redis_server.client.flushall()
+    assert "“default” are missing from it. Rebuild them from the database: manage.py" in overview()
+
+    delayq("restore")
+    assert "lost" not in overview()
+    assert job.state == "scheduled"
+
+
+@pytest.mark.parametrize(("policy", "loss"), [("allkeys-lru", "jobs"), ("volatile-ttl", "results")])
+def test_eviction(overview, own_redis, policy, loss):
+    server = own_redis("--maxmemory-policy", policy)
+    assert f"eviction on ({policy}): when full, it deletes {loss}." in overview()
+
+    server.client.config_set("maxmemory-policy", "noeviction")
+    assert "eviction" not in overview()
+
+
+def test_stored_jobs_whose_task_no_longer_exists(overview, scratch_registry):
+    declare_task("old.name", delay=600).enqueue_many([(1,), (2,)])
+    del registry._by_name["old.name"]
+    assert "holds 2 jobs of “old.name”, a task that no longer exists." in overview()
+    assert 'aliases=["old.name"]' in overview()
+
+    declare_task("new.name", aliases=["old.name"])
+    assert "no longer exists" not in overview()
+
+
+def test_a_database_that_is_not_migrated(overview):
+    table = OutboxRow._meta.db_table
+    with connection.cursor() as cursor:
+        cursor.execute(f"ALTER TABLE {table} RENAME COLUMN sent TO away")
+        try:
+            text = overview()
+        finally:
+            cursor.execute(f"ALTER TABLE {table} RENAME COLUMN away TO sent")
+
+    assert "The records or the outbox cannot be read" in text
+    assert "Dead letters 0" in text

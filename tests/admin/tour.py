@@ -1,0 +1,47 @@
+"""Fills the queues with a little of everything, and opens every page that shows any of it."""
+
+from django_delayq import Progress
+from django_delayq.broker import get_store
+from tests.admin.backoffice import object_url
+from tests.admin.browser import DEAD_LETTERS, JOBS, RECORDS, SECTIONS, job_url
+from tests.admin.scenery import count_attempts, heartbeat
+from tests.outbox.helpers import unsent
+from tests.project.models import Effect
+from tests.project.tasks import echo
+from tests.support.claiming import HandWorker, dead_letter, store_events
+
+
+def set_the_scene(task=echo, arguments=("text",), key="key", echoed="text"):
+    """`echoed` is what jobs return, raise and report. Returns the addresses of the pages."""
+    effect = Effect.objects.create(label="an order")
+    task, worker = task.using(about=effect), HandWorker()
+    done = task.enqueue(*arguments)
+    worker.succeed(*worker.claim(), result=echoed)
+    dead = dead_letter(task.using(key=key), *arguments, error=ValueError(echoed))
+    running = task.enqueue(*arguments)
+    get_store("default").note_progress([(*worker.claim(), Progress(1, 2, echoed))])
+    timer = task.using(key=key, delay=600).enqueue(*arguments)
+    waiting = task.using(after=timer).enqueue(*arguments)
+    ready = task.enqueue(*arguments)
+    store_events()
+    with unsent():
+        pending = task.enqueue(*arguments)
+    heartbeat(owners=(worker.owner,))
+    count_attempts(task, succeeded=1, failed=1, dead=1)
+    return [
+        *SECTIONS,
+        *(f"{JOBS}?state={state}" for state in ("waiting", "ready", "running", "pending")),
+        *(job_url(job.id) for job in (done, dead, running, timer, waiting, ready, pending)),
+        *(f"{JOBS}{timer.id}/{verb}/" for verb in ("run", "reschedule", "cancel")),
+        object_url(effect),
+    ]
+
+
+def every_page(browser, urls, search="text"):
+    """With the questions that the dead letters' buttons ask, and the results of a search."""
+    pages = [browser.open(url) for url in urls]
+    pages += [browser.open(url, q=search) for url in (JOBS, DEAD_LETTERS, RECORDS)]
+    letters = browser.open(DEAD_LETTERS)
+    pages += [letters.press(button) for button in ("Discard", "Discard group", "Discard all")]
+    assert [page.url for page in pages if page.status != 200] == []
+    return pages
