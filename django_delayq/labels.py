@@ -1,5 +1,7 @@
 """States, events and lengths of time in the user's language."""
 
+from itertools import pairwise
+
 from django.utils.formats import number_format
 from django.utils.translation import gettext_lazy, pgettext_lazy
 
@@ -45,14 +47,23 @@ def label(state_or_kind: str) -> str:
 
 
 def span(seconds: float) -> str:
-    """To about two digits."""
+    """To two or three digits: 1.5 ms, 12 s, 3 min 36 s, 29 min."""
     millis = seconds * 1000
-    fitting = (size for size in _UNITS if millis >= (size * 2 if size > 1000 else size - 0.5))
-    size = next(fitting, 1)
-    amount = round(millis / size, 1 if millis < 10 * size else None)
-    return _UNITS[size] % {"n": number_format(int(amount) if amount == int(amount) else amount)}
+    for size, finer in pairwise(_UNITS):
+        whole, rest = divmod(round(millis / finer), size // finer)
+        if whole >= 10:
+            return _in_units(round(millis / size), size)
+        if whole and size == 1000:
+            return _in_units(round(millis / size, 1), size)
+        if whole:
+            return _in_units(whole, size) + (f" {_in_units(rest, finer)}" if rest else "")
+    return _in_units(round(millis, 1 if millis < 10 else None), 1)
 
 
 def exact_span(millis: int) -> str:
     size = next(size for size in _UNITS if millis % size == 0)
-    return _UNITS[size] % {"n": number_format(millis // size)}
+    return _in_units(millis // size, size)
+
+
+def _in_units(amount: float, size: int) -> str:
+    return _UNITS[size] % {"n": number_format(int(amount) if amount == int(amount) else amount)}

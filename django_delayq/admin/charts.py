@@ -53,9 +53,9 @@ def draw(periods: Sequence[Period]) -> list[Chart]:
         Series(gettext("failed attempts"), lambda bucket: bucket.figures.failed),
         Series(gettext("new dead letters"), lambda bucket: bucket.figures.dead),
     ]
-    depth = [Series(gettext("ready jobs, at the most"), lambda bucket: bucket.ready)]
+    depth = [Series(gettext("most jobs ready at once"), lambda bucket: bucket.ready)]
     lateness = [
-        Series(gettext("latest start"), lambda bucket: _longest(bucket.figures.lateness)),
+        Series(gettext("worst"), lambda bucket: _longest(bucket.figures.lateness)),
         Series(gettext("average"), lambda bucket: _mean(bucket.figures.lateness)),
     ]
     average = _mean(whole.lateness)
@@ -129,6 +129,8 @@ def _round_up(value: float) -> float:
     if value <= 0:
         return 0
     unit: float = 10 ** math.floor(math.log10(value))
+    if value < 3 * unit and unit != 1:
+        unit /= 5
     return math.ceil(value / unit) * unit
 
 

@@ -1,6 +1,7 @@
 """Shows the jobs that are about an object on that object's own page."""
 
 from contextlib import suppress
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from django.contrib import admin
@@ -85,9 +86,10 @@ def _panel(label: str, viewer: Viewer) -> Context:
         return job.state is State.DEAD, job.id in live, job.token
 
     ordered = sorted(jobs.values(), key=urgency, reverse=True)
+    shown = (viewer.summary(job, is_live=job.id in live) for job in ordered[:_SHOWN])
     return {
         "label": label,
-        "jobs": [viewer.summary(job, is_live=job.id in live) for job in ordered[:_SHOWN]],
+        "jobs": [replace(summary, about=None) for summary in shown],
         "has_more": len(ordered) > _SHOWN,
         "may": viewer.may,
         "now": now,

@@ -89,4 +89,5 @@ class RecordAdmin(PageAdmin):
 
     @admin.display(description=_("enqueued at"))
     def enqueued(self, record: JobRecord) -> str:
-        return dateformat.format(to_local(record.enqueued_at), "Y-m-d H:i:s")
+        day, time = dateformat.format(to_local(record.enqueued_at), "Y-m-d H:i:s").split()
+        return format_html('<span class="nowrap">{}</span> {}', day, time)
