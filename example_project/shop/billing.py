@@ -11,13 +11,12 @@ from shop.models import Invoice, Order
 
 def bill(order: Order) -> Job:
     """Enqueue the whole chain, and return its first job, the charge."""
-    priority = order.priority
     # A guest's order is a group of its own, or all guests would wait for each other.
     payer = order.customer_id or order.pk
-    charged = charge.using(group=payer, priority=priority).enqueue(order.pk)
-    invoiced = issue_invoice.using(after=[charged], priority=priority).enqueue(order.pk)
+    charged = charge.using(group=payer, **order.job_options).enqueue(order.pk)
+    invoiced = issue_invoice.using(after=[charged], **order.job_options).enqueue(order.pk)
     if order.customer:
-        mail_invoice.using(after=[invoiced], priority=priority).enqueue(order.customer.email)
+        mail_invoice.using(after=[invoiced], **order.job_options).enqueue(order.customer.email)
     return charged
 
 

@@ -11,7 +11,7 @@ from shop.models import Customer
 @transaction.atomic
 def sign_up(email: str, is_vip: bool) -> Customer:
     customer = Customer.objects.create(email=email, is_vip=is_vip)
-    send_reminder.using(key=customer.pk).enqueue(customer.pk)
+    send_reminder.using(about=customer, key=customer.pk).enqueue(customer.pk)
     return customer
 
 

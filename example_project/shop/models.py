@@ -1,6 +1,6 @@
 import uuid
 from decimal import Decimal
-from typing import Literal
+from typing import Any
 
 from django.db import models
 from django.urls import reverse
@@ -66,9 +66,10 @@ class Order(models.Model):
         return self.unit_price * self.quantity
 
     @property
-    def priority(self) -> Literal["high", "medium"]:
-        """That of the jobs which see to this order."""
-        return "high" if self.customer and self.customer.is_vip else "medium"
+    def job_options(self) -> dict[str, Any]:
+        """For `using()`, on each job that follows the payment."""
+        is_vip = self.customer and self.customer.is_vip
+        return {"about": self, "priority": "high" if is_vip else "medium"}
 
     @property
     def seconds_left(self) -> float:

@@ -3,6 +3,8 @@
 The timer's key is the order's id, so there is no job id to store. Inside `atomic()` each change to
 a job is a row in the same transaction: a step that rolls back leaves the timer as it was, and one
 that commits takes effect even if Redis is down just then.
+
+`about=order` lists a job on the order's page in the admin, which is where support looks for it.
 """
 
 from uuid import UUID
@@ -40,7 +42,7 @@ def reserve(product: Product, quantity: int, customer: Customer | None = None) -
         unit_price=product.price,
         expires_at=timezone.now() + settings.ORDER_TIMEOUT,
     )
-    cancel_unpaid.using(key=order.pk, at=order.expires_at).enqueue(order.pk)
+    cancel_unpaid.using(about=order, key=order.pk, at=order.expires_at).enqueue(order.pk)
     if customer:
         send_reminder.by_key(customer.pk).cancel()
     return order
@@ -61,9 +63,9 @@ def pay(order_id: UUID) -> None:
 
     # Each job waits for the one before it to succeed, also while that one is a dead letter.
     charged = billing.bill(order)
-    notified = notify_warehouse.using(after=[charged], priority=order.priority).enqueue(order.pk)
-    book_shipment.using(after=[notified], priority=order.priority).enqueue(order.pk)
-    reports.note_sale(order.product_id)
+    notified = notify_warehouse.using(after=[charged], **order.job_options).enqueue(order.pk)
+    book_shipment.using(after=[notified], **order.job_options).enqueue(order.pk)
+    reports.note_sale(order.product)
 
     order.status = Order.Status.PAID
     order.webhook_job_id = notified.id

@@ -10,10 +10,10 @@ from django_delayq import current_job, delayed_task
 from shop.models import Order, Product
 
 
-def note_sale(product_id: int) -> None:
+def note_sale(product: Product) -> None:
     # Each sale replaces the waiting job, so a rush is counted once. Without `max_wait`, a product
     # that never stops selling would never be counted.
-    count_sales.using(key=product_id, delay=2, max_wait=5).enqueue(product_id)
+    count_sales.using(about=product, key=product.pk, delay=2, max_wait=5).enqueue(product.pk)
 
 
 @delayed_task(queue="reports")

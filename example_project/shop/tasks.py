@@ -26,7 +26,7 @@ def cancel_unpaid(order_id: UUID) -> None:
     order.save(update_fields=["status"])
     Product.objects.filter(pk=order.product_id).update(stock=F("stock") + order.quantity)
     # No rollback can take an email back, so it is a job that commits with the stock.
-    announce_restock.enqueue(order.product.name)
+    announce_restock.using(about=order.product).enqueue(order.product.name)
 
 
 @delayed_task(queue="mail")

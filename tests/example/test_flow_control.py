@@ -37,6 +37,22 @@ def test_the_mail_names_the_invoice_that_was_issued_for_the_charge(demo, visitor
     assert re.search(r"Subject: (Invoice \d+)", mail)[1] in visitor.get(order)
 
 
+def test_each_job_is_on_the_admin_page_of_what_it_is_about(demo, visitor):
+    visitor.sign_up("listed@example.com")
+    order = visitor.buy("lemon-tree")
+    visitor.log_in(demo.password)
+
+    def tasks_on(model, search):
+        listing = visitor.get(f"/admin/shop/{model}/?q={search}")
+        [address, *_] = re.findall(rf'/admin/shop/{model}/[^/"]+/change/', listing)
+        return set(re.findall(r">shop\.\w+\.(\w+)</a>", visitor.get(address)))
+
+    expected = {"cancel_unpaid", "mail_invoice", *ORDER_TASKS}
+    wait_for(lambda: tasks_on("order", order_id(order)) == expected)
+    wait_for(lambda: tasks_on("customer", "listed@example.com") == {"send_reminder"})
+    wait_for(lambda: tasks_on("product", "lemon") == {"count_sales"})
+
+
 def test_a_payment_that_rolls_back_leaves_none_of_its_jobs(demo, visitor):
     undone = visitor.reserve("desert-cactus")
 
@@ -147,7 +163,7 @@ def test_a_product_that_never_stops_selling_is_counted_all_the_same(demo, visito
         "deadline = time.monotonic() + 30\n"
         "while not Product.objects.get(pk=tulips.pk).sold:\n"
         "    assert time.monotonic() < deadline, 'The count was put off for ever.'\n"
-        "    reports.note_sale(tulips.pk)\n"
+        "    reports.note_sale(tulips)\n"
         "    time.sleep(0.1)\n"
         "print(tulips.pk)"
     )

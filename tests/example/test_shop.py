@@ -37,6 +37,8 @@ def test_an_unpaid_order_is_cancelled_and_restocked_while_a_paid_one_is_not(demo
     assert visitor.status(paid) == "paid"
     assert visitor.stock("sunflower") == before - 2
     demo.wait_for_output("Sunflower is back in stock")
+    [mail] = demo.wait_for_records("announce_restock", "succeeded", mentioning="Sunflower")
+    assert mail.about.startswith("shop.product:")
     for too_late in ("pay/", "extend/"):
         assert "no longer reserved" in visitor.post(unpaid + too_late)
     assert visitor.status(unpaid) == "cancelled"
@@ -130,6 +132,17 @@ def test_the_printed_login_opens_the_admin(demo, visitor):
 
     assert visitor.path == "/admin/"
     assert order_id(order) in visitor.get("/admin/shop/order/")
+
+
+def test_the_admin_finds_an_order_by_its_number_or_its_customer(demo, visitor):
+    visitor.reserve("tulip-bulbs")
+    visitor.sign_up("sought@example.com")
+    number = visitor.number(visitor.reserve("tulip-bulbs"))
+    visitor.log_in(demo.password)
+
+    for search in (number, number.lower(), f"Order+{number}", "sought@example.com"):
+        listing = visitor.get(f"/admin/shop/order/?q={search}")
+        assert re.findall(r">Order (\w+)</a>", listing) == [number], search
 
 
 def test_an_order_page_needs_only_files_that_the_shop_serves(visitor):

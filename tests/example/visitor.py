@@ -53,6 +53,9 @@ class Visitor:
     def status(self, order: str) -> str | None:
         return self._find(order, r'data-status="(\w+)"')
 
+    def number(self, order: str) -> str | None:
+        return self._find(order, r">Order (\w+) ·")
+
     def timer_due_at(self, order: str) -> datetime | None:
         moment = self._find(order, r'<time datetime="([^"]+)"')
         return datetime.fromisoformat(moment) if moment else None
