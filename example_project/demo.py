@@ -215,7 +215,7 @@ def run_demo(port: int, redis_server: str) -> None:
         processes.wait_for("the site", lambda: site_answers(port))
         print(
             f"\n  Shop    http://{HOST}:{port}/"
-            f"\n  Admin   http://{HOST}:{port}/admin/"
+            f"\n  Admin   http://{HOST}:{port}/admin/django_delayq/queuelist/"
             f"\n  Login   admin / {state.admin_password()}"
             f"\n  Redis   {HOST}:{private_redis.port}, with its files in {state.STATE_DIR}"
             f"\n\n  An unpaid order is cancelled after {timeout:g} s. Ctrl-C stops everything.\n",

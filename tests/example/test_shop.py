@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from tests.example.demo import Demo
-from tests.example.visitor import Visitor, order_id
+from tests.example.visitor import Visitor
 from tests.support.waiting import wait_for
 
 ORDER_TIMEOUT = 5
@@ -118,20 +118,21 @@ def test_a_failing_webhook_becomes_a_dead_letter_that_succeeds_when_replayed(dem
 
     visitor.log_in(demo.password)
     [link] = re.findall(r'<a href="([^"]+)">Replay it in the admin', page)
-    assert "Dead letters" in visitor.get(link)
+    assert "The warehouse answered 503" in visitor.get(link)
 
     demo.shell("from django_delayq import get_queue; get_queue('webhooks').replay()")
 
     wait_for(lambda: visitor.webhook_state(failed) == "succeeded")
 
 
-def test_the_printed_login_opens_the_admin(demo, visitor):
-    order = visitor.reserve("desert-cactus")
+def test_the_printed_address_and_login_open_the_overview_as_does_the_shops_link(demo, visitor):
+    address = demo.wait_for_output(rf"Admin +{demo.url}(\S+)")[1]
+    visitor.get(address)
 
-    visitor.log_in(demo.password)
+    page = visitor.post(visitor.path, username="admin", password=demo.password, next=address)
 
-    assert visitor.path == "/admin/"
-    assert order_id(order) in visitor.get("/admin/shop/order/")
+    assert "<h1>Overview</h1>" in page
+    assert f'<a href="{address}">Admin</a>' in visitor.get("/")
 
 
 def test_the_admin_finds_an_order_by_its_number_or_its_customer(demo, visitor):
