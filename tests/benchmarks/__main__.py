@@ -4,6 +4,7 @@ import argparse
 import os
 import platform
 import statistics
+import sys
 from importlib import metadata
 
 from tests.benchmarks.rig import Rig
@@ -59,12 +60,39 @@ def measurements(jobs):
     ]
 
 
+def report(rig, jobs, count, only):
+    print(f"Median of {count} runs (least to most). One worker process, 8 threads.\n")
+    for labels, unit, measure, *arguments in measurements(jobs):
+        if only not in labels[0]:
+            continue
+        runs = [measure(rig, *arguments) for _ in range(count)]
+        columns = zip(*runs, strict=True) if len(labels) > 1 else [runs]
+        for label, values in zip(labels, columns, strict=True):
+            form = ",.0f" if unit in ("jobs/s", "queries") else ".2f"
+            spread = f"({min(values):{form}} to {max(values):{form}})"
+            median = f"{statistics.median(values):{form}}"
+            print(f"{label:<42}{median:>8} {unit:<8}{spread}", flush=True)
+
+
 def main():
     parser = argparse.ArgumentParser(prog="make bench", description=__doc__)
     parser.add_argument("--jobs", type=int, default=100_000, help="per drain; default 100,000")
-    parser.add_argument("--runs", type=int, default=3, help="of each measurement; default 3")
+    parser.add_argument("--runs", type=int, help="of each measurement; default 3, or 15 of a page")
     parser.add_argument("--only", default="", metavar="TEXT", help="rows whose label has this")
+    parser.add_argument(
+        "--pages",
+        action="store_true",
+        help="instead, the admin's pages with very many timers and records against 10,000",
+    )
+    parser.add_argument(
+        "--size",
+        type=int,
+        default=1_000_000,
+        help="how many those are; default 1,000,000",
+    )
     options = parser.parse_args()
+    if options.size < 10_000:
+        parser.error("--size must be at least 10,000, or some pages would not be full")
 
     with Rig() as rig:
         print(
@@ -74,17 +102,11 @@ def main():
                 f"{name} {metadata.version(name)}" for name in ("Django", "redis", "hiredis")
             )
         )
-        print(f"Median of {options.runs} runs (least to most). One worker process, 8 threads.\n")
-        for labels, unit, measure, *arguments in measurements(options.jobs):
-            if options.only not in labels[0]:
-                continue
-            runs = [measure(rig, *arguments) for _ in range(options.runs)]
-            columns = zip(*runs, strict=True) if len(labels) > 1 else [runs]
-            for label, values in zip(labels, columns, strict=True):
-                form = ",.0f" if unit in ("jobs/s", "queries") else ".2f"
-                spread = f"({min(values):{form}} to {max(values):{form}})"
-                median = f"{statistics.median(values):{form}}"
-                print(f"{label:<42}{median:>8} {unit:<8}{spread}", flush=True)
+        if options.pages:
+            from tests.benchmarks.pages.comparison import compare
+
+            sys.exit(0 if compare(rig, options.size, options.runs or 15) else 1)
+        report(rig, options.jobs, options.runs or 3, options.only)
 
 
 if __name__ == "__main__":

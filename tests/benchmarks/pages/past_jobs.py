@@ -1,0 +1,106 @@
+"""Fills both databases with the same month of records. The audit writer's code makes the rows."""
+
+import random
+from functools import partial
+
+from django.db import connections, transaction
+
+from django_delayq import codec, ids
+from django_delayq.audit.rows import KEPT_UNLESS_GIVEN, RowMaker
+from django_delayq.jobs import Event, EventKind, State, StoredJob
+from django_delayq.models import JobEvent, JobRecord
+from tests.benchmarks.pages import shop
+
+DAYS = 30
+RARE_TASK, RARE_STATE, RARE_QUEUE = shop.send_apology, State.EXPIRED, shop.close_books.queue
+
+_MIX = {
+    (shop.send_receipt, State.SUCCEEDED): 25,
+    (shop.charge, State.SUCCEEDED): 20,
+    (shop.send_webhook, State.SUCCEEDED): 15,
+    (shop.cancel_unpaid, State.CANCELLED): 20,
+    (shop.cancel_unpaid, State.SCHEDULED): 7,
+    (shop.cancel_unpaid, State.SUCCEEDED): 3,
+}
+# The deaths are common, yet all in the first fifth of the month. That misleads a query planner,
+# which expects to meet enough of them soon if it reads from the latest record on.
+_INCIDENT = _MIX | {(shop.send_webhook, State.DEAD): 900, (shop.charge, State.DEAD): 100}
+# A page of each at every size, and the oldest of all, so that a scan would meet them last.
+_RARE = [
+    (RARE_TASK, State.SUCCEEDED),
+    (shop.charge, RARE_STATE),
+    (shop.close_books, State.SUCCEEDED),
+    (shop.send_receipt, State.DEAD),
+] * 60
+_BATCH = 10_000
+
+
+def add_records(count, now):
+    """`now` is in milliseconds."""
+    choose = random.Random(0).choices
+    kinds = _RARE + choose(list(_INCIDENT), _INCIDENT.values(), k=count // 5)
+    kinds += choose(list(_MIX), _MIX.values(), k=count - len(kinds))
+    span = DAYS * 86_400_000
+    for start in range(0, count, _BATCH):
+        # PostgreSQL reads SQLite's form of a time too.
+        rows = RowMaker(connections["default"].ops.adapt_datetimefield_value)
+        histories = [
+            _history(n, task, state, now - span + span * n // count)
+            for n, (task, state) in enumerate(kinds[start : start + _BATCH], start)
+        ]
+        records = list(map(rows.record, histories))
+        for row in records:
+            row.update({name: v for name, v in KEPT_UNLESS_GIVEN.items() if row[name] is None})
+        events = [rows.event(event) for history in histories for event in history]
+        for model, found in ((JobRecord, records), (JobEvent, events)):
+            _insert(model._meta.db_table, found)
+    # Autovacuum would have done so by now. Nothing does it for SQLite, which is left as it is.
+    with connections["postgres"].cursor() as cursor:
+        cursor.execute("VACUUM ANALYZE")
+        cursor.execute("CHECKPOINT")
+
+
+def _history(n, task, state, at):
+    order = shop.FIRST_ORDER + n // 4
+    details = shop.details(order, shop.LONE_COUPON) if n == 0 else shop.details(order)
+    payload = codec.encode_call((order, details), {}, {}, 1000)
+    token, extras = (
+        ids.token_of_tick(task.name, at),
+        {"key": str(order), "about": shop.label(order)},
+    )
+
+    def event(version, kind, state, attempts=0, outcome=b"", started=None):
+        job = StoredJob(
+            task.queue, token, state, version, at, 0, attempts, "-", task.name, extras, outcome,
+            payload if version == 1 else b"",
+        )  # fmt: skip
+        return Event(kind, at + version - 1, "host:1" * attempts, started, started and 0.001, job)
+
+    if task is shop.cancel_unpaid:
+        enqueued = event(1, EventKind.ENQUEUED, State.SCHEDULED)
+    else:
+        enqueued = event(1, EventKind.ENQUEUED, State.READY)
+    if state is State.SCHEDULED:
+        return [enqueued]
+    if state in (State.CANCELLED, State.EXPIRED):
+        return [enqueued, event(2, EventKind(state), state)]
+    end = partial(event, 3, state=state, attempts=1, started=at + 1)
+    started = event(2, EventKind.STARTED, State.RUNNING, 1)
+    if state is State.DEAD:
+        outcome = shop.failure("TimeoutError", order).to_outcome()
+        return [enqueued, started, end(EventKind.FAILED, outcome=outcome)]
+    return [enqueued, started, end(EventKind.SUCCEEDED)]
+
+
+def _insert(table, rows):
+    columns = ", ".join(f'"{name}"' for name in rows[0])
+    values = [tuple(row.values()) for row in rows]
+    with (
+        connections["postgres"].cursor() as cursor,
+        cursor.copy(f"COPY {table} ({columns}) FROM STDIN") as copy,
+    ):
+        for row in values:
+            copy.write_row(row)
+    with transaction.atomic(), connections["default"].cursor() as cursor:
+        blanks = ", ".join(["%s"] * len(rows[0]))
+        cursor.executemany(f"INSERT INTO {table} ({columns}) VALUES ({blanks})", values)
