@@ -7,6 +7,7 @@ from django.db.models import F, Sum
 from django.utils import timezone
 
 from django_delayq import current_job, delayed_task
+from shop import warehouse
 from shop.models import Order, Product
 
 
@@ -30,4 +31,12 @@ def nightly_report() -> None:
     day = timezone.localdate(job.tick if job else None) - timedelta(days=1)
     paid = Order.objects.filter(created_at__date=day, status=Order.Status.PAID)
     revenue = paid.aggregate(total=Sum(F("unit_price") * F("quantity"), default=0))["total"]
-    mail_managers(f"Sales of {day}", f"Paid orders: {paid.count()}\nRevenue: €{revenue:.2f}")
+    lines = [f"Paid orders: {paid.count()}", f"Revenue: €{revenue:.2f}"]
+
+    products = Product.objects.all()
+    for done, product in enumerate(products, start=1):
+        lines.append(f"{product}: {warehouse.count_stock(product)} in stock")
+        # There is no job when the task is called as a plain function.
+        if job:
+            job.progress(done, len(products), f"Counted {product}")
+    mail_managers(f"Sales of {day}", "\n".join(lines))

@@ -5,14 +5,16 @@ fifth... order outlasts its retries and succeeds when replayed, and the others s
 While a visitor has taken it down, every call fails.
 """
 
+import time
 from uuid import UUID
 
 from django.db import transaction
 
 from config import state
-from shop.models import WarehouseCall
+from shop.models import Product, WarehouseCall
 
 FAILURES_BEFORE_SUCCESS = (3, 1)
+SECONDS_PER_COUNT = 0.5
 
 
 class WarehouseUnavailable(Exception):
@@ -31,6 +33,14 @@ def request_shipment(order_id: UUID) -> None:
         )
     if not call.accepted:
         raise WarehouseUnavailable(f"The warehouse answered {call}")
+
+
+def count_stock(product: Product) -> int:
+    """Have the unreserved units counted on the shelf, which is slow."""
+    if state.WAREHOUSE_DOWN_FILE.exists():
+        raise WarehouseUnavailable("The warehouse answered 503 Service Unavailable")
+    time.sleep(SECONDS_PER_COUNT)
+    return product.stock
 
 
 def _failures_for(first_call: WarehouseCall | None) -> int:

@@ -174,6 +174,12 @@ def test_a_product_that_never_stops_selling_is_counted_all_the_same(demo, visito
 
 def test_a_missed_nightly_report_is_caught_up_and_covers_the_day_before_its_tick(demo, visitor):
     order = visitor.buy("old-bonsai")
+    # The site can be up before the worker has first seen the schedule.
+    find_mark = (
+        "from django_redis import get_redis_connection\n"
+        "print(*get_redis_connection('delayq').keys('*reports*schedules'))"
+    )
+    wait_for(lambda: demo.shell(find_mark), 30, lambda: demo.output)
 
     # Setting the schedule's mark back stands for a night on which no worker ran.
     day = demo.shell(
@@ -193,5 +199,15 @@ def test_a_missed_nightly_report_is_caught_up_and_covers_the_day_before_its_tick
 
     [record] = demo.wait_for_records("nightly_report", "succeeded")
     assert f"{record.due_at:%H:%M:%S}" == "02:30:00"
-    report = rf"(?s)Sales of {day}\n.*Paid orders: 1\nRevenue: €240.00"
+    report = rf"(?s)Sales of {day}\n.*Paid orders: 1\nRevenue: €240.00\n.*Old bonsai: 0 in"
     wait_for(lambda: re.search(report, burst + demo.output), 30, lambda: burst + demo.output)
+
+
+def test_the_nightly_report_shows_its_progress_in_the_admin(demo, visitor):
+    visitor.log_in(demo.password)
+
+    job_id = demo.shell("from shop import reports; print(reports.nightly_report.enqueue().id)")
+
+    # The last report outlasts the attempt, so there is no moment to miss.
+    page = f"/admin/django_delayq/jobrecord/{job_id}/change/"
+    wait_for(lambda: re.search(r"(?s)6 of 6.*Counted \w+", visitor.get(page)), 30)
