@@ -216,7 +216,8 @@ def run_demo(port: int, redis_server: str) -> None:
         print(
             f"\n  Shop    http://{HOST}:{port}/"
             f"\n  Admin   http://{HOST}:{port}/admin/django_delayq/queuelist/"
-            f"\n  Login   admin / {state.admin_password()}"
+            f"\n  Login   admin / {state.password('admin')}"
+            f"\n          support / {state.password('support')} (with fewer permissions)"
             f"\n  Redis   {HOST}:{private_redis.port}, with its files in {state.STATE_DIR}"
             f"\n\n  An unpaid order is cancelled after {timeout:g} s. Ctrl-C stops everything.\n",
             flush=True,

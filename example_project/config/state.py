@@ -35,5 +35,5 @@ def redis_url() -> str:
         return f"unix://{STATE_DIR}/run-make-demo-first.sock"
 
 
-def admin_password() -> str:
-    return secret("admin-password", length=8)
+def password(username: str) -> str:
+    return secret(f"{username}-password", length=8)

@@ -1,4 +1,4 @@
-"""A customer in the demo's shop. The tests share one demo, each with its own product."""
+"""Customers and support in the demo's shop. The tests share one demo, each with its product."""
 
 import re
 from urllib.parse import urlsplit
@@ -16,7 +16,8 @@ ORDER_TIMEOUT = 12
 
 @pytest.fixture(scope="module")
 def demo(tmp_path_factory):
-    with Demo(tmp_path_factory.mktemp("demo"), ORDER_TIMEOUT) as demo:
+    # The shop must not replay a dead letter before the agent does.
+    with Demo(tmp_path_factory.mktemp("demo"), ORDER_TIMEOUT, REPLAY_AFTER=3600) as demo:
         demo.wait_until_ready()
         yield demo
 
@@ -24,6 +25,31 @@ def demo(tmp_path_factory):
 @pytest.fixture
 def site(demo):
     return demo.url
+
+
+@pytest.fixture(scope="module")
+def lost_webhooks(demo):
+    """Two orders whose webhooks ran out of retries while the warehouse was down."""
+    customer = Visitor(demo.url)
+    switch = customer.reserve("tulip-bulbs")
+    customer.press(switch, "Take it down")
+    orders = [customer.buy("tulip-bulbs") for _ in range(2)]
+    for order in orders:
+        demo.wait_for_records("notify_warehouse", "dead", mentioning=order_id(order))
+    customer.press(switch, "Bring it back")
+    return orders
+
+
+@pytest.fixture
+def agent(demo, page):
+    """A support agent, who has gone from the shop through the login to the overview."""
+    page.goto("/")
+    page.get_by_role("link", name="Admin").click()
+    page.get_by_label("Username").fill("support")
+    page.get_by_label("Password").fill(demo.support_password)
+    page.get_by_role("button", name="Log in").click()
+    expect(page.get_by_role("heading", name="Overview")).to_be_visible()
+    return page
 
 
 def stock(page, product):
@@ -42,6 +68,24 @@ def reserve(page, product, quantity):
 
 def status(page):
     return page.locator("#receipt .badge")
+
+
+def webhook_row(page):
+    return page.get_by_role("row").filter(has_text="shop.tasks.notify_warehouse")
+
+
+def read_why_and_replay(page):
+    """Two clicks."""
+    expect(webhook_row(page)).to_contain_text("WarehouseUnavailable The warehouse answered 503")
+    expect(webhook_row(page).get_by_role("button")).to_have_text(["Replay"])
+    webhook_row(page).get_by_role("button", name="Replay").click()
+    page.get_by_role("button", name="Yes, replay").click()
+    expect(page.locator(".messagelist .success")).to_be_visible()
+
+
+def warehouse_answers(demo, order):
+    """From the warehouse's own log, which the order's page in the shop shows."""
+    return re.findall(r"\b(200|503) (?:OK|Service Unavailable)", Visitor(demo.url).get(order))
 
 
 def test_a_paid_order_stays_paid_past_its_timeout(demo, page):
@@ -81,3 +125,40 @@ def test_the_page_of_an_unpaid_order_turns_to_cancelled_by_itself(demo, page):
     [timer] = demo.wait_for_records("cancel_unpaid", "succeeded", mentioning=order_id(order))
     assert timer.started_at >= timer.due_at
     assert stock(page, "kitchen-herbs") == before
+
+
+def test_support_finds_reads_and_replays_a_lost_webhook_in_three_clicks(demo, lost_webhooks, agent):
+    order = lost_webhooks[0]
+    number = Visitor(demo.url).number(order)
+    assert warehouse_answers(demo, order) == ["503"] * 3
+
+    agent.locator(".delayq-sections").get_by_role("link", name="Dead letters").click()
+    expect(agent.get_by_role("searchbox", name="Search", exact=True)).to_be_focused()
+    with agent.expect_navigation():
+        agent.keyboard.type(f"Order {number}\n")
+    expect(webhook_row(agent)).to_contain_text(order_id(order))
+    read_why_and_replay(agent)
+
+    demo.wait_for_records("notify_warehouse", "succeeded", mentioning=order_id(order))
+    assert warehouse_answers(demo, order) == ["503"] * 3 + ["200"]
+
+
+def test_support_replays_a_lost_webhook_from_the_page_of_its_order(demo, lost_webhooks, agent):
+    order = lost_webhooks[1]
+    number = Visitor(demo.url).number(order)
+
+    agent.get_by_role("link", name="Orders", exact=True).click()
+    agent.locator("#searchbar").fill(number)
+    with agent.expect_navigation():
+        agent.keyboard.press("Enter")
+    agent.get_by_role("link", name=f"Order {number}").click()
+    timer = agent.get_by_role("row").filter(has_text="shop.tasks.cancel_unpaid")
+    expect(timer.locator(".delayq-badge")).to_have_text("Cancelled")
+    read_why_and_replay(agent)
+
+    expect(agent.get_by_role("heading", name=f"Order {number}")).to_be_visible()
+    demo.wait_for_records("book_shipment", "succeeded", mentioning=order_id(order))
+    agent.reload()
+    expect(webhook_row(agent).locator(".delayq-badge")).to_have_text("Succeeded")
+    webhook_row(agent).get_by_role("link", name="notify_warehouse").click()
+    expect(agent.locator(".delayq-step-replayed")).to_contain_text("by support")

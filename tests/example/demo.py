@@ -74,6 +74,10 @@ class Demo:
     def password(self) -> str:
         return self.wait_for_output(r"Login +admin / (\w+)")[1]
 
+    @property
+    def support_password(self) -> str:
+        return self.wait_for_output(r" support / (\w+)")[1]
+
     def wait_until_ready(self) -> None:
         self.wait_for_output("Ctrl-C stops everything")
 
