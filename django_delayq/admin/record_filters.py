@@ -1,6 +1,6 @@
 """The records' filters. Their choices come from the code: collecting them would read every row."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from datetime import date, datetime, time, timedelta
 from typing import Any
 
@@ -15,6 +15,7 @@ from django.utils.translation import gettext_lazy as _
 from .. import registry
 from ..jobs import State
 from ..labels import label
+from ..models import JobRecord
 from ..wording import storable
 
 
@@ -24,9 +25,12 @@ class _Filter(admin.SimpleListFilter):
     def has_output(self) -> bool:
         return True
 
+    @property
+    def chosen(self) -> str:
+        return storable(self.value() or "", 200)
+
     def queryset(self, request: HttpRequest, queryset: QuerySet[Any]) -> QuerySet[Any]:
-        value = storable(self.value() or "", 200)
-        return queryset.filter(**{self.parameter_name: value}) if value else queryset
+        return queryset.filter(**{self.parameter_name: self.chosen}) if self.chosen else queryset
 
 
 class StateFilter(_Filter):
@@ -79,6 +83,31 @@ class DaysFilter(admin.ListFilter):
         if last := self.days["to"]:
             queryset = queryset.filter(enqueued_at__lt=_midnight(last, days_later=1))
         return queryset
+
+
+def stretches(records: QuerySet[JobRecord], filters: Iterable[object]) -> list[QuerySet[JobRecord]]:
+    """Splits filtered records into parts, each of which lies in one index in the order of time.
+
+    So three indexes serve every choice of task, queue and state. One for each choice would take
+    seven, and slow down the workers that write the records.
+    """
+    chosen = {each.parameter_name: each.chosen for each in filters if isinstance(each, _Filter)}
+    parts = [records]
+    if chosen["task"] and not chosen["queue"]:
+        parts = [records.filter(queue=queue) for queue in _queues_of(chosen["task"])]
+    if (chosen["task"] or chosen["queue"]) and not chosen["state"]:
+        # In the order of a job's life, so that one which moves on meanwhile is still met.
+        parts = [part.filter(state=state.value) for part in parts for state in State]
+    return parts
+
+
+def _queues_of(task: str) -> Iterator[str]:
+    """Hops through the index, where DISTINCT would read all of the task's records."""
+    queues = JobRecord.objects.filter(task=task).order_by("queue").values_list("queue", flat=True)
+    queue = queues.first()
+    while queue is not None:
+        yield queue
+        queue = queues.filter(queue__gt=queue).first()
 
 
 def _midnight(text: str, days_later: int = 0) -> datetime:

@@ -2,14 +2,14 @@
 
 import operator
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from datetime import datetime
 from functools import reduce
 from typing import Any
 
 from django.contrib.admin.options import IncorrectLookupParameters
 from django.contrib.admin.views.main import ChangeList
-from django.db.models import Q, QuerySet
+from django.db.models import Exists, OuterRef, Q, QuerySet
 from django.http import HttpRequest
 from django.utils import timezone
 
@@ -19,13 +19,19 @@ from ..jobs import StoredJob
 from ..models import JobRecord
 from . import paging
 from .access import Access
+from .record_filters import stretches
 from .search import Search
 
 _AFTER = "after"
 _CHUNK = 200
+# How many records one query of a search reads, so that the search can give up between two.
+_WINDOW = 20_000
+_LATEST_FIRST = ("-enqueued_at", "-pk")
 _LARGE = ("payload", "result", "error", "traceback", "extras")
 
+# With an empty id, it lies past all the records of that instant.
 Place = tuple[datetime, str]
+Records = QuerySet[JobRecord]
 
 
 class RecordList(ChangeList):
@@ -41,24 +47,21 @@ class RecordList(ChangeList):
         after = _read_place(self.params.pop(_AFTER, ""))
         may = Access.of(request)
         search = Search(self.query, may)
-        records = self.queryset.order_by("-enqueued_at", "-pk")
-        if ids.split(search.text):
-            records = records.filter(Q(pk=search.text) | Q(key=search.text))
-        elif search:
-            records = _sifted(records, search, may)
+        sieve = Q() if ids.split(search.text) else _sieve(search, may)
+        steps = _walk(self._stretches(search), after, sieve, is_search=bool(search))
 
         found: list[JobRecord] = []
         last, self.next_page, self.is_cut_short = after, "", False
         deadline = time.monotonic() + paging.SECONDS
-        for record in _each(records, after, is_search=bool(search)):
-            is_match = not search or search.matches(_as_searched(record))
+        for place, record in steps:
+            is_match = record and (not search or search.matches(_as_searched(record)))
             is_full = is_match and len(found) == paging.SIZE
             self.is_cut_short = not is_full and last != after and time.monotonic() > deadline
             if last and (is_full or self.is_cut_short):
                 self.next_page = self.get_query_string({_AFTER: f"{last[0].isoformat()} {last[1]}"})
                 break
-            found += [record] if is_match else []
-            last = record.enqueued_at, record.pk
+            found += [record] if record and is_match else []
+            last = place
 
         self.is_first_page = after is None
         self.result_list, self.result_count = found, len(found)
@@ -67,32 +70,66 @@ class RecordList(ChangeList):
         self.show_full_result_count = self.show_admin_actions = False
         self.can_show_all = self.multi_page = False
 
+    def _stretches(self, search: Search) -> list[Records]:
+        if ids.split(search.text):
+            few = Q(pk=search.text) | Q(key=search.text)
+        elif labels := self.get_filters_params().get("about"):
+            few = Q(about__in=labels)
+        else:
+            return stretches(self.queryset, self.filter_specs)
+        # Given the other filters side by side with this one, SQLite would take their index.
+        return [JobRecord.objects.filter(few, Exists(self.queryset.filter(pk=OuterRef("pk"))))]
 
-def _sifted(records: QuerySet[JobRecord], search: Search, may: Access) -> QuerySet[JobRecord]:
+
+def _sieve(search: Search, may: Access) -> Q:
     columns = ["job_id", "task", "key", "about", "error_type"]
     columns += ["error", "payload"] if may.payload else []
+    sieve = Q()
     for needle in search.needles():
-        anywhere = (Q(**{f"{column}__icontains": needle}) for column in columns)
-        records = records.filter(reduce(operator.or_, anywhere))
-    return records
+        sieve &= reduce(operator.or_, (Q(**{f"{name}__icontains": needle}) for name in columns))
+    return sieve
 
 
-def _each(
-    records: QuerySet[JobRecord], after: Place | None, *, is_search: bool
-) -> Iterator[JobRecord]:
+def _walk(
+    parts: Sequence[Records], after: Place | None, sieve: Q, *, is_search: bool
+) -> Iterator[tuple[Place, JobRecord | None]]:
+    """The latest first. There is no record where a search has only moved on."""
     size = _CHUNK if is_search else paging.SIZE + 1
-    records = (
-        records.defer("result", "traceback", "extras") if is_search else records.defer(*_LARGE)
-    )
+    unread = ("result", "traceback", "extras") if is_search else _LARGE
     while True:
-        rest = records
-        if after:
-            moment, job_id = after
-            rest = rest.filter(enqueued_at__lte=moment).exclude(enqueued_at=moment, pk__gte=job_id)
-        yield from (chunk := list(rest[:size]))
-        if len(chunk) < size:
-            return
-        after = chunk[-1].enqueued_at, chunk[-1].pk
+        rest = [_past(after, part) for part in parts]
+        if floor := _end_of_window(rest) if sieve else None:
+            rest = [part.filter(enqueued_at__gte=floor) for part in rest]
+        job_ids = _latest_ids([part.filter(sieve) for part in rest], size)
+        records = JobRecord.objects.filter(pk__in=job_ids).defer(*unread)
+        for record in records.order_by(*_LATEST_FIRST)[:size]:
+            after = record.enqueued_at, record.pk
+            yield after, record
+        if len(job_ids) < size:
+            if not floor:
+                return
+            after = floor, ""
+            yield after, None
+
+
+def _past(place: Place | None, records: Records) -> Records:
+    if not place:
+        return records
+    moment, job_id = place
+    return records.filter(enqueued_at__lte=moment).exclude(enqueued_at=moment, pk__gte=job_id)
+
+
+def _end_of_window(parts: Sequence[Records]) -> datetime | None:
+    """None if what is left of each part fits into one."""
+    times = (part.order_by("-enqueued_at").values_list("enqueued_at", flat=True) for part in parts)
+    return max((end for each in times for end in each[_WINDOW : _WINDOW + 1]), default=None)
+
+
+def _latest_ids(parts: Sequence[Records], count: int) -> list[str]:
+    """With any that tie with the last, since only the database knows how it orders ids."""
+    heads = (part.order_by(*_LATEST_FIRST).values_list("enqueued_at", "pk") for part in parts)
+    places = sorted((place for head in heads for place in head[:count]), reverse=True)
+    return [job_id for moment, job_id in places if moment >= places[:count][-1][0]]
 
 
 def _as_searched(record: JobRecord) -> StoredJob:

@@ -100,15 +100,22 @@ class Migration(migrations.Migration):
         ),
         migrations.AddIndex(
             model_name="jobrecord",
-            index=models.Index(fields=["state", "enqueued_at"], name="delayq_record_by_state"),
+            index=models.Index(
+                fields=["state", "enqueued_at", "job_id"], name="delayq_record_by_state"
+            ),
         ),
         migrations.AddIndex(
             model_name="jobrecord",
-            index=models.Index(fields=["queue", "enqueued_at"], name="delayq_record_by_queue"),
+            index=models.Index(
+                fields=["queue", "state", "enqueued_at", "job_id"], name="delayq_record_by_queue"
+            ),
         ),
         migrations.AddIndex(
             model_name="jobrecord",
-            index=models.Index(fields=["task", "enqueued_at"], name="delayq_record_by_task"),
+            index=models.Index(
+                fields=["task", "queue", "state", "enqueued_at", "job_id"],
+                name="delayq_record_by_task",
+            ),
         ),
         migrations.AddIndex(
             model_name="jobrecord",

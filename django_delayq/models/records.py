@@ -55,11 +55,17 @@ class JobRecord(models.Model):
             models.Index(fields=["state", "finished_at"], name="delayq_record_finished"),
             models.Index(fields=["enqueued_at"], name="delayq_record_enqueued"),
             models.Index(fields=["key"], name="delayq_record_key"),
-            # A filtered page, newest first, must not read the records that it leaves out.
+            # A filtered page, newest first, must not read the records that it leaves out. It takes
+            # only ids from these. If it needed the table too, PostgreSQL would prefer to read from
+            # the latest record on, even when all that match are a million rows away.
             *(
-                models.Index(fields=[column, "enqueued_at"], name=f"delayq_record_by_{column}")
-                for column in ("state", "queue", "task", "about")
+                models.Index(
+                    fields=[*columns, "enqueued_at", "job_id"],
+                    name=f"delayq_record_by_{columns[0]}",
+                )
+                for columns in (["state"], ["queue", "state"], ["task", "queue", "state"])
             ),
+            models.Index(fields=["about", "enqueued_at"], name="delayq_record_by_about"),
         ]
 
     def __str__(self) -> str:
