@@ -6,11 +6,21 @@ local needles = {}
 -- `text` has words in lower case, all of which must be in a job's token or its stored form.
 function sift_by(text) needles = words(text) end
 
+-- No search looks at a traceback, and it is most of what a dead letter stores.
+local function without_traceback(record)
+  local error_at = string.find(record, '\n!{"type":"', 1, true)
+  if not error_at then return record end
+  local from = string.find(record, '","traceback":"', error_at, true)
+  local payload_at = string.find(record, '\n', error_at + 1, true)
+  if not (from and payload_at and from < payload_at) then return record end
+  return string.sub(record, 1, from) .. string.sub(record, payload_at)
+end
+
 function may_match(token)
   if #needles == 0 then return true end
   local record = redis.call('HGET', JOBS, token) or ''
   spend(#record)
-  record = string.lower(record)
+  record = string.lower(without_traceback(record))
   for _, needle in ipairs(needles) do
     if not (string.find(record, needle, 1, true) or string.find(token, needle, 1, true)) then
       return false
