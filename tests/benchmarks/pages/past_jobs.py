@@ -41,6 +41,9 @@ def add_records(count, now):
     kinds = _RARE + choose(list(_INCIDENT), _INCIDENT.values(), k=count // 5)
     kinds += choose(list(_MIX), _MIX.values(), k=count - len(kinds))
     span = DAYS * 86_400_000
+    with connections["default"].cursor() as cursor:
+        # It speeds up the filling, and ends with this process's connection.
+        cursor.execute("PRAGMA cache_size = -500000")
     for start in range(0, count, _BATCH):
         # PostgreSQL reads SQLite's form of a time too.
         rows = RowMaker(connections["default"].ops.adapt_datetimefield_value)
