@@ -4,12 +4,16 @@ import json
 import os
 from typing import NamedTuple
 
-# By the first word of the key. A kind of key that is in neither set is a leak until it is added.
+from tests.support import indexes
+
+# By the first word of the key. A kind of key that is in no set is a leak until it is added.
 LASTING = {"meta", "schedules", "leases", "lanes", "events", "delivered"}
 FIGURES = {"history", "totals", "workers", "profiles"}
 FADING = {"finished", "receipt", "auditor", "dropped", "awaited", "end", "starts", *FIGURES}
 # Where a dead letter, or a job that waits for one, has a place.
-IDLE = {"jobs", "dead", "keys", "waiting", "needs", "met", "dependents", "chores", "expiries"}
+IDLE = {"jobs", "keys", "waiting", "needs", "met", "dependents", "chores", "expiries"}
+# An entry of these may stay if it is what the stored jobs call for, and the jobs are judged.
+INDEXES = set(indexes.KINDS)
 
 # One script, so that it shows one instant while the periodic task goes on.
 _SNAPSHOT = """
@@ -42,21 +46,28 @@ class Entry(NamedTuple):
     queue: str
     key: str
     member: str
+    is_wrong: bool = False  # an index disagrees with the jobs here
 
 
 def read(client):
     rules = dict.fromkeys(LASTING, "lasting") | dict.fromkeys(FADING, "fading")
     found = client.eval(_SNAPSHOT, 0, json.dumps(rules))
-    return [Entry(*map(os.fsdecode, entry)) for entry in found]
+    wrong = [
+        Entry(queue, key, f"{member!r} at {score}, where the jobs call for {expected}", True)
+        for queue, key, member, score, expected in indexes.mismatches(client)
+    ]
+    return [Entry(*map(os.fsdecode, entry)) for entry in found] + wrong
 
 
 def unexplained(entries, waiting_on):
     """Dead letters stay, and so do the jobs that wait for them. Nothing else may."""
     dead = {f"{entry.queue}.{entry.member}" for entry in entries if entry.key == "dead"}
     tokens = [job_id.partition(".")[2] for job_id in dead | waiting_on(dead)]
-    met = {(queue, member) for queue, key, member in entries if key.startswith("met:")}
+    met = {(queue, member) for queue, key, member, _ in entries if key.startswith("met:")}
 
-    def may_stay(queue, key, member):
+    def may_stay(queue, key, member, is_wrong):
+        if key.partition(":")[0] in INDEXES:
+            return not is_wrong
         if key in ("results", "readers"):
             return (queue, member) in met
         is_theirs = any(token in key or token in member for token in tokens)

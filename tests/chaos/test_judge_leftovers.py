@@ -2,9 +2,13 @@
 
 import pytest
 
+from tests.broker.looking import BASE
 from tests.chaos import leftovers
 from tests.chaos.leftovers import Entry
 from tests.chaos.verdict import Check
+from tests.project.models import Effect
+from tests.project.tasks import echo
+from tests.support.claiming import dead_letter
 from tests.support.servers import RedisServer
 
 
@@ -19,7 +23,7 @@ def test_every_key_is_read_but_those_that_last_or_fade():
         client.rpush(f"{base}ready:0", "entry")
         client.hset(f"{base}keys", "key", "token")
 
-        assert {entry[1:] for entry in leftovers.read(client)} == {
+        assert {entry[1:3] for entry in leftovers.read(client)} == {
             ("meta", "paused"),
             ("end:stuck", ""),
             ("slots", "slot"),
@@ -27,6 +31,34 @@ def test_every_key_is_read_but_those_that_last_or_fade():
             ("ready:0", "entry"),
             ("keys", "key token"),
         }
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        ("ZINCRBY", "tasks", 1, "tests.project.tasks.echo"),
+        ("ZADD", "tasks", 1, "gone"),
+        ("DEL", "tasks"),
+        ("ZADD", "about", 0, "shop.order:1\ntoken"),
+        ("DEL", "about"),
+        ("ZADD", "dead", 1, "token"),
+        ("ZADD", "dead:gone KeyError", 1, "token"),
+        ("DEL", "dead:tests.project.tasks.echo ValueError"),
+        ("ZINCRBY", "dead-groups", 1, "tests.project.tasks.echo ValueError"),
+    ],
+    ids=lambda command: " ".join(command[:2]),
+)
+def test_an_index_may_stay_only_while_it_agrees_with_the_jobs(redis_server, command):
+    client, (verb, key, *arguments) = redis_server.client, command
+    dead_letter(echo.using(about=Effect(pk=1)))
+
+    def unexplained():
+        return leftovers.unexplained(leftovers.read(client), lambda dead: set())
+
+    assert unexplained() == []
+    client.execute_command(verb, BASE + key, *arguments)
+    [complaint] = unexplained()
+    assert complaint.startswith(f"default has {key} ")
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ from django.db import connection
 
 from tests.chaos.ledger import note
 from tests.chaos.project import tasks
-from tests.chaos.project.models import Mark
+from tests.chaos.project.models import Effect, Mark
 
 SHARES = {"plain": 52, "atomic": 36, "paced": 4, "exclusive": 8}
 BUSY_GROUPS = 3
@@ -83,6 +83,7 @@ class Caller:
         call, when = self._announce("enqueue", labels, subject, delay, **details)
         options = {"group": group, "after": [each.job for each in after], "expires": expires}
         options["priority"] = self._random.choices([0, 5, -5], [8, 1, 1])[0]
+        options["about"] = self._random.choice([None, Effect(pk=self._random.randrange(50))])
         options = {name: value for name, value in options.items() if value}
         return call, getattr(tasks, subject.task).using(**options, **when)
 

@@ -28,6 +28,7 @@ def attempt(label):
     yield luck
     # Without slow attempts, a kill would hardly ever land between a write and its commit.
     if luck.random() < 0.05:
+        job.progress(1, 2, label)
         time.sleep(luck.uniform(0.05, 0.4))
     note("finish", label=label, began=began)
 
