@@ -2,7 +2,7 @@
 
 from django_delayq import Job, KeyTaken
 from django_delayq.ids import split
-from django_delayq.jobs import EventKind
+from django_delayq.jobs import EventKind, Failure
 
 # The kind of a settlement, its delay, and whether it makes a dead letter.
 ENDINGS = [
@@ -21,6 +21,12 @@ ENDINGS = [
 
 def pick(items, number):
     return items[number % len(items)]
+
+
+def error_of(kind, number):
+    """An outcome for the settlement, so that dead letters fall into several groups."""
+    error = pick(["ValueError", "shop.Declined"], number)
+    return Failure(error, "boom").to_outcome() if kind is EventKind.FAILED else b""
 
 
 def handle(job):

@@ -1,6 +1,8 @@
 """Ways to see what a queue holds."""
 
 from django_delayq import get_queue
+from django_delayq.about import label_of
+from django_delayq.broker import Inspection, get_server
 
 BASE = "delayq:{default}:"
 
@@ -11,6 +13,10 @@ def ids(jobs):
 
 def listed(state, queue="default"):
     return list(get_queue(queue).jobs(state))
+
+
+def jobs_about(instance, queue="default"):
+    return Inspection(get_server(), queue).about(label_of(instance), 100)
 
 
 def depths(queue="default"):

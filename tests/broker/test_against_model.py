@@ -14,20 +14,22 @@ from hypothesis.stateful import (
 from django_delayq import get_queue
 from django_delayq.broker import Leases, get_server
 from django_delayq.jobs import EventKind, Settlement
-from tests.broker.choices import ENDINGS, handle, pick, replay_or_discard
-from tests.broker.looking import BASE, depths, ids, listed
+from tests.broker.choices import ENDINGS, error_of, handle, pick, replay_or_discard
+from tests.broker.looking import BASE, depths, ids, jobs_about, listed
 from tests.broker.model import Model, ModelJob
+from tests.project.models import Effect
 from tests.project.tasks import echo
 from tests.support.claiming import HandWorker
+from tests.support.indexes import mismatches
 
 LISTED = ("scheduled", "ready", "running", "dead")
 
 keys = st.sampled_from(["a", "b"])
 delays = st.sampled_from([0, 0, 1, 2])
 picks = st.integers(0, 30)
-new_jobs = st.tuples(
-    st.sampled_from([0, 0, 10, -3]), st.none() | keys, delays, st.sampled_from(["replace", "keep"])
-)
+conflicts = st.sampled_from(["replace", "keep"])
+objects = st.sampled_from([Effect(pk=1), Effect(pk=11), None])
+new_jobs = st.tuples(st.sampled_from([0, 0, 10, -3]), st.none() | keys, delays, conflicts, objects)
 
 
 class QueueAndModel(RuleBasedStateMachine):
@@ -38,7 +40,7 @@ class QueueAndModel(RuleBasedStateMachine):
         self.client, self.clock, self.model = client, clock, Model(clock)
         self.workers = [(HandWorker(alone=alone), alone) for alone in (False, False, True)]
         self.leases = Leases(get_server(), "default")
-        self.claims, self.ended_claims = {}, []
+        self.claims, self.ended_claims, self.objects = {}, [], {}
 
     @initialize(batch=st.lists(new_jobs, min_size=3, max_size=6))
     def start(self, batch):
@@ -47,10 +49,11 @@ class QueueAndModel(RuleBasedStateMachine):
 
     @rule(new_job=new_jobs)
     def enqueue(self, new_job):
-        priority, key, delay, on_conflict = new_job
-        task = echo.using(priority=priority, delay=delay)
+        priority, key, delay, on_conflict, about = new_job
+        task = echo.using(priority=priority, delay=delay, about=about)
         job = (task.using(key=key, on_conflict=on_conflict) if key else task).enqueue()
         self.model.enqueue(ModelJob(job.id, priority, key), delay, on_conflict)
+        self.objects[job.id] = about and about.pk
 
     @rule()
     def let_time_pass(self):
@@ -80,7 +83,8 @@ class QueueAndModel(RuleBasedStateMachine):
     def settle(self, number, ending):
         job, (kind, delay, dead) = pick(list(self.claims), number), ending
         worker, claimed = self.end_claim(job, *ending)
-        assert worker.settle(Settlement(claimed, kind, delay=delay, dead=dead)) is not None
+        outcome = error_of(kind, number)
+        assert worker.settle(Settlement(claimed, kind, outcome, delay, dead)) is not None
 
     @rule(number=picks, endings=st.lists(st.sampled_from(ENDINGS), min_size=1, max_size=3))
     def run_attempts(self, number, endings):
@@ -132,6 +136,13 @@ class QueueAndModel(RuleBasedStateMachine):
         for key in "ab":
             holders, info = self.model.holders(key), echo.by_key(key).info()
             assert ([info.id] if info else []) == ids(holders[-1:])
+
+    @invariant()
+    def the_indexes_agree_with_the_jobs(self):
+        assert mismatches(self.client) == []
+        stored = [job.id for state in LISTED for job in self.model.in_state(state)]
+        expected = [job_id for job_id in stored if self.objects[job_id] == 1]
+        assert sorted(ids(jobs_about(Effect(pk=1)))) == sorted(expected)
 
     def end_claim(self, job, kind, delay, dead):
         self.model.settle(job, kind, delay, dead)

@@ -14,11 +14,13 @@ from django_delayq.ids import join, token_of_tick
 from django_delayq.jobs import EventKind, Settlement
 from django_delayq.terms import Limits
 from django_delayq.ticking import Ticker
-from tests.broker.choices import ENDINGS, handle, pick, replay_or_discard
+from tests.broker.choices import ENDINGS, error_of, handle, pick, replay_or_discard
 from tests.broker.flow_model import FINAL, FlowJob, FlowModel, Scope
 from tests.broker.looking import depths, ids, lasting_keys, listed
 from tests.broker.walking import draw, step, walk
+from tests.project.models import Effect
 from tests.support.claiming import HandWorker, do_chores
+from tests.support.indexes import mismatches
 
 DEFAULT, MAIL = QUEUES = Scope("default"), Scope("mail", starts=3)
 FORGETFUL = Scope("forgetful")
@@ -33,6 +35,7 @@ TASKS = {
     Scope("letter"): MAIL,
     Scope("single_letter", starts=2, concurrency=1): MAIL,
 }
+OBJECTS = (Effect(pk=1), Effect(pk=2), None)
 EVERY = 2
 MAX_WAIT = 2
 # A dead worker's chores come up again after this many milliseconds.
@@ -120,7 +123,7 @@ class FlowAndModel:
     def enqueue_one(self, *, number, priority, delay, group, key, conflict, after, expires):
         task, now = pick(self.in_use, number), self.clock.millis
         job = FlowJob("", priority, key and (task, key), task=task, queue=TASKS[task])
-        options = {"priority": priority, "delay": delay}
+        options = {"priority": priority, "delay": delay, "about": pick(OBJECTS, number // 2)}
         if group and task.concurrency:
             options["group"] = job.group = group
         if key and conflict == "debounce":
@@ -244,7 +247,8 @@ class FlowAndModel:
             assert depths(queue.name) == Counter(state for state, _ in found)
 
     def check(self):
-        """Nobody sleeps through a start or an expiry."""
+        """The indexes agree with the jobs, and nobody sleeps through a start or an expiry."""
+        assert mismatches(self.client) == []
         self.hear_hints()
         for child in self.children:
             owed = self.model.next_start(child.queue, child.alone)
@@ -279,7 +283,7 @@ class FlowAndModel:
     def end_attempt(self, job, ending, duration=None):
         """Returns the child, whose next exchange tells Redis. A job's result is its id."""
         (child, claimed), (kind, delay, dead) = self.claims.pop(job), ending
-        outcome = f'="{job.id}"'.encode() if ending == SUCCESS else b""
+        outcome = f'="{job.id}"'.encode() if ending == SUCCESS else error_of(kind, job.attempts)
         started = None if duration is None else self.clock.millis
         child.claims.settle(Settlement(claimed, kind, outcome, delay, dead, started, duration))
         self.model.settle(job, *ending)

@@ -5,18 +5,21 @@ from contextlib import nullcontext
 from django.db import connections, transaction
 from hypothesis import settings
 from hypothesis import strategies as st
-from hypothesis.stateful import RuleBasedStateMachine, rule, run_state_machine_as_test
+from hypothesis.stateful import RuleBasedStateMachine, invariant, rule, run_state_machine_as_test
 
 from django_delayq import restoring
 from django_delayq.broker import EventStream, get_server
 from django_delayq.models import LostJob
-from tests.broker.looking import drain, listed
+from tests.broker.looking import drain, ids, jobs_about, listed
 from tests.outbox.helpers import catch_up, hour, rows, with_databases
 from tests.outbox.model_of_mishaps import ALIASES, COMMITS, MishapsMachine
+from tests.project.models import Effect
 from tests.project.tasks import echo
 from tests.support.claiming import HandWorker, store_events
+from tests.support.indexes import mismatches
 
 NOW = 0
+ORDER = Effect(pk=1)
 
 keys = st.sampled_from(["a", "b"])
 hours = st.sampled_from([NOW, 1, 2, 3])
@@ -53,7 +56,7 @@ class QueueAndModel(MishapsMachine, RuleBasedStateMachine):
         commit, alias = route
         options = {"key": key, "on_conflict": "keep" if keep else "replace"} if key else {}
         with commit(alias), nullcontext() if key else transaction.atomic(alias):
-            job = echo.using(database=alias, **when(number), **options).enqueue()
+            job = echo.using(database=alias, about=ORDER, **when(number), **options).enqueue()
         self.jobs.append(job)
         if not (keep and self.holder(key)):
             self.waiting.pop(self.holder(key), None)
@@ -93,7 +96,12 @@ class QueueAndModel(MishapsMachine, RuleBasedStateMachine):
         found = dict.fromkeys(listed("ready"), NOW)
         found |= {job: job.due_at.hour for job in listed("scheduled")}
         assert found == {job: number for job, (_, number) in self.waiting.items()}
+        assert sorted(ids(jobs_about(ORDER))) == sorted(ids(self.waiting))
         assert [*map(rows, ALIASES), LostJob.objects.count()] == [0, 0, 0]
+
+    @invariant()
+    def the_indexes_agree_with_the_jobs(self):
+        assert mismatches(self.redis.client) == []
 
     def teardown(self):
         if not any(database.in_atomic_block for database in connections.all()):

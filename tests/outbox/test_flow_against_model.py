@@ -16,7 +16,9 @@ from tests.broker.looking import depths, drain, ids, lasting_keys, listed
 from tests.broker.walking import draw, step, walk
 from tests.outbox.helpers import catch_up, hour, rows, with_databases
 from tests.outbox.model_of_mishaps import ALIASES, COMMITS, MishapsMachine
+from tests.project.models import Effect
 from tests.support.claiming import HandWorker, declare_task, do_chores, store_events
+from tests.support.indexes import mismatches
 
 QUEUES = ("default", "mail")
 EXPIRIES = {"never": None, "later": hour(1), "at once": datetime(2020, 1, 1, tzinfo=UTC)}
@@ -85,7 +87,7 @@ class FlowAndMishaps(MishapsMachine):
         task = task.using(queue=queue, database=alias, after=ids(after), expires=EXPIRIES[expiry])
         # Without a transaction or a key, a job is only as safe as Redis.
         with commit(alias), transaction.atomic(alias):
-            job = task.enqueue()
+            job = task.using(about=Effect(pk=len(known) % 3)).enqueue()
         self.jobs[job.id] = Expected(job, group, after, expiry == "at once")
 
     @step(1, route=ROUTES, number=PICKS)
@@ -158,6 +160,7 @@ class FlowAndMishaps(MishapsMachine):
         self.lose(number, everything)
 
     def check(self):
+        assert mismatches(self.redis.client) == []
         for queue in QUEUES:
             running = [self.jobs[job.id] for job in listed("running", queue)]
             groups = [job.group for job in running if job.group]

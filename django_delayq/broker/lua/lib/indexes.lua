@@ -33,9 +33,17 @@ end
 
 local function about_entry(job) return job.extras.about .. '\n' .. job.token end
 
+-- Nobody knows under which task, or which object, an entry stood before it was damaged or
+-- overwritten. What it has left there goes when the queue is next empty.
+local function doubt_indexes()
+  if not doubted then redis.call('HSET', META, 'doubted', 1) end
+  doubted = true
+end
+
 function store(job)
-  redis.call('HSET', JOBS, job.token, dump(job, job.outcome, job.payload))
+  local is_new = redis.call('HSET', JOBS, job.token, dump(job, job.outcome, job.payload)) == 1
   if job.counted_as == job.task then return end
+  if job.task == MALFORMED_TASK or not (is_new or job.counted_as) then doubt_indexes() end
   if job.counted_as then count(job.counted_as, -1) end
   job.counted_as = job.task
   count(job.task, 1)
@@ -47,9 +55,12 @@ function forget(job)
   if job.extras.about then redis.call('ZREM', ABOUT, about_entry(job)) end
   if job.counted_as then count(job.counted_as, -1) end
   job.counted_as = nil
-  -- Nobody knows under which task, or which object, an entry stood before it was damaged.
-  if job.task == MALFORMED_TASK and redis.call('EXISTS', JOBS) == 0 then
-    redis.call('DEL', TASKS, ABOUT)
+  if job.malformed then doubt_indexes() end
+  if doubted and redis.call('EXISTS', JOBS) == 0 then
+    redis.call('UNLINK', TASKS, ABOUT)
+    redis.call('HDEL', META, 'doubted')
+    doubted = false
+    if uncounted then uncounted = {} end
   end
 end
 

@@ -51,7 +51,7 @@ function restore(first)
   local job = parse(token, string.sub(ARGV[first + 1], record_at))
   job.extras.slot, job.extras.paced = nil, nil
   local live = load(token)
-  job.died, job.counted_as = died, live and live.counted_as
+  job.died, job.counted_as = died, nil
   if not live then
     if FINAL[job.state] then return '' end
     -- It has finished since, and only its record needs to hear of it.
@@ -69,6 +69,7 @@ function restore(first)
     job.extras.after = job.extras.after or live.extras.after
     leave(live)
     if live.extras.key then set_holding(live, false) end
+    forget(live)
     loaded[token] = nil
   end
 

@@ -154,6 +154,10 @@ end
 function load_or_set_aside(token, entry)
   local job = load(token) or salvage(token, entry)
   if not job.malformed then return job end
-  if job.token ~= token then redis.call('HDEL', JOBS, token) end
+  if job.token ~= token then
+    redis.call('HDEL', JOBS, token)
+    -- The same bytes may have been set aside before.
+    job.counted_as = load(job.token) and MALFORMED_TASK
+  end
   set_aside(job)
 end
