@@ -3,7 +3,8 @@
 import hashlib
 from typing import Any
 
-from django.db.models import Model
+from django.core.exceptions import ValidationError
+from django.db.models import CompositePrimaryKey, Model
 
 from .exceptions import InvalidOption
 
@@ -15,23 +16,41 @@ _HASHED = "#"
 
 def label_of(instance: object) -> str:
     if not isinstance(instance, Model):
+        # Not type(), which would name the wrapper of a lazy object such as request.user.
+        kind = instance.__class__.__name__
+        what = f"the class {instance.__name__}" if isinstance(instance, type) else kind
         raise InvalidOption(
-            f"about must be a model instance, not {type(instance).__name__}. Pass the order "
-            "itself, not its id."
+            f"about must be a model instance, not {what}. Pass the object itself, as in "
+            "about=order."
         )
-    if instance.pk is None or instance.pk == "":
-        raise InvalidOption(
-            f"about is a {instance._meta.label} without a primary key. Save it first."
-        )
+    model, pk = instance._meta.label, instance.pk
+    if any(map(_is_unset, pk if isinstance(pk, tuple) else [pk])):
+        raise InvalidOption(f"about is a {model} without a primary key. Save it first.")
     # A proxy, or a child that shares its parent's key, is the same object under another name.
     field: Any = instance._meta.pk
     while field.remote_field and field.remote_field.parent_link:
         field = field.related_model._meta.pk
-    # "4711" and 4711 are one key, as are the spellings of a UUID.
-    key = str(field.to_python(instance.pk))
+    try:
+        key = _as_text(field, pk)
+    except ValidationError:
+        raise InvalidOption(
+            f"about is a {model} whose primary key cannot be {pk!r:.80}. Pass a saved object."
+        ) from None
     if len(key) > _MAX_KEY or not key.isprintable() or key.startswith(_HASHED):
         key = _HASHED + hashlib.sha256(key.encode(errors="surrogatepass")).hexdigest()
     return f"{field.model._meta.label_lower}:{key}"[-MAX_LENGTH:]
+
+
+def _is_unset(pk: object) -> bool:
+    # Until it is saved, a key with a db_default is an expression.
+    return pk is None or pk == "" or hasattr(pk, "resolve_expression")
+
+
+def _as_text(field: Any, pk: Any) -> str:
+    """One text for 4711 and "4711", and for the spellings of a UUID."""
+    if isinstance(field, CompositePrimaryKey):
+        return ",".join(map(_as_text, field.fields, pk))
+    return str(field.to_python(pk))
 
 
 def split(label: str) -> tuple[str, str | None]:
