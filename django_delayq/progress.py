@@ -1,5 +1,6 @@
 """Carries tasks' progress to Redis on a thread, so that a report never holds up or fails a task."""
 
+import logging
 import math
 import os
 import threading
@@ -11,9 +12,11 @@ from numbers import Integral, Real
 from queue import SimpleQueue
 
 from .broker import get_store, in_batches
-from .exceptions import BrokerError, InvalidOption
+from .exceptions import BrokerUnavailable, InvalidOption
 from .jobs import Progress, StoredJob
 from .wording import storable
+
+logger = logging.getLogger("django_delayq.worker")
 
 _PAUSE = 0.25
 _MAX_NOTE = 200
@@ -23,10 +26,13 @@ class _Sender:
     """It takes no lock, since a timeout may interrupt a task anywhere."""
 
     def __init__(self) -> None:
+        # By claim, since a lost attempt may still be running beside the one that replaced it.
         self.latest: dict[str, tuple[StoredJob, Progress]] = {}
         self.wakes: SimpleQueue[threading.Event | None] = SimpleQueue()
 
     def run(self) -> None:
+        if _senders.setdefault(os.getpid(), self) is not self:
+            return
         while True:
             waiters = [self.wakes.get()]
             while not self.wakes.empty():
@@ -38,13 +44,20 @@ class _Sender:
 
     def _send(self) -> None:
         by_queue = defaultdict(list)
-        for job_id in list(self.latest):
-            job, progress = self.latest.pop(job_id)
+        for claim_id in list(self.latest):
+            job, progress = self.latest.pop(claim_id)
             by_queue[job.queue].append((job, progress))
         for queue, reports in by_queue.items():
-            with suppress(BrokerError):
+            try:
                 for batch in in_batches(reports, lambda report: len(report[0].payload)):
                     get_store(queue).note_progress(batch)
+            except BrokerUnavailable:
+                # The task's next report may be an hour away, or never come.
+                for job, progress in reports:
+                    self.latest.setdefault(job.claim_id, (job, progress))
+                self.wakes.put(None)
+            except Exception as error:
+                logger.debug("Dropped reports of progress in the queue %s: %r", queue, error)
 
 
 # By process, since a thread does not survive a fork.
@@ -55,19 +68,26 @@ def report(job: StoredJob, done: object, total: object, note: object) -> None:
     progress = Progress(
         _amount(done, "done"),
         None if total is None else _amount(total, "total"),
-        storable(str(note), _MAX_NOTE),
+        "" if note is None else storable(str(note), _MAX_NOTE),
     )
-    if (sender := _senders.get(os.getpid())) is None:
-        new = _Sender()
-        if (sender := _senders.setdefault(os.getpid(), new)) is new:
-            threading.Thread(target=new.run, name="delayq-progress", daemon=True).start()
-    sender.latest[job.id] = job, progress
-    if sender.wakes.empty():
-        sender.wakes.put(None)
+    if sender := _senders.get(os.getpid()) or _start_sender():
+        sender.latest[job.claim_id] = job, progress
+        if sender.wakes.empty():
+            sender.wakes.put(None)
+
+
+def _start_sender() -> _Sender | None:
+    """The thread comes first, so that a failure or a timeout here leaves no sender without one."""
+    sender = _Sender()
+    try:
+        threading.Thread(target=sender.run, name="delayq-progress", daemon=True).start()
+    except RuntimeError:
+        return None
+    return _senders.setdefault(os.getpid(), sender)
 
 
 def flush(timeout: float) -> None:
-    """Wait until the reports so far are in Redis, or have been given up."""
+    """Wait until the reports so far have been sent, or Redis has failed to take them."""
     if sender := _senders.get(os.getpid()):
         sender.wakes.put(sent := threading.Event())
         sent.wait(timeout)

@@ -71,5 +71,7 @@ class Store:
         return int(self._runner.run("lanes", self._queue)[0])
 
     def note_progress(self, reports: Iterable[tuple[StoredJob, Progress]]) -> None:
-        lines = [f"{job.token} {job.attempts} {progress.as_text()}" for job, progress in reports]
+        lines = [
+            f"{job.token} {job.attempts} {job.claim} {said.as_text()}" for job, said in reports
+        ]
         self._runner.run("progress", self._queue, *lines)

@@ -1,15 +1,17 @@
 #!lua flags=allow-oom
 -- Notes how far attempts have come. An attempt's last word may arrive after its end.
 --
--- ARGV[2..]  "<token> <attempt> <progress>" for each
+-- ARGV[2..]  "<token> <attempt> <claim> <progress>" for each
 --
 -- Uses: queue indexes
 
 for i = 2, #ARGV do
-  local token, attempt, progress = string.match(ARGV[i], '^(%S+) (%d+) (.*)$')
+  local token, attempt, claim, progress = string.match(ARGV[i], '^(%S+) (%d+) (%S+) (.*)$')
   local unfinished = load(token)
   local job = unfinished or load_finished(token)
-  if job and not job.malformed and job.attempts == tonumber(attempt) then
+  local is_latest = job and not job.malformed and job.attempts == tonumber(attempt)
+  -- After Redis has lost writes, two attempts can have one number.
+  if is_latest and (job.state ~= 'running' or job.claim == claim) then
     job.extras.progress = progress
     if unfinished then
       store(job)
