@@ -5,6 +5,7 @@ It works on the stored JSON alone, so that looking at a job never runs a project
 
 import base64
 import json
+from collections import UserString
 from dataclasses import dataclass
 from inspect import Parameter
 from itertools import chain, repeat
@@ -33,10 +34,13 @@ class _Argument:
 class Display:
     """With `reveal`, nothing is masked that was not already when it was stored."""
 
-    def __init__(self, task: str, payload: bytes, *, reveal: bool = False) -> None:
+    def __init__(
+        self, task: str, payload: bytes, *, reveal: bool = False, limit: int = _LIMIT
+    ) -> None:
         declaration = registry.find(task)
         self._declared = declaration.options.secrets if declaration else frozenset()
         self._reveal = reveal
+        self._limit = limit
         self._payload = payload
         self._arguments: list[_Argument] | None = None
         self._found: list[object] = []
@@ -65,7 +69,7 @@ class Display:
 
     def text(self, text: str, *, short_too: bool = True) -> str:
         hidden = text if self._reveal else self._secrets.hide(text, short_too=short_too)
-        return storable(hidden, _LIMIT)
+        return storable(hidden, self._limit)
 
     def _argument(self, argument: _Argument) -> str:
         # Without its task, nobody can tell what a piece of text is.
@@ -89,6 +93,8 @@ class Display:
 
     def _tagged(self, tag: str, content: Any) -> str:
         match tag:
+            case "$str":
+                return repr(_contents({tag: content}))
             case "$dict":
                 pairs = (f"{self._show(key)}: {self._under(key, item)}" for key, item in content)
                 return f"{{{', '.join(pairs)}}}"
@@ -111,6 +117,15 @@ def added_words() -> str:
     """In lower case, the words that may show among arguments although no payload has them."""
     names = (name for found in registry.declarations() for name in found.signature.parameters)
     return " ".join([_OWN_WORDS, *set(names)]).lower()
+
+
+def stored_arguments(task: str, payload: bytes) -> list[dict[str | None, object]]:
+    """Each argument's name with the plain values in it, as far as the payload can be read."""
+    try:
+        call = _call(registry.find(task), payload)
+        return [{argument.name: _contents(argument.value)} for argument in call]
+    except _UNREADABLE:
+        return []
 
 
 def _call(declaration: registry.Declaration | None, payload: bytes) -> list[_Argument]:
@@ -144,6 +159,14 @@ def _contents(value: Any) -> object:
     if not isinstance(value, dict):
         return value
     tag, content = _untag(value)
-    if tag == "$dict":
-        return [_contents(item) for _, item in content]
-    return base64.b64decode(content) if tag == "$bytes" else _contents(content)
+    match tag:
+        case "$dict":
+            return [{key if isinstance(key, str) else None: _contents(v)} for key, v in content]
+        case "$bytes":
+            return base64.b64decode(content)
+        case "$str":
+            return base64.b64decode(content).decode(errors="surrogatepass")
+        case "$decimal" | "$uuid" | "$date" | "$time" | "$datetime":
+            # Stored as text, but the log must not hide it as it does any long text.
+            return UserString(content[0] if content and isinstance(content, list) else content)
+    return _contents(content)

@@ -22,15 +22,21 @@ _HARMLESS_KEY = re.compile(
 _HARMLESS_ENDINGS = ("count", "id", "ids", "pk", "type")
 
 _PASSWORD_IN_URL = re.compile(r"(://[^\s/:@]*:)[^\s/@]+(?=@)")
+# Each is a name with what leads to its value, and that value: in a query string, and as Python or
+# JSON writes a dict or a call.
+_QUOTED = r"""(?<=')(?:\\.|[^'\\\n])++|(?<=")(?:\\.|[^"\\\n])++"""
 _PAIRS_IN_TEXT = (
-    re.compile(r"""([?&]([\w.-]{1,60})=)[^\s&#'"]+"""),
-    re.compile(r"""(['"]([\w.-]{1,60})['"]: ?b?['"])[^'"\n]+"""),
+    (re.compile(r"[?&]([\w.-]{1,60})="), re.compile(r"""[^\s&#'"]+""")),
+    (re.compile(r"""['"]([\w.-]{1,60})['"]: ?b?['"]"""), re.compile(_QUOTED)),
+    (re.compile(r"""(?<![\w?&])(\w{1,60})=b?['"]"""), re.compile(_QUOTED)),
 )
 
 # The log goes where the admin's permissions do not reach, so it hides far more.
 _SUSPECT_NAME = re.compile("api|auth|card|credential|key|pass|pin|secret|signature|token", re.I)
 # Shorter text may well be part of an innocent word or number.
 _DISTINCT_LENGTH = 8
+_MOST_PARTS = 100
+_NEVER_ESCAPED = re.compile(r"[\w.-]*", re.ASCII)
 
 
 def is_secret(name: object, declared: Collection[str] = ()) -> bool:
@@ -55,8 +61,7 @@ class Secrets:
 
     def __init__(self, arguments: object, declared: Collection[str] = ()) -> None:
         self._declared = declared
-        found = _spellings(arguments, lambda name: is_secret(name, declared))
-        self._spellings = sorted(set(filter(None, found)), key=len, reverse=True)
+        self._spellings = _spellings(_values(arguments, lambda name: is_secret(name, declared)))
 
     def hide(self, text: str, *, short_too: bool = True) -> str:
         """`text` without them, nor the secrets in any URL or dict that it quotes."""
@@ -68,32 +73,40 @@ class Secrets:
             elif short_too:
                 text = re.sub(rf"(?<![^\W_]){re.escape(secret)}(?![^\W_])", MASK, text)
         text = _PASSWORD_IN_URL.sub(rf"\1{MASK}", text)
-        for pair in _PAIRS_IN_TEXT:
-            text = pair.sub(self._hide_value, text)
+        for lead, value in _PAIRS_IN_TEXT:
+            text = "".join(self._without_values(text, lead, value))
         return text
 
-    def _hide_value(self, pair: re.Match[str]) -> str:
-        return pair[1] + MASK if is_secret(pair[2], self._declared) else pair[0]
+    def _without_values(
+        self, text: str, lead: re.Pattern[str], value: re.Pattern[str]
+    ) -> Iterator[str]:
+        """The value of an innocent name is searched too, since it may quote a secret one."""
+        at = 0
+        for name in lead.finditer(text):
+            is_hidden = name.end() > at and is_secret(name[1], self._declared)
+            if is_hidden and (found := value.match(text, name.end())):
+                yield text[at : found.start()] + MASK
+                at = found.end()
+        yield text[at:]
 
 
-def mask(text: str, arguments: Mapping[str, object], declared: Collection[str] = ()) -> str:
+def mask(text: str, arguments: object, declared: Collection[str] = ()) -> str:
     """For the log: `text` without any long text among `arguments`, or anything like a secret."""
 
     def is_suspect(name: object) -> bool:
         return bool(_SUSPECT_NAME.search(str(name))) or is_secret(name, declared)
 
-    found = set(_spellings(arguments, is_suspect, any_of_length=_DISTINCT_LENGTH))
-    for secret in sorted(filter(None, found), key=len, reverse=True):
+    for secret in _spellings(_values(arguments, is_suspect, any_of_length=_DISTINCT_LENGTH)):
         text = text.replace(secret, MASK)
     return Secrets({}, declared).hide(text)
 
 
-def _spellings(
+def _values(
     value: object,
     is_hidden: Callable[[object], bool],
     any_of_length: int | None = None,
     under_secret: bool = False,
-) -> Iterator[str]:
+) -> Iterator[str | bytes]:
     items: Iterable[tuple[object, object]] = ()
     if isinstance(value, Mapping):
         items = value.items()
@@ -101,12 +114,35 @@ def _spellings(
         items = ((None, item) for item in value)
     elif isinstance(value, str | bytes):
         if under_secret or (any_of_length and len(value) >= any_of_length):
-            text = value if isinstance(value, str) else value.decode(errors="replace")
-            yield from (text, repr(value).removeprefix("b")[1:-1], json.dumps(text)[1:-1])
-            encoded = text.encode(errors="replace")
-            yield from (quote(encoded), quote_plus(encoded))
+            yield value
+        if under_secret:
+            # An error may drop the "Bearer", and an exception group indents each line of a key.
+            parts = value.split(maxsplit=_MOST_PARTS)
+            yield from (part for part in parts if len(part) >= _DISTINCT_LENGTH)
     elif under_secret and value is not None and not isinstance(value, bool):
         yield str(value)
     for name, item in items:
         is_under = under_secret or (name is not None and is_hidden(name))
-        yield from _spellings(item, is_hidden, any_of_length, is_under)
+        yield from _values(item, is_hidden, any_of_length, is_under)
+
+
+def _spellings(values: Iterable[str | bytes]) -> list[str]:
+    """The longest first, since one may contain another."""
+    forms = {form for value in set(values) if value for form in _forms(value)}
+    return sorted(forms, key=len, reverse=True)
+
+
+def _forms(value: str | bytes) -> Iterator[str]:
+    """As Python, JSON and URLs write it."""
+    text = value if isinstance(value, str) else value.decode(errors="replace")
+    yield text
+    if _NEVER_ESCAPED.fullmatch(text):
+        return
+    encoded = value if isinstance(value, bytes) else value.encode(errors="replace")
+    yield from (quote(encoded), quote(encoded, safe=""), quote_plus(encoded))
+    yield from (json.dumps(text)[1:-1], json.dumps(text, ensure_ascii=False)[1:-1])
+    for shown in {repr(text)[1:-1], ascii(text)[1:-1], repr(encoded)[2:-1]}:
+        # Within longer text its quotes may be escaped, and an error's repr escapes it all again.
+        for form in {shown, shown.replace("'", "\\'")}:
+            doubled = form.replace("\\", "\\\\")
+            yield from (form, doubled, doubled.replace("'", "\\'"))

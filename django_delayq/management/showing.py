@@ -1,5 +1,6 @@
 """`delayq show`: Redis's word on a job's present, and its record's on the past."""
 
+import sys
 from collections.abc import Iterator
 from contextlib import suppress
 from datetime import datetime
@@ -37,7 +38,7 @@ def show(job_id: str, *, tracebacks: bool, reveal: bool = False) -> Iterator[str
         record = _record(job_id)
     except DatabaseError:
         if job:
-            yield from _summary(job, None, Display(job.task, job.payload, reveal=reveal))
+            yield from _summary(job, None, _display(job, reveal))
         raise
     if job is None and record:
         job = recorded(queue, token)
@@ -58,12 +59,17 @@ def _record(job_id: str) -> JobRecord | None:
         raise
 
 
+def _display(job: StoredJob, reveal: bool) -> Display:
+    # Text that was cut short could lose its mask, and would then be printed as it is stored.
+    return Display(job.task, job.payload, reveal=reveal, limit=sys.maxsize)
+
+
 def _describe(
     job: StoredJob, record: JobRecord | None, tracebacks: bool, reveal: bool
 ) -> Iterator[str]:
     if record and not job.payload:
         job = job._replace(payload=record.payload.encode())
-    display = Display(job.task, job.payload, reveal=reveal)
+    display = _display(job, reveal)
     yield from _summary(job, record, display)
     if record is None:
         yield '\nNo history: no worker has stored it yet, or DELAYQ["AUDIT"] leaves it out.'

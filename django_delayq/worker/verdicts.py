@@ -6,9 +6,10 @@ from collections.abc import Mapping
 
 from .. import codec, registry
 from ..conf import get_config
+from ..display import stored_arguments
 from ..exceptions import DelayQError, Fatal, InvalidOption, RetryAfter, SerializationError
 from ..jobs import REFUSED_RESULT, RESULT, EventKind, Failure, Settlement, StoredJob
-from ..masking import MASK, Secrets, mask
+from ..masking import Secrets, mask
 from ..policies import Retry
 from ..times import to_seconds
 from ..wording import class_name, storable
@@ -19,6 +20,8 @@ MAX_POSTPONEMENTS = 100
 MAX_DEFERRALS = 12
 # The last three of them are spent alone in a process, so they can only be the job's own doing.
 MAX_LOSSES = 5
+
+_SEARCHED_FOR_LOG = 10_000
 
 
 class UnknownTask(DelayQError):
@@ -78,35 +81,47 @@ def unknown_task(job: StoredJob) -> Settlement:
         "or list the name in the aliases= of the task that replaced it."
     )
     if deferrals >= MAX_DEFERRALS:
-        return hopeless(job, error)
-    return _with_error(job, EventKind.DEFERRED, error, {})._replace(delay=2**deferrals)
+        return _with_error(job, EventKind.FAILED, error)._replace(dead=True)
+    return _with_error(job, EventKind.DEFERRED, error)._replace(delay=2**deferrals)
 
 
 def lost(job: StoredJob, reason: str) -> Settlement:
-    settlement = _with_error(job, EventKind.LOST, WorkerLost(reason), {})
+    settlement = _with_error(job, EventKind.LOST, WorkerLost(reason))
     return settlement._replace(dead=job.tally("losses") + 1 >= MAX_LOSSES)
 
 
 def _with_error(
-    job: StoredJob, kind: EventKind, error: BaseException, arguments: Mapping[str, object]
+    job: StoredJob,
+    kind: EventKind,
+    error: BaseException,
+    arguments: Mapping[str, object] | None = None,
 ) -> Settlement:
+    """`arguments` are as the task has left them, or None if the error is the worker's own."""
     try:
         message, trace = str(error), "".join(traceback.format_exception(error))
     except BaseException:
         message = "(its message cannot be shown)"
         trace = "".join(traceback.format_tb(error.__traceback__))
-    declaration = registry.find(job.task)
-    declared = declaration.options.secrets if declaration else ()
+    # The task may have added a secret to its arguments, or taken one out.
+    stored = [] if arguments is None else stored_arguments(job.task, job.payload)
     try:
-        shown = " ".join(storable(mask(message[:10_000], arguments, declared)[:300], 300).split())
-        # Before it is cut short and stored, since an error can outlive its job's arguments.
-        message, trace = map(Secrets(arguments, declared).hide, (message, trace))
+        line, message, trace = _masked(job.task, [stored, arguments], message, trace)
     except Exception:
-        # The task has had its way with the arguments, and they can no longer be searched.
-        shown = MASK
+        # It has had its way with them, and they can no longer be searched.
+        line, message, trace = _masked(job.task, stored, message, trace)
     failure = Failure.cleaned(class_name(type(error)), message, trace)
-    note = f"{Failure(failure.type, shown)}{_location(error)}"
+    note = f"{Failure(failure.type, line)}{_location(error)}"
     return Settlement(job, kind, failure.to_outcome(), error=error, note=note)
+
+
+def _masked(task: str, arguments: object, message: str, trace: str) -> tuple[str, str, str]:
+    """A line for the log, and the two to store, since an error can outlive its job's arguments."""
+    declaration = registry.find(task)
+    declared = declaration.options.secrets if declaration else ()
+    hidden, trace = map(Secrets(arguments, declared).hide, (message, trace))
+    # A secret that was cut in two would no longer be found.
+    head = message if len(message) <= _SEARCHED_FOR_LOG else hidden[:_SEARCHED_FOR_LOG]
+    return " ".join(storable(mask(head, arguments, declared)[:300], 300).split()), hidden, trace
 
 
 def _location(error: BaseException) -> str:

@@ -267,3 +267,13 @@ def test_show_names_the_prerequisites_that_a_job_still_waits_for():
 
     shown = ", ".join(job.id for job in unmet[:10])
     assert f"Waits for {shown} and 2 more" in words(delayq("show", dependent.id))
+
+
+def test_show_masks_a_secret_in_the_middle_of_a_long_payload_and_result():
+    value = ["a" * 40_000, {"password": "hush"}, "z" * 40_000]
+    job, worker = echo.enqueue(value), HandWorker()
+    worker.succeed(*worker.claim(), value)
+    store_events()
+
+    assert "hush" not in delayq("show", job.id)
+    assert delayq("show", job.id, "--reveal").count("hush") == 2
