@@ -25,6 +25,7 @@ INSTALLED_APPS = [
     "tests.project",
 ]
 MIDDLEWARE = [
+    "tests.project.policies.content_security_policy",
     "django.contrib.sessions.middleware.SessionMiddleware",
     "django.middleware.csrf.CsrfViewMiddleware",
     "django.contrib.auth.middleware.AuthenticationMiddleware",
