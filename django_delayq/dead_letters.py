@@ -79,7 +79,7 @@ def replay(queue: str, jobs: Sequence[StoredJob], by: str = "") -> list[Outcome 
         results[job.token] = Refusal.KEY_TAKEN if outcome is None else outcome
         # A retry sees only its own queue's keys, so the running job has to be told.
         if outcome and (rival := rivals.get(job.token)):
-            get_store(rival.queue).apply(Cancel(Subject(rival.token), winner=job.id))
+            get_store(rival.queue).apply(Cancel(Subject(rival.token), winner=job.id, by=by))
     return [results[job.token] for job in jobs]
 
 

@@ -212,6 +212,8 @@ def _say_pending(reason: object) -> None:
 
 
 def _both_down(error: BrokerUnavailable, alias: str, trouble: str) -> BrokerUnavailable:
-    return BrokerUnavailable(
+    both = BrokerUnavailable(
         f"{error} The outbox of the database {alias!r} cannot take the operation either: {trouble}"
     )
+    both._origin = error._origin
+    return both

@@ -118,9 +118,11 @@ class Progress:
     @classmethod
     def from_text(cls, text: str) -> "Progress | None":
         try:
-            return cls(*json.loads(text))
+            done, total, note = json.loads(text)
         except (TypeError, ValueError):
             return None
+        are_numbers = isinstance(done, int | float) and isinstance(total, int | float | None)
+        return cls(done, total, note) if are_numbers and isinstance(note, str) else None
 
     def as_text(self) -> str:
         return json.dumps([self.done, self.total, self.note], ensure_ascii=False)

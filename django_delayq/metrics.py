@@ -12,7 +12,7 @@ from django.views.decorators.cache import never_cache
 from django.views.decorators.http import require_safe
 
 from . import registry
-from .broker import BOUNDS, History, Timing, Totals, get_server, get_store
+from .broker import BOUNDS, OTHER, History, Timing, Totals, get_server, get_store
 from .exceptions import BrokerError, ConfigurationError
 from .jobs import QueueStats
 from .outbox.notices import notice
@@ -87,6 +87,7 @@ def _read_redis(queues: Sequence[str]) -> tuple[dict[str, QueueStats], _Tasks]:
     # increase() would miss the first failure of a counter that did not start at zero.
     declared = (found.options for found in registry.declarations())
     tasks = {(options.queue, options.name): Totals() for options in declared}
+    tasks |= {(queue, OTHER): Totals() for queue in queues}
     stats = {}
     try:
         for queue in queues:

@@ -8,7 +8,7 @@ import django
 from django.contrib import admin, messages
 from django.contrib.admin.utils import quote
 from django.core.exceptions import PermissionDenied
-from django.db import connections, transaction
+from django.db import Error, connections, transaction
 from django.http import HttpRequest, HttpResponse
 from django.template.response import TemplateResponse
 from django.urls import URLPattern, path, reverse
@@ -18,7 +18,10 @@ from django.utils.translation import gettext
 
 from .. import models
 from ..exceptions import DelayQError
+from ..wording import database_trouble
 from .access import Access
+from .logbook import Unanswered
+from .summaries import Viewer
 
 if TYPE_CHECKING:
     _ModelAdmin = admin.ModelAdmin[models.JobRecord]
@@ -121,20 +124,24 @@ class PageAdmin(_ModelAdmin):
         return TemplateResponse(request, f"admin/django_delayq/{template}", context)
 
     def render_live(
-        self, request: HttpRequest, template: str, read: Callable[[], Context]
+        self, request: HttpRequest, template: str, read: Callable[[Viewer], Context]
     ) -> TemplateResponse:
         """A page that has nothing to show without Redis."""
+        viewer = Viewer(request, self.admin_site)
         try:
-            context = read()
+            context = read(viewer)
         except DelayQError as error:
             context = {"outage": str(error)}
-        return self.render(request, template, context)
+        return self.render(request, template, context | {"no_records": viewer.records.trouble})
 
 
 @contextmanager
 def reporting_trouble(request: HttpRequest) -> Iterator[None]:
     try:
         yield
-    except DelayQError as error:
-        text = gettext("The action was not completed. %(error)s")
+    except Unanswered as error:
+        text = gettext("The action may or may not have been carried out. %(error)s")
         messages.error(request, text % {"error": error})
+    except (DelayQError, Error) as error:
+        text = gettext("The action was not completed. %(error)s")
+        messages.error(request, text % {"error": database_trouble(error)})

@@ -3,6 +3,7 @@
 import re
 import time
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from itertools import groupby
 from operator import attrgetter
 
@@ -33,7 +34,7 @@ class Action:
         self._request = request
         self._verb = verb
         self._viewer = Viewer(request, page.admin_site)
-        self._filter = selection.Filter.read(request.POST, self._viewer.may, queue)
+        self._filter = selection.Filter.read(request.POST, self._viewer, queue)
         self._tally = Tally(logbook.user_name(request))
         self._act: Callable[[Sequence[StoredJob]], Sequence[StoredJob]] = getattr(self._tally, verb)
 
@@ -71,8 +72,11 @@ class Action:
         if jobs and "confirmed" not in fields and (self._verb == "discard" or "ask" in fields):
             return {"count": len(jobs), "jobs": list(map(self._viewer.summary, jobs))}
         self._tally.gone += len(chosen) - len(jobs)
+        words = f"{_DONE[self._verb]}."
         for batch in _batches(iter(jobs)):
-            logbook.note_jobs(self._request, self._act(batch), f"{_DONE[self._verb]}.")
+            with logbook.noting_doubt(partial(logbook.note_jobs, self._request, batch), words):
+                changed = self._act(batch)
+            logbook.note_jobs(self._request, changed, words)
         return None
 
     def _ask_about_all(self) -> Context | None:
@@ -107,19 +111,22 @@ class Action:
                 if entry.job:
                     yield entry.job
 
+        note = partial(logbook.note, self._request, DeadLetterList, self._filter.name)
         try:
             for batch in _batches(jobs()):
-                met, changed = met + len(batch), changed + len(self._act(batch))
+                with logbook.noting_doubt(note, self._words_for(len(batch))):
+                    met, changed = met + len(batch), changed + len(self._act(batch))
         finally:
             if changed:
-                which = ", ".join(f"{name}: {value}" for name, value in self._filter.fields)
-                done = f"{_DONE[self._verb]} {counted(changed, 'dead letter')}."
-                logbook.note(self._request, DeadLetterList, which or "all", done)
+                note(self._words_for(changed))
         if is_cut_short:
             return {"died_by": died_by, "rest": paging.to_text(cursors)}
         if not met:
             messages.warning(self._request, gettext("None of those dead letters is left."))
         return None
+
+    def _words_for(self, count: int) -> str:
+        return f"{_DONE[self._verb]} {counted(count, 'dead letter')}."
 
     def _origin(self) -> str:
         if ids.split(job_id := self._request.POST.get("from_job", "")):

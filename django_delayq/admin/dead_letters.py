@@ -26,16 +26,16 @@ class DeadLetterAdmin(PageAdmin):
         return urls
 
     def list_view(self, request: HttpRequest) -> HttpResponse:
-        viewer = Viewer(request, self.admin_site)
-        return self.render_live(request, "dead_letters.html", partial(_listing, request, viewer))
+        return self.render_live(request, "dead_letters.html", partial(_listing, request))
 
     def action_view(self, request: HttpRequest, verb: str, queue: str = "") -> HttpResponse:
         return Action(self, request, verb, queue).respond()
 
 
 def _listing(request: HttpRequest, viewer: Viewer) -> Context:
-    chosen = Filter.read(request.GET, viewer.may)
-    counts = {name: sources.store(name).stats().dead for name in sources.queues_and(chosen.queue)}
+    chosen = Filter.read(request.GET, viewer)
+    queues = viewer.queues_and(chosen.queue or chosen.search.queue)
+    counts = {name: sources.store(name).stats().dead for name in queues}
     after = paging.from_text(request.GET.get("after", ""))
     page = chosen.page(after)
     if after and not (page.found or page.next or chosen.search):

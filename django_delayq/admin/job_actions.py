@@ -1,5 +1,6 @@
 """Running a job now, rescheduling it and cancelling it. A GET asks, and a POST acts."""
 
+from functools import partial
 from typing import Any
 
 from django import forms
@@ -25,32 +26,47 @@ class _Action(forms.Form):
     needs: str
     title: Promise
     done: Promise
-    too_late: Promise = _("The job is already running, so it was not moved.")
+    too_late: Promise
 
     def change(self, job: StoredJob, user: str) -> tuple[Change, str]:
         """What to send, and the words for the log."""
         raise NotImplementedError
 
-    def is_stale(self, job: StoredJob) -> bool:
-        return False
+    def obstacle(self, job: StoredJob) -> Promise | None:
+        """Why nothing is to be sent, if so."""
+        raise NotImplementedError
 
 
-class _RunNow(_Action):
+class _Move(_Action):
+    too_late = _("The job is already running, so it was not moved.")
+
+    version = forms.IntegerField(widget=forms.HiddenInput)
+
+    def obstacle(self, job: StoredJob) -> Promise | None:
+        if job.state is State.RUNNING:
+            return self.too_late
+        # A double click must not cut the wait for a retry short, nor one user undo another.
+        if self.cleaned_data["version"] not in (0, job.version):
+            return _("The job has changed meanwhile, so it was left alone.")
+        return None
+
+
+class _RunNow(_Move):
     verb, needs = "run", "replay"
     title = _("Run this job now?")
     done = _("The job is due now.")
 
-    version = forms.IntegerField(widget=forms.HiddenInput)
-
     def change(self, job: StoredJob, user: str) -> tuple[Change, str]:
         return Move(Subject(job.token), When(), user), "Made due at once."
 
-    def is_stale(self, job: StoredJob) -> bool:
-        """The second click of a double click must not cut the wait for a retry short."""
-        return self.cleaned_data["version"] not in (0, job.version)
+    def obstacle(self, job: StoredJob) -> Promise | None:
+        # A move would send it to the back of the queue.
+        if job.state is State.READY:
+            return _("The job is due already, and keeps its place in the queue.")
+        return super().obstacle(job)
 
 
-class _Reschedule(_Action):
+class _Reschedule(_Move):
     verb, needs = "reschedule", "replay"
     title = _("Reschedule this job")
     done = _("The job was rescheduled.")
@@ -89,6 +105,9 @@ class _Cancel(_Action):
     def change(self, job: StoredJob, user: str) -> tuple[Change, str]:
         return Cancel(Subject(job.token), by=user), "Cancelled."
 
+    def obstacle(self, job: StoredJob) -> Promise | None:
+        return self.too_late if "cancel" in job.extras else None
+
 
 ALL = (_RunNow, _Reschedule, _Cancel)
 
@@ -110,10 +129,8 @@ def respond(
             jobs = [Viewer(request, page.admin_site).summary(job)]
             context = {"form": form, "jobs": jobs, "origin": origin, "now": sources.now()}
             return page.render(request, "job_action.html", context, str(form.title))
-        if form.is_stale(job):
-            messages.warning(
-                request, gettext("The job has changed meanwhile, so it was left alone.")
-            )
+        if obstacle := form.obstacle(job):
+            messages.warning(request, str(obstacle))
         else:
             _carry_out(request, form, job)
     return HttpResponseRedirect(origin)
@@ -121,11 +138,16 @@ def respond(
 
 def _carry_out(request: HttpRequest, form: _Action, job: StoredJob) -> None:
     change, words = form.change(job, logbook.user_name(request))
-    # Through the outbox like any other, or a restore could undo it.
-    [reply] = dispatch.submit([Operation(job.queue, change)], dispatch.choose_database())
+    note = partial(logbook.note_jobs, request, [job])
+    with logbook.noting_doubt(note, words):
+        # Through the outbox like any other, or a restore could undo it.
+        [reply] = dispatch.submit([Operation(job.queue, change)], dispatch.choose_database())
     outcome = Outcome(reply or Outcome.PENDING)
+    # A job that was restored in mid-attempt is moved, although that attempt may be going on.
+    if outcome is Outcome.RUNNING and isinstance(change, Move) and "adrift" in job.extras:
+        outcome = Outcome.APPLIED
     if outcome or (outcome is Outcome.RUNNING and isinstance(change, Cancel)):
-        logbook.note_jobs(request, [job], words)
+        note(words)
     if outcome is Outcome.APPLIED:
         messages.success(request, str(form.done))
         if job.state is State.WAITING and isinstance(change, Move):

@@ -9,9 +9,10 @@ from django.utils.translation import gettext
 from .. import finding, ids
 from ..audit.recall import as_job
 from ..broker import Subject
+from ..conf import get_config
 from ..display import Display
 from ..exceptions import DelayQError
-from ..jobs import Failure, State, StoredJob
+from ..jobs import FINAL_STATES, Failure, State, StoredJob
 from ..models import JobEvent, JobRecord
 from . import relatives, sources
 from .base import Context
@@ -23,41 +24,53 @@ _SOON_TO_CHANGE = (State.PENDING, State.READY, State.RUNNING)
 
 
 def describe(job_id: str, viewer: Viewer) -> Context:
-    missing = Http404(gettext("There is no such job, or its record is not kept any more."))
+    """Has `is_missing` if nothing is kept of the job."""
     if (parts := ids.split(job_id)) is None:
-        raise missing
-    live, job, now, outage = None, None, None, ""
+        raise Http404(gettext("There is no such job, or its record is not kept any more."))
+    records, live, job, now, outage = viewer.records, None, None, None, ""
+    look = partial(sources.store(parts[0]).lookup, Subject(parts[1]))
     try:
-        live, now = sources.store(parts[0]).lookup(Subject(parts[1])), sources.now()
-        job = live or finding.by_token(*parts)
+        live, now = look(), sources.now()
+        job = live or records.read(partial(finding.by_token, *parts))
+        # Perhaps it was only on its way from the outbox.
+        if not live and job and _belongs_in_redis(job):
+            live = look()
     except DelayQError as error:
         outage = str(error)
-    record = sources.from_records(JobRecord.objects.filter(pk=job_id).first)
-    if (job := job or (as_job(record) if record else None)) is None:
-        if not outage:
-            raise missing
-        return {"outage": outage}
+    record = records.read(JobRecord.objects.filter(pk=job_id).first)
+    if (job := live or job or (as_job(record) if record else None)) is None:
+        is_unsure = bool(outage or records.trouble)
+        return {"outage": outage, "refreshes": is_unsure, "is_missing": not is_unsure}
 
     # Redis drops a job's payload when the job finishes.
     if record and not job.payload:
         job = job._replace(payload=record.payload.encode())
     display = Display(job.task, job.payload)
-    events = list(record.events.order_by("-version")[: _MAX_EVENTS + 1]) if record else []
-    is_current = record is not None and record.version >= job.version
+    latest = JobEvent.objects.filter(record=job_id).order_by("-version")[: _MAX_EVENTS + 1]
+    events = (record and records.read(lambda: list(latest))) or []
+    # The record is worth waiting for only while a worker is about to write it.
+    is_behind = record is not None and record.version < job.version
+    is_lost = not live and not outage and _belongs_in_redis(job)
     return {
         "outage": outage,
         "now": now,
         "job": viewer.summary(job, is_live=live is not None or job.state is State.PENDING),
         "facts": _facts(job, record),
-        # The record is worth waiting for only while a worker is about to write it.
-        "refreshes": job.state in _SOON_TO_CHANGE or (record is not None and not is_current),
+        "refreshes": job.state in _SOON_TO_CHANGE or is_behind or is_lost or bool(outage),
+        "is_lost": is_lost,
         "error": viewer.failure(Failure.from_outcome(job.outcome) or _failure(record), display),
         "timeline": list(map(partial(_step, viewer, display), reversed(events[:_MAX_EVENTS]))),
         "timeline_is_cut": len(events) > _MAX_EVENTS,
-        "prerequisites": relatives.prerequisites(job, has_redis=not outage),
-        "dependents": relatives.dependents(job, has_redis=not outage),
+        "prerequisites": relatives.prerequisites(job, records, has_redis=not outage),
+        "dependents": relatives.dependents(job, records, has_redis=not outage),
         **(_contents(job, display) if viewer.may.payload else {}),
     }
+
+
+def _belongs_in_redis(job: StoredJob) -> bool:
+    """Without audit, an old record may be stale for good."""
+    is_unfinished = job.state not in FINAL_STATES and job.state is not State.PENDING
+    return is_unfinished and get_config().audit != "off"
 
 
 def _facts(job: StoredJob, record: JobRecord | None) -> dict[str, Any]:

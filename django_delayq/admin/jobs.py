@@ -30,8 +30,7 @@ class JobAdmin(PageAdmin):
         return urls
 
     def list_view(self, request: HttpRequest) -> HttpResponse:
-        viewer = Viewer(request, self.admin_site)
-        return self.render_live(request, "jobs.html", partial(_listing, request, viewer))
+        return self.render_live(request, "jobs.html", partial(_listing, request))
 
 
 def _listing(request: HttpRequest, viewer: Viewer) -> Context:
@@ -39,14 +38,15 @@ def _listing(request: HttpRequest, viewer: Viewer) -> Context:
     if asked not in (*_IN_REDIS, State.PENDING):
         raise Http404(gettext("Jobs in that state are not listed here."))
     state, queue = State(asked), request.GET.get("queue", "")
-    queues = [sources.queue_name(queue)] if queue else registry.queue_names()
+    queues = [sources.queue_name(queue)] if queue else viewer.queues
     depths = [sources.store(name).stats() for name in queues]
     counts = {str(each): sum(getattr(stats, each) for stats in depths) for each in _IN_REDIS}
 
     search = Search(request.GET.get("q", ""), viewer.may)
     after = paging.from_text(request.GET.get("after", ""))
     if state is State.PENDING:
-        jobs = [job for job in _pending(queues) if search.matches(job)]
+        pending = viewer.records.read(lambda: list(_pending(queues)))
+        jobs = list(filter(search.matches, pending or ()))
         page = paging.Page([(job, job.due) for job in jobs[: paging.SIZE]])
     elif exact := [] if "all" in request.GET else list(_named_by(search.text, queues)):
         page = paging.Page([(job, job.due) for job in exact])
@@ -58,7 +58,7 @@ def _listing(request: HttpRequest, viewer: Viewer) -> Context:
     return {
         "state": state.value,
         "queue": queue,
-        "queues": sources.queues_and(queue),
+        "queues": viewer.queues_and(queue),
         "counts": list(counts.items()),
         "count": None if search else counts.get(state),
         "q": search.text,

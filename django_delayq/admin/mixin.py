@@ -6,12 +6,11 @@ from typing import TYPE_CHECKING, Any
 
 from django.contrib import admin
 from django.core import checks
-from django.db import DatabaseError
 from django.db.models import Model
 from django.http import HttpRequest, HttpResponse
 from django.template.response import TemplateResponse
 
-from .. import about, ids, registry
+from .. import about, ids
 from ..audit.recall import as_job
 from ..exceptions import DelayQError
 from ..jobs import State, StoredJob
@@ -66,7 +65,7 @@ def _panel(label: str, viewer: Viewer) -> Context:
     live: dict[str, StoredJob] = {}
     now, outage = None, ""
     try:
-        for queue in registry.queue_names():
+        for queue in viewer.queues:
             live |= {job.id: job for job in sources.inspection(queue).about(label, _SHOWN + 1)}
         now = sources.now()
     except DelayQError as error:
@@ -74,8 +73,8 @@ def _panel(label: str, viewer: Viewer) -> Context:
 
     jobs = dict(live)
     records = JobRecord.objects.filter(about=label).order_by("-enqueued_at")[: _SHOWN + 1]
-    with suppress(DatabaseError, DelayQError):
-        recorded = map(as_job, sources.from_records(lambda: list(records)) or ())
+    with suppress(DelayQError):
+        recorded = map(as_job, viewer.records.read(lambda: list(records)) or ())
         jobs = {job.id: job for job in recorded} | live
         # The record of one that has just ended is behind.
         for queue, tokens in ids.by_queue(() if outage else jobs.keys() - live).items():
@@ -94,4 +93,5 @@ def _panel(label: str, viewer: Viewer) -> Context:
         "may": viewer.may,
         "now": now,
         "outage": outage,
+        "no_records": viewer.records.trouble,
     }

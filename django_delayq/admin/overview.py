@@ -36,16 +36,19 @@ class OverviewAdmin(PageAdmin):
         return urls
 
     def list_view(self, request: HttpRequest) -> HttpResponse:
-        viewer = Viewer(request, self.admin_site)
-        response = self.render_live(request, "overview.html", partial(_overview, request, viewer))
+        response = self.render_live(request, "overview.html", partial(_overview, request))
         if response.context_data and "outage" in response.context_data:
             response.context_data["warnings"] = warnings.during_outage()
         return response
 
     def pause_view(self, request: HttpRequest, queue: str, pause: bool) -> HttpResponse:
         with reporting_trouble(request):
-            pauses.decide(registry.require_queue(queue), pause=pause)
-            logbook.note(request, QueueList, queue, "Paused." if pause else "Resumed.")
+            was_paused = sources.store(registry.require_queue(queue)).stats().paused
+            note = partial(logbook.note, request, QueueList, queue)
+            with logbook.noting_doubt(note, words := "Paused." if pause else "Resumed."):
+                pauses.decide(queue, pause=pause)
+            if was_paused != pause:
+                note(words)
             if pause:
                 text = gettext("Paused the queue “%(name)s”. Jobs that are running will finish.")
             else:
@@ -55,7 +58,7 @@ class OverviewAdmin(PageAdmin):
 
 
 def _overview(request: HttpRequest, viewer: Viewer) -> Context:
-    readings = [_read(queue) for queue in registry.queue_names()]
+    readings = [_read(queue) for queue in viewer.queues]
     asked = request.GET.get("queue", "")
     charted = [reading for reading in readings if reading.queue == asked] or readings
     is_day = request.GET.get("period") == "day"

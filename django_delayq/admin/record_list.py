@@ -3,10 +3,11 @@
 import operator
 import time
 from collections.abc import Iterator, Sequence
-from datetime import datetime
+from datetime import UTC, datetime
 from functools import reduce
 from typing import Any
 
+from django.conf import settings
 from django.contrib.admin.options import IncorrectLookupParameters
 from django.contrib.admin.views.main import ChangeList
 from django.db.models import Exists, OuterRef, Q, QuerySet
@@ -38,6 +39,12 @@ class RecordList(ChangeList):
     def get_filters_params(self, params: dict[str, Any] | None = None) -> dict[str, Any]:
         lookups = dict(super().get_filters_params(params))
         lookups.pop(_AFTER, None)
+        for name, values in lookups.items():
+            for value in values:
+                if name.startswith("enqueued_at"):
+                    _read_time(value)
+                elif "\x00" in value:
+                    raise IncorrectLookupParameters
         return lookups
 
     def get_query_string(self, new_params: Any = None, remove: Any = None) -> str:
@@ -142,11 +149,19 @@ def _read_place(text: str) -> Place | None:
     if not text:
         return None
     moment, _, job_id = text.partition(" ")
+    if not job_id.isprintable():
+        raise IncorrectLookupParameters
+    return _read_time(moment), job_id
+
+
+def _read_time(text: str) -> datetime:
+    """Only what every database can compare."""
     try:
-        place = datetime.fromisoformat(moment), job_id
+        moment = datetime.fromisoformat(text)
     except ValueError as error:
         raise IncorrectLookupParameters(error) from error
-    is_like_now = timezone.is_aware(place[0]) == timezone.is_aware(timezone.now())
-    if not is_like_now or not 1970 <= place[0].year <= 9000 or not job_id.isprintable():
+    if not 1970 <= moment.year <= 9000:
         raise IncorrectLookupParameters
-    return place
+    if not settings.USE_TZ:
+        return moment.replace(tzinfo=None)
+    return (moment if timezone.is_aware(moment) else timezone.make_aware(moment)).astimezone(UTC)

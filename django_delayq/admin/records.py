@@ -1,7 +1,10 @@
 """The list of records, and the way to a job's page."""
 
+from functools import partial
+
 from django.contrib import admin
 from django.contrib.admin.utils import unquote
+from django.db import Error
 from django.db.models import QuerySet
 from django.http import HttpRequest, HttpResponse
 from django.urls import URLPattern
@@ -10,11 +13,13 @@ from django.utils.html import format_html
 from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
 
+from .. import queries, tables
 from ..conf import read_config
 from ..jobs import State
 from ..labels import label
 from ..models import JobRecord
 from ..times import to_local
+from ..wording import database_trouble
 from . import job_page
 from .base import PageAdmin
 from .record_filters import DaysFilter, QueueFilter, StateFilter, TaskFilter
@@ -22,7 +27,8 @@ from .record_list import RecordList
 from .summaries import Viewer, name_of_object
 
 # Whether a lookup finds a record would give any other column's text away, bit by bit.
-_OPEN_TO_LOOKUPS = {"job_id", "task", "queue", "key", "about", "state", "error_type", "enqueued_at"}
+_OPEN_TO_LOOKUPS = {"job_id", "task", "queue", "key", "about", "state", "error_type"}
+_TIMES = {"enqueued_at__gte", "enqueued_at__lt", "from", "to"}
 
 
 class RecordAdmin(PageAdmin):
@@ -32,7 +38,7 @@ class RecordAdmin(PageAdmin):
     list_filter = [StateFilter, QueueFilter, "enqueued_at", DaysFilter, TaskFilter]
     # They only make the box appear. RecordList does the search.
     search_fields = ["job_id"]
-    search_help_text = _("An id, or words from a task, key, object, argument or error.")
+    search_help_text = _("An id, or words from anything that you may see of a job.")
     show_facets = admin.ShowFacets.NEVER
     sortable_by = ()
 
@@ -48,14 +54,22 @@ class RecordAdmin(PageAdmin):
             "off": gettext("Recording is off. The dead letters are still listed on their page."),
         }
         config, _problems = read_config()
-        return self.changelist_view(
-            request, self.frame(request) | {"note": notes.get(config.audit)}
-        )
+        context = self.frame(request) | {"note": notes.get(config.audit)}
+        try:
+            return queries.harmlessly(
+                tables.records_alias(), partial(self.changelist_view, request, context)
+            )
+        except Error as error:
+            return self.render(request, "page.html", {"no_records": database_trouble(error)})
 
     def job_view(self, request: HttpRequest, object_id: str) -> HttpResponse:
         job_id = unquote(object_id)
-        context = job_page.describe(job_id, Viewer(request, self.admin_site))
-        return self.render(request, "job.html", context, job_id)
+        viewer = Viewer(request, self.admin_site)
+        context = job_page.describe(job_id, viewer) | {"no_records": viewer.records.trouble}
+        response = self.render(request, "job.html", context, job_id)
+        # In the site's frame, which shows the message of an action that has just ended the job.
+        response.status_code = 404 if context.get("is_missing") else 200
+        return response
 
     def get_changelist(self, request: HttpRequest, **kwargs: object) -> type[RecordList]:
         return RecordList
@@ -66,7 +80,7 @@ class RecordAdmin(PageAdmin):
         return queryset, False
 
     def lookup_allowed(self, lookup: str, value: str, request: HttpRequest | None = None) -> bool:
-        return lookup in ("from", "to") or lookup.partition("__")[0] in _OPEN_TO_LOOKUPS
+        return lookup in _OPEN_TO_LOOKUPS or lookup in _TIMES
 
     @admin.display(description=_("job"))
     def job(self, record: JobRecord) -> str:

@@ -9,6 +9,7 @@ from ..exceptions import BrokerError
 from ..jobs import StoredJob
 from ..models import Dependency, JobRecord
 from . import sources
+from .sources import Records
 
 _SHOWN = 50
 
@@ -26,28 +27,28 @@ class Relatives(NamedTuple):
     has_more: bool
 
 
-def prerequisites(job: StoredJob, *, has_redis: bool) -> Relatives:
-    return _relatives(codec.read_prerequisites(job.payload), has_redis)
+def prerequisites(job: StoredJob, records: Records, *, has_redis: bool) -> Relatives:
+    return _relatives(codec.read_prerequisites(job.payload), records, has_redis)
 
 
-def dependents(job: StoredJob, *, has_redis: bool) -> Relatives:
+def dependents(job: StoredJob, records: Records, *, has_redis: bool) -> Relatives:
     """Redis knows those that still wait, and the records those that they have heard of."""
     links = Dependency.objects.filter(prerequisite=job.id).order_by("record_id")
-    job_ids = sources.from_records(
-        lambda: list(links.values_list("record_id", flat=True)[: _SHOWN + 1])
-    )
+    job_ids = records.read(lambda: list(links.values_list("record_id", flat=True)[: _SHOWN + 1]))
     waiting = []
     with suppress(BrokerError):
         waiting = (
             sources.inspection(job.queue).dependents(job.token, _SHOWN + 1) if has_redis else []
         )
-    return _relatives(sorted({*(job_ids or ()), *waiting}), has_redis)
+    return _relatives(sorted({*(job_ids or ()), *waiting}), records, has_redis)
 
 
-def look_up(job_ids: Sequence[str], *, has_redis: bool = True) -> dict[str, Relative]:
+def look_up(
+    job_ids: Sequence[str], records: Records, *, has_redis: bool = True
+) -> dict[str, Relative]:
     """In one query, and one script for each queue."""
-    records = JobRecord.objects.filter(pk__in=job_ids).values_list("pk", "task", "state")
-    found = {row[0]: Relative(*row) for row in sources.from_records(lambda: list(records)) or ()}
+    rows = JobRecord.objects.filter(pk__in=job_ids).values_list("pk", "task", "state")
+    found = {row[0]: Relative(*row) for row in records.read(lambda: list(rows)) or ()}
     with suppress(BrokerError):
         for queue, tokens in ids.by_queue(job_ids if has_redis else ()).items():
             for job in sources.inspection(queue).glance(tokens):
@@ -55,6 +56,6 @@ def look_up(job_ids: Sequence[str], *, has_redis: bool = True) -> dict[str, Rela
     return {job_id: found.get(job_id, Relative(job_id)) for job_id in job_ids}
 
 
-def _relatives(job_ids: Sequence[str], has_redis: bool) -> Relatives:
-    shown = look_up(list(filter(ids.split, job_ids[:_SHOWN])), has_redis=has_redis)
+def _relatives(job_ids: Sequence[str], records: Records, has_redis: bool) -> Relatives:
+    shown = look_up(list(filter(ids.split, job_ids[:_SHOWN])), records, has_redis=has_redis)
     return Relatives(list(shown.values()), len(job_ids) > _SHOWN)

@@ -1,6 +1,7 @@
 """The periodic tasks, with their last and next runs."""
 
 from datetime import timedelta
+from functools import partial
 
 from django.contrib import messages
 from django.core import signing
@@ -19,9 +20,11 @@ from ..schedules import Cron, Interval
 from ..times import When
 from . import logbook, relatives, sources
 from .base import Context, PageAdmin, reporting_trouble
+from .summaries import Viewer
 
 # Less than the time for which Redis remembers a write.
 _FORM_LASTS = timedelta(hours=12)
+_STARTED = "Started outside its schedule."
 _SALT = "django_delayq.admin.schedules"
 
 
@@ -57,18 +60,22 @@ class ScheduleAdmin(PageAdmin):
 
 
 def _start(request: HttpRequest, options: Options, token: str) -> None:
-    if finding.by_token(options.queue, token):
+    job_id = ids.join(options.queue, token)
+    # A job that keeps neither a result nor a record is soon known only to the log.
+    if finding.by_token(options.queue, token) or logbook.has_entry(job_id, _STARTED):
         messages.warning(request, gettext("That run had already been started."))
         return
     payload = codec.encode_call((), {}, {}, get_config().max_payload)
     batch = terms.batch_of(options, [(token, payload)])._replace(when=When())
     operation = Operation(options.queue, batch.asked_for_by(logbook.user_name(request)))
-    get_store(options.queue).apply(operation.change, sender=token)
-    logbook.note_jobs(request, [operation.pending_job(token, 0)], "Started outside its schedule.")
+    note = partial(logbook.note_jobs, request, [operation.pending_job(token, 0)])
+    with logbook.noting_doubt(note, _STARTED):
+        get_store(options.queue).apply(operation.change, sender=token)
+    note(_STARTED)
     messages.success(request, gettext("A run was enqueued. The schedule goes on as before."))
 
 
-def _listing() -> Context:
+def _listing(viewer: Viewer) -> Context:
     now = sources.now()
     rows: list[Context] = []
     for queue in registry.queue_names():
@@ -79,7 +86,7 @@ def _listing() -> Context:
         is_paused = sources.store(queue).stats().paused
         for options, token in zip(periodic, tokens, strict=True):
             rows.append(_row(options, token, now) | {"is_paused": is_paused})
-    runs = relatives.look_up([row["last_id"] for row in rows if row["last_id"]])
+    runs = relatives.look_up([row["last_id"] for row in rows if row["last_id"]], viewer.records)
     return {"schedules": [row | {"last": runs.get(row["last_id"])} for row in rows], "now": now}
 
 

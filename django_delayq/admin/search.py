@@ -4,7 +4,7 @@ import re
 
 from django.utils.text import smart_split
 
-from .. import display, registry
+from .. import display, ids, registry
 from ..jobs import Failure, StoredJob
 from .access import Access
 
@@ -18,6 +18,7 @@ class Search:
 
     def __init__(self, text: str, may: Access) -> None:
         self.text = text.replace("\x00", "").strip()[:_MAX_LENGTH]
+        self.queue = (ids.split(self.text) or [""])[0]  # if the text is a job's id
         self._may = may
         words = (word.strip("\"'").removeprefix("#") for word in smart_split(self.text.lower()))
         self._words = list(filter(None, words))[:_MAX_WORDS]
@@ -29,7 +30,8 @@ class Search:
         """Pieces of text that a job must have in its stored form to be worth a closer look."""
         if not self:
             return []
-        never_stored = f"{display.added_words()} {' '.join(registry.queue_names()).lower()}"
+        queues = " ".join([*registry.queue_names(), self.queue])
+        never_stored = f"{display.added_words()} {queues.lower()}"
         runs = dict.fromkeys(_RUNS.findall(" ".join(self._words)))
         # Redis and SQLite know no other letters' cases than ASCII's.
         usable = (run for run in runs if run.isascii() or run == run.upper())

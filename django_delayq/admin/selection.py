@@ -9,12 +9,12 @@ from dataclasses import dataclass
 from django.core.exceptions import BadRequest
 from django.http import QueryDict
 
-from .. import ids, registry
+from .. import ids
 from ..broker import Entry, Listing, get_server, merged
 from . import paging, sources
-from .access import Access
 from .paging import Cursors
 from .search import Search
+from .summaries import Viewer
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,16 +24,24 @@ class Filter:
     queue: str
     group: str  # "<task> <error>"
     search: Search
+    viewer: Viewer
 
     @classmethod
-    def read(cls, fields: QueryDict, may: Access, queue: str = "") -> "Filter":
+    def read(cls, fields: QueryDict, viewer: Viewer, queue: str = "") -> "Filter":
         queue = queue or fields.get("queue", "")
-        search = Search(fields.get("q", ""), may)
-        return cls(queue and sources.queue_name(queue), fields.get("group", ""), search)
+        search = Search(fields.get("q", ""), viewer.may)
+        return cls(queue and sources.queue_name(queue), fields.get("group", ""), search, viewer)
 
     @property
     def queues(self) -> list[str]:
-        return [self.queue] if self.queue else registry.queue_names()
+        return [self.queue] if self.queue else self.viewer.queues_and(self.search.queue)
+
+    @property
+    def name(self) -> str:
+        """For the log, which others read: what was searched for may be a customer's data."""
+        parts = {"queue": self.queue, "group": self.group}
+        named = [f"{name}: {value}" for name, value in parts.items() if value]
+        return ", ".join([*named, "matching a search"] if self.search else named) or "all"
 
     @property
     def task(self) -> str:

@@ -4,13 +4,15 @@ import re
 from collections.abc import Callable
 from typing import TypeVar
 
-from django.db import DatabaseError
+from django.db import Error
 from django.http import Http404
 from django.utils.translation import gettext
 
 from .. import ids, queries, registry, tables
+from ..audit import checkpoints
 from ..broker import Inspection, Runner, Store, get_server
 from ..conf import get_config
+from ..wording import database_trouble, lacks_table
 
 T = TypeVar("T")
 
@@ -39,15 +41,31 @@ def queue_name(text: str) -> str:
     return text
 
 
-def queues_and(asked: str) -> list[str]:
-    return sorted({*registry.queue_names(), *filter(None, [asked])})
+def all_queues() -> list[str]:
+    """The declared ones, and those that only the database remembers, while they hold jobs."""
+    declared = registry.queue_names()
+    former = {*(Records().read(checkpoints.queues) or ())}.difference(declared)
+    return sorted([*declared, *filter(_holds_jobs, former)])
 
 
-def from_records(read: Callable[[], T]) -> T | None:
-    try:
-        return queries.harmlessly(tables.records_alias(), read)
-    except DatabaseError:
-        # A project that keeps no records need not have their tables.
-        if get_config().audit == "off":
+def _holds_jobs(queue: str) -> bool:
+    stats = store(queue).stats()
+    return any((stats.scheduled, stats.waiting, stats.ready, stats.running, stats.dead))
+
+
+class Records:
+    """One request's way to the records. After a failure it asks their database no more."""
+
+    def __init__(self) -> None:
+        self.trouble = ""
+
+    def read(self, work: Callable[[], T]) -> T | None:
+        if self.trouble:
             return None
-        raise
+        try:
+            return queries.harmlessly(tables.records_alias(), work)
+        except Error as error:
+            # A project that keeps no records need not have their tables.
+            if get_config().audit != "off" or not lacks_table(error):
+                self.trouble = database_trouble(error)
+            return None

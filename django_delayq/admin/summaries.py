@@ -1,6 +1,7 @@
 """Jobs as the templates get them, without anything that the user may not see."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import NamedTuple
 
 from django.apps import apps
@@ -14,6 +15,7 @@ from .. import about
 from ..broker import get_server, ticks
 from ..display import Display
 from ..jobs import MALFORMED, Failure, Progress, State, StoredJob
+from . import sources
 from .access import Access
 
 _PREVIEW = 160
@@ -57,7 +59,15 @@ class Summary:
 class Viewer:
     def __init__(self, request: HttpRequest, site: AdminSite) -> None:
         self.may = Access.of(request)
+        self.records = sources.Records()
         self._site = site
+
+    @cached_property
+    def queues(self) -> list[str]:
+        return sources.all_queues()
+
+    def queues_and(self, asked: str) -> list[str]:
+        return sorted({*self.queues, *filter(None, [asked])})
 
     def summary(self, job: StoredJob, time: int | None = None, *, is_live: bool = True) -> Summary:
         """Nothing can be done to a job that is known only from its record."""

@@ -9,6 +9,7 @@ from django.utils.translation import gettext, ngettext
 from .. import dead_letters
 from ..broker import get_store
 from ..jobs import Outcome, StoredJob
+from . import sources
 
 _NAMED_REFUSALS = 3
 
@@ -22,13 +23,16 @@ class Tally:
     discarded: int = 0
     gone: int = 0
     malformed: int = 0
+    expired: int = 0
     refused: int = 0
     first_refused: list[StoredJob] = field(default_factory=list)
 
     def replay(self, jobs: Sequence[StoredJob]) -> Sequence[StoredJob]:
-        replayed = []
-        outcomes = dead_letters.replay(jobs[0].queue, jobs, self.user)
-        for job, outcome in zip(jobs, outcomes, strict=True):
+        replayed, now = [], sources.now()
+        in_time = [job for job in jobs if not _would_expire(job, now)]
+        self.expired += len(jobs) - len(in_time)
+        outcomes = dead_letters.replay(jobs[0].queue, in_time, self.user)
+        for job, outcome in zip(in_time, outcomes, strict=True):
             if outcome is Outcome.APPLIED:
                 replayed.append(job)
             elif outcome is dead_letters.Refusal.MALFORMED:
@@ -69,6 +73,13 @@ class Tally:
                 count,
             )
             yield WARNING, text % {"n": count}
+        if count := self.expired:
+            text = ngettext(
+                "%(n)d job was not replayed, because its expiry time has passed. Discard it.",
+                "%(n)d jobs were not replayed, because their expiry time has passed. Discard them.",
+                count,
+            )
+            yield WARNING, text % {"n": count}
         for job in self.first_refused:
             text = gettext(
                 "Job %(id)s was not replayed, because another job of %(task)s now has its key "
@@ -82,3 +93,8 @@ class Tally:
                 count,
             )
             yield ERROR, text % {"n": count}
+
+
+def _would_expire(job: StoredJob, now: int) -> bool:
+    """A replay would end it for good without running it. A duration counts anew from then."""
+    return "expires_in" not in job.extras and float(job.extras.get("expires", now)) < now

@@ -5,7 +5,7 @@ from contextlib import suppress
 from functools import partial
 from typing import NamedTuple
 
-from django.db import DatabaseError
+from django.db import Error
 from django.utils.translation import gettext, ngettext
 
 from .. import queries, registry, tables
@@ -42,6 +42,10 @@ class Reading(NamedTuple):
         return self.stats.lag > _LAG_PATIENCE
 
     @property
+    def is_declared(self) -> bool:
+        return self.queue in registry.queue_names()
+
+    @property
     def alive(self) -> int:
         return sum(worker.is_alive for worker in self.workers)
 
@@ -64,7 +68,7 @@ def find(readings: Sequence[Reading]) -> list[Trouble]:
         for reading in readings:
             found += queries.harmlessly(tables.records_alias(), partial(_lost_data, reading.queue))
             found += _outbox(reading.queue, has_worker=reading.alive > 0)
-    except DatabaseError as error:
+    except Error as error:
         problem = gettext("The records or the outbox cannot be read: %(error)s")
         fix = gettext("Check that the database is running and migrated.")
         found.append(
@@ -74,7 +78,7 @@ def find(readings: Sequence[Reading]) -> list[Trouble]:
 
 
 def during_outage() -> list[Trouble]:
-    with suppress(DatabaseError, DelayQError):
+    with suppress(Error, DelayQError):
         if count := sum(survey(queue).unsent for queue in registry.queue_names()):
             problem = ngettext(
                 "About %(n)d operation waits in the outbox.",
@@ -89,7 +93,11 @@ def during_outage() -> list[Trouble]:
 def _workers(reading: Reading) -> Iterator[Trouble]:
     name, stats = reading.queue, reading.stats
     due, command = stats.ready + stats.running, f"manage.py runqueue --queues {name}"
-    if stats.paused:
+    if not reading.is_declared:
+        problem = gettext("The queue “%(name)s” holds jobs, but is no longer declared.")
+        fix = gettext("Cancel or discard them, or name the queue in this setting:")
+        yield Trouble(problem % {"name": name}, fix, 'DELAYQ["QUEUES"]', is_urgent=due > 0)
+    elif stats.paused:
         problem = gettext("The queue “%(name)s” is paused, so none of its jobs starts.")
         yield Trouble(problem % {"name": name}, gettext("Resume it below when you are ready."))
     elif not reading.alive and (due or stats.scheduled or stats.waiting or registry.periodic(name)):

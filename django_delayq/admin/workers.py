@@ -2,13 +2,11 @@
 
 from collections import defaultdict
 from collections.abc import Iterable
-from functools import partial
 from itertools import islice
 
 from django.http import HttpRequest, HttpResponse
 from django.urls import URLPattern
 
-from .. import registry
 from ..broker import Roster, Worker
 from ..jobs import State, StoredJob
 from . import sources
@@ -24,8 +22,7 @@ class WorkerAdmin(PageAdmin):
         return [self.route("", self.list_view, "changelist")]
 
     def list_view(self, request: HttpRequest) -> HttpResponse:
-        viewer = Viewer(request, self.admin_site)
-        return self.render_live(request, "workers.html", partial(_listing, viewer))
+        return self.render_live(request, "workers.html", _listing)
 
 
 def each_once(workers: Iterable[Worker]) -> list[Worker]:
@@ -35,7 +32,7 @@ def each_once(workers: Iterable[Worker]) -> list[Worker]:
 
 
 def _listing(viewer: Viewer) -> Context:
-    queues = registry.queue_names()
+    queues = viewer.queues
     workers = each_once(w for queue in queues for w in Roster(sources.hasty(), queue).workers())
     held: dict[str, list[StoredJob]] = defaultdict(list)
     for queue in queues:

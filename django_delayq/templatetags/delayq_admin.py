@@ -12,6 +12,8 @@ from django.utils.translation import gettext
 from .. import labels
 from ..times import from_millis, to_local
 
+_YEAR_9999 = 253_370_764_800_000
+
 register = template.Library()
 register.filter("label", labels.label)
 register.filter("span", labels.span)
@@ -19,9 +21,10 @@ register.filter("span", labels.span)
 
 @register.filter
 def moment(time: datetime | int) -> str:
-    return dateformat.format(
-        to_local(time if isinstance(time, datetime) else from_millis(int(time))), "Y-m-d H:i:s"
-    )
+    if not isinstance(time, datetime):
+        # A malformed job may hold any number.
+        time = from_millis(min(max(int(time), 0), _YEAR_9999))
+    return dateformat.format(to_local(time), "Y-m-d H:i:s")
 
 
 @register.filter

@@ -1,4 +1,7 @@
+from datetime import timedelta
+
 import pytest
+from django.utils import timezone
 
 from django_delayq import get_queue
 from django_delayq.admin import dead_letter_actions, paging
@@ -277,3 +280,37 @@ def test_a_form_for_one_queue_s_address_names_a_dead_letter_by_its_token(operato
     operator.post_with_token(f"{DEAD_LETTERS}default/replay/", {"selected": tick})
 
     assert job.state == "ready"
+
+
+def test_a_replay_that_could_only_expire_is_refused(operator, clock):
+    too_late = dead_letter(explode.using(expires=timezone.now() + timedelta(minutes=1)))
+    counts_anew = dead_letter(explode.using(expires=60))
+    clock.advance(120)
+
+    text = operator.open(DEAD_LETTERS).press("Replay all").press("Yes, replay").text
+
+    assert "1 job was not replayed, because its expiry time has passed" in text
+    assert (too_late.state, counts_anew.state) == ("dead", "ready")
+
+
+@pytest.mark.parametrize(
+    ("extras", "payload"),
+    [
+        ("", "[" * 100_000),
+        ("", '[[{"$bytes":5},{"$dict":[[[1],2]]}],{"$tuple":5},{"after":5}]'),
+        ('{"progress":"[1,2,3]"}', "[[]]"),
+        ('{"expires":-2e14,"about":"a:b:c"}', "[[]]"),
+    ],
+    ids=["deep", "tags", "progress", "extras"],
+)
+def test_a_job_with_senseless_parts_can_be_seen_and_discarded(
+    operator, redis_server, extras, payload
+):
+    job = dead_letter(explode)
+    key, token = get_server().key("default", "jobs"), job.id.split(".")[1]
+    head, _, outcome, _ = redis_server.client.hget(key, token).decode().split("\n")
+    redis_server.client.hset(key, token, "\n".join([head, extras, outcome, payload]))
+
+    page = operator.open(job_url(job.id)).press("Discard").press("Yes, discard")
+
+    assert "Discarded 1 dead letter." in page.text

@@ -7,9 +7,9 @@ from django_delayq import Progress
 from django_delayq.admin import paging
 from django_delayq.broker import get_store
 from tests.admin.browser import JOBS, job_url
-from tests.outbox.helpers import unsent
+from tests.outbox.helpers import delayq, unsent
 from tests.project.tasks import cancel_unpaid, echo, mark_mail
-from tests.support.claiming import HandWorker, do_chores, store_events
+from tests.support.claiming import HandWorker, declare_task, do_chores, store_events
 
 pytestmark = pytest.mark.django_db(transaction=True, databases="__all__")
 
@@ -82,6 +82,52 @@ def test_a_double_click_on_run_now_does_not_cut_the_wait_for_a_retry_short(opera
     assert timer.state == "scheduled"
 
 
+def test_run_now_leaves_a_job_that_has_fallen_due_in_its_place(operator, clock):
+    job = echo.using(delay=60).enqueue()
+    question = operator.open(JOBS).follow("Run now")
+    clock.advance(61)
+    later = echo.enqueue()
+
+    assert "keeps its place" in question.press("Yes, run it now").text
+    assert [ran.id for ran in HandWorker().run_all()] == [job.id, later.id]
+
+
+def test_of_two_people_who_reschedule_a_job_the_second_is_told(staff, timer):
+    users = [staff("view_jobrecord", "replay_job") for _ in range(2)]
+    first, second = (user.open(JOBS).follow("Reschedule") for user in users)
+    first.press("Reschedule", minutes="600")
+    due_at = timer.due_at
+
+    assert "has changed meanwhile" in second.press("Reschedule", minutes="5").text
+    assert timer.due_at == due_at
+
+
+def test_a_job_that_was_restored_in_mid_attempt_can_be_moved(operator, redis_server):
+    job = echo.enqueue()
+    HandWorker().claim()
+    store_events()
+    redis_server.client.flushall()
+    delayq("restore")
+
+    form = operator.open(job_url(job.id)).follow("Reschedule")
+
+    assert "was rescheduled" in form.press("Reschedule", minutes="600").text
+    assert job.due_at > timezone.now() + timedelta(hours=9)
+
+
+def test_a_cancel_that_leaves_nothing_of_the_job_is_still_confirmed(
+    operator, configure, scratch_registry
+):
+    configure(AUDIT="off")
+    job = declare_task("brief", keep_result=0).using(delay=600).enqueue()
+
+    page = operator.open(job_url(job.id)).follow("Cancel").press("Yes, cancel it")
+
+    assert page.status == 404
+    assert "The job was cancelled." in page.text
+    assert "There is no such job" in page.text
+
+
 def test_a_job_is_rescheduled_to_a_time_in_the_user_s_zone_or_by_minutes(operator, timer):
     with timezone.override("Asia/Shanghai"):
         form = operator.open(job_url(timer.id)).follow("Reschedule")
@@ -89,7 +135,7 @@ def test_a_job_is_rescheduled_to_a_time_in_the_user_s_zone_or_by_minutes(operato
         form.press("Reschedule", at="2050-01-01T08:00:00")
     assert timer.due_at == datetime(2050, 1, 1, tzinfo=UTC)
 
-    before = timezone.now()
+    before, form = timezone.now(), operator.open(job_url(timer.id)).follow("Reschedule")
     assert "was rescheduled" in form.press("Reschedule", at="2050-01-01T08:00", minutes="90").text
     due_from = timer.due_at - timedelta(minutes=90)
     assert before - timedelta(seconds=1) < due_from < timezone.now() + timedelta(seconds=1)

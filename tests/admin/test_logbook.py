@@ -2,12 +2,15 @@
 
 import pytest
 from django.contrib.admin.models import LogEntry
+from django.db import OperationalError, connection
 
+from django_delayq import get_queue
 from django_delayq.models import JobEvent
 from tests.admin.browser import DEAD_LETTERS, JOBS, QUEUES, SCHEDULES, job_url
 from tests.admin.scenery import many_dead_letters
 from tests.project.tasks import echo, explode
-from tests.support.claiming import dead_letter, store_events
+from tests.support.claiming import HandWorker, dead_letter, store_events
+from tests.support.proxy import Proxy
 
 
 def entries():
@@ -57,7 +60,7 @@ def test_replaying_all_is_one_entry_and_an_event_for_each(operator):
     operator.open(DEAD_LETTERS, q="boom").press("Replay all that match").press("Yes, replay")
 
     assert entries() == [("ada", "Replayed 3 dead letters.")]
-    assert LogEntry.objects.get().object_repr == "q: boom"
+    assert LogEntry.objects.get().object_repr == "matching a search"
     assert events() == [("ada", "replayed")] * 3
 
 
@@ -77,3 +80,46 @@ def test_what_changes_nothing_leaves_no_trace(operator):
     operator.open(job_url(job.id)).press("Replay").press("Yes, replay")
 
     assert (entries(), events()) == ([], [])
+
+
+def test_a_second_click_on_pause_or_on_the_cancel_of_a_running_job_adds_no_entry(operator):
+    job = echo.enqueue()
+    HandWorker().claim()
+    overview, question = operator.open(QUEUES), operator.open(job_url(job.id)).follow("Cancel")
+
+    for _ in range(2):
+        overview.press("Pause")
+        question.press("Yes, cancel it")
+
+    assert entries() == [("ada", "Paused."), ("ada", "Cancelled.")]
+
+
+def test_a_change_whose_reply_is_lost_is_noted_as_uncertain(operator, redis_server, configure):
+    with Proxy(redis_server.port) as proxy:
+        configure(URL=f"{proxy.url}?socket_timeout=0.5")
+        many_dead_letters(3)
+        question = operator.open(DEAD_LETTERS).press("Discard all")
+        proxy.withhold_reply(lambda request: b"@ada" in request)
+
+        assert "may or may not have been carried out" in question.press("Yes, discard").text
+        assert get_queue().stats().dead == 0
+
+    doubt = "Discarded 3 dead letters. The outcome is unknown, because Redis did not answer."
+    assert entries() == [("ada", doubt)]
+
+
+def test_a_change_that_the_log_refuses_is_reported_as_made(operator, caplog):
+    def refuse_entries(execute, sql, *rest):
+        if sql.startswith('INSERT INTO "django_admin_log"'):
+            raise OperationalError("database is locked")
+        return execute(sql, *rest)
+
+    job = dead_letter(explode)
+    question = operator.open(DEAD_LETTERS).press("Discard")
+
+    with connection.execute_wrapper(refuse_entries):
+        text = question.press("Yes, discard").text
+
+    assert "Discarded 1 dead letter." in text
+    assert "could not be written to the log. OperationalError: database is locked" in text
+    assert f"lacks this change by ada to {job.id}: Discarded." in caplog.text

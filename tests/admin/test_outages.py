@@ -1,9 +1,10 @@
 import pytest
-from django.db import transaction
+from django.db import OperationalError, connection, connections, transaction
 
 from tests.admin.backoffice import object_url
 from tests.admin.browser import DEAD_LETTERS, JOBS, QUEUES, RECORDS, SCHEDULES, SECTIONS, job_url
-from tests.outbox.helpers import Mishaps, relay_all
+from tests.admin.scenery import tick_once
+from tests.outbox.helpers import Mishaps, delayq, relay_all
 from tests.project.models import Effect
 from tests.project.tasks import echo, explode
 from tests.support.claiming import dead_letter, store_events
@@ -70,3 +71,54 @@ def test_a_cancel_that_redis_refuses_waits_in_the_outbox(operator, own_redis):
     relay_all()
 
     assert job.state == "cancelled"
+
+
+def test_the_page_of_a_job_that_redis_has_lost_names_the_cure(operator, redis_server):
+    job = echo.using(delay=600).enqueue()
+    store_events()
+    redis_server.client.flushall()
+
+    page = operator.open(job_url(job.id))
+    assert "manage.py delayq restore" in page.text
+    assert "Cancel" not in page.labels
+
+    delayq("restore")
+    page = operator.open(job_url(job.id))
+    assert "manage.py delayq restore" not in page.text
+    assert "Cancel" in page.labels
+
+
+@pytest.mark.usefixtures("backoffice", "records_on_postgres")
+def test_with_the_records_down_pages_say_so_and_show_what_redis_knows(operator, nightly):
+    def fail(*query):
+        raise OperationalError("the server is down")
+
+    effect = Effect.objects.create()
+    job = dead_letter(explode.using(about=effect))
+    tick_once(nightly)
+
+    with connections["postgres"].execute_wrapper(fail):
+        for url in (QUEUES, RECORDS, SCHEDULES, job_url(job.id), object_url(effect)):
+            text = operator.open(url).text
+            assert "cannot be read" in text, url
+            assert "OperationalError: the server is down" in text
+        for url in (DEAD_LETTERS, job_url(job.id), object_url(effect)):
+            assert "Replay" in operator.open(url).labels
+
+
+@pytest.mark.usefixtures("backoffice")
+def test_a_project_without_audit_or_outbox_needs_no_tables(operator, configure, nightly):
+    def without_tables(execute, sql, *rest):
+        return execute(sql.replace('"django_delayq_', '"django_delayq_absent_'), *rest)
+
+    configure(AUDIT="off", OUTBOX=False)
+    effect = Effect.objects.create()
+    job = dead_letter(explode.using(about=effect))
+    tick_once(nightly)
+
+    with connection.execute_wrapper(without_tables):
+        for url in (DEAD_LETTERS, job_url(job.id), object_url(effect)):
+            page = operator.open(url)
+            assert "Replay" in page.labels
+            assert "cannot be read" not in page.text, url
+        assert {operator.open(url).status for url in SECTIONS} == {200}

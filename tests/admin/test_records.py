@@ -119,3 +119,21 @@ def test_a_mistyped_address_leads_back_to_the_list(operator, query):
 def test_the_list_says_what_is_not_recorded(operator, configure, audit, note):
     configure(AUDIT=audit)
     assert note in operator.open(RECORDS).text
+
+
+SENSELESS = """
+    key=%00 about=%00 state=%00 q=%00 key__regex=( key__in=a,%00 enqueued_at__year=0 o=9.x p=9
+    enqueued_at__gte=0001-01-01T00:00%2B14:00 enqueued_at__lt=9999-12-31T23:59-14:00
+    enqueued_at__gte=x from=x from=0001-01-01 to=9999-12-31 after=x after=1970-01-01T00:00%2B23:00+x
+"""
+
+
+@pytest.mark.usefixtures("records_on_each_database")
+def test_no_senseless_address_breaks_the_list(operator):
+    dead_letter(explode)
+    store_events()
+
+    for query in SENSELESS.split():
+        page = operator.open(f"{RECORDS}?{query}")
+        assert page.status in (200, 400), query
+        assert "cannot be read" not in page.text, query

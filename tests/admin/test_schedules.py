@@ -1,6 +1,7 @@
 from datetime import UTC, datetime
 
 import pytest
+from django.contrib.admin.models import LogEntry
 
 from django_delayq import get_queue
 from tests.admin.browser import SCHEDULES, job_url
@@ -13,13 +14,15 @@ def test_a_schedule_shows_its_last_and_its_next_run(operator, nightly, clock):
     declare_task("sweep", every=90)
 
     text = operator.open(SCHEDULES).text
-    assert "nightly default 30 2 * * * Asia/Shanghai Not yet in 6.5 h 2050-01-01 18:30:00" in text
+    assert (
+        "nightly default 30 2 * * * Asia/Shanghai Not yet in 6 h 30 min 2050-01-01 18:30:00" in text
+    )
     assert "sweep default every 90 s" in text
 
     tick_once(nightly)
     [job] = HandWorker().run_all()
     page = operator.open(SCHEDULES)
-    assert "Succeeded 18 h ago 2049-12-31 18:30:00 in 6.5 h" in page.text
+    assert "Succeeded 18 h ago 2049-12-31 18:30:00 in 6 h 30 min" in page.text
     assert page.follow("Succeeded").url == job_url(job.id)
 
 
@@ -46,3 +49,16 @@ def test_run_now_starts_nothing_but_a_schedule_that_the_page_offered(operator, n
     declare_task("nightly")
     assert question.press("Yes, run it now").status == 404
     assert get_queue().stats().ready == 0
+
+
+def test_a_run_that_has_left_no_trace_is_not_started_or_logged_again(
+    operator, configure, scratch_registry
+):
+    configure(AUDIT="off")
+    declare_task("nightly", cron="30 2 * * *", keep_result=0)
+    question = operator.open(SCHEDULES).press("Run now")
+    question.press("Yes, run it now")
+    assert len(HandWorker().run_all()) == 1
+
+    assert "had already been started" in question.press("Yes, run it now").text
+    assert (get_queue().stats().ready, LogEntry.objects.count()) == (0, 1)

@@ -6,7 +6,7 @@ from django.db.models import F
 
 from django_delayq import get_queue, registry
 from django_delayq.models import OutboxRow
-from tests.admin.browser import QUEUES
+from tests.admin.browser import DEAD_LETTERS, JOBS, QUEUES
 from tests.admin.scenery import heartbeat
 from tests.outbox.helpers import delayq, relay_all, unsent
 from tests.project.tasks import cancel_unpaid, echo, explode
@@ -129,3 +129,21 @@ def test_a_database_that_is_not_migrated(overview):
 
     assert "The records or the outbox cannot be read" in text
     assert "Dead letters 0" in text
+
+
+def test_a_queue_that_is_no_longer_declared_is_shown_while_it_holds_jobs(
+    operator, scratch_registry
+):
+    task = declare_task("send", queue="webhooks")
+    dead, ready = dead_letter(task), task.enqueue()
+    store_events("webhooks")
+    del registry._by_name["send"]
+    registry._queues.discard("webhooks")
+
+    assert "“webhooks” holds jobs, but is no longer declared" in operator.open(QUEUES).text
+    assert operator.open(DEAD_LETTERS, q=dead.id).shows([dead]) == [dead]
+    assert operator.open(JOBS, state="ready").shows([ready]) == [ready]
+
+    operator.open(DEAD_LETTERS).press("Discard all").press("Yes, discard")
+    operator.open(JOBS, state="ready").follow("Cancel").press("Yes, cancel it")
+    assert "webhooks" not in operator.open(QUEUES).text

@@ -72,6 +72,7 @@ def test_a_scrape_shows_what_workers_have_done_even_without_audit(burst, client,
     assert found("outcomes_total", task=explode.name) == [0, 1, 1, 0]
     assert found("outcomes_total", task=flaky.name) == [1, 1, 0, 0]
     assert found("outcomes_total", task=mark.name) == [0, 0, 0, 0]
+    assert found("outcomes_total", queue="default", task="<other>") == [0, 0, 0, 0]
     for name in ("duration_seconds", "lateness_seconds"):
         bins = found(f"{name}_bucket", task=echo.name)
         assert bins == sorted(bins)
