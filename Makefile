@@ -7,7 +7,7 @@ BIN := .venv/bin
 INSTALLED := .venv/.installed
 NEW_ENOUGH := -c 'import sys; sys.exit(sys.version_info < (3, 11))'
 
-.PHONY: help demo test lint bench chaos
+.PHONY: help demo test lint bench chaos messages
 
 help:
 	@echo 'make demo    run the example shop, a worker and a private Redis'
@@ -18,6 +18,7 @@ help:
 	@echo 'make lint    run ruff, mypy and import-linter'
 	@echo 'make bench   measure enqueue rate, drain rate and timer lateness (ARGS=--help)'
 	@echo 'make chaos   check that 100,000 jobs survive kills, outages and data loss (ARGS=--help)'
+	@echo 'make messages  bring the translations up to date and compile them (needs GNU gettext)'
 	@echo
 	@echo 'Each sets up .venv first. PYTHON=python3.13 picks the interpreter for a new one.'
 
@@ -42,6 +43,10 @@ bench: $(INSTALLED)
 
 chaos: $(INSTALLED)
 	exec $(BIN)/python -m tests.chaos $(ARGS)
+
+messages: $(INSTALLED)
+	cd django_delayq && ../$(BIN)/django-admin makemessages --all --no-location --no-obsolete --no-wrap
+	cd django_delayq && ../$(BIN)/django-admin compilemessages
 
 # A working environment is updated in place, since a demo or an editor may be using it.
 $(INSTALLED): pyproject.toml

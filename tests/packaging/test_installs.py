@@ -21,6 +21,7 @@ def test_the_install_has_its_data_files(python):
     expected = [
         "broker/lua/*.lua",
         "broker/lua/lib/*.lua",
+        "locale/zh_Hans/LC_MESSAGES/django.mo",
         "migrations/0001_*.py",
         "py.typed",
         "static/**/*.css",
