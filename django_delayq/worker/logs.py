@@ -32,6 +32,10 @@ logger = _Unblocking(logging.getLogger("django_delayq.worker"))
 
 def configure_logging(verbosity: int) -> None:
     package = logging.getLogger("django_delayq")
+    # A child imports the package before LOGGING is applied, which may disable what it finds.
+    for name in logging.root.manager.loggerDict.copy():
+        if name.partition(".")[0] == package.name:
+            logging.getLogger(name).disabled = False
     if package.level == logging.NOTSET:
         package.setLevel(logging.DEBUG if verbosity > 1 else logging.INFO)
     if not logger.hasHandlers():
