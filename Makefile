@@ -29,7 +29,7 @@ demo: $(INSTALLED)
 
 # Under PYTHONDONTWRITEBYTECODE, each process that a test starts would compile the package again.
 test: $(INSTALLED)
-	@$(BIN)/python -m compileall -q django_delayq
+	@$(BIN)/python -m compileall -q django_delayq example_project tests/project tests/chaos/project
 	$(BIN)/python -m pytest --numprocesses=$(JOBS) $(ARGS)
 
 lint: $(INSTALLED)

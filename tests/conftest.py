@@ -1,3 +1,4 @@
+import gc
 import os
 
 import pytest
@@ -18,6 +19,11 @@ hypothesis_settings.register_profile("seeded", derandomize=True, database=None, 
 hypothesis_settings.load_profile("seeded")
 
 
+def pytest_collection_finish():
+    # Collections then pass over the modules and the tests, which stay to the end anyway.
+    gc.freeze()
+
+
 @pytest.fixture(scope="session", autouse=True)
 def _permissions_on_the_default_database_only():
     """Users live there alone, and making permissions again is most of what a flush costs."""
@@ -33,12 +39,16 @@ def _permissions_on_the_default_database_only():
 
 
 @pytest.fixture(autouse=True)
-def _no_database_is_remembered(monkeypatch):
+def _no_database_is_remembered(request, monkeypatch):
     """What a process has learnt of its outboxes is void once their tables are flushed."""
     monkeypatch.setattr(databases, "_failed_at", {})
     monkeypatch.setattr(databases, "_not_announced_at", {})
     monkeypatch.setattr(databases, "_known_in_use", {"default"})
     monkeypatch.setattr(databases, "_announced", {"default"})
+    marker = request.node.get_closest_marker("django_db")
+    if not marker or "databases" not in marker.kwargs:
+        # Collecting other modules has declared atomic tasks on databases that this test lacks.
+        monkeypatch.setattr(databases, "_of_atomic_tasks", set)
 
 
 @pytest.fixture(scope="session")

@@ -1,5 +1,6 @@
 """A child process, once Django is set up: wires the dispatcher to signals and hints."""
 
+import gc
 import signal
 
 from django.db import connections
@@ -21,6 +22,8 @@ def serve(plan: Plan, owner: str, board: Board) -> None:
     configure_logging(plan.verbosity)
     # Importing the database drivers now keeps that from making the first job late.
     connections.all()
+    # Or each full collection would go through the whole project, and make a timer late.
+    gc.freeze()
     server = get_server()
     reporter = Reporter(plan.verbosity)
     dispatcher = Dispatcher(plan, server, owner, board, reporter)

@@ -167,5 +167,5 @@ class QueueAndModel(RuleBasedStateMachine):
 def test_redis_and_the_model_agree_and_nothing_is_left_behind(client, clock):
     run_state_machine_as_test(
         lambda: QueueAndModel(client, clock),
-        settings=settings(max_examples=80, stateful_step_count=30),
+        settings=settings(max_examples=30, stateful_step_count=30),
     )

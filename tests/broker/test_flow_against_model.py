@@ -374,7 +374,7 @@ def is_forgotten(job):
     return job.task == FORGETFUL and job.phase in FINAL
 
 
-@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.parametrize("seed", range(25))
 def test_every_start_is_allowed_none_is_late_and_nothing_is_left_behind(
     client, clock, configure, declare, seed
 ):

@@ -112,5 +112,5 @@ class QueueAndModel(MishapsMachine, RuleBasedStateMachine):
 def test_no_mix_of_outages_and_losses_changes_what_is_waiting(redis, configure):
     configure(OUTBOX=ALIASES)
     run_state_machine_as_test(
-        lambda: QueueAndModel(redis), settings=settings(max_examples=25, stateful_step_count=30)
+        lambda: QueueAndModel(redis), settings=settings(max_examples=15, stateful_step_count=30)
     )

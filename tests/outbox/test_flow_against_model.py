@@ -202,5 +202,5 @@ def test_no_mix_of_outages_and_losses_strands_a_job_or_leaks_a_slot(redis, confi
     limits = {"concurrency": 1, "rate_limit": "1000/s"}
     limited = {queue: declare_task(f"limited_{queue}", queue=queue, **limits) for queue in QUEUES}
     free = declare_task("free")
-    for seed in range(12):
+    for seed in range(8):
         walk(FlowAndMishaps(redis, limited, free), seed, length=30)

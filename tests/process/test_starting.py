@@ -119,15 +119,11 @@ def test_a_burst_called_from_a_test_uses_the_tests_redis_and_database(journal):
 
 
 def test_a_burst_leaves_no_thread_at_work_in_the_process_that_called_it():
+    before = set(threading.enumerate())
     call_command("runqueue", burst=True, verbosity=0)
 
     # The one that writes log lines is shared by all calls, and idle.
-    wait_for(
-        lambda: (
-            {t.name for t in threading.enumerate() if t.name.startswith("delayq-")}
-            == {"delayq-log"}
-        )
-    )
+    wait_for(lambda: {new.name for new in set(threading.enumerate()) - before} <= {"delayq-log"})
 
 
 def test_a_worker_prunes_records_past_their_retention(burst, manage):
