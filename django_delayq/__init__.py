@@ -19,8 +19,12 @@ from .exceptions import (
     JobTimeout,
     KeyTaken,
     NotReplayable,
+    PrerequisiteFailed,
     RetryAfter,
     SerializationError,
+    UnknownPrerequisite,
+    UnknownTask,
+    WorkerLost,
 )
 from .handles import Job, JobInfo, KeyHandle, aget_job, get_job
 from .hooks import ContextHook, EnqueueCall
@@ -50,6 +54,7 @@ __all__ = [
     "KeyTaken",
     "NotReplayable",
     "Outcome",
+    "PrerequisiteFailed",
     "Progress",
     "Queue",
     "QueueStats",
@@ -58,6 +63,9 @@ __all__ = [
     "SerializationError",
     "State",
     "Task",
+    "UnknownPrerequisite",
+    "UnknownTask",
+    "WorkerLost",
     "aget_job",
     "current_job",
     "delayed_task",

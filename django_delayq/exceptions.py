@@ -66,3 +66,55 @@ class JobTimeout(BaseException):
     Like KeyboardInterrupt it is no Exception, so that a task's `except Exception` cannot
     swallow it by accident.
     """
+
+
+class RedisFull(BrokerUnavailable):
+    """Redis is at its maxmemory, and takes only what needs no room."""
+
+
+class AccessDenied(BrokerUnavailable):
+    """Waiting will not help: the credentials are wrong."""
+
+
+class UnknownTask(DelayQError):
+    """The worker has no task of the job's name."""
+
+
+class WorkerLost(DelayQError):
+    """The process that ran the job ended without a word."""
+
+
+class PrerequisiteFailed(DelayQError):
+    """A job that had to succeed first was cancelled, expired or was discarded."""
+
+
+class UnknownPrerequisite(DelayQError):
+    """A job that had to succeed first does not exist."""
+
+
+class RolledBack(DelayQError):
+    """An atomic task returned, but its transaction could not commit."""
+
+
+class OpenTransaction(DelayQError):
+    """A task returned in the middle of a transaction."""
+
+
+class InvalidReturnValue(Fatal, TypeError):
+    """A task returned what cannot be stored. Its work is done, so it is not retried."""
+
+
+# Failures and retry policies store an error's class by name, and workers of several releases
+# compare those names. The name is the class's path, so every error that can be stored lives in
+# this module, which never moves. These keep the names under which they were first stored.
+STORED_NAMES: dict[type, str] = {
+    AccessDenied: "django_delayq.broker.errors.AccessDenied",
+    InvalidReturnValue: "django_delayq.backend.values.InvalidReturnValue",
+    OpenTransaction: "django_delayq.worker.databases.OpenTransaction",
+    PrerequisiteFailed: "django_delayq.linking.PrerequisiteFailed",
+    RedisFull: "django_delayq.broker.errors.RedisFull",
+    RolledBack: "django_delayq.worker.atomic.RolledBack",
+    UnknownPrerequisite: "django_delayq.linking.UnknownPrerequisite",
+    UnknownTask: "django_delayq.worker.verdicts.UnknownTask",
+    WorkerLost: "django_delayq.worker.verdicts.WorkerLost",
+}

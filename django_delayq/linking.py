@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from . import codec, ids, prerequisites
 from .broker import Dependencies, Ending, Meeting, Unlinked, get_server
 from .conf import get_config
-from .exceptions import DelayQError
+from .exceptions import DelayQError, PrerequisiteFailed, UnknownPrerequisite
 from .jobs import FINAL_STATES, Failure, State, StoredJob
 from .outbox.courier import Courier
 from .prerequisites import Trace
@@ -24,14 +24,6 @@ _RECHECK = (60, 3600)
 OnDeath = Callable[[StoredJob, DelayQError], object]
 # Goes through an iterator that queries the database.
 Ask = Callable[[Iterator[Trace]], Iterator[Trace]]
-
-
-class PrerequisiteFailed(DelayQError):
-    """A job that had to succeed first was cancelled, expired or was discarded."""
-
-
-class UnknownPrerequisite(DelayQError):
-    """A job that had to succeed first does not exist."""
 
 
 def do_chores(queue: str, on_death: OnDeath, ask: Ask = iter) -> bool:

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 from django.db import DatabaseError
 
-from .exceptions import DelayQError
+from .exceptions import STORED_NAMES, DelayQError
 
 MIGRATE_HINT = "Has `manage.py migrate` been run?"
 WHY_NO_JOB = (
@@ -65,7 +65,15 @@ def counted(count: int, noun: str) -> str:
 def class_name(cls: type) -> str:
     if cls.__module__ == "builtins":
         return cls.__qualname__
-    return f"{cls.__module__}.{cls.__qualname__}"
+    return STORED_NAMES.get(cls) or f"{cls.__module__}.{cls.__qualname__}"
+
+
+def import_path(name: str) -> str:
+    """Where to import the class that `class_name` gave this name."""
+    for cls, stored in STORED_NAMES.items():
+        if stored == name:
+            return f"{cls.__module__}.{cls.__qualname__}"
+    return name if "." in name else f"builtins.{name}"
 
 
 def duration(seconds: float) -> str:

@@ -9,7 +9,7 @@ from .. import codec, hooks, ids
 from ..exceptions import JobFailed
 from ..jobs import ENDED_STATES, EventKind, Failure, State, StoredJob
 from ..times import from_millis
-from ..wording import class_name
+from ..wording import class_name, import_path
 from . import history
 from .aliases import choose_alias
 from .framework import AnyResult, AnyTask, TaskError, TaskResult, TaskResultStatus
@@ -132,5 +132,5 @@ def _failures(job: StoredJob, steps: Sequence[Step]) -> list[Failure]:
 
 
 def _as_error(failure: Failure) -> TaskError:
-    path = failure.type if "." in failure.type else f"builtins.{failure.type}"
+    path = import_path(failure.type)
     return TaskError(exception_class_path=path, traceback=failure.traceback or f"{failure}\n")

@@ -4,12 +4,8 @@ from typing import Any
 
 from .. import codec
 from ..conf import get_config
-from ..exceptions import Fatal
+from ..exceptions import InvalidReturnValue
 from .framework import normalize_json
-
-
-class InvalidReturnValue(Fatal, TypeError):
-    """A task returned what cannot be stored. Its work is done, so it is not retried."""
 
 
 def to_json_types(value: object) -> Any:

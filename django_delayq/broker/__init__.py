@@ -10,7 +10,6 @@ from .claims import MAX_BATCH, STALL_SECONDS, Claims, Clearance, Exchanged
 from .clock import ticks
 from .deliveries import Basis, Deliveries, Receipt, Refused, Step
 from .dependencies import Dependencies, Ending, Meeting, Unlinked
-from .errors import AccessDenied, RedisFull
 from .health import ServerInfo, server_info, server_infos
 from .history import BINS, BOUNDS, OTHER, Bucket, Figures, History, Period, Timing, Totals
 from .inspection import Census, Inspection
@@ -32,7 +31,6 @@ __all__ = [
     "MAX_BATCH",
     "OTHER",
     "STALL_SECONDS",
-    "AccessDenied",
     "Argument",
     "Basis",
     "Batch",
@@ -68,7 +66,6 @@ __all__ = [
     "Position",
     "Profile",
     "Receipt",
-    "RedisFull",
     "Refused",
     "Renewed",
     "Restore",

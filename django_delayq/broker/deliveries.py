@@ -3,10 +3,9 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from ..exceptions import DelayQError
+from ..exceptions import DelayQError, RedisFull
 from .changes import Batch, Change, Restore
 from .clock import ticks
-from .errors import RedisFull
 from .lineage import Position, Verdict
 from .link import Argument, Origin, Runner, Server
 

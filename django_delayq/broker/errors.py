@@ -2,7 +2,7 @@
 
 import redis
 
-from ..exceptions import BrokerError, BrokerUnavailable
+from ..exceptions import AccessDenied, BrokerError, BrokerUnavailable, RedisFull
 
 # Replies that say the server cannot serve now, as opposed to the request being wrong.
 _PASSING = {"BUSY", "CLUSTERDOWN", "MASTERDOWN", "MISCONF", "NOREPLICAS", "READONLY"}
@@ -17,14 +17,6 @@ _CLASSES = {
     "ReadOnlyError": "READONLY",
     "TryAgainError": "TRYAGAIN",
 }
-
-
-class RedisFull(BrokerUnavailable):
-    """Redis is at its maxmemory, and takes only what needs no room."""
-
-
-class AccessDenied(BrokerUnavailable):
-    """Waiting will not help: the credentials are wrong."""
 
 
 def code_of(error: redis.RedisError) -> str:

@@ -14,9 +14,8 @@ from django.db import connections, transaction
 from django.db.backends.base.base import BaseDatabaseWrapper
 
 from .. import queries
-from ..exceptions import DelayQError
+from ..exceptions import DelayQError, OpenTransaction
 from ..outbox import commits
-from ..worker.databases import OpenTransaction
 
 _FAILED_TRANSACTION = 3  # libpq's state
 

@@ -8,7 +8,7 @@ from django.db import IntegrityError, InterfaceError, OperationalError, transact
 from django.utils import timezone
 
 from ..context import TaskTransaction, task_transaction
-from ..exceptions import DelayQError, RetryAfter
+from ..exceptions import RetryAfter, RolledBack
 from ..jobs import EventKind, Settlement, StoredJob
 from ..models import CompletionMarker
 from ..policies import postponement
@@ -16,10 +16,6 @@ from ..wording import class_name, database_trouble, lacks_table
 from . import verdicts
 from .forks import exit_if_fork
 from .logs import logger
-
-
-class RolledBack(DelayQError):
-    """An atomic task returned, but its transaction could not commit."""
 
 
 def run_once(job: StoredJob, alias: str, call: Callable[[], object]) -> Settlement:

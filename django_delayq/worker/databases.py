@@ -8,15 +8,11 @@ from django.db.backends.base.base import BaseDatabaseWrapper
 
 from .. import registry
 from ..conf import get_config
-from ..exceptions import DelayQError
+from ..exceptions import OpenTransaction
 from ..outbox.databases import with_outbox
 
 # libpq's states for a transaction that is open, and for one that has failed.
 _IN_TRANSACTION = (2, 3)
-
-
-class OpenTransaction(DelayQError):
-    """A task returned in the middle of a transaction."""
 
 
 class ThreadDatabases:

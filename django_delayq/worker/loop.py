@@ -12,10 +12,11 @@ from typing import Any
 
 from asgiref.sync import SyncToAsync, ThreadSensitiveContext, async_to_sync, sync_to_async
 
+from ..exceptions import OpenTransaction
 from ..signals import job_started
 from .attempt import Attempt, Interruption
 from .calls import call_through
-from .databases import OpenTransaction, ThreadDatabases
+from .databases import ThreadDatabases
 from .executor import Executor
 from .fatal import vital_thread
 from .forks import exit_if_fork

@@ -6,9 +6,9 @@ from importlib import metadata
 from django.core.checks import ERROR
 
 from .. import registry
-from ..broker import AccessDenied, Server, Store, server_info
+from ..broker import Server, Store, server_info
 from ..checks import server_messages
-from ..exceptions import BrokerError, BrokerUnavailable
+from ..exceptions import AccessDenied, BrokerError, BrokerUnavailable
 from ..options import Options
 from .logs import logger
 from .outage import Outage

@@ -7,7 +7,14 @@ from collections.abc import Mapping
 from .. import codec, registry
 from ..conf import get_config
 from ..display import stored_arguments
-from ..exceptions import DelayQError, Fatal, InvalidOption, RetryAfter, SerializationError
+from ..exceptions import (
+    Fatal,
+    InvalidOption,
+    RetryAfter,
+    SerializationError,
+    UnknownTask,
+    WorkerLost,
+)
 from ..jobs import REFUSED_RESULT, RESULT, EventKind, Failure, Settlement, StoredJob
 from ..masking import Secrets, mask
 from ..policies import Retry
@@ -22,14 +29,6 @@ MAX_DEFERRALS = 12
 MAX_LOSSES = 5
 
 _SEARCHED_FOR_LOG = 10_000
-
-
-class UnknownTask(DelayQError):
-    """The worker has no task of the job's name."""
-
-
-class WorkerLost(DelayQError):
-    """The process that ran the job ended without a word."""
 
 
 def succeeded(job: StoredJob, result: object) -> Settlement:

@@ -11,7 +11,8 @@ from django.core.checks import run_checks
 from django.db import transaction
 
 from django_delayq import BrokerError, BrokerUnavailable, codec, get_queue
-from django_delayq.broker import AccessDenied, get_server
+from django_delayq.broker import get_server
+from django_delayq.exceptions import AccessDenied
 from django_delayq.models import JobRecord
 from tests.broker.looking import depths
 from tests.outbox.helpers import relay_all

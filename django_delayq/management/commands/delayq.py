@@ -4,8 +4,7 @@ from typing import Any
 from django.core.management.base import BaseCommand, CommandError
 from django.db import DatabaseError
 
-from ...broker import RedisFull
-from ...exceptions import BrokerUnavailable, DelayQError
+from ...exceptions import BrokerUnavailable, DelayQError, RedisFull
 from ...queues import get_queue
 from .. import letters, stats
 from ..console import Console
