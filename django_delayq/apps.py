@@ -1,13 +1,15 @@
 import sys
 from collections.abc import Mapping
 
-from django.apps import AppConfig
+from django.apps import AppConfig, apps
 from django.conf import settings
 from django.core.checks import register
+from django.db.models.signals import post_migrate, pre_migrate
 from django.utils.module_loading import import_string
 from django.utils.translation import gettext_lazy as _
 
-from . import checks, registry
+from . import checks, key_spaces, registry
+from .broker import erase_test_keys
 from .conf import read_config
 
 
@@ -19,6 +21,9 @@ class DelayQConfig(AppConfig):
     def ready(self) -> None:
         register(checks.check_settings, checks.TAG)
         register(checks.check_redis, checks.TAG, deploy=True)
+        key_spaces.note_real_names()
+        pre_migrate.connect(key_spaces.mark_test_database, sender=self)
+        post_migrate.connect(_erase_test_keys_after_flush)
         # Mistakes in the settings are left for the checks, which can show them all at once.
         config, _problems = read_config()
         has_backend = _load_task_backends()
@@ -27,6 +32,14 @@ class DelayQConfig(AppConfig):
             from .backend import declaring
 
             declaring.discover(config.imports)
+
+
+def _erase_test_keys_after_flush(sender: AppConfig, using: str, **kwargs: object) -> None:
+    """A flush sends post_migrate without a plan, once for each app that has models."""
+    # Only for the first of them, so that the jobs which later receivers enqueue are kept.
+    first = next(app for app in apps.get_app_configs() if app.models_module)
+    if "plan" not in kwargs and sender is first and using == key_spaces.main_alias():
+        erase_test_keys()
 
 
 def _load_task_backends() -> bool:

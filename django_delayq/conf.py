@@ -3,7 +3,7 @@
 import functools
 import re
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import timedelta
 from typing import Any
 
@@ -12,7 +12,7 @@ from django.core.signals import setting_changed
 from django.db import DEFAULT_DB_ALIAS
 from django.dispatch import receiver
 
-from . import addresses, ids
+from . import addresses, ids, key_spaces
 from .exceptions import ConfigurationError, InvalidOption
 from .jobs import FINAL_STATES, State
 from .rates import Rate
@@ -30,6 +30,7 @@ _RETENTION: dict[State, timedelta | None] = {
     State.DISCARDED: timedelta(days=90),
 }
 _MIN_LEASE = 0.5
+_LONGEST_PREFIX = 100
 # The roster forgets a worker that it has not heard from for an hour.
 _IDLE_CHECK_RANGE = 1, 1800
 
@@ -53,6 +54,7 @@ class Config:
     auto_restore: bool = False
     imports: tuple[str, ...] = ()
     context: tuple[str, ...] = ()
+    is_test: bool = False  # whether `prefix` is the key space of a test run
 
 
 def queue_name(value: object, name: str = "queue") -> str:
@@ -234,15 +236,27 @@ def read_config() -> tuple[Config, list[str]]:
     return config, problems
 
 
-@functools.cache
 def get_config() -> Config:
+    # A test run's key space changes as its databases are created and cloned.
+    return _config_in(key_spaces.current()) if key_spaces.is_test_process() else _fixed_config()
+
+
+@functools.cache
+def _fixed_config() -> Config:
+    return _config_in(key_spaces.current())
+
+
+@functools.cache
+def _config_in(key_space: str) -> Config:
     config, problems = read_config()
     if problems:
         raise ConfigurationError(" ".join(problems))
-    return config
+    prefix = config.prefix[: _LONGEST_PREFIX - len(key_space)] + key_space
+    return replace(config, prefix=prefix, is_test=bool(key_space))
 
 
 @receiver(setting_changed)
 def _forget_config(*, setting: str, **kwargs: object) -> None:
     if setting in ("DELAYQ", "CACHES"):
-        get_config.cache_clear()
+        _fixed_config.cache_clear()
+        _config_in.cache_clear()

@@ -11,7 +11,7 @@ from django.db import connections
 from django.db.models.signals import post_migrate
 from hypothesis import settings as hypothesis_settings
 
-from django_delayq import registry
+from django_delayq import key_spaces, registry
 from django_delayq.outbox import databases
 from tests.project.journal import VARIABLE, Journal
 from tests.support.servers import MySQLServer, PostgresServer, RedisServer
@@ -22,6 +22,9 @@ hypothesis_settings.load_profile("seeded")
 
 
 def pytest_configure():
+    # These tests are of production's behaviour. tests/isolation has those of a project's own.
+    key_spaces.is_test_process = lambda: False
+    key_spaces.inherit("")
     # A script's `&` has Ctrl-C ignored, which the processes that tests start would inherit.
     if signal.getsignal(signal.SIGINT) is signal.SIG_IGN:
         signal.signal(signal.SIGINT, signal.default_int_handler)

@@ -10,6 +10,7 @@ from .claims import MAX_BATCH, STALL_SECONDS, Claims, Clearance, Exchanged
 from .clock import ticks
 from .deliveries import Basis, Deliveries, Receipt, Refused, Step
 from .dependencies import Dependencies, Ending, Meeting, Unlinked
+from .disposable import erase_test_keys, server_for
 from .health import ServerInfo, server_info, server_infos
 from .history import BINS, BOUNDS, OTHER, Bucket, Figures, History, Period, Timing, Totals
 from .inspection import Census, Inspection
@@ -86,6 +87,7 @@ __all__ = [
     "Worker",
     "compare",
     "describe_limits",
+    "erase_test_keys",
     "get_server",
     "get_store",
     "in_batches",
@@ -98,7 +100,7 @@ __all__ = [
 ]
 
 _server: Server | None = None
-_make_server: Callable[[Config], Server] = Server
+_make_server: Callable[[Config], Server] = server_for
 
 
 def get_server() -> Server:

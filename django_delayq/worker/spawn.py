@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 import django
 from django.conf import settings
 
+from .. import key_spaces
 from .board import Board
 from .plan import Plan
 
@@ -28,14 +29,16 @@ class Inheritance(NamedTuple):
 
     delayq: Any
     database_names: dict[str, Any]
+    key_space: str
 
     @classmethod
     def of_this_process(cls) -> "Inheritance":
         names = {alias: db["NAME"] for alias, db in settings.DATABASES.items() if "NAME" in db}
-        return cls(getattr(settings, "DELAYQ", {}), names)
+        return cls(getattr(settings, "DELAYQ", {}), names, key_spaces.current())
 
     def apply(self) -> None:
         settings.DELAYQ = self.delayq
+        key_spaces.inherit(self.key_space)
         for alias, name in self.database_names.items():
             if alias in settings.DATABASES:
                 settings.DATABASES[alias]["NAME"] = name
