@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from datetime import timedelta
 from typing import Any, NamedTuple
 
-from django.db.models import QuerySet
+from django.db.models import Q, QuerySet
 from django.utils import timezone
 
 from . import ids, tables
@@ -15,6 +15,7 @@ from .jobs import FINAL_STATES
 from .outbox import databases
 
 _BATCH = 200
+_COUNTED_AT_ONCE = 10_000
 # Time for a process that was frozen in mid-claim, and for a backup of Redis, to be out of use.
 _MARKERS_KEPT_FOR = timedelta(days=7)
 
@@ -38,10 +39,18 @@ def count_old() -> int:
     """How many records and markers are old enough to go. A few of the markers may have to stay."""
     records, now = tables.JobRecord.objects.using(tables.records_alias()), timezone.now()
     return sum(
-        records.filter(state=state, finished_at__lt=now - period).count()
+        _count(records.filter(state=state, finished_at__lt=now - period), "finished_at")
         for state, period in get_config().retention.items()
         if period is not None
-    ) + sum(_old_markers(alias).count() for alias in databases.migrated())
+    ) + sum(_count(_old_markers(alias), "created_at") for alias in databases.migrated())
+
+
+def _count(rows: QuerySet[Any], column: str) -> int:
+    """In steps along the column's index. Rows that tie with a step's last are not counted."""
+    count, rest = 0, rows
+    while last := list(rest.order_by(column).values_list(column)[_COUNTED_AT_ONCE - 1 :][:1]):
+        count, rest = count + _COUNTED_AT_ONCE, rows.filter(**{f"{column}__gt": last[0][0]})
+    return count + rest.count()
 
 
 def _old_markers(alias: str) -> QuerySet[Any]:
@@ -51,12 +60,12 @@ def _old_markers(alias: str) -> QuerySet[Any]:
 
 def _prune_markers(alias: str, aliases: Sequence[str]) -> Iterator[Pruned]:
     markers = tables.CompletionMarker.objects.using(alias)
-    old = _old_markers(alias).order_by("pk")
-    after = ""
-    while batch := list(old.filter(pk__gt=after).values_list("pk", flat=True)[:_BATCH]):
+    rest = old = _old_markers(alias).order_by("created_at", "pk").values_list("created_at", "pk")
+    while page := list(rest[:_BATCH]):
+        batch, (moment, last) = [job_id for _, job_id in page], page[-1]
         done = set(batch) - _may_run_again(batch, aliases)
         markers.filter(pk__in=done).delete()
-        after = batch[-1]
+        rest = old.filter(Q(created_at__gt=moment) | Q(pk__gt=last), created_at__gte=moment)
         if done:
             yield Pruned(markers=len(done))
 

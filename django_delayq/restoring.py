@@ -5,7 +5,6 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
-from itertools import islice
 
 from . import registry
 from .audit import checkpoints, following, losses, pauses
@@ -25,8 +24,6 @@ from .exceptions import BrokerUnavailable
 from .jobs import State
 from .outbox import chains, databases, lost, relay, table
 
-_CHUNK = 20_000
-_PAGE = 500
 _ROUNDS = 10
 
 
@@ -50,17 +47,16 @@ def preview(queue: str) -> Restored:
     """What a restore would do. Changes nothing."""
     server, standing = get_server(), checkpoints.read(queue)
     lineage = compare(server, queue, standing.position, only_look=True)
-    records = losses.revealed(standing, lineage)
+    missing = set(losses.each_revealed(standing, lineage))
     if lineage.verdict is not Verdict.FOREIGN:
-        records |= losses.records(queue).filter(pk__in=losses.noted(queue).values("pk"))
+        missing.update(job._replace(is_urgent=False) for job in losses.each_noted(queue))
     found = Restored(
         operations=sum(relay.count_unsent(alias, queue) for alias in databases.migrated()),
         pause=pauses.is_lost(queue),
     )
     deliveries = Deliveries(server, queue)
-    rows = records.values_list("pk", "version", "state").iterator()
-    while page := list(islice(rows, _PAGE)):
-        states = {losses.step_name(pk, version): State(state) for pk, version, state in page}
+    for page in in_batches(missing, len):
+        states = {losses.step_name(job.job_id, job.version): State(job.state) for job in page}
         done = deliveries.receipts(list(states))
         found.jobs.update(_kind(state) for name, state in states.items() if name not in done)
     return found
@@ -118,18 +114,14 @@ def _store_events_so_far(stream: EventStream) -> None:
 
 
 def _lost_ids(queue: str, urgent: bool) -> Iterator[list[str]]:
-    """Many at a time, since a database may well sort them all to find the next."""
     for states in lost.STATES_IN_ORDER:
-        records = losses.noted(queue).filter(loss__is_urgent=urgent, state__in=states)
-        job_ids, after = records.order_by("pk").values_list("pk", flat=True), ""
-        while chunk := list(job_ids.filter(pk__gt=after)[:_CHUNK]):
-            yield from in_batches(chunk, len)
-            after = chunk[-1]
+        jobs = (job for job in losses.each_noted(queue) if job.is_urgent == urgent)
+        yield from in_batches((job.job_id for job in jobs if job.state in states), len)
 
 
 def _put_back(queue: str, job_ids: list[str], urgent: bool) -> Iterator[State]:
     read_at = ticks()
-    steps = lost.steps(losses.noted(queue).filter(pk__in=job_ids))
+    steps = lost.steps(losses.noted(queue, job_ids))
     basis = Basis(read_at, checkpoints.read(queue).position)
     for script in chains.in_scripts([step] for step in steps):
         # What is urgent holds up the workers, and they are what makes room.

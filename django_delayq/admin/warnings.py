@@ -165,8 +165,8 @@ def _lost_data(queue: str) -> list[Trouble]:
         return []
     # Until a worker notices the loss, the database has no note of it.
     lineage = compare(sources.hasty(), queue, standing.position, only_look=True)
-    is_noted = standing.has_lost_jobs and losses.noted(queue).exists()
-    if not is_noted and not losses.revealed(standing, lineage).exists():
+    is_noted = standing.has_lost_jobs and any(losses.each_noted(queue))
+    if not is_noted and not any(losses.each_revealed(standing, lineage)):
         return []
     problem = gettext("Redis has lost data: jobs of the queue “%(name)s” are missing from it.")
     fix = gettext("Rebuild them from the database:")

@@ -1,9 +1,9 @@
 """Notes which jobs Redis has lost, so that the records can go on following what it still has."""
 
 import logging
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from django.db import connections, transaction
 from django.db.models import F, Q, QuerySet, Value
@@ -13,7 +13,7 @@ from ..broker import Lineage, Verdict, get_store, in_batches
 from ..conf import get_config
 from ..jobs import FINAL_STATES, State
 from ..wording import counted
-from . import checkpoints
+from . import checkpoints, pages
 from .checkpoints import Overtaken, Standing
 
 if TYPE_CHECKING:
@@ -21,35 +21,56 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger("django_delayq.audit")
 
-_IN_REDIS = [state for state in State if state not in FINAL_STATES]
+IN_REDIS = [state for state in State if state not in FINAL_STATES]
 
 
-def records(queue: str) -> QuerySet["JobRecord"]:
-    return tables.JobRecord.objects.using(tables.records_alias()).filter(queue=queue)
+class Lost(NamedTuple):
+    job_id: str
+    version: int
+    state: str
+    is_urgent: bool = False
 
 
-def noted(queue: str) -> QuerySet["JobRecord"]:
-    """The records that are known to be ahead of Redis."""
-    return records(queue).filter(loss__version=F("version"))
+def records(queue: str, job_ids: Collection[str] | None = None) -> QuerySet["JobRecord"]:
+    """All of the queue's, or those with these ids, which then are all that the query names."""
+    found = tables.JobRecord.objects.using(tables.records_alias())
+    return found.filter(queue=queue) if job_ids is None else found.filter(pk__in=job_ids)
 
 
-def revealed(standing: Standing, lineage: Lineage) -> QuerySet["JobRecord"]:
-    """The records that a loss leaves ahead of Redis, while the checkpoint has yet to accept it."""
-    of_queue = records(standing.queue)
-    if lineage.verdict is Verdict.SOUND or not standing.exists or get_config().audit == "off":
-        return of_queue.none()
+def kept_up(queue: str, job_ids: Collection[str] | None = None) -> QuerySet["JobRecord"]:
+    """The records that follow their jobs. Any other dates from a higher audit level."""
+    found = records(queue, job_ids)
     if get_config().audit == "failures":
-        # Any other record dates from a higher level, and has not been kept up since.
-        of_queue = of_queue.filter(Q(state__in=FINAL_STATES) | Q(extras__contains='"troubled"'))
-    if lineage.verdict is Verdict.FOREIGN:
-        return of_queue.filter(state__in=_IN_REDIS)
-    since = max(lineage.stored.mark, standing.first_mark)
-    return of_queue.filter(pk__in=tables.JobEvent.objects.filter(id__gt=since).values("record_id"))
+        return found.filter(Q(state__in=FINAL_STATES) | Q(extras__contains='"troubled"'))
+    return found.none() if get_config().audit == "off" else found
+
+
+def noted(queue: str, job_ids: Collection[str] | None = None) -> QuerySet["JobRecord"]:
+    """The records that are known to be ahead of Redis."""
+    return records(queue, job_ids).filter(loss__version=F("version"))
+
+
+def each_noted(queue: str) -> Iterator[Lost]:
+    """The same, oldest first, and read in pages."""
+    for page in pages.noted_as_lost(queue):
+        yield from _still_lost(queue, page)
+
+
+def each_revealed(standing: Standing, lineage: Lineage) -> Iterator[Lost]:
+    """The records that a loss leaves ahead of Redis, while the checkpoint has yet to accept it."""
+    for page in _revealed_pages(standing, lineage):
+        rows = kept_up(standing.queue, page).values_list("pk", "version", "state")
+        yield from (Lost(*row) for row in rows)
+
+
+def count_notes(queue: str) -> int:
+    """Quicker than counting `each_noted`, but includes notes that `close` has yet to delete."""
+    return sum(map(len, pages.noted_as_lost(queue)))
 
 
 def reminder(queue: str) -> str | None:
     """A sentence for operators, if jobs wait for a restore."""
-    count = checkpoints.read(queue).has_lost_jobs and noted(queue).count()
+    count = sum(1 for _ in each_noted(queue)) if checkpoints.read(queue).has_lost_jobs else 0
     if not count:
         return None
     return (
@@ -89,15 +110,40 @@ def forget(restored: Iterable[tuple[str, int]]) -> None:
 
 def close(queue: str) -> Standing:
     """Let the checkpoint say what is still lost, and return it."""
+    _delete_outdated(queue)
     with transaction.atomic(tables.records_alias()):
         checkpoints.lock(queue)
-        _entries().filter(record__queue=queue).exclude(version=F("record__version")).delete()
-        checkpoints.update(
-            queue,
-            has_lost_jobs=noted(queue).filter(loss__is_urgent=False).exists(),
-            is_mending=noted(queue).filter(loss__is_urgent=True).exists(),
-        )
+        _sum_up(queue)
         return checkpoints.read(queue)
+
+
+def _delete_outdated(queue: str) -> None:
+    for page in pages.noted_as_lost(queue):
+        if outdated := page.keys() - {lost.job_id for lost in _still_lost(queue, page)}:
+            forget((job_id, page[job_id][0]) for job_id in outdated)
+
+
+def _sum_up(queue: str) -> None:
+    """For a transaction that has locked the checkpoint."""
+    kinds = {is_urgent for page in pages.noted_as_lost(queue) for _, is_urgent in page.values()}
+    checkpoints.update(queue, has_lost_jobs=False in kinds, is_mending=True in kinds)
+
+
+def _still_lost(queue: str, notes: dict[str, tuple[int, bool]]) -> list[Lost]:
+    rows = records(queue, notes).values_list("pk", "version", "state")
+    return sorted(
+        Lost(job_id, version, state, notes[job_id][1])
+        for job_id, version, state in rows
+        if version == notes[job_id][0]
+    )
+
+
+def _revealed_pages(standing: Standing, lineage: Lineage) -> Iterable[list[str]]:
+    if lineage.verdict is Verdict.SOUND or not standing.exists or get_config().audit == "off":
+        return ()
+    if lineage.verdict is Verdict.FOREIGN:
+        return pages.in_states(standing.queue, IN_REDIS)
+    return pages.with_events_after(standing.queue, max(lineage.stored.mark, standing.first_mark))
 
 
 def _entries() -> QuerySet["LostJob"]:
@@ -105,9 +151,9 @@ def _entries() -> QuerySet["LostJob"]:
 
 
 def _accept_setback(standing: Standing, lineage: Lineage) -> None:
-    with transaction.atomic(tables.records_alias()):
-        checkpoints.move(standing, entry=lineage.stored.entry, is_mending=True)
-        count = _note(revealed(standing, lineage), urgent=True)
+    _note_pages(standing, _revealed_pages(standing, lineage), urgent=True)
+    count = sum(lost.is_urgent for lost in each_noted(standing.queue))
+    checkpoints.move(standing, entry=lineage.stored.entry, is_mending=True)
     logger.error(
         "Redis has lost its last writes to the queue %s, as in a failover or a crash. "
         "Checking %s against the records.",
@@ -120,6 +166,9 @@ def _accept_epoch(standing: Standing, lineage: Lineage) -> None:
     queue, config = standing.queue, get_config()
     # An earlier epoch can come back from a backup, with jobs that have ended or moved since.
     held = [] if lineage.is_fresh_start else _held_ids(queue)
+    _delete_outdated(queue)
+    count = _note_pages(standing, _revealed_pages(standing, lineage), urgent=False)
+    _note_pages(standing, in_batches(held, len), urgent=True)
     with transaction.atomic(tables.records_alias()):
         checkpoints.move(
             standing,
@@ -127,10 +176,7 @@ def _accept_epoch(standing: Standing, lineage: Lineage) -> None:
             entry=lineage.stored.entry,
             first_mark=checkpoints.current_mark(),
         )
-        count = _note(revealed(standing, lineage), urgent=False)
-        for batch in in_batches(held, len):
-            _note(records(queue).filter(pk__in=batch), urgent=True)
-        close(queue)
+        _sum_up(queue)
     if config.audit == "off":
         sequel = 'Under AUDIT="off", only what is still in the outbox comes back.'
     elif not count:
@@ -144,14 +190,29 @@ def _accept_epoch(standing: Standing, lineage: Lineage) -> None:
 
 def _held_ids(queue: str) -> list[str]:
     store = get_store(queue)
-    return [ids.join(queue, job.token) for state in _IN_REDIS for job in store.jobs(state)]
+    return [ids.join(queue, job.token) for state in IN_REDIS for job in store.jobs(state)]
 
 
-def _note(lost: QuerySet["JobRecord"], *, urgent: bool) -> int:
-    """One statement, since the jobs may be millions and the checkpoint is locked meanwhile."""
+def _note_pages(standing: Standing, job_ids: Iterable[list[str]], *, urgent: bool) -> int:
+    """Each page commits alone, and the checkpoint moves after the last.
+
+    Until then every process sees the loss for itself, so none relies on half of the notes, and
+    after a crash the next auditor starts again. Raises Overtaken if another has finished first.
+    """
+    count = 0
+    for page in filter(None, job_ids):
+        with transaction.atomic(tables.records_alias()):
+            checkpoints.move(standing, mark=F("mark"))
+            count += note(standing.queue, page, urgent=urgent)
+    return count
+
+
+def note(queue: str, job_ids: Collection[str], *, urgent: bool) -> int:
+    """Note a page of jobs as lost, in a transaction that has locked the checkpoint."""
+    lost = kept_up(queue, job_ids)
     if lost.query.is_empty():
         return 0
-    _entries().filter(pk__in=lost.values("pk")).delete()
+    _entries().filter(pk__in=job_ids).delete()
     database = connections[tables.records_alias()]
     rows = lost.annotate(urgent=Value(urgent)).values_list("job_id", "version", "urgent")
     select, parameters = rows.query.get_compiler(connection=database).as_sql()

@@ -48,9 +48,8 @@ def sweep(alias: str) -> None:
         _delete(alias, rows)
         entries.filter(pk__in=[row.token for row in rows]).update(deleted_at=timezone.now())
     old = entries.filter(deleted_at__lt=timezone.now() - _KEPT_FOR)
-    # Looking first spares an idle database the write.
-    if old.exists():
-        old.delete()
+    while tokens := list(old.values_list("pk", flat=True)[:_BATCH]):
+        entries.filter(pk__in=tokens).delete()
 
 
 def _delete(alias: str, rows: Iterable[Spent]) -> None:

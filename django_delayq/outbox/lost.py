@@ -10,7 +10,7 @@ from .. import ids, registry
 from ..audit import checkpoints, losses
 from ..audit.checkpoints import Standing
 from ..audit.recall import as_job
-from ..broker import Lineage, Position, Refused, Restore, Step, Verdict
+from ..broker import Refused, Restore, Step, Verdict
 from ..jobs import FINAL_STATES, Failure, State
 from ..options import Options
 from ..times import to_millis
@@ -42,12 +42,12 @@ def steps_before(
     rows: Iterable[Row], standing: Standing, foreign_epoch: str | None
 ) -> dict[str, list[Step]]:
     """By group, the steps that put back the lost jobs which the rows are meant to act on."""
-    is_news = foreign_epoch not in (None, standing.position.epoch)
+    is_news = standing.exists and foreign_epoch not in (None, standing.position.epoch)
     if not is_news and not standing.has_lost_jobs:
         return {}
     candidates = losses.noted(standing.queue)
     if is_news:
-        candidates = losses.revealed(standing, Lineage(Verdict.FOREIGN, Position()))
+        candidates = losses.kept_up(standing.queue).filter(state__in=losses.IN_REDIS)
 
     by_id, by_key = {}, {}
     for row in rows:

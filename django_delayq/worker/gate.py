@@ -149,7 +149,7 @@ class _Mending:
     def is_stuck(self) -> bool:
         if time.monotonic() < self._look_at:
             return False
-        before, self._left = self._left, losses.noted(self._queue).count()
+        before, self._left = self._left, losses.count_notes(self._queue)
         self._look_at = time.monotonic() + _WAIT_FOR_MENDING
         return self._left == before
 
