@@ -6,7 +6,7 @@ from django.conf import settings
 from django.core.checks import CheckMessage, Error, Warning
 from django.db import DEFAULT_DB_ALIAS, connections
 
-from . import hooks, registry
+from . import hooks, queries, registry, tables
 from .broker import ServerInfo, endpoint, get_server, server_infos
 from .conf import Config, read_config
 from .exceptions import ConfigurationError, DelayQError
@@ -29,7 +29,7 @@ def check_settings(**kwargs: object) -> list[CheckMessage]:
     problems += hooks.problems(config.context)
     if problems:
         return [Error(problem, id="delayq.E001") for problem in problems]
-    return [*_database_messages(config), *_cache_messages(config)]
+    return [*_database_messages(config), *_engine_messages(config), *_cache_messages(config)]
 
 
 def _connection_problems(config: Config) -> list[str]:
@@ -68,6 +68,33 @@ def _database_messages(config: Config) -> Iterator[CheckMessage]:
                 hint=f'{allow} Or set DELAYQ["OUTBOX"] to False, or to those that have one.',
                 id="delayq.W004",
             )
+
+
+def _engine_messages(config: Config) -> Iterator[CheckMessage]:
+    for alias in _databases_in_use(config):
+        database = connections[alias]
+        mode = str(database.settings_dict["OPTIONS"].get("transaction_mode")).upper()
+        if problem := queries.unsupported_engine(alias):
+            yield Error(problem, id=queries.UNSUPPORTED_ENGINE)
+        elif database.vendor == "sqlite" and mode not in ("IMMEDIATE", "EXCLUSIVE"):
+            yield Warning(
+                f"Workers write to the SQLite database {alias!r}, so a transaction that reads and "
+                'then writes can fail at once with "database is locked".',
+                hint="Add this to your settings, and it waits for its turn: "
+                f'DATABASES["{alias}"].setdefault("OPTIONS", {{}})'
+                '["transaction_mode"] = "IMMEDIATE"',
+                id="delayq.W005",
+            )
+
+
+def _databases_in_use(config: Config) -> list[str]:
+    """Those that are sure to be used. Another one's outbox is, only once a caller writes to it."""
+    aliases = {declaration.options.atomic for declaration in registry.declarations()}
+    if config.audit != "off":
+        aliases.add(tables.records_alias())
+    if config.outbox:
+        aliases.update(config.outbox if isinstance(config.outbox, tuple) else [DEFAULT_DB_ALIAS])
+    return [alias for alias in connections if alias in aliases and may_have_table(alias)]
 
 
 def _cache_messages(config: Config) -> list[CheckMessage]:

@@ -7,11 +7,16 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from typing import Any, TypeVar
 
+from django.conf import settings
 from django.db import Error, connections, transaction
 from django.db.backends.base.base import BaseDatabaseWrapper
 from django.db.models import Model
 
+from .exceptions import ConfigurationError
+
 T = TypeVar("T")
+
+UNSUPPORTED_ENGINE = "delayq.E007"
 
 _lent: Callable[[], list[BaseDatabaseWrapper]] = list
 
@@ -23,9 +28,24 @@ def spell(alias: str, model: type[Model], template: str) -> str:
 
 @functools.lru_cache(200)
 def _spell(alias: str, model: type[Model], table: str, template: str) -> str:
+    problem = unsupported_engine(alias)
+    if problem and UNSUPPORTED_ENGINE not in settings.SILENCED_SYSTEM_CHECKS:
+        raise ConfigurationError(problem)
     quote = connections[alias].ops.quote_name
     names = {field.attname: quote(field.attname) for field in model._meta.concrete_fields}
     return template.format(table=quote(table), **names)
+
+
+def unsupported_engine(alias: str) -> str | None:
+    """What to say of a database that lacks our SQL. A wrapper such as PostGIS has its vendor's."""
+    database = connections[alias]
+    if database.vendor in ("postgresql", "mysql", "sqlite"):
+        return None
+    return (
+        f"The database {alias!r} is {database.display_name}, but django-delayq supports only "
+        "PostgreSQL, MySQL, MariaDB and SQLite. Route the django_delayq app to one of those, and "
+        f'leave {alias!r} out of DELAYQ["OUTBOX"] and of each task\'s atomic=.'
+    )
 
 
 def fetch(alias: str, model: type[Model], template: str, *values: Any) -> list[tuple[Any, ...]]:

@@ -5,6 +5,7 @@ ALLOWED_HOSTS = ["testserver"]
 ROOT_URLCONF = "urls"
 STATIC_URL = "/static/"
 DATABASES = {"default": {"ENGINE": "django.db.backends.sqlite3", "NAME": "db.sqlite3"}}
+DATABASES["default"]["OPTIONS"] = {"transaction_mode": "IMMEDIATE"}
 
 # Celery is no Django app. The package `store` sets it up, as Celery's guide for Django does.
 INSTALLED_APPS = [
