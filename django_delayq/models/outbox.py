@@ -2,6 +2,8 @@
 
 from django.db import models
 
+from .fields import TransactionId
+
 
 class OutboxRow(models.Model):
     """One operation, from its commit until its effect is in the records."""
@@ -19,12 +21,22 @@ class OutboxRow(models.Model):
     body = models.TextField()
     # When Redis applied it. Noted only where rows pile up, to save asking again and again.
     sent = models.BigIntegerField(default=UNSENT)
+    # Whether it can cancel, reschedule or replace a job. The previous release does not say.
+    is_change = models.BooleanField(db_default=True)
+    # Finds the rows committed since an earlier read. It means nothing in another database.
+    xid = models.BigIntegerField(db_default=TransactionId(), serialize=False)
 
     class Meta:
         default_permissions = ()
         indexes = [
-            models.Index(fields=["group", "sent"], name="delayq_outbox_group"),
-            models.Index(fields=["sent", "id"], name="delayq_outbox_unsent"),
+            models.Index(
+                fields=["group", "queue", "sent", "xid", "id"], name="delayq_outbox_by_group"
+            ),
+            models.Index(fields=["queue", "sent", "id"], name="delayq_outbox_by_queue"),
+            models.Index(
+                fields=["queue", "is_change", "sent", "xid", "id"], name="delayq_outbox_changes"
+            ),
+            models.Index(fields=["token"], name="delayq_outbox_by_token"),
         ]
 
     def __str__(self) -> str:

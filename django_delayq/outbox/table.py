@@ -19,7 +19,8 @@ if TYPE_CHECKING:
 
 _INSERT = (
     "INSERT INTO {table} "
-    "({token}, {prefix}, {database}, {queue}, {group}, {called}, {body}, {sent}) VALUES "
+    "({token}, {prefix}, {database}, {queue}, {group}, {called}, {body}, {is_change}, {sent})"
+    " VALUES "
 )
 _SELECT = "SELECT {id}, {token}, {group}, {called}, {body}"
 _WHERE = " WHERE {prefix} = %s AND {database} = %s AND {queue} = %s AND "
@@ -40,9 +41,12 @@ def add(alias: str, rows: Sequence[Row]) -> None:
         value
         for token, _, group, called, operation, _ in rows
         if operation
-        for value in (token, prefix, alias, operation.queue, group, called, encode(operation))
+        for value in (
+            *(token, prefix, alias, operation.queue, group, called),
+            *(encode(operation), operation.subject is not None),
+        )
     ]
-    one_row = f"(%s, %s, %s, %s, %s, %s, %s, {tables.OutboxRow.UNSENT})"
+    one_row = f"(%s, %s, %s, %s, %s, %s, %s, %s, {tables.OutboxRow.UNSENT})"
     insert = queries.spell(alias, tables.OutboxRow, _INSERT) + ", ".join([one_row] * len(rows))
     with transaction.mark_for_rollback_on_error(alias), connections[alias].cursor() as cursor:
         cursor.execute(insert, values)

@@ -1,0 +1,44 @@
+from django.db import migrations, models
+
+import django_delayq.models.fields
+
+
+class Migration(migrations.Migration):
+    dependencies = [("django_delayq", "0001_initial")]
+
+    operations = [
+        migrations.RemoveIndex(model_name="outboxrow", name="delayq_outbox_group"),
+        migrations.RemoveIndex(model_name="outboxrow", name="delayq_outbox_unsent"),
+        migrations.AddField(
+            model_name="outboxrow",
+            name="is_change",
+            field=models.BooleanField(db_default=True),
+        ),
+        migrations.AddField(
+            model_name="outboxrow",
+            name="xid",
+            field=models.BigIntegerField(
+                db_default=django_delayq.models.fields.TransactionId(), serialize=False
+            ),
+        ),
+        migrations.AddIndex(
+            model_name="outboxrow",
+            index=models.Index(
+                fields=["group", "queue", "sent", "xid", "id"], name="delayq_outbox_by_group"
+            ),
+        ),
+        migrations.AddIndex(
+            model_name="outboxrow",
+            index=models.Index(fields=["queue", "sent", "id"], name="delayq_outbox_by_queue"),
+        ),
+        migrations.AddIndex(
+            model_name="outboxrow",
+            index=models.Index(
+                fields=["queue", "is_change", "sent", "xid", "id"], name="delayq_outbox_changes"
+            ),
+        ),
+        migrations.AddIndex(
+            model_name="outboxrow",
+            index=models.Index(fields=["token"], name="delayq_outbox_by_token"),
+        ),
+    ]
