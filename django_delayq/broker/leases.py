@@ -6,6 +6,7 @@ from typing import NamedTuple
 from ..exceptions import BrokerError
 from ..jobs import Settlement, State, StoredJob
 from . import wire
+from .batching import in_batches
 from .lineage import Position
 from .link import Link, Links, Runner, Server
 from .roster import Heartbeat, Profile
@@ -17,6 +18,13 @@ class Renewed(NamedTuple):
     stored: Position
     silent_owners: list[str]
     is_quiet: bool  # nobody had a lease, and no job waits to run alone
+
+
+class Checked(NamedTuple):
+    """Claims by their ids. One that is in neither set is of a job that Redis has forgotten."""
+
+    held: set[str]
+    taken: set[str]  # the job runs again under another claim, or has ended
 
 
 class Leases:
@@ -49,6 +57,16 @@ class Leases:
             Position(epoch.decode(), stored.decode()),
             [owner.decode(errors="replace") for owner in silent],
             b"q" in flags,
+        )
+
+    def check_claims(self, owner: str, claim_ids: Iterable[str]) -> Checked:
+        letters: dict[str, str] = {}
+        for batch in in_batches(claim_ids, len):
+            reply = self._runner.run("check_claims", self.queue, owner, *batch)
+            letters.update(zip(batch, reply.decode(), strict=True))
+        return Checked(
+            held={claim for claim, letter in letters.items() if letter == "h"},
+            taken={claim for claim, letter in letters.items() if letter == "t"},
         )
 
     def orphans(self, owner: str, *, gone: bool) -> list[StoredJob]:

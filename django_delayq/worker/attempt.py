@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 
 class Shutdown(BaseException):
-    """Raised inside a task that outlasts the grace period of a stopping worker."""
+    """Raised inside a task that is stopped through no fault of its own, and spends no retry."""
 
 
 Interruption = type[JobTimeout] | type[Shutdown]
@@ -33,6 +33,7 @@ class Attempt:
 
     __slots__ = (
         "began",
+        "begin_by",
         "call",
         "claimed",
         "clock_offset",
@@ -45,6 +46,8 @@ class Attempt:
         "options",
         "settlement",
         "slot",
+        "slot_claimed",
+        "stop_reason",
     )
 
     call: codec.Call
@@ -69,12 +72,18 @@ class Attempt:
         self.options = declaration.options
         self.began: float | None = None
         self.interruption: Interruption | None = None
+        self.stop_reason = ""  # for the log
+        self.begin_by = math.inf
+        # When the request that took its concurrency slot was sent, or infinity if it has none.
+        self.slot_claimed = math.inf
 
     def begin(self, watchdog: "Watchdog", interrupt: Callable[[Interruption], None]) -> bool:
         """Get ready in the job's own context. False if the job cannot run, and is settled."""
         self.began = time.monotonic()
         expires = self.job.extras.get("expires")
-        if expires is not None and (self.began + self.clock_offset) * 1000 >= expires + 1:
+        if self.began >= self.begin_by or (
+            expires is not None and (self.began + self.clock_offset) * 1000 >= expires + 1
+        ):
             # Its time ran out while it waited in this process.
             self.give_back()
             return False
@@ -109,7 +118,7 @@ class Attempt:
 
     def fail(self, error: BaseException) -> None:
         if self.interruption is Shutdown:
-            self._settle(Settlement(self.job, EventKind.INTERRUPTED))
+            self._settle(Settlement(self.job, EventKind.INTERRUPTED, note=self.stop_reason))
             return
         # The traceback starts at the executor, which is of no interest to the task's author.
         trace = error.__traceback__

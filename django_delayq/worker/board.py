@@ -16,6 +16,12 @@ from typing import NamedTuple
 _NOT_BEGUN = 0.0
 _FINISHED = -1.0
 
+# A job that holds a concurrency slot must be gone before its lease can run out. These are the
+# shares of a lease after which it is interrupted, and then its process killed. The first allows
+# for one renewal to fail.
+INTERRUPT_AFTER = 0.7
+KILL_AFTER = 0.9
+
 
 # multiprocessing would use its temporary folder instead, but first fails if this one is missing,
 # as it is on AWS Lambda.
@@ -29,6 +35,7 @@ class Phase(IntEnum):
     LEAVING = 2
     RUN_DRY = 3  # leaving, because its burst found nothing more to do
     GAVE_UP = 4  # leaving, because its burst could not reach Redis
+    KILLED = 5  # by its own watchdog, because a job kept its concurrency slot for too long
 
 
 class Mark(NamedTuple):
@@ -37,6 +44,10 @@ class Mark(NamedTuple):
     began: float
     deadline: float | None
     interrupted: bool
+    queue: str
+    place: int  # on the board
+    # Its claim holds for a lease from then. Infinity unless it runs and has a concurrency slot.
+    confirmed: float
 
 
 class Retirement(NamedTuple):
@@ -47,7 +58,7 @@ class Retirement(NamedTuple):
 
 
 class _Claim(ctypes.Structure):
-    _fields_ = (("id", ctypes.c_char * 40),)
+    _fields_ = (("id", ctypes.c_char * 88),)
 
 
 class Board:
@@ -65,6 +76,10 @@ class Board:
         self._claims = RawArray(_Claim, slots)
         self._began = RawArray(ctypes.c_double, slots)
         self._deadlines = RawArray(ctypes.c_double, slots)
+        self._slot_claimed = RawArray(ctypes.c_double, slots)
+        # The supervisor writes these two. A time from before an attempt began is not about it.
+        self._confirmed = RawArray(ctypes.c_double, slots)
+        self._revoked = RawArray(ctypes.c_double, slots)
 
     @property
     def phase(self) -> Phase:
@@ -76,7 +91,7 @@ class Board:
 
     @property
     def last_supervised(self) -> float:
-        """The one thing that the supervisor writes."""
+        """The supervisor writes it."""
         return float(self._supervised.value)
 
     @last_supervised.setter
@@ -133,8 +148,12 @@ class Board:
         self._retirement[:] = list(retirement)
         self._is_retiring.value = True
 
-    def begin(self, slot: int, claim_id: str, began: float, deadline: float) -> None:
-        self._claims[slot].id = claim_id.encode()
+    def begin(
+        self, slot: int, claim: str, began: float, deadline: float, slot_claimed: float
+    ) -> None:
+        """`claim` is "<queue> <claim id>". `slot_claimed` is as an attempt has it."""
+        self._claims[slot].id = claim.encode()
+        self._slot_claimed[slot] = slot_claimed
         self._began[slot] = began
         self._interrupted[slot] = False
         # Last, since it is what makes the slot count.
@@ -149,14 +168,33 @@ class Board:
     def clear(self, slot: int) -> None:
         self._deadlines[slot] = _NOT_BEGUN
 
+    def confirm(self, mark: Mark, asked: float) -> None:
+        """Its lease was renewed, and Redis had its claim. `asked` is from before it was read."""
+        self._confirmed[mark.place] = asked
+
+    def revoke(self, mark: Mark, asked: float) -> None:
+        """Its claim is gone, so its time is up. `asked` is from before it was read."""
+        if not self.is_revoked(mark.place):
+            self._revoked[mark.place] = asked
+
+    def is_revoked(self, slot: int) -> bool:
+        return bool(self._revoked[slot] > self._began[slot])
+
+    def confirmed_at(self, slot: int) -> float:
+        claimed, confirmed = self._slot_claimed[slot], self._confirmed[slot]
+        return float(max(claimed, confirmed) if confirmed > self._began[slot] else claimed)
+
     def marks(self) -> dict[str, Mark]:
         """By claim id."""
-        return {
-            self._claims[slot].id.decode(): Mark(
-                self._began[slot],
-                None if deadline == _FINISHED else deadline,
-                self._interrupted[slot],
-            )
-            for slot, deadline in enumerate(self._deadlines[:])
-            if deadline != _NOT_BEGUN
-        }
+        marks = {}
+        for slot, deadline in enumerate(self._deadlines[:]):
+            if deadline == _NOT_BEGUN:
+                continue
+            queue, _, claim_id = self._claims[slot].id.decode().partition(" ")
+            mark = Mark(self._began[slot], None, self._interrupted[slot], queue, slot, math.inf)
+            if deadline != _FINISHED:
+                revoked = self._revoked[slot] if self.is_revoked(slot) else math.inf
+                confirmed = self.confirmed_at(slot)
+                mark = mark._replace(deadline=min(deadline, revoked), confirmed=confirmed)
+            marks[claim_id] = mark
+        return marks

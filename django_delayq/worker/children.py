@@ -9,9 +9,10 @@ from contextlib import suppress
 from multiprocessing import resource_tracker
 from typing import NamedTuple
 
+from ..conf import get_config
 from . import spawn
-from .board import Board, Mark, Phase
-from .logs import abandon_closed_output
+from .board import KILL_AFTER, Board, Mark, Phase
+from .logs import abandon_closed_output, logger
 from .plan import Plan
 from .recycling import log_retirement
 from .vitals import ChildVitals
@@ -37,16 +38,17 @@ class Child:
     def __init__(self, plan: Plan) -> None:
         self.plan = plan
         self.is_retiring = False
-        self._board = Board(plan.slots)
+        self.board = Board(plan.slots)
         self._kill_at = math.inf
         self._killed = False
+        self._kept_slot = False
         self._offenders: frozenset[str] = frozenset()
 
         nonce = secrets.token_hex(3)
         theirs, self._lifeline = spawn.context.Pipe(duplex=False)
         self._process = spawn.context.Process(
             target=spawn.child_main,
-            args=(plan, nonce, self._board, theirs, spawn.Inheritance.of_this_process()),
+            args=(plan, nonce, self.board, theirs, spawn.Inheritance.of_this_process()),
         )
         # The child inherits the mask, so a stop signal waits until it has a handler. Starting
         # multiprocessing's helper process would lift the mask, so that comes first.
@@ -61,7 +63,7 @@ class Child:
         assert self._process.pid is not None
         self.pid = self._process.pid
         self.owner = spawn.owner_name(self.pid, nonce)
-        self.vitals = ChildVitals(self.pid, self._board)
+        self.vitals = ChildVitals(self.pid, self.board)
 
     @property
     def sentinel(self) -> int:
@@ -73,19 +75,15 @@ class Child:
 
     @property
     def has_booted(self) -> bool:
-        return self._board.phase is not Phase.BOOTING
+        return self.board.phase is not Phase.BOOTING
 
     @property
     def has_run_dry(self) -> bool:
-        return self._board.phase is Phase.RUN_DRY
+        return self.board.phase is Phase.RUN_DRY
 
     @property
     def gave_up(self) -> bool:
-        return self._board.phase is Phase.GAVE_UP
-
-    @property
-    def last_claim(self) -> float:
-        return self._board.last_claim
+        return self.board.phase is Phase.GAVE_UP
 
     @property
     def is_leaving(self) -> bool:
@@ -93,7 +91,7 @@ class Child:
 
     def notice_retirement(self) -> bool:
         """Returns True when it has just found that the child is past a recycling limit."""
-        if self.is_retiring or (retirement := self._board.retirement) is None:
+        if self.is_retiring or (retirement := self.board.retirement) is None:
             return False
         self.is_retiring = True
         log_retirement(self.pid, self.plan, retirement)
@@ -102,27 +100,30 @@ class Child:
     def ask_to_stop(self) -> None:
         if not self.is_leaving:
             self._kill_at = time.monotonic() + self.plan.grace + SHUTDOWN_MARGIN
-            if self._board.phase < Phase.LEAVING:
+            if self.board.phase < Phase.LEAVING:
                 self._process.terminate()
 
     def kill(self) -> None:
-        self._offenders = self._offenders or _past(self._board.marks(), time.monotonic())
+        self._offenders = self._offenders or _past(self.board.marks(), time.monotonic())
         self._killed = True
         self._kill_group()
         self._process.kill()
 
     def enforce_limits(self) -> bool:
-        """Returns True when it has just found a task that ignores its timeout."""
-        now = self._board.last_supervised = time.monotonic()
-        marks = self._board.marks()
+        """Returns True when it has just found a task that ignores an interruption."""
+        now = self.board.last_supervised = time.monotonic()
+        marks = self.board.marks()
         stuck = _past(marks, now - TIMEOUT_MARGIN)
         found = bool(stuck and not self._offenders)
         if found:
             # Whatever runs late from here on may only be waiting for the offender's GIL.
             self._offenders = _past(marks, now)
-        if stuck or self._board.phase >= Phase.LEAVING:
+        if stuck or self.board.phase >= Phase.LEAVING:
             self.ask_to_stop()
-        if now >= self._kill_at or (stuck and len(stuck) == len(marks)):
+        # The child's watchdog cannot act while a task holds the GIL.
+        overdue = now - get_config().lease * KILL_AFTER
+        self._kept_slot |= any(mark.confirmed <= overdue for mark in marks.values())
+        if self._kept_slot or now >= self._kill_at or (stuck and len(stuck) == len(marks)):
             self.kill()
         return found
 
@@ -130,6 +131,13 @@ class Child:
         """Clean up after the process, which has ended."""
         code = self.exit_code or 0
         how = f"was killed by {_signal_name(-code)}" if code < 0 else f"exited with status {code}"
+        if self._kept_slot or self.board.phase is Phase.KILLED:
+            self._killed = True
+            logger.warning(
+                "Process %d was killed, because a job did not stop while its lease on a "
+                "concurrency slot ran out.",
+                self.pid,
+            )
         self._kill_group()
         self._lifeline.close()
         self._process.close()
@@ -137,10 +145,10 @@ class Child:
             self.owner,
             how,
             self._killed,
-            self._board.marks(),
+            self.board.marks(),
             self._offenders,
             time.monotonic(),
-            self._board.clock_offset,
+            self.board.clock_offset,
         )
 
     def _kill_group(self) -> None:

@@ -12,7 +12,7 @@ from ..jobs import EventKind, Settlement, StoredJob
 from ..terms import Limits
 from . import verdicts
 from .attempt import Attempt
-from .board import Board, Phase
+from .board import INTERRUPT_AFTER, Board, Phase
 from .databases import uses_database
 from .executor import Executor
 from .feed import Feed
@@ -238,7 +238,7 @@ class Dispatcher:
         now = time.monotonic()
         self._unreported += reply.settled
         if reply.jobs:
-            self._start(feed, reply.jobs, now, reply.now - now)
+            self._start(feed, reply.jobs, asked, now, reply.now - now)
         if len(reply.jobs) < MAX_BATCH:
             self._catch_up()
         if reply.is_paused and not feed.is_paused:
@@ -274,7 +274,9 @@ class Dispatcher:
                 self._free_slots.append(slot)
         self._reporter.report(settled)
 
-    def _start(self, feed: Feed, jobs: list[StoredJob], now: float, clock_offset: float) -> None:
+    def _start(
+        self, feed: Feed, jobs: list[StoredJob], asked: float, now: float, clock_offset: float
+    ) -> None:
         self._board.clock_offset = clock_offset
         for_threads: list[Attempt] = []
         for_loop: list[Attempt] = []
@@ -285,6 +287,10 @@ class Dispatcher:
                 continue
             slot = self._slots[id(job)] = self._free_slots.pop()
             attempt = Attempt(job, declaration, slot, now, clock_offset)
+            if "slot" in job.extras:
+                attempt.slot_claimed = asked
+            if "slot" in job.extras or "paced" in job.extras:
+                attempt.begin_by = asked + self._lease * INTERRUPT_AFTER
             (for_loop if declaration.is_async else for_threads).append(attempt)
         self._allowance.taken += len(for_threads) + len(for_loop)
         if for_threads:

@@ -1,5 +1,6 @@
 """Renews the leases and the heartbeat, and settles the jobs of processes that are gone."""
 
+import math
 import os
 import secrets
 import socket
@@ -16,6 +17,7 @@ from ..jobs import EventKind, Settlement, StoredJob
 from ..terms import Limits
 from . import verdicts
 from .attempt import timeout_error
+from .board import Board
 from .children import Departure
 from .fatal import vital_thread
 from .listener import start_listener
@@ -40,7 +42,7 @@ class Keeper:
         server: Server,
         reporter: Reporter,
         on_position: Callable[[str, Position], None],
-        last_claim: Callable[[], float],
+        boards: Callable[[], dict[str, Board]],
     ) -> None:
         self.has_alone_process = False
         self.has_suspects = False
@@ -50,7 +52,7 @@ class Keeper:
         self._profile = _profile(plan, server)
         self._reporter = reporter
         self._on_position = on_position
-        self._last_claim = last_claim
+        self._boards = boards
         self._lease = server.config.lease
         self._idle_check = server.config.idle_check
         self._lookout = Lookout(server)
@@ -132,7 +134,8 @@ class Keeper:
         """See to one queue, and return the seconds until it needs seeing to again."""
         outage, departures = self._outages[leases.queue], self._unsettled[leases.queue]
         reprieve, vigil = self._reprieves[leases.queue], self._vigils[leases.queue]
-        vigil.notice_claim(self._last_claim())
+        for board in self._boards().values():
+            vigil.notice_claim(board.last_claim)
         if vigil.is_resting and self._seems_unchanged(leases.queue):
             return self._pause_until(vigil.rests_until)
         try:
@@ -178,11 +181,30 @@ class Keeper:
         profile = self._profile
         if will_rest and self._idle_check:
             profile = profile._replace(rest=round(self._idle_check * 1000))
+        asked = time.monotonic()
         renewed = self.pulse.ask(
             leases.renew, profile.owners, profile, has_alone_process=self.has_alone_process
         )
+        for owner, board in self._boards().items():
+            if owner in profile.owners:
+                self._check_claims(leases, owner, board, asked)
         vigil.end_renewal(renewed)
         return renewed
+
+    def _check_claims(self, leases: Leases, owner: str, board: Board, renewed_at: float) -> None:
+        """Tell a child which of its running attempts may go on."""
+        running = {
+            claim_id: mark
+            for claim_id, mark in board.marks().items()
+            if mark.queue == leases.queue and mark.deadline and mark.began < renewed_at
+        }
+        checked = self.pulse.ask(leases.check_claims, owner, running)
+        for claim_id, mark in running.items():
+            if claim_id in checked.held:
+                board.confirm(mark, renewed_at)
+            # Nothing may ever run a forgotten job again, so it goes on unless it needs its slot.
+            elif claim_id in checked.taken or mark.confirmed < math.inf:
+                board.revoke(mark, renewed_at)
 
     def _settle(
         self, leases: Leases, owner: str, gone: bool, verdict: Callable[[StoredJob], Settlement]

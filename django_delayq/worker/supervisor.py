@@ -1,7 +1,6 @@
 """The process that `runqueue` starts: it keeps children running, and stops them gracefully."""
 
 import gc
-import math
 import signal
 import socket
 import threading
@@ -16,6 +15,7 @@ from ..broker import Position, Server
 from ..outbox.databases import with_outbox
 from ..wording import duration
 from .auditor import Auditor
+from .board import KILL_AFTER, Board
 from .children import Child
 from .databases import uses_database
 from .keeper import Keeper
@@ -46,7 +46,7 @@ class Supervisor:
         self._auditor = Auditor(plan, server) if uses_database() else None
         on_position = self._auditor.compare if self._auditor else partial(_announce_loss, {})
         self._children: list[Child] = []
-        self._keeper = Keeper(plan, server, self._reporter, on_position, self._last_claim)
+        self._keeper = Keeper(plan, server, self._reporter, on_position, self._boards)
         # A burst's children relay what there is before they claim.
         self._relayers = [Relayer(plan.queues, alias) for alias in with_outbox() if not plan.burst]
         self._wanted = plan.processes
@@ -132,12 +132,14 @@ class Supervisor:
         self._keeper.has_alone_process = any(child.plan.alone for child in self._children)
         self._keeper.look_after(tuple(child.owner for child in self._children))
 
-    def _last_claim(self) -> float:
-        """For the keeper's thread."""
-        return max((child.last_claim for child in self._children.copy()), default=-math.inf)
+    def _boards(self) -> dict[str, Board]:
+        """By owner, for the keeper's thread."""
+        return {child.owner: child.board for child in self._children.copy()}
 
     def _look_after_children(self) -> None:
-        ready = wait([self._wake_up, *(child.sentinel for child in self._children)], _TICK)
+        # A child that keeps a concurrency slot must be killed within the rest of its lease.
+        tick = min(_TICK, self._lease * (1 - KILL_AFTER) / 2)
+        ready = wait([self._wake_up, *(child.sentinel for child in self._children)], tick)
         if self._wake_up in ready:
             self._wake_up.recv(1024)
         for child in list(self._children):
@@ -153,7 +155,11 @@ class Supervisor:
             if code is not None:
                 self._departed(child, code)
             elif child.enforce_limits():
-                logger.warning("A task ignores its timeout, so process %d is replaced.", child.pid)
+                logger.warning(
+                    "A task ignores its timeout or the loss of its claim, so process %d is "
+                    "replaced.",
+                    child.pid,
+                )
         self._status.report(self._trouble())
 
     def _trouble(self) -> str | None:

@@ -1,15 +1,20 @@
 """Interrupts attempts whose time is up. The supervisor deals with those that do not react."""
 
 import math
+import os
+import signal
 import threading
 import time
 
+from ..conf import get_config
 from ..exceptions import JobTimeout
 from .attempt import Attempt, Interruption, Shutdown
-from .board import Board
+from .board import INTERRUPT_AFTER, KILL_AFTER, Board, Phase
 from .fatal import vital_thread
 
 _TRY_AGAIN_AFTER = 0.05
+# Nothing announces that the supervisor has revoked a claim on the board.
+_LOOK_EVERY = 0.2
 
 
 class Watchdog:
@@ -17,6 +22,7 @@ class Watchdog:
 
     def __init__(self, board: Board) -> None:
         self._board = board
+        self._lease = get_config().lease
         self._running: set[Attempt] = set()
         self._next_look = math.inf
         self._shutdown_at = math.inf
@@ -24,9 +30,10 @@ class Watchdog:
         vital_thread("delayq-watchdog", self._run)
 
     def watch(self, attempt: Attempt, began: float) -> None:
-        self._board.begin(attempt.slot, attempt.job.claim_id, began, attempt.deadline)
+        claim = f"{attempt.job.queue} {attempt.job.claim_id}"
+        self._board.begin(attempt.slot, claim, began, attempt.deadline, attempt.slot_claimed)
         self._running.add(attempt)
-        if min(attempt.deadline, self._shutdown_at) <= self._next_look:
+        if min(attempt.deadline, self._shutdown_at, attempt.begin_by) <= self._next_look:
             self._changed.set()
 
     def reached(self, attempt: Attempt, interruption: Interruption) -> None:
@@ -52,13 +59,37 @@ class Watchdog:
             # A look that was planned stays planned, or each short job would have to ask for one.
             soonest = soonest if soonest > now else math.inf
             for attempt in self._running.copy():
-                if attempt.interruption is not None:
-                    continue
-                due = min(attempt.deadline, self._shutdown_at)
-                if due <= now:
-                    attempt.interrupt(JobTimeout if attempt.deadline <= now else Shutdown)
-                    # It has no effect on an attempt that is just before or after its task.
-                    due = now + _TRY_AGAIN_AFTER
-                soonest = min(soonest, due)
-            self._next_look = soonest = min(soonest, now + 60)
+                soonest = min(soonest, self._look_at(attempt, now))
+            self._next_look = soonest = min(soonest, now + _LOOK_EVERY)
             self._changed.wait(soonest - now)
+
+    def _look_at(self, attempt: Attempt, now: float) -> float:
+        """Returns when to look at it again."""
+        confirmed = self._board.confirmed_at(attempt.slot)
+        is_revoked = self._board.is_revoked(attempt.slot)
+        if attempt not in self._running:
+            # What the board said may be about the next attempt in its place.
+            return math.inf
+        kill_at = confirmed + self._lease * KILL_AFTER
+        if kill_at <= now:
+            self._kill_process()
+        if attempt.interruption is not None:
+            return kill_at
+
+        unconfirmed_at = confirmed + self._lease * INTERRUPT_AFTER
+        due = min(attempt.deadline, self._shutdown_at, unconfirmed_at)
+        if is_revoked:
+            attempt.stop_reason = "Redis no longer has its claim"
+        elif unconfirmed_at <= now:
+            attempt.stop_reason = "the lease on its concurrency slot could not be renewed"
+        elif due > now:
+            return due
+        attempt.interrupt(JobTimeout if attempt.deadline <= now else Shutdown)
+        # It has no effect on an attempt that is just before or after its task.
+        return now + _TRY_AGAIN_AFTER
+
+    def _kill_process(self) -> None:
+        """The supervisor would do it too, but may be the very thing that is stuck."""
+        self._board.phase = Phase.KILLED
+        # A child leads a group, which has whatever its tasks have started.
+        os.killpg(os.getpid(), signal.SIGKILL)

@@ -45,7 +45,8 @@ def use_every_script(worker):
     assert listed("scheduled") == [job]
     assert echo.by_key(7).reschedule(delay=0) == "applied"
     assert listed("ready") == [job]
-    assert ids(worker.claim()) == [job.id]
+    [claimed] = worker.claim()
+    assert leases.check_claims(worker.owner, [claimed.claim_id]).held == {claimed.claim_id}
     assert leases.renew([worker.owner]).silent_owners == []
     leases.settle([verdicts.lost(*leases.orphans(worker.owner, gone=True), "killed")])
     assert worker.bury(*worker.claim()) == "dead"

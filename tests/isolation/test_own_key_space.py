@@ -1,6 +1,5 @@
 """A project's tests run beside its developer's worker and timer, on the same Redis."""
 
-
 import psycopg
 import pytest
 

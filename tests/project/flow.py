@@ -1,12 +1,14 @@
 """Tasks with limits and prerequisites, for the tests of real workers."""
 
 import asyncio
+import ctypes
 import os
 import signal
 import time
+from pathlib import Path
 
 from django_delayq import current_job, delayed_task
-from tests.project.journal import note
+from tests.project.journal import VARIABLE, Journal, note
 from tests.project.troubles import wait_at_gate
 
 
@@ -27,6 +29,29 @@ def one_at_a_time(label, gate=None):
         wait_at_gate(gate, label)
     time.sleep(0.002)
     note("left", label=label)
+
+
+@delayed_task(concurrency=1, retry=0)
+def keep_the_slot(how):
+    """The first attempt never ends by itself. Later ones say whether its process is still there."""
+    if earlier := Journal(Path(os.environ[VARIABLE])).entries("entered"):
+        from tests.support.workers import is_running
+
+        return is_running(earlier[0]["pid"])
+    note("entered", label=how)
+    # PyDLL, unlike CDLL, keeps the GIL during the call.
+    (ctypes.PyDLL if how == "holding the GIL" else ctypes.CDLL)(None).sleep(120)
+    return None
+
+
+@delayed_task(concurrency=1, retry=0)
+def alone_at_gate(gate):
+    wait_at_gate(gate, gate)
+
+
+@delayed_task(keep_result=0)
+def leave_no_trace():
+    wait_at_gate("never")
 
 
 @delayed_task(concurrency=3)

@@ -21,4 +21,8 @@ for _, token in ipairs(owned_by(owner, 200)) do
   local job = load_owned(owner, token)
   if job then jobs[#jobs + 1] = wire(job) end
 end
+-- Its jobs may end without a trace before it is back. check_claims.lua then goes by this.
+if ARGV[3] == 'silent' and jobs[1] then
+  redis.call('SET', BASE .. 'silent:' .. owner, 1, 'EX', 24 * 3600)
+end
 return jobs
