@@ -10,11 +10,11 @@ from functools import partial
 from django.db import DEFAULT_DB_ALIAS, DatabaseError, connections
 
 from . import ids, queries
-from .broker import Deliveries, Intake, get_server, get_store, ticks
+from .broker import Basis, Deliveries, Intake, Refused, Step, get_server, get_store, ticks
 from .conf import database_alias, get_config
 from .context import task_transaction
 from .exceptions import BrokerError, BrokerUnavailable, DelayQError
-from .outbox import commits, databases, table
+from .outbox import chains, commits, databases, table
 from .outbox.courier import Courier
 from .outbox.notices import notice
 from .outbox.operations import Operation, Row
@@ -80,7 +80,7 @@ def submit(
 
 
 def add_now(intake: Intake, jobs: Sequence[tuple[str, bytes]], alias: str) -> None:
-    """Outside a transaction, jobs without a key follow nothing, and need no row if Redis is up."""
+    """For unkeyed jobs outside a transaction that get no record, and no row if Redis is up."""
     if not _has_outbox(alias):
         intake.add(get_server(), jobs)
         return
@@ -103,7 +103,10 @@ def _has_outbox(alias: str) -> bool:
 
 
 def _apply(operations: Sequence[Operation]) -> Replies:
-    return [get_store(operation.queue).apply(operation.resolved()) for operation in operations]
+    return [
+        get_store(each.queue).apply(each.resolved(), sender=each.origin[0] if each.origin else None)
+        for each in operations
+    ]
 
 
 def _keep_and_send(operations: Sequence[Operation], alias: str, since: float) -> Replies:
@@ -111,7 +114,8 @@ def _keep_and_send(operations: Sequence[Operation], alias: str, since: float) ->
     rows = _rows(operations, alias, since)
     trouble = _commit(rows, alias)
     if not trouble:
-        return _send(rows)
+        follows_nothing = all(operation.subject is None for operation in operations)
+        return _send_unread(rows, since) if follows_nothing else _send(rows)
     try:
         # The row may exist after all. Under its name, it will not be applied a second time.
         replies = [
@@ -189,6 +193,31 @@ def _send_if_committed(rows: Sequence[Row], on_accepted: Callable[[Replies], obj
             if not table.has(rows[0]):
                 return
     on_accepted(replies)
+
+
+def _send_unread(rows: Sequence[Row], since: float) -> Replies:
+    """Sends one queue's new unkeyed jobs without reading their rows back. Never raises.
+
+    No earlier row and no lost job concerns them, and the commit after `since` shows as well as a
+    read that the rows existed then. Redis refuses them if it has lost data since.
+    """
+    server = get_server()
+    steps = []
+    for token, alias, group, _, operation, _ in rows:
+        assert operation is not None
+        steps.append([Step(token, operation.change, f"{group} {alias}", operation.origin)])
+    assert operation is not None
+    deliveries, sent = Deliveries(server, operation.queue, server.breaker), set[str]()
+    try:
+        for script in chains.in_scripts(steps):
+            sent.update(deliveries.deliver(script, Basis(since)))
+        if len(sent) < len(rows):
+            _say_pending("Redis is full.")
+    except Refused:
+        return _send(rows)
+    except BrokerError as error:
+        _say_pending(error)
+    return ["" if row.token in sent else None for row in rows]
 
 
 def _send(rows: Sequence[Row]) -> Replies:

@@ -17,6 +17,10 @@ from .outbox.operations import Operation
 from .registry import Declaration
 from .wording import class_name, counted
 
+# Outside a transaction, a commit takes batches until it has this many, or this many bytes.
+_BATCHES_PER_COMMIT = 10
+_BYTES_PER_COMMIT = 1024 * 1024
+
 
 class Enqueuer:
     """For one task with one set of options. What its calls have in common is worked out once."""
@@ -65,7 +69,7 @@ class Enqueuer:
         options = self._options
         if context := _capture(options):
             payload = _with_context(options, payload, context)
-        return self._submit(dispatch.choose_database(options.database), [payload])[0]
+        return self._submit(dispatch.choose_database(options.database), [[payload]])[0]
 
     def _enqueue_batches(self, payloads: Iterable[bytes], jobs: list[Job]) -> None:
         options = self._options
@@ -74,12 +78,13 @@ class Enqueuer:
         alias = dispatch.choose_database(options.database)
         if commits.in_transaction(alias):
             for batch in list(in_batches(payloads, len)):
-                jobs += self._submit(alias, batch)
+                jobs += self._submit(alias, [batch])
             return
 
+        most = _BATCHES_PER_COMMIT if self._needs_row() else 1
         try:
-            for batch in in_batches(payloads, len):
-                jobs += self._submit(alias, batch)
+            for batches in in_batches(in_batches(payloads, len), _size, most, _BYTES_PER_COMMIT):
+                jobs += self._submit(alias, batches)
         except Exception as error:
             error.add_note(
                 f"enqueue_many() had enqueued the first {len(jobs):,} calls. "
@@ -87,18 +92,28 @@ class Enqueuer:
             )
             raise
 
-    def _submit(self, alias: str, payloads: Sequence[bytes]) -> list[Job]:
+    def _needs_row(self) -> bool:
+        """Whether Redis must not be alone in knowing of the job until it has a record."""
+        config = get_config()
+        return config.audit == "all" and config.outbox is not False
+
+    def _submit(self, alias: str, batches: Sequence[Sequence[bytes]]) -> list[Job]:
         options = self._options
-        tokens = ids.new_tokens(len(payloads), self._group)
-        new_jobs = list(zip(tokens, payloads, strict=True))
-        jobs = [Job(options.queue, token) for token in tokens]
+        jobs: list[Job] = []
+        new_jobs = []
+        for payloads in batches:
+            tokens = ids.new_tokens(len(payloads), self._group)
+            new_jobs.append(list(zip(tokens, payloads, strict=True)))
+            jobs += [Job(options.queue, token) for token in tokens]
         if options.after:
             prerequisites.announce(options, [job.id for job in jobs])
-        if self._intake and not commits.in_transaction(alias):
-            dispatch.add_now(self._intake, new_jobs, alias)
+        if self._intake and not self._needs_row() and not commits.in_transaction(alias):
+            for batch in new_jobs:
+                dispatch.add_now(self._intake, batch, alias)
             self._announce(jobs)
         else:
-            dispatch.submit(self._operations(new_jobs), alias, partial(self._announce, jobs))
+            operations = [each for batch in new_jobs for each in self._operations(batch)]
+            dispatch.submit(operations, alias, partial(self._announce, jobs))
         return jobs
 
     def _operations(self, new_jobs: Sequence[tuple[str, bytes]]) -> list[Operation]:
@@ -120,6 +135,10 @@ class Enqueuer:
         if signals.job_enqueued.receivers and not lost_its_key:
             for job in jobs:
                 signals.job_enqueued.send_robust(self._declaration.task, job=job)
+
+
+def _size(payloads: Sequence[bytes]) -> int:
+    return sum(map(len, payloads))
 
 
 def _argument_name(declaration: Declaration, argument: int | str | None) -> str:

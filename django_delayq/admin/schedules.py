@@ -10,8 +10,7 @@ from django.urls import URLPattern
 from django.utils.translation import gettext
 from django.views.decorators.http import require_POST
 
-from .. import codec, finding, ids, registry, terms
-from ..broker import get_store
+from .. import codec, dispatch, finding, ids, registry, terms
 from ..conf import get_config
 from ..labels import exact_span
 from ..options import Options
@@ -67,10 +66,12 @@ def _start(request: HttpRequest, options: Options, token: str) -> None:
         return
     payload = codec.encode_call((), {}, {}, get_config().max_payload)
     batch = terms.batch_of(options, [(token, payload)])._replace(when=When())
-    operation = Operation(options.queue, batch.asked_for_by(logbook.user_name(request)))
+    batch = batch.asked_for_by(logbook.user_name(request))
+    # Two requests with one form are the same write to Redis, whichever rows they get.
+    operation = Operation(options.queue, batch, origin=(token, 1))
     note = partial(logbook.note_jobs, request, [operation.pending_job(token, 0)])
     with logbook.noting_doubt(note, _STARTED):
-        get_store(options.queue).apply(operation.change, sender=token)
+        dispatch.submit([operation], dispatch.choose_database())
     note(_STARTED)
     messages.success(request, gettext("A run was enqueued. The schedule goes on as before."))
 

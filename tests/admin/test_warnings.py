@@ -93,7 +93,7 @@ def test_a_stuck_row(overview):
 
 
 def test_dropped_audit_events(overview, configure):
-    configure(AUDIT_BACKLOG=2)
+    configure(AUDIT_BACKLOG=2, OUTBOX=False)
     echo.enqueue_many([(n,) for n in range(5)])
 
     assert "has dropped 3 audit events" in overview()

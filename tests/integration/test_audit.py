@@ -143,7 +143,7 @@ def test_text_is_stored_as_it_is(texts):
 def test_many_batches_are_stored_in_few_queries(django_assert_max_num_queries):
     echo.enqueue_many([()] * 1000)
 
-    with django_assert_max_num_queries(25, using=JobRecord.objects.db):
+    with django_assert_max_num_queries(40, using=JobRecord.objects.db):
         store_events()
 
     assert JobRecord.objects.count() == JobEvent.objects.count() == 1000

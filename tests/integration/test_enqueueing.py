@@ -58,23 +58,23 @@ def test_a_jobs_own_retry_and_timeout_reach_the_worker():
 
 def test_enqueue_many_sends_while_it_still_reads_and_returns_the_jobs_in_order():
     def calls():
-        yield from ((number,) for number in range(999))
+        yield from ((number,) for number in range(1000))
         assert depths()["ready"] > 0
-        yield (999,)
+        yield (1000,)
 
     jobs = echo.enqueue_many(calls())
 
     claimed = drain(HandWorker())
     assert ids(claimed) == ids(jobs)
-    assert [codec.decode_call(job.payload).args[0] for job in claimed] == list(range(1000))
+    assert [codec.decode_call(job.payload).args[0] for job in claimed] == list(range(1001))
     assert echo.enqueue_many([]) == []
 
 
 def test_enqueue_many_says_how_far_it_got_before_a_bad_call():
     with pytest.raises(SerializationError) as caught:
-        echo.enqueue_many([(1,)] * 450 + [(object(),)])
+        echo.enqueue_many([(1,)] * 1450 + [(object(),)])
 
-    assert f"enqueued the first {depths()['ready']} calls" in caught.value.__notes__[0]
+    assert f"enqueued the first {depths()['ready']:,} calls" in caught.value.__notes__[0]
 
 
 @pytest.fixture

@@ -3,7 +3,7 @@
 import asyncio
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from unittest.mock import patch
 
 import pytest
@@ -124,14 +124,6 @@ def test_a_hook_that_raises_earlier_in_the_commit_loses_no_job():
         commit()
 
     assert (relay_all(), depths()) == (1, {"ready": 1})
-
-
-def test_an_unkeyed_enqueue_outside_a_transaction_makes_no_query():
-    with ExitStack() as stack:
-        captured = [stack.enter_context(CaptureQueriesContext(db)) for db in connections.all()]
-        echo.enqueue(), echo.using(delay=5).enqueue(), echo.enqueue_many([()] * 300)
-
-    assert ([len(queries) for queries in captured], depths()["ready"]) == ([0, 0, 0], 301)
 
 
 @pytest.fixture

@@ -112,7 +112,8 @@ def test_an_enqueue_that_gave_up_on_its_reply_makes_one_job_even_if_that_has_end
     assert ids(drain(worker)) == [next_job.id]
 
 
-def test_a_write_that_reaches_redis_after_its_row_adds_nothing(proxy):
+def test_a_write_that_reaches_redis_after_its_row_adds_nothing(proxy, configure):
+    configure(AUDIT="failures")
     echo.enqueue().cancel()
     proxy.black_hole()
     job = echo.enqueue()

@@ -204,7 +204,7 @@ def test_committed_jobs_that_no_worker_has_seen_come_back_at_any_level(configure
     configure(AUDIT=level)
     with transaction.atomic():
         committed = echo.enqueue()
-    keyed, _plain = echo.using(key=7).enqueue(), echo.enqueue()
+    keyed = echo.using(key=7).enqueue()
     redis.flush()
 
     assert "2 operations from the outbox" in delayq("restore")

@@ -77,7 +77,7 @@ def test_a_job_that_the_replica_missed_survives_a_failover_only_with_it(
     primary, replica, configure, wait, fails_over
 ):
     with Proxy(primary.port) as proxy:
-        configure(URL=proxy.url, WAIT=wait)
+        configure(URL=proxy.url, WAIT=wait, AUDIT="failures")
         stop_replicating(primary)
         echo.enqueue_many([(1,), (2,)])
         echo.enqueue(3)
@@ -126,7 +126,10 @@ def test_a_row_stays_until_the_replica_has_its_effect_or_a_record_takes_its_plac
 
 
 @with_databases
-def test_a_primary_that_is_demoted_during_the_wait_fails_no_call(primary, replica, monkeypatch):
+def test_a_primary_that_is_demoted_during_the_wait_fails_no_call(
+    primary, replica, configure, monkeypatch
+):
+    configure(AUDIT="failures")
     monkeypatch.setattr(link, "_HASTY_SECONDS", 60)
     monkeypatch.setattr(replicas, "_PATIENCE_MILLIS", 4000)
     stop_replicating(primary)
