@@ -97,8 +97,9 @@ class Failure:
         if not outcome.startswith((FAILURE, REFUSED_RESULT)):
             return None
         try:
-            return cls.cleaned(**json.loads(outcome[1:]))
-        except (TypeError, ValueError):
+            stored = json.loads(outcome[1:])
+            return cls.cleaned(stored["type"], stored["message"], stored.get("traceback", ""))
+        except (KeyError, TypeError, ValueError):
             return cls.cleaned("UnreadableError", outcome.decode(errors="backslashreplace"))
 
     @classmethod
@@ -192,7 +193,7 @@ class StoredJob(NamedTuple):
 class Event(NamedTuple):
     """One step in a job's history, with the job as that step left it."""
 
-    kind: EventKind
+    kind: EventKind | str  # text for a kind that only a later release knows
     at: int
     worker: str
     started: int | None

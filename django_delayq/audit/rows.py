@@ -37,6 +37,7 @@ RECORD_CHANGES = {
 # The first two have columns, and the last would be out of date.
 _NOT_KEPT = ("key", "about", "progress")
 _NO_FAILURE = ("", "", "")
+_KIND_LENGTH = 16
 
 
 def dependencies(events: Iterable[Event]) -> list[Row]:
@@ -59,7 +60,7 @@ class RowMaker:
             (
                 job.id,
                 job.version,
-                str(kind),
+                kind[:_KIND_LENGTH],
                 str(job.state),
                 moment(at),
                 moment(job.due),

@@ -13,10 +13,11 @@ from ..times import from_millis
 from ..wording import database_trouble
 
 _MAX_STORED_STEPS = 1000
+_KINDS = {kind.value: kind for kind in EventKind}
 
 
 class Step(NamedTuple):
-    kind: EventKind
+    kind: EventKind | str
     state: State
     at: datetime
     attempt: int
@@ -67,7 +68,7 @@ def _stored(job: StoredJob) -> dict[int, Step]:
     steps = {}
     for row in rows:
         failure = Failure._from_text(row.error, row.traceback)
-        kind, state = EventKind(row.kind), State(row.state)
+        kind, state = _KINDS.get(row.kind, row.kind), State(row.state)
         steps[row.version] = Step(
             kind, state, row.at, row.attempt, row.worker, row.started_at, failure
         )

@@ -13,7 +13,7 @@ def parse_event(queue: str, text: bytes) -> Event:
     kind, millis, who, started, duration, job = text.split(b" ", 5)
     at, (worker, user) = int(millis), _worker_and_user(who)
     return Event(
-        _KINDS[kind],
+        _KINDS.get(kind) or kind.decode(),
         at,
         worker,
         None if started == b"-" else int(started),

@@ -10,7 +10,9 @@ from ..broker import Batch, Cancel, Change, Move, Origin, Subject, get_store
 from ..jobs import State, StoredJob
 from ..times import When
 
+# A reader passes over keys that it does not know. One that it must not miss needs a new format.
 _FORMAT = 1
+_CHANGES: dict[str, type[Change]] = {"enqueue": Batch, "cancel": Cancel, "reschedule": Move}
 
 
 class Operation(NamedTuple):
@@ -131,7 +133,8 @@ def decode(queue: str, text: str) -> Operation | None:
             body["subject"] = Subject(*body["subject"])
         if "jobs" in body:
             body["jobs"] = [(token, payload.encode()) for token, payload in body["jobs"]]
-        change = {"enqueue": Batch, "cancel": Cancel, "reschedule": Move}[body.pop("verb")](**body)
+        kind = _CHANGES[body["verb"]]
+        change = kind(**{name: body[name] for name in kind._fields if name in body})
         change.arguments()
         return Operation(queue, change, dict(elsewhere), origin and tuple(origin))
     except (AttributeError, KeyError, TypeError, ValueError):

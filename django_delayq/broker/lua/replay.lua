@@ -10,8 +10,11 @@
 --
 -- Uses: queue once states
 
--- Those that say what the job is, and not what has happened to it.
-local OWN_EXTRAS = { 'key', 'limited', 'group', 'expires', 'expires_in', 'after', 'tick', 'about' }
+-- The extras that say what has happened to the job, and not what it is.
+local OF_ITS_PAST = {
+  'adrift', 'cancel', 'ceiling', 'deferrals', 'failures', 'losses', 'paced', 'postponements',
+  'progress', 'slot', 'winner',
+}
 
 local function replay(argument)
   local token, version, priority, keep, names =
@@ -23,9 +26,9 @@ local function replay(argument)
   if key and unstarted_among(holders_by_names(names, key)) then return 'key_taken' end
 
   job.task, job.priority, job.keep = names[1], tonumber(priority), tonumber(keep) or job.keep
-  local extras = { troubled = 1, waits = job.extras.waits and now }
-  for _, name in ipairs(OWN_EXTRAS) do extras[name] = job.extras[name] end
-  job.extras = extras
+  local extras = job.extras
+  for _, name in ipairs(OF_ITS_PAST) do extras[name] = nil end
+  extras.troubled, extras.waits = 1, extras.waits and now
   if key then take_key(job, names) end
   move_to_due(job, 'replayed', now)
   return 'applied'

@@ -11,12 +11,12 @@ function read_batch(options)
 end
 
 function new_job(batch, argument)
-  local extras = batch.extras == '' and {} or cjson.decode(batch.extras)
+  local extras, verbatim = parse_extras(batch.extras)
   act_for(extras.by)
   extras.key, extras.waits, extras.by = batch.key, extras.after and now, nil
   return {
     token = string.sub(argument, 1, 20), version = 0, priority = batch.priority, attempts = 0,
-    keep = batch.keep, claim = '-', task = batch.names[1], extras = extras,
+    keep = batch.keep, claim = '-', task = batch.names[1], extras = extras, verbatim = verbatim,
     outcome = '', payload = string.sub(argument, 21),
   }
 end

@@ -5,7 +5,8 @@
 --   <outcome: the result or the last error>
 --   <payload>
 --
--- The last two are opaque here, since cjson would change their numbers and empty lists.
+-- The last two are opaque here, since cjson would change their numbers and empty lists. An extra
+-- that this release does not know, of any type, stays with the job as it is written.
 --
 -- Uses: batches
 
@@ -18,9 +19,6 @@ UNSTARTED = { scheduled = true, waiting = true, ready = true }
 local RECORD = '^(..) ([0-9]+) ([0-9]+) (%-?[0-9]+) ([0-9]+) ([0-9]+) ([^ \n]+) ([^ \n]+)\n'
   .. '([^\n]*)\n([^\n]*)\n()'
 local TOKEN = '^' .. string.rep('[0-9a-v]', 20) .. '$'
-local TEXT_EXTRAS = {
-  key = true, winner = true, group = true, slot = true, about = true, progress = true,
-}
 -- As a time it is in the year 9892, which Python can still show.
 LARGEST = 2.5e14
 MALFORMED_TASK = '<malformed>'
@@ -43,15 +41,49 @@ function dead_group_of(job)
   return job.task .. ' ' .. (string.match(job.outcome, '^!{"type":"([^"]*)"') or '')
 end
 
-local function parse_extras(text)
+local EXTRA_TYPES = {
+  key = 'string', winner = 'string', group = 'string', slot = 'string', about = 'string',
+  progress = 'string', adrift = 'number', after = 'number', cancel = 'number', ceiling = 'number',
+  deferrals = 'number', expires = 'number', expires_in = 'number', failures = 'number',
+  limited = 'number', losses = 'number', paced = 'number', postponements = 'number',
+  tick = 'number', troubled = 'number', waits = 'number',
+}
+
+-- Moves the extras that cjson would write differently out of the table, and returns their JSON.
+local function take_verbatim(text, extras, names)
+  local function blank(part) return string.rep('_', #part) end
+  -- With strings and nested values blanked out, only the object's own commas and colons are left.
+  local outline = string.match(text, '^{(.*)}')
+  for _, pattern in ipairs({ '\\.', '"[^"]*"', '%b[]', '%b{}' }) do
+    outline = string.gsub(outline, pattern, blank)
+  end
+  local members = {}
+  for first, colon, last in string.gmatch(outline, '()[^,:]+():[^,]+()') do
+    local name = cjson.decode(string.sub(text, first + 1, colon))
+    if names[name] then
+      extras[name], members[#members + 1] = nil, string.sub(text, first + 1, last)
+    end
+  end
+  return table.concat(members, ',')
+end
+
+-- Returns the extras and the job's `verbatim`, or nil if the text cannot be a job's.
+function parse_extras(text)
   if text == '' then return {} end
   local ok, extras = pcall(cjson.decode, text)
-  if not ok or type(extras) ~= 'table' then return nil end
+  if not ok or string.byte(text) ~= 123 then return nil end
+  local inexact
   for name, value in pairs(extras) do
-    if type(value) ~= (TEXT_EXTRAS[name] and 'string' or 'number') then return nil end
-    if type(value) == 'number' and not (math.abs(value) < LARGEST) then return nil end
+    local kind, known = type(value), EXTRA_TYPES[name]
+    if known then
+      if kind ~= known or (kind == 'number' and not (math.abs(value) < LARGEST)) then return nil end
+    elseif kind ~= 'string' and not (kind == 'number' and value % 1 == 0 and math.abs(value) < 1e14)
+    then
+      inexact = inexact or {}
+      inexact[name] = true
+    end
   end
-  return extras
+  return extras, inexact and take_verbatim(text, extras, inexact)
 end
 
 -- Bytes that are no job, as a dead letter that holds them. Nothing is stored yet.
@@ -68,13 +100,15 @@ end
 function parse(token, record)
   local code, version, due, priority, attempts, keep, claim, task, extras, outcome, payload_at =
     string.match(record, RECORD)
-  extras = STATES[code] and parse_extras(extras)
+  if not STATES[code] then return salvage(token, record) end
+  local verbatim
+  extras, verbatim = parse_extras(extras)
   if not extras then return salvage(token, record) end
   local job = {
     token = token, state = STATES[code], version = tonumber(version), due = tonumber(due),
     priority = tonumber(priority), attempts = tonumber(attempts), keep = tonumber(keep),
     claim = claim, task = task, extras = extras, outcome = outcome,
-    payload = string.sub(record, payload_at), counted_as = task,
+    payload = string.sub(record, payload_at), counted_as = task, verbatim = verbatim,
   }
   if math.max(job.version, job.due, job.attempts, job.keep) >= LARGEST
     or math.abs(job.priority) > 100 then
@@ -86,11 +120,13 @@ function parse(token, record)
 end
 
 function dump(job, outcome, payload, state)
+  local extras = next(job.extras) and cjson.encode(job.extras) or ''
+  if job.verbatim then
+    extras = (extras == '' and '{' or string.sub(extras, 1, -2) .. ',') .. job.verbatim .. '}'
+  end
   return string.format('%.2s %d %d %d %d %d ',
       state or job.state, job.version, job.due, job.priority, job.attempts, job.keep)
-    .. job.claim .. ' ' .. job.task .. '\n'
-    .. (next(job.extras) and cjson.encode(job.extras) or '') .. '\n'
-    .. outcome .. '\n' .. payload
+    .. job.claim .. ' ' .. job.task .. '\n' .. extras .. '\n' .. outcome .. '\n' .. payload
 end
 
 -- A limit holds a whole lane back, and changes none of its jobs. Only a job that waits for
