@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from django.apps import AppConfig, apps
 from django.conf import settings
 from django.core.checks import register
+from django.db.backends.signals import connection_created
 from django.db.models.signals import post_migrate, pre_migrate
 from django.utils.module_loading import import_string
 from django.utils.translation import gettext_lazy as _
@@ -19,6 +20,9 @@ class DelayQConfig(AppConfig):
     default_auto_field = "django.db.models.BigAutoField"
 
     def ready(self) -> None:
+        from .models.charsets import widen_connection
+
+        connection_created.connect(widen_connection)
         register(checks.check_settings, checks.TAG)
         register(checks.check_redis, checks.TAG, deploy=True)
         key_spaces.note_real_names()

@@ -1,5 +1,6 @@
 from django.db import migrations, models
 
+import django_delayq.models.charsets
 import django_delayq.models.fields
 
 
@@ -41,4 +42,6 @@ class Migration(migrations.Migration):
             model_name="outboxrow",
             index=models.Index(fields=["token"], name="delayq_outbox_by_token"),
         ),
+        # Last, so that it covers the columns above.
+        django_delayq.models.charsets.UseUtf8mb4(),
     ]
