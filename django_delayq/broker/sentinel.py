@@ -10,6 +10,7 @@ from redis.backoff import NoBackoff
 from redis.retry import Retry
 from redis.sentinel import SentinelConnectionPool
 
+from . import credentials
 from .errors import is_node_trouble
 from .informants import PATIENCE, Informants
 from .topology import Address, Topology
@@ -30,7 +31,7 @@ class Sentinel(Topology):
         super().__init__(redis.SSLConnection if is_tls else redis.Connection, options)
         self._service = pool.service_name
         self._sentinel_options = {
-            **pool.sentinel_manager.sentinel_kwargs,
+            **credentials.guarded(pool.sentinel_manager.sentinel_kwargs),
             "socket_timeout": PATIENCE,
             "socket_connect_timeout": PATIENCE,
             "retry": Retry(NoBackoff(), 0),

@@ -4,7 +4,7 @@ from typing import Any, Protocol
 
 import redis
 
-from . import packing
+from . import credentials, packing
 from .clock import Clock
 
 Argument = bytes | str | int
@@ -34,7 +34,7 @@ class Topology:
 
     def __init__(self, connection_class: Any, options: dict[str, Any]) -> None:
         self._connection_class = connection_class
-        self._options = options
+        self._options = credentials.guarded(options)
 
     def node_of(self, key: str) -> Node:
         """The primary, as far as is known. May ask, and so raise redis-py's errors."""
