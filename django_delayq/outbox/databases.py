@@ -11,7 +11,7 @@ from contextlib import contextmanager, suppress
 from functools import partial
 from typing import TypeVar
 
-from django.db import DEFAULT_DB_ALIAS, connections, router
+from django.db import DEFAULT_DB_ALIAS, connections
 from django.db.transaction import TransactionManagementError
 
 from .. import registry, tables
@@ -58,18 +58,28 @@ def may_have_table(alias: str) -> bool:
         and settings["ENGINE"] != "django.db.backends.dummy"
         and settings["AUTOCOMMIT"]
         and not settings["TEST"]["MIRROR"]
-        and (not router.routers or router.allow_migrate_model(alias, tables.OutboxRow))
+        and tables.may_migrate(alias)
     )
 
 
 def has_table(alias: str) -> bool:
     """False for a database that was never migrated."""
     if alias not in _have_table and _is_long_ago(_lacked_table_at, alias):
-        if tables.OutboxRow._meta.db_table in connections[alias].introspection.table_names():
+        if _finds_table(alias):
             _have_table.add(alias)
         else:
             _lacked_table_at[alias] = time.monotonic()
     return alias in _have_table
+
+
+def _finds_table(alias: str) -> bool:
+    database, name = connections[alias], tables.OutboxRow._meta.db_table
+    if database.vendor != "postgresql":
+        return name in database.introspection.table_names()
+    # django-tenants lists only the tenant's own tables, though queries reach the shared ones too.
+    with database.cursor() as cursor:
+        cursor.execute("SELECT to_regclass(%s) IS NOT NULL", [database.ops.quote_name(name)])
+        return bool(cursor.fetchone()[0])
 
 
 def has_outbox(alias: str) -> bool:

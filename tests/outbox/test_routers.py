@@ -1,0 +1,50 @@
+"""Routers whose answers depend on the tenant that the caller serves, as django-tenants' do."""
+
+from contextvars import ContextVar
+
+import pytest
+from django.db import connections, transaction
+
+from django_delayq import tables
+from django_delayq.outbox import databases
+from django_delayq.outbox.survey import survey
+from tests.outbox.helpers import hour, relay_all, rows, timers, with_databases
+from tests.project.tasks import echo
+
+pytestmark = with_databases
+
+tenant_database = ContextVar("tenant_database", default=None)
+
+
+class TenantRouter:
+    def allow_migrate(self, db, app_label, **hints):
+        return getattr(connections[db], "schema_name", "public") == "public"
+
+    def db_for_write(self, model, **hints):
+        return tenant_database.get()
+
+
+@pytest.fixture(autouse=True)
+def _routed(settings):
+    settings.DATABASE_ROUTERS = [TenantRouter()]
+
+
+def test_a_tenants_transaction_has_the_shared_outbox(redis, monkeypatch):
+    with monkeypatch.context() as in_tenant, redis.down():
+        in_tenant.setattr(databases, "_have_table", set())
+        in_tenant.setattr(connections["postgres"], "schema_name", "acme", raising=False)
+        in_tenant.setattr(connections["postgres"].introspection, "table_names", list)
+        assert databases.has_table("postgres")
+        with transaction.atomic("postgres"):
+            job = echo.using(database="postgres", key=7, at=hour(1)).enqueue()
+        assert (job.state, survey("default").unsent) == ("pending", 1)
+
+    assert (rows("postgres"), relay_all(), timers()) == (1, 1, {job.id: hour(1)})
+
+
+def test_the_records_are_where_workers_write_them_whichever_tenant_asks():
+    before = tenant_database.set("mysql")
+    try:
+        assert tables.records_alias() == "default"
+    finally:
+        tenant_database.reset(before)
