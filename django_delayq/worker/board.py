@@ -159,6 +159,9 @@ class Board:
         # Last, since it is what makes the slot count.
         self._deadlines[slot] = deadline
 
+    def move_deadline(self, slot: int, deadline: float) -> None:
+        self._deadlines[slot] = deadline
+
     def note_interruption(self, slot: int) -> None:
         self._interrupted[slot] = True
 

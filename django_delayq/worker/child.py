@@ -10,6 +10,7 @@ from ..broker import get_server
 from ..exceptions import BrokerError
 from . import sentry
 from .board import Board, Phase
+from .connection_budget import budget_connections
 from .dispatcher import Dispatcher
 from .forks import prepare_for_forks
 from .listener import start_listener
@@ -30,6 +31,7 @@ def serve(plan: Plan, owner: str, board: Board) -> None:
     server = get_server()
     reporter = Reporter(plan.verbosity)
     dispatcher = Dispatcher(plan, server, owner, board, reporter)
+    budget_connections(dispatcher.watchdog)
     # A burst that polled could take longer over each round than until the next, and never end.
     if server.topology.has_hints or not plan.burst:
         start_listener(server, "work", plan.queues, dispatcher.hint)

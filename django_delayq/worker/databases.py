@@ -10,6 +10,7 @@ from .. import registry
 from ..conf import get_config
 from ..exceptions import OpenTransaction
 from ..outbox.databases import with_outbox
+from .connection_budget import is_scarce
 
 # libpq's states for a transaction that is open, and for one that has failed.
 _IN_TRANSACTION = (2, 3)
@@ -91,6 +92,7 @@ def _should_close(database: BaseDatabaseWrapper) -> bool:
         or not database.autocommit
         # Closing hands a pooled connection back for the other threads.
         or settings["OPTIONS"].get("pool")
+        or is_scarce(database.alias)
         or (settings["CONN_MAX_AGE"] and time.monotonic() >= (database.close_at or 0))
     )
 

@@ -58,9 +58,9 @@ class Dispatcher:
         self._linker = Linker(reporter, self._mailbox.put)
         self._turns = deque(self._feeds.values())
 
-        self._watchdog = Watchdog(board)
-        self._threads = ThreadPool(plan.threads, self._watchdog, self._mailbox.put)
-        self._loop = EventLoop(plan.coroutines, self._watchdog, self._mailbox.put)
+        self.watchdog = Watchdog(board)
+        self._threads = ThreadPool(plan.threads, self.watchdog, self._mailbox.put)
+        self._loop = EventLoop(plan.coroutines, self.watchdog, self._mailbox.put)
         self._executors: tuple[Executor, ...] = self._threads, self._loop
         self._allowance = Allowance(plan, board, self._executors)
 
@@ -86,7 +86,7 @@ class Dispatcher:
             self._step()
         leaving = self._stop_asked or self._allowance.is_spent
         self._board.phase = Phase.LEAVING if leaving else Phase.RUN_DRY
-        self._watchdog.shut_down_at(time.monotonic() + self._plan.grace)
+        self.watchdog.shut_down_at(time.monotonic() + self._plan.grace)
         for feed in self._turns:
             feed.timetable.close()
         for executor in self._executors:

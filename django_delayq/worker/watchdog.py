@@ -5,9 +5,12 @@ import os
 import signal
 import threading
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from ..conf import get_config
 from ..exceptions import JobTimeout
+from ..jobs import StoredJob
 from .attempt import Attempt, Interruption, Shutdown
 from .board import INTERRUPT_AFTER, KILL_AFTER, Board, Phase
 from .fatal import vital_thread
@@ -44,6 +47,33 @@ class Watchdog:
     def forget(self, attempt: Attempt) -> None:
         self._running.discard(attempt)
         self._board.finish(attempt.slot)
+
+    def is_running(self, attempt: Attempt) -> bool:
+        return attempt in self._running
+
+    def attempt_of(self, job: StoredJob | None) -> Attempt | None:
+        return next((attempt for attempt in self._running.copy() if attempt.job is job), None)
+
+    @contextmanager
+    def paused(self, attempt: Attempt) -> Iterator[None]:
+        """The time in this block does not count against the attempt's timeout."""
+        left = attempt.deadline - time.monotonic()
+        if not 0 < left < math.inf:
+            yield
+            return
+        try:
+            self._move_deadline(attempt, math.inf)
+            yield
+        finally:
+            self._move_deadline(attempt, time.monotonic() + left)
+
+    def _move_deadline(self, attempt: Attempt, deadline: float) -> None:
+        # A thread that a task has started can outlive it, and its place on the board.
+        if self.is_running(attempt):
+            attempt.deadline = deadline
+            self._board.move_deadline(attempt.slot, deadline)
+            if deadline <= self._next_look:
+                self._changed.set()
 
     def shut_down_at(self, moment: float) -> None:
         self._shutdown_at = moment

@@ -14,6 +14,7 @@ from ... import registry
 from ...broker import get_server, get_store
 from ...exceptions import DelayQError
 from ...worker import startup
+from ...worker.connection_limits import widen_pools
 from ...worker.logs import configure_logging, log_backlog
 from ...worker.plan import Plan, WorkerError
 from ...worker.reloader import Reloader
@@ -82,6 +83,7 @@ class Command(BaseCommand):
             reached = startup.check_redis(plan, server, status)
             if plan.burst:
                 plan = replace(plan, ticks_until=get_store(reached).now() / 1000)
+            widen_pools()
             supervisor = Supervisor(plan, server, status)
             if reloader:
                 reloader.watch(supervisor.stop)
