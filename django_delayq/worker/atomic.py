@@ -3,27 +3,42 @@
 import sys
 import threading
 from collections.abc import Callable
+from datetime import datetime
 
-from django.db import IntegrityError, InterfaceError, OperationalError, transaction
+from django.db import IntegrityError, InterfaceError, OperationalError, connections, transaction
 from django.utils import timezone
 
+from .. import queries
 from ..context import TaskTransaction, task_transaction
-from ..exceptions import RetryAfter, RolledBack
+from ..exceptions import Fatal, RetryAfter, RolledBack
 from ..jobs import EventKind, Settlement, StoredJob
 from ..models import CompletionMarker
 from ..policies import postponement
 from ..wording import class_name, database_trouble, lacks_table
 from . import verdicts
+from .conflicts import ConflictWatch, is_conflict
 from .forks import exit_if_fork
 from .logs import logger
+
+# An UPDATE would search the table. Under SERIALIZABLE that locks the markers beside its own, so
+# that unrelated jobs conflict. The "-" is no outcome, and comes back only if the marker was gone.
+_COMPLETE_WITHOUT_READING = (
+    "INSERT INTO {table} AS marker ({job_id}, {created_at}, {outcome}) VALUES (%s, %s, '-') "
+    "ON CONFLICT ({job_id}) DO UPDATE SET {outcome} = %s "
+    "WHERE marker.{created_at} = EXCLUDED.{created_at} RETURNING {outcome} <> '-'"
+)
 
 
 def run_once(job: StoredJob, alias: str, call: Callable[[], object]) -> Settlement:
     """The job's success, whether this attempt or an earlier one did the work."""
     markers = CompletionMarker.objects.using(alias)
-    has_begun = False
+    has_begun = has_returned = False
     committed: list[Settlement] = []
-    began, own = timezone.now(), TaskTransaction(alias, threading.get_ident())
+    began, own, watch = (
+        timezone.now(),
+        TaskTransaction(alias, threading.get_ident()),
+        ConflictWatch(),
+    )
     task_transaction.set(own)
     try:
         with transaction.atomic(alias):
@@ -32,15 +47,13 @@ def run_once(job: StoredJob, alias: str, call: Callable[[], object]) -> Settleme
             has_begun = True
             transaction.on_commit(lambda: committed.append(success), alias)
             try:
-                success = verdicts.succeeded(job, call())
+                with connections[alias].execute_wrapper(watch):
+                    success = verdicts.succeeded(job, call())
             finally:
                 # A process that the task has forked shares the transaction, and must not end it.
                 exit_if_fork(sys.exception())
-            # Even with no result, this is the proof that the transaction is still whole: after an
-            # error PostgreSQL refuses it, and after a deadlock MySQL has dropped the marker,
-            # whose place another attempt's may have taken.
-            marker, outcome = markers.filter(pk=job.id, created_at=began), success.outcome.decode()
-            if transaction.get_rollback(alias) or not marker.update(outcome=outcome):
+            has_returned = True
+            if transaction.get_rollback(alias) or not _complete(success, alias, began):
                 raise RolledBack(
                     "The task returned with its transaction rolled back or marked for that, as "
                     "after a database error that it caught. Put what may fail in an atomic() of "
@@ -52,24 +65,53 @@ def run_once(job: StoredJob, alias: str, call: Callable[[], object]) -> Settleme
                 f"its writes are committed, but an on_commit hook raised {class_name(type(error))}"
             )
             return success._replace(note=note)
-        if has_begun:
-            raise
-        if isinstance(error, IntegrityError):
-            return Settlement(job, EventKind.SUCCEEDED, markers.get(pk=job.id).outcome.encode())
-        if isinstance(error, OperationalError | InterfaceError) and not lacks_table(error):
-            raise _postponement(job, alias, error) from error
+        if not has_begun:
+            return _without_running(job, alias, error)
+        conflict = error if has_returned and is_conflict(error) else watch.conflict
+        is_failure = isinstance(error, Exception) and not isinstance(error, Fatal | RetryAfter)
+        if is_failure and isinstance(conflict, Exception):
+            raise _postponement(job, alias, "complete", conflict) from error
         raise
     finally:
         own.thread = None
     return success
 
 
-def _postponement(job: StoredJob, alias: str, error: Exception) -> RetryAfter:
-    """The task has not begun, so a database that is down or locked costs it no retry."""
+def _complete(success: Settlement, alias: str, began: datetime) -> bool:
+    """Stores the outcome, and says whether the marker is still this attempt's.
+
+    Even with no result, that is the proof that the transaction is whole: after an error PostgreSQL
+    refuses it, and after a deadlock MySQL has dropped the marker, whose place another attempt's may
+    have taken.
+    """
+    job_id, outcome = success.job.id, success.outcome.decode()
+    if connections[alias].vendor == "postgresql":
+        values = job_id, began, outcome
+        found = queries.fetch(alias, CompletionMarker, _COMPLETE_WITHOUT_READING, *values)
+        return found == [(True,)]
+    marker = CompletionMarker.objects.using(alias).filter(pk=job_id, created_at=began)
+    return bool(marker.update(outcome=outcome))
+
+
+def _without_running(job: StoredJob, alias: str, error: BaseException) -> Settlement:
+    """For an attempt whose marker was refused. A database that is down or locked costs no retry."""
+    try:
+        if not isinstance(error, IntegrityError):
+            raise error
+        earlier = CompletionMarker.objects.using(alias).get(pk=job.id)
+    except (OperationalError, InterfaceError) as trouble:
+        if lacks_table(trouble):
+            raise
+        raise _postponement(job, alias, "begin", trouble) from trouble
+    return Settlement(job, EventKind.SUCCEEDED, earlier.outcome.encode())
+
+
+def _postponement(job: StoredJob, alias: str, verb: str, error: Exception) -> RetryAfter:
     logger.warning(
-        "%s %s cannot begin its transaction on the database %r. %s",
+        "%s %s cannot %s its transaction on the database %r. %s",
         job.task,
         job.id,
+        verb,
         alias,
         database_trouble(error),
     )

@@ -4,6 +4,8 @@ import os
 import traceback
 from collections.abc import Mapping
 
+from django.db import Error
+
 from .. import codec, registry
 from ..conf import get_config
 from ..display import stored_arguments
@@ -17,9 +19,10 @@ from ..exceptions import (
 )
 from ..jobs import REFUSED_RESULT, RESULT, EventKind, Failure, Settlement, StoredJob
 from ..masking import Secrets, mask
-from ..policies import Retry
+from ..policies import Retry, postponement
 from ..times import to_seconds
-from ..wording import class_name, storable
+from ..wording import class_name, database_trouble, storable
+from .conflicts import is_from_our_query
 
 # Past this many, a RetryAfter spends a retry like any other error.
 MAX_POSTPONEMENTS = 100
@@ -50,14 +53,17 @@ def succeeded(job: StoredJob, result: object) -> Settlement:
 def raised(
     job: StoredJob, error: BaseException, retry: Retry, arguments: Mapping[str, object]
 ) -> Settlement:
-    spent = job.tally("failures")
+    spent, postponements = job.tally("failures"), job.tally("postponements")
+    if postponements < MAX_POSTPONEMENTS and isinstance(error, Error) and is_from_our_query(error):
+        delay, note = postponement(postponements), database_trouble(error)
+        return Settlement(job, EventKind.POSTPONED, delay=delay, note=note)
     if isinstance(error, RetryAfter):
         try:
             delay = max(0, to_seconds(getattr(error, "delay", None), "RetryAfter's delay"))
         except InvalidOption as invalid:
             invalid.__cause__ = error
             return raised(job, invalid, retry, arguments)
-        if job.tally("postponements") < MAX_POSTPONEMENTS:
+        if postponements < MAX_POSTPONEMENTS:
             return Settlement(job, EventKind.POSTPONED, delay=delay)
         error.add_note(f"The job has used up its {MAX_POSTPONEMENTS} free postponements.")
         worth_retrying = True
