@@ -1,19 +1,17 @@
 """Puts the jobs that Redis has lost back from their records."""
 
-import time
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 
 from . import registry
-from .audit import checkpoints, following, losses, pauses
+from .audit import checkpoints, following, losses, missing, pauses
 from .broker import (
     Basis,
     Deliveries,
     EventStream,
     Refused,
-    StreamBusy,
     Verdict,
     compare,
     get_server,
@@ -47,15 +45,16 @@ def preview(queue: str) -> Restored:
     """What a restore would do. Changes nothing."""
     server, standing = get_server(), checkpoints.read(queue)
     lineage = compare(server, queue, standing.position, only_look=True)
-    missing = set(losses.each_revealed(standing, lineage))
+    jobs = set(losses.each_revealed(standing, lineage))
     if lineage.verdict is not Verdict.FOREIGN:
-        missing.update(job._replace(is_urgent=False) for job in losses.each_noted(queue))
+        jobs.update(job._replace(is_urgent=False) for job in losses.each_noted(queue))
+    jobs.update(missing.look(EventStream(server, queue), {job.job_id for job in jobs}))
     found = Restored(
         operations=sum(relay.count_unsent(alias, queue) for alias in databases.migrated()),
         pause=pauses.is_lost(queue),
     )
     deliveries = Deliveries(server, queue)
-    for page in in_batches(missing, len):
+    for page in in_batches(jobs, len):
         states = {losses.step_name(job.job_id, job.version): State(job.state) for job in page}
         done = deliveries.receipts(list(states))
         found.jobs.update(_kind(state) for name, state in states.items() if name not in done)
@@ -66,9 +65,13 @@ def restore(
     stream: EventStream,
     *,
     urgent_only: bool = False,
+    thorough: bool = False,
     on_progress: Callable[[Restored], object] = lambda restored: None,
 ) -> Restored:
-    """Safe to repeat, and to run beside workers, callers and other restores."""
+    """Safe to repeat, and to run beside workers, callers and other restores.
+
+    A `thorough` one also asks Redis for the job of every unfinished record.
+    """
     queue, restored = stream.queue, Restored()
     restored.pause = pauses.repeat(queue, any_epoch=not urgent_only)
     _put_all_back(stream, restored, on_progress, urgent=True)
@@ -76,6 +79,8 @@ def restore(
         # A cancel that waits in the outbox must reach its job before a worker can.
         for alias in databases.migrated():
             restored.operations += relay.relay(alias, queue, thorough=True).sent
+        _put_all_back(stream, restored, on_progress, urgent=False)
+    if thorough and missing.note(stream):
         _put_all_back(stream, restored, on_progress, urgent=False)
     return restored
 
@@ -90,7 +95,7 @@ def _put_all_back(
     """Each round ends with its own events stored, which is what takes a job off the list."""
     for _ in range(_ROUNDS):
         # A record must be as new as Redis's own events before it may overrule Redis.
-        _store_events_so_far(stream)
+        following.store_all_so_far(stream)
         standing = losses.close(stream.queue)
         if not standing.is_mending and (urgent or not standing.has_lost_jobs):
             return
@@ -99,18 +104,6 @@ def _put_all_back(
                 restored.jobs.update(_put_back(stream.queue, job_ids, standing.is_mending))
                 on_progress(restored)
     raise BrokerUnavailable(f"Redis keeps losing writes to the queue {stream.queue}. Try again.")
-
-
-def _store_events_so_far(stream: EventStream) -> None:
-    until = stream.newest()
-    while True:
-        try:
-            return following.store_so_far(stream, until)
-        except StreamBusy:
-            # Getting this far means that any loss has been noted.
-            if not stream.reaches_back_to(until):
-                return None
-            time.sleep(0.05)
 
 
 def _lost_ids(queue: str, urgent: bool) -> Iterator[list[str]]:

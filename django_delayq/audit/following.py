@@ -1,6 +1,7 @@
 """Follows a queue's stream: each batch goes into the database once, with the checkpoint."""
 
 import logging
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
@@ -8,7 +9,7 @@ from functools import partial
 from django.db import Error
 
 from .. import tables
-from ..broker import EventBatch, EventStream, Lineage
+from ..broker import EventBatch, EventStream, Lineage, StreamBusy
 from ..exceptions import BrokerUnavailable
 from ..queries import harmlessly
 from . import checkpoints, losses, spent
@@ -34,6 +35,19 @@ def store_pending(stream: EventStream, go_on: Callable[[], bool] = lambda: True)
 def store_so_far(stream: EventStream, until: float) -> None:
     """Other processes may go on adding events, so the work ends after the millisecond `until`."""
     store_pending(stream, lambda: stream.reaches_back_to(until))
+
+
+def store_all_so_far(stream: EventStream) -> None:
+    """Store the events that there are now, or wait while another process does."""
+    until = stream.newest()
+    while True:
+        try:
+            return store_so_far(stream, until)
+        except StreamBusy:
+            # Getting this far means that any loss has been noted.
+            if not stream.reaches_back_to(until):
+                return None
+            time.sleep(0.05)
 
 
 def _next_batch(stream: EventStream) -> tuple[checkpoints.Standing, EventBatch | None]:

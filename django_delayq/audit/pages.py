@@ -39,12 +39,15 @@ def with_events_after(queue: str, mark: int) -> Iterator[list[str]]:
 def noted_as_lost(queue: str) -> Iterator[dict[str, tuple[int, bool]]]:
     """Oldest first, each with the version that was noted, and whether it is urgent."""
     entries = tables.LostJob.objects.using(tables.records_alias()).order_by("pk")
-    rows = entries.filter(pk__lte=ids.join(queue, "v" * 20))
-    after = ids.join(queue, "")
-    while page := list(rows.filter(pk__gt=after).values_list("pk", "version", "is_urgent")[:SIZE]):
+    # With an upper bound as well, PostgreSQL would expect few rows, and sort them all.
+    rows, after = entries.values_list("pk", "version", "is_urgent"), ids.join(queue, "")
+    while page := list(rows.filter(pk__gt=after)[:SIZE]):
         found = {job_id: (version, is_urgent) for job_id, version, is_urgent in page}
         yield {job_id: found[job_id] for job_id in _of_queue(queue, found)}
         after = page[-1][0]
+        # MySQL sorts without regard to case.
+        if not after.lower().startswith(ids.join(queue, "").lower()):
+            return
 
 
 def _of_queue(queue: str, job_ids: Iterable[str]) -> list[str]:

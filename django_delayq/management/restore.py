@@ -40,11 +40,11 @@ def restore(console: Console, *, dry_run: bool) -> None:
 
 
 def _restore_queue(console: Console, queue: str, total: int) -> Restored:
-    stream = EventStream(get_server(), queue)
+    run = partial(restoring.restore, EventStream(get_server(), queue), thorough=True)
     if not console.shows_progress:
-        return restoring.restore(stream, on_progress=_ProgressLines(queue, total, console.say))
+        return run(on_progress=_ProgressLines(queue, total, console.say))
     with console.progress(f"Restoring {queue}", lambda: total) as bar:
-        return restoring.restore(stream, on_progress=lambda so_far: bar.show(so_far.jobs.total()))
+        return run(on_progress=lambda so_far: bar.show(so_far.jobs.total()))
 
 
 class _ProgressLines:
