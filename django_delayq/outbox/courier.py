@@ -1,14 +1,14 @@
 """Takes a group's committed rows to Redis: all of them, in order, and onto the right jobs.
 
 A group has few rows as a rule, and all are sent each time, since Redis passes over those that it
-has had. Where they pile up, the rows that were sent are marked, and only the latest of them is
-checked: if Redis still has that one, it has the others.
+has had. Where they pile up or are large, the rows that were sent are marked, and only the latest of
+them is checked: if Redis still has that one, it has the others.
 """
 
 import heapq
 import logging
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from functools import partial
 from operator import attrgetter
 from typing import NamedTuple, TypeVar
@@ -20,6 +20,7 @@ from ..audit import checkpoints, losses, spent
 from ..audit.checkpoints import Standing
 from ..broker import (
     Basis,
+    Batch,
     Deliveries,
     Position,
     Receipt,
@@ -32,9 +33,11 @@ from ..broker import (
 )
 from ..exceptions import BrokerUnavailable
 from ..wording import database_trouble
-from . import chains, databases, lost
+from . import bookmarks, chains, databases, lost
+from .bookmarks import Bookmark
 from .notices import notice
 from .operations import Row
+from .snapshots import Snapshot
 from .table import Table
 
 T = TypeVar("T")
@@ -42,12 +45,15 @@ T = TypeVar("T")
 _TRIES = 6
 _FEW = 16
 _PAGE = 100
+# Sending more bytes than this again costs more than marking their rows.
+_LARGE = 32 * 1024
 
 
 class _Load(NamedTuple):
     rows: list[Row]
     expected: Sequence[str] = ()  # the tokens of earlier rows, which Redis must still know
     standing: Standing | None = None  # the checkpoint, if the same query has read it
+    snapshots: Mapping[str, Snapshot] = {}
 
 
 class _Consulted(NamedTuple):
@@ -63,7 +69,13 @@ class Courier:
     """
 
     def __init__(
-        self, queue: str, alias: str | None, runner: Runner | None = None, *, detours: bool = True
+        self,
+        queue: str,
+        alias: str | None,
+        runner: Runner | None = None,
+        *,
+        detours: bool = True,
+        doubts_marks: bool = False,
     ) -> None:
         self.receipts: dict[str, Receipt] = {}
         self.applied = 0  # how many rows were news to Redis
@@ -72,10 +84,17 @@ class Courier:
         self._alias = alias
         self._runner = runner
         self._detours = detours
+        self._doubts_marks = doubts_marks
         self._deliveries = Deliveries(get_server(), queue, runner)
 
     def send(self, groups: Collection[str]) -> None:
-        if self._carry(partial(self._all_if_few, groups)) is not None:
+        if len(groups) == 1 and self._is_busy(*groups):
+            self._send_many(*groups)
+            return
+        if (load := self._carry(partial(self._all_if_few, groups))) is not None:
+            repeated = [row for row in load.rows if self._was_repeated(row)]
+            if sum(map(_size, repeated)) > _LARGE:
+                self._in_each_outbox(partial(self._mark_sent, load.rows))
             return
         for group in groups:
             if len(groups) > 1:
@@ -90,10 +109,22 @@ class Courier:
     def _in_each_outbox(self, act: Callable[[Table], T]) -> list[T]:
         return databases.in_each(lambda alias: act(Table(alias, self._queue)), self._alias)
 
+    def _is_busy(self, group: str) -> bool:
+        """Counts this send, and says whether the group may have many deleted rows to go through."""
+        if self._doubts_marks or not self._alias or connections[self._alias].vendor != "postgresql":
+            return False
+        use = bookmarks.use_of(self._queue, group)
+        use.sends += 1
+        return use.sends > _FEW
+
+    def _was_repeated(self, row: Row) -> bool:
+        return row.token in self.receipts and not self.receipts[row.token].is_new
+
     def _all_if_few(self, groups: Collection[str]) -> _Load | None:
-        if len(groups) == 1 and (load := self._in_one_query(*groups)):
+        if len(groups) == 1 and not self._doubts_marks and (load := self._in_one_query(*groups)):
             return load
-        found = self._in_each_outbox(lambda table: table.of_groups(groups, _FEW + 2 * len(groups)))
+        limit, sent_too = _FEW + 2 * len(groups), self._doubts_marks
+        found = self._in_each_outbox(lambda rows: rows.of_groups(groups, limit, sent_too=sent_too))
         whole = [rows for rows in found if rows is not None]
         return _Load(merged(whole)) if len(whole) == len(found) else None
 
@@ -113,10 +144,15 @@ class Courier:
         return found and _Load(found[0], standing=found[1])
 
     def _send_many(self, group: str) -> None:
-        setbacks, last_page = 0, None
+        use = bookmarks.use_of(self._queue, group)
+        setbacks, last_page, bookmark = 0, None, None if self._doubts_marks else use.bookmark
         while setbacks < _TRIES:
-            load = self._carry(partial(self._next_page, group))
+            load = self._carry(partial(self._next_page, group, bookmark))
             assert load is not None
+            if bookmark and not self._has_all(load.expected):
+                # As a rule, its receipt has only run out.
+                use.sends, use.bookmark, bookmark = 0, None, None
+                continue
             if not self._has_all(load.expected):
                 self._in_each_outbox(lambda table: table.mark_unsent(group))
                 self.receipts.clear()
@@ -125,17 +161,34 @@ class Courier:
             self._in_each_outbox(partial(self._mark_sent, load.rows))
             page = [row.token for row in load.rows]
             # The same page again means that it could not be marked.
-            if len(page) < _PAGE or not self._has_all(page) or page == last_page:
+            if not self._has_all(page) or page == last_page:
+                return
+            if len(page) < _PAGE:
+                use.bookmark = self._bookmark([*load.expected, *page], load.snapshots)
                 return
             last_page = page
 
-    def _next_page(self, group: str) -> _Load:
+    def _next_page(self, group: str, bookmark: Bookmark | None) -> _Load:
+        known, micros, since = bookmark or Bookmark("", 0, {})
         # The unsent rows first: one that is marked meanwhile then still precedes the last mark.
-        rows = merged(self._in_each_outbox(lambda table: table.first_unsent(group, _PAGE)))
-        expected = list(filter(None, self._in_each_outbox(lambda table: table.last_sent(group))))
+        found = self._in_each_outbox(
+            lambda table: (table.alias, *table.first_unsent(group, _PAGE, since.get(table.alias)))
+        )
+        last = self._in_each_outbox(lambda table: table.last_sent(group, micros))
+        expected = list(filter(None, [known, *last]))
         for token in expected:
             self.receipts.pop(token, None)
-        return _Load(rows[:_PAGE], expected)
+        return _Load(
+            merged(rows for _, rows, _ in found)[:_PAGE],
+            expected,
+            snapshots={alias: snapshot for alias, _, snapshot in found if snapshot},
+        )
+
+    def _bookmark(self, sent: list[str], snapshots: Mapping[str, Snapshot]) -> Bookmark | None:
+        if not sent or not snapshots:
+            return None
+        last = max(reversed(sent), key=lambda token: self.receipts[token].micros)
+        return Bookmark(last, self.receipts[last].micros, snapshots)
 
     def _has_all(self, tokens: Iterable[str]) -> bool:
         return all(token in self.receipts for token in tokens)
@@ -213,6 +266,11 @@ class Courier:
 def merged(outboxes: Iterable[list[Row]]) -> list[Row]:
     """Ids give the order within a database. Between two, only the callers' clocks can."""
     return list(heapq.merge(*outboxes, key=attrgetter("called")))
+
+
+def _size(row: Row) -> int:
+    change = row.operation and row.operation.change
+    return sum(len(payload) for _, payload in change.jobs) if isinstance(change, Batch) else 0
 
 
 def _chains(consulted: _Consulted, expected: Sequence[str]) -> list[list[Step]]:

@@ -1,7 +1,8 @@
 """Reads and writes one database's outbox rows."""
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from operator import attrgetter
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from django.db import connections, transaction
 from django.db.models import QuerySet
@@ -10,8 +11,9 @@ from .. import queries, tables
 from ..audit import checkpoints
 from ..audit.checkpoints import Standing
 from ..conf import get_config
-from . import commits, databases
+from . import commits, databases, snapshots
 from .operations import Row, decode, encode
+from .snapshots import Snapshot
 
 if TYPE_CHECKING:
     from ..models import OutboxRow
@@ -23,6 +25,8 @@ _INSERT = (
     " VALUES "
 )
 _SELECT = "SELECT {id}, {token}, {group}, {called}, {body}"
+_SELECT_UNMARKED = "SELECT {id}, {token}, {group}, {called}, CASE WHEN {sent} = %s THEN {body} END"
+_SELECT_ENTRIES = "SELECT {id}, {token}, {group}, {sent}, {xid} FROM {table}"
 _WHERE = " WHERE {prefix} = %s AND {database} = %s AND {queue} = %s AND "
 _MARK = "UPDATE {table} SET {sent} = %s WHERE {id} = %s"
 
@@ -33,6 +37,8 @@ class Entry(NamedTuple):
     id: int
     token: str
     group: str
+    sent: int
+    xid: int
 
 
 def add(alias: str, rows: Sequence[Row]) -> None:
@@ -57,9 +63,17 @@ def has(row: Row) -> bool:
     return _all(row.database, group=row.group, token=row.token).exists()
 
 
-def unsent_queues(alias: str) -> set[str]:
-    unsent = _all(alias).filter(sent=tables.OutboxRow.UNSENT)
-    return set(unsent.values_list("queue", flat=True).distinct())
+def count_rows(alias: str, sent_too: Mapping[str, bool], limit: int) -> dict[str, int]:
+    """Up to `limit` for each queue in `sent_too`, which says whether its marked rows count."""
+    rows = f"SELECT 1 FROM {{table}}{_WHERE}{{sent}} >= %s ORDER BY {{sent}}, {{id}} LIMIT {limit}"
+    select = "SELECT " + ", ".join([f"(SELECT COUNT(*) FROM ({rows}) found)"] * len(sent_too))
+    values = [
+        value
+        for queue, is_all in sent_too.items()
+        for value in (get_config().prefix, alias, queue, 0 if is_all else tables.OutboxRow.UNSENT)
+    ]
+    [counts] = queries.fetch(alias, tables.OutboxRow, select, *values)
+    return dict(zip(sent_too, counts, strict=True))
 
 
 def all_queues(alias: str) -> set[str]:
@@ -76,42 +90,80 @@ class Table:
         # This thread would see its own transaction's rows as well.
         self._uncommitted = {row.token for row in commits.uncommitted(alias)}
 
-    def of_groups(self, groups: Collection[str], limit: int) -> list[Row] | None:
-        """In order, or None if there are more than `limit`."""
+    def of_groups(
+        self, groups: Collection[str], limit: int, *, sent_too: bool = False
+    ) -> list[Row] | None:
+        """In order. None if there are more than `limit` or, unless `sent_too`, any is marked."""
         marks = ", ".join(["%s"] * len(groups))
-        rows = self._read(f"{{group}} IN ({marks}) LIMIT %s", *groups, limit + 1)
-        return sorted(self._committed(rows), key=_id) if len(rows) <= limit else None
+        columns, unsent = (
+            (_SELECT, ()) if sent_too else (_SELECT_UNMARKED, (tables.OutboxRow.UNSENT,))
+        )
+        select = f"{columns} FROM {{table}}{_WHERE}{{group}} IN ({marks}) LIMIT %s"
+        values = *unsent, *self._own, *groups, limit + 1
+        return self._if_few(queries.fetch(self.alias, tables.OutboxRow, select, *values), limit)
 
     def of_group_with_checkpoint(self, group: str, limit: int) -> tuple[list[Row], Standing] | None:
-        """In one query, for the database that has the records. None for no rows or too many."""
+        """In one query, for the database that has the records. None also for no rows."""
         columns = queries.spell(self.alias, tables.Checkpoint, checkpoints.COLUMNS)
         join = queries.spell(self.alias, tables.Checkpoint, "LEFT JOIN {table} ON {name} = %s")
-        select = f"{_SELECT}, {columns} FROM {{table}} {join}{_WHERE}{{group}} = %s LIMIT %s"
-        values = checkpoints.full_name(self._queue), *self._own, group, limit + 1
+        select = (
+            f"{_SELECT_UNMARKED}, {columns} FROM {{table}} {join}{_WHERE}{{group}} = %s LIMIT %s"
+        )
+        values = (
+            tables.OutboxRow.UNSENT,
+            checkpoints.full_name(self._queue),
+            *self._own,
+            group,
+            limit + 1,
+        )
         found = queries.fetch(self.alias, tables.OutboxRow, select, *values)
-        if not 0 < len(found) <= limit:
+        if not found or (rows := self._if_few(found, limit)) is None:
             return None
-        rows = sorted(self._committed(self._row(*each[:5]) for each in found), key=_id)
         return rows, checkpoints.from_columns(self._queue, found[0][5:])
 
-    def first_unsent(self, group: str, limit: int) -> list[Row]:
-        where = "{group} = %s AND {sent} = %s ORDER BY {id} LIMIT %s"
-        return self._committed(self._read(where, group, tables.OutboxRow.UNSENT, limit))
+    def first_unsent(
+        self, group: str, limit: int, since: Snapshot | None
+    ) -> tuple[list[Row], Snapshot | None]:
+        # These orders leave no index but the group's to choose. Elsewhere, each xid is 0.
+        order = "{id} + 0" if connections[self.alias].vendor == "postgresql" else "{xid}, {id}"
+        select = f"{_SELECT} FROM {{table}}{_WHERE}{{group}} = %s AND {{sent}} = %s"
+        values = *self._own, group, tables.OutboxRow.UNSENT
+        found, snapshot = snapshots.fetch(
+            self.alias, since, select, f"ORDER BY {order} LIMIT {limit}", *values
+        )
+        return sorted(self._committed(self._row(*each) for each in found), key=_id), snapshot
 
-    def last_sent(self, group: str) -> str | None:
-        sent = self._select(group=group, sent__lt=tables.OutboxRow.UNSENT)
-        return sent.order_by("-sent").values_list("token", flat=True).first()
+    def last_sent(self, group: str, after: int) -> str | None:
+        """`after` is a microsecond by Redis's clock."""
+        sent = self._select(group=group, sent__gt=after, sent__lt=tables.OutboxRow.UNSENT)
+        return sent.order_by("-sent", "-xid", "-id").values_list("token", flat=True).first()
 
     def latest(self, group: str, limit: int, containing: str = "") -> list[Row]:
         """`containing` is a token, which has nothing that LIKE would read as a pattern."""
         where = "{group} = %s AND {body} LIKE %s ORDER BY {id} DESC LIMIT %s"
         return self._committed(self._read(where, group, f"%{containing}%", limit))[::-1]
 
-    def entries(self, after: int, limit: int, *, sent_too: bool) -> list[Entry]:
-        rows = self._select(id__gt=after)
-        if not sent_too:
-            rows = rows.filter(sent=tables.OutboxRow.UNSENT)
-        return [Entry(*row) for row in rows.order_by("id").values_list(*Entry._fields)[:limit]]
+    def entries(self, after: Entry | None, limit: int, *, sent_too: bool) -> list[Entry]:
+        """The marked rows come first."""
+        unsent = tables.OutboxRow.UNSENT
+        sent, row_id = (after.sent, after.id) if after else (0 if sent_too else unsent, 0)
+        later, bounds = self._after("{sent}", sent, row_id, is_last=sent == unsent)
+        select = f"{_SELECT_ENTRIES}{_WHERE}{later} ORDER BY {{sent}}, {{id}} LIMIT {limit}"
+        found = queries.fetch(self.alias, tables.OutboxRow, select, *self._own, *bounds)
+        return [Entry(*each) for each in found]
+
+    def changes(
+        self, after: Entry | None, limit: int, since: Snapshot | None
+    ) -> tuple[list[Entry], Snapshot | None]:
+        """The unmarked rows that can cancel, reschedule or replace a job."""
+        select = f"{_SELECT_ENTRIES}{_WHERE}{{is_change}} = %s AND {{sent}} = %s"
+        values = [*self._own, True, tables.OutboxRow.UNSENT]
+        if after:
+            later, bounds = self._after("{xid}", after.xid, after.id, is_last=True)
+            select, values, since = f"{select} AND {later}", values + bounds, None
+        order = f"ORDER BY {{xid}}, {{id}} LIMIT {limit}"
+        found, snapshot = snapshots.fetch(self.alias, since, select, order, *values)
+        return sorted((Entry(*each) for each in found), key=attrgetter("xid", "id")), snapshot
 
     def mark_sent(self, micros_by_id: Mapping[int, int]) -> None:
         """Passes over rows that are being deleted, with which it could otherwise deadlock."""
@@ -130,6 +182,24 @@ class Table:
     def mark_unsent(self, group: str) -> None:
         unsent = tables.OutboxRow.UNSENT
         self._select(group=group, sent__lt=unsent).update(sent=unsent)
+
+    def _after(
+        self, column: str, value: int, row_id: int, *, is_last: bool
+    ) -> tuple[str, list[int]]:
+        """The condition for the next page, in a form for which the database seeks in an index.
+
+        `is_last` says that no row has a greater value, unless on PostgreSQL.
+        """
+        if connections[self.alias].vendor == "postgresql":
+            return f"({column}, {{id}}) > (%s, %s)", [value, row_id]
+        if is_last:
+            return f"{column} = %s AND {{id}} > %s", [value, row_id]
+        return f"{column} >= %s AND ({column} > %s OR {{id}} > %s)", [value, value, row_id]
+
+    def _if_few(self, found: Sequence[tuple[Any, ...]], limit: int) -> list[Row] | None:
+        if len(found) > limit or any(body is None for _, _, _, _, body, *_ in found):
+            return None
+        return sorted(self._committed(self._row(*each[:5]) for each in found), key=_id)
 
     def _select(self, **conditions: object) -> QuerySet["OutboxRow"]:
         return _all(self.alias, queue=self._queue, **conditions)

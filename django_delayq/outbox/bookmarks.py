@@ -1,0 +1,27 @@
+"""How far this process has sent the groups that it sends most, such as that of a busy key."""
+
+import functools
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from .snapshots import Snapshot
+
+
+class Bookmark(NamedTuple):
+    """If Redis has the row `token`, it has all of the group's that the snapshots show."""
+
+    token: str
+    micros: int  # when Redis applied that row
+    snapshots: Mapping[str, Snapshot]  # by database
+
+
+@dataclass(slots=True)
+class GroupUse:
+    sends: int = 0
+    bookmark: Bookmark | None = None
+
+
+@functools.lru_cache(1000)
+def use_of(queue: str, group: str) -> GroupUse:
+    return GroupUse()
