@@ -51,7 +51,7 @@ class Config:
     retention: Mapping[State, timedelta | None] = field(default_factory=_RETENTION.copy)
     max_payload: int = 1024 * 1024
     outbox: bool | tuple[str, ...] = True
-    auto_restore: bool = False
+    auto_restore: bool | None = None
     imports: tuple[str, ...] = ()
     context: tuple[str, ...] = ()
     is_test: bool = False  # whether `prefix` is the key space of a test run
@@ -193,7 +193,7 @@ _READERS: dict[str, Callable[[object, str], Any]] = {
     "RETENTION": _retention,
     "MAX_PAYLOAD": _count,
     "OUTBOX": _outbox,
-    "AUTO_RESTORE": _flag,
+    "AUTO_RESTORE": lambda value, name: None if value is None else _flag(value, name),
     "IMPORTS": functools.partial(_dotted_paths, "shop.jobs"),
     "CONTEXT": functools.partial(_dotted_paths, "shop.tenants.TenantHook"),
 }

@@ -76,6 +76,10 @@ class AccessDenied(BrokerUnavailable):
     """Waiting will not help: the credentials are wrong."""
 
 
+class ForeignRedis(BrokerUnavailable):
+    """Waiting will not help: the jobs in Redis belong to another database."""
+
+
 class UnknownTask(DelayQError):
     """The worker has no task of the job's name."""
 

@@ -16,6 +16,7 @@ T = TypeVar("T")
 __all__ = [
     "Checkpoint",
     "CompletionMarker",
+    "Installation",
     "JobEvent",
     "JobRecord",
     "LostJob",
@@ -31,6 +32,7 @@ if TYPE_CHECKING:
     from .models import (
         Checkpoint,
         CompletionMarker,
+        Installation,
         JobEvent,
         JobRecord,
         LostJob,

@@ -42,6 +42,33 @@ class Migration(migrations.Migration):
             model_name="outboxrow",
             index=models.Index(fields=["token"], name="delayq_outbox_by_token"),
         ),
+        migrations.CreateModel(
+            name="Installation",
+            fields=[
+                ("prefix", models.CharField(max_length=100, primary_key=True, serialize=False)),
+                ("id", models.CharField(max_length=8)),
+                ("token", models.CharField(max_length=16)),
+                ("earlier_token", models.CharField(max_length=16)),
+                ("places", models.JSONField()),
+                ("instance", models.CharField(max_length=12)),
+                ("addresses", models.JSONField()),
+                ("adopted", models.JSONField()),
+                ("inherited", models.JSONField()),
+                ("inherited_queues", models.JSONField()),
+                ("version", models.PositiveIntegerField()),
+            ],
+            options={"default_permissions": ()},
+        ),
+        migrations.AddField(
+            model_name="jobrecord",
+            name="installation",
+            field=models.CharField(db_default="", editable=False, max_length=8),
+        ),
+        migrations.AddField(
+            model_name="outboxrow",
+            name="place",
+            field=models.CharField(db_default="", max_length=12),
+        ),
         # Last, so that it covers the columns above.
         django_delayq.models.charsets.UseUtf8mb4(),
     ]

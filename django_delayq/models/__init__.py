@@ -10,6 +10,7 @@ from .pages import WorkerList as WorkerList
 from .records import Dependency as Dependency
 from .records import JobEvent, JobRecord
 from .recovery import Checkpoint as Checkpoint
+from .recovery import Installation as Installation
 from .recovery import LostJob as LostJob
 from .recovery import OutboxInUse as OutboxInUse
 from .recovery import Pause as Pause

@@ -25,6 +25,8 @@ class OutboxRow(models.Model):
     is_change = models.BooleanField(db_default=True)
     # Finds the rows committed since an earlier read. It means nothing in another database.
     xid = models.BigIntegerField(db_default=TransactionId(), serialize=False)
+    # The fingerprint of the database as its caller saw it. A copy has another.
+    place = models.CharField(max_length=12, db_default="")
 
     class Meta:
         default_permissions = ()

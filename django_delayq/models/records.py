@@ -39,6 +39,8 @@ class JobRecord(models.Model):
     traceback = models.TextField(_("traceback"), blank=True)
     # Until the job is final, JSON of what else a restore needs, such as the retries it has spent.
     extras = models.TextField(_("extras"), blank=True)
+    # The id of the installation that first recorded the job. A copy of the database has another.
+    installation = models.CharField(max_length=8, db_default="", editable=False)
 
     class Meta:
         verbose_name = _("record")

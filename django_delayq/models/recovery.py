@@ -5,6 +5,28 @@ from django.db import models
 from .records import JobRecord
 
 
+class Installation(models.Model):
+    """Pairs the database with its Redis. `audit.installations` describes the columns."""
+
+    prefix = models.CharField(primary_key=True, max_length=100)
+    id = models.CharField(max_length=8)
+    token = models.CharField(max_length=16)
+    earlier_token = models.CharField(max_length=16)
+    places = models.JSONField()
+    instance = models.CharField(max_length=12)
+    addresses = models.JSONField()
+    adopted = models.JSONField()
+    inherited = models.JSONField()
+    inherited_queues = models.JSONField()
+    version = models.PositiveIntegerField()
+
+    class Meta:
+        default_permissions = ()
+
+    def __str__(self) -> str:
+        return self.id
+
+
 class Checkpoint(models.Model):
     """How far a queue's events are stored. It moves in the transaction that stores them."""
 

@@ -21,6 +21,7 @@ django_delayq.exceptions.BrokerUnavailable
 django_delayq.exceptions.ConfigurationError
 django_delayq.exceptions.DelayQError
 django_delayq.exceptions.Fatal
+django_delayq.exceptions.ForeignRedis
 django_delayq.exceptions.InvalidOption
 django_delayq.exceptions.JobFailed
 django_delayq.exceptions.JobNotFound
