@@ -21,6 +21,7 @@ from .link import Argument, Link, Origin, Runner, Server
 from .listings import Cursor, Entry, Listing, jobs_of, merged
 from .pauses import Decision, Pauses
 from .roster import Profile, Roster, Worker
+from .starts import Start, Windows
 from .store import Revival, Store
 from .stream import EventBatch, EventStream, StreamBusy
 from .watermarks import Watermarks
@@ -75,6 +76,7 @@ __all__ = [
     "Runner",
     "Server",
     "ServerInfo",
+    "Start",
     "Step",
     "Store",
     "StreamBusy",
@@ -84,6 +86,7 @@ __all__ = [
     "Unlinked",
     "Verdict",
     "Watermarks",
+    "Windows",
     "Worker",
     "compare",
     "describe_limits",

@@ -6,10 +6,11 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from ..exceptions import BrokerError
-from ..jobs import Settlement, State, StoredJob
+from ..jobs import EventKind, Settlement, State, StoredJob
 from . import wire
 from .batching import in_batches
 from .link import Link
+from .starts import Start, recount_arguments
 
 # The most claims in one script.
 MAX_BATCH = 100
@@ -18,6 +19,8 @@ STALL_SECONDS = 0.5
 # After a sleep, though, even a short stall may be the end of a long one.
 _STALL_AFTER_SLEEP = 0.05
 _REFUSED = -2
+# Enough for those that have no record yet.
+_STARTS_REMEMBERED = 1000
 
 
 class Exchanged(NamedTuple):
@@ -72,6 +75,8 @@ class Claims:
         self._terms = f"{round(lease * 1000)} {alone:d}"
         self._limits = limits
         self._held: set[str] = set()
+        self._starts: dict[str, Start] = {}  # the latest that count towards a rate, by claim id
+        self._must_recount = False
         self._unsent: list[Settlement] = []
         self._unconfirmed: tuple[int, list[Settlement]] | None = None
         self._checked_at_connect: int | None = link.connects(queue)
@@ -87,7 +92,7 @@ class Claims:
     @property
     def has_news(self) -> bool:
         """Whether Redis has yet to hear something, which the next exchange will tell it."""
-        return bool(self._unsent or self._unconfirmed) or self._in_doubt
+        return bool(self._unsent or self._unconfirmed or self._must_recount) or self._in_doubt
 
     @property
     def has_settlements(self) -> bool:
@@ -103,6 +108,10 @@ class Claims:
 
     def exchange(self, want: int, idle: int = MAX_BATCH) -> Exchanged:
         """Claim up to `want` jobs, of which the first `idle` can begin at once."""
+        if self._must_recount:
+            for arguments in recount_arguments(self._limits(), self._starts.values()):
+                self._link.run("recount", self.queue, 0, *arguments)
+            self._must_recount = False
         repeat = self._unconfirmed is not None
         if self._unconfirmed is None:
             batch: list[Settlement] = next(in_batches(self._unsent, _weight), [])
@@ -130,6 +139,7 @@ class Claims:
         offset, self._clock_offset = self._clock_offset, now / 1e6 - asked
         if wait == _REFUSED or self._clock_offset - offset > self._tolerance(asked):
             self._stalls, wait = self._stalls + 1, 0
+        self._must_recount = bool(self._starts) and era.decode() != self._era
         self._era, self._answered = era.decode(), time.monotonic()
         self._unconfirmed = None
         if repeat or check_at is not None:
@@ -137,6 +147,8 @@ class Claims:
         jobs = [wire.parse_job(self.queue, text) for text in claimed]
         self._held.difference_update([settlement.job.claim_id for settlement in settlements])
         self._held.update([job.claim_id for job in jobs])
+        if self._limits():
+            self._remember_starts(now // 1000, jobs, settlements)
         return Exchanged(
             now / 1e6,
             None if wait < 0 else wait / 1e6,
@@ -149,6 +161,18 @@ class Claims:
             b"s" in flags,
             b"c" in flags,
         )
+
+    def _remember_starts(self, now: int, jobs: list[StoredJob], ended: list[Settlement]) -> None:
+        """Redis may lose a start before its record is stored, or there may be no records."""
+        for settlement in ended:
+            if settlement.kind in (EventKind.RETURNED, EventKind.DEFERRED):
+                self._starts.pop(settlement.job.claim_id, None)
+        for job in jobs:
+            if "paced" in job.extras:
+                number = int(job.claim.rpartition("/")[2])
+                self._starts[job.claim_id] = Start(now, job.token, number, job.task)
+        while len(self._starts) > _STARTS_REMEMBERED:
+            del self._starts[next(iter(self._starts))]
 
     def _has_slept(self, until: float) -> bool:
         return until - self._answered >= STALL_SECONDS
@@ -164,7 +188,7 @@ class Claims:
         looks = self._guarded and self._has_slept(now)
         request = f"{min(want, MAX_BATCH)} {idle} {self._terms} {looks:d}"
         if not want or not self._guarded:
-            return f"{request} - 0{self._limits()}"
+            return f"{request} {self._era or '-'} 0{self._limits()}"
         latest = int((now + self._clock_offset + self._tolerance(now)) * 1000)
         return f"{request} {self._era} {latest}{self._limits()}"
 

@@ -13,11 +13,12 @@ from functools import partial
 from typing import Any
 
 from .. import ticking
-from ..audit import checkpoints, losses, pauses
+from ..audit import checkpoints, losses, pauses, starts
 from ..broker import STALL_SECONDS, Argument, Clearance, Position, Server, Verdict, compare
 from ..exceptions import BrokerError
 from ..outbox import databases
 from ..outbox.relay import relay
+from ..terms import Limits
 from ..wording import database_trouble, lacks_table
 from .backlog import Backlog
 from .databases import close_databases
@@ -113,6 +114,8 @@ class Gate:
             pauses.repeat(queue, any_epoch=self._server.config.auto_restore, runner=self)
         with _noting(failures):
             ticking.restore_watermarks(queue, self)
+        with _noting(failures):
+            starts.recount(queue, Limits(queue)(), self)
         if self._plan.burst:
             # A worker that stays has a thread for each database.
             databases.discover()

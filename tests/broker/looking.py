@@ -39,7 +39,9 @@ def drain(worker):
 def lasting_keys(client):
     """The keys without a time to live, besides those that every queue has."""
     keys = {key.decode() for key in client.scan_iter("delayq:*") if client.ttl(key) == -1}
-    return {key.partition("}:")[2] for key in keys} - {"meta", "events", "leases", "lanes"}
+    # A rate's window stays until a worker deletes it.
+    names = {key.partition("}:")[2] for key in keys if "}:starts:" not in key}
+    return names - {"meta", "events", "leases", "lanes"}
 
 
 def commands_run(client):

@@ -287,4 +287,12 @@ def test_redis_remembers_little_more_than_one_window_of_starts(declare, worker, 
         clock.advance(31)
 
     assert client.zcard(BASE + "starts:limited") == 4
-    assert client.ttl(BASE + "starts:limited") > 60
+    # With a time to live, Redis could evict it.
+    assert client.ttl(BASE + "starts:limited") == -1
+
+    for seconds, exists in ((0, True), (60, False)):
+        clock.advance(seconds)
+        echo.enqueue()
+        worker.run_all()
+        Leases(get_server(), "default").renew([worker.owner])
+        assert client.exists(BASE + "starts:limited") == exists

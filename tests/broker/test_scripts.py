@@ -19,6 +19,7 @@ from django_delayq.broker import (
     Step,
     Subject,
     Totals,
+    Windows,
     compare,
     get_server,
     get_store,
@@ -86,6 +87,7 @@ def use_flow_control(worker):
     ticker._watermarks.note_fired(1, "-")
     assert ticker.fire(get_store("default").now()).ticks == 1
     assert len(worker.run_all()) == 1
+    Windows(get_server(), "default", "").refill([], 0)
 
 
 def use_inspection(worker):

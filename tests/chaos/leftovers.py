@@ -7,9 +7,9 @@ from typing import NamedTuple
 from tests.support import indexes
 
 # By the first word of the key. A kind of key that is in no set is a leak until it is added.
-LASTING = {"meta", "schedules", "leases", "lanes", "events", "delivered"}
+LASTING = {"meta", "schedules", "leases", "lanes", "events", "delivered", "starts"}
 FIGURES = {"history", "totals", "workers", "profiles"}
-FADING = {"finished", "receipt", "auditor", "dropped", "awaited", "end", "starts", *FIGURES}
+FADING = {"finished", "receipt", "auditor", "dropped", "awaited", "end", "silent", *FIGURES}
 # Where a dead letter, or a job that waits for one, has a place.
 IDLE = {"jobs", "keys", "waiting", "needs", "met", "dependents", "chores", "expiries"}
 # An entry of these may stay if it is what the stored jobs call for, and the jobs are judged.

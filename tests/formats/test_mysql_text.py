@@ -75,7 +75,7 @@ def test_text_is_exact_through_a_flush_and_a_restore(narrow_database, redis_serv
 
     assert [job.state for job in timers] == ["cancelled", "scheduled", "scheduled", "scheduled"]
     timers[3].reschedule(delay=0)
-    [job] = HandWorker().claim()
+    [job] = HandWorker(lease=0.001).claim()
     assert (job.task, job.key, job.payload.decode()) == ("订单", keys[3], f'[["{keys[3]}"]]')
     assert (job.extras["group"], job.about) == (TEXT, f"shop.guest:{TEXT}")
     assert (finished.result(), dead.info().error.message) == (TEXT, TEXT)

@@ -208,7 +208,7 @@ def test_the_reason_for_a_cancel_is_in_the_dependents_record_at_either_audit_lev
 
 
 def test_a_job_with_every_option_is_the_same_after_an_outage_and_a_loss(redis, lose):
-    task, worker = declare_task(rate_limit="1/h", concurrency=1), HandWorker()
+    task, worker = declare_task(rate_limit="1/h", concurrency=1), HandWorker(lease=0.001)
     options = {"key": "k", "group": "g", "priority": 7, "expires": 60, "max_wait": 10**10}
     with redis.down(), transaction.atomic():
         first = echo.enqueue()
@@ -302,13 +302,14 @@ def test_a_new_dependent_of_a_lost_job_waits_for_the_restore(configure, redis):
     do_chores_until(lambda: dependent.state == "ready")
 
 
-def test_a_slot_that_was_held_at_a_loss_is_free_after_it(lose):
+def test_a_slot_that_was_held_at_a_loss_is_free_a_lease_after_it(lose):
     jobs, worker = declare_task(concurrency=1).using(group=1).enqueue_many([()] * 3), HandWorker()
     worker.claim()
 
     lose()
 
-    assert ids(HandWorker().run_all()) == ids(jobs)
+    assert HandWorker().claim() == []
+    assert ids(wait_for(HandWorker(lease=0.001).run_all)) == ids(jobs)
 
 
 def test_a_slot_whose_release_was_lost_is_released_again(redis):
@@ -322,7 +323,7 @@ def test_a_slot_whose_release_was_lost_is_released_again(redis):
 
     catch_up()
 
-    assert ids(worker.claim(5)) == [jobs[1].id]
+    assert ids(wait_for(HandWorker(lease=0.001).claim)) == [jobs[1].id]
 
 
 def test_an_expiry_that_was_lost_is_made_good(redis):

@@ -101,7 +101,8 @@ class FlowAndMishaps(MishapsMachine):
     @step(4, queue=ANY_QUEUE)
     def claim(self, queue):
         self.catch_up()
-        worker = HandWorker(queue)
+        # After a loss, limited jobs wait for a lease.
+        worker = HandWorker(queue, lease=0.001)
         started = drain(worker)
         for claimed in started:
             job = self.jobs[claimed.id]

@@ -6,7 +6,13 @@ import signal
 import pytest
 
 from tests.process.helpers import wait_for_entries, wait_for_record, wait_for_state
-from tests.project.flow import alone_at_gate, keep_the_slot, leave_no_trace
+from tests.project.flow import (
+    alone_at_gate,
+    hourly_at_most,
+    keep_the_slot,
+    leave_no_trace,
+    one_at_a_time,
+)
 from tests.project.troubles import open_gate, wait_at_gate
 from tests.support.proxy import Proxy
 from tests.support.waiting import wait_for
@@ -102,3 +108,32 @@ def test_a_flush_stops_the_holder_of_a_slot_but_not_a_job_that_nothing_would_run
     assert steps(journal, "slot") == ["began", "cleaned up"]
     open_gate("plain")
     wait_for(lambda: journal.labels() == ["plain"])
+
+
+def test_a_slot_that_a_flush_took_is_not_given_away_while_its_holder_is_cut_off(
+    behind_proxy, proxy, workers, redis_server, journal
+):
+    job = keep_the_slot.enqueue("blocked in C")
+    behind_proxy()
+    wait_for_record(job, "running")
+    proxy.black_hole()
+    redis_server.client.flushall()
+
+    successor = keep_the_slot.enqueue("next")
+    workers(1)
+
+    assert successor.result(30) is False
+
+
+def test_a_new_worker_keeps_to_a_rate_after_a_flush(burst, configure, redis_server, journal):
+    configure(LEASE=2)
+    hourly_at_most.enqueue("before")
+    burst()
+    redis_server.client.flushall()
+    hourly_at_most.enqueue("after")
+    one_at_a_time.enqueue("held for a lease")
+
+    burst()
+
+    assert journal.labels("limited") == ["before"]
+    assert journal.labels("left") == ["held for a lease"]

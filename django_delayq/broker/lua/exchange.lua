@@ -4,9 +4,9 @@
 --
 -- ARGV[2]    "<jobs wanted> <how many can begin at once> <lease in milliseconds> <1 for jobs that
 --            must run alone, else 0> <1 to look for a failover, else 0> <era> <latest>", and then
---            the limits, which lib/rates.lua describes. Unless <era> <latest> is "- 0", nothing is
+--            the limits, which lib/rates.lua describes. Unless <latest> is 0, nothing is
 --            claimed in another era or after the millisecond <latest>: Redis may then have missed
---            a cancel. The era is "<epoch>/<term>".
+--            a cancel. The era is "<epoch>/<term>" as the process last saw it, or "-".
 -- ARGV[3]    "-", or after a lost connection "<token><claim's number> ..." for the claims that the
 --            process holds. Its other claims never reached it, and are handed back.
 -- ARGV[4..]  a settlement each
@@ -21,27 +21,19 @@
 
 local LONGEST_WAIT = 365 * 24 * 3600 * 1000000
 
--- A proxy can keep a worker's connection open through a failover. Not every user may call INFO.
-local function notice_failover()
-  local info = redis.pcall('INFO', 'replication')
-  local found = type(info) == 'string' and string.match(info, 'master_replid:(%x+)')
-  if found and found ~= primary then
-    redis.call('HSET', META, 'primary', found)
-    begin_term()
-  end
-end
-
 local want, idle, lease, alone, looks, known_era, latest, limits =
   string.match(ARGV[2], '^(%d+) (%d+) (%d+) ([01]) ([01]) (%S+) (%d+)(.*)$')
 hints_wait = true
-set_limits(limits)
+set_limits(limits, lease)
 open_epoch()
 if looks == '1' then notice_failover() end
-local era = epoch .. '/' .. (term or '')
+-- A worker that has no database may be alone in knowing that there was an earlier epoch.
+if not lost_at and (string.match(known_era, '^(.*)/') or epoch) ~= epoch then note_loss() end
+local function era() return epoch .. '/' .. (term or '') end
 
 -- Returns the jobs, the wait and the flags.
 local function serve(count)
-  if known_era ~= '-' and (known_era ~= era or now > tonumber(latest)) then return {}, -2, '' end
+  if latest ~= '0' and (known_era ~= era() or now > tonumber(latest)) then return {}, -2, '' end
   local claimed, due, flags = claim(sender, count, tonumber(idle), alone == '1')
   if #claimed > 0 and redis.call('ZADD', LEASES, now + lease, sender) == 1 then hint('lease') end
   local chore = first_time(CHORES)
@@ -53,12 +45,12 @@ end
 -- An idle process only looks, and needs no receipt for that. Some hosts charge for each command.
 if #ARGV == 3 and ARGV[3] == '-' and alone == '0' then
   local _, wait, flags = serve(0)
-  if wait ~= 0 then return { now_micros, era, wait, flags, '', '', '' } end
+  if wait ~= 0 then return { now_micros, era(), wait, flags, '', '', '' } end
 end
 
 local states, repeated = once(function() return settle_all(4) end)
 -- Nobody may be listening for the reply to a repeat, so it claims nothing.
-if repeated then return { now_micros, era, 0, '', states, '', '' } end
+if repeated then return { now_micros, era(), 0, '', states, '', '' } end
 
 if ARGV[3] ~= '-' then
   local held = {}
@@ -75,6 +67,6 @@ local claimed, wait, flags = serve(tonumber(want))
 hint_at_opened_lanes()
 
 return {
-  now_micros, era, wait, flags, states, table.concat(set_aside_tokens, ' '),
+  now_micros, era(), wait, flags, states, table.concat(set_aside_tokens, ' '),
   table.concat(expired_jobs, '\n'), unpack(claimed),
 }

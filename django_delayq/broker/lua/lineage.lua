@@ -10,5 +10,8 @@
 local alert = ARGV[4] == 'alert'
 if alert then open_epoch() end
 local verdict = compare_with(ARGV[2], ARGV[3])
-if alert and verdict ~= 'sound' then hint('audit') end
+if alert and verdict ~= 'sound' then
+  hint('audit')
+  if ARGV[2] ~= '-' and redis.call('HEXISTS', META, 'disputed') == 0 then note_loss() end
+end
 return lineage(verdict)

@@ -21,7 +21,9 @@ if verdict ~= 'sound' or redis.call('HDEL', META, 'disputed') == 1 then
   redis.call('HSET', META, 'upset', string.format('%d', now_micros))
 end
 if verdict ~= 'sound' then
-  if redis.call('HSET', META, 'disputed', 1) == 1 and verdict == 'behind' then begin_term() end
+  local is_news = redis.call('HSET', META, 'disputed', 1) == 1
+  if is_news and verdict == 'behind' then begin_term() end
+  if is_news and ARGV[3] ~= '-' then note_loss() end
   return lineage(verdict)
 end
 

@@ -68,6 +68,7 @@ if soonest and soonest <= now then
 end
 
 set_limits(ARGV[3])
+delete_old_windows()
 local suspects = redis.call('EXISTS', unpack(SUSPECTS)) > 0
 -- Long enough for the next renewal, and for a process to start.
 if suspects and would_start == '1' then expect_alone_process(math.floor(lease / 3) + 5000) end

@@ -131,7 +131,10 @@ function claim(owner, want, idle, alone)
     if (lane == ALONE) == alone then lanes[#lanes + 1] = lane end
   end
   local is_asking = alone and want > 0
-  if queue_limits then want = math.min(want, idle, queue_allowance(alone)) end
+  local recovered = queue_limits and want > 0 and recovered_at(queue_limits) or now
+  if queue_limits then
+    want = recovered > now and 0 or math.min(want, idle, queue_allowance(alone))
+  end
   local claimed, needs_idle = {}, false
   if want > 0 then
     as_batch(function() claimed, needs_idle = take_in_order(owner, want, idle, alone, lanes) end)
@@ -142,8 +145,8 @@ function claim(owner, want, idle, alone)
   local frees_soon = due < math.huge and a_limit_frees_soon(alone)
   for _, lane in ipairs(lanes) do due = math.min(due, next_due(lane) or math.huge) end
   if queue_limits then
-    local allowed = next_queue_start(alone)
-    frees_soon = (frees_soon or due <= now) and allowed <= now + SOON
+    local allowed = math.max(recovered, next_queue_start(alone))
+    frees_soon = (frees_soon or due <= now) and allowed <= burst_waits_until()
     due = math.max(due, allowed)
     needs_idle = due <= now
   end

@@ -1,6 +1,6 @@
 -- Finds the jobs that their tasks' limits let start. A lane's head is the one that it gives next.
 --
--- Uses: rates
+-- Uses: rates limit_recovery
 
 -- For jobs in a line whose task this worker does not know, or knows without limits.
 local NO_LIMITS = { names = '', starts = 0, concurrency = 0 }
@@ -8,6 +8,9 @@ local NO_LIMITS = { names = '', starts = 0, concurrency = 0 }
 local LOOK_AGAIN = 10000
 -- A burst waits for a limit that frees within this long.
 SOON = 2000
+
+-- It also sits out the wait after a loss of data.
+function burst_waits_until() return math.max(now + SOON, lost_at and lost_at + lease_millis or 0) end
 
 function priority_of(lane) return tonumber(string.match(lane, '^[^:]*')) or 0 end
 
@@ -26,7 +29,7 @@ local function find_head(lane, alone)
   local suspects = ALONE .. ':' .. task
   local has_suspect = not alone
     and (tonumber(redis.call('ZSCORE', limiters_key(true), suspects)) or math.huge) <= now
-  local allowed = next_start(limits, has_suspect)
+  local allowed = math.max(recovered_at(limits), next_start(limits, has_suspect))
   if not alone then allowed = math.min(allowed, now - now % LOOK_AGAIN + LOOK_AGAIN) end
 
   while budget > 0 do
@@ -118,8 +121,8 @@ function charge(job, limits)
 end
 
 function a_limit_frees_soon(alone)
-  local soon =
-    redis.call('ZRANGE', limiters_key(alone), '-inf', now + SOON, 'BYSCORE', 'LIMIT', 0, 100)
+  local soon = redis.call(
+    'ZRANGE', limiters_key(alone), '-inf', burst_waits_until(), 'BYSCORE', 'LIMIT', 0, 100)
   for _, lane in ipairs(soon) do
     if is_throttled(lane) then return true end
   end

@@ -7,8 +7,10 @@
 --   line:<lane> <group>   token by due time
 --   slots                 "<task> <group>\n<token>" of the running jobs, ordered as text
 --   blocked:<task> <group>  the lanes in which the group waits for one of its slots
+--
+-- META's `has_slots` says that `slots` should exist.
 
-local SLOTS = BASE .. 'slots'
+SLOTS = BASE .. 'slots'
 function turns_key(lane) return BASE .. 'turns:' .. lane end
 function line_key(lane, group) return BASE .. 'line:' .. lane .. ' ' .. group end
 function blocked_key(slot) return BASE .. 'blocked:' .. slot end
@@ -66,13 +68,17 @@ end
 
 function take_slot(job, names)
   job.extras.slot = names
+  redis.call('HSET', META, 'has_slots', 1)
   for name in each_name(names) do
     redis.call('ZADD', SLOTS, 0, name .. ' ' .. group_of(job) .. '\n' .. job.token)
   end
 end
 
 local function release(name, group, token)
-  redis.call('ZREM', SLOTS, name .. ' ' .. group .. '\n' .. token)
+  if redis.call('ZREM', SLOTS, name .. ' ' .. group .. '\n' .. token) == 1
+    and redis.call('EXISTS', SLOTS) == 0 then
+    redis.call('HDEL', META, 'has_slots')
+  end
   for _, lane in ipairs(redis.call('SPOP', blocked_key(name .. ' ' .. group), 2 * BUDGET)) do
     local due = first_score(line_key(lane, group))
     if due then offer_turn(lane, group, math.max(due, now)) end

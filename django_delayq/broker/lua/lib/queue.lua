@@ -31,8 +31,9 @@ function finished_key(token) return BASE .. 'finished:' .. token end
 function limiters_key(alone) return BASE .. (alone and 'limiters:alone' or 'limiters') end
 function is_throttled(lane) return redis.call('SISMEMBER', THROTTLED, lane) == 1 end
 
-stored_format, epoch, stored, term, primary, paused, watched, doubted = unpack(redis.call(
-  'HMGET', META, 'format', 'epoch', 'stored', 'term', 'primary', 'paused', 'watched', 'doubted'))
+stored_format, epoch, stored, term, primary, paused, watched, doubted, lost_at = unpack(redis.call(
+  'HMGET', META, 'format', 'epoch', 'stored', 'term', 'primary', 'paused', 'watched', 'doubted',
+  'lost_at'))
 stored = stored or '0-0'
 if stored_format and stored_format ~= FORMAT then
   return redis.error_reply('FORMAT ' .. stored_format)
@@ -56,6 +57,12 @@ end
 function begin_term()
   term = string.format('%d', now_micros)
   redis.call('HSET', META, 'term', term)
+end
+
+-- Redis may have forgotten slots and starts. lib/limit_recovery.lua says what follows.
+function note_loss()
+  lost_at = string.format('%d', now)
+  redis.call('HSET', META, 'lost_at', lost_at)
 end
 
 -- A due time from "+<milliseconds>", rounded up; from "@<millisecond>", or now if that is past; or

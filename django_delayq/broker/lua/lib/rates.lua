@@ -6,8 +6,12 @@
 -- A task counts under all its names, so that old and new code see each other's jobs.
 --
 --   starts:<name>  the latest claims by their time
+--
+-- Those keys have no time to live, which would let Redis evict them. META's `windows` has
+-- "<name> <millisecond> ..." for each, with the time until which it is needed.
 
 queue_limits = false
+lease_millis = 0
 local limits_text = ''
 local known_limits = {}
 
@@ -31,9 +35,56 @@ function limits_of(task)
   return known_limits[task]
 end
 
-function set_limits(text)
-  limits_text = text
+function set_limits(text, lease)
+  limits_text, lease_millis = text, tonumber(lease)
   queue_limits = read_limits('*')
+end
+
+local windows
+local function read_windows()
+  if windows then return windows end
+  windows = {}
+  for name, time in string.gmatch(redis.call('HGET', META, 'windows') or '', '(%S+) (%d+)') do
+    windows[name] = tonumber(time)
+  end
+  return windows
+end
+
+-- Without a `time`, the window is struck off.
+local function note_window(name, time)
+  local entries = {}
+  read_windows()[name] = time
+  for each, ends in pairs(windows) do entries[#entries + 1] = string.format('%s %d', each, ends) end
+  redis.call('HSET', META, 'windows', table.concat(entries, ' '))
+end
+
+local function keep_window(name, time)
+  -- A second more spares most starts this write.
+  if (read_windows()[name] or 0) < time then note_window(name, time + 1000) end
+end
+
+function delete_old_windows()
+  for name, time in pairs(read_windows()) do
+    if time < now then
+      -- An earlier release counts starts without a note, and has the key expire.
+      if redis.call('PTTL', starts_key(name)) == -1 then redis.call('UNLINK', starts_key(name)) end
+      note_window(name, nil)
+    end
+  end
+end
+
+-- A window that is gone too early is a loss of data. The new term has the workers refill it.
+function check_windows(limits)
+  if limits.is_checked then return end
+  limits.is_checked = true
+  for name in each_name(limits.names) do
+    if (read_windows()[name] or 0) > now and redis.call('EXISTS', starts_key(name)) == 0 then
+      note_window(name, nil)
+      note_loss()
+      begin_term()
+      hint('work')
+    end
+  end
 end
 
 -- A job that must run alone waits for a process of its own, and a backlog would always be quicker.
@@ -84,23 +135,40 @@ function queue_allowance(alone)
   return not alone and a_suspect_is_due() and expects_alone_process() and left - 1 or left
 end
 
--- Calls `act` with each window that counts the job's claim, its length, and the claim's name there.
+-- Calls `act` with the name of each window that counts the job's claim, its length, and the claim's
+-- name there.
 local function in_each_window(job, act)
   local start = job.token .. string.match(job.claim, '/%d*$')
   for _, limits in ipairs({ limits_of(job.task), queue_limits }) do
     if limits and limits.starts > 0 then
-      for name in each_name(limits.names) do act(starts_key(name), limits.window, start) end
+      check_windows(limits)
+      for name in each_name(limits.names) do act(name, limits.window, start) end
     end
   end
 end
 
+local function add_start(name, window, start, time)
+  redis.call('ZADD', starts_key(name), 'GT', time, start)
+  redis.call('PERSIST', starts_key(name))
+  keep_window(name, time + window)
+end
+
 function count_start(job)
-  in_each_window(job, function(starts, window, start)
+  in_each_window(job, function(name, window, start)
+    local starts = starts_key(name)
     local old = redis.call('ZCOUNT', starts, '-inf', now - window)
     if old > 0 then redis.call('ZREMRANGEBYRANK', starts, 0, math.min(old, 10) - 1) end
-    redis.call('ZADD', starts, now, start)
-    redis.call('PEXPIRE', starts, string.format('%d', window + 5000))
+    -- A Redis that has gone back in time gives a claim's number out again.
+    local earlier = lost_at and redis.call('ZSCORE', starts, start)
+    if earlier then redis.call('ZADD', starts, earlier, start .. '@' .. earlier) end
+    add_start(name, window, start, now)
     job.extras.paced = 1
+  end)
+end
+
+function recount_start(job, time)
+  in_each_window(job, function(name, window, start)
+    if time + window > now then add_start(name, window, start, time) end
   end)
 end
 
@@ -109,8 +177,11 @@ end
 function correct_start(job, timing)
   local duration = tonumber(string.match(timing, '%S+$'))
   if not duration then return end
-  in_each_window(job, function(starts, _, start)
-    redis.call('ZADD', starts, 'XX', 'GT', math.ceil(now_micros / 1000 - duration * 1000), start)
+  local time = math.ceil(now_micros / 1000 - duration * 1000)
+  in_each_window(job, function(name, window, start)
+    if redis.call('ZADD', starts_key(name), 'XX', 'GT', 'CH', time, start) == 1 then
+      keep_window(name, time + window)
+    end
   end)
 end
 
@@ -128,7 +199,9 @@ end
 
 -- Only a process's own exchange brings the limits along, and only its word on this is certain.
 function refund_start(job)
-  in_each_window(job, function(starts, _, start)
-    if redis.call('ZREM', starts, start) == 1 then wake_the_resting() end
+  in_each_window(job, function(name, _, start)
+    if redis.call('ZREM', starts_key(name), start) == 0 then return end
+    if redis.call('EXISTS', starts_key(name)) == 0 then note_window(name, nil) end
+    wake_the_resting()
   end)
 end

@@ -67,6 +67,8 @@ function restore(first)
     job.version = math.max(job.version, live.version)
     -- A final record no longer says that there are prerequisites' results to delete.
     job.extras.after = job.extras.after or live.extras.after
+    -- The attempt may be going on.
+    if live.extras.slot then note_loss() end
     leave(live)
     if live.extras.key then set_holding(live, false) end
     forget(live)

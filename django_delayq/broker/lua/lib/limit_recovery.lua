@@ -1,0 +1,50 @@
+-- Keeps the limits whole when Redis has lost slots or starts.
+--
+-- After a loss of data, a job may still run in a slot that Redis has forgotten. Its worker stops it
+-- within a lease, so limited jobs wait for that long. Meanwhile recount.lua refills the windows.
+--
+-- Uses: rates lines job
+
+-- How much later than its claim a forgotten start may have been.
+local LATE = 500
+
+-- A restart or a failover may have lost the last claims before the database heard of them. A proxy
+-- can keep a worker's connection open through either. Not every user may call INFO.
+local has_looked = false
+function notice_failover()
+  if has_looked then return end
+  has_looked = true
+  local info = redis.pcall('INFO', 'replication')
+  local found = type(info) == 'string' and string.match(info, 'master_replid:(%x+)')
+  if found and found ~= primary then
+    if primary then note_loss() end
+    redis.call('HSET', META, 'primary', found)
+    begin_term()
+  end
+end
+
+-- Each running job names its slots, so that key can be made again if it alone is gone.
+local has_checked_slots = false
+local function check_slots()
+  if has_checked_slots then return end
+  has_checked_slots = true
+  if redis.call('EXISTS', SLOTS) == 1 or redis.call('HDEL', META, 'has_slots') == 0 then return end
+  local budget_before = budget
+  catch_up(RUNNING)
+  for _, member in ipairs(redis.call('ZRANGE', RUNNING, 0, -1)) do
+    local job = load(string.match(member, '%S*$'))
+    if job and job.extras.slot then take_slot(job, job.extras.slot) end
+  end
+  budget = budget_before
+end
+
+-- When what Redis has lost no longer keeps a job with these limits from starting.
+function recovered_at(limits)
+  if limits.concurrency == 0 and limits.starts == 0 then return now end
+  notice_failover()
+  if limits.concurrency > 0 then check_slots() end
+  if limits.starts > 0 then check_windows(limits) end
+  if not lost_at then return now end
+  local wait = limits.concurrency > 0 and lease_millis or math.min(limits.window + LATE, lease_millis)
+  return math.max(now, lost_at + wait)
+end
