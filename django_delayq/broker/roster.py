@@ -28,6 +28,7 @@ class Profile(NamedTuple):
     owners: tuple[str, ...] = ()
     rest: int = 0  # how much later than usual its next heartbeat may be, since it is idle
     has_left: bool = False
+    stall: str = ""  # what keeps it from claiming jobs
 
 
 class Worker(NamedTuple):
@@ -45,6 +46,7 @@ class Worker(NamedTuple):
     is_stopping: bool
     owners: tuple[str, ...]  # what its processes claim under: a job's claim is "<owner>/<n>"
     is_resting: bool = False  # it is taken for alive only because it announced this silence
+    stall: str = ""
 
 
 class Heartbeat:
@@ -106,4 +108,5 @@ def _parse(name: str, last_seen: int, facts: Any, now: int) -> Worker:
         is_stopping=bool(facts["is_stopping"]),
         owners=tuple(map(str, facts["owners"])),
         is_resting=0 <= overdue < rest,
+        stall=str(facts.get("stall", "")),
     )

@@ -15,6 +15,7 @@ from typing import NamedTuple
 
 _NOT_BEGUN = 0.0
 _FINISHED = -1.0
+_OBSTACLE_BYTES = 500
 
 # A job that holds a concurrency slot must be gone before its lease can run out. These are the
 # shares of a lease after which it is interrupted, and then its process killed. The first allows
@@ -67,6 +68,8 @@ class Board:
         self._supervised = RawValue(ctypes.c_double, time.monotonic())
         self._back_by = RawValue(ctypes.c_double, math.inf)
         self._held_up_since = RawValue(ctypes.c_double, math.inf)
+        self._obstacle = RawArray(ctypes.c_char, _OBSTACLE_BYTES + 1)
+        self._obstacle_since = RawValue(ctypes.c_double, math.inf)
         self._clock_offset = RawValue(ctypes.c_double, 0)
         self._is_claiming = RawValue(ctypes.c_bool, False)
         self._last_claim = RawValue(ctypes.c_double, -math.inf)
@@ -115,6 +118,17 @@ class Board:
     def note_held_up(self, is_held_up: bool) -> None:
         since = self._held_up_since
         since.value = min(since.value, time.monotonic()) if is_held_up else math.inf
+
+    @property
+    def obstacle(self) -> tuple[str, float]:
+        """What keeps it from claiming from some queue, if anything does, and since when."""
+        text = bytes(self._obstacle).partition(b"\0")[0]
+        return text.decode(errors="ignore"), self._obstacle_since.value
+
+    def note_obstacle(self, cause: str) -> None:
+        text, since = cause.encode(errors="replace")[:_OBSTACLE_BYTES], self._obstacle_since
+        ctypes.memmove(self._obstacle, text + b"\0", len(text) + 1)
+        since.value = min(since.value, time.monotonic()) if cause else math.inf
 
     @property
     def clock_offset(self) -> float:

@@ -20,16 +20,20 @@ from .gate import Gate
 from .linker import Linker
 from .loop import EventLoop
 from .mailbox import drain
+from .outage import Outage
 from .plan import Plan
 from .prefetch import Prefetch, hand_back_at, is_overdue
 from .recycling import Allowance
 from .reporter import Reporter, Settled
 from .threads import ThreadPool
 from .timetable import Timetable
-from .vitals import LONG_WAIT
+from .vitals import LONG_WAIT, STALL_AFTER
 from .watchdog import Watchdog
 
 _LONGEST_SLEEP = 15
+_REVIEW_EVERY = 0.2
+# Being busy counts as a stall once no job has finished for this long.
+_LONG_JOBS = 60
 
 
 class Dispatcher:
@@ -70,6 +74,10 @@ class Dispatcher:
         self._prefetch = Prefetch(plan.threads)
         self._stop_asked = False
         self._swept = False
+        self._obstacle = ""
+        self._review_at = 0.0
+        self._last_finish = time.monotonic()
+        self._supervisor_outage = Outage("claim jobs")
 
     def hint(self, queue: str) -> None:
         """Any thread may call this."""
@@ -114,6 +122,32 @@ class Dispatcher:
         for feed in self._turns:
             feed.look_at_gate()
         self._exchange_round(now)
+        if self._obstacle or now >= self._review_at:
+            self._review_at, self._obstacle = now + _REVIEW_EVERY, self._find_obstacle(now)
+            self._board.note_obstacle(self._obstacle)
+
+    def _find_obstacle(self, now: float) -> str:
+        """What keeps this process from claiming. The supervisor tells of it, if it lasts."""
+        if self._is_unsupervised():
+            if now - self._board.last_supervised > STALL_AFTER:
+                self._supervisor_outage.failed("The supervisor is stopped or stuck.")
+            return "its supervisor is stopped or stuck"
+        self._supervisor_outage.over()
+        if self._stop_asked:
+            return ""
+        if cause := self._reporter.obstacle():
+            return cause
+        if self._loop.is_blocked:
+            return "its event loop is blocked"
+        if self._free() > 0:
+            self._last_finish = now
+        elif now - self._last_finish > _LONG_JOBS and any(feed.due <= now for feed in self._turns):
+            return f"it has no room for more jobs, and none has finished for {_LONG_JOBS} s"
+        return next(filter(None, (feed.obstacle for feed in self._turns)), "")
+
+    def _is_unsupervised(self) -> bool:
+        """A suspended supervisor renews no lease, and others would take the jobs over."""
+        return time.monotonic() - self._board.last_supervised > max(self._lease / 2, 0.5)
 
     def _load(self) -> int:
         return self._threads.load + self._loop.load
@@ -151,13 +185,10 @@ class Dispatcher:
         jobs_left = self._allowance.jobs_left
         if self._stop_asked or not jobs_left:
             return 0
-        free, is_behind = self._free(), self._reporter.is_behind()
+        free, is_behind = self._free(), bool(self._reporter.obstacle())
         # No job and yet no room: something that a job left behind blocks the event loop.
         self._board.note_held_up(is_behind or (free <= 0 and not self._load()))
-        if is_behind:
-            return 0
-        # A supervisor that is suspended renews no lease, and others would take the jobs over.
-        if time.monotonic() - self._board.last_supervised > max(self._lease / 2, 0.5):
+        if is_behind or self._is_unsupervised():
             return 0
         if self._plan.alone:
             return 0 if self._load() else 1
@@ -197,6 +228,7 @@ class Dispatcher:
             # The exchange that frees the slot can claim the job that waits for it.
             feed.due = 0
         self._prefetch.observe(settlement.duration)
+        self._last_finish = self._review_at
         self._swept = False
 
     def _hand_back(self, executor: Executor) -> None:

@@ -31,6 +31,13 @@ class Feed:
     def is_at_gate(self) -> bool:
         return self._request is not None
 
+    @property
+    def obstacle(self) -> str:
+        queue = self.claims.queue
+        if self.outage.reason:
+            return f"Redis does not serve the queue {queue}. {self.outage.reason.rstrip('.')}"
+        return f"the queue {queue} waits for its outbox to be sent" if self._request else ""
+
     def next_exchange(self, wants_jobs: bool) -> float:
         due = self.due if wants_jobs else max(self.due, self._exchanged_at + _LOOK_WHILE_BUSY)
         if self.claims.has_news:

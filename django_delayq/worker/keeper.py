@@ -43,6 +43,7 @@ class Keeper:
         reporter: Reporter,
         on_position: Callable[[str, Position], None],
         boards: Callable[[], dict[str, Board]],
+        stall: Callable[[], str],
     ) -> None:
         self.has_alone_process = False
         self.has_suspects = False
@@ -53,6 +54,8 @@ class Keeper:
         self._reporter = reporter
         self._on_position = on_position
         self._boards = boards
+        self._find_stall = stall
+        self._stall = ""
         self._lease = server.config.lease
         self._idle_check = server.config.idle_check
         self._lookout = Lookout(server)
@@ -111,6 +114,10 @@ class Keeper:
             if self._closed.is_set():
                 self._lookout.close()
                 return
+            if (stall := self._find_stall()) != self._stall:
+                self._stall = stall
+                for vigil in self._vigils.values():
+                    vigil.stir()
             found: list[Renewed] = []
             pause = min(self._tend(leases, found) for leases in self._leases)
             self.has_suspects = any(renewed.has_suspects for renewed in found)
@@ -178,7 +185,7 @@ class Keeper:
     def _renew(self, leases: Leases) -> Renewed:
         vigil = self._vigils[leases.queue]
         will_rest = vigil.begin_renewal()
-        profile = self._profile
+        profile = self._profile._replace(stall=self._stall)
         if will_rest and self._idle_check:
             profile = profile._replace(rest=round(self._idle_check * 1000))
         asked = time.monotonic()

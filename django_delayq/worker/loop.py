@@ -36,10 +36,13 @@ class EventLoop(Executor):
         self._unanswered_since = math.inf
 
     @property
+    def is_blocked(self) -> bool:
+        return time.monotonic() - self._unanswered_since >= _BLOCKED_AFTER
+
+    @property
     def free(self) -> int:
         # A task that blocks the loop leaves no room, however few the tasks are.
-        blocked = time.monotonic() - self._unanswered_since >= _BLOCKED_AFTER
-        return min(0, super().free) if blocked else super().free
+        return min(0, super().free) if self.is_blocked else super().free
 
     def _wake(self) -> None:
         self._unanswered_since = min(self._unanswered_since, time.monotonic())

@@ -18,6 +18,7 @@ class Outage:
         self._level = level
         self._pause = _FIRST_PAUSE
         self._since: float | None = None
+        self.reason = ""  # of the last failure, while the outage lasts
 
     @property
     def seconds(self) -> float:
@@ -25,9 +26,9 @@ class Outage:
 
     def failed(self, error: object) -> float:
         """Returns the seconds to wait before the next try."""
+        self.reason = reason = " ".join(str(error).split())
         if self._since is None:
             self._since = time.monotonic()
-            reason = " ".join(str(error).split())
             logger.log(self._level, "Cannot %s, and will keep trying. %s", self._activity, reason)
         pause, self._pause = self._pause, min(self._pause * 2, self._longest_pause)
         return pause * random.uniform(0.5, 1)
@@ -36,4 +37,4 @@ class Outage:
         if self._since is not None:
             level = min(self._level, logging.INFO)
             logger.log(level, "Can %s again, after %.1f s.", self._activity, self.seconds)
-            self._since, self._pause = None, _FIRST_PAUSE
+            self._since, self._pause, self.reason = None, _FIRST_PAUSE, ""

@@ -1,7 +1,6 @@
 """Tells of each attempt's end, once Redis has recorded it: a log line, signals and a tally."""
 
 import logging
-import time
 from collections.abc import Iterable, Sequence
 from contextvars import Context
 from functools import partial
@@ -20,7 +19,6 @@ from .historian import Historian
 from .logs import log_backlog, logger
 from .tallies import lateness
 
-_WARN_EVERY = 60
 _VERBS = {
     EventKind.POSTPONED: "was postponed",
     EventKind.LOST: "was lost",
@@ -40,15 +38,12 @@ class Reporter:
         self._log_successes = verbosity > 0
         self._lines = log_backlog()
         self._signals = Backlog("delayq-signals")
-        self._warn_after = 0.0
 
-    def is_behind(self) -> bool:
-        if not self._signals.is_long:
-            return self._lines.is_long
-        if time.monotonic() >= self._warn_after:
-            self._warn_after = time.monotonic() + _WARN_EVERY
-            logger.warning("A receiver of a job signal is slow or stuck, so new jobs wait for it.")
-        return True
+    def obstacle(self) -> str:
+        """Why new jobs have to wait, if they do."""
+        if self._signals.is_long:
+            return "a receiver of a job signal is slow or stuck"
+        return "a log handler is slow or stuck" if self._lines.is_long else ""
 
     def report(self, settled: Iterable[Settled]) -> None:
         settled = list(settled)

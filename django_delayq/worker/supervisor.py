@@ -24,7 +24,9 @@ from .plan import Plan, WorkerError
 from .relayer import Relayer
 from .reporter import Reporter
 from .spawn import STOP_SIGNALS
+from .stalls import Stalls
 from .status import StatusFile
+from .vitals import HELD_UP_FACTOR
 
 _TICK = 0.2
 _LONGEST_BOOT_PAUSE = 30
@@ -46,7 +48,10 @@ class Supervisor:
         self._auditor = Auditor(plan, server) if uses_database() else None
         on_position = self._auditor.compare if self._auditor else partial(_announce_loss, {})
         self._children: list[Child] = []
-        self._keeper = Keeper(plan, server, self._reporter, on_position, self._boards)
+        self._stalls = Stalls()
+        self._keeper = Keeper(
+            plan, server, self._reporter, on_position, self._boards, self._describe_stall
+        )
         # A burst's children relay what there is before they claim.
         self._relayers = [Relayer(plan.queues, alias) for alias in with_outbox() if not plan.burst]
         self._wanted = plan.processes
@@ -108,6 +113,7 @@ class Supervisor:
         ordinary = [child for child in serving if not child.plan.alone]
         missing = self._wanted - sum(not child.is_retiring for child in ordinary)
         room = self._plan.processes * _MOST_CHILDREN_PER_PROCESS - len(ordinary)
+        self._stalls.note_retiring(are_all=room <= 0 and missing == self._wanted > 0)
         for _ in range(min(missing, room)):
             self._start(self._plan)
         # Until one that has run dry is gone, the keeper may still mean the suspects that it ran.
@@ -147,6 +153,8 @@ class Supervisor:
             code = child.exit_code
             if child.has_booted:
                 self._has_served = True
+                if not (child.is_retiring or child.is_leaving or child.plan.alone):
+                    self._stalls.note_serving()
             if child.has_run_dry and not child.plan.alone:
                 self._wanted = 0
             if child.notice_retirement():
@@ -160,12 +168,19 @@ class Supervisor:
                     "replaced.",
                     child.pid,
                 )
+        self._stalls.log(self._children)
         self._status.report(self._trouble())
+
+    def _describe_stall(self) -> str:
+        """For the keeper's thread, which goes on if this one is stuck."""
+        return self._stalls.describe(self._children.copy())
 
     def _trouble(self) -> str | None:
         patience = self._status.patience
         if (late := self._keeper.pulse.lateness) > patience:
             return f"the thread that renews its leases has been stuck for {duration(late)}"
+        if not self._stop_asked and self._stalls.failing_for > patience * HELD_UP_FACTOR:
+            return f"it has been unable to start a process for {duration(self._stalls.failing_for)}"
         # One that is leaving is killed when its time is up, whatever ails it.
         staying = [child for child in self._children if not child.is_leaving]
         all_retire = all(child.is_retiring for child in staying)
@@ -199,6 +214,7 @@ class Supervisor:
     def _start_failed(self, problem: str, *, sure: bool) -> None:
         """A worker that has served keeps trying, since the next deploy may mend it."""
         self._failed_starts += 1
+        self._stalls.note_failed_start(problem)
         hopeless = sure or self._failed_starts >= _UNLUCKY_STARTS
         if hopeless and (self._plan.burst or not self._has_served):
             raise WorkerError(problem)

@@ -19,7 +19,10 @@ T = TypeVar("T")
 # but no timeout covers a name look-up, and an outage must not get workers restarted.
 LONG_WAIT = 300
 # From outside, a slow receiver looks like a stuck one until it has worked off a batch of jobs.
-_HELD_UP_FACTOR = 4
+HELD_UP_FACTOR = 4
+# A shorter wait is not worth a log line or a warning in the admin.
+STALL_AFTER = 5
+_SLOW_START = 60
 
 
 def patience_for(lease: float) -> float:
@@ -72,12 +75,27 @@ class ChildVitals:
         if (stalled := now - max(board.back_by, self._excused_at)) > patience:
             return f"has stalled for {duration(stalled)}, although it runs no job"
         held_up = now - max(board.held_up_since, self._excused_at)
-        if is_needed and held_up > patience * _HELD_UP_FACTOR:
-            return (
-                f"has claimed nothing for {duration(held_up)}, because a signal receiver, a log "
-                "handler or its event loop is stuck"
-            )
+        if is_needed and held_up > patience * HELD_UP_FACTOR:
+            cause = board.obstacle[0] or "a signal receiver or a log handler is stuck"
+            return f"has claimed nothing for {duration(held_up)}, because {cause}"
         return None
+
+    def stall(self) -> str:
+        """What has kept it from claiming for a while, whether or not a restart would help."""
+        board, now = self._board, time.monotonic()
+        if _is_stopped(self._pid):
+            return "it is stopped"
+        if board.phase is Phase.BOOTING:
+            return "it has not finished starting" if now - self._born > _SLOW_START else ""
+        if now - board.back_by > STALL_AFTER:
+            return "it has stalled, as when a job or another thread holds the GIL"
+        if board.last_claim == math.inf and now - (board.back_by - LONG_WAIT) > STALL_AFTER:
+            return "Redis has not answered its request"
+        cause, since = board.obstacle
+        if now - since > STALL_AFTER:
+            return cause
+        is_held_up = now - board.held_up_since > STALL_AFTER
+        return "it waits for a signal receiver or a log handler" if is_held_up else ""
 
 
 def _is_stopped(pid: int) -> bool:
