@@ -41,7 +41,7 @@ def erase_test_keys() -> None:
 def _erase(server: Server, link: Link, queues: Iterable[str]) -> None:
     for queue, *_ in server.by_shard(queues):
         cursor = None
-        while cursor != b"0":
+        while cursor is None or int(cursor):
             pattern = server.key(queue, "*") if server.shard(queue) else f"{server.config.prefix}:*"
             cursor, keys = link.command(queue, "SCAN", cursor or 0, "MATCH", pattern, "COUNT", 1000)
             if keys:
