@@ -22,7 +22,9 @@ from .wording import suggest
 DEFAULT_QUEUE = "default"
 DEFAULT_ALIAS = "delayq"
 
-_AUDIT_LEVELS = ("all", "failures", "off")
+# Each with the number that a job stores.
+AUDIT_LEVELS = {"all": 2, "failures": 1, "off": 0}
+
 _RETENTION: dict[State, timedelta | None] = {
     State.SUCCEEDED: timedelta(days=7),
     State.CANCELLED: timedelta(days=7),
@@ -108,9 +110,9 @@ def _idle_check(value: object, name: str) -> float | None:
     return seconds
 
 
-def _audit(value: object, name: str) -> str:
-    if value not in _AUDIT_LEVELS:
-        raise InvalidOption(f"{name} cannot be {value!r}. {suggest(value, _AUDIT_LEVELS)}")
+def audit_level(value: object, name: str = "audit") -> str:
+    if not isinstance(value, str) or value not in AUDIT_LEVELS:
+        raise InvalidOption(f"{name} cannot be {value!r}. {suggest(value, AUDIT_LEVELS)}")
     return str(value)
 
 
@@ -188,7 +190,7 @@ _READERS: dict[str, Callable[[object, str], Any]] = {
     "QUEUES": _queues,
     "LEASE": _lease,
     "IDLE_CHECK": _idle_check,
-    "AUDIT": _audit,
+    "AUDIT": audit_level,
     "AUDIT_BACKLOG": _count,
     "RETENTION": _retention,
     "MAX_PAYLOAD": _count,

@@ -94,8 +94,7 @@ class Enqueuer:
 
     def _needs_row(self) -> bool:
         """Whether Redis must not be alone in knowing of the job until it has a record."""
-        config = get_config()
-        return config.audit == "all" and config.outbox is not False
+        return get_config().outbox is not False and self._options.audit_level == "all"
 
     def _submit(self, alias: str, batches: Sequence[Sequence[bytes]]) -> list[Job]:
         options = self._options

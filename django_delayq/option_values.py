@@ -9,7 +9,7 @@ from uuid import UUID
 from django.db import DEFAULT_DB_ALIAS
 
 from . import about, ids
-from .conf import database_alias, queue_name
+from .conf import audit_level, database_alias, queue_name
 from .exceptions import InvalidOption, JobNotFound
 from .policies import Retry
 from .rates import Rate
@@ -162,4 +162,5 @@ READERS: dict[str, Callable[[object], Any]] = {
     "after": _after,
     "about": lambda value: None if value is None else about.label_of(value),
     "secrets": _secrets,
+    "audit": lambda value: None if value is None else audit_level(value),
 }

@@ -11,7 +11,7 @@ from django.db.models import Model
 
 from . import schedules
 from .codec import read_overrides
-from .conf import DEFAULT_QUEUE
+from .conf import AUDIT_LEVELS, DEFAULT_QUEUE, get_config
 from .exceptions import InvalidOption
 from .option_values import READERS
 from .policies import Retry, dump_retry, load_retry
@@ -50,6 +50,7 @@ class TaskOptions(_SharedOptions, total=False):
     catch_up: int
     overlap: bool
     secrets: Collection[str]
+    audit: Literal["all", "failures", "off"] | None
 
 
 class JobOptions(_SharedOptions, total=False):
@@ -88,6 +89,7 @@ class Options:
     after: tuple[str, ...] = ()
     about: str | None = None
     secrets: frozenset[str] = frozenset()  # in lower case
+    audit: str | None = None  # None follows the setting
     schedule: Schedule | None = None
     chosen: frozenset[str] = frozenset()
 
@@ -126,6 +128,10 @@ class Options:
         return self.rate_limit is not None or self.concurrency is not None
 
     @property
+    def audit_level(self) -> str:
+        return self.audit or get_config().audit
+
+    @property
     def keep_millis(self) -> int:
         return math.ceil(self.keep_result * 1000)
 
@@ -156,6 +162,8 @@ class Options:
         extras: dict[str, int | str] = {}
         if self.is_limited:
             extras["limited"] = 1
+        if self.audit:
+            extras["audit"] = AUDIT_LEVELS[self.audit]
         if self.group:
             extras["group"] = self.group
         if self.about:

@@ -89,6 +89,16 @@ def periodic(queue: str) -> list[Options]:
     return [found for found in options if found.schedule and found.queue == queue]
 
 
+def audit_levels() -> set[str]:
+    """The setting's, and those that tasks have of their own."""
+    own = (declaration.options.audit for declaration in list(_by_name.values()))
+    return {get_config().audit, *filter(None, own)}
+
+
+def keeps_records() -> bool:
+    return audit_levels() != {"off"}
+
+
 def queue_names() -> list[str]:
     return sorted(_queues.union(get_config().queues))
 

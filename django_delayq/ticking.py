@@ -44,9 +44,9 @@ class Ticker:
 
 def restore_watermarks(queue: str, runner: Runner) -> None:
     """Whatever Redis has lost, no recorded tick then fires again, and missed ones are caught up."""
-    periodic = registry.periodic(queue)
     # At a lower level, the last tick with a record is not the last that fired.
-    if not periodic or get_config().audit != "all":
+    periodic = [options for options in registry.periodic(queue) if options.audit_level == "all"]
+    if not periodic:
         return
     now = runner.run("clock", queue) // 1000
     for options in periodic:

@@ -70,7 +70,7 @@ def describe(job_id: str, viewer: Viewer) -> Context:
 def _belongs_in_redis(job: StoredJob) -> bool:
     """Without audit, an old record may be stale for good."""
     is_unfinished = job.state not in FINAL_STATES and job.state is not State.PENDING
-    return is_unfinished and get_config().audit != "off"
+    return is_unfinished and (job.extras.get("audit") == 2 or get_config().audit != "off")
 
 
 def _facts(job: StoredJob, record: JobRecord | None) -> dict[str, Any]:

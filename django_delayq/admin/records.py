@@ -13,7 +13,7 @@ from django.utils.html import format_html
 from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
 
-from .. import queries, tables
+from .. import queries, registry, tables
 from ..conf import read_config
 from ..jobs import State
 from ..labels import label
@@ -54,7 +54,8 @@ class RecordAdmin(PageAdmin):
             "off": gettext("Recording is off. The dead letters are still listed on their page."),
         }
         config, _problems = read_config()
-        context = self.frame(request) | {"note": notes.get(config.audit)}
+        own = {found.options.audit for found in registry.declarations()} - {None, config.audit}
+        context = self.frame(request) | {"note": None if own else notes.get(config.audit)}
         try:
             return queries.harmlessly(
                 tables.records_alias(), partial(self.changelist_view, request, context)

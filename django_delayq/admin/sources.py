@@ -11,7 +11,6 @@ from django.utils.translation import gettext
 from .. import ids, queries, registry, tables
 from ..audit import checkpoints
 from ..broker import Inspection, Runner, Store, get_server
-from ..conf import get_config
 from ..wording import database_trouble, lacks_table
 
 T = TypeVar("T")
@@ -66,6 +65,6 @@ class Records:
             return queries.harmlessly(tables.records_alias(), work)
         except Error as error:
             # A project that keeps no records need not have their tables.
-            if get_config().audit != "off" or not lacks_table(error):
+            if registry.keeps_records() or not lacks_table(error):
                 self.trouble = database_trouble(error)
             return None

@@ -161,7 +161,7 @@ def _eviction() -> Iterator[Trouble]:
 
 
 def _lost_data(queue: str) -> list[Trouble]:
-    if get_config().audit == "off" or not (standing := checkpoints.read(queue)).exists:
+    if not registry.keeps_records() or not (standing := checkpoints.read(queue)).exists:
         return []
     # Until a worker notices the loss, the database has no note of it.
     lineage = compare(sources.hasty(), queue, standing.position, only_look=True)

@@ -38,11 +38,14 @@ def records(queue: str, job_ids: Collection[str] | None = None) -> QuerySet["Job
 
 
 def kept_up(queue: str, job_ids: Collection[str] | None = None) -> QuerySet["JobRecord"]:
-    """The records that follow their jobs. Any other dates from a higher audit level."""
-    found = records(queue, job_ids)
-    if get_config().audit == "failures":
-        return found.filter(Q(state__in=FINAL_STATES) | Q(extras__contains='"troubled"'))
-    return found.none() if get_config().audit == "off" else found
+    """The records that follow their jobs.
+
+    Those that earlier releases wrote do not say so, and only the setting can tell.
+    """
+    unmarked = ~Q(extras__contains='"audit"')
+    by_level = {"all": unmarked, "failures": unmarked & Q(extras__contains='"troubled"')}
+    follow = Q(state__in=FINAL_STATES) | Q(extras__contains='"audit": 2')
+    return records(queue, job_ids).filter(follow | by_level.get(get_config().audit, Q()))
 
 
 def noted(queue: str, job_ids: Collection[str] | None = None) -> QuerySet["JobRecord"]:
@@ -139,7 +142,7 @@ def _still_lost(queue: str, notes: dict[str, tuple[int, bool]]) -> list[Lost]:
 
 
 def _revealed_pages(standing: Standing, lineage: Lineage) -> Iterable[list[str]]:
-    if lineage.verdict is Verdict.SOUND or not standing.exists or get_config().audit == "off":
+    if lineage.verdict is Verdict.SOUND or not standing.exists:
         return ()
     if lineage.verdict is Verdict.FOREIGN:
         return pages.in_states(standing.queue, IN_REDIS)
@@ -177,7 +180,7 @@ def _accept_epoch(standing: Standing, lineage: Lineage) -> None:
             first_mark=checkpoints.current_mark(),
         )
         _sum_up(queue)
-    if config.audit == "off":
+    if config.audit == "off" and not count:
         sequel = 'Under AUDIT="off", only what is still in the outbox comes back.'
     elif not count:
         sequel = "The records know of no unfinished job in it."
@@ -210,8 +213,6 @@ def _note_pages(standing: Standing, job_ids: Iterable[list[str]], *, urgent: boo
 def note(queue: str, job_ids: Collection[str], *, urgent: bool) -> int:
     """Note a page of jobs as lost, in a transaction that has locked the checkpoint."""
     lost = kept_up(queue, job_ids)
-    if lost.query.is_empty():
-        return 0
     _entries().filter(pk__in=job_ids).delete()
     database = connections[tables.records_alias()]
     rows = lost.annotate(urgent=Value(urgent)).values_list("job_id", "version", "urgent")

@@ -5,9 +5,8 @@ from functools import partial
 
 from django.db import IntegrityError, transaction
 
-from .. import queries, tables
+from .. import queries, registry, tables
 from ..broker import Decision, Pauses, Runner, get_server, get_store
-from ..conf import get_config
 from ..wording import database_trouble
 from .checkpoints import full_name
 
@@ -17,7 +16,7 @@ logger = logging.getLogger("django_delayq")
 def decide(queue: str, *, pause: bool) -> None:
     """Redis comes first, since a database in trouble may be the very reason for the pause."""
     decision = Pauses(get_server(), queue).decide(pause=pause)
-    if get_config().audit == "off":
+    if not registry.keeps_records():
         return
     try:
         note = partial(queries.harmlessly, tables.records_alias(), partial(_note, queue, decision))
@@ -46,7 +45,7 @@ def is_lost(queue: str) -> bool:
 
 
 def _noted(queue: str) -> Decision | None:
-    if get_config().audit == "off":
+    if not registry.keeps_records():
         return None
     note = tables.Pause.objects.using(tables.records_alias()).filter(pk=full_name(queue)).first()
     return Decision(note.is_paused, note.stamp, note.epoch) if note else None

@@ -4,9 +4,8 @@ import json
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
-from .. import ids, tables
+from .. import ids, registry, tables
 from ..broker import EventStream, get_server
-from ..conf import get_config
 from ..jobs import FAILURE, FINAL_STATES, REFUSED_RESULT, RESULT, Failure, State, StoredJob
 from ..times import to_millis
 
@@ -24,7 +23,7 @@ def recall(queue: str, token: str) -> StoredJob | None:
 
 
 def recall_many(queue: str, tokens: Sequence[str]) -> Recalled:
-    if get_config().audit == "off":
+    if not registry.keeps_records():
         return Recalled({})
     jobs = _all_recorded(queue, tokens)
     rest = [token for token in tokens if token not in jobs or jobs[token].state not in FINAL_STATES]

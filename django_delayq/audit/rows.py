@@ -130,4 +130,7 @@ def _failure(outcome: bytes) -> tuple[str, str, str]:
 def _extras(job: StoredJob) -> str:
     # Without USE_TZ, `due_at` is ambiguous in the hour that the clocks repeat.
     extras = job.extras and {k: value for k, value in job.extras.items() if k not in _NOT_KEPT}
-    return json.dumps({"due": job.due, **extras}) if extras else f'{{"due": {job.due}}}'
+    # `audit` says that Redis reports the job's every change, whatever becomes of the setting.
+    if not extras:
+        return f'{{"due": {job.due}, "audit": 2}}'
+    return json.dumps({"due": job.due, "audit": 2, **extras})

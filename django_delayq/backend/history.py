@@ -4,9 +4,8 @@ from datetime import datetime
 from functools import partial
 from typing import NamedTuple
 
-from .. import queries, tables
+from .. import queries, registry, tables
 from ..broker import EventStream, get_server
-from ..conf import get_config
 from ..jobs import Event, EventKind, Failure, State, StoredJob
 from ..outbox.notices import notice
 from ..times import from_millis
@@ -36,7 +35,7 @@ def read(job: StoredJob) -> History:
     steps: dict[int, Step] = {}
     payload = job.payload
     try:
-        if get_config().audit != "off":
+        if registry.keeps_records():
             steps = _stored(job)
             if job.version not in steps:
                 stream = EventStream(get_server(), job.queue)

@@ -40,7 +40,8 @@ class Batch(NamedTuple):
     @property
     def script(self) -> str:
         """The one for a write past the outbox."""
-        return "enqueue_plain" if self.key is None and not self.extras else self.verb
+        is_plain = self.key is None and self.extras.keys() <= {"audit"}
+        return "enqueue_plain" if is_plain else self.verb
 
     def asked_for_by(self, user: str) -> "Batch":
         return self._replace(extras={**self.extras, "by": wire.user(user)})

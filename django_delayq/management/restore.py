@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable, Iterator
 from functools import partial
 
-from .. import restoring
+from .. import registry, restoring
 from ..broker import EventStream, get_server
 from ..conf import get_config
 from ..jobs import State
@@ -37,6 +37,9 @@ def restore(console: Console, *, dry_run: bool) -> None:
         say("Nothing was changed.")
     if caveat := _LEVELS.get(get_config().audit):
         say(caveat)
+    for declaration in registry.declarations():
+        if (level := declaration.options.audit_level) != get_config().audit:
+            say(f'{declaration.options.name} has a level of its own, audit="{level}".')
 
 
 def _restore_queue(console: Console, queue: str, total: int) -> Restored:

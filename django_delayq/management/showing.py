@@ -9,9 +9,8 @@ from textwrap import indent
 from django.core.management.base import CommandError
 from django.db import DatabaseError
 
-from .. import finding, prerequisites
+from .. import finding, prerequisites, registry
 from ..audit.recall import recorded
-from ..conf import get_config
 from ..display import Display
 from ..exceptions import BrokerError
 from ..jobs import Failure, Progress, State, StoredJob
@@ -54,7 +53,7 @@ def _record(job_id: str) -> JobRecord | None:
         return JobRecord.objects.filter(pk=job_id).first()
     except DatabaseError:
         # A project that keeps no records need not have their tables.
-        if get_config().audit == "off":
+        if not registry.keeps_records():
             return None
         raise
 

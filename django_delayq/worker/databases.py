@@ -7,7 +7,6 @@ from django.db import connections
 from django.db.backends.base.base import BaseDatabaseWrapper
 
 from .. import registry
-from ..conf import get_config
 from ..exceptions import OpenTransaction
 from ..outbox.databases import with_outbox
 from .connection_budget import is_scarce
@@ -59,7 +58,7 @@ class ThreadDatabases:
 def uses_database() -> bool:
     """Whether the worker needs one for itself, whatever its tasks do."""
     return (
-        get_config().audit != "off"
+        registry.keeps_records()
         or bool(with_outbox())
         or any(declaration.options.atomic for declaration in registry.declarations())
     )

@@ -94,7 +94,8 @@ def test_a_stuck_row(overview):
 
 def test_dropped_audit_events(overview, configure):
     configure(AUDIT_BACKLOG=2, OUTBOX=False)
-    echo.enqueue_many([(n,) for n in range(5)])
+    for number in range(5):
+        echo.enqueue(number)
 
     assert "has dropped 3 audit events" in overview()
     assert "AUDIT_BACKLOG" in overview()

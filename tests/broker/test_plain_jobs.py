@@ -30,12 +30,19 @@ def contents(client, queue):
     return found
 
 
-@pytest.mark.parametrize("audit", ["all", "failures", "off"])
-def test_both_scripts_enqueue_the_same(client, clock, configure, audit):
+# The setting, and the extras of a task that overrides it.
+with_each_level = pytest.mark.parametrize(
+    ("audit", "extras"),
+    [("all", {}), ("failures", {}), ("off", {}), ("all", {"audit": 1}), ("off", {"audit": 2})],
+)
+
+
+@with_each_level
+def test_both_scripts_enqueue_the_same(client, clock, configure, audit, extras):
     configure(AUDIT=audit)
     past, fixed = When(at_millis=1), When(at_millis=1, is_fixed=True)
     batches = [
-        Batch(["new", "old"], when, priority, 10**8, None, "replace", jobs)
+        Batch(["new", "old"], when, priority, 10**8, None, "replace", jobs, extras)
         for when in (When(), When(60), When(30), past, fixed)
         for priority, count in ((0, 1), (0, 3), (-10, 2))
         for jobs in [[(token, '[["é\\n"]]'.encode()) for token in ids.new_tokens(count)]]
@@ -80,14 +87,14 @@ def exchange_both_ways(clock, monkeypatch):
 
 
 @pytest.mark.parametrize("keep_millis", [0, 10**8])
-@pytest.mark.parametrize("audit", ["all", "failures", "off"])
+@with_each_level
 def test_starting_and_succeeding_store_the_same_either_way(
-    request, client, clock, configure, audit, keep_millis
+    request, client, clock, configure, audit, extras, keep_millis
 ):
     configure(AUDIT=audit)
     exchange = request.getfixturevalue("exchange_both_ways")
     batches = [
-        Batch(["task"], when, priority, keep_millis, None, "replace", jobs)
+        Batch(["task"], when, priority, keep_millis, None, "replace", jobs, extras)
         for when in (When(), When(30))
         for priority in (0, -10)
         for jobs in [[(token, '[["é\\n"]]'.encode()) for token in ids.new_tokens(3)]]

@@ -226,16 +226,20 @@ def test_the_audit_level_decides_which_jobs_get_a_record(configure, level, count
     ]
 
 
-def test_past_the_backlogs_cap_the_oldest_events_are_dropped_and_counted(configure, redis_server):
+def test_past_the_backlogs_cap_jobs_without_a_row_get_no_record(configure, redis_server):
     configure(AUDIT_BACKLOG=10, OUTBOX=False)
-    jobs = echo.enqueue_many([()] * 25)
+    jobs = [
+        *echo.enqueue_many([()] * 10),
+        *echo.enqueue_many([()] * 15),
+        echo.using(key=1).enqueue(),
+    ]
     jobs[0].cancel()
 
     store_events()
 
     assert get_queue().stats().dropped_events == 16
     assert 0 < redis_server.client.ttl("delayq:{default}:dropped") <= 7 * 24 * 3600
-    assert (JobEvent.objects.count(), record_of(jobs[0]).state) == (10, "cancelled")
+    assert (JobEvent.objects.count(), record_of(jobs[0]).state) == (11, "cancelled")
 
 
 def test_without_use_tz_records_hold_local_time(settings):

@@ -68,7 +68,7 @@ def test_stats_prints_each_queue_as_a_table_or_as_json(letters):
 
 def test_stats_warns_of_dropped_audit_events(configure):
     configure(AUDIT_BACKLOG=1, OUTBOX=False)
-    echo.enqueue_many([(1,), (2,)])
+    echo.enqueue(1), echo.enqueue(2)
 
     assert "dropped 1 audit event." in delayq("stats")
 

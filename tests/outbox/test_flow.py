@@ -74,6 +74,7 @@ def test_a_dependent_that_is_rolled_back_leaves_nothing_for_good(redis):
 
     assert ids(worker.run_all()) == [first.id]
     do_chores()
+    store_events()
 
     assert (depths(), lasting_keys(redis.client)) == ({}, set())
 
@@ -221,7 +222,11 @@ def test_a_job_with_every_option_is_the_same_after_an_outage_and_a_loss(redis, l
 
     [after] = get_store("default").jobs(State.WAITING)
     assert (after.due, after.priority, after.payload) == (before.due, 7, before.payload)
-    assert after.extras == before.extras | {"waits": after.extras["waits"], "troubled": 1}
+    assert after.extras == before.extras | {
+        "waits": after.extras["waits"],
+        "troubled": 1,
+        "audit": 2,
+    }
     worker.succeed(*worker.claim(5), "paid")
     do_chores()
     assert task.by_key("k").state == "scheduled"

@@ -1,5 +1,5 @@
 #!lua
--- enqueue.lua for jobs with neither key nor extras, which are most.
+-- enqueue.lua for jobs with no key and no extra but `audit`, which are most.
 --
 -- A caller waits for each call, and Redis takes longer to set up the code behind move() than to
 -- make these few writes. So this spells out what that would store, and a test holds the two alike.
@@ -9,10 +9,12 @@
 return (once(function()
   open_epoch()
   local when, lane, keep, task = string.match(ARGV[2], '^([^ ]+) ([^ ]+) ([^ ]+) [^ ]+ ([^ \n]+)')
+  local asked = string.byte(ARGV[2], -1) == 125 and tonumber(string.sub(ARGV[2], -2, -2))
+  local level = audit_extra(asked, #ARGV - 2)
   local due = due_time(when)
   local is_ready, millis, count = due == now, string.format('%d', due), #ARGV - 2
   local head = (is_ready and 're 1 ' or 'sc 1 ') .. millis .. ' ' .. lane .. ' 0 ' .. keep
-    .. ' - ' .. task .. '\n\n\n'
+    .. ' - ' .. task .. (level and '\n{"audit":' .. level .. '}\n\n' or '\n\n\n')
 
   local records, entries = {}, {}
   for i = 1, count do
@@ -42,7 +44,7 @@ return (once(function()
   end
   redis.call('ZINCRBY', TASKS, string.format('%d', count), task)
 
-  if audit_level == 'all' then
+  if (level or usual_level()) == 2 then
     for i = 1, #records, 2 do append_event('enqueued', '-', '- -', records[i], records[i + 1]) end
   end
   return ''

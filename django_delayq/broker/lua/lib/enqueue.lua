@@ -14,6 +14,8 @@ function new_job(batch, argument)
   local extras, verbatim = parse_extras(batch.extras)
   act_for(extras.by)
   extras.key, extras.waits, extras.by = batch.key, extras.after and now, nil
+  if batch.audit == nil then batch.audit = audit_extra(extras.audit, batch.count) or false end
+  extras.audit = batch.audit or nil
   return {
     token = string.sub(argument, 1, 20), version = 0, priority = batch.priority, attempts = 0,
     keep = batch.keep, claim = '-', task = batch.names[1], extras = extras, verbatim = verbatim,
@@ -47,6 +49,7 @@ end
 -- The options are ARGV[first], and the jobs follow them up to ARGV[last].
 function enqueue(first, last)
   local batch = read_batch(ARGV[first])
+  batch.count = last - first
   if batch.key then return add_keyed(batch, new_job(batch, ARGV[last])) end
   as_batch(function()
     for i = first + 1, last do move_to_due(new_job(batch, ARGV[i]), 'enqueued', batch.due) end

@@ -46,7 +46,7 @@ local EXTRA_TYPES = {
   progress = 'string', adrift = 'number', after = 'number', cancel = 'number', ceiling = 'number',
   deferrals = 'number', expires = 'number', expires_in = 'number', failures = 'number',
   limited = 'number', losses = 'number', paced = 'number', postponements = 'number',
-  tick = 'number', troubled = 'number', waits = 'number',
+  audit = 'number', tick = 'number', troubled = 'number', waits = 'number',
 }
 
 -- Moves the extras that cjson would write differently out of the table, and returns their JSON.

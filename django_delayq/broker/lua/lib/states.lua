@@ -108,7 +108,7 @@ function move(job, state, kind, change)
   leave(job)
   job.state, job.due = state, change.due or job.due
   job.version = job.version + (LEAPS[kind] or 1)
-  if is_trouble(job, kind, change.attempt) then job.extras.troubled = 1 end
+  note_trouble(job, kind, change.attempt)
   enter(job)
   record_event(job, kind, change.worker, change.attempt)
 end
@@ -140,7 +140,7 @@ function cancel(job, winner)
   job.extras.winner = winner
   if job.state == 'running' then
     job.extras.cancel = 1
-    if actor then job.extras.troubled = 1 end
+    note_trouble(job, 'cancelled')
     job.version = job.version + LEAPS.cancelled
     enter(job)
     record_event(job, 'cancelled')
