@@ -75,7 +75,8 @@ class Leases:
         return [wire.parse_job(self.queue, text) for text in found]
 
     def settle(self, settlements: Sequence[Settlement]) -> list[tuple[Settlement, State | None]]:
-        states = self._runner.run("settle", self.queue, *map(wire.settlement, settlements))
+        endings = map(wire.settlement, settlements)
+        states = self._runner.run("settle", self.queue, self._limits(), *endings)
         return list(zip(settlements, wire.parse_states(states), strict=True))
 
 

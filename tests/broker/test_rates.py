@@ -296,3 +296,19 @@ def test_redis_remembers_little_more_than_one_window_of_starts(declare, worker, 
         worker.run_all()
         Leases(get_server(), "default").renew([worker.owner])
         assert client.exists(BASE + "starts:limited") == exists
+
+
+def test_a_late_start_counts_from_its_beginning_although_its_process_is_killed(
+    declare, worker, clock
+):
+    _, second = declare(rate_limit="1/m").enqueue_many([()] * 2)
+    [claimed] = worker.claim()
+    clock.advance(10)
+    killed = Settlement(claimed, EventKind.LOST, delay=3600, started=clock.millis, duration=0)
+
+    Leases(get_server(), "default", Limits("default")).settle([killed])
+
+    clock.advance(60)
+    assert worker.claim() == []
+    clock.advance(1)
+    assert ids(worker.claim()) == [second.id]

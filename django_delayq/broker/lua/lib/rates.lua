@@ -197,8 +197,9 @@ local function wake_the_resting()
   hint('work')
 end
 
--- Only a process's own exchange brings the limits along, and only its word on this is certain.
 function refund_start(job)
+  -- Only the process's own word on this is certain.
+  if owner_of(job) ~= sender then return end
   in_each_window(job, function(name, _, start)
     if redis.call('ZREM', starts_key(name), start) == 0 then return end
     if redis.call('EXISTS', starts_key(name)) == 0 then note_window(name, nil) end
