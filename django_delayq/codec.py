@@ -9,6 +9,7 @@ import json
 import math
 import re
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from typing import Any, NamedTuple, TypeVar
@@ -26,6 +27,10 @@ from .wording import class_name
 T = TypeVar("T")
 
 MAX_DEPTH = 50
+
+# What marks a payload and a result whose secrets the database has masked: an override, and a tag.
+# No release has a decoder for the tag, so none can return the masked value as the task's own.
+MASKED_CALL, MASKED_RESULT = "masked", "$masked"
 
 # Python refuses to turn very long ints into decimal text, at 640 digits if so configured.
 _MAX_PLAIN_INT_BITS = 2000
@@ -256,7 +261,26 @@ def decode_result(job_id: str, outcome: bytes) -> Any:
     """What a job that has succeeded returned."""
     if failure := Failure.from_outcome(outcome):
         raise SerializationError(f"Job {job_id} succeeded, but {failure.message}")
-    return decode(outcome.removeprefix(RESULT)) if outcome else None
+    encoded = outcome.removeprefix(RESULT)
+    if is_masked_result(encoded):
+        raise masked_result_error(job_id)
+    return decode(encoded) if outcome else None
+
+
+def masked_result_error(job_id: str) -> SerializationError:
+    return SerializationError(
+        f"Job {job_id} succeeded, but its result held a secret, which only Redis keeps, for "
+        "keep_result. Read it sooner, raise keep_result, or return an id instead of the secret."
+    )
+
+
+def is_masked_result(encoded: bytes) -> bool:
+    if not encoded.startswith(b'{"%s":' % MASKED_RESULT.encode()):
+        return False
+    # A dict of the task's own can start so too, but then has further keys.
+    with suppress(RecursionError, ValueError):
+        return len(json.loads(encoded)) == 1
+    return False
 
 
 class Call(NamedTuple):
@@ -299,6 +323,12 @@ def read_overrides(payload: bytes) -> dict[str, Any]:
         return dict(overrides)
     except (RecursionError, TypeError, ValueError):
         return {}
+
+
+def masked_at(payload: bytes) -> object:
+    """The job's version when its payload was masked, or None if that is as it was enqueued."""
+    # Most payloads need no parsing.
+    return read_overrides(payload).get(MASKED_CALL) if MASKED_CALL.encode() in payload else None
 
 
 def read_prerequisites(payload: bytes) -> list[str]:

@@ -11,7 +11,7 @@ from inspect import Parameter
 from itertools import chain, repeat
 from typing import Any
 
-from . import registry
+from . import codec, registry
 from .hooks import stored_context, without_context
 from .jobs import MALFORMED, Failure
 from .masking import MASK, Secrets, is_secret
@@ -48,9 +48,9 @@ class Display:
         context = None
         try:
             if task != MALFORMED:
-                self._arguments = _call(declaration, payload)
+                self._arguments = read_call(declaration, payload)
             self._shown = [self._argument(argument) for argument in self._arguments or ()]
-            context = _contents(stored_context(payload))
+            context = contents(stored_context(payload))
         except _UNREADABLE:
             self._arguments = None
         self._secrets = Secrets([{"secret": self._found}, context], self._declared)
@@ -88,7 +88,7 @@ class Display:
         is_hidden = is_doubtful or is_secret(name, self._declared)
         if self._reveal or not is_hidden or value is None or isinstance(value, bool):
             return self._show(value)
-        self._found.append(_contents(value))
+        self._found.append(contents(value))
         return MASK
 
     def _show(self, value: Any) -> str:
@@ -96,12 +96,14 @@ class Display:
             return f"[{self._items(value)}]"
         if not isinstance(value, dict):
             return repr(value)
-        return self._tagged(*_untag(value))
+        return self._tagged(*untag(value))
 
     def _tagged(self, tag: str, content: Any) -> str:
         match tag:
+            case codec.MASKED_RESULT:
+                return self._show(content)
             case "$str":
-                return repr(_contents({tag: content}))
+                return repr(contents({tag: content}))
             case "$dict":
                 pairs = (f"{self._show(key)}: {self._under(key, item)}" for key, item in content)
                 return f"{{{', '.join(pairs)}}}"
@@ -132,19 +134,19 @@ def stored_arguments(task: str, payload: bytes) -> list[dict[str | None, object]
     What context hooks have captured counts too, since an error may quote that as well.
     """
     try:
-        call = _call(registry.find(task), payload)
-        context = _contents(stored_context(payload))
-        return [*({each.name: _contents(each.value)} for each in call), {None: context}]
+        call = read_call(registry.find(task), payload)
+        context = contents(stored_context(payload))
+        return [*({each.name: contents(each.value)} for each in call), {None: context}]
     except _UNREADABLE:
         return []
 
 
-def _call(declaration: registry.Declaration | None, payload: bytes) -> list[_Argument]:
+def read_call(declaration: registry.Declaration | None, payload: bytes) -> list[_Argument]:
     match json.loads(payload):
         case [list(args)]:
             named = []
         case [list(args), dict(kwargs), *_]:
-            named = _untag(kwargs)[1]
+            named = untag(kwargs)[1]
         case _:
             raise ValueError
     parameters = declaration.signature.parameters.values() if declaration else ()
@@ -157,22 +159,22 @@ def _call(declaration: registry.Declaration | None, payload: bytes) -> list[_Arg
     ]
 
 
-def _untag(value: dict[str, Any]) -> tuple[str, Any]:
+def untag(value: dict[str, Any]) -> tuple[str, Any]:
     if len(value) == 1 and (tag := next(iter(value))).startswith("$"):
         return tag, value[tag]
     return "$dict", value.items()
 
 
-def _contents(value: Any) -> object:
+def contents(value: Any) -> object:
     """The plain values in a stored one."""
     if isinstance(value, list):
-        return list(map(_contents, value))
+        return list(map(contents, value))
     if not isinstance(value, dict):
         return value
-    tag, content = _untag(value)
+    tag, content = untag(value)
     match tag:
         case "$dict":
-            return [{key if isinstance(key, str) else None: _contents(v)} for key, v in content]
+            return [{key if isinstance(key, str) else None: contents(v)} for key, v in content]
         case "$bytes":
             return base64.b64decode(content)
         case "$str":
@@ -180,4 +182,4 @@ def _contents(value: Any) -> object:
         case "$decimal" | "$uuid" | "$date" | "$time" | "$datetime":
             # Stored as text, but the log must not hide it as it does any long text.
             return UserString(content[0] if content and isinstance(content, list) else content)
-    return _contents(content)
+    return contents(content)

@@ -7,7 +7,7 @@ from django.http import Http404
 from django.utils.translation import gettext
 
 from .. import finding, ids
-from ..audit.recall import as_job
+from ..audit.recall import as_job, for_display
 from ..broker import Subject
 from ..conf import get_config
 from ..display import Display
@@ -42,9 +42,7 @@ def describe(job_id: str, viewer: Viewer) -> Context:
         is_unsure = bool(outage or records.trouble)
         return {"outage": outage, "refreshes": is_unsure, "is_missing": not is_unsure}
 
-    # Redis drops a job's payload when the job finishes.
-    if record and not job.payload:
-        job = job._replace(payload=record.payload.encode())
+    job = for_display(job, record)
     display = Display(job.task, job.payload)
     latest = JobEvent.objects.filter(record=job_id).order_by("-version")[: _MAX_EVENTS + 1]
     events = (record and records.read(lambda: list(latest))) or []

@@ -88,6 +88,24 @@ class Table:
             suffix = f"ON CONFLICT ({self._key}) DO UPDATE SET {', '.join(update)} WHERE {is_newer}"
         self._write(verb, rows, suffix)
 
+    def heads(self, keys: Sequence[str], length: int) -> dict[str, str]:
+        """By key, the first characters of the table's one column."""
+        [column] = self._columns
+        select = (
+            f"SELECT {self._key}, SUBSTR({self._quote(column)}, 1, {length}) "
+            f"FROM {self._name} WHERE {self._key}"
+        )
+        found: dict[str, str] = {}
+        with self._database.cursor() as cursor:
+            for at in range(0, len(keys), _MAX_PARAMETERS):
+                part = keys[at : at + _MAX_PARAMETERS]
+                if self._database.vendor == "postgresql":
+                    cursor.execute(f"{select} = ANY(%s::text[])", [_array(part)])
+                else:
+                    cursor.execute(f"{select} IN ({', '.join(['%s'] * len(part))})", part)
+                found.update(cursor.fetchall())
+        return found
+
     def _set(self, column: str, conditions: Sequence[str]) -> str:
         value = self._new(column)
         if conditions:

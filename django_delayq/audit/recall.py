@@ -2,11 +2,13 @@
 
 import json
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, NamedTuple
 
-from .. import ids, registry, tables
+from .. import codec, ids, registry, tables
 from ..broker import EventStream, get_server
 from ..jobs import FAILURE, FINAL_STATES, REFUSED_RESULT, RESULT, Failure, State, StoredJob
+from ..masking import MASK
 from ..times import to_millis
 
 if TYPE_CHECKING:
@@ -73,6 +75,19 @@ def as_job(record: "JobRecord") -> StoredJob:
         outcome=_outcome(record),
         payload=record.payload.encode(),
     )
+
+
+def for_display(job: StoredJob, record: "JobRecord | None", *, reveal: bool = False) -> StoredJob:
+    """With the payload, which Redis drops when the job finishes."""
+    if record and not job.payload:
+        job = job._replace(payload=record.payload.encode())
+    if reveal or not record or not codec.masked_at(job.payload):
+        return job
+    # The secrets are gone, so nothing could find them in Redis's outcome or in the last note.
+    extras, progress = job.extras, job.progress
+    if progress and progress.note:
+        extras = {**extras, "progress": replace(progress, note=MASK).as_text()}
+    return job._replace(extras=extras, outcome=_outcome(record) if job.outcome else b"")
 
 
 def _outcome(record: "JobRecord") -> bytes:

@@ -1,20 +1,30 @@
 """Writes events into the database."""
 
+import functools
 import logging
+import sys
 from collections.abc import Callable, Sequence
 
 from django.db import DataError, IntegrityError, connections, transaction
 
-from .. import tables
-from ..jobs import Event
+from .. import queries, tables
+from ..display import Display
+from ..jobs import FINAL_STATES, Event
 from ..models import Dependency, JobEvent, JobRecord
+from ..wording import as_text
 from . import rows
 from .bulk import Table, moments
+from .scrubbing import Scrubber
 
 logger = logging.getLogger("django_delayq.audit")
 
 # What one bad event can cause. Any other error is the database's, and the batch is tried again.
 _BAD_EVENT = (DataError, IntegrityError, OverflowError, TypeError, ValueError)
+
+# A longer payload is read in full, with few others.
+_GLANCE = 2_000
+_RECORDS_AT_ONCE = 50
+_MASK = "UPDATE {table} SET {payload} = %s, {result} = %s WHERE {job_id} = %s"
 
 
 def store(events: Sequence[Event], finish: Callable[[], None] = lambda: None) -> None:
@@ -47,4 +57,54 @@ def _store(events: Sequence[Event], finish: Callable[[], None]) -> None:
         Table(database, JobRecord, rows.RECORD_COLUMNS).advance(records, rows.RECORD_CHANGES)
         Table(database, JobEvent, rows.EVENT_COLUMNS).add(steps)
         Table(database, Dependency, rows.DEPENDENCY_COLUMNS).add(links)
+        _mask_secrets(database.alias, events)
         finish()
+
+
+def _mask_secrets(alias: str, events: Sequence[Event]) -> None:
+    """In the records of the jobs that the events finish. Until then, a restore needs them."""
+    scrubber = functools.cache(Scrubber)
+    suspects = _may_hold_secrets(alias, events, scrubber)
+    finished = JobRecord.objects.using(alias).filter(state__in=FINAL_STATES)
+    columns = finished.values_list("pk", "task", "version", "payload", "result", "error_type")
+    for at in range(0, len(suspects), _RECORDS_AT_ONCE):
+        changes = []
+        records = columns.filter(pk__in=suspects[at : at + _RECORDS_AT_ONCE])
+        for job_id, task, version, payload, result, error_type in records:
+            if (masked := scrubber(task).scrub(payload, result, version)) != (payload, result):
+                changes.append((*masked, job_id))
+                if error_type:
+                    _mask_errors(alias, job_id, Display(task, payload.encode(), limit=sys.maxsize))
+        if changes:
+            with connections[alias].cursor() as cursor:
+                cursor.executemany(queries.spell(alias, JobRecord, _MASK), changes)
+
+
+def _mask_errors(alias: str, job_id: str, display: Display) -> None:
+    """Workers have done that, but only for the names that the task declared at the time."""
+    record = JobRecord.objects.using(alias).filter(pk=job_id)
+    events = JobEvent.objects.using(alias).filter(record=job_id).exclude(error="")
+    for table in (record, events):
+        for pk, error, traceback in table.values_list("pk", "error", "traceback"):
+            kind, colon, message = error.partition(": ")
+            masked = kind + colon + display.text(message), display.text(traceback)
+            if masked != (error, traceback):
+                table.filter(pk=pk).update(error=masked[0], traceback=masked[1])
+
+
+def _may_hold_secrets(
+    alias: str, events: Sequence[Event], scrubber: Callable[[str], Scrubber]
+) -> list[str]:
+    finished = {event.job.id: event.job for event in events if event.job.state in FINAL_STATES}
+    if not finished:
+        return []
+    payloads = {event.job.id: as_text(event.job.payload) for event in events if event.job.payload}
+    # Most final events lack the payload.
+    unread = [job_id for job_id in finished if job_id not in payloads]
+    payloads |= Table(connections[alias], JobRecord, ["payload"]).heads(unread, _GLANCE)
+    return [
+        job_id
+        for job_id, job in finished.items()
+        if len(payload := payloads.get(job_id, "")) == _GLANCE
+        or scrubber(job.task).may_find_any(payload, as_text(job.outcome[1:]) if job.outcome else "")
+    ]

@@ -21,13 +21,27 @@ _STATUSES = {
     State.RUNNING: TaskResultStatus.RUNNING,
     State.SUCCEEDED: TaskResultStatus.SUCCESSFUL,
 }
+# No value of JSON, and still itself after pickling.
+_MASKED = Ellipsis
 _FAILURES = (EventKind.FAILED, EventKind.LOST)
 # A claim that was handed back or deferred is no attempt, and bears the number of the one before.
 _OF_AN_ATTEMPT = (*_FAILURES, EventKind.SUCCEEDED, EventKind.POSTPONED, EventKind.INTERRUPTED)
 
 
+class DelayQResult(TaskResult):  # type: ignore[type-arg]
+    """Every result is of this class, since refresh() can bring it a masked return value."""
+
+    __slots__ = ()
+
+    @property
+    def return_value(self) -> Any:
+        if (value := super().return_value) is _MASKED:
+            raise codec.masked_result_error(self.id)
+        return value
+
+
 def of_new_job(task: AnyTask, job_id: str, args: list[Any], kwargs: dict[str, Any]) -> AnyResult:
-    return TaskResult(
+    return DelayQResult(
         task=task,
         id=job_id,
         status=TaskResultStatus.READY,
@@ -56,7 +70,7 @@ def of_history(declared: AnyTask, job: StoredJob, past: History) -> AnyResult:
     call = codec.decode_call(payload) if payload else codec.Call([], {}, {})
     task = _as_enqueued(declared, job, call.overrides)
     attempts = _attempts(job, past.steps)
-    result: AnyResult = TaskResult(
+    result: AnyResult = DelayQResult(
         task=task,
         id=job.id,
         status=_STATUSES[job.state],
@@ -71,7 +85,9 @@ def of_history(declared: AnyTask, job: StoredJob, past: History) -> AnyResult:
         worker_ids=[worker for worker, _ in attempts],
     )
     if job.state is State.SUCCEEDED:
-        object.__setattr__(result, "_return_value", codec.decode_result(job.id, job.outcome))
+        is_masked = codec.is_masked_result(job.result or b"")
+        value = _MASKED if is_masked else codec.decode_result(job.id, job.outcome)
+        object.__setattr__(result, "_return_value", value)
     return result
 
 

@@ -10,7 +10,7 @@ from django.core.management.base import CommandError
 from django.db import DatabaseError
 
 from .. import finding, prerequisites, registry
-from ..audit.recall import recorded
+from ..audit.recall import for_display, recorded
 from ..display import Display
 from ..exceptions import BrokerError
 from ..jobs import Failure, Progress, State, StoredJob
@@ -66,8 +66,7 @@ def _display(job: StoredJob, reveal: bool) -> Display:
 def _describe(
     job: StoredJob, record: JobRecord | None, tracebacks: bool, reveal: bool
 ) -> Iterator[str]:
-    if record and not job.payload:
-        job = job._replace(payload=record.payload.encode())
+    job = for_display(job, record, reveal=reveal)
     display = _display(job, reveal)
     yield from _summary(job, record, display)
     if record is None:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from django.db.models import Q
 
-from .. import ids, registry
+from .. import codec, ids, registry
 from ..audit import checkpoints, losses
 from ..audit.checkpoints import Standing
 from ..audit.recall import as_job
@@ -73,6 +73,9 @@ def _step(record: "JobRecord") -> Step:
     declaration = registry.find(job.task)
     options = declaration.options if declaration else Options(job.task)
     keep_millis = options.keep_millis
+    if codec.masked_at(job.payload):
+        # It had finished before an earlier loss revived it, and must not run with masks.
+        job = job._replace(payload=b"")
     if job.state in FINAL_STATES:
         job, keep_millis = job._replace(payload=b""), 0
     elif not job.payload and job.state is not State.DEAD:

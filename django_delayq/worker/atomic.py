@@ -9,12 +9,13 @@ from django.db import IntegrityError, InterfaceError, OperationalError, connecti
 from django.utils import timezone
 
 from .. import queries
+from ..audit.scrubbing import Scrubber
 from ..context import TaskTransaction, task_transaction
 from ..exceptions import Fatal, RetryAfter, RolledBack
-from ..jobs import EventKind, Settlement, StoredJob
+from ..jobs import RESULT, EventKind, Settlement, StoredJob
 from ..models import CompletionMarker
 from ..policies import postponement
-from ..wording import class_name, database_trouble, lacks_table
+from ..wording import as_text, class_name, database_trouble, lacks_table
 from . import verdicts
 from .conflicts import ConflictWatch, is_conflict
 from .forks import exit_if_fork
@@ -84,13 +85,24 @@ def _complete(success: Settlement, alias: str, began: datetime) -> bool:
     refuses it, and after a deadlock MySQL has dropped the marker, whose place another attempt's may
     have taken.
     """
-    job_id, outcome = success.job.id, success.outcome.decode()
+    job_id, outcome = success.job.id, _without_secrets(success)
     if connections[alias].vendor == "postgresql":
         values = job_id, began, outcome
         found = queries.fetch(alias, CompletionMarker, _COMPLETE_WITHOUT_READING, *values)
         return found == [(True,)]
     marker = CompletionMarker.objects.using(alias).filter(pk=job_id, created_at=began)
     return bool(marker.update(outcome=outcome))
+
+
+def _without_secrets(success: Settlement) -> str:
+    """The marker outlasts the job, and nothing may come by to mask it once that has finished."""
+    job, outcome = success.job, success.outcome.decode()
+    if not success.outcome.startswith(RESULT):
+        return outcome
+    scrubber, payload, result = Scrubber(job.task), as_text(job.payload), outcome[1:]
+    if not scrubber.may_find_any(payload, result):
+        return outcome
+    return outcome[0] + scrubber.scrub(payload, result, job.version)[1]
 
 
 def _without_running(job: StoredJob, alias: str, error: BaseException) -> Settlement:

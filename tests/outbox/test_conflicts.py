@@ -7,6 +7,7 @@ from threading import Barrier
 
 import pytest
 from django.db import OperationalError, connections, transaction
+from django.utils import timezone
 from psycopg import IsolationLevel
 
 from django_delayq import Retry, RetryAfter
@@ -51,6 +52,11 @@ def kinds(endings):
 
 
 def test_the_markers_of_unrelated_jobs_do_not_conflict(serializable):
+    with connections["postgres"].cursor() as cursor:
+        # Knowing that the table is small, PostgreSQL reads all of it to find one row.
+        CompletionMarker.objects.using("postgres").create(job_id="x", created_at=timezone.now())
+        cursor.execute(f"ANALYZE {CompletionMarker._meta.db_table}")
+
     def attempt(job, wait):
         def wait_after_marker(execute, sql, *arguments):
             result = execute(sql, *arguments)
