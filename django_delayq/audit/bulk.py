@@ -91,9 +91,11 @@ class Table:
     def heads(self, keys: Sequence[str], length: int) -> dict[str, str]:
         """By key, the first characters of the table's one column."""
         [column] = self._columns
+        # For a long list, MySQL may prefer to read the whole table.
+        hint = "FORCE INDEX (PRIMARY)" if self._database.vendor == "mysql" else ""
         select = (
             f"SELECT {self._key}, SUBSTR({self._quote(column)}, 1, {length}) "
-            f"FROM {self._name} WHERE {self._key}"
+            f"FROM {self._name} {hint} WHERE {self._key}"
         )
         found: dict[str, str] = {}
         with self._database.cursor() as cursor:
