@@ -58,7 +58,7 @@ def passes(options, folder):
             # An interrupted clean-up would leave processes behind.
             on_stop_signals(carry_on)
     timeline = run.timeline
-    faults = (f"{fault.began:.3f} {fault.ended:.3f} {fault.kind}\n" for fault in timeline.faults)
+    faults = (f"{fault.began:.3f} {fault.ended:.3f} {fault}\n" for fault in timeline.faults)
     (folder / "faults.log").write_text("".join(faults))
     (folder / "pauses.log").write_text("".join(f"{pause}\n" for pause in run.ledger.pauses))
     print(*report.table(verdict, timeline), sep="\n")

@@ -37,8 +37,6 @@ class Dependents:
         for story in self._dependents:
             for check in set(self._broken(story)):
                 verdict.offenders[check].append(story)
-            readings = self._ledger.readings.get(story.label, ())
-            verdict.counts[Count.UNREADABLE] += sum(results is None for _, results in readings)
             verdict.counts[Count.DEPENDENTS] += bool(story.finishes)
             verdict.counts[Count.FORSAKEN] += story.must_run() and any(
                 not (story.starts or each.starts or each.must_run())
@@ -54,10 +52,9 @@ class Dependents:
         for prerequisite in self._prerequisites(story) if story.starts else ():
             if not any(span.ended <= story.starts[0] for span in prerequisite.finishes):
                 yield Check.PREMATURE
-        for time, results in self._ledger.readings.get(story.label, ()):
+        for _, results in self._ledger.readings.get(story.label, ()):
             # Every task returns its label.
-            expected = list(story.enqueue.after)
-            if results != expected and not (results is None and self._may_lack_result(story, time)):
+            if results != list(story.enqueue.after):
                 yield Check.WRONG_RESULTS
 
     def _prerequisites(self, story):
@@ -73,11 +70,3 @@ class Dependents:
 
     def _may_be_unknown(self, story):
         return any(each.lost_with_redis() for each in self._prerequisites(story))
-
-    def _may_lack_result(self, story, time):
-        """Redis can lose an unrecorded success, while the release that it led to is recorded."""
-        return any(
-            self._timeline.may_have_lost(span) and self._timeline.lost_data(span.began, time)
-            for prerequisite in self._prerequisites(story)
-            for span in prerequisite.finishes
-        )

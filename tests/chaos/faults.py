@@ -2,18 +2,20 @@
 
 import threading
 import time
+from collections import defaultdict
 from contextlib import contextmanager, suppress
 
 import psutil
 
 from tests.chaos.rig import descendants
-from tests.chaos.timeline import Fault, Kind
+from tests.chaos.timeline import LEASE, Fault, Kind
 from tests.support.waiting import wait_for
 
 
 class Faults:
-    def __init__(self, rig, workers, producers):
+    def __init__(self, rig, workers, producers, visits):
         self._rig, self._workers, self._producers = rig, workers, producers
+        self._visits = visits
         self.done = []
         self.over = threading.Event()
 
@@ -59,6 +61,33 @@ class Faults:
         with self._recorded(Kind.FLUSH):
             self._rig.redis.client.flushall()
 
+    def evict(self, random):
+        """Each kind of key is as likely as any other, though most keys are results and receipts."""
+        client, by_kind = self._rig.redis.client, defaultdict(list)
+        pattern = f"delayq:{{{random.choice(['plain', 'atomic'])}}}:*"
+        self._wait_for(lambda: client.exists(pattern.replace("*", "jobs")), "the queue has no job")
+        for key in sorted(client.scan_iter(pattern, count=2000)):
+            by_kind[key.split(b":")[2]].append(key)
+        kinds = random.sample(sorted(by_kind), min(len(by_kind), random.randint(1, 3)))
+        keys = [random.choice(by_kind[kind]) for kind in kinds]
+        with self._recorded(Kind.EVICT, b" ".join(keys).decode()):
+            for key in keys:
+                client.delete(key)
+
+    def cut_off_worker(self, random):
+        """While it runs a long job of a group, which another worker could take over."""
+        rig = self._rig
+        rig.linger_file.touch()
+        self._wait_for(lambda: not rig.linger_file.exists(), "that worker runs no job of a group")
+        with self._recorded(Kind.CUT_OFF):
+            rig.own_proxy.black_hole()
+            time.sleep(random.uniform(1.75, 2.5) * LEASE)
+            rig.own_proxy.heal()
+
+    def visit(self, random):
+        with self._recorded(Kind.VISIT):
+            self._visits.append(self._rig.visit(f"copy{len(self._visits) + 1}"))
+
     def black_hole(self, random):
         with self._recorded(Kind.BLACK_HOLE):
             self._rig.proxy.black_hole()
@@ -72,10 +101,10 @@ class Faults:
             self._rig.postgres.start()
 
     @contextmanager
-    def _recorded(self, kind):
+    def _recorded(self, kind, detail=""):
         began = time.time()
         yield
-        self.done.append(Fault(kind, began, time.time()))
+        self.done.append(Fault(kind, began, time.time(), detail))
 
     def _wait_for(self, condition, message):
         # Ctrl-C ends the servers too, after which the condition would never come true.

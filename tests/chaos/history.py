@@ -21,7 +21,7 @@ class History:
         self.left = []
 
     def call(self, verb, at, due=0, *, label="a", how="commit", outcome="pending", **details):
-        name, add = next(self._names), self.ledger.add
+        name, add = f"producer-{next(self._names)}", self.ledger.add
         add("request", at, request=name)
         add(
             "call",

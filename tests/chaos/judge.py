@@ -22,7 +22,7 @@ def judge(ledger, timeline, left=()):
         own_effects = effects.get(story.label, [])
         for check in _broken(story, own_effects, ledger, dependents):
             if check in (Check.LOST, Check.MISSING, Check.STRANDED) and story.lost_with_redis():
-                verdict.counts[Count.IN_WINDOW] += 1
+                verdict.counts[Count.UNSAVED] += 1
             else:
                 verdict.offenders[check].append(story)
         for check in _broken_by_follow_up(story, own_effects, ledger):
@@ -39,6 +39,13 @@ def judge(ledger, timeline, left=()):
     ticks.judge(verdict, ledger, timeline)
     verdict.offenders[Check.LEFT] += leftovers.unexplained(left, dependents.waiting_on)
 
+    verdict.offenders[Check.COPY_SERVED] += [
+        f"it ended with status {visit.status} after {visit.starts} starts:\n{visit.output[-2000:]}"
+        for visit in ledger.visits
+        # The refusal names the fix.
+        if visit.starts or not visit.status or "PREFIX" not in visit.output
+    ]
+
     for name, request in ledger.requests.items():
         if request.error and timeline.database_down(request.began, request.ended):
             verdict.counts[Count.RAISED] += 1
@@ -49,6 +56,7 @@ def judge(ledger, timeline, left=()):
 
     verbs = Counter(call.verb for call in ledger.calls.values())
     verdict.counts[Count.CANCELS], verdict.counts[Count.MOVES] = verbs["cancel"], verbs["move"]
+    verdict.counts[Count.UNSENT] = sum(request.is_unsent for request in ledger.requests.values())
     verdict.counts[Count.EFFECTS] = len(ledger.effects)
     verdict.counts[Count.FOLLOW_UPS] = sum(bool(job_id) for _, job_id in ledger.effects)
     verdict.counts[Count.DEAD] = len(ledger.deaths)

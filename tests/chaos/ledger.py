@@ -12,6 +12,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 VARIABLE = "DELAYQ_CHAOS_LEDGER"
+# Set for the worker that gets cut off: a file whose removal is an order to run long.
+LINGER_VARIABLE = "DELAYQ_CHAOS_LINGER"
 
 
 def follow_up_label(label):
@@ -38,6 +40,9 @@ class Request:
     began: float
     ended: float = math.inf
     error: str | None = None
+    # If it has committed, it had by then.
+    committed: float = math.inf
+    is_unsent: bool = False
 
 
 @dataclass(slots=True, eq=False)
@@ -77,16 +82,27 @@ class Pause(NamedTuple):
     ended: float
 
 
+class Visit(NamedTuple):
+    """Of a worker with a copy of the database. Its `status` is None if it did not exit."""
+
+    status: int | None
+    starts: int
+    output: str
+
+
 @dataclass
 class Ledger:
     requests: dict[str, Request] = field(default_factory=dict)
     calls: dict[str, Call] = field(default_factory=dict)
     starts: dict[str, list[tuple[float, str]]] = field(default_factory=lambda: defaultdict(list))
     finishes: dict[str, list[Span]] = field(default_factory=dict)
+    # By the time at which a long attempt began, the last at which it was still going.
+    last_signs: dict[str, dict[float, float]] = field(default_factory=dict)
     # When a dependent read its prerequisites' results, and those or None if that raised.
     readings: dict[str, list[tuple[float, list | None]]] = field(default_factory=dict)
     ticks: dict[float, list[tuple[float, str]]] = field(default_factory=dict)
     pauses: list[Pause] = field(default_factory=list)
+    visits: list[Visit] = field(default_factory=list)
     job_ids: dict[str, str] = field(default_factory=dict)
     # The name of each dead letter's error, by its id.
     deaths: dict[str, str] = field(default_factory=dict)
@@ -108,6 +124,12 @@ class Ledger:
                     self._offsets[path] += len(line)
                     self.add(**json.loads(line))
 
+    def note_kills(self, times):
+        """`times` has, by a producer's name, when its last commit was over at the latest."""
+        for name, request in self.requests.items():
+            killed = times.get(name.rpartition("-")[0], math.inf)
+            request.committed = min(request.committed, killed)
+
     def add(self, what, time, **entry):
         match what:
             case "request":
@@ -115,7 +137,11 @@ class Ledger:
             case "response":
                 request = self.requests[entry["request"]]
                 request.ended, request.error = time, entry["error"]
+                request.committed = min(request.committed, time)
                 self.accepted += entry["accepted"]
+            case "commit":
+                request = self.requests[entry["request"]]
+                request.committed, request.is_unsent = time, entry["is_unsent"]
             case "call":
                 entry["request"] = self.requests[entry["request"]]
                 self.calls[entry["call"]] = Call(**entry)
@@ -128,6 +154,8 @@ class Ledger:
                 self.last_attempt = max(self.last_attempt, time)
             case "finish":
                 self.finishes.setdefault(entry["label"], []).append(Span(entry["began"], time))
+            case "alive":
+                self.last_signs.setdefault(entry["label"], {})[entry["began"]] = time
             case "results":
                 self.readings.setdefault(entry["label"], []).append((time, entry["results"]))
             case "tick":

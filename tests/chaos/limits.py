@@ -13,7 +13,7 @@ def judge(verdict, jobs, ledger, timeline):
     groups = defaultdict(list)
     for story in jobs:
         if story.enqueue.group:
-            groups[story.enqueue.group] += _attempts(story)
+            groups[story.enqueue.group] += _attempts(story, ledger)
 
     breaches = {
         Check.OVER_RATE: _over_the_rate(paced, timeline),
@@ -40,36 +40,32 @@ def _crowds(starts, size):
 
 
 def _over_the_rate(starts, timeline):
-    """The window is lost with Redis's data."""
     for first, last in _crowds(starts, STARTS_A_SECOND + 1):
         text = f"{STARTS_A_SECOND + 1} starts from {first:.3f} to {last:.3f}"
-        yield text, timeline.lost_data(first - LAG_SECONDS, last)
+        yield text, timeline.both_stores_failed(first - LAG_SECONDS, last)
 
 
-def _attempts(story):
-    """One that was killed or that raised has no known end, so only its start counts."""
-    ends = dict(story.finishes)
+def _attempts(story, ledger):
+    """One that was killed or that raised counts until its last sign of life."""
+    ends = ledger.last_signs.get(story.label, {}) | dict(story.finishes)
     return [(began, ends.get(began, began), story.label) for began in story.starts]
 
 
 def _overlaps(groups, timeline):
-    """A slot is lost with Redis's data, and with the lease of the worker that holds it."""
     for group, attempts in groups.items():
         held_from, held_until, holder = 0, 0, None
         for began, ended, label in sorted(attempts):
             if began < held_until:
-                span = (held_from - LAG_SECONDS, began)
                 text = f"{label} started at {began:.3f} beside {holder}, in {group}"
-                yield text, timeline.lost_data(*span) or timeline.may_have_taken_lease(*span)
+                yield text, timeline.both_stores_failed(held_from - LAG_SECONDS, began)
             if ended > held_until:
                 held_from, held_until, holder = began, ended, label
 
 
 def _while_paused(ledger, timeline):
-    """A pause is lost with Redis's data, until it is restored."""
     for queue, asked, began, ended in ledger.pauses:
         for label, starts in ledger.starts.items():
             for time, job_id in starts:
                 if began + LAG_SECONDS < time < ended and job_id.startswith(f"{queue}."):
                     text = f"{label} started at {time:.3f}, with {queue} paused at {began:.3f}"
-                    yield text, timeline.lost_data(asked, time)
+                    yield text, timeline.both_stores_failed(asked, time)

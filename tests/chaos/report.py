@@ -46,7 +46,7 @@ def _history(story, ledger, timeline, origin):
     ended = max(*(time for time, _ in lines), *(call.due for call in story.calls))
     for fault in timeline.faults:
         if fault.overlaps(began - 2, ended + 2):
-            lines.append((fault.began, f"({fault.kind}, until {fault.ended - origin:.3f})"))
+            lines.append((fault.began, f"({fault}, until {fault.ended - origin:.3f})"))
     return sorted(lines, key=lambda line: line[0])
 
 
@@ -64,7 +64,9 @@ def _describe(call, story, origin):
     if call.verb != "cancel":
         parts.append(f"due {call.due - origin:.3f}")
     if call.in_transaction:
-        parts.append("rolled back" if story.is_rolled_back(call) else "committed")
+        committed = f"committed by {call.request.committed - origin:.3f}"
+        parts.append("rolled back" if story.is_rolled_back(call) else committed)
+        parts.append(call.request.is_unsent and "hooks never ran")
     else:
         parts.append("no transaction")
     parts += [call.outcome, call.request.error, f"ended {call.request.ended - origin:.3f}"]

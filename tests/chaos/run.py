@@ -8,7 +8,7 @@ from tests.chaos.judge import judge
 from tests.chaos.ledger import Ledger
 from tests.chaos.pauser import Pauser
 from tests.chaos.schedule import FIRST_ROUND_SECONDS, Schedule
-from tests.chaos.timeline import Kind, Timeline
+from tests.chaos.timeline import LAG_SECONDS, Kind, Timeline
 from tests.chaos.verdict import Check
 
 WORKERS = PRODUCERS = 3
@@ -39,12 +39,14 @@ class Run:
 
     def produce(self):
         rig, rate = self._rig, str(self._rate / PRODUCERS)
-        workers = rig.crew("worker", WORKERS, lambda name: ["runqueue", "-v0", "--threads", "4"])
+        workers = rig.crew(
+            "worker", WORKERS, lambda name: ["runqueue", "-v0", "--threads", "4"], has_remote=True
+        )
         producers = rig.crew(
             "producer", PRODUCERS, lambda name: ["produce", name, str(self._seed), rate]
         )
         self._crews = (workers, producers)
-        self._faults = Faults(rig, workers, producers)
+        self._faults = Faults(rig, workers, producers, self.ledger.visits)
         while not self.ledger.finishes:
             self._watch("waiting for the first job to run")
         pauser = Pauser(rig, self.ledger.pauses)
@@ -76,6 +78,8 @@ class Run:
         self._rig.read_tables(self.ledger)
         # After the tables, so that no effect is known without the attempt that wrote it.
         self.ledger.catch_up(self._rig.ledger_folder)
+        _, producers = self._crews
+        self.ledger.note_kills({name: at + LAG_SECONDS for name, at in producers.killed.items()})
         return judge(self.ledger, self.timeline, left)
 
     def _kinds_to_come(self):

@@ -1,5 +1,6 @@
 """When faults happen. Those of servers take turns, while those of processes overlap with them."""
 
+import itertools
 import random
 from concurrent.futures import ThreadPoolExecutor
 
@@ -15,7 +16,7 @@ class Schedule:
         self._threads = ThreadPoolExecutor()
 
     def __enter__(self):
-        lanes = (self._server_faults, self._process_faults, self._pauses)
+        lanes = (self._server_faults, self._process_faults, self._cut_offs, self._pauses)
         self._lanes = [self._threads.submit(self._follow, lane) for lane in lanes]
         return self
 
@@ -41,13 +42,17 @@ class Schedule:
     def _server_faults(self, luck):
         faults = self._faults
         of_redis = [faults.restart_redis, faults.cut_aof, faults.flush, faults.black_hole]
+        of_redis += [faults.evict] * 2
         yield 1, faults.stop_postgres
         longest_pauses = [1]
-        while True:
+        for round_number in itertools.count():
             truce = TRUCE_SECONDS
             for fault in luck.sample(of_redis, len(of_redis)):
                 yield max(truce, luck.choice(longest_pauses) * luck.uniform(0.5, 1)), fault
                 truce = 0
+            # Copying the database is slow.
+            if round_number % 3 == 0:
+                yield 0, faults.visit
             # Long pauses make sure that Redis also loses data which it has no excuse to lose.
             longest_pauses = [0.2, 2, 6, 15]
             yield TRUCE_SECONDS + luck.uniform(0, 3), faults.stop_postgres
@@ -60,6 +65,11 @@ class Schedule:
             for fault in luck.sample(kinds, len(kinds)):
                 yield luck.uniform(1, longest_pause), fault
             longest_pause = 7
+
+    def _cut_offs(self, luck):
+        yield 5, self._faults.cut_off_worker
+        while True:
+            yield luck.uniform(15, 40), self._faults.cut_off_worker
 
     def _pauses(self, luck):
         yield 3, self._pauser.pause_a_queue

@@ -3,10 +3,9 @@
 import math
 from collections import defaultdict
 
-from tests.chaos.timeline import LAG_SECONDS
+from tests.chaos.timeline import LAG_SECONDS, RECOVERY_SECONDS
 
-# A worker relays an unsent call within 5 s, and a busy machine gets one more.
-RELAY_SECONDS = 6
+LONGEST_REQUEST = 6
 # Redis counts in whole milliseconds.
 ROUNDING = 0.002
 
@@ -54,10 +53,9 @@ class Story:
         return min(self._deadlines(lambda call: call.due)) < self._run_ended
 
     def lost_with_redis(self):
-        """Whether the job may be missing because only Redis knew of it when Redis lost data."""
+        """Whether it was enqueued with the database down, and Redis then lost data."""
         call = self.enqueue
-        unsaved = self._bypassed_outbox(call) or not (call.in_transaction or call.keyed)
-        return unsaved and self._timeline.may_have_lost(call.request)
+        return self._bypassed_outbox(call) and self._timeline.may_have_lost(call.request)
 
     def started_early(self):
         return any(start < self._earliest(start, self._is_applied) for start in self.starts)
@@ -82,7 +80,7 @@ class Story:
         )
 
     def ignored_a_change(self):
-        """Whether it started despite a cancel, replacement or move that was made in good time."""
+        """Whether it started despite a change that committed before it was due."""
         return any(
             start < self._earliest(start, self._is_timely)
             or any(
@@ -133,13 +131,14 @@ class Story:
         request = call.request
         if not self._in_order or not self._is_accepted(call):
             return False
-        if self._timeline.database_down(request.began, start):
+        due = self.enqueue.due
+        for move in self._later[: self._later.index(call)]:
+            if move.verb == "move":
+                due = move.due if self._is_timely(move, start) else min(due, move.due)
+        is_down = self._timeline.database_down
+        if is_down(request.began, request.committed) or is_down(due - RECOVERY_SECONDS, start):
             return False
-        reached_redis = call.outcome not in (None, "pending")
-        arrival = request.ended + (0 if reached_redis else RELAY_SECONDS)
-        earlier = self._later[: self._later.index(call)]
-        dues = [self.enqueue.due, *(move.due for move in earlier if move.verb == "move")]
-        return arrival < min(dues) - ROUNDING
+        return request.committed < due - ROUNDING
 
     def _is_accepted(self, call):
         if call.in_transaction:
@@ -153,4 +152,4 @@ class Story:
     @staticmethod
     def _end_of(request):
         # A killed producer's last request has no end, but did not last for the rest of the run.
-        return request.ended if request.ended < math.inf else request.began + RELAY_SECONDS
+        return request.ended if request.ended < math.inf else request.began + LONGEST_REQUEST

@@ -2,12 +2,14 @@
 
 import pytest
 
-from tests.chaos.ledger import Ledger
+from tests.chaos.ledger import Ledger, Visit
 from tests.chaos.timeline import Kind
 from tests.chaos.verdict import Check, Count
 
 
-@pytest.mark.parametrize("details", [{}, {"killed": True}, {"how": "direct"}])
+@pytest.mark.parametrize(
+    "details", [{}, {"killed": True}, {"how": "direct"}, {"how": "direct", "keyed": False}]
+)
 def test_a_committed_job_is_lost_until_it_finishes_whatever_redis_forgets(history, details):
     history.call("enqueue", 0, **details)
     history.fault(Kind.FLUSH, 1, 1)
@@ -36,27 +38,14 @@ def test_only_a_committed_cancel_or_replacement_frees_a_job(history, verb, how, 
     assert history.failed == failed
 
 
-@pytest.mark.parametrize(("flush", "failed"), [(9, {Check.LOST}), (11, set()), (20, {Check.LOST})])
-def test_a_plain_job_may_be_lost_only_just_before_redis_loses_data(history, flush, failed):
-    history.call("enqueue", 10, 30, how="direct", keyed=False)
-    history.fault(Kind.FLUSH, flush, flush)
-    assert history.failed == failed
-    assert history.verdict.counts[Count.IN_WINDOW] == (not failed)
-
-
-def test_an_outage_keeps_that_window_open(history):
-    history.call("enqueue", 10, 30, how="direct", keyed=False)
-    history.fault(Kind.BLACK_HOLE, 11, 17)
-    history.fault(Kind.CUT_AOF, 20, 21)
-    assert history.failed == set()
-
-
-def test_a_keyed_job_is_as_durable_as_redis_while_the_database_is_down(history):
+@pytest.mark.parametrize("keyed", [True, False])
+def test_a_job_may_be_lost_only_if_the_database_was_down_and_redis_then_lost_data(history, keyed):
+    history.call("enqueue", 1, 30, how="direct", keyed=keyed)
     history.fault(Kind.STOP_POSTGRES, 0, 2)
-    history.call("enqueue", 1, 30, how="direct")
     assert history.failed == {Check.LOST}
     history.fault(Kind.FLUSH, 5, 5)
     assert history.failed == set()
+    assert history.verdict.counts[Count.UNSAVED] == 1
 
 
 def test_a_dead_letter_is_counted_and_not_lost(history):
@@ -80,7 +69,7 @@ def test_a_rolled_back_job_must_not_run(history):
         (None, 5, set()),
         ({"due": 9, "how": "direct", "outcome": "applied"}, 6, {Check.EARLY}),
         ({"due": 9, "how": "direct", "outcome": "applied"}, 9, set()),
-        ({"due": 9}, 6, set()),
+        ({"due": 9}, 6, {Check.IGNORED}),
         ({"due": 2}, 3, set()),
         ({"due": 2}, 1.5, {Check.EARLY}),
         ({"due": 2, "how": "rollback"}, 3, {Check.EARLY}),
@@ -116,15 +105,49 @@ def test_a_cancel_while_the_database_is_down_holds_unless_redis_forgets_it(histo
 
 
 @pytest.mark.parametrize("verb", ["cancel", "enqueue", "move"])
-@pytest.mark.parametrize(("at", "failed"), [(1, {Check.IGNORED}), (8, set())])
-def test_a_change_committed_in_good_time_binds_while_the_database_is_up(history, verb, at, failed):
+@pytest.mark.parametrize(("at", "failed"), [(9.98, {Check.IGNORED}), (9.995, set())])
+def test_a_change_committed_before_due_binds_while_the_database_is_up(history, verb, at, failed):
     history.call("enqueue", 0, 10)
     history.call(verb, at, 20, label="b")
     history.run(10)
     history.run(20, "b")
     assert history.failed == failed
     history.fault(Kind.STOP_POSTGRES, 2, 3)
+    assert history.failed == failed
+    history.fault(Kind.STOP_POSTGRES, 9.999, 11)
     assert history.failed == set()
+
+
+@pytest.mark.parametrize(("killed", "failed"), [(9, {Check.IGNORED}), (11, set())])
+def test_a_cancel_binds_if_its_producer_was_killed_before_the_job_was_due(history, killed, failed):
+    history.call("enqueue", 0, 10)
+    history.call("cancel", 8, killed=True)
+    history.ledger.note_kills({"producer": killed})
+    history.run(10)
+    assert history.failed == failed
+
+
+def test_a_cancel_binds_until_the_time_that_a_move_has_set(history):
+    history.call("enqueue", 0, 2)
+    history.call("move", 1, 10)
+    history.call("cancel", 5)
+    history.run(10)
+    assert history.failed == {Check.IGNORED}
+
+
+@pytest.mark.parametrize(
+    ("visit", "failed"),
+    [
+        (Visit(1, 0, "Give a copy a PREFIX"), set()),
+        (Visit(1, 1, "Give a copy a PREFIX"), {Check.COPY_SERVED}),
+        (Visit(None, 0, "Give a copy a PREFIX"), {Check.COPY_SERVED}),
+        (Visit(0, 0, "Give a copy a PREFIX"), {Check.COPY_SERVED}),
+        (Visit(1, 0, "ImportError"), {Check.COPY_SERVED}),
+    ],
+)
+def test_a_copys_worker_must_exit_with_a_refusal_and_run_nothing(history, visit, failed):
+    history.ledger.visits.append(visit)
+    assert history.failed == failed
 
 
 def test_a_cancel_that_overtakes_its_enqueue_is_caught(history):

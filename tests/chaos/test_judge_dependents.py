@@ -5,7 +5,9 @@ import pytest
 from tests.chaos.timeline import Kind
 from tests.chaos.verdict import Check, Count
 
-ONLY_IN_REDIS = {"how": "direct", "keyed": False}
+# Given a database that is down at the time.
+ONLY_IN_REDIS = {"how": "direct", "at": -1}
+UNKEYED = {"how": "direct", "keyed": False, "at": 0.1}
 
 
 def test_a_dependent_is_stranded_once_all_its_prerequisites_have_succeeded(history):
@@ -43,7 +45,7 @@ def test_a_cancel_that_came_too_late_frees_a_dependent_only_if_the_attempt_may_b
 @pytest.mark.parametrize(
     ("error", "details", "failed"),
     [
-        ("UnknownPrerequisite", {}, {Check.STRANDED}),
+        ("UnknownPrerequisite", UNKEYED, {Check.STRANDED}),
         ("UnknownPrerequisite", ONLY_IN_REDIS, set()),
         ("TypeError", ONLY_IN_REDIS, {Check.STRANDED}),
         ("WorkerLost", {}, set()),
@@ -52,6 +54,7 @@ def test_a_cancel_that_came_too_late_frees_a_dependent_only_if_the_attempt_may_b
 def test_a_dependent_may_die_of_a_prerequisite_only_if_that_may_be_lost(
     history, error, details, failed
 ):
+    history.fault(Kind.STOP_POSTGRES, -2, 0)
     history.job("a", **details)
     history.job("b", after=["a"])
     history.run(0.5, "a")
@@ -60,8 +63,9 @@ def test_a_dependent_may_die_of_a_prerequisite_only_if_that_may_be_lost(
     assert history.failed == failed
 
 
-@pytest.mark.parametrize(("details", "failed"), [({}, {Check.RAISED}), (ONLY_IN_REDIS, set())])
+@pytest.mark.parametrize(("details", "failed"), [(UNKEYED, {Check.RAISED}), (ONLY_IN_REDIS, set())])
 def test_a_call_may_miss_a_prerequisite_only_if_that_may_be_lost(history, details, failed):
+    history.fault(Kind.STOP_POSTGRES, -2, 0)
     history.job("a", **details)
     history.run(0.5, "a")
     history.fault(Kind.FLUSH, 1, 1)
@@ -93,11 +97,10 @@ def test_the_dependent_of_a_job_that_never_ran_must_not_start(history):
         (["other", "a"], 2, {Check.WRONG_RESULTS}),
         (["a", None], 2, {Check.WRONG_RESULTS}),
         (None, None, {Check.WRONG_RESULTS}),
-        (None, 2, set()),
-        (None, 9, {Check.WRONG_RESULTS}),
+        (None, 2, {Check.WRONG_RESULTS}),
     ],
 )
-def test_results_are_right_unless_redis_has_just_lost_one(history, results, flush, failed):
+def test_results_are_right_whatever_redis_has_lost(history, results, flush, failed):
     for label in ("a", "other"):
         history.job(label)
         history.run(1, label)

@@ -13,12 +13,11 @@ from tests.chaos.verdict import Check
     [
         (1.001, None, set()),
         (0.999, None, {Check.OVER_RATE}),
-        (0.999, (Kind.FLUSH, 10.5, 10.5), set()),
-        (0.999, (Kind.FLUSH, 9, 9), {Check.OVER_RATE}),
+        (0.999, (Kind.FLUSH, 10.5, 10.5), {Check.OVER_RATE}),
         (0.999, (Kind.RESTART_REDIS, 10.4, 10.5), {Check.OVER_RATE}),
     ],
 )
-def test_only_a_data_loss_lets_a_window_hold_more_than_the_rate(history, seconds, fault, failed):
+def test_no_window_holds_more_than_the_rate(history, seconds, fault, failed):
     for number in range(STARTS_A_SECOND + 1):
         history.job(str(number), task="paced")
         history.run(10 + seconds * number / STARTS_A_SECOND, str(number))
@@ -33,13 +32,13 @@ def test_only_a_data_loss_lets_a_window_hold_more_than_the_rate(history, seconds
         ("same", 11, None, set()),
         ("other", 10.5, None, set()),
         ("same", 10.5, None, {Check.OVERLAP}),
-        ("same", 10.5, (Kind.CUT_AOF, 10.1, 10.2), set()),
-        ("same", 10.5, (Kind.BLACK_HOLE, 7, 10.2), set()),
-        ("same", 10.5, (Kind.BLACK_HOLE, 3, 6), {Check.OVERLAP}),
+        ("same", 10.5, (Kind.CUT_AOF, 10.1, 10.2), {Check.OVERLAP}),
+        ("same", 10.5, (Kind.BLACK_HOLE, 7, 10.2), {Check.OVERLAP}),
+        ("same", 10.5, (Kind.STOP_POSTGRES, 10, 11), {Check.OVERLAP}),
         ("same", 10.5, (Kind.KILL_WORKER, 10.1, 10.2), {Check.OVERLAP}),
     ],
 )
-def test_a_group_runs_one_job_while_its_lease_holds(history, group, start, fault, failed):
+def test_a_group_runs_one_job_whatever_fails(history, group, start, fault, failed):
     history.job("a", task="exclusive", group="same")
     history.job("b", task="exclusive", group=group)
     history.run(10, "a", seconds=1)
@@ -47,6 +46,19 @@ def test_a_group_runs_one_job_while_its_lease_holds(history, group, start, fault
     if fault:
         history.fault(*fault)
     assert history.failed == failed
+
+
+def test_an_attempt_that_is_killed_holds_its_group_until_its_last_sign_of_life(history):
+    history.job("a", task="exclusive", group="same")
+    history.run(10, finish=False)
+    history.run(13)
+    history.ledger.add("alive", 12.9, label="a", began=10)
+    assert history.failed == set()
+    history.ledger.add("alive", 13.1, label="a", began=10)
+    assert history.failed == {Check.OVERLAP}
+    history.fault(Kind.STOP_POSTGRES, 9, 11)
+    history.fault(Kind.FLUSH, 12, 12)
+    assert history.failed == set()
 
 
 @pytest.mark.parametrize(
@@ -91,12 +103,12 @@ def test_an_expiry_frees_a_job_only_once_it_has_passed(history, seconds, failed)
     [
         ("plain", 3, None, {Check.WHILE_PAUSED}),
         ("plain", 3, 0.5, {Check.WHILE_PAUSED}),
-        ("plain", 3, 2.5, set()),
+        ("plain", 3, 2.5, {Check.WHILE_PAUSED}),
         ("plain", 5, None, set()),
         ("atomic", 3, None, set()),
     ],
 )
-def test_a_paused_queue_starts_nothing_unless_redis_forgets(history, queue, start, flush, failed):
+def test_a_paused_queue_starts_nothing_whatever_redis_forgets(history, queue, start, flush, failed):
     history.call("enqueue", 0)
     history.ledger.pauses.append(Pause(queue, 1, 2, 4))
     history.run(start)

@@ -22,18 +22,24 @@ class Kind(StrEnum):
     FLUSH = "Redis flushed"
     BLACK_HOLE = "Redis black-holed"
     STOP_POSTGRES = "PostgreSQL stopped"
+    EVICT = "keys evicted"
+    CUT_OFF = "workers cut off from Redis alone"
+    VISIT = "visits from a copy's worker"
 
 
 KILLS = (Kind.KILL_CHILD, Kind.KILL_WORKER, Kind.KILL_PRODUCER)
-DATA_LOSSES = (Kind.CUT_AOF, Kind.FLUSH)
-# A request whose reply is dropped has still renewed its lease.
-SILENCES = (Kind.RESTART_REDIS, Kind.BLACK_HOLE)
+DATA_LOSSES = (Kind.CUT_AOF, Kind.FLUSH, Kind.EVICT)
+HARMLESS = (Kind.KILL_PRODUCER, Kind.VISIT)
 
 
 class Fault(NamedTuple):
     kind: Kind
     began: float
     ended: float
+    detail: str = ""
+
+    def __str__(self):
+        return f"{self.kind} {self.detail}".strip()
 
     def overlaps(self, began, ended):
         return self.began <= ended and began <= self.ended
@@ -42,20 +48,20 @@ class Fault(NamedTuple):
 class Timeline:
     def __init__(self, faults):
         self.faults = sorted(faults, key=lambda fault: fault.began)
-        self._outages = [fault for fault in self.faults if fault.kind not in KILLS]
+        self._outages = [fault for fault in self.faults if fault.kind not in KILLS + HARMLESS]
         self._stops = [fault for fault in self.faults if fault.kind is Kind.STOP_POSTGRES]
         self._losses = [fault for fault in self.faults if fault.kind in DATA_LOSSES]
 
     def database_down(self, began, ended):
         return any(stop.overlaps(began, ended) for stop in self._stops)
 
-    def lost_data(self, began, ended):
+    def _lost_data(self, began, ended):
         return any(loss.overlaps(began, ended) for loss in self._losses)
 
-    def may_have_taken_lease(self, began, ended):
-        """Whether a worker that lived through this time may have been unable to renew it."""
-        silences = (fault for fault in self.faults if fault.kind in SILENCES)
-        return any(silence.overlaps(began - LEASE, ended) for silence in silences)
+    def both_stores_failed(self, began, ended):
+        """Whether Redis lost data while the database could not make up for it."""
+        is_down = self.database_down(began - RECOVERY_SECONDS, ended)
+        return is_down and self._lost_data(began, ended)
 
     def may_have_lost(self, span):
         """Whether Redis lost data while it may have been alone in knowing of what happened then."""
@@ -66,8 +72,7 @@ class Timeline:
         """Whether an attempt that ran to its end may have counted for nothing."""
         began, ended = attempt.began - LEASE, attempt.ended + LAG_SECONDS
         return self.may_have_lost(attempt) or any(
-            fault.kind is not Kind.KILL_PRODUCER and fault.overlaps(began, ended)
-            for fault in self.faults
+            fault.kind not in HARMLESS and fault.overlaps(began, ended) for fault in self.faults
         )
 
     def _calm(self, began, ended):

@@ -12,7 +12,7 @@ class Check(StrEnum):
     ROLLED_BACK = "rolled-back jobs run"
     EARLY = "early starts"
     AFTER_CANCEL = "jobs started after an applied cancel"
-    IGNORED = "timely cancels, replacements, moves ignored"
+    IGNORED = "starts despite a change committed before due"
     DOUBLED = "doubled atomic effects or jobs"
     MISSING = "missing atomic effects"
     RAISED = "calls that raised with PostgreSQL up"
@@ -26,6 +26,7 @@ class Check(StrEnum):
     DOUBLE_TICK = "ticks fired twice"
     NO_TICKS = "schedules that stopped"
     LEFT = "slots, lines, chores and jobs left in Redis"
+    COPY_SERVED = "copies that were not refused, or ran a job"
 
 
 class Count(StrEnum):
@@ -35,6 +36,7 @@ class Count(StrEnum):
     ROLLED_BACK = "jobs rolled back"
     CANCELS = "cancels"
     MOVES = "moves"
+    UNSENT = "commits whose hooks never ran"
     DEPENDENTS = "dependents run"
     FORSAKEN = "dependents of a cancelled job, not run"
     EXCLUSIVE = "starts within a group"
@@ -44,11 +46,10 @@ class Count(StrEnum):
     TICKS = "ticks run"
     PAUSES = "pauses"
     RERUNS = "plain reruns"
-    IN_WINDOW = "jobs lost that only Redis knew of"
+    UNSAVED = "jobs lost, enqueued with PostgreSQL down"
     UNKNOWN = "calls that named such a job and raised"
     RAISED = "calls that raised with PostgreSQL down"
-    UNREADABLE = "results unreadable after a data loss"
-    LIMITS_LAPSED = "limits and pauses that lapsed in a fault"
+    LIMITS_LAPSED = "limits lapsed in a loss with PostgreSQL down"
     DEAD = "dead letters"
 
 

@@ -41,6 +41,9 @@ class Caller:
         self._request = next(self._names)
         note("request", request=self._request)
 
+    def note_commit(self, is_unsent=False):
+        note("commit", request=self._request, is_unsent=is_unsent)
+
     def end_request(self, accepted, error=None):
         note("response", request=self._request, accepted=accepted, error=error)
 

@@ -7,10 +7,9 @@ import traceback
 from collections import deque
 from contextlib import suppress
 
-from django.db import close_old_connections, transaction
+from django.db import close_old_connections, connection, transaction
 
 from tests.chaos.project.caller import Caller
-from tests.chaos.stories import RELAY_SECONDS
 
 
 class Rollback(Exception):
@@ -53,6 +52,7 @@ class Producer:
     def _in_transaction(self):
         before = [self._next_subject() for _ in range(self._random.randint(1, 3))]
         with suppress(Rollback), transaction.atomic():
+            transaction.on_commit(self._caller.note_commit)
             done = [self._act_or_roll_back(subject) for subject in before]
             if self._chance(0.04):
                 count = self._random.randint(5, 40)
@@ -61,6 +61,10 @@ class Producer:
                 done += self._random.choice([self._chain, self._fan_in, self._fan_out])()
             if self._chance(0.1):
                 raise Rollback
+            if self._chance(0.1):
+                # As if the process died after its commit, or an earlier hook raised.
+                connection.run_on_commit.clear()
+                transaction.on_commit(lambda: self._caller.note_commit(is_unsent=True))
             return sum(count for count, _ in done), [subject for _, subject in done]
         return 0, before
 
@@ -116,8 +120,8 @@ class Producer:
         return self._caller.new_subject(keyed=self._chance(0.6))
 
     def _delay(self):
-        """Short timers race with their changes. Long ones leave no excuse for missing them."""
-        short, long = self._random.uniform(0, 2), RELAY_SECONDS + self._random.uniform(0, 2)
+        """Short timers race with their changes. Long ones live through faults."""
+        short, long = self._random.uniform(0, 2), self._random.uniform(6, 8)
         return self._random.choices([0, short, long], [2, 4, 4])[0]
 
     def _chance(self, probability):

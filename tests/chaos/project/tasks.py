@@ -1,15 +1,18 @@
+import os
 import random
 import time
 from contextlib import contextmanager
+from pathlib import Path
 
 from django.dispatch import receiver
 
 from django_delayq import Retry, current_job, delayed_task
 from django_delayq.exceptions import JobNotFound
 from django_delayq.signals import job_dead
-from tests.chaos.ledger import follow_up_label, note
+from tests.chaos.ledger import LINGER_VARIABLE, follow_up_label, note
 from tests.chaos.limits import STARTS_A_SECOND
 from tests.chaos.project.models import Effect
+from tests.chaos.timeline import LEASE
 
 AMPLE = Retry(1000, backoff=0.1, cap=1)
 
@@ -19,18 +22,29 @@ class Stumble(Exception):
 
 
 @contextmanager
-def attempt(label):
+def attempt(label, may_linger=False):
     job = current_job()
     began = note("start", label=label, job_id=job.id)
     if job.prerequisites:
         note("results", label=label, results=results_or_none(job))
     luck = random.Random(label)
+    if may_linger and is_told_to_linger():
+        while note("alive", label=label, began=began) < began + 3 * LEASE:
+            time.sleep(0.05)
     yield luck
     # Without slow attempts, a kill would hardly ever land between a write and its commit.
     if luck.random() < 0.05:
         job.progress(1, 2, label)
         time.sleep(luck.uniform(0.05, 0.4))
     note("finish", label=label, began=began)
+
+
+def is_told_to_linger():
+    try:
+        Path(os.environ[LINGER_VARIABLE]).unlink()
+    except (KeyError, FileNotFoundError):
+        return False
+    return True
 
 
 def results_or_none(job):
@@ -65,7 +79,7 @@ def paced(label):
 
 @delayed_task(queue="atomic", retry=AMPLE, concurrency=1)
 def exclusive(label):
-    with attempt(label) as luck:
+    with attempt(label, may_linger=True) as luck:
         # Long enough for a second job of the group to be caught beside it.
         time.sleep(0.02)
         if luck.random() < 0.03 and current_job().attempt == 1:
