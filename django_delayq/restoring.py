@@ -2,11 +2,10 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterator
-from contextlib import suppress
 from dataclasses import dataclass, field
 
 from . import registry
-from .audit import checkpoints, following, losses, missing, pauses
+from .audit import checkpoints, following, losses, missing, pauses, repair
 from .broker import (
     Basis,
     Deliveries,
@@ -14,6 +13,7 @@ from .broker import (
     Refused,
     Verdict,
     compare,
+    find_damage,
     get_server,
     in_batches,
     ticks,
@@ -73,6 +73,8 @@ def restore(
     A `thorough` one also asks Redis for the job of every unfinished record.
     """
     queue, restored = stream.queue, Restored()
+    if find_damage(get_server(), queue):
+        repair.repair(stream, lambda: on_progress(restored))
     restored.pause = pauses.repeat(queue, any_epoch=not urgent_only)
     _put_all_back(stream, restored, on_progress, urgent=True)
     if not urgent_only:
@@ -99,10 +101,13 @@ def _put_all_back(
         standing = losses.close(stream.queue)
         if not standing.is_mending and (urgent or not standing.has_lost_jobs):
             return
-        with suppress(Refused):
+        try:
             for job_ids in _lost_ids(stream.queue, standing.is_mending):
                 restored.jobs.update(_put_back(stream.queue, job_ids, standing.is_mending))
                 on_progress(restored)
+        except Refused:
+            if find_damage(get_server(), stream.queue):
+                raise repair.still_evicting(stream.queue) from None
     raise BrokerUnavailable(f"Redis keeps losing writes to the queue {stream.queue}. Try again.")
 
 

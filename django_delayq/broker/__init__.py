@@ -20,6 +20,7 @@ from .lineage import Lineage, Position, Verdict, compare
 from .link import Argument, Link, Origin, Runner, Server
 from .listings import Cursor, Entry, Listing, jobs_of, merged
 from .pauses import Decision, Pauses
+from .repairs import Condition, Stage, find_damage, rebuild
 from .roster import Profile, Roster, Worker
 from .starts import Start, Windows
 from .store import Revival, Store
@@ -42,6 +43,7 @@ __all__ = [
     "Change",
     "Claims",
     "Clearance",
+    "Condition",
     "Cursor",
     "Decision",
     "Deliveries",
@@ -76,6 +78,7 @@ __all__ = [
     "Runner",
     "Server",
     "ServerInfo",
+    "Stage",
     "Start",
     "Step",
     "Store",
@@ -91,11 +94,13 @@ __all__ = [
     "compare",
     "describe_limits",
     "erase_test_keys",
+    "find_damage",
     "get_server",
     "get_store",
     "in_batches",
     "jobs_of",
     "merged",
+    "rebuild",
     "server_info",
     "server_infos",
     "servers_from",

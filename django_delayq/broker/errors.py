@@ -52,6 +52,11 @@ def explain(error: redis.RedisError, address: str, *, is_cluster: bool) -> Broke
         return BrokerError(f'{where} is a node of a Redis Cluster. Set DELAYQ["CLUSTER"] to True.')
     if "cluster support disabled" in text:
         return BrokerError(f'{where} is no Redis Cluster. Remove DELAYQ["CLUSTER"].')
+    if code == "DAMAGED":
+        return BrokerUnavailable(
+            f"{where} has lost keys of the queue, and takes no cancel or reschedule until a worker "
+            "or `manage.py delayq restore` has repaired it."
+        )
     if code == "FORMAT":
         return BrokerError(
             f"{where} holds jobs in format {text.split()[1]}, which this version of "

@@ -8,6 +8,7 @@ from ..jobs import Event
 from .events import parse_event
 from .lineage import Lineage, Position
 from .link import Server
+from .repairs import Condition
 
 # Each step reads a few hundred events. Further back, the job's record is simply behind.
 _MAX_SEARCH_STEPS = 100
@@ -30,6 +31,7 @@ class EventStream:
         self._server = server
         self.queue = queue
         self.last_stored: Position | None = None  # the latest position that Redis has agreed to
+        self.condition = Condition.UNCHANGED  # as of the latest batch
         self._reader = secrets.token_hex(8)
 
     def next_batch(self, stored: Position) -> EventBatch | Lineage | None:
@@ -44,11 +46,13 @@ class EventStream:
         if reply[0] in (b"empty", b"busy", b"batch"):
             self.last_stored = stored
         match reply:
-            case [b"empty"]:
+            case [b"empty", condition]:
+                self.condition = Condition(condition.decode())
                 return None
             case [b"busy"]:
                 raise StreamBusy
-            case [b"batch", last_id, entries, labels]:
+            case [b"batch", last_id, entries, labels, condition]:
+                self.condition = Condition(condition.decode())
                 events = [event for event in map(self._parse, entries) if event]
                 deliveries = [label.decode().partition(" ")[::2] for label in labels]
                 return EventBatch(events, len(entries) - len(events), deliveries, last_id.decode())

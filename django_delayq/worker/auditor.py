@@ -100,7 +100,7 @@ class Auditor:
             try:
                 if not _store_for_a_turn(self._streams[queue]):
                     self._pending.add(queue)
-                self._restorers[queue].look()
+                self._restorers[queue].look(self._streams[queue].condition)
             except StreamBusy:
                 self._pending.add(queue)
                 pause = _TURN

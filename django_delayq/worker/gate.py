@@ -14,7 +14,16 @@ from typing import Any
 
 from .. import ticking
 from ..audit import checkpoints, losses, pauses, starts
-from ..broker import STALL_SECONDS, Argument, Clearance, Position, Server, Verdict, compare
+from ..broker import (
+    STALL_SECONDS,
+    Argument,
+    Clearance,
+    Position,
+    Server,
+    Verdict,
+    compare,
+    find_damage,
+)
 from ..exceptions import BrokerError
 from ..outbox import databases
 from ..outbox.relay import relay
@@ -130,6 +139,8 @@ class Gate:
 
     def _is_mended(self, queue: str) -> bool:
         standing = checkpoints.read(queue)
+        if find_damage(self, queue):
+            return False
         if not standing.exists:
             return True
         lineage = compare(self, queue, standing.position)

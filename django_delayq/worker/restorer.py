@@ -1,17 +1,25 @@
 """Puts lost jobs back while the worker goes on: always after a setback, else under AUTO_RESTORE."""
 
+import math
 import threading
+import time
 
 from django.db import reset_queries
 
 from .. import restoring
 from ..audit import checkpoints, losses
-from ..broker import EventStream, Server
+from ..broker import Condition, EventStream, Server, find_damage
 from ..wording import counted, database_trouble
+from . import pace
 from .databases import close_databases
 from .fatal import vital_thread
 from .logs import logger
 from .outage import Outage
+
+# A queue that keeps changing is searched for evicted keys this often between two idle looks.
+_CHECKS = 6
+# Seconds between repairs, while a full Redis goes on evicting what they put back.
+_LONGEST_PAUSE = 20
 
 
 class _Closed(Exception):
@@ -23,15 +31,19 @@ class Restorer:
 
     def __init__(self, server: Server, queue: str, closed: threading.Event) -> None:
         self._stream = EventStream(server, queue)
+        self._server = server
         self._queue = queue
         self._is_automatic = server.config.auto_restore
         self._closed = closed
         self._lock = threading.Lock()
         self._is_wanted = self._is_running = False
+        self._checked_at = self._repaired_at = -math.inf
+        self._pause = 0.0
 
-    def look(self) -> None:
+    def look(self, condition: Condition) -> None:
         standing = checkpoints.read(self._queue)
-        if standing.is_mending or (standing.has_lost_jobs and self._is_automatic):
+        is_urgent = standing.is_mending or self._is_damaged(condition)
+        if is_urgent or (standing.has_lost_jobs and self._is_automatic):
             with self._lock:
                 self._is_wanted = True
                 if not self._is_running:
@@ -42,10 +54,27 @@ class Restorer:
         if not self._is_automatic and (reminder := losses.reminder(self._queue)):
             logger.error("%s", reminder)
 
+    def _is_damaged(self, condition: Condition) -> bool:
+        is_due = time.monotonic() - self._checked_at >= pace.between("audit") / _CHECKS
+        if condition is Condition.CHANGED and is_due:
+            self._checked_at = time.monotonic()
+            return bool(find_damage(self._server, self._queue))
+        return condition is Condition.DAMAGED
+
+    def _pause_before_repair(self) -> None:
+        since = time.monotonic() - self._repaired_at
+        is_repeat = since < 3 * _LONGEST_PAUSE
+        self._pause = min(max(2 * self._pause, 1), _LONGEST_PAUSE) if is_repeat else 0
+        if self._closed.wait(max(0, self._pause - since)):
+            raise _Closed
+        self._repaired_at = time.monotonic()
+
     def _run(self) -> None:
         outage = Outage(f"restore the lost jobs of {self._queue}")
         while self._take_wish():
             try:
+                if find_damage(self._server, self._queue):
+                    self._pause_before_repair()
                 restored = restoring.restore(
                     self._stream, urgent_only=not self._is_automatic, on_progress=self._go_on
                 )

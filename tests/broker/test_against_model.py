@@ -12,10 +12,10 @@ from hypothesis.stateful import (
 )
 
 from django_delayq import get_queue
-from django_delayq.broker import Leases, get_server
+from django_delayq.broker import Leases, find_damage, get_server
 from django_delayq.jobs import EventKind, Settlement
 from tests.broker.choices import ENDINGS, error_of, handle, pick, replay_or_discard
-from tests.broker.looking import BASE, depths, ids, jobs_about, listed
+from tests.broker.looking import BASE, depths, ids, jobs_about, lasting_keys, listed
 from tests.broker.model import Model, ModelJob
 from tests.project.models import Effect
 from tests.project.tasks import echo
@@ -139,7 +139,7 @@ class QueueAndModel(RuleBasedStateMachine):
 
     @invariant()
     def the_indexes_agree_with_the_jobs(self):
-        assert mismatches(self.client) == []
+        assert mismatches(self.client) == find_damage(get_server(), "default") == []
         stored = [job.id for state in LISTED for job in self.model.in_state(state)]
         expected = [job_id for job_id in stored if self.objects[job_id] == 1]
         assert sorted(ids(jobs_about(Effect(pk=1)))) == sorted(expected)
@@ -160,8 +160,8 @@ class QueueAndModel(RuleBasedStateMachine):
         self.clock.advance(60)
         self.leases.renew([])
 
-        lasting = {key for key in self.client.scan_iter(BASE + "*") if self.client.ttl(key) == -1}
-        assert lasting <= {f"{BASE}meta".encode(), f"{BASE}events".encode()}
+        assert lasting_keys(self.client) == set()
+        assert not self.client.exists(BASE + "leases", BASE + "lanes")
 
 
 def test_redis_and_the_model_agree_and_nothing_is_left_behind(client, clock, in_process):

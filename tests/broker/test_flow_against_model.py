@@ -9,7 +9,7 @@ from unittest import mock
 import pytest
 
 from django_delayq import CurrentJob, get_queue, linking
-from django_delayq.broker import Leases, get_server
+from django_delayq.broker import Leases, find_damage, get_server
 from django_delayq.ids import join, token_of_tick
 from django_delayq.jobs import EventKind, Settlement
 from django_delayq.terms import Limits
@@ -249,6 +249,7 @@ class FlowAndModel:
     def check(self):
         """The indexes agree with the jobs, and nobody sleeps through a start or an expiry."""
         assert mismatches(self.client) == []
+        assert not any(find_damage(get_server(), queue.name) for queue in QUEUES)
         self.hear_hints()
         for child in self.children:
             owed = self.model.next_start(child.queue, child.alone)

@@ -57,8 +57,10 @@ def test_a_running_job_that_takes_on_a_new_name_is_counted_under_it(client, decl
     assert (census().tasks, mismatches(client)) == ({"new": 1}, [])
 
 
-@pytest.mark.parametrize("state", ["ready", "dead"])
-@pytest.mark.parametrize("damage", [("HSET", b"\xff"), ("HDEL",)], ids=["broken", "gone"])
+@pytest.mark.parametrize(
+    ("state", "damage"),
+    [("ready", ("HSET", b"\xff")), ("dead", ("HSET", b"\xff")), ("dead", ("HDEL",))],
+)
 def test_what_a_damaged_job_leaves_in_the_indexes_goes_with_the_last_job(
     client, worker, state, damage
 ):

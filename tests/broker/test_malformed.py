@@ -48,9 +48,7 @@ def test_a_broken_record_is_set_aside_and_the_next_job_runs(worker, client, cloc
 
 
 @pytest.mark.parametrize("place", ["ready:0", "scheduled:0"])
-@pytest.mark.parametrize(
-    "entry", [b"0" * 20, b"0" * 20 + b":1:1", b"", b"\xff\x00 \n", b'{"task": ']
-)
+@pytest.mark.parametrize("entry", [b"0" * 19, b"", b"\xff\x00 \n", b'{"task": '])
 def test_an_entry_with_no_job_is_set_aside_and_can_be_discarded(worker, client, place, entry):
     good = echo.enqueue()
     if place == "ready:0":
@@ -67,14 +65,14 @@ def test_an_entry_with_no_job_is_set_aside_and_can_be_discarded(worker, client, 
 
 
 @pytest.mark.parametrize("delay", [0, 5], ids=["list", "zset"])
-def test_a_job_whose_record_is_gone_ends_dead_under_its_own_id(worker, client, clock, delay):
+def test_a_job_that_redis_has_evicted_becomes_no_dead_letter(worker, client, clock, delay):
     job = echo.using(delay=delay, key=7).enqueue()
     client.hdel(BASE + "jobs", token_of(job))
     clock.advance(delay)
 
     assert drain(worker) == []
 
-    assert (job.state, listed("dead"), echo.by_key(7).state) == ("dead", [job], None)
+    assert (depths(), echo.by_key(7).state) == ({}, None)
     assert echo.using(key=7, on_conflict="keep").enqueue().state == "ready"
 
 

@@ -21,9 +21,11 @@ from django_delayq.broker import (
     Totals,
     Windows,
     compare,
+    find_damage,
     get_server,
     get_store,
     link,
+    rebuild,
     scripts,
     ticks,
 )
@@ -72,6 +74,8 @@ def use_every_script(worker):
     assert deliveries.receipts([step.name])[step.name].reply == "not_found"
     use_flow_control(worker)
     use_inspection(worker)
+    assert find_damage(get_server(), "default") == []
+    assert rebuild(get_server(), "default").stage == "whole"
 
 
 def use_flow_control(worker):

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from tests.support import indexes
 
 # By the first word of the key. A kind of key that is in no set is a leak until it is added.
-LASTING = {"meta", "schedules", "leases", "lanes", "events", "delivered", "starts"}
+LASTING = {"meta", "schedules", "leases", "lanes", "events", "delivered", "deliveries", "starts"}
 FIGURES = {"history", "totals", "workers", "profiles"}
 FADING = {"finished", "receipt", "auditor", "dropped", "awaited", "end", "silent", *FIGURES}
 # Where a dead letter, or a job that waits for one, has a place.
@@ -34,7 +34,7 @@ for _, key in ipairs(redis.call('KEYS', '*')) do
     local reader = readers[redis.call('TYPE', key).ok]
     for _, member in ipairs(reader and reader(key) or { '' }) do
       if name == 'keys' then member = member .. ' ' .. redis.call('HGET', key, member) end
-      found[#found + 1] = { queue, name, member }
+      if not string.find(member, '^#seal') then found[#found + 1] = { queue, name, member } end
     end
   end
 end

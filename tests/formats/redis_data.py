@@ -5,6 +5,8 @@ def dump(client):
     for key in sorted(client.scan_iter()):
         for name, *arguments in _commands(client, key):
             yield [name, *map(_as_text, (key, *arguments))]
+        for group in client.xinfo_groups(key) if client.type(key) == b"stream" else ():
+            yield ["XGROUP", "CREATE", _as_text(key), _as_text(group["name"]), "$"]
         # The time that was left, so that no key has expired when it is loaded.
         if (seconds := client.ttl(key)) > 0:
             yield ["EXPIRE", _as_text(key), str(seconds)]

@@ -77,7 +77,7 @@ def test_a_look_that_redis_held_up_is_repeated_for_the_cancels_made_meanwhile(ga
 
     def freeze_after_the_outbox_is_read(name, *arguments):
         scripts.append(name)
-        if scripts == ["lineage", "lineage"]:
+        if name == "lineage" and scripts.count(name) == 2:
             with unsent():
                 job.cancel()
             time.sleep(STALL_SECONDS + 0.05)

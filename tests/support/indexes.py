@@ -42,6 +42,7 @@ def mismatches(client):
 
 def _compare(queue, keys):
     jobs = keys.pop("jobs", {})
+    jobs.pop("#seal", None)
     found = {(key, member): float(keys[key][member]) for key in keys for member in keys[key]}
     expected = _expected(jobs, lambda token: found.get(("dead", token), -1))
     for entry in sorted(found.keys() | expected.keys()):

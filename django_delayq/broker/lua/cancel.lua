@@ -8,6 +8,6 @@
 -- Returns  "applied", "running" or "not_found"
 -- Events   cancelled
 --
--- Uses: queue once states change
+-- Uses: queue once states change seals
 
-return (once(function() return cancel_subject(2, #ARGV) end))
+return damage_error() or (once(function() return cancel_subject(2, #ARGV) end))

@@ -17,7 +17,7 @@ local function meet(token, verdict, prerequisite, outcome)
     if redis.call('HEXISTS', NEEDS, token) == 0 then return end
     local is_first_reader = redis.call('SADD', met_key(token), prerequisite) == 1
       and redis.call('HINCRBY', READERS, prerequisite, 1) == 1
-    if is_first_reader and outcome ~= '' then redis.call('HSET', RESULTS, prerequisite, outcome) end
+    if is_first_reader then redis.call('HSET', RESULTS, prerequisite, outcome) end
     if not select(2, count_met(token)) then return end
   end
   local job = redis.call('ZSCORE', WAITING, token) and load_waiting(token)

@@ -5,10 +5,11 @@
 -- ARGV[2]     a name for the caller
 -- ARGV[3, 4]  the checkpoint's epoch and position
 -- ARGV[5]     its mark, which Redis only keeps for the day that it goes back in time
--- Returns     { "batch", the last entry's id, { an event, ... }, { a delivery, ... } },
---             { "empty" }, { "busy" } if another caller is at work, or what lineage.lua returns
+-- Returns     { "batch", the last entry's id, { an event, ... }, { a delivery, ... }, condition },
+--             { "empty", condition }, { "busy" } if another caller is at work, or what
+--             lineage.lua returns. lib/seals.lua describes the condition.
 --
--- Uses: queue lineage
+-- Uses: queue lineage seals
 
 local LOCK, LOCK_MILLIS = BASE .. 'auditor', 3000
 
@@ -17,7 +18,7 @@ local position = ARGV[4]
 local verdict = compare_with(ARGV[3], position)
 -- What a sender has read before the database took note of a loss is void. So `upset` moves when
 -- the loss is seen, and again when the checkpoint first shows that it has been noted.
-if verdict ~= 'sound' or redis.call('HDEL', META, 'disputed') == 1 then
+if verdict ~= 'sound' or disputed and redis.call('HDEL', META, 'disputed') == 1 then
   redis.call('HSET', META, 'upset', string.format('%d', now_micros))
 end
 if verdict ~= 'sound' then
@@ -27,22 +28,26 @@ if verdict ~= 'sound' then
   return lineage(verdict)
 end
 
-if position == offered then
+local is_stored = position == offered
+if is_stored then
   local millis, sequence = string.match(position, '(%d+)-(%d+)')
   redis.call('XTRIM', EVENTS, 'MINID', string.format('%s-%d', millis, sequence + 1))
   for _, name in ipairs(words(redis.call('HGET', META, 'offered_names') or '')) do
     redis.call('PEXPIRE', delivered_key(name), 2 * FRESH_MILLIS)
+    list_delivery(name, 2 * FRESH_MILLIS, 'XX')
   end
+  local old = redis.call('ZCOUNT', DELIVERIES, '-inf', now)
+  if old > 0 then redis.call('ZREMRANGEBYRANK', DELIVERIES, 0, math.min(old, 10 * BUDGET) - 1) end
   redis.call('HSET', META, 'stored', position, 'mark', ARGV[5])
   redis.call('HDEL', META, 'offered', 'offered_names')
-  offered = nil
+  stored, offered = position, nil
 end
 
-local holder = redis.call('GET', LOCK)
 if not offered and redis.call('XLEN', EVENTS) == 0 then
-  if holder then redis.call('DEL', LOCK) end
-  return { 'empty' }
+  if is_stored then redis.call('DEL', LOCK) end
+  return { 'empty', condition() }
 end
+local holder = redis.call('GET', LOCK)
 if holder and holder ~= ARGV[2] then return { 'busy' } end
 redis.call('SET', LOCK, ARGV[2], 'PX', LOCK_MILLIS)
 
@@ -69,4 +74,4 @@ end
 if not offered then
   redis.call('HSET', META, 'offered', last, 'offered_names', table.concat(names, ' '))
 end
-return { 'batch', offered or last, events, deliveries }
+return { 'batch', offered or last, events, deliveries, condition() }

@@ -8,4 +8,8 @@
 
 local keys = {}
 for i = 2, #ARGV do keys[i - 1] = delivered_key(ARGV[i]) end
-return redis.call('MGET', unpack(keys))
+local receipts = redis.call('MGET', unpack(keys))
+for i, receipt in ipairs(receipts) do
+  if receipt and is_void(receipt) then receipts[i] = false end
+end
+return receipts

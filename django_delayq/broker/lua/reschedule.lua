@@ -7,6 +7,6 @@
 -- Returns  "applied", "running" or "not_found"
 -- Events   rescheduled
 --
--- Uses: queue once states change
+-- Uses: queue once states change seals
 
-return (once(function() return reschedule_subject(2, #ARGV) end))
+return damage_error() or (once(function() return reschedule_subject(2, #ARGV) end))

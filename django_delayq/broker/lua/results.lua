@@ -3,7 +3,7 @@
 --
 -- ARGV[2]    its token
 -- ARGV[3..]  a prerequisite's id each
--- Returns    { for as many as the budget allows, the outcome or nil }
+-- Returns    { for as many as the budget allows, the outcome, nil, or "-" if that is not kept }
 --
 -- Uses: queue job dependents
 
@@ -11,7 +11,7 @@ local outcomes = {}
 for i = 3, #ARGV do
   if budget <= 0 then break end
   local is_met = redis.call('SISMEMBER', met_key(ARGV[2]), ARGV[i]) == 1
-  outcomes[i - 2] = is_met and (redis.call('HGET', RESULTS, ARGV[i]) or '')
+  outcomes[i - 2] = is_met and (redis.call('HGET', RESULTS, ARGV[i]) or '-')
   spend(#(outcomes[i - 2] or ''))
 end
 return outcomes

@@ -4,8 +4,12 @@ local VERBS = {
   enqueue = enqueue, cancel = cancel_subject, reschedule = reschedule_subject, restore = restore,
 }
 
+-- An earlier release's auditor does not shorten this when it stores the delivery.
+local LISTED_MILLIS = 7 * 24 * 3600 * 1000
+
 -- Why nothing may be applied on the strength of what the sender read, or nil.
 local function objection()
+  if damaged then return 'behind' end
   local read_at, checkpoint_epoch, position, accepted =
     string.match(ARGV[2], '^(%d+) (%S+) (%S+) (%S+)$')
   read_at = tonumber(read_at)
@@ -53,37 +57,72 @@ local function waits_for_room(verb, first, last)
   return true
 end
 
-local function apply(verb, name, origin, origin_number, first, last)
+-- Redis has lost the notes of some deliveries and kept their jobs, so those rows come a second time.
+-- They must not act on a job that a later row has given their key.
+local function may_be_replay(verb, name)
+  return replays_before and verb ~= 'restore'
+    and (tonumber(string.sub(name, 1, 9), 32) or math.huge) <= tonumber(replays_before)
+end
+
+-- The job's own row comes again, after those that may have put earlier jobs back.
+local function take_key_again(job, names)
+  if not (job and job.extras.key and (UNSTARTED[job.state] or job.state == 'running')) then return end
+  for _, rival in ipairs(holders_by_names(names, job.extras.key)) do
+    if rival.token < job.token and UNSTARTED[rival.state] then cancel(rival, id_of(job)) end
+  end
+end
+
+local function apply(verb, name, origin, origin_number, first, last, was_applied)
+  local function write()
+    act_for(nil)
+    local is_replay = may_be_replay(verb, name)
+    if verb == 'enqueue' and (is_known(ARGV[first + 1]) or is_known(ARGV[last])) then
+      if is_replay then
+        take_key_again(load(string.sub(ARGV[last], 1, 20)), read_batch(ARGV[first]).names)
+      end
+      return ''
+    end
+    hide_holders_after(is_replay and name)
+    local reply = VERBS[verb](first, last)
+    hide_holders_after(nil)
+    return reply
+  end
+  if was_applied then return write() end
   -- A caller that could not tell whether its row was written has sent it under the row's name.
   local reply = string.match(redis.call('GET', receipt_key(name)) or '', '^%d+ (.*)$')
   if reply then return reply end
-  local function write()
-    if verb == 'enqueue' and (is_known(ARGV[first + 1]) or is_known(ARGV[last])) then return '' end
-    act_for(nil)
-    return VERBS[verb](first, last)
-  end
   if origin == '-' then return write() end
   return (once_as(origin, origin_number, write))
 end
 
+-- Returns the receipt if it counts, and whether there is one that does not.
+local function find_receipt(name, stamp)
+  local receipt = redis.call('GET', delivered_key(name))
+  if receipt and not is_void(receipt) then return receipt end
+  return redis.call('ZSCORE', DELIVERIES, name) and stamp, receipt
+end
+
 function deliver(has_room)
   open_epoch()
+  check_seals()
   local refusal = objection()
   if refusal then return { now_micros, refusal, epoch } end
 
   event_field = 'k'
+  -- Another server's clock may have dated the void.
+  local stamp = string.format('%d ', math.max(now_micros, tonumber(void_before) or 0))
   local answer, at, is_broken = { now_micros, 'done', epoch }, 3, false
   while at <= #ARGV do
     local verb, count, starts_chain, origin, origin_number, label =
       string.match(ARGV[at], '^(%l+) (%d+) ([01]) (%S+) (%d+) (.+)$')
     local name, first, last = string.match(label, '^%S+'), at + 1, at + count
-    local receipt = redis.call('GET', delivered_key(name))
+    local receipt, was_applied = find_receipt(name, stamp)
     if starts_chain == '1' then is_broken = false end
     if verb == 'expect' and not receipt then is_broken = true end
     if not receipt and not is_broken and (has_room or not waits_for_room(verb, first, last)) then
-      receipt = string.format('%d ', now_micros)
-        .. apply(verb, name, origin, origin_number, first, last)
+      receipt = stamp .. apply(verb, name, origin, origin_number, first, last, was_applied)
       redis.call('SET', delivered_key(name), receipt)
+      list_delivery(name, LISTED_MILLIS)
       append('d', label)
       answer[#answer + 1] = '+' .. receipt
     else

@@ -76,12 +76,12 @@ function note_trouble(job, kind, attempt)
 end
 
 -- `attempt` is nil, or what the worker said of the attempt that this event ends.
-function record_event(job, kind, worker, attempt)
+function record_event(job, kind, worker, attempt, with_payload)
   local level = job.extras.audit or usual_level()
   if level == 0 or (level == 1 and not job.extras.troubled) then return end
   -- Outcomes and payloads can be large, so they go only where they may be news.
   local outcome = attempt and attempt.outcome or ''
-  local with_payload = kind == 'enqueued' or is_trouble(job, kind, attempt)
+  with_payload = with_payload or kind == 'enqueued' or is_trouble(job, kind, attempt)
   append_event(kind, worker or actor or '-', attempt and attempt.timing or '- -', job.token,
     dump(job, outcome, with_payload and job.payload or '', shown_state(job)))
 end

@@ -29,14 +29,16 @@ function recount_task(task, change)
   if not so_far and not at_end_of_batch(write_counts) then write_counts() end
 end
 
-local function about_entry(job) return job.extras.about .. '\n' .. job.token end
+function about_entry(job) return job.extras.about .. '\n' .. job.token end
 
 -- Nobody knows under which task, or which object, an entry stood before it was damaged or
 -- overwritten. What it has left there goes when the queue is next empty.
-local function doubt_indexes()
+function doubt_indexes()
   if not doubted then redis.call('HSET', META, 'doubted', 1) end
   doubted = true
 end
+
+function count_jobs() return redis.call('HLEN', JOBS) - redis.call('HEXISTS', JOBS, SEAL) end
 
 function store(job)
   job.record = dump(job, job.outcome, job.payload)
@@ -58,7 +60,7 @@ function forget(job)
   if job.malformed then doubt_indexes() end
   if not doubted then return end
   catch_up(JOBS)
-  if redis.call('EXISTS', JOBS) == 0 then
+  if count_jobs() == 0 then
     redis.call('UNLINK', TASKS, ABOUT)
     redis.call('HDEL', META, 'doubted')
     doubted, uncounted = false, {}

@@ -12,11 +12,16 @@ local function holders(task, key)
   return jobs
 end
 
+local newest
+function hide_holders_after(token) newest = token end
+
 -- The same across a task's names, which come with the current one first.
 function holders_by_names(names, key)
   local jobs = {}
   for i = #names, 1, -1 do
-    for _, job in ipairs(holders(names[i], key)) do jobs[#jobs + 1] = job end
+    for _, job in ipairs(holders(names[i], key)) do
+      if not newest or job.token < newest then jobs[#jobs + 1] = job end
+    end
   end
   return jobs
 end

@@ -5,7 +5,9 @@
 -- two, or older. If it is anything else, Redis has gone back in time. `upset` is the microsecond
 -- before which no sender's reading of the database can be trusted.
 
-offered, stored_mark, upset = unpack(redis.call('HMGET', META, 'offered', 'mark', 'upset'))
+offered, stored_mark, upset, disputed, sealed, damaged, void_before, replays_before, checked =
+  unpack(redis.call('HMGET', META, 'offered', 'mark', 'upset', 'disputed', 'sealed', 'damaged',
+    'void_before', 'replays_before', 'checked'))
 
 local function is_after(id, other)
   local millis, sequence = string.match(id, '(%d+)-(%d+)')
@@ -26,6 +28,16 @@ end
 
 -- Holds "<microsecond> <reply>" from a delivery until a while after its row is deleted.
 function delivered_key(name) return BASE .. 'delivered:' .. name end
+
+function is_void(receipt)
+  return void_before and tonumber(string.match(receipt, '^%d+')) < tonumber(void_before)
+end
+
+-- Redis can evict a receipt unnoticed. So DELIVERIES, which has a seal, lists each name too, by the
+-- millisecond until which it is needed.
+function list_delivery(name, millis, only)
+  redis.call('ZADD', DELIVERIES, only or 'CH', string.format('%d', now + millis), name)
+end
 
 -- What a sender read longer ago than this may be a row whose receipt is gone.
 FRESH_MILLIS = 30000

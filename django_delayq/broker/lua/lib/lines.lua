@@ -35,8 +35,11 @@ end
 function join_line(job)
   job.lane = lane_of(job)
   local line = line_key(job.lane, group_of(job))
-  if job.due < first_time(line) then offer_turn(job.lane, group_of(job), job.due) end
-  redis.call('ZADD', line, job.due, job.token)
+  local is_first = job.due < first_time(line)
+  -- A job is in its line already only after an eviction, which may have taken the line's turn.
+  if redis.call('ZADD', line, job.due, job.token) == 0 or is_first then
+    offer_turn(job.lane, group_of(job), job.due)
+  end
   redis.call('ZADD', scheduled_key(job.lane), job.due, job.token)
 end
 

@@ -19,6 +19,10 @@ WAITING = BASE .. 'waiting'
 EXPIRIES = BASE .. 'expiries'
 THROTTLED = BASE .. 'throttled'
 CHORES = BASE .. 'chores'
+DELIVERIES = BASE .. 'deliveries'
+
+-- In some keys, a member that is no job. lib/seals.lua describes it.
+SEAL = '#seal'
 
 -- Unstarted jobs wait in lanes: one per priority in use, and one for jobs that must run alone.
 ALONE = 'alone'

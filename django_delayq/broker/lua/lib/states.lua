@@ -159,9 +159,14 @@ local function set_aside(job)
   set_aside_tokens[#set_aside_tokens + 1] = job.token
 end
 
--- The job that an entry of a list or zset names. If there is none, the entry becomes a dead letter.
+-- The job that an entry of a list or zset names. Bytes that are no job become a dead letter.
 function load_or_set_aside(token, entry, record)
   local job = load(token, record) or salvage(token, entry)
+  -- Redis has evicted the job. A dead letter in its place would overwrite the record that has it.
+  if job.token == token and not loaded[token] then
+    release_unknown_slot(token)
+    return hint('audit')
+  end
   if not job.malformed then return job end
   if job.token ~= token then
     redis.call('HDEL', JOBS, token)
