@@ -53,10 +53,10 @@ def sweep(alias: str) -> None:
 
 
 def _delete(alias: str, rows: Iterable[Spent]) -> None:
-    groups = {row.token: row.group for row in rows}
-    if not groups or alias not in connections:
+    tokens = [row.token for row in rows]
+    if not tokens or alias not in connections:
         return
     table = tables.OutboxRow.objects.using(alias)
-    # MySQL would make a delete by group wait for every open transaction that has a row in one.
-    found = table.filter(group__in=set(groups.values()), token__in=groups)
+    # MySQL would make a delete by token wait for open transactions that have a row beside one.
+    found = table.filter(token__in=tokens)
     table.filter(pk__in=list(found.values_list("pk", flat=True))).delete()

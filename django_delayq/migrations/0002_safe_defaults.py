@@ -2,6 +2,7 @@ from django.db import migrations, models
 
 import django_delayq.models.charsets
 import django_delayq.models.fields
+import django_delayq.models.indexes
 
 
 class Migration(migrations.Migration):
@@ -25,7 +26,7 @@ class Migration(migrations.Migration):
         migrations.AddIndex(
             model_name="outboxrow",
             index=models.Index(
-                fields=["group", "queue", "sent", "xid", "id"], name="delayq_outbox_by_group"
+                fields=["group", "sent", "xid", "id"], name="delayq_outbox_by_group"
             ),
         ),
         migrations.AddIndex(
@@ -34,7 +35,7 @@ class Migration(migrations.Migration):
         ),
         migrations.AddIndex(
             model_name="outboxrow",
-            index=models.Index(
+            index=django_delayq.models.indexes.ChangesIndex(
                 fields=["queue", "is_change", "sent", "xid", "id"], name="delayq_outbox_changes"
             ),
         ),

@@ -27,3 +27,24 @@ class SparseIndex(models.Index):
             condition = ~models.Q((optional.name, None if optional.null else ""))
         index = models.Index(fields=self.fields, name=self.name, condition=condition)
         return index.create_sql(model, schema_editor, using, **kwargs)
+
+
+class ChangesIndex(models.Index):
+    """On PostgreSQL, has only the outbox's changes, and their queue as an expression.
+
+    The statistics of an outbox are seldom right, so each of its queries must fit one index only.
+    """
+
+    def create_sql(
+        self,
+        model: type[models.Model],
+        schema_editor: BaseDatabaseSchemaEditor,
+        using: str = "",
+        **kwargs: Any,
+    ) -> Statement:
+        if schema_editor.connection.vendor != "postgresql":
+            return super().create_sql(model, schema_editor, using, **kwargs)
+        queue = models.Func("queue", template="(%(expressions)s || '')")
+        others = [name for name in self.fields if name not in ("queue", "is_change")]
+        index = models.Index(queue, *others, name=self.name, condition=models.Q(is_change=True))
+        return index.create_sql(model, schema_editor, using, **kwargs)

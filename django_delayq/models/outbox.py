@@ -3,6 +3,7 @@
 from django.db import models
 
 from .fields import TransactionId
+from .indexes import ChangesIndex
 
 
 class OutboxRow(models.Model):
@@ -31,11 +32,9 @@ class OutboxRow(models.Model):
     class Meta:
         default_permissions = ()
         indexes = [
-            models.Index(
-                fields=["group", "queue", "sent", "xid", "id"], name="delayq_outbox_by_group"
-            ),
+            models.Index(fields=["group", "sent", "xid", "id"], name="delayq_outbox_by_group"),
             models.Index(fields=["queue", "sent", "id"], name="delayq_outbox_by_queue"),
-            models.Index(
+            ChangesIndex(
                 fields=["queue", "is_change", "sent", "xid", "id"], name="delayq_outbox_changes"
             ),
             models.Index(fields=["token"], name="delayq_outbox_by_token"),

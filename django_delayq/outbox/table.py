@@ -26,8 +26,10 @@ _INSERT = (
 )
 _SELECT = "SELECT {id}, {token}, {group}, {called}, {body}"
 _SELECT_UNMARKED = "SELECT {id}, {token}, {group}, {called}, CASE WHEN {sent} = %s THEN {body} END"
-_SELECT_ENTRIES = "SELECT {id}, {token}, {group}, {sent}, {xid} FROM {table}"
-_WHERE = " WHERE {prefix} = %s AND {database} = %s AND {queue} = %s AND "
+_SELECT_ENTRIES = "SELECT {id}, {token}, {group}, {sent}, {xid}"
+_BY_GROUP, _BY_QUEUE = "delayq_outbox_by_group", "delayq_outbox_by_queue"
+_CHANGES = "delayq_outbox_changes"
+_HINTS = {"mysql": " FORCE INDEX ({})", "sqlite": " INDEXED BY {}"}
 _MARK = "UPDATE {table} SET {sent} = %s WHERE {id} = %s"
 
 
@@ -60,12 +62,13 @@ def add(alias: str, rows: Sequence[Row]) -> None:
 
 
 def has(row: Row) -> bool:
-    return _all(row.database, group=row.group, token=row.token).exists()
+    return _all(row.database, token=row.token).exists()
 
 
 def count_rows(alias: str, sent_too: Mapping[str, bool], limit: int) -> dict[str, int]:
     """Up to `limit` for each queue in `sent_too`, which says whether its marked rows count."""
-    rows = f"SELECT 1 FROM {{table}}{_WHERE}{{sent}} >= %s ORDER BY {{sent}}, {{id}} LIMIT {limit}"
+    source = _from(alias, _BY_QUEUE)
+    rows = f"SELECT 1{source}{{sent}} >= %s ORDER BY {{sent}}, {{id}} LIMIT {limit}"
     select = "SELECT " + ", ".join([f"(SELECT COUNT(*) FROM ({rows}) found)"] * len(sent_too))
     values = [
         value
@@ -98,7 +101,7 @@ class Table:
         columns, unsent = (
             (_SELECT, ()) if sent_too else (_SELECT_UNMARKED, (tables.OutboxRow.UNSENT,))
         )
-        select = f"{columns} FROM {{table}}{_WHERE}{{group}} IN ({marks}) LIMIT %s"
+        select = f"{columns}{_from(self.alias, _BY_GROUP)}{{group}} IN ({marks}) LIMIT %s"
         values = *unsent, *self._own, *groups, limit + 1
         return self._if_few(queries.fetch(self.alias, tables.OutboxRow, select, *values), limit)
 
@@ -106,16 +109,9 @@ class Table:
         """In one query, for the database that has the records. None also for no rows."""
         columns = queries.spell(self.alias, tables.Checkpoint, checkpoints.COLUMNS)
         join = queries.spell(self.alias, tables.Checkpoint, "LEFT JOIN {table} ON {name} = %s")
-        select = (
-            f"{_SELECT_UNMARKED}, {columns} FROM {{table}} {join}{_WHERE}{{group}} = %s LIMIT %s"
-        )
-        values = (
-            tables.OutboxRow.UNSENT,
-            checkpoints.full_name(self._queue),
-            *self._own,
-            group,
-            limit + 1,
-        )
+        source, name = _from(self.alias, _BY_GROUP, join), checkpoints.full_name(self._queue)
+        select = f"{_SELECT_UNMARKED}, {columns}{source}{{group}} = %s LIMIT %s"
+        values = tables.OutboxRow.UNSENT, name, *self._own, group, limit + 1
         found = queries.fetch(self.alias, tables.OutboxRow, select, *values)
         if not found or (rows := self._if_few(found, limit)) is None:
             return None
@@ -124,9 +120,9 @@ class Table:
     def first_unsent(
         self, group: str, limit: int, since: Snapshot | None
     ) -> tuple[list[Row], Snapshot | None]:
-        # These orders leave no index but the group's to choose. Elsewhere, each xid is 0.
+        # PostgreSQL must not walk the primary key. Elsewhere, each xid is 0.
         order = "{id} + 0" if connections[self.alias].vendor == "postgresql" else "{xid}, {id}"
-        select = f"{_SELECT} FROM {{table}}{_WHERE}{{group}} = %s AND {{sent}} = %s"
+        select = f"{_SELECT}{_from(self.alias, _BY_GROUP)}{{group}} = %s AND {{sent}} = %s"
         values = *self._own, group, tables.OutboxRow.UNSENT
         found, snapshot = snapshots.fetch(
             self.alias, since, select, f"ORDER BY {order} LIMIT {limit}", *values
@@ -135,8 +131,14 @@ class Table:
 
     def last_sent(self, group: str, after: int) -> str | None:
         """`after` is a microsecond by Redis's clock."""
-        sent = self._select(group=group, sent__gt=after, sent__lt=tables.OutboxRow.UNSENT)
-        return sent.order_by("-sent", "-xid", "-id").values_list("token", flat=True).first()
+        select = (
+            f"SELECT {{token}}{_from(self.alias, _BY_GROUP)}"
+            "{group} = %s AND {sent} > %s AND {sent} < %s "
+            "ORDER BY {sent} DESC, {xid} DESC, {id} DESC LIMIT 1"
+        )
+        values = *self._own, group, after, tables.OutboxRow.UNSENT
+        found = queries.fetch(self.alias, tables.OutboxRow, select, *values)
+        return found[0][0] if found else None
 
     def latest(self, group: str, limit: int, containing: str = "") -> list[Row]:
         """`containing` is a token, which has nothing that LIKE would read as a pattern."""
@@ -148,7 +150,8 @@ class Table:
         unsent = tables.OutboxRow.UNSENT
         sent, row_id = (after.sent, after.id) if after else (0 if sent_too else unsent, 0)
         later, bounds = self._after("{sent}", sent, row_id, is_last=sent == unsent)
-        select = f"{_SELECT_ENTRIES}{_WHERE}{later} ORDER BY {{sent}}, {{id}} LIMIT {limit}"
+        order = f"ORDER BY {{sent}}, {{id}} LIMIT {limit}"
+        select = f"{_SELECT_ENTRIES}{_from(self.alias, _BY_QUEUE)}{later} {order}"
         found = queries.fetch(self.alias, tables.OutboxRow, select, *self._own, *bounds)
         return [Entry(*each) for each in found]
 
@@ -156,7 +159,9 @@ class Table:
         self, after: Entry | None, limit: int, since: Snapshot | None
     ) -> tuple[list[Entry], Snapshot | None]:
         """The unmarked rows that can cancel, reschedule or replace a job."""
-        select = f"{_SELECT_ENTRIES}{_WHERE}{{is_change}} = %s AND {{sent}} = %s"
+        select = (
+            f"{_SELECT_ENTRIES}{_from(self.alias, _CHANGES)}{{is_change}} = %s AND {{sent}} = %s"
+        )
         values = [*self._own, True, tables.OutboxRow.UNSENT]
         if after:
             later, bounds = self._after("{xid}", after.xid, after.id, is_last=True)
@@ -205,7 +210,7 @@ class Table:
         return _all(self.alias, queue=self._queue, **conditions)
 
     def _read(self, where: str, *values: object) -> list[Row]:
-        select = f"{_SELECT} FROM {{table}}{_WHERE}{where}"
+        select = f"{_SELECT}{_from(self.alias, _BY_GROUP)}{where}"
         found = queries.fetch(self.alias, tables.OutboxRow, select, *self._own, *values)
         return [self._row(*each) for each in found]
 
@@ -214,6 +219,20 @@ class Table:
 
     def _committed(self, rows: Iterable[Row]) -> list[Row]:
         return [row for row in rows if row.token not in self._uncommitted]
+
+
+def _from(alias: str, index: str, join: str = "") -> str:
+    """Up to the conditions that follow those on the prefix, the database and the queue.
+
+    A planner that takes the outbox for empty would as soon go through a queue's whole backlog.
+    PostgreSQL takes no hints, but cannot use the index by queue for an expression.
+    """
+    vendor = connections[alias].vendor
+    queue = "({queue} || '')" if vendor == "postgresql" and index != _BY_QUEUE else "{queue}"
+    return (
+        f" FROM {{table}}{_HINTS.get(vendor, '').format(index)} {join}"
+        f" WHERE {{prefix}} = %s AND {{database}} = %s AND {queue} = %s AND "
+    )
 
 
 def _all(alias: str, **conditions: object) -> QuerySet["OutboxRow"]:
