@@ -69,7 +69,7 @@ class Trouble(NamedTuple):
 
 def find(readings: Sequence[Reading]) -> list[Trouble]:
     """The urgent ones first."""
-    found = [*_eviction()]
+    found = [*_eviction(), *_stalls(readings)]
     for reading in readings:
         found += [*_workers(reading), *_dropped_events(reading), *_unknown_tasks(reading)]
     try:
@@ -122,6 +122,17 @@ def _workers(reading: Reading) -> Iterator[Trouble]:
         problem = gettext("The queue “%(name)s” is behind: a due job has waited for %(time)s.")
         fix = gettext("See what its workers are busy with, or start another:")
         yield Trouble(problem % {"name": name, "time": span(stats.lag)}, fix, command)
+
+
+def _stalls(readings: Sequence[Reading]) -> Iterator[Trouble]:
+    workers = (worker for reading in readings for worker in reading.workers)
+    stalled = {worker.name: worker.stall for worker in workers if worker.is_alive and worker.stall}
+    for name, cause in sorted(stalled.items()):
+        problem = gettext("The worker “%(name)s” is held up. %(cause)s")
+        fix = gettext("See its log. To find out whether a restart would help, run on its machine:")
+        yield Trouble(
+            problem % {"name": name, "cause": cause}, fix, "manage.py delayq health", True
+        )
 
 
 def _dropped_events(reading: Reading) -> Iterator[Trouble]:

@@ -1,4 +1,4 @@
-from tests.admin.browser import WORKERS
+from tests.admin.browser import QUEUES, WORKERS
 from tests.admin.scenery import heartbeat
 from tests.project.tasks import echo, mark_mail
 from tests.support.claiming import HandWorker
@@ -44,3 +44,13 @@ def test_a_resting_worker_shows_as_idle_until_its_heartbeat_is_overdue(operator,
 
     clock.advance(1)
     assert "resting:1 Silent" in operator.open(WORKERS).text
+
+
+def test_a_worker_that_is_held_up_is_shown_with_the_cause(operator):
+    cause = "Process 8 is not claiming jobs, because its event loop is blocked."
+    heartbeat("stuck:1", stall=cause)
+
+    assert operator.open(QUEUES).text.count(f"“stuck:1” is held up. {cause}") == 1
+    text = operator.open(WORKERS).text
+    assert "stuck:1 Held up" in text
+    assert cause in text

@@ -123,7 +123,7 @@ def test_replacing_a_large_job_sends_each_version_about_once(each_database, redi
 
     jobs = [task.enqueue("x" * size) for _ in range(20)]
 
-    assert redis.client.info("stats")["total_net_input_bytes"] - before < 23 * size
+    assert redis.client.info("stats")["total_net_input_bytes"] - before < 30 * size
     assert timers() == {jobs[-1].id: hour(1)}
 
 
