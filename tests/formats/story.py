@@ -34,6 +34,7 @@ from tests.support.proxy import Proxy
 
 _QUEUES = ("shop", "mail", "paused", "lost")
 _FAILURE = Failure("ValueError", "boom", 'File "shop/tasks.py", line 7\nValueError: boom\n')
+_SECRET = {"password": "hunter2-hunter2"}
 _A_CENTURY = 100 * 365 * 86400
 
 timer = echo.using(at=FAR_OFF)
@@ -89,6 +90,7 @@ class Story:
         worker = self._worker
         worker.succeed(self._start("succeeded", echo, EVERY_TYPE), EVERY_TYPE)
         worker.succeed(self._start("only a record", tasks.forgetful, "kept"), "kept")
+        worker.succeed(self._start("masked", tasks.forgetful, _SECRET), _SECRET)
         self._fail(self._start("succeeded at last", echo), delay=0)
         worker.succeed(*worker.claim())
         self._fail(self._start("dead", echo.using(key="dead"), "revived"), delay=0)
@@ -207,6 +209,8 @@ class Story:
             Proxy(self._redis.port) as proxy,
             override_settings(DELAYQ=settings.DELAYQ | {"URL": proxy.url}),
         ):
+            # Or Redis would refuse the first delivery, whose sender does not know its time.
+            get_server().set_clock("shop")
             drop = proxy.withhold_reply(lambda request: b"unanswered" in request)
             self._add("unanswered", echo, "unanswered")
             assert drop.happened

@@ -3,9 +3,10 @@
 from collections import Counter
 from datetime import UTC, datetime
 
+import pytest
 from django.db import connections
 
-from django_delayq import Outcome, Progress, get_job, get_queue
+from django_delayq import Outcome, Progress, SerializationError, get_job, get_queue
 from django_delayq.broker import History, get_server
 from django_delayq.models import JobRecord, OutboxRow
 from tests.admin.browser import job_url
@@ -19,6 +20,7 @@ pytestmark = with_databases
 FATES = {
     "succeeded": ("succeeded", "succeeded", 0),
     "only a record": ("succeeded", "succeeded", 0),
+    "masked": ("succeeded", "succeeded", 0),
     "succeeded at last": ("succeeded", "succeeded", 0),
     "dead": ("dead", "dead", 0),
     "discarded": ("discarded", "discarded", 0),
@@ -101,6 +103,9 @@ def test_jobs_keep_their_details(saved, tasks):
 
     assert get_job(saved["succeeded"]).result(0) == tasks.EVERY_TYPE
     assert get_job(saved["only a record"]).result(0) == "kept"
+    if "masked" in saved:
+        with pytest.raises(SerializationError, match="held a secret"):
+            get_job(saved["masked"]).result(0)
     keyed = tasks.echo.by_key(4711).info()
     assert (keyed.id, keyed.task, keyed.due_at) == (saved["keyed timer"], "echo", tasks.FAR_OFF)
     assert info("superseded").superseded_by == keyed.id
