@@ -76,6 +76,18 @@ def test_slots_that_are_evicted_are_found_again_in_the_running_jobs(declare, wor
     assert ids(worker.claim(2)) == [next_in_a.id]
 
 
+@pytest.mark.parametrize("other", ["running", "jobs"])
+def test_slots_that_cannot_be_found_again_wait_a_lease(declare, worker, client, other):
+    task = declare(concurrency=1)
+    task.enqueue()
+    assert worker.claim()
+
+    assert client.delete(BASE + "slots", BASE + other) == 2
+
+    task.enqueue()
+    assert HandWorker().claim() == []
+
+
 @pytest.mark.parametrize("lose", [flush, evict_the_windows])
 def test_a_worker_counts_its_own_starts_again(declare, worker, client, clock, lose):
     task = declare(rate_limit="3/h")

@@ -21,6 +21,8 @@ end
 
 -- The attempts go on, so what they hold is not deleted whole.
 local function drop_lost_attempts()
+  -- `slots` may have gone with the jobs.
+  if has_lost('jobs') and redis.call('HEXISTS', META, 'holder') == 1 then note_loss() end
   for _, member in ipairs(redis.call('ZRANGE', RUNNING, 0, -1)) do
     local job = load(string.sub(member, -20))
     if not job or member ~= owner_of(job) .. ' ' .. job.token then

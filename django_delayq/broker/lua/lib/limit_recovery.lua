@@ -28,13 +28,20 @@ local has_checked_slots = false
 local function check_slots()
   if has_checked_slots then return end
   has_checked_slots = true
-  if redis.call('EXISTS', SLOTS) == 1 or redis.call('HDEL', META, 'has_slots') == 0 then return end
-  local budget_before = budget
+  local token = redis.call('EXISTS', SLOTS) == 0 and redis.call('HGET', META, 'holder')
+  if not token then return end
+  redis.call('HDEL', META, 'holder')
+  local budget_before, holder = budget, load(token)
   catch_up(RUNNING)
+  -- The holder may also just have ended on an earlier release's worker, which leaves the note.
+  local is_whole = not (holder and holder.extras.slot)
+    or redis.call('ZSCORE', RUNNING, owner_of(holder) .. ' ' .. token)
   for _, member in ipairs(redis.call('ZRANGE', RUNNING, 0, -1)) do
     local job = load(string.match(member, '%S*$'))
+    is_whole = is_whole and job
     if job and job.extras.slot then take_slot(job, job.extras.slot) end
   end
+  if not is_whole then note_loss() end
   budget = budget_before
 end
 

@@ -8,7 +8,7 @@
 --   slots                 "<task> <group>\n<token>" of the running jobs, ordered as text
 --   blocked:<task> <group>  the lanes in which the group waits for one of its slots
 --
--- META's `has_slots` says that `slots` should exist.
+-- While `slots` should exist, META's `holder` is the token of one of its jobs.
 
 SLOTS = BASE .. 'slots'
 function turns_key(lane) return BASE .. 'turns:' .. lane end
@@ -71,16 +71,20 @@ end
 
 function take_slot(job, names)
   job.extras.slot = names
-  redis.call('HSET', META, 'has_slots', 1)
+  redis.call('HSET', META, 'holder', job.token)
   for name in each_name(names) do
     redis.call('ZADD', SLOTS, 0, name .. ' ' .. group_of(job) .. '\n' .. job.token)
   end
 end
 
 local function release(name, group, token)
-  if redis.call('ZREM', SLOTS, name .. ' ' .. group .. '\n' .. token) == 1
-    and redis.call('EXISTS', SLOTS) == 0 then
-    redis.call('HDEL', META, 'has_slots')
+  if redis.call('ZREM', SLOTS, name .. ' ' .. group .. '\n' .. token) == 1 then
+    local other = redis.call('ZRANGE', SLOTS, 0, 0)[1]
+    if other then
+      redis.call('HSET', META, 'holder', string.match(other, '[^\n]*$'))
+    else
+      redis.call('HDEL', META, 'holder')
+    end
   end
   for _, lane in ipairs(redis.call('SPOP', blocked_key(name .. ' ' .. group), 2 * BUDGET)) do
     local due = first_score(line_key(lane, group))
