@@ -1,0 +1,88 @@
+"""A worker repairs what Redis evicts, with nobody to tell it."""
+
+import time
+from itertools import count
+
+import pytest
+
+from django_delayq import get_queue
+from tests.broker.looking import BASE
+from tests.process.helpers import wait_for_entries, wait_for_record, wait_until_serving
+from tests.project.tasks import mark
+from tests.support.waiting import wait_for
+
+KEYS_LOST = "Redis has lost keys of the queue default"
+
+
+@pytest.fixture
+def start_worker(manage, configure, settings):
+    def start():
+        imports = [*settings.DELAYQ["IMPORTS"], "tests.project.hurried"]
+        configure(LEASE=2, AUTO_RESTORE=True, IMPORTS=imports)
+        worker = manage("runqueue", "--queues", "default")
+        wait_until_serving()
+        return worker
+
+    return start
+
+
+def set_timers(how_many):
+    timers = mark.using(delay=3600).enqueue_many((number,) for number in range(how_many))
+    wait_for_record(timers[-1], "scheduled")
+    return timers
+
+
+def test_an_idle_worker_that_may_not_call_info_notices_an_evicted_lane(own_redis, start_worker):
+    client = own_redis().client
+    client.execute_command("ACL", "SETUSER", "default", "-info")
+    worker = start_worker()
+    set_timers(3)
+
+    client.delete(BASE + "scheduled:0", BASE + "lanes")
+
+    worker.wait_for_output(KEYS_LOST)
+    wait_for(lambda: get_queue().stats().scheduled == 3)
+
+
+def test_timers_fire_after_a_cache_has_pushed_them_out_of_redis(own_redis, start_worker, journal):
+    client = own_redis("--maxmemory-policy", "allkeys-lru").client
+    worker = start_worker()
+    timers = set_timers(300)
+    paid = mark.using(key="paid", delay=3600).enqueue("paid")
+    wait_for_record(paid, "scheduled")
+    jobs, numbers = client.hlen(BASE + "jobs"), count()
+
+    client.config_set("maxmemory", client.info("memory")["used_memory"] + 2**20)
+
+    def fill_cache():
+        cache = client.pipeline(transaction=False)
+        for _ in range(100):
+            cache.set(f"cache:{next(numbers)}", bytes(10_000))
+        cache.execute()
+        return client.hlen(BASE + "jobs") < jobs
+
+    wait_for(fill_cache, 60)
+    client.config_set("maxmemory", 0)
+    mark.by_key("paid").cancel()
+
+    wait_for(lambda: paid.state == "cancelled" and get_queue().stats().scheduled == 300, 60)
+    assert "CRITICAL" in worker.output
+    for timer in timers:
+        timer.reschedule(delay=0)
+    wait_for_entries(journal, "ran", 300)
+    assert sorted(journal.labels()) == list(range(300))
+
+
+def test_a_redis_that_goes_on_evicting_is_repaired_ever_less_often(redis_server, start_worker):
+    worker = start_worker()
+    set_timers(3)
+    began = time.monotonic()
+
+    def evict_again():
+        redis_server.client.delete(BASE + "jobs")
+        return worker.output.count(KEYS_LOST) >= 3
+
+    wait_for(evict_again, 60)
+
+    assert time.monotonic() - began >= 1 + 2
+    wait_for(lambda: redis_server.client.hlen(BASE + "jobs") > 3, 60)
