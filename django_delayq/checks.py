@@ -147,11 +147,13 @@ def server_messages(info: ServerInfo) -> list[CheckMessage]:
             )
         )
     if info.eviction_policy not in (None, "noeviction"):
-        at_risk = "jobs" if "allkeys" in str(info.eviction_policy) else "jobs' results"
+        harm = "figures, and results that have no record"
+        if "allkeys" in str(info.eviction_policy):
+            harm = "jobs. Workers restore those that have a record, which can then start late"
         messages.append(
             Warning(
-                f"Redis's maxmemory-policy is {info.eviction_policy}, so it deletes {at_risk} "
-                "when it is full.",
+                f"Redis's maxmemory-policy is {info.eviction_policy}, so when it is full it "
+                f"deletes {harm}.",
                 hint="Set 'maxmemory-policy noeviction', on a Redis that is not also a cache.",
                 id="delayq.W002",
             )

@@ -163,9 +163,15 @@ def _eviction() -> Iterator[Trouble]:
     policies = {info.eviction_policy for info in server_infos(get_server(), registry.queue_names())}
     for policy in sorted(filter(None, policies - {"noeviction"})):
         if "allkeys" in policy:
-            problem = gettext("Redis has eviction on (%(policy)s): when full, it deletes jobs.")
+            problem = gettext(
+                "Redis has eviction on (%(policy)s): when full, it deletes jobs. "
+                "Workers restore those that have a record, which can then start late."
+            )
         else:
-            problem = gettext("Redis has eviction on (%(policy)s): when full, it deletes results.")
+            problem = gettext(
+                "Redis has eviction on (%(policy)s): when full, it deletes figures, and results "
+                "that have no record."
+            )
         fix = gettext("Use a Redis that is not also a cache, and configure it so:")
         code = "maxmemory-policy noeviction"
         yield Trouble(problem % {"policy": policy}, fix, code, is_urgent="allkeys" in policy)

@@ -114,10 +114,10 @@ def test_a_redis_that_has_lost_its_data(overview, redis_server):
     assert job.state == "scheduled"
 
 
-@pytest.mark.parametrize(("policy", "loss"), [("allkeys-lru", "jobs"), ("volatile-ttl", "results")])
+@pytest.mark.parametrize(("policy", "loss"), [("allkeys-lru", "jobs"), ("volatile-ttl", "figures")])
 def test_eviction(overview, own_redis, policy, loss):
     server = own_redis("--maxmemory-policy", policy)
-    assert f"eviction on ({policy}): when full, it deletes {loss}." in overview()
+    assert f"eviction on ({policy}): when full, it deletes {loss}" in overview()
 
     server.client.config_set("maxmemory-policy", "noeviction")
     assert "eviction" not in overview()

@@ -53,12 +53,9 @@ def timer(key, number=1):
     [*([kind] for kind in KINDS), ["jobs", "lanes", "limiters"], KINDS[1:], ["meta", "jobs"]],
     ids=lambda kinds: "+".join(kinds[:3]),
 )
-def test_every_job_runs_whichever_keys_are_evicted(
-    configure, scratch_registry, redis, evict, caplog, kinds
-):
+def test_every_job_runs_whichever_keys_are_evicted(scratch_registry, redis, evict, caplog, kinds):
     # Jobs with a limit wait for a lease after a loss.
-    configure(LEASE=0.5)
-    limited, worker = declare_task(concurrency=1), HandWorker()
+    limited, worker = declare_task(concurrency=1), HandWorker(lease=0.05)
     dead = dead_letter(echo)
     first, second = limited.using(group="a").enqueue_many([(), ()])
     [running] = worker.claim(2)
