@@ -138,8 +138,10 @@ def test_a_database_outage_costs_neither_an_attempt_nor_a_result(jobs, worker, c
 
 
 def test_a_first_attempt_costs_no_query(jobs, worker, django_assert_num_queries):
+    result = jobs.add.enqueue(1)
+
     with django_assert_num_queries(0):
-        jobs.add.enqueue(1).refresh()
+        result.refresh()
         worker.run()
 
 

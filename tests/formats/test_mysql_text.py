@@ -5,6 +5,7 @@ from contextvars import copy_context
 import pytest
 from django.core.management import call_command
 from django.db import connections
+from django.db.migrations.executor import MigrationExecutor
 from django.utils import timezone
 
 from django_delayq.models import JobRecord
@@ -41,9 +42,9 @@ def narrow_database(request, redis_server, monkeypatch):
             database.settings_dict, "OPTIONS", database.settings_dict["OPTIONS"] | options
         )
         patch.setattr(database, "execute_wrappers", [])
-        call_command("migrate", "django_delayq", "0001", database="mysql", verbosity=0)
+        then = MigrationExecutor(database).migrate([("django_delayq", "0001_initial")]).apps
         now = timezone.now()
-        JobRecord.objects.create(
+        then.get_model("django_delayq", "JobRecord").objects.create(
             job_id="earlier", version=1, key="Zoë", state="cancelled", enqueued_at=now, due_at=now
         )
         yield
