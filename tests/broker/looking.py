@@ -41,10 +41,10 @@ def lasting_keys(client):
     keys = {key.decode() for key in client.scan_iter("delayq:*") if client.ttl(key) == -1}
     # A rate's window stays until a worker deletes it.
     names = {key.partition("}:")[2] for key in keys if "}:starts:" not in key}
-    sizes = {"jobs": client.hlen, "keys": client.hlen, "deliveries": client.zcard}
+    sizes = {"jobs": client.hlen, "keys": client.hlen}
     if client.hexists(BASE + "meta", "sealed"):
         names -= {name for name, size in sizes.items() if size(BASE + name) == 1}
-    return names - {"meta", "events", "leases", "lanes"}
+    return names - {"meta", "events", "deliveries", "leases", "lanes"}
 
 
 def commands_run(client):

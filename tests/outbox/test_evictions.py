@@ -127,6 +127,20 @@ def test_an_evicted_receipt_does_not_let_an_earlier_operation_overrule_a_later(r
     assert timers() == {job.id: hour(3)}
 
 
+def test_the_list_of_deliveries_keeps_a_stored_one_for_as_long_as_its_receipt(redis):
+    listing = BASE + "deliveries"
+    timer(7), store_events()
+    [(name, until), _seal] = redis.client.zrange(listing, 0, -1, withscores=True)
+    assert until == pytest.approx(
+        redis.client.pexpiretime(f"{BASE}delivered:{name.decode()}"), abs=1000
+    )
+
+    redis.client.zadd(listing, {name: 0})
+    timer(8), store_events()
+
+    assert redis.client.zscore(listing, name) is None
+
+
 def test_a_claim_that_meets_an_evicted_job_leaves_its_record_alone(evict):
     job = echo.enqueue("payload")
     store_events()
