@@ -9,8 +9,8 @@ from django.db.models.signals import post_migrate, pre_migrate
 from django.utils.module_loading import import_string
 from django.utils.translation import gettext_lazy as _
 
-from . import checks, key_spaces, registry
-from .broker import erase_test_keys
+from . import checks, key_spaces, pairing, registry
+from .broker import Identity, erase_test_keys
 from .conf import read_config
 
 
@@ -28,6 +28,8 @@ class DelayQConfig(AppConfig):
         key_spaces.note_real_names()
         pre_migrate.connect(key_spaces.mark_test_database, sender=self)
         post_migrate.connect(_erase_test_keys_after_flush)
+        post_migrate.connect(pairing.register_database, sender=self)
+        Identity.on_refusal = pairing.after_refusal
         # Mistakes in the settings are left for the checks, which can show them all at once.
         config, _problems = read_config()
         has_backend = _load_task_backends()

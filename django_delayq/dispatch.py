@@ -9,11 +9,11 @@ from functools import partial
 
 from django.db import DEFAULT_DB_ALIAS, DatabaseError, connections
 
-from . import ids, queries
+from . import ids, pairing, queries
 from .broker import Basis, Deliveries, Intake, Refused, Step, get_server, get_store, ticks
 from .conf import database_alias, get_config
 from .context import task_transaction
-from .exceptions import BrokerError, BrokerUnavailable, DelayQError
+from .exceptions import BrokerError, BrokerUnavailable, DelayQError, ForeignRedis
 from .outbox import chains, commits, databases, table
 from .outbox.courier import Courier
 from .outbox.notices import notice
@@ -134,6 +134,7 @@ def _keep_and_send(operations: Sequence[Operation], alias: str, since: float) ->
 
 
 def _rows(operations: Sequence[Operation], alias: str, since: float) -> list[Row]:
+    pairing.before_writing()
     server = get_server()
     if any(operation.is_timed for operation in operations):
         server.set_clock(operations[0].queue)
@@ -209,6 +210,7 @@ def _send_unread(rows: Sequence[Row], since: float) -> Replies:
     assert operation is not None
     deliveries, sent = Deliveries(server, operation.queue, server.breaker), set[str]()
     try:
+        pairing.before_sending()
         for script in chains.in_scripts(steps):
             sent.update(deliveries.deliver(script, Basis(since)))
         if len(sent) < len(rows):
@@ -241,7 +243,7 @@ def _send(rows: Sequence[Row]) -> Replies:
 
 
 def _say_pending(reason: object) -> None:
-    level = logging.ERROR if type(reason) is BrokerError else logging.WARNING
+    level = logging.ERROR if type(reason) in (BrokerError, ForeignRedis) else logging.WARNING
     notice("Operations wait in the outbox until a worker can send them. %s", reason, level=level)
 
 

@@ -16,6 +16,7 @@ T = TypeVar("T")
 __all__ = [
     "Checkpoint",
     "CompletionMarker",
+    "Dependency",
     "Installation",
     "JobEvent",
     "JobRecord",
@@ -32,6 +33,7 @@ if TYPE_CHECKING:
     from .models import (
         Checkpoint,
         CompletionMarker,
+        Dependency,
         Installation,
         JobEvent,
         JobRecord,

@@ -33,6 +33,10 @@ class Overtaken(Exception):
     """Another process has moved the checkpoint since it was read."""
 
 
+# An epoch that no Redis has, and a mark that none is ahead of.
+VOID = "void"
+_LAST_MARK = 2**52
+
 COLUMNS = "{epoch}, {entry}, {mark}, {first_mark}, {has_lost_jobs}, {is_mending}"
 
 
@@ -87,6 +91,18 @@ def pass_batch(standing: Standing, last_entry: str) -> None:
         cursor.execute(update, [last_entry, full_name(standing.queue), epoch, entry])
         if not cursor.rowcount:
             raise Overtaken
+
+
+def void(queue: str) -> None:
+    """Makes every process take the queue's unfinished records for jobs that Redis has lost."""
+    _all().update_or_create(
+        pk=full_name(queue),
+        defaults={"epoch": VOID, "entry": Position().entry, "mark": _LAST_MARK},
+    )
+
+
+def delete_all() -> None:
+    _all().filter(pk__in=list(map(full_name, queues()))).delete()
 
 
 def update(queue: str, **values: Any) -> None:

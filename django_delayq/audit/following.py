@@ -9,10 +9,10 @@ from functools import partial
 from django.db import Error
 
 from .. import tables
-from ..broker import EventBatch, EventStream, Lineage, StreamBusy
+from ..broker import EventBatch, EventStream, Lineage, StreamBusy, Verdict
 from ..exceptions import BrokerUnavailable
 from ..queries import harmlessly
-from . import checkpoints, losses, spent
+from . import checkpoints, losses, reconciling, spent
 from .recording import store
 
 logger = logging.getLogger("django_delayq.audit")
@@ -56,7 +56,13 @@ def _next_batch(stream: EventStream) -> tuple[checkpoints.Standing, EventBatch |
         found = stream.next_batch(standing.position)
         if not isinstance(found, Lineage):
             return standing, found
-        losses.accept(standing, found)
+        if found.verdict is not Verdict.AHEAD:
+            losses.accept(standing, found)
+        elif checkpoints.read(stream.queue) != standing:
+            raise StreamBusy
+        else:
+            with suppress(checkpoints.Overtaken):
+                reconciling.reconcile(standing, found.stored)
     raise BrokerUnavailable(
         f"The queue {stream.queue} keeps changing its history. Do two Redis servers with the same "
         "PREFIX share this database?"

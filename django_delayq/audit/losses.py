@@ -13,7 +13,7 @@ from ..broker import Lineage, Verdict, get_store, in_batches
 from ..conf import get_config
 from ..jobs import FINAL_STATES, State
 from ..wording import counted
-from . import checkpoints, pages
+from . import checkpoints, installations, pages
 from .checkpoints import Overtaken, Standing
 
 if TYPE_CHECKING:
@@ -32,6 +32,12 @@ class Lost(NamedTuple):
 
 
 def records(queue: str, job_ids: Collection[str] | None = None) -> QuerySet["JobRecord"]:
+    """This installation's, without those that a copy has inherited."""
+    found, known = all_records(queue, job_ids), installations.read()
+    return found.filter(installation__in=known.own_ids) if known else found
+
+
+def all_records(queue: str, job_ids: Collection[str] | None = None) -> QuerySet["JobRecord"]:
     """All of the queue's, or those with these ids, which then are all that the query names."""
     found = tables.JobRecord.objects.using(tables.records_alias())
     return found.filter(queue=queue) if job_ids is None else found.filter(pk__in=job_ids)
@@ -180,11 +186,14 @@ def _accept_epoch(standing: Standing, lineage: Lineage) -> None:
             first_mark=checkpoints.current_mark(),
         )
         _sum_up(queue)
+        if standing.position.epoch == checkpoints.VOID:
+            checkpoints.update(queue, mark=checkpoints.current_mark())
+            return
     if config.audit == "off" and not count:
         sequel = 'Under AUDIT="off", only what is still in the outbox comes back.'
     elif not count:
         sequel = "The records know of no unfinished job in it."
-    elif config.auto_restore:
+    elif installations.restores_unasked():
         sequel = f"Restoring {counted(count, 'job')} from the records."
     else:
         sequel = f"{counted(count, 'job')} will not run until you run `manage.py delayq restore`."

@@ -10,9 +10,8 @@ from django.db import DataError, IntegrityError, connections, transaction
 from .. import queries, tables
 from ..display import Display
 from ..jobs import FINAL_STATES, Event
-from ..models import Dependency, JobEvent, JobRecord
 from ..wording import as_text
-from . import rows
+from . import installations, rows
 from .bulk import Table, moments
 from .scrubbing import Scrubber
 
@@ -51,12 +50,12 @@ def store(events: Sequence[Event], finish: Callable[[], None] = lambda: None) ->
 def _store(events: Sequence[Event], finish: Callable[[], None]) -> None:
     database = connections[tables.records_alias()]
     # Before the transaction, during which SQLite lets nobody else write.
-    make = rows.RowMaker(moments(database))
+    make = rows.RowMaker(moments(database), installations.own_id())
     records, steps, links = make.records(events), make.events(events), rows.dependencies(events)
     with transaction.atomic(database.alias):
-        Table(database, JobRecord, rows.RECORD_COLUMNS).advance(records, rows.RECORD_CHANGES)
-        Table(database, JobEvent, rows.EVENT_COLUMNS).add(steps)
-        Table(database, Dependency, rows.DEPENDENCY_COLUMNS).add(links)
+        Table(database, tables.JobRecord, rows.RECORD_COLUMNS).advance(records, rows.RECORD_CHANGES)
+        Table(database, tables.JobEvent, rows.EVENT_COLUMNS).add(steps)
+        Table(database, tables.Dependency, rows.DEPENDENCY_COLUMNS).add(links)
         _mask_secrets(database.alias, events)
         finish()
 
@@ -65,7 +64,7 @@ def _mask_secrets(alias: str, events: Sequence[Event]) -> None:
     """In the records of the jobs that the events finish. Until then, a restore needs them."""
     scrubber = functools.cache(Scrubber)
     suspects = _may_hold_secrets(alias, events, scrubber)
-    finished = JobRecord.objects.using(alias).filter(state__in=FINAL_STATES)
+    finished = tables.JobRecord.objects.using(alias).filter(state__in=FINAL_STATES)
     columns = finished.values_list("pk", "task", "version", "payload", "result", "error_type")
     for at in range(0, len(suspects), _RECORDS_AT_ONCE):
         changes = []
@@ -77,13 +76,13 @@ def _mask_secrets(alias: str, events: Sequence[Event]) -> None:
                     _mask_errors(alias, job_id, Display(task, payload.encode(), limit=sys.maxsize))
         if changes:
             with connections[alias].cursor() as cursor:
-                cursor.executemany(queries.spell(alias, JobRecord, _MASK), changes)
+                cursor.executemany(queries.spell(alias, tables.JobRecord, _MASK), changes)
 
 
 def _mask_errors(alias: str, job_id: str, display: Display) -> None:
     """Workers have done that, but only for the names that the task declared at the time."""
-    record = JobRecord.objects.using(alias).filter(pk=job_id)
-    events = JobEvent.objects.using(alias).filter(record=job_id).exclude(error="")
+    record = tables.JobRecord.objects.using(alias).filter(pk=job_id)
+    events = tables.JobEvent.objects.using(alias).filter(record=job_id).exclude(error="")
     for table in (record, events):
         for pk, error, traceback in table.values_list("pk", "error", "traceback"):
             kind, colon, message = error.partition(": ")
@@ -101,7 +100,7 @@ def _may_hold_secrets(
     payloads = {event.job.id: as_text(event.job.payload) for event in events if event.job.payload}
     # Most final events lack the payload.
     unread = [job_id for job_id in finished if job_id not in payloads]
-    payloads |= Table(connections[alias], JobRecord, ["payload"]).heads(unread, _GLANCE)
+    payloads |= Table(connections[alias], tables.JobRecord, ["payload"]).heads(unread, _GLANCE)
     return [
         job_id
         for job_id, job in finished.items()

@@ -18,6 +18,7 @@ RECORD_COLUMNS = (
     *("state", "priority", "attempts", "superseded_by"),
     *("enqueued_at", "due_at", "started_at", "finished_at"),
     *("payload", "result", "extras", "error_type", "error", "traceback"),
+    "installation",
 )
 EVENT_COLUMNS = (
     *("record_id", "version", "kind", "state", "at", "due_at"),
@@ -50,8 +51,9 @@ def dependencies(events: Iterable[Event]) -> list[Row]:
 
 
 class RowMaker:
-    def __init__(self, moment: Callable[[int | None], object]) -> None:
+    def __init__(self, moment: Callable[[int | None], object], installation: str) -> None:
         self._moment = moment
+        self._installation = installation
         self._task = functools.cache(lambda name: storable(name, 200))
 
     def events(self, events: Iterable[Event]) -> list[Row]:
@@ -119,6 +121,7 @@ class RowMaker:
             as_text(result) if result else "",
             "" if job.state in FINAL_STATES else _extras(job),
             *failure,
+            self._installation,
         )
 
 

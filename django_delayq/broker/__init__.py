@@ -13,12 +13,14 @@ from .dependencies import Dependencies, Ending, Meeting, Unlinked
 from .disposable import erase_test_keys, server_for
 from .health import ServerInfo, server_info, server_infos
 from .history import BINS, BOUNDS, OTHER, Bucket, Figures, History, Period, Timing, Totals
+from .identity import Identity
 from .inspection import Census, Inspection
 from .intake import Intake
 from .leases import Leases, Lookout, Renewed
 from .lineage import Lineage, Position, Verdict, compare
 from .link import Argument, Link, Origin, Runner, Server
 from .listings import Cursor, Entry, Listing, jobs_of, merged
+from .ownership import Owner, Ownership
 from .pauses import Decision, Pauses
 from .repairs import Condition, Stage, find_damage, rebuild
 from .roster import Profile, Roster, Worker
@@ -55,6 +57,7 @@ __all__ = [
     "Exchanged",
     "Figures",
     "History",
+    "Identity",
     "Inspection",
     "Intake",
     "Leases",
@@ -65,6 +68,8 @@ __all__ = [
     "Meeting",
     "Move",
     "Origin",
+    "Owner",
+    "Ownership",
     "Pauses",
     "Period",
     "Position",

@@ -34,7 +34,7 @@ class Basis(NamedTuple):
     """What the sender saw in the database, no earlier than `read_at` by `ticks()`."""
 
     read_at: float
-    position: Position = Position()
+    position: Position | None = None  # None if the checkpoint was not read
     foreign_epoch: str | None = None  # one for which the sender brings the lost jobs along
 
 
@@ -76,8 +76,9 @@ class Deliveries:
     def _run(
         self, script: str, basis: Basis, steps: list[Step], arguments: list[Argument]
     ) -> dict[str, Receipt]:
-        clock, (epoch, entry, _) = self._server.clock(self._queue), basis.position
-        terms = f"{clock.not_after(basis.read_at)} {epoch} {entry} {basis.foreign_epoch or '-'}"
+        clock, checkpoint = self._server.clock(self._queue), basis.position or ("-", "-", 0)
+        seen = clock.not_after(basis.read_at), *checkpoint, basis.foreign_epoch or "-"
+        terms = " ".join(map(str, seen))
         asked = ticks()
         now, status, found, *receipts = self._runner.run(script, self._queue, terms, *arguments)
         clock.observe(now, asked)

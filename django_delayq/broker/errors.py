@@ -2,7 +2,7 @@
 
 import redis
 
-from ..exceptions import AccessDenied, BrokerError, BrokerUnavailable, RedisFull
+from ..exceptions import AccessDenied, BrokerError, BrokerUnavailable, ForeignRedis, RedisFull
 
 # Replies that say the server cannot serve now, as opposed to the request being wrong.
 _PASSING = {"BUSY", "CLUSTERDOWN", "MASTERDOWN", "MISCONF", "NOREPLICAS", "READONLY"}
@@ -28,6 +28,14 @@ def is_node_trouble(error: redis.RedisError) -> bool:
     """Whether another primary might have done better."""
     is_lost = isinstance(error, redis.ConnectionError | redis.TimeoutError)
     return is_lost or code_of(error) in _PASSING
+
+
+def foreign(address: str) -> ForeignRedis:
+    return ForeignRedis(
+        f"The jobs in Redis at {address} belong to another database. Give this project a "
+        'DELAYQ["PREFIX"] or a Redis database of its own. If this database is meant to have them, '
+        "run `manage.py delayq takeover`."
+    )
 
 
 def explain(error: redis.RedisError, address: str, *, is_cluster: bool) -> BrokerError:
@@ -57,6 +65,8 @@ def explain(error: redis.RedisError, address: str, *, is_cluster: bool) -> Broke
             f"{where} has lost keys of the queue, and takes no cancel or reschedule until a worker "
             "or `manage.py delayq restore` has repaired it."
         )
+    if code == "FOREIGN":
+        return foreign(address)
     if code == "FORMAT":
         return BrokerError(
             f"{where} holds jobs in format {text.split()[1]}, which this version of "

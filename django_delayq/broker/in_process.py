@@ -22,6 +22,8 @@ _CALL = b"local run = redis['%s'] if run then return run() end return {err = 'NO
 class InProcess(Topology):
     """Starts empty. Whatever the settings say of the connection, it opens none."""
 
+    is_private = True
+
     def __init__(self) -> None:
         fake = fakeredis.FakeServer(version=(7,))
         self.client = fakeredis.FakeRedis(server=fake, protocol=2)

@@ -22,6 +22,7 @@ class Verdict(StrEnum):
     SOUND = "sound"
     BEHIND = "behind"  # Redis has lost its last writes
     FOREIGN = "foreign"  # it has lost them all, or it is another Redis
+    AHEAD = "ahead"  # it has seen a later checkpoint, so the database may have gone back
     STALE = "stale"  # of a delivery: what its sender has read is too old to tell
 
 

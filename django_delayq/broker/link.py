@@ -9,10 +9,11 @@ from typing import Any, Protocol
 import redis
 
 from ..conf import Config
-from ..exceptions import BrokerError, BrokerUnavailable
+from ..exceptions import BrokerError, BrokerUnavailable, ForeignRedis
 from . import endpoint, errors
 from .breaker import Breaker
 from .clock import Clock, ticks
+from .identity import OPEN_TO_ALL, Identity
 from .replicas import AWAITED, Replicas
 from .scripts import script
 from .topology import Argument as Argument
@@ -72,9 +73,23 @@ class Link:
         self, name: str, queue: str, number: int, arguments: Callable[[], Sequence[Argument]]
     ) -> Any:
         """The same, for arguments that depend on the connection on which they are sent."""
-        source, sha = script(name)
+        try:
+            return self._run(name, queue, number, arguments)
+        except ForeignRedis:
+            # The token may only be out of date.
+            if not self._server.identity.refresh():
+                raise
+        return self._run(name, queue, number, arguments)
+
+    def _run(
+        self, name: str, queue: str, number: int, arguments: Callable[[], Sequence[Argument]]
+    ) -> Any:
+        source, sha = found = script(name)
         keys = self._topology.keys_for(self._server.key(queue, "meta"))
-        head: tuple[Argument, ...] = (len(keys), *keys, f"{self._caller}{number}")
+        identity = self._server.identity
+        token = "*" if found.only_reads or name in OPEN_TO_ALL else identity.token
+        caller = f"{self._caller}{number} {token} {identity.route}"
+        head: tuple[Argument, ...] = (len(keys), *keys, caller)
         try:
             try:
                 return self._call(queue, lambda: ("EVALSHA", sha, *head, *arguments()))
@@ -218,6 +233,7 @@ class Server:
         self.address = endpoint.describe(config)
         self.topology = topology or endpoint.make_topology(config)
         self.replicas = Replicas(self, self.topology.replicas) if self.topology.replicas else None
+        self.identity = Identity()
         self._clocks: dict[str, Clock] = {}
         self.links = Links(self)
         # For callers who can turn to the outbox, and should do so soon.
@@ -249,6 +265,9 @@ class Server:
         if not clock.is_fresh:
             with suppress(BrokerError):
                 clock.observe(self.breaker.run("clock", queue), asked)
+
+    def foreign(self) -> ForeignRedis:
+        return errors.foreign(self.address)
 
     def explain(self, error: redis.RedisError) -> BrokerError:
         return errors.explain(error, self.address, is_cluster=self.topology.is_sharded)

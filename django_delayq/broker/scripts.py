@@ -27,6 +27,10 @@ class Script(NamedTuple):
     source: bytes
     sha: bytes
 
+    @property
+    def only_reads(self) -> bool:
+        return self.source.startswith(b"#!lua flags=no-writes")
+
     @classmethod
     def of(cls, source: bytes) -> "Script":
         return cls(source, hashlib.sha1(source, usedforsecurity=False).hexdigest().encode())

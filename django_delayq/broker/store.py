@@ -67,6 +67,13 @@ class Store:
     def jobs(self, state: State) -> Iterator[StoredJob]:
         return jobs_of(Listing(self._runner, self._queue).in_state(state))
 
+    def scan(self) -> Iterator[list[StoredJob]]:
+        """Pages of all its jobs, in no order, and some perhaps twice."""
+        cursor = None
+        while cursor != b"0":
+            cursor, *found = self._runner.run("scan", self._queue, cursor or 0)
+            yield [wire.parse_job(self._queue, text) for text in found]
+
     def now(self) -> int:
         """Redis's clock, in milliseconds, from a script that a Redis which refuses writes runs."""
         return int(self._runner.run("lanes", self._queue)[0])

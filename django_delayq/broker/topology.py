@@ -30,6 +30,7 @@ class Topology:
 
     has_hints = True  # whether a connection can subscribe
     is_sharded = False  # whether queues can fail, and keep time, apart from each other
+    is_private = False  # whether no other process can reach it
     replicas = 0  # how many must have a write before it counts
 
     def __init__(self, connection_class: Any, options: dict[str, Any]) -> None:

@@ -1,10 +1,10 @@
-"""`delayq restore`: what it says while it works, and afterwards."""
+"""`delayq restore`, `disown` and `takeover`: what they say while they work, and afterwards."""
 
 import time
 from collections.abc import Callable, Iterator
 from functools import partial
 
-from .. import registry, restoring
+from .. import inheriting, pairing, registry, restoring
 from ..broker import EventStream, get_server
 from ..conf import get_config
 from ..jobs import State
@@ -22,7 +22,14 @@ _LEVELS = {
 
 def restore(console: Console, *, dry_run: bool) -> None:
     say = partial(console.say, level=0 if dry_run else 1)
-    found = False
+    pairing.require(may_move=True)
+    inherited = inheriting.count()
+    for queue, count in inherited.items():
+        verb = "would adopt" if dry_run else "adopting"
+        say(f"{queue}: {verb} {counted(count, 'inherited job')}.")
+    if not dry_run:
+        inheriting.adopt()
+    found = bool(inherited)
     for queue in restoring.queues():
         restored = restoring.preview(queue)
         if not dry_run:
@@ -31,6 +38,8 @@ def restore(console: Console, *, dry_run: bool) -> None:
         if parts := list(_parts(restored)):
             found = True
             say(f"{queue}: {'would restore' if dry_run else 'restored'} {', '.join(parts)}.")
+    if not dry_run:
+        pairing.trust_redis()
     if not found:
         say("Nothing to restore: Redis has every job that the database knows of.")
     elif dry_run:
@@ -40,6 +49,27 @@ def restore(console: Console, *, dry_run: bool) -> None:
     for declaration in registry.declarations():
         if (level := declaration.options.audit_level) != get_config().audit:
             say(f'{declaration.options.name} has a level of its own, audit="{level}".')
+
+
+def disown(console: Console, *, dry_run: bool) -> None:
+    pairing.require(may_move=True)
+    counts = inheriting.count() if dry_run else inheriting.disown()
+    say = partial(console.say, level=0 if dry_run else 1)
+    for queue, count in counts.items():
+        verb = "Would cancel" if dry_run else "Cancelled"
+        say(f"{verb} {counted(count, 'inherited job')} of the queue {queue}, here alone.")
+    if not counts:
+        say("Nothing to disown: this database has inherited no job.")
+
+
+def take_over(console: Console) -> None:
+    pairing.take_over()
+    console.say(
+        f"The jobs in Redis at {get_server().address} now belong to this database. Redis refuses "
+        "any other."
+    )
+    if reminder := inheriting.reminder():
+        console.say(reminder)
 
 
 def _restore_queue(console: Console, queue: str, total: int) -> Restored:

@@ -6,10 +6,11 @@ from contextlib import suppress
 from dataclasses import asdict
 from typing import Any
 
-from .. import registry
+from .. import inheriting, pairing, registry
 from ..audit import losses
 from ..broker import get_store
 from ..conf import get_config
+from ..exceptions import ForeignRedis
 from ..jobs import QueueStats
 from ..outbox import databases
 from ..outbox.relay import count_unsent
@@ -59,6 +60,12 @@ def warnings(queues: Queues) -> Iterator[str]:
             )
     # The depths are Redis's, and are worth showing whatever the database does.
     with suppress(Exception):
+        try:
+            pairing.require()
+        except ForeignRedis as refusal:
+            yield str(refusal)
+        if reminder := inheriting.reminder():
+            yield reminder
         for name in queues:
             if reminder := losses.reminder(name):
                 yield reminder

@@ -15,7 +15,7 @@ from typing import NamedTuple, TypeVar
 
 from django.db import DatabaseError, connections
 
-from .. import queries, tables
+from .. import pairing, queries, tables
 from ..audit import checkpoints, losses, spent
 from ..audit.checkpoints import Standing
 from ..broker import (
@@ -33,7 +33,7 @@ from ..broker import (
 )
 from ..exceptions import BrokerUnavailable
 from ..wording import database_trouble
-from . import bookmarks, chains, databases, lost
+from . import bookmarks, chains, databases, inherited, lost
 from .bookmarks import Bookmark
 from .notices import notice
 from .operations import Row
@@ -58,7 +58,7 @@ class _Load(NamedTuple):
 
 class _Consulted(NamedTuple):
     rows: list[Row]  # those that are not spent
-    position: Position
+    position: Position | None
     restores: dict[str, list[Step]]  # by group
 
 
@@ -199,8 +199,9 @@ class Courier:
 
     def _carry(self, read: Callable[[], _Load | None]) -> _Load | None:
         """Deliver what `read` finds, and read again whenever Redis doubts that it still holds."""
-        foreign_epoch = None
+        foreign_epoch, verdict = None, None
         for _ in range(_TRIES):
+            paired = pairing.before_sending()
             read_at = ticks()
             load = read()
             if load is None or not (load.rows or load.expected):
@@ -208,15 +209,24 @@ class Courier:
             try:
                 consulted = self._consult_records(load, foreign_epoch)
                 self._make_detours(consulted.rows)
+                if paired and paired.inherited:
+                    inherited.keep_changes(self._queue, consulted.rows)
                 basis = Basis(read_at, consulted.position, foreign_epoch)
                 for script in chains.in_scripts(_chains(consulted, load.expected)):
                     self._keep(self._deliveries.deliver(script, basis))
                 return load
             except Refused as refusal:
-                if refusal.verdict is Verdict.BEHIND:
+                if (verdict := refusal.verdict) is Verdict.BEHIND:
                     break
-                if refusal.verdict is Verdict.FOREIGN:
+                if verdict is Verdict.FOREIGN:
                     foreign_epoch = refusal.epoch
+                    # It may be the database that was swapped, for a copy of another.
+                    pairing.forget()
+        if verdict is Verdict.AHEAD:
+            raise BrokerUnavailable(
+                f"The database has gone back in time, so the queue {self._queue} takes no "
+                "operation until a worker or `manage.py delayq restore` has reconciled the two."
+            )
         raise BrokerUnavailable(
             f"Redis has lost its last writes to the queue {self._queue}, and takes no operation "
             "until a worker or `manage.py delayq restore` has put them back."
@@ -247,7 +257,7 @@ class Courier:
                 "has lost jobs. %s",
                 database_trouble(error),
             )
-            return _Consulted(rows, Position(), {})
+            return _Consulted(rows, None, {})
 
     def _make_detours(self, rows: list[Row]) -> None:
         """Whether a job gets its key can depend on a queue that its task has left."""

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from django.db import connections, transaction
 from django.db.models import QuerySet
 
-from .. import queries, tables
+from .. import pairing, queries, tables
 from ..audit import checkpoints
 from ..audit.checkpoints import Standing
 from ..conf import get_config
@@ -21,8 +21,8 @@ if TYPE_CHECKING:
 
 _INSERT = (
     "INSERT INTO {table} "
-    "({token}, {prefix}, {database}, {queue}, {group}, {called}, {body}, {is_change}, {sent})"
-    " VALUES "
+    "({token}, {prefix}, {database}, {queue}, {group}, {called}, {body}, {is_change}, "
+    "{place}, {sent}) VALUES "
 )
 _SELECT = "SELECT {id}, {token}, {group}, {called}, {body}"
 _SELECT_UNMARKED = "SELECT {id}, {token}, {group}, {called}, CASE WHEN {sent} = %s THEN {body} END"
@@ -44,17 +44,17 @@ class Entry(NamedTuple):
 
 
 def add(alias: str, rows: Sequence[Row]) -> None:
-    prefix = get_config().prefix
+    prefix, place = get_config().prefix, pairing.place()
     values = [
         value
         for token, _, group, called, operation, _ in rows
         if operation
         for value in (
             *(token, prefix, alias, operation.queue, group, called),
-            *(encode(operation), operation.subject is not None),
+            *(encode(operation), operation.subject is not None, place),
         )
     ]
-    one_row = f"(%s, %s, %s, %s, %s, %s, %s, %s, {tables.OutboxRow.UNSENT})"
+    one_row = f"(%s, %s, %s, %s, %s, %s, %s, %s, %s, {tables.OutboxRow.UNSENT})"
     insert = queries.spell(alias, tables.OutboxRow, _INSERT) + ", ".join([one_row] * len(rows))
     with transaction.mark_for_rollback_on_error(alias), connections[alias].cursor() as cursor:
         cursor.execute(insert, values)

@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 from django.db import Error, reset_queries
 
-from .. import pruning
+from .. import pairing, pruning, queries, tables
 from ..audit.following import store_pending
 from ..broker import EventStream, Position, Server, StreamBusy
 from ..exceptions import BrokerError
@@ -28,6 +28,7 @@ _CLOSE_DATABASES_AFTER = 5
 # How long one queue, or pruning, may keep the others waiting.
 _TURN = 0.5
 _PRUNE_EVERY = 3600
+_FOLLOW_EVERY = 5
 
 
 class Auditor:
@@ -35,7 +36,7 @@ class Auditor:
         self._streams = {queue: EventStream(server, queue) for queue in plan.queues}
         self._pending = set(plan.queues)
         self._is_sharded = server.topology.is_sharded
-        self._prune_at = 0.0
+        self._prune_at = self._follow_at = 0.0
         self._woken = threading.Event()
         self._outage = Outage("store audit records", longest_pause=5)
         self._closed = start_listener(server, "audit", plan.queues, self._hint)
@@ -98,6 +99,7 @@ class Auditor:
         for queue in list(self._pending):
             self._pending.discard(queue)
             try:
+                self._follow_database()
                 if not _store_for_a_turn(self._streams[queue]):
                     self._pending.add(queue)
                 self._restorers[queue].look(self._streams[queue].condition)
@@ -117,6 +119,11 @@ class Auditor:
         self._outage.over()
         self._prune_for_a_turn()
         return pause
+
+    def _follow_database(self) -> None:
+        if time.monotonic() >= self._follow_at:
+            queries.harmlessly(tables.records_alias(), pairing.follow_database)
+            self._follow_at = time.monotonic() + _FOLLOW_EVERY
 
     def _prune_for_a_turn(self) -> None:
         now = time.monotonic()

@@ -20,7 +20,7 @@ class Enquirer:
         self._name = name
         self._stuck: threading.Thread | None = None
 
-    def ask(self, answers: Iterator[T]) -> Iterator[T]:
+    def ask(self, answers: Iterator[T], patience: float = _PATIENCE) -> Iterator[T]:
         """Iterate on another thread. While one that was given up on lasts, this fails at once."""
         if self._stuck and self._stuck.is_alive():
             raise DelayQError("The database does not answer.")
@@ -38,7 +38,7 @@ class Enquirer:
         thread = threading.Thread(target=relay, name=self._name, daemon=True)
         thread.start()
         try:
-            while message := relayed.get(timeout=_PATIENCE):
+            while message := relayed.get(timeout=patience):
                 if isinstance(message, Exception):
                     raise message
                 yield from message

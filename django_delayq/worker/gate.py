@@ -12,8 +12,8 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
-from .. import ticking
-from ..audit import checkpoints, losses, pauses, starts
+from .. import pairing, ticking
+from ..audit import checkpoints, installations, losses, pauses, starts
 from ..broker import (
     STALL_SECONDS,
     Argument,
@@ -117,10 +117,13 @@ class Gate:
         """An outbox that can be read is relayed, even if another database fails."""
         failures: list[Exception] = []
         with _noting(failures):
+            pairing.require()
             if not self._is_mended(queue):
                 return False
         with _noting(failures):
-            pauses.repeat(queue, any_epoch=self._server.config.auto_restore, runner=self)
+            pauses.repeat(
+                queue, any_epoch=self._server.config.auto_restore is not False, runner=self
+            )
         with _noting(failures):
             ticking.restore_watermarks(queue, self)
         with _noting(failures):
@@ -146,7 +149,7 @@ class Gate:
         lineage = compare(self, queue, standing.position)
         if standing.is_mending:
             return False
-        if self._plan.burst and self._server.config.auto_restore:
+        if self._plan.burst and installations.restores_unasked():
             return lineage.verdict is Verdict.SOUND and not standing.has_lost_jobs
         # A Redis that was emptied holds no job that the records could overrule.
         return lineage.verdict is Verdict.SOUND or lineage.is_fresh_start

@@ -1,4 +1,4 @@
-"""Puts lost jobs back while the worker goes on: always after a setback, else under AUTO_RESTORE."""
+"""Puts lost jobs back while the worker goes on: unasked, if Redis is provably the same."""
 
 import math
 import threading
@@ -7,7 +7,7 @@ import time
 from django.db import reset_queries
 
 from .. import restoring
-from ..audit import checkpoints, losses
+from ..audit import checkpoints, installations, losses
 from ..broker import Condition, EventStream, Server, find_damage
 from ..wording import counted, database_trouble
 from . import pace
@@ -33,7 +33,6 @@ class Restorer:
         self._stream = EventStream(server, queue)
         self._server = server
         self._queue = queue
-        self._is_automatic = server.config.auto_restore
         self._closed = closed
         self._lock = threading.Lock()
         self._is_wanted = self._is_running = False
@@ -43,7 +42,7 @@ class Restorer:
     def look(self, condition: Condition) -> None:
         standing = checkpoints.read(self._queue)
         is_urgent = standing.is_mending or self._is_damaged(condition)
-        if is_urgent or (standing.has_lost_jobs and self._is_automatic):
+        if is_urgent or (standing.has_lost_jobs and installations.restores_unasked()):
             with self._lock:
                 self._is_wanted = True
                 if not self._is_running:
@@ -51,7 +50,7 @@ class Restorer:
                     vital_thread(f"delayq-restore-{self._queue}", self._run)
 
     def remind(self) -> None:
-        if not self._is_automatic and (reminder := losses.reminder(self._queue)):
+        if not installations.restores_unasked() and (reminder := losses.reminder(self._queue)):
             logger.error("%s", reminder)
 
     def _is_damaged(self, condition: Condition) -> bool:
@@ -75,8 +74,9 @@ class Restorer:
             try:
                 if find_damage(self._server, self._queue):
                     self._pause_before_repair()
+                is_unasked = installations.restores_unasked()
                 restored = restoring.restore(
-                    self._stream, urgent_only=not self._is_automatic, on_progress=self._go_on
+                    self._stream, urgent_only=not is_unasked, on_progress=self._go_on
                 )
             except _Closed:
                 continue

@@ -1,19 +1,25 @@
 """What a worker checks and says before it takes a job."""
 
 import time
+from collections.abc import Iterator
 from importlib import metadata
 
 from django.core.checks import ERROR
 
-from .. import registry
-from ..broker import Server, Store, server_info
+from .. import inheriting, pairing, registry
+from ..audit import fingerprints
+from ..broker import Position, Server, Store, compare, server_info
 from ..checks import server_messages
-from ..exceptions import AccessDenied, BrokerError, BrokerUnavailable
+from ..exceptions import AccessDenied, BrokerError, BrokerUnavailable, ForeignRedis
 from ..options import Options
+from ..wording import database_trouble
+from .databases import uses_database
+from .enquirer import Enquirer
 from .logs import logger
 from .outage import Outage
 from .plan import Plan, WorkerError
 from .status import StatusFile
+from .vitals import LONG_WAIT
 
 _TASKS_SHOWN = 12
 
@@ -74,6 +80,34 @@ def check_redis(plan: Plan, server: Server, status: StatusFile) -> str:
         if plan.burst or time.monotonic() >= plan.stop_at:
             raise WorkerError(str(trouble)) from trouble
         time.sleep(outage.failed(trouble))
+
+
+def pair(server: Server, queue: str, status: StatusFile) -> None:
+    """Refuse a Redis that is another database's. With a store in trouble, that waits till later."""
+
+    def steps() -> Iterator[str | None]:
+        pairing.require(may_move=True)
+        yield inheriting.reminder()
+
+    enquirer = Enquirer("delayq-pairing")
+    status.back_in()
+    try:
+        try:
+            if uses_database():
+                # First a question that a healthy database answers at once.
+                list(enquirer.ask(read() for read in [fingerprints.read]))
+                for reminder in filter(None, enquirer.ask(steps(), patience=LONG_WAIT)):
+                    logger.warning("%s", reminder)
+        except ForeignRedis:
+            raise
+        except Exception as error:
+            logger.debug("Cannot pair the database with Redis yet. %s", database_trouble(error))
+        # Without its database, Redis still judges a worker by its settings.
+        compare(server, queue, Position(), only_look=True)
+    except ForeignRedis as refusal:
+        raise WorkerError(str(refusal)) from refusal
+    except BrokerError:
+        pass
 
 
 def _warnings(server: Server, queues: list[str]) -> list[str]:

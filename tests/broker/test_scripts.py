@@ -14,6 +14,7 @@ from django_delayq.broker import (
     History,
     Inspection,
     Leases,
+    Ownership,
     Position,
     Roster,
     Step,
@@ -106,6 +107,8 @@ def use_inspection(worker):
     assert inspection.last_ticks([["unheard-of"]]) == [None]
     history.add(("sender", 1), {"task": Totals(Figures(succeeded=1))})
     assert history.last_hour().tasks["task"] == history.totals()["task"].figures
+    assert job.id in ids(*get_store("default").scan())
+    assert Ownership(get_server(), "default").look().token == ""
     assert Roster(get_server(), "default").workers() == []
 
 

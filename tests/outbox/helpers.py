@@ -6,7 +6,8 @@ import pytest
 from django.core.management import call_command
 from django.db import connections, transaction
 
-from django_delayq import restoring
+from django_delayq import pairing, restoring
+from django_delayq.audit import installations
 from django_delayq.broker import EventStream, get_server
 from django_delayq.models import OutboxRow
 from django_delayq.outbox import databases, relay
@@ -82,9 +83,11 @@ def relay_all(queue="default", *, thorough=True):
     return sum(relay.relay(alias, queue, thorough=thorough).sent for alias in outboxes)
 
 
-def catch_up(queue="default"):
-    """What a worker does before it claims."""
-    restoring.restore(EventStream(get_server(), queue), urgent_only=True)
+def catch_up(queue="default", *, unasked=False):
+    """What a worker does before it claims, and with `unasked` what it goes on to do."""
+    pairing.require(may_move=True)
+    urgent_only = not (unasked and installations.restores_unasked())
+    restoring.restore(EventStream(get_server(), queue), urgent_only=urgent_only)
     relay_all(queue)
 
 

@@ -52,10 +52,10 @@ def restore(manage):
     return command.output
 
 
-def test_an_idle_worker_announces_a_flush_and_leaves_restoring_to_the_command(
+def test_with_auto_restore_off_a_worker_announces_a_flush_and_waits_for_the_command(
     idle_worker, manage, redis_server, journal
 ):
-    worker = idle_worker()
+    worker = idle_worker(AUTO_RESTORE=False)
     timer = set_recorded_timer()
     due = timer.due_at
 
@@ -107,7 +107,10 @@ def test_a_failover_that_broke_no_connection_does_not_undo_a_cancel(
     assert (journal.labels(), paid.state) == (["unpaid"], "cancelled")
 
 
-def test_jobs_that_are_restored_beside_a_worker_run_once(manage, flushed_backlog, journal):
+def test_jobs_that_are_restored_beside_a_worker_run_once(
+    manage, configure, flushed_backlog, journal
+):
+    configure(AUTO_RESTORE=False)
     manage("runqueue", "--queues", "default").wait_for_output(ALL_LOST)
 
     assert "restored 3 unfinished jobs" in restore(manage)
@@ -118,21 +121,23 @@ def test_jobs_that_are_restored_beside_a_worker_run_once(manage, flushed_backlog
     assert sorted(journal.labels()) == [0, 1, 2]
 
 
-def test_auto_restore_brings_a_timer_back_unasked(idle_worker, redis_server):
-    worker = idle_worker(AUTO_RESTORE=True)
+def test_timers_and_a_pause_come_back_unasked(idle_worker, redis_server, journal):
+    worker = idle_worker()
     timer = set_recorded_timer()
     due = timer.due_at
+    get_queue().pause()
+    wait_for_record(mark.enqueue("held back"), "ready")
 
     redis_server.client.flushall()
 
-    wait_for(lambda: get_queue().stats().scheduled == 1, 30)
+    mark.enqueue("held back too")
+    wait_for(lambda: (stats := get_queue().stats()).scheduled + stats.ready == 3, 30)
+    assert (get_queue().stats().paused, journal.labels()) == (True, [])
     assert (mark.by_key("key").info().id, timer.due_at) == (timer.id, due)
     assert ALL_LOST in worker.output
 
 
-def test_a_burst_under_auto_restore_runs_the_lost_jobs(burst, configure, flushed_backlog, journal):
-    configure(AUTO_RESTORE=True)
-
+def test_a_burst_runs_the_lost_jobs(burst, flushed_backlog, journal):
     worker = burst("--queues", "default")
 
     assert sorted(journal.labels()) == [0, 1, 2]

@@ -2,15 +2,16 @@
 -- Applies chains of steps: outbox rows, and lost jobs from their records. No claim can come between
 -- two steps, and an expected receipt that is missing holds back the rest of its chain.
 --
--- ARGV[2]    "<read at> <epoch> <position> <accepted>": a microsecond no later than the sender's
---            look at the database; the checkpoint that it saw there, or "- 0-0"; and the foreign
---            epoch for which it brings the lost jobs along, or "-"
+-- ARGV[2]    "<read at> <epoch> <position> <mark> <accepted>": a microsecond no later than the
+--            sender's look at the database; the checkpoint that it saw there, "- 0-0 0" for none,
+--            or "- - 0" if it did not look; and the foreign epoch for which it brings the lost jobs
+--            along, or "-"
 -- ARGV[3..]  for each step "<verb> <count> <1 if it starts a chain, else 0> <sender> <number>
 --            <name> ...", and then <count> arguments.
 --            <verb> is enqueue, cancel or reschedule, with the arguments of that script; restore,
 --            with those of lib/restore.lua; or expect, which only wants a receipt for its name.
 --            <sender> <number> is the direct write that the step stands in for, or "- 0".
--- Returns    { now in microseconds, "done", "stale", "behind" or "foreign", the epoch,
+-- Returns    { now in microseconds, "done", "stale", "behind", "ahead" or "foreign", the epoch,
 --              if done, for each step its receipt, after a "+" if it is new, or nil }
 -- Events     those of the verbs, and after each step everything from <name> on
 --

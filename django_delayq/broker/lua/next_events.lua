@@ -7,7 +7,8 @@
 -- ARGV[5]     its mark, which Redis only keeps for the day that it goes back in time
 -- Returns     { "batch", the last entry's id, { an event, ... }, { a delivery, ... }, condition },
 --             { "empty", condition }, { "busy" } if another caller is at work, or what
---             lineage.lua returns. lib/seals.lua describes the condition.
+--             lineage.lua returns, with "ahead" if Redis has seen a later checkpoint.
+--             lib/seals.lua describes the condition.
 --
 -- Uses: queue lineage seals
 
@@ -15,6 +16,9 @@ local LOCK, LOCK_MILLIS = BASE .. 'auditor', 3000
 
 open_epoch()
 local position = ARGV[4]
+-- The caller has just read its database, which answers a question of ownership.lua.
+if asked then redis.call('HDEL', META, 'asked') end
+if is_outdated(ARGV[3], position, ARGV[5]) then return lineage('ahead') end
 local verdict = compare_with(ARGV[3], position)
 -- What a sender has read before the database took note of a loss is void. So `upset` moves when
 -- the loss is seen, and again when the checkpoint first shows that it has been noted.
@@ -32,15 +36,21 @@ local is_stored = position == offered
 if is_stored then
   local millis, sequence = string.match(position, '(%d+)-(%d+)')
   redis.call('XTRIM', EVENTS, 'MINID', string.format('%s-%d', millis, sequence + 1))
-  for _, name in ipairs(words(redis.call('HGET', META, 'offered_names') or '')) do
+  local names = words(redis.call('HGET', META, 'offered_names') or '')
+  for _, name in ipairs(names) do
     redis.call('PEXPIRE', delivered_key(name), 2 * FRESH_MILLIS)
     list_delivery(name, 2 * FRESH_MILLIS, 'XX')
   end
   local old = redis.call('ZCOUNT', DELIVERIES, '-inf', now)
   if old > 0 then redis.call('ZREMRANGEBYRANK', DELIVERIES, 0, math.min(old, 10 * BUDGET) - 1) end
-  redis.call('HSET', META, 'stored', position, 'mark', ARGV[5])
+  if names[1] then redis.call('HSET', META, 'last_row', names[#names]) end
+  redis.call('HSET', META, 'stored', position, 'mark', ARGV[5],
+    'stored_at', string.format('%d', now_micros))
   redis.call('HDEL', META, 'offered', 'offered_names')
   stored, offered = position, nil
+elseif tonumber(ARGV[5]) < (tonumber(stored_mark) or 0) then
+  -- A database that has gone back uses those marks again.
+  redis.call('HSET', META, 'mark', ARGV[5])
 end
 
 if not offered and redis.call('XLEN', EVENTS) == 0 then

@@ -4,13 +4,13 @@ from typing import Any
 from django.core.management.base import BaseCommand, CommandError
 from django.db import DatabaseError
 
-from ...exceptions import BrokerUnavailable, DelayQError, RedisFull
+from ...exceptions import BrokerUnavailable, DelayQError, ForeignRedis, RedisFull
 from ...queues import get_queue
 from .. import letters, stats
 from ..console import Console
 from ..health import health
 from ..prune import prune
-from ..restore import restore
+from ..restore import disown, restore, take_over
 from ..showing import show
 from ..watching import watch
 
@@ -52,6 +52,9 @@ class Command(BaseCommand):
         add("prune", 'Delete the records that are older than DELAYQ["RETENTION"] allows.')
         lost = add("restore", "Rebuild the jobs that Redis has lost, from the database.")
         lost.add_argument("--dry-run", action="store_true", help="Count them, and change nothing.")
+        copy = add("disown", "Cancel the jobs that a copy of a database has inherited, here alone.")
+        copy.add_argument("--dry-run", action="store_true", help="Count them, and change nothing.")
+        add("takeover", "Make Redis's jobs this database's, and lock any other database out.")
 
     def execute(self, *args: Any, **options: Any) -> Any:
         if options["subcommand"] == "health":
@@ -63,7 +66,7 @@ class Command(BaseCommand):
         self._console = Console(self.stdout, self.stderr, options["verbosity"])
         try:
             getattr(self, f"_{options['subcommand']}")(options)
-        except RedisFull as error:
+        except (ForeignRedis, RedisFull) as error:
             raise CommandError(str(error)) from error
         except BrokerUnavailable as error:
             raise CommandError(
@@ -118,6 +121,12 @@ class Command(BaseCommand):
 
     def _restore(self, options: Options) -> None:
         restore(self._console, dry_run=options["dry_run"])
+
+    def _disown(self, options: Options) -> None:
+        disown(self._console, dry_run=options["dry_run"])
+
+    def _takeover(self, options: Options) -> None:
+        take_over(self._console)
 
 
 def _django_options() -> ArgumentParser:

@@ -81,6 +81,7 @@ class Command(BaseCommand):
             self.stdout.write(startup.banner(plan, server))
             self.stdout.flush()
             reached = startup.check_redis(plan, server, status)
+            startup.pair(server, reached, status)
             if plan.burst:
                 plan = replace(plan, ticks_until=get_store(reached).now() / 1000)
             widen_pools()

@@ -10,13 +10,18 @@ local LISTED_MILLIS = 7 * 24 * 3600 * 1000
 -- Why nothing may be applied on the strength of what the sender read, or nil.
 local function objection()
   if damaged then return 'behind' end
-  local read_at, checkpoint_epoch, position, accepted =
-    string.match(ARGV[2], '^(%d+) (%S+) (%S+) (%S+)$')
+  local read_at, checkpoint_epoch, position, mark, accepted =
+    string.match(ARGV[2], '^(%d+) (%S+) (%S+) (%d+) (%S+)$')
   read_at = tonumber(read_at)
   -- A time of upset in the future is another server's, and would refuse everybody.
   local upset_at = tonumber(upset) or now_micros
   if read_at < upset_at and upset_at <= now_micros then return 'stale' end
   if now_micros - read_at > FRESH_MILLIS * 1000 then return 'stale' end
+  local is_news = position ~= '-' and read_at > (tonumber(stored_at) or 0)
+  if is_news and is_outdated(checkpoint_epoch, position, mark) then
+    hint('audit')
+    return 'ahead'
+  end
   if accepted ~= '-' and accepted ~= epoch then return 'foreign' end
   local verdict = checkpoint_epoch == '-' and 'sound' or compare_with(checkpoint_epoch, position)
   if verdict == 'sound' then return nil end

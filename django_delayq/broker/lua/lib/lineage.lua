@@ -5,9 +5,10 @@
 -- two, or older. If it is anything else, Redis has gone back in time. `upset` is the microsecond
 -- before which no sender's reading of the database can be trusted.
 
-offered, stored_mark, upset, disputed, sealed, damaged, void_before, replays_before, checked =
-  unpack(redis.call('HMGET', META, 'offered', 'mark', 'upset', 'disputed', 'sealed', 'damaged',
-    'void_before', 'replays_before', 'checked'))
+local fields = redis.call('HMGET', META, 'offered', 'mark', 'upset', 'disputed', 'sealed',
+  'damaged', 'void_before', 'replays_before', 'checked', 'stored_at', 'asked')
+offered, stored_mark, upset, disputed, sealed, damaged, void_before = unpack(fields)
+replays_before, checked, stored_at, asked = unpack(fields, 8)
 
 local function is_after(id, other)
   local millis, sequence = string.match(id, '(%d+)-(%d+)')
@@ -20,6 +21,12 @@ end
 function compare_with(checkpoint_epoch, position)
   if checkpoint_epoch ~= epoch then return 'foreign' end
   return (position == offered or not is_after(position, stored)) and 'sound' or 'behind'
+end
+
+-- Whether Redis has seen the database further on than this checkpoint. The marks tell across epochs.
+function is_outdated(checkpoint_epoch, position, mark)
+  if checkpoint_epoch == epoch or checkpoint_epoch == '-' then return is_after(stored, position) end
+  return tonumber(mark) < (tonumber(stored_mark) or 0)
 end
 
 function lineage(verdict)

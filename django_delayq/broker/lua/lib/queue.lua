@@ -1,7 +1,8 @@
 -- What every script starts from: the queue's keys, the clock, the caller and a work budget.
 --
 -- KEYS[1]  <prefix>:{<queue>}:meta. The other keys share its hash tag and are derived from it.
--- ARGV[1]  "<audit level> <audit backlog> <sender> <number>"
+-- ARGV[1]  "<audit level> <audit backlog> <sender> <number> <token> <route>". The token is that of
+--          the caller's installation, "-" if it does not know that, or "*" where anyone may ask.
 
 local FORMAT = '1'
 
@@ -35,15 +36,23 @@ function finished_key(token) return BASE .. 'finished:' .. token end
 function limiters_key(alone) return BASE .. (alone and 'limiters:alone' or 'limiters') end
 function is_throttled(lane) return redis.call('SISMEMBER', THROTTLED, lane) == 1 end
 
-stored_format, epoch, stored, term, primary, paused, watched, doubted, lost_at = unpack(redis.call(
-  'HMGET', META, 'format', 'epoch', 'stored', 'term', 'primary', 'paused', 'watched', 'doubted',
-  'lost_at'))
+audit_level, audit_backlog, sender, number, caller_token, route =
+  string.match(ARGV[1], '([^ ]+) ([0-9]+) ([^ ]+) ([0-9]+) ([^ ]+) ([^ ]+)')
+
+local fields = redis.call('HMGET', META, 'format', 'epoch', 'stored', 'term', 'primary', 'paused',
+  'watched', 'doubted', 'lost_at', 'installation', route)
+stored_format, epoch, stored, term, primary, paused, watched, doubted, lost_at = unpack(fields)
+installation, token_of_route = fields[10], fields[11]
 stored = stored or '0-0'
 if stored_format and stored_format ~= FORMAT then
   return redis.error_reply('FORMAT ' .. stored_format)
 end
 
-audit_level, audit_backlog, sender, number = string.match(ARGV[1], '(%S+) (%d+) (%S+) (%d+)')
+-- A caller without a token passes if one with it has had the same database settings.
+local shown = caller_token == '-' and token_of_route or caller_token
+if installation and shown ~= '*' and shown ~= installation then
+  return redis.error_reply('FOREIGN installation')
+end
 
 local time = redis.call('TIME')
 now_micros = time[1] * 1000000 + time[2]
@@ -51,6 +60,10 @@ now = math.floor(now_micros / 1000)
 
 -- The epoch names one life of the queue's data: it changes only when that data is lost.
 function open_epoch()
+  if #caller_token > 1 and not (installation and token_of_route == caller_token) then
+    installation, token_of_route = caller_token, caller_token
+    redis.call('HSET', META, 'installation', caller_token, route, caller_token)
+  end
   if epoch then return end
   local born = string.format('%d', now_micros)
   epoch = string.sub(redis.sha1hex(born .. sender), 1, 16)

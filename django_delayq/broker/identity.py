@@ -1,0 +1,45 @@
+"""What a process shows Redis with each write, so that Redis can refuse another installation's."""
+
+import hashlib
+import threading
+from collections.abc import Callable
+from typing import ClassVar
+
+from django.conf import settings
+
+# These scripts are flagged as writes, but change nothing of an installation's.
+OPEN_TO_ALL = frozenset({"clock", "ownership"})
+
+
+_refreshing = threading.local()
+
+
+class Identity:
+    """`token` is the installation's, or "-" until the process has asked its database.
+
+    A caller that makes no query never does. Redis knows it by its `route`, which is a hash of its
+    database settings, if a process with the token has shown the same one.
+    """
+
+    # Asks the database for the token. The app sets it, since the broker knows nothing of the ORM.
+    on_refusal: ClassVar[Callable[[], None]]
+
+    def __init__(self) -> None:
+        self.token = "-"
+        places = sorted(
+            f"{database.get('HOST') or ''} {database.get('PORT') or ''} {database.get('NAME')}"
+            for database in settings.DATABASES.values()
+        )
+        text = "\n".join(places).encode(errors="surrogateescape")
+        self.route = "route:" + hashlib.sha256(text).hexdigest()[:12]
+
+    def refresh(self) -> bool:
+        """After Redis has refused a write. False for a write that a refresh itself has made."""
+        if getattr(_refreshing, "is_under_way", False):
+            return False
+        _refreshing.is_under_way = True
+        try:
+            Identity.on_refusal()
+        finally:
+            _refreshing.is_under_way = False
+        return True
