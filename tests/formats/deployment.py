@@ -1,0 +1,88 @@
+"""A project's tasks and its site, which run unchanged on the first release and on this one."""
+
+import os
+from multiprocessing.connection import Client
+from unittest import mock
+
+from django.db import connection, transaction
+
+import django_delayq
+from django_delayq import Retry, codec, current_job, delayed_task, get_job, get_queue
+from django_delayq.context import running_job
+from django_delayq.models import JobRecord, OutboxRow
+from django_delayq.options import Options
+from tests.project.journal import note
+
+urlpatterns = []
+
+
+@delayed_task(name="echo")
+def echo(label, password=None):
+    note("ran", label=label, package=django_delayq.__file__)
+    return [label, password]
+
+
+@delayed_task(name="charge", atomic=True, concurrency=1)
+def charge(label):
+    return echo(label)
+
+
+@delayed_task(name="third_time_lucky", retry=Retry(1, backoff=0))
+def third_time_lucky(label):
+    if current_job().attempt < 3:
+        raise django_delayq.exceptions.BrokerUnavailable(label)
+    echo(label)
+    return codec.read_overrides(running_job.get().payload).get("later_field")
+
+
+class Site:
+    """What a test can ask of a site's process. Jobs go by their ids."""
+
+    def package(self):
+        return django_delayq.__file__
+
+    def enqueue(self, label, task="echo", password=None, **options):
+        arguments = {"password": password} if password else {}
+        return globals()[task].using(**options).enqueue(label, **arguments).id
+
+    def enqueue_and_die(self, label, **options):
+        with transaction.atomic():
+            job_id = self.enqueue(label, **options)
+            connection.run_on_commit.clear()
+        return job_id
+
+    def enqueue_with_later_field(self, label, text, **options):
+        """As docs/architecture.md says to store a new feature's text."""
+        with mock.patch.object(Options, "overrides", return_value={"later_field": text}):
+            return self.enqueue_and_die(label, task="third_time_lucky", **options)
+
+    def cancel(self, key):
+        with transaction.atomic():
+            echo.by_key(key).cancel()
+
+    def reschedule(self, job_id):
+        return str(get_job(job_id).reschedule(delay=0))
+
+    def replay(self):
+        return get_queue().replay(error=django_delayq.BrokerUnavailable)
+
+    def count_timers(self):
+        return get_queue().stats().scheduled
+
+    def result(self, job_id):
+        return get_job(job_id).result(30)
+
+    def recorded(self):
+        """Each job's state by its record, or None while an operation is not recorded."""
+        states = dict(JobRecord.objects.values_list("pk", "state"))
+        return None if OutboxRow.objects.exists() else states
+
+
+def serve():
+    with Client(os.environ["SITE_ADDRESS"]) as test:
+        while True:
+            name, args, kwargs = test.recv()
+            try:
+                test.send(getattr(Site(), name)(*args, **kwargs))
+            except Exception as error:
+                test.send(RuntimeError(f"{type(error).__name__}: {error}"))
