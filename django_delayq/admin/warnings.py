@@ -8,11 +8,11 @@ from typing import NamedTuple
 from django.db import Error
 from django.utils.translation import gettext, ngettext
 
-from .. import queries, registry, tables
+from .. import inheriting, pairing, queries, registry, tables
 from ..audit import checkpoints, losses
 from ..broker import Census, Worker, compare, get_server, server_infos
 from ..conf import get_config
-from ..exceptions import DelayQError
+from ..exceptions import DelayQError, ForeignRedis
 from ..jobs import MALFORMED, QueueStats
 from ..labels import span
 from ..outbox.survey import survey
@@ -73,9 +73,14 @@ def find(readings: Sequence[Reading]) -> list[Trouble]:
     for reading in readings:
         found += [*_workers(reading), *_dropped_events(reading), *_unknown_tasks(reading)]
     try:
+        found += queries.harmlessly(tables.records_alias(), _inheritance)
         for reading in readings:
             found += queries.harmlessly(tables.records_alias(), partial(_lost_data, reading.queue))
             found += _outbox(reading.queue, has_worker=reading.alive > 0)
+    except ForeignRedis:
+        problem = gettext("These jobs belong to another database, so Redis refuses this one.")
+        fix = gettext("Give this project a Redis database of its own, or change this setting:")
+        found.append(Trouble(problem, fix, 'DELAYQ["PREFIX"]', is_urgent=True))
     except Error as error:
         problem = gettext("The records or the outbox cannot be read: %(error)s")
         fix = gettext("Check that the database is running and migrated.")
@@ -175,6 +180,15 @@ def _eviction() -> Iterator[Trouble]:
         fix = gettext("Use a Redis that is not also a cache, and configure it so:")
         code = "maxmemory-policy noeviction"
         yield Trouble(problem % {"policy": policy}, fix, code, is_urgent="allkeys" in policy)
+
+
+def _inheritance() -> list[Trouble]:
+    pairing.require()
+    if not inheriting.has_any():
+        return []
+    problem = gettext("This database is a copy or has moved, so the jobs it came with do not run.")
+    fix = gettext("After a move, adopt them with “delayq restore”. On a copy, cancel them:")
+    return [Trouble(problem, fix, "manage.py delayq disown")]
 
 
 def _lost_data(queue: str) -> list[Trouble]:

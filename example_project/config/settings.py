@@ -29,8 +29,6 @@ CACHES = {
 
 # All of this is optional.
 DELAYQ = {
-    # Without it, jobs that Redis has lost wait for `manage.py delayq restore`.
-    "AUTO_RESTORE": True,
     # The modules with tasks, besides shop.tasks.
     "IMPORTS": ["shop.billing", "shop.customers", "shop.dead_letters", "shop.reports"],
     # The records of discarded dead letters stay for ever, as the archive.

@@ -5,6 +5,7 @@ from django.db import connection
 from django.db.models import F
 
 from django_delayq import get_queue, registry
+from django_delayq.audit import fingerprints
 from django_delayq.models import OutboxRow
 from tests.admin.browser import DEAD_LETTERS, JOBS, QUEUES
 from tests.admin.scenery import heartbeat
@@ -112,6 +113,22 @@ def test_a_redis_that_has_lost_its_data(overview, redis_server):
     delayq("restore")
     assert "lost" not in overview()
     assert job.state == "scheduled"
+
+
+@pytest.mark.django_db(transaction=True, databases="__all__")
+def test_a_copy_of_the_database(overview, redis_server, monkeypatch, configure):
+    echo.using(delay=600).enqueue()
+    store_events()
+    monkeypatch.setattr(fingerprints, "read", lambda: fingerprints.Fingerprint("copy", "copy"))
+    configure()
+    assert "belong to another database, so Redis refuses this one" in overview()
+
+    redis_server.client.flushall()
+    configure()
+    assert "the jobs it came with do not run" in overview()
+
+    delayq("disown")
+    assert "came with" not in overview()
 
 
 @pytest.mark.parametrize(("policy", "loss"), [("allkeys-lru", "jobs"), ("volatile-ttl", "figures")])

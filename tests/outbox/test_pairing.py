@@ -279,6 +279,7 @@ def test_redis_wins_over_a_database_that_has_gone_back(redis, relocate, caplog, 
     assert (timers(), HandWorker().run_all()) == (expected, [])
     assert [job.state for job in (recorded, in_row, replaced)] == [*["succeeded"] * 2, "cancelled"]
     store_events()
+    assert JobRecord.objects.count() == 4
     redis.flush()
     catch_up(unasked=True)
     assert (timers(), HandWorker().run_all()) == (expected, [])

@@ -256,7 +256,8 @@ def test_without_use_tz_a_timer_in_the_repeated_hour_is_not_restored_early(setti
     assert stored(job).due == due
 
 
-def test_noticing_a_loss_is_loud_and_restores_nothing(redis, caplog):
+def test_noticing_a_loss_is_loud_and_restores_nothing(redis, caplog, configure):
+    configure(AUTO_RESTORE=False)
     echo.enqueue_many([()] * 3)
     store_events()
     redis.flush()

@@ -168,7 +168,8 @@ def test_a_database_that_went_back_harms_no_job(redis, caplog):
 
     catch_up()
 
-    assert (ids(drain(HandWorker())), caplog.text) == (ids(jobs), "")
+    assert ids(drain(HandWorker())) == ids(jobs)
+    assert "gone back in time" in caplog.text
     assert depths() == {"running": 2}
 
 

@@ -8,5 +8,8 @@
 
 local cursor, entries = unpack(redis.call('HSCAN', JOBS, ARGV[2], 'COUNT', 50))
 local reply = { cursor }
-for i = 1, #entries, 2 do reply[#reply + 1] = wire(parse(entries[i], entries[i + 1])) end
+for i = 1, #entries, 2 do
+  local job = parse(entries[i], entries[i + 1])
+  if not job.malformed then reply[#reply + 1] = wire(job) end
+end
 return reply
