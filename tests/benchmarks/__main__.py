@@ -3,7 +3,7 @@
 import importlib
 import sys
 
-_MODULES = {"--own": "own", "--pages": "own", "--scale": "scale.__main__"}
+_MODULES = {"--own": "own", "--pages": "own", "--scale": "scale.__main__", "--against": "against"}
 
 
 def main(argv):

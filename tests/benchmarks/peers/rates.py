@@ -67,9 +67,9 @@ def audited_drain(postgres, jobs):
         return _reading(stage, jobs, time.time() - start, before)
 
 
-def enqueue(contender, method, jobs):
+def enqueue(contender, method, jobs, purpose="sync", postgres=False):
     """By one thread with no worker, once it has connected and loaded its scripts."""
-    with Stage(contender, "sync") as stage:
+    with Stage(contender, purpose, postgres) as stage:
         stage.ask(method, "noop", [[ARGUMENT]] * 50)
         before = stage.redis_cpu_seconds()
         spent = stage.ask(method, "noop", [[ARGUMENT + n] for n in range(jobs)])

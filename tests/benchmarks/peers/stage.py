@@ -36,6 +36,8 @@ class DurablePostgres(PostgresServer):
 
 
 class Stage(ExitStack):
+    source = str(CHECKOUT)  # where django_delayq is imported from
+
     def __init__(self, contender, purpose, postgres=False):
         super().__init__()
         self.contender = contender
@@ -123,7 +125,7 @@ class Stage(ExitStack):
             SETUP: json.dumps(self._setup),
             probe.NOTES: str(self._folder / "notes"),
             "DELAYQ_HEALTH_DIR": str(self._folder),
-            "PYTHONPATH": str(CHECKOUT),
+            "PYTHONPATH": os.pathsep.join([self.source, str(CHECKOUT)]),
         }
         if (project / "settings.py").exists():
             variables["DJANGO_SETTINGS_MODULE"] = "settings"

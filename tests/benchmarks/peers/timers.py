@@ -31,8 +31,8 @@ class Crowded:
         return reading | {"timers": self._waiting}
 
 
-def lateness(contender, timers):
-    with Stage(contender, "timers") as stage:
+def lateness(contender, timers, purpose="timers", postgres=False):
+    with Stage(contender, purpose, postgres) as stage:
         return _lateness(stage, timers)
 
 
