@@ -32,6 +32,7 @@ class Restored:
     jobs: Counter[State] = field(default_factory=Counter)
     operations: int = 0  # sent from the outbox
     pause: bool = False  # whether the queue was paused again
+    indexes: bool = False  # whether they were made anew after an eviction
 
 
 def queues() -> list[str]:
@@ -52,6 +53,7 @@ def preview(queue: str) -> Restored:
     found = Restored(
         operations=sum(relay.count_unsent(alias, queue) for alias in databases.migrated()),
         pause=pauses.is_lost(queue),
+        indexes=bool(find_damage(server, queue, only_look=True)),
     )
     deliveries = Deliveries(server, queue)
     for page in in_batches(jobs, len):
@@ -75,6 +77,7 @@ def restore(
     queue, restored = stream.queue, Restored()
     if find_damage(get_server(), queue):
         repair.repair(stream, lambda: on_progress(restored))
+        restored.indexes = True
     restored.pause = pauses.repeat(queue, any_epoch=not urgent_only)
     _put_all_back(stream, restored, on_progress, urgent=True)
     if not urgent_only:

@@ -27,9 +27,9 @@ class Rebuild(NamedTuple):
     missing: list[str]  # the kinds of key
 
 
-def find_damage(runner: Runner, queue: str) -> list[str]:
-    """The kinds of key that are missing. If there are any, the queue now waits for a repair."""
-    return list(runner.run("check", queue).decode().split())
+def find_damage(runner: Runner, queue: str, *, only_look: bool = False) -> list[str]:
+    """The kinds of key that are missing. Unless told to `only_look`, this calls for a repair."""
+    return list(runner.run("check", queue, "look" if only_look else "alert").decode().split())
 
 
 def rebuild(

@@ -102,6 +102,8 @@ def _parts(restored: Restored) -> Iterator[str]:
         yield counted(dead, "dead letter")
     if ended := restored.jobs.total() - unfinished - dead:
         yield f"the end of {counted(ended, 'job')}"
+    if restored.indexes:
+        yield "its indexes"
     if restored.pause:
         yield "its pause"
     if restored.operations:

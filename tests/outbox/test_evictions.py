@@ -9,7 +9,7 @@ from django_delayq.broker import EventStream, Stage, find_damage, get_server, re
 from django_delayq.exceptions import BrokerUnavailable
 from django_delayq.models import JobRecord, Pause
 from tests.broker.looking import BASE, depths, drain, ids, listed
-from tests.outbox.helpers import hour, relay_all, rows, timers, with_databases
+from tests.outbox.helpers import delayq, hour, relay_all, rows, timers, with_databases
 from tests.project.tasks import echo
 from tests.support import indexes
 from tests.support.claiming import HandWorker, dead_letter, declare_task, do_chores, store_events
@@ -177,6 +177,17 @@ def test_without_an_outbox_a_cancel_that_would_miss_its_job_is_refused(configure
     recover()
 
     assert echo.by_key(7).cancel() == "applied"
+
+
+def test_the_command_repairs_a_queue_too_and_says_so(evict, redis):
+    job = timer(7)
+    store_events()
+    evict("scheduled:0")
+
+    assert "default: would restore its indexes." in delayq("restore", "--dry-run")
+    assert not redis.client.hexists(BASE + "meta", "damaged")
+    assert "default: restored its indexes." in delayq("restore")
+    assert timers() == {job.id: hour(1)}
 
 
 def test_a_pause_comes_back(evict):

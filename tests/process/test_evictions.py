@@ -18,7 +18,7 @@ KEYS_LOST = "Redis has lost keys of the queue default"
 def start_worker(manage, configure, settings):
     def start():
         imports = [*settings.DELAYQ["IMPORTS"], "tests.project.hurried"]
-        configure(LEASE=2, AUTO_RESTORE=True, IMPORTS=imports)
+        configure(LEASE=2, IMPORTS=imports)
         worker = manage("runqueue", "--queues", "default")
         wait_until_serving()
         return worker

@@ -82,7 +82,7 @@ local function are_dead_grouped(count, keys)
 end
 
 -- Returns the names of what is missing. Leaves in META what condition() and the next call go by.
-function find_damage()
+function find_damage(only_look)
   local depths, dead = count_depths(), redis.call('ZCARD', DEAD)
   local found, keys = {}, {}
   local placed = depths.scheduled + depths.held + depths.ready + dead
@@ -101,6 +101,7 @@ function find_damage()
     heard[token] = true
     if job and not job.malformed then found[#found + 1] = index_without(job, keys) or nil end
   end
+  if only_look then return found end
 
   for _, lane in ipairs(depths.lanes) do
     for _, key_of in ipairs({ scheduled_key, ready_key, tombstones_key }) do
