@@ -9,16 +9,14 @@ from ..exceptions import BrokerError
 from ..jobs import EventKind, Settlement, State, StoredJob
 from . import wire
 from .batching import in_batches
+from .clock import Clock, ticks
 from .link import Link
 from .starts import Start, recount_arguments
 
 # The most claims in one script.
 MAX_BATCH = 100
-# Less than callers wait for Redis, so a stall that sent any of them to the outbox is noticed.
-STALL_SECONDS = 0.5
-# After a sleep, though, even a short stall may be the end of a long one.
-_STALL_AFTER_SLEEP = 0.05
-_REFUSED = -2
+# For this long after a relay, timers that have fallen due since hold up no other priority.
+_RELAY_IS_RECENT = 0.01
 # Enough for those that have no record yet.
 _STARTS_REMEMBERED = 1000
 
@@ -34,14 +32,15 @@ class Exchanged(NamedTuple):
     needs_idle: bool  # the next job is limited, and is not given out to wait in a process
     frees_soon: bool  # a limit is about to let a due job start
     has_chores: bool
+    needs_relay: bool  # the next job will not be given out until the outbox is read again
 
 
 class Clearance(NamedTuple):
-    """Leave to claim, good until Redis may have been away, lost writes or stalled."""
+    """Leave to claim, good until Redis may have been away or lost writes."""
 
     connection: int
     era: str
-    stalls: int
+    failures: int
 
 
 class Claims:
@@ -50,8 +49,8 @@ class Claims:
     When an exchange fails, nobody knows whether it ran. The next one therefore repeats it under
     the same number, and the one after that hands back the claims that never arrived.
 
-    Whatever may have kept this process from Redis may have kept a cancel from it too. So if the
-    claims are `guarded`, they claim nothing unless `clearance` matches their `situation`.
+    Whatever kept this process from Redis may have cost Redis its last writes. So if the claims
+    are `guarded`, they claim nothing unless `clearance` matches their `situation`.
     """
 
     def __init__(
@@ -69,9 +68,11 @@ class Claims:
         self._link = link
         self._guarded = guarded
         self._era = ""
-        self._stalls = 0
-        self._answered = -math.inf
-        self._clock_offset = math.inf  # Redis's clock less time.monotonic(), erring late
+        self._failures = 0
+        self._answered = 0  # in milliseconds, by Redis's clock
+        self._clock = Clock()
+        self._relayed: int | None = None
+        self._relay_noted_at = -math.inf
         self._terms = f"{round(lease * 1000)} {alone:d}"
         self._limits = limits
         self._held: set[str] = set()
@@ -83,7 +84,7 @@ class Claims:
 
     @property
     def situation(self) -> Clearance:
-        return Clearance(self._link.connects(self.queue), self._era, self._stalls)
+        return Clearance(self._link.connects(self.queue), self._era, self._failures)
 
     @property
     def may_claim(self) -> bool:
@@ -102,6 +103,14 @@ class Claims:
     def _in_doubt(self) -> bool:
         """Whether a reply may have been lost since Redis last saw the list of held claims."""
         return self._checked_at_connect != self._link.connects(self.queue)
+
+    def redis_time(self) -> int:
+        """In microseconds, erring early."""
+        return self._clock.not_after(ticks())
+
+    def note_relay(self, began: int) -> None:
+        """From now on, claim only the timers that were due at `began`, by `redis_time`."""
+        self._relayed, self._relay_noted_at = began // 1000, time.monotonic()
 
     def settle(self, settlement: Settlement) -> None:
         self._unsent.append(settlement)
@@ -126,21 +135,22 @@ class Claims:
         held = "-" if check_at is None else " ".join(self._held)
         endings = [wire.settlement(settlement) for settlement in settlements]
 
-        asked = time.monotonic()
+        asked = ticks()
         try:
             now, era, wait, flags, states, set_aside, expired, *claimed = self._link.run_with(
                 "exchange", self.queue, number, lambda: (self._request(want, idle), held, *endings)
             )
         except BrokerError:
             # Redis can refuse everybody without closing a connection, as under CLUSTERDOWN.
-            self._stalls += 1
+            self._failures += 1
             raise
 
-        offset, self._clock_offset = self._clock_offset, now / 1e6 - asked
-        if wait == _REFUSED or self._clock_offset - offset > self._tolerance(asked):
-            self._stalls, wait = self._stalls + 1, 0
+        self._clock.observe(now, asked)
+        if self._relayed and now // 1000 < self._answered:
+            # Redis's clock has gone back, so timers will fall due again before that time.
+            self._relayed = min(self._relayed, now // 1000)
         self._must_recount = bool(self._starts) and era.decode() != self._era
-        self._era, self._answered = era.decode(), time.monotonic()
+        self._era, self._answered = era.decode(), now // 1000
         self._unconfirmed = None
         if repeat or check_at is not None:
             self._checked_at_connect = check_at
@@ -160,6 +170,7 @@ class Claims:
             b"i" in flags,
             b"s" in flags,
             b"c" in flags,
+            b"o" in flags,
         )
 
     def _remember_starts(self, now: int, jobs: list[StoredJob], ended: list[Settlement]) -> None:
@@ -174,25 +185,19 @@ class Claims:
         while len(self._starts) > _STARTS_REMEMBERED:
             del self._starts[next(iter(self._starts))]
 
-    def _has_slept(self, until: float) -> bool:
-        return until - self._answered >= STALL_SECONDS
-
-    def _tolerance(self, asked: float) -> float:
-        return _STALL_AFTER_SLEEP if self._has_slept(asked) else STALL_SECONDS
-
     def _request(self, want: int, idle: int) -> str:
-        if not self.may_claim:
-            want = 0
-        now = time.monotonic()
-        # A process that is awake meets a failover as a stall.
-        looks = self._guarded and self._has_slept(now)
-        request = f"{min(want, MAX_BATCH)} {idle} {self._terms} {looks:d}"
-        if not want or not self._guarded:
-            return f"{request} {self._era or '-'} 0{self._limits()}"
-        latest = int((now + self._clock_offset + self._tolerance(now)) * 1000)
-        return f"{request} {self._era} {latest}{self._limits()}"
+        want = min(want, MAX_BATCH) if self.may_claim else 0
+        is_recent = time.monotonic() - self._relay_noted_at < _RELAY_IS_RECENT
+        return (
+            f"{want} {idle} {self._terms} {self._answered if self._guarded else '-'} "
+            f"{self._era or '-'} {bool(want and self._guarded):d} "
+            f"{'-' if self._relayed is None else self._relayed} {is_recent:d}{self._limits()}"
+        )
 
 
 def _weight(settlement: Settlement) -> int:
     """Redis reads the whole job to settle it."""
     return len(settlement.job.payload) + len(settlement.outcome)
+
+
+STALL_SECONDS = 0.5

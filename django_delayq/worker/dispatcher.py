@@ -50,11 +50,10 @@ class Dispatcher:
 
         link, guarded = Link(server, owner), uses_database()
         link.while_waiting = self._after_trying
-        gate = Gate(plan, server, lambda: self._mailbox.put(None)) if guarded else None
         self._feeds = {
             queue: Feed(
                 Claims(link, queue, self._lease, Limits(queue), alone=plan.alone, guarded=guarded),
-                gate,
+                Gate(plan, server, lambda: self._mailbox.put(None)) if guarded else None,
                 Timetable(queue, plan),
             )
             for queue in plan.queues
@@ -242,6 +241,9 @@ class Dispatcher:
     def _exchange_round(self, now: float) -> None:
         """Share the room among the queues with due jobs. One that gets some goes to the back."""
         feeds = [feed for feed in self._turns if feed.next_exchange(wants_jobs=True) <= now]
+        for feed in feeds:
+            if feed.needs_relay(now) and self._room():
+                feed.relay(now)
         sharing = sum(feed.due <= now for feed in feeds)
         for feed in feeds:
             want = 0

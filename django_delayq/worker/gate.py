@@ -1,10 +1,11 @@
 """Holds a child's claims back until Redis has heard all that the database knows.
 
-A timer that fell due during an outage may have a cancel waiting in the outbox, or one that Redis
-had and lost.
+After a reconnect that is whatever Redis may have lost. Before a timer, it is the cancels,
+reschedules and replacements that their callers have committed and not yet sent.
 """
 
 import math
+import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -12,11 +13,13 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
+from django.db import connections, reset_queries
+
 from .. import pairing, ticking
 from ..audit import checkpoints, installations, losses, pauses, starts
 from ..broker import (
-    STALL_SECONDS,
     Argument,
+    Claims,
     Clearance,
     Position,
     Server,
@@ -26,17 +29,24 @@ from ..broker import (
 )
 from ..exceptions import BrokerError
 from ..outbox import databases
-from ..outbox.relay import relay
+from ..outbox.relay import relay, relay_changes
+from ..outbox.snapshots import Snapshot
+from ..queries import harmlessly
 from ..terms import Limits
 from ..wording import database_trouble, lacks_table
-from .backlog import Backlog
 from .databases import close_databases
 from .logs import logger
 from .plan import Plan
+from .spare_threads import SpareThreads
 
 _WAIT_FOR_DATABASE = 3
 _WAIT_FOR_MENDING = 30
 _PAUSE = 0.05
+# Once the database has failed, each timer waits only this long for it.
+_WAIT_IN_OUTAGE = 0.1
+_LOG_EVERY = 30
+
+_threads = SpareThreads("delayq-gate")
 
 
 @dataclass(slots=True)
@@ -45,66 +55,124 @@ class Request:
 
     queue: str
     clearance: Clearance
+    redis_time: int  # as it was made
+    only_relay: bool = False
     made: float = field(default_factory=time.monotonic)
     passed: bool | None = None
 
 
 class Gate:
-    """The work is on a thread of its own, since a database can hang for any length of time."""
+    """For one queue. The work is on another thread, since a database can hang for any time."""
 
     def __init__(self, plan: Plan, server: Server, wake: Callable[[], object]) -> None:
+        self.has_outbox = bool(databases.with_outbox())
+        self.cause = ""  # what the queue waits for, if that is more than the relay
         self._server = server
         self._wake = wake
         self._plan = plan
-        self._requests = Backlog("delayq-gate")
+        self._lock = threading.Lock()
+        self._next: Request | None = None
+        self._is_working = False
         self._last_progress = 0.0
-        self._was_held_up = False
+        self._is_database_down = False
+        self._log_at = -math.inf
+        self._snapshots: dict[str, Snapshot | None] = {}
         self._stuck_at: dict[str, Position] = {}
 
-    def ask(self, queue: str, clearance: Clearance) -> Request:
-        request = Request(queue, clearance)
-        self._requests.add(partial(self._decide, request))
+    def ask(self, claims: Claims, *, only_relay: bool = False) -> Request:
+        """It takes the place of any request that has not been begun."""
+        request = Request(claims.queue, claims.situation, claims.redis_time(), only_relay)
+        with self._lock:
+            self._next, was_working, self._is_working = request, self._is_working, True
+        if not was_working:
+            _threads.add(self._work)
         return request
 
     def is_decided(self, request: Request) -> bool:
-        silence = time.monotonic() - max(request.made, self._last_progress)
-        if request.passed is None and silence > 2 * _WAIT_FOR_DATABASE:
-            _pass_anyway(request, "The database does not answer.")
+        if request.passed is None:
+            _threads.grow()
+            patience = _WAIT_IN_OUTAGE if self._is_hurried(request) else 2 * _WAIT_FOR_DATABASE
+            if time.monotonic() - max(request.made, self._last_progress) > patience:
+                self._is_database_down = True
+                self._pass_anyway(request, "The database does not answer.")
         return request.passed is not None
 
     def run(self, name: str, queue: str, *arguments: Argument) -> Any:
         """Runs the thread's scripts, so that waiting for Redis is not held against the database."""
-        self._last_progress, asked = math.inf, time.monotonic()
+        self._last_progress = math.inf
         try:
             return self._server.run(name, queue, *arguments)
         finally:
             self._last_progress = time.monotonic()
-            self._was_held_up |= self._last_progress - asked > STALL_SECONDS
+
+    def _is_hurried(self, request: Request) -> bool:
+        return request.only_relay and self._is_database_down
+
+    def _work(self) -> None:
+        while True:
+            with self._lock:
+                request, self._next = self._next, None
+                self._is_working = request is not None
+            if request is None:
+                return
+            self._decide(request)
+            self._wake()
+            reset_queries()
+            # The next timer should find the connection open, unless a pool keeps it so.
+            if not request.only_relay or _any_is_pooled():
+                close_databases()
 
     def _decide(self, request: Request) -> None:
         mending, answered = _Mending(request.queue), request.made
+        catch_up = self._relay_changes if request.only_relay else self._catch_up
         while request.passed is None:
             try:
-                self._was_held_up = False
-                if self._catch_up(request.queue):
-                    # While Redis kept this look waiting, callers may have turned to the outbox.
-                    if not self._was_held_up:
-                        request.passed = True
+                is_done = catch_up(request.queue)
+                self._is_database_down, self._log_at = False, -math.inf
+                if is_done:
+                    self.cause, request.passed = "", True
                 elif self._is_stuck(request.queue, mending):
-                    _pass_anyway(request, "Redis's lost writes are not being put back.")
+                    self._pass_anyway(request, "Redis's lost writes are not being put back.")
+                else:
+                    self.cause = "for the writes that Redis has lost to be put back"
                 answered = time.monotonic()
             except BrokerError as error:
                 logger.debug("Cannot relay the outbox to %s yet. %s", request.queue, error)
+                self.cause = f"for Redis to take its outbox. {str(error).rstrip('.')}"
                 time.sleep(_PAUSE)
                 request.passed = False
             except Exception as error:
                 close_databases()
-                if lacks_table(error) or time.monotonic() - answered >= _WAIT_FOR_DATABASE:
-                    _pass_anyway(request, database_trouble(error))
+                has_waited = time.monotonic() - answered >= _WAIT_FOR_DATABASE
+                if has_waited or lacks_table(error) or self._is_hurried(request):
+                    self._is_database_down = True
+                    self._pass_anyway(request, database_trouble(error))
             if request.passed is None:
                 time.sleep(_PAUSE)
-        self._wake()
-        close_databases()
+
+    def _pass_anyway(self, request: Request, trouble: str) -> None:
+        if request.passed is not None:
+            return
+        self.cause, request.passed = "", True
+        if not request.only_relay or time.monotonic() >= self._log_at:
+            self._log_at = time.monotonic() + _LOG_EVERY
+            logger.error(
+                "Claiming from %s without a look at the outbox, so a job may start although its "
+                "cancel or reschedule is committed. %s",
+                request.queue,
+                trouble,
+            )
+
+    def _relay_changes(self, queue: str) -> bool:
+        failures: list[Exception] = []
+        for alias in databases.in_use():
+            with _noting(failures):
+                if databases.has_table(alias):
+                    send = partial(relay_changes, alias, queue, self._snapshots.get(alias), self)
+                    self._snapshots[alias] = harmlessly(alias, send)
+        if failures:
+            raise failures[0]
+        return True
 
     def _is_stuck(self, queue: str, mending: "_Mending") -> bool:
         """A later request does not wait all over again for a checkpoint that has not moved."""
@@ -181,12 +249,6 @@ def _noting(failures: list[Exception]) -> Iterator[None]:
         failures.append(error)
 
 
-def _pass_anyway(request: Request, trouble: str) -> None:
-    if request.passed is None:
-        request.passed = True
-        logger.warning(
-            "Claiming from %s without a look at the outbox, so a job may start although its cancel "
-            "or move is committed. %s",
-            request.queue,
-            trouble,
-        )
+def _any_is_pooled() -> bool:
+    used = connections.all(initialized_only=True)
+    return any(database.settings_dict["OPTIONS"].get("pool") for database in used)

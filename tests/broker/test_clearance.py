@@ -1,21 +1,18 @@
-"""Guarded claims stop at any sign that Redis has been away, until they are cleared again."""
+"""Guarded claims stop at any sign that Redis has been away, until they are cleared again.
 
-from types import SimpleNamespace
+Timers also wait for a relay of the outbox.
+"""
 
 import pytest
 
 from django_delayq.broker import Claims, EventStream, Link, Position, get_server
-from django_delayq.broker import claims as module
 from tests.project.tasks import echo
+from tests.support.claiming import HandWorker, declare_task, do_chores
 
 
 @pytest.fixture
-def claims(clock, monkeypatch):
-    """Cleared, on a machine whose clock follows the test's. `stall` delays the next request."""
+def claims(clock):
     claims = Claims(Link(get_server(), "guarded"), "default", 15, guarded=True)
-    claims.stall = 0
-    local = SimpleNamespace(monotonic=lambda: clock.millis / 1000 - claims.stall)
-    monkeypatch.setattr(module, "time", local)
     echo.enqueue()
     assert claims.exchange(1).jobs == []
     claims.clearance = claims.situation
@@ -24,7 +21,7 @@ def claims(clock, monkeypatch):
 
 def assert_stopped_until_cleared(claims):
     assert (claims.exchange(1).jobs, claims.may_claim) == ([], False)
-    claims.stall, claims.clearance = 0, claims.situation
+    claims.clearance = claims.situation
     assert len(claims.exchange(1).jobs + claims.exchange(1).jobs) == 1
 
 
@@ -54,17 +51,55 @@ def test_a_setback_that_an_auditor_has_found_claims_nothing(claims, clock):
     assert_stopped_until_cleared(claims)
 
 
-@pytest.mark.parametrize(("sleep", "stall"), [(0, 0.6), (5, 0.1)])
-def test_a_request_that_was_held_up_claims_nothing(claims, clock, sleep, stall):
-    clock.advance(sleep + stall)
-    claims.stall = stall
+def test_a_silence_of_the_same_redis_stops_no_claim(claims, clock):
+    clock.advance(60)
+
+    assert len(claims.exchange(1).jobs) == 1
+
+
+@pytest.mark.real_redis
+def test_another_primary_behind_the_same_connection_claims_nothing(claims, client, clock):
+    client.hset("delayq:{default}:meta", "primary", "0" * 40)
+    clock.advance(0.5)
 
     assert_stopped_until_cleared(claims)
 
 
-@pytest.mark.parametrize(("sleep", "stall"), [(0, 0.4), (5, 0.01)])
-def test_an_ordinary_delay_stops_no_claim(claims, clock, sleep, stall):
-    clock.advance(sleep + stall)
-    claims.stall = stall
+@pytest.mark.parametrize("kind", ["timer", "limited", "retry", "dependent"])
+def test_a_job_that_fell_due_since_the_last_relay_is_not_claimed(clock, scratch_registry, kind):
+    other, worker = HandWorker(), HandWorker()
+    worker.claims.note_relay(clock.millis * 1000)
+    if kind in ("timer", "limited"):
+        task = declare_task(concurrency=1) if kind == "limited" else echo
+        job = task.using(delay=1).enqueue()
+    else:
+        job = echo.enqueue()
+        [running] = other.claim()
+    if kind == "retry":
+        other.retry(running, delay=1)
+    clock.advance(1)
+    if kind == "dependent":
+        job = echo.using(after=job).enqueue()
+        other.succeed(running)
+        do_chores()
 
-    assert len(claims.exchange(1).jobs) == 1
+    reply = worker.claims.exchange(1)
+    assert (reply.jobs, reply.needs_relay, job.state) == ([], True, "ready")
+
+    worker.claims.note_relay(clock.millis * 1000)
+    assert [claimed.id for claimed in worker.claim()] == [job.id]
+
+
+@pytest.mark.parametrize("concurrency", [None, 1])
+@pytest.mark.parametrize(("recent", "claimed"), [(0, 0), (3600, 1)])
+def test_only_right_after_a_relay_does_a_job_overtake_a_timer_of_higher_priority(
+    clock, scratch_registry, monkeypatch, concurrency, recent, claimed
+):
+    monkeypatch.setattr("django_delayq.broker.claims._RELAY_IS_RECENT", recent)
+    worker = HandWorker()
+    worker.claims.note_relay(clock.millis * 1000)
+    declare_task(concurrency=concurrency).using(delay=1, priority="high").enqueue()
+    clock.advance(1)
+    immediate = echo.enqueue()
+
+    assert [job.id for job in worker.claim(5)] == [immediate.id] * claimed

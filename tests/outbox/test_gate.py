@@ -1,10 +1,8 @@
 import threading
-import time
-from unittest.mock import patch
 
 import pytest
 
-from django_delayq.broker import STALL_SECONDS, Claims, Clearance, Link, get_server
+from django_delayq.broker import Claims, Link, get_server
 from django_delayq.worker import gate as module
 from django_delayq.worker.feed import Feed
 from django_delayq.worker.gate import Gate
@@ -41,15 +39,14 @@ def gate():
     gate = WatchedGate()
     yield gate
     gate.released.set()
-    gate._requests.flush(30)
-    gate._requests.close()
+    wait_for(lambda: not gate._is_working, 30)
 
 
-def pass_through(gate):
-    request = gate.ask("default", Clearance(0, "", 0))
-    wait_for(lambda: request.passed, 20)
-    # The warning follows the decision, and is logged by another thread.
-    gate._requests.flush(30)
+def pass_through(gate, queue="default"):
+    request = gate.ask(Claims(Link(get_server()), queue, 15))
+    wait_for(lambda: gate.is_decided(request), 20)
+    # The log line follows the decision, and is written by another thread.
+    wait_for(lambda: not gate._is_working, 30)
     log_backlog().flush(30)
 
 
@@ -69,24 +66,13 @@ def test_a_worker_that_keeps_reconnecting_waits_for_one_more_look_only(gate, red
     assert gate.looks == 2
 
 
-def test_a_look_that_redis_held_up_is_repeated_for_the_cancels_made_meanwhile(gate):
-    job = echo.using(key=7).enqueue()
-    store_events()
-    server, scripts = get_server(), []
-    run = server.run
+def test_a_queue_passes_while_another_is_held_at_its_gate(gate, caplog):
+    gate.released.clear()
+    held = gate.ask(Claims(Link(get_server()), "default", 15))
 
-    def freeze_after_the_outbox_is_read(name, *arguments):
-        scripts.append(name)
-        if name == "lineage" and scripts.count(name) == 2:
-            with unsent():
-                job.cancel()
-            time.sleep(STALL_SECONDS + 0.05)
-        return run(name, *arguments)
+    pass_through(WatchedGate(), "mail")
 
-    with patch.object(server, "run", freeze_after_the_outbox_is_read):
-        pass_through(gate)
-
-    assert job.state == "cancelled"
+    assert (held.passed, caplog.text) == (None, "")
 
 
 def test_after_a_flush_claims_wait_for_the_outbox_but_not_for_the_records(gate, redis, caplog):

@@ -3,37 +3,42 @@
 -- The sender is the owner of the claims.
 --
 -- ARGV[2]    "<jobs wanted> <how many can begin at once> <lease in milliseconds> <1 for jobs that
---            must run alone, else 0> <1 to look for a failover, else 0> <era> <latest>", and then
---            the limits, which lib/rates.lua describes. Unless <latest> is 0, nothing is
---            claimed in another era or after the millisecond <latest>: Redis may then have missed
---            a cancel. The era is "<epoch>/<term>" as the process last saw it, or "-".
+--            must run alone, else 0> <answered> <era> <1 to claim in no other era, else 0>
+--            <relayed> <1 if that is news, else 0>", and then the limits, which lib/rates.lua
+--            describes. <answered> is the millisecond of the last reply to a process that wants to
+--            hear of a failover, or "-". The era is "<epoch>/<term>" as the process last saw it,
+--            or "-". <relayed> is a millisecond or "-", which lib/claim.lua describes.
 -- ARGV[3]    "-", or after a lost connection "<token><claim's number> ..." for the claims that the
 --            process holds. Its other claims never reached it, and are handed back.
 -- ARGV[4..]  a settlement each
--- Returns    { now in microseconds, the era, microseconds until there is more to do (-1: never,
---              -2: refused), the flags, the settled states, the tokens set aside as malformed,
+-- Returns    { now in microseconds, the era, microseconds until there is more to do (-1: never),
+--              the flags, the settled states, the tokens set aside as malformed,
 --              "<token> <task>\n..." of the jobs that expired, a claimed job, ... }
 --            The flags: p, the queue is paused; i, the next job is one that must begin at once;
---            s, a limit lets a due job start soon; c, a chore is due.
+--            s, a limit lets a due job start soon; c, a chore is due; o, the outbox must be read
+--            before the next job can be claimed.
 -- Events     those of the settlements; expired; started
 --
 -- Uses: queue once states settle claim
 
 local LONGEST_WAIT = 365 * 24 * 3600 * 1000000
+-- A proxy can keep a connection open through a failover, but not without a silence.
+local SILENCE = 500
 
-local want, idle, lease, alone, looks, known_era, latest, limits =
-  string.match(ARGV[2], '^(%d+) (%d+) (%d+) ([01]) ([01]) (%S+) (%d+)(.*)$')
+local want, idle, lease, alone, answered, known_era, is_guarded, relayed, is_news, limits =
+  string.match(ARGV[2], '^(%d+) (%d+) (%d+) ([01]) (%S+) (%S+) ([01]) (%S+) ([01])(.*)$')
 hints_wait = true
 set_limits(limits, lease)
 open_epoch()
-if looks == '1' then notice_failover() end
+set_relayed(tonumber(relayed) or math.huge, is_news == '1')
+if math.abs(now - (tonumber(answered) or now)) >= SILENCE then notice_failover() end
 -- A worker that has no database may be alone in knowing that there was an earlier epoch.
 if not lost_at and (string.match(known_era, '^(.*)/') or epoch) ~= epoch then note_loss() end
 local function era() return epoch .. '/' .. (term or '') end
 
 -- Returns the jobs, the wait and the flags.
 local function serve(count)
-  if latest ~= '0' and (known_era ~= era() or now > tonumber(latest)) then return {}, -2, '' end
+  if is_guarded == '1' and known_era ~= era() then return {}, 0, '' end
   local claimed, due, flags = claim(sender, count, tonumber(idle), alone == '1')
   if #claimed > 0 and redis.call('ZADD', LEASES, now + lease, sender) == 1 then hint('lease') end
   local chore = first_time(CHORES)

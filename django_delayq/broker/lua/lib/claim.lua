@@ -1,7 +1,23 @@
 -- Takes due jobs out of their lanes. A lane is a zset of timers and a list of immediate jobs, each
 -- in order of due time, so merging the two gives the order in which jobs became due.
 --
+-- A cancel, reschedule or replacement that commits before a job is due must win. So a job that
+-- has waited to be due is claimed only if the process has relayed the outbox since. Nothing of a
+-- lower priority overtakes it, unless the process has only just done so: a stream of timers would
+-- otherwise starve those lanes.
+--
 -- Uses: limits expiry plain
+
+local relayed, is_relay_recent, needs_relay = math.huge, false, false
+
+-- Every such operation that committed before the millisecond `time` is in Redis.
+function set_relayed(time, is_recent) relayed, is_relay_recent = time, is_recent end
+
+local function awaits_relay(due)
+  if due <= relayed then return false end
+  needs_relay = true
+  return true
+end
 
 -- `take_plain` says whether it has taken the job. `take` is for the others.
 local function take_timer(lane, token, take_plain, take)
@@ -42,9 +58,13 @@ local function take_page(lane, count, latest, take_plain, take)
       if entry_due > latest then entry = nil end
     end
     if timer then
+      if awaits_relay(tonumber(timers[timers_seen * 2 + 2])) then break end
       timers_seen = timers_seen + 1
       take_timer(lane, timer, take_plain, take)
     elseif entry then
+      -- A job at its first version was due as it was enqueued.
+      if string.sub(entry, 21, 23) ~= ':1:'
+        and awaits_relay(tonumber((select(2, string.match(entry, ENTRY)))) or 0) then break end
       entries_seen = entries_seen + 1
       take_entry(lane, entry, take_plain, take)
     else
@@ -64,12 +84,13 @@ local function take_page(lane, count, latest, take_plain, take)
   return timers_seen + entries_seen == count
 end
 
--- When the lane next has a job to give, or nil if it is empty, which closes it.
+-- When the lane next has a job to give, or nil if it is empty, which closes it. The second result
+-- says whether that job is a timer.
 local function next_due(lane)
-  if redis.call('LLEN', ready_key(lane)) > 0 then return now end
+  if redis.call('LLEN', ready_key(lane)) > 0 then return now, false end
   local due = first_score(scheduled_key(lane))
   if not due then redis.call('ZREM', LANES, lane) end
-  return due
+  return due, true
 end
 
 -- Starts up to `want` jobs, by priority and then by due time, and returns them in wire form. A
@@ -107,8 +128,16 @@ local function take_in_order(owner, want, idle, alone, lanes)
     local latest = lead > 0 and now or limited.head.due
     was_limited = false
     if lead < 0 or not take_page(lane, want - #claimed, latest, take_plain, take) then
-      if lead > 0 then
+      if needs_relay and not is_relay_recent then
+        break
+      elseif lead > 0 then
         at = at + 1
+      elseif awaits_relay(limited.head.due) then
+        if not is_relay_recent then break end
+        for i = #open, 1, -1 do
+          if open[i] == limited then table.remove(open, i) end
+        end
+        limited = first_lane(open)
       elseif #claimed >= idle then
         return claimed, true
       elseif budget > 0 then
@@ -143,7 +172,12 @@ function claim(owner, want, idle, alone)
 
   local due = first_time(limiters_key(alone))
   local frees_soon = due < math.huge and a_limit_frees_soon(alone)
-  for _, lane in ipairs(lanes) do due = math.min(due, next_due(lane) or math.huge) end
+  local is_timer_next = false
+  for _, lane in ipairs(lanes) do
+    local time, is_timer = next_due(lane)
+    if time and time < due then due, is_timer_next = time, is_timer end
+  end
+  if is_timer_next then awaits_relay(due) end
   if queue_limits then
     local allowed = math.max(recovered, next_queue_start(alone))
     frees_soon = (frees_soon or due <= now) and allowed <= burst_waits_until()
@@ -151,5 +185,6 @@ function claim(owner, want, idle, alone)
     needs_idle = due <= now
   end
   local flags = (needs_idle and 'i' or '') .. (frees_soon and 's' or '')
+    .. (needs_relay and 'o' or '')
   return claimed, math.min(due, next_expiry()), flags
 end
