@@ -1,14 +1,31 @@
 """Choosing dead letters, and replaying them under their task's current settings."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+import logging
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from enum import Enum, auto
+from functools import partial
 
-from . import keys, registry
-from .broker import Cancel, Revival, Subject, get_store, in_batches
-from .exceptions import InvalidOption
+from . import dispatch, keys, queries, registry, tables
+from .audit.recall import recorded
+from .broker import (
+    Cancel,
+    Discard,
+    Replay,
+    Revival,
+    Store,
+    Subject,
+    get_server,
+    get_store,
+    in_batches,
+)
+from .exceptions import BrokerUnavailable, InvalidOption
 from .jobs import MALFORMED, Failure, Outcome, State, StoredJob
 from .options import Options
+from .outbox.operations import Operation
 from .wording import class_name
+
+logger = logging.getLogger("django_delayq")
 
 ErrorFilter = type[BaseException] | tuple[type[BaseException], ...] | str | None
 
@@ -22,6 +39,23 @@ class Refusal(Enum):
 
 def find(queue: str, token: str) -> StoredJob | None:
     job = get_store(queue).lookup(Subject(token))
+    return job if job and job.state is State.DEAD else None
+
+
+def find_even_in_outage(queue: str, token: str) -> StoredJob | None:
+    """While Redis is down, a record that shows a dead letter will do."""
+    server = get_server()
+    try:
+        job = Store(server, queue, server.breaker).lookup(Subject(token))
+    except BrokerUnavailable:
+        # Not only the database's errors: a test case may forbid queries.
+        with suppress(Exception):
+            read = partial(
+                queries.harmlessly, tables.records_alias(), partial(recorded, queue, token)
+            )
+            if (job := queries.off_the_loop(read)) and job.state is State.DEAD:
+                return job
+        raise
     return job if job and job.state is State.DEAD else None
 
 
@@ -74,13 +108,62 @@ def replay(queue: str, jobs: Sequence[StoredJob], by: str = "") -> list[Outcome 
     }
     results |= {job.token: Refusal.MALFORMED for job in jobs if job.task == MALFORMED}
     free = [job for job in jobs if job.token not in results]
-    outcomes = get_store(queue).replay([_revival(job) for job in free], by)
-    for job, outcome in zip(free, outcomes, strict=True):
-        results[job.token] = Refusal.KEY_TAKEN if outcome is None else outcome
-        # A retry sees only its own queue's keys, so the running job has to be told.
-        if outcome and (rival := rivals.get(job.token)):
-            get_store(rival.queue).apply(Cancel(Subject(rival.token), winner=job.id, by=by))
+    is_deferred = dispatch.in_transaction()
+
+    def follow_up(replies: dispatch.Replies) -> None:
+        for job, outcome in zip(free, _outcomes(replies[0], len(free)), strict=True):
+            # A retry sees only its own queue's keys, so the running job has to be told.
+            if outcome is Outcome.APPLIED and (rival := rivals.get(job.token)):
+                _submit(rival.queue, Cancel(Subject(rival.token), winner=job.id, by=by))
+            elif outcome is Refusal.KEY_TAKEN and is_deferred:
+                logger.warning("%s", why_refused(job, outcome))
+
+    if free:
+        reply = _submit(queue, Replay([_revival(job) for job in free], by), follow_up)
+        results |= zip((job.token for job in free), _outcomes(reply, len(free)), strict=True)
     return [results[job.token] for job in jobs]
+
+
+def is_accepted(outcome: Outcome | Refusal) -> bool:
+    return outcome in (Outcome.APPLIED, Outcome.PENDING)
+
+
+def why_refused(job: StoredJob, refusal: Refusal) -> str:
+    if refusal is Refusal.MALFORMED:
+        return f"Job {job.id} holds bytes that no task can run. Discard it."
+    return (
+        f"Job {job.id} cannot be replayed, because another job of {job.task} now has its "
+        f"key {job.key!r}. Cancel that job, or discard this one."
+    )
+
+
+def discard(queue: str, versions: Mapping[str, int | None], by: str = "") -> list[Outcome]:
+    """What came of each token. A job that has died again since its version was seen is spared."""
+    reply = _submit(queue, Discard(list(versions.items()), by)) if versions else ""
+    if reply is None:
+        return [Outcome.PENDING] * len(versions)
+    gone = set(reply.split())
+    return [Outcome.APPLIED if token in gone else Outcome.NOT_FOUND for token in versions]
+
+
+def discard_all(jobs: Sequence[StoredJob]) -> int:
+    """Returns how many of one queue's jobs were still dead letters."""
+    outcomes = discard(jobs[0].queue, dict.fromkeys(job.token for job in jobs))
+    return sum(map(is_accepted, outcomes))
+
+
+def _submit(
+    queue: str,
+    change: Cancel | Discard | Replay,
+    on_accepted: Callable[[dispatch.Replies], object] = lambda replies: None,
+) -> str | None:
+    return dispatch.submit([Operation(queue, change)], dispatch.choose_database(), on_accepted)[0]
+
+
+def _outcomes(reply: str | None, count: int) -> list[Outcome | Refusal]:
+    if not reply:
+        return [Outcome.PENDING] * count
+    return [Refusal.KEY_TAKEN if word == "key_taken" else Outcome(word) for word in reply.split()]
 
 
 def _revival(job: StoredJob) -> Revival:

@@ -46,13 +46,6 @@ def in_transaction() -> bool:
     return commits.in_transaction(choose_database())
 
 
-def defer(action: Callable[[], object]) -> bool:
-    """Leave an action to the open transaction's commit, if there is one. It has no outbox row."""
-    if deferred := in_transaction():
-        commits.Hook(choose_database(), (), action).register()
-    return deferred
-
-
 def submit(
     operations: Sequence[Operation],
     alias: str,

@@ -14,7 +14,7 @@ from typing import Any
 from asgiref.sync import sync_to_async
 
 from . import codec, dead_letters, dispatch, finding, ids, keys
-from .broker import Cancel, Change, Move, Subject, get_store
+from .broker import Cancel, Change, Move, Subject
 from .exceptions import (
     DelayQError,
     JobFailed,
@@ -141,16 +141,22 @@ class Job(_Handle):
 
     def replay(self) -> Outcome:
         """Run a dead letter again. Raises KeyTaken while another unstarted job has its key."""
-        if dispatch.defer(self._replay_after_commit):
+        job = dead_letters.find_even_in_outage(self._queue, self._token)
+        if job is None:
+            return Outcome.NOT_FOUND
+        [outcome] = dead_letters.replay(self._queue, [job])
+        if isinstance(outcome, Outcome):
+            return outcome
+        reason = dead_letters.why_refused(job, outcome)
+        if dispatch.in_transaction():
+            # Like a refusal that only the commit can reveal.
+            logging.getLogger("django_delayq").warning("%s", reason)
             return Outcome.PENDING
-        return self._replay()
+        raise (KeyTaken if outcome is dead_letters.Refusal.KEY_TAKEN else NotReplayable)(reason)
 
     def discard(self) -> Outcome:
         """Give up a dead letter. Its record stays."""
-        discard = partial(get_store(self._queue).discard, [self._token])
-        if dispatch.defer(discard):
-            return Outcome.PENDING
-        return Outcome.APPLIED if discard() else Outcome.NOT_FOUND
+        return dead_letters.discard(self._queue, {self._token: None})[0]
 
     async def astate(self) -> State:
         return (await self.ainfo()).state
@@ -214,27 +220,6 @@ class Job(_Handle):
             raise TimeoutError(f"Job {self.id} has not ended within {seconds:g} s.")
 
         return growing(0.002)
-
-    def _replay(self) -> Outcome:
-        job = dead_letters.find(self._queue, self._token)
-        if job is None:
-            return Outcome.NOT_FOUND
-        [outcome] = dead_letters.replay(self._queue, [job])
-        if outcome is dead_letters.Refusal.MALFORMED:
-            raise NotReplayable(f"Job {self.id} holds bytes that no task can run. Discard it.")
-        if outcome is dead_letters.Refusal.KEY_TAKEN:
-            raise KeyTaken(
-                f"Job {self.id} cannot be replayed, because another job of {job.task} now has its "
-                f"key {job.key!r}. Cancel that job, or discard this one."
-            )
-        return outcome
-
-    def _replay_after_commit(self) -> None:
-        try:
-            self._replay()
-        except NotReplayable as refusal:
-            # Raising would fail a request whose transaction has already committed.
-            logging.getLogger("django_delayq").warning("%s", refusal)
 
 
 def _result_of(job: StoredJob) -> Any:

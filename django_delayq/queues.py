@@ -6,13 +6,13 @@ from typing import Any
 
 from asgiref.sync import sync_to_async
 
-from . import dead_letters, dispatch, registry
+from . import dead_letters, registry
 from .audit import pauses
 from .broker import get_store
 from .dead_letters import ErrorFilter
 from .exceptions import InvalidOption
 from .handles import Job
-from .jobs import Outcome, QueueStats, State, StoredJob
+from .jobs import QueueStats, State, StoredJob
 from .tasks import Task
 from .wording import suggest
 
@@ -47,16 +47,15 @@ class Queue:
 
     def replay(self, task: TaskFilter = None, error: ErrorFilter = None) -> int:
         """Replay the matching dead letters and count them. One whose key is taken stays dead."""
-        return self._for_dead_letters(
-            task, error, lambda batch: dead_letters.replay(self._name, batch).count(Outcome.APPLIED)
-        )
+
+        def act(batch: list[StoredJob]) -> int:
+            return sum(map(dead_letters.is_accepted, dead_letters.replay(self._name, batch)))
+
+        return self._for_dead_letters(task, error, act)
 
     def discard(self, task: TaskFilter = None, error: ErrorFilter = None) -> int:
         """Give up the matching dead letters and count them."""
-        store = get_store(self._name)
-        return self._for_dead_letters(
-            task, error, lambda batch: store.discard([job.token for job in batch])
-        )
+        return self._for_dead_letters(task, error, dead_letters.discard_all)
 
     def pause(self) -> None:
         """Start no more jobs, on any worker, from now. A transaction does not hold it back."""
@@ -97,13 +96,7 @@ class Queue:
         jobs = dead_letters.matching(
             self._name, task.name if isinstance(task, Task) else task, error
         )
-        batches = dead_letters.batches(jobs)
-        if not dispatch.in_transaction():
-            return sum(map(act, batches))
-        # The choice is made now, so that the count describes what the commit will act on.
-        chosen = list(batches)
-        dispatch.defer(lambda: sum(map(act, chosen)))
-        return sum(map(len, chosen))
+        return sum(map(act, dead_letters.batches(jobs)))
 
 
 def get_queue(name: str = "default") -> Queue:

@@ -7,7 +7,6 @@ from django.contrib.messages import ERROR, SUCCESS, WARNING
 from django.utils.translation import gettext, ngettext
 
 from .. import dead_letters
-from ..broker import get_store
 from ..jobs import Outcome, StoredJob
 from . import sources
 
@@ -33,7 +32,7 @@ class Tally:
         self.expired += len(jobs) - len(in_time)
         outcomes = dead_letters.replay(jobs[0].queue, in_time, self.user)
         for job, outcome in zip(in_time, outcomes, strict=True):
-            if outcome is Outcome.APPLIED:
+            if dead_letters.is_accepted(outcome):
                 replayed.append(job)
             elif outcome is dead_letters.Refusal.MALFORMED:
                 self.malformed += 1
@@ -47,10 +46,13 @@ class Tally:
         return replayed
 
     def discard(self, jobs: Sequence[StoredJob]) -> Sequence[StoredJob]:
-        tokens = get_store(jobs[0].queue).discard_seen(jobs, self.user)
-        self.discarded += len(tokens)
-        self.gone += len(jobs) - len(tokens)
-        return [job for job in jobs if job.token in tokens]
+        versions = {job.token: job.version for job in jobs}
+        outcomes = dead_letters.discard(jobs[0].queue, versions, self.user)
+        by_token = dict(zip(versions, outcomes, strict=True))
+        discarded = [job for job in jobs if dead_letters.is_accepted(by_token[job.token])]
+        self.discarded += len(discarded)
+        self.gone += len(jobs) - len(discarded)
+        return discarded
 
     def messages(self) -> Iterator[tuple[int, str]]:
         if count := self.replayed:

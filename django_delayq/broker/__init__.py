@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 from ..conf import Config, get_config
 from .batching import in_batches
-from .changes import Batch, Cancel, Change, Move, Restore, Subject
+from .changes import Batch, Cancel, Change, Discard, Move, Replay, Restore, Revival, Subject
 from .claims import MAX_BATCH, STALL_SECONDS, Claims, Clearance, Exchanged
 from .clock import ticks
 from .deliveries import Basis, Deliveries, Receipt, Refused, Step
@@ -25,7 +25,7 @@ from .pauses import Decision, Pauses
 from .repairs import Condition, Stage, find_damage, rebuild
 from .roster import Profile, Roster, Worker
 from .starts import Start, Windows
-from .store import Revival, Store
+from .store import Store
 from .stream import EventBatch, EventStream, StreamBusy
 from .watermarks import Watermarks
 from .wire import describe_limits
@@ -50,6 +50,7 @@ __all__ = [
     "Decision",
     "Deliveries",
     "Dependencies",
+    "Discard",
     "Ending",
     "Entry",
     "EventBatch",
@@ -77,6 +78,7 @@ __all__ = [
     "Receipt",
     "Refused",
     "Renewed",
+    "Replay",
     "Restore",
     "Revival",
     "Roster",

@@ -86,6 +86,49 @@ class Move(NamedTuple):
         return [str(self.subject), wire.when(self.when), *_user(self.by)]
 
 
+class Revival(NamedTuple):
+    """A dead letter, and the settings that it is replayed with."""
+
+    token: str
+    version: int
+    names: Sequence[str]
+    priority: int
+    keep_millis: int | None  # None leaves the job's own
+
+
+class Replay(NamedTuple):
+    """The reply has "applied", "not_found" or "key_taken" for each dead letter."""
+
+    letters: Sequence[Revival]
+    by: str = ""
+
+    @property
+    def verb(self) -> str:
+        return "replay"
+
+    def arguments(self) -> list[Argument]:
+        lines = [
+            f"{token} {version} {priority} {'-' if keep is None else keep} {' '.join(names)}"
+            for token, version, names, priority, keep in self.letters
+        ]
+        return [wire.user(self.by), *lines]
+
+
+class Discard(NamedTuple):
+    """Each token has the version that was seen, or None. The reply has those that were given up."""
+
+    letters: Sequence[tuple[str, int | None]]
+    by: str = ""
+
+    @property
+    def verb(self) -> str:
+        return "discard"
+
+    def arguments(self) -> list[Argument]:
+        lines = [f"{token} {'' if seen is None else seen}" for token, seen in self.letters]
+        return [wire.user(self.by), *lines]
+
+
 class Restore(NamedTuple):
     """A job as its record has it. `died` is the millisecond at which a dead letter became one."""
 
@@ -110,4 +153,4 @@ def _user(name: str) -> list[str]:
     return [wire.user(name)] if name else []
 
 
-Change = Batch | Cancel | Move
+Change = Batch | Cancel | Move | Replay | Discard

@@ -1,23 +1,12 @@
 """What producers and operators do to the jobs of one queue."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from typing import NamedTuple
 
-from ..jobs import Outcome, Progress, QueueStats, State, StoredJob
+from ..jobs import Progress, QueueStats, State, StoredJob
 from . import wire
 from .changes import Batch, Change, Subject
 from .link import Runner, Server
 from .listings import Listing, jobs_of
-
-
-class Revival(NamedTuple):
-    """A dead letter, and the settings that it is replayed with."""
-
-    token: str
-    version: int
-    names: Sequence[str]
-    priority: int
-    keep_millis: int | None  # None leaves the job's own
 
 
 class Store:
@@ -31,23 +20,6 @@ class Store:
         links = self._server.breaker if hasty else self._server.links
         name = change.script if isinstance(change, Batch) else change.verb
         return str(links.run(name, self._queue, *change.arguments(), sender=sender).decode())
-
-    def replay(self, revivals: Sequence[Revival], by: str = "") -> list[Outcome | None]:
-        """An outcome for each dead letter, or None where another job has its key."""
-        lines = [
-            f"{token} {version} {priority} {'-' if keep is None else keep} {' '.join(names)}"
-            for token, version, names, priority, keep in revivals
-        ]
-        words = self._runner.run("replay", self._queue, wire.user(by), *lines).decode().split()
-        return [None if word == "key_taken" else Outcome(word) for word in words]
-
-    def discard(self, tokens: Sequence[str]) -> int:
-        return len(self._runner.run("discard", self._queue, "", *tokens).split())
-
-    def discard_seen(self, jobs: Sequence[StoredJob], by: str) -> set[str]:
-        """Spares those that have changed since they were read. Returns the others' tokens."""
-        lines = [f"{job.token} {job.version}" for job in jobs]
-        return set(self._runner.run("discard", self._queue, wire.user(by), *lines).decode().split())
 
     def lookup(self, subject: Subject) -> StoredJob | None:
         now, *found = self._runner.run("lookup", self._queue, str(subject))

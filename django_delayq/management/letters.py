@@ -8,7 +8,6 @@ from typing import Any
 from django.core.management.base import CommandError
 
 from .. import dead_letters
-from ..broker import get_store
 from ..dead_letters import Refusal
 from ..display import Display
 from ..jobs import MALFORMED, Failure, Outcome, StoredJob
@@ -30,7 +29,9 @@ def replay(console: Console, options: Options) -> None:
                 console.say(f"{job.id}: another job has its key {job.key!r}", level=2)
 
     def so_far() -> str:
-        return f"Replayed {counted(tally[Outcome.APPLIED], 'dead letter')}."
+        return (
+            f"Replayed {counted(tally[Outcome.APPLIED] + tally[Outcome.PENDING], 'dead letter')}."
+        )
 
     _work_through(console, "replay", options, act, so_far)
 
@@ -56,7 +57,7 @@ def discard(console: Console, options: Options) -> None:
 
     def act(batch: list[StoredJob]) -> None:
         nonlocal count
-        count += get_store(batch[0].queue).discard([job.token for job in batch])
+        count += dead_letters.discard_all(batch)
 
     def so_far() -> str:
         return f"Discarded {counted(count, 'dead letter')}."

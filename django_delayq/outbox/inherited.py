@@ -8,7 +8,7 @@ from django.db.models import Q, QuerySet
 
 from .. import ids, pairing, tables
 from ..audit import installations, losses, pages
-from ..broker import Batch, Cancel, Move, Subject
+from ..broker import Batch, Cancel, Discard, Move, Replay, Subject
 from ..conf import get_config
 from .operations import Operation, Row, decode, encode
 
@@ -60,7 +60,10 @@ def keep_changes(queue: str, own_rows: Iterable[Row]) -> None:
     if not known or queue not in known.inherited_queues:
         return
     for row in own_rows:
-        if row.operation and (subject := row.operation.subject):
+        # An inherited dead letter is not in Redis, so the caller has heard "not_found".
+        if row.operation is None or isinstance(row.operation.change, Replay | Discard):
+            continue
+        if subject := row.operation.subject:
             for token in _addressed(queue, row, subject, known.inherited):
                 _keep(row, token)
 

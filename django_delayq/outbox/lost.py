@@ -51,11 +51,11 @@ def steps_before(
 
     by_id, by_key = {}, {}
     for row in rows:
-        match row.operation and row.operation.subject:
-            case (token, []):
-                by_id[ids.join(standing.queue, token)] = row.group
-            case (key, names):
-                by_key.update({(name, key): row.group for name in names})
+        for token_or_key, names in row.operation.subjects if row.operation else ():
+            if names:
+                by_key.update({(name, token_or_key): row.group for name in names})
+            else:
+                by_id[ids.join(standing.queue, token_or_key)] = row.group
     found = defaultdict(list)
     # Of a long list, PostgreSQL does not see for itself that its partial index has all the keys.
     keyed = Q(key__in={key for _, key in by_key}) & ~Q(key="")

@@ -6,13 +6,19 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from .. import ids
-from ..broker import Batch, Cancel, Change, Move, Origin, Subject, get_store
+from ..broker import Batch, Cancel, Change, Discard, Move, Origin, Replay, Subject, get_store
 from ..jobs import State, StoredJob
 from ..times import When
 
 # A reader passes over keys that it does not know. One that it must not miss needs a new format.
 _FORMAT = 1
-_CHANGES: dict[str, type[Change]] = {"enqueue": Batch, "cancel": Cancel, "reschedule": Move}
+_CHANGES: dict[str, type[Change]] = {
+    "enqueue": Batch,
+    "cancel": Cancel,
+    "reschedule": Move,
+    "replay": Replay,
+    "discard": Discard,
+}
 
 
 class Operation(NamedTuple):
@@ -24,10 +30,18 @@ class Operation(NamedTuple):
 
     @property
     def subject(self) -> Subject | None:
-        """The jobs that it acts on besides any that it adds."""
+        """The jobs that it acts on besides any that it adds, or the first of its dead letters."""
+        if isinstance(self.change, Replay | Discard):
+            return self.subjects[0]
         if not isinstance(self.change, Batch):
             return self.change.subject
         return None if self.change.key is None else Subject(self.change.key, self.change.names)
+
+    @property
+    def subjects(self) -> list[Subject]:
+        if isinstance(self.change, Replay | Discard):
+            return [Subject(letter[0]) for letter in self.change.letters]
+        return [self.subject] if self.subject else []
 
     @property
     def tokens(self) -> list[str]:
@@ -47,11 +61,11 @@ class Operation(NamedTuple):
         change = self.change
         if isinstance(change, Batch) and (change.ceiling or "expires_in" in change.extras):
             return True
-        return not isinstance(change, Cancel) and not change.when.is_now
+        return isinstance(change, Batch | Move) and not change.when.is_now
 
     def called_at(self, now: float) -> "Operation":
         """With its times made absolute, so that waiting in the outbox does not move them."""
-        if isinstance(self.change, Cancel):
+        if not isinstance(self.change, Batch | Move):
             return self
         change = self.change._replace(when=self.change.when.fixed(now))
         if isinstance(change, Batch) and change.ceiling:
@@ -104,7 +118,7 @@ class Row(NamedTuple):
 def encode(operation: Operation) -> str:
     change = operation.change
     body: dict[str, Any] = {"format": _FORMAT, "verb": change.verb, **change._asdict()}
-    if not isinstance(change, Cancel):
+    if isinstance(change, Batch | Move):
         body["when"] = [change.when.at_millis, change.when.is_fixed]
     if isinstance(change, Batch):
         body["jobs"] = [(token, payload.decode()) for token, payload in change.jobs]

@@ -96,7 +96,7 @@ def test_a_second_click_on_pause_or_on_the_cancel_of_a_running_job_adds_no_entry
 
 def test_a_change_whose_reply_is_lost_is_noted_as_uncertain(operator, redis_server, configure):
     with Proxy(redis_server.port) as proxy:
-        configure(URL=f"{proxy.url}?socket_timeout=0.5")
+        configure(URL=f"{proxy.url}?socket_timeout=0.5", OUTBOX=False)
         many_dead_letters(3)
         question = operator.open(DEAD_LETTERS).press("Discard all")
         proxy.withhold_reply(lambda request: b"@ada" in request)

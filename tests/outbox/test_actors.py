@@ -83,7 +83,7 @@ def test_a_replay_and_a_discard_name_their_user():
     first, second = (get_store("default").lookup(subject(job)) for job in jobs)
 
     dead_letters.replay("default", [first], by="ann")
-    get_store("default").discard_seen([second], by="bob")
+    dead_letters.discard("default", {second.token: second.version}, by="bob")
 
     assert [history(job.id)[-1] for job in jobs] == [("replayed", "ann"), ("discarded", "bob")]
     assert "by ann" in delayq("show", first.id)

@@ -8,8 +8,8 @@
 --            along, or "-"
 -- ARGV[3..]  for each step "<verb> <count> <1 if it starts a chain, else 0> <sender> <number>
 --            <name> ...", and then <count> arguments.
---            <verb> is enqueue, cancel or reschedule, with the arguments of that script; restore,
---            with those of lib/restore.lua; or expect, which only wants a receipt for its name.
+--            <verb> is enqueue, cancel, reschedule, replay or discard, with the arguments of that
+--            script; restore, with those of lib/restore.lua; or expect, which only wants a receipt.
 --            <sender> <number> is the direct write that the step stands in for, or "- 0".
 -- Returns    { now in microseconds, "done", "stale", "behind", "ahead" or "foreign", the epoch,
 --              if done, for each step its receipt, after a "+" if it is new, or nil }

@@ -1,7 +1,10 @@
 -- Applies outbox rows, each once. deliver.lua describes the arguments.
+--
+-- Uses: dead_letters
 
 local VERBS = {
   enqueue = enqueue, cancel = cancel_subject, reschedule = reschedule_subject, restore = restore,
+  replay = replay, discard = discard,
 }
 
 -- An earlier release's auditor does not shorten this when it stores the delivery.

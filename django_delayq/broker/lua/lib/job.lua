@@ -47,6 +47,7 @@ local EXTRA_TYPES = {
   deferrals = 'number', expires = 'number', expires_in = 'number', failures = 'number',
   limited = 'number', losses = 'number', paced = 'number', postponements = 'number',
   audit = 'number', tick = 'number', troubled = 'number', waits = 'number',
+  dead_since = 'number',
 }
 
 -- Moves the extras that cjson would write differently out of the table, and returns their JSON.

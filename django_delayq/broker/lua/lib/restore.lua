@@ -50,6 +50,7 @@ function restore(first)
   local died, token, record_at = string.match(ARGV[first + 1], '^(%d+) (%S+) ()')
   local job = parse(token, string.sub(ARGV[first + 1], record_at))
   job.extras.slot, job.extras.paced = nil, nil
+  if job.state == 'dead' then job.extras.dead_since = job.extras.dead_since or job.version end
   local live = load(token)
   job.died, job.counted_as = died, nil
   if not live then

@@ -1,0 +1,55 @@
+-- Replaying and discarding. The scripts of those names describe the arguments, which are
+-- ARGV[first] to ARGV[last].
+
+-- The extras that say what has happened to the job, and not what it is.
+local OF_ITS_PAST = {
+  'adrift', 'cancel', 'ceiling', 'deferrals', 'failures', 'losses', 'paced', 'postponements',
+  'progress', 'slot', 'winner', 'dead_since',
+}
+
+-- A restore raises a dead letter's version, and notes the one that it died with.
+local function is_same_death(job, version)
+  version = tonumber(version)
+  return (job.extras.dead_since or job.version) <= version and version <= job.version
+end
+
+local function replay_one(argument)
+  local token, version, priority, keep, names =
+    string.match(argument, '^(%S+) (%d+) (%S+) (%S+) (.+)$')
+  names = words(names)
+  local job = load(token)
+  if not job or job.state ~= 'dead' or not is_same_death(job, version) then return 'not_found' end
+  local key = job.extras.key
+  if key and unstarted_among(holders_by_names(names, key)) then return 'key_taken' end
+
+  job.task, job.priority, job.keep = names[1], tonumber(priority), tonumber(keep) or job.keep
+  local extras = job.extras
+  for _, name in ipairs(OF_ITS_PAST) do extras[name] = nil end
+  extras.troubled, extras.waits = 1, extras.waits and now
+  if key then take_key(job, names) end
+  move_to_due(job, 'replayed', now)
+  return 'applied'
+end
+
+function replay(first, last)
+  act_for(ARGV[first])
+  local outcomes = {}
+  for i = first + 1, last do outcomes[i - first] = replay_one(ARGV[i]) end
+  return table.concat(outcomes, ' ')
+end
+
+function discard(first, last)
+  act_for(ARGV[first])
+  local tokens = {}
+  for i = first + 1, last do
+    local token, version = string.match(ARGV[i], '^(%S*) ?(%d*)')
+    local job = load(token) or (redis.call('ZSCORE', DEAD, token) and salvage(token, token))
+    -- One that is not stored as a job has a new version at each reading.
+    local is_as_seen = job and (version == '' or job.malformed or is_same_death(job, version))
+    if is_as_seen and job.state == 'dead' then
+      move(job, 'discarded', 'discarded')
+      tokens[#tokens + 1] = token
+    end
+  end
+  return table.concat(tokens, ' ')
+end
