@@ -1,5 +1,6 @@
 """What a call reads and sends does not grow with the rows beside it, or with those before it."""
 
+import threading
 from contextlib import contextmanager
 
 import pytest
@@ -9,9 +10,11 @@ from django.db.models import F
 from django_delayq.models import OutboxRow
 from django_delayq.outbox import bookmarks, relay, table
 from django_delayq.outbox.survey import survey
+from django_delayq.worker import relayer
 from tests.outbox.helpers import hour, timers, unsent, with_databases
 from tests.project.tasks import echo
 from tests.support.claiming import store_events
+from tests.support.waiting import wait_for
 
 pytestmark = with_databases
 
@@ -101,6 +104,34 @@ def test_a_backlog_is_not_read_for_another_queue_nor_for_its_own_timers(alias):
 
     assert rows_read(alias, serve) < BACKLOG / 10
     assert timers() == dict.fromkeys([job.id for job in jobs], hour(1))
+
+
+def test_a_queue_is_relayed_while_another_works_off_its_backlog(monkeypatch):
+    began, released = threading.Event(), threading.Event()
+
+    def slow_for_mail(alias, queue, *, thorough):
+        if queue == "default":
+            return relay.relay(alias, queue, thorough=thorough)
+        began.set()
+        released.wait(60)
+        return relay.Relayed()
+
+    monkeypatch.setattr(relayer, "relay", slow_for_mail)
+    monkeypatch.setattr(relayer, "_EVERY", 0.05)
+    with unsent():
+        for _ in range(relayer._BACKLOG):
+            echo.using(queue="mail").enqueue()
+    running = relayer.Relayer(["mail", "default"], "default")
+    try:
+        assert began.wait(30)
+        with unsent():
+            job = echo.using(at=hour(1)).enqueue()
+
+        wait_for(lambda: job.id in timers())
+    finally:
+        running.close()
+        released.set()
+        wait_for(lambda: not any("delayq-relay" in each.name for each in threading.enumerate()))
 
 
 def test_a_backlog_is_paged_through_once(each_database):

@@ -150,8 +150,10 @@ def test_a_full_redis_is_drained_and_gets_the_outboxs_jobs_once_it_has_room(
 
 @pytest.mark.parametrize("outage", [down, frozen])
 def test_a_database_outage_holds_up_a_start_and_a_reconnect_only_for_a_while(
-    manage, redis_server, postgres_server, records_on_postgres, journal, outage
+    manage, redis_server, postgres_server, records_on_postgres, journal, configure, outage
 ):
+    # Or these enqueues would wait for the records too.
+    configure(AUDIT="failures")
     connections["postgres"].close()
     with outage(postgres_server):
         mark.enqueue("at the start")
