@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from ..conf import Config, get_config
 from .batching import in_batches
 from .changes import Batch, Cancel, Change, Discard, Move, Replay, Restore, Revival, Subject
-from .claims import MAX_BATCH, STALL_SECONDS, Claims, Clearance, Exchanged
+from .claims import MAX_BATCH, Claims, Clearance, Exchanged
 from .clock import ticks
 from .deliveries import Basis, Deliveries, Receipt, Refused, Step
 from .dependencies import Dependencies, Ending, Meeting, Unlinked
@@ -35,7 +35,6 @@ __all__ = [
     "BOUNDS",
     "MAX_BATCH",
     "OTHER",
-    "STALL_SECONDS",
     "Argument",
     "Basis",
     "Batch",

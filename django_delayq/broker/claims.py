@@ -198,6 +198,3 @@ class Claims:
 def _weight(settlement: Settlement) -> int:
     """Redis reads the whole job to settle it."""
     return len(settlement.job.payload) + len(settlement.outcome)
-
-
-STALL_SECONDS = 0.5
