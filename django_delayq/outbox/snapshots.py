@@ -31,9 +31,10 @@ def fetch(
     # A snapshot leaves out the reader's own transaction.
     if database.vendor != "postgresql" or database.in_atomic_block:
         return queries.fetch(alias, tables.OutboxRow, f"{select} {order}", *values), None
-    rows, bounds = (select + _SINCE, (_end(since), since)) if since else (select, ())
+    condition, bounds = _newer_than(since) if since else ("", ())
     with_snapshot = (
-        f"SELECT s::text, r.* FROM txid_current_snapshot() s LEFT JOIN ({rows} {order}) r ON true"
+        "SELECT s::text, r.* FROM txid_current_snapshot() s "
+        f"LEFT JOIN ({select}{condition} {order}) r ON true"
     )
     found = queries.fetch(alias, tables.OutboxRow, with_snapshot, *values, *bounds)
     snapshot = found[0][0]
@@ -41,6 +42,13 @@ def fetch(
         # Another server has taken over, or this one has gone back to a backup.
         return fetch(alias, None, select, order, *values)
     return [row[1:] for row in found if row[1] is not None], snapshot
+
+
+def _newer_than(since: Snapshot) -> tuple[str, tuple[object, ...]]:
+    # As a rule no transaction was open, and the simpler query takes a third less time to plan.
+    if since.endswith(":"):
+        return " AND {xid} >= %s", (_end(since),)
+    return _SINCE, (_end(since), since)
 
 
 def _end(snapshot: Snapshot) -> int:

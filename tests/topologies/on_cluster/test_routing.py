@@ -123,7 +123,7 @@ def test_a_clearance_ends_when_its_queue_moves_to_a_node_that_is_connected_alrea
 
     assert claims.exchange(1).jobs == []
     claims.clearance = claims.situation
-    assert wait_for(lambda: claims.exchange(1).jobs or _cleared(claims))
+    assert claims.exchange(1).jobs
 
 
 def test_a_clearance_ends_with_an_outage_that_broke_no_connection(cluster, client):
@@ -140,11 +140,6 @@ def test_a_clearance_ends_with_an_outage_that_broke_no_connection(cluster, clien
         node.config_set("min-replicas-to-write", 0)
 
     assert not claims.may_claim
-
-
-def _cleared(claims):
-    """A busy machine may make a request late, which ends a clearance too."""
-    claims.clearance = claims.situation
 
 
 def test_a_silent_node_is_waited_for_once_and_holds_up_no_other(cluster, client, configure):
