@@ -161,6 +161,7 @@ def test_a_silent_service_times_out_into_the_outbox(rest):
     finally:
         released.set()
 
+    wait_for(lambda: not get_server().breaker.is_open("default"))
     relay_all()
     assert depths() == {"ready": 1}
 
