@@ -20,6 +20,7 @@ from tests.process.helpers import wait_for_result
 from tests.project.tasks import cancel_unpaid, echo, explode, mark_mail
 from tests.support.claiming import HandWorker
 from tests.support.servers import HOST
+from tests.support.waiting import wait_for
 from tests.topologies.upstash import TOKEN, RestServer
 
 with_databases = pytest.mark.django_db(transaction=True, databases="__all__")
