@@ -53,3 +53,18 @@ def test_pruning_can_stop_after_a_batch_and_go_on_later():
     assert 0 < JobRecord.objects.count() == 700 - deleted
     assert deleted + sum(prune_in_batches()) == 700
     assert not JobEvent.objects.exists()
+
+
+def test_a_prerequisites_record_stays_until_its_dependent_has_finished():
+    worker, first = HandWorker(), echo.enqueue()
+    dependent = echo.using(after=first, delay=3600).enqueue()
+    worker.succeed(*worker.claim())
+    echo.enqueue(), worker.succeed(*worker.claim())
+    store_events()
+
+    states_left_after(8)
+    assert set(JobRecord.objects.values_list("pk", flat=True)) == {first.id, dependent.id}
+
+    dependent.cancel()
+    store_events()
+    assert states_left_after(8) == set()
