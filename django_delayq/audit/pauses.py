@@ -1,9 +1,10 @@
 """Pauses and resumes queues, and keeps the last word on each for the day that Redis loses it."""
 
 import logging
+import threading
 from functools import partial
 
-from django.db import IntegrityError, transaction
+from django.db import IntegrityError, connections, transaction
 
 from .. import queries, registry, tables
 from ..broker import Decision, Pauses, Runner, get_server, get_store
@@ -12,21 +13,40 @@ from .checkpoints import full_name
 
 logger = logging.getLogger("django_delayq")
 
+_PATIENCE = 5
+
 
 def decide(queue: str, *, pause: bool) -> None:
     """Redis comes first, since a database in trouble may be the very reason for the pause."""
     decision = Pauses(get_server(), queue).decide(pause=pause)
     if not registry.keeps_records():
         return
+    database = connections[tables.records_alias()]
+    # A TestCase's transaction is the only one that its test can see into.
+    if not database.in_atomic_block or getattr(database.atomic_blocks[0], "_from_testcase", False):
+        queries.off_the_loop(partial(_try_to_note, queue, decision))
+        return
+
+    def note_and_close() -> None:
+        _try_to_note(queue, decision)
+        connections.close_all()
+
+    # A rollback does not undo the decision, so it must not undo the note.
+    thread = threading.Thread(target=note_and_close, name="delayq-pause")
+    thread.start()
+    # On SQLite the thread has to wait for this transaction.
+    thread.join(0 if database.vendor == "sqlite" else _PATIENCE)
+
+
+def _try_to_note(queue: str, decision: Decision) -> None:
     try:
-        note = partial(queries.harmlessly, tables.records_alias(), partial(_note, queue, decision))
-        queries.off_the_loop(note)
+        queries.harmlessly(tables.records_alias(), partial(_note, queue, decision))
     # Not only the database's errors: a test case may forbid queries.
     except Exception as error:
         logger.warning(
             "The queue %s is %s, but the database has no note of it for a restore. %s",
             queue,
-            "paused" if pause else "resumed",
+            "paused" if decision.is_paused else "resumed",
             database_trouble(error),
         )
 

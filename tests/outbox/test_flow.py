@@ -13,7 +13,8 @@ from django_delayq.broker import get_server, get_store, stream
 from django_delayq.exceptions import DelayQError
 from django_delayq.ids import new_token
 from django_delayq.jobs import State
-from django_delayq.models import JobRecord
+from django_delayq.models import JobRecord, Pause
+from django_delayq.tables import records_alias
 from django_delayq.ticking import Ticker, restore_watermarks
 from django_delayq.worker import enquirer
 from tests.broker.clock import Clock
@@ -406,10 +407,25 @@ def test_after_a_total_loss_only_a_restore_pauses_the_queue_again(redis):
     assert "default: restored its pause" in delayq("restore")
 
 
+def test_a_pause_outlives_its_transactions_rollback_and_then_a_flush(
+    records_on_each_database, redis
+):
+    with transaction.atomic(records_alias()):
+        get_queue().pause()
+        transaction.set_rollback(True, records_alias())
+    wait_for(Pause.objects.exists)
+    redis.flush()
+
+    delayq("restore")
+
+    assert get_queue().stats().paused
+
+
 def test_a_pause_holds_at_once_in_a_transaction_and_without_the_database(caplog):
     with transaction.atomic(), patch.object(pauses, "_note", side_effect=OperationalError("down")):
         get_queue().pause()
         assert get_queue().stats().paused
+        wait_for(lambda: caplog.records)
 
     [record] = caplog.records
     assert record.levelno == logging.WARNING
