@@ -6,30 +6,30 @@ installation's token with every write, and Redis refuses any other.
 
 import math
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
+from typing import TypeVar
 from weakref import WeakKeyDictionary
 
 from django.db import connections, transaction
 
-from . import queries, registry, tables
-from .audit import checkpoints, fingerprints, installations, losses, reconciling
+from . import queries, tables
+from .audit import checkpoints, fingerprints, installations, reconciling, redis_owners
 from .audit.checkpoints import Overtaken
 from .audit.fingerprints import Fingerprint
 from .audit.installations import Installation
-from .broker import Owner, Ownership, Position, Server, compare, get_server
+from .audit.redis_owners import Owners
+from .broker import Ownership, Position, Server, get_server
 from .conf import get_config
 from .exceptions import BrokerError, BrokerUnavailable, ConfigurationError, ForeignRedis
 
-# How long another installation's workers get to show that they are at work.
-_ANSWER_WITHIN = 3
+T = TypeVar("T")
+
 _ASK_AGAIN_AFTER = 2
 _PAGE = 500
 _TAKE_OVER = "If this database is meant to have them, run `manage.py delayq takeover`."
-
-Owners = Mapping[str, Owner]
 
 
 @dataclass(slots=True)
@@ -50,7 +50,7 @@ def _state() -> _State:
 
 
 def require(*, may_move: bool = False) -> Installation | None:
-    """Raises ForeignRedis, or the error of a store that cannot be asked.
+    """Pairs this process, unless it is. Raises ForeignRedis, or the error of a store that is down.
 
     Only workers and commands `may_move`, since finding out that a database has moved takes seconds.
     """
@@ -67,15 +67,19 @@ def require(*, may_move: bool = False) -> Installation | None:
 
 
 def forget() -> None:
-    """For a sign that either store may have been swapped."""
+    """Makes the next `require` look again, since either store may have been swapped."""
     _state().installation = None
 
 
 def after_refusal() -> None:
     """Redis has refused a write. It is tried once more, unless this raises ForeignRedis."""
+
+    def pair_again() -> None:
+        require()
+        queries.harmlessly(tables.records_alias(), _hand_over_from_earlier_token)
+
     forget()
-    if queries.off_the_loop(before_sending):
-        queries.off_the_loop(_hand_over_from_earlier_token)
+    _unless_database_fails(partial(queries.off_the_loop, pair_again))
 
 
 def place() -> str:
@@ -84,11 +88,16 @@ def place() -> str:
 
 
 def before_writing() -> None:
-    """A stranger's call raises, since the new PREFIX that it needs would leave its row behind."""
+    """Raises ConfigurationError if Redis is another database's, before an outbox row is written.
+
+    The fix is a new PREFIX, under which that row would never be sent.
+    """
     state = _state()
     if not state.place and installations.is_needed():
         try:
-            queries.harmlessly(tables.records_alias(), _introduce_caller)
+            queries.off_the_loop(
+                partial(queries.harmlessly, tables.records_alias(), _introduce_caller)
+            )
         except ForeignRedis as refusal:
             raise ConfigurationError(str(refusal)) from None
         # Whoever sends the row will say which store is in trouble.
@@ -97,10 +106,13 @@ def before_writing() -> None:
 
 
 def _introduce_caller() -> None:
+    if _in_atomic() and connections[tables.records_alias()].vendor == "sqlite":
+        # After a read, the caller's transaction would not wait for SQLite's lock.
+        installations.lock()
     here, known = fingerprints.read(), installations.read()
     if not known or get_server().address not in known.addresses:
         try:
-            _refuse_stranger(known, _owners())
+            _refuse_stranger(known, redis_owners.read())
         except ForeignRedis:
             raise
         except (BrokerUnavailable, Overtaken):
@@ -110,8 +122,12 @@ def _introduce_caller() -> None:
 
 def before_sending() -> Installation | None:
     """While the records cannot be read, Redis alone judges a caller, by its settings."""
+    return _unless_database_fails(require)
+
+
+def _unless_database_fails(work: Callable[[], T]) -> T | None:
     try:
-        return require()
+        return work()
     except BrokerError:
         raise
     # Not only the database's errors: a test case may forbid queries.
@@ -127,13 +143,13 @@ def register_database(using: str, **kwargs: object) -> None:
 
 
 def follow_database() -> None:
-    """For a worker, now and then. Its settings still lead to its database after a failover."""
+    """A worker calls this regularly, to note its database's new fingerprint after a failover."""
     if not (paired := require(may_move=True)):
         return
     here, known = fingerprints.read(), installations.read()
     if known and known.token == paired.token:
         with suppress(Overtaken):
-            _state().installation = installations.change(known, _seen_at(known, here))
+            _state().installation = installations.change(known, _with_fingerprint(known, here))
     else:
         forget()
         require(may_move=True)
@@ -143,12 +159,12 @@ def take_over() -> None:
     """Make Redis this database's, whoever has it."""
     if not installations.is_needed():
         return
-    here, owners = fingerprints.read(), _owners()
+    here, owners = fingerprints.read(), redis_owners.read()
     known = installations.read_or_create(here)
     related = {
         queue
         for queue, owner in owners.items()
-        if owner.token.startswith(known.id) or _is_ours(known, queue, owner)
+        if owner.token.startswith(known.id) or redis_owners.is_ours(known, queue, owner)
     }
     if not known.knows(here) and not related:
         known = _become_copy(known, here)
@@ -188,49 +204,57 @@ def _pair(in_atomic: bool, may_move: bool) -> Installation | None:
         with suppress(Overtaken):
             known = installations.read_or_create(here)
             if not known.knows(here):
-                known = _decide(known, here, may_move)
-            known = installations.change(known, _seen_at(known, here))
+                known = _move_or_copy(known, here, may_move)
+            known = installations.change(known, _with_fingerprint(known, here))
             if get_server().address not in known.addresses:
                 known = _meet_redis(known)
-            _show(known)
+            _use_token(known)
             state = _state()
             state.installation, state.place, state.refusal = known, here.place, ""
             return known
 
 
 def _pair_without_writing(here: Fingerprint) -> Installation | None:
-    """A transaction might roll back what Redis has been told."""
+    """For a caller in a transaction, whose rollback would undo a write that Redis relies on."""
     known = installations.read()
     if known and not known.knows(here):
         raise BrokerUnavailable(
             "The database has moved or is a copy, which cannot be settled inside a transaction."
         )
     if known and get_server().address in known.addresses:
-        _show(known)
+        _use_token(known)
         _state().installation = known
+    elif known and any(owner.token == known.token for owner in redis_owners.read().values()):
+        _use_token(known)
     return known
 
 
-def _show(known: Installation) -> None:
+def _use_token(known: Installation) -> None:
     get_server().identity.token = known.token
 
 
-def _decide(known: Installation, here: Fingerprint, may_move: bool) -> Installation:
+def _move_or_copy(known: Installation, here: Fingerprint, may_move: bool) -> Installation:
     """The fingerprint is new, so the database has moved or is a copy."""
-    owners = _owners_once_settled(known)
+    owners = redis_owners.read_after_waking_workers()
     _refuse_stranger(known, owners)
-    ours = {queue: owner for queue, owner in owners.items() if _is_ours(known, queue, owner)}
+    ours = {
+        queue: owner for queue, owner in owners.items() if redis_owners.is_ours(known, queue, owner)
+    }
+    if not ours and get_config().auto_restore:
+        # It may still be a copy, so it gets no claim on a Redis that has the first token.
+        renewed = known._replace(token=installations.new_token(known.id), earlier_token="")
+        return installations.change(known, _with_fingerprint(renewed, here))
     if not ours:
-        return _move(known, here) if get_config().auto_restore else _become_copy(known, here)
+        return _become_copy(known, here)
 
-    if not all(_is_current(queue, owner) for queue, owner in ours.items()):
+    if not all(redis_owners.is_database_current(queue, owner) for queue, owner in ours.items()):
         doubt = "It lacks what that database has done since."
     elif not known.places:
         # The earlier release's workers are at work on this very database, for all that is known.
         return known
     elif not may_move:
         doubt = "If the database has moved here, its first worker settles that."
-    elif _is_anyone_at_work(ours):
+    elif redis_owners.is_any_worker_running(ours):
         doubt = "That database's workers are still at work. After a move, stop them first."
     else:
         return _move(known, here)
@@ -243,90 +267,24 @@ def _decide(known: Installation, here: Fingerprint, may_move: bool) -> Installat
 
 
 def _meet_redis(known: Installation) -> Installation:
-    """Its address is new. That is trusted only if no job is missing from it."""
-    owners = _owners() if known.addresses else _owners_once_settled(known)
+    """Redis is at a new address, which is trusted only if Redis lacks no job."""
+    owners = redis_owners.read_after_waking_workers()
     _refuse_stranger(known, owners)
-    _show(known)
-    if any(map(_lacks_jobs, owners)):
+    _use_token(known)
+    _hand_over_from_earlier_token()
+    if any(map(redis_owners.lacks_jobs, owners)):
         return known
     return installations.change(known, _with_address(known))
 
 
-def _lacks_jobs(queue: str) -> bool:
-    standing = checkpoints.read(queue)
-    lineage = compare(get_server().breaker, queue, standing.position, only_look=True)
-    return standing.has_lost_jobs or any(losses.each_revealed(standing, lineage))
-
-
 def _refuse_stranger(known: Installation | None, owners: Owners) -> None:
-    for queue, owner in owners.items():
-        # An earlier release leaves no token, but a position shows that it has a database.
-        is_taken = owner.token or owner.stored.entry != Position().entry
-        is_trusted = not owner.token and known and get_server().address in known.addresses
-        if is_taken and not is_trusted and not _is_ours(known, queue, owner):
-            if installations.read() != known:
-                raise Overtaken
-            raise get_server().foreign()
+    if redis_owners.has_stranger(known, owners):
+        if installations.read() != known:
+            raise Overtaken
+        raise get_server().foreign()
 
 
-def _is_ours(known: Installation | None, queue: str, owner: Owner) -> bool:
-    if owner.token:
-        return known is not None and owner.token in (known.token, known.earlier_token)
-    standing = checkpoints.read(queue)
-    return standing.exists and standing.position.epoch == owner.stored.epoch
-
-
-def _is_current(queue: str, owner: Owner) -> bool:
-    """Whether the database has all that Redis has heard from the one that it works with."""
-    standing = checkpoints.read(queue)
-    if standing.exists and not standing.position.follows(owner.stored):
-        return False
-    if not standing.exists and owner.stored.entry != Position().entry:
-        return False
-    if not owner.last_delivery:
-        return True
-    token, group, alias = owner.last_delivery.split(" ", 2)
-    rows = tables.OutboxRow.objects.using(alias).filter(group=group, token=token)
-    # The row is gone if its events have just been stored.
-    return (alias in connections and rows.exists()) or (
-        checkpoints.read(queue).position.entry != owner.stored.entry
-    )
-
-
-def _owners() -> dict[str, Owner]:
-    queues = sorted({*registry.queue_names(), *checkpoints.queues()})
-    return {queue: Ownership(get_server().breaker, queue).look() for queue in queues}
-
-
-def _owners_once_settled(known: Installation) -> dict[str, Owner]:
-    """A Redis that is empty may just have been flushed under the workers of its owner."""
-
-    def is_in_use() -> bool:
-        return any(owner.stored != Position() for owner in _owners().values())
-
-    owners = _owners()
-    if any(owner.token or owner.stored != Position() for owner in owners.values()):
-        return owners
-    if any([Ownership(get_server().breaker, queue).ask().listeners for queue in owners]):  # noqa: C419
-        _wait_until(is_in_use)
-    return _owners()
-
-
-def _is_anyone_at_work(owners: Owners) -> bool:
-    asked = [Ownership(get_server(), queue) for queue, owner in owners.items() if owner.token]
-    for ownership in asked:
-        ownership.ask()
-    return _wait_until(lambda: not all(ownership.look().is_unanswered for ownership in asked))
-
-
-def _wait_until(condition: Callable[[], bool]) -> bool:
-    deadline = time.monotonic() + _ANSWER_WITHIN
-    while not (holds := condition()) and time.monotonic() < deadline:
-        time.sleep(0.1)
-    return holds
-
-
-def _seen_at(known: Installation, here: Fingerprint) -> Installation:
+def _with_fingerprint(known: Installation, here: Fingerprint) -> Installation:
     if here.place in known.places:
         return known._replace(instance=here.instance)
     others = known.places if here.instance == known.instance else ()
@@ -339,7 +297,7 @@ def _with_address(known: Installation) -> Installation:
 
 def _move(known: Installation, here: Fingerprint) -> Installation:
     moved = known._replace(token=installations.new_token(known.id), earlier_token=known.token)
-    moved = installations.change(known, _seen_at(moved, here))
+    moved = installations.change(known, _with_fingerprint(moved, here))
     _hand_over_from_earlier_token()
     return moved
 
@@ -347,7 +305,7 @@ def _move(known: Installation, here: Fingerprint) -> Installation:
 def _hand_over_from_earlier_token() -> None:
     """Also after a move that was cut short, and for a Redis that has lost its last writes."""
     if (known := installations.read()) and known.earlier_token:
-        for queue in _owners():
+        for queue in redis_owners.read():
             Ownership(get_server().breaker, queue).hand_over(known.earlier_token, known.token)
 
 
@@ -370,12 +328,13 @@ def inherited_prefix() -> str:
 
 
 def _set_rows_aside(here: Fingerprint) -> set[str]:
-    """Returns their queues."""
+    """Returns their queues, also for rows that another process or an earlier try has set aside."""
     queues: set[str] = set()
     for alias in reconciling.outboxes():
         rows = tables.OutboxRow.objects.using(alias)
         inherited = rows.filter(prefix=get_config().prefix).exclude(place=here.place)
-        while page := dict(inherited.values_list("pk", "queue")[:_PAGE]):
+        while page := list(inherited.values_list("pk", flat=True)[:_PAGE]):
             rows.filter(pk__in=page).update(prefix=inherited_prefix())
-            queues.update(page.values())
+        aside = rows.filter(prefix=inherited_prefix()).order_by()
+        queues.update(aside.values_list("queue", flat=True).distinct())
     return queues

@@ -5,7 +5,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, NamedTuple
 
 from django.db import IntegrityError, transaction
-from django.db.models import QuerySet
+from django.db.models import F, QuerySet
 
 from .. import tables
 from ..broker import get_server
@@ -90,6 +90,11 @@ def change(known: Installation, changed: Installation) -> Installation:
     if not _own_row().filter(id=known.id, version=known.version).update(**changed._asdict()):
         raise Overtaken
     return changed
+
+
+def lock() -> None:
+    """Until the commit. A write, since that is the only lock that SQLite has."""
+    _own_row().update(version=F("version"))
 
 
 def own_id() -> str:

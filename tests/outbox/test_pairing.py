@@ -1,12 +1,15 @@
 """What becomes of the jobs when the database or Redis is swapped for another."""
 
+import asyncio
+
 import pytest
 from django.apps import apps
-from django.db import connections, transaction
+from django.db import OperationalError, connections, transaction
 
 from django_delayq import ConfigurationError, get_queue, pairing
-from django_delayq.audit import fingerprints, installations
+from django_delayq.audit import checkpoints, fingerprints, installations, redis_owners
 from django_delayq.audit.fingerprints import Fingerprint
+from django_delayq.broker import Ownership, get_server
 from django_delayq.exceptions import ForeignRedis
 from django_delayq.models import Installation, JobRecord
 from tests.outbox.helpers import (
@@ -33,7 +36,7 @@ def restart(configure):
 @pytest.fixture
 def relocate(monkeypatch, restart):
     """The same rows, under another fingerprint."""
-    monkeypatch.setattr(pairing, "_ANSWER_WITHIN", 0)
+    monkeypatch.setattr(redis_owners, "_ANSWER_WITHIN", 0)
 
     def relocate(place="elsewhere", instance=None):
         monkeypatch.setattr(fingerprints, "read", lambda: Fingerprint(place, instance or place))
@@ -298,3 +301,92 @@ def test_a_row_that_was_never_sent_outlives_a_failover_of_the_database(redis):
     catch_up()
 
     assert job.state == "ready"
+
+
+def fail(*arguments, **keywords):
+    raise OperationalError("The connection is lost.")
+
+
+def test_a_copy_that_is_cut_short_still_knows_the_rows_that_it_has_inherited(
+    redis, relocate, monkeypatch
+):
+    job = timer("row")
+    redis.flush()
+    relocate()
+    with monkeypatch.context() as patch:
+        patch.setattr(installations, "change", fail)
+        with pytest.raises(OperationalError):
+            pairing.require()
+
+    delayq("restore")
+
+    assert list(timers()) == [job.id]
+
+
+def test_a_move_that_is_cut_short_goes_on_where_redis_has_a_new_address_too(relocate, monkeypatch):
+    job = timer("key")
+    store_events()
+    Installation.objects.update(addresses=["the old one"])
+    relocate()
+    with monkeypatch.context() as patch:
+        patch.setattr(Ownership, "hand_over", fail)
+        with pytest.raises(OperationalError):
+            pairing.require(may_move=True)
+
+    pairing.require(may_move=True)
+
+    assert job.cancel() == "applied"
+
+
+def test_a_refusal_stays_a_refusal_if_the_database_fails_meanwhile(redis, monkeypatch):
+    """Any other error would end the worker's thread that has met it."""
+    timer("key")
+    Installation.objects.update(earlier_token="earlier")
+    redis.client.hset("delayq:{default}:meta", "installation", "a-stranger")
+    monkeypatch.setattr(checkpoints, "queues", fail)
+
+    with pytest.raises(ForeignRedis):
+        HandWorker().run_all()
+
+
+def test_a_first_call_in_a_transaction_reaches_our_redis_by_a_new_address(restart):
+    timer("key")
+    Installation.objects.update(addresses=["the workers' own"])
+    restart()
+    get_server().identity.route = "route:new"
+
+    with transaction.atomic():
+        get_queue().pause()
+
+    assert get_queue().stats().paused
+
+
+def test_a_strangers_first_call_raises_on_an_event_loop_too(restart):
+    timer("key")
+    store_events()
+    Installation.objects.all().delete()
+    restart(AUDIT="off")
+    get_server().identity.route = "route:new"
+
+    async def view():
+        echo.enqueue()
+
+    with pytest.raises(ConfigurationError, match="PREFIX"):
+        asyncio.run(view())
+    assert rows() == 0
+
+
+def test_a_copy_under_auto_restore_cannot_take_the_first_databases_redis_later(
+    redis, relocate, configure
+):
+    timer("key")
+    store_events()
+    theirs = installations.read().token
+    redis.flush()
+    relocate()
+    configure(AUTO_RESTORE=True)
+    pairing.require()
+    redis.client.hset("delayq:{default}:meta", "installation", theirs)
+
+    with pytest.raises(ForeignRedis):
+        HandWorker().run_all()

@@ -170,3 +170,45 @@ def test_a_worker_whose_database_is_not_migrated_takes_no_job(
 
     assert "belong to another database" in stranger.burst(status=1)
     assert journal.labels() == []
+
+
+def test_a_copy_that_comes_by_just_after_a_flush_leaves_redis_to_production(
+    production, site, own_redis, redis_server
+):
+    staging = site("staging", copy_of="production", URL=own_redis().url)
+    staging.burst()
+    # It then makes no look of its own, so only the copy's question can wake it.
+    production.delayq |= {"LEASE": 600, "IDLE_CHECK": 600}
+    production.start("runqueue", "--queues", "default")
+    production.call("echo.enqueue().result(60)")
+    wait_for(lambda: not redis_server.client.xlen("delayq:{default}:events"), 60)
+    staging.delayq["URL"] = redis_server.url
+    redis_server.client.flushall()
+
+    assert "belong to another database" in staging.burst(status=1)
+    wait_for(lambda: redis_server.client.exists("delayq:{default}:keys"), 60)
+
+
+def test_workers_that_start_together_after_a_move_all_go_on(production, site, journal):
+    moved = site("moved", copy_of="production")
+    moved.call("mark.by_key('timer').reschedule(delay=0)")
+
+    workers = [moved.start("runqueue", "--burst", "--queues", "default") for _ in range(3)]
+
+    assert [worker.wait() for worker in workers] == [0] * 3, [w.output for w in workers]
+    assert journal.labels() == ["timer"]
+
+
+def test_a_first_call_in_a_transaction_waits_for_sqlites_lock(production):
+    del production.database["OPTIONS"]
+    code = f"""
+import sqlite3, threading
+from django.db import transaction
+other = sqlite3.connect({production.database["NAME"]!r}, check_same_thread=False)
+other.execute("BEGIN IMMEDIATE")
+threading.Timer(1, other.rollback).start()
+with transaction.atomic():
+    job = mark.enqueue("first")
+print(job.state)
+"""
+    assert production.call(code).endswith("ready")
