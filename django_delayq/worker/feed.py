@@ -14,6 +14,8 @@ from .timetable import Timetable
 _LOOK_WHILE_BUSY = 1
 # A relay this long before a timer opens the database connection, and reads Redis's clock afresh.
 _WARM_UP = 0.5
+# Quicker relays hold nothing up, although with several queues one may always be under way.
+_SLOW_RELAY = 1
 # What `redis_time` allows for drift, and for arithmetic in seconds.
 _SLOWER, _ROUNDING = 1.0002, 5e-6
 
@@ -44,8 +46,11 @@ class Feed:
         queue = self.claims.queue
         if self.outage.reason:
             return f"Redis does not serve the queue {queue}. {self.outage.reason.rstrip('.')}"
-        if self._gate and (self._request or self._gate.cause):
-            return f"the queue {queue} waits {self._gate.cause or 'for its outbox to be sent'}"
+        if self._gate and self._gate.cause:
+            return f"the queue {queue} waits {self._gate.cause}"
+        request = self._request
+        if request and (not request.only_relay or time.monotonic() - request.made > _SLOW_RELAY):
+            return f"the queue {queue} waits for its outbox to be sent"
         return ""
 
     def next_exchange(self, wants_jobs: bool) -> float:
@@ -79,7 +84,11 @@ class Feed:
         self.needs_idle = reply.needs_idle or (self.needs_idle and not want and reply.wait == 0)
         if self._gate and not self.claims.may_claim:
             self._wait_at(self._gate)
-        elif self.timetable.keep(reply.now, now):
+            return
+        if self._gate and not (reply.needs_relay and reply.wait == 0):
+            # The timer whose relay failed may have gone to another process.
+            self._gate.cause = ""
+        if self.timetable.keep(reply.now, now):
             self.due = 0
 
     def _time_to_relay(self, due: float) -> float:
@@ -111,10 +120,10 @@ class Feed:
 
     def look_at_gate(self) -> None:
         if self._gate and (request := self._request) and self._gate.is_decided(request):
-            if request.passed:
+            if request.passed and not request.only_relay:
                 self.claims.clearance = request.clearance
-                if self._gate.has_outbox:
-                    self.claims.note_relay(request.redis_time)
+            if request.passed and self._gate.has_outbox:
+                self.claims.note_relay(request.redis_time)
             self._request, self.due, self._relay_at = None, 0, math.inf
             if not request.only_relay:
                 self.timetable.resume()

@@ -1,8 +1,10 @@
 import threading
+import time
 
 import pytest
 
 from django_delayq.broker import Claims, Link, get_server
+from django_delayq.exceptions import BrokerUnavailable
 from django_delayq.worker import gate as module
 from django_delayq.worker.feed import Feed
 from django_delayq.worker.gate import Gate
@@ -48,6 +50,60 @@ def pass_through(gate, queue="default"):
     # The log line follows the decision, and is written by another thread.
     wait_for(lambda: not gate._is_working, 30)
     log_backlog().flush(30)
+
+
+@pytest.fixture
+def feed(gate):
+    """It has passed the gate."""
+    claims = Claims(Link(get_server(), "cleared"), "default", 15, guarded=True)
+    feed = Feed(claims, gate, Timetable("default", PLAN))
+    exchange(feed)
+    wait_for(lambda: feed.look_at_gate() or claims.may_claim)
+    return feed
+
+
+def exchange(feed):
+    feed.exchanged(feed.claims.exchange(1), 1, asked=0, now=0)
+
+
+def relay_for_timer(feed):
+    feed.relay(time.monotonic())
+    wait_for(lambda: feed.look_at_gate() or not feed.is_at_gate)
+
+
+def test_a_relay_for_a_timer_does_not_stand_in_for_the_look_after_an_outage(feed, redis):
+    with redis.down():
+        with pytest.raises(BrokerUnavailable):
+            exchange(feed)
+        job = echo.enqueue()
+
+    relay_for_timer(feed)
+    assert not feed.claims.may_claim
+
+    exchange(feed)
+    wait_for(lambda: feed.look_at_gate() or feed.claims.may_claim)
+    assert job.state == "ready"
+
+
+def test_a_failed_relay_is_no_stall_once_no_timer_waits_for_it(feed, redis):
+    job = echo.using(delay=3600).enqueue()
+    with redis.down():
+        job.cancel()
+        relay_for_timer(feed)
+    assert "waits for Redis to take its outbox" in feed.obstacle
+
+    exchange(feed)
+
+    assert feed.obstacle == ""
+
+
+def test_a_relay_for_a_timer_is_a_stall_only_if_it_lasts(feed):
+    feed.relay(time.monotonic())
+    feed._request.made += 3600
+    assert feed.obstacle == ""
+
+    feed._request.made -= 7200
+    assert "waits for its outbox" in feed.obstacle
 
 
 def test_a_worker_that_keeps_reconnecting_waits_for_one_more_look_only(gate, redis):
