@@ -19,12 +19,8 @@ event_field = 'e'
 actor = nil
 local backlog
 local own_level = audit_level == 'all' and 2 or audit_level == 'failures' and 1 or 0
-local usual, is_marked
 
-function usual_level()
-  usual = usual or (own_level == 2 or redis.call('HGET', META, 'audited')) and 2 or own_level
-  return usual
-end
+function usual_level() return audited and 2 or own_level end
 
 function act_for(user) actor = user ~= '' and user or nil end
 
@@ -54,7 +50,7 @@ end
 
 local at
 function append_event(kind, worker, timing, token, record)
-  if own_level == 2 and not is_marked then is_marked = redis.call('HSETNX', META, 'audited', 1) end
+  if own_level == 2 and not audited then audited = redis.call('HSETNX', META, 'audited', 1) end
   at = at or string.format(' %d ', now)
   append(event_field, kind .. at .. worker .. ' ' .. timing .. ' ' .. token .. ' ' .. record)
 end

@@ -40,9 +40,9 @@ audit_level, audit_backlog, sender, number, caller_token, route =
   string.match(ARGV[1], '([^ ]+) ([0-9]+) ([^ ]+) ([0-9]+) ([^ ]+) ([^ ]+)')
 
 local fields = redis.call('HMGET', META, 'format', 'epoch', 'stored', 'term', 'primary', 'paused',
-  'watched', 'doubted', 'lost_at', 'installation', route)
+  'watched', 'doubted', 'lost_at', 'installation', route, 'audited')
 stored_format, epoch, stored, term, primary, paused, watched, doubted, lost_at = unpack(fields)
-installation, token_of_route = fields[10], fields[11]
+installation, token_of_route, audited = fields[10], fields[11], fields[12]
 stored = stored or '0-0'
 if stored_format and stored_format ~= FORMAT then
   return redis.error_reply('FORMAT ' .. stored_format)
