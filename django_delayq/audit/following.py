@@ -34,7 +34,8 @@ def store_pending(stream: EventStream, go_on: Callable[[], bool] = lambda: True)
 
 def store_so_far(stream: EventStream, until: float) -> None:
     """Other processes may go on adding events, so the work ends after the millisecond `until`."""
-    store_pending(stream, lambda: stream.reaches_back_to(until))
+    if not store_pending(stream, lambda: stream.reaches_back_to(until)):
+        stream.release()
 
 
 def store_all_so_far(stream: EventStream) -> None:

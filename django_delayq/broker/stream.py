@@ -59,6 +59,10 @@ class EventStream:
             case _:
                 return Lineage.parse(reply)
 
+    def release(self) -> None:
+        """Let another reader take the next batch without waiting for this one's lock to expire."""
+        self._server.run("next_events", self.queue, self._reader)
+
     def span(self) -> tuple[int, int] | None:
         """The milliseconds of the oldest and the newest event, or None if there is none."""
         match self._server.run("event_span", self.queue):

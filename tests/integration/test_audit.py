@@ -6,11 +6,12 @@ from django.db import OperationalError, connections
 
 from django_delayq import JobFailed, JobNotFound, codec, delayed_task, get_job, get_queue
 from django_delayq.audit import bulk, following, recording
-from django_delayq.broker import EventStream, StreamBusy, get_server
+from django_delayq.broker import EventStream, StreamBusy, get_server, get_store
 from django_delayq.models import JobEvent, JobRecord
 from tests.broker.looking import BASE, drain
 from tests.project.tasks import echo
 from tests.support.claiming import HandWorker, dead_letter, first_events, store_events
+from tests.support.waiting import wait_for
 
 pytestmark = [
     pytest.mark.django_db(databases="__all__", transaction=True),
@@ -210,6 +211,24 @@ def test_events_outlast_a_database_outage(monkeypatch):
 
     assert following.store_pending(reader)
     assert history(job) == ["enqueued"]
+
+
+def test_a_restore_under_traffic_holds_up_no_later_record(monkeypatch):
+    echo.enqueue()
+    reader, later = stream(), []
+    until = reader.newest()
+
+    def store_and_enqueue(*arguments):
+        recording.store(*arguments)
+        wait_for(lambda: get_store("default").now() > until)
+        later.append(echo.enqueue())
+
+    with monkeypatch.context() as patch:
+        patch.setattr(following, "store", store_and_enqueue)
+        following.store_so_far(reader, until)
+
+    assert following.store_pending(stream())
+    assert history(later[-1]) == ["enqueued"]
 
 
 @pytest.mark.parametrize(("level", "count"), [("all", 2), ("failures", 1), ("off", 0)])

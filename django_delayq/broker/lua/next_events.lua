@@ -2,7 +2,7 @@
 -- Drops the audit events that the database's checkpoint covers, and offers the next batch.
 -- The lock only saves work: the database takes each batch once.
 --
--- ARGV[2]     a name for the caller
+-- ARGV[2]     a name for the caller. Alone, it only gives up the caller's lock.
 -- ARGV[3, 4]  the checkpoint's epoch and position
 -- ARGV[5]     its mark, which Redis only keeps for the day that it goes back in time
 -- Returns     { "batch", the last entry's id, { an event, ... }, { a delivery, ... }, condition },
@@ -13,6 +13,10 @@
 -- Uses: queue lineage seals
 
 local LOCK, LOCK_MILLIS = BASE .. 'auditor', 3000
+
+if not ARGV[3] then
+  return redis.call('GET', LOCK) == ARGV[2] and redis.call('DEL', LOCK)
+end
 
 open_epoch()
 local position = ARGV[4]
