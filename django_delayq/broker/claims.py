@@ -156,6 +156,8 @@ class Claims:
             self._checked_at_connect = check_at
         jobs = [wire.parse_job(self.queue, text) for text in claimed]
         self._held.difference_update([settlement.job.claim_id for settlement in settlements])
+        # A Redis that has gone back can give a claim again. The attempt under way then ends it.
+        jobs = [job for job in jobs if job.claim_id not in self._held]
         self._held.update([job.claim_id for job in jobs])
         if self._limits():
             self._remember_starts(now // 1000, jobs, settlements)

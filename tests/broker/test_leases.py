@@ -138,3 +138,18 @@ def test_a_suspect_that_is_rescheduled_is_an_ordinary_timer_again(leases, worker
     job.reschedule(delay=5)
 
     assert worker.claims.exchange(1).wait == 5
+
+
+@pytest.mark.real_redis
+def test_a_claim_that_redis_has_forgotten_is_not_run_twice_by_its_process(client):
+    job, worker = echo.enqueue(), HandWorker()
+    before = {key: client.dump(key) for key in client.keys("delayq:*")}
+    [running] = worker.claim()
+    client.flushall()
+    for key, value in before.items():
+        client.restore(key, 0, value)
+
+    assert worker.claim() == []
+
+    worker.succeed(running, 42)
+    assert job.result(0) == 42
