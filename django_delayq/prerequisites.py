@@ -16,8 +16,8 @@ from .policies import postponement
 from .wording import WHY_NO_JOB
 
 _PAGE = 500
-# Redis has evicted the result, or it is None and an earlier release did not store that.
-_NOT_KEPT = b"-"
+# In place of an outcome that Redis lacks. The first release stored nothing for a result of None.
+_NOT_STORED, _EVICTED = b"-", b"!"
 
 
 class Trace(NamedTuple):
@@ -84,10 +84,10 @@ def outcomes(job: StoredJob) -> list[tuple[str, bytes]]:
     job_ids = codec.read_prerequisites(job.payload)
     found = Dependencies(get_server(), job.queue).outcomes(job.token, job_ids)
     # A job that was restored after its wait was over has been told of none.
-    untold = [job_id for job_id in job_ids if found.get(job_id, _NOT_KEPT) == _NOT_KEPT]
+    untold = [each for each in job_ids if found.get(each) in (None, _NOT_STORED, _EVICTED)]
     for queue, tokens in ids.by_queue(untold).items():
         for token, lost, _ in queries.off_the_loop(partial(list[Trace], trace(queue, tokens))):
-            if lost is None and ids.join(queue, token) in found:
+            if lost is None and found.get(ids.join(queue, token)) == _NOT_STORED:
                 found[ids.join(queue, token)] = b""
                 continue
             if lost and lost.state not in ENDED_STATES:

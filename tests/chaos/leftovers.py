@@ -69,7 +69,7 @@ def unexplained(entries, waiting_on):
         if key.partition(":")[0] in INDEXES:
             return not is_wrong
         if key in ("results", "readers"):
-            return (queue, member) in met
+            return (queue, member) in met or member == "#seal"
         is_theirs = any(token in key or token in member for token in tokens)
         return is_theirs and key.partition(":")[0] in IDLE
 

@@ -6,7 +6,7 @@ from django.db import transaction
 from django_delayq import get_queue, prerequisites, restoring
 from django_delayq.audit.following import store_pending
 from django_delayq.broker import EventStream, Stage, find_damage, get_server, rebuild
-from django_delayq.exceptions import BrokerUnavailable
+from django_delayq.exceptions import BrokerUnavailable, JobNotFound
 from django_delayq.models import JobRecord, Pause
 from tests.broker.looking import BASE, depths, drain, ids, listed
 from tests.outbox.helpers import delayq, hour, relay_all, rows, timers, with_databases
@@ -208,6 +208,32 @@ def test_a_dependent_gets_a_result_that_was_evicted(evict, kind):
     evict(kind, "finished:*")
 
     assert prerequisites.outcomes(*worker.claim()) == [(first.id, b"=42")]
+
+
+@pytest.mark.parametrize("kind", ["results", "readers"])
+def test_an_evicted_result_that_has_no_record_is_not_taken_for_none(configure, evict, kind):
+    configure(AUDIT="off")
+    first, worker = echo.enqueue(), HandWorker()
+    echo.using(after=first).enqueue_many([(), ()])
+    do_chores(), worker.succeed(*worker.claim(), 42), do_chores()
+
+    evict(kind, "finished:*")
+    worker.succeed(*worker.claim())
+
+    with pytest.raises(JobNotFound, match="lost the result"):
+        prerequisites.outcomes(*worker.claim())
+
+
+def test_the_first_release_stores_nothing_for_a_result_of_none(configure, redis, evict):
+    configure(AUDIT="off")
+    first, worker = echo.enqueue(), HandWorker()
+    echo.using(after=first).enqueue()
+    do_chores(), worker.succeed(*worker.claim()), do_chores()
+
+    evict("finished:*")
+    redis.client.hdel(BASE + "results", first.id)
+
+    assert prerequisites.outcomes(*worker.claim()) == [(first.id, b"")]
 
 
 def test_a_dependent_that_commits_after_its_prerequisites_end_was_evicted_runs(evict):

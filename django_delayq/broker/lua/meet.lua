@@ -10,14 +10,20 @@
 --
 -- Uses: queue states unblock
 
+local is_sealed = false
+
 -- Reads the dependent only when that changes, since it may list 10,000 prerequisites.
 local function meet(token, verdict, prerequisite, outcome)
   if verdict == 'succeeded' then
     -- A dead letter takes note too, for the day that it is replayed.
     if redis.call('HEXISTS', NEEDS, token) == 0 then return end
-    local is_first_reader = redis.call('SADD', met_key(token), prerequisite) == 1
-      and redis.call('HINCRBY', READERS, prerequisite, 1) == 1
-    if is_first_reader then redis.call('HSET', RESULTS, prerequisite, outcome) end
+    if redis.call('SADD', met_key(token), prerequisite) == 1 then
+      if not is_sealed then seal_results() end
+      is_sealed = true
+      if redis.call('HINCRBY', READERS, prerequisite, 1) == 1 then
+        redis.call('HSET', RESULTS, prerequisite, outcome)
+      end
+    end
     if not select(2, count_met(token)) then return end
   end
   local job = redis.call('ZSCORE', WAITING, token) and load_waiting(token)

@@ -5,7 +5,8 @@
 --   waiting             the dependents, by due time
 --   needs               a dependent's token → how many prerequisites it has, until it is final
 --   met:<token>         the ids of those that have succeeded. It only grows, so repeats do no harm.
---   results, readers    such an id → its outcome, if it has one; and → how many such sets have it
+--   results, readers    such an id → its outcome; and → how many such sets have it. Both have a
+--                       seal while META's `results` is "sealed". It is "lost" after an eviction.
 --   dependents:<token>  for a prerequisite, the ids of those to tell of its end, ordered as text
 --   awaited:<token>     the ids that callers have announced, whose transactions may yet roll back
 --   end:<token>         "<state> <outcome>" of a prerequisite, for as long as either has an id
@@ -53,6 +54,25 @@ function count_met(token)
   return count, count >= (tonumber(redis.call('HGET', NEEDS, token)) or math.huge)
 end
 
+function were_results_evicted()
+  local mark = redis.call('HGET', META, 'results')
+  return mark == 'lost'
+    or mark and redis.call('HEXISTS', RESULTS, SEAL) + redis.call('HEXISTS', READERS, SEAL) < 2
+end
+
+function seal_results()
+  if were_results_evicted() then return redis.call('HSET', META, 'results', 'lost') end
+  redis.call('HSET', META, 'results', 'sealed')
+  redis.call('HSET', RESULTS, SEAL, '')
+  redis.call('HSET', READERS, SEAL, '')
+end
+
+local function unseal_results()
+  if not were_results_evicted() then redis.call('HDEL', META, 'results') end
+  redis.call('HDEL', RESULTS, SEAL)
+  redis.call('HDEL', READERS, SEAL)
+end
+
 -- Lets go of up to `count` results of a dependent that is final, and leaves the rest as a chore.
 function free_results(token, count)
   redis.call('HDEL', NEEDS, token)
@@ -62,6 +82,9 @@ function free_results(token, count)
       redis.call('HDEL', READERS, id)
       redis.call('HDEL', RESULTS, id)
     end
+  end
+  if ids[1] and redis.call('HLEN', READERS) == redis.call('HEXISTS', READERS, SEAL) then
+    unseal_results()
   end
   if #ids == count then add_chore('free', token) end
 end
