@@ -37,6 +37,7 @@ class Leases:
         self._runner: Runner = Links(server, _short_timeout(server)) if is_sharded else server
         self._limits = limits
         self._heartbeat = Heartbeat()
+        self._key_count = "-"
         self.queue = queue
 
     def renew(
@@ -46,11 +47,12 @@ class Leases:
         *,
         has_alone_process: bool = False,
     ) -> Renewed:
-        terms = f"{round(self._lease * 1000)} {not has_alone_process:d}"
+        terms = f"{round(self._lease * 1000)} {not has_alone_process:d} {self._key_count}"
         with self._heartbeat.sending(profile) as heartbeat:
             expiry, flags, epoch, stored, *silent = self._runner.run(
                 "renew", self.queue, terms, self._limits(), heartbeat, *owners
             )
+        self._key_count = flags[-1:].decode()
         return Renewed(
             None if expiry < 0 else expiry / 1000,
             b"s" in flags,

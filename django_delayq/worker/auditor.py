@@ -13,7 +13,6 @@ from ..audit.following import store_pending
 from ..broker import EventStream, Position, Server, StreamBusy
 from ..exceptions import BrokerError
 from ..wording import database_trouble
-from . import pace
 from .databases import close_databases
 from .fatal import vital_thread
 from .listener import start_listener
@@ -87,15 +86,17 @@ class Auditor:
         close_databases()
 
     def _sleep(self) -> None:
-        longest = pace.between("audit")
+        longest = min(restorer.look_at for restorer in self._restorers.values()) - time.monotonic()
         if not self._woken.wait(min(longest, _CLOSE_DATABASES_AFTER)):
             close_databases()
-            if not self._woken.wait(max(0, longest - _CLOSE_DATABASES_AFTER)):
-                self._pending.update(self._streams)
+            self._woken.wait(longest - _CLOSE_DATABASES_AFTER)
 
     def _round(self) -> float:
         """Give each queue with events a turn, and return the seconds to pause afterwards."""
-        pause, error = 0.0, None
+        pause, error, now = 0.0, None, time.monotonic()
+        self._pending.update(
+            queue for queue, restorer in self._restorers.items() if restorer.look_at <= now
+        )
         for queue in list(self._pending):
             self._pending.discard(queue)
             try:

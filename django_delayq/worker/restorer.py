@@ -32,6 +32,7 @@ class Restorer:
     def __init__(self, server: Server, queue: str, closed: threading.Event) -> None:
         self._stream = EventStream(server, queue)
         self._server = server
+        self.look_at = 0.0  # when to call `look` again, even without a hint
         self._queue = queue
         self._closed = closed
         self._lock = threading.Lock()
@@ -40,6 +41,7 @@ class Restorer:
         self._pause = 0.0
 
     def look(self, condition: Condition) -> None:
+        self.look_at = time.monotonic() + pace.between("audit")
         standing = checkpoints.read(self._queue)
         is_urgent = standing.is_mending or self._is_damaged(condition)
         if is_urgent or (standing.has_lost_jobs and installations.restores_unasked()):
@@ -54,11 +56,14 @@ class Restorer:
             logger.error("%s", reminder)
 
     def _is_damaged(self, condition: Condition) -> bool:
-        is_due = time.monotonic() - self._checked_at >= pace.between("audit") / _CHECKS
-        if condition is Condition.CHANGED and is_due:
-            self._checked_at = time.monotonic()
-            return bool(find_damage(self._server, self._queue))
-        return condition is Condition.DAMAGED
+        if condition is not Condition.CHANGED:
+            return condition is Condition.DAMAGED
+        check_at = self._checked_at + pace.between("audit") / _CHECKS
+        if time.monotonic() < check_at:
+            self.look_at = check_at
+            return False
+        self._checked_at = time.monotonic()
+        return bool(find_damage(self._server, self._queue))
 
     def _pause_before_repair(self) -> None:
         since = time.monotonic() - self._repaired_at

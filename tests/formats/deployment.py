@@ -69,6 +69,11 @@ class Site:
     def count_timers(self):
         return get_queue().stats().scheduled
 
+    def evicted_keys(self):
+        """Only this release can tell."""
+        broker = django_delayq.broker
+        return broker.find_damage(broker.get_server(), "default", only_look=True)
+
     def result(self, job_id):
         return get_job(job_id).result(30)
 

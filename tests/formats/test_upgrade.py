@@ -138,6 +138,7 @@ def test_the_first_release_and_this_one_serve_side_by_side(
 
     def flush():
         shop.settle()
+        assert new.evicted_keys() == []
         redis_server.client.flushall()
 
     def last_package():
@@ -188,3 +189,4 @@ def test_the_first_release_and_this_one_serve_side_by_side(
     for worker in (old_worker, new_worker):
         assert "Traceback" not in worker.output
         assert "unreadable" not in worker.output
+        assert "lost keys" not in worker.output

@@ -16,10 +16,10 @@ KEYS_LOST = "Redis has lost keys of the queue default"
 
 @pytest.fixture
 def start_worker(manage, configure, settings):
-    def start():
+    def start(queues="default"):
         imports = [*settings.DELAYQ["IMPORTS"], "tests.project.hurried"]
         configure(LEASE=2, IMPORTS=imports)
-        worker = manage("runqueue", "--queues", "default")
+        worker = manage("runqueue", "--queues", queues)
         wait_until_serving()
         return worker
 
@@ -42,6 +42,32 @@ def test_an_idle_worker_that_may_not_call_info_notices_an_evicted_lane(own_redis
 
     worker.wait_for_output(KEYS_LOST)
     wait_for(lambda: get_queue().stats().scheduled == 3)
+
+
+def test_an_evicted_lane_is_noticed_long_before_the_idle_look(manage, configure, redis_server):
+    configure(LEASE=1)
+    mark.using(delay=3600).enqueue(1)
+    worker = manage("runqueue", "--queues", "default")
+    wait_until_serving()
+
+    redis_server.client.delete(BASE + "scheduled:0")
+
+    worker.wait_for_output(KEYS_LOST)
+
+
+def test_a_busy_queue_does_not_keep_a_quiet_one_from_being_checked(redis_server, start_worker):
+    worker = start_worker("default,mail")
+    wait_for_record(mark.using(delay=3600, priority=5).enqueue(1), "scheduled")
+
+    def keep_busy(until):
+        mark.using(queue="mail").enqueue(2)
+        return until()
+
+    settled = time.monotonic() + 3
+    wait_for(lambda: keep_busy(lambda: time.monotonic() > settled))
+    redis_server.client.delete(BASE + "scheduled:5")
+
+    wait_for(lambda: keep_busy(lambda: KEYS_LOST in worker.output), 20)
 
 
 def test_timers_fire_after_a_cache_has_pushed_them_out_of_redis(own_redis, start_worker, journal):

@@ -3,7 +3,7 @@
 -- else it should see to.
 --
 -- ARGV[2]    "<the lease in milliseconds> <1 if the worker has no process for jobs that must run
---            alone, and so would start one, else 0>"
+--            alone, and so would start one, else 0> <the digit from its last flags, or ->"
 -- ARGV[3]    the limits, which lib/rates.lua describes
 -- ARGV[4]    "<action> <the worker's name> <its profile>", or nothing. The action is "write" if the
 --            profile is to be stored, "beat" if only a Redis that has lost it should, or "leave".
@@ -11,7 +11,7 @@
 -- Returns    { milliseconds until the next lease runs out or -1, the flags, the epoch,
 --              how far the events are stored, an owner whose lease ran out, ... }
 --            The flags: s, a job that must run alone can start; q, the queue is quiet, since it has
---            neither a lease nor such a job.
+--            neither a lease nor such a job; a digit, how many of the watched keys exist.
 --
 -- Uses: queue rates
 
@@ -37,12 +37,23 @@ local function keep_roster(action, name, profile)
   redis.call('PEXPIRE', PROFILES, 2 * LISTED_FOR)
 end
 
-local lease, would_start = string.match(ARGV[2], '^(%d+) ([01])$')
+local lease, would_start, last_count = string.match(ARGV[2], '^(%d+) ([01]) (%S)$')
 open_epoch()
 keep_roster(string.match(ARGV[4], '^(%l+) (%S+) (.*)$'))
 
 local SUSPECTS = { limiters_key(true), ready_key(ALONE), scheduled_key(ALONE) }
-if redis.call('EXISTS', LEASES, unpack(SUSPECTS)) == 0 then return { -1, 'q', epoch, stored } end
+
+-- Without these keys timers do not fire, so an auditor looks for an eviction when one comes or goes.
+local keys = { JOBS, LANES, scheduled_key('0'), limiters_key(false) }
+-- EXISTS counts a key as often as it is named, so one command answers two questions.
+local WEIGHT = #keys + 1
+for _, key in ipairs({ LEASES, unpack(SUSPECTS) }) do
+  for _ = 1, WEIGHT do keys[#keys + 1] = key end
+end
+local existing = redis.call('EXISTS', unpack(keys))
+local count = string.format('%d', existing % WEIGHT)
+if last_count ~= '-' and last_count ~= count then hint('audit') end
+if existing < WEIGHT then return { -1, 'q' .. count, epoch, stored } end
 
 for i = 5, #ARGV do
   if owned_by(ARGV[i], 1)[1] then
@@ -75,4 +86,4 @@ if suspects and would_start == '1' then expect_alone_process(math.floor(lease / 
 suspects = suspects and not paused and a_suspect_is_due() and next_start(queue_limits) <= now
 
 local next_expiry = soonest and math.max(0, soonest - now) or -1
-return { next_expiry, suspects and 's' or '', epoch, stored, unpack(expired) }
+return { next_expiry, (suspects and 's' or '') .. count, epoch, stored, unpack(expired) }
