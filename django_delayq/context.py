@@ -4,6 +4,8 @@ import logging
 from contextvars import ContextVar
 from dataclasses import dataclass
 
+from django.dispatch import Signal
+
 from .jobs import StoredJob
 
 _FIELDS = "job_id", "task", "queue", "key", "attempt"
@@ -19,6 +21,9 @@ class TaskTransaction:
 
 running_job: ContextVar[StoredJob | None] = ContextVar("delayq_running_job", default=None)
 task_transaction: ContextVar[TaskTransaction | None] = ContextVar("delayq_atomic", default=None)
+
+# Sent with `queue` and `token` each time that result() finds that it has to go on waiting.
+waiting_for_result = Signal()
 
 
 def job_fields(job: StoredJob) -> dict[str, object]:

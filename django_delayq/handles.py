@@ -15,6 +15,7 @@ from asgiref.sync import sync_to_async
 
 from . import codec, dead_letters, dispatch, finding, ids, keys
 from .broker import Cancel, Change, Move, Subject
+from .context import waiting_for_result
 from .exceptions import (
     DelayQError,
     JobFailed,
@@ -207,7 +208,10 @@ class Job(_Handle):
                 "never return. Call it after the atomic() block."
             )
         job = self._read()
-        return job if job.state in ENDED_STATES else None
+        if job.state in ENDED_STATES:
+            return job
+        waiting_for_result.send(Job, queue=self._queue, token=self._token)
+        return None
 
     def _pauses(self, timeout: Duration | None) -> Iterator[float]:
         seconds = math.inf if timeout is None else to_seconds(timeout, "timeout")

@@ -68,6 +68,13 @@ class Dependencies:
         for batch in in_batches(dependents.items(), _weight):
             self._runner.run("told", self._queue, *map(_with_ids, batch))
 
+    def note_needed(self, token: str, seconds: float) -> None:
+        """A job that holds a database connection waits for this one's result."""
+        self._runner.run("needed", self._queue, token, round(seconds * 1000))
+
+    def is_needed(self, token: str) -> bool:
+        return bool(self._runner.run("needed", self._queue, token, 0))
+
     def chores(self, lease: float) -> Chores:
         reply = self._runner.run("chores", self._queue, round(lease * 1000))
         now, held_until, links, ends, has_more = reply

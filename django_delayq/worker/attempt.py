@@ -32,6 +32,7 @@ class Attempt:
     """The dispatcher makes it, an executor runs it, and the watchdog may interrupt it."""
 
     __slots__ = (
+        "awaits_result_until",
         "began",
         "begin_by",
         "call",
@@ -74,6 +75,7 @@ class Attempt:
         self.interruption: Interruption | None = None
         self.stop_reason = ""  # for the log
         self.begin_by = math.inf
+        self.awaits_result_until = -math.inf
         # When the request that took its concurrency slot was sent, or infinity if it has none.
         self.slot_claimed = math.inf
 

@@ -16,7 +16,9 @@ from weakref import WeakKeyDictionary
 from django.db import connections
 from django.db.backends.base.base import BaseDatabaseWrapper
 
-from ..context import running_job
+from ..broker import Dependencies, get_server
+from ..context import running_job, waiting_for_result
+from ..exceptions import BrokerError
 from ..queries import is_on_event_loop
 from . import connection_limits
 from .attempt import Attempt
@@ -26,6 +28,8 @@ from .watchdog import Watchdog
 _ASK_EVERY = 0.5
 _ANSWER_LASTS = 1
 _SCARCE_FOR = 60
+# A job in result() says so several times a second, and is believed for this long.
+_AWAITS_FOR = 2
 _WARN_AFTER = 1
 _WARN_EVERY = 60
 
@@ -65,7 +69,23 @@ def budget_connections(watchdog: Watchdog) -> None:
         database.get_new_connection, database.close = connect_in_turn, close_and_release
         return database  # type: ignore[no-any-return]
 
+    def note_wait(queue: str, token: str, **_: object) -> None:
+        attempt = watchdog.attempt_of(running_job.get()) if os.getpid() == pid else None
+        if attempt and any(map(is_scarce, _budgets)) and _has_connection(attempt):
+            attempt.awaits_result_until = time.monotonic() + _AWAITS_FOR
+            with suppress(BrokerError):
+                Dependencies(get_server().breaker, queue).note_needed(token, _AWAITS_FOR)
+
     connections.create_connection = create_budgeted  # type: ignore[method-assign]
+    waiting_for_result.connect(note_wait, weak=False)
+
+
+def connection_shortage() -> str:
+    """For the log and the admin, while jobs of this process wait for a connection."""
+    for alias, budget in _budgets.items():
+        if budget.is_short:
+            return f"it is short of connections to the database {alias!r}"
+    return ""
 
 
 def is_scarce(alias: str) -> bool:
@@ -78,6 +98,7 @@ class Budget:
 
     The job at the head of the line connects. If that takes the process past what the server was
     last seen to have room for, the job asks the server, and hangs up and waits if there is none.
+    If the holders all wait in result(), a job that they wait for skips the line.
     """
 
     def __init__(self, alias: str, pool_size: int | None, watchdog: Watchdog) -> None:
@@ -90,6 +111,10 @@ class Budget:
         self._holders: WeakKeyDictionary[BaseDatabaseWrapper, Attempt] = WeakKeyDictionary()
         self._room = 1  # how many they may hold without asking, until `_room_until`
         self._room_until = self._ask_at = self._warn_at = -math.inf
+
+    @property
+    def is_short(self) -> bool:
+        return bool(self._line) and time.monotonic() < self.scarce_until
 
     def connect(
         self, database: BaseDatabaseWrapper, attempt: Attempt, connect: Callable[[], Any]
@@ -138,9 +163,11 @@ class Budget:
         if _has_connection(attempt):
             self._hold(database, attempt)
             return connect()
-        if self._line[0] is not turn:
+        # Again, since another such job may have gone ahead while Redis was asked.
+        is_needed = self._is_stuck() and _is_needed(attempt) and self._is_stuck()
+        if not is_needed and self._line[0] is not turn:
             return None
-        has_room = len(self._holders) < self._known_room()
+        has_room = is_needed or len(self._holders) < self._known_room()
         if not has_room and not self._is_worth_asking():
             self.scarce_until = time.monotonic() + _SCARCE_FOR
             return None
@@ -161,6 +188,11 @@ class Budget:
         self.release(database)
         self._join(turn, first=True)
         return None
+
+    def _is_stuck(self) -> bool:
+        """Whether every holder waits for another job's result."""
+        holders, now = self.holders(), time.monotonic()
+        return bool(holders) and all(now < holder.awaits_result_until for holder in holders)
 
     def _known_room(self) -> int:
         return self._room if time.monotonic() < self._room_until else self._pool_size or 1
@@ -216,3 +248,9 @@ class Budget:
 
 def _has_connection(attempt: Attempt) -> bool:
     return any(attempt in budget.holders() for budget in _budgets.values())
+
+
+def _is_needed(attempt: Attempt) -> bool:
+    with suppress(BrokerError):
+        return Dependencies(get_server().breaker, attempt.job.queue).is_needed(attempt.job.token)
+    return False

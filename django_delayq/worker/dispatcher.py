@@ -13,6 +13,7 @@ from ..terms import Limits
 from . import verdicts
 from .attempt import Attempt
 from .board import INTERRUPT_AFTER, Board, Phase
+from .connection_budget import connection_shortage
 from .databases import uses_database
 from .executor import Executor
 from .feed import Feed
@@ -138,6 +139,8 @@ class Dispatcher:
             return cause
         if self._loop.is_blocked:
             return "its event loop is blocked"
+        if cause := connection_shortage():
+            return cause
         if self._free() > 0:
             self._last_finish = now
         elif now - self._last_finish > _LONG_JOBS and any(feed.due <= now for feed in self._turns):
@@ -205,7 +208,8 @@ class Dispatcher:
         moments += [hand_back_at(executor, now) for executor in self._executors]
         # Nothing announces that the reporter, the loop or the supervisor has caught up, or that
         # the gate has waited long enough.
-        may_sleep = wants_jobs and not any(feed.is_at_gate for feed in self._turns)
+        is_held = self._obstacle or any(feed.is_at_gate for feed in self._turns)
+        may_sleep = wants_jobs and not is_held
         # Waking up asks Redis nothing, and shows the supervisor that this process still can.
         moments.append(now + (self._longest_sleep if may_sleep else 0.05))
         return min(moments)

@@ -40,7 +40,7 @@ class Stalls:
     def describe(self, children: Iterable[Child]) -> str:
         """The first cause, or nothing. Any thread may call this."""
         for pid, cause in _causes(children).items():
-            return f"Process {pid} is not claiming jobs, because {cause}."
+            return f"Process {pid} keeps jobs waiting, because {cause}."
         return self._no_process
 
     def log(self, children: Iterable[Child]) -> None:
@@ -49,7 +49,7 @@ class Stalls:
             if (cause := self._logged.get(child.pid)) == before.get(child.pid):
                 continue
             if cause:
-                logger.warning("Process %d is not claiming jobs, because %s.", child.pid, cause)
+                logger.warning("Process %d keeps jobs waiting, because %s.", child.pid, cause)
             elif not child.is_leaving:
                 logger.info("Process %d is no longer held up.", child.pid)
 

@@ -9,6 +9,7 @@ from django_delayq.broker import (
     Basis,
     Cancel,
     Deliveries,
+    Dependencies,
     EventStream,
     Figures,
     History,
@@ -86,6 +87,7 @@ def use_flow_control(worker):
     do_chores()
     [claimed] = worker.claim()
     assert (claimed.id, CurrentJob(claimed).results()) == (dependent.id, ["result"])
+    assert not Dependencies(get_server(), "default").is_needed(claimed.token)
     get_queue().pause()
     get_queue().resume()
     ticker = Ticker(declare_task(every=3600, rate_limit="1/s")._options)

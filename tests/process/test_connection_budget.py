@@ -7,8 +7,14 @@ import pytest
 from django.db import OperationalError, connections
 
 from django_delayq import JobFailed, get_queue
+from django_delayq.broker import Roster, get_server
 from tests.process.helpers import wait_for_entries, wait_for_result, wait_until_serving
-from tests.project.querying import ahold_connection, hold_connection, query_from_own_thread
+from tests.project.querying import (
+    ahold_connection,
+    await_child,
+    hold_connection,
+    query_from_own_thread,
+)
 from tests.project.troubles import open_gate
 from tests.support.waiting import wait_for
 
@@ -83,6 +89,22 @@ def test_slow_jobs_wait_for_the_pool_and_leave_the_worker_its_own(
 
     open_gate("end")
     wait_until_all_succeed(jobs)
+
+
+def test_jobs_that_hold_every_connection_get_the_results_that_they_wait_for(manage, journal):
+    pooled = with_postgres(OPTIONS={"pool": {"min_size": 1, "max_size": 1}})
+    jobs = []
+    # Each worker has the children of the other's jobs.
+    for queue, other in ("default", "mail"), ("mail", "default"):
+        jobs += await_child.using(queue=queue).enqueue_many([("postgres", other, "end")] * 2)
+        manage("runqueue", "--queues", queue, DATABASES=pooled)
+    wait_for_entries(journal, "began", 4)
+    roster = Roster(get_server(), "default")
+    wait_for(lambda: any("short of connections" in w.stall for w in roster.workers()), 30)
+
+    open_gate("end")
+
+    assert [wait_for_result(job) for job in jobs] == [None] * 4
 
 
 def test_a_full_server_costs_a_job_neither_a_retry_nor_its_timeout_and_delays_no_stop(

@@ -39,3 +39,9 @@ def query_from_own_thread(alias):
     """A thread that belongs to no job, like the worker's own."""
     with ThreadPoolExecutor(1) as thread:
         thread.submit(query, alias).result()
+
+
+@delayed_task(retry=0)
+def await_child(alias, queue, gate):
+    hold_connection(alias, gate)
+    return hold_connection.using(queue=queue).enqueue(alias).result()
