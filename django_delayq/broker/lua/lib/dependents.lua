@@ -67,12 +67,6 @@ function seal_results()
   redis.call('HSET', READERS, SEAL, '')
 end
 
-local function unseal_results()
-  if not were_results_evicted() then redis.call('HDEL', META, 'results') end
-  redis.call('HDEL', RESULTS, SEAL)
-  redis.call('HDEL', READERS, SEAL)
-end
-
 -- Lets go of up to `count` results of a dependent that is final, and leaves the rest as a chore.
 function free_results(token, count)
   redis.call('HDEL', NEEDS, token)
@@ -84,7 +78,10 @@ function free_results(token, count)
     end
   end
   if ids[1] and redis.call('HLEN', READERS) == redis.call('HEXISTS', READERS, SEAL) then
-    unseal_results()
+    local seals = redis.call('HDEL', RESULTS, SEAL) + redis.call('HDEL', READERS, SEAL)
+    if seals == 2 and redis.call('HGET', META, 'results') == 'sealed' then
+      redis.call('HDEL', META, 'results')
+    end
   end
   if #ids == count then add_chore('free', token) end
 end
