@@ -111,7 +111,7 @@ def test_a_flush_stops_the_holder_of_a_slot_but_not_a_job_that_nothing_would_run
 
 
 def test_a_slot_that_a_flush_took_is_not_given_away_while_its_holder_is_cut_off(
-    behind_proxy, proxy, workers, redis_server, journal
+    behind_proxy, proxy, manage, redis_server, journal
 ):
     job = keep_the_slot.enqueue("blocked in C")
     behind_proxy()
@@ -120,7 +120,8 @@ def test_a_slot_that_a_flush_took_is_not_given_away_while_its_holder_is_cut_off(
     redis_server.client.flushall()
 
     successor = keep_the_slot.enqueue("next")
-    workers(1)
+    # `workers` counts listeners, and the cut-off one may be killed meanwhile.
+    manage("runqueue")
 
     assert successor.result(30) is False
 
