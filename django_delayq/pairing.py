@@ -149,7 +149,7 @@ def follow_database() -> None:
     here, known = fingerprints.read(), installations.read()
     if known and known.token == paired.token:
         with suppress(Overtaken):
-            _state().installation = installations.change(known, _with_fingerprint(known, here))
+            installations.change(known, _with_fingerprint(known, here))
     else:
         forget()
         require(may_move=True)
@@ -207,7 +207,14 @@ def _pair(in_atomic: bool, may_move: bool) -> Installation | None:
                 known = _move_or_copy(known, here, may_move)
             known = installations.change(known, _with_fingerprint(known, here))
             if get_server().address not in known.addresses:
-                known = _meet_redis(known)
+                try:
+                    known = _meet_redis(known)
+                except BrokerUnavailable as error:
+                    if isinstance(error, ForeignRedis) or not get_server().topology.is_sharded:
+                        raise
+                    # One silent node must not stop the others' queues. The next call looks again.
+                    _use_token(known)
+                    return known
             _use_token(known)
             state = _state()
             state.installation, state.place, state.refusal = known, here.place, ""
