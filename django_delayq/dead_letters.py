@@ -98,8 +98,13 @@ def _family_names(classes: Iterable[type]) -> Iterator[str]:
         yield from _family_names(cls.__subclasses__())
 
 
-def replay(queue: str, jobs: Sequence[StoredJob], by: str = "") -> list[Outcome | Refusal]:
-    """What came of each job. `by` names the user of the admin."""
+def replay(
+    queue: str, jobs: Sequence[StoredJob], by: str = "", *, at_once: bool = False
+) -> list[Outcome | Refusal]:
+    """What came of each job. `by` names the user of the admin.
+
+    With `at_once`, it does not wait for an open transaction.
+    """
     rivals = {job.token: rival for job in jobs if (rival := _holder_elsewhere(job))}
     results: dict[str, Outcome | Refusal] = {
         token: Refusal.KEY_TAKEN
@@ -108,18 +113,18 @@ def replay(queue: str, jobs: Sequence[StoredJob], by: str = "") -> list[Outcome 
     }
     results |= {job.token: Refusal.MALFORMED for job in jobs if job.task == MALFORMED}
     free = [job for job in jobs if job.token not in results]
-    is_deferred = dispatch.in_transaction()
+    is_deferred = dispatch.in_transaction() and not at_once
 
     def follow_up(replies: dispatch.Replies) -> None:
         for job, outcome in zip(free, _outcomes(replies[0], len(free)), strict=True):
             # A retry sees only its own queue's keys, so the running job has to be told.
             if outcome is Outcome.APPLIED and (rival := rivals.get(job.token)):
-                _submit(rival.queue, Cancel(Subject(rival.token), winner=job.id, by=by))
+                _submit(rival.queue, Cancel(Subject(rival.token), winner=job.id, by=by), at_once)
             elif outcome is Refusal.KEY_TAKEN and is_deferred:
                 logger.warning("%s", why_refused(job, outcome))
 
     if free:
-        reply = _submit(queue, Replay([_revival(job) for job in free], by), follow_up)
+        reply = _submit(queue, Replay([_revival(job) for job in free], by), at_once, follow_up)
         results |= zip((job.token for job in free), _outcomes(reply, len(free)), strict=True)
     return [results[job.token] for job in jobs]
 
@@ -137,27 +142,34 @@ def why_refused(job: StoredJob, refusal: Refusal) -> str:
     )
 
 
-def discard(queue: str, versions: Mapping[str, int | None], by: str = "") -> list[Outcome]:
+def discard(
+    queue: str, versions: Mapping[str, int | None], by: str = "", *, at_once: bool = False
+) -> list[Outcome]:
     """What came of each token. A job that has died again since its version was seen is spared."""
-    reply = _submit(queue, Discard(list(versions.items()), by)) if versions else ""
+    reply = _submit(queue, Discard(list(versions.items()), by), at_once) if versions else ""
     if reply is None:
         return [Outcome.PENDING] * len(versions)
     gone = set(reply.split())
     return [Outcome.APPLIED if token in gone else Outcome.NOT_FOUND for token in versions]
 
 
-def discard_all(jobs: Sequence[StoredJob]) -> int:
+def discard_all(jobs: Sequence[StoredJob], *, at_once: bool = False) -> int:
     """Returns how many of one queue's jobs were still dead letters."""
-    outcomes = discard(jobs[0].queue, dict.fromkeys(job.token for job in jobs))
+    outcomes = discard(jobs[0].queue, dict.fromkeys(job.token for job in jobs), at_once=at_once)
     return sum(map(is_accepted, outcomes))
 
 
 def _submit(
     queue: str,
     change: Cancel | Discard | Replay,
+    at_once: bool,
     on_accepted: Callable[[dispatch.Replies], object] = lambda replies: None,
 ) -> str | None:
-    return dispatch.submit([Operation(queue, change)], dispatch.choose_database(), on_accepted)[0]
+    operations, alias = [Operation(queue, change)], dispatch.choose_database()
+    if not at_once:
+        return dispatch.submit(operations, alias, on_accepted)[0]
+    on_accepted(replies := dispatch.submit_at_once(operations, alias))
+    return replies[0]
 
 
 def _outcomes(reply: str | None, count: int) -> list[Outcome | Refusal]:

@@ -72,6 +72,11 @@ def submit(
     return replies
 
 
+def submit_at_once(operations: Sequence[Operation], alias: str) -> Replies:
+    """Does not wait for an open transaction. A row would, so there the operations get none."""
+    return _apply(operations) if commits.in_transaction(alias) else submit(operations, alias)
+
+
 def add_now(intake: Intake, jobs: Sequence[tuple[str, bytes]], alias: str) -> None:
     """For unkeyed jobs outside a transaction that get no record, and no row if Redis is up."""
     if not _has_outbox(alias):

@@ -23,7 +23,8 @@ def replay(console: Console, options: Options) -> None:
     tally: Counter[Outcome | Refusal] = Counter()
 
     def act(batch: list[StoredJob]) -> None:
-        for job, outcome in zip(batch, dead_letters.replay(batch[0].queue, batch), strict=True):
+        outcomes = dead_letters.replay(batch[0].queue, batch, at_once=True)
+        for job, outcome in zip(batch, outcomes, strict=True):
             tally[outcome] += 1
             if outcome is Refusal.KEY_TAKEN:
                 console.say(f"{job.id}: another job has its key {job.key!r}", level=2)
@@ -57,7 +58,7 @@ def discard(console: Console, options: Options) -> None:
 
     def act(batch: list[StoredJob]) -> None:
         nonlocal count
-        count += dead_letters.discard_all(batch)
+        count += dead_letters.discard_all(batch, at_once=True)
 
     def so_far() -> str:
         return f"Discarded {counted(count, 'dead letter')}."
