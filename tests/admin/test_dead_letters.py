@@ -157,17 +157,15 @@ def test_a_request_that_runs_out_of_time_offers_to_go_on(operator, monkeypatch, 
 
 @pytest.mark.parametrize(
     ("planted", "shown"),
-    [(b'{"broken": ', '{"broken":'), (b"\xff\xfe\x00", r"\xff\xfe\x00"), (None, "MalformedJob")],
-    ids=["broken JSON", "invalid UTF-8", "an id with no job"],
+    [(b'{"broken": ', '{"broken":'), (b"\xff\xfe\x00", r"\xff\xfe\x00")],
+    ids=["broken JSON", "invalid UTF-8"],
 )
 def test_the_admin_opens_on_a_malformed_entry_and_discards_it(
     operator, redis_server, planted, shown
 ):
     job = echo.enqueue()
     jobs, token = get_server().key("default", "jobs"), job.id.split(".")[1]
-    redis_server.client.hdel(jobs, token)
-    if planted:
-        redis_server.client.hset(jobs, token, planted)
+    redis_server.client.hset(jobs, token, planted)
     assert HandWorker().claim() == []
     store_events()
 

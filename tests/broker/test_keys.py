@@ -129,7 +129,7 @@ def test_the_key_is_free_however_its_job_ends(worker, client, end):
     end(keyed.enqueue(), worker)
 
     assert (handle.state, handle.due_at, handle.cancel()) == (None, None, "not_found")
-    assert not client.exists(BASE + "keys")
+    assert set(client.hkeys(BASE + "keys")) <= {b"#seal"}
     assert keyed.using(on_conflict="keep").enqueue().state == "ready"
 
 

@@ -20,7 +20,8 @@ DEFAULTS = ["en-us", "UTC"]
 
 
 def payloads(redis_server):
-    return [job.split(b"\n")[-1] for job in redis_server.client.hvals("delayq:{default}:jobs")]
+    jobs = redis_server.client.hgetall("delayq:{default}:jobs")
+    return [job.split(b"\n")[-1] for token, job in jobs.items() if token != b"#seal"]
 
 
 def by_job(journal, what, field):
@@ -144,7 +145,8 @@ def test_a_job_outlives_its_hook_and_its_context_is_shown_only_on_request(use, b
     assert JobRecord.objects.get(pk=quoting.id).error == "ValueError: refused ***"
     shown = delayq("show", quoting.id, "-v2") + delayq("show", job.id)
     assert "t0k3n" not in output + shown
-    assert shown.count(" [[]]\n") == 2
+    assert shown.count(" [[]") == 2
+    assert '"context"' not in shown
     assert "t0k3n" in delayq("show", quoting.id, "--reveal")
 
 

@@ -276,4 +276,5 @@ def test_show_masks_a_secret_in_the_middle_of_a_long_payload_and_result():
     store_events()
 
     assert "hush" not in delayq("show", job.id)
-    assert delayq("show", job.id, "--reveal").count("hush") == 2
+    # Only Redis's result has it, since the job has finished.
+    assert delayq("show", job.id, "--reveal").count("hush") == 1

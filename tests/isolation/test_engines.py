@@ -31,7 +31,8 @@ def make_oracle(monkeypatch):
 
     def make(alias):
         monkeypatch.setattr(connections[alias], "vendor", "oracle")
-        monkeypatch.setattr(connections[alias], "display_name", "Oracle")
+        # MySQL's own would ask the server for its name.
+        monkeypatch.setitem(vars(connections[alias]), "display_name", "Oracle")
 
     return make
 

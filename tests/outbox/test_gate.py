@@ -139,7 +139,8 @@ def test_after_a_flush_claims_wait_for_the_outbox_but_not_for_the_records(gate, 
 
     pass_through(gate)
 
-    assert (job.state, caplog.text) == ("ready", "")
+    assert job.state == "ready"
+    assert "without a look at the outbox" not in caplog.text
 
 
 def test_a_setback_that_nobody_mends_is_waited_for_once(gate, redis, monkeypatch, caplog):

@@ -123,7 +123,11 @@ def test_a_full_server_costs_a_job_neither_a_retry_nor_its_timeout_and_delays_no
 
         assert first.stop() == 0
         assert first.output.count("interrupted") == 2
-        manage("runqueue").wait_for_output(WAITING)
+        second = manage("runqueue")
+        # The first worker has left the connections of its own threads free.
+        with pytest.raises(OperationalError, match="too many clients"):
+            connect(site, "postgres", 101)
+        second.wait_for_output(WAITING)
 
     assert [wait_for_result(job) for job in jobs] == [None, None]
 

@@ -5,7 +5,6 @@ from django_delayq import (
     Retry,
     SerializationError,
     delayed_task,
-    get_job,
     get_queue,
 )
 from django_delayq.models import JobRecord
@@ -136,7 +135,7 @@ def test_unreadable_entries_are_set_aside_and_the_next_job_runs(burst, redis_ser
         head = client.hget(jobs_key, token).rpartition(b"\n")[0]
         client.hset(jobs_key, token, head + b"\n" + payload)
         planted[job.id] = payload.decode(errors="backslashreplace")
-    client.rpush("delayq:{default}:ready:0", "an id with no job")
+    client.rpush("delayq:{default}:ready:0", "an entry that the repair of the indexes drops")
     good = echo.enqueue("fine")
 
     burst()
@@ -144,9 +143,7 @@ def test_unreadable_entries_are_set_aside_and_the_next_job_runs(burst, redis_ser
     assert good.result() == "fine"
     kept = dict(JobRecord.objects.filter(state="dead").values_list("job_id", "payload"))
     assert {job.id for job in get_queue().jobs("dead")} == set(kept)
-    [ghost] = set(kept) - set(planted)
-    assert kept == {**planted, ghost: "an id with no job"}
-    assert get_job(ghost).info().task == "<malformed>"
+    assert kept == planted
 
 
 def test_a_task_that_the_worker_lacks_is_deferred_and_never_imported(manage, scratch_registry):

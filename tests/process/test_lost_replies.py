@@ -26,13 +26,14 @@ def runs(name, request):
     return sha in request or source in request
 
 
+@pytest.mark.parametrize(("outbox", "name"), [(True, "deliver"), (False, "enqueue_plain")])
 def test_an_enqueue_that_is_resent_after_its_job_has_ended_adds_no_job(
-    manage, configure, proxy, journal
+    manage, configure, proxy, journal, outbox, name
 ):
     worker = manage("runqueue")
-    configure(URL=proxy.url)
+    configure(URL=proxy.url, OUTBOX=outbox)
     wait_until_serving()
-    drop = proxy.withhold_reply(lambda request: runs("enqueue_plain", request))
+    drop = proxy.withhold_reply(lambda request: runs(name, request))
 
     def hang_up_once_the_job_has_ended():
         worker.wait_for_output("attempt 1 succeeded", 2)

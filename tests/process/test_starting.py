@@ -98,13 +98,17 @@ def test_a_burst_fails_when_redis_is_down(manage, own_redis):
     assert "Traceback" not in worker.output
 
 
-def test_a_burst_that_cannot_store_records_says_why_and_keeps_them(manage, burst, tmp_path):
+def test_a_burst_that_cannot_store_records_says_why_and_keeps_them(manage, burst):
     job = echo.enqueue("ran")
-    unmigrated = {"default": {**connections["default"].settings_dict, "NAME": tmp_path / "empty"}}
 
-    worker = manage("runqueue", "--burst", DATABASES=unmigrated)
+    with connections["default"].cursor() as cursor:
+        cursor.execute("ALTER TABLE django_delayq_jobrecord RENAME TO missing")
+        try:
+            worker = manage("runqueue", "--burst")
+            assert worker.wait() == 1
+        finally:
+            cursor.execute("ALTER TABLE missing RENAME TO django_delayq_jobrecord")
 
-    assert worker.wait() == 1
     assert "manage.py migrate" in worker.output
     assert job.state == "succeeded"
     burst()
