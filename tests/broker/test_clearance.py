@@ -90,16 +90,20 @@ def test_a_job_that_fell_due_since_the_last_relay_is_not_claimed(clock, scratch_
     assert [claimed.id for claimed in worker.claim()] == [job.id]
 
 
-@pytest.mark.parametrize("concurrency", [None, 1])
-@pytest.mark.parametrize(("recent", "claimed"), [(0, 0), (3600, 1)])
-def test_only_right_after_a_relay_does_a_job_overtake_a_timer_of_higher_priority(
-    clock, scratch_registry, monkeypatch, concurrency, recent, claimed
+@pytest.mark.parametrize("concurrency", [None, 2])
+@pytest.mark.parametrize(("recent", "cleared"), [(0, 1), (3600, 0), (3600, 1)])
+def test_a_job_overtakes_a_timer_of_higher_priority_only_to_fill_a_batch_after_a_relay(
+    clock, scratch_registry, monkeypatch, concurrency, recent, cleared
 ):
     monkeypatch.setattr("django_delayq.broker.claims._RELAY_IS_RECENT", recent)
     worker = HandWorker()
+    urgent = declare_task(concurrency=concurrency).using(delay=1, priority="high")
+    first = [urgent.enqueue() for _ in range(cleared)]
+    clock.advance(1)
     worker.claims.note_relay(clock.millis * 1000)
-    declare_task(concurrency=concurrency).using(delay=1, priority="high").enqueue()
+    urgent.enqueue()
     clock.advance(1)
     immediate = echo.enqueue()
 
-    assert [job.id for job in worker.claim(5)] == [immediate.id] * claimed
+    expected = [*first, immediate] if recent and cleared else first
+    assert [job.id for job in worker.claim(5)] == [job.id for job in expected]

@@ -3,7 +3,7 @@
 --
 -- A cancel, reschedule or replacement that commits before a job is due must win. So a job that
 -- has waited to be due is claimed only if the process has relayed the outbox since. Nothing of a
--- lower priority overtakes it, unless the process has only just done so: a stream of timers would
+-- lower priority overtakes it, except to fill a batch just after a relay: a stream of timers would
 -- otherwise starve those lanes.
 --
 -- Uses: limits expiry plain
@@ -128,12 +128,12 @@ local function take_in_order(owner, want, idle, alone, lanes)
     local latest = lead > 0 and now or limited.head.due
     was_limited = false
     if lead < 0 or not take_page(lane, want - #claimed, latest, take_plain, take) then
-      if needs_relay and not is_relay_recent then
+      if needs_relay and not (is_relay_recent and claimed[1]) then
         break
       elseif lead > 0 then
         at = at + 1
       elseif awaits_relay(limited.head.due) then
-        if not is_relay_recent then break end
+        if not (is_relay_recent and claimed[1]) then break end
         for i = #open, 1, -1 do
           if open[i] == limited then table.remove(open, i) end
         end
