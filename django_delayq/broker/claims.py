@@ -15,7 +15,7 @@ from .starts import Start, recount_arguments
 
 # The most claims in one script.
 MAX_BATCH = 100
-# For this long after a relay, timers that have fallen due since hold up no other priority.
+# For this long after a relay, timers that have fallen due since may be overtaken.
 _RELAY_IS_RECENT = 0.01
 # Enough for those that have no record yet.
 _STARTS_REMEMBERED = 1000
@@ -75,7 +75,7 @@ class Claims:
         self._relay_noted_at = -math.inf
         self._terms = f"{round(lease * 1000)} {alone:d}"
         self._limits = limits
-        self._held: set[str] = set()
+        self._held: dict[str, StoredJob] = {}  # by token and claim
         self._starts: dict[str, Start] = {}  # the latest that count towards a rate, by claim id
         self._must_recount = False
         self._unsent: list[Settlement] = []
@@ -132,7 +132,7 @@ class Claims:
         number, settlements = self._unconfirmed
         check_at = self._link.connects(self.queue) if self._in_doubt and not repeat else None
 
-        held = "-" if check_at is None else " ".join(self._held)
+        held = "-" if check_at is None else " ".join(job.claim_id for job in self._held.values())
         endings = [wire.settlement(settlement) for settlement in settlements]
 
         asked = ticks()
@@ -154,11 +154,7 @@ class Claims:
         self._unconfirmed = None
         if repeat or check_at is not None:
             self._checked_at_connect = check_at
-        jobs = [wire.parse_job(self.queue, text) for text in claimed]
-        self._held.difference_update([settlement.job.claim_id for settlement in settlements])
-        # A Redis that has gone back can give a claim again. The attempt under way then ends it.
-        jobs = [job for job in jobs if job.claim_id not in self._held]
-        self._held.update([job.claim_id for job in jobs])
+        jobs = self._hold(claimed, settlements)
         if self._limits():
             self._remember_starts(now // 1000, jobs, settlements)
         return Exchanged(
@@ -174,6 +170,13 @@ class Claims:
             b"c" in flags,
             b"o" in flags,
         )
+
+    def _hold(self, claimed: list[bytes], ended: list[Settlement]) -> list[StoredJob]:
+        for settlement in ended:
+            self._held.pop(settlement.job.token + settlement.job.claim, None)
+        jobs = [wire.parse_job(self.queue, text) for text in claimed]
+        # A Redis that has gone back can give a claim again. The attempt under way then ends it.
+        return [job for job in jobs if self._held.setdefault(job.token + job.claim, job) is job]
 
     def _remember_starts(self, now: int, jobs: list[StoredJob], ended: list[Settlement]) -> None:
         """Redis may lose a start before its record is stored, or there may be no records."""

@@ -70,38 +70,36 @@ class Link:
         return self.run_with(name, queue, number, lambda: arguments)
 
     def run_with(
-        self, name: str, queue: str, number: int, arguments: Callable[[], Sequence[Argument]]
+        self,
+        name: str,
+        queue: str,
+        number: int,
+        arguments: Callable[[], Sequence[Argument]],
+        may_refresh: bool = True,
     ) -> Any:
         """The same, for arguments that depend on the connection on which they are sent."""
-        try:
-            return self._run(name, queue, number, arguments)
-        except ForeignRedis:
-            # The token may only be out of date.
-            if not self._server.identity.refresh():
-                raise
-        return self._run(name, queue, number, arguments)
-
-    def _run(
-        self, name: str, queue: str, number: int, arguments: Callable[[], Sequence[Argument]]
-    ) -> Any:
-        source, sha = found = script(name)
-        keys = self._topology.keys_for(self._server.key(queue, "meta"))
-        identity = self._server.identity
-        token = "*" if found.only_reads or name in OPEN_TO_ALL else identity.token
+        source, sha, only_reads = script(name)
+        key, identity = self._server.key(queue, "meta"), self._server.identity
+        keys = self._topology.keys_for(key)
+        token = "*" if only_reads or name in OPEN_TO_ALL else identity.token
         caller = f"{self._caller}{number} {token} {identity.route}"
         head: tuple[Argument, ...] = (len(keys), *keys, caller)
         try:
             try:
-                return self._call(queue, lambda: ("EVALSHA", sha, *head, *arguments()))
+                return self._call(queue, key, lambda: ("EVALSHA", sha, *head, *arguments()))
             except redis.exceptions.NoScriptError:
-                return self._call(queue, lambda: ("EVAL", source, *head, *arguments()))
+                return self._call(queue, key, lambda: ("EVAL", source, *head, *arguments()))
         except redis.RedisError as error:
-            raise self._server.explain(error) from error
+            failure = self._server.explain(error)
+            # The token may only be out of date.
+            if not (may_refresh and isinstance(failure, ForeignRedis) and identity.refresh()):
+                raise failure from error
+        return self.run_with(name, queue, number, arguments, may_refresh=False)
 
     def command(self, queue: str, *arguments: Argument) -> Any:
         """Send a plain command to the queue's node. It must be safe to send twice."""
         try:
-            return self._call(queue, lambda: arguments)
+            return self._call(queue, self._server.key(queue, "meta"), lambda: arguments)
         except redis.RedisError as error:
             raise self._server.explain(error) from error
 
@@ -118,8 +116,8 @@ class Link:
         for node in list(self._open):
             self._disconnect(node)
 
-    def _call(self, queue: str, command: Callable[[], tuple[Argument, ...]]) -> Any:
-        key, tries = self._server.key(queue, "meta"), 0
+    def _call(self, queue: str, key: str, command: Callable[[], tuple[Argument, ...]]) -> Any:
+        tries = 0
         while True:
             node, tries = self._topology.node_of(key), tries + 1
             was_open = node in self._open

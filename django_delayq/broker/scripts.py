@@ -26,14 +26,12 @@ _NAME = re.compile(r"(?<!\w\.)\b\w+")  # but not a field's
 class Script(NamedTuple):
     source: bytes
     sha: bytes
-
-    @property
-    def only_reads(self) -> bool:
-        return self.source.startswith(b"#!lua flags=no-writes")
+    only_reads: bool
 
     @classmethod
     def of(cls, source: bytes) -> "Script":
-        return cls(source, hashlib.sha1(source, usedforsecurity=False).hexdigest().encode())
+        sha = hashlib.sha1(source, usedforsecurity=False).hexdigest().encode()
+        return cls(source, sha, source.startswith(b"#!lua flags=no-writes"))
 
 
 @functools.cache

@@ -325,10 +325,9 @@ class Dispatcher:
                 continue
             slot = self._slots[id(job)] = self._free_slots.pop()
             attempt = Attempt(job, declaration, slot, now, clock_offset)
-            if "slot" in job.extras:
-                attempt.slot_claimed = asked
-            if "slot" in job.extras or "paced" in job.extras:
+            if job.extras and ("slot" in job.extras or "paced" in job.extras):
                 attempt.begin_by = asked + self._lease * INTERRUPT_AFTER
+                attempt.slot_claimed = asked if "slot" in job.extras else math.inf
             (for_loop if declaration.is_async else for_threads).append(attempt)
         self._allowance.taken += len(for_threads) + len(for_loop)
         if for_threads:

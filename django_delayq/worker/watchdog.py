@@ -36,7 +36,8 @@ class Watchdog:
         claim = f"{attempt.job.queue} {attempt.job.claim_id}"
         self._board.begin(attempt.slot, claim, began, attempt.deadline, attempt.slot_claimed)
         self._running.add(attempt)
-        if min(attempt.deadline, self._shutdown_at, attempt.begin_by) <= self._next_look:
+        look = self._next_look
+        if attempt.deadline <= look or attempt.begin_by <= look or self._shutdown_at <= look:
             self._changed.set()
 
     def reached(self, attempt: Attempt, interruption: Interruption) -> None:

@@ -22,7 +22,7 @@ def proxy(redis_server):
 
 
 def runs(name, request):
-    source, sha = script(name)
+    source, sha, _ = script(name)
     return sha in request or source in request
 
 

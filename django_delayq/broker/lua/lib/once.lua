@@ -1,7 +1,8 @@
 -- Makes a write safe to resend after a lost reply.
 
 -- Long, since an outbox row that stands in for the write may be sent much later.
-local RECEIPT_MILLIS = 24 * 3600 * 1000
+-- A day. Redis is slow to turn a number into an argument.
+local RECEIPT_MILLIS = '86400000'
 
 function receipt_key(name) return BASE .. 'receipt:' .. name end
 
