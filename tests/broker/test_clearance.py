@@ -92,7 +92,7 @@ def test_a_job_that_fell_due_since_the_last_relay_is_not_claimed(clock, scratch_
 
 @pytest.mark.parametrize("concurrency", [None, 2])
 @pytest.mark.parametrize(("recent", "cleared"), [(0, 1), (3600, 0), (3600, 1)])
-def test_a_job_overtakes_a_timer_of_higher_priority_only_to_fill_a_batch_after_a_relay(
+def test_a_job_overtakes_a_timer_of_higher_priority_only_beside_one_just_cleared(
     clock, scratch_registry, monkeypatch, concurrency, recent, cleared
 ):
     monkeypatch.setattr("django_delayq.broker.claims._RELAY_IS_RECENT", recent)
@@ -101,6 +101,7 @@ def test_a_job_overtakes_a_timer_of_higher_priority_only_to_fill_a_batch_after_a
     first = [urgent.enqueue() for _ in range(cleared)]
     clock.advance(1)
     worker.claims.note_relay(clock.millis * 1000)
+    first.insert(0, echo.using(priority=100).enqueue())
     urgent.enqueue()
     clock.advance(1)
     immediate = echo.enqueue()

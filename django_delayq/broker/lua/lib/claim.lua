@@ -3,20 +3,19 @@
 --
 -- A cancel, reschedule or replacement that commits before a job is due must win. So a job that
 -- has waited to be due is claimed only if the process has relayed the outbox since. Nothing of a
--- lower priority overtakes it, except to fill a batch just after a relay: a stream of timers would
--- otherwise starve those lanes.
+-- lower priority overtakes it, except to fill a batch of timers that a relay has only just cleared:
+-- a stream of timers would otherwise starve those lanes.
 --
 -- Uses: limits expiry plain
 
-local relayed, is_relay_recent, needs_relay = math.huge, false, false
+local relayed, is_relay_recent, needs_relay, may_overtake = math.huge, false, false, false
 
 -- Every such operation that committed before the millisecond `time` is in Redis.
 function set_relayed(time, is_recent) relayed, is_relay_recent = time, is_recent end
 
 local function awaits_relay(due)
-  if due <= relayed then return false end
-  needs_relay = true
-  return true
+  if due > relayed then needs_relay = true else may_overtake = is_relay_recent end
+  return due > relayed
 end
 
 -- `take_plain` says whether it has taken the job. `take` is for the others.
@@ -128,12 +127,12 @@ local function take_in_order(owner, want, idle, alone, lanes)
     local latest = lead > 0 and now or limited.head.due
     was_limited = false
     if lead < 0 or not take_page(lane, want - #claimed, latest, take_plain, take) then
-      if needs_relay and not (is_relay_recent and claimed[1]) then
+      if needs_relay and not may_overtake then
         break
       elseif lead > 0 then
         at = at + 1
       elseif awaits_relay(limited.head.due) then
-        if not (is_relay_recent and claimed[1]) then break end
+        if not may_overtake then break end
         for i = #open, 1, -1 do
           if open[i] == limited then table.remove(open, i) end
         end
