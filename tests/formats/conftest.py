@@ -5,8 +5,11 @@ from importlib import import_module
 import pytest
 from django.db import router
 
+from django_delayq import pairing
+from django_delayq.audit import fingerprints
+from django_delayq.broker import get_server
 from django_delayq.jobs import FINAL_STATES
-from django_delayq.models import JobRecord
+from django_delayq.models import Installation, JobRecord
 from tests.formats import redis_data, rows
 from tests.formats.saved_data import FOLDER, SavedData
 
@@ -31,7 +34,14 @@ def saved(request, redis_server, tasks):
     for alias, model, values in data.rows:
         home = alias if model in _BESIDE_THE_CALLER else router.db_for_write(JobRecord)
         by_alias[home].append((model, values))
+    Installation.objects.all().delete()
     for alias, found in by_alias.items():
         rows.load(alias, data.migration, found)
     redis_data.load(redis_server.client, data.commands)
+    # An upgrade finds the database and Redis where they were saved.
+    here = fingerprints.read()
+    Installation.objects.update(
+        places=[here.place], instance=here.instance, addresses=[get_server().address]
+    )
+    pairing.forget()
     return data.ids

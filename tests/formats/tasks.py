@@ -42,6 +42,11 @@ def forgetful(value=None):
     return _echo(value)
 
 
+@delayed_task(name="always_recorded", queue="shop", audit="all")
+def always_recorded():
+    note("ran")
+
+
 @delayed_task(name="fail", queue="shop")
 def fail():
     note("ran")
