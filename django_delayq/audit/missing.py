@@ -1,4 +1,4 @@
-"""Finds the jobs that Redis lacks by asking it for each, whatever the checkpoint says."""
+"""Finds what Redis has lost by comparing each job with its record, whatever the checkpoint says."""
 
 from collections.abc import Callable, Iterator
 
@@ -30,6 +30,19 @@ def note(stream: EventStream, on_page: Callable[[], object] = lambda: None) -> i
                 count += losses.note(queue, lost, urgent=False)
                 checkpoints.update(queue, has_lost_jobs=True)
     return count
+
+
+def note_outdated(queue: str, on_page: Callable[[], object]) -> None:
+    """Note the jobs whose records are ahead of Redis, where no checkpoint can tell which."""
+    for page in get_store(queue).scan():
+        on_page()
+        live = {job.id: job.version for job in page}
+        recorded = losses.records(queue, live).values_list("pk", "version")
+        if outdated := [job_id for job_id, version in recorded if version > live[job_id]]:
+            with transaction.atomic(tables.records_alias()):
+                checkpoints.lock(queue)
+                losses.note(queue, outdated, urgent=True)
+                checkpoints.update(queue, is_mending=True)
 
 
 def look(stream: EventStream, known: set[str]) -> Iterator[Lost]:

@@ -39,6 +39,9 @@ def repair(stream: EventStream, on_step: Callable[[], object]) -> None:
             continue
         missing.forget_present(queue)
         lost = missing.note(stream, on_step)
+        if "meta" in step.missing:
+            # It would have shown whether Redis had lost its last writes before.
+            missing.note_outdated(queue, on_step)
         step = rebuild(server, queue, step, may_repeat=scans < _SCANS)
     if step.missing:
         logger.error(

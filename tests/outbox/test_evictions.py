@@ -190,6 +190,19 @@ def test_the_command_repairs_a_queue_too_and_says_so(evict, redis):
     assert timers() == {job.id: hour(1)}
 
 
+def test_an_evicted_meta_hides_no_loss_of_the_last_writes(evict, redis):
+    cancelled, moved, untouched = timer(1), timer(2), timer(3)
+    store_events()
+    go_back = redis.snapshot()
+    cancelled.cancel(), moved.reschedule(at=hour(2)), store_events()
+    go_back()
+    evict("meta")
+
+    recover()
+
+    assert timers() == {moved.id: hour(2), untouched.id: hour(1)}
+
+
 def test_a_pause_comes_back(evict):
     timer(7), store_events(), get_queue().pause()
     evict("meta")
