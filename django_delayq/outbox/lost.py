@@ -10,11 +10,13 @@ from .. import codec, ids, registry
 from ..audit import checkpoints, losses
 from ..audit.checkpoints import Standing
 from ..audit.recall import as_job
-from ..broker import Refused, Restore, Step, Verdict
-from ..jobs import FINAL_STATES, Failure, State
+from ..broker import Refused, Restore, Step, Verdict, in_batches
+from ..jobs import FINAL_STATES, Failure, State, StoredJob
 from ..options import Options
 from ..times import to_millis
+from . import databases
 from .operations import Row
+from .table import Table
 
 if TYPE_CHECKING:
     from ..models import JobRecord
@@ -80,8 +82,29 @@ def _step(record: "JobRecord") -> Step:
         job, keep_millis = job._replace(payload=b""), 0
     elif not job.payload and job.state is not State.DEAD:
         job = job._replace(state=State.DEAD, outcome=_NO_PAYLOAD.to_outcome())
+    elif job.state is not State.DEAD and _has_outrun_a_prerequisite(job):
+        job = job._replace(extras={**job.extras, "waits": 1})
     names = options.names_by_queue().get(job.queue, [job.task])
     died = to_millis(record.finished_at or record.due_at, "finished_at")
     return Step(
         losses.step_name(record.job_id, record.version), Restore(job, names, keep_millis, died)
     )
+
+
+def _has_outrun_a_prerequisite(job: StoredJob) -> bool:
+    """Whether Redis has lost a success that let the job go, which may not be repeated."""
+    if "after" not in job.extras or "waits" in job.extras:
+        return False
+    for queue, tokens in ids.by_queue(codec.read_prerequisites(job.payload)).items():
+        # The newest may have no record yet. Its row goes as it gets one, so the outbox comes first.
+        if _is_in_outbox(queue, max(tokens)):
+            return True
+        for page in in_batches((ids.join(queue, token) for token in tokens), len):
+            if losses.all_records(queue, page).exclude(state=State.SUCCEEDED).exists():
+                return True
+    return False
+
+
+def _is_in_outbox(queue: str, token: str) -> bool:
+    group = ids.group_of_token(token)
+    return any(databases.in_each(lambda alias: Table(alias, queue).latest(group, 1, token)))

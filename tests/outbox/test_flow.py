@@ -276,15 +276,44 @@ def test_a_dependent_whose_end_was_lost_leaves_nothing_behind(redis):
     assert (depths(), lasting_keys(redis.client)) == ({}, set())
 
 
+@pytest.mark.parametrize("is_recorded", [True, False])
+@pytest.mark.parametrize("had_started", [True, False])
+@pytest.mark.parametrize("is_repeated", [True, False])
+def test_a_dependent_waits_again_for_a_success_that_was_lost(
+    redis, is_recorded, had_started, is_repeated
+):
+    dependent = echo.using(after=(first := mark_mail.enqueue("x"))).enqueue()
+    if is_recorded:
+        store_events("mail")
+    HandWorker("mail").run_all()
+    do_chores()
+    if had_started:
+        assert HandWorker().claim()
+    store_events()
+    redis.flush()
+    delayq("restore")
+    do_chores()
+    assert (dependent.state, HandWorker().claim()) == ("waiting", [])
+
+    if is_repeated:
+        (mail := HandWorker("mail")).succeed(*mail.claim(), "again")
+        do_chores("mail", "default")
+        assert CurrentJob(*HandWorker().claim()).results() == ["again"]
+    else:
+        first.cancel()
+        do_chores("mail", "default")
+        assert dependent.state == "cancelled"
+
+
 def test_reading_a_result_that_was_lost_postpones_the_job_until_it_is_made_again(redis):
     echo.using(after=mark_mail.enqueue("x")).enqueue()
     store_events("mail")
     HandWorker("mail").run_all()
     do_chores()
+    job = CurrentJob(*HandWorker().claim())
     store_events()
     redis.flush()
     delayq("restore")
-    job = CurrentJob(*HandWorker().claim())
 
     with pytest.raises(RetryAfter):
         job.results()
