@@ -81,10 +81,10 @@ def test_only_the_first_call_waits_for_a_silent_redis_and_calls_resume_by_themse
     echo.enqueue()
     waits, call = [], Link._call
 
-    def watched(link, queue, command):
+    def watched(link, *arguments):
         if not get_server().breaker.is_open("default"):
             waits.append(link._connection.socket_timeout)
-        return call(link, queue, command)
+        return call(link, *arguments)
 
     monkeypatch.setattr(Link, "_call", watched)
     proxy.black_hole()
