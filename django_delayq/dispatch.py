@@ -93,11 +93,9 @@ def add_now(intake: Intake, jobs: Sequence[tuple[str, bytes]], alias: str) -> No
 
 
 def _has_outbox(alias: str) -> bool:
-    if not get_config().outbox:
-        return False
     if databases.has_outbox(alias):
         return True
-    if databases.is_allowed(alias):
+    if get_config().outbox and databases.is_allowed(alias):
         notice("The database %r has no outbox, so its operations fail if Redis is down.", alias)
     return False
 

@@ -69,7 +69,10 @@ class Enqueuer:
         options = self._options
         if context := _capture(options):
             payload = _with_context(options, payload, context)
-        return self._submit(dispatch.choose_database(options.database), [[payload]])[0]
+        token = ids.new_tokens(1, self._group)[0]
+        job = Job(options.queue, token)
+        self._send(dispatch.choose_database(options.database), [[(token, payload)]], [job])
+        return job
 
     def _enqueue_batches(self, payloads: Iterable[bytes], jobs: list[Job]) -> None:
         options = self._options
@@ -94,7 +97,7 @@ class Enqueuer:
 
     def _needs_row(self) -> bool:
         """Whether Redis must not be alone in knowing of the job until it has a record."""
-        return get_config().outbox is not False and self._options.audit_level == "all"
+        return self._options.audit_level == "all" and get_config().outbox is not False
 
     def _submit(self, alias: str, batches: Sequence[Sequence[bytes]]) -> list[Job]:
         options = self._options
@@ -104,6 +107,11 @@ class Enqueuer:
             tokens = ids.new_tokens(len(payloads), self._group)
             new_jobs.append(list(zip(tokens, payloads, strict=True)))
             jobs += [Job(options.queue, token) for token in tokens]
+        self._send(alias, new_jobs, jobs)
+        return jobs
+
+    def _send(self, alias: str, new_jobs: list[list[tuple[str, bytes]]], jobs: list[Job]) -> None:
+        options = self._options
         if options.after:
             prerequisites.announce(options, [job.id for job in jobs])
         if self._intake and not self._needs_row() and not commits.in_transaction(alias):
@@ -113,7 +121,6 @@ class Enqueuer:
         else:
             operations = [each for batch in new_jobs for each in self._operations(batch)]
             dispatch.submit(operations, alias, partial(self._announce, jobs))
-        return jobs
 
     def _operations(self, new_jobs: Sequence[tuple[str, bytes]]) -> list[Operation]:
         options = self._options
