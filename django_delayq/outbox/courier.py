@@ -289,9 +289,24 @@ def _chains(consulted: _Consulted, expected: Sequence[str]) -> list[list[Step]]:
         by_group[row.group].append(row)
     first = [Step(token) for token in expected]
     return [
-        [*first, *consulted.restores.get(group, ()), *_steps(rows)]
+        [*first, *_with_restores(_steps(rows), consulted.restores.get(group, []))]
         for group, rows in by_group.items()
     ] or [first]
+
+
+def _with_restores(steps: list[Step], restores: list[Step]) -> list[Step]:
+    """Lost jobs come first, but not before their own rows, or an earlier row would replace them.
+
+    A job has both a record and a row if Redis has evicted the note of that row's delivery.
+    """
+    if not restores:
+        return steps
+    by_token = {step.name.partition("/")[0]: step for step in restores}
+    chain = []
+    for step in steps:
+        jobs = step.change.jobs if isinstance(step.change, Batch) else ()
+        chain += [step, *(by_token.pop(token) for token, _ in jobs if token in by_token)]
+    return [*by_token.values(), *chain]
 
 
 def _steps(rows: list[Row]) -> list[Step]:

@@ -4,6 +4,7 @@ import pytest
 from django.db import transaction
 
 from django_delayq import get_queue, prerequisites, restoring
+from django_delayq.audit import repair
 from django_delayq.audit.following import store_pending
 from django_delayq.broker import EventStream, Stage, find_damage, get_server, rebuild
 from django_delayq.exceptions import BrokerUnavailable, JobNotFound
@@ -201,6 +202,41 @@ def test_an_evicted_meta_hides_no_loss_of_the_last_writes(evict, redis):
     recover()
 
     assert timers() == {moved.id: hour(2), untouched.id: hour(1)}
+
+
+@pytest.mark.parametrize("is_first_recorded", [True, False])
+@pytest.mark.parametrize("are_rows_sent_again", [True, False])
+def test_a_replacement_outlives_evicted_events_and_then_a_flush(
+    evict, redis, is_first_recorded, are_rows_sent_again
+):
+    timer(7)
+    if is_first_recorded:
+        store_events()
+    successor = timer(7, 2)
+    evict("events")
+    assert damage()
+    repair.repair(EventStream(get_server(), "default"), lambda: None)
+    if are_rows_sent_again:
+        relay_all()
+    store_events()
+    redis.flush()
+
+    recover()
+
+    assert timers() == {successor.id: hour(2)}
+
+
+def test_of_two_records_with_one_key_the_later_job_is_restored(redis):
+    replaced, successor = timer(7), timer(7, 2)
+    store_events()
+    # As if the event that ended it had been evicted.
+    stale = JobRecord.objects.filter(pk=successor.id).values("state", "version", "payload").get()
+    JobRecord.objects.filter(pk=replaced.id).update(**stale, superseded_by="")
+    redis.flush()
+
+    recover()
+
+    assert timers() == {successor.id: hour(2)}
 
 
 def test_a_pause_comes_back(evict):
