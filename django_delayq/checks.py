@@ -90,9 +90,7 @@ def _engine_messages(config: Config) -> Iterator[CheckMessage]:
 def _databases_in_use(config: Config) -> list[str]:
     """Those that are sure to be used. Another one's outbox is, only once a caller writes to it."""
     aliases = {declaration.options.atomic for declaration in registry.declarations()}
-    if config.audit != "off" or any(
-        declaration.options.audit not in (None, "off") for declaration in registry.declarations()
-    ):
+    if registry.keeps_records():
         aliases.add(tables.records_alias())
     if config.outbox:
         aliases.update(config.outbox if isinstance(config.outbox, tuple) else [DEFAULT_DB_ALIAS])

@@ -16,7 +16,7 @@ from weakref import WeakKeyDictionary
 from django.db import connections, transaction
 
 from . import queries, tables
-from .audit import checkpoints, fingerprints, installations, reconciling, redis_owners
+from .audit import checkpoints, fingerprints, installations, pages, reconciling, redis_owners
 from .audit.checkpoints import Overtaken
 from .audit.fingerprints import Fingerprint
 from .audit.installations import Installation
@@ -28,7 +28,6 @@ from .exceptions import BrokerError, BrokerUnavailable, ConfigurationError, Fore
 T = TypeVar("T")
 
 _ASK_AGAIN_AFTER = 2
-_PAGE = 500
 _TAKE_OVER = "If this database is meant to have them, run `manage.py delayq takeover`."
 
 
@@ -340,7 +339,7 @@ def _set_rows_aside(here: Fingerprint) -> set[str]:
     for alias in reconciling.outboxes():
         rows = tables.OutboxRow.objects.using(alias)
         inherited = rows.filter(prefix=get_config().prefix).exclude(place=here.place)
-        while page := list(inherited.values_list("pk", flat=True)[:_PAGE]):
+        while page := list(inherited.values_list("pk", flat=True)[: pages.SIZE]):
             rows.filter(pk__in=page).update(prefix=inherited_prefix())
         aside = rows.filter(prefix=inherited_prefix()).order_by()
         queues.update(aside.values_list("queue", flat=True).distinct())
