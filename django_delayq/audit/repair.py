@@ -40,7 +40,7 @@ def repair(stream: EventStream, on_step: Callable[[], object]) -> None:
         missing.forget_present(queue)
         lost = missing.note(stream, on_step)
         if "meta" in step.missing:
-            # It would have shown whether Redis had lost its last writes before.
+            # Without `meta`, the checkpoint cannot show that Redis had lost its last writes.
             missing.note_outdated(queue, on_step)
         step = rebuild(server, queue, step, may_repeat=scans < _SCANS)
     if step.missing:

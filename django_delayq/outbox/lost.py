@@ -82,7 +82,7 @@ def _step(record: "JobRecord") -> Step:
         job, keep_millis = job._replace(payload=b""), 0
     elif not job.payload and job.state is not State.DEAD:
         job = job._replace(state=State.DEAD, outcome=_NO_PAYLOAD.to_outcome())
-    elif job.state is not State.DEAD and _has_outrun_a_prerequisite(job):
+    elif job.state is not State.DEAD and _must_wait_again(job):
         job = job._replace(extras={**job.extras, "waits": 1})
     names = options.names_by_queue().get(job.queue, [job.task])
     died = to_millis(record.finished_at or record.due_at, "finished_at")
@@ -91,12 +91,12 @@ def _step(record: "JobRecord") -> Step:
     )
 
 
-def _has_outrun_a_prerequisite(job: StoredJob) -> bool:
-    """Whether Redis has lost a success that let the job go, which may not be repeated."""
+def _must_wait_again(job: StoredJob) -> bool:
+    """Whether the job stopped waiting for a prerequisite whose success the database lacks."""
     if "after" not in job.extras or "waits" in job.extras:
         return False
     for queue, tokens in ids.by_queue(codec.read_prerequisites(job.payload)).items():
-        # The newest may have no record yet. Its row goes as it gets one, so the outbox comes first.
+        # The newest may have only a row. Storing its record deletes that, so read the outbox first.
         if _is_in_outbox(queue, max(tokens)):
             return True
         for page in in_batches((ids.join(queue, token) for token in tokens), len):

@@ -16,7 +16,7 @@ end
 
 -- Of two unstarted jobs with one key, one that has made an attempt is back for another, and is
 -- superseded like any retry. If the record's was running too, the later job stays.
--- So it does of two that are restored, if Redis has evicted the event that ended the earlier.
+-- Of two restored jobs, the later also stays: Redis has evicted the event that ended the earlier.
 local function gives_way(rival, job)
   if rival.attempts == 0 then
     return rival.extras.troubled and job.attempts == 0 and rival.token < job.token
