@@ -44,7 +44,7 @@ class Display:
         self._limit = limit
         self._payload = payload
         self._arguments: list[_Argument] | None = None
-        self._found: list[object] = []
+        self._found: list[object] = [declaration and declaration.secret_defaults]
         context = None
         try:
             if task != MALFORMED:
@@ -105,7 +105,10 @@ class Display:
             case "$str":
                 return repr(contents({tag: content}))
             case "$dict":
-                pairs = (f"{self._show(key)}: {self._under(key, item)}" for key, item in content)
+                pairs = (
+                    f"{self._show(key)}: {self._under(contents(key), item)}"
+                    for key, item in content
+                )
                 return f"{{{', '.join(pairs)}}}"
             case "$tuple":
                 return f"({self._items(content)}{',' if len(content) == 1 else ''})"
@@ -119,7 +122,13 @@ class Display:
         return f"{_CLASS_NAMES.get(tag) or tag.lstrip('$:')}({inside})"
 
     def _items(self, values: Any) -> str:
-        return ", ".join(map(self._show, values))
+        return ", ".join(map(self._item, values))
+
+    def _item(self, value: Any) -> str:
+        if not (pair := as_pair(value)):
+            return self._show(value)
+        shown = f"{self._show(pair[0])}, {self._under(contents(pair[0]), pair[1])}"
+        return f"[{shown}]" if isinstance(value, list) else f"({shown})"
 
 
 def added_words() -> str:
@@ -131,12 +140,17 @@ def added_words() -> str:
 def stored_arguments(task: str, payload: bytes) -> list[dict[str | None, object]]:
     """Each argument's name with the plain values in it, as far as the payload can be read.
 
-    What context hooks have captured counts too, since an error may quote that as well.
+    The context and the secret defaults count too, since an error may quote those as well.
     """
+    declaration = registry.find(task)
     try:
-        call = read_call(registry.find(task), payload)
+        call = read_call(declaration, payload)
         context = contents(stored_context(payload))
-        return [*({each.name: contents(each.value)} for each in call), {None: context}]
+        defaults = declaration and declaration.secret_defaults
+        return [
+            *({each.name: contents(each.value)} for each in call),
+            {None: context, "secret": defaults},
+        ]
     except _UNREADABLE:
         return []
 
@@ -165,6 +179,12 @@ def untag(value: dict[str, Any]) -> tuple[str, Any]:
     return "$dict", value.items()
 
 
+def as_pair(value: Any) -> list[Any] | None:
+    """The two items of a stored list or tuple, if it has just two."""
+    items = value.get("$tuple") if isinstance(value, dict) and len(value) == 1 else value
+    return items if isinstance(items, list) and len(items) == 2 else None
+
+
 def contents(value: Any) -> object:
     """The plain values in a stored one."""
     if isinstance(value, list):
@@ -174,7 +194,8 @@ def contents(value: Any) -> object:
     tag, content = untag(value)
     match tag:
         case "$dict":
-            return [{key if isinstance(key, str) else None: contents(v)} for key, v in content]
+            named = ((contents(key), contents(item)) for key, item in content)
+            return [{key if isinstance(key, str | bytes) else None: item} for key, item in named]
         case "$bytes":
             return base64.b64decode(content)
         case "$str":

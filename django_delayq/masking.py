@@ -2,8 +2,11 @@
 
 import functools
 import json
+import operator
 import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from inspect import Signature
+from itertools import takewhile
 from urllib.parse import quote, quote_plus
 
 MASK = "***"
@@ -23,12 +26,16 @@ _HARMLESS_ENDINGS = ("count", "id", "ids", "pk", "type")
 
 _PASSWORD_IN_URL = re.compile(r"(://[^\s/:@]*:)[^\s/@]+(?=@)")
 # Each is a name with what leads to its value, and that value: in a query string, and as Python or
-# JSON writes a dict or a call.
+# JSON writes a dict, a call or a list of pairs.
 _QUOTED = r"""(?<=')(?:\\.|[^'\\\n])++|(?<=")(?:\\.|[^"\\\n])++"""
 _PAIRS_IN_TEXT = (
     (re.compile(r"[?&]([\w.-]{1,60})="), re.compile(r"""[^\s&#'"]+""")),
     (re.compile(r"""['"]([\w.-]{1,60})['"]: ?b?['"]"""), re.compile(_QUOTED)),
     (re.compile(r"""(?<![\w?&])(\w{1,60})=b?['"]"""), re.compile(_QUOTED)),
+    (
+        re.compile(r"""(?:[(\[]|[)\]], ?)[(\[]b?['"]([\w.-]{1,60})['"], ?b?['"]"""),
+        re.compile(_QUOTED),
+    ),
 )
 
 # The log goes where the admin's permissions do not reach, so it hides far more.
@@ -36,11 +43,15 @@ _SUSPECT_NAME = re.compile("api|auth|card|credential|key|pass|pin|secret|signatu
 # Shorter text may well be part of an innocent word or number.
 _DISTINCT_LENGTH = 8
 _MOST_PARTS = 100
+# An error may show just the start or the end of a secret. Fewer characters could be "postgres://".
+_PART_LENGTH = 12
 _NEVER_ESCAPED = re.compile(r"[\w.-]*", re.ASCII)
 
 
 def is_secret(name: object, declared: Collection[str] = ()) -> bool:
     """`declared` has the further names that a task gives, in lower case."""
+    if isinstance(name, bytes):
+        name = name.decode(errors="replace")
     return isinstance(name, str) and (name.lower() in declared or _sounds_secret(name[:200]))
 
 
@@ -62,6 +73,16 @@ class Secrets:
     def __init__(self, arguments: object, declared: Collection[str] = ()) -> None:
         self._declared = declared
         self._spellings = _spellings(_values(arguments, lambda name: is_secret(name, declared)))
+
+    def hide_in_error(self, text: str) -> str:
+        """Also where the text has cut a secret short."""
+        text = self.hide(text)
+        for secret in self._spellings:
+            if len(secret) > _PART_LENGTH:
+                text = _without_starts(text, secret)
+                if secret[-_PART_LENGTH:] in text:
+                    text = _without_starts(text[::-1], secret[::-1])[::-1]
+        return text
 
     def hide(self, text: str, *, short_too: bool = True) -> str:
         """`text` without them, nor the secrets in any URL or dict that it quotes."""
@@ -90,6 +111,13 @@ class Secrets:
         yield text[at:]
 
 
+def _without_starts(text: str, secret: str) -> str:
+    kept, *rests = text.split(secret[:_PART_LENGTH])
+    tail = secret[_PART_LENGTH:]
+    shared = (sum(takewhile(bool, map(operator.eq, rest, tail))) for rest in rests)
+    return MASK.join([kept, *(rest[count:] for rest, count in zip(rests, shared, strict=True))])
+
+
 def mask(text: str, arguments: object, declared: Collection[str] = ()) -> str:
     """For the log: `text` without any long text among `arguments`, or anything like a secret."""
 
@@ -98,7 +126,20 @@ def mask(text: str, arguments: object, declared: Collection[str] = ()) -> str:
 
     for secret in _spellings(_values(arguments, is_suspect, any_of_length=_DISTINCT_LENGTH)):
         text = text.replace(secret, MASK)
-    return Secrets({}, declared).hide(text)
+    return Secrets(arguments, declared).hide_in_error(text)
+
+
+def secret_defaults(signature: Signature, declared: Collection[str]) -> list[str | bytes]:
+    """The secrets in a task's default arguments. Short ones, such as "basic", are left out."""
+    parameters = signature.parameters.values()
+    defaults = {each.name: each.default for each in parameters if each.default is not each.empty}
+    plain = {
+        name: value
+        for name, value in defaults.items()
+        if isinstance(value, str | bytes | dict | list | tuple)
+    }
+    found = _values(plain, lambda name: is_secret(name, declared))
+    return [value for value in found if len(value) >= _DISTINCT_LENGTH]
 
 
 def _values(
@@ -111,7 +152,10 @@ def _values(
     if isinstance(value, Mapping):
         items = value.items()
     elif isinstance(value, list | tuple | set | frozenset):
-        items = ((None, item) for item in value)
+        items = (
+            item if _is_pair(item, is_hidden) and not under_secret else (None, item)
+            for item in value
+        )
     elif isinstance(value, str | bytes):
         if under_secret or (any_of_length and len(value) >= any_of_length):
             yield value
@@ -124,6 +168,14 @@ def _values(
     for name, item in items:
         is_under = under_secret or (name is not None and is_hidden(name))
         yield from _values(item, is_hidden, any_of_length, is_under)
+
+
+def _is_pair(item: object, is_hidden: Callable[[object], bool]) -> bool:
+    """Whether it is a secret's name and value, as in a list of HTTP headers."""
+    match item:
+        case [str() | bytes() as name, _]:
+            return is_hidden(name)
+    return False
 
 
 def _spellings(values: Iterable[str | bytes]) -> list[str]:

@@ -12,6 +12,7 @@ from django.utils.module_loading import autodiscover_modules
 from .conf import DEFAULT_QUEUE, get_config
 from .exceptions import ConfigurationError, InvalidOption
 from .jobs import Settlement, State
+from .masking import secret_defaults
 from .options import Options
 from .wording import suggest
 
@@ -30,6 +31,10 @@ class Declaration:
     # Set for a task of django.tasks, and called like a receiver when an attempt has ended its job.
     on_end: Callable[[Settlement, State], None] | None = None
     _shapes: set[tuple[object, ...]] = field(default_factory=set, init=False, compare=False)
+
+    @property
+    def secret_defaults(self) -> list[str | bytes]:
+        return secret_defaults(self.signature, self.options.secrets)
 
     def check_call(self, args: Sequence[object], kwargs: Mapping[str, object]) -> None:
         """Raises TypeError unless the call fits the signature, which its shape alone decides."""

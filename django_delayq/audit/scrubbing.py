@@ -9,15 +9,16 @@ import sys
 from typing import Any
 
 from .. import codec, registry
-from ..display import contents, read_call, untag
+from ..display import as_pair, contents, read_call, untag
 from ..hooks import CONTEXT
 from ..jobs import MALFORMED
 from ..masking import MASK, Secrets, is_secret
 
 _UNREADABLE = (LookupError, RecursionError, TypeError, ValueError)
 # Text without any of these has no name for a value, and no URL with a password.
-_MARKS = re.compile("""[{=@]|['"]:""")
+_MARKS = re.compile("""[{=@]|['"][:,]""")
 _KEYS = re.compile(r'"((?:[^"\\]++|\\.)*+)"(?::|())')
+_FIRST_ITEMS = re.compile(r'\["([^"\\]++)",')
 _NAMES_IN_TEXT = re.compile(r"""(?<![\w.-])([\w.-]++)(?:=|'|\\+"):?""")
 # What the patterns above cannot see into, and a payload that has been masked before.
 _OPAQUE = re.compile(rf'"(\$dict|\$str|\$bytes|{codec.MASKED_CALL})":')
@@ -31,8 +32,11 @@ class Scrubber:
         self._task = task
         self._declaration = declaration = registry.find(task)
         self._declared = declaration.options.secrets if declaration else frozenset()
-        self._takes_secret = declaration is None or any(
-            is_secret(name, self._declared) for name in declaration.signature.parameters
+        self._defaults = declaration.secret_defaults if declaration else []
+        self._takes_secret = (
+            declaration is None
+            or bool(self._defaults)
+            or any(is_secret(name, self._declared) for name in declaration.signature.parameters)
         )
 
     def may_find_any(self, payload: str, result: str) -> bool:
@@ -53,7 +57,7 @@ class Scrubber:
         finder = _Masker(self._declared, [])
         self._payload(payload, finder, version)
         self._result(result, finder)
-        masker = _Masker(self._declared, finder.found)
+        masker = _Masker(self._declared, [finder.found, self._defaults])
         return self._payload(payload, masker, version), self._result(result, masker)
 
     def _names_secret(self, text: str) -> bool:
@@ -64,7 +68,7 @@ class Scrubber:
         if "://" in text and "@" in text:
             return True
         keys = (found[1] for found in _KEYS.finditer(text) if found[2] is None)
-        names = {*keys, *_NAMES_IN_TEXT.findall(text)}
+        names = {*keys, *_FIRST_ITEMS.findall(text), *_NAMES_IN_TEXT.findall(text)}
         return any("\\" in name or is_secret(name, self._declared) for name in names)
 
     def _payload(self, text: str, masker: "_Masker", version: int) -> str:
@@ -138,7 +142,7 @@ class _Masker:
 
     def inside(self, value: Any) -> Any:
         if isinstance(value, list):
-            return [self.inside(item) for item in value]
+            return [self._item(item) for item in value]
         if isinstance(value, str):
             return self._text(value, short_too=self.short_too)
         if not isinstance(value, dict):
@@ -153,8 +157,17 @@ class _Masker:
             masked = self.inside(content)
             return MASK if isinstance(content, str) and masked != content else {tag: masked}
         if tag in value and len(value) == 1:
-            return {tag: [[self.inside(key), self.under(key, item)] for key, item in content]}
+            return {
+                tag: [[self.inside(key), self.under(contents(key), item)] for key, item in content]
+            }
         return {self._text(key, short_too=False): self.under(key, item) for key, item in content}
+
+    def _item(self, value: Any) -> Any:
+        pair = as_pair(value)
+        if not pair or not is_secret(name := contents(pair[0]), self._declared):
+            return self.inside(value)
+        masked = [pair[0], self.under(name, pair[1])]
+        return masked if isinstance(value, list) else {"$tuple": masked}
 
     def _text(self, text: str, *, short_too: bool) -> str:
         hidden = self._secrets.hide(text, short_too=short_too)

@@ -123,7 +123,7 @@ def _masked(task: str, arguments: object, message: str, trace: str) -> tuple[str
     """A line for the log, and the two to store, since an error can outlive its job's arguments."""
     declaration = registry.find(task)
     declared = declaration.options.secrets if declaration else ()
-    hidden, trace = map(Secrets(arguments, declared).hide, (message, trace))
+    hidden, trace = map(Secrets(arguments, declared).hide_in_error, (message, trace))
     # A secret that was cut in two would no longer be found.
     head = message if len(message) <= _SEARCHED_FOR_LOG else hidden[:_SEARCHED_FOR_LOG]
     return " ".join(storable(mask(head, arguments, declared)[:300], 300).split()), hidden, trace

@@ -1,6 +1,8 @@
 """A finished job keeps no secret in any table, and no masked value passes for the real one."""
 
 import json
+import re
+from base64 import b64decode
 from contextvars import copy_context
 from decimal import Decimal
 
@@ -63,6 +65,17 @@ def test_however_a_job_finishes_its_record_loses_its_secrets(log_in, is_one_batc
     assert SECRET not in delayq("show", succeeded.id)
     assert succeeded.result() == f"Welcome, {SECRET}"
     assert json.loads(JobRecord.objects.get(pk=succeeded.id).payload)[0] == ["ben", "***"]
+
+
+def test_a_result_that_repeats_a_default_argument_is_masked():
+    @delayed_task(name="call_api")
+    def call_api(api_key=SECRET): ...
+
+    job = call_api.enqueue()
+    succeed(f"Used {SECRET}")
+    store_events()
+
+    assert SECRET not in all_tables() + delayq("show", job.id)
 
 
 def test_a_dead_letter_and_a_timer_keep_their_secrets_through_a_restore(log_in, redis):
@@ -141,6 +154,11 @@ def test_a_job_that_a_loss_has_revived_is_never_restored_with_masks(log_in, redi
     [
         {"API key": SECRET},
         {1: 2, "secret": SECRET},
+        {b"password": SECRET},
+        [["Accept", "*/*"], ["Authorization", SECRET]],
+        ((b"cookie", SECRET.encode()),),
+        str([("Accept", "*/*"), ("Authorization", SECRET)]),
+        json.dumps([["password", SECRET]]),
         [({"pin": Decimal(1), "auth": [SECRET.encode()]}, SECRET, {SECRET}, {SECRET: 1})],
         f"redis://:{SECRET}@host",
         f"https://host/?a=1&token={SECRET}",
@@ -163,12 +181,18 @@ def test_a_secret_is_found_wherever_it_is(value, place):
     assert scrubber.may_find_any(*stored)
     assert masked != stored
     assert "hunter2" not in str(masked)
-    assert "$bytes" not in str(masked)
+    in_bytes = re.findall(r'"\$bytes":"(.*?)"', str(masked))
+    assert set(map(b64decode, in_bytes)) <= {b"password", b"cookie"}
     assert scrubber.scrub(*masked, 3) == masked
 
 
 def test_a_job_without_secrets_is_left_as_it_is():
-    value = {"key": 1.0, "cache_key": "a=b", "$masked": [None, Decimal("9.90"), b"x", {2: 3}]}
+    value = {
+        "key": 1.0,
+        "fields": ["password", "email"],
+        "cache_key": "a=b",
+        "$masked": [None, Decimal("9.90"), b"x", {2: 3}],
+    }
     stored = codec.encode_call([value], {}, {}, 1000).decode(), codec.encode(value, 1000).decode()
 
     assert Scrubber(echo.name).scrub(*stored, 3) == stored

@@ -43,8 +43,9 @@ def told(job, error, left_as=None):
         job_of(4711, apiKey=b"hush"),
         job_of(4711, accounts=[{1: 2, "bank": ({"Iban": "hush"},)}]),
         job_of(4711, card={"holder": {"hush"}}),
+        job_of(4711, headers=[("Accept", "*/*"), (b"Authorization", "hush")]),
     ],
-    ids=["positional", "*args", "declared", "**kwargs", "nested", "under a secret"],
+    ids=["positional", "*args", "declared", "**kwargs", "nested", "under a secret", "a pair"],
 )
 def test_a_secret_is_hidden_wherever_it_was_passed(job):
     shown = Display(job.task, job.payload).arguments()
@@ -93,6 +94,22 @@ def test_causes_notes_and_groups_are_masked_line_by_line():
 )
 def test_a_secret_of_another_type_is_hidden(secret):
     assert told(job_of(born=secret), ValueError(f"<{secret}>")).count("<***>") == 3
+
+
+@pytest.mark.parametrize("part", [slice(16), slice(-14, None)], ids=["its start", "its end"])
+def test_a_secret_is_hidden_where_the_error_has_cut_it_short(part):
+    secret = "sk_live_abcdefghijklmnopqrstuvwxyz"
+
+    assert told(job_of(token=secret), ValueError(f"<{secret[part]}>")).count("<***>") == 3
+
+
+def test_a_default_argument_is_hidden_unless_it_is_an_ordinary_word():
+    @delayed_task(name="call_api")
+    def call_api(api_key="hush-hush-hush", auth="basic"): ...
+
+    job = job_of()._replace(task="call_api")
+
+    assert told(job, ValueError("basic hush-hush-hush")).count("basic ***") == 3
 
 
 def test_the_log_keeps_an_id_that_is_no_text():
