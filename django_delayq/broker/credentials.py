@@ -1,5 +1,6 @@
 """Makes a failure of the project's own code for logging in to Redis a failure to connect."""
 
+import ssl
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -32,3 +33,9 @@ def _call(name: str, function: Callable[..., Any], *arguments: object) -> Any:
         raise
     except Exception as error:
         raise redis.ConnectionError(f"Its {name} raised {type(error).__name__}: {error}") from error
+
+
+def with_host_name_check(options: dict[str, Any]) -> dict[str, Any]:
+    """redis-py 5 would send the password to a server whose certificate is another host's."""
+    is_verified = options.get("ssl_cert_reqs", "required") not in (None, "none", ssl.CERT_NONE)
+    return {"ssl_check_hostname": is_verified, **options}

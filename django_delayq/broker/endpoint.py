@@ -1,12 +1,13 @@
 """Which Redis the settings mean, and how to connect to it."""
 
+import socket
 from typing import Any, NamedTuple
 from urllib.parse import parse_qs, urlsplit
 
 from django.conf import settings
 from django.core.exceptions import ImproperlyConfigured
 from django_redis.pool import get_connection_factory  # type: ignore[import-untyped]
-from redis import ConnectionPool
+from redis import ConnectionPool, SSLConnection
 from redis.backoff import NoBackoff
 from redis.retry import Retry
 from redis.sentinel import SentinelConnectionPool
@@ -14,6 +15,7 @@ from redis.sentinel import SentinelConnectionPool
 from ..addresses import REST_SCHEMES, cache_url
 from ..conf import Config
 from ..exceptions import ConfigurationError
+from . import credentials
 from .cluster import Cluster
 from .sentinel import Sentinel
 from .topology import Topology
@@ -72,6 +74,12 @@ def describe(config: Config) -> str:
     return server if config.token else f"{server}/{number}"
 
 
+def describe_with_machine(config: Config) -> str:
+    """Tells a laptop's `localhost` from production's."""
+    is_local = urlsplit(queue_url(config)).hostname in _LOOPBACK
+    return f"{describe(config)} on {socket.gethostname()}" if is_local else describe(config)
+
+
 def make_topology(config: Config) -> Topology:
     if config.token is not None:
         return _rest(queue_url(config), config.token)
@@ -108,6 +116,8 @@ def _over_tcp(config: Config) -> Topology:
         "retry": Retry(NoBackoff(), 0),
         "health_check_interval": 0,
     }
+    if issubclass(pool.connection_class, SSLConnection):
+        options = credentials.with_host_name_check(options)
     if isinstance(pool, SentinelConnectionPool):
         return Sentinel(pool, options)
     if config.cache and "SENTINELS" in _cache_options(config.cache):

@@ -31,7 +31,9 @@ class Sentinel(Topology):
         super().__init__(redis.SSLConnection if is_tls else redis.Connection, options)
         self._service = pool.service_name
         self._sentinel_options = {
-            **credentials.guarded(pool.sentinel_manager.sentinel_kwargs),
+            **credentials.guarded(
+                credentials.with_host_name_check(pool.sentinel_manager.sentinel_kwargs)
+            ),
             "socket_timeout": PATIENCE,
             "socket_connect_timeout": PATIENCE,
             "retry": Retry(NoBackoff(), 0),

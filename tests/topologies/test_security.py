@@ -108,6 +108,20 @@ def test_a_url_carries_the_certificates_and_an_unknown_authority_is_refused(
     assert echo.enqueue().state == "ready"
 
 
+def test_a_certificate_for_another_host_is_refused_unless_that_is_turned_off(
+    tls_redis, client_tls, configure
+):
+    query = "&".join(f"{name}={path}" for name, path in client_tls.items())
+    url = f"{tls_redis.tls_url.replace(HOST, 'localhost')}?{query}"
+    configure(URL=url, OUTBOX=False)
+    with pytest.raises(BrokerUnavailable, match="Hostname mismatch"):
+        echo.enqueue()
+
+    for option in ("ssl_check_hostname=false", "ssl_cert_reqs=none"):
+        configure(URL=f"{url}&{option}")
+        assert echo.enqueue().state == "ready"
+
+
 def test_sentinels_lead_to_a_primary_over_tls(tls_redis, certificates, client_tls, use_cache):
     class Primary:
         port = tls_redis.client.config_get("tls-port")["tls-port"]
