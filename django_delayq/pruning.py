@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from django.db.models import Q, QuerySet
 from django.utils import timezone
 
-from . import ids, tables
+from . import ids, tables, ticking
 from .audit import retention, spent
 from .broker import get_store
 from .conf import get_config
@@ -27,6 +27,7 @@ class Pruned(NamedTuple):
 
 def in_batches() -> Iterator[Pruned]:
     """Yield what each batch deleted. Stopping early leaves the rest for next time."""
+    ticking.save_watermarks()
     yield from (Pruned(records=count) for count in retention.prune_in_batches())
     aliases = databases.migrated()
     for alias in aliases:

@@ -25,6 +25,7 @@ __all__ = [
     "OutboxRow",
     "Pause",
     "SpentRow",
+    "Watermark",
     "may_migrate",
     "records_alias",
 ]
@@ -42,6 +43,7 @@ if TYPE_CHECKING:
         OutboxRow,
         Pause,
         SpentRow,
+        Watermark,
     )
 else:
 

@@ -45,7 +45,7 @@ def recount(queue: str, limits: str, runner: Runner) -> None:
 
 
 def _recorded(queue: str, rate: Rate, tasks: Q, loss: int) -> Iterator[Start]:
-    if get_config().audit == "off":
+    if not registry.keeps_records():
         return
     since = from_millis(loss - rate.seconds * 1000 - _MARGIN)
     # One query for each index: no index leads to a job by the time of its start.

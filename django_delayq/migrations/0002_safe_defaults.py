@@ -70,6 +70,15 @@ class Migration(migrations.Migration):
             name="place",
             field=models.CharField(db_default="", max_length=12),
         ),
+        migrations.CreateModel(
+            name="Watermark",
+            fields=[
+                ("name", models.CharField(max_length=174, primary_key=True, serialize=False)),
+                ("fingerprint", models.CharField(max_length=8)),
+                ("millis", models.BigIntegerField()),
+            ],
+            options={"default_permissions": ()},
+        ),
         # Last, so that it covers the columns above.
         django_delayq.models.charsets.UseUtf8mb4(),
     ]

@@ -15,5 +15,6 @@ from .recovery import LostJob as LostJob
 from .recovery import OutboxInUse as OutboxInUse
 from .recovery import Pause as Pause
 from .recovery import SpentRow as SpentRow
+from .recovery import Watermark as Watermark
 
 __all__ = ["JobEvent", "JobRecord"]

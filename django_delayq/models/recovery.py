@@ -77,6 +77,20 @@ class Pause(models.Model):
         return self.name
 
 
+class Watermark(models.Model):
+    """A time up to which a schedule's ticks are done with, in case Redis loses its own."""
+
+    name = models.CharField(primary_key=True, max_length=174)  # "<prefix>:<queue> <task's hash>"
+    fingerprint = models.CharField(max_length=8)  # of the schedule
+    millis = models.BigIntegerField()
+
+    class Meta:
+        default_permissions = ()
+
+    def __str__(self) -> str:
+        return self.name
+
+
 class OutboxInUse(models.Model):
     """A database other than the default one whose outbox has had a row."""
 

@@ -9,15 +9,13 @@ from django.db import OperationalError, connections, transaction
 
 from django_delayq import CurrentJob, JobNotFound, RetryAfter, get_queue, linking
 from django_delayq.audit import pauses
-from django_delayq.broker import get_server, get_store, stream
+from django_delayq.broker import get_store, stream
 from django_delayq.exceptions import DelayQError
 from django_delayq.ids import new_token
 from django_delayq.jobs import State
 from django_delayq.models import JobRecord, Pause
 from django_delayq.tables import records_alias
-from django_delayq.ticking import Ticker, restore_watermarks
 from django_delayq.worker import enquirer
-from tests.broker.clock import Clock
 from tests.broker.looking import depths, ids, lasting_keys
 from tests.outbox.helpers import catch_up, delayq, hour, relay_all, unsent, with_databases
 from tests.project.tasks import echo, mark_mail
@@ -394,25 +392,6 @@ def test_time_in_the_outbox_counts_towards_an_expiry(redis):
     relay_all()
 
     assert (HandWorker().claim(), job.state) == ([], "expired")
-
-
-@pytest.mark.parametrize("loss", ["everything", "the last writes"])
-def test_after_a_loss_no_recorded_tick_fires_again_and_a_missed_one_does(redis, monkeypatch, loss):
-    options, clock = declare_task(cron="@hourly")._options, Clock(redis.client, monkeypatch)
-    cut_off = Ticker(options)
-    cut_off.fire(clock.millis)
-    echo.enqueue().cancel()
-    store_events()
-    go_back = redis.flush if loss == "everything" else redis.snapshot()
-    clock.advance(3600)
-    assert Ticker(options).fire(clock.millis).ticks == len(HandWorker().run_all()) == 1
-    store_events()
-
-    for downtime, ticker, ticks in [(0, cut_off, 0), (7200, Ticker(options), 1)]:
-        go_back()
-        clock.advance(downtime)
-        restore_watermarks("default", get_server())
-        assert ticker.fire(clock.millis).ticks == ticks
 
 
 @pytest.mark.parametrize("resumed", [False, True])

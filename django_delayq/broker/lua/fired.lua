@@ -1,8 +1,8 @@
 #!lua flags=allow-oom
--- Brings a schedule's watermark up to a tick that has a record, in case Redis has lost that.
+-- Brings a schedule's watermark up to a tick that has fired, in case this queue does not know that.
 --
 -- ARGV[2]  "<tick> <its job's token> <task> <earlier name> ...". A tick of 0 changes nothing.
--- Returns  the watermark, or 0 if there is none
+-- Returns  { the watermark, or 0 if there is none; the token that came with it }
 --
 -- Uses: queue schedules
 
@@ -10,9 +10,9 @@ local tick, token, names = string.match(ARGV[2], '^(%d+) (%S+) (.+)$')
 tick, names = tonumber(tick), words(names)
 open_epoch()
 
-local mark = read_mark(names) or { time = 0, fingerprint = '-' }
+local mark = read_mark(names) or { time = 0, fingerprint = '-', token = '-' }
 if mark.time < tick then
   mark.time, mark.token = tick, token
   write_mark(names, mark)
 end
-return mark.time
+return { mark.time, mark.token }

@@ -1,7 +1,8 @@
 #!lua
 -- Moves a schedule's watermark over some ticks, and enqueues a job for each that it had not passed.
 --
--- ARGV[2]    "<1 if runs may overlap, else 0> <the task's delay in milliseconds>"
+-- ARGV[2]    "<1 if runs may overlap, else 0> <the task's delay in milliseconds> <1 to fire a tick
+--            that another queue has taken, else 0>"
 -- ARGV[3]    the options, as for enqueue.lua
 -- ARGV[4..]  "<tick> <token><payload>" for each, the earliest first
 -- Returns    how many ticks were skipped because the last run is still going
@@ -9,7 +10,7 @@
 --
 -- Uses: queue states enqueue schedules
 
-local overlap, delay = string.match(ARGV[2], '^([01]) (%d+)$')
+local overlap, delay, prevails = string.match(ARGV[2], '^([01]) (%d+) ([01])$')
 local batch = read_batch(ARGV[3])
 open_epoch()
 local mark = read_mark(batch.names) or { time = 0, fingerprint = '-', token = '-' }
@@ -22,7 +23,8 @@ local skipped = 0
 for i = 4, #ARGV do
   local tick, argument = string.match(ARGV[i], '^(%d+) (.*)$')
   tick = tonumber(tick)
-  if mark.time < tick and tick <= now then
+  local is_taken = mark.time == tick and mark.token == 'moved'
+  if (mark.time < tick or is_taken and prevails == '1') and tick <= now then
     local job = new_job(batch, argument)
     mark.time = tick
     if is_going then
