@@ -5,6 +5,8 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from enum import Enum, auto
 from functools import partial
+from itertools import chain
+from typing import TypeVar
 
 from . import dispatch, keys, queries, registry, tables
 from .audit.recall import recorded
@@ -22,11 +24,13 @@ from .broker import (
 from .exceptions import BrokerUnavailable, InvalidOption
 from .jobs import MALFORMED, Failure, Outcome, State, StoredJob
 from .options import Options
+from .outbox import databases
 from .outbox.operations import Operation
 from .wording import class_name
 
 logger = logging.getLogger("django_delayq")
 
+T = TypeVar("T")
 ErrorFilter = type[BaseException] | tuple[type[BaseException], ...] | str | None
 
 
@@ -113,19 +117,25 @@ def replay(
     }
     results |= {job.token: Refusal.MALFORMED for job in jobs if job.task == MALFORMED}
     free = [job for job in jobs if job.token not in results]
-    is_deferred = dispatch.in_transaction() and not at_once
+    alias, is_deferred = dispatch.choose_database(), dispatch.in_transaction() and not at_once
+    parts = _in_parts([_revival(job) for job in free], alias)
+
+    def outcomes(replies: dispatch.Replies) -> Iterator[tuple[StoredJob, Outcome | Refusal]]:
+        return zip(free, chain(*map(_outcomes, replies, map(len, parts))), strict=True)
 
     def follow_up(replies: dispatch.Replies) -> None:
-        for job, outcome in zip(free, _outcomes(replies[0], len(free)), strict=True):
+        for job, outcome in outcomes(replies):
             # A retry sees only its own queue's keys, so the running job has to be told.
             if outcome is Outcome.APPLIED and (rival := rivals.get(job.token)):
-                _submit(rival.queue, Cancel(Subject(rival.token), winner=job.id, by=by), at_once)
+                cancel = Cancel(Subject(rival.token), winner=job.id, by=by)
+                dispatch.submit([Operation(rival.queue, cancel)], alias, at_once=at_once)
             elif outcome is Refusal.KEY_TAKEN and is_deferred:
                 logger.warning("%s", why_refused(job, outcome))
 
     if free:
-        reply = _submit(queue, Replay([_revival(job) for job in free], by), at_once, follow_up)
-        results |= zip((job.token for job in free), _outcomes(reply, len(free)), strict=True)
+        operations = [Operation(queue, Replay(part, by)) for part in parts]
+        replies = dispatch.submit(operations, alias, follow_up, at_once=at_once)
+        results |= {job.token: outcome for job, outcome in outcomes(replies)}
     return [results[job.token] for job in jobs]
 
 
@@ -146,11 +156,18 @@ def discard(
     queue: str, versions: Mapping[str, int | None], by: str = "", *, at_once: bool = False
 ) -> list[Outcome]:
     """What came of each token. A job that has died again since its version was seen is spared."""
-    reply = _submit(queue, Discard(list(versions.items()), by), at_once) if versions else ""
-    if reply is None:
-        return [Outcome.PENDING] * len(versions)
-    gone = set(reply.split())
-    return [Outcome.APPLIED if token in gone else Outcome.NOT_FOUND for token in versions]
+    if not versions:
+        return []
+    alias = dispatch.choose_database()
+    parts = _in_parts(list(versions.items()), alias)
+    operations = [Operation(queue, Discard(part, by)) for part in parts]
+    replies = dispatch.submit(operations, alias, at_once=at_once)
+    outcomes = []
+    for part, reply in zip(parts, replies, strict=True):
+        otherwise = Outcome.PENDING if reply is None else Outcome.NOT_FOUND
+        gone = set((reply or "").split())
+        outcomes += [Outcome.APPLIED if token in gone else otherwise for token, _ in part]
+    return outcomes
 
 
 def discard_all(jobs: Sequence[StoredJob], *, at_once: bool = False) -> int:
@@ -159,17 +176,9 @@ def discard_all(jobs: Sequence[StoredJob], *, at_once: bool = False) -> int:
     return sum(map(is_accepted, outcomes))
 
 
-def _submit(
-    queue: str,
-    change: Cancel | Discard | Replay,
-    at_once: bool,
-    on_accepted: Callable[[dispatch.Replies], object] = lambda replies: None,
-) -> str | None:
-    operations, alias = [Operation(queue, change)], dispatch.choose_database()
-    if not at_once:
-        return dispatch.submit(operations, alias, on_accepted)[0]
-    on_accepted(replies := dispatch.submit_at_once(operations, alias))
-    return replies[0]
+def _in_parts(letters: list[T], alias: str) -> list[list[T]]:
+    """In an outbox each has a row of its own, which keeps it in order with its job's other rows."""
+    return [[letter] for letter in letters] if databases.has_outbox(alias) else [letters]
 
 
 def _outcomes(reply: str | None, count: int) -> list[Outcome | Refusal]:

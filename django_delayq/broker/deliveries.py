@@ -17,6 +17,7 @@ class Step(NamedTuple):
     change: Change | Restore | None = None
     note: str = ""  # reaches the auditor with the name
     origin: Origin | None = None
+    more_follow: bool = False  # its chain goes on in a later script
 
 
 class Receipt(NamedTuple):
@@ -95,9 +96,10 @@ def _by_name(names: Sequence[str], receipts: list[bytes | None]) -> dict[str, Re
 
 def _arguments(chain: Sequence[Step]) -> list[Argument]:
     arguments: list[Argument] = []
-    for name, change, note, origin in chain:
+    for name, change, note, origin, more_follow in chain:
         own = change.arguments() if change else []
         verb = change.verb if change else "expect"
         sender, number = origin or ("-", 0)
-        arguments += [f"{verb} {len(own)} {not arguments:d} {sender} {number} {name} {note}", *own]
+        flags = f"{not arguments:d}{more_follow:d}"
+        arguments += [f"{verb} {len(own)} {flags} {sender} {number} {name} {note}", *own]
     return arguments

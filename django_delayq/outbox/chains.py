@@ -25,14 +25,18 @@ def in_scripts(chains: Iterable[Chain]) -> Iterator[list[Chain]]:
         yield script
 
 
+def unfinished(chain: Chain) -> Chain:
+    """Marks steps whose jobs a later script may still cancel, reschedule or replace."""
+    return [step._replace(more_follow=True) for step in chain]
+
+
 def _in_parts(chain: Chain) -> Iterator[tuple[Chain, int]]:
-    """A chain stays whole if it can, since a worker may claim between two of its parts."""
     part: list[Step] = []
     total = 0
     for step in chain:
         weight = _weight(step)
         if total and total + weight > _MAX_WEIGHT:
-            yield part, total
+            yield unfinished(part), total
             part, total = [Step(done.name) for done in part if done.change], 0
         part.append(step)
         total += weight

@@ -54,6 +54,7 @@ class _Load(NamedTuple):
     expected: Sequence[str] = ()  # the tokens of earlier rows, which Redis must still know
     standing: Standing | None = None  # the checkpoint, if the same query has read it
     snapshots: Mapping[str, Snapshot] = {}
+    more_follow: bool = False  # whether the group may have later rows
 
 
 class _Consulted(NamedTuple):
@@ -102,9 +103,10 @@ class Courier:
             else:
                 self._send_many(group)
 
-    def receipt(self, token: str) -> Receipt | None:
-        """Asks Redis if this errand did not come by the row, which another then has sent."""
-        return self.receipts.get(token) or self._deliveries.receipts([token]).get(token)
+    def ask_for_receipts(self, tokens: Iterable[str]) -> None:
+        """For the rows that `send` did not find, because another process had sent them."""
+        missing = [token for token in tokens if token not in self.receipts]
+        self.receipts.update(self._deliveries.receipts(missing))
 
     def _in_each_outbox(self, act: Callable[[Table], T]) -> list[T]:
         return databases.in_each(lambda alias: act(Table(alias, self._queue)), self._alias)
@@ -163,7 +165,7 @@ class Courier:
             # The same page again means that it could not be marked.
             if not self._has_all(page) or page == last_page:
                 return
-            if len(page) < _PAGE:
+            if not load.more_follow:
                 use.bookmark = self._bookmark([*load.expected, *page], load.snapshots)
                 return
             last_page = page
@@ -178,10 +180,12 @@ class Courier:
         expected = list(filter(None, [known, *last]))
         for token in expected:
             self.receipts.pop(token, None)
+        page = merged(rows for _, rows, _ in found)[:_PAGE]
         return _Load(
-            merged(rows for _, rows, _ in found)[:_PAGE],
+            page,
             expected,
             snapshots={alias: snapshot for alias, _, snapshot in found if snapshot},
+            more_follow=len(page) == _PAGE,
         )
 
     def _bookmark(self, sent: list[str], snapshots: Mapping[str, Snapshot]) -> Bookmark | None:
@@ -212,7 +216,7 @@ class Courier:
                 if paired and paired.inherited:
                     inherited.keep_changes(self._queue, consulted.rows)
                 basis = Basis(read_at, consulted.position, foreign_epoch)
-                for script in chains.in_scripts(_chains(consulted, load.expected)):
+                for script in chains.in_scripts(_chains(consulted, load)):
                     self._keep(self._deliveries.deliver(script, basis))
                 return load
             except Refused as refusal:
@@ -243,9 +247,10 @@ class Courier:
             gone = spent.among([row.token for row in rows if row.database != alias])
             self.met_spent_rows |= bool(gone)
             live = [row for row in rows if row.token not in gone]
-            return _Consulted(
-                live, standing.position, lost.steps_before(live, standing, foreign_epoch)
+            restores = lost.steps_before(
+                live, standing, foreign_epoch, more_follow=load.more_follow
             )
+            return _Consulted(live, standing.position, restores)
 
         try:
             return queries.harmlessly(alias, consult)
@@ -283,15 +288,16 @@ def _size(row: Row) -> int:
     return sum(len(payload) for _, payload in change.jobs) if isinstance(change, Batch) else 0
 
 
-def _chains(consulted: _Consulted, expected: Sequence[str]) -> list[list[Step]]:
+def _chains(consulted: _Consulted, load: _Load) -> list[chains.Chain]:
     by_group = defaultdict(list)
     for row in consulted.rows:
         by_group[row.group].append(row)
-    first = [Step(token) for token in expected]
-    return [
+    first = [Step(token) for token in load.expected]
+    whole = [
         [*first, *_with_restores(_steps(rows), consulted.restores.get(group, []))]
         for group, rows in by_group.items()
-    ] or [first]
+    ]
+    return [chains.unfinished(each) if load.more_follow else each for each in whole or [first]]
 
 
 def _with_restores(steps: list[Step], restores: list[Step]) -> list[Step]:

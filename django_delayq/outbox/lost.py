@@ -1,7 +1,7 @@
 """Turns the records of lost jobs into steps that put them back."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
 from django.db.models import Q
@@ -41,9 +41,12 @@ def steps(records: Iterable["JobRecord"]) -> list[Step]:
 
 
 def steps_before(
-    rows: Iterable[Row], standing: Standing, foreign_epoch: str | None
+    rows: Sequence[Row], standing: Standing, foreign_epoch: str | None, *, more_follow: bool
 ) -> dict[str, list[Step]]:
-    """By group, the steps that put back the lost jobs which the rows are meant to act on."""
+    """By group, the steps that put back the lost jobs which the rows are meant to act on.
+
+    If `more_follow`, a job whose own row is among the later rows is left for those.
+    """
     is_news = standing.exists and foreign_epoch not in (None, standing.position.epoch)
     if not is_news and not standing.has_lost_jobs:
         return {}
@@ -51,9 +54,11 @@ def steps_before(
     if is_news:
         candidates = losses.kept_up(standing.queue).filter(state__in=losses.IN_REDIS)
 
-    by_id, by_key = {}, {}
+    by_id, by_key, enqueued = {}, {}, set()
     for row in rows:
-        for token_or_key, names in row.operation.subjects if row.operation else ():
+        if row.operation and row.operation.subject:
+            enqueued.update(row.operation.tokens)
+            token_or_key, names = row.operation.subject
             if names:
                 by_key.update({(name, token_or_key): row.group for name in names})
             else:
@@ -62,7 +67,10 @@ def steps_before(
     # Of a long list, PostgreSQL does not see for itself that its partial index has all the keys.
     keyed = Q(key__in={key for _, key in by_key}) & ~Q(key="")
     for record in candidates.filter(Q(pk__in=by_id) | keyed):
-        if group := by_id.get(record.job_id) or by_key.get((record.task, record.key)):
+        group = by_id.get(record.job_id) or by_key.get((record.task, record.key))
+        token = record.job_id.rpartition(".")[2]
+        is_left = more_follow and token not in enqueued and _is_in_outbox(standing.queue, token)
+        if group and not is_left:
             found[group].append(record)
     # Once the checkpoint has moved on, an unfinished record no longer means a lost job.
     if is_news and checkpoints.read(standing.queue) != standing:

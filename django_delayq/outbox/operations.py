@@ -30,18 +30,12 @@ class Operation(NamedTuple):
 
     @property
     def subject(self) -> Subject | None:
-        """The jobs that it acts on besides any that it adds, or the first of its dead letters."""
+        """The jobs that it acts on besides any that it adds. A row has only one dead letter."""
         if isinstance(self.change, Replay | Discard):
-            return self.subjects[0]
+            return Subject(self.change.letters[0][0])
         if not isinstance(self.change, Batch):
             return self.change.subject
         return None if self.change.key is None else Subject(self.change.key, self.change.names)
-
-    @property
-    def subjects(self) -> list[Subject]:
-        if isinstance(self.change, Replay | Discard):
-            return [Subject(letter[0]) for letter in self.change.letters]
-        return [self.subject] if self.subject else []
 
     @property
     def tokens(self) -> list[str]:

@@ -19,7 +19,7 @@ _LATEST = 20
 
 def job(queue: str, token: str) -> StoredJob | None:
     """The job, if it is committed and Redis is not known to have it."""
-    for row in _unsent(queue, ids.group_of_token(token), containing=token):
+    for row in _unsent(queue, ids.group_of_token(token), enqueuing=token):
         if row.operation and token in row.operation.tokens:
             return row.operation.pending_job(token, row.called / 1e6)
     return None
@@ -54,9 +54,9 @@ def successor(queue: str, key: Subject) -> Successor | None:
     return Successor(found, holder_stays) if found else None
 
 
-def _unsent(queue: str, group: str, containing: str = "") -> list[Row]:
+def _unsent(queue: str, group: str, enqueuing: str = "") -> list[Row]:
     def read(alias: str) -> list[Row]:
-        return Table(alias, queue).latest(group, _LATEST, containing)
+        return Table(alias, queue).latest(group, _LATEST, enqueuing)
 
     rows = merged(queries.off_the_loop(lambda: databases.in_each(read)))
     server = get_server()

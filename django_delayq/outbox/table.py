@@ -140,10 +140,12 @@ class Table:
         found = queries.fetch(self.alias, tables.OutboxRow, select, *values)
         return found[0][0] if found else None
 
-    def latest(self, group: str, limit: int, containing: str = "") -> list[Row]:
-        """`containing` is a token, which has nothing that LIKE would read as a pattern."""
+    def latest(self, group: str, limit: int, enqueuing: str = "") -> list[Row]:
+        """With the token `enqueuing`, only the row that adds that job."""
         where = "{group} = %s AND {body} LIKE %s ORDER BY {id} DESC LIMIT %s"
-        return self._committed(self._read(where, group, f"%{containing}%", limit))[::-1]
+        # As `encode` writes a new job. A token has nothing that LIKE would read as a pattern.
+        pattern = f'%["{enqueuing}","%' if enqueuing else "%"
+        return self._committed(self._read(where, group, pattern, limit))[::-1]
 
     def entries(self, after: Entry | None, limit: int, *, sent_too: bool) -> list[Entry]:
         """The marked rows come first."""

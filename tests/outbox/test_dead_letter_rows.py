@@ -1,6 +1,7 @@
 """A replay or a discard is an outbox row like any other operation."""
 
 import pytest
+from django.db import transaction
 
 from django_delayq import get_queue
 from tests.broker.looking import depths
@@ -56,3 +57,27 @@ def test_a_replay_outlives_its_caller_and_goes_before_a_later_cancel():
     assert (job.cancel(), relay_all(), depths()) == ("applied", 0, {})
     store_events()
     assert rows() == 0
+
+
+@pytest.mark.parametrize("index", range(3))
+def test_a_bulk_replay_goes_before_a_later_cancel_of_any_of_its_jobs(index):
+    jobs = recorded_dead_letters(3)
+    with unsent():
+        get_queue().replay()
+
+    assert jobs[index].cancel() == "applied"
+    relay_all()
+    assert (jobs[index].state, depths()) == ("cancelled", {"ready": 2})
+
+
+@with_each_verb
+def test_the_command_acts_at_once_in_a_transaction_and_still_outlives_a_flush(redis, verb, state):
+    [job] = recorded_dead_letters(1)
+
+    with transaction.atomic():
+        delayq(verb, "--all")
+        assert job.state == state
+    redis.flush()
+    delayq("restore")
+
+    assert job.state == state

@@ -206,12 +206,16 @@ def test_an_evicted_meta_hides_no_loss_of_the_last_writes(evict, redis):
 
 @pytest.mark.parametrize("is_first_recorded", [True, False])
 @pytest.mark.parametrize("are_rows_sent_again", [True, False])
+@pytest.mark.parametrize("rows_between", [0, 120])
 def test_a_replacement_outlives_evicted_events_and_then_a_flush(
-    evict, redis, is_first_recorded, are_rows_sent_again
+    evict, redis, is_first_recorded, are_rows_sent_again, rows_between
 ):
     timer(7)
     if is_first_recorded:
         store_events()
+    with transaction.atomic():
+        for _ in range(rows_between):
+            timer(7)
     successor = timer(7, 2)
     evict("events")
     assert damage()

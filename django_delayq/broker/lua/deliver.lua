@@ -6,8 +6,9 @@
 --            sender's look at the database; the checkpoint that it saw there, "- 0-0 0" for none,
 --            or "- - 0" if it did not look; and the foreign epoch for which it brings the lost jobs
 --            along, or "-"
--- ARGV[3..]  for each step "<verb> <count> <1 if it starts a chain, else 0> <sender> <number>
---            <name> ...", and then <count> arguments.
+-- ARGV[3..]  for each step "<verb> <count> <starts><goes on> <sender> <number> <name> ...", and then
+--            <count> arguments. <starts> is 1 if the step starts a chain, and <goes on> is 1 if its
+--            chain goes on in a later script; else each is 0.
 --            <verb> is enqueue, cancel, reschedule, replay or discard, with the arguments of that
 --            script; restore, with those of lib/restore.lua; or expect, which only wants a receipt.
 --            <sender> <number> is the direct write that the step stands in for, or "- 0".

@@ -121,11 +121,12 @@ function deliver(has_room)
   local stamp = string.format('%d ', math.max(now_micros, tonumber(void_before) or 0))
   local answer, at, is_broken = { now_micros, 'done', epoch }, 3, false
   while at <= #ARGV do
-    local verb, count, starts_chain, origin, origin_number, label =
-      string.match(ARGV[at], '^(%l+) (%d+) ([01]) (%S+) (%d+) (.+)$')
+    local verb, count, starts_chain, goes_on, origin, origin_number, label =
+      string.match(ARGV[at], '^(%l+) (%d+) ([01])([01]) (%S+) (%d+) (.+)$')
     local name, first, last = string.match(label, '^%S+'), at + 1, at + count
     local receipt, was_applied = find_receipt(name, stamp)
     if starts_chain == '1' then is_broken = false end
+    enqueue_as_timers(goes_on == '1')
     if verb == 'expect' and not receipt then is_broken = true end
     if not receipt and not is_broken and (has_room or not waits_for_room(verb, first, last)) then
       receipt = stamp .. apply(verb, name, origin, origin_number, first, last, was_applied)

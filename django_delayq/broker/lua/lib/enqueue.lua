@@ -1,5 +1,10 @@
 -- Adds jobs of one task, all with the same options. enqueue.lua describes the arguments.
 
+-- A worker relays the outbox before it starts a timer. So a job that is due at once goes among the
+-- timers if a later script may still bring its cancel.
+local as_timers
+function enqueue_as_timers(is_on) as_timers = is_on or nil end
+
 function read_batch(options)
   local when, priority, keep, conflict, names, key, ceiling, extras =
     string.match(options, '^(%S+) (%S+) (%d+) (%S+) ([^\n]+)\n([^\n]*)\n(%S*) (.*)$')
@@ -19,7 +24,7 @@ function new_job(batch, argument)
   return {
     token = string.sub(argument, 1, 20), version = 0, priority = batch.priority, attempts = 0,
     keep = batch.keep, claim = '-', task = batch.names[1], extras = extras, verbatim = verbatim,
-    outcome = '', payload = string.sub(argument, 21),
+    outcome = '', payload = string.sub(argument, 21), is_timer = as_timers,
   }
 end
 

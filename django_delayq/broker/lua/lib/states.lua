@@ -116,7 +116,7 @@ end
 -- A ready list must stay in order of due time, so an overdue job goes among the timers.
 function unstarted_state(job, due)
   if job.extras.waits then return 'waiting' end
-  return due == now and not job.extras.limited and 'ready' or 'scheduled'
+  return due == now and not (job.extras.limited or job.is_timer) and 'ready' or 'scheduled'
 end
 
 -- For a due time that a caller gives. Neither a retry nor a wait moves the job's expiry.
