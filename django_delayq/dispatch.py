@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
+from itertools import groupby
 
 from django.db import DEFAULT_DB_ALIAS, DatabaseError, connections
 
@@ -32,14 +33,36 @@ def choose_database(database: str | None = None) -> str:
             "A plain call from an async atomic task cannot reach the task's transaction. "
             "Await the method's twin, such as aenqueue() or acancel()."
         )
-    usual = own.alias if own else DEFAULT_DB_ALIAS
-    alias = usual if database is None else database_alias(database)
+    if database is not None:
+        alias = database_alias(database)
+    elif own:
+        alias = own.alias
+    else:
+        alias = _with_open_transaction() if len(connections.settings) > 1 else DEFAULT_DB_ALIAS
     if own and own.alias == alias and own.thread not in (None, threading.get_ident()):
         raise DelayQError(
             "A call from another thread cannot reach the atomic task's transaction. Make it in "
             "the task itself, or await the method's twin, such as aenqueue() or acancel()."
         )
     return alias
+
+
+def _with_open_transaction() -> str:
+    """The default database, unless the caller's only transaction is on another."""
+    open_aliases = [
+        database.alias
+        for database in connections.all(initialized_only=True)
+        if database.in_atomic_block and not commits.is_only_in_test_case(database)
+    ]
+    if DEFAULT_DB_ALIAS in open_aliases:
+        return DEFAULT_DB_ALIAS
+    aliases = list(filter(databases.takes_rows, open_aliases))
+    if len(aliases) > 1:
+        raise DelayQError(
+            f"Transactions are open on the databases {' and '.join(map(repr, aliases))}. "
+            "Pass database= to say with which of them this call commits."
+        )
+    return aliases[0] if aliases else DEFAULT_DB_ALIAS
 
 
 def in_transaction() -> bool:
@@ -50,11 +73,17 @@ def submit(
     operations: Sequence[Operation],
     alias: str,
     on_accepted: Callable[[Replies], object] = lambda replies: None,
+    *,
+    at_once: bool = False,
 ) -> Replies:
-    """`on_accepted` is called once the operations are in Redis or committed to the outbox."""
+    """`on_accepted` is called once the operations are in Redis or committed to the outbox.
+
+    With `at_once`, they do not wait for an open transaction.
+    """
     since = ticks()
     has_outbox = _has_outbox(alias)
-    if commits.in_transaction(alias):
+    is_in_transaction = commits.in_transaction(alias)
+    if is_in_transaction and not at_once:
         if has_outbox:
             rows = _rows(operations, alias, since)
             _add_to_transaction(rows, alias)
@@ -64,17 +93,14 @@ def submit(
             commits.Hook(alias, rows, lambda: on_accepted(_apply(operations))).register()
         return [None] * len(operations)
 
-    if has_outbox:
-        replies = queries.off_the_loop(partial(_keep_and_send, operations, alias, since))
-    else:
+    if not has_outbox:
         replies = _apply(operations)
+    elif is_in_transaction:
+        replies = _send_before_commit(_rows(operations, alias, since), alias)
+    else:
+        replies = queries.where_writable(partial(_keep_and_send, operations, alias, since))
     on_accepted(replies)
     return replies
-
-
-def submit_at_once(operations: Sequence[Operation], alias: str) -> Replies:
-    """Does not wait for an open transaction. A row would, so there the operations get none."""
-    return _apply(operations) if commits.in_transaction(alias) else submit(operations, alias)
 
 
 def add_now(intake: Intake, jobs: Sequence[tuple[str, bytes]], alias: str) -> None:
@@ -87,7 +113,8 @@ def add_now(intake: Intake, jobs: Sequence[tuple[str, bytes]], alias: str) -> No
         intake.add(get_server().breaker, jobs)
     except BrokerUnavailable as error:
         enqueue = Operation(intake.queue, intake.batch._replace(jobs=jobs), origin=error._origin)
-        if trouble := queries.off_the_loop(partial(_commit, _rows([enqueue], alias, since), alias)):
+        rows = _rows([enqueue], alias, since)
+        if trouble := queries.where_writable(partial(_commit, rows, alias)):
             raise _both_down(error, alias, trouble) from error
         _say_pending(error)
 
@@ -107,6 +134,25 @@ def _apply(operations: Sequence[Operation]) -> Replies:
     ]
 
 
+def _apply_as(rows: Sequence[Row]) -> Replies:
+    """Under the rows' names, so that the rows will not be applied a second time."""
+    return [
+        get_store(operation.queue).apply(operation.resolved(), hasty=True, sender=token)
+        for token, _, _, _, operation, _ in rows
+        if operation
+    ]
+
+
+def _send_before_commit(rows: Sequence[Row], alias: str) -> Replies:
+    """One queue's rows. They are still written, in case Redis loses them."""
+    assert rows[0].operation is not None
+    Courier(rows[0].operation.queue, alias).send({row.group for row in rows})
+    replies = _apply_as(rows)
+    _add_to_transaction(rows, alias)
+    commits.Hook(alias, rows, partial(_send, rows)).register()
+    return replies
+
+
 def _keep_and_send(operations: Sequence[Operation], alias: str, since: float) -> Replies:
     """The row comes first even if Redis is up, or a restore could undo the operation."""
     rows = _rows(operations, alias, since)
@@ -115,11 +161,8 @@ def _keep_and_send(operations: Sequence[Operation], alias: str, since: float) ->
         follows_nothing = all(operation.subject is None for operation in operations)
         return _send_unread(rows, since) if follows_nothing else _send(rows)
     try:
-        # The row may exist after all. Under its name, it will not be applied a second time.
-        replies = [
-            get_store(operation.queue).apply(operation.resolved(), hasty=True, sender=row.token)
-            for operation, row in zip(operations, rows, strict=True)
-        ]
+        # The rows may exist after all.
+        replies = _apply_as(rows)
     except BrokerUnavailable as error:
         raise _both_down(error, alias, trouble) from error
     notice(
@@ -167,8 +210,11 @@ def _commit(rows: Sequence[Row], alias: str) -> str | None:
         if not table.has(rows[0]) and not _was_sent(rows[0]):
             table.add(alias, rows)
 
+    add = partial(queries.wait_to_write, alias, partial(table.add, alias, rows))
     try:
-        queries.harmlessly(alias, partial(table.add, alias, rows), again=add_unless_added)
+        queries.harmlessly(alias, add, again=add_unless_added)
+    except queries.StaleSnapshot:
+        raise
     # Not only the database's errors: a test case may forbid queries.
     except Exception as error:
         return database_trouble(error)
@@ -223,20 +269,21 @@ def _send_unread(rows: Sequence[Row], since: float) -> Replies:
 def _send(rows: Sequence[Row]) -> Replies:
     """Never raises: a worker sends what this could not."""
     replies: list[str | None] = []
-    for row in rows:
-        assert row.operation is not None
-        courier = Courier(row.operation.queue, row.database, get_server().breaker)
-        receipt = None
+    for queue, grouped in groupby(rows, lambda row: row.operation and row.operation.queue):
+        assert queue is not None
+        own = list(grouped)
+        courier = Courier(queue, own[0].database, get_server().breaker)
         try:
-            courier.send([row.group])
-            receipt = courier.receipt(row.token)
-            if not receipt and table.has(row):
+            courier.send({row.group for row in own})
+            courier.ask_for_receipts(row.token for row in own)
+            if any(row.token not in courier.receipts and table.has(row) for row in own):
                 _say_pending("Redis is full, or an earlier row cannot be read.")
         except BrokerError as error:
             _say_pending(error)
         except Exception as error:
             _say_pending(database_trouble(error))
-        replies.append(receipt and receipt.reply)
+        receipts = (courier.receipts.get(row.token) for row in own)
+        replies += [receipt and receipt.reply for receipt in receipts]
     return replies
 
 

@@ -2,13 +2,14 @@
 
 import asyncio
 import functools
+import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from typing import Any, TypeVar
 
 from django.conf import settings
-from django.db import Error, connections, transaction
+from django.db import Error, OperationalError, connections, transaction
 from django.db.backends.base.base import BaseDatabaseWrapper
 from django.db.models import Model
 
@@ -18,7 +19,13 @@ T = TypeVar("T")
 
 UNSUPPORTED_ENGINE = "delayq.E007"
 
+_SQLITE_TIMEOUT = 5  # the default of Python's sqlite3
+
 _lent: Callable[[], list[BaseDatabaseWrapper]] = list
+
+
+class StaleSnapshot(Exception):
+    """SQLite lets this connection write nothing until it has finished reading."""
 
 
 def spell(alias: str, model: type[Model], template: str) -> str:
@@ -77,6 +84,35 @@ def harmlessly(alias: str, work: Callable[[], T], again: Callable[[], T] | None 
     return harmlessly(alias, again or work)
 
 
+def wait_to_write(alias: str, write: Callable[[], object]) -> None:
+    """SQLite waits for its lock by itself, unless the connection is inside an `.iterator()`."""
+    first_try = time.monotonic()
+    while True:
+        this_try = time.monotonic()
+        try:
+            write()
+            return
+        except OperationalError as error:
+            code = getattr(error.__cause__, "sqlite_errorname", None)
+            if code == "SQLITE_BUSY_SNAPSHOT":
+                raise StaleSnapshot from error
+            timeout = connections[alias].settings_dict["OPTIONS"].get("timeout", _SQLITE_TIMEOUT)
+            now = time.monotonic()
+            # Without WAL, the other writer waits for the iterator until its own timeout.
+            has_waited = now - this_try > timeout / 2 or now - first_try > 3 * timeout
+            if code != "SQLITE_BUSY" or has_waited:
+                raise
+        time.sleep(0.001)
+
+
+def where_writable(work: Callable[[], T]) -> T:
+    """Does the work on the caller's connection if it can, and else on a new one."""
+    if not is_on_event_loop():
+        with suppress(StaleSnapshot):
+            return work()
+    return _on_another_thread(work)
+
+
 def is_on_event_loop() -> bool:
     try:
         asyncio.get_running_loop()
@@ -87,9 +123,10 @@ def is_on_event_loop() -> bool:
 
 def off_the_loop(work: Callable[[], T]) -> T:
     """Django refuses queries on an event loop's thread, from which a plain call may still come."""
-    if not is_on_event_loop():
-        return work()
+    return _on_another_thread(work) if is_on_event_loop() else work()
 
+
+def _on_another_thread(work: Callable[[], T]) -> T:
     def work_and_close() -> T:
         borrowed = _lent()
         for database in borrowed:

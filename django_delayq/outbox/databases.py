@@ -11,7 +11,7 @@ from contextlib import contextmanager, suppress
 from functools import partial
 from typing import TypeVar
 
-from django.db import DEFAULT_DB_ALIAS, connections
+from django.db import DEFAULT_DB_ALIAS, DatabaseError, connections
 from django.db.transaction import TransactionManagementError
 
 from .. import registry, tables
@@ -29,6 +29,8 @@ _known_in_use = {DEFAULT_DB_ALIAS}
 _announced = {DEFAULT_DB_ALIAS}
 _have_table: set[str] = set()
 _lacked_table_at: dict[str, float] = {}
+_writable: set[str] = set()
+_refused_write_at: dict[str, float] = {}
 _failed_at: dict[str, float] = {}
 _not_announced_at: dict[str, float] = {}
 _allowed: Collection[str] | None = None
@@ -85,6 +87,23 @@ def _finds_table(alias: str) -> bool:
 def has_outbox(alias: str) -> bool:
     wanted = get_config().outbox
     return (wanted if isinstance(wanted, bool) else alias in wanted) and may_have_table(alias)
+
+
+def takes_rows(alias: str) -> bool:
+    """False for a database that has no outbox, or is read-only like a replica."""
+    if not has_outbox(alias):
+        return False
+    if alias not in _writable and _is_long_ago(_refused_write_at, alias):
+        no_rows = tables.OutboxRow.objects.using(alias).filter(pk=0)
+        try:
+            harmlessly(alias, partial(no_rows.update, sent=0))
+        except TransactionManagementError:
+            raise
+        except DatabaseError:
+            _refused_write_at[alias] = time.monotonic()
+        else:
+            _writable.add(alias)
+    return alias in _writable
 
 
 def with_outbox() -> list[str]:

@@ -13,7 +13,8 @@ from django.http import HttpResponse
 from django.test.utils import CaptureQueriesContext
 from django.urls import path
 
-from django_delayq import InvalidOption, codec, get_job, signals
+from django_delayq import DelayQError, InvalidOption, codec, get_job, signals
+from django_delayq.broker import Deliveries, get_server
 from django_delayq.models import Checkpoint, OutboxRow
 from tests.broker.looking import depths, drain, ids
 from tests.outbox.helpers import delayq, hour, relay_all, rows, timers, unsent, with_databases
@@ -74,7 +75,7 @@ def test_every_route_follows_its_databases_commit_and_rollbacks(each_database, c
 def test_an_operation_joins_only_the_transaction_of_its_database():
     with transaction.atomic("postgres"):
         joined = echo.using(database="postgres", key=7).enqueue()
-        apart = echo.using(key=7).enqueue()
+        apart = echo.using(database="default", key=7).enqueue()
         assert apart.state == "ready"
         transaction.set_rollback(True, "postgres")
 
@@ -112,6 +113,60 @@ def test_a_job_cancelled_in_its_own_transaction_is_never_there_to_claim():
         plain.cancel(), echo.by_key(7).cancel()
 
     assert (claimed, plain.state, keyed.state) == ([], "cancelled", "cancelled")
+
+
+@pytest.mark.parametrize("limit", ["a script", "a page"])
+def test_nor_is_it_when_the_transaction_is_too_large_for_one_script(monkeypatch, limit):
+    worker, deliver, claimed = HandWorker(), Deliveries.deliver, []
+    # As a worker does that has last read the outbox before this commit.
+    worker.claims.note_relay(get_server().run("clock", "default") - 1000)
+
+    def deliver_and_claim(*arguments, **options):
+        receipts = deliver(*arguments, **options)
+        claimed.extend(job.id for job in worker.claim(100))
+        return receipts
+
+    monkeypatch.setattr(Deliveries, "deliver", deliver_and_claim)
+    with transaction.atomic():
+        if limit == "a script":
+            jobs = echo.enqueue_many([()] * 100)
+            wanted = {job.id for job in jobs[40:]}
+            for job in jobs[:40]:
+                job.cancel()
+        else:
+            wanted = {[echo.using(key=1).enqueue() for _ in range(150)][-1].id}
+
+    worker.claims.note_relay(get_server().run("clock", "default"))
+    assert {*claimed, *(job.id for job in worker.claim(100))} == wanted
+
+
+@pytest.mark.parametrize("alias", ["postgres", "mysql"])
+def test_a_call_joins_the_only_open_transaction_on_whichever_database(alias):
+    timer = echo.using(key=1, at=hour(1)).enqueue()
+
+    for rolls_back, left in [(True, [timer.id]), (False, [])]:
+        with transaction.atomic(alias):
+            assert echo.by_key(1).cancel() == "pending"
+            transaction.set_rollback(rolls_back, alias)
+        assert list(timers()) == left
+
+
+def test_between_two_other_transactions_the_caller_must_choose():
+    with transaction.atomic("postgres"), transaction.atomic("mysql"):
+        with pytest.raises(DelayQError, match=r"'postgres' and 'mysql'\. Pass database="):
+            echo.enqueue()
+        with transaction.atomic():
+            echo.enqueue()
+
+    assert (rows(), rows("postgres"), rows("mysql")) == (1, 0, 0)
+
+
+def test_a_transaction_that_can_only_read_is_not_joined():
+    with transaction.atomic("postgres"), connections["postgres"].cursor() as cursor:
+        cursor.execute("SET TRANSACTION READ ONLY")
+
+        assert echo.enqueue().state == "ready"
+        assert not Effect.objects.using("postgres").exists()
 
 
 def test_a_hook_that_raises_earlier_in_the_commit_loses_no_job():

@@ -39,7 +39,7 @@ django_delayq.worker.verdicts.WorkerLost
 """
 # The package catches these itself, so that none becomes a job's error.
 NEVER_STORED = """
-Overtaken Refusal Refused Shutdown StreamBusy Unanswered WorkerError _Closed _Unusable
+Overtaken Refusal Refused Shutdown StaleSnapshot StreamBusy Unanswered WorkerError _Closed _Unusable
 """
 
 
