@@ -6,7 +6,7 @@ from functools import partial
 from inspect import Parameter
 from typing import Any
 
-from . import codec, dispatch, hooks, ids, prerequisites, signals, terms
+from . import codec, dispatch, hooks, ids, keys, prerequisites, signals, terms
 from .broker import Cancel, Intake, Subject, in_batches
 from .conf import get_config
 from .exceptions import InvalidOption, SerializationError
@@ -125,7 +125,7 @@ class Enqueuer:
     def _operations(self, new_jobs: Sequence[tuple[str, bytes]]) -> list[Operation]:
         options = self._options
         queue, key, keeps = options.queue, options.key, options.on_conflict == "keep"
-        elsewhere = {} if key is None else options.names_by_queue()
+        elsewhere = {} if key is None else keys.names_by_queue(options)
         elsewhere.pop(queue, None)
         batch = self._batch._replace(jobs=new_jobs)
         operations = [Operation(queue, batch, elsewhere if keeps else {})]

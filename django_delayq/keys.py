@@ -1,15 +1,24 @@
-"""Business keys of a task that has moved: its jobs may be in any queue that its aliases name."""
+"""Business keys of a task that has moved: its jobs may be in any queue that it has had."""
 
 from collections.abc import Iterator
 
+from . import former_queues
 from .broker import Subject, get_store
 from .jobs import State, StoredJob
 from .options import Options
 
 
+def names_by_queue(options: Options) -> dict[str, list[str]]:
+    """Those that the task declares, and then any other queue that still has its keys."""
+    names = options.names_by_queue()
+    for queue in former_queues.of_task(options.name):
+        names.setdefault(queue, names[options.queue])
+    return names
+
+
 def places(options: Options, key: str) -> Iterator[tuple[str, Subject]]:
     """The queues where a job with the key may be, the task's current one first."""
-    for queue, names in options.names_by_queue().items():
+    for queue, names in names_by_queue(options).items():
         yield queue, Subject(key, names)
 
 

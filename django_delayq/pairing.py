@@ -28,6 +28,8 @@ from .exceptions import BrokerError, BrokerUnavailable, ConfigurationError, Fore
 T = TypeVar("T")
 
 _ASK_AGAIN_AFTER = 2
+# Each container that reaches Redis through a local proxy adds one.
+_MOST_ADDRESSES = 200
 _TAKE_OVER = "If this database is meant to have them, run `manage.py delayq takeover`."
 
 
@@ -105,11 +107,9 @@ def before_writing() -> None:
 
 
 def _introduce_caller() -> None:
-    if _in_atomic() and connections[tables.records_alias()].vendor == "sqlite":
-        # After a read, the caller's transaction would not wait for SQLite's lock.
-        installations.lock()
+    installations.lock_if_sqlite()
     here, known = fingerprints.read(), installations.read()
-    if not known or get_server().address not in known.addresses:
+    if not known or get_server().full_address not in known.addresses:
         try:
             _refuse_stranger(known, redis_owners.read())
         except ForeignRedis:
@@ -205,7 +205,7 @@ def _pair(in_atomic: bool, may_move: bool) -> Installation | None:
             if not known.knows(here):
                 known = _move_or_copy(known, here, may_move)
             known = installations.change(known, _with_fingerprint(known, here))
-            if get_server().address not in known.addresses:
+            if get_server().full_address not in known.addresses:
                 try:
                     known = _meet_redis(known)
                 except BrokerUnavailable as error:
@@ -227,7 +227,7 @@ def _pair_without_writing(here: Fingerprint) -> Installation | None:
         raise BrokerUnavailable(
             "The database has moved or is a copy, which cannot be settled inside a transaction."
         )
-    if known and get_server().address in known.addresses:
+    if known and get_server().full_address in known.addresses:
         _use_token(known)
         _state().installation = known
     elif known and any(owner.token == known.token for owner in redis_owners.read().values()):
@@ -298,7 +298,8 @@ def _with_fingerprint(known: Installation, here: Fingerprint) -> Installation:
 
 
 def _with_address(known: Installation) -> Installation:
-    return known._replace(addresses=tuple(dict.fromkeys([*known.addresses, get_server().address])))
+    addresses = tuple(dict.fromkeys([*known.addresses, get_server().full_address]))
+    return known._replace(addresses=addresses[-_MOST_ADDRESSES:])
 
 
 def _move(known: Installation, here: Fingerprint) -> Installation:

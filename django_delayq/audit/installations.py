@@ -4,7 +4,7 @@ import secrets
 from contextlib import suppress
 from typing import TYPE_CHECKING, NamedTuple
 
-from django.db import IntegrityError, transaction
+from django.db import IntegrityError, connections, transaction
 from django.db.models import F, QuerySet
 
 from .. import tables
@@ -92,9 +92,11 @@ def change(known: Installation, changed: Installation) -> Installation:
     return changed
 
 
-def lock() -> None:
-    """Until the commit. A write, since that is the only lock that SQLite has."""
-    _own_row().update(version=F("version"))
+def lock_if_sqlite() -> None:
+    """Call before reading in a caller's transaction, which after a read would not wait to write."""
+    database = connections[tables.records_alias()]
+    if database.in_atomic_block and database.vendor == "sqlite":
+        _own_row().update(version=F("version"))
 
 
 def own_id() -> str:
@@ -111,7 +113,7 @@ def has_worked_with_redis() -> bool:
     if not is_needed():
         return True
     found = read()
-    return found is not None and get_server().address in found.addresses
+    return found is not None and get_server().full_address in found.addresses
 
 
 def _own_row() -> QuerySet["models.Installation"]:

@@ -41,7 +41,7 @@ def is_ours(known: Installation | None, queue: str, owner: Owner) -> bool:
 
 def has_stranger(known: Installation | None, owners: Owners) -> bool:
     """Whether any queue is another installation's."""
-    is_usual_redis = known is not None and get_server().address in known.addresses
+    is_usual_redis = known is not None and get_server().full_address in known.addresses
     for queue, owner in owners.items():
         # An earlier release leaves no token, but a position shows that it has a database.
         is_taken = owner.token or (owner.stored.entry != Position().entry and not is_usual_redis)

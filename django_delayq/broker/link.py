@@ -229,6 +229,7 @@ class Server:
     def __init__(self, config: Config, topology: Topology | None = None) -> None:
         self.config = config
         self.address = endpoint.describe(config)
+        self.full_address = endpoint.describe_with_machine(config)
         self.topology = topology or endpoint.make_topology(config)
         self.replicas = Replicas(self, self.topology.replicas) if self.topology.replicas else None
         self.identity = Identity()

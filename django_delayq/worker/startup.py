@@ -6,7 +6,7 @@ from importlib import metadata
 
 from django.core.checks import ERROR
 
-from .. import inheriting, pairing, registry
+from .. import former_queues, inheriting, pairing, registry
 from ..audit import fingerprints
 from ..broker import Position, Server, Store, compare, server_info
 from ..checks import server_messages
@@ -88,6 +88,12 @@ def pair(server: Server, queue: str, status: StatusFile) -> None:
     def steps() -> Iterator[str | None]:
         pairing.require(may_move=True)
         yield inheriting.reminder()
+        for task, former in former_queues.of_all_tasks():
+            if former not in registry.queue_names():
+                yield (
+                    f"{task} still has jobs in the queue {former}, which no worker serves. "
+                    f'Give the task aliases=["{former}:{task}"] until they have run.'
+                )
 
     enquirer = Enquirer("delayq-pairing")
     status.back_in()

@@ -1,6 +1,7 @@
 """What becomes of the jobs when the database or Redis is swapped for another."""
 
 import asyncio
+import socket
 
 import pytest
 from django.apps import apps
@@ -321,6 +322,23 @@ def test_a_copy_that_is_cut_short_still_knows_the_rows_that_it_has_inherited(
     delayq("restore")
 
     assert list(timers()) == [job.id]
+
+
+@pytest.mark.parametrize(("machine", "restored"), [("production", 1), ("laptop", 0)])
+def test_localhost_on_another_machine_is_a_new_address(
+    redis, restart, monkeypatch, machine, restored
+):
+    monkeypatch.setattr(socket, "gethostname", lambda: "production")
+    restart()
+    timer("key")
+    store_events()
+    redis.flush()
+    monkeypatch.setattr(socket, "gethostname", lambda: machine)
+    restart()
+
+    catch_up(unasked=True)
+
+    assert len(timers()) == restored
 
 
 def test_a_move_that_is_cut_short_goes_on_where_redis_has_a_new_address_too(relocate, monkeypatch):

@@ -1,0 +1,68 @@
+"""Finds the queues in which a task still has jobs with keys, although its code names them no more.
+
+A change of `queue=` leaves the task's timers where they are, and a cancel must still reach them.
+"""
+
+import math
+import time
+from collections.abc import Iterator
+from functools import partial
+from typing import NamedTuple
+from weakref import WeakKeyDictionary
+
+from . import queries, registry, tables
+from .audit import checkpoints, installations, losses
+from .broker import Server, get_server
+from .jobs import ENDED_STATES, State
+
+_UNFINISHED = [state for state in State if state not in ENDED_STATES]
+# In seconds. A process that has found no former queue never looks again.
+_LOOK_AGAIN_AFTER = 60
+_RETRY_AFTER = 5
+
+
+class _Found(NamedTuple):
+    pairs: list[tuple[str, str]]  # a task and a former queue of it
+    generation: int  # of the registry
+    good_until: float
+
+
+_found: WeakKeyDictionary[Server, _Found] = WeakKeyDictionary()
+
+
+def of_task(task: str) -> list[str]:
+    return [queue for name, queue in of_all_tasks() if name == task]
+
+
+def of_all_tasks() -> list[tuple[str, str]]:
+    server, generation, now = get_server(), registry.generation, time.monotonic()
+    found = _found.get(server, _Found([], -1, 0))
+    if found.generation == generation and now < found.good_until:
+        return found.pairs
+    try:
+        pairs = []
+        # A test's database has no jobs from an earlier deploy.
+        if installations.is_needed() and registry.keeps_records():
+            read = partial(queries.harmlessly, tables.records_alias(), lambda: list(_read()))
+            pairs = queries.off_the_loop(read)
+        found = _Found(pairs, generation, now + _LOOK_AGAIN_AFTER if pairs else math.inf)
+    # The operation's own query will say that the database is in trouble.
+    except Exception:
+        found = _Found(found.pairs, generation, now + _RETRY_AFTER)
+    _found[server] = found
+    return found.pairs
+
+
+def _read() -> Iterator[tuple[str, str]]:
+    installations.lock_if_sqlite()
+    all_options = [declaration.options for declaration in registry.declarations()]
+    for queue in checkpoints.queues():
+        tasks = {options.name for options in all_options if queue not in options.names_by_queue()}
+        if not tasks:
+            continue
+        keyed = losses.records(queue).filter(state__in=_UNFINISHED).exclude(key="")
+        # One row at a time and in the index's order, since a task may have a million.
+        names = keyed.order_by("task").values_list("task", flat=True)
+        while task := names.filter(task__in=tasks).first():
+            tasks.remove(task)
+            yield task, queue
