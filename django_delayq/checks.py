@@ -101,7 +101,7 @@ def _cache_messages(config: Config) -> list[CheckMessage]:
     return [
         Warning(
             f"The cache {alias!r} uses the same Redis database as the queue, so clearing it "
-            "would erase every job.",
+            "would hold up every job until a worker has restored it.",
             hint="Give the queue a database of its own: another number at the end of its URL, "
             'in DELAYQ["URL"] or in a django-redis alias that nothing else uses.',
             id="delayq.W001",
@@ -159,7 +159,8 @@ def server_messages(info: ServerInfo) -> list[CheckMessage]:
     if info.append_only is False:
         messages.append(
             Warning(
-                "Redis has no append-only file, so a crash loses the jobs since its last snapshot.",
+                "Redis has no append-only file, so after a crash workers have to restore the jobs "
+                "since its last snapshot. Those without a record are lost.",
                 hint="Set 'appendonly yes' to turn on AOF persistence.",
                 id="delayq.W003",
             )

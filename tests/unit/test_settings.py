@@ -207,7 +207,7 @@ def test_naming_the_default_cache_gets_a_warning_with_the_fix(settings):
 
     [warning] = messages()
     assert warning.level == checks.WARNING
-    assert "erase every job" in warning.msg
+    assert "hold up every job" in warning.msg
     assert "a database of its own" in warning.hint
 
 
