@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, nullcontext
 from functools import partial
 from inspect import Parameter
+from itertools import repeat
 from typing import Any
 
 from . import codec, dispatch, hooks, ids, keys, prerequisites, signals, terms
@@ -35,6 +36,9 @@ class Enqueuer:
 
     def prepare(self, args: Sequence[object], kwargs: Mapping[str, object]) -> bytes:
         """Check and encode a call now, so that errors reach the caller and later changes do not."""
+        return self._encode(args, kwargs, get_config().max_payload)
+
+    def _encode(self, args: Sequence[object], kwargs: Mapping[str, object], limit: int) -> bytes:
         declaration, options = self._declaration, self._options
         if options.max_wait is not None and options.key is None:
             raise InvalidOption(
@@ -46,7 +50,7 @@ class Enqueuer:
         except TypeError as error:
             raise TypeError(f"{options.name}: {error}. It takes {declaration.signature}.") from None
         try:
-            return codec.encode_call(args, kwargs, self._overrides, get_config().max_payload)
+            return codec.encode_call(args, kwargs, self._overrides, limit)
         except codec.Refusal as refusal:
             culprit = _argument_name(declaration, refusal.argument)
             raise SerializationError(f"{options.name}: {culprit} {refusal}") from None
@@ -59,7 +63,8 @@ class Enqueuer:
             jobs.append(self._enqueue_one(payload))
         return jobs[0]
 
-    def enqueue_many(self, payloads: Iterable[bytes]) -> list[Job]:
+    def enqueue_many(self, calls: Iterable[Sequence[object]]) -> list[Job]:
+        payloads = map(self._encode, calls, repeat({}), repeat(get_config().max_payload))
         jobs: list[Job] = []
         with _wrapped(self._options, jobs) if hooks.listed_hooks() else nullcontext():
             self._enqueue_batches(payloads, jobs)

@@ -73,7 +73,7 @@ class Task(Generic[P, R]):
                 f"{self.name}: enqueue_many() cannot take a key, since the jobs would replace "
                 "each other. Call using(key=...).enqueue() for each."
             )
-        return self._enqueuer.enqueue_many(map(self._prepare, calls))
+        return self._enqueuer.enqueue_many(map(self._as_arguments, calls))
 
     def apply_async(
         self,
@@ -113,9 +113,6 @@ class Task(Generic[P, R]):
 
     def __repr__(self) -> str:
         return f"<Task {self.name}>"
-
-    def _prepare(self, args: object) -> bytes:
-        return self._enqueuer.prepare(self._as_arguments(args), {})
 
     def _as_arguments(self, args: object) -> Sequence[Any]:
         if not isinstance(args, (tuple, list)):

@@ -20,7 +20,7 @@ _COMMENT = re.compile(r"^ *--.*\n", re.MULTILINE)
 # A statement starts in the first column, where only its closing word or bracket may stand too.
 _STATEMENT = re.compile(r"^(?!end\b|[)}])(?=\S)", re.MULTILINE)
 _DEFINED = re.compile(r"(?:local )?(?:function (\w+)|(\w+) =)")
-_NAME = re.compile(r"(?<!\w\.)\b\w+")  # but not a field's
+_NAME = re.compile(r"(?<!\w\.)\b\w++(?!')")  # but not a field's, or one that ends a string
 
 
 class Script(NamedTuple):
@@ -75,5 +75,5 @@ def _needed_names(body: str, statements: list[str]) -> set[str]:
 
 
 def _block(text: str) -> str:
-    shared = ", ".join(map("".join, _SHARED.findall(text)))
+    shared = ", ".join(dict.fromkeys(map("".join, _SHARED.findall(text))))
     return (f"local {shared}\n" if shared else "") + f"do\n{text}end\n"

@@ -94,9 +94,10 @@ class Attempt:
         self._watch(watchdog)
         try:
             self.call = codec.decode_call(self.job.payload)
-            self.context = dict(self.call.overrides.pop(hooks.CONTEXT, ()))
-            if self.call.overrides:
-                self.options = self.options.overridden(self.call.overrides)
+            overrides = self.call.overrides
+            self.context = dict(overrides.pop(hooks.CONTEXT, ())) if overrides else {}
+            if overrides:
+                self.options = self.options.overridden(overrides)
                 self._watch(watchdog)
         except BaseException as error:
             self._settle(verdicts.hopeless(self.job, error))
@@ -115,6 +116,12 @@ class Attempt:
         signals.job_started.send_robust(self.declaration.task, job=job)
 
     def succeed(self, result: Any) -> None:
+        if result is None:
+            # The usual end, which is worth not making a settlement twice for.
+            self.settlement = Settlement(
+                self.job, EventKind.SUCCEEDED, b"", None, False, *self._timing()
+            )
+            return
         # An atomic task's result is in its marker, and so has been encoded already.
         self._settle(result if self.options.atomic else verdicts.succeeded(self.job, result))
 
@@ -150,13 +157,15 @@ class Attempt:
         watchdog.watch(self, self.began)
 
     def _settle(self, settlement: Settlement) -> None:
-        assert self.began is not None
         job, kind, outcome, delay, dead, _, _, error, note, arguments = settlement
-        started = int((self.began + self.clock_offset) * 1000)
-        duration = time.monotonic() - self.began
         self.settlement = Settlement(
-            job, kind, outcome, delay, dead, started, duration, error, note, arguments
+            job, kind, outcome, delay, dead, *self._timing(), error, note, arguments
         )
+
+    def _timing(self) -> tuple[int, float]:
+        """Its start as a millisecond by Redis's clock, and its seconds so far."""
+        assert self.began is not None
+        return int((self.began + self.clock_offset) * 1000), time.monotonic() - self.began
 
 
 def timeout_error(timeout: float | None) -> JobTimeout:

@@ -16,7 +16,9 @@ from .restoration import Restoration, needs_restoring
 
 
 def call(attempt: Attempt) -> Any:
-    return call_through(_call_task, attempt)
+    if attempt.options.atomic or job_started.receivers or needs_restoring(attempt):
+        return call_through(_call_task, attempt)
+    return _call_task(attempt)
 
 
 def call_through(task: Callable[[Attempt], Any], attempt: Attempt) -> Any:

@@ -146,10 +146,10 @@ end
 loaded = {}
 STALE = false
 
--- The record, unless this script has met the job before.
-function read(token)
+-- The record, unless this script has met the job before. A caller may have fetched it already.
+function read(token, record)
   if loaded[token] ~= nil then return nil end
-  local record = redis.call('HGET', JOBS, token)
+  if record == nil then record = redis.call('HGET', JOBS, token) end
   spend(record and #record or 0)
   return record
 end

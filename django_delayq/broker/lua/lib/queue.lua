@@ -39,11 +39,29 @@ function is_throttled(lane) return redis.call('SISMEMBER', THROTTLED, lane) == 1
 audit_level, audit_backlog, sender, number, caller_token, route =
   string.match(ARGV[1], '([^ ]+) ([0-9]+) ([^ ]+) ([0-9]+) ([^ ]+) ([^ ]+)')
 
-local fields = redis.call('HMGET', META, 'format', 'epoch', 'stored', 'term', 'primary', 'paused',
-  'watched', 'doubted', 'lost_at', 'installation', route, 'audited')
-stored_format, epoch, stored, term, primary, paused, watched, doubted, lost_at = unpack(fields)
-installation, token_of_route, audited = fields[10], fields[11], fields[12]
-stored = stored or '0-0'
+local names = { 'format', 'epoch', 'installation', route, 'audited' }
+local function ask_for(name)
+  names[#names + 1] = name
+  return #names
+end
+-- Each of these is its field's index until META is read. A script that never uses one leaves it out.
+stored = ask_for('stored')
+term = ask_for('term')
+primary = ask_for('primary')
+paused = ask_for('paused')
+watched = ask_for('watched')
+doubted = ask_for('doubted')
+lost_at = ask_for('lost_at')
+
+local fields = redis.call('HMGET', META, unpack(names))
+stored_format, epoch, installation, token_of_route, audited = unpack(fields)
+stored = fields[stored] or '0-0'
+term = fields[term]
+primary = fields[primary]
+paused = fields[paused]
+watched = fields[watched]
+doubted = fields[doubted]
+lost_at = fields[lost_at]
 if stored_format and stored_format ~= FORMAT then
   return redis.error_reply('FORMAT ' .. stored_format)
 end

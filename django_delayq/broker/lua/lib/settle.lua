@@ -47,10 +47,10 @@ function release(job, kind, next_step, attempt)
 end
 
 -- Returns the first two letters of the job's new state, or "--" if the claim had already ended.
-local function settle(settlement)
+local function settle(settlement, fetched)
   local token, claim, kind, next_step, timing, outcome_at =
     string.match(settlement, '^([^ ]+) ([^ ]+) ([^ ]+) ([^ ]+) ([^\n]+)\n()')
-  local record, outcome = read(token), string.sub(settlement, outcome_at)
+  local record, outcome = read(token, fetched), string.sub(settlement, outcome_at)
   if kind == 'succeeded' and succeed_plain(token, record, claim, timing, outcome) then
     return 'su'
   end
@@ -68,9 +68,12 @@ local function settle(settlement)
 end
 
 function settle_all(first)
-  local states = {}
+  if first > #ARGV then return '' end
+  local tokens, states = {}, {}
+  for i = first, #ARGV do tokens[i - first + 1] = string.match(ARGV[i], '^[^ ]+') end
+  local records = redis.call('HMGET', JOBS, unpack(tokens))
   as_batch(function()
-    for i = first, #ARGV do states[#states + 1] = settle(ARGV[i]) end
+    for i = 1, #tokens do states[i] = settle(ARGV[first + i - 1], records[i]) end
   end)
   return table.concat(states)
 end
