@@ -14,7 +14,7 @@ from typing import Any
 from . import codec, registry
 from .hooks import stored_context, without_context
 from .jobs import MALFORMED, Failure
-from .masking import MASK, Secrets, is_secret
+from .masking import MASK, Secrets, is_pair, is_secret
 from .wording import as_text, storable
 
 _LIMIT = 50_000
@@ -180,9 +180,11 @@ def untag(value: dict[str, Any]) -> tuple[str, Any]:
 
 
 def as_pair(value: Any) -> list[Any] | None:
-    """The two items of a stored list or tuple, if it has just two."""
+    """The two items of a stored list or tuple that is a name and a text."""
     items = value.get("$tuple") if isinstance(value, dict) and len(value) == 1 else value
-    return items if isinstance(items, list) and len(items) == 2 else None
+    if not isinstance(items, list) or len(items) != 2 or list in map(type, items):
+        return None
+    return items if is_pair(contents(items)) else None
 
 
 def contents(value: Any) -> object:

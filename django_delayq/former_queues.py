@@ -10,13 +10,15 @@ from functools import partial
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
+from django.db import connections
+
 from . import queries, registry, tables
 from .audit import checkpoints, installations, losses
 from .broker import Server, get_server
 from .jobs import ENDED_STATES, State
 
 _UNFINISHED = [state for state in State if state not in ENDED_STATES]
-# In seconds. A process that has found no former queue never looks again.
+# In seconds. During a deploy, the old code goes on setting timers in the old queue.
 _LOOK_AGAIN_AFTER = 60
 _RETRY_AFTER = 5
 
@@ -35,22 +37,33 @@ def of_task(task: str) -> list[str]:
 
 
 def of_all_tasks() -> list[tuple[str, str]]:
-    server, generation, now = get_server(), registry.generation, time.monotonic()
-    found = _found.get(server, _Found([], -1, 0))
-    if found.generation == generation and now < found.good_until:
-        return found.pairs
-    try:
-        pairs = []
-        # A test's database has no jobs from an earlier deploy.
-        if installations.is_needed() and registry.keeps_records():
+    server = get_server()
+    found = _found.get(server)
+    if found is None or found.generation != registry.generation:
+        _look(server)
+    elif time.monotonic() >= found.good_until:
+        _found[server] = found._replace(good_until=time.monotonic() + _RETRY_AFTER)
+        database = connections[tables.records_alias()]
+        # Only a process's first look is made inside a caller's transaction.
+        if database.in_atomic_block:
+            database.on_commit(partial(_look, server))
+        else:
+            _look(server)
+    return _found[server].pairs
+
+
+def _look(server: Server) -> None:
+    generation, good_for = registry.generation, math.inf
+    pairs = _found[server].pairs if server in _found else []
+    # A test's database has no jobs from an earlier deploy.
+    if installations.is_needed() and registry.keeps_records():
+        try:
             read = partial(queries.harmlessly, tables.records_alias(), lambda: list(_read()))
-            pairs = queries.off_the_loop(read)
-        found = _Found(pairs, generation, now + _LOOK_AGAIN_AFTER if pairs else math.inf)
-    # The operation's own query will say that the database is in trouble.
-    except Exception:
-        found = _Found(found.pairs, generation, now + _RETRY_AFTER)
-    _found[server] = found
-    return found.pairs
+            pairs, good_for = queries.off_the_loop(read), _LOOK_AGAIN_AFTER
+        # The operation's own query will say that the database is in trouble.
+        except Exception:
+            good_for = _RETRY_AFTER
+    _found[server] = _Found(pairs, generation, time.monotonic() + good_for)
 
 
 def _read() -> Iterator[tuple[str, str]]:

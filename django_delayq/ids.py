@@ -49,7 +49,7 @@ class _Tokens:
             self._last += count
             self._spare_group += 1
             group = group or _group(self._spare_group)
-        return [_head(number + step) + group for step in range(1, count + 1)]
+        return [_head(each) + group for each in range(number + 1, number + count + 1)]
 
     def rewind(self, to: int = 0) -> int:
         """For a clock that is set back on purpose. Returns what `to` would undo this."""

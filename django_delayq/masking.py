@@ -6,11 +6,12 @@ import operator
 import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from inspect import Signature
-from itertools import takewhile
+from itertools import chain, takewhile
 from urllib.parse import quote, quote_plus
 
 MASK = "***"
 
+_NAME = re.compile(r"[\w.-]{1,60}")
 _WORDS = re.compile("[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 _SECRET_PART = re.compile(
     "apikey|authori[sz]ation|cardn(o|um)|cookie|credential|creditcard|pass(code|phrase|w)|"
@@ -53,6 +54,15 @@ def is_secret(name: object, declared: Collection[str] = ()) -> bool:
     if isinstance(name, bytes):
         name = name.decode(errors="replace")
     return isinstance(name, str) and (name.lower() in declared or _sounds_secret(name[:200]))
+
+
+def is_pair(items: object) -> bool:
+    """Whether it is a name and a text, like an HTTP header and unlike `("card", 120)`."""
+    match items:
+        case (str() | bytes() as name, str() | bytes()):
+            text = name if isinstance(name, str) else name.decode(errors="replace")
+            return bool(_NAME.fullmatch(text))
+    return False
 
 
 @functools.lru_cache(2048)
@@ -152,10 +162,8 @@ def _values(
     if isinstance(value, Mapping):
         items = value.items()
     elif isinstance(value, list | tuple | set | frozenset):
-        items = (
-            item if _is_pair(item, is_hidden) and not under_secret else (None, item)
-            for item in value
-        )
+        pairs = filter(is_pair, value)
+        items = chain(((None, item) for item in value), pairs)
     elif isinstance(value, str | bytes):
         if under_secret or (any_of_length and len(value) >= any_of_length):
             yield value
@@ -168,14 +176,6 @@ def _values(
     for name, item in items:
         is_under = under_secret or (name is not None and is_hidden(name))
         yield from _values(item, is_hidden, any_of_length, is_under)
-
-
-def _is_pair(item: object, is_hidden: Callable[[object], bool]) -> bool:
-    """Whether it is a secret's name and value, as in a list of HTTP headers."""
-    match item:
-        case [str() | bytes() as name, _]:
-            return is_hidden(name)
-    return False
 
 
 def _spellings(values: Iterable[str | bytes]) -> list[str]:

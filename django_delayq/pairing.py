@@ -15,7 +15,7 @@ from weakref import WeakKeyDictionary
 
 from django.db import connections, transaction
 
-from . import queries, tables
+from . import queries, registry, tables
 from .audit import checkpoints, fingerprints, installations, pages, reconciling, redis_owners
 from .audit.checkpoints import Overtaken
 from .audit.fingerprints import Fingerprint
@@ -147,8 +147,12 @@ def follow_database() -> None:
         return
     here, known = fingerprints.read(), installations.read()
     if known and known.token == paired.token:
+        followed = _with_fingerprint(known, here)
+        # Newer addresses may have pushed this one out.
+        if get_server().full_address in paired.addresses:
+            followed = _with_address(followed)
         with suppress(Overtaken):
-            installations.change(known, _with_fingerprint(known, here))
+            installations.change(known, followed)
     else:
         forget()
         require(may_move=True)
@@ -326,6 +330,10 @@ def _become_copy(known: Installation, here: Fingerprint) -> Installation:
     with transaction.atomic(tables.records_alias()):
         installations.change(known, copy)
         checkpoints.delete_all()
+        # Its schedules start afresh, since it would take the original's ticks for missed ones.
+        watermarks = tables.Watermark.objects.using(tables.records_alias())
+        for queue in {*queues, *registry.queue_names()}:
+            watermarks.filter(name__startswith=f"{checkpoints.full_name(queue)} ").delete()
     return copy
 
 

@@ -84,6 +84,15 @@ def harmlessly(alias: str, work: Callable[[], T], again: Callable[[], T] | None 
     return harmlessly(alias, again or work)
 
 
+def error_code(error: Exception) -> object:
+    """The database's own name or number for the error."""
+    names = "sqlstate", "pgcode", "sqlite_errorname"
+    codes = (getattr(error.__cause__, name, None) for name in names)
+    # PyMySQL has a SQLSTATE too, but only its number tells errors apart.
+    number = next(iter(error.args), None)
+    return number if isinstance(number, int) else next(filter(None, codes), None)
+
+
 def wait_to_write(alias: str, write: Callable[[], object]) -> None:
     """SQLite waits for its lock by itself, unless the connection is inside an `.iterator()`."""
     first_try = time.monotonic()
@@ -93,7 +102,7 @@ def wait_to_write(alias: str, write: Callable[[], object]) -> None:
             write()
             return
         except OperationalError as error:
-            code = getattr(error.__cause__, "sqlite_errorname", None)
+            code = error_code(error)
             if code == "SQLITE_BUSY_SNAPSHOT":
                 raise StaleSnapshot from error
             timeout = connections[alias].settings_dict["OPTIONS"].get("timeout", _SQLITE_TIMEOUT)

@@ -2,6 +2,7 @@
 
 import hashlib
 import time
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, NamedTuple
 
 from django.db.models import QuerySet
@@ -47,23 +48,26 @@ class Ticker:
     def fire(self, now: int) -> Fired:
         """`now` is by Redis's clock."""
         self._known = self._watermarks.read(self._known)
-        fired = Fired()
-        due = self._schedule.due(self._known, now)
-        if ticks := list(filter(self._is_ours, due)):
+        due, fired, skipped = self._schedule.due(self._known, now), 0, 0
+        for ticks in self._own_among(due):
             tokens = {tick: ids.token_of_tick(self.name, tick) for tick in ticks}
             payload = codec.encode_call((), {}, {}, get_config().max_payload)
-            skipped = self._watermarks.advance(tokens, payload, prevails=self._prevails)
-            fired = Fired(len(ticks), skipped)
+            skipped += self._watermarks.advance(tokens, payload, prevails=self._prevails)
+            fired += len(ticks)
         self._known = max([self._known, *due])
         self.next_tick = next(self._schedule.ticks_after(max(now, self._known)), _NEVER)
-        return fired
+        return Fired(fired, skipped)
 
-    def _is_ours(self, tick: int) -> bool:
+    def _own_among(self, ticks: list[int]) -> Iterator[list[int]]:
         """During a deploy, workers with the old code still fire in the task's former queue."""
-        if all(watermarks.take(tick) for watermarks in self._in_former_queues):
-            return True
-        self._watermarks.note_fired(tick, "-")
-        return False
+        if ticks and not self._in_former_queues:
+            yield ticks
+            return
+        for tick in ticks:
+            if all(watermarks.take(tick) for watermarks in self._in_former_queues):
+                yield [tick]
+            else:
+                self._watermarks.note_fired(tick, "-")
 
 
 def restore_watermarks(queue: str, runner: Runner) -> None:
@@ -109,12 +113,16 @@ def _recorded_schedules(queue: str) -> list[Options]:
 def _last_recorded_tick(options: Options, after: int, until: int) -> int | None:
     """By the ticks' ids, since no index leads from a task to its records."""
     assert options.schedule is not None
-    ticks = {
-        ids.join(options.queue, ids.token_of_tick(options.name, tick)): tick
-        for tick in options.schedule.latest(_LOOK_BACK, after, until)
-    }
-    recorded = losses.records(options.queue).filter(pk__in=ticks).values_list("pk", flat=True)
-    return max(map(ticks.__getitem__, recorded), default=None)
+    latest, recorded = options.schedule.latest(_LOOK_BACK, after, until), list[int]()
+    for queue, names in options.names_by_queue().items():
+        ticks = {
+            ids.join(queue, ids.token_of_tick(name, tick)): tick
+            for name in names
+            for tick in latest
+        }
+        job_ids = losses.records(queue, ticks).values_list("pk", flat=True)
+        recorded += map(ticks.__getitem__, job_ids)
+    return max(recorded, default=None)
 
 
 def _saved(options: Options) -> QuerySet["Watermark"]:

@@ -53,8 +53,6 @@ def _permissions_on_the_default_database_only():
 def _no_database_is_remembered(request, monkeypatch):
     """What a process has learnt of its outboxes is void once their tables are flushed."""
     monkeypatch.setattr(databases, "_failed_at", {})
-    monkeypatch.setattr(databases, "_writable", set())
-    monkeypatch.setattr(databases, "_refused_write_at", {})
     monkeypatch.setattr(databases, "_not_announced_at", {})
     monkeypatch.setattr(databases, "_known_in_use", {"default"})
     monkeypatch.setattr(databases, "_announced", {"default"})

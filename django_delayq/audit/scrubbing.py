@@ -166,7 +166,7 @@ class _Masker:
         pair = as_pair(value)
         if not pair or not is_secret(name := contents(pair[0]), self._declared):
             return self.inside(value)
-        masked = [pair[0], self.under(name, pair[1])]
+        masked = [self.inside(pair[0]), self.under(name, pair[1])]
         return masked if isinstance(value, list) else {"$tuple": masked}
 
     def _text(self, text: str, *, short_too: bool) -> str:

@@ -11,26 +11,27 @@ from contextlib import contextmanager, suppress
 from functools import partial
 from typing import TypeVar
 
-from django.db import DEFAULT_DB_ALIAS, DatabaseError, connections
+from django.db import DEFAULT_DB_ALIAS, DatabaseError, connections, transaction
 from django.db.transaction import TransactionManagementError
 
 from .. import registry, tables
 from ..conf import get_config
 from ..context import running_job
-from ..queries import harmlessly
+from ..queries import error_code, harmlessly, spell
 from ..wording import database_trouble
 from .notices import notice
 
 T = TypeVar("T")
 
 _LOOK_AGAIN_AFTER = 5
+_WRITE_NOTHING = "UPDATE {table} SET {sent} = 0 WHERE 1 = 0"
+# Read-only, or no permission: PostgreSQL's codes, MySQL's and SQLite's.
+_MAY_NOT_WRITE = ("25006", "42501", 1142, 1290, 1792, 1836, "SQLITE_READONLY")
 
 _known_in_use = {DEFAULT_DB_ALIAS}
 _announced = {DEFAULT_DB_ALIAS}
 _have_table: set[str] = set()
 _lacked_table_at: dict[str, float] = {}
-_writable: set[str] = set()
-_refused_write_at: dict[str, float] = {}
 _failed_at: dict[str, float] = {}
 _not_announced_at: dict[str, float] = {}
 _allowed: Collection[str] | None = None
@@ -90,20 +91,17 @@ def has_outbox(alias: str) -> bool:
 
 
 def takes_rows(alias: str) -> bool:
-    """False for a database that has no outbox, or is read-only like a replica."""
-    if not has_outbox(alias):
+    """False if the database has no outbox, or its open transaction is read-only."""
+    if not has_outbox(alias) or not has_table(alias):
         return False
-    if alias not in _writable and _is_long_ago(_refused_write_at, alias):
-        no_rows = tables.OutboxRow.objects.using(alias).filter(pk=0)
-        try:
-            harmlessly(alias, partial(no_rows.update, sent=0))
-        except TransactionManagementError:
+    try:
+        with transaction.atomic(alias), connections[alias].cursor() as cursor:
+            cursor.execute(spell(alias, tables.OutboxRow, _WRITE_NOTHING))
+    except DatabaseError as error:
+        if error_code(error) not in _MAY_NOT_WRITE:
             raise
-        except DatabaseError:
-            _refused_write_at[alias] = time.monotonic()
-        else:
-            _writable.add(alias)
-    return alias in _writable
+        return False
+    return True
 
 
 def with_outbox() -> list[str]:

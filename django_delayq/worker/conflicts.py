@@ -7,16 +7,14 @@ from typing import Any
 
 from django.db import OperationalError
 
+from ..queries import error_code
+
 # A serialization failure, a deadlock and a lock's timeout: PostgreSQL's codes, and then MySQL's.
 _CODES = ("40001", "40P01", "55P03", 1020, 1213, 1205)
 
 
 def is_conflict(error: BaseException) -> bool:
-    if not isinstance(error, OperationalError):
-        return False
-    cause = error.__cause__
-    code = getattr(cause, "sqlstate", None) or getattr(cause, "pgcode", None)
-    return (code or next(iter(error.args), None)) in _CODES
+    return isinstance(error, OperationalError) and error_code(error) in _CODES
 
 
 def is_from_our_query(error: BaseException) -> bool:

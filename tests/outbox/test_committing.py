@@ -161,12 +161,14 @@ def test_between_two_other_transactions_the_caller_must_choose():
     assert (rows(), rows("postgres"), rows("mysql")) == (1, 0, 0)
 
 
-def test_a_transaction_that_can_only_read_is_not_joined():
-    with transaction.atomic("postgres"), connections["postgres"].cursor() as cursor:
-        cursor.execute("SET TRANSACTION READ ONLY")
+@pytest.mark.parametrize("alias", ["postgres", "mysql"])
+def test_a_transaction_that_can_only_read_is_not_joined(alias):
+    for mode, state in [("WRITE", "pending"), ("ONLY", "ready"), ("WRITE", "pending")]:
+        with transaction.atomic(alias), connections[alias].cursor() as cursor:
+            cursor.execute(f"SET TRANSACTION READ {mode}")
 
-        assert echo.enqueue().state == "ready"
-        assert not Effect.objects.using("postgres").exists()
+            assert echo.enqueue().state == state
+            assert not Effect.objects.using(alias).exists()
 
 
 def test_a_hook_that_raises_earlier_in_the_commit_loses_no_job():

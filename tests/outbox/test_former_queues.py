@@ -36,15 +36,19 @@ def test_a_new_timer_replaces_the_old_one():
     assert (timers(), timers("orders")) == ({}, {successor.id: hour(2)})
 
 
-def test_the_old_queue_is_forgotten_once_its_timers_are_gone(monkeypatch):
+def test_the_old_queue_counts_for_as_long_as_old_code_leaves_timers_there(monkeypatch):
     monkeypatch.setattr(former_queues, "_LOOK_AGAIN_AFTER", 0)
-    timer, _ = timer_and_moved_task()
-    assert former_queues.of_task("expire") == ["default"]
+    old_task = declare_task("expire")
+    declare_task("expire", queue="orders")
+    assert former_queues.of_task("expire") == []
 
+    timer = old_task.using(key=7, at=hour(1)).enqueue()
+    store_events()
+    assert former_queues.of_task("expire") == ["default"]
     timer.cancel()
     store_events()
 
-    assert former_queues.of_task("expire") == []
-    with CaptureQueriesContext(connection) as queries:
+    with transaction.atomic(), CaptureQueriesContext(connection) as queries:
         former_queues.of_task("expire")
     assert not queries
+    assert former_queues.of_task("expire") == []

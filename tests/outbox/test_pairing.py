@@ -341,6 +341,16 @@ def test_localhost_on_another_machine_is_a_new_address(
     assert len(timers()) == restored
 
 
+def test_a_running_worker_keeps_its_address_however_many_others_come():
+    pairing.require()
+    Installation.objects.update(addresses=[str(number) for number in range(200)])
+
+    pairing.follow_database()
+
+    assert installations.restores_unasked()
+    assert len(Installation.objects.get().addresses) == 200
+
+
 def test_a_move_that_is_cut_short_goes_on_where_redis_has_a_new_address_too(relocate, monkeypatch):
     job = timer("key")
     store_events()

@@ -159,6 +159,7 @@ def test_a_job_that_a_loss_has_revived_is_never_restored_with_masks(log_in, redi
         ((b"cookie", SECRET.encode()),),
         str([("Accept", "*/*"), ("Authorization", SECRET)]),
         json.dumps([["password", SECRET]]),
+        [[f"https://host/?token={SECRET}", "OK"]],
         [({"pin": Decimal(1), "auth": [SECRET.encode()]}, SECRET, {SECRET}, {SECRET: 1})],
         f"redis://:{SECRET}@host",
         f"https://host/?a=1&token={SECRET}",
@@ -190,6 +191,7 @@ def test_a_job_without_secrets_is_left_as_it_is():
     value = {
         "key": 1.0,
         "fields": ["password", "email"],
+        "rows": [("card", 120), ("/auth/login", "OK")],
         "cache_key": "a=b",
         "$masked": [None, Decimal("9.90"), b"x", {2: 3}],
     }

@@ -5,7 +5,8 @@ from datetime import timedelta
 
 import pytest
 
-from django_delayq import registry
+from django_delayq import pairing, registry
+from django_delayq.audit import fingerprints
 from django_delayq.broker import Watermarks, get_server
 from django_delayq.models import JobRecord
 from django_delayq.ticking import Ticker, restore_watermarks
@@ -100,6 +101,26 @@ def test_a_changed_schedule_catches_up_on_nothing_old_after_a_loss(redis, clock)
     assert jobs_run() == 0
 
 
+def test_a_copy_of_the_database_fires_none_of_the_originals_ticks(
+    redis, clock, monkeypatch, configure
+):
+    options = declare_task(cron="@hourly")._options
+    pairing.require()
+    ticker = start_worker(options, clock)
+    clock.advance(3600)
+    ticker.fire(clock.millis)
+    store_events()
+    redis.flush()
+    clock.advance(0)
+    monkeypatch.setattr(fingerprints, "read", lambda: fingerprints.Fingerprint("copy", "copy"))
+    configure()
+
+    pairing.require()
+    start_worker(options, clock)
+
+    assert jobs_run() == 0
+
+
 def declare_in(queue, *aliases):
     registry._by_name.pop("report", None)
     return declare_task("report", cron="@hourly", queue=queue, aliases=aliases)._options
@@ -115,6 +136,20 @@ def test_a_task_that_changes_its_queue_fires_once_beside_old_workers(clock, old_
         for ticker in (old, new) if old_first else (new, old):
             ticker.fire(clock.millis)
         assert jobs_run("default", "reports") == 1
+
+
+def test_the_old_workers_tick_does_not_fire_again_after_a_flush(redis, clock):
+    old = start_worker(declare_in("default"), clock)
+    new = start_worker(options := declare_in("reports", "default:report"), clock)
+    clock.advance(3600)
+    old.fire(clock.millis), new.fire(clock.millis)
+    store_events()
+    redis.flush()
+    clock.advance(0)
+
+    start_worker(options, clock)
+
+    assert jobs_run("reports") == 0
 
 
 def test_it_also_catches_up_on_the_tick_that_fell_during_the_deploy(clock):
@@ -133,8 +168,8 @@ def test_two_versions_that_name_each_others_queues_fire_one_job(clock, monkeypat
     read, known = Watermarks.read, old._known
 
     # Each has read its watermark and taken the other's tick before either fires.
-    assert old._is_ours(tick := old.next_tick)
-    assert new._is_ours(tick)
+    for ticker in (old, new):
+        assert list(ticker._own_among([ticker.next_tick]))
     monkeypatch.setattr(Watermarks, "read", lambda self, seen: min(read(self, seen), known))
     new.fire(clock.millis), old.fire(clock.millis)
 
