@@ -61,11 +61,12 @@ def _unsent(queue: str) -> tuple[list[Row], bool]:
 
 def _unsent_in(alias: str, queue: str) -> tuple[list[Row], bool]:
     table, no_mark = _table(alias, queue), tables.OutboxRow.UNSENT
-    unmarked = table.filter(sent=no_mark)
-    rows, is_capped = _window(unmarked.order_by("id"))
+    # In an order that only the index by queue has, or PostgreSQL may walk the whole primary key.
+    unmarked = table.filter(sent__gte=no_mark).order_by("sent", "id")
+    rows, is_capped = _window(unmarked)
     if is_capped:
         # Rows that only await their audit can fill the front, while an outage adds to the back.
-        newest, is_capped = _window(unmarked.filter(id__gt=rows[-1].id).order_by("-id"))
+        newest, is_capped = _window(unmarked.filter(id__gt=rows[-1].id).reverse())
         rows += newest
     # If Redis has lost any writes, it has lost the last.
     marked, has_more_marked = _window(table.filter(sent__lt=no_mark).order_by("-sent"))

@@ -82,12 +82,18 @@ def rows_read(alias, work):
     return so_far() - before
 
 
-@pytest.mark.parametrize("alias", ["default", "postgres", "postgres, analyzed", "mysql"])
+@pytest.mark.parametrize(
+    "alias", ["default", "postgres", "postgres, analyzed", "postgres, outdated", "mysql"]
+)
 def test_a_backlog_is_not_read_for_another_queue_nor_for_its_own_timers(alias):
-    alias, _, is_analyzed = alias.partition(", ")
+    alias, _, statistics = alias.partition(", ")
+    if statistics == "outdated":
+        pile_up(alias, "default", is_change=True)
+        connections[alias].cursor().execute("ANALYZE django_delayq_outboxrow")
+        connections[alias].cursor().execute("TRUNCATE django_delayq_outboxrow")
     pile_up(alias, "mail", is_change=True)
     pile_up(alias, "orders", is_change=False)
-    if is_analyzed:
+    if statistics == "analyzed":
         connections[alias].cursor().execute("ANALYZE django_delayq_outboxrow")
     with unsent(alias):
         jobs = [echo.using(key=key, at=hour(1), database=alias).enqueue() for key in "ab"]

@@ -4,9 +4,10 @@ from itertools import pairwise
 from zoneinfo import ZoneInfo
 
 import pytest
+from django.db.models import F
 
 from django_delayq.broker import get_store
-from django_delayq.models import JobRecord
+from django_delayq.models import JobRecord, Watermark
 from tests.process.helpers import wait_for_entries, wait_until_drained
 from tests.project.tasks import echo
 from tests.project.troubles import open_gate
@@ -32,6 +33,7 @@ def miss_ticks(redis_server):
     def miss(millis):
         watermark, rest = redis_server.client.hget(SCHEDULES, TASK).decode().split(" ", 1)
         redis_server.client.hset(SCHEDULES, TASK, f"{int(watermark) - millis} {rest}")
+        Watermark.objects.update(millis=F("millis") - millis)
 
     return miss
 
