@@ -65,27 +65,8 @@ def find_mysql() -> Path:
     return install("mysql-server", PROGRAMS / "mysql") / "mysqld"
 
 
-def find_python(version: str) -> Path:
-    """An interpreter of a version like "3.12": from PATH, from pyenv or from conda-forge."""
-    for candidate in _pythons_called(f"python{version}"):
-        # pyenv's shims fail for versions that are not selected, and builds may lack a module.
-        script = "import ensurepip, sqlite3, ssl, sys; print(sys.executable)"
-        answer = subprocess.run([candidate, "-c", script], capture_output=True, text=True)
-        if answer.returncode == 0:
-            return Path(answer.stdout.strip()).resolve()
-    return install_python(version)
-
-
 def install_python(version: str) -> Path:
     return install(f"python {version}.*", PROGRAMS / f"python-{version}") / f"python{version}"
-
-
-def _pythons_called(name: str) -> Iterator[str]:
-    if found := shutil.which(name):
-        yield found
-    if pyenv := shutil.which("pyenv"):
-        listing = subprocess.run([pyenv, "whence", "--path", name], capture_output=True, text=True)
-        yield from reversed(listing.stdout.splitlines())
 
 
 def install(package: str, prefix: Path) -> Path:

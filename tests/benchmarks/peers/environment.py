@@ -39,7 +39,7 @@ def _install():
     if _PYTHON.exists() and receipt.exists() and receipt.read_text() == contents:
         return
     print(f"Installing the contenders into {_PREFIX}", flush=True)
-    interpreter = programs.find_python(_PYTHON_VERSION)
+    interpreter = programs.install_python(_PYTHON_VERSION)
     subprocess.run([interpreter, "-m", "venv", "--clear", _PREFIX], check=True)
     pip = [_PYTHON, "-m", "pip", "install", "--quiet", "--disable-pip-version-check"]
     subprocess.run([*pip, *packages], check=True)
