@@ -17,6 +17,7 @@ from .logs import logger
 from .outage import Outage
 
 # A queue that keeps changing is searched for evicted keys this often between two idle looks.
+# IDLE_CHECK does not make that rarer, since the queue is not idle.
 _CHECKS = 6
 # Seconds between repairs, while a full Redis goes on evicting what they put back.
 _LONGEST_PAUSE = 20
@@ -58,7 +59,7 @@ class Restorer:
     def _is_damaged(self, condition: Condition) -> bool:
         if condition is not Condition.CHANGED:
             return condition is Condition.DAMAGED
-        check_at = self._checked_at + pace.between("audit") / _CHECKS
+        check_at = self._checked_at + min(pace.between("audit"), pace.USUAL["audit"]) / _CHECKS
         if time.monotonic() < check_at:
             self.look_at = check_at
             return False

@@ -243,6 +243,17 @@ def test_of_two_records_with_one_key_the_later_job_is_restored(redis):
     assert timers() == {successor.id: hour(2)}
 
 
+def test_the_names_of_old_deliveries_go_even_if_no_event_follows(redis):
+    timer(7)
+    store_events()
+    [name, seal] = redis.client.zrange(BASE + "deliveries", 0, -1)
+    redis.client.zadd(BASE + "deliveries", {name: 0})
+
+    store_events()
+
+    assert redis.client.zrange(BASE + "deliveries", 0, -1) == [seal]
+
+
 def test_a_pause_comes_back(evict):
     timer(7), store_events(), get_queue().pause()
     evict("meta")

@@ -45,8 +45,6 @@ if is_stored then
     redis.call('PEXPIRE', delivered_key(name), 2 * FRESH_MILLIS)
     list_delivery(name, 2 * FRESH_MILLIS, 'XX')
   end
-  local old = redis.call('ZCOUNT', DELIVERIES, '-inf', now)
-  if old > 0 then redis.call('ZREMRANGEBYRANK', DELIVERIES, 0, math.min(old, 10 * BUDGET) - 1) end
   if names[1] then redis.call('HSET', META, 'last_row', names[#names]) end
   redis.call('HSET', META, 'stored', position, 'mark', ARGV[5],
     'stored_at', string.format('%d', now_micros))
@@ -56,6 +54,9 @@ elseif tonumber(ARGV[5]) < (tonumber(stored_mark) or 0) then
   -- A database that has gone back uses those marks again.
   redis.call('HSET', META, 'mark', ARGV[5])
 end
+
+local old = redis.call('ZCOUNT', DELIVERIES, '-inf', now)
+if old > 0 then redis.call('ZREMRANGEBYRANK', DELIVERIES, 0, math.min(old, 10 * BUDGET) - 1) end
 
 if not offered and redis.call('XLEN', EVENTS) == 0 then
   if is_stored then redis.call('DEL', LOCK) end

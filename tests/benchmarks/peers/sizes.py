@@ -33,6 +33,10 @@ def begin_keyed(stack, jobs):
 
     def reading():
         wait_for(lambda: stage.redis.client.dbsize() < 50, 180, "the receipts have not expired")
+        listed = "delayq:{default}:deliveries"
+        wait_for(
+            lambda: stage.redis.client.zcard(listed) == 1, 300, "the receipts are still listed"
+        )
         return weigh()
 
     return reading
