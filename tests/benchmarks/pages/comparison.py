@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 
 from django.test import override_settings
 
-from tests.benchmarks.pages import filling, past_jobs, visits
+from django_delayq.outbox import relay
+from tests.benchmarks.pages import filling, past_jobs, shop, visits
 from tests.benchmarks.pages.visitor import Visitor
 
 _MOST_TIMES = 3
@@ -69,9 +70,13 @@ def _measure(client, size, dead_letter, runs):
 
 
 def _replay_all(size):
-    ready = filling.depth("ready")
+    def due():
+        """A replay also sends the pending rows that happen to share its group in the outbox."""
+        return filling.depth("ready") + relay.count_unsent("default", shop.charge.queue)
+
+    before = due()
     times = Visitor().replay_all()
-    assert (filling.depth("dead"), filling.depth("ready")) == (0, ready + size.dead)
+    assert (left := (filling.depth("dead"), due())) == (0, before + size.dead), (before, left)
     return times
 
 
