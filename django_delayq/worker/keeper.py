@@ -144,7 +144,7 @@ class Keeper:
         for board in self._boards().values():
             vigil.notice_claim(board.last_claim)
         if vigil.is_resting and self._seems_unchanged(leases.queue):
-            return self._pause_until(vigil.rests_until)
+            return self._pause_until(vigil.next_duty)
         try:
             while departures:
                 self._settle(leases, departures[0].owner, True, partial(_after, departures[0]))
@@ -164,15 +164,14 @@ class Keeper:
         found.append(renewed)
         if renewed.next_expiry is not None:
             return self._pause_until(max(time.monotonic() + renewed.next_expiry, reprieve.until))
-        return self._pause_until(vigil.rests_until) if vigil.is_resting else self._lease / 3
+        return self._pause_until(vigil.next_duty) if vigil.is_resting else self._lease / 3
 
     def _pause_until(self, moment: float) -> float:
         """Waking costs Redis nothing, and a child may have claimed meanwhile."""
         return min(self._lease / 3, max(moment - time.monotonic(), 0.01))
 
     def _seems_unchanged(self, queue: str) -> bool:
-        """A loss of data sends no hint, so it is looked for unless IDLE_CHECK says not to."""
-        if self._idle_check:
+        if not self._vigils[queue].begin_look():
             return True
         if self.pulse.ask(self._lookout.position, queue) != self._vigils[queue].position:
             return False

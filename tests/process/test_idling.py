@@ -78,6 +78,10 @@ def test_each_of_many_queues_is_looked_at_once_between_two_heartbeats(workers, c
     configure(LEASE=1.5, QUEUES={queue: {} for queue in queues})
     workers(1, "--queues", ",".join(queues))
     wait_until_serving()
+    # A stall in the middle of a round leaves the queues' heartbeats at different times.
+    for _ in range(40):
+        client.client_pause(40)
+        time.sleep(0.041)
 
     def looks_per_script():
         client.config_resetstat()
