@@ -1,5 +1,6 @@
 """A worker repairs what Redis evicts, with nobody to tell it."""
 
+import re
 import time
 from itertools import count
 
@@ -91,8 +92,9 @@ def test_timers_fire_after_a_cache_has_pushed_them_out_of_redis(own_redis, start
     client.config_set("maxmemory", 0)
     mark.by_key("paid").cancel()
 
+    # The lane may have outlived the jobs, so its depth alone does not show that they are back.
+    wait_for(lambda: re.search(r"(?s)CRITICAL.*Restored \d+ jobs", worker.output), 60)
     wait_for(lambda: paid.state == "cancelled" and get_queue().stats().scheduled == 300, 60)
-    assert "CRITICAL" in worker.output
     for timer in timers:
         timer.reschedule(delay=0)
     wait_for_entries(journal, "ran", 300)
