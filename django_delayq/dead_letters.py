@@ -24,7 +24,7 @@ from .broker import (
 from .exceptions import BrokerUnavailable, InvalidOption
 from .jobs import MALFORMED, Failure, Outcome, State, StoredJob
 from .options import Options
-from .outbox import databases
+from .outbox import commits, databases
 from .outbox.operations import Operation
 from .wording import class_name
 
@@ -117,7 +117,8 @@ def replay(
     }
     results |= {job.token: Refusal.MALFORMED for job in jobs if job.task == MALFORMED}
     free = [job for job in jobs if job.token not in results]
-    alias, is_deferred = dispatch.choose_database(), dispatch.in_transaction() and not at_once
+    alias = dispatch.choose_database()
+    is_deferred = commits.in_transaction(alias) and not at_once
     parts = _in_parts([_revival(job) for job in free], alias)
 
     def outcomes(replies: dispatch.Replies) -> Iterator[tuple[StoredJob, Outcome | Refusal]]:
@@ -177,7 +178,7 @@ def discard_all(jobs: Sequence[StoredJob], *, at_once: bool = False) -> int:
 
 
 def _in_parts(letters: list[T], alias: str) -> list[list[T]]:
-    """In an outbox each has a row of its own, which keeps it in order with its job's other rows."""
+    """Gives each dead letter an outbox row of its own, in order with that job's other rows."""
     return [[letter] for letter in letters] if databases.has_outbox(alias) else [letters]
 
 

@@ -15,9 +15,8 @@ from django.db import connections
 from . import queries, registry, tables
 from .audit import checkpoints, installations, losses
 from .broker import Server, get_server
-from .jobs import ENDED_STATES, State
+from .jobs import UNFINISHED_STATES
 
-_UNFINISHED = [state for state in State if state not in ENDED_STATES]
 # In seconds. During a deploy, the old code goes on setting timers in the old queue.
 _LOOK_AGAIN_AFTER = 60
 _RETRY_AFTER = 5
@@ -73,7 +72,7 @@ def _read() -> Iterator[tuple[str, str]]:
         tasks = {options.name for options in all_options if queue not in options.names_by_queue()}
         if not tasks:
             continue
-        keyed = losses.records(queue).filter(state__in=_UNFINISHED).exclude(key="")
+        keyed = losses.records(queue).filter(state__in=UNFINISHED_STATES).exclude(key="")
         # One row at a time and in the index's order, since a task may have a million.
         names = keyed.order_by("task").values_list("task", flat=True)
         while task := names.filter(task__in=tasks).first():

@@ -31,6 +31,7 @@ class State(StrEnum):
 # A dead letter has ended, but a replay can still revive it.
 FINAL_STATES = frozenset({State.SUCCEEDED, State.DISCARDED, State.CANCELLED, State.EXPIRED})
 ENDED_STATES = FINAL_STATES | {State.DEAD}
+UNFINISHED_STATES = tuple(state for state in State if state not in ENDED_STATES)
 
 
 class Outcome(StrEnum):

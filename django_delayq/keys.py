@@ -9,7 +9,7 @@ from .options import Options
 
 
 def names_by_queue(options: Options) -> dict[str, list[str]]:
-    """Those that the task declares, and then any other queue that still has its keys."""
+    """The queues that the task declares, and then any other that still has its keyed jobs."""
     names = options.names_by_queue()
     for queue in former_queues.of_task(options.name):
         names.setdefault(queue, names[options.queue])

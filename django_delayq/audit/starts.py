@@ -9,7 +9,7 @@ from django.db.models import Q
 from .. import registry, tables
 from ..broker import Runner, Start, Windows
 from ..conf import get_config
-from ..jobs import ENDED_STATES, EventKind, State
+from ..jobs import ENDED_STATES, UNFINISHED_STATES, EventKind
 from ..rates import Rate
 from ..times import from_millis, to_millis
 from ..wording import duration
@@ -17,7 +17,6 @@ from . import losses
 
 logger = logging.getLogger("django_delayq.audit")
 
-_UNFINISHED = [state for state in State if state not in ENDED_STATES]
 _NEVER_BEGAN = (EventKind.RETURNED, EventKind.DEFERRED)
 # A window is up to this much longer than its period.
 _MARGIN = 1000
@@ -51,7 +50,7 @@ def _recorded(queue: str, rate: Rate, tasks: Q, loss: int) -> Iterator[Start]:
     # One query for each index: no index leads to a job by the time of its start.
     for recent in (
         Q(state__in=ENDED_STATES, finished_at__gte=since),
-        Q(state__in=_UNFINISHED, started_at__gte=since),
+        Q(state__in=UNFINISHED_STATES, started_at__gte=since),
     ):
         records = losses.records(queue).filter(tasks, recent)
         events = tables.JobEvent.objects.using(records.db).filter(
