@@ -4,9 +4,15 @@ These names, `django_delayq.models` and `django_delayq.signals` are the public i
 """
 
 from . import signals
-from .codec import register_type
-from .context import JobLogFilter
-from .current import CurrentJob, current_job
+from .api.current_job import CurrentJob, current_job
+from .api.job import Job, JobInfo, KeyHandle, aget_job, get_job
+from .api.queue import Queue, get_queue
+from .api.task import Task, delayed_task
+from .core.codec import register_type
+from .core.hooks import ContextHook, EnqueueCall
+from .core.job import Failure, Outcome, Progress, QueueStats, State
+from .core.options.retry import Retry
+from .core.runtime_context import JobLogFilter
 from .exceptions import (
     BrokerError,
     BrokerUnavailable,
@@ -26,12 +32,6 @@ from .exceptions import (
     UnknownTask,
     WorkerLost,
 )
-from .handles import Job, JobInfo, KeyHandle, aget_job, get_job
-from .hooks import ContextHook, EnqueueCall
-from .jobs import Failure, Outcome, Progress, QueueStats, State
-from .policies import Retry
-from .queues import Queue, get_queue
-from .tasks import Task, delayed_task
 
 __all__ = [
     "BrokerError",

@@ -9,9 +9,11 @@ from django.db.models.signals import post_migrate, pre_migrate
 from django.utils.module_loading import import_string
 from django.utils.translation import gettext_lazy as _
 
-from . import checks, key_spaces, pairing, registry
+from . import checks
 from .broker import Identity, erase_test_keys
-from .conf import read_config
+from .core import key_spaces, registry
+from .core.conf import read_config
+from .db import pairing
 
 
 class DelayQConfig(AppConfig):

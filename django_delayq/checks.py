@@ -6,12 +6,14 @@ from django.conf import settings
 from django.core.checks import CheckMessage, Error, Warning
 from django.db import DEFAULT_DB_ALIAS, connections
 
-from . import hooks, queries, registry, tables
-from .broker import ServerInfo, endpoint, get_server, server_infos
-from .conf import Config, read_config
+from .broker import ServerInfo, get_server, server_infos
+from .broker.connection import endpoint
+from .core import hooks, registry
+from .core.conf import Config, read_config
+from .core.text import suggest
+from .db import sql, tables
+from .db.outbox.aliases import may_have_table
 from .exceptions import ConfigurationError, DelayQError
-from .outbox.databases import may_have_table
-from .wording import suggest
 
 TAG = "delayq"
 
@@ -74,8 +76,8 @@ def _engine_messages(config: Config) -> Iterator[CheckMessage]:
     for alias in _databases_in_use(config):
         database = connections[alias]
         mode = str(database.settings_dict["OPTIONS"].get("transaction_mode")).upper()
-        if problem := queries.unsupported_engine(alias):
-            yield Error(problem, id=queries.UNSUPPORTED_ENGINE)
+        if problem := sql.unsupported_engine(alias):
+            yield Error(problem, id=sql.UNSUPPORTED_ENGINE)
         elif database.vendor == "sqlite" and mode not in ("IMMEDIATE", "EXCLUSIVE"):
             yield Warning(
                 f"Workers write to the SQLite database {alias!r}, so a transaction that reads and "

@@ -11,14 +11,14 @@ from django.utils.crypto import constant_time_compare
 from django.views.decorators.cache import never_cache
 from django.views.decorators.http import require_safe
 
-from . import registry
 from .broker import BOUNDS, OTHER, History, Timing, Totals, get_server, get_store
+from .core import registry
+from .core.job import QueueStats
+from .core.text import database_trouble
+from .db.outbox.stats import Backlog, survey
+from .db.sql import off_the_loop
+from .db.throttled_log import notice
 from .exceptions import BrokerError, ConfigurationError
-from .jobs import QueueStats
-from .outbox.notices import notice
-from .outbox.survey import Backlog, survey
-from .queries import off_the_loop
-from .wording import database_trouble
 
 try:
     from prometheus_client import CollectorRegistry, Metric

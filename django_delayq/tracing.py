@@ -5,13 +5,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, ClassVar
 
+from .core.hooks import ContextHook, EnqueueCall
+from .core.redaction.errors import Redactor
+from .core.text import class_name
 from .exceptions import ConfigurationError, RetryAfter
-from .hooks import ContextHook, EnqueueCall
-from .wording import class_name
-from .worker.attempt import Attempt, Shutdown
-from .worker.redaction import Redactor
-from .worker.restoration import hooked_attempt
-from .worker.verdicts import MAX_POSTPONEMENTS
+from .worker.execution.attempt import Attempt, Shutdown
+from .worker.execution.hooks import hooked_attempt
+from .worker.execution.outcomes import MAX_POSTPONEMENTS
 
 try:
     from opentelemetry import context, propagate, trace

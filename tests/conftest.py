@@ -11,8 +11,8 @@ from django.db import connections
 from django.db.models.signals import post_migrate
 from hypothesis import settings as hypothesis_settings
 
-from django_delayq import key_spaces, registry
-from django_delayq.outbox import databases
+from django_delayq.core import key_spaces, registry
+from django_delayq.db.outbox import aliases
 from tests.project.journal import VARIABLE, Journal
 from tests.support.servers import MySQLServer, PostgresServer, RedisServer
 from tests.support.workers import Process
@@ -52,14 +52,14 @@ def _permissions_on_the_default_database_only():
 @pytest.fixture(autouse=True)
 def _no_database_is_remembered(request, monkeypatch):
     """What a process has learnt of its outboxes is void once their tables are flushed."""
-    monkeypatch.setattr(databases, "_failed_at", {})
-    monkeypatch.setattr(databases, "_not_announced_at", {})
-    monkeypatch.setattr(databases, "_known_in_use", {"default"})
-    monkeypatch.setattr(databases, "_announced", {"default"})
+    monkeypatch.setattr(aliases, "_failed_at", {})
+    monkeypatch.setattr(aliases, "_not_announced_at", {})
+    monkeypatch.setattr(aliases, "_known_in_use", {"default"})
+    monkeypatch.setattr(aliases, "_announced", {"default"})
     marker = request.node.get_closest_marker("django_db")
     if not marker or "databases" not in marker.kwargs:
         # Collecting other modules has declared atomic tasks on databases that this test lacks.
-        monkeypatch.setattr(databases, "_of_atomic_tasks", set)
+        monkeypatch.setattr(aliases, "_of_atomic_tasks", set)
 
 
 @pytest.fixture(scope="session")

@@ -17,8 +17,8 @@ from django.utils.text import capfirst
 from django.utils.translation import gettext
 
 from .. import models
+from ..core.text import database_trouble
 from ..exceptions import DelayQError
-from ..wording import database_trouble
 from .access import Access
 from .logbook import Unanswered
 from .summaries import Viewer

@@ -10,8 +10,8 @@ from django.utils.formats import number_format
 from django.utils.translation import gettext
 
 from ..broker import Bucket, Figures, Period, Timing
-from ..labels import span
-from ..times import from_millis, to_local
+from ..core.labels import span
+from ..core.time_values import from_millis, to_local
 
 _HEIGHT = 100
 # So that one failure among thousands still shows.

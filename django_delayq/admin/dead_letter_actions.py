@@ -13,10 +13,11 @@ from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
 from django.utils.http import urlencode
 from django.utils.translation import gettext
 
-from .. import dead_letters, ids
-from ..jobs import StoredJob
+from ..core import ids
+from ..core.job import StoredJob
+from ..core.text import counted
+from ..engine import dead_letters
 from ..models import DeadLetterList
-from ..wording import counted
 from . import logbook, paging, selection, sources
 from .base import Context, PageAdmin, reporting_trouble
 from .summaries import Viewer

@@ -10,12 +10,14 @@ from django.utils.functional import Promise
 from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
 
-from .. import dispatch, finding, ids
 from ..broker import Cancel, Change, Move, Subject
+from ..core import ids
+from ..core.job import ENDED_STATES, Outcome, State, StoredJob
+from ..core.time_values import When, from_millis, to_local
+from ..db.outbox.operations import Operation
+from ..engine import lookup
+from ..engine.submit import choose_database, submit
 from ..exceptions import InvalidOption
-from ..jobs import ENDED_STATES, Outcome, State, StoredJob
-from ..outbox.operations import Operation
-from ..times import When, from_millis, to_local
 from . import logbook, sources
 from .base import PageAdmin, reporting_trouble
 from .summaries import Viewer
@@ -119,7 +121,7 @@ def respond(
         raise Http404(gettext("There is no such job, or its record is not kept any more."))
     origin = page.way_back(request, page.job_url(job_id))
     with reporting_trouble(request):
-        job = sources.store(parts[0]).lookup(Subject(parts[1])) or finding.by_token(*parts)
+        job = sources.store(parts[0]).lookup(Subject(parts[1])) or lookup.by_token(*parts)
         if job is None or job.state in ENDED_STATES:
             messages.warning(request, gettext("The job has already ended, so nothing has changed."))
             return HttpResponseRedirect(origin)
@@ -141,7 +143,7 @@ def _carry_out(request: HttpRequest, form: _Action, job: StoredJob) -> None:
     note = partial(logbook.note_jobs, request, [job])
     with logbook.noting_doubt(note, words):
         # Through the outbox like any other, or a restore could undo it.
-        [reply] = dispatch.submit([Operation(job.queue, change)], dispatch.choose_database())
+        [reply] = submit([Operation(job.queue, change)], choose_database())
     outcome = Outcome(reply or Outcome.PENDING)
     # A job that was restored in mid-attempt is moved, although that attempt may be going on.
     if outcome is Outcome.RUNNING and isinstance(change, Move) and "adrift" in job.extras:

@@ -6,13 +6,14 @@ from typing import Any
 from django.http import Http404
 from django.utils.translation import gettext
 
-from .. import finding, ids
-from ..audit.recall import as_job, for_display
 from ..broker import Subject
-from ..conf import get_config
-from ..display import Display
+from ..core import ids
+from ..core.conf import get_config
+from ..core.job import FINAL_STATES, Failure, State, StoredJob
+from ..core.redaction.job_text import Display
+from ..db.audit.reader import as_job, for_display
+from ..engine import lookup
 from ..exceptions import DelayQError
-from ..jobs import FINAL_STATES, Failure, State, StoredJob
 from ..models import JobEvent, JobRecord
 from . import relatives, sources
 from .base import Context
@@ -31,7 +32,7 @@ def describe(job_id: str, viewer: Viewer) -> Context:
     look = partial(sources.store(parts[0]).lookup, Subject(parts[1]))
     try:
         live, now = look(), sources.now()
-        job = live or records.read(partial(finding.by_token, *parts))
+        job = live or records.read(partial(lookup.by_token, *parts))
         # Perhaps it was only on its way from the outbox.
         if not live and job and _belongs_in_redis(job):
             live = look()

@@ -7,12 +7,13 @@ from django.http import Http404, HttpRequest, HttpResponse
 from django.urls import URLPattern
 from django.utils.translation import gettext
 
-from .. import ids, keys, registry
 from ..broker import Listing, Subject, merged
+from ..core import ids, registry
+from ..core.job import State, StoredJob
+from ..core.options.validators import key_text
+from ..db.outbox import stats
+from ..engine import keys
 from ..exceptions import InvalidOption
-from ..jobs import State, StoredJob
-from ..option_values import key_text
-from ..outbox import survey
 from . import job_actions, paging, sources
 from .base import Context, PageAdmin
 from .search import Search
@@ -86,7 +87,7 @@ def _named_by(text: str, queues: list[str]) -> Iterator[StoredJob]:
 
 def _pending(queues: list[str]) -> Iterator[StoredJob]:
     for queue in queues:
-        for row in survey.pending_rows(queue, paging.SIZE):
+        for row in stats.pending_rows(queue, paging.SIZE):
             if operation := row.operation:
                 for token in operation.tokens[: paging.SIZE]:
                     yield operation.pending_job(token, row.called / 1e6)

@@ -13,11 +13,11 @@ from django.db.models import Model
 from django.http import HttpRequest
 from django.utils.translation import gettext
 
-from .. import queries
+from ..core.job import StoredJob
+from ..core.text import database_trouble, storable
+from ..db import sql
 from ..exceptions import BrokerUnavailable
-from ..jobs import StoredJob
 from ..models import JobRecord
-from ..wording import database_trouble, storable
 
 logger = logging.getLogger("django_delayq")
 
@@ -60,7 +60,7 @@ def _write(request: HttpRequest, model: type[Model], names: dict[str, str], what
     """The change has been made by now, so trouble here must not pass for its failure."""
     try:
         alias = router.db_for_write(LogEntry)
-        queries.harmlessly(alias, partial(_insert, request, model, names, what))
+        sql.harmlessly(alias, partial(_insert, request, model, names, what))
     except Error as error:
         trouble = database_trouble(error)
         logger.error(

@@ -10,10 +10,11 @@ from django.db.models import Model
 from django.http import HttpRequest, HttpResponse
 from django.template.response import TemplateResponse
 
-from .. import about, ids
-from ..audit.recall import as_job
+from ..core import ids
+from ..core.job import State, StoredJob
+from ..core.options import related_object
+from ..db.audit.reader import as_job
 from ..exceptions import DelayQError
-from ..jobs import State, StoredJob
 from ..models import JobRecord
 from . import sources
 from .base import Context
@@ -52,7 +53,9 @@ class JobsMixin(_ModelAdmin):
         is_saved = isinstance(instance, Model) and not instance._state.adding and instance.pk != ""
         if is_wanted and is_saved and isinstance(response, TemplateResponse):
             # Around whichever template the admin has chosen, so that a custom one keeps working.
-            panel = _panel(about.label_of(instance), viewer) | {"here": request.get_full_path()}
+            panel = _panel(related_object.label_of(instance), viewer) | {
+                "here": request.get_full_path()
+            }
             parent = response.resolve_template(response.template_name)
             response.context_data = {**(response.context_data or {}), "delayq": panel}
             response.context_data["delayq_parent"] = parent

@@ -11,10 +11,10 @@ from django.urls import URLPattern
 from django.utils.translation import gettext
 from django.views.decorators.http import require_POST
 
-from .. import registry
-from ..audit import pauses
 from ..broker import OTHER, Figures, History, Listing, Period, Roster, jobs_of, merged
-from ..jobs import State
+from ..core import registry
+from ..core.job import State
+from ..engine import pauses
 from ..models import QueueList
 from . import charts, logbook, sources, warnings
 from .base import Context, PageAdmin, reporting_trouble

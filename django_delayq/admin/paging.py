@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import NamedTuple
 
 from ..broker import Cursor, Entry
-from ..jobs import StoredJob
+from ..core.job import StoredJob
 
 SIZE = 50
 # A search gives up after this long, and offers to go on.

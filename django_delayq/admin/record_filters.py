@@ -12,11 +12,11 @@ from django.http import HttpRequest
 from django.utils import timezone
 from django.utils.translation import gettext_lazy as _
 
-from .. import registry
-from ..jobs import State
-from ..labels import label
+from ..core import registry
+from ..core.job import State
+from ..core.labels import label
+from ..core.text import storable
 from ..models import JobRecord
-from ..wording import storable
 
 
 class _Filter(admin.SimpleListFilter):

@@ -14,9 +14,9 @@ from django.db.models import Exists, OuterRef, Q, QuerySet
 from django.http import HttpRequest
 from django.utils import timezone
 
-from .. import ids
-from ..audit.recall import as_job
-from ..jobs import StoredJob
+from ..core import ids
+from ..core.job import StoredJob
+from ..db.audit.reader import as_job
 from ..models import JobRecord
 from . import paging
 from .access import Access

@@ -13,13 +13,14 @@ from django.utils.html import format_html
 from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
 
-from .. import queries, registry, tables
-from ..conf import read_config
-from ..jobs import State
-from ..labels import label
+from ..core import registry
+from ..core.conf import read_config
+from ..core.job import State
+from ..core.labels import label
+from ..core.text import database_trouble
+from ..core.time_values import to_local
+from ..db import sql, tables
 from ..models import JobRecord
-from ..times import to_local
-from ..wording import database_trouble
 from . import job_page
 from .base import PageAdmin
 from .record_filters import DaysFilter, QueueFilter, StateFilter, TaskFilter
@@ -57,7 +58,7 @@ class RecordAdmin(PageAdmin):
         own = {found.options.audit for found in registry.declarations()} - {None, config.audit}
         context = self.frame(request) | {"note": None if own else notes.get(config.audit)}
         try:
-            return queries.harmlessly(
+            return sql.harmlessly(
                 tables.records_alias(), partial(self.changelist_view, request, context)
             )
         except Error as error:

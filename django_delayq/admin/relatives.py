@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
-from .. import codec, ids
+from ..core import codec, ids
+from ..core.job import StoredJob
 from ..exceptions import BrokerError
-from ..jobs import StoredJob
 from ..models import Dependency, JobRecord
 from . import sources
 from .sources import Records

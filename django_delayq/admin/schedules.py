@@ -10,13 +10,15 @@ from django.urls import URLPattern
 from django.utils.translation import gettext
 from django.views.decorators.http import require_POST
 
-from .. import codec, dispatch, finding, ids, registry, terms
-from ..conf import get_config
-from ..labels import exact_span
-from ..options import Options
-from ..outbox.operations import Operation
-from ..schedules import Cron, Interval
-from ..times import When
+from ..core import codec, ids, registry
+from ..core.conf import get_config
+from ..core.labels import exact_span
+from ..core.options import Options
+from ..core.options.schedule import Cron, Interval
+from ..core.time_values import When
+from ..db.outbox.operations import Operation
+from ..engine import limits, lookup
+from ..engine.submit import choose_database, submit
 from . import logbook, relatives, sources
 from .base import Context, PageAdmin, reporting_trouble
 from .summaries import Viewer
@@ -61,17 +63,17 @@ class ScheduleAdmin(PageAdmin):
 def _start(request: HttpRequest, options: Options, token: str) -> None:
     job_id = ids.join(options.queue, token)
     # A job that keeps neither a result nor a record is soon known only to the log.
-    if finding.by_token(options.queue, token) or logbook.has_entry(job_id, _STARTED):
+    if lookup.by_token(options.queue, token) or logbook.has_entry(job_id, _STARTED):
         messages.warning(request, gettext("That run had already been started."))
         return
     payload = codec.encode_call((), {}, {}, get_config().max_payload)
-    batch = terms.batch_of(options, [(token, payload)])._replace(when=When())
+    batch = limits.batch_of(options, [(token, payload)])._replace(when=When())
     batch = batch.asked_for_by(logbook.user_name(request))
     # Two requests with one form are the same write to Redis, whichever rows they get.
     operation = Operation(options.queue, batch, origin=(token, 1))
     note = partial(logbook.note_jobs, request, [operation.pending_job(token, 0)])
     with logbook.noting_doubt(note, _STARTED):
-        dispatch.submit([operation], dispatch.choose_database())
+        submit([operation], choose_database())
     note(_STARTED)
     messages.success(request, gettext("A run was enqueued. The schedule goes on as before."))
 

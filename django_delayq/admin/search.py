@@ -4,8 +4,9 @@ import re
 
 from django.utils.text import smart_split
 
-from .. import display, ids, registry
-from ..jobs import Failure, StoredJob
+from ..core import ids, registry
+from ..core.job import Failure, StoredJob
+from ..core.redaction import job_text
 from .access import Access
 
 _MAX_LENGTH = 500
@@ -31,7 +32,7 @@ class Search:
         if not self:
             return []
         queues = " ".join([*registry.queue_names(), self.queue])
-        never_stored = f"{display.added_words()} {queues.lower()}"
+        never_stored = f"{job_text.added_words()} {queues.lower()}"
         runs = dict.fromkeys(_RUNS.findall(" ".join(self._words)))
         # Redis and SQLite know no other letters' cases than ASCII's.
         usable = (run for run in runs if run.isascii() or run == run.upper())
@@ -43,7 +44,7 @@ class Search:
         failure = Failure.from_outcome(job.outcome) or Failure("", "")
         parts = [job.id, job.task, job.key or "", job.about or "", failure.type]
         if self._may.payload:
-            shown = display.Display(job.task, job.payload)
+            shown = job_text.Display(job.task, job.payload)
             parts += [shown.arguments(), str(Failure(failure.type, shown.text(failure.message)))]
         text = "\n".join(parts).lower()
         return all(word in text for word in self._words)

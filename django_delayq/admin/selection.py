@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from django.core.exceptions import BadRequest
 from django.http import QueryDict
 
-from .. import ids
 from ..broker import Entry, Listing, get_server, merged
+from ..core import ids
 from . import paging, sources
 from .paging import Cursors
 from .search import Search

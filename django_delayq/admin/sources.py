@@ -8,10 +8,11 @@ from django.db import Error
 from django.http import Http404
 from django.utils.translation import gettext
 
-from .. import ids, queries, registry, tables
-from ..audit import checkpoints
 from ..broker import Inspection, Runner, Store, get_server
-from ..wording import database_trouble, lacks_table
+from ..core import ids, registry
+from ..core.text import database_trouble, lacks_table
+from ..db import sql, tables
+from ..db.audit import checkpoints
 
 T = TypeVar("T")
 
@@ -62,7 +63,7 @@ class Records:
         if self.trouble:
             return None
         try:
-            return queries.harmlessly(tables.records_alias(), work)
+            return sql.harmlessly(tables.records_alias(), work)
         except Error as error:
             # A project that keeps no records need not have their tables.
             if registry.keeps_records() or not lacks_table(error):

@@ -11,10 +11,10 @@ from django.http import HttpRequest
 from django.urls import NoReverseMatch, reverse
 from django.utils.text import capfirst
 
-from .. import about
 from ..broker import get_server, ticks
-from ..display import Display
-from ..jobs import MALFORMED, Failure, Progress, State, StoredJob
+from ..core.job import MALFORMED, Failure, Progress, State, StoredJob
+from ..core.options import related_object
+from ..core.redaction.job_text import Display
 from . import sources
 from .access import Access
 
@@ -108,7 +108,7 @@ class Viewer:
         return display.failure(failure) if self.may.payload else Failure(failure.type, "")
 
     def link_to(self, label: str) -> Link:
-        model, key = about.split(label)
+        model, key = related_object.split(label)
         name = f"admin:{model.replace('.', '_')}_change"
         try:
             url = reverse(name, args=[quote(key or "")], current_app=self._site.name)
@@ -119,7 +119,7 @@ class Viewer:
 
 def name_of_object(label: str) -> str:
     """Without a query, since the object may be gone, or not be this user's to see."""
-    model, key = about.split(label)
+    model, key = related_object.split(label)
     try:
         return f"{capfirst(apps.get_model(model)._meta.verbose_name)} {key or ''}".rstrip()
     except (LookupError, ValueError):

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from django.contrib.messages import ERROR, SUCCESS, WARNING
 from django.utils.translation import gettext, ngettext
 
-from .. import dead_letters
-from ..jobs import Outcome, StoredJob
+from ..core.job import Outcome, StoredJob
+from ..engine import dead_letters
 from . import sources
 
 _NAMED_REFUSALS = 3

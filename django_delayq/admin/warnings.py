@@ -8,15 +8,17 @@ from typing import NamedTuple
 from django.db import Error
 from django.utils.translation import gettext, ngettext
 
-from .. import inheriting, pairing, queries, registry, tables
-from ..audit import checkpoints, losses
 from ..broker import Census, Worker, compare, get_server, server_infos
-from ..conf import get_config
+from ..core import registry
+from ..core.conf import get_config
+from ..core.job import MALFORMED, QueueStats
+from ..core.labels import span
+from ..core.text import database_trouble
+from ..db import pairing, sql, tables
+from ..db.audit import checkpoints, lost_jobs
+from ..db.outbox.stats import survey
+from ..engine.recovery import inherited_jobs
 from ..exceptions import DelayQError, ForeignRedis
-from ..jobs import MALFORMED, QueueStats
-from ..labels import span
-from ..outbox.survey import survey
-from ..wording import database_trouble
 from . import sources
 
 DEPTHS = ("scheduled", "waiting", "ready", "running", "dead")
@@ -73,9 +75,9 @@ def find(readings: Sequence[Reading]) -> list[Trouble]:
     for reading in readings:
         found += [*_workers(reading), *_dropped_events(reading), *_unknown_tasks(reading)]
     try:
-        found += queries.harmlessly(tables.records_alias(), _inheritance)
+        found += sql.harmlessly(tables.records_alias(), _inheritance)
         for reading in readings:
-            found += queries.harmlessly(tables.records_alias(), partial(_lost_data, reading.queue))
+            found += sql.harmlessly(tables.records_alias(), partial(_lost_data, reading.queue))
             found += _outbox(reading.queue, has_worker=reading.alive > 0)
     except ForeignRedis:
         problem = gettext("These jobs belong to another database, so Redis refuses this one.")
@@ -184,7 +186,7 @@ def _eviction() -> Iterator[Trouble]:
 
 def _inheritance() -> list[Trouble]:
     pairing.require()
-    if not inheriting.has_any():
+    if not inherited_jobs.has_any():
         return []
     problem = gettext("This database is a copy or has moved, so the jobs it came with do not run.")
     fix = gettext("After a move, adopt them with “delayq restore”. On a copy, cancel them:")
@@ -196,8 +198,8 @@ def _lost_data(queue: str) -> list[Trouble]:
         return []
     # Until a worker notices the loss, the database has no note of it.
     lineage = compare(sources.hasty(), queue, standing.position, only_look=True)
-    is_noted = standing.has_lost_jobs and any(losses.each_noted(queue))
-    if not is_noted and not any(losses.each_revealed(standing, lineage)):
+    is_noted = standing.has_lost_jobs and any(lost_jobs.each_noted(queue))
+    if not is_noted and not any(lost_jobs.each_revealed(standing, lineage)):
         return []
     problem = gettext("Redis has lost data: jobs of the queue “%(name)s” are missing from it.")
     fix = gettext("Rebuild them from the database:")

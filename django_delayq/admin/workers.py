@@ -8,7 +8,7 @@ from django.http import HttpRequest, HttpResponse
 from django.urls import URLPattern
 
 from ..broker import Roster, Worker
-from ..jobs import State, StoredJob
+from ..core.job import State, StoredJob
 from . import sources
 from .base import Context, PageAdmin
 from .summaries import Viewer

@@ -8,12 +8,15 @@ from typing import Any, ParamSpec, TypeVar, cast
 
 from django.core.checks import CheckMessage, Error
 
-from .. import dispatch, enqueueing, finding, ids, registry
+from ..api.enqueue import Enqueuer
+from ..core import ids, registry
+from ..core.options import Options
+from ..core.registry import Declaration
+from ..core.text import WHY_NO_JOB
+from ..db.outbox import on_commit
+from ..engine import lookup
+from ..engine.submit import choose_database
 from ..exceptions import ConfigurationError, InvalidOption
-from ..options import Options
-from ..outbox import commits
-from ..registry import Declaration
-from ..wording import WHY_NO_JOB
 from . import declaring, results, running
 from .aliases import Alias
 from .framework import (
@@ -67,14 +70,14 @@ class DelayQBackend(BaseTaskBackend):
 
         # A decorator may supply some of the arguments, so the call has only to fit that.
         outermost = declaring.signature_of(task, follow_wrapped=False)
-        enqueuer = enqueueing.Enqueuer(replace(declaration, signature=outermost), options)
+        enqueuer = Enqueuer(replace(declaration, signature=outermost), options)
         job = enqueuer.enqueue(enqueuer.prepare(plain_args, plain_kwargs))
 
         result = results.of_new_job(task, job.id, plain_args, plain_kwargs)
         announce = partial(running.send, signals.task_enqueued, result)
-        database = dispatch.choose_database(options.database)
-        if commits.in_transaction(database):
-            commits.Hook(database, (), announce).register()
+        database = choose_database(options.database)
+        if on_commit.in_transaction(database):
+            on_commit.Hook(database, (), announce).register()
         else:
             announce()
         return cast("TaskResult[P, R]", result)
@@ -83,7 +86,7 @@ class DelayQBackend(BaseTaskBackend):
         parts = ids.split(result_id)
         if parts is None:
             raise TaskResultDoesNotExist(f"{result_id!r:.80} is not the id of a task result.")
-        job = finding.by_token(*parts)
+        job = lookup.by_token(*parts)
         if job is None:
             raise TaskResultDoesNotExist(f"There is no job {result_id}: it {WHY_NO_JOB}")
         task = declaring.find(job.task)

@@ -13,12 +13,12 @@ from django.core.signals import setting_changed
 from django.dispatch import receiver
 from django.utils.module_loading import import_string
 
-from ..conf import DEFAULT_QUEUE, queue_name
+from ..core.conf import DEFAULT_QUEUE, queue_name
+from ..core.options.retry import Retry
+from ..core.options.validators import READERS
+from ..core.text import suggest
+from ..core.time_values import When
 from ..exceptions import ConfigurationError, InvalidOption
-from ..option_values import READERS
-from ..policies import Retry
-from ..times import When
-from ..wording import suggest
 
 _KEYS = ("BACKEND", "QUEUES", "OPTIONS")
 

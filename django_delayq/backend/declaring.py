@@ -12,13 +12,13 @@ from typing import Any, cast
 from asgiref.sync import iscoroutinefunction
 from django.apps import apps
 
-from .. import registry
-from ..conf import DEFAULT_QUEUE, queue_name
+from ..core import registry
+from ..core.conf import DEFAULT_QUEUE, queue_name
+from ..core.options import Options
+from ..core.options.validators import READERS
+from ..core.registry import Declaration
+from ..core.time_values import When
 from ..exceptions import ConfigurationError, InvalidOption
-from ..option_values import READERS
-from ..options import Options
-from ..registry import Declaration
-from ..times import When
 from . import running
 from .aliases import Alias, all_aliases, choose_alias
 from .framework import AnyTask, is_task

@@ -5,15 +5,15 @@ from dataclasses import fields
 from datetime import datetime
 from typing import Any
 
-from .. import codec, hooks, ids
+from ..core import codec, hooks, ids
+from ..core.job import ENDED_STATES, EventKind, Failure, State, StoredJob
+from ..core.text import class_name, import_path
+from ..core.time_values import from_millis
+from ..db.audit import timeline
+from ..db.audit.timeline import History, Step
 from ..exceptions import JobFailed
-from ..jobs import ENDED_STATES, EventKind, Failure, State, StoredJob
-from ..times import from_millis
-from ..wording import class_name, import_path
-from . import history
 from .aliases import choose_alias
 from .framework import AnyResult, AnyTask, TaskError, TaskResult, TaskResultStatus
-from .history import History, Step
 
 _STATUSES = {
     **dict.fromkeys(State, TaskResultStatus.READY),
@@ -60,7 +60,7 @@ def of_new_job(task: AnyTask, job_id: str, args: list[Any], kwargs: dict[str, An
 def of_stored_job(declared: AnyTask, job: StoredJob) -> AnyResult:
     is_untouched = not job.attempts and job.state not in ENDED_STATES
     return of_history(
-        declared, job, History([], job.payload) if is_untouched else history.read(job)
+        declared, job, History([], job.payload) if is_untouched else timeline.read(job)
     )
 
 

@@ -9,14 +9,15 @@ from asgiref.sync import iscoroutinefunction, sync_to_async
 from django.dispatch import Signal
 from django.utils import timezone
 
-from ..context import running_job
+from ..core.job import EventKind, Failure, Settlement, State, StoredJob
+from ..core.runtime_context import running_job
+from ..core.time_values import from_millis
+from ..db.audit import timeline
+from ..db.audit.timeline import History, Step
 from ..exceptions import JobFailed
-from ..jobs import EventKind, Failure, Settlement, State, StoredJob
-from ..times import from_millis
-from . import history, results
+from . import results
 from .aliases import choose_alias
 from .framework import AnyResult, AnyTask, TaskContext, signals
-from .history import History, Step
 from .values import storable_return_value
 
 
@@ -71,7 +72,7 @@ def _start(task: AnyTask) -> tuple[object, ...]:
 
 def _history_with(step: Step, claimed: StoredJob) -> History:
     """A first attempt has nothing to look up, so most jobs cost no query."""
-    earlier = history.read(claimed).steps if claimed.attempts > 1 else []
+    earlier = timeline.read(claimed).steps if claimed.attempts > 1 else []
     return History([*earlier, step], claimed.payload)
 
 

@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from .. import codec
-from ..conf import get_config
+from ..core import codec
+from ..core.conf import get_config
 from ..exceptions import InvalidReturnValue
 from .framework import normalize_json
 

@@ -3,32 +3,32 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from ..conf import Config, get_config
+from ..core.conf import Config, get_config
 from .batching import in_batches
-from .changes import Batch, Cancel, Change, Discard, Move, Replay, Restore, Revival, Subject
 from .claims import MAX_BATCH, Claims, Clearance, Exchanged
-from .clock import ticks
+from .commands import Batch, Cancel, Change, Discard, Move, Replay, Restore, Revival, Subject
+from .connection.client import Argument, Link, Origin, Runner, Server
+from .connection.clock import ticks
+from .connection.disposable import erase_test_keys, server_for
+from .connection.identity import Identity
 from .deliveries import Basis, Deliveries, Receipt, Refused, Step
 from .dependencies import Dependencies, Ending, Meeting, Unlinked
-from .disposable import erase_test_keys, server_for
-from .health import ServerInfo, server_info, server_infos
-from .history import BINS, BOUNDS, OTHER, Bucket, Figures, History, Period, Timing, Totals
-from .identity import Identity
+from .event_stream import EventBatch, EventStream, StreamBusy
 from .inspection import Census, Inspection
 from .intake import Intake
 from .leases import Leases, Lookout, Renewed
-from .lineage import Lineage, Position, Verdict, compare
-from .link import Argument, Link, Origin, Runner, Server
 from .listings import Cursor, Entry, Listing, jobs_of, merged
+from .loss_check import Lineage, Position, Verdict, compare
+from .metrics import BINS, BOUNDS, OTHER, Bucket, Figures, History, Period, Timing, Totals
 from .ownership import Owner, Ownership
 from .pauses import Decision, Pauses
-from .repairs import Condition, Stage, find_damage, rebuild
-from .roster import Profile, Roster, Worker
-from .starts import Start, Windows
-from .store import Store
-from .stream import EventBatch, EventStream, StreamBusy
-from .watermarks import Watermarks
+from .queue import Store
+from .rate_windows import Start, Windows
+from .repair import Condition, Stage, find_damage, rebuild
+from .schedules import Watermarks
+from .server_info import ServerInfo, server_info, server_infos
 from .wire import describe_limits
+from .workers import Profile, Roster, Worker
 
 __all__ = [
     "BINS",

@@ -5,13 +5,13 @@ import time
 from collections.abc import Callable
 from typing import NamedTuple
 
+from ..core.job import EventKind, Settlement, State, StoredJob
 from ..exceptions import BrokerError
-from ..jobs import EventKind, Settlement, State, StoredJob
 from . import wire
 from .batching import in_batches
-from .clock import Clock, ticks
-from .link import Link
-from .starts import Start, recount_arguments
+from .connection.client import Link
+from .connection.clock import Clock, ticks
+from .rate_windows import Start, recount_arguments
 
 # The most claims in one script.
 MAX_BATCH = 100

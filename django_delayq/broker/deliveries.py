@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from ..exceptions import DelayQError, RedisFull
-from .changes import Batch, Change, Restore
-from .clock import ticks
-from .lineage import Position, Verdict
-from .link import Argument, Origin, Runner, Server
+from .commands import Batch, Change, Restore
+from .connection.client import Argument, Origin, Runner, Server
+from .connection.clock import ticks
+from .loss_check import Position, Verdict
 
 
 class Step(NamedTuple):

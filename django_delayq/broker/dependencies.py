@@ -3,10 +3,10 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
 
-from ..jobs import State, StoredJob
+from ..core.job import State, StoredJob
 from . import wire
 from .batching import in_batches
-from .link import Argument, Runner
+from .connection.client import Argument, Runner
 
 T = TypeVar("T")
 

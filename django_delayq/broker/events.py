@@ -3,7 +3,7 @@
 import functools
 from urllib.parse import unquote
 
-from ..jobs import Event, EventKind
+from ..core.job import Event, EventKind
 from .wire import parse_job_at
 
 _KINDS = {kind.value.encode(): kind for kind in EventKind}

@@ -3,9 +3,9 @@
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from ..jobs import StoredJob
+from ..core.job import StoredJob
 from . import wire
-from .link import Runner
+from .connection.client import Runner
 
 
 class Census(NamedTuple):

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable
 
-from .changes import Batch, new_jobs
-from .link import Runner
+from .commands import Batch, new_jobs
+from .connection.client import Runner
 
 
 class Intake:

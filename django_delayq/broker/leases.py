@@ -3,13 +3,13 @@
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
+from ..core.job import Settlement, State, StoredJob
 from ..exceptions import BrokerError
-from ..jobs import Settlement, State, StoredJob
 from . import wire
 from .batching import in_batches
-from .lineage import Position
-from .link import Link, Links, Runner, Server
-from .roster import Heartbeat, Profile
+from .connection.client import Link, Links, Runner, Server
+from .loss_check import Position
+from .workers import Heartbeat, Profile
 
 
 class Renewed(NamedTuple):

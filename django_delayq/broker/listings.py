@@ -6,9 +6,9 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from operator import attrgetter
 from typing import NamedTuple
 
-from ..jobs import State, StoredJob
+from ..core.job import State, StoredJob
 from . import wire
-from .link import Runner
+from .connection.client import Runner
 
 # How far a listing has come in one zset or list: a score and a member, or a position and nothing.
 Cursor = tuple[float, bytes]

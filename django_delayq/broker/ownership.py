@@ -2,8 +2,8 @@
 
 from typing import NamedTuple
 
-from .lineage import Position
-from .link import Runner
+from .connection.client import Runner
+from .loss_check import Position
 
 
 class Owner(NamedTuple):

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from .link import Runner
+from .connection.client import Runner
 
 
 class Decision(NamedTuple):

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from typing import Any
 from urllib.parse import quote
 
-from ..jobs import Settlement, State, StoredJob
-from ..rates import Rate
-from ..times import When
+from ..core.job import Settlement, State, StoredJob
+from ..core.rate import Rate
+from ..core.time_values import When
 
 _STATES = {state.value[:2]: state for state in State}
 

@@ -7,10 +7,11 @@ from typing import Any
 
 from django.core.management.base import CommandError
 
-from .. import dead_letters, registry
 from ..broker import Subject, get_store
-from ..jobs import MALFORMED, State, StoredJob
-from ..wording import suggest
+from ..core import registry
+from ..core.job import MALFORMED, State, StoredJob
+from ..core.text import suggest
+from ..engine import dead_letters
 from .lookup import split_id
 
 _FILTERS = ("queue", "task", "error")

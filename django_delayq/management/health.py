@@ -2,10 +2,10 @@
 
 from django.core.management.base import CommandError
 
-from .. import registry
 from ..broker import get_server
-from ..worker.status import read_status
-from ..worker.status_folder import VARIABLE, StatusFolder
+from ..core import registry
+from ..worker.supervisor.status_file import read_status
+from ..worker.supervisor.status_folder import VARIABLE, StatusFolder
 
 
 def health(queue: str | None) -> str:

@@ -7,11 +7,11 @@ from typing import Any
 
 from django.core.management.base import CommandError
 
-from .. import dead_letters
-from ..dead_letters import Refusal
-from ..display import Display
-from ..jobs import MALFORMED, Failure, Outcome, StoredJob
-from ..wording import counted
+from ..core.job import MALFORMED, Failure, Outcome, StoredJob
+from ..core.redaction.job_text import Display
+from ..core.text import counted
+from ..engine import dead_letters
+from ..engine.dead_letters import Refusal
 from .choosing import choose, count_chosen
 from .console import Console
 from .interrupting import resumable, undisturbed

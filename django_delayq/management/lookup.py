@@ -2,7 +2,7 @@
 
 from django.core.management.base import CommandError
 
-from .. import ids
+from ..core import ids
 
 
 def split_id(job_id: str) -> tuple[str, str]:

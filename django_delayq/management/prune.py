@@ -1,7 +1,7 @@
 """`delayq prune`."""
 
-from .. import pruning
-from ..wording import counted
+from ..core.text import counted
+from ..engine import pruning
 from .console import Console
 from .interrupting import resumable, undisturbed
 

@@ -4,12 +4,14 @@ import time
 from collections.abc import Callable, Iterator
 from functools import partial
 
-from .. import inheriting, pairing, registry, restoring
 from ..broker import EventStream, get_server
-from ..conf import get_config
-from ..jobs import State
-from ..restoring import Restored
-from ..wording import counted
+from ..core import registry
+from ..core.conf import get_config
+from ..core.job import State
+from ..core.text import counted
+from ..db import pairing
+from ..engine.recovery import inherited_jobs
+from ..engine.recovery.restore import Restored, known_queues, preview, restore_queue
 from .console import Console
 from .interrupting import resumable
 
@@ -23,15 +25,15 @@ _LEVELS = {
 def restore(console: Console, *, dry_run: bool) -> None:
     say = partial(console.say, level=0 if dry_run else 1)
     pairing.require(may_move=True)
-    inherited = inheriting.count()
+    inherited = inherited_jobs.count()
     for queue, count in inherited.items():
         verb = "would adopt" if dry_run else "adopting"
         say(f"{queue}: {verb} {counted(count, 'inherited job')}.")
     if not dry_run:
-        inheriting.adopt()
+        inherited_jobs.adopt()
     found = bool(inherited)
-    for queue in restoring.queues():
-        restored = restoring.preview(queue)
+    for queue in known_queues():
+        restored = preview(queue)
         if not dry_run:
             with resumable(lambda: "What has been restored stays."):
                 restored = _restore_queue(console, queue, restored.jobs.total())
@@ -53,7 +55,7 @@ def restore(console: Console, *, dry_run: bool) -> None:
 
 def disown(console: Console, *, dry_run: bool) -> None:
     pairing.require(may_move=True)
-    counts = inheriting.count() if dry_run else inheriting.disown()
+    counts = inherited_jobs.count() if dry_run else inherited_jobs.disown()
     say = partial(console.say, level=0 if dry_run else 1)
     for queue, count in counts.items():
         verb = "Would cancel" if dry_run else "Cancelled"
@@ -68,12 +70,12 @@ def take_over(console: Console) -> None:
         f"The jobs in Redis at {get_server().address} now belong to this database. Redis refuses "
         "any other."
     )
-    if reminder := inheriting.reminder():
+    if reminder := inherited_jobs.reminder():
         console.say(reminder)
 
 
 def _restore_queue(console: Console, queue: str, total: int) -> Restored:
-    run = partial(restoring.restore, EventStream(get_server(), queue), thorough=True)
+    run = partial(restore_queue, EventStream(get_server(), queue), thorough=True)
     if not console.shows_progress:
         return run(on_progress=_ProgressLines(queue, total, console.say))
     with console.progress(f"Restoring {queue}", lambda: total) as bar:

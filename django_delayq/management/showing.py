@@ -9,15 +9,17 @@ from textwrap import indent
 from django.core.management.base import CommandError
 from django.db import DatabaseError
 
-from .. import finding, prerequisites, registry
-from ..audit.recall import for_display, recorded
-from ..display import Display
+from ..core import registry
+from ..core.job import Failure, Progress, State, StoredJob
+from ..core.redaction.job_text import Display
+from ..core.redaction.secrets import MASK
+from ..core.text import WHY_NO_JOB, as_text, duration
+from ..core.time_values import from_millis, to_local
+from ..db.audit.reader import for_display, recorded
+from ..engine import lookup
+from ..engine.dependencies import prerequisites
 from ..exceptions import BrokerError
-from ..jobs import Failure, Progress, State, StoredJob
-from ..masking import MASK
 from ..models import JobEvent, JobRecord
-from ..times import from_millis, to_local
-from ..wording import WHY_NO_JOB, as_text, duration
 from .lookup import split_id
 
 _IDS_SHOWN = 10
@@ -27,7 +29,7 @@ def show(job_id: str, *, tracebacks: bool, reveal: bool = False) -> Iterator[str
     """If Redis or the database fails, what the other knows comes before the error."""
     queue, token = split_id(job_id)
     try:
-        job = finding.by_token(queue, token)
+        job = lookup.by_token(queue, token)
     except BrokerError:
         if job := recorded(queue, token):
             yield "Redis did not answer, so this is the record alone, which may be behind.\n"

@@ -6,15 +6,17 @@ from contextlib import suppress
 from dataclasses import asdict
 from typing import Any
 
-from .. import inheriting, pairing, registry
-from ..audit import losses
 from ..broker import get_store
-from ..conf import get_config
+from ..core import registry
+from ..core.conf import get_config
+from ..core.job import QueueStats
+from ..core.text import counted, duration
+from ..db import pairing
+from ..db.audit import lost_jobs
+from ..db.outbox import aliases
+from ..db.outbox.relay import count_unsent
+from ..engine.recovery import inherited_jobs
 from ..exceptions import ForeignRedis
-from ..jobs import QueueStats
-from ..outbox import databases
-from ..outbox.relay import count_unsent
-from ..wording import counted, duration
 from .console import Console
 from .output import table
 
@@ -64,12 +66,12 @@ def warnings(queues: Queues) -> Iterator[str]:
             pairing.require()
         except ForeignRedis as refusal:
             yield str(refusal)
-        if reminder := inheriting.reminder():
+        if reminder := inherited_jobs.reminder():
             yield reminder
         for name in queues:
-            if reminder := losses.reminder(name):
+            if reminder := lost_jobs.reminder(name):
                 yield reminder
-            if count := sum(count_unsent(alias, name) for alias in databases.migrated()):
+            if count := sum(count_unsent(alias, name) for alias in aliases.migrated()):
                 sender = "a worker" if get_config().outbox else "`manage.py delayq restore`"
                 yield (
                     f"The outbox holds {counted(count, 'operation')} for the queue {name}, "

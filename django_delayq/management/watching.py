@@ -10,9 +10,9 @@ from datetime import UTC, datetime
 from django.core.management.base import CommandError, OutputWrapper
 from django.db import close_old_connections
 
+from ..core.time_values import to_local
 from ..exceptions import BrokerUnavailable
-from ..times import to_local
-from ..worker.logs import abandon_closed_output
+from ..worker.runtime.logs import abandon_closed_output
 from . import stats
 from .output import printable, terminal_size
 

@@ -3,8 +3,8 @@
 from django.db import models
 from django.utils.translation import gettext_lazy as _
 
-from .. import about as objects
-from ..jobs import EventKind, State
+from ..core.job import EventKind, State
+from ..core.options import related_object as objects
 from .fields import JobIdField
 from .indexes import SparseIndex
 

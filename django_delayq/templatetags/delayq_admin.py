@@ -9,8 +9,8 @@ from django.utils import dateformat
 from django.utils.http import urlencode
 from django.utils.translation import gettext
 
-from .. import labels
-from ..times import from_millis, to_local
+from ..core import labels
+from ..core.time_values import from_millis, to_local
 
 _YEAR_9999 = 253_370_764_800_000
 

@@ -6,21 +6,23 @@ from contextvars import Context
 from dataclasses import replace
 from typing import TYPE_CHECKING, cast
 
-from .. import progress, registry
-from ..jobs import Settlement, State, StoredJob
-from ..options import Options
-from ..worker import announcing, calls, verdicts
-from ..worker.attempt import Attempt
+from ..core import registry
+from ..core.job import Settlement, State, StoredJob
+from ..core.options import Options
+from ..engine import progress
+from ..worker.execution import invoke, outcomes
+from ..worker.execution.attempt import Attempt
+from ..worker.reporting import signals
 from .transactions import as_in_a_worker
 
 if TYPE_CHECKING:
-    from ..worker.watchdog import Watchdog
+    from ..worker.execution.watchdog import Watchdog
 
 
 def run(job: StoredJob, now: float) -> Settlement:
     declaration = registry.find(job.task)
     if declaration is None:
-        return verdicts.unknown_task(job)
+        return outcomes.unknown_task(job)
     # Redis has seen to the job's expiry, and no time has passed since.
     attempt = Attempt(job, declaration, slot=0, claimed=0, clock_offset=-math.inf)
     with progress.held_back():
@@ -30,10 +32,10 @@ def run(job: StoredJob, now: float) -> Settlement:
 
 
 def announce(settlement: Settlement, state: State | None) -> None:
-    for signal in announcing.signals_for(settlement, state):
+    for signal in signals.signals_for(settlement, state):
         if signal.receivers:
             with as_in_a_worker():
-                Context().run(announcing.send, signal, settlement)
+                Context().run(signals.send, signal, settlement)
 
 
 def _run(attempt: Attempt, now: float) -> None:
@@ -42,7 +44,7 @@ def _run(attempt: Attempt, now: float) -> None:
     attempt.options = _without_jitter(attempt.options)
     try:
         with as_in_a_worker():
-            result = calls.call(attempt)
+            result = invoke.call(attempt)
     except BaseException as error:
         attempt.fail(error)
     else:

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 import time_machine
 
-from .. import ids
+from ..core import ids
 from ..exceptions import DelayQError
 
 

@@ -5,17 +5,18 @@ from collections import Counter
 from collections.abc import Callable, Collection
 from itertools import islice, takewhile
 
-from .. import linking, registry
-from ..audit.following import store_pending
 from ..broker import Claims, EventStream, Exchanged, Link, get_server
-from ..broker.in_process import InProcess
+from ..broker.connection.fake import InProcess
+from ..core import registry
+from ..core.job import EventKind, Settlement, State, StoredJob
+from ..core.options import Options
+from ..db.audit.consumer import store_pending
+from ..engine.dependencies import resolver
+from ..engine.limits import Limits
+from ..engine.scheduler import Ticker
 from ..exceptions import DelayQError
-from ..jobs import EventKind, Settlement, State, StoredJob
-from ..options import Options
-from ..terms import Limits
-from ..ticking import Ticker
-from ..worker import verdicts
-from ..worker.databases import uses_database
+from ..worker.execution import outcomes
+from ..worker.runtime.db_connections import uses_database
 from . import attempts
 from .clock import StoppedClock
 from .snapshots import JobSnapshot
@@ -133,9 +134,9 @@ class Runner:
         deaths: list[Settlement] = []
 
         def on_death(job: StoredJob, error: DelayQError) -> None:
-            deaths.append(verdicts.hopeless(job, error))
+            deaths.append(outcomes.hopeless(job, error))
 
-        while linking.do_chores(queue, on_death):
+        while resolver.do_chores(queue, on_death):
             pass
         for death in deaths:
             self._conclude(death, State.DEAD)

@@ -11,16 +11,16 @@ from unittest import mock
 from asgiref.sync import sync_to_async
 from django.db import connections
 
-from .. import queries, tables
+from ..api.job import Job
 from ..broker import servers_from
-from ..broker.in_process import InProcess
+from ..broker.connection.fake import InProcess
+from ..core.job import State
+from ..core.text import suggest
+from ..core.time_values import Duration, from_millis, to_millis, to_positive_seconds, to_seconds
+from ..db import sql, tables
+from ..db.outbox import aliases
 from ..exceptions import ConfigurationError, DelayQError, InvalidOption
-from ..handles import Job
-from ..jobs import State
-from ..outbox import databases
-from ..times import Duration, from_millis, to_millis, to_positive_seconds, to_seconds
-from ..wording import suggest
-from ..worker.databases import uses_database
+from ..worker.runtime.db_connections import uses_database
 from . import snapshots, transactions
 from .clock import StoppedClock
 from .runner import Runner
@@ -164,7 +164,7 @@ class Simulation:
     def _in_force(self, *, goes_on: bool) -> Iterator[None]:
         with (
             servers_from(self._redis.server),
-            databases.only(self._aliases),
+            aliases.only(self._aliases),
             self._clock.in_force(goes_on=goes_on),
         ):
             yield
@@ -184,7 +184,7 @@ class Simulation:
     def _require_free_hand(self) -> None:
         if self._is_running:
             raise DelayQError("A task cannot run jobs or move the clock. Leave that to the test.")
-        if queries.is_on_event_loop():
+        if sql.is_on_event_loop():
             raise DelayQError("In an async test, await arun(), aadvance() or aadvance_to().")
         for alias in transactions.open_aliases():
             raise DelayQError(

@@ -5,15 +5,15 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, TypedDict
 
-from .. import codec, hooks, registry
 from ..broker import get_store
+from ..core import codec, hooks, registry
+from ..core.job import Failure, State, StoredJob
+from ..core.options import Key
+from ..core.options.validators import key_text
+from ..core.registry import Declaration
+from ..core.text import suggest
+from ..core.time_values import Duration, When, from_millis, to_local
 from ..exceptions import InvalidOption, SerializationError
-from ..jobs import Failure, State, StoredJob
-from ..option_values import key_text
-from ..options import Key
-from ..registry import Declaration
-from ..times import Duration, When, from_millis, to_local
-from ..wording import suggest
 
 UNSTARTED = (State.SCHEDULED, State.WAITING, State.READY)
 LISTED = (*UNSTARTED, State.DEAD)

@@ -13,9 +13,9 @@ from unittest import mock
 from django.db import connections, transaction
 from django.db.backends.base.base import BaseDatabaseWrapper
 
-from .. import queries
+from ..db import sql
+from ..db.outbox import on_commit
 from ..exceptions import DelayQError, OpenTransaction
-from ..outbox import commits
 
 _FAILED_TRANSACTION = 3  # libpq's state
 
@@ -25,7 +25,7 @@ _in_task: set[BaseDatabaseWrapper] = set()
 
 @contextmanager
 def seen_through() -> Iterator[None]:
-    leave, on_commit = transaction.Atomic.__exit__, BaseDatabaseWrapper.on_commit
+    leave, register = transaction.Atomic.__exit__, BaseDatabaseWrapper.on_commit
     own = connections.all()
 
     def leave_and_commit(block: Any, *error: Any) -> None:
@@ -34,21 +34,21 @@ def seen_through() -> Iterator[None]:
             _run_hooks(transaction.get_connection(block.using))
 
     def on_commit_or_now(database: BaseDatabaseWrapper, func: Any, robust: bool = False) -> None:
-        on_commit(database, func, robust)
+        register(database, func, robust)
         _run_hooks(database)
 
     with (
         mock.patch.object(transaction.Atomic, "__exit__", leave_and_commit),
         mock.patch.object(BaseDatabaseWrapper, "on_commit", on_commit_or_now),
-        commits.ignoring_test_cases(),
-        queries.lending(lambda: [db for db in own if db.in_atomic_block]),
+        on_commit.ignoring_test_cases(),
+        sql.lending(lambda: [db for db in own if db.in_atomic_block]),
     ):
         yield
 
 
 def open_aliases() -> list[str]:
     """Those of the databases on which the test is inside an atomic() of its own making."""
-    return [alias for alias in connections if commits.in_transaction(alias)]
+    return [alias for alias in connections if on_commit.in_transaction(alias)]
 
 
 def has_unrun_hooks() -> bool:
@@ -96,7 +96,7 @@ def _shielded(database: BaseDatabaseWrapper) -> Iterator[None]:
 
 
 def _wrapped() -> list[BaseDatabaseWrapper]:
-    return list(filter(commits.is_only_in_test_case, connections.all(initialized_only=True)))
+    return list(filter(on_commit.is_only_in_test_case, connections.all(initialized_only=True)))
 
 
 def _is_broken(database: BaseDatabaseWrapper) -> bool:
@@ -107,12 +107,14 @@ def _is_broken(database: BaseDatabaseWrapper) -> bool:
 
 
 def _run_hooks(database: BaseDatabaseWrapper) -> None:
-    if database.needs_rollback or not commits.is_only_in_test_case(database):
+    if database.needs_rollback or not on_commit.is_only_in_test_case(database):
         return
     due: list[Any] = []
     left: list[Any] = []
     for entry in database.run_on_commit:
-        (due if database in _in_task or isinstance(entry[1], commits.Hook) else left).append(entry)
+        (due if database in _in_task or isinstance(entry[1], on_commit.Hook) else left).append(
+            entry
+        )
     database.run_on_commit = left
     for _, hook, is_robust in due:
         _call(hook, is_robust)

@@ -1,9 +1,9 @@
 """Puts into Redis what workers would have left there."""
 
-from django_delayq import registry
 from django_delayq.broker import Figures, History, Leases, Timing, Totals, get_server, get_store
-from django_delayq.broker.roster import Profile
-from django_delayq.ticking import Ticker
+from django_delayq.broker.workers import Profile
+from django_delayq.core import registry
+from django_delayq.engine.scheduler import Ticker
 from tests.project.tasks import echo
 from tests.support.claiming import HandWorker
 

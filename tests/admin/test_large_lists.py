@@ -9,7 +9,7 @@ from django.db import connection
 
 from django_delayq.admin import paging, record_list
 from django_delayq.broker import Listing, get_server, jobs_of
-from django_delayq.jobs import Failure
+from django_delayq.core.job import Failure
 from django_delayq.models import JobRecord
 from tests.admin.browser import DEAD_LETTERS, RECORDS
 from tests.project.tasks import echo

@@ -4,8 +4,9 @@ import pytest
 from django.db import connection
 from django.db.models import F
 
-from django_delayq import get_queue, registry
-from django_delayq.audit import fingerprints
+from django_delayq import get_queue
+from django_delayq.core import registry
+from django_delayq.db.audit import fingerprints
 from django_delayq.models import OutboxRow
 from tests.admin.browser import DEAD_LETTERS, JOBS, QUEUES
 from tests.admin.scenery import heartbeat

@@ -6,9 +6,10 @@ from unittest.mock import Mock
 
 import pytest
 
-from django_delayq import registry
-from django_delayq.worker import announcing, calls
-from django_delayq.worker.attempt import Attempt
+from django_delayq.core import registry
+from django_delayq.worker.execution import invoke
+from django_delayq.worker.execution.attempt import Attempt
+from django_delayq.worker.reporting import signals as signals_module
 from tests.backend.framework import BACKEND, IMMEDIATE, signals
 from tests.support.claiming import HandWorker
 
@@ -51,14 +52,14 @@ class Worker(HandWorker):
         attempt = Attempt(job, registry.find(job.task), 0, 0, time.time() - time.monotonic())
         Context().run(self._call, attempt)
         state = self.settle(attempt.settlement)
-        for signal in announcing.signals_for(attempt.settlement, state):
-            announcing.send(signal, attempt.settlement)
+        for signal in signals_module.signals_for(attempt.settlement, state):
+            signals_module.send(signal, attempt.settlement)
         return state
 
     def _call(self, attempt):
         assert attempt.begin(Mock(), Mock())
         try:
-            attempt.succeed(calls.call(attempt))
+            attempt.succeed(invoke.call(attempt))
         except Exception as error:
             attempt.fail(error)
 

@@ -7,7 +7,8 @@ import pytest
 from django.db import transaction
 from django.utils import timezone
 
-from django_delayq import ContextHook, SerializationError, codec
+from django_delayq import ContextHook, SerializationError
+from django_delayq.core import codec
 from django_delayq.testing._pytest_plugin import delayq  # noqa: F401 - not the installed copy
 from tests.backend.framework import Status
 

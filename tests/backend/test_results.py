@@ -4,8 +4,8 @@ import pytest
 from django.db import OperationalError, connection
 
 from django_delayq import JobFailed, get_job
-from django_delayq.jobs import EventKind, Settlement
-from django_delayq.worker import verdicts
+from django_delayq.core.job import EventKind, Settlement
+from django_delayq.worker.execution import outcomes
 from tests.backend.conftest import Worker
 from tests.backend.framework import Status, exceptions, task_backends
 from tests.project import tasks
@@ -147,15 +147,15 @@ def test_a_first_attempt_costs_no_query(jobs, worker, django_assert_num_queries)
 
 def test_only_a_claim_that_began_is_an_attempt(jobs, worker):
     result, other = jobs.add.enqueue(1), Worker()
-    other.settle(verdicts.unknown_task(*other.claim())._replace(delay=0))
+    other.settle(outcomes.unknown_task(*other.claim())._replace(delay=0))
     assert fresh(result) == result
 
-    worker.settle(verdicts.lost(*worker.claim(), "Its process was killed."))
+    worker.settle(outcomes.lost(*worker.claim(), "Its process was killed."))
     other.settle(Settlement(*other.claim(), EventKind.RETURNED))
 
     result.refresh()
     assert (result.status, result.worker_ids) == (Status.READY, [worker.owner])
-    assert [error.exception_class for error in result.errors] == [verdicts.WorkerLost]
+    assert [error.exception_class for error in result.errors] == [outcomes.WorkerLost]
 
 
 def test_a_postponement_is_an_attempt_without_an_error(jobs, worker):

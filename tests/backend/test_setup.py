@@ -7,8 +7,9 @@ from datetime import UTC, datetime, timedelta
 import pytest
 from django.core import checks
 
-from django_delayq import ConfigurationError, Retry, delayed_task, registry
+from django_delayq import ConfigurationError, Retry, delayed_task
 from django_delayq.backend import framework
+from django_delayq.core import registry
 from tests.backend.framework import BACKEND, IMMEDIATE, PACKAGE, InvalidTask, task, task_backends
 
 pytestmark = pytest.mark.usefixtures("scratch_registry")

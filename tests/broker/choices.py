@@ -1,8 +1,8 @@
 """What the state machines choose from."""
 
 from django_delayq import Job, KeyTaken
-from django_delayq.ids import split
-from django_delayq.jobs import EventKind, Failure
+from django_delayq.core.ids import split
+from django_delayq.core.job import EventKind, Failure
 
 # The kind of a settlement, its delay, and whether it makes a dead letter.
 ENDINGS = [

@@ -2,7 +2,8 @@
 
 import functools
 
-from django_delayq.broker import link, scripts
+from django_delayq.broker.connection import client as client_module
+from django_delayq.broker.connection import scripts
 
 KEY = "test-clock"
 
@@ -19,7 +20,7 @@ class Clock:
         self._client = client
         self.millis = client.time()[0] * 1000
         self.advance(0)
-        monkeypatch.setattr(link, "script", _with_stopped_clock)
+        monkeypatch.setattr(client_module, "script", _with_stopped_clock)
 
     def advance(self, seconds):
         self.millis += round(seconds * 1000)

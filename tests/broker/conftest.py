@@ -3,7 +3,7 @@
 import pytest
 
 from django_delayq.broker import servers_from
-from django_delayq.broker.in_process import InProcess
+from django_delayq.broker.connection.fake import InProcess
 from tests.broker.clock import Clock
 from tests.support.claiming import HandWorker, declare_task
 

@@ -1,8 +1,8 @@
 """Ways to see what a queue holds."""
 
 from django_delayq import get_queue
-from django_delayq.about import label_of
 from django_delayq.broker import Inspection, get_server
+from django_delayq.core.options.related_object import label_of
 
 BASE = "delayq:{default}:"
 

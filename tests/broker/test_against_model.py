@@ -13,7 +13,7 @@ from hypothesis.stateful import (
 
 from django_delayq import get_queue
 from django_delayq.broker import Leases, find_damage, get_server
-from django_delayq.jobs import EventKind, Settlement
+from django_delayq.core.job import EventKind, Settlement
 from tests.broker.choices import ENDINGS, error_of, handle, pick, replay_or_discard
 from tests.broker.looking import BASE, depths, ids, jobs_about, lasting_keys, listed
 from tests.broker.model import Model, ModelJob

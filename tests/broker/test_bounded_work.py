@@ -4,7 +4,7 @@ import pytest
 
 from django_delayq import get_queue
 from django_delayq.broker import Link
-from django_delayq.worker import verdicts
+from django_delayq.worker.execution import outcomes
 from tests.broker.looking import commands_run, depths, drain, ids
 from tests.project.tasks import echo
 from tests.support.claiming import HandWorker, first_events
@@ -71,7 +71,7 @@ def test_large_jobs_and_their_events_come_a_few_at_a_time(worker):
 def test_large_jobs_are_settled_a_few_at_a_time(worker):
     echo.enqueue_many([("a" * 100_000,)] * 12)
     for job in drain(worker):
-        worker.claims.settle(verdicts.succeeded(job, None))
+        worker.claims.settle(outcomes.succeeded(job, None))
 
     sizes = []
     while worker.claims.has_settlements:
@@ -88,7 +88,7 @@ def test_large_jobs_are_claimed_no_faster_than_they_are_settled(worker):
     for _ in range(12):
         # Such a job takes no thread and no slot, so nothing else holds the claims back.
         for job in worker.claim(8):
-            worker.claims.settle(verdicts.unknown_task(job))
+            worker.claims.settle(outcomes.unknown_task(job))
         held.append(depths()["running"])
 
     assert max(held) == held[0]

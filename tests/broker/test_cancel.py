@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from django_delayq.broker import Leases, get_server
-from django_delayq.worker import verdicts
+from django_delayq.worker.execution import outcomes
 from tests.broker.looking import depths, drain, ids
 from tests.project.tasks import echo
 from tests.support.claiming import HandWorker, dead_letter
@@ -25,7 +25,7 @@ def unstarted(request, worker, clock):
         worker.retry(*worker.claim(), delay=10)
     elif request.param == "suspect":
         for _ in range(2):
-            Leases(get_server(), "default").settle([verdicts.lost(*worker.claim(), "killed")])
+            Leases(get_server(), "default").settle([outcomes.lost(*worker.claim(), "killed")])
     return job
 
 

@@ -4,7 +4,7 @@ import pytest
 
 from django_delayq import get_queue
 from django_delayq.broker import Leases, get_server
-from django_delayq.jobs import EventKind, Settlement
+from django_delayq.core.job import EventKind, Settlement
 from tests.broker.looking import BASE, commands_run, depths, ids, lasting_keys
 from tests.support.claiming import HandWorker
 from tests.support.waiting import wait_for

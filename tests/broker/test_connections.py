@@ -8,7 +8,7 @@ from django.core.cache import caches
 
 from django_delayq import BrokerError, BrokerUnavailable, ConfigurationError
 from django_delayq.broker import get_server, server_info
-from django_delayq.conf import get_config
+from django_delayq.core.conf import get_config
 from tests.broker.looking import depths, drain, ids
 from tests.project.tasks import echo
 from tests.support.claiming import HandWorker

@@ -1,4 +1,4 @@
-from django_delayq.jobs import EventKind, Settlement
+from django_delayq.core.job import EventKind, Settlement
 from tests.broker.looking import ids
 from tests.project.tasks import echo
 from tests.support.claiming import do_chores

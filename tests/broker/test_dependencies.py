@@ -7,8 +7,8 @@ import pytest
 
 from django_delayq import CurrentJob, JobFailed, JobNotFound, SerializationError, get_queue
 from django_delayq.broker import Dependencies, Leases, get_server
-from django_delayq.ids import new_token
-from django_delayq.worker import verdicts
+from django_delayq.core.ids import new_token
+from django_delayq.worker.execution import outcomes
 from tests.broker.looking import BASE, commands_run, depths, drain, ids, lasting_keys, listed
 from tests.project.tasks import echo, mark_mail
 from tests.support.claiming import HandWorker, do_chores
@@ -182,7 +182,7 @@ def test_10000_prerequisites_each_cost_the_same_few_commands(worker, client):
     do_chores(*QUEUES)
     *early, last_but_one, last = drain(worker)
     for number, job in enumerate(early):
-        worker.claims.settle(verdicts.succeeded(job, number))
+        worker.claims.settle(outcomes.succeeded(job, number))
     while worker.claims.has_news:
         worker.claim(0)
     do_chores(*QUEUES)

@@ -8,12 +8,13 @@ from unittest import mock
 
 import pytest
 
-from django_delayq import CurrentJob, get_queue, linking
+from django_delayq import CurrentJob, get_queue
 from django_delayq.broker import Leases, find_damage, get_server
-from django_delayq.ids import join, token_of_tick
-from django_delayq.jobs import EventKind, Settlement
-from django_delayq.terms import Limits
-from django_delayq.ticking import Ticker
+from django_delayq.core.ids import join, token_of_tick
+from django_delayq.core.job import EventKind, Settlement
+from django_delayq.engine.dependencies import resolver
+from django_delayq.engine.limits import Limits
+from django_delayq.engine.scheduler import Ticker
 from tests.broker.choices import ENDINGS, error_of, handle, pick, replay_or_discard
 from tests.broker.flow_model import FINAL, FlowJob, FlowModel, Scope
 from tests.broker.looking import depths, ids, lasting_keys, listed
@@ -222,8 +223,8 @@ class FlowAndModel:
     @step(2, number=PICKS, scripts=range(1, 6))
     def do_some_chores_and_die(self, number, scripts):
         server, deaths = Dying(scripts), []
-        with mock.patch.object(linking, "get_server", return_value=server), suppress(Died):
-            linking.do_chores(self.child(number).queue.name, lambda *death: deaths.append(death))
+        with mock.patch.object(resolver, "get_server", return_value=server), suppress(Died):
+            resolver.do_chores(self.child(number).queue.name, lambda *death: deaths.append(death))
         assert deaths == []
         if server.scripts == 0:
             self.chores_held_until = self.clock.millis + HOLD

@@ -1,7 +1,7 @@
 import pytest
 
 from django_delayq.broker import get_server
-from django_delayq.broker.history import BINS, OTHER, Figures, History, Timing, Totals
+from django_delayq.broker.metrics import BINS, OTHER, Figures, History, Timing, Totals
 from tests.broker.looking import BASE, commands_run, lasting_keys
 from tests.project.tasks import echo
 

@@ -14,7 +14,7 @@ from django_delayq.broker import (
     get_store,
     ticks,
 )
-from django_delayq.jobs import MALFORMED
+from django_delayq.core.job import MALFORMED
 from tests.broker.looking import BASE, drain, ids, jobs_about, lasting_keys
 from tests.project.models import Effect
 from tests.project.tasks import echo, mark

@@ -1,6 +1,7 @@
 import pytest
 
-from django_delayq import JobFailed, KeyTaken, delayed_task, get_queue, registry
+from django_delayq import JobFailed, KeyTaken, delayed_task, get_queue
+from django_delayq.core import registry
 from tests.broker.looking import BASE, depths, drain, ids
 from tests.project.tasks import echo, mark
 from tests.support.claiming import HandWorker, dead_letter

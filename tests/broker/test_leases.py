@@ -3,7 +3,7 @@ from unittest.mock import ANY
 import pytest
 
 from django_delayq.broker import Leases, Lookout, get_server
-from django_delayq.worker import verdicts
+from django_delayq.worker.execution import outcomes
 from tests.broker.looking import BASE, commands_run, depths, ids
 from tests.project.tasks import echo
 from tests.support.claiming import HandWorker
@@ -16,7 +16,7 @@ def leases(client):
 
 def reap(leases, worker):
     orphans = leases.orphans(worker.owner, gone=True)
-    leases.settle([verdicts.lost(job, "killed") for job in orphans])
+    leases.settle([outcomes.lost(job, "killed") for job in orphans])
 
 
 def test_a_silent_owners_jobs_are_given_up_only_once_its_lease_has_run_out(leases, worker, clock):

@@ -2,11 +2,11 @@
 
 import pytest
 
-from django_delayq import restoring
-from django_delayq.audit import starts
 from django_delayq.broker import EventStream, get_server
-from django_delayq.jobs import EventKind, Settlement
-from django_delayq.terms import Limits
+from django_delayq.core.job import EventKind, Settlement
+from django_delayq.engine.limits import Limits
+from django_delayq.engine.recovery import rate_windows
+from django_delayq.engine.recovery.restore import restore_queue
 from tests.broker.clock import KEY
 from tests.broker.looking import BASE, ids
 from tests.project.tasks import echo
@@ -121,14 +121,14 @@ def test_recorded_starts_are_counted_again(
     worker.retry(*worker.claim(), delay=7200)
     store_events()
     lose(client)
-    restoring.restore(EventStream(get_server(), "default"))
+    restore_queue(EventStream(get_server(), "default"))
     task.enqueue_many([()] * 5)
     clock = request.getfixturevalue("clock")
     clock.advance(1)
     assert HandWorker().claim() == []
 
     for _ in range(2):
-        starts.recount("default", Limits("default")(), get_server())
+        rate_windows.recount("default", Limits("default")(), get_server())
 
     clock.advance(LEASE)
     assert len(HandWorker().run_all()) == 2

@@ -4,7 +4,7 @@ import pytest
 
 from django_delayq import DelayQError, JobFailed, State, get_queue
 from django_delayq.broker import Leases, get_server, get_store
-from django_delayq.ids import new_token
+from django_delayq.core.ids import new_token
 from tests.broker.looking import BASE, depths, drain, ids, listed
 from tests.project.tasks import echo
 from tests.support.claiming import dead_letter

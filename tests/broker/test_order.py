@@ -3,8 +3,8 @@ from datetime import UTC, datetime, timedelta
 import pytest
 from django.utils import timezone
 
-from django_delayq.jobs import EventKind, Settlement
-from django_delayq.times import to_millis
+from django_delayq.core.job import EventKind, Settlement
+from django_delayq.core.time_values import to_millis
 from tests.broker.looking import drain, ids
 from tests.project.tasks import echo
 from tests.support.waiting import wait_for

@@ -1,6 +1,6 @@
 from django_delayq import get_queue
 from django_delayq.broker import Leases, get_server
-from django_delayq.jobs import EventKind, Settlement
+from django_delayq.core.job import EventKind, Settlement
 from tests.broker.looking import depths, ids
 from tests.project.tasks import echo, mark_mail
 from tests.support.claiming import HandWorker

@@ -5,11 +5,12 @@ import re
 
 import pytest
 
-from django_delayq import ids
-from django_delayq.broker import Batch, Claims, Link, get_server, link
-from django_delayq.broker.scripts import Script
-from django_delayq.jobs import EventKind, Settlement
-from django_delayq.times import When
+from django_delayq.broker import Batch, Claims, Link, get_server
+from django_delayq.broker.connection import client
+from django_delayq.broker.connection.scripts import Script
+from django_delayq.core import ids
+from django_delayq.core.job import EventKind, Settlement
+from django_delayq.core.time_values import When
 
 READERS = {
     b"string": lambda client, key: (client.get(key), client.pttl(key) > 10**7),
@@ -59,7 +60,7 @@ def test_both_scripts_enqueue_the_same(client, clock, configure, audit, extras):
 @pytest.fixture
 def exchange_both_ways(clock, monkeypatch):
     """Exchanges with the queues "short" and "long", of which only one gets plain.lua's help."""
-    usual = link.script
+    usual = client.script
 
     def without_shortcuts(name):
         source, count = re.subn(
@@ -76,7 +77,7 @@ def exchange_both_ways(clock, monkeypatch):
             for settlement in settlements:
                 claims[queue].settle(settlement)
             with monkeypatch.context() as patch:
-                patch.setattr(link, "script", script)
+                patch.setattr(client, "script", script)
                 replies.append(claims[queue].exchange(want))
         short, long = replies
         assert [job[1:] for job in short.jobs] == [job[1:] for job in long.jobs]

@@ -6,10 +6,11 @@ from decimal import Decimal
 
 import pytest
 
-from django_delayq import CurrentJob, InvalidOption, progress
+from django_delayq import CurrentJob, InvalidOption
 from django_delayq.broker import Store
-from django_delayq.jobs import Progress
-from django_delayq.worker import verdicts
+from django_delayq.core.job import Progress
+from django_delayq.engine import progress
+from django_delayq.worker.execution import outcomes
 from tests.broker.looking import BASE, lasting_keys
 from tests.outbox.helpers import Mishaps
 from tests.project.tasks import echo
@@ -117,7 +118,7 @@ def test_a_dead_letter_shows_how_far_it_came_until_it_is_replayed(job, running, 
 
 def test_a_lost_attempt_that_goes_on_reporting_does_not_hide_the_next(job, running, worker):
     report(running, 1, 10)
-    worker.settle(verdicts.lost(running, "It went silent."))
+    worker.settle(outcomes.lost(running, "It went silent."))
     [second] = worker.claim()
     assert job.info().progress is None
 

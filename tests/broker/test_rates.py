@@ -6,8 +6,8 @@ import pytest
 
 from django_delayq import get_queue
 from django_delayq.broker import Leases, get_server
-from django_delayq.jobs import EventKind, Settlement
-from django_delayq.terms import Limits
+from django_delayq.core.job import EventKind, Settlement
+from django_delayq.engine.limits import Limits
 from tests.broker.looking import BASE, commands_run, depths, ids, lasting_keys, listed
 from tests.project.tasks import echo
 from tests.support.claiming import HandWorker

@@ -4,8 +4,9 @@ import pytest
 import redis
 
 from django_delayq import BrokerUnavailable, get_queue
-from django_delayq.broker import Link, get_server, link
-from django_delayq.worker import verdicts
+from django_delayq.broker import Link, get_server
+from django_delayq.broker.connection import client
+from django_delayq.worker.execution import outcomes
 from tests.broker.looking import BASE, depths, ids
 from tests.project.tasks import echo
 from tests.support.claiming import HandWorker, dead_letter
@@ -19,7 +20,7 @@ def lose_reply(monkeypatch):
     def lose(name, error=redis.ConnectionError, meanwhile=lambda: None):
         def send_and_lose(self, arguments):
             reply = send(self, arguments)
-            if arguments[1] not in link.script(name):
+            if arguments[1] not in client.script(name):
                 return reply
             monkeypatch.setattr(Link, "_send", send)
             self.close()
@@ -83,7 +84,7 @@ def test_a_write_that_arrives_after_its_senders_next_one_is_dropped():
 def test_a_lost_exchange_settles_once_and_loses_no_claim(worker, lose_reply, error):
     _, held, unseen = echo.enqueue_many([()] * 3)
     first, _ = worker.claim(2)
-    worker.claims.settle(verdicts.succeeded(first, None))
+    worker.claims.settle(outcomes.succeeded(first, None))
     lose_reply("exchange", error)
 
     settled, claimed = [], []

@@ -2,8 +2,9 @@
 
 import pytest
 
-from django_delayq.broker import Leases, get_server, roster
-from django_delayq.broker.roster import Profile, Roster, Worker
+from django_delayq.broker import Leases, get_server
+from django_delayq.broker import workers as workers_module
+from django_delayq.broker.workers import Profile, Roster, Worker
 from tests.broker.looking import BASE, commands_run, lasting_keys
 
 PROFILE = Profile("web:7:aa", "web", 7, ("default", "mail"), 2, 8, 1234, 15_000, owners=("a", "b"))
@@ -59,7 +60,7 @@ def test_the_roster_expires_when_no_worker_comes_back(client):
 
 
 def test_a_worker_that_stays_keeps_the_roster_from_expiring(client, monkeypatch):
-    monkeypatch.setattr(roster, "_REWRITE_EVERY", 0)
+    monkeypatch.setattr(workers_module, "_REWRITE_EVERY", 0)
     leases = beat()
     client.expire(BASE + "workers", 60)
     client.expire(BASE + "profiles", 60)

@@ -1,6 +1,5 @@
 """What holds for every script."""
 
-from pathlib import Path
 
 import pytest
 
@@ -26,13 +25,13 @@ from django_delayq.broker import (
     find_damage,
     get_server,
     get_store,
-    link,
     rebuild,
-    scripts,
     ticks,
 )
-from django_delayq.ticking import Ticker
-from django_delayq.worker import verdicts
+from django_delayq.broker.connection import client as client_module
+from django_delayq.broker.connection import scripts
+from django_delayq.engine.scheduler import Ticker
+from django_delayq.worker.execution import outcomes
 from tests.broker.looking import BASE, commands_run, depths, ids, listed
 from tests.project.models import Effect
 from tests.project.tasks import echo
@@ -41,7 +40,7 @@ from tests.support.waiting import wait_for
 
 pytestmark = pytest.mark.usefixtures("scratch_registry")
 
-ALL_SCRIPTS = {file.stem for file in Path(scripts.__file__).with_name("lua").glob("*.lua")}
+ALL_SCRIPTS = {file.stem for file in scripts._LUA.glob("*.lua")}
 
 
 def use_every_script(worker):
@@ -53,7 +52,7 @@ def use_every_script(worker):
     [claimed] = worker.claim()
     assert leases.check_claims(worker.owner, [claimed.claim_id]).held == {claimed.claim_id}
     assert leases.renew([worker.owner]).silent_owners == []
-    leases.settle([verdicts.lost(*leases.orphans(worker.owner, gone=True), "killed")])
+    leases.settle([outcomes.lost(*leases.orphans(worker.owner, gone=True), "killed")])
     assert worker.bury(*worker.claim()) == "dead"
     assert job.replay() == "applied"
     assert worker.bury(*worker.claim()) == "dead"
@@ -122,7 +121,7 @@ def test_nobody_notices_a_script_flush_before_each_operation(worker, client, mon
         used.add(name)
         return scripts.script(name)
 
-    monkeypatch.setattr(link, "script", after_a_flush)
+    monkeypatch.setattr(client_module, "script", after_a_flush)
     use_every_script(worker)
 
     assert used == ALL_SCRIPTS

@@ -5,10 +5,10 @@ import logging
 import pytest
 
 from django_delayq.broker import get_server
-from django_delayq.broker.history import BINS, OTHER, Figures, History, Timing
-from django_delayq.broker.scripts import script
-from django_delayq.jobs import EventKind, Settlement, State
-from django_delayq.worker.reporter import Reporter
+from django_delayq.broker.connection.scripts import script
+from django_delayq.broker.metrics import BINS, OTHER, Figures, History, Timing
+from django_delayq.core.job import EventKind, Settlement, State
+from django_delayq.worker.reporting.reporter import Reporter
 from tests.broker.looking import BASE, commands_run
 from tests.project.tasks import echo
 from tests.support.proxy import Proxy

@@ -5,9 +5,9 @@ from datetime import UTC, datetime
 import pytest
 
 from django_delayq import CurrentJob, get_queue
-from django_delayq.ticking import Ticker
-from django_delayq.worker.plan import Plan
-from django_delayq.worker.timetable import Timetable
+from django_delayq.engine.scheduler import Ticker
+from django_delayq.worker.process.scheduler import Timetable
+from django_delayq.worker.runtime.config import Plan
 from tests.broker.looking import depths, listed
 from tests.project.tasks import echo
 

@@ -5,10 +5,10 @@ from importlib import import_module
 import pytest
 from django.db import router
 
-from django_delayq import pairing
-from django_delayq.audit import fingerprints
 from django_delayq.broker import get_server
-from django_delayq.jobs import FINAL_STATES
+from django_delayq.core.job import FINAL_STATES
+from django_delayq.db import pairing
+from django_delayq.db.audit import fingerprints
 from django_delayq.models import Installation, JobRecord
 from tests.formats import redis_data, rows
 from tests.formats.saved_data import FOLDER, SavedData

@@ -1,5 +1,6 @@
 """A project's tasks and its site, which run unchanged on the first release and on this one."""
 
+import json
 import os
 from multiprocessing.connection import Client
 from unittest import mock
@@ -7,10 +8,8 @@ from unittest import mock
 from django.db import connection, transaction
 
 import django_delayq
-from django_delayq import Retry, codec, current_job, delayed_task, get_job, get_queue
-from django_delayq.context import running_job
+from django_delayq import Retry, current_job, delayed_task, get_job, get_queue
 from django_delayq.models import JobRecord, OutboxRow
-from django_delayq.options import Options
 from tests.project.journal import note
 
 urlpatterns = []
@@ -32,7 +31,8 @@ def third_time_lucky(label):
     if current_job().attempt < 3:
         raise django_delayq.exceptions.BrokerUnavailable(label)
     echo(label)
-    return codec.read_overrides(running_job.get().payload).get("later_field")
+    _, _, overrides, *_ = *json.loads(current_job()._job.payload), {}, {}
+    return overrides.get("later_field")
 
 
 class Site:
@@ -53,7 +53,9 @@ class Site:
 
     def enqueue_with_later_field(self, label, text, **options):
         """As docs/architecture.md says to store a new feature's text."""
-        with mock.patch.object(Options, "overrides", return_value={"later_field": text}):
+        with mock.patch.object(
+            type(echo._options), "overrides", return_value={"later_field": text}
+        ):
             return self.enqueue_and_die(label, task="third_time_lucky", **options)
 
     def cancel(self, key):

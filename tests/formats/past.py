@@ -15,7 +15,7 @@ import time_machine
 from django.conf import settings
 from django.test import override_settings
 
-from django_delayq.broker import scripts
+from django_delayq.broker.connection import scripts
 
 _TIME = "redis.call('TIME')"
 

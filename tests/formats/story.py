@@ -7,7 +7,7 @@ from django.conf import settings
 from django.test import override_settings
 from django.utils import timezone, translation
 
-from django_delayq import Progress, Retry, dispatch, get_queue, ids
+from django_delayq import Progress, Retry, get_queue
 from django_delayq.broker import (
     Cancel,
     Figures,
@@ -20,10 +20,12 @@ from django_delayq.broker import (
     get_server,
     get_store,
 )
-from django_delayq.jobs import EventKind, Failure, Settlement
-from django_delayq.outbox.operations import Operation
-from django_delayq.ticking import Ticker
-from django_delayq.worker import atomic, verdicts
+from django_delayq.core import ids
+from django_delayq.core.job import EventKind, Failure, Settlement
+from django_delayq.db.outbox.operations import Operation
+from django_delayq.engine.scheduler import Ticker
+from django_delayq.engine.submit import submit, task_transaction
+from django_delayq.worker.execution import atomic, outcomes
 from tests.formats import tasks
 from tests.formats.past import back_at
 from tests.formats.tasks import EVERY_TYPE, FAR_OFF, echo
@@ -103,7 +105,7 @@ class Story:
         self._add("superseded", timer.using(key=4711))
         job = self._add("cancelled by a user", timer)
         cancel = Cancel(Subject(ids.split(job.id)[1]), by="admin")
-        dispatch.submit([Operation("shop", cancel)], "default")
+        submit([Operation("shop", cancel)], "default")
         self._add("expired", echo.using(expires=0.001))
         time.sleep(0.01)
         assert not worker.claim()
@@ -122,16 +124,16 @@ class Story:
         self._fail(self._start("retrying", echo), delay=_A_CENTURY)
         self._fail(self._start("on its last retry", tasks.fail.using(retry=Retry(1))), delay=60)
         worker.settle(Settlement(self._start("postponed", echo), EventKind.POSTPONED, delay=60))
-        worker.settle(verdicts.unknown_task(self._start("deferred", echo))._replace(delay=60))
-        worker.settle(verdicts.lost(self._start("suspect", echo), "Its process died."))
-        worker.settle(verdicts.lost(*worker.claim(), "Its process died."))
+        worker.settle(outcomes.unknown_task(self._start("deferred", echo))._replace(delay=60))
+        worker.settle(outcomes.lost(self._start("suspect", echo), "Its process died."))
+        worker.settle(outcomes.lost(*worker.claim(), "Its process died."))
 
     def _running(self):
         get_store("shop").note_progress([(self._start("running", echo), Progress(1, 4, "pages"))])
         self._start("running and cancelled", echo)
         self._jobs["running and cancelled"].cancel()
         atomic.run_once(self._start("running and committed", tasks.charge), "default", lambda: 990)
-        dispatch.task_transaction.set(None)
+        task_transaction.set(None)
         self._start("holding a slot", tasks.one_at_a_time.using(group="acme"))
         self._add("waiting for a slot", tasks.one_at_a_time.using(group="acme"))
         self._worker.succeed(self._start("within the rate", tasks.hourly_ration))

@@ -9,8 +9,8 @@ from django.db.migrations.executor import MigrationExecutor
 from django.utils import timezone
 
 from django_delayq.models import JobRecord
-from django_delayq.worker import verdicts
-from django_delayq.worker.atomic import run_once
+from django_delayq.worker.execution import outcomes
+from django_delayq.worker.execution.atomic import run_once
 from tests.outbox.helpers import delayq, with_databases
 from tests.project.models import Effect
 from tests.support.claiming import HandWorker, dead_letter, declare_task, store_events
@@ -56,7 +56,9 @@ def test_text_is_exact_through_a_flush_and_a_restore(narrow_database, redis_serv
     session = "SELECT @@character_set_client, @@character_set_results, @@collation_connection"
     usual = ask(session)
     call_command("migrate", "django_delayq", database="mysql", verbosity=0)
-    monkeypatch.setattr("django_delayq.about.label_of", lambda instance: f"shop.guest:{TEXT}")
+    monkeypatch.setattr(
+        "django_delayq.core.options.related_object.label_of", lambda instance: f"shop.guest:{TEXT}"
+    )
     task, worker = declare_task("订单", concurrency=5), HandWorker()
 
     dead = dead_letter(task, error=ValueError(TEXT))
@@ -80,7 +82,7 @@ def test_text_is_exact_through_a_flush_and_a_restore(narrow_database, redis_serv
     assert (job.task, job.key, job.payload.decode()) == ("订单", keys[3], f'[["{keys[3]}"]]')
     assert (job.extras["group"], job.about) == (TEXT, f"shop.guest:{TEXT}")
     assert (finished.result(), dead.info().error.message) == (TEXT, TEXT)
-    assert settlement.outcome == verdicts.succeeded(claimed, TEXT).outcome
+    assert settlement.outcome == outcomes.succeeded(claimed, TEXT).outcome
     assert JobRecord.objects.get(pk=dead.id).events.exclude(error="")[0].error.endswith(TEXT)
     assert JobRecord.objects.get(pk="earlier").key == "Zoë"
     assert ask(session) == usual

@@ -7,8 +7,8 @@ from django.urls import reverse
 
 from django_delayq import get_job
 from django_delayq.broker import Subject, get_store, servers_from
-from django_delayq.broker.in_process import InProcess
-from django_delayq.jobs import EventKind, Settlement
+from django_delayq.broker.connection.fake import InProcess
+from django_delayq.core.job import EventKind, Settlement
 from django_delayq.models import JobRecord, OutboxRow
 from tests.broker.looking import BASE
 from tests.outbox.helpers import delayq, relay_all, unsent, with_databases

@@ -4,9 +4,10 @@ from decimal import Decimal
 import pytest
 from django.db import OperationalError, connections
 
-from django_delayq import JobFailed, JobNotFound, codec, delayed_task, get_job, get_queue
-from django_delayq.audit import bulk, following, recording
+from django_delayq import JobFailed, JobNotFound, delayed_task, get_job, get_queue
 from django_delayq.broker import EventStream, StreamBusy, get_server, get_store
+from django_delayq.core import codec
+from django_delayq.db.audit import bulk_upsert, consumer, writer
 from django_delayq.models import JobEvent, JobRecord
 from tests.broker.looking import BASE, drain
 from tests.project.tasks import echo
@@ -79,23 +80,23 @@ def test_a_record_tells_the_whole_story_of_its_job(redis_server):
 def test_storing_again_or_late_changes_nothing():
     succeed_at_the_second_attempt(echo)
     events = first_events()
-    recording.store(events)
+    writer.store(events)
     stored = all_rows()
 
     for again in (events, events[:1], events[2:4]):
-        recording.store(again)
+        writer.store(again)
         assert all_rows() == stored
 
 
 def test_a_record_is_the_same_however_its_events_are_batched():
     succeed_at_the_second_attempt(echo, 1)
     events = first_events()
-    recording.store(events)
+    writer.store(events)
     at_once = list(JobRecord.objects.values())
     JobRecord.objects.all().delete()
 
     for event in events:
-        recording.store([event])
+        writer.store([event])
 
     assert list(JobRecord.objects.values()) == at_once
 
@@ -103,9 +104,9 @@ def test_a_record_is_the_same_however_its_events_are_batched():
 def test_a_batch_that_is_partly_stored_adds_the_rest():
     job = succeed_at_the_second_attempt(echo)
     events = first_events()
-    recording.store(events[:2])
+    writer.store(events[:2])
 
-    recording.store(events)
+    writer.store(events)
 
     assert history(job) == ["enqueued", "started", "failed", "started", "succeeded"]
     assert record_of(job).state == "succeeded"
@@ -203,13 +204,13 @@ def test_events_outlast_a_database_outage(monkeypatch):
         raise OperationalError("the database is down")
 
     with monkeypatch.context() as patch:
-        patch.setattr(bulk.Table, "add", down)
+        patch.setattr(bulk_upsert.Table, "add", down)
         with pytest.raises(OperationalError):
-            following.store_pending(reader)
+            consumer.store_pending(reader)
     with pytest.raises(StreamBusy):
         store_events()
 
-    assert following.store_pending(reader)
+    assert consumer.store_pending(reader)
     assert history(job) == ["enqueued"]
 
 
@@ -219,15 +220,15 @@ def test_a_restore_under_traffic_holds_up_no_later_record(monkeypatch):
     until = reader.newest()
 
     def store_and_enqueue(*arguments):
-        recording.store(*arguments)
+        writer.store(*arguments)
         wait_for(lambda: get_store("default").now() > until)
         later.append(echo.enqueue())
 
     with monkeypatch.context() as patch:
-        patch.setattr(following, "store", store_and_enqueue)
-        following.store_so_far(reader, until)
+        patch.setattr(consumer, "store", store_and_enqueue)
+        consumer.store_so_far(reader, until)
 
-    assert following.store_pending(stream())
+    assert consumer.store_pending(stream())
     assert history(later[-1]) == ["enqueued"]
 
 

@@ -1,7 +1,9 @@
 import pytest
 
-from django_delayq import State, dead_letters, delayed_task, get_queue, registry
+from django_delayq import State, delayed_task, get_queue
 from django_delayq.broker import get_store
+from django_delayq.core import registry
+from django_delayq.engine import dead_letters
 from tests.broker.looking import BASE, depths, drain, listed
 from tests.project.tasks import echo, mark
 from tests.support.claiming import HandWorker, dead_letter

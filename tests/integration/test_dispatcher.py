@@ -7,11 +7,11 @@ import pytest
 
 from django_delayq import BrokerUnavailable, get_queue
 from django_delayq.broker import MAX_BATCH, Claims, get_server
-from django_delayq.worker import dispatcher
-from django_delayq.worker.board import Board
-from django_delayq.worker.outage import Outage
-from django_delayq.worker.plan import Plan
-from django_delayq.worker.reporter import Reporter
+from django_delayq.worker.process import dispatcher
+from django_delayq.worker.reporting.reporter import Reporter
+from django_delayq.worker.runtime.config import Plan
+from django_delayq.worker.runtime.service import Outage
+from django_delayq.worker.runtime.shared_state import Board
 from tests.broker.looking import depths
 from tests.project.tasks import echo, mark
 

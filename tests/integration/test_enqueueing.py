@@ -3,7 +3,8 @@ from datetime import UTC, datetime, timedelta
 import pytest
 from django.db import transaction
 
-from django_delayq import Retry, SerializationError, codec, delayed_task, registry, signals
+from django_delayq import Retry, SerializationError, delayed_task, signals
+from django_delayq.core import codec, registry
 from tests.broker.looking import depths, drain, ids
 from tests.project.tasks import cancel_unpaid, echo
 from tests.support.claiming import HandWorker

@@ -4,15 +4,8 @@ from decimal import Decimal
 
 import pytest
 
-from django_delayq import (
-    JobFailed,
-    JobNotFound,
-    Outcome,
-    SerializationError,
-    codec,
-    delayed_task,
-    get_job,
-)
+from django_delayq import JobFailed, JobNotFound, Outcome, SerializationError, delayed_task, get_job
+from django_delayq.core import codec
 from tests.project.tasks import echo
 from tests.support.claiming import HandWorker, dead_letter
 

@@ -3,7 +3,7 @@ from datetime import timedelta
 import pytest
 from django.utils import timezone
 
-from django_delayq.audit.retention import prune_in_batches
+from django_delayq.db.audit.retention import prune_in_batches
 from django_delayq.models import JobEvent, JobRecord
 from tests.project.tasks import echo
 from tests.support.claiming import HandWorker, dead_letter, store_events

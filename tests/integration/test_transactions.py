@@ -6,7 +6,8 @@ from asgiref.sync import async_to_sync
 from django.db import transaction
 from django.test import TestCase
 
-from django_delayq import BrokerUnavailable, DelayQError, JobNotFound, codec, get_job, get_queue
+from django_delayq import BrokerUnavailable, DelayQError, JobNotFound, get_job, get_queue
+from django_delayq.core import codec
 from tests.broker.looking import depths, drain, ids
 from tests.project.tasks import cancel_unpaid, echo
 from tests.support.claiming import HandWorker, dead_letter

@@ -4,7 +4,9 @@ import pytest
 from django.core import checks
 from django.db import connections, transaction
 
-from django_delayq import ConfigurationError, queries, registry
+from django_delayq import ConfigurationError
+from django_delayq.core import registry
+from django_delayq.db import sql
 from tests.isolation.developer import Developer
 from tests.project.tasks import echo
 
@@ -27,7 +29,7 @@ job.result(60)
 def make_oracle(monkeypatch):
     """Only in name, since the tests have no such server."""
     monkeypatch.setattr(registry, "declarations", list)
-    queries._spell.cache_clear()
+    sql._spell.cache_clear()
 
     def make(alias):
         monkeypatch.setattr(connections[alias], "vendor", "oracle")

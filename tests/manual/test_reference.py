@@ -7,7 +7,7 @@ from django.dispatch import Signal
 
 import django_delayq
 from django_delayq import admin, metrics, models, signals
-from django_delayq.options import JobOptions, TaskOptions
+from django_delayq.core.options import JobOptions, TaskOptions
 from tests.manual import pages
 
 REFERENCE = pages.DOCS / "reference.md"

@@ -1,6 +1,6 @@
 import pytest
 
-from django_delayq import registry
+from django_delayq.core import registry
 from tests.outbox.helpers import Mishaps
 
 

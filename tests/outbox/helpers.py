@@ -6,11 +6,12 @@ import pytest
 from django.core.management import call_command
 from django.db import connections, transaction
 
-from django_delayq import pairing, restoring
-from django_delayq.audit import installations
 from django_delayq.broker import EventStream, get_server
+from django_delayq.db import pairing
+from django_delayq.db.audit import installations
+from django_delayq.db.outbox import aliases, relay
+from django_delayq.engine.recovery.restore import restore_queue
 from django_delayq.models import OutboxRow
-from django_delayq.outbox import databases, relay
 from tests.broker.looking import listed
 
 with_databases = pytest.mark.django_db(transaction=True, databases="__all__")
@@ -79,7 +80,7 @@ def rows(alias="default"):
 
 def relay_all(queue="default", *, thorough=True):
     """Returns how many rows were news to Redis."""
-    outboxes = databases.with_outbox()
+    outboxes = aliases.with_outbox()
     return sum(relay.relay(alias, queue, thorough=thorough).sent for alias in outboxes)
 
 
@@ -87,7 +88,7 @@ def catch_up(queue="default", *, unasked=False):
     """What a worker does before it claims, and with `unasked` what it goes on to do."""
     pairing.require(may_move=True)
     urgent_only = not (unasked and installations.restores_unasked())
-    restoring.restore(EventStream(get_server(), queue), urgent_only=urgent_only)
+    restore_queue(EventStream(get_server(), queue), urgent_only=urgent_only)
     relay_all(queue)
 
 

@@ -5,11 +5,13 @@ from contextlib import nullcontext
 import pytest
 from django.db import transaction
 
-from django_delayq import dead_letters, dispatch, ids, terms
 from django_delayq.broker import Cancel, Move, Subject, get_store
+from django_delayq.core import ids
+from django_delayq.core.time_values import When
+from django_delayq.db.outbox.operations import Operation
+from django_delayq.engine import dead_letters, limits
+from django_delayq.engine import submit as submit_module
 from django_delayq.models import JobEvent, JobRecord
-from django_delayq.outbox.operations import Operation
-from django_delayq.times import When
 from tests.outbox.helpers import delayq, relay_all, unsent
 from tests.project.tasks import echo
 from tests.support.claiming import HandWorker, dead_letter, store_events
@@ -27,7 +29,7 @@ def subject(job):
 
 
 def submit(change):
-    dispatch.submit([Operation("default", change)], "default")
+    submit_module.submit([Operation("default", change)], "default")
 
 
 def history(job_id):
@@ -69,7 +71,7 @@ def test_an_enqueue_in_the_same_delivery_does_not_inherit_the_user():
 def test_a_run_that_a_user_starts_names_the_user_once():
     token = ids.new_token()
     with unsent():
-        submit(terms.batch_of(echo._options, [(token, b"[[]]")]).asked_for_by("ann"))
+        submit(limits.batch_of(echo._options, [(token, b"[[]]")]).asked_for_by("ann"))
     relay_all()
 
     HandWorker().run_all()

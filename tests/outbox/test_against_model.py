@@ -7,8 +7,8 @@ from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, rule, run_state_machine_as_test
 
-from django_delayq import restoring
 from django_delayq.broker import EventStream, get_server
+from django_delayq.engine.recovery.restore import restore_queue
 from django_delayq.models import LostJob
 from tests.broker.looking import drain, ids, jobs_about, listed
 from tests.outbox.helpers import catch_up, hour, rows, with_databases
@@ -92,7 +92,7 @@ class QueueAndModel(MishapsMachine, RuleBasedStateMachine):
     @rule()
     def restore(self):
         self.redis.come_back()
-        restoring.restore(EventStream(get_server(), "default"))
+        restore_queue(EventStream(get_server(), "default"))
         found = dict.fromkeys(listed("ready"), NOW)
         found |= {job: job.due_at.hour for job in listed("scheduled")}
         assert found == {job: number for job, (_, number) in self.waiting.items()}

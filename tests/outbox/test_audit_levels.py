@@ -4,7 +4,7 @@ import pytest
 
 from django_delayq import InvalidOption, get_queue
 from django_delayq.models import JobRecord
-from django_delayq.worker.databases import uses_database
+from django_delayq.worker.runtime.db_connections import uses_database
 from tests.broker.looking import depths, listed
 from tests.outbox.helpers import delayq, hour, timers, with_databases
 from tests.project.tasks import echo

@@ -5,7 +5,7 @@ from unittest.mock import patch
 import pytest
 from django.db import connections
 
-from django_delayq.audit import losses, pages
+from django_delayq.db.audit import lost_jobs, paging
 from django_delayq.models import LostJob
 from tests.outbox.helpers import catch_up, delayq, hour, timers, with_databases
 from tests.project.tasks import echo
@@ -16,7 +16,7 @@ pytestmark = with_databases
 
 @pytest.fixture(autouse=True)
 def _small_pages(monkeypatch):
-    monkeypatch.setattr(pages, "SIZE", 10)
+    monkeypatch.setattr(paging, "SIZE", 10)
 
 
 @pytest.mark.parametrize("loss", ["flush", "setback"])
@@ -50,8 +50,8 @@ def test_a_crash_while_a_loss_is_noted_voids_no_cancel(records_on_each_database,
     jobs = [echo.using(key=key, at=hour(1)).enqueue() for key in range(15)]
     store_events()
     lose()
-    first_page = iter([losses.note])
-    crash = patch.object(losses, "note", lambda *args, **how: next(first_page)(*args, **how))
+    first_page = iter([lost_jobs.note])
+    crash = patch.object(lost_jobs, "note", lambda *args, **how: next(first_page)(*args, **how))
     with crash, pytest.raises(StopIteration):
         store_events()
     assert LostJob.objects.count() == 10

@@ -13,8 +13,9 @@ from django.http import HttpResponse
 from django.test.utils import CaptureQueriesContext
 from django.urls import path
 
-from django_delayq import DelayQError, InvalidOption, codec, get_job, signals
+from django_delayq import DelayQError, InvalidOption, get_job, signals
 from django_delayq.broker import Deliveries, get_server
+from django_delayq.core import codec
 from django_delayq.models import Checkpoint, OutboxRow
 from tests.broker.looking import depths, drain, ids
 from tests.outbox.helpers import delayq, hour, relay_all, rows, timers, unsent, with_databases

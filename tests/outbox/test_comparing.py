@@ -2,8 +2,8 @@
 
 from unittest.mock import patch
 
-from django_delayq.audit import missing
 from django_delayq.broker import EventStream, get_server
+from django_delayq.engine.recovery import missing_jobs
 from tests.broker.looking import BASE, depths, listed
 from tests.outbox.helpers import delayq, hour, timers, with_databases
 from tests.project.tasks import echo
@@ -29,13 +29,13 @@ def test_jobs_that_left_redis_without_a_trace_come_back(records_on_each_database
 
 def test_a_job_that_ends_during_the_comparison_is_not_taken_for_lost():
     echo.enqueue()
-    worker, ask = HandWorker(), missing._held
+    worker, ask = HandWorker(), missing_jobs._held
 
     def finish_first(*arguments):
         worker.run_all()
         return ask(*arguments)
 
-    with patch.object(missing, "_held", finish_first):
-        assert missing.note(EventStream(get_server(), "default")) == 0
+    with patch.object(missing_jobs, "_held", finish_first):
+        assert missing_jobs.note(EventStream(get_server(), "default")) == 0
 
     assert ("Nothing to restore" in delayq("restore"), depths()) == (True, {})

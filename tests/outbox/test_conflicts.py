@@ -11,10 +11,10 @@ from django.utils import timezone
 from psycopg import IsolationLevel
 
 from django_delayq import Retry, RetryAfter
-from django_delayq.jobs import EventKind
+from django_delayq.core.job import EventKind
 from django_delayq.models import CompletionMarker, OutboxRow
-from django_delayq.worker import verdicts
-from django_delayq.worker.atomic import run_once
+from django_delayq.worker.execution import outcomes
+from django_delayq.worker.execution.atomic import run_once
 from tests.outbox.helpers import with_databases
 from tests.project.models import Effect
 from tests.project.tasks import echo
@@ -114,7 +114,7 @@ def test_a_deadlock_in_the_outbox_of_mysql_spends_no_retry(is_atomic):
             with transaction.atomic("mysql"):
                 task()
         except (OperationalError, RetryAfter) as error:
-            return verdicts.raised(job, error, Retry(0), {}).kind
+            return outcomes.raised(job, error, Retry(0), {}).kind
         return EventKind.SUCCEEDED
 
     assert sorted(side_by_side(attempt)) == ["postponed", "succeeded"]

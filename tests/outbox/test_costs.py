@@ -7,10 +7,10 @@ import pytest
 from django.db import connections
 from django.db.models import F
 
+from django_delayq.db.outbox import bookmarks, relay, table
+from django_delayq.db.outbox.stats import survey
 from django_delayq.models import OutboxRow
-from django_delayq.outbox import bookmarks, relay, table
-from django_delayq.outbox.survey import survey
-from django_delayq.worker import relayer
+from django_delayq.worker.supervisor import outbox_relay
 from tests.outbox.helpers import hour, timers, unsent, with_databases
 from tests.project.tasks import echo
 from tests.support.claiming import store_events
@@ -122,12 +122,12 @@ def test_a_queue_is_relayed_while_another_works_off_its_backlog(monkeypatch):
         released.wait(60)
         return relay.Relayed()
 
-    monkeypatch.setattr(relayer, "relay", slow_for_mail)
-    monkeypatch.setattr(relayer, "_EVERY", 0.05)
+    monkeypatch.setattr(outbox_relay, "relay", slow_for_mail)
+    monkeypatch.setattr(outbox_relay, "_EVERY", 0.05)
     with unsent():
-        for _ in range(relayer._BACKLOG):
+        for _ in range(outbox_relay._BACKLOG):
             echo.using(queue="mail").enqueue()
-    running = relayer.Relayer(["mail", "default"], "default")
+    running = outbox_relay.Relayer(["mail", "default"], "default")
     try:
         assert began.wait(30)
         with unsent():

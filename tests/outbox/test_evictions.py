@@ -3,10 +3,12 @@
 import pytest
 from django.db import transaction
 
-from django_delayq import get_queue, prerequisites, restoring
-from django_delayq.audit import repair
-from django_delayq.audit.following import store_pending
+from django_delayq import get_queue
 from django_delayq.broker import EventStream, Stage, find_damage, get_server, rebuild
+from django_delayq.db.audit.consumer import store_pending
+from django_delayq.engine.dependencies import prerequisites
+from django_delayq.engine.recovery import repair
+from django_delayq.engine.recovery.restore import restore_queue
 from django_delayq.exceptions import BrokerUnavailable, JobNotFound
 from django_delayq.models import JobRecord, Pause
 from tests.broker.looking import BASE, depths, drain, ids, listed
@@ -41,7 +43,7 @@ def damage():
 
 def recover():
     """What a worker does unasked."""
-    restoring.restore(EventStream(get_server(), "default"))
+    restore_queue(EventStream(get_server(), "default"))
     store_events()
 
 

@@ -7,15 +7,16 @@ from unittest.mock import Mock, patch
 import pytest
 from django.db import OperationalError, connections, transaction
 
-from django_delayq import CurrentJob, JobNotFound, RetryAfter, get_queue, linking
-from django_delayq.audit import pauses
-from django_delayq.broker import get_store, stream
+from django_delayq import CurrentJob, JobNotFound, RetryAfter, get_queue
+from django_delayq.broker import event_stream, get_store
+from django_delayq.core.ids import new_token
+from django_delayq.core.job import State
+from django_delayq.db.tables import records_alias
+from django_delayq.engine import pauses
+from django_delayq.engine.dependencies import resolver
 from django_delayq.exceptions import DelayQError
-from django_delayq.ids import new_token
-from django_delayq.jobs import State
 from django_delayq.models import JobRecord, Pause
-from django_delayq.tables import records_alias
-from django_delayq.worker import enquirer
+from django_delayq.worker.runtime import deadline
 from tests.broker.looking import depths, ids, lasting_keys
 from tests.outbox.helpers import catch_up, delayq, hour, relay_all, unsent, with_databases
 from tests.project.tasks import echo, mark_mail
@@ -152,7 +153,7 @@ def test_no_id_is_refused_while_too_many_events_await_storing_to_search_them(mon
     first, worker = declare_task(keep_result=0).enqueue(), HandWorker()
     worker.run_all()
     echo.using(at=hour(1)).enqueue_many([()] * 1000)
-    monkeypatch.setattr(stream, "_MAX_SEARCH_STEPS", 1)
+    monkeypatch.setattr(event_stream, "_MAX_SEARCH_STEPS", 1)
 
     dependent = echo.using(after=first).enqueue()
     store_events()
@@ -179,14 +180,17 @@ def test_a_database_that_hangs_holds_up_only_the_dependents_that_need_it(monkeyp
     stuck = echo.using(after=forgotten).enqueue()
     free = echo.using(after=echo.enqueue()).enqueue()
     worker.run_all()
-    monkeypatch.setattr(enquirer, "_PATIENCE", 0.01)
+    monkeypatch.setattr(deadline, "_PATIENCE", 0.01)
     answers = threading.Event()
 
     with (
-        patch("django_delayq.prerequisites.recall_many", lambda *_: answers.wait(30)),
+        patch(
+            "django_delayq.engine.dependencies.prerequisites.recall_many",
+            lambda *_: answers.wait(30),
+        ),
         pytest.raises(DelayQError, match="does not answer"),
     ):
-        linking.do_chores("default", print, enquirer.Enquirer("test").ask)
+        resolver.do_chores("default", print, deadline.Enquirer("test").ask)
     answers.set()
 
     assert (stuck.state, free.state) == ("waiting", "ready")

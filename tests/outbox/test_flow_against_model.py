@@ -8,8 +8,9 @@ from itertools import product
 
 from django.db import transaction
 
-from django_delayq import BrokerUnavailable, CurrentJob, Job, restoring
+from django_delayq import BrokerUnavailable, CurrentJob, Job
 from django_delayq.broker import EventStream, get_server
+from django_delayq.engine.recovery.restore import restore_queue
 from django_delayq.models import JobRecord, LostJob
 from tests.broker.choices import pick
 from tests.broker.looking import depths, drain, ids, lasting_keys, listed
@@ -150,7 +151,7 @@ class FlowAndMishaps(MishapsMachine):
     @step(1, queue=ANY_QUEUE)
     def restore(self, queue):
         self.redis.come_back()
-        restoring.restore(EventStream(get_server(), queue))
+        restore_queue(EventStream(get_server(), queue))
 
     @step(4, mishap=("store", "go_down", "snapshot", "snapshot"))
     def meet(self, mishap):

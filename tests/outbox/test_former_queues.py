@@ -4,7 +4,7 @@ import pytest
 from django.db import connection, transaction
 from django.test.utils import CaptureQueriesContext
 
-from django_delayq import former_queues
+from django_delayq.engine import former_queues
 from tests.outbox.helpers import hour, timers, with_databases
 from tests.support.claiming import declare_task, store_events
 

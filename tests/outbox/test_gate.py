@@ -5,12 +5,12 @@ import pytest
 
 from django_delayq.broker import Claims, Link, get_server
 from django_delayq.exceptions import BrokerUnavailable
-from django_delayq.worker import gate as module
-from django_delayq.worker.feed import Feed
-from django_delayq.worker.gate import Gate
-from django_delayq.worker.logs import log_backlog
-from django_delayq.worker.plan import Plan
-from django_delayq.worker.timetable import Timetable
+from django_delayq.worker.process import claim_barrier as module
+from django_delayq.worker.process.claim_barrier import Gate
+from django_delayq.worker.process.queue_poller import Feed
+from django_delayq.worker.process.scheduler import Timetable
+from django_delayq.worker.runtime.config import Plan
+from django_delayq.worker.runtime.logs import log_backlog
 from tests.outbox.helpers import unsent, with_databases
 from tests.project.tasks import echo
 from tests.support.claiming import store_events

@@ -12,7 +12,7 @@ from django.utils import timezone
 
 from django_delayq import DelayQError
 from django_delayq.models import CompletionMarker
-from django_delayq.worker.atomic import RolledBack, run_once
+from django_delayq.worker.execution.atomic import RolledBack, run_once
 from tests.broker.looking import listed
 from tests.outbox.helpers import delayq, with_databases
 from tests.project.models import Effect

@@ -4,11 +4,12 @@ import pytest
 from django.db import connections, transaction
 from django.test.utils import CaptureQueriesContext
 
-from django_delayq import delayed_task, registry
-from django_delayq import ids as job_ids
-from django_delayq.broker import clock
+from django_delayq import delayed_task
+from django_delayq.broker.connection import clock
+from django_delayq.core import ids as job_ids
+from django_delayq.core import registry
+from django_delayq.db.outbox import aliases, relay, sender
 from django_delayq.models import OutboxRow, SpentRow
-from django_delayq.outbox import courier, databases, relay
 from tests.broker.looking import depths, drain, ids
 from tests.outbox.helpers import hour, relay_all, rows, timers, unsent, with_databases
 from tests.project.tasks import echo
@@ -29,7 +30,7 @@ def test_a_cancel_cannot_overtake_its_enqueue(each_database, by_key):
 def test_another_process_knows_of_an_outbox_from_its_first_row(monkeypatch):
     with unsent("postgres"):
         job = echo.using(database="postgres").enqueue()
-    monkeypatch.setattr(databases, "_known_in_use", {"default"})
+    monkeypatch.setattr(aliases, "_known_in_use", {"default"})
 
     assert job.cancel() == "applied"
 
@@ -39,7 +40,7 @@ def test_a_process_that_lacks_the_callers_atomic_task_knows_of_its_outbox(monkey
     with unsent("postgres"):
         job = echo.using(database="postgres").enqueue()
     del registry._by_name["next_release"]
-    monkeypatch.setattr(databases, "_known_in_use", {"default"})
+    monkeypatch.setattr(aliases, "_known_in_use", {"default"})
 
     assert job.cancel() == "applied"
 
@@ -166,7 +167,7 @@ def test_a_key_that_is_replaced_again_and_again_sends_few_rows_each_time(each_da
     assert timers() == {job.id: hour(99)}
 
 
-@pytest.mark.parametrize("count", [30, courier._PAGE + 50])
+@pytest.mark.parametrize("count", [30, sender._PAGE + 50])
 def test_a_long_chain_keeps_its_order_through_an_outage_and_a_flush(redis, count):
     with redis.down():
         job = echo.using(key=7, at=hour(0)).enqueue()
@@ -196,7 +197,7 @@ def test_a_row_that_another_database_failed_to_delete_is_not_applied_again(redis
     assert echo.by_key(7).cancel(database="postgres") == "not_found"
     job = echo.using(key=7, at=hour(1)).enqueue()
     with monkeypatch.context() as patch:
-        patch.setattr("django_delayq.audit.spent.sweep", lambda alias: None)
+        patch.setattr("django_delayq.db.audit.outbox_cleanup.sweep", lambda alias: None)
         store_events()
     redis.client.delete(*redis.client.scan_iter("*:delivered:*"))
     assert (rows("postgres"), SpentRow.objects.count()) == (1, 1)

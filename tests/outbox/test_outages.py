@@ -10,7 +10,7 @@ from django.db.transaction import TransactionManagementError
 
 from django_delayq import BrokerUnavailable, JobNotFound, get_job
 from django_delayq.broker import Link, get_server
-from django_delayq.outbox import table
+from django_delayq.db.outbox import table
 from tests.broker.looking import depths, drain, ids
 from tests.outbox.helpers import hour, relay_all, rows, timers, unsent, with_databases
 from tests.project.tasks import echo, mark

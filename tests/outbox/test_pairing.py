@@ -7,10 +7,11 @@ import pytest
 from django.apps import apps
 from django.db import OperationalError, connections, transaction
 
-from django_delayq import ConfigurationError, get_queue, pairing
-from django_delayq.audit import checkpoints, fingerprints, installations, redis_owners
-from django_delayq.audit.fingerprints import Fingerprint
+from django_delayq import ConfigurationError, get_queue
 from django_delayq.broker import Ownership, get_server
+from django_delayq.db import pairing
+from django_delayq.db.audit import checkpoints, fingerprints, installations, redis_owners
+from django_delayq.db.audit.fingerprints import Fingerprint
 from django_delayq.exceptions import ForeignRedis
 from django_delayq.models import Installation, JobRecord
 from tests.outbox.helpers import (

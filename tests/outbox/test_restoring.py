@@ -7,9 +7,11 @@ import pytest
 from django.core.management import CommandError
 from django.db import connections, transaction
 
-from django_delayq import Retry, codec, restoring
-from django_delayq.audit import losses
+from django_delayq import Retry
 from django_delayq.broker import EventStream, Subject, get_server, get_store
+from django_delayq.core import codec
+from django_delayq.db.audit import lost_jobs
+from django_delayq.engine.recovery.restore import restore_queue
 from django_delayq.models import JobEvent, JobRecord, LostJob
 from tests.broker.looking import depths, drain, ids, listed
 from tests.outbox.helpers import delayq, hour, rows, timers, unsent, with_databases
@@ -114,7 +116,7 @@ def test_restores_at_the_same_time_bring_each_job_back_once(records_on_postgres,
     counts = []
 
     def restore():
-        counts.append(restoring.restore(EventStream(get_server(), "default")).jobs.total())
+        counts.append(restore_queue(EventStream(get_server(), "default")).jobs.total())
         connections.close_all()
 
     threads = [threading.Thread(target=restore) for _ in range(3)]
@@ -265,7 +267,7 @@ def test_noticing_a_loss_is_loud_and_restores_nothing(redis, caplog, configure):
     store_events(), store_events()
 
     [line] = caplog.records
-    assert (line.levelname, depths(), losses.noted("default").count()) == ("CRITICAL", {}, 3)
+    assert (line.levelname, depths(), lost_jobs.noted("default").count()) == ("CRITICAL", {}, 3)
     assert "3 jobs will not run until you run `manage.py delayq restore`" in line.message
     assert "3 jobs of the queue default are missing" in delayq("stats")
 

@@ -5,9 +5,9 @@ from contextvars import ContextVar
 import pytest
 from django.db import connections, transaction
 
-from django_delayq import tables
-from django_delayq.outbox import databases
-from django_delayq.outbox.survey import survey
+from django_delayq.db import tables
+from django_delayq.db.outbox import aliases
+from django_delayq.db.outbox.stats import survey
 from tests.outbox.helpers import hour, relay_all, rows, timers, with_databases
 from tests.project.tasks import echo
 
@@ -31,10 +31,10 @@ def _routed(settings):
 
 def test_a_tenants_transaction_has_the_shared_outbox(redis, monkeypatch):
     with monkeypatch.context() as in_tenant, redis.down():
-        in_tenant.setattr(databases, "_have_table", set())
+        in_tenant.setattr(aliases, "_have_table", set())
         in_tenant.setattr(connections["postgres"], "schema_name", "acme", raising=False)
         in_tenant.setattr(connections["postgres"].introspection, "table_names", list)
-        assert databases.has_table("postgres")
+        assert aliases.has_table("postgres")
         with transaction.atomic("postgres"):
             job = echo.using(database="postgres", key=7, at=hour(1)).enqueue()
         assert (job.state, survey("default").unsent) == ("pending", 1)

@@ -10,13 +10,14 @@ import pytest
 from django.apps import apps
 from django.db import connections
 
-from django_delayq import SerializationError, codec, delayed_task, hooks
-from django_delayq.audit.scrubbing import Scrubber
+from django_delayq import SerializationError, delayed_task
+from django_delayq.api.current_job import CurrentJob
 from django_delayq.broker import get_store
-from django_delayq.current import CurrentJob
-from django_delayq.jobs import EventKind, Failure, Progress, Settlement
+from django_delayq.core import codec, hooks
+from django_delayq.core.job import EventKind, Failure, Progress, Settlement
+from django_delayq.core.redaction.scrubber import Scrubber
 from django_delayq.models import CompletionMarker, JobRecord
-from django_delayq.worker.atomic import run_once
+from django_delayq.worker.execution.atomic import run_once
 from tests.broker.looking import BASE
 from tests.outbox.helpers import delayq, with_databases
 from tests.project.tasks import echo

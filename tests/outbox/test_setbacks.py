@@ -5,12 +5,12 @@ from unittest.mock import Mock, patch
 import pytest
 from django.db import transaction
 
-from django_delayq import restoring
-from django_delayq.audit import following
 from django_delayq.broker import EventStream, get_server
+from django_delayq.db.audit import consumer
+from django_delayq.db.outbox import restore_steps
+from django_delayq.engine.recovery.restore import restore_queue
 from django_delayq.models import Checkpoint, JobRecord, LostJob
-from django_delayq.outbox import lost
-from django_delayq.worker import gate
+from django_delayq.worker.process import claim_barrier
 from tests.broker.looking import depths, drain, ids, listed
 from tests.outbox.helpers import catch_up, delayq, hour, rows, timers, with_databases
 from tests.project.tasks import echo
@@ -97,12 +97,12 @@ def test_new_writes_do_not_hide_that_older_ones_are_lost(redis):
 def test_what_redis_has_beyond_the_records_is_not_undone(redis):
     moved, cancelled = timer("a"), timer("b")
     stream = EventStream(get_server(), "default")
-    standing, batch = following._next_batch(stream)
+    standing, batch = consumer._next_batch(stream)
     moved.reschedule(at=hour(2)), cancelled.cancel()
     # The events survive, while the note that they were handed out does not.
     redis.client.hdel("delayq:{default}:meta", "offered", "offered_names")
     redis.client.delete("delayq:{default}:auditor", *redis.client.scan_iter("*:finished:*"))
-    following._store_batch(standing, batch)
+    consumer._store_batch(standing, batch)
 
     catch_up()
 
@@ -116,11 +116,11 @@ def test_a_batch_that_is_stored_after_its_loss_undoes_no_later_cancel_or_move(re
     lose, worker = redis.flush if loss == "flush" else redis.snapshot(), HandWorker()
     for claimed in worker.claim(2):
         worker.retry(claimed, delay=60)
-    standing, batch = following._next_batch(EventStream(get_server(), "default"))
+    standing, batch = consumer._next_batch(EventStream(get_server(), "default"))
     lose()
     assert cancelled.cancel() == moved.reschedule(at=hour(2)) == "applied"
     redis.client.delete(*redis.client.scan_iter("*:finished:*"))
-    following._store_batch(standing, batch)
+    consumer._store_batch(standing, batch)
 
     delayq("restore")
 
@@ -193,14 +193,14 @@ def test_an_auditor_at_work_does_not_keep_a_large_setback_from_being_mended(redi
     jobs = echo.enqueue_many([()] * 1500)
     store_events()
     go_back()
-    stream, put_back = EventStream(get_server(), "default"), lost.steps
+    stream, put_back = EventStream(get_server(), "default"), restore_steps.steps
 
     def audit_meanwhile(records):
         store_events()
         return put_back(records)
 
-    with patch.object(lost, "steps", audit_meanwhile):
-        restoring.restore(stream, urgent_only=True)
+    with patch.object(restore_steps, "steps", audit_meanwhile):
+        restore_queue(stream, urgent_only=True)
 
     assert ids(drain(HandWorker())) == ids(jobs)
 
@@ -210,11 +210,11 @@ def test_no_claim_is_cleared_while_an_auditor_stores_a_cancel_that_redis_has_los
     store_events()
     go_back = redis.snapshot()
     job.cancel()
-    standing, batch = following._next_batch(EventStream(get_server(), "default"))
+    standing, batch = consumer._next_batch(EventStream(get_server(), "default"))
     go_back()
 
     def store_late(*arguments, **options):
-        following._store_batch(standing, batch)
+        consumer._store_batch(standing, batch)
 
-    with patch.object(gate, "relay", store_late):
-        assert not gate.Gate(Mock(burst=False), get_server(), Mock())._catch_up("default")
+    with patch.object(claim_barrier, "relay", store_late):
+        assert not claim_barrier.Gate(Mock(burst=False), get_server(), Mock())._catch_up("default")

@@ -5,11 +5,12 @@ from datetime import timedelta
 
 import pytest
 
-from django_delayq import pairing, registry
-from django_delayq.audit import fingerprints
 from django_delayq.broker import Watermarks, get_server
+from django_delayq.core import registry
+from django_delayq.db import pairing
+from django_delayq.db.audit import fingerprints
+from django_delayq.engine.scheduler import Ticker, restore_watermarks
 from django_delayq.models import JobRecord
-from django_delayq.ticking import Ticker, restore_watermarks
 from tests.broker.clock import Clock
 from tests.outbox.helpers import delayq, with_databases
 from tests.project.tasks import echo

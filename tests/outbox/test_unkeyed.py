@@ -4,10 +4,10 @@ import pytest
 from django.db import connections
 from django.test.utils import CaptureQueriesContext
 
-from django_delayq import restoring
-from django_delayq.audit.following import store_pending
 from django_delayq.broker import EventStream, get_server
-from django_delayq.outbox import table
+from django_delayq.db.audit.consumer import store_pending
+from django_delayq.db.outbox import table
+from django_delayq.engine.recovery.restore import restore_queue
 from tests.broker.looking import depths, drain, ids
 from tests.outbox.helpers import catch_up, relay_all, rows, with_databases
 from tests.project.tasks import echo
@@ -60,6 +60,6 @@ def test_a_slow_caller_does_not_revive_a_job_that_has_run_before_a_loss(redis, m
     monkeypatch.setattr(table, "add", add_and_stall)
 
     job = echo.enqueue()
-    restoring.restore(EventStream(get_server(), "default"))
+    restore_queue(EventStream(get_server(), "default"))
 
     assert (job.state, depths(), rows()) == ("succeeded", {}, 0)

@@ -1,8 +1,8 @@
 from django.db import connections
 
 from django_delayq import get_queue
+from django_delayq.db.outbox.relay import count_unsent
 from django_delayq.models import JobRecord
-from django_delayq.outbox.relay import count_unsent
 from tests.project.tasks import echo
 from tests.support import starvation
 from tests.support.waiting import wait_for

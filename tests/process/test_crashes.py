@@ -2,7 +2,7 @@ import os
 import signal
 
 from django_delayq import get_queue
-from django_delayq.worker.verdicts import MAX_LOSSES
+from django_delayq.worker.execution.outcomes import MAX_LOSSES
 from tests.process.helpers import (
     history,
     wait_for_entries,

@@ -4,10 +4,10 @@ import time
 import pytest
 from django.db import transaction
 
-from django_delayq import linking
-from django_delayq.ids import new_token
-from django_delayq.worker.linker import Linker
-from django_delayq.worker.reporter import Reporter
+from django_delayq.core.ids import new_token
+from django_delayq.engine.dependencies import resolver
+from django_delayq.worker.process.dependency_resolver import Linker
+from django_delayq.worker.reporting.reporter import Reporter
 from tests.outbox.helpers import Mishaps
 from tests.process.helpers import (
     wait_for_entries,
@@ -139,7 +139,7 @@ def test_a_chore_that_comes_up_as_a_round_ends_gets_a_round_of_its_own(monkeypat
             linker.wake(queue)
         return False
 
-    monkeypatch.setattr(linking, "do_chores", do_chores)
+    monkeypatch.setattr(resolver, "do_chores", do_chores)
 
     linker.wake("default")
     wait_for(lambda: done)

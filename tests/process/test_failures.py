@@ -8,7 +8,7 @@ from django_delayq import (
     get_queue,
 )
 from django_delayq.models import JobRecord
-from django_delayq.worker.verdicts import MAX_DEFERRALS, MAX_POSTPONEMENTS
+from django_delayq.worker.execution.outcomes import MAX_DEFERRALS, MAX_POSTPONEMENTS
 from tests.process.helpers import history, wait_for_result, wait_for_state
 from tests.project.tasks import echo, flaky, mark
 from tests.project.troubles import ERRORS, athrow, postpone, return_junk, throw

@@ -9,7 +9,7 @@ import pytest
 from django.core.management import CommandError, call_command
 
 from django_delayq import get_queue
-from django_delayq.worker.status_folder import VARIABLE
+from django_delayq.worker.supervisor.status_folder import VARIABLE
 from tests.process.helpers import wait_for_entries, wait_for_result, wait_until_serving
 from tests.project import troubles
 from tests.project.tasks import echo
@@ -108,7 +108,7 @@ def test_it_passes_for_a_paused_queue_and_while_a_child_is_recycled(manage, jour
     get_queue("mail").pause()
     echo.using(queue="mail").enqueue()
     paused = manage("runqueue", "--queues", "mail")
-    slow_start = jamming("dispatcher.Dispatcher.__init__")
+    slow_start = jamming("process.dispatcher.Dispatcher.__init__")
     manage("runqueue", "--queues", "default", "--max-jobs", "2", environment=slow_start)
     wait_until_serving()
     paused.wait_for_output("is paused")
@@ -139,9 +139,17 @@ def test_it_fails_while_the_supervisor_or_a_busy_child_is_stopped(manage, journa
 
 def test_it_fails_while_any_loop_is_stuck(manage):
     cases = [
-        ("default", "children.Child.enforce_limits", "its supervisor has been stopped or stuck"),
-        ("mail", "auditor.Auditor.compare", "the thread that renews its leases has been stuck"),
-        ("orders", "recycling.Allowance.review", "although it runs no job"),
+        (
+            "default",
+            "supervisor.child_process.Child.enforce_limits",
+            "its supervisor has been stopped or stuck",
+        ),
+        (
+            "mail",
+            "supervisor.audit_writer.Auditor.compare",
+            "the thread that renews its leases has been stuck",
+        ),
+        ("orders", "process.recycling.Allowance.review", "although it runs no job"),
     ]
     for queue, path, _ in cases:
         manage("runqueue", "--queues", queue, environment=jamming(path))

@@ -7,7 +7,7 @@ import pytest
 import redis
 
 from django_delayq.broker import Leases, Roster, get_server
-from django_delayq.worker import verdicts
+from django_delayq.worker.execution import outcomes
 from tests.broker.looking import BASE, commands_run
 from tests.process.helpers import wait_for_entries, wait_for_record, wait_until_serving
 from tests.project.tasks import echo
@@ -144,7 +144,7 @@ def test_a_resting_worker_runs_a_suspect_that_is_restored(workers, manage, confi
     configure(LEASE=0.5, IDLE_CHECK=300)
     job, crashing = echo.enqueue(), HandWorker()
     for _ in range(2):
-        Leases(get_server(), "default").settle([verdicts.lost(*crashing.claim(), "killed")])
+        Leases(get_server(), "default").settle([outcomes.lost(*crashing.claim(), "killed")])
     store_events()
     client.flushall()
     workers(1, "--queues", "default")

@@ -5,7 +5,7 @@ import redis
 from django.db import connections
 
 from django_delayq.broker import Move, Subject, get_store
-from django_delayq.times import When
+from django_delayq.core.time_values import When
 from tests.benchmarks.scale.slow_proxy import slow_proxy
 from tests.outbox.helpers import unsent
 from tests.process.helpers import wait_for_entries, wait_for_result, wait_until_serving
@@ -15,7 +15,7 @@ from tests.project.tasks import echo, mark
 from tests.support.waiting import wait_for
 
 # The supervisor's rounds would otherwise often be in time.
-NO_ROUNDS = {"DELAYQ_TEST_JAM": "django_delayq.worker.relayer.Relayer._round"}
+NO_ROUNDS = {"DELAYQ_TEST_JAM": "django_delayq.worker.supervisor.outbox_relay.Relayer._round"}
 
 
 def test_a_cancel_a_reschedule_and_a_replacement_win_in_each_database(manage, journal):

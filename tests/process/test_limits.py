@@ -10,7 +10,7 @@ import pytest
 
 from django_delayq import get_queue
 from django_delayq.models import JobEvent
-from django_delayq.worker.attempt import Attempt
+from django_delayq.worker.execution.attempt import Attempt
 from tests.process.helpers import wait_for_entries, wait_for_record, wait_for_state
 from tests.project.flow import (
     crash_if,

@@ -3,7 +3,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from django_delayq import get_queue
-from django_delayq.broker.scripts import script
+from django_delayq.broker.connection.scripts import script
 from tests.process.helpers import (
     history,
     wait_for_entries,

@@ -11,7 +11,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from django_delayq import ConfigurationError, get_queue
 from django_delayq.broker import get_server
-from django_delayq.broker.history import History
+from django_delayq.broker.metrics import History
 from django_delayq.metrics import Collector, metrics_view
 from tests.broker.looking import commands_run
 from tests.outbox.helpers import unsent

@@ -76,7 +76,7 @@ def logged_as_json(burst, log):
         LOGGING={
             "version": 1,
             "disable_existing_loggers": False,
-            "filters": {"job": {"()": "django_delayq.context.JobLogFilter", "default": "-"}},
+            "filters": {"job": {"()": "django_delayq.JobLogFilter", "default": "-"}},
             "formatters": {"json": {"()": "tests.project.logs.JsonFormatter"}},
             "handlers": {
                 "file": {

@@ -1,6 +1,6 @@
 import pytest
 
-from django_delayq.jobs import Progress
+from django_delayq.core.job import Progress
 from tests.process.helpers import DURABLE, wait_for_entries, wait_for_state
 from tests.project.reporting import count_async_to, count_to
 from tests.project.troubles import open_gate

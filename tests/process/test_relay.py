@@ -7,8 +7,8 @@ import pytest
 from django.db import connections, transaction
 from django.utils import timezone
 
+from django_delayq.db.outbox import aliases as aliases_module
 from django_delayq.models import OutboxInUse
-from django_delayq.outbox import databases
 from tests.process.helpers import (
     DURABLE,
     wait_for_entries,
@@ -106,7 +106,7 @@ def test_a_worker_tells_of_an_outbox_that_its_caller_could_not_even_without_redi
     server = own_redis(*DURABLE)
     manage("runqueue", "--queues", "default")
     wait_until_serving()
-    monkeypatch.setattr(databases, "_announce", lambda *aliases: None)
+    monkeypatch.setattr(aliases_module, "_announce", lambda *aliases: None)
 
     with down(server):
         mark.using(database="mysql").enqueue("job")

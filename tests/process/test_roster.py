@@ -5,7 +5,7 @@ import socket
 
 from django_delayq import State
 from django_delayq.broker import get_server, get_store
-from django_delayq.broker.roster import Roster
+from django_delayq.broker.workers import Roster
 from tests.process.helpers import wait_for_entries
 from tests.project.troubles import open_gate, wait_at_gate
 from tests.support.waiting import wait_for

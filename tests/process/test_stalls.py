@@ -5,7 +5,7 @@ import os
 from django.core.management import CommandError, call_command
 
 from django_delayq.broker import Roster, get_server
-from django_delayq.worker.status_folder import VARIABLE
+from django_delayq.worker.supervisor.status_folder import VARIABLE
 from tests.process.helpers import wait_for_result
 from tests.project import troubles
 from tests.project.tasks import echo
@@ -18,7 +18,7 @@ def stall(queue):
 
 def test_each_cause_is_logged_and_shown_while_it_lasts(manage, configure, redis_server):
     configure(LEASE=1, QUEUES={"async": {}, "refused": {}})
-    jam = {"DELAYQ_TEST_JAM": "django_delayq.worker.children.Child.enforce_limits"}
+    jam = {"DELAYQ_TEST_JAM": "django_delayq.worker.supervisor.child_process.Child.enforce_limits"}
     cases = {
         "default": ("job signal is slow or stuck", {"DELAYQ_TEST_SLOW_RECEIVER": "1"}),
         "mail": ("supervisor is stopped or stuck", jam),

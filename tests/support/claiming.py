@@ -2,12 +2,14 @@
 
 import secrets
 
-from django_delayq import delayed_task, linking, registry
-from django_delayq.audit.following import store_pending
+from django_delayq import delayed_task
 from django_delayq.broker import Claims, EventStream, Link, Position, get_server
-from django_delayq.jobs import EventKind, Failure, Settlement
-from django_delayq.terms import Limits
-from django_delayq.worker import verdicts
+from django_delayq.core import registry
+from django_delayq.core.job import EventKind, Failure, Settlement
+from django_delayq.db.audit.consumer import store_pending
+from django_delayq.engine.dependencies import resolver
+from django_delayq.engine.limits import Limits
+from django_delayq.worker.execution import outcomes
 
 
 class HandWorker:
@@ -35,7 +37,7 @@ class HandWorker:
         return state
 
     def succeed(self, job, result=None):
-        return self.settle(verdicts.succeeded(job, result))
+        return self.settle(outcomes.succeeded(job, result))
 
     def retry(self, job, delay=0):
         outcome = Failure("ValueError", "boom").to_outcome()
@@ -45,7 +47,7 @@ class HandWorker:
         try:
             raise error or ValueError("boom")
         except Exception as raised:
-            return self.settle(verdicts.hopeless(job, raised))
+            return self.settle(outcomes.hopeless(job, raised))
 
 
 def declare_task(name="limited", **options):
@@ -70,7 +72,7 @@ def do_chores(*queues):
     deaths = []
 
     def one_round(queue):
-        return linking.do_chores(queue, lambda job, error: deaths.append(job.id))
+        return resolver.do_chores(queue, lambda job, error: deaths.append(job.id))
 
     # Each queue twice, since another's chores may have left it some.
     while sum(map(one_round, (queues or ("default",)) * 2)):

@@ -1,7 +1,8 @@
 import pytest
 from django.utils import timezone
 
-from django_delayq import delayed_task, registry
+from django_delayq import delayed_task
+from django_delayq.core import registry
 from django_delayq.testing._pytest_plugin import delayq  # noqa: F401 - not the installed copy
 
 

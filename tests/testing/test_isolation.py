@@ -7,7 +7,8 @@ import tomllib
 
 import pytest
 
-from django_delayq import delayed_task, get_queue, ids
+from django_delayq import delayed_task, get_queue
+from django_delayq.core import ids
 from django_delayq.testing import Simulation
 from tests.packaging import installs
 

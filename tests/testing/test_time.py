@@ -16,8 +16,8 @@ from django_delayq import (
     current_job,
     delayed_task,
     get_queue,
-    ids,
 )
+from django_delayq.core import ids
 from django_delayq.models import JobRecord
 
 

@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from django.db import connections, transaction
 
 from django_delayq import get_queue
-from django_delayq.outbox.relay import count_unsent
+from django_delayq.db.outbox.relay import count_unsent
 from tests.project.tasks import cancel_unpaid, mark, mark_mail
 from tests.support.waiting import wait_for
 from tests.topologies.cluster import QUEUES

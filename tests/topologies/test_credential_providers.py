@@ -6,7 +6,7 @@ import pytest
 import redis
 
 from django_delayq import BrokerUnavailable, checks
-from django_delayq.broker import get_server, hints
+from django_delayq.broker import get_server, wakeups
 from tests.outbox.helpers import relay_all, with_databases
 from tests.project.tasks import echo
 from tests.support.servers import RedisServer
@@ -32,7 +32,7 @@ def assert_is_an_outage():
     [message] = checks.check_redis()
     assert "raised LookupError: the vault is sealed" in message.msg
     with pytest.raises(BrokerUnavailable, match="the vault is sealed"):
-        hints.listen(get_server(), "work", ["default"], print, threading.Event(), 1)
+        wakeups.listen(get_server(), "work", ["default"], print, threading.Event(), 1)
 
 
 @with_databases

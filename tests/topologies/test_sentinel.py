@@ -5,7 +5,8 @@ import pytest
 from django.core.checks import run_checks
 
 from django_delayq import BrokerError, BrokerUnavailable
-from django_delayq.broker import EventStream, Position, get_server, sentinel
+from django_delayq.broker import EventStream, Position, get_server
+from django_delayq.broker.connection import sentinel
 from django_delayq.exceptions import AccessDenied
 from tests.broker.looking import depths
 from tests.project.tasks import echo

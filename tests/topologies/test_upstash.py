@@ -10,8 +10,9 @@ import pytest
 from django.core.checks import run_checks
 from django.db import transaction
 
-from django_delayq import BrokerError, BrokerUnavailable, codec, get_queue
+from django_delayq import BrokerError, BrokerUnavailable, get_queue
 from django_delayq.broker import get_server
+from django_delayq.core import codec
 from django_delayq.exceptions import AccessDenied
 from django_delayq.models import JobRecord
 from tests.broker.looking import depths
@@ -169,7 +170,7 @@ def test_a_silent_service_times_out_into_the_outbox(rest):
 
 def test_without_the_extra_the_check_says_what_to_install(rest, monkeypatch):
     monkeypatch.setitem(sys.modules, "upstash_redis", None)
-    monkeypatch.delitem(sys.modules, "django_delayq.broker.rest", raising=False)
+    monkeypatch.delitem(sys.modules, "django_delayq.broker.connection.upstash", raising=False)
 
     [error] = run_checks(tags=["delayq"])
     assert 'extra "upstash"' in error.msg

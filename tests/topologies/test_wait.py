@@ -7,7 +7,7 @@ from contextlib import suppress
 import pytest
 
 from django_delayq import BrokerUnavailable
-from django_delayq.broker import link, replicas
+from django_delayq.broker.connection import client, replicas
 from django_delayq.models import JobRecord, OutboxRow
 from tests.broker.looking import commands_run, depths
 from tests.outbox.helpers import relay_all
@@ -130,7 +130,7 @@ def test_a_primary_that_is_demoted_during_the_wait_fails_no_call(
     primary, replica, configure, monkeypatch
 ):
     configure(AUDIT="failures")
-    monkeypatch.setattr(link, "_HASTY_SECONDS", 60)
+    monkeypatch.setattr(client, "_HASTY_SECONDS", 60)
     monkeypatch.setattr(replicas, "_PATIENCE_MILLIS", 4000)
     stop_replicating(primary)
 

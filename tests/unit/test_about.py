@@ -11,7 +11,7 @@ from django.test.utils import isolate_apps
 from django.utils.functional import SimpleLazyObject
 
 from django_delayq import InvalidOption, delayed_task
-from django_delayq.about import MAX_LENGTH, label_of, split
+from django_delayq.core.options.related_object import MAX_LENGTH, label_of, split
 from tests.project.models import Effect
 from tests.project.tasks import echo
 

@@ -4,7 +4,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from django_delayq.broker import clock as module
+from django_delayq.broker.connection import clock as module
 
 REDIS_AHEAD = 1_000_000
 

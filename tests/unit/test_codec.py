@@ -16,7 +16,8 @@ from django.utils.translation import gettext_lazy
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from django_delayq import ConfigurationError, SerializationError, codec, register_type
+from django_delayq import ConfigurationError, SerializationError, register_type
+from django_delayq.core import codec
 from tests.project.tasks import echo
 
 LIMIT = 1024 * 1024

@@ -2,8 +2,8 @@ from datetime import timedelta
 
 import pytest
 
-from django_delayq import codec
-from django_delayq.display import Display
+from django_delayq.core import codec
+from django_delayq.core.redaction.job_text import Display
 from tests.project.tasks import echo
 
 

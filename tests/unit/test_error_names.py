@@ -8,8 +8,8 @@ import pytest
 from django.utils.module_loading import import_string
 
 from django_delayq import Retry, WorkerLost, exceptions
-from django_delayq.policies import dump_retry, load_retry
-from django_delayq.wording import class_name, import_path
+from django_delayq.core.options.retry import dump_retry, load_retry
+from django_delayq.core.text import class_name, import_path
 
 # Add to this list, and never change a line of it.
 STORED = """

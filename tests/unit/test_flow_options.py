@@ -6,8 +6,8 @@ import pytest
 from django.contrib.auth.models import Group
 
 from django_delayq import InvalidOption, Job, JobNotFound, SerializationError
-from django_delayq.ids import new_token
-from django_delayq.rates import Rate
+from django_delayq.core.ids import new_token
+from django_delayq.core.rate import Rate
 from tests.project.tasks import echo
 from tests.support.claiming import declare_task
 

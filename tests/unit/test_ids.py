@@ -3,7 +3,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from django_delayq import ids
+from django_delayq.core import ids
 
 
 def test_tokens_ascend_even_when_the_clock_steps_back(monkeypatch):

@@ -1,6 +1,6 @@
 import pytest
 
-from django_delayq.labels import span
+from django_delayq.core.labels import span
 
 
 @pytest.mark.parametrize(

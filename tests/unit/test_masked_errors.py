@@ -7,10 +7,11 @@ from uuid import UUID
 
 import pytest
 
-from django_delayq import InvalidOption, Retry, codec, delayed_task
-from django_delayq.display import Display
-from django_delayq.jobs import Failure, State, StoredJob
-from django_delayq.worker import verdicts
+from django_delayq import InvalidOption, Retry, delayed_task
+from django_delayq.core import codec
+from django_delayq.core.job import Failure, State, StoredJob
+from django_delayq.core.redaction.job_text import Display
+from django_delayq.worker.execution import outcomes
 
 # Each half is distinct, so that a leak of either shows.
 AWKWARD = "left\\ä/' \"+right"
@@ -29,7 +30,7 @@ def job_of(*args, **kwargs):
 
 def told(job, error, left_as=None):
     """All that Redis and the log get."""
-    settlement = verdicts.raised(job, error, Retry(0), left_as or {})
+    settlement = outcomes.raised(job, error, Retry(0), left_as or {})
     failure = Failure.from_outcome(settlement.outcome)
     return "\n".join([failure.message, failure.traceback, settlement.note])
 
@@ -125,7 +126,7 @@ def test_a_secret_is_hidden_whatever_the_task_did_to_its_arguments():
 
 
 def test_a_decoder_s_error_is_masked_too():
-    settlement = verdicts.hopeless(job_of(password="hush"), ValueError("cannot read hush"))
+    settlement = outcomes.hopeless(job_of(password="hush"), ValueError("cannot read hush"))
 
     assert "hush" not in f"{settlement.outcome} {settlement.note}"
 
@@ -137,7 +138,7 @@ def test_a_secret_is_hidden_before_a_long_message_is_cut():
 
 
 def test_the_worker_s_own_words_are_left_alone():
-    assert "signal 9" in verdicts.lost(job_of(pin=9), "It died of signal 9.").note
+    assert "signal 9" in outcomes.lost(job_of(pin=9), "It died of signal 9.").note
 
 
 @pytest.mark.parametrize("names", ["iban", [""], [1], None])

@@ -1,6 +1,6 @@
 import pytest
 
-from django_delayq.masking import Secrets, is_secret, mask
+from django_delayq.core.redaction.secrets import Secrets, is_secret, mask
 
 
 @pytest.mark.parametrize(

@@ -8,8 +8,8 @@ from uuid import UUID
 import pytest
 
 from django_delayq import InvalidOption, Retry, SerializationError, delayed_task, get_queue
-from django_delayq.option_values import key_text
-from django_delayq.options import Options
+from django_delayq.core.options import Options
+from django_delayq.core.options.validators import key_text
 from tests.project.tasks import cancel_unpaid, echo
 
 pytestmark = pytest.mark.usefixtures("scratch_registry")

@@ -2,11 +2,11 @@ import math
 
 import pytest
 
-from django_delayq.jobs import State, StoredJob
-from django_delayq.worker.attempt import Attempt
-from django_delayq.worker.executor import Executor
-from django_delayq.worker.plan import MAX_PREFETCH
-from django_delayq.worker.prefetch import Prefetch, hand_back_at
+from django_delayq.core.job import State, StoredJob
+from django_delayq.worker.execution.attempt import Attempt
+from django_delayq.worker.execution.executor import Executor
+from django_delayq.worker.process.prefetch import Prefetch, hand_back_at
+from django_delayq.worker.runtime.config import MAX_PREFETCH
 from tests.project.tasks import echo
 
 

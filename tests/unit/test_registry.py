@@ -3,7 +3,8 @@ import sys
 
 import pytest
 
-from django_delayq import ConfigurationError, delayed_task, get_queue, registry
+from django_delayq import ConfigurationError, delayed_task, get_queue
+from django_delayq.core import registry
 
 pytestmark = pytest.mark.usefixtures("scratch_registry")
 

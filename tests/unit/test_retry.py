@@ -5,7 +5,7 @@ from datetime import timedelta
 import pytest
 
 from django_delayq import InvalidOption, JobTimeout, Retry
-from django_delayq.policies import dump_retry, load_retry
+from django_delayq.core.options.retry import dump_retry, load_retry
 
 
 def waits(retry, count):

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from django_delayq import schedules
+from django_delayq.core.options import schedule as schedule_module
 
 # Each with the days on which its clocks go forward and back in 2027.
 CHANGES = {
@@ -25,7 +25,7 @@ def fired_on(day, zone, **options):
     """What a worker fires that looks every ten minutes, and is a new one each time."""
     watermark, ticks = millis(day, zone) - 1, []
     for now in range(watermark + 1, millis(day, zone, days=1), 600_000):
-        ticks += schedules.read({"timezone": zone, **options}).due(watermark, now)
+        ticks += schedule_module.read_schedule({"timezone": zone, **options}).due(watermark, now)
         watermark = ticks[-1] if ticks else watermark
     return ticks
 
@@ -53,7 +53,7 @@ def test_an_hourly_task_fires_23_and_25_times_an_hour_apart(zone, options):
 
 
 def test_a_tick_missed_in_the_repeated_hour_is_caught_up_in_its_second_pass():
-    schedule = schedules.read({"cron": "30 2 * * *", "timezone": "Europe/Berlin"})
+    schedule = schedule_module.read_schedule({"cron": "30 2 * * *", "timezone": "Europe/Berlin"})
 
     due = schedule.due(millis("2027-10-30 00:30"), now=millis("2027-10-31 01:10"))
 
@@ -70,7 +70,7 @@ def test_the_time_zone_is_the_projects_unless_one_is_given(settings):
         ({"every": timedelta(weeks=1), "timezone": UTC}, "2027-01-11"),
         ({"cron": "0 9 * * mon-fri", "timezone": "America/New_York"}, "2027-01-04 14:00"),
     ]:
-        assert next(schedules.read(options).ticks_after(start)) == millis(tick)
+        assert next(schedule_module.read_schedule(options).ticks_after(start)) == millis(tick)
 
 
 @given(
@@ -80,7 +80,9 @@ def test_the_time_zone_is_the_projects_unless_one_is_given(settings):
     start=st.sampled_from(CHANGES["Europe/Berlin"]),
 )
 def test_catching_up_gives_the_latest_of_the_missed_ticks(options, downtime, catch_up, start):
-    schedule = schedules.read({**options, "timezone": "Europe/Berlin", "catch_up": catch_up})
+    schedule = schedule_module.read_schedule(
+        {**options, "timezone": "Europe/Berlin", "catch_up": catch_up}
+    )
     watermark = millis(start, days=-2)
     now = watermark + downtime
 
@@ -91,14 +93,14 @@ def test_catching_up_gives_the_latest_of_the_missed_ticks(options, downtime, cat
 
 
 def test_years_of_downtime_do_not_mean_going_through_every_tick(monkeypatch):
-    seen, ticks_after = [], schedules.Cron.ticks_after
+    seen, ticks_after = [], schedule_module.Cron.ticks_after
     monkeypatch.setattr(
-        schedules.Cron,
+        schedule_module.Cron,
         "ticks_after",
         lambda *arguments: (seen.append(tick) or tick for tick in ticks_after(*arguments)),
     )
 
-    due = schedules.read({"cron": "* * * * *"}).due(1, millis("2027-06-01 12:00:30"))
+    due = schedule_module.read_schedule({"cron": "* * * * *"}).due(1, millis("2027-06-01 12:00:30"))
 
     assert due == [millis("2027-06-01 12:00")]
     assert len(seen) < 20

@@ -1,11 +1,10 @@
 import re
-from pathlib import Path
 
 import pytest
 
-from django_delayq.broker import scripts
+from django_delayq.broker.connection import scripts
 
-LUA = Path(scripts.__file__).with_name("lua")
+LUA = scripts._LUA
 LIBRARY = "\n".join(file.read_text() for file in (LUA / "lib").glob("*.lua"))
 DEFINITION = re.compile(r"^ *(?:local )?function (\w+)", re.MULTILINE)
 

@@ -8,7 +8,7 @@ from django.core import checks
 from django_delayq import ConfigurationError, delayed_task
 from django_delayq.broker import ServerInfo
 from django_delayq.checks import server_messages
-from django_delayq.conf import get_config
+from django_delayq.core.conf import get_config
 from tests.project.tasks import echo
 
 URL = "redis://localhost:6379/1"

@@ -8,9 +8,9 @@ from django.core.management import CommandError
 
 from django_delayq.broker import get_server
 from django_delayq.management.health import health
-from django_delayq.worker.plan import Plan
-from django_delayq.worker.status import StatusFile
-from django_delayq.worker.status_folder import VARIABLE
+from django_delayq.worker.runtime.config import Plan
+from django_delayq.worker.supervisor.status_file import StatusFile
+from django_delayq.worker.supervisor.status_folder import VARIABLE
 
 PLAN = Plan(("default",), 1, 1, 1, grace=1, burst=False, verbosity=1)
 

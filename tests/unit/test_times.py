@@ -7,7 +7,7 @@ import pytest
 from django.utils import timezone
 
 from django_delayq import InvalidOption
-from django_delayq.times import When, from_millis, to_millis
+from django_delayq.core.time_values import When, from_millis, to_millis
 
 NOON_IN_UTC = [
     ("Australia/Sydney", datetime(2031, 1, 15, 1, tzinfo=UTC)),

@@ -4,8 +4,8 @@ from typing import Any
 from django.core.management.base import BaseCommand, CommandError
 from django.db import DatabaseError
 
+from ...api.queue import get_queue
 from ...exceptions import BrokerUnavailable, DelayQError, ForeignRedis, RedisFull
-from ...queues import get_queue
 from .. import letters, stats
 from ..console import Console
 from ..health import health

@@ -10,16 +10,16 @@ from typing import Any
 
 from django.core.management.base import BaseCommand, CommandError
 
-from ... import registry
 from ...broker import get_server, get_store
+from ...core import registry
 from ...exceptions import DelayQError
-from ...worker import startup
-from ...worker.connection_limits import widen_pools
-from ...worker.logs import configure_logging, log_backlog
-from ...worker.plan import Plan, WorkerError
-from ...worker.reloader import Reloader
-from ...worker.status import StatusFile
-from ...worker.supervisor import Supervisor
+from ...worker.execution.connection_limits import widen_pools
+from ...worker.runtime.config import Plan, WorkerError
+from ...worker.runtime.logs import configure_logging, log_backlog
+from ...worker.supervisor import startup
+from ...worker.supervisor.reloader import Reloader
+from ...worker.supervisor.status_file import StatusFile
+from ...worker.supervisor.supervisor import Supervisor
 
 
 class Command(BaseCommand):

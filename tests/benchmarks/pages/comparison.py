@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from django.test import override_settings
 
-from django_delayq.outbox import relay
+from django_delayq.db.outbox import relay
 from tests.benchmarks.pages import filling, past_jobs, shop, visits
 from tests.benchmarks.pages.visitor import Visitor
 

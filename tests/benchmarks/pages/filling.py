@@ -9,8 +9,9 @@ from django.conf import settings
 from django.db import connections
 from django.test import override_settings
 
-from django_delayq import get_queue, registry
-from django_delayq.audit import recording
+from django_delayq import get_queue
+from django_delayq.core import registry
+from django_delayq.db.audit import writer
 from django_delayq.models import JobRecord
 from tests.benchmarks.pages import live_jobs, past_jobs, shop
 from tests.project.models import Effect
@@ -76,7 +77,7 @@ def _add_recorded_dead_letter():
     events = first_events(shop.send_webhook.queue)
     for routers in past_jobs.ROUTERS.values():
         with override_settings(DATABASE_ROUTERS=routers):
-            recording.store(events)
+            writer.store(events)
     return job.id
 
 

@@ -6,7 +6,6 @@ from itertools import islice
 
 from django.db import connection, transaction
 
-from django_delayq import codec, ids, terms
 from django_delayq.broker import (
     MAX_BATCH,
     Figures,
@@ -17,9 +16,11 @@ from django_delayq.broker import (
     Totals,
     get_server,
 )
-from django_delayq.broker.scripts import script
-from django_delayq.jobs import EventKind, Settlement
-from django_delayq.times import When
+from django_delayq.broker.connection.scripts import script
+from django_delayq.core import codec, ids
+from django_delayq.core.job import EventKind, Settlement
+from django_delayq.core.time_values import When
+from django_delayq.engine import limits
 from tests.benchmarks.pages import shop
 from tests.support.claiming import HandWorker
 
@@ -98,7 +99,7 @@ def _enqueue_keyed(client, calls):
     """What `using(key=, about=, delay=).enqueue()` sends, without a round trip for each job."""
     server, sender = get_server(), secrets.token_hex(8)
     sha = client.script_load(script("enqueue")[0])
-    batches = {task: terms.batch_of(task._options, []) for task in {call[0] for call in calls}}
+    batches = {task: limits.batch_of(task._options, []) for task in {call[0] for call in calls}}
     pipeline = client.pipeline(transaction=False)
     for number, (task, order, delay, is_lone) in enumerate(calls, 1):
         details = shop.details(order, shop.LONE_COUPON) if is_lone else shop.details(order)

@@ -6,9 +6,9 @@ from functools import partial
 from django.db import connections
 from django.test import override_settings
 
-from django_delayq import codec, ids
-from django_delayq.audit import recording
-from django_delayq.jobs import Event, EventKind, State, StoredJob
+from django_delayq.core import codec, ids
+from django_delayq.core.job import Event, EventKind, State, StoredJob
+from django_delayq.db.audit import writer
 from tests.benchmarks.pages import shop
 
 ROUTERS = {"PostgreSQL": ["tests.project.routers.RecordsOnPostgres"], "SQLite": []}
@@ -52,7 +52,7 @@ def add_records(count, now):
         ]
         for routers in ROUTERS.values():
             with override_settings(DATABASE_ROUTERS=routers):
-                recording.store([event for history in histories for event in history])
+                writer.store([event for history in histories for event in history])
     # Autovacuum would have done so by now. Nothing does it for SQLite, which is left as it is.
     with connections["postgres"].cursor() as cursor:
         cursor.execute("VACUUM ANALYZE")

@@ -4,7 +4,7 @@ from django.contrib import admin
 
 from django_delayq import delayed_task
 from django_delayq.admin import JobsMixin
-from django_delayq.jobs import Failure
+from django_delayq.core.job import Failure
 from tests.project.models import Effect
 
 FIRST_ORDER = 4711

@@ -4,7 +4,8 @@ import time
 
 import pytest
 
-from django_delayq.broker import link, scripts
+from django_delayq.broker.connection import client as client_module
+from django_delayq.broker.connection import scripts
 from tests.broker.conftest import declare, worker
 from tests.topologies.cluster import Cluster
 
@@ -49,5 +50,5 @@ class Clock:
 @pytest.fixture
 def clock(monkeypatch):
     clock = Clock()
-    monkeypatch.setattr(link, "script", clock.script)
+    monkeypatch.setattr(client_module, "script", clock.script)
     return clock

@@ -1,0 +1,1 @@
+"""What users call: tasks, jobs, queues and the running job."""

@@ -1,0 +1,83 @@
+"""What a running task can learn about its own job."""
+
+from datetime import datetime
+from typing import Any
+
+from asgiref.sync import sync_to_async
+
+from ..core import codec
+from ..core.job import StoredJob
+from ..core.runtime_context import running_job
+from ..core.time_values import from_millis
+from ..engine import progress
+from ..engine.dependencies import prerequisites
+
+
+class CurrentJob:
+    __slots__ = ("_job",)
+
+    def __init__(self, job: StoredJob) -> None:
+        self._job = job
+
+    @property
+    def id(self) -> str:
+        """The same for every attempt, which makes it an idempotency key."""
+        return self._job.id
+
+    @property
+    def task(self) -> str:
+        """The name that the job was enqueued under."""
+        return self._job.task
+
+    @property
+    def queue(self) -> str:
+        return self._job.queue
+
+    @property
+    def attempt(self) -> int:
+        """Counted from 1, and on through replays."""
+        return self._job.attempts
+
+    @property
+    def key(self) -> str | None:
+        return self._job.key
+
+    @property
+    def due_at(self) -> datetime:
+        """When this attempt became due."""
+        return from_millis(self._job.due)
+
+    @property
+    def tick(self) -> datetime | None:
+        """The tick that made this job, if one did. No retry or replay moves it."""
+        tick = self._job.extras.get("tick")
+        return None if tick is None else from_millis(int(tick))
+
+    @property
+    def prerequisites(self) -> list[str]:
+        """The ids of the jobs in `after`, each once."""
+        return codec.read_prerequisites(self._job.payload)
+
+    def results(self) -> list[Any]:
+        """What the prerequisites returned, in their order."""
+        outcomes = prerequisites.outcomes(self._job)
+        return [codec.decode_result(job_id, outcome) for job_id, outcome in outcomes]
+
+    async def aresults(self) -> list[Any]:
+        return await sync_to_async(self.results)()
+
+    def progress(self, done: float, total: float | None, note: str = "") -> None:
+        """Show on the job's page how far it has come. It never waits, so call it as you like."""
+        progress.report(self._job, done, total, note)
+
+    async def aprogress(self, done: float, total: float | None, note: str = "") -> None:
+        self.progress(done, total, note)
+
+    def __repr__(self) -> str:
+        return f"<CurrentJob {self.id}, attempt {self.attempt}>"
+
+
+def current_job() -> CurrentJob | None:
+    """The job that is being run, or None when the task was called as a plain function."""
+    job = running_job.get()
+    return None if job is None else CurrentJob(job)

@@ -1,0 +1,206 @@
+"""Turns calls of a task into jobs."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, nullcontext
+from functools import partial
+from inspect import Parameter
+from itertools import repeat
+from typing import Any
+
+from .. import signals
+from ..broker import Cancel, Intake, Subject, in_batches
+from ..core import codec, hooks, ids
+from ..core.conf import get_config
+from ..core.options import Options
+from ..core.registry import Declaration
+from ..core.text import class_name, counted
+from ..db.outbox import on_commit
+from ..db.outbox.operations import Operation
+from ..engine import keys, limits
+from ..engine.dependencies import prerequisites
+from ..engine.submit import Replies, add_now, choose_database, submit
+from ..exceptions import InvalidOption, SerializationError
+from .job import Job
+
+# Outside a transaction, a commit takes batches until it has this many, or this many bytes.
+_BATCHES_PER_COMMIT = 10
+_BYTES_PER_COMMIT = 1024 * 1024
+
+
+class Enqueuer:
+    """For one task with one set of options. What its calls have in common is worked out once."""
+
+    def __init__(self, declaration: Declaration, options: Options) -> None:
+        self._declaration = declaration
+        self._options = options
+        self._overrides = options.overrides()
+        self._batch = limits.batch_of(options, [])
+        self._group = "" if options.key is None else ids.group_of_key(options.key)
+        self._intake = Intake(options.queue, self._batch) if options.key is None else None
+
+    def prepare(self, args: Sequence[object], kwargs: Mapping[str, object]) -> bytes:
+        """Check and encode a call now, so that errors reach the caller and later changes do not."""
+        return self._encode(args, kwargs, get_config().max_payload)
+
+    def _encode(self, args: Sequence[object], kwargs: Mapping[str, object], limit: int) -> bytes:
+        declaration, options = self._declaration, self._options
+        if options.max_wait is not None and options.key is None:
+            raise InvalidOption(
+                f"{options.name}: max_wait limits how long replacing a key puts its job off, but "
+                "no key was given. Pass key= as well."
+            )
+        try:
+            declaration.check_call(args, kwargs)
+        except TypeError as error:
+            raise TypeError(f"{options.name}: {error}. It takes {declaration.signature}.") from None
+        try:
+            return codec.encode_call(args, kwargs, self._overrides, limit)
+        except codec.Refusal as refusal:
+            culprit = _argument_name(declaration, refusal.argument)
+            raise SerializationError(f"{options.name}: {culprit} {refusal}") from None
+
+    def enqueue(self, payload: bytes) -> Job:
+        if not hooks.listed_hooks():
+            return self._enqueue_one(payload)
+        jobs: list[Job] = []
+        with _wrapped(self._options, jobs):
+            jobs.append(self._enqueue_one(payload))
+        return jobs[0]
+
+    def enqueue_many(self, calls: Iterable[Sequence[object]]) -> list[Job]:
+        payloads = map(self._encode, calls, repeat({}), repeat(get_config().max_payload))
+        jobs: list[Job] = []
+        with _wrapped(self._options, jobs) if hooks.listed_hooks() else nullcontext():
+            self._enqueue_batches(payloads, jobs)
+        return jobs
+
+    def _enqueue_one(self, payload: bytes) -> Job:
+        options = self._options
+        if context := _capture(options):
+            payload = _with_context(options, payload, context)
+        token = ids.new_tokens(1, self._group)[0]
+        job = Job(options.queue, token)
+        self._send(choose_database(options.database), [[(token, payload)]], [job])
+        return job
+
+    def _enqueue_batches(self, payloads: Iterable[bytes], jobs: list[Job]) -> None:
+        options = self._options
+        if context := _capture(options):
+            payloads = (_with_context(options, payload, context) for payload in payloads)
+        alias = choose_database(options.database)
+        if on_commit.in_transaction(alias):
+            for batch in list(in_batches(payloads, len)):
+                jobs += self._submit(alias, [batch])
+            return
+
+        most = _BATCHES_PER_COMMIT if self._needs_row() else 1
+        try:
+            for batches in in_batches(in_batches(payloads, len), _size, most, _BYTES_PER_COMMIT):
+                jobs += self._submit(alias, batches)
+        except Exception as error:
+            error.add_note(
+                f"enqueue_many() had enqueued the first {len(jobs):,} calls. "
+                "Inside atomic(), it checks every call before it sends any."
+            )
+            raise
+
+    def _needs_row(self) -> bool:
+        """Whether Redis must not be alone in knowing of the job until it has a record."""
+        return self._options.audit_level == "all" and get_config().outbox is not False
+
+    def _submit(self, alias: str, batches: Sequence[Sequence[bytes]]) -> list[Job]:
+        options = self._options
+        jobs: list[Job] = []
+        new_jobs = []
+        for payloads in batches:
+            tokens = ids.new_tokens(len(payloads), self._group)
+            new_jobs.append(list(zip(tokens, payloads, strict=True)))
+            jobs += [Job(options.queue, token) for token in tokens]
+        self._send(alias, new_jobs, jobs)
+        return jobs
+
+    def _send(self, alias: str, new_jobs: list[list[tuple[str, bytes]]], jobs: list[Job]) -> None:
+        options = self._options
+        if options.after:
+            prerequisites.announce(options, [job.id for job in jobs])
+        if self._intake and not self._needs_row() and not on_commit.in_transaction(alias):
+            for batch in new_jobs:
+                add_now(self._intake, batch, alias)
+            self._announce(jobs)
+        else:
+            operations = [each for batch in new_jobs for each in self._operations(batch)]
+            submit(operations, alias, partial(self._announce, jobs))
+
+    def _operations(self, new_jobs: Sequence[tuple[str, bytes]]) -> list[Operation]:
+        options = self._options
+        queue, key, keeps = options.queue, options.key, options.on_conflict == "keep"
+        elsewhere = {} if key is None else keys.names_by_queue(options)
+        elsewhere.pop(queue, None)
+        batch = self._batch._replace(jobs=new_jobs)
+        operations = [Operation(queue, batch, elsewhere if keeps else {})]
+        # A job that has the key in a queue which the task has left must hear of its successor.
+        for earlier_queue, earlier_names in elsewhere.items():
+            successor = ids.join(queue, new_jobs[0][0])
+            cancel = Cancel(Subject(str(key), earlier_names), successor, only_running=keeps)
+            operations.append(Operation(earlier_queue, cancel))
+        return operations
+
+    def _announce(self, jobs: list[Job], replies: Replies = ("",)) -> None:
+        lost_its_key = replies[0]
+        if signals.job_enqueued.receivers and not lost_its_key:
+            for job in jobs:
+                signals.job_enqueued.send_robust(self._declaration.task, job=job)
+
+
+def _size(payloads: Sequence[bytes]) -> int:
+    return sum(map(len, payloads))
+
+
+def _argument_name(declaration: Declaration, argument: int | str | None) -> str:
+    if argument is None:
+        return "the payload"
+    if isinstance(argument, int):
+        for position, parameter in enumerate(declaration.signature.parameters.values()):
+            if parameter.kind is Parameter.VAR_POSITIONAL:
+                return f"argument '{parameter.name}[{argument - position}]'"
+            if position == argument:
+                return f"argument {parameter.name!r}"
+    return f"argument {argument!r}"
+
+
+@contextmanager
+def _wrapped(options: Options, jobs: list[Job]) -> Iterator[None]:
+    """The hooks' `wrap_enqueue`, round a block that adds to `jobs`."""
+    call, is_done = hooks.EnqueueCall(options.name, options.queue), False
+    try:
+        with ExitStack() as stack:
+            for hook in hooks.listed_hooks():
+                hooks.enter(stack, hook, hook.wrap_enqueue(call))
+            stack.callback(lambda: call.job_ids.extend(job.id for job in jobs))
+            yield
+            is_done = True
+    except Exception as error:
+        if is_done:
+            error.add_note(f"The call had enqueued {counted(len(jobs), 'job')} when a hook raised.")
+        raise
+
+
+def _capture(options: Options) -> dict[str, Any]:
+    context = {}
+    for hook in hooks.all_hooks():
+        if (value := hook.capture()) is None:
+            continue
+        try:
+            context[hook.name] = codec.flatten(value, get_config().max_payload)
+        except codec.Refusal as refusal:
+            culprit = f"the value of {class_name(type(hook))}.capture()"
+            raise SerializationError(f"{options.name}: {culprit} {refusal}") from None
+    return context
+
+
+def _with_context(options: Options, payload: bytes, context: Mapping[str, Any]) -> bytes:
+    try:
+        return hooks.add_context(payload, context, get_config().max_payload)
+    except codec.Refusal as refusal:
+        culprit = f"the payload with its context ({', '.join(context)})"
+        raise SerializationError(f"{options.name}: {culprit} {refusal}") from None

@@ -1,0 +1,281 @@
+"""Handles on a job and on a business key. They hold no state: each read asks again."""
+
+import asyncio
+import logging
+import math
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+from datetime import datetime
+from functools import partial
+from typing import Any
+
+from asgiref.sync import sync_to_async
+
+from ..broker import Cancel, Change, Move, Subject
+from ..core import codec, ids
+from ..core.job import ENDED_STATES, Failure, Outcome, Progress, State, StoredJob
+from ..core.options import Options
+from ..core.runtime_context import waiting_for_result
+from ..core.text import WHY_NO_JOB
+from ..core.time_values import Duration, When, from_millis, to_seconds
+from ..db.outbox import on_commit
+from ..db.outbox.operations import Operation
+from ..engine import dead_letters, keys, lookup
+from ..engine.submit import choose_database, in_transaction, submit
+from ..exceptions import DelayQError, JobFailed, JobNotFound, KeyTaken, NotReplayable
+
+# Of the outcomes in several queues, the first of these stands for all.
+_TELLING = (Outcome.PENDING, Outcome.APPLIED, Outcome.RUNNING, Outcome.NOT_FOUND)
+
+
+@dataclass(frozen=True, slots=True)
+class JobInfo:
+    """A job at one instant. `error` is the last failure, unless the job has since succeeded."""
+
+    id: str
+    task: str
+    queue: str
+    key: str | None
+    state: State
+    priority: int
+    attempts: int
+    due_at: datetime
+    superseded_by: str | None
+    error: Failure | None = field(repr=False)
+    progress: Progress | None = None
+
+    @classmethod
+    def _of(cls, job: StoredJob) -> "JobInfo":
+        return cls(
+            id=job.id,
+            task=job.task,
+            queue=job.queue,
+            key=job.key,
+            state=job.state,
+            priority=job.priority,
+            attempts=job.attempts,
+            due_at=from_millis(job.due),
+            superseded_by=job.extras.get("winner"),
+            error=Failure.from_outcome(job.outcome),
+            progress=job.progress,
+        )
+
+
+class _Handle(ABC):
+    __slots__ = ()
+
+    def cancel(self, *, database: str | None = None) -> Outcome:
+        """Cancel a job that has not started, and keep one that is running from being retried."""
+        return self._change(Cancel, database)
+
+    def reschedule(
+        self,
+        *,
+        delay: Duration | None = None,
+        at: datetime | None = None,
+        database: str | None = None,
+    ) -> Outcome:
+        return self._change(partial(Move, when=When.of(delay, at)), database)
+
+    async def acancel(self, *, database: str | None = None) -> Outcome:
+        return await sync_to_async(self.cancel)(database=database)
+
+    async def areschedule(
+        self,
+        *,
+        delay: Duration | None = None,
+        at: datetime | None = None,
+        database: str | None = None,
+    ) -> Outcome:
+        return await sync_to_async(self.reschedule)(delay=delay, at=at, database=database)
+
+    @abstractmethod
+    def _places(self) -> Iterable[tuple[str, Subject]]: ...
+
+    def _change(self, change: Callable[[Subject], Change], database: str | None) -> Outcome:
+        operations = [Operation(queue, change(subject)) for queue, subject in self._places()]
+        replies = submit(operations, choose_database(database))
+        return min((Outcome(reply or Outcome.PENDING) for reply in replies), key=_TELLING.index)
+
+
+class Job(_Handle):
+    """One call of a task. Get one from `enqueue()` or `get_job()`."""
+
+    __slots__ = ("_queue", "_token")
+
+    def __init__(self, queue: str, token: str) -> None:
+        self._queue = queue
+        self._token = token
+
+    @property
+    def id(self) -> str:
+        return ids.join(self._queue, self._token)
+
+    @property
+    def state(self) -> State:
+        return self._read().state
+
+    @property
+    def due_at(self) -> datetime:
+        return from_millis(self._read().due)
+
+    @property
+    def attempts(self) -> int:
+        return self._read().attempts
+
+    def info(self) -> JobInfo:
+        """Everything about the job, in one read."""
+        return JobInfo._of(self._read())
+
+    def result(self, timeout: Duration | None = None) -> Any:
+        """Wait for the job to end, and return what its task returned."""
+        pauses = self._pauses(timeout)
+        while not (job := self._read_if_ended()):
+            time.sleep(next(pauses))
+        return _result_of(job)
+
+    def replay(self) -> Outcome:
+        """Run a dead letter again. Raises KeyTaken while another unstarted job has its key."""
+        job = dead_letters.find_even_in_outage(self._queue, self._token)
+        if job is None:
+            return Outcome.NOT_FOUND
+        [outcome] = dead_letters.replay(self._queue, [job])
+        if isinstance(outcome, Outcome):
+            return outcome
+        reason = dead_letters.why_refused(job, outcome)
+        if in_transaction():
+            # Like a refusal that only the commit can reveal.
+            logging.getLogger("django_delayq").warning("%s", reason)
+            return Outcome.PENDING
+        raise (KeyTaken if outcome is dead_letters.Refusal.KEY_TAKEN else NotReplayable)(reason)
+
+    def discard(self) -> Outcome:
+        """Give up a dead letter. Its record stays."""
+        return dead_letters.discard(self._queue, {self._token: None})[0]
+
+    async def astate(self) -> State:
+        return (await self.ainfo()).state
+
+    async def adue_at(self) -> datetime:
+        return (await self.ainfo()).due_at
+
+    async def aattempts(self) -> int:
+        return (await self.ainfo()).attempts
+
+    async def ainfo(self) -> JobInfo:
+        return await sync_to_async(self.info)()
+
+    async def aresult(self, timeout: Duration | None = None) -> Any:
+        pauses = self._pauses(timeout)
+        while not (job := await sync_to_async(self._read_if_ended)()):
+            await asyncio.sleep(next(pauses))
+        return _result_of(job)
+
+    async def areplay(self) -> Outcome:
+        return await sync_to_async(self.replay)()
+
+    async def adiscard(self) -> Outcome:
+        return await sync_to_async(self.discard)()
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Job) and self.id == other.id
+
+    def __hash__(self) -> int:
+        return hash(self.id)
+
+    def __repr__(self) -> str:
+        return f"<Job {self.id}>"
+
+    def _places(self) -> Iterable[tuple[str, Subject]]:
+        return [(self._queue, Subject(self._token))]
+
+    def _read(self) -> StoredJob:
+        job = lookup.by_token(self._queue, self._token)
+        if job is None:
+            raise JobNotFound(f"There is no job {self.id}: it {WHY_NO_JOB}")
+        return job
+
+    def _read_if_ended(self) -> StoredJob | None:
+        if on_commit.uncommitted_job(self._token):
+            raise DelayQError(
+                f"Job {self.id} starts only once this transaction commits, so result() would "
+                "never return. Call it after the atomic() block."
+            )
+        job = self._read()
+        if job.state in ENDED_STATES:
+            return job
+        waiting_for_result.send(Job, queue=self._queue, token=self._token)
+        return None
+
+    def _pauses(self, timeout: Duration | None) -> Iterator[float]:
+        seconds = math.inf if timeout is None else to_seconds(timeout, "timeout")
+        deadline = time.monotonic() + seconds
+
+        def growing(pause: float) -> Iterator[float]:
+            while (left := deadline - time.monotonic()) > 0:
+                yield min(pause, left)
+                pause = min(pause * 1.5, 0.25)
+            raise TimeoutError(f"Job {self.id} has not ended within {seconds:g} s.")
+
+        return growing(0.002)
+
+
+def _result_of(job: StoredJob) -> Any:
+    if job.state is not State.SUCCEEDED:
+        failure, winner = Failure.from_outcome(job.outcome), job.extras.get("winner")
+        reason = f": job {winner} has its key" if winner else f": {failure}" if failure else ""
+        raise JobFailed(f"Job {job.id} of {job.task} ended {job.state}{reason}")
+    return codec.decode_result(job.id, job.outcome)
+
+
+def get_job(job_id: str) -> Job:
+    """The job with this id, from any process. Raises JobNotFound."""
+    parts = ids.split(job_id)
+    if parts is None:
+        raise JobNotFound(f"There is no job {job_id!r:.80}: that is not the `id` of a Job.")
+    job = Job(*parts)
+    job._read()
+    return job
+
+
+async def aget_job(job_id: str) -> Job:
+    return await sync_to_async(get_job)(job_id)
+
+
+class KeyHandle(_Handle):
+    """Whichever job of a task holds a key. Get one from `task.by_key()`."""
+
+    __slots__ = ("_key", "_options")
+
+    def __init__(self, options: Options, key: str) -> None:
+        self._options = options
+        self._key = key
+
+    @property
+    def state(self) -> State | None:
+        return info.state if (info := self.info()) else None
+
+    @property
+    def due_at(self) -> datetime | None:
+        return info.due_at if (info := self.info()) else None
+
+    def info(self) -> JobInfo | None:
+        job = lookup.by_key(self._options, self._key)
+        return JobInfo._of(job) if job else None
+
+    async def astate(self) -> State | None:
+        return info.state if (info := await self.ainfo()) else None
+
+    async def adue_at(self) -> datetime | None:
+        return info.due_at if (info := await self.ainfo()) else None
+
+    async def ainfo(self) -> JobInfo | None:
+        return await sync_to_async(self.info)()
+
+    def __repr__(self) -> str:
+        return f"<KeyHandle {self._options.name} {self._key!r}>"
+
+    def _places(self) -> Iterable[tuple[str, Subject]]:
+        return keys.places(self._options, self._key)

@@ -1,0 +1,176 @@
+"""The decorator, and the task that it makes of a function."""
+
+import functools
+import inspect
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from datetime import datetime
+from typing import Any, Generic, ParamSpec, Protocol, TypeVar, Unpack, cast, overload
+
+from asgiref.sync import iscoroutinefunction, markcoroutinefunction, sync_to_async
+
+from ..core import registry
+from ..core.options import JobOptions, Key, Options, TaskOptions
+from ..core.options.validators import key_text
+from ..core.time_values import Duration
+from ..exceptions import InvalidOption, JobNotFound
+from .enqueue import Enqueuer
+from .job import Job, KeyHandle
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+
+class Task(Generic[P, R]):
+    """A function that can also run as a job. `using()` returns a copy with other options."""
+
+    def __init__(self, function: Callable[P, R], options: Options) -> None:
+        functools.update_wrapper(self, function, updated=())
+        is_async = iscoroutinefunction(function)
+        if is_async:
+            markcoroutinefunction(self)
+        self._options = options
+        self._declaration = registry.Declaration(
+            function, inspect.signature(function), is_async, options, self
+        )
+        self._enqueuer = Enqueuer(self._declaration, options)
+
+    @property
+    def name(self) -> str:
+        return self._options.name
+
+    @property
+    def queue(self) -> str:
+        return self._options.queue
+
+    def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
+        """Run the function here and now."""
+        result: R = self._declaration.function(*args, **kwargs)
+        return result
+
+    def using(self, **options: Unpack[JobOptions]) -> "Task[P, R]":
+        with _naming(self.name):
+            changed = self._options.for_job(options)
+            if "queue" in options:
+                registry.require_queue(changed.queue)
+        task = object.__new__(type(self))
+        enqueuer = Enqueuer(self._declaration, changed)
+        task.__dict__.update(self.__dict__, _options=changed, _enqueuer=enqueuer)
+        return task
+
+    def by_key(self, key: Key) -> KeyHandle:
+        with _naming(self.name):
+            return KeyHandle(self._declaration.options, key_text(key))
+
+    def enqueue(self, /, *args: P.args, **kwargs: P.kwargs) -> Job:
+        """Make a job of this call. Inside `atomic()` it commits with the transaction."""
+        return self._enqueuer.enqueue(self._enqueuer.prepare(args, kwargs))
+
+    def enqueue_many(self, calls: Iterable[Sequence[Any]]) -> list[Job]:
+        """Make a job of each tuple of arguments, sending them in batches."""
+        if self._options.key is not None:
+            raise InvalidOption(
+                f"{self.name}: enqueue_many() cannot take a key, since the jobs would replace "
+                "each other. Call using(key=...).enqueue() for each."
+            )
+        return self._enqueuer.enqueue_many(map(self._as_arguments, calls))
+
+    def apply_async(
+        self,
+        args: Sequence[Any] | None = None,
+        kwargs: Mapping[str, Any] | None = None,
+        *,
+        countdown: Duration | None = None,
+        eta: datetime | None = None,
+        queue: str | None = None,
+    ) -> Job:
+        """`using(delay=countdown, at=eta, queue=queue).enqueue(*args, **kwargs)`."""
+        task: Task[..., R] = self.using(delay=countdown, at=eta)
+        if queue is not None:
+            task = task.using(queue=queue)
+        return task.enqueue(*self._as_arguments(() if args is None else args), **(kwargs or {}))
+
+    async def aenqueue(self, /, *args: P.args, **kwargs: P.kwargs) -> Job:
+        return await sync_to_async(self._enqueuer.enqueue)(self._enqueuer.prepare(args, kwargs))
+
+    async def aenqueue_many(self, calls: Iterable[Sequence[Any]]) -> list[Job]:
+        return await sync_to_async(self.enqueue_many)(calls)
+
+    async def aapply_async(
+        self,
+        args: Sequence[Any] | None = None,
+        kwargs: Mapping[str, Any] | None = None,
+        *,
+        countdown: Duration | None = None,
+        eta: datetime | None = None,
+        queue: str | None = None,
+    ) -> Job:
+        send = sync_to_async(self.apply_async)
+        return await send(args, kwargs, countdown=countdown, eta=eta, queue=queue)
+
+    delay = enqueue
+    adelay = aenqueue
+
+    def __repr__(self) -> str:
+        return f"<Task {self.name}>"
+
+    def _as_arguments(self, args: object) -> Sequence[Any]:
+        if not isinstance(args, (tuple, list)):
+            raise TypeError(
+                f"{self.name}: a call's arguments must be a tuple, not {type(args).__name__}. "
+                "Write a single argument as (value,)."
+            )
+        return args
+
+
+@contextmanager
+def _naming(task: str) -> Iterator[None]:
+    """Start the message of an error in the options with the task's name."""
+    try:
+        yield
+    except (InvalidOption, JobNotFound, TypeError) as error:
+        raise type(error)(f"{task}: {error}") from None
+
+
+def _require_no_arguments(signature: inspect.Signature) -> None:
+    try:
+        signature.bind()
+    except TypeError as error:
+        raise InvalidOption(
+            f"a periodic task is called without arguments, but it takes {signature}: {error}. "
+            "Give them defaults, or enqueue it from a periodic task that needs none."
+        ) from None
+
+
+class _Decorator(Protocol):
+    def __call__(self, function: Callable[P, R], /) -> Task[P, R]: ...
+
+
+@overload
+def delayed_task(function: Callable[P, R], /, **options: Unpack[TaskOptions]) -> Task[P, R]: ...
+
+
+@overload
+def delayed_task(**options: Unpack[TaskOptions]) -> _Decorator: ...
+
+
+def delayed_task(
+    function: Callable[P, R] | None = None, /, **options: Unpack[TaskOptions]
+) -> Task[P, R] | _Decorator:
+    """Declare a task: `@delayed_task` or `@delayed_task(queue="orders", delay=1800)`."""
+    if function is None:
+        return cast(_Decorator, functools.partial(delayed_task, **options))
+    if not inspect.isroutine(inspect.unwrap(function)) or isinstance(function, Task):
+        raise TypeError(
+            f"@delayed_task goes on a function, not on {function!r}. "
+            'Options are passed by name, as in @delayed_task(queue="orders").'
+        )
+    default_name = f"{function.__module__}.{function.__name__}"
+    with _naming(default_name):
+        if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+            raise TypeError("a generator would never run as a job. Return a list instead.")
+        task = Task(function, Options.for_task(default_name, options))
+        if task._options.schedule:
+            _require_no_arguments(task._declaration.signature)
+    registry.register(task._declaration)
+    return task

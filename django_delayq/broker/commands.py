@@ -1,0 +1,156 @@
+"""The writes that can go to Redis directly or through the outbox, each with its script."""
+
+import json
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
+
+from ..core.job import StoredJob
+from ..core.time_values import When
+from . import wire
+from .connection.client import Argument
+
+
+class Subject(NamedTuple):
+    """What an operation addresses within a queue: a token, or a key under a task's names."""
+
+    token_or_key: str
+    names: Sequence[str] = ()
+
+    def __str__(self) -> str:
+        return wire.key_subject(self.names, self.token_or_key) if self.names else self.token_or_key
+
+
+class Batch(NamedTuple):
+    """New jobs of one task, as pairs of token and payload. `names` has the current one first."""
+
+    names: Sequence[str]
+    when: When
+    priority: int
+    keep_millis: int
+    key: str | None
+    on_conflict: str
+    jobs: Sequence[tuple[str, bytes]]
+    extras: Mapping[str, int | str] = {}
+    ceiling: When | None = None  # the latest due time for the job, and for those that replace it
+
+    @property
+    def verb(self) -> str:
+        return "enqueue"
+
+    @property
+    def script(self) -> str:
+        """The one for a write past the outbox."""
+        is_plain = self.key is None and self.extras.keys() <= {"audit"}
+        return "enqueue_plain" if is_plain else self.verb
+
+    def asked_for_by(self, user: str) -> "Batch":
+        return self._replace(extras={**self.extras, "by": wire.user(user)})
+
+    def terms(self) -> str:
+        return (
+            f"{wire.when(self.when)} {self.priority} {self.keep_millis} {self.on_conflict} "
+            f"{wire.key_subject(self.names, self.key or '')}\n"
+            f"{wire.when(self.ceiling) if self.ceiling else ''} "
+            f"{json.dumps(self.extras) if self.extras else ''}"
+        )
+
+    def arguments(self) -> list[Argument]:
+        return [self.terms(), *new_jobs(self.jobs)]
+
+
+class Cancel(NamedTuple):
+    subject: Subject
+    winner: str = ""  # the id of the job that takes over the key
+    only_running: bool = False
+    by: str = ""  # the user of the admin who asked for it
+
+    @property
+    def verb(self) -> str:
+        return "cancel"
+
+    def arguments(self) -> list[Argument]:
+        which = "running" if self.only_running else "all"
+        return [str(self.subject), self.winner, which, *_user(self.by)]
+
+
+class Move(NamedTuple):
+    subject: Subject
+    when: When
+    by: str = ""
+
+    @property
+    def verb(self) -> str:
+        return "reschedule"
+
+    def arguments(self) -> list[Argument]:
+        return [str(self.subject), wire.when(self.when), *_user(self.by)]
+
+
+class Revival(NamedTuple):
+    """A dead letter, and the settings that it is replayed with."""
+
+    token: str
+    version: int
+    names: Sequence[str]
+    priority: int
+    keep_millis: int | None  # None leaves the job's own
+
+
+class Replay(NamedTuple):
+    """The reply has "applied", "not_found" or "key_taken" for each dead letter."""
+
+    letters: Sequence[Revival]
+    by: str = ""
+
+    @property
+    def verb(self) -> str:
+        return "replay"
+
+    def arguments(self) -> list[Argument]:
+        lines = [
+            f"{token} {version} {priority} {'-' if keep is None else keep} {' '.join(names)}"
+            for token, version, names, priority, keep in self.letters
+        ]
+        return [wire.user(self.by), *lines]
+
+
+class Discard(NamedTuple):
+    """Each token has the version that was seen, or None. The reply has those that were given up."""
+
+    letters: Sequence[tuple[str, int | None]]
+    by: str = ""
+
+    @property
+    def verb(self) -> str:
+        return "discard"
+
+    def arguments(self) -> list[Argument]:
+        lines = [f"{token} {'' if seen is None else seen}" for token, seen in self.letters]
+        return [wire.user(self.by), *lines]
+
+
+class Restore(NamedTuple):
+    """A job as its record has it. `died` is the millisecond at which a dead letter became one."""
+
+    job: StoredJob
+    names: Sequence[str]
+    keep_millis: int
+    died: int
+
+    @property
+    def verb(self) -> str:
+        return "restore"
+
+    def arguments(self) -> list[Argument]:
+        return [" ".join(self.names), b"%d %s" % (self.died, wire.job(self.job, self.keep_millis))]
+
+
+def new_jobs(jobs: Iterable[tuple[str, bytes]]) -> list[bytes]:
+    return [token.encode() + payload for token, payload in jobs]
+
+
+def _user(name: str) -> list[str]:
+    return [wire.user(name)] if name else []
+
+
+Change = Batch | Cancel | Move | Replay | Discard

@@ -1,0 +1,1 @@
+"""How to reach Redis, in each topology, and run scripts on it."""

@@ -1,0 +1,69 @@
+"""Keeps callers who have the outbox to fall back on from waiting for a Redis that is silent."""
+
+import os
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any
+
+from ...exceptions import BrokerError, BrokerUnavailable
+
+if TYPE_CHECKING:
+    from .client import Argument, Links
+
+# A failure that comes sooner, such as a refused connection, costs less than missing a recovery.
+_SLOW_SECONDS = 0.1
+
+
+class Breaker:
+    """After a slow failure, calls fail at once until a thread finds that Redis answers again."""
+
+    def __init__(self, links: "Links", shard_of: Callable[[str], str]) -> None:
+        self._links = links
+        self._shard_of = shard_of
+        self._lock = threading.Lock()
+        self._reason = ""
+        self._open_in: dict[str, int] = {}  # a pid, since the thread does not survive a fork
+
+    def is_open(self, queue: str) -> bool:
+        return bool(self._open_in) and self._open_in.get(self._shard_of(queue)) == os.getpid()
+
+    def run(self, name: str, queue: str, *arguments: "Argument", sender: str | None = None) -> Any:
+        if self.is_open(queue):
+            raise BrokerUnavailable(self._reason)
+        started = time.monotonic()
+        try:
+            return self._links.run(name, queue, *arguments, sender=sender)
+        except BrokerUnavailable as error:
+            if time.monotonic() - started >= _SLOW_SECONDS:
+                self._open(queue, str(error))
+            raise
+
+    def _open(self, queue: str, reason: str) -> None:
+        # Whoever holds the lock is opening it already.
+        if not self._lock.acquire(blocking=False):
+            return
+        try:
+            if not self.is_open(queue):
+                self._reason, self._open_in[self._shard_of(queue)] = reason, os.getpid()
+                threading.Thread(
+                    target=self._watch, args=(queue,), name="delayq-breaker", daemon=True
+                ).start()
+        except RuntimeError:
+            # No thread can start, as when the interpreter is shutting down.
+            self._open_in.pop(self._shard_of(queue), None)
+        finally:
+            self._lock.release()
+
+    def _watch(self, queue: str) -> None:
+        try:
+            while True:
+                started = time.monotonic()
+                with suppress(BrokerError):
+                    self._links.run("clock", queue)
+                    return
+                if time.monotonic() - started < _SLOW_SECONDS:
+                    return
+        finally:
+            self._open_in.pop(self._shard_of(queue), None)

@@ -1,0 +1,272 @@
+"""Connections to Redis: running scripts on them, and resending safely."""
+
+import os
+import secrets
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+from typing import Any, Protocol
+
+import redis
+
+from ...core.conf import Config
+from ...exceptions import BrokerError, BrokerUnavailable, ForeignRedis
+from . import endpoint, errors
+from .breaker import Breaker
+from .clock import Clock, ticks
+from .identity import OPEN_TO_ALL, Identity
+from .replicas import AWAITED, Replicas
+from .scripts import script
+from .topology import Argument as Argument
+from .topology import Connection, Node, Topology
+
+_HASTY_SECONDS = 1
+_MOST_TRIES = 10
+
+# A sender and the number of one of its writes.
+Origin = tuple[str, int]
+
+
+class Runner(Protocol):
+    def run(self, name: str, queue: str, *arguments: Argument) -> Any: ...
+
+
+class Link:
+    """A connection to each node in use, for one thread at a time.
+
+    Its writes are numbered under its own name.
+    """
+
+    _connection: Connection  # that of the current request
+
+    def __init__(
+        self, server: "Server", sender: str | None = None, timeout: float | None = None
+    ) -> None:
+        self._server = server
+        self._topology = server.topology
+        self._timeout = timeout
+        self._open: dict[Node, Connection] = {}
+        self._homes: dict[str, Node] = {}
+        self._connects: dict[str, int] = {}
+        self.unanswered = 0  # requests that Redis may have carried out, or yet may
+        self.while_waiting: Callable[[], None] | None = None  # called as each request has left
+        self.rename(sender)
+
+    def rename(self, sender: str | None = None) -> None:
+        config = self._server.config
+        self.sender = sender or secrets.token_hex(8)
+        self._caller = f"{config.audit} {config.audit_backlog} {self.sender} "
+        self._number = 0
+
+    def next_number(self) -> int:
+        self._number += 1
+        return self._number
+
+    def connects(self, queue: str) -> int:
+        """Goes up whenever the queue's requests turn to another connection."""
+        return self._connects.get(queue, 0)
+
+    def run(self, name: str, queue: str, number: int, *arguments: Argument) -> Any:
+        """Run a script. Sending the same `number` again never repeats a write."""
+        return self.run_with(name, queue, number, lambda: arguments)
+
+    def run_with(
+        self,
+        name: str,
+        queue: str,
+        number: int,
+        arguments: Callable[[], Sequence[Argument]],
+        may_refresh: bool = True,
+    ) -> Any:
+        """The same, for arguments that depend on the connection on which they are sent."""
+        source, sha, only_reads = script(name)
+        key, identity = self._server.key(queue, "meta"), self._server.identity
+        keys = self._topology.keys_for(key)
+        token = "*" if only_reads or name in OPEN_TO_ALL else identity.token
+        caller = f"{self._caller}{number} {token} {identity.route}"
+        head: tuple[Argument, ...] = (len(keys), *keys, caller)
+        try:
+            try:
+                return self._call(queue, key, lambda: ("EVALSHA", sha, *head, *arguments()))
+            except redis.exceptions.NoScriptError:
+                return self._call(queue, key, lambda: ("EVAL", source, *head, *arguments()))
+        except redis.RedisError as error:
+            failure = self._server.explain(error)
+            # The token may only be out of date.
+            if not (may_refresh and isinstance(failure, ForeignRedis) and identity.refresh()):
+                raise failure from error
+        return self.run_with(name, queue, number, arguments, may_refresh=False)
+
+    def command(self, queue: str, *arguments: Argument) -> Any:
+        """Send a plain command to the queue's node. It must be safe to send twice."""
+        try:
+            return self._call(queue, self._server.key(queue, "meta"), lambda: arguments)
+        except redis.RedisError as error:
+            raise self._server.explain(error) from error
+
+    def wait_for_replicas(self, count: int, millis: int) -> int:
+        """How many have the last write. It is never resent, as only that connection can tell."""
+        try:
+            return int(self._send(("WAIT", count, millis)))
+        except redis.RedisError as error:
+            # Whatever the error, as of a primary that is demoted meanwhile, the write is in doubt.
+            self.unanswered += 1
+            raise BrokerUnavailable(str(self._server.explain(error))) from error
+
+    def close(self) -> None:
+        for node in list(self._open):
+            self._disconnect(node)
+
+    def _call(self, queue: str, key: str, command: Callable[[], tuple[Argument, ...]]) -> Any:
+        tries = 0
+        while True:
+            node, tries = self._topology.node_of(key), tries + 1
+            was_open = node in self._open
+            try:
+                self._turn_to(node, queue)
+                return self._send(command())
+            except redis.RedisError as error:
+                if isinstance(error, redis.exceptions.ReadOnlyError | redis.BusyLoadingError):
+                    # The name may lead to another primary by now.
+                    self._disconnect(node)
+                # A connection that was idle may have been closed, which says nothing about Redis.
+                was_stale = was_open and type(error) is redis.ConnectionError
+                may_retry = self._topology.failed(key, node, error) or was_stale
+                if not may_retry or tries == _MOST_TRIES:
+                    raise
+
+    def _turn_to(self, node: Node, queue: str) -> None:
+        if self._homes.get(queue, ()) != node:
+            self._homes[queue] = node
+            self._connects[queue] = self.connects(queue) + 1
+            for unused in self._open.keys() - self._homes.values():
+                self._disconnect(unused)
+        if node not in self._open:
+            connection = self._topology.new_connection(node, self._timeout)
+            try:
+                connection.connect()
+            except BaseException:
+                connection.disconnect()
+                raise
+            self._open[node] = connection
+            for neighbour, home in self._homes.items():
+                self._connects[neighbour] += home == node
+        self._node, self._connection = node, self._open[node]
+
+    def _send(self, arguments: tuple[Argument, ...]) -> Any:
+        connection = self._connection
+        try:
+            connection.send_command(*arguments)
+            if self.while_waiting:
+                self.while_waiting()
+            return connection.read_response()
+        except (redis.ResponseError, redis.BusyLoadingError):
+            raise
+        except BaseException:
+            # Whatever cut this short, the reply must not be read as that of the next command.
+            self.unanswered += 1
+            self._disconnect(self._node)
+            raise
+
+    def _disconnect(self, node: Node) -> None:
+        if connection := self._open.pop(node, None):
+            connection.disconnect()
+
+
+class Links:
+    """As many links as there are threads that run scripts at once."""
+
+    def __init__(self, server: "Server", timeout: float | None = None) -> None:
+        self._server = server
+        self._timeout = timeout
+        self._idle: list[Link] = []
+        self._pid = os.getpid()
+        self._clocks_asked: set[str] = set()
+
+    def run(self, name: str, queue: str, *arguments: Argument, sender: str | None = None) -> Any:
+        """With `sender`, the script is that sender's one write."""
+        if self._pid != os.getpid():
+            # After a fork, the connections and their senders' names still belong to the parent.
+            self._idle, self._pid = [], os.getpid()
+        try:
+            link = self._idle.pop()
+        except IndexError:
+            link = Link(self._server, timeout=self._timeout)
+        if sender:
+            link.rename(sender)
+        number, name_is_spent, unanswered = link.next_number(), bool(sender), link.unanswered
+        try:
+            if self._server.replicas and name in AWAITED:
+                reply = self._server.replicas.run(link, name, queue, number, *arguments)
+            else:
+                reply = link.run(name, queue, number, *arguments)
+        except BrokerUnavailable as error:
+            # The outbox may take the write over. A later one from this sender would void it.
+            # Each such name costs a receipt for a day, so a plain refusal spends none.
+            if link.unanswered != unanswered:
+                error._origin, name_is_spent = (link.sender, number), True
+            raise
+        else:
+            if queue not in self._clocks_asked:
+                self._ask_the_time(link, queue)
+            return reply
+        finally:
+            if name_is_spent:
+                link.rename()
+            self._idle.append(link)
+
+    def _ask_the_time(self, link: Link, queue: str) -> None:
+        """Once Redis is out of reach, it is too late to ask."""
+        self._clocks_asked.add(queue)
+        clock, asked = self._server.clock(queue), ticks()
+        if not clock.is_known:
+            with suppress(BrokerError):
+                clock.observe(link.run("clock", queue, 0), asked)
+
+
+class Server:
+    """The configured Redis. Any thread may run scripts through it."""
+
+    def __init__(self, config: Config, topology: Topology | None = None) -> None:
+        self.config = config
+        self.address = endpoint.describe(config)
+        self.full_address = endpoint.describe_with_machine(config)
+        self.topology = topology or endpoint.make_topology(config)
+        self.replicas = Replicas(self, self.topology.replicas) if self.topology.replicas else None
+        self.identity = Identity()
+        self._clocks: dict[str, Clock] = {}
+        self.links = Links(self)
+        # For callers who can turn to the outbox, and should do so soon.
+        self.breaker = Breaker(Links(self, _HASTY_SECONDS), self.shard)
+
+    def key(self, queue: str, name: str) -> str:
+        return f"{self.config.prefix}:{{{queue}}}:{name}"
+
+    def shard(self, queue: str) -> str:
+        """Queues with the same shard are sure to be on the same machine."""
+        return queue if self.topology.is_sharded else ""
+
+    def by_shard(self, queues: Iterable[str]) -> list[list[str]]:
+        groups: dict[str, list[str]] = {}
+        for queue in queues:
+            groups.setdefault(self.shard(queue), []).append(queue)
+        return list(groups.values())
+
+    def clock(self, queue: str) -> Clock:
+        shard = self.shard(queue)
+        return self._clocks.get(shard) or self._clocks.setdefault(shard, self.topology.new_clock())
+
+    def run(self, name: str, queue: str, *arguments: Argument) -> Any:
+        return self.links.run(name, queue, *arguments)
+
+    def set_clock(self, queue: str) -> None:
+        """Bring `clock` up to date, unless it is, or Redis is out of reach."""
+        clock, asked = self.clock(queue), ticks()
+        if not clock.is_fresh:
+            with suppress(BrokerError):
+                clock.observe(self.breaker.run("clock", queue), asked)
+
+    def foreign(self) -> ForeignRedis:
+        return errors.foreign(self.address)
+
+    def explain(self, error: redis.RedisError) -> BrokerError:
+        return errors.explain(error, self.address, is_cluster=self.topology.is_sharded)

@@ -1,0 +1,139 @@
+"""Redis Cluster: each queue lives whole on the primary that has its slot."""
+
+import math
+import os
+import threading
+import time
+from collections.abc import Iterable
+from contextlib import suppress
+from typing import Any
+
+import redis
+from redis.crc import key_slot
+
+from .discovery import PATIENCE, Informants
+from .errors import code_of, is_node_trouble
+from .topology import Address, Topology
+
+_TRUSTED_AFTER_ERROR = 0.1
+_PAUSE_WHILE_MOVING = 0.025
+
+
+class Cluster(Topology):
+    """redis-py's own client would follow a slot that is half moved, and resend as it pleases."""
+
+    is_sharded = True
+
+    def __init__(
+        self, connection_class: Any, options: dict[str, Any], seeds: Iterable[Address]
+    ) -> None:
+        super().__init__(connection_class, options)
+        self._seeds = [(options.get("host", "localhost"), options.get("port", 6379)), *seeds]
+        self._nodes = Informants(
+            self._seeds, lambda node: redis.Redis.from_pool(self.new_pool(node, PATIENCE))
+        )
+        self._ranges: list[tuple[int, int, Address]] = []
+        self._homes: dict[str, Address] = {}
+        self._asked_at = -math.inf
+        # Each with the pid of the process that watches it, since no thread survives a fork.
+        self._silent: dict[Address, int] = {}
+
+    def keys_for(self, key: str) -> tuple[str, ...]:
+        """Scripts declare one key and derive the others, which may have moved on without it.
+
+        A node refuses a script for a slot that is being moved only if a declared key is missing.
+        """
+        return key, f"{key}:absent"
+
+    def node_of(self, key: str) -> Address:
+        node = self._homes.get(key) or self._find(key)
+        if self._silent and self._silent.get(node) == os.getpid():
+            # Or each wait for it would hold up the queues on the other nodes too.
+            raise redis.ConnectionError(f"The node {node[0]}:{node[1]} does not answer.")
+        return node
+
+    def failed(self, key: str, node: Address | None, error: redis.RedisError) -> bool:
+        assert node is not None
+        match code_of(error):
+            case "MOVED":
+                host, _, port = str(error).rpartition(" ")[2].rpartition(":")
+                self._homes[key] = host or node[0], int(port)
+                return True
+            case "ASK" | "TRYAGAIN":
+                time.sleep(_PAUSE_WHILE_MOVING)
+                return True
+        if isinstance(error, redis.TimeoutError):
+            self._shun(node)
+        elif is_node_trouble(error):
+            with suppress(redis.RedisError):
+                if time.monotonic() - self._asked_at >= _TRUSTED_AFTER_ERROR:
+                    self._nodes.take_turns()
+                    self._ask(without=node)
+                return self._find(key) != node
+        return False
+
+    def _find(self, key: str) -> Address:
+        slot = key_slot(key.encode())
+        node = self._owner(slot)
+        if node is None:
+            self._ask()
+            node = self._owner(slot)
+        if node is None:
+            raise redis.ConnectionError(f"No node of the cluster serves the slot {slot}.")
+        self._homes[key] = node
+        return node
+
+    def _owner(self, slot: int) -> Address | None:
+        return next((node for first, last, node in self._ranges if first <= slot <= last), None)
+
+    def _ask(self, without: Address | None = None) -> None:
+        self._asked_at = time.monotonic()
+        asked, slots = self._nodes.ask(
+            *("CLUSTER", "SLOTS"),
+            unknown="The cluster has no slots assigned yet.",
+            without=[*self._silent, *filter(None, [without])],
+        )
+
+        def address(entry: list[Any]) -> Address:
+            # A node that names no host is to be reached where the one that was asked is.
+            return (entry[0] or b"").decode() or asked[0], entry[1]
+
+        members = [address(entry) for _, _, *entries in slots for entry in entries]
+        self._nodes.replace([asked, *members, *self._seeds])
+        self._ranges = [(first, last, address(primary)) for first, last, primary, *_ in slots]
+        self._homes = {}
+
+    def _shun(self, node: Address) -> None:
+        if self._silent.get(node) != os.getpid():
+            self._silent[node] = os.getpid()
+            try:
+                threading.Thread(
+                    target=self._watch, args=(node,), name="delayq-cluster", daemon=True
+                ).start()
+            except RuntimeError:
+                # No thread can start, as when the interpreter is shutting down.
+                self._silent.pop(node, None)
+
+    def _watch(self, node: Address) -> None:
+        """Until the node answers, fails at once, or has been replaced."""
+        try:
+            while self._is_silent(node):
+                with suppress(redis.RedisError):
+                    self._nodes.take_turns()
+                    self._ask()
+                    if all(node != primary for _, _, primary in self._ranges):
+                        return
+        finally:
+            self._silent.pop(node, None)
+
+    def _is_silent(self, node: Address) -> bool:
+        connection = self.new_connection(node, 2 * PATIENCE)
+        try:
+            connection.connect()
+            connection.send_command("PING")
+            connection.read_response()
+        except redis.RedisError as error:
+            return isinstance(error, redis.TimeoutError)
+        finally:
+            connection.disconnect()
+        return False

@@ -1,0 +1,52 @@
+"""DELAYQ["WAIT"]: a write that only Redis has counts once the replicas have it too."""
+
+import math
+import time
+from typing import TYPE_CHECKING, Any
+
+from ...exceptions import BrokerUnavailable
+from .topology import Argument
+
+if TYPE_CHECKING:
+    from .client import Link, Server
+
+# Writes past the outbox; and the events whose storing deletes the outbox's rows.
+AWAITED = frozenset({"enqueue", "enqueue_plain", "cancel", "reschedule", "next_events"})
+
+_PATIENCE_MILLIS = 500
+# After a failover there may be no replica for long, and not every call is to wait for one.
+_SHORT_FOR = 5
+
+
+class Replicas:
+    def __init__(self, server: "Server", count: int) -> None:
+        self._server = server
+        self._count = count
+        self._short_until: dict[str, float] = {}
+
+    def run(self, link: "Link", name: str, queue: str, number: int, *arguments: Argument) -> Any:
+        shard = self._server.shard(queue)
+        is_short = time.monotonic() < self._short_until.get(shard, -math.inf)
+        if is_short and name.startswith("enqueue"):
+            raise self._shortage("a moment ago, so this one was not sent")
+        reply = link.run(name, queue, number, *arguments)
+        if name == "next_events" and reply[0] != b"batch":
+            return reply
+        # Where every job gets a record, that takes the place of its row, and should not be held up.
+        is_optional = name == "next_events" and self._server.config.audit == "all"
+        if is_optional and is_short:
+            return reply
+        if link.wait_for_replicas(self._count, _PATIENCE_MILLIS) >= self._count:
+            self._short_until.pop(shard, None)
+            return reply
+        self._short_until[shard] = time.monotonic() + _SHORT_FOR
+        if is_optional:
+            return reply
+        link.unanswered += 1
+        raise self._shortage("in time. The primary has it, but a failover would lose it")
+
+    def _shortage(self, sequel: str) -> BrokerUnavailable:
+        return BrokerUnavailable(
+            f'Redis at {self._server.address} did not get a write to DELAYQ["WAIT"] = '
+            f"{self._count} of its replicas {sequel}."
+        )

@@ -1,0 +1,79 @@
+"""Assembles each Lua script from its file and the shared pieces that `Uses:` lines name.
+
+A piece shares the names that it defines without `local`. Its others stay in a block of their own,
+since Lua allows a script no more than 200 local variables at once.
+
+Redis makes a script's functions and constants anew for every call, which can take longer than the
+work does. So a definition that nothing in the script refers to is left out.
+"""
+
+import functools
+import hashlib
+import re
+from importlib import resources
+from typing import NamedTuple
+
+_LUA = resources.files("django_delayq.broker") / "lua"
+_USES = re.compile(r"^-- Uses: (.+)$", re.MULTILINE)
+_SHARED = re.compile(r"^(?:function (\w+)|(\w+(?:, \w+)*) =)", re.MULTILINE)
+_COMMENT = re.compile(r"^ *--.*\n", re.MULTILINE)
+# A statement starts in the first column, where only its closing word or bracket may stand too.
+_STATEMENT = re.compile(r"^(?!end\b|[)}])(?=\S)", re.MULTILINE)
+_DEFINED = re.compile(r"(?:local )?(?:function (\w+)|(\w+) =)")
+_NAME = re.compile(r"(?<!\w\.)\b\w++(?!')")  # but not a field's, or one that ends a string
+
+
+class Script(NamedTuple):
+    source: bytes
+    sha: bytes
+    only_reads: bool
+
+    @classmethod
+    def of(cls, source: bytes) -> "Script":
+        sha = hashlib.sha1(source, usedforsecurity=False).hexdigest().encode()
+        return cls(source, sha, source.startswith(b"#!lua flags=no-writes"))
+
+
+@functools.cache
+def script(name: str) -> Script:
+    head, uses, body = _USES.split((_LUA / f"{name}.lua").read_text("utf-8"))
+    pieces: dict[str, list[str]] = {}
+    _gather(uses, pieces)
+    needed = _needed_names(body, [each for piece in pieces.values() for each in piece])
+    blocks = [
+        _block("".join(each for each in piece if _defined_by(each) in needed))
+        for piece in pieces.values()
+    ]
+    return Script.of("".join([head, *blocks, body]).encode())
+
+
+def _gather(names: str, pieces: dict[str, list[str]]) -> None:
+    """Adds each piece's statements, after those of the pieces that it uses."""
+    for name in names.split():
+        if name not in pieces:
+            text = (_LUA / "lib" / f"{name}.lua").read_text("utf-8")
+            _gather(" ".join(_USES.findall(text)), pieces)
+            pieces[name] = _STATEMENT.split(_COMMENT.sub("", text))
+
+
+def _defined_by(statement: str) -> str:
+    """The one name that it defines, or "" for a statement that always runs."""
+    match = _DEFINED.match(statement)
+    return match[1] or match[2] if match else ""
+
+
+def _needed_names(body: str, statements: list[str]) -> set[str]:
+    definitions: dict[str, str] = {}
+    for statement in statements:
+        name = _defined_by(statement)
+        definitions[name] = definitions.get(name, "") + statement
+    needed, new = set(), {"", *_NAME.findall(_COMMENT.sub("", body))}
+    while new:
+        needed |= new
+        new = {used for name in new for used in _NAME.findall(definitions.get(name, ""))} - needed
+    return needed
+
+
+def _block(text: str) -> str:
+    shared = ", ".join(dict.fromkeys(map("".join, _SHARED.findall(text))))
+    return (f"local {shared}\n" if shared else "") + f"do\n{text}end\n"

@@ -1,0 +1,111 @@
+"""The audit events of one queue that are not in the database yet."""
+
+import secrets
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from ..core.job import Event
+from .connection.client import Server
+from .events import parse_event
+from .loss_check import Lineage, Position
+from .repair import Condition
+
+# Each step reads a few hundred events. Further back, the job's record is simply behind.
+_MAX_SEARCH_STEPS = 100
+
+
+class EventBatch(NamedTuple):
+    events: list[Event]
+    unreadable: int
+    deliveries: list[tuple[str, str]]  # the name and the note of each that is complete
+    last_id: str
+
+
+class Search(NamedTuple):
+    events: dict[str, Event]  # each job's latest, by token
+    is_complete: bool
+
+
+class EventStream:
+    def __init__(self, server: Server, queue: str) -> None:
+        self._server = server
+        self.queue = queue
+        self.last_stored: Position | None = None  # the latest position that Redis has agreed to
+        self.condition = Condition.UNCHANGED  # as of the latest batch
+        self._reader = secrets.token_hex(8)
+
+    def next_batch(self, stored: Position) -> EventBatch | Lineage | None:
+        """Drop the events that are `stored` and return the next batch, or None if there is none.
+
+        Returns the lineage instead if Redis does not know that position, and raises StreamBusy
+        while another reader is at work.
+        """
+        # If two primaries took turns at the checkpoint, one could miss that the other had moved it.
+        self._server.topology.look_again()
+        reply = self._server.run("next_events", self.queue, self._reader, *stored)
+        if reply[0] in (b"empty", b"busy", b"batch"):
+            self.last_stored = stored
+        match reply:
+            case [b"empty", condition]:
+                self.condition = Condition(condition.decode())
+                return None
+            case [b"busy"]:
+                raise StreamBusy
+            case [b"batch", last_id, entries, labels, condition]:
+                self.condition = Condition(condition.decode())
+                events = [event for event in map(self._parse, entries) if event]
+                deliveries = [label.decode().partition(" ")[::2] for label in labels]
+                return EventBatch(events, len(entries) - len(events), deliveries, last_id.decode())
+            case _:
+                return Lineage.parse(reply)
+
+    def release(self) -> None:
+        """Let another reader take the next batch without waiting for this one's lock to expire."""
+        self._server.run("next_events", self.queue, self._reader)
+
+    def span(self) -> tuple[int, int] | None:
+        """The milliseconds of the oldest and the newest event, or None if there is none."""
+        match self._server.run("event_span", self.queue):
+            case [oldest, newest]:
+                return int(oldest.partition(b"-")[0]), int(newest.partition(b"-")[0])
+        return None
+
+    def newest(self) -> int:
+        """The millisecond of the newest event, or 0."""
+        return (self.span() or (0, 0))[1]
+
+    def reaches_back_to(self, millis: float) -> bool:
+        span = self.span()
+        return span is not None and span[0] <= millis
+
+    def latest(self, tokens: Iterable[str]) -> Search:
+        wanted, start = set(tokens), "+"
+        events: dict[str, Event] = {}
+        for _ in range(_MAX_SEARCH_STEPS):
+            start, *entries = self._server.run("find_events", self.queue, " ".join(wanted), start)
+            events |= {event.job.token: event for event in map(self._parse, entries) if event}
+            wanted -= events.keys()
+            if not start:
+                break
+        return Search(events, is_complete=not start)
+
+    def of_job(self, token: str, after: int = 0) -> list[Event]:
+        """The job's events, newest first, at least as far back as the version `after`."""
+        start = "+"
+        events: list[Event] = []
+        for _ in range(_MAX_SEARCH_STEPS):
+            start, *entries = self._server.run("find_events", self.queue, token, start, "all")
+            events += filter(None, map(self._parse, entries))
+            if not start or (events and events[-1].job.version <= after + 1):
+                break
+        return events
+
+    def _parse(self, entry: bytes) -> Event | None:
+        try:
+            return parse_event(self.queue, entry)
+        except (KeyError, ValueError):
+            return None
+
+
+class StreamBusy(Exception):
+    """Another process is storing the queue's events."""

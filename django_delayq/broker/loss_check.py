@@ -1,0 +1,49 @@
+"""Whether a queue in Redis still has every write that the database has heard of."""
+
+from enum import StrEnum
+from typing import NamedTuple
+
+from .connection.client import Runner
+
+
+class Position(NamedTuple):
+    """A place in a queue's audit stream. `mark` is the database's own name for it."""
+
+    epoch: str = "-"
+    entry: str = "0-0"
+    mark: int = 0
+
+    def follows(self, earlier: "Position") -> bool:
+        own, other = (tuple(map(int, place.entry.split("-"))) for place in (self, earlier))
+        return self.epoch == earlier.epoch and own >= other
+
+
+class Verdict(StrEnum):
+    SOUND = "sound"
+    BEHIND = "behind"  # Redis has lost its last writes
+    FOREIGN = "foreign"  # it has lost them all, or it is another Redis
+    AHEAD = "ahead"  # it has seen a later checkpoint, so the database may have gone back
+    STALE = "stale"  # of a delivery: what its sender has read is too old to tell
+
+
+class Lineage(NamedTuple):
+    """`stored` is how far Redis believes that the database has come."""
+
+    verdict: Verdict
+    stored: Position
+
+    @property
+    def is_fresh_start(self) -> bool:
+        """A new epoch, as opposed to an earlier one that has come back from a backup."""
+        return self.verdict is Verdict.FOREIGN and self.stored.entry == Position().entry
+
+    @classmethod
+    def parse(cls, reply: list[bytes]) -> "Lineage":
+        verdict, epoch, entry, mark = (part.decode() for part in reply)
+        return cls(Verdict(verdict), Position(epoch, entry, int(mark)))
+
+
+def compare(runner: Runner, queue: str, position: Position, *, only_look: bool = False) -> Lineage:
+    """Unless told to `only_look`, this also calls an auditor to any loss that it finds."""
+    mode = "look" if only_look else "alert"
+    return Lineage.parse(runner.run("lineage", queue, position.epoch, position.entry, mode))

@@ -1,0 +1,143 @@
+"""What workers have counted in one queue: by the minute, by the half hour, and in all."""
+
+import json
+from collections.abc import Mapping, Sequence
+from functools import reduce
+from typing import Any, NamedTuple
+
+from .connection.client import Origin, Runner
+
+# Stands for the tasks that are not counted under a name of their own.
+OTHER = "<other>"
+# The upper ends of a histogram's bins, in seconds. One more bin takes the rest.
+BOUNDS = (0.005, 0.025, 0.1, 0.25, 1, 2.5, 10, 30, 60, 300, 1800)
+BINS = len(BOUNDS) + 1
+
+_ROW_LENGTH = 10
+
+
+class Timing(NamedTuple):
+    """In seconds."""
+
+    count: int = 0  # type: ignore[assignment]
+    total: float = 0
+    longest: float = 0
+
+    @property
+    def mean(self) -> float:
+        return self.total / self.count if self.count else 0
+
+    def plus(self, other: "Timing") -> "Timing":
+        longest = max(self.longest, other.longest)
+        return Timing(self.count + other.count, self.total + other.total, longest)
+
+
+class Figures(NamedTuple):
+    succeeded: int = 0
+    failed: int = 0  # attempts that failed or were lost, also those that made a dead letter
+    dead: int = 0
+    expired: int = 0
+    duration: Timing = Timing()
+    lateness: Timing = Timing()
+
+    def plus(self, other: "Figures") -> "Figures":
+        return Figures(
+            self.succeeded + other.succeeded,
+            self.failed + other.failed,
+            self.dead + other.dead,
+            self.expired + other.expired,
+            self.duration.plus(other.duration),
+            self.lateness.plus(other.lateness),
+        )
+
+
+class Totals(NamedTuple):
+    """A task's figures, and how many attempts fell into each bin."""
+
+    figures: Figures = Figures()
+    duration_bins: Sequence[int] = (0,) * BINS
+    lateness_bins: Sequence[int] = (0,) * BINS
+
+
+class Bucket(NamedTuple):
+    """The depths are the greatest that were seen, or None if no worker looked."""
+
+    start: int  # in milliseconds
+    figures: Figures
+    ready: int | None
+    scheduled: int | None
+
+
+class Period(NamedTuple):
+    width: int  # of a bucket, in seconds
+    buckets: list[Bucket]  # oldest first and without gaps; the last is not over yet
+    tasks: dict[str, Figures]
+
+
+class History:
+    """Each call is one round trip. lua/lib/history.lua describes what is stored."""
+
+    def __init__(self, runner: Runner, queue: str) -> None:
+        self._runner = runner
+        self._queue = queue
+
+    def last_hour(self) -> Period:
+        return self._period("hour")
+
+    def last_day(self) -> Period:
+        return self._period("day")
+
+    def totals(self) -> dict[str, Totals]:
+        rows, _ = _parse(self._runner.run("totals", self._queue), _ROW_LENGTH + 2 * BINS)
+        return {
+            task: Totals(_figures(row), row[_ROW_LENGTH:-BINS], row[-BINS:])
+            for task, row in rows.items()
+        }
+
+    def add(self, origin: Origin, tasks: Mapping[str, Totals]) -> None:
+        """Also samples the depths. Sending the same `origin` again adds nothing."""
+        rows = (f"{task} {_row(totals)}" for task, totals in tasks.items())
+        self._runner.run("tally", self._queue, "{} {}".format(*origin), *rows)
+
+    def sample(self) -> float:
+        """Note the depths, unless this minute has them. Returns the seconds until the next."""
+        return int(self._runner.run("tally", self._queue)) / 1000
+
+    def _period(self, name: str) -> Period:
+        width, first, texts = self._runner.run("history", self._queue, name)
+        period = Period(width, [], {})
+        for index, text in enumerate(texts):
+            rows, depths = _parse(text, _ROW_LENGTH)
+            tasks = {task: _figures(row) for task, row in rows.items()}
+            for task, figures in tasks.items():
+                period.tasks[task] = figures.plus(period.tasks.get(task, Figures()))
+            together = reduce(Figures.plus, tasks.values(), Figures())
+            start = (first + index * width) * 1000
+            period.buckets.append(
+                Bucket(start, together, depths.get("ready"), depths.get("scheduled"))
+            )
+        return period
+
+
+def _row(totals: Totals) -> str:
+    figures = totals.figures
+    numbers = [figures.succeeded, figures.failed, figures.dead, figures.expired]
+    for count, total, longest in (figures.duration, figures.lateness):
+        numbers += count, round(total * 1e6), round(longest * 1e6)
+    return " ".join(map(str, (*numbers, *totals.duration_bins, *totals.lateness_bins)))
+
+
+def _figures(row: list[int]) -> Figures:
+    duration, lateness = (Timing(row[at], row[at + 1] / 1e6, row[at + 2] / 1e6) for at in (4, 7))
+    return Figures(row[0], row[1], row[2], row[3], duration, lateness)
+
+
+def _parse(text: bytes | None, length: int) -> tuple[dict[str, list[int]], dict[str, int]]:
+    """The rows and the depths. What cannot be read counts as empty, and breaks no page."""
+    try:
+        sheet: dict[str, Any] = json.loads(text or b"")
+        rows = {task: list(map(int, row.split())) for task, row in sheet.pop("tasks").items()}
+        depths = {state: int(depth) for state, depth in sheet.items()}
+    except (AttributeError, KeyError, TypeError, ValueError):
+        return {}, {}
+    return {task: row for task, row in rows.items() if len(row) == length}, depths

@@ -1,0 +1,57 @@
+"""What producers and operators do to the jobs of one queue."""
+
+from collections.abc import Iterable, Iterator, Sequence
+
+from ..core.job import Progress, QueueStats, State, StoredJob
+from . import wire
+from .commands import Batch, Change, Subject
+from .connection.client import Runner, Server
+from .listings import Listing, jobs_of
+
+
+class Store:
+    def __init__(self, server: Server, queue: str, runner: Runner | None = None) -> None:
+        self._server = server
+        self._runner = runner or server
+        self._queue = queue
+
+    def apply(self, change: Change, *, hasty: bool = False, sender: str | None = None) -> str:
+        """Write past the outbox, and return the script's reply."""
+        links = self._server.breaker if hasty else self._server.links
+        name = change.script if isinstance(change, Batch) else change.verb
+        return str(links.run(name, self._queue, *change.arguments(), sender=sender).decode())
+
+    def lookup(self, subject: Subject) -> StoredJob | None:
+        now, *found = self._runner.run("lookup", self._queue, str(subject))
+        return wire.parse_job_at(self._queue, found[0], now) if found else None
+
+    def held(self, tokens: Sequence[str]) -> set[str]:
+        """The tokens whose job is unfinished or a dead letter."""
+        return {token.decode() for token in self._runner.run("held", self._queue, *tokens)}
+
+    def stats(self) -> QueueStats:
+        *depths, lag, paused, dropped = self._runner.run("stats", self._queue)
+        scheduled, waiting, ready, running, dead = depths
+        return QueueStats(
+            scheduled, waiting, ready, running, dead, lag / 1000, bool(paused), dropped
+        )
+
+    def jobs(self, state: State) -> Iterator[StoredJob]:
+        return jobs_of(Listing(self._runner, self._queue).in_state(state))
+
+    def scan(self) -> Iterator[list[StoredJob]]:
+        """Pages of all its jobs, in no order, and some perhaps twice."""
+        cursor = None
+        while cursor != b"0":
+            cursor, *found = self._runner.run("scan", self._queue, cursor or 0)
+            yield [wire.parse_job(self._queue, text) for text in found]
+
+    def now(self) -> int:
+        """Redis's clock, in milliseconds, from a script that a Redis which refuses writes runs."""
+        return int(self._runner.run("lanes", self._queue)[0])
+
+    def note_progress(self, reports: Iterable[tuple[StoredJob, Progress]]) -> None:
+        lines = [
+            f"{job.token} {job.attempts} {job.claim} {said.as_text()}" for job, said in reports
+        ]
+        self._runner.run("progress", self._queue, *lines)

@@ -1,0 +1,37 @@
+"""The starts that count towards rates, for the day that Redis loses them."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from .batching import in_batches
+from .connection.client import Runner
+
+
+class Start(NamedTuple):
+    millis: int
+    token: str
+    claim_number: int
+    task: str
+
+
+def recount_arguments(limits: str, starts: Iterable[Start]) -> Iterable[list[str]]:
+    lines = (" ".join(map(str, start)) for start in starts)
+    return ([limits, "-", *batch] for batch in in_batches(lines, len))
+
+
+class Windows:
+    """The rates' windows in one queue."""
+
+    def __init__(self, runner: Runner, queue: str, limits: str) -> None:
+        self._runner = runner
+        self._queue = queue
+        self._limits = limits
+
+    def open_loss(self) -> int:
+        """The millisecond of a loss after which nobody has refilled them, or 0."""
+        return int(self._runner.run("recount", self._queue, self._limits, "-"))
+
+    def refill(self, starts: Iterable[Start], loss: int) -> None:
+        for arguments in recount_arguments(self._limits, starts):
+            self._runner.run("recount", self._queue, *arguments)
+        self._runner.run("recount", self._queue, self._limits, loss)

@@ -1,0 +1,50 @@
+"""What Redis says about itself."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from ..core.conf import DEFAULT_QUEUE
+from ..exceptions import BrokerError, BrokerUnavailable
+from .connection.client import Link, Server
+
+
+class ServerInfo(NamedTuple):
+    """Each field is None where the server, or the user's permissions, hide it."""
+
+    version: tuple[int, ...] | None
+    eviction_policy: str | None
+    append_only: bool | None
+    uptime: int | None
+    last_promotion: str | None = None  # the replication id that it had until then
+
+
+def server_infos(server: Server, queues: Iterable[str]) -> list[ServerInfo]:
+    """Of every node that has one of the queues, some perhaps twice."""
+    return [server_info(server, first) for first, *_ in server.by_shard(queues)]
+
+
+def server_info(server: Server, queue: str = DEFAULT_QUEUE) -> ServerInfo:
+    link = Link(server)
+    try:
+        # Connecting has errors of its own, such as a database number out of range.
+        link.command(queue, "PING")
+        try:
+            # INFO has all of it, and hosted services allow INFO where they forbid CONFIG.
+            text = link.command(queue, "INFO").decode(errors="replace")
+        except BrokerUnavailable:
+            raise
+        except BrokerError:
+            text = ""
+    finally:
+        link.close()
+    info = dict(line.split(":", 1) for line in text.splitlines() if ":" in line)
+    version = tuple(
+        int(part) for part in info.get("redis_version", "").split(".") if part.isdigit()
+    )
+    return ServerInfo(
+        version or None,
+        info.get("maxmemory_policy"),
+        info["aof_enabled"] == "1" if "aof_enabled" in info else None,
+        int(info["uptime_in_seconds"]) if "uptime_in_seconds" in info else None,
+        info.get("master_replid2", "").lstrip("0") or None,
+    )

@@ -1,0 +1,47 @@
+"""Pub/sub messages that tell a sleeping worker to look at a queue."""
+
+import threading
+from collections.abc import Callable, Sequence
+from contextlib import closing
+from typing import Literal
+
+import redis
+
+from .connection.client import Server
+
+_PONG_WITHIN = 5
+
+Topic = Literal["work", "audit", "lease"]
+
+
+def listen(
+    server: Server,
+    topic: Topic,
+    queues: Sequence[str],
+    on_hint: Callable[[str], None],
+    stop: threading.Event,
+    ping_after: int,
+) -> None:
+    """Call `on_hint` with a queue's name for each hint, until `stop`, a failure or a failover.
+
+    The queues must share a shard. The start of a subscription counts as a hint, since others may
+    have been missed before it. Only an answered ping tells a quiet one from a dead connection.
+    """
+    by_channel = {server.key(queue, topic).encode(): queue for queue in queues}
+    topology, key = server.topology, server.key(queues[0], "meta")
+    try:
+        node = topology.node_of(key)
+        with closing(redis.client.PubSub(topology.new_pool(node))) as subscription:
+            subscription.subscribe(*by_channel)
+            quiet_seconds = 0
+            while not stop.is_set() and topology.node_of(key) == node:
+                message = subscription.get_message(timeout=1)
+                quiet_seconds = 0 if message else quiet_seconds + 1
+                if message and message["channel"] in by_channel:
+                    on_hint(by_channel[message["channel"]])
+                elif quiet_seconds == ping_after:
+                    subscription.ping()
+                elif quiet_seconds >= ping_after + _PONG_WITHIN:
+                    raise redis.TimeoutError
+    except redis.RedisError as error:
+        raise server.explain(error) from error

@@ -1,0 +1,112 @@
+"""Which workers serve a queue, and which have gone silent."""
+
+import json
+import math
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Any, NamedTuple
+
+from .connection.client import Runner
+
+# Writing a profile also renews the roster's time to live, so this is well below an hour.
+_REWRITE_EVERY = 1800
+
+
+class Profile(NamedTuple):
+    """What a worker says of itself. Times are in milliseconds, by Redis's clock."""
+
+    name: str
+    host: str
+    pid: int
+    queues: tuple[str, ...]
+    processes: int
+    threads: int
+    started: int
+    lease: int
+    is_stopping: bool = False
+    owners: tuple[str, ...] = ()
+    rest: int = 0  # how much later than usual its next heartbeat may be, since it is idle
+    has_left: bool = False
+    stall: str = ""  # what keeps it from claiming jobs
+
+
+class Worker(NamedTuple):
+    """Times are in milliseconds, by Redis's clock."""
+
+    name: str
+    host: str
+    pid: int
+    queues: tuple[str, ...]
+    processes: int
+    threads: int
+    started: int
+    last_seen: int
+    is_alive: bool
+    is_stopping: bool
+    owners: tuple[str, ...]  # what its processes claim under: a job's claim is "<owner>/<n>"
+    is_resting: bool = False  # it is taken for alive only because it announced this silence
+    stall: str = ""
+
+
+class Heartbeat:
+    """A worker's entry in one queue's roster. It travels with the renewal of the leases."""
+
+    def __init__(self) -> None:
+        self._written: Profile | None = None
+        self._rewrite_at = -math.inf
+
+    @contextmanager
+    def sending(self, profile: Profile | None) -> Iterator[str]:
+        """The argument for renew.lua, which the block must run."""
+        if profile is None or profile.has_left:
+            yield f"leave {profile.name} " if profile else ""
+            return
+        now = time.monotonic()
+        is_news = profile != self._written or now >= self._rewrite_at
+        # If the block fails, the next Redis to answer may be a replica that missed the last write.
+        self._written = None
+        yield f"{'write' if is_news else 'beat'} {profile.name} {_as_json(profile)}"
+        self._written = profile
+        if is_news:
+            self._rewrite_at = now + _REWRITE_EVERY
+
+
+class Roster:
+    def __init__(self, runner: Runner, queue: str) -> None:
+        self._runner = runner
+        self._queue = queue
+
+    def workers(self) -> list[Worker]:
+        """Up to 400 of those seen in the last hour, the most recently seen first."""
+        now, *entries = self._runner.run("roster", self._queue)
+        workers = []
+        for name, last_seen, text in entries:
+            with suppress(KeyError, OverflowError, TypeError, ValueError):
+                workers.append(_parse(name.decode(), last_seen, json.loads(text), now))
+        return workers
+
+
+def _as_json(profile: Profile) -> str:
+    facts = profile._asdict()
+    del facts["name"], facts["has_left"]
+    return json.dumps(facts, separators=(",", ":"))
+
+
+def _parse(name: str, last_seen: int, facts: Any, now: int) -> Worker:
+    overdue, rest = now - last_seen - facts["lease"], facts.get("rest", 0)
+    return Worker(
+        name=name,
+        host=str(facts["host"]),
+        pid=int(facts["pid"]),
+        queues=tuple(map(str, facts["queues"])),
+        processes=int(facts["processes"]),
+        threads=int(facts["threads"]),
+        started=int(facts["started"]),
+        last_seen=last_seen,
+        is_alive=overdue < rest,
+        is_stopping=bool(facts["is_stopping"]),
+        owners=tuple(map(str, facts["owners"])),
+        is_resting=0 <= overdue < rest,
+        stall=str(facts.get("stall", "")),
+    )

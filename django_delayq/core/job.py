@@ -1,0 +1,218 @@
+"""The values that describe jobs, shared by every layer."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from enum import StrEnum
+from typing import Any, NamedTuple
+
+from .text import storable
+
+# The task name of a dead letter that holds bytes which were no job.
+MALFORMED = "<malformed>"
+
+# The first byte of a stored outcome says what follows it. No outcome means a result of None.
+RESULT, FAILURE, REFUSED_RESULT = b"=", b"!", b"?"
+
+
+class State(StrEnum):
+    PENDING = "pending"
+    SCHEDULED = "scheduled"
+    WAITING = "waiting"
+    READY = "ready"
+    RUNNING = "running"
+    SUCCEEDED = "succeeded"
+    DEAD = "dead"
+    DISCARDED = "discarded"
+    CANCELLED = "cancelled"
+    EXPIRED = "expired"
+
+
+# A dead letter has ended, but a replay can still revive it.
+FINAL_STATES = frozenset({State.SUCCEEDED, State.DISCARDED, State.CANCELLED, State.EXPIRED})
+ENDED_STATES = FINAL_STATES | {State.DEAD}
+UNFINISHED_STATES = tuple(state for state in State if state not in ENDED_STATES)
+
+
+class Outcome(StrEnum):
+    """What became of a request to change a job. True if the change holds, or will on commit."""
+
+    APPLIED = "applied"
+    RUNNING = "running"
+    NOT_FOUND = "not_found"
+    PENDING = "pending"
+
+    def __bool__(self) -> bool:
+        return self in (Outcome.APPLIED, Outcome.PENDING)
+
+
+class EventKind(StrEnum):
+    """What happened to a job. The state that it led to is recorded beside it."""
+
+    ENQUEUED = "enqueued"
+    RESCHEDULED = "rescheduled"
+    CANCELLED = "cancelled"
+    STARTED = "started"
+    SUCCEEDED = "succeeded"
+    FAILED = "failed"
+    POSTPONED = "postponed"  # the task raised RetryAfter
+    LOST = "lost"  # its process died
+    INTERRUPTED = "interrupted"  # its process was stopped on purpose
+    RETURNED = "returned"  # claimed, then handed back before it began
+    DEFERRED = "deferred"  # the worker did not know the task
+    REPLAYED = "replayed"
+    DISCARDED = "discarded"
+    UNBLOCKED = "unblocked"  # the last of its prerequisites succeeded
+    EXPIRED = "expired"
+    RESTORED = "restored"  # put back from its record, after Redis had lost writes
+
+
+@dataclass(frozen=True, slots=True)
+class QueueStats:
+    """A queue's depths at one instant. `lag` is how many seconds the oldest due job has waited."""
+
+    scheduled: int
+    waiting: int
+    ready: int
+    running: int
+    dead: int
+    lag: float
+    paused: bool
+    dropped_events: int
+
+
+@dataclass(frozen=True, slots=True)
+class Failure:
+    """Why an attempt failed, as text that any store takes."""
+
+    type: str
+    message: str
+    traceback: str = ""
+
+    @classmethod
+    def cleaned(cls, type: str, message: str, traceback: str = "") -> "Failure":
+        return cls(storable(type, 200), storable(message, 2_000), storable(traceback, 16_000))
+
+    @classmethod
+    def from_outcome(cls, outcome: bytes) -> "Failure | None":
+        if not outcome.startswith((FAILURE, REFUSED_RESULT)):
+            return None
+        try:
+            stored = json.loads(outcome[1:])
+            return cls.cleaned(stored["type"], stored["message"], stored.get("traceback", ""))
+        except (KeyError, TypeError, ValueError):
+            return cls.cleaned("UnreadableError", outcome.decode(errors="backslashreplace"))
+
+    @classmethod
+    def _from_text(cls, error: str, traceback: str) -> "Failure | None":
+        """`error` is a failure's `str()`, as a record or an event stores it, or empty for none."""
+        kind, _, message = error.partition(": ")
+        return cls(kind, message, traceback) if error else None
+
+    def to_outcome(self, kind: bytes = FAILURE) -> bytes:
+        return kind + json.dumps(asdict(self), ensure_ascii=False, separators=(",", ":")).encode()
+
+    def __str__(self) -> str:
+        return f"{self.type}: {self.message}" if self.message else self.type
+
+
+@dataclass(frozen=True, slots=True)
+class Progress:
+    """How far an attempt says that it has come. `total` is None if it does not know."""
+
+    done: float
+    total: float | None
+    note: str = ""
+
+    @classmethod
+    def from_text(cls, text: str) -> "Progress | None":
+        try:
+            done, total, note = json.loads(text)
+        except (TypeError, ValueError):
+            return None
+        are_numbers = isinstance(done, int | float) and isinstance(total, int | float | None)
+        return cls(done, total, note) if are_numbers and isinstance(note, str) else None
+
+    def as_text(self) -> str:
+        return json.dumps([self.done, self.total, self.note], ensure_ascii=False)
+
+
+class StoredJob(NamedTuple):
+    """A job as Redis held it at one instant. docs/architecture.md describes the fields."""
+
+    queue: str
+    token: str
+    state: State
+    version: int
+    due: int
+    priority: int
+    attempts: int
+    claim: str
+    task: str
+    extras: dict[str, Any]
+    outcome: bytes
+    payload: bytes
+
+    @property
+    def id(self) -> str:
+        return f"{self.queue}.{self.token}"
+
+    @property
+    def claim_id(self) -> str:
+        """Tells this claim from every other, also from an earlier one on the same job."""
+        return f"{self.token}{self.claim.rpartition('/')[2]}"
+
+    @property
+    def owner(self) -> str:
+        """The process that runs the job, if one does."""
+        return self.claim.rpartition("/")[0]
+
+    @property
+    def key(self) -> str | None:
+        return self.extras.get("key")
+
+    @property
+    def about(self) -> str | None:
+        return self.extras.get("about")
+
+    @property
+    def progress(self) -> Progress | None:
+        return Progress.from_text(self.extras["progress"]) if "progress" in self.extras else None
+
+    @property
+    def result(self) -> bytes | None:
+        """What the task returned, encoded. None if it has not, or if that was refused."""
+        if self.state is not State.SUCCEEDED or self.outcome.startswith(REFUSED_RESULT):
+            return None
+        return self.outcome.removeprefix(RESULT) or b"null"
+
+    def tally(self, name: str) -> int:
+        """How often the job has met `name`: failures, postponements, deferrals or losses."""
+        return int(self.extras.get(name, 0))
+
+
+class Event(NamedTuple):
+    """One step in a job's history, with the job as that step left it."""
+
+    kind: EventKind | str  # text for a kind that only a later release knows
+    at: int
+    worker: str
+    started: int | None
+    duration: float | None
+    job: StoredJob
+    user: str = ""  # who asked for it in the admin
+
+
+class Settlement(NamedTuple):
+    """How a claim on a job ends. Unless it succeeded, the job runs again or is `dead`."""
+
+    job: StoredJob
+    kind: EventKind
+    outcome: bytes = b""
+    delay: float | None = None  # None keeps the job's due time, and so its place in the queue
+    dead: bool = False
+    started: int | None = None
+    duration: float | None = None
+    error: BaseException | None = None
+    note: str = ""  # the error in one line that is fit for the log
+    arguments: Mapping[str, object] | None = None  # what to mask in `error`, if the task raised it

@@ -1,0 +1,69 @@
+"""States, events and lengths of time in the user's language."""
+
+from itertools import pairwise
+
+from django.utils.formats import number_format
+from django.utils.translation import gettext_lazy, pgettext_lazy
+
+from .job import EventKind, State
+
+_LABELS = {
+    State.PENDING: pgettext_lazy("job", "Pending"),
+    State.SCHEDULED: pgettext_lazy("job", "Scheduled"),
+    State.WAITING: pgettext_lazy("job", "Waiting"),
+    State.READY: pgettext_lazy("job", "Ready"),
+    State.RUNNING: pgettext_lazy("job", "Running"),
+    State.SUCCEEDED: pgettext_lazy("job", "Succeeded"),
+    State.DEAD: pgettext_lazy("job", "Dead"),
+    State.DISCARDED: pgettext_lazy("job", "Discarded"),
+    State.CANCELLED: pgettext_lazy("job", "Cancelled"),
+    State.EXPIRED: pgettext_lazy("job", "Expired"),
+    EventKind.ENQUEUED: pgettext_lazy("job", "Enqueued"),
+    EventKind.RESCHEDULED: pgettext_lazy("job", "Rescheduled"),
+    EventKind.STARTED: pgettext_lazy("job", "Started"),
+    EventKind.FAILED: pgettext_lazy("job", "Failed"),
+    EventKind.POSTPONED: pgettext_lazy("job", "Postponed by the task"),
+    EventKind.LOST: pgettext_lazy("job", "Lost with its process"),
+    EventKind.INTERRUPTED: pgettext_lazy("job", "Interrupted"),
+    EventKind.RETURNED: pgettext_lazy("job", "Returned unstarted"),
+    EventKind.DEFERRED: pgettext_lazy("job", "Unknown to the worker"),
+    EventKind.REPLAYED: pgettext_lazy("job", "Replayed"),
+    EventKind.UNBLOCKED: pgettext_lazy("job", "Prerequisites succeeded"),
+    EventKind.RESTORED: pgettext_lazy("job", "Restored from its record"),
+}
+_BY_VALUE = {str(value): text for value, text in _LABELS.items()}
+# By their length in milliseconds.
+_UNITS = {
+    86_400_000: gettext_lazy("%(n)s d"),
+    3_600_000: gettext_lazy("%(n)s h"),
+    60_000: gettext_lazy("%(n)s min"),
+    1000: gettext_lazy("%(n)s s"),
+    1: gettext_lazy("%(n)s ms"),
+}
+
+
+def label(state_or_kind: str) -> str:
+    return str(_BY_VALUE.get(state_or_kind, state_or_kind))
+
+
+def span(seconds: float) -> str:
+    """To two or three digits: 1.5 ms, 12 s, 3 min 36 s, 29 min."""
+    millis = seconds * 1000
+    for size, finer in pairwise(_UNITS):
+        whole, rest = divmod(round(millis / finer), size // finer)
+        if whole >= 10:
+            return _in_units(round(millis / size), size)
+        if whole and size == 1000:
+            return _in_units(round(millis / size, 1), size)
+        if whole:
+            return _in_units(whole, size) + (f" {_in_units(rest, finer)}" if rest else "")
+    return _in_units(round(millis, 1 if millis < 10 else None), 1)
+
+
+def exact_span(millis: int) -> str:
+    size = next(size for size in _UNITS if millis % size == 0)
+    return _in_units(millis // size, size)
+
+
+def _in_units(amount: float, size: int) -> str:
+    return _UNITS[size] % {"n": number_format(int(amount) if amount == int(amount) else amount)}

@@ -1,0 +1,212 @@
+"""The options of `@delayed_task` and `using()`: their names, types and defaults."""
+
+import math
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from datetime import datetime, tzinfo
+from typing import Any, Literal, Protocol, TypedDict
+from uuid import UUID
+
+from django.db.models import Model
+
+from ...exceptions import InvalidOption
+from ..codec import read_overrides
+from ..conf import AUDIT_LEVELS, DEFAULT_QUEUE, get_config
+from ..rate import Rate
+from ..text import suggest
+from ..time_values import Duration, When
+from .retry import Retry, dump_retry, load_retry
+from .schedule import Schedule, read_schedule
+from .validators import READERS
+
+Key = str | int | UUID
+
+
+class _HasId(Protocol):
+    @property
+    def id(self) -> str: ...
+
+
+class _SharedOptions(TypedDict, total=False):
+    queue: str
+    delay: Duration | None
+    priority: int | Literal["high", "medium", "low"]
+    retry: Retry | int
+    timeout: Duration | None
+
+
+class TaskOptions(_SharedOptions, total=False):
+    name: str
+    aliases: Sequence[str]
+    keep_result: Duration
+    atomic: bool | str
+    expires: Duration | None
+    rate_limit: str | None
+    concurrency: int | None
+    cron: str | None
+    every: Duration | None
+    timezone: str | tzinfo | None
+    catch_up: int
+    overlap: bool
+    secrets: Collection[str]
+    audit: Literal["all", "failures", "off"] | None
+
+
+class JobOptions(_SharedOptions, total=False):
+    at: datetime | None
+    key: Key
+    on_conflict: Literal["replace", "keep"]
+    database: str | None
+    max_wait: Duration | None
+    expires: Duration | datetime | None
+    group: Key
+    after: Iterable[_HasId | str] | _HasId | str | None
+    about: Model | None
+
+
+@dataclass(frozen=True, slots=True)
+class Options:
+    """Validated options. `chosen` names those that `using()` set for the job."""
+
+    name: str
+    aliases: tuple[tuple[str | None, str], ...] = ()
+    queue: str = DEFAULT_QUEUE
+    when: When = field(default_factory=When)
+    priority: int = 0
+    retry: Retry = field(default_factory=lambda: Retry(3))
+    timeout: float | None = 600
+    keep_result: float = 600
+    atomic: str | None = None  # the alias of the database in whose transaction the task runs
+    key: str | None = None
+    on_conflict: str = "replace"
+    database: str | None = None
+    max_wait: float | None = None
+    expires: When | None = None  # a delay counts from the due time
+    rate_limit: Rate | None = None
+    concurrency: int | None = None
+    group: str | None = None
+    after: tuple[str, ...] = ()
+    about: str | None = None
+    secrets: frozenset[str] = frozenset()  # in lower case
+    audit: str | None = None  # None follows the setting
+    schedule: Schedule | None = None
+    chosen: frozenset[str] = frozenset()
+
+    @classmethod
+    def for_task(cls, default_name: str, given: Mapping[str, object]) -> "Options":
+        values = _read({"name": default_name, **given}, TaskOptions.__optional_keys__)
+        if isinstance(given.get("expires"), datetime):
+            raise InvalidOption("a task's expires must be a duration. Pass a moment to using().")
+        schedule = read_schedule(given)
+        if schedule and not schedule.overlap:
+            values["concurrency"] = values.get("concurrency") or 1
+        return cls(**values, schedule=schedule)
+
+    def for_job(self, given: Mapping[str, object]) -> "Options":
+        values = _read(given, JobOptions.__optional_keys__)
+        chosen = self.chosen.union(values)
+        if "key" in chosen and "queue" in chosen:
+            raise InvalidOption(
+                "key and queue were both given, but by_key() looks in the task's own queue. "
+                "Set the queue in @delayed_task instead."
+            )
+        if self.is_limited and values.get("queue", self.queue) != self.queue:
+            raise InvalidOption(
+                f"its limits are counted in the queue {self.queue!r}, so its jobs cannot go to "
+                f"{values['queue']!r}. Declare another task for that queue."
+            )
+        if values.get("group") and not self.concurrency:
+            raise InvalidOption(
+                "group was given, but the task has no concurrency to count by it. "
+                "Set one, as in @delayed_task(concurrency=1)."
+            )
+        return replace(self, **values, chosen=chosen)
+
+    @property
+    def is_limited(self) -> bool:
+        return self.rate_limit is not None or self.concurrency is not None
+
+    @property
+    def audit_level(self) -> str:
+        return self.audit or get_config().audit
+
+    @property
+    def keep_millis(self) -> int:
+        return math.ceil(self.keep_result * 1000)
+
+    def names_by_queue(self) -> dict[str, list[str]]:
+        """Where the task's jobs may be and under which names, the current ones first."""
+        names = {self.queue: [self.name]}
+        for queue, name in self.aliases:
+            known = names.setdefault(queue or self.queue, [])
+            if name not in known:
+                known.append(name)
+        return names
+
+    def overrides(self) -> dict[str, Any]:
+        """What has to travel with a job. The rest is read from the task whenever it is needed."""
+        overrides: dict[str, Any] = {}
+        if "priority" in self.chosen:
+            overrides["priority"] = self.priority
+        if "timeout" in self.chosen:
+            overrides["timeout"] = self.timeout
+        if "retry" in self.chosen:
+            overrides["retry"] = dump_retry(self.retry)
+        if self.after:
+            overrides["after"] = self.after
+        return overrides
+
+    def extras(self) -> dict[str, int | str]:
+        """What Redis has to know of a job beyond the usual. Most jobs have none of it."""
+        extras: dict[str, int | str] = {}
+        if self.is_limited:
+            extras["limited"] = 1
+        if self.audit:
+            extras["audit"] = AUDIT_LEVELS[self.audit]
+        if self.group:
+            extras["group"] = self.group
+        if self.about:
+            extras["about"] = self.about
+        if self.after:
+            extras["after"] = len(self.after)
+        if self.expires and self.expires.at_millis is not None:
+            extras["expires"] = self.expires.at_millis
+        elif self.expires:
+            extras["expires_in"] = math.ceil(self.expires.delay * 1000)
+        return extras
+
+    def overridden(self, overrides: Mapping[str, Any]) -> "Options":
+        if not overrides:
+            return self
+        return replace(
+            self,
+            priority=READERS["priority"](overrides.get("priority", self.priority)),
+            timeout=READERS["timeout"](overrides.get("timeout", self.timeout)),
+            retry=load_retry(overrides["retry"]) if "retry" in overrides else self.retry,
+        )
+
+    def for_payload(self, payload: bytes) -> "Options":
+        """With a stored job's overrides, if they can be read. Runs none of a project's decoders."""
+        try:
+            return self.overridden(read_overrides(payload))
+        except (TypeError, ValueError):
+            return self
+
+
+def _read(given: Mapping[str, object], allowed: Collection[str]) -> dict[str, Any]:
+    for option in given:
+        if option in allowed:
+            continue
+        if option in JobOptions.__optional_keys__:
+            hint = "It belongs to one job: pass it to using()."
+        elif option in TaskOptions.__optional_keys__:
+            hint = "It belongs to the task: pass it to @delayed_task."
+        else:
+            hint = suggest(option, allowed)
+        raise TypeError(f"unknown option {option!r}. {hint}")
+
+    values = {name: READERS[name](value) for name, value in given.items() if name in READERS}
+    delay, at = given.get("delay"), given.get("at")
+    if delay is not None or at is not None:
+        values["when"] = When.of(delay, at)
+    return values

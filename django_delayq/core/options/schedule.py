@@ -1,0 +1,162 @@
+"""When a periodic task's ticks fall. Times are in milliseconds since 1970."""
+
+import zlib
+from abc import ABC, abstractmethod
+from collections import deque
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from datetime import datetime, tzinfo
+from itertools import count, takewhile
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError, available_timezones
+
+from cronsim import CronSim, CronSimError
+from django.utils.timezone import get_default_timezone
+
+from ...exceptions import InvalidOption
+from ..text import closest, suggest
+from ..time_values import to_positive_seconds
+
+_NICKNAMES = {
+    "@hourly": "0 * * * *",
+    "@daily": "0 0 * * *",
+    "@midnight": "0 0 * * *",
+    "@weekly": "0 0 * * 0",
+    "@monthly": "0 0 1 * *",
+    "@yearly": "0 0 1 1 *",
+    "@annually": "0 0 1 1 *",
+}
+# Intervals are counted from this midnight, which began a Monday.
+_ORIGIN = datetime(2024, 1, 1)
+_SHORTEST_INTERVAL = 0.01
+_MAX_CATCH_UP = 100
+# The latest tick counts as missed only once it is this old.
+_ON_TIME = 60_000
+
+
+@dataclass(frozen=True, slots=True)
+class Schedule(ABC):
+    timezone: tzinfo | None
+    catch_up: int
+    overlap: bool
+
+    @abstractmethod
+    def ticks_after(self, moment: int) -> Iterator[int]:
+        """In order, and each later than the one before."""
+
+    @property
+    def zone(self) -> tzinfo:
+        # Looked up late, since declaring a task must not need the settings.
+        return self.timezone or get_default_timezone()
+
+    @property
+    def fingerprint(self) -> str:
+        return f"{zlib.crc32(f'{self} {self.zone}'.encode()):x}"
+
+    def due(self, watermark: int, now: int) -> list[int]:
+        """The ticks to fire, of those that have fallen since the watermark."""
+        ticks = self.latest(max(self.catch_up, 1), watermark, now)
+        return [tick for tick in ticks if self.catch_up or now - tick < _ON_TIME]
+
+    def latest(self, most: int, after: int, now: int) -> list[int]:
+        # Looking back ever further takes few steps, however long ago `after` is.
+        span = 1000
+        while True:
+            since = max(after, now - span)
+            ticks = deque(takewhile(now.__ge__, self.ticks_after(since)), most)
+            if len(ticks) == most or since == after:
+                return list(ticks)
+            span *= 4
+
+
+@dataclass(frozen=True, slots=True)
+class Cron(Schedule):
+    expression: str
+
+    def ticks_after(self, moment: int) -> Iterator[int]:
+        # cronsim's reverse mode misses a tick in the hour that the clocks repeat.
+        for local in CronSim(self.expression, datetime.fromtimestamp(moment // 1000, self.zone)):
+            # In that hour's second pass, it goes forward to a time that came in the first.
+            if (tick := round(local.timestamp()) * 1000) > moment:
+                moment = tick
+                yield tick
+
+    def __str__(self) -> str:
+        return f"cron {self.expression}"
+
+
+@dataclass(frozen=True, slots=True)
+class Interval(Schedule):
+    millis: int
+
+    def ticks_after(self, moment: int) -> Iterator[int]:
+        origin = round(_ORIGIN.replace(tzinfo=self.zone).timestamp() * 1000)
+        return count(moment - (moment - origin) % self.millis + self.millis, self.millis)
+
+    def __str__(self) -> str:
+        return f"every {self.millis / 1000:.15g} s"
+
+
+def read_schedule(given: Mapping[str, object]) -> Schedule | None:
+    """The schedule among a task's options."""
+    cron, every = given.get("cron"), given.get("every")
+    if cron is not None and every is not None:
+        raise InvalidOption("cron and every were both given. Pass one of them.")
+    if cron is None and every is None:
+        for option in ("timezone", "catch_up", "overlap"):
+            if given.get(option) is not None:
+                raise InvalidOption(f"{option} belongs to a schedule. Pass cron= or every= too.")
+        return None
+    overlap = given.get("overlap", False)
+    if not isinstance(overlap, bool):
+        raise InvalidOption(f"overlap must be True or False, not {overlap!r}.")
+    shared = _zone(given.get("timezone")), _catch_up(given.get("catch_up", 1)), overlap
+    return Interval(*shared, _interval(every)) if cron is None else Cron(*shared, _cron(cron))
+
+
+def _cron(value: object) -> str:
+    fields = value.split() if isinstance(value, str) else []
+    if len(fields) == 1 and fields[0].startswith("@"):
+        if fields[0].lower() not in _NICKNAMES:
+            raise InvalidOption(f"cron cannot be {value!r}. {suggest(value, _NICKNAMES)}")
+        return _NICKNAMES[fields[0].lower()]
+    if len(fields) != 5:
+        raise InvalidOption(
+            "cron must have five fields (minute, hour, day of month, month, day of week), as in "
+            f'"30 2 * * *", or be "@daily" or the like, not {value!r}.'
+        )
+    expression = " ".join(fields)
+    try:
+        next(CronSim(expression, _ORIGIN))
+    except CronSimError as error:
+        raise InvalidOption(f"cron {value!r} is not valid: {str(error).lower()}.") from None
+    except StopIteration:
+        raise InvalidOption(f"cron {value!r} would never fire: no date matches it.") from None
+    return expression
+
+
+def _interval(value: object) -> int:
+    seconds = to_positive_seconds(value, "every")
+    if seconds < _SHORTEST_INTERVAL:
+        raise InvalidOption(f"every must be at least {_SHORTEST_INTERVAL} s, not {seconds:g}.")
+    return round(seconds * 1000)
+
+
+def _zone(value: object) -> tzinfo | None:
+    if value is None or isinstance(value, tzinfo):
+        return value
+    try:
+        return ZoneInfo(str(value))
+    except (OSError, ValueError, ZoneInfoNotFoundError):
+        example = closest(value, available_timezones()) or "Europe/Berlin"
+        raise InvalidOption(
+            f"timezone {value!r} is not known. Pass a name such as {example!r}."
+        ) from None
+
+
+def _catch_up(value: object) -> int:
+    if not isinstance(value, int) or not 0 <= value <= _MAX_CATCH_UP:
+        raise InvalidOption(
+            f"catch_up must be how many missed ticks to run, from 0 to {_MAX_CATCH_UP}, "
+            f"not {value!r}."
+        )
+    return int(value)

@@ -1,0 +1,1 @@
+"""Keeps secrets out of logs, pages, error reports and stored records."""

@@ -1,0 +1,133 @@
+"""The declared tasks and queues. A name read from Redis is only ever looked up here."""
+
+import importlib
+import importlib.util
+import inspect
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from django.utils.module_loading import autodiscover_modules
+
+from ..exceptions import ConfigurationError, InvalidOption
+from .conf import DEFAULT_QUEUE, get_config
+from .job import Settlement, State
+from .options import Options
+from .redaction.secrets import secret_defaults
+from .text import suggest
+
+_MAX_SHAPES = 100
+
+
+@dataclass(frozen=True, slots=True)
+class Declaration:
+    """A decorated function. `task` is the object that users hold, and the sender of signals."""
+
+    function: Callable[..., Any]
+    signature: inspect.Signature
+    is_async: bool
+    options: Options
+    task: object
+    # Set for a task of django.tasks, and called like a receiver when an attempt has ended its job.
+    on_end: Callable[[Settlement, State], None] | None = None
+    _shapes: set[tuple[object, ...]] = field(default_factory=set, init=False, compare=False)
+
+    @property
+    def secret_defaults(self) -> list[str | bytes]:
+        return secret_defaults(self.signature, self.options.secrets)
+
+    def check_call(self, args: Sequence[object], kwargs: Mapping[str, object]) -> None:
+        """Raises TypeError unless the call fits the signature, which its shape alone decides."""
+        shape = len(args), *kwargs
+        if shape not in self._shapes:
+            self.signature.bind(*args, **kwargs)
+            if len(self._shapes) < _MAX_SHAPES:
+                self._shapes.add(shape)
+
+
+_by_name: dict[str, Declaration] = {}
+_queues = {DEFAULT_QUEUE}
+
+find = _by_name.get
+# Goes up with each declaration, so that whatever is derived from them all can tell it is stale.
+generation = 0
+
+
+def register(declaration: Declaration) -> None:
+    global generation
+    names_by_queue = declaration.options.names_by_queue()
+    names = {name for names in names_by_queue.values() for name in names}
+    for name in names & _by_name.keys():
+        first, second = _by_name[name].function, declaration.function
+        if (_by_name[name].on_end is None) != (declaration.on_end is None):
+            raise ConfigurationError(
+                f"Both @delayed_task and Django's @task declare {name!r}. "
+                "Keep one of them, or give @delayed_task another name=."
+            )
+        # The same top-level definition again is a module that is being imported anew.
+        if _origin(first) != _origin(second) or "<locals>" in second.__qualname__:
+            raise ConfigurationError(
+                f"Two tasks are named {name!r}: {_origin(first)} and {_origin(second)}. "
+                "Give one of them another name=, or remove it from aliases=."
+            )
+    _by_name.update(dict.fromkeys(names, declaration))
+    _queues.update(names_by_queue)
+    generation += 1
+
+
+def declare_queues(names: Iterable[str]) -> None:
+    _queues.update(names)
+
+
+def _origin(function: Callable[..., Any]) -> str:
+    code = getattr(inspect.unwrap(function), "__code__", None)
+    line = f" (line {code.co_firstlineno})" if code else ""
+    return f"{function.__module__}.{function.__qualname__}{line}"
+
+
+def declarations() -> list[Declaration]:
+    return [found for name, found in sorted(_by_name.items()) if name == found.options.name]
+
+
+def periodic(queue: str) -> list[Options]:
+    options = (declaration.options for declaration in declarations())
+    return [found for found in options if found.schedule and found.queue == queue]
+
+
+def audit_levels() -> set[str]:
+    """The setting's, and those that tasks have of their own."""
+    own = (declaration.options.audit for declaration in list(_by_name.values()))
+    return {get_config().audit, *filter(None, own)}
+
+
+def keeps_records() -> bool:
+    return audit_levels() != {"off"}
+
+
+def queue_names() -> list[str]:
+    return sorted(_queues.union(get_config().queues))
+
+
+def require_queue(name: object) -> str:
+    if not isinstance(name, str) or (name not in _queues and name not in get_config().queues):
+        raise InvalidOption(
+            f"the queue {name!r} is not declared. {suggest(name, queue_names())} To add a queue, "
+            'name it in a @delayed_task or in DELAYQ["QUEUES"].'
+        )
+    return name
+
+
+def module_exists(name: str) -> bool:
+    try:
+        return importlib.util.find_spec(name) is not None
+    except ModuleNotFoundError as error:
+        if f"{name}.".startswith(f"{error.name}."):
+            return False
+        raise
+
+
+def discover(imports: Iterable[str]) -> None:
+    """Import each app's `tasks` module, and `imports`. A missing one is left to the checks."""
+    autodiscover_modules("tasks")
+    for name in filter(module_exists, imports):
+        importlib.import_module(name)

@@ -1,0 +1,86 @@
+"""Pieces of error messages and log lines."""
+
+import difflib
+import re
+from collections.abc import Iterable
+
+from django.db import DatabaseError
+
+from ..exceptions import STORED_NAMES, DelayQError
+
+MIGRATE_HINT = "Has `manage.py migrate` been run?"
+WHY_NO_JOB = (
+    "was never committed, or it finished and neither its result nor its record is kept any more."
+)
+
+_NO_TABLE = re.compile(r"no such .*django_delayq_|django_delayq_.* (does not|doesn't) exist")
+_UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
+
+
+def closest(wrong: object, known: Iterable[str]) -> str | None:
+    by_lower = {name.lower(): name for name in sorted(known)}
+    close = difflib.get_close_matches(wrong.lower(), by_lower, 1) if isinstance(wrong, str) else []
+    return by_lower[close[0]] if close else None
+
+
+def suggest(wrong: object, known: Iterable[str]) -> str:
+    """A sentence that offers the likeliest of `known`, or else all of them."""
+    names = sorted(known)
+    if name := closest(wrong, names):
+        return f"Did you mean {name!r}?"
+    return f"Choose from {', '.join(map(repr, names))}."
+
+
+def storable(text: str, limit: int) -> str:
+    """`text` as any database takes it: no NUL, no lone surrogate, at most `limit` characters."""
+    if len(text) > limit:
+        # Both ends are kept, since a traceback says most at its end.
+        gap = f" [... cut from {len(text):,} characters ...] "
+        half = (limit - len(gap)) // 2
+        text = text[:half] + gap + text[-half:]
+    return _UNSTORABLE.sub("\ufffd", text)
+
+
+def as_text(encoded: bytes) -> str:
+    """Encoded values pass unchanged. The bytes of a malformed job are escaped where needed."""
+    return encoded.decode(errors="backslashreplace").replace("\x00", "\\x00")
+
+
+def lacks_table(error: Exception) -> bool:
+    return isinstance(error, DatabaseError) and bool(_NO_TABLE.search(str(error)))
+
+
+def database_trouble(error: Exception) -> str:
+    """The error in one line."""
+    if isinstance(error, DelayQError):
+        return str(error)
+    text = f"{type(error).__name__}: {' '.join(str(error).split())[:300]}"
+    return f"{text}. {MIGRATE_HINT}" if lacks_table(error) else text
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def class_name(cls: type) -> str:
+    if cls.__module__ == "builtins":
+        return cls.__qualname__
+    return STORED_NAMES.get(cls) or f"{cls.__module__}.{cls.__qualname__}"
+
+
+def import_path(name: str) -> str:
+    """Where to import the class that `class_name` gave this name."""
+    for cls, stored in STORED_NAMES.items():
+        if stored == name:
+            return f"{cls.__module__}.{cls.__qualname__}"
+    return name if "." in name else f"builtins.{name}"
+
+
+def duration(seconds: float) -> str:
+    if seconds < 1:
+        return f"{seconds * 1000:.1f} ms"
+    if seconds < 120:
+        return f"{seconds:.1f} s"
+    if seconds < 7200:
+        return f"{seconds / 60:.0f} min"
+    return f"{seconds / 3600:.0f} h"

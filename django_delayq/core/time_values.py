@@ -1,0 +1,106 @@
+"""Durations and moments, between what users pass and the milliseconds that Redis keeps."""
+
+import math
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from decimal import Decimal
+from numbers import Real
+
+from django.conf import settings
+from django.utils import timezone
+
+from ..exceptions import InvalidOption
+
+Duration = timedelta | float
+
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_MILLISECOND = timedelta(milliseconds=1)
+# Both keep a due time well inside what `datetime` can show again.
+_MAX_SECONDS = timedelta(days=365_000).total_seconds()
+_MAX_YEAR = 9000
+
+
+def to_seconds(value: object, name: str) -> float:
+    """The duration `value` in seconds; `name` is what the user called it."""
+    if isinstance(value, timedelta):
+        value = value.total_seconds()
+    if isinstance(value, bool) or not isinstance(value, int | float | Real | Decimal):
+        hint = " For a moment, use at=." if isinstance(value, datetime) else ""
+        raise InvalidOption(
+            f"{name} must be a timedelta or a number of seconds, not {value!r}.{hint}"
+        )
+    try:
+        seconds = float(value)
+    except (OverflowError, ValueError):
+        seconds = math.nan
+    if not abs(seconds) <= _MAX_SECONDS:
+        raise InvalidOption(f"{name} must be a finite time of under 1,000 years, not {seconds} s.")
+    return seconds
+
+
+def to_positive_seconds(value: object, name: str, *, zero: bool = False) -> float:
+    seconds = to_seconds(value, name)
+    if seconds < 0 or (seconds == 0 and not zero):
+        raise InvalidOption(
+            f"{name} must be {'0 or more' if zero else 'more than 0'} seconds, not {seconds:g}."
+        )
+    return seconds
+
+
+def to_millis(moment: object, name: str) -> int:
+    """Milliseconds since 1970, rounded up so that nothing becomes due early."""
+    if not isinstance(moment, datetime):
+        raise InvalidOption(
+            f"{name} must be a datetime, not {moment!r}. For a duration, use delay=."
+        )
+    if timezone.is_naive(moment):
+        if settings.USE_TZ:
+            raise InvalidOption(
+                f"{name} is a naive datetime ({moment}) while USE_TZ is on. "
+                "Start from timezone.now(), or use timezone.make_aware()."
+            )
+        moment = timezone.make_aware(moment, timezone.get_default_timezone())
+    if moment.year > _MAX_YEAR:
+        raise InvalidOption(f"{name} must not be after the year {_MAX_YEAR}, but is {moment}.")
+    return -((_EPOCH - moment) // _MILLISECOND)
+
+
+def from_millis(millis: int) -> datetime:
+    """The moment as Django would give it: in UTC under USE_TZ, else naive in TIME_ZONE."""
+    moment = _EPOCH + millis * _MILLISECOND
+    if settings.USE_TZ:
+        return moment
+    return timezone.make_naive(moment, timezone.get_default_timezone())
+
+
+def to_local(moment: datetime) -> datetime:
+    """The moment for people to read. A naive one is local already."""
+    return timezone.localtime(moment) if timezone.is_aware(moment) else moment
+
+
+@dataclass(frozen=True, slots=True)
+class When:
+    """A due time. A delay stays relative until Redis adds it to its own clock."""
+
+    delay: float = 0
+    at_millis: int | None = None
+    is_fixed: bool = False  # the moment stays as it is, even if it is past when Redis hears of it
+
+    @property
+    def is_now(self) -> bool:
+        return self.at_millis is None and not self.delay
+
+    def fixed(self, now: float) -> "When":
+        """The same time, for a call made at `now` seconds that may reach Redis much later."""
+        due = math.ceil((now + self.delay) * 1000) if self.at_millis is None else self.at_millis
+        return self if self.is_now or due <= now * 1000 else When(at_millis=due, is_fixed=True)
+
+    @classmethod
+    def of(cls, delay: object, at: object) -> "When":
+        if delay is not None and at is not None:
+            raise InvalidOption("delay and at were both given. Pass one of them.")
+        if at is not None:
+            return cls(at_millis=max(0, to_millis(at, "at")))
+        if delay is None:
+            raise InvalidOption("no time was given. Pass delay= or at=.")
+        return cls(delay=max(0, to_seconds(delay, "delay")))

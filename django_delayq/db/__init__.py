@@ -1,0 +1,1 @@
+"""The SQL side: audit records, the outbox, and pairing the database with its Redis."""

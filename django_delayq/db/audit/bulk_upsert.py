@@ -1,0 +1,184 @@
+"""Writes many rows in few statements, in each database's own dialect.
+
+`bulk_create` takes several times as long as running the jobs did, and so does a statement a row.
+"""
+
+import functools
+import json
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from itertools import chain
+from typing import Any
+
+from django.db import IntegrityError, transaction
+from django.db.backends.base.base import BaseDatabaseWrapper
+from django.db.models import DateTimeField, Model
+from django.db.models.constants import OnConflict
+
+from ...core.time_values import from_millis
+
+Rows = Sequence[tuple[Any, ...]]
+
+# The most that every build of SQLite takes in one statement.
+_MAX_PARAMETERS = 999
+
+_to_json = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
+
+
+def moments(database: BaseDatabaseWrapper) -> Callable[[int | None], str | int | None]:
+    """Turns a batch's milliseconds into what its rows hold. They are few, so each is done once."""
+
+    @functools.cache
+    def convert(millis: int | None) -> str | int | None:
+        if millis is None:
+            return None
+        # Also for PostgreSQL, which would take a year that Python cannot read back.
+        moment = from_millis(millis)
+        if database.vendor == "postgresql":
+            return millis
+        return database.ops.adapt_datetimefield_value(moment)
+
+    return convert
+
+
+class Table:
+    """For rows of text, numbers, `moments` and None, in the order of `columns`."""
+
+    def __init__(
+        self, database: BaseDatabaseWrapper, model: type[Model], columns: Sequence[str]
+    ) -> None:
+        self._database = database
+        self._quote = database.ops.quote_name
+        self._name = self._quote(model._meta.db_table)
+        self._key = self._quote(model._meta.pk.attname)
+        self._fields = {field.attname: field for field in model._meta.concrete_fields}
+        self._columns = columns
+
+    def add(self, rows: Rows) -> None:
+        """Insert the rows that do not exist yet."""
+        if rows and self._database.vendor == "postgresql":
+            # They hardly ever do, and looking for each costs half as much again.
+            with suppress(IntegrityError), transaction.atomic(self._database.alias):
+                return self._write("INSERT INTO", rows)
+        ops = self._database.ops
+        return self._write(
+            ops.insert_statement(on_conflict=OnConflict.IGNORE),
+            rows,
+            ops.on_conflict_suffix_sql([], OnConflict.IGNORE, [], []),
+        )
+
+    def advance(self, rows: Rows, changes: Mapping[str, str | None]) -> None:
+        """Insert the rows, or update those that exist with a lower `version`.
+
+        An update sets the columns in `changes`. One that has a column named beside it is set only
+        if the new row has a value there.
+        """
+        is_newer = f"{self._new('version')} > {self._old('version')}"
+        conditions = {name: [self._is_given(by)] if by else [] for name, by in changes.items()}
+        # Last, since MySQL lets each assignment see those before it.
+        conditions["version"] = []
+        verb = "INSERT INTO"
+        if self._database.vendor == "mysql":
+            # Or a character that the table's character set lacks would cost the whole record.
+            verb = "INSERT IGNORE INTO"
+            update = (self._set(name, [is_newer, *tests]) for name, tests in conditions.items())
+            suffix = f"ON DUPLICATE KEY UPDATE {', '.join(update)}"
+        else:
+            update = (self._set(name, tests) for name, tests in conditions.items())
+            suffix = f"ON CONFLICT ({self._key}) DO UPDATE SET {', '.join(update)} WHERE {is_newer}"
+        self._write(verb, rows, suffix)
+
+    def heads(self, keys: Sequence[str], length: int) -> dict[str, str]:
+        """By key, the first characters of the table's one column."""
+        [column] = self._columns
+        # For a long list, MySQL may prefer to read the whole table.
+        hint = "FORCE INDEX (PRIMARY)" if self._database.vendor == "mysql" else ""
+        select = (
+            f"SELECT {self._key}, SUBSTR({self._quote(column)}, 1, {length}) "
+            f"FROM {self._name} {hint} WHERE {self._key}"
+        )
+        found: dict[str, str] = {}
+        with self._database.cursor() as cursor:
+            for at in range(0, len(keys), _MAX_PARAMETERS):
+                part = keys[at : at + _MAX_PARAMETERS]
+                if self._database.vendor == "postgresql":
+                    cursor.execute(f"{select} = ANY(%s::text[])", [_array(part)])
+                else:
+                    cursor.execute(f"{select} IN ({', '.join(['%s'] * len(part))})", part)
+                found.update(cursor.fetchall())
+        return found
+
+    def _set(self, column: str, conditions: Sequence[str]) -> str:
+        value = self._new(column)
+        if conditions:
+            value = (
+                f"CASE WHEN {' AND '.join(conditions)} THEN {value} ELSE {self._old(column)} END"
+            )
+        return f"{self._quote(column)} = {value}"
+
+    def _old(self, column: str) -> str:
+        return f"{self._name}.{self._quote(column)}"
+
+    def _new(self, column: str) -> str:
+        form = "VALUES({})" if self._database.vendor == "mysql" else "EXCLUDED.{}"
+        return form.format(self._quote(column))
+
+    def _is_given(self, column: str) -> str:
+        return self._new(column) + (" IS NOT NULL" if self._fields[column].null else " <> ''")
+
+    def _write(self, verb: str, rows: Rows, suffix: str = "") -> None:
+        if not rows:
+            return
+        head = f"{verb} {self._name} ({', '.join(map(self._quote, self._columns))})"
+        if self._database.vendor == "postgresql":
+            self._write_columns(head, rows, suffix)
+        else:
+            self._write_rows(head, rows, suffix)
+
+    def _write_rows(self, head: str, rows: Rows, suffix: str) -> None:
+        # MySQL's drivers join the rows themselves, as far as a packet has room.
+        size = _MAX_PARAMETERS // len(self._columns) if self._database.vendor == "sqlite" else 1
+        blanks = f"({', '.join(['%s'] * len(self._columns))})"
+        whole = len(rows) - len(rows) % size
+        with self._database.cursor() as cursor:
+            # Only these two lengths, so that SQLite need not compile a statement for each batch.
+            for count, part in ((size, rows[:whole]), (1, rows[whole:])):
+                if part:
+                    cursor.executemany(
+                        f"{head} VALUES {', '.join([blanks] * count)} {suffix}",
+                        [[*chain(*part[at : at + count])] for at in range(0, len(part), count)],
+                    )
+
+    def _write_columns(self, head: str, rows: Rows, suffix: str) -> None:
+        """One parameter for each column: an array, or the value that all the rows share."""
+        sources, parameters = [], []
+        for column, values in zip(self._columns, zip(*rows, strict=True), strict=True):
+            if values.count(values[0]) == len(values):
+                sources.append(self._source(column, "%s::{}"))
+                parameters.append(values[0])
+            else:
+                sources.append(self._source(column, "unnest(%s::{}[])"))
+                parameters.append(_array(values))
+        with self._database.cursor() as cursor:
+            cursor.execute(f"{head} SELECT {', '.join(sources)} {suffix}", parameters)
+
+    def _source(self, column: str, cast: str) -> str:
+        field = self._fields[column]
+        if isinstance(field, DateTimeField):
+            return f"timestamptz 'epoch' + {cast.format('bigint')} * interval '1 millisecond'"
+        # A cast to a column's length would cut off what is too long, instead of refusing it.
+        is_text = field.empty_strings_allowed or field.is_relation
+        return cast.format("text" if is_text else field.db_type(self._database))
+
+
+def _array(values: Sequence[Any]) -> str:
+    """As PostgreSQL writes one. The drivers would take longer over a list than the server does."""
+    items = _to_json(values)[1:-1]
+    # JSON has the same form, but for the escapes of control characters.
+    if "\\" in items.replace("\\\\", "").replace('\\"', ""):
+        items = ",".join(map(_item, values))
+    return f"{{{items}}}"
+
+
+def _item(text: str | None) -> str:
+    return "null" if text is None else '"' + text.replace("\\", r"\\").replace('"', r"\"") + '"'

@@ -1,0 +1,127 @@
+"""The database's note of how far it has followed each queue."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from django.db import IntegrityError, connections, transaction
+from django.db.models import F, QuerySet, Subquery
+from django.db.models.functions import Coalesce
+
+from ...broker import Position
+from ...core.conf import get_config
+from .. import sql, tables
+
+if TYPE_CHECKING:
+    from ...models import Checkpoint
+
+
+class Standing(NamedTuple):
+    """A queue's checkpoint as it was read. Without one, every field has its default."""
+
+    queue: str
+    position: Position = Position()
+    first_mark: int = 0
+    has_lost_jobs: bool = False
+    is_mending: bool = False
+
+    @property
+    def exists(self) -> bool:
+        return self.position != Position()
+
+
+class Overtaken(Exception):
+    """Another process has moved the checkpoint since it was read."""
+
+
+# An epoch that no Redis has, and a mark that none is ahead of.
+VOID = "void"
+_LAST_MARK = 2**52
+
+COLUMNS = "{epoch}, {entry}, {mark}, {first_mark}, {has_lost_jobs}, {is_mending}"
+
+
+def read(queue: str) -> Standing:
+    select = "SELECT " + COLUMNS + " FROM {table} WHERE {name} = %s"
+    found = sql.fetch(tables.records_alias(), tables.Checkpoint, select, full_name(queue))
+    return from_columns(queue, found[0]) if found else Standing(queue)
+
+
+def from_columns(queue: str, values: Sequence[Any]) -> Standing:
+    """They are all None where an outer join has found no checkpoint."""
+    epoch, entry, mark, first_mark, has_lost_jobs, is_mending = values
+    if epoch is None:
+        return Standing(queue)
+    position = Position(epoch, entry, mark)
+    return Standing(queue, position, first_mark, bool(has_lost_jobs), bool(is_mending))
+
+
+def queues() -> list[str]:
+    names = (name.rpartition(":") for name in _all().values_list("name", flat=True))
+    return [queue for prefix, _, queue in names if prefix == get_config().prefix]
+
+
+def begin(queue: str, position: Position) -> None:
+    """Raises Overtaken if the queue has a checkpoint by now."""
+    try:
+        with transaction.atomic(tables.records_alias()):
+            _all().create(name=full_name(queue), epoch=position.epoch, entry=position.entry)
+            update(queue, mark=current_mark(), first_mark=current_mark())
+    except IntegrityError:
+        raise Overtaken from None
+
+
+def move(standing: Standing, **values: Any) -> None:
+    """Raises Overtaken unless the checkpoint still stands so."""
+    epoch, entry, _ = standing.position
+    if not _all().filter(pk=full_name(standing.queue), epoch=epoch, entry=entry).update(**values):
+        raise Overtaken
+
+
+def pass_batch(standing: Standing, last_entry: str) -> None:
+    """`move` for a batch that has just been stored, without the ORM's millisecond or two."""
+    alias, (epoch, entry, _) = tables.records_alias(), standing.position
+    mark = sql.spell(alias, tables.JobEvent, "SELECT COALESCE(MAX({id}), 0) FROM {table}")
+    update = sql.spell(
+        alias,
+        tables.Checkpoint,
+        "UPDATE {table} SET {entry} = %s, {mark} = (" + mark + ") "
+        "WHERE {name} = %s AND {epoch} = %s AND {entry} = %s",
+    )
+    with connections[alias].cursor() as cursor:
+        cursor.execute(update, [last_entry, full_name(standing.queue), epoch, entry])
+        if not cursor.rowcount:
+            raise Overtaken
+
+
+def void(queue: str) -> None:
+    """Makes every process take the queue's unfinished records for jobs that Redis has lost."""
+    _all().update_or_create(
+        pk=full_name(queue),
+        defaults={"epoch": VOID, "entry": Position().entry, "mark": _LAST_MARK},
+    )
+
+
+def delete_all() -> None:
+    _all().filter(pk__in=list(map(full_name, queues()))).delete()
+
+
+def update(queue: str, **values: Any) -> None:
+    _all().filter(pk=full_name(queue)).update(**values)
+
+
+def lock(queue: str) -> None:
+    """Until the commit. A write, since that is the only lock that SQLite has."""
+    update(queue, mark=F("mark"))
+
+
+def current_mark() -> Coalesce:
+    return Coalesce(Subquery(tables.JobEvent.objects.order_by("-id").values("id")[:1]), 0)
+
+
+def _all() -> QuerySet["Checkpoint"]:
+    return tables.Checkpoint.objects.using(tables.records_alias())
+
+
+def full_name(queue: str) -> str:
+    """Projects that share a database have different prefixes."""
+    return f"{get_config().prefix}:{queue}"

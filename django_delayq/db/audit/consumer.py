@@ -1,0 +1,95 @@
+"""Follows a queue's stream: each batch goes into the database once, with the checkpoint."""
+
+import logging
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+
+from django.db import Error
+
+from ...broker import EventBatch, EventStream, Lineage, StreamBusy, Verdict
+from ...exceptions import BrokerUnavailable
+from .. import tables
+from ..sql import harmlessly
+from . import checkpoints, lost_jobs, outbox_cleanup, reconciliation
+from .writer import store
+
+logger = logging.getLogger("django_delayq.audit")
+
+_LOSSES_IN_A_ROW = 5
+
+
+def store_pending(stream: EventStream, go_on: Callable[[], bool] = lambda: True) -> bool:
+    """Store a batch, and more for as long as `go_on` says. True if the stream is then empty."""
+    standing, batch = _next_batch(stream)
+    while batch:
+        with suppress(checkpoints.Overtaken):
+            _store_batch(standing, batch)
+        standing, batch = _next_batch(stream)
+        if not go_on():
+            break
+    return batch is None
+
+
+def store_so_far(stream: EventStream, until: float) -> None:
+    """Other processes may go on adding events, so the work ends after the millisecond `until`."""
+    if not store_pending(stream, lambda: stream.reaches_back_to(until)):
+        stream.release()
+
+
+def store_all_so_far(stream: EventStream) -> None:
+    """Store the events that there are now, or wait while another process does."""
+    until = stream.newest()
+    while True:
+        try:
+            return store_so_far(stream, until)
+        except StreamBusy:
+            # Getting this far means that any loss has been noted.
+            if not stream.reaches_back_to(until):
+                return None
+            time.sleep(0.05)
+
+
+def _next_batch(stream: EventStream) -> tuple[checkpoints.Standing, EventBatch | None]:
+    for _ in range(_LOSSES_IN_A_ROW):
+        standing = checkpoints.read(stream.queue)
+        found = stream.next_batch(standing.position)
+        if not isinstance(found, Lineage):
+            return standing, found
+        if found.verdict is not Verdict.AHEAD:
+            lost_jobs.accept(standing, found)
+        elif checkpoints.read(stream.queue) != standing:
+            raise StreamBusy
+        else:
+            with suppress(checkpoints.Overtaken):
+                reconciliation.reconcile(standing, found.stored)
+    raise BrokerUnavailable(
+        f"The queue {stream.queue} keeps changing its history. Do two Redis servers with the same "
+        "PREFIX share this database?"
+    )
+
+
+def _store_batch(standing: checkpoints.Standing, batch: EventBatch) -> None:
+    if batch.unreadable:
+        logger.error("Skipped %d unreadable events of %s.", batch.unreadable, standing.queue)
+    rows, restored = [], []
+    for name, note in batch.deliveries:
+        if job := lost_jobs.job_of_step(standing.queue, name):
+            restored.append(job)
+        else:
+            group, _, database = note.partition(" ")
+            rows.append(outbox_cleanup.Spent(name, group, database))
+
+    def finish() -> None:
+        # First, since SQLite does not wait for its lock if a transaction starts with a read.
+        checkpoints.pass_batch(standing, batch.last_id)
+        outbox_cleanup.retire(rows)
+        if restored:
+            lost_jobs.forget(restored)
+
+    store(batch.events, finish)
+    for alias in {row.database for row in rows} - {tables.records_alias()}:
+        # The records must not wait for another database. Its rows go with a later sweep.
+        with suppress(Error):
+            harmlessly(alias, partial(outbox_cleanup.sweep, alias))

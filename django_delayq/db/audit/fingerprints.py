@@ -1,0 +1,68 @@
+"""Tells a database from a copy of it, which has the same rows."""
+
+import hashlib
+import os
+from typing import NamedTuple
+
+from django.db import ProgrammingError, connections
+from django.db.backends.base.base import BaseDatabaseWrapper
+
+from .. import sql, tables
+
+
+class Fingerprint(NamedTuple):
+    """`place` is the database's server and name, with the address that the settings give.
+
+    The address is part of it because a snapshot of a server keeps the server's identity. `instance`
+    is the running server: two places with one instance are one database, as behind a pooler.
+    """
+
+    place: str
+    instance: str
+
+
+def read() -> Fingerprint:
+    """Of the database that has the records."""
+    database = connections[tables.records_alias()]
+    settings = database.settings_dict
+    if database.vendor == "sqlite":
+        path = _digest(os.path.realpath(settings["NAME"]))
+        return Fingerprint(path, path)
+    identity, running = _postgres(database) if database.vendor == "postgresql" else _mysql(database)
+    address = settings["HOST"], settings["PORT"], settings["OPTIONS"].get("service")
+    return Fingerprint(_digest(*identity, *address), _digest(*identity, *running))
+
+
+def _postgres(database: BaseDatabaseWrapper) -> tuple[list[object], list[object]]:
+    name, schema, started = _ask(
+        database,
+        "SELECT current_database(), relnamespace, extract(epoch FROM pg_postmaster_start_time()) "
+        "FROM (SELECT relnamespace::regnamespace::text FROM pg_class WHERE oid = %s::regclass) own",
+        tables.Installation._meta.db_table,
+    )
+    try:
+        cluster = _ask(database, "SELECT system_identifier FROM pg_control_system()")
+    except ProgrammingError:
+        # Some hosts keep that function to themselves.
+        cluster = ()
+    return [*cluster, name, schema], [started]
+
+
+def _mysql(database: BaseDatabaseWrapper) -> tuple[list[object], list[object]]:
+    server = "@@server_id" if database.mysql_is_mariadb else "@@server_uuid"  # type: ignore[attr-defined]
+    found = _ask(database, f"SELECT {server}, DATABASE(), @@hostname, @@port, @@datadir")
+    return list(found[:2]), list(found[2:])
+
+
+def _ask(database: BaseDatabaseWrapper, select: str, *values: str) -> tuple[object, ...]:
+    def ask() -> tuple[object, ...]:
+        with database.cursor() as cursor:
+            cursor.execute(select, values)
+            return tuple(cursor.fetchone())
+
+    return sql.harmlessly(database.alias, ask)
+
+
+def _digest(*parts: object) -> str:
+    text = "\n".join(map(str, parts))
+    return hashlib.sha256(text.encode(errors="surrogateescape")).hexdigest()[:12]

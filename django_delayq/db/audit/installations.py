@@ -1,0 +1,120 @@
+"""The database's note of which installation it is, and of the Redis that it works with."""
+
+import secrets
+from contextlib import suppress
+from typing import TYPE_CHECKING, NamedTuple
+
+from django.db import IntegrityError, connections, transaction
+from django.db.models import F, QuerySet
+
+from ...broker import get_server
+from ...core.conf import get_config
+from .. import tables
+from . import checkpoints
+from .checkpoints import Overtaken
+from .fingerprints import Fingerprint
+
+if TYPE_CHECKING:
+    from ... import models
+
+# The records that an earlier release writes name no installation.
+_UNNAMED = ""
+
+
+class Installation(NamedTuple):
+    """`id` names it in the records, and `token` in Redis."""
+
+    id: str
+    # A move changes it, which locks the first database out. Redis may still have the earlier one.
+    token: str
+    earlier_token: str = ""
+    # The fingerprints under which the database is known. None yet if an earlier release filled it.
+    places: tuple[str, ...] = ()
+    instance: str = ""
+    addresses: tuple[str, ...] = ()  # of each Redis that has had all its jobs
+    adopted: tuple[str, ...] = ()  # further ids whose records are its own
+    # A copy's: the ids whose records it has brought along, and their queues.
+    inherited: tuple[str, ...] = ()
+    inherited_queues: tuple[str, ...] = ()
+    version: int = 0
+
+    @classmethod
+    def new(cls, here: Fingerprint) -> "Installation":
+        name = secrets.token_hex(4)
+        return cls(name, new_token(name), places=(here.place,), instance=here.instance)
+
+    @property
+    def own_ids(self) -> tuple[str, ...]:
+        return self.id, *self.adopted
+
+    def knows(self, here: Fingerprint) -> bool:
+        return here.place in self.places or here.instance == self.instance
+
+
+def new_token(installation_id: str) -> str:
+    return installation_id + secrets.token_hex(4)
+
+
+def is_needed() -> bool:
+    """A test run's key space is derived from its database, so nobody else has it."""
+    server = get_server()
+    return not (server.config.is_test or server.topology.is_private)
+
+
+def read() -> Installation | None:
+    if not is_needed():
+        return None
+    for values in _own_row().values_list(*Installation._fields):
+        return Installation._make(tuple(v) if isinstance(v, list) else v for v in values)
+    return None
+
+
+def read_or_create(here: Fingerprint) -> Installation:
+    while (found := read()) is None:
+        new = Installation.new(here)
+        if checkpoints.queues():
+            # An earlier release has worked here, or in the database that this is a copy of.
+            new = new._replace(places=(), instance="", adopted=(_UNNAMED,))
+        elif not tables.Checkpoint.objects.using(tables.records_alias()).exists():
+            new = new._replace(adopted=(_UNNAMED,))
+        with suppress(IntegrityError), transaction.atomic(tables.records_alias()):
+            _own_row().create(prefix=get_config().prefix, **new._asdict())
+    return found
+
+
+def change(known: Installation, changed: Installation) -> Installation:
+    """Raises Overtaken if another process has changed it since it was read."""
+    if changed == known:
+        return known
+    changed = changed._replace(version=known.version + 1)
+    if not _own_row().filter(id=known.id, version=known.version).update(**changed._asdict()):
+        raise Overtaken
+    return changed
+
+
+def lock_if_sqlite() -> None:
+    """Call before reading in a caller's transaction, which after a read would not wait to write."""
+    database = connections[tables.records_alias()]
+    if database.in_atomic_block and database.vendor == "sqlite":
+        _own_row().update(version=F("version"))
+
+
+def own_id() -> str:
+    return found.id if (found := read()) else _UNNAMED
+
+
+def restores_unasked() -> bool:
+    """An empty Redis at a new address may be a laptop's, beside production's database."""
+    wanted = get_config().auto_restore
+    return wanted if wanted is not None else has_worked_with_redis()
+
+
+def has_worked_with_redis() -> bool:
+    if not is_needed():
+        return True
+    found = read()
+    return found is not None and get_server().full_address in found.addresses
+
+
+def _own_row() -> QuerySet["models.Installation"]:
+    return tables.Installation.objects.using(tables.records_alias()).filter(pk=get_config().prefix)

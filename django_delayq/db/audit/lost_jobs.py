@@ -1,0 +1,233 @@
+"""Notes which jobs Redis has lost, so that the records can go on following what it still has."""
+
+import logging
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import suppress
+from typing import TYPE_CHECKING, NamedTuple
+
+from django.db import connections, transaction
+from django.db.models import F, Q, QuerySet, Value
+
+from ...broker import Lineage, Verdict, get_store, in_batches
+from ...core import ids
+from ...core.conf import get_config
+from ...core.job import FINAL_STATES, State
+from ...core.text import counted
+from .. import sql, tables
+from . import checkpoints, installations, paging
+from .checkpoints import Overtaken, Standing
+
+if TYPE_CHECKING:
+    from ...models import JobRecord, LostJob
+
+logger = logging.getLogger("django_delayq.audit")
+
+IN_REDIS = [state for state in State if state not in FINAL_STATES]
+
+
+class Lost(NamedTuple):
+    job_id: str
+    version: int
+    state: str
+    is_urgent: bool = False
+
+
+def records(queue: str, job_ids: Collection[str] | None = None) -> QuerySet["JobRecord"]:
+    """This installation's, without those that a copy has inherited."""
+    found, known = all_records(queue, job_ids), installations.read()
+    return found.filter(installation__in=known.own_ids) if known else found
+
+
+def all_records(queue: str, job_ids: Collection[str] | None = None) -> QuerySet["JobRecord"]:
+    """All of the queue's, or those with these ids, which then are all that the query names."""
+    found = tables.JobRecord.objects.using(tables.records_alias())
+    return found.filter(queue=queue) if job_ids is None else found.filter(pk__in=job_ids)
+
+
+def kept_up(queue: str, job_ids: Collection[str] | None = None) -> QuerySet["JobRecord"]:
+    """The records that follow their jobs.
+
+    Those that earlier releases wrote do not say so, and only the setting can tell.
+    """
+    unmarked = ~Q(extras__contains='"audit"')
+    by_level = {"all": unmarked, "failures": unmarked & Q(extras__contains='"troubled"')}
+    follow = Q(state__in=FINAL_STATES) | Q(extras__contains='"audit": 2')
+    return records(queue, job_ids).filter(follow | by_level.get(get_config().audit, Q()))
+
+
+def noted(queue: str, job_ids: Collection[str] | None = None) -> QuerySet["JobRecord"]:
+    """The records that are known to be ahead of Redis."""
+    return records(queue, job_ids).filter(loss__version=F("version"))
+
+
+def each_noted(queue: str) -> Iterator[Lost]:
+    """The same, oldest first, and read in pages."""
+    for page in paging.noted_as_lost(queue):
+        yield from _still_lost(queue, page)
+
+
+def each_revealed(standing: Standing, lineage: Lineage) -> Iterator[Lost]:
+    """The records that a loss leaves ahead of Redis, while the checkpoint has yet to accept it."""
+    for page in _revealed_pages(standing, lineage):
+        rows = kept_up(standing.queue, page).values_list("pk", "version", "state")
+        yield from (Lost(*row) for row in rows)
+
+
+def count_notes(queue: str) -> int:
+    """Quicker than counting `each_noted`, but includes notes that `close` has yet to delete."""
+    return sum(map(len, paging.noted_as_lost(queue)))
+
+
+def reminder(queue: str) -> str | None:
+    """A sentence for operators, if jobs wait for a restore."""
+    count = sum(1 for _ in each_noted(queue)) if checkpoints.read(queue).has_lost_jobs else 0
+    if not count:
+        return None
+    return (
+        f"{counted(count, 'job')} of the queue {queue} {'is' if count == 1 else 'are'} missing "
+        "from Redis. Run `manage.py delayq restore`."
+    )
+
+
+def accept(standing: Standing, lineage: Lineage) -> None:
+    """Move the checkpoint to where Redis stands, unless another process has just done so."""
+    with suppress(Overtaken):
+        if not standing.exists:
+            checkpoints.begin(standing.queue, lineage.stored)
+        elif lineage.verdict is Verdict.BEHIND:
+            _accept_setback(standing, lineage)
+        else:
+            _accept_epoch(standing, lineage)
+
+
+def step_name(job_id: str, version: int) -> str:
+    """Any process gives the same name to the same restore, so Redis applies it once."""
+    return f"{job_id.rpartition('.')[2]}/{version}"
+
+
+def job_of_step(queue: str, name: str) -> tuple[str, int] | None:
+    """The job's id and its record's version, or None for the name of an outbox row."""
+    token, is_restore, version = name.partition("/")
+    return (ids.join(queue, token), int(version)) if is_restore else None
+
+
+def forget(restored: Iterable[tuple[str, int]]) -> None:
+    """Redis has these jobs again, each as of the given version of its record."""
+    versions = dict(restored)
+    entries = _entries().filter(pk__in=versions).values_list("pk", "version")
+    _entries().filter(pk__in=[pk for pk, version in entries if version == versions[pk]]).delete()
+
+
+def close(queue: str) -> Standing:
+    """Let the checkpoint say what is still lost, and return it."""
+    _delete_outdated(queue)
+    with transaction.atomic(tables.records_alias()):
+        checkpoints.lock(queue)
+        _sum_up(queue)
+        return checkpoints.read(queue)
+
+
+def _delete_outdated(queue: str) -> None:
+    for page in paging.noted_as_lost(queue):
+        if outdated := page.keys() - {lost.job_id for lost in _still_lost(queue, page)}:
+            forget((job_id, page[job_id][0]) for job_id in outdated)
+
+
+def _sum_up(queue: str) -> None:
+    """For a transaction that has locked the checkpoint."""
+    kinds = {is_urgent for page in paging.noted_as_lost(queue) for _, is_urgent in page.values()}
+    checkpoints.update(queue, has_lost_jobs=False in kinds, is_mending=True in kinds)
+
+
+def _still_lost(queue: str, notes: dict[str, tuple[int, bool]]) -> list[Lost]:
+    rows = records(queue, notes).values_list("pk", "version", "state")
+    return sorted(
+        Lost(job_id, version, state, notes[job_id][1])
+        for job_id, version, state in rows
+        if version == notes[job_id][0]
+    )
+
+
+def _revealed_pages(standing: Standing, lineage: Lineage) -> Iterable[list[str]]:
+    if lineage.verdict is Verdict.SOUND or not standing.exists:
+        return ()
+    if lineage.verdict is Verdict.FOREIGN:
+        return paging.in_states(standing.queue, IN_REDIS)
+    return paging.with_events_after(standing.queue, max(lineage.stored.mark, standing.first_mark))
+
+
+def _entries() -> QuerySet["LostJob"]:
+    return tables.LostJob.objects.using(tables.records_alias())
+
+
+def _accept_setback(standing: Standing, lineage: Lineage) -> None:
+    _note_pages(standing, _revealed_pages(standing, lineage), urgent=True)
+    count = sum(lost.is_urgent for lost in each_noted(standing.queue))
+    checkpoints.move(standing, entry=lineage.stored.entry, is_mending=True)
+    logger.error(
+        "Redis has lost its last writes to the queue %s, as in a failover or a crash. "
+        "Checking %s against the records.",
+        standing.queue,
+        counted(count, "job"),
+    )
+
+
+def _accept_epoch(standing: Standing, lineage: Lineage) -> None:
+    queue, config = standing.queue, get_config()
+    # An earlier epoch can come back from a backup, with jobs that have ended or moved since.
+    held = [] if lineage.is_fresh_start else _held_ids(queue)
+    _delete_outdated(queue)
+    count = _note_pages(standing, _revealed_pages(standing, lineage), urgent=False)
+    _note_pages(standing, in_batches(held, len), urgent=True)
+    with transaction.atomic(tables.records_alias()):
+        checkpoints.move(
+            standing,
+            epoch=lineage.stored.epoch,
+            entry=lineage.stored.entry,
+            first_mark=checkpoints.current_mark(),
+        )
+        _sum_up(queue)
+        if standing.position.epoch == checkpoints.VOID:
+            checkpoints.update(queue, mark=checkpoints.current_mark())
+            return
+    if config.audit == "off" and not count:
+        sequel = 'Under AUDIT="off", only what is still in the outbox comes back.'
+    elif not count:
+        sequel = "The records know of no unfinished job in it."
+    elif installations.restores_unasked():
+        sequel = f"Restoring {counted(count, 'job')} from the records."
+    else:
+        sequel = f"{counted(count, 'job')} will not run until you run `manage.py delayq restore`."
+    logger.critical("Redis has lost all its data for the queue %s. %s", queue, sequel)
+
+
+def _held_ids(queue: str) -> list[str]:
+    store = get_store(queue)
+    return [ids.join(queue, job.token) for state in IN_REDIS for job in store.jobs(state)]
+
+
+def _note_pages(standing: Standing, job_ids: Iterable[list[str]], *, urgent: bool) -> int:
+    """Each page commits alone, and the checkpoint moves after the last.
+
+    Until then every process sees the loss for itself, so none relies on half of the notes, and
+    after a crash the next auditor starts again. Raises Overtaken if another has finished first.
+    """
+    count = 0
+    for page in filter(None, job_ids):
+        with transaction.atomic(tables.records_alias()):
+            checkpoints.move(standing, mark=F("mark"))
+            count += note(standing.queue, page, urgent=urgent)
+    return count
+
+
+def note(queue: str, job_ids: Collection[str], *, urgent: bool) -> int:
+    """Note a page of jobs as lost, in a transaction that has locked the checkpoint."""
+    lost = kept_up(queue, job_ids)
+    _entries().filter(pk__in=job_ids).delete()
+    database = connections[tables.records_alias()]
+    rows = lost.annotate(urgent=Value(urgent)).values_list("job_id", "version", "urgent")
+    select, parameters = rows.query.get_compiler(connection=database).as_sql()
+    insert = "INSERT INTO {table} ({record_id}, {version}, {is_urgent}) "
+    with database.cursor() as cursor:
+        cursor.execute(sql.spell(database.alias, tables.LostJob, insert) + select, parameters)
+        return int(cursor.rowcount)

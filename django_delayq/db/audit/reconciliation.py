@@ -1,0 +1,155 @@
+"""Brings a database that has gone back in time, as from a backup, up to what Redis knows."""
+
+import logging
+from collections.abc import Collection, Iterable
+
+from django.db import DEFAULT_DB_ALIAS, connections
+
+from ...broker import Deliveries, Owner, Ownership, Position, Subject, get_server, get_store
+from ...core import ids
+from ...core.conf import AUDIT_LEVELS, get_config
+from ...core.job import FINAL_STATES, Event, EventKind, Failure, State, StoredJob
+from ...core.text import counted
+from .. import tables
+from . import checkpoints, lost_jobs, paging, writer
+from .checkpoints import Overtaken, Standing
+from .reader import recall_many
+
+logger = logging.getLogger("django_delayq.audit")
+
+# How long Redis keeps a row's receipt after the database has heard of it.
+_RECEIPT_MILLIS = 60_000
+_END_UNKNOWN = Failure(
+    "EndUnknown", "The job has ended, but the database went back to a time before that."
+)
+
+
+def has_gone_back(standing: Standing, stored: Position) -> bool:
+    """Whether Redis has seen this database further on. `standing` must be read after `stored`."""
+    if not standing.exists:
+        return stored.entry != Position().entry
+    if standing.position.epoch == stored.epoch:
+        return not standing.position.follows(stored)
+    return stored.mark > standing.position.mark
+
+
+def reconcile(standing: Standing, stored: Position, unsent_from: str | None = None) -> None:
+    """Redis refuses outbox rows until the checkpoint has moved, which therefore comes last.
+
+    Rows with the fingerprint `unsent_from` are known never to have reached Redis.
+    """
+    queue, ended = standing.queue, 0
+    rows = sum(_delete_applied_rows(alias, standing, stored, unsent_from) for alias in outboxes())
+    if stored.mark > standing.position.mark:
+        record_live_jobs(queue)
+        ended = sum(
+            _end_missing(queue, page, stored)
+            for page in paging.in_states(queue, lost_jobs.IN_REDIS)
+        )
+    if standing.exists:
+        mark = checkpoints.current_mark()
+        checkpoints.move(
+            standing, epoch=stored.epoch, entry=stored.entry, mark=mark, first_mark=mark
+        )
+    else:
+        checkpoints.begin(queue, stored)
+    logger.error(
+        "The database has gone back in time for the queue %s, as after a restore from a backup. "
+        "Redis's newer state stands: dropped %s that it had already applied, and closed the "
+        "records of %s that had ended.",
+        queue,
+        counted(rows, "outbox row"),
+        counted(ended, "job"),
+    )
+
+
+def outboxes() -> list[str]:
+    """The databases whose outbox has been used."""
+    records = tables.records_alias()
+    used = tables.OutboxInUse.objects.using(records).values_list("pk", flat=True)
+    table = tables.OutboxRow._meta.db_table
+    return [
+        alias
+        for alias in connections.settings.keys() & {DEFAULT_DB_ALIAS, records, *used}
+        if connections.settings[alias]["ENGINE"] != "django.db.backends.dummy"
+        and table in connections[alias].introspection.table_names()
+    ]
+
+
+def record_live_jobs(queue: str) -> None:
+    """Or a later loss of Redis's data would take the jobs whose records are missing."""
+    store, usual = get_store(queue), AUDIT_LEVELS[get_config().audit]
+    for page in store.scan():
+        if jobs := [job for job in page if job.extras.get("audit", usual) == AUDIT_LEVELS["all"]]:
+            _record(jobs, store.now())
+
+
+def _delete_applied_rows(
+    alias: str, standing: Standing, stored: Position, unsent_from: str | None
+) -> int:
+    table = tables.OutboxRow.objects.using(alias)
+    rows = table.filter(prefix=get_config().prefix, queue=standing.queue, database=alias)
+    rows = rows.filter(called__lt=(_millis(stored) + 1) * 1000).order_by("pk")
+    if unsent_from:
+        rows = rows.exclude(place=unsent_from)
+    deliveries, count, after = Deliveries(get_server(), standing.queue), 0, 0
+    while page := list(rows.filter(pk__gt=after).values_list("pk", "token")[: paging.SIZE]):
+        receipts = deliveries.receipts([token for _, token in page])
+        # Workers send a row within seconds, so one without a receipt has outlived it.
+        may_have_expired = not _has_all_receipts(standing, stored)
+        applied = [
+            pk
+            for pk, token in page
+            if (
+                receipts[token].micros // 1000 <= _millis(stored)
+                if token in receipts
+                else may_have_expired
+            )
+        ]
+        table.filter(pk__in=applied).delete()
+        count, after = count + len(applied), page[-1][0]
+    return count
+
+
+def _has_all_receipts(standing: Standing, stored: Position) -> bool:
+    """True after a failover that has lost the database's last few seconds."""
+    is_recent = get_store(standing.queue).now() - _millis(standing.position) < _RECEIPT_MILLIS
+    return _owner_in_epoch(standing.queue, stored).has_last_receipt and is_recent
+
+
+def _end_missing(queue: str, job_ids: Collection[str], stored: Position) -> int:
+    """A job that was lost before the backup still waits for its restore."""
+    records = lost_jobs.kept_up(queue, job_ids).filter(loss=None)
+    tokens = ids.by_queue(records.values_list("pk", flat=True))[queue]
+    store = get_store(queue)
+    missing = sorted(set(tokens) - store.held(tokens)) if tokens else []
+    # The others' last events are in the stream, and will be stored as usual.
+    jobs = recall_many(queue, missing).jobs.values()
+    ended = [_as_ended(job) for job in jobs if job.state not in FINAL_STATES]
+    _owner_in_epoch(queue, stored)
+    _record(ended, store.now())
+    return len(ended)
+
+
+def _as_ended(job: StoredJob) -> StoredJob:
+    kept = get_store(job.queue).lookup(Subject(job.token))
+    if kept and kept.version > job.version:
+        return kept
+    outcome = _END_UNKNOWN.to_outcome()
+    return job._replace(state=State.DISCARDED, version=job.version + 1, outcome=outcome)
+
+
+def _owner_in_epoch(queue: str, stored: Position) -> Owner:
+    """What Redis lacks says nothing if it has just lost its data too."""
+    owner = Ownership(get_server(), queue).look()
+    if owner.stored.epoch != stored.epoch:
+        raise Overtaken
+    return owner
+
+
+def _record(jobs: Iterable[StoredJob], now: int) -> None:
+    writer.store([Event(EventKind.RESTORED, now, "", None, None, job) for job in jobs])
+
+
+def _millis(position: Position) -> int:
+    return int(position.entry.partition("-")[0])

@@ -1,0 +1,140 @@
+"""Turns events into the rows of JobRecord, JobEvent and Dependency."""
+
+import functools
+import json
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+from ...core import codec, ids
+from ...core.job import ENDED_STATES, FINAL_STATES, Event, EventKind, Failure, StoredJob
+from ...core.options import related_object
+from ...core.text import as_text, storable
+
+# Plain tuples, in the order of the columns below. Anything richer would double their cost.
+Row = tuple[Any, ...]
+
+RECORD_COLUMNS = (
+    *("job_id", "version", "task", "queue", "key", "about"),
+    *("state", "priority", "attempts", "superseded_by"),
+    *("enqueued_at", "due_at", "started_at", "finished_at"),
+    *("payload", "result", "extras", "error_type", "error", "traceback"),
+    "installation",
+)
+EVENT_COLUMNS = (
+    *("record_id", "version", "kind", "state", "at", "due_at"),
+    *("attempt", "worker", "user", "started_at", "duration", "error", "traceback"),
+)
+DEPENDENCY_COLUMNS = ("record_id", "prerequisite")
+
+# What later events change in a record. They repeat only some of what came before, so a column that
+# has another beside it keeps its value unless the new row has one there.
+RECORD_CHANGES = {
+    **dict.fromkeys(("task", "state", "priority", "attempts", "superseded_by")),
+    **dict.fromkeys(("due_at", "finished_at", "extras")),
+    **{column: column for column in ("started_at", "payload", "result")},
+    **dict.fromkeys(("error_type", "error", "traceback"), "error"),
+}
+
+# The first two have columns, and the last would be out of date.
+_NOT_KEPT = ("key", "about", "progress")
+_NO_FAILURE = ("", "", "")
+_KIND_LENGTH = 16
+
+
+def dependencies(events: Iterable[Event]) -> list[Row]:
+    jobs = {e.job.id: e.job for e in events if "after" in e.job.extras and e.job.payload}
+    return [
+        (job_id, prerequisite)
+        for job_id, job in jobs.items()
+        for prerequisite in filter(ids.split, codec.read_prerequisites(job.payload))
+    ]
+
+
+class RowMaker:
+    def __init__(self, moment: Callable[[int | None], object], installation: str) -> None:
+        self._moment = moment
+        self._installation = installation
+        self._task = functools.cache(lambda name: storable(name, 200))
+
+    def events(self, events: Iterable[Event]) -> list[Row]:
+        moment = self._moment
+        return [
+            (
+                job.id,
+                job.version,
+                kind[:_KIND_LENGTH],
+                str(job.state),
+                moment(at),
+                moment(job.due),
+                job.attempts,
+                worker,
+                user and storable(user, 254),
+                moment(started),
+                duration,
+                *(_failure(job.outcome) if job.outcome else _NO_FAILURE)[1:],
+            )
+            for kind, at, worker, started, duration, job, user in events
+        ]
+
+    def records(self, events: Iterable[Event]) -> list[Row]:
+        """One for each job, as its events leave it. They come oldest first."""
+        histories = defaultdict(list)
+        for event in events:
+            histories[event.job.id].append(event)
+        return [self._record(job_id, history) for job_id, history in histories.items()]
+
+    def _record(self, job_id: str, history: Sequence[Event]) -> Row:
+        started, payload, result, failure = None, b"", b"", _NO_FAILURE
+        for event in history:
+            job = event.job
+            payload, result = job.payload or payload, job.result or result
+            if event.started is not None:
+                started = event.started
+            elif event.kind is EventKind.STARTED:
+                started = event.at
+            if job.outcome and any(found := _failure(job.outcome)):
+                failure = found
+
+        # MySQL's INSERT IGNORE would store 0, where other databases refuse the row.
+        if job.attempts < 0:
+            raise ValueError("The number of attempts is negative.")
+        first, moment, extras = history[0], self._moment, job.extras
+        enqueued = first.at
+        if first.kind is not EventKind.ENQUEUED:
+            enqueued = min(enqueued, ids.created_millis(job.token))
+        return (
+            job_id,
+            job.version,
+            self._task(job.task),
+            job.queue,
+            storable(extras["key"], 200) if "key" in extras else "",
+            storable(extras["about"], related_object.MAX_LENGTH) if "about" in extras else "",
+            str(job.state),
+            job.priority,
+            job.attempts,
+            storable(extras["winner"], 64) if "winner" in extras else "",
+            moment(enqueued),
+            moment(job.due),
+            moment(started),
+            moment(event.at) if job.state in ENDED_STATES else None,
+            as_text(payload) if payload else "",
+            as_text(result) if result else "",
+            "" if job.state in FINAL_STATES else _extras(job),
+            *failure,
+            self._installation,
+        )
+
+
+def _failure(outcome: bytes) -> tuple[str, str, str]:
+    failure = Failure.from_outcome(outcome)
+    return (failure.type, str(failure), failure.traceback) if failure else _NO_FAILURE
+
+
+def _extras(job: StoredJob) -> str:
+    # Without USE_TZ, `due_at` is ambiguous in the hour that the clocks repeat.
+    extras = job.extras and {k: value for k, value in job.extras.items() if k not in _NOT_KEPT}
+    # `audit` says that Redis reports the job's every change, whatever becomes of the setting.
+    if not extras:
+        return f'{{"due": {job.due}, "audit": 2}}'
+    return json.dumps({"due": job.due, "audit": 2, **extras})

@@ -1,0 +1,109 @@
+"""Writes events into the database."""
+
+import functools
+import logging
+import sys
+from collections.abc import Callable, Sequence
+
+from django.db import DataError, IntegrityError, connections, transaction
+
+from ...core.job import FINAL_STATES, Event
+from ...core.redaction.job_text import Display
+from ...core.redaction.scrubber import Scrubber
+from ...core.text import as_text
+from .. import sql, tables
+from . import installations, rows
+from .bulk_upsert import Table, moments
+
+logger = logging.getLogger("django_delayq.audit")
+
+# What one bad event can cause. Any other error is the database's, and the batch is tried again.
+_BAD_EVENT = (DataError, IntegrityError, OverflowError, TypeError, ValueError)
+
+# A longer payload is read in full, with few others.
+_GLANCE = 2_000
+_RECORDS_AT_ONCE = 50
+_MASK = "UPDATE {table} SET {payload} = %s, {result} = %s WHERE {job_id} = %s"
+
+
+def store(events: Sequence[Event], finish: Callable[[], None] = lambda: None) -> None:
+    """Storing an event again changes nothing, and a record only ever moves forward.
+
+    `finish` is called in the same transaction.
+    """
+    try:
+        _store(events, finish)
+    except _BAD_EVENT:
+        for event in events:
+            try:
+                _store([event], lambda: None)
+            except _BAD_EVENT as error:
+                logger.error(
+                    "Skipped the %s event of %s, which the database refused (%s).",
+                    event.kind,
+                    event.job.id,
+                    type(error).__name__,
+                )
+        _store([], finish)
+
+
+def _store(events: Sequence[Event], finish: Callable[[], None]) -> None:
+    database = connections[tables.records_alias()]
+    # Before the transaction, during which SQLite lets nobody else write.
+    make = rows.RowMaker(moments(database), installations.own_id())
+    records, steps, links = make.records(events), make.events(events), rows.dependencies(events)
+    with transaction.atomic(database.alias):
+        Table(database, tables.JobRecord, rows.RECORD_COLUMNS).advance(records, rows.RECORD_CHANGES)
+        Table(database, tables.JobEvent, rows.EVENT_COLUMNS).add(steps)
+        Table(database, tables.Dependency, rows.DEPENDENCY_COLUMNS).add(links)
+        _mask_secrets(database.alias, events)
+        finish()
+
+
+def _mask_secrets(alias: str, events: Sequence[Event]) -> None:
+    """In the records of the jobs that the events finish. Until then, a restore needs them."""
+    scrubber = functools.cache(Scrubber)
+    suspects = _may_hold_secrets(alias, events, scrubber)
+    finished = tables.JobRecord.objects.using(alias).filter(state__in=FINAL_STATES)
+    columns = finished.values_list("pk", "task", "version", "payload", "result", "error_type")
+    for at in range(0, len(suspects), _RECORDS_AT_ONCE):
+        changes = []
+        records = columns.filter(pk__in=suspects[at : at + _RECORDS_AT_ONCE])
+        for job_id, task, version, payload, result, error_type in records:
+            if (masked := scrubber(task).scrub(payload, result, version)) != (payload, result):
+                changes.append((*masked, job_id))
+                if error_type:
+                    _mask_errors(alias, job_id, Display(task, payload.encode(), limit=sys.maxsize))
+        if changes:
+            with connections[alias].cursor() as cursor:
+                cursor.executemany(sql.spell(alias, tables.JobRecord, _MASK), changes)
+
+
+def _mask_errors(alias: str, job_id: str, display: Display) -> None:
+    """Workers have done that, but only for the names that the task declared at the time."""
+    record = tables.JobRecord.objects.using(alias).filter(pk=job_id)
+    events = tables.JobEvent.objects.using(alias).filter(record=job_id).exclude(error="")
+    for table in (record, events):
+        for pk, error, traceback in table.values_list("pk", "error", "traceback"):
+            kind, colon, message = error.partition(": ")
+            masked = kind + colon + display.text(message), display.text(traceback)
+            if masked != (error, traceback):
+                table.filter(pk=pk).update(error=masked[0], traceback=masked[1])
+
+
+def _may_hold_secrets(
+    alias: str, events: Sequence[Event], scrubber: Callable[[str], Scrubber]
+) -> list[str]:
+    finished = {event.job.id: event.job for event in events if event.job.state in FINAL_STATES}
+    if not finished:
+        return []
+    payloads = {event.job.id: as_text(event.job.payload) for event in events if event.job.payload}
+    # Most final events lack the payload.
+    unread = [job_id for job_id in finished if job_id not in payloads]
+    payloads |= Table(connections[alias], tables.JobRecord, ["payload"]).heads(unread, _GLANCE)
+    return [
+        job_id
+        for job_id, job in finished.items()
+        if len(payload := payloads.get(job_id, "")) == _GLANCE
+        or scrubber(job.task).may_find_any(payload, as_text(job.outcome[1:]) if job.outcome else "")
+    ]

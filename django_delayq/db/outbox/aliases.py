@@ -1,0 +1,214 @@
+"""Which databases may have an outbox, and which of those are in use.
+
+Callers look only into the latter. A replica, or a database that the project merely reads, must
+not slow a checkout down, nor stop one by hanging.
+"""
+
+import math
+import time
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager, suppress
+from functools import partial
+from typing import TypeVar
+
+from django.db import DEFAULT_DB_ALIAS, DatabaseError, connections, transaction
+from django.db.transaction import TransactionManagementError
+
+from ...core import registry
+from ...core.conf import get_config
+from ...core.runtime_context import running_job
+from ...core.text import database_trouble
+from .. import tables
+from ..sql import error_code, harmlessly, spell
+from ..throttled_log import notice
+
+T = TypeVar("T")
+
+_LOOK_AGAIN_AFTER = 5
+_WRITE_NOTHING = "UPDATE {table} SET {sent} = 0 WHERE 1 = 0"
+# Read-only, or no permission: PostgreSQL's codes, MySQL's and SQLite's.
+_MAY_NOT_WRITE = ("25006", "42501", 1142, 1290, 1792, 1836, "SQLITE_READONLY")
+
+_known_in_use = {DEFAULT_DB_ALIAS}
+_announced = {DEFAULT_DB_ALIAS}
+_have_table: set[str] = set()
+_lacked_table_at: dict[str, float] = {}
+_failed_at: dict[str, float] = {}
+_not_announced_at: dict[str, float] = {}
+_allowed: Collection[str] | None = None
+
+
+@contextmanager
+def only(aliases: Collection[str]) -> Iterator[None]:
+    """Meanwhile, the other databases have no outbox, since a test case forbids their use."""
+    global _allowed
+    usual, _allowed = _allowed, aliases
+    # A failure in an earlier test says nothing about this one.
+    _failed_at.clear()
+    try:
+        yield
+    finally:
+        _allowed = usual
+
+
+def is_allowed(alias: str) -> bool:
+    return _allowed is None or alias in _allowed
+
+
+def may_have_table(alias: str) -> bool:
+    settings = connections.settings[alias]
+    return (
+        is_allowed(alias)
+        and settings["ENGINE"] != "django.db.backends.dummy"
+        and settings["AUTOCOMMIT"]
+        and not settings["TEST"]["MIRROR"]
+        and tables.may_migrate(alias)
+    )
+
+
+def has_table(alias: str) -> bool:
+    """False for a database that was never migrated."""
+    if alias not in _have_table and _is_long_ago(_lacked_table_at, alias):
+        if _finds_table(alias):
+            _have_table.add(alias)
+        else:
+            _lacked_table_at[alias] = time.monotonic()
+    return alias in _have_table
+
+
+def _finds_table(alias: str) -> bool:
+    database, name = connections[alias], tables.OutboxRow._meta.db_table
+    if database.vendor != "postgresql":
+        return name in database.introspection.table_names()
+    # django-tenants lists only the tenant's own tables, though queries reach the shared ones too.
+    with database.cursor() as cursor:
+        cursor.execute("SELECT to_regclass(%s) IS NOT NULL", [database.ops.quote_name(name)])
+        return bool(cursor.fetchone()[0])
+
+
+def has_outbox(alias: str) -> bool:
+    wanted = get_config().outbox
+    return (wanted if isinstance(wanted, bool) else alias in wanted) and may_have_table(alias)
+
+
+def takes_rows(alias: str) -> bool:
+    """False if the database has no outbox, or its open transaction is read-only."""
+    if not has_outbox(alias) or not has_table(alias):
+        return False
+    try:
+        with transaction.atomic(alias), connections[alias].cursor() as cursor:
+            cursor.execute(spell(alias, tables.OutboxRow, _WRITE_NOTHING))
+    except DatabaseError as error:
+        if error_code(error) not in _MAY_NOT_WRITE:
+            raise
+        return False
+    return True
+
+
+def with_outbox() -> list[str]:
+    return [alias for alias in connections if has_outbox(alias)]
+
+
+def in_use() -> list[str]:
+    """The databases whose outbox may have rows."""
+    aliases = with_outbox()
+    return aliases if isinstance(get_config().outbox, tuple) else _in_use_among(aliases)
+
+
+def is_alone_in_use(alias: str) -> bool:
+    # Finding out can take a query, which is spared once another is known to be.
+    others = _known_in_use - {alias}
+    return not any(map(has_outbox, others & connections.settings.keys())) and in_use() == [alias]
+
+
+def migrated() -> list[str]:
+    """Those that may have rows or markers, also if OUTBOX has been turned off since."""
+    able = list(filter(may_have_table, connections))
+    used = {*in_use(), *_in_use_among(able)}
+    return [alias for alias in able if alias in used and has_table(alias)]
+
+
+def note_use(alias: str) -> None:
+    """Tell every process that the database's outbox has a row."""
+    _known_in_use.add(alias)
+    _have_table.add(alias)
+    _failed_at.pop(alias, None)
+    # Workers know of their atomic tasks' databases, and on SQLite this write could hold a task up.
+    if alias not in _announced and not (running_job.get() and alias in _of_atomic_tasks()):
+        # A worker that finds the row does the same, should this fail.
+        with suppress(Exception):
+            records = tables.records_alias()
+            # Not inside a transaction, which might roll back, and would hold a lock meanwhile.
+            connections[records].on_commit(partial(_announce, alias, records))
+
+
+def discover() -> None:
+    """Find the outboxes that have rows although nobody could say so."""
+    for alias in set(with_outbox()).difference(in_use()):
+        with suppress(Exception):
+            rows = tables.OutboxRow.objects.using(alias).filter(database=alias)
+            if has_table(alias) and rows.exists():
+                note_use(alias)
+
+
+def in_each(act: Callable[[str], T], required: str | None = None) -> list[T]:
+    """What `act` returns for each outbox. Only an error of the `required` one is raised."""
+
+    def act_if_migrated(alias: str) -> list[T]:
+        return [act(alias)] if has_table(alias) else []
+
+    found = [] if required is None else [harmlessly(required, partial(act, required))]
+    for alias in in_use():
+        if alias == required or not _is_long_ago(_failed_at, alias):
+            continue
+        try:
+            found += harmlessly(alias, partial(act_if_migrated, alias))
+        # Not only the database's errors: a test case may forbid this alias.
+        except Exception as error:
+            # One thread's broken transaction must not hide the outbox from the others.
+            if not isinstance(error, TransactionManagementError):
+                _failed_at[alias] = time.monotonic()
+            notice(
+                "Cannot read the outbox of the database %r, so operations that wait there may be "
+                "overtaken. %s",
+                alias,
+                database_trouble(error),
+            )
+    return found
+
+
+def all_answer() -> bool:
+    """Whether `in_each` has lately had to pass over none."""
+    return all(_is_long_ago(_failed_at, alias) for alias in in_use())
+
+
+def _in_use_among(aliases: list[str]) -> list[str]:
+    if not _known_in_use.issuperset(aliases):
+        _known_in_use.update(_of_atomic_tasks())
+    if not _known_in_use.issuperset(aliases):
+        # Whoever needs the records will say so if they cannot be read.
+        with suppress(Exception):
+            records = tables.records_alias()
+            names = tables.OutboxInUse.objects.using(records).values_list("pk", flat=True)
+            _known_in_use.update(harmlessly(records, lambda: list(names.all())))
+    return [alias for alias in aliases if alias in _known_in_use]
+
+
+def _of_atomic_tasks() -> set[str]:
+    return {alias for found in registry.declarations() if (alias := found.options.atomic)}
+
+
+def _announce(alias: str, records: str) -> None:
+    if alias in _announced or not _is_long_ago(_not_announced_at, alias):
+        return
+    in_use = tables.OutboxInUse.objects.using(records)
+    try:
+        harmlessly(records, partial(in_use.get_or_create, database=alias))
+    except Exception:
+        _not_announced_at[alias] = time.monotonic()
+    else:
+        _announced.add(alias)
+
+
+def _is_long_ago(moments: dict[str, float], alias: str) -> bool:
+    return time.monotonic() - moments.get(alias, -math.inf) > _LOOK_AGAIN_AFTER

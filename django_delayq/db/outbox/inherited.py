@@ -1,0 +1,110 @@
+"""The outbox rows that a copied database has brought along, and the changes that join them."""
+
+import hashlib
+from collections.abc import Iterable, Iterator
+from typing import TYPE_CHECKING
+
+from django.db.models import Q, QuerySet
+
+from ...broker import Batch, Cancel, Discard, Move, Replay, Subject
+from ...core import ids
+from ...core.conf import get_config
+from .. import pairing, tables
+from ..audit import installations, lost_jobs, paging
+from .operations import Operation, Row, decode, encode
+
+if TYPE_CHECKING:
+    from ...models import OutboxRow
+
+
+def _rows(alias: str, queue: str) -> QuerySet["OutboxRow"]:
+    found = tables.OutboxRow.objects.using(alias).order_by("pk")
+    return found.filter(prefix=pairing.inherited_prefix(), queue=queue)
+
+
+def read(alias: str, queue: str, **conditions: object) -> Iterator[Row]:
+    found = _rows(alias, queue).filter(**conditions)
+    columns, after = found.values_list("token", "group", "called", "body", "pk"), 0
+    while page := list(columns.filter(pk__gt=after)[: paging.SIZE // 10]):
+        for token, group, called, body, after in page:
+            yield Row(token, alias, group, called, decode(queue, body), after)
+
+
+def release(alias: str, queue: str) -> None:
+    """Make them ordinary rows that have yet to be sent."""
+    table = tables.OutboxRow.objects.using(alias)
+    now = tables.OutboxRow._meta.get_field("xid").db_default
+    for page in _pages(alias, queue):
+        table.filter(pk__in=page).update(
+            prefix=get_config().prefix, sent=tables.OutboxRow.UNSENT, xid=now
+        )
+
+
+def delete(alias: str, queue: str) -> None:
+    for page in _pages(alias, queue):
+        tables.OutboxRow.objects.using(alias).filter(pk__in=page).delete()
+
+
+def _pages(alias: str, queue: str) -> Iterator[list[int]]:
+    """For a caller that removes each."""
+    while page := list(_rows(alias, queue).values_list("pk", flat=True)[: paging.SIZE]):
+        yield page
+
+
+def keep_changes(queue: str, own_rows: Iterable[Row]) -> None:
+    """A cancel here must revive nothing, and yet hold if `restore` later adopts its job.
+
+    So each change is also kept among the inherited rows, addressed by id, which can never mean
+    one of the copy's own jobs.
+    """
+    known = installations.read()
+    if not known or queue not in known.inherited_queues:
+        return
+    for row in own_rows:
+        # An inherited dead letter is not in Redis, so the caller has heard "not_found".
+        if row.operation is None or isinstance(row.operation.change, Replay | Discard):
+            continue
+        if subject := row.operation.subject:
+            for token in _addressed(queue, row, subject, known.inherited):
+                _keep(row, token)
+
+
+def _addressed(queue: str, row: Row, subject: Subject, inherited: Iterable[str]) -> set[str]:
+    name, names = subject
+    meant = Q(key=name, task__in=names) & ~Q(key="") if names else Q(pk=ids.join(queue, name))
+    records = lost_jobs.all_records(queue).filter(meant, state__in=lost_jobs.IN_REDIS)
+    job_ids = records.filter(installation__in=inherited).values_list("pk", flat=True)
+    tokens = set(ids.by_queue(job_ids)[queue])
+    for earlier in read(row.database, queue, group=row.group):
+        if operation := earlier.operation:
+            theirs = operation.subject
+            has_key = theirs and theirs.token_or_key == name and set(theirs.names) & set(names)
+            if has_key and row.operation and row.operation.tokens:
+                # The new job supersedes it. Sent later, it would act on that job instead.
+                _rows(row.database, queue).filter(pk=earlier.id).delete()
+            else:
+                tokens.update(token for token in operation.tokens if has_key or token == name)
+    return tokens
+
+
+def _keep(row: Row, token: str) -> None:
+    assert row.operation is not None
+    queue, change = row.operation.queue, row.operation.change
+    if isinstance(change, Batch):
+        # Even under on_conflict="keep": the new job has taken the key by now.
+        change = Cancel(Subject(token), winner=ids.join(queue, row.operation.tokens[0]))
+    assert isinstance(change, Cancel | Move)
+    body = encode(Operation(queue, change._replace(subject=Subject(token))))
+    # The same for every sender of the row.
+    name = hashlib.sha256(f"{row.token} {token}".encode()).hexdigest()[:20]
+    table = tables.OutboxRow.objects.using(row.database)
+    if not table.filter(group=row.group, token=name).exists():
+        table.create(
+            token=name,
+            prefix=pairing.inherited_prefix(),
+            database=row.database,
+            queue=queue,
+            group=row.group,
+            called=row.called,
+            body=body,
+        )

@@ -1,0 +1,101 @@
+"""What this thread's open transactions have yet to commit.
+
+Django drops a hook when its atomic() block is rolled back, so its list of hooks is the list of
+that. Other rollbacks leave the hook behind, so a hook's call is no proof that its rows exist.
+"""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from weakref import WeakValueDictionary
+
+from django.db import connections
+from django.db.backends.base.base import BaseDatabaseWrapper
+
+from ...core.job import StoredJob
+from ...exceptions import DelayQError
+from .operations import Row
+
+_adding: WeakValueDictionary[str, "Hook"] = WeakValueDictionary()  # by the new jobs' tokens
+_ignores_test_cases = False
+
+
+class Hook:
+    """Calls `send` on commit."""
+
+    def __init__(self, alias: str, rows: Sequence[Row], send: Callable[[], object]) -> None:
+        self.alias = alias
+        self.rows = rows
+        self._send = send
+
+    def __call__(self) -> None:
+        # captureOnCommitCallbacks() runs a hook and leaves it in the list.
+        self.rows = ()
+        self._send()
+
+    def register(self) -> None:
+        for row in self.rows:
+            _adding.update(dict.fromkeys(row.operation.tokens if row.operation else (), self))
+        connections[self.alias].on_commit(self)
+
+
+@contextmanager
+def ignoring_test_cases() -> Iterator[None]:
+    """Meanwhile, the transaction in which a TestCase wraps its tests does not count as one."""
+    global _ignores_test_cases
+    usual, _ignores_test_cases = _ignores_test_cases, True
+    try:
+        yield
+    finally:
+        _ignores_test_cases = usual
+
+
+def is_only_in_test_case(database: BaseDatabaseWrapper) -> bool:
+    """By the mark that Django itself goes by, for atomic(durable=True)."""
+    blocks = database.atomic_blocks
+    return bool(blocks) and getattr(blocks[-1], "_from_testcase", False)
+
+
+def is_open(alias: str) -> bool:
+    """Whether an atomic() block has yet to commit."""
+    database = connections[alias]
+    return database.in_atomic_block and not (_ignores_test_cases and is_only_in_test_case(database))
+
+
+def in_transaction(alias: str) -> bool:
+    database = connections[alias]
+    if database.in_atomic_block:
+        return is_open(alias)
+    if database.connection is not None and not database.autocommit:
+        raise DelayQError(
+            "Autocommit is off, so Django cannot tell when this transaction commits. "
+            "Use transaction.atomic() instead."
+        )
+    return False
+
+
+def uncommitted(alias: str) -> Iterator[Row]:
+    for _, hook, _ in connections[alias].run_on_commit:
+        if isinstance(hook, Hook):
+            yield from hook.rows
+
+
+def uncommitted_among(tokens: Iterable[str]) -> set[str]:
+    """Costs one pass over the hooks at most, however many the tokens are."""
+    hooks = {token: hook for token in tokens if (hook := _adding.get(token)) and hook.rows}
+    missing = set(hooks.values())
+    for alias in {hook.alias for hook in missing}:
+        for _, registered, _ in reversed(connections[alias].run_on_commit):
+            if isinstance(registered, Hook):
+                missing.discard(registered)
+            if not missing:
+                break
+    return {token for token, hook in hooks.items() if hook not in missing}
+
+
+def uncommitted_job(token: str) -> StoredJob | None:
+    if not uncommitted_among([token]):
+        return None
+    for row in _adding[token].rows:
+        if row.operation and token in row.operation.tokens:
+            return row.operation.pending_job(token, row.called / 1e6)
+    return None

@@ -1,0 +1,67 @@
+"""Jobs that are still in the outbox, for those who ask about them."""
+
+from contextlib import suppress
+from typing import NamedTuple
+
+from django.db import connections
+
+from ...broker import Batch, Cancel, Deliveries, Subject, get_server
+from ...core import ids
+from ...core.job import StoredJob
+from ...exceptions import BrokerUnavailable
+from .. import sql
+from . import aliases, on_commit
+from .operations import Row
+from .sender import merged
+from .table import Table
+
+_LATEST = 20
+
+
+def job(queue: str, token: str) -> StoredJob | None:
+    """The job, if it is committed and Redis is not known to have it."""
+    for row in _unsent(queue, ids.group_of_token(token), enqueuing=token):
+        if row.operation and token in row.operation.tokens:
+            return row.operation.pending_job(token, row.called / 1e6)
+    return None
+
+
+class Successor(NamedTuple):
+    """A pending job that is to get a key. If it `yields`, a holder in Redis keeps the key."""
+
+    job: StoredJob
+    yields: bool
+
+
+def successor(queue: str, key: Subject) -> Successor | None:
+    group = ids.group_of_key(key.token_or_key)
+    own = merged(list(on_commit.uncommitted(alias)) for alias in connections)
+    found, holder_stays = None, True
+    for row in _unsent(queue, group) + [row for row in own if row.group == group]:
+        if not (operation := row.operation) or operation.queue != queue:
+            continue
+        change, subject = operation.change, operation.subject or Subject("")
+        is_on_key = subject.token_or_key == key.token_or_key and key.names[0] in subject.names
+        match change:
+            case Cancel() if is_on_key:
+                found, holder_stays = None, False
+            case Cancel() if found and found.token == subject.token_or_key:
+                found = None
+            case Batch(on_conflict="keep") if is_on_key:
+                found = found or operation.pending_job(operation.tokens[0], row.called / 1e6)
+            case Batch() if is_on_key:
+                found = operation.pending_job(operation.tokens[0], row.called / 1e6)
+                holder_stays = False
+    return Successor(found, holder_stays) if found else None
+
+
+def _unsent(queue: str, group: str, enqueuing: str = "") -> list[Row]:
+    def read(alias: str) -> list[Row]:
+        return Table(alias, queue).latest(group, _LATEST, enqueuing)
+
+    rows = merged(sql.off_the_loop(lambda: aliases.in_each(read)))
+    server = get_server()
+    with suppress(BrokerUnavailable):
+        sent = Deliveries(server, queue, server.breaker).receipts([row.token for row in rows])
+        return [row for row in rows if row.token not in sent]
+    return rows

@@ -1,0 +1,118 @@
+"""Turns the records of lost jobs into steps that put them back."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING
+
+from django.db.models import Q
+
+from ...broker import Refused, Restore, Step, Verdict, in_batches
+from ...core import codec, ids, registry
+from ...core.job import FINAL_STATES, Failure, State, StoredJob
+from ...core.options import Options
+from ...core.time_values import to_millis
+from ..audit import checkpoints, lost_jobs
+from ..audit.checkpoints import Standing
+from ..audit.reader import as_job
+from . import aliases
+from .operations import Row
+from .table import Table
+
+if TYPE_CHECKING:
+    from ...models import JobRecord
+
+# A waiting job comes last, when Redis knows what has become of each earlier holder of its key.
+STATES_IN_ORDER = (
+    tuple(FINAL_STATES),
+    (State.DEAD,),
+    (State.RUNNING,),
+    (State.SCHEDULED, State.WAITING, State.READY),
+)
+
+_NO_PAYLOAD = Failure(
+    "PayloadLost",
+    "Redis lost the job, and its record lacks the arguments because audit events were dropped.",
+)
+
+
+def steps(records: Iterable["JobRecord"]) -> list[Step]:
+    by_age = sorted(records, key=lambda record: record.job_id)
+    return [_step(job) for states in STATES_IN_ORDER for job in by_age if job.state in states]
+
+
+def steps_before(
+    rows: Sequence[Row], standing: Standing, foreign_epoch: str | None, *, more_follow: bool
+) -> dict[str, list[Step]]:
+    """By group, the steps that put back the lost jobs which the rows are meant to act on.
+
+    If `more_follow`, a job whose own row is among the later rows is left for those.
+    """
+    is_news = standing.exists and foreign_epoch not in (None, standing.position.epoch)
+    if not is_news and not standing.has_lost_jobs:
+        return {}
+    candidates = lost_jobs.noted(standing.queue)
+    if is_news:
+        candidates = lost_jobs.kept_up(standing.queue).filter(state__in=lost_jobs.IN_REDIS)
+
+    by_id, by_key, enqueued = {}, {}, set()
+    for row in rows:
+        if row.operation and row.operation.subject:
+            enqueued.update(row.operation.tokens)
+            token_or_key, names = row.operation.subject
+            if names:
+                by_key.update({(name, token_or_key): row.group for name in names})
+            else:
+                by_id[ids.join(standing.queue, token_or_key)] = row.group
+    found = defaultdict(list)
+    # Of a long list, PostgreSQL does not see for itself that its partial index has all the keys.
+    keyed = Q(key__in={key for _, key in by_key}) & ~Q(key="")
+    for record in candidates.filter(Q(pk__in=by_id) | keyed):
+        group = by_id.get(record.job_id) or by_key.get((record.task, record.key))
+        token = record.job_id.rpartition(".")[2]
+        is_left = more_follow and token not in enqueued and _is_in_outbox(standing.queue, token)
+        if group and not is_left:
+            found[group].append(record)
+    # Once the checkpoint has moved on, an unfinished record no longer means a lost job.
+    if is_news and checkpoints.read(standing.queue) != standing:
+        raise Refused(Verdict.STALE)
+    return {group: steps(records) for group, records in found.items()}
+
+
+def _step(record: "JobRecord") -> Step:
+    job = as_job(record)
+    declaration = registry.find(job.task)
+    options = declaration.options if declaration else Options(job.task)
+    keep_millis = options.keep_millis
+    if codec.masked_at(job.payload):
+        # It had finished before an earlier loss revived it, and must not run with masks.
+        job = job._replace(payload=b"")
+    if job.state in FINAL_STATES:
+        job, keep_millis = job._replace(payload=b""), 0
+    elif not job.payload and job.state is not State.DEAD:
+        job = job._replace(state=State.DEAD, outcome=_NO_PAYLOAD.to_outcome())
+    elif job.state is not State.DEAD and _must_wait_again(job):
+        job = job._replace(extras={**job.extras, "waits": 1})
+    names = options.names_by_queue().get(job.queue, [job.task])
+    died = to_millis(record.finished_at or record.due_at, "finished_at")
+    return Step(
+        lost_jobs.step_name(record.job_id, record.version), Restore(job, names, keep_millis, died)
+    )
+
+
+def _must_wait_again(job: StoredJob) -> bool:
+    """Whether the job stopped waiting for a prerequisite whose success the database lacks."""
+    if "after" not in job.extras or "waits" in job.extras:
+        return False
+    for queue, tokens in ids.by_queue(codec.read_prerequisites(job.payload)).items():
+        # The newest may have only a row. Storing its record deletes that, so read the outbox first.
+        if _is_in_outbox(queue, max(tokens)):
+            return True
+        for page in in_batches((ids.join(queue, token) for token in tokens), len):
+            if lost_jobs.all_records(queue, page).exclude(state=State.SUCCEEDED).exists():
+                return True
+    return False
+
+
+def _is_in_outbox(queue: str, token: str) -> bool:
+    group = ids.group_of_token(token)
+    return any(aliases.in_each(lambda alias: Table(alias, queue).latest(group, 1, token)))

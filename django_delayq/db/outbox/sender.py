@@ -1,0 +1,333 @@
+"""Takes a group's committed rows to Redis: all of them, in order, and onto the right jobs.
+
+A group has few rows as a rule, and all are sent each time, since Redis passes over those that it
+has had. Where they pile up or are large, the rows that were sent are marked, and only the latest of
+them is checked: if Redis still has that one, it has the others.
+"""
+
+import heapq
+import logging
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from functools import partial
+from operator import attrgetter
+from typing import NamedTuple, TypeVar
+
+from django.db import DatabaseError, connections
+
+from ...broker import (
+    Basis,
+    Batch,
+    Deliveries,
+    Position,
+    Receipt,
+    Refused,
+    Runner,
+    Step,
+    Verdict,
+    get_server,
+    ticks,
+)
+from ...core.text import database_trouble
+from ...exceptions import BrokerUnavailable
+from .. import pairing, sql, tables
+from ..audit import checkpoints, lost_jobs, outbox_cleanup
+from ..audit.checkpoints import Standing
+from ..throttled_log import notice
+from . import aliases, bookmarks, inherited, restore_steps, sender_batches
+from .bookmarks import Bookmark
+from .operations import Row
+from .snapshots import Snapshot
+from .table import Table
+
+T = TypeVar("T")
+
+_TRIES = 6
+_FEW = 16
+_PAGE = 100
+# Sending more bytes than this again costs more than marking their rows.
+_LARGE = 32 * 1024
+
+
+class _Load(NamedTuple):
+    rows: list[Row]
+    expected: Sequence[str] = ()  # the tokens of earlier rows, which Redis must still know
+    standing: Standing | None = None  # the checkpoint, if the same query has read it
+    snapshots: Mapping[str, Snapshot] = {}
+    more_follow: bool = False  # whether the group may have later rows
+
+
+class _Consulted(NamedTuple):
+    rows: list[Row]  # those that are not spent
+    position: Position | None
+    restores: dict[str, list[Step]]  # by group
+
+
+class Courier:
+    """For one errand to one queue. `receipts` has those of every row that Redis is known to have.
+
+    An outbox that cannot be read is passed over, unless it is that of the database `alias`.
+    """
+
+    def __init__(
+        self,
+        queue: str,
+        alias: str | None,
+        runner: Runner | None = None,
+        *,
+        detours: bool = True,
+        doubts_marks: bool = False,
+    ) -> None:
+        self.receipts: dict[str, Receipt] = {}
+        self.applied = 0  # how many rows were news to Redis
+        self.met_spent_rows = False
+        self._queue = queue
+        self._alias = alias
+        self._runner = runner
+        self._detours = detours
+        self._doubts_marks = doubts_marks
+        self._deliveries = Deliveries(get_server(), queue, runner)
+
+    def send(self, groups: Collection[str]) -> None:
+        if len(groups) == 1 and self._is_busy(*groups):
+            self._send_many(*groups)
+            return
+        if (load := self._carry(partial(self._all_if_few, groups))) is not None:
+            repeated = [row for row in load.rows if self._was_repeated(row)]
+            if sum(map(_size, repeated)) > _LARGE:
+                self._in_each_outbox(partial(self._mark_sent, load.rows))
+            return
+        for group in groups:
+            if len(groups) > 1:
+                self.send([group])
+            else:
+                self._send_many(group)
+
+    def ask_for_receipts(self, tokens: Iterable[str]) -> None:
+        """For the rows that `send` did not find, because another process had sent them."""
+        missing = [token for token in tokens if token not in self.receipts]
+        self.receipts.update(self._deliveries.receipts(missing))
+
+    def _in_each_outbox(self, act: Callable[[Table], T]) -> list[T]:
+        return aliases.in_each(lambda alias: act(Table(alias, self._queue)), self._alias)
+
+    def _is_busy(self, group: str) -> bool:
+        """Counts this send, and says whether the group may have many deleted rows to go through."""
+        if self._doubts_marks or not self._alias or connections[self._alias].vendor != "postgresql":
+            return False
+        use = bookmarks.use_of(self._queue, group)
+        use.sends += 1
+        return use.sends > _FEW
+
+    def _was_repeated(self, row: Row) -> bool:
+        return row.token in self.receipts and not self.receipts[row.token].is_new
+
+    def _all_if_few(self, groups: Collection[str]) -> _Load | None:
+        if len(groups) == 1 and not self._doubts_marks and (load := self._in_one_query(*groups)):
+            return load
+        limit, sent_too = _FEW + 2 * len(groups), self._doubts_marks
+        found = self._in_each_outbox(lambda rows: rows.of_groups(groups, limit, sent_too=sent_too))
+        whole = [rows for rows in found if rows is not None]
+        return _Load(merged(whole)) if len(whole) == len(found) else None
+
+    def _in_one_query(self, group: str) -> _Load | None:
+        """Saves a caller a round trip where the only outbox in use is beside the records."""
+        alias = tables.records_alias()
+        if self._alias != alias or not aliases.is_alone_in_use(alias):
+            return None
+        read = partial(Table(alias, self._queue).of_group_with_checkpoint, group, _FEW)
+        try:
+            found = sql.harmlessly(alias, read)
+        except DatabaseError:
+            # With the connection alive, the trouble may be the checkpoint's alone.
+            if connections[alias].connection is None:
+                raise
+            return None
+        return found and _Load(found[0], standing=found[1])
+
+    def _send_many(self, group: str) -> None:
+        use = bookmarks.use_of(self._queue, group)
+        setbacks, last_page, bookmark = 0, None, None if self._doubts_marks else use.bookmark
+        while setbacks < _TRIES:
+            load = self._carry(partial(self._next_page, group, bookmark))
+            assert load is not None
+            if bookmark and not self._has_all(load.expected):
+                # As a rule, its receipt has only run out.
+                use.sends, use.bookmark, bookmark = 0, None, None
+                continue
+            if not self._has_all(load.expected):
+                self._in_each_outbox(lambda table: table.mark_unsent(group))
+                self.receipts.clear()
+                setbacks, last_page = setbacks + 1, None
+                continue
+            self._in_each_outbox(partial(self._mark_sent, load.rows))
+            page = [row.token for row in load.rows]
+            # The same page again means that it could not be marked.
+            if not self._has_all(page) or page == last_page:
+                return
+            if not load.more_follow:
+                use.bookmark = self._bookmark([*load.expected, *page], load.snapshots)
+                return
+            last_page = page
+
+    def _next_page(self, group: str, bookmark: Bookmark | None) -> _Load:
+        known, micros, since = bookmark or Bookmark("", 0, {})
+        # The unsent rows first: one that is marked meanwhile then still precedes the last mark.
+        found = self._in_each_outbox(
+            lambda table: (table.alias, *table.first_unsent(group, _PAGE, since.get(table.alias)))
+        )
+        last = self._in_each_outbox(lambda table: table.last_sent(group, micros))
+        expected = list(filter(None, [known, *last]))
+        for token in expected:
+            self.receipts.pop(token, None)
+        page = merged(rows for _, rows, _ in found)[:_PAGE]
+        return _Load(
+            page,
+            expected,
+            snapshots={alias: snapshot for alias, _, snapshot in found if snapshot},
+            more_follow=len(page) == _PAGE,
+        )
+
+    def _bookmark(self, sent: list[str], snapshots: Mapping[str, Snapshot]) -> Bookmark | None:
+        if not sent or not snapshots:
+            return None
+        last = max(reversed(sent), key=lambda token: self.receipts[token].micros)
+        return Bookmark(last, self.receipts[last].micros, snapshots)
+
+    def _has_all(self, tokens: Iterable[str]) -> bool:
+        return all(token in self.receipts for token in tokens)
+
+    def _mark_sent(self, rows: list[Row], table: Table) -> None:
+        own = (row for row in rows if row.database == table.alias and row.token in self.receipts)
+        table.mark_sent({row.id: self.receipts[row.token].micros for row in own})
+
+    def _carry(self, read: Callable[[], _Load | None]) -> _Load | None:
+        """Deliver what `read` finds, and read again whenever Redis doubts that it still holds."""
+        foreign_epoch, verdict = None, None
+        for _ in range(_TRIES):
+            paired = pairing.before_sending()
+            read_at = ticks()
+            load = read()
+            if load is None or not (load.rows or load.expected):
+                return load
+            try:
+                consulted = self._consult_records(load, foreign_epoch)
+                self._make_detours(consulted.rows)
+                if paired and paired.inherited:
+                    inherited.keep_changes(self._queue, consulted.rows)
+                basis = Basis(read_at, consulted.position, foreign_epoch)
+                for script in sender_batches.in_scripts(_chains(consulted, load)):
+                    self._keep(self._deliveries.deliver(script, basis))
+                return load
+            except Refused as refusal:
+                if (verdict := refusal.verdict) is Verdict.BEHIND:
+                    break
+                if verdict is Verdict.FOREIGN:
+                    foreign_epoch = refusal.epoch
+                    # It may be the database that was swapped, for a copy of another.
+                    pairing.forget()
+        if verdict is Verdict.AHEAD:
+            raise BrokerUnavailable(
+                f"The database has gone back in time, so the queue {self._queue} takes no "
+                "operation until a worker or `manage.py delayq restore` has reconciled the two."
+            )
+        raise BrokerUnavailable(
+            f"Redis has lost its last writes to the queue {self._queue}, and takes no operation "
+            "until a worker or `manage.py delayq restore` has put them back."
+        )
+
+    def _consult_records(self, load: _Load, foreign_epoch: str | None) -> _Consulted:
+        """Not before the rows were read, so that it covers every row which was deleted by then."""
+        alias, rows = tables.records_alias(), load.rows
+
+        def consult() -> _Consulted:
+            standing = load.standing or checkpoints.read(self._queue)
+            if standing.is_mending:
+                raise Refused(Verdict.BEHIND)
+            gone = outbox_cleanup.among([row.token for row in rows if row.database != alias])
+            self.met_spent_rows |= bool(gone)
+            live = [row for row in rows if row.token not in gone]
+            restores = restore_steps.steps_before(
+                live, standing, foreign_epoch, more_follow=load.more_follow
+            )
+            return _Consulted(live, standing.position, restores)
+
+        try:
+            return sql.harmlessly(alias, consult)
+        except Refused:
+            raise
+        except Exception as error:
+            notice(
+                "Cannot read the records, so operations go to Redis without a look at whether it "
+                "has lost jobs. %s",
+                database_trouble(error),
+            )
+            return _Consulted(rows, None, {})
+
+    def _make_detours(self, rows: list[Row]) -> None:
+        """Whether a job gets its key can depend on a queue that its task has left."""
+        for row in rows if self._detours else ():
+            for queue in row.operation.elsewhere if row.operation else ():
+                Courier(queue, self._alias, self._runner, detours=False).send([row.group])
+
+    def _keep(self, receipts: dict[str, Receipt]) -> None:
+        self.receipts.update(receipts)
+        self.applied += sum(
+            receipt.is_new and not lost_jobs.job_of_step(self._queue, name)
+            for name, receipt in receipts.items()
+        )
+
+
+def merged(outboxes: Iterable[list[Row]]) -> list[Row]:
+    """Ids give the order within a database. Between two, only the callers' clocks can."""
+    return list(heapq.merge(*outboxes, key=attrgetter("called")))
+
+
+def _size(row: Row) -> int:
+    change = row.operation and row.operation.change
+    return sum(len(payload) for _, payload in change.jobs) if isinstance(change, Batch) else 0
+
+
+def _chains(consulted: _Consulted, load: _Load) -> list[sender_batches.Chain]:
+    by_group = defaultdict(list)
+    for row in consulted.rows:
+        by_group[row.group].append(row)
+    first = [Step(token) for token in load.expected]
+    whole = [
+        [*first, *_with_restores(_steps(rows), consulted.restores.get(group, []))]
+        for group, rows in by_group.items()
+    ]
+    return [
+        sender_batches.unfinished(each) if load.more_follow else each for each in whole or [first]
+    ]
+
+
+def _with_restores(steps: list[Step], restores: list[Step]) -> list[Step]:
+    """Lost jobs come first, but not before their own rows, or an earlier row would replace them.
+
+    A job has both a record and a row if Redis has evicted the note of that row's delivery.
+    """
+    if not restores:
+        return steps
+    by_token = {step.name.partition("/")[0]: step for step in restores}
+    chain = []
+    for step in steps:
+        jobs = step.change.jobs if isinstance(step.change, Batch) else ()
+        chain += [step, *(by_token.pop(token) for token, _ in jobs if token in by_token)]
+    return [*by_token.values(), *chain]
+
+
+def _steps(rows: list[Row]) -> list[Step]:
+    steps = []
+    for token, database, group, _, operation, row_id in rows:
+        if operation is None:
+            notice(
+                "Row %d in the outbox of the database %r cannot be read, and holds back later "
+                "operations on its job or key. Upgrade django-delayq, or delete the row.",
+                row_id,
+                database,
+                level=logging.ERROR,
+            )
+            break
+        steps.append(Step(token, operation.resolved(), f"{group} {database}", operation.origin))
+    return steps

@@ -1,0 +1,55 @@
+"""Reads only the outbox rows that PostgreSQL has committed since an earlier read.
+
+While a long transaction is open, deleted rows stay in the indexes, and a read from the start goes
+through them all. Ids cannot say where to resume, since they commit out of order. A snapshot can.
+"""
+
+from typing import Any, NewType
+
+from django.db import connections
+
+from .. import sql, tables
+
+# "<first open transaction>:<first that has not ended>:<those that are open between them>"
+Snapshot = NewType("Snapshot", str)
+
+# The lowest id of a transaction that had not ended then, and may have now.
+_SINCE = (
+    " AND {xid} >= (SELECT LEAST(%s::bigint, MIN(x)) FROM txid_snapshot_xip(%s::txid_snapshot) x"
+    " WHERE txid_visible_in_snapshot(x, txid_current_snapshot()))"
+)
+
+
+def fetch(
+    alias: str, since: Snapshot | None, select: str, order: str, *values: object
+) -> tuple[list[tuple[Any, ...]], Snapshot | None]:
+    """The rows, and the `since` of the next read. Other databases always read from the start.
+
+    `select` ends in its conditions, and its first column is never NULL.
+    """
+    database = connections[alias]
+    # A snapshot leaves out the reader's own transaction.
+    if database.vendor != "postgresql" or database.in_atomic_block:
+        return sql.fetch(alias, tables.OutboxRow, f"{select} {order}", *values), None
+    condition, bounds = _newer_than(since) if since else ("", ())
+    with_snapshot = (
+        "SELECT s::text, r.* FROM txid_current_snapshot() s "
+        f"LEFT JOIN ({select}{condition} {order}) r ON true"
+    )
+    found = sql.fetch(alias, tables.OutboxRow, with_snapshot, *values, *bounds)
+    snapshot = found[0][0]
+    if since and _end(snapshot) < _end(since):
+        # Another server has taken over, or this one has gone back to a backup.
+        return fetch(alias, None, select, order, *values)
+    return [row[1:] for row in found if row[1] is not None], snapshot
+
+
+def _newer_than(since: Snapshot) -> tuple[str, tuple[object, ...]]:
+    # As a rule no transaction was open, and the simpler query takes a third less time to plan.
+    if since.endswith(":"):
+        return " AND {xid} >= %s", (_end(since),)
+    return _SINCE, (_end(since), since)
+
+
+def _end(snapshot: Snapshot) -> int:
+    return int(snapshot.split(":")[1])

@@ -1,0 +1,246 @@
+"""Reads and writes one database's outbox rows."""
+
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from operator import attrgetter
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from django.db import connections, transaction
+from django.db.models import QuerySet
+
+from ...core.conf import get_config
+from .. import pairing, sql, tables
+from ..audit import checkpoints
+from ..audit.checkpoints import Standing
+from . import aliases, on_commit, snapshots
+from .operations import Row, decode, encode
+from .snapshots import Snapshot
+
+if TYPE_CHECKING:
+    from ...models import OutboxRow
+
+
+_INSERT = (
+    "INSERT INTO {table} "
+    "({token}, {prefix}, {database}, {queue}, {group}, {called}, {body}, {is_change}, "
+    "{place}, {sent}) VALUES "
+)
+_SELECT = "SELECT {id}, {token}, {group}, {called}, {body}"
+_SELECT_UNMARKED = "SELECT {id}, {token}, {group}, {called}, CASE WHEN {sent} = %s THEN {body} END"
+_SELECT_ENTRIES = "SELECT {id}, {token}, {group}, {sent}, {xid}"
+_BY_GROUP, _BY_QUEUE = "delayq_outbox_by_group", "delayq_outbox_by_queue"
+_CHANGES = "delayq_outbox_changes"
+_HINTS = {"mysql": " FORCE INDEX ({})", "sqlite": " INDEXED BY {}"}
+_MARK = "UPDATE {table} SET {sent} = %s WHERE {id} = %s"
+
+
+class Entry(NamedTuple):
+    """A row without its operation."""
+
+    id: int
+    token: str
+    group: str
+    sent: int
+    xid: int
+
+
+def add(alias: str, rows: Sequence[Row]) -> None:
+    prefix, place = get_config().prefix, pairing.place()
+    values = [
+        value
+        for token, _, group, called, operation, _ in rows
+        if operation
+        for value in (
+            *(token, prefix, alias, operation.queue, group, called),
+            *(encode(operation), operation.subject is not None, place),
+        )
+    ]
+    one_row = f"(%s, %s, %s, %s, %s, %s, %s, %s, %s, {tables.OutboxRow.UNSENT})"
+    insert = sql.spell(alias, tables.OutboxRow, _INSERT) + ", ".join([one_row] * len(rows))
+    with transaction.mark_for_rollback_on_error(alias), connections[alias].cursor() as cursor:
+        cursor.execute(insert, values)
+    aliases.note_use(alias)
+
+
+def has(row: Row) -> bool:
+    return _all(row.database, token=row.token).exists()
+
+
+def count_rows(alias: str, sent_too: Mapping[str, bool], limit: int) -> dict[str, int]:
+    """Up to `limit` for each queue in `sent_too`, which says whether its marked rows count."""
+    source = _from(alias, _BY_QUEUE)
+    rows = f"SELECT 1{source}{{sent}} >= %s ORDER BY {{sent}}, {{id}} LIMIT {limit}"
+    select = "SELECT " + ", ".join([f"(SELECT COUNT(*) FROM ({rows}) found)"] * len(sent_too))
+    values = [
+        value
+        for queue, is_all in sent_too.items()
+        for value in (get_config().prefix, alias, queue, 0 if is_all else tables.OutboxRow.UNSENT)
+    ]
+    [counts] = sql.fetch(alias, tables.OutboxRow, select, *values)
+    return dict(zip(sent_too, counts, strict=True))
+
+
+def all_queues(alias: str) -> set[str]:
+    return set(_all(alias).values_list("queue", flat=True).distinct())
+
+
+class Table:
+    """The committed rows of one queue."""
+
+    def __init__(self, alias: str, queue: str) -> None:
+        self.alias = alias
+        self._queue = queue
+        self._own = get_config().prefix, alias, queue
+        # This thread would see its own transaction's rows as well.
+        self._uncommitted = {row.token for row in on_commit.uncommitted(alias)}
+
+    def of_groups(
+        self, groups: Collection[str], limit: int, *, sent_too: bool = False
+    ) -> list[Row] | None:
+        """In order. None if there are more than `limit` or, unless `sent_too`, any is marked."""
+        marks = ", ".join(["%s"] * len(groups))
+        columns, unsent = (
+            (_SELECT, ()) if sent_too else (_SELECT_UNMARKED, (tables.OutboxRow.UNSENT,))
+        )
+        select = f"{columns}{_from(self.alias, _BY_GROUP)}{{group}} IN ({marks}) LIMIT %s"
+        values = *unsent, *self._own, *groups, limit + 1
+        return self._if_few(sql.fetch(self.alias, tables.OutboxRow, select, *values), limit)
+
+    def of_group_with_checkpoint(self, group: str, limit: int) -> tuple[list[Row], Standing] | None:
+        """In one query, for the database that has the records. None also for no rows."""
+        columns = sql.spell(self.alias, tables.Checkpoint, checkpoints.COLUMNS)
+        join = sql.spell(self.alias, tables.Checkpoint, "LEFT JOIN {table} ON {name} = %s")
+        source, name = _from(self.alias, _BY_GROUP, join), checkpoints.full_name(self._queue)
+        select = f"{_SELECT_UNMARKED}, {columns}{source}{{group}} = %s LIMIT %s"
+        values = tables.OutboxRow.UNSENT, name, *self._own, group, limit + 1
+        found = sql.fetch(self.alias, tables.OutboxRow, select, *values)
+        if not found or (rows := self._if_few(found, limit)) is None:
+            return None
+        return rows, checkpoints.from_columns(self._queue, found[0][5:])
+
+    def first_unsent(
+        self, group: str, limit: int, since: Snapshot | None
+    ) -> tuple[list[Row], Snapshot | None]:
+        # PostgreSQL must not walk the primary key. Elsewhere, each xid is 0.
+        order = "{id} + 0" if connections[self.alias].vendor == "postgresql" else "{xid}, {id}"
+        select = f"{_SELECT}{_from(self.alias, _BY_GROUP)}{{group}} = %s AND {{sent}} = %s"
+        values = *self._own, group, tables.OutboxRow.UNSENT
+        found, snapshot = snapshots.fetch(
+            self.alias, since, select, f"ORDER BY {order} LIMIT {limit}", *values
+        )
+        return sorted(self._committed(self._row(*each) for each in found), key=_id), snapshot
+
+    def last_sent(self, group: str, after: int) -> str | None:
+        """`after` is a microsecond by Redis's clock."""
+        select = (
+            f"SELECT {{token}}{_from(self.alias, _BY_GROUP)}"
+            "{group} = %s AND {sent} > %s AND {sent} < %s "
+            "ORDER BY {sent} DESC, {xid} DESC, {id} DESC LIMIT 1"
+        )
+        values = *self._own, group, after, tables.OutboxRow.UNSENT
+        found = sql.fetch(self.alias, tables.OutboxRow, select, *values)
+        return found[0][0] if found else None
+
+    def latest(self, group: str, limit: int, enqueuing: str = "") -> list[Row]:
+        """With the token `enqueuing`, only the row that adds that job."""
+        where = "{group} = %s AND {body} LIKE %s ORDER BY {id} DESC LIMIT %s"
+        # As `encode` writes a new job. A token has nothing that LIKE would read as a pattern.
+        pattern = f'%["{enqueuing}","%' if enqueuing else "%"
+        return self._committed(self._read(where, group, pattern, limit))[::-1]
+
+    def entries(self, after: Entry | None, limit: int, *, sent_too: bool) -> list[Entry]:
+        """The marked rows come first."""
+        unsent = tables.OutboxRow.UNSENT
+        sent, row_id = (after.sent, after.id) if after else (0 if sent_too else unsent, 0)
+        later, bounds = self._after("{sent}", sent, row_id, is_last=sent == unsent)
+        order = f"ORDER BY {{sent}}, {{id}} LIMIT {limit}"
+        select = f"{_SELECT_ENTRIES}{_from(self.alias, _BY_QUEUE)}{later} {order}"
+        found = sql.fetch(self.alias, tables.OutboxRow, select, *self._own, *bounds)
+        return [Entry(*each) for each in found]
+
+    def changes(
+        self, after: Entry | None, limit: int, since: Snapshot | None
+    ) -> tuple[list[Entry], Snapshot | None]:
+        """The unmarked rows that can cancel, reschedule or replace a job."""
+        select = (
+            f"{_SELECT_ENTRIES}{_from(self.alias, _CHANGES)}{{is_change}} = %s AND {{sent}} = %s"
+        )
+        values = [*self._own, True, tables.OutboxRow.UNSENT]
+        if after:
+            later, bounds = self._after("{xid}", after.xid, after.id, is_last=True)
+            select, values, since = f"{select} AND {later}", values + bounds, None
+        order = f"ORDER BY {{xid}}, {{id}} LIMIT {limit}"
+        found, snapshot = snapshots.fetch(self.alias, since, select, order, *values)
+        return sorted((Entry(*each) for each in found), key=attrgetter("xid", "id")), snapshot
+
+    def mark_sent(self, micros_by_id: Mapping[int, int]) -> None:
+        """Passes over rows that are being deleted, with which it could otherwise deadlock."""
+        if not micros_by_id:
+            return
+        database, free = connections[self.alias], list(micros_by_id)
+        with transaction.atomic(self.alias), database.cursor() as cursor:
+            if database.features.has_select_for_update_skip_locked:
+                rows = _all(self.alias).filter(id__in=free).select_for_update(skip_locked=True)
+                free = list(rows.values_list("id", flat=True))
+            cursor.executemany(
+                sql.spell(self.alias, tables.OutboxRow, _MARK),
+                [(micros_by_id[row_id], row_id) for row_id in free],
+            )
+
+    def mark_unsent(self, group: str) -> None:
+        unsent = tables.OutboxRow.UNSENT
+        self._select(group=group, sent__lt=unsent).update(sent=unsent)
+
+    def _after(
+        self, column: str, value: int, row_id: int, *, is_last: bool
+    ) -> tuple[str, list[int]]:
+        """The condition for the next page, in a form for which the database seeks in an index.
+
+        `is_last` says that no row has a greater value, unless on PostgreSQL.
+        """
+        if connections[self.alias].vendor == "postgresql":
+            return f"({column}, {{id}}) > (%s, %s)", [value, row_id]
+        if is_last:
+            return f"{column} = %s AND {{id}} > %s", [value, row_id]
+        return f"{column} >= %s AND ({column} > %s OR {{id}} > %s)", [value, value, row_id]
+
+    def _if_few(self, found: Sequence[tuple[Any, ...]], limit: int) -> list[Row] | None:
+        if len(found) > limit or any(body is None for _, _, _, _, body, *_ in found):
+            return None
+        return sorted(self._committed(self._row(*each[:5]) for each in found), key=_id)
+
+    def _select(self, **conditions: object) -> QuerySet["OutboxRow"]:
+        return _all(self.alias, queue=self._queue, **conditions)
+
+    def _read(self, where: str, *values: object) -> list[Row]:
+        select = f"{_SELECT}{_from(self.alias, _BY_GROUP)}{where}"
+        found = sql.fetch(self.alias, tables.OutboxRow, select, *self._own, *values)
+        return [self._row(*each) for each in found]
+
+    def _row(self, row_id: int, token: str, group: str, called: int, body: str) -> Row:
+        return Row(token, self.alias, group, called, decode(self._queue, body), row_id)
+
+    def _committed(self, rows: Iterable[Row]) -> list[Row]:
+        return [row for row in rows if row.token not in self._uncommitted]
+
+
+def _from(alias: str, index: str, join: str = "") -> str:
+    """Up to the conditions that follow those on the prefix, the database and the queue.
+
+    A planner that takes the outbox for empty would as soon go through a queue's whole backlog.
+    PostgreSQL takes no hints, but cannot use the index by queue for an expression.
+    """
+    vendor = connections[alias].vendor
+    queue = "({queue} || '')" if vendor == "postgresql" and index != _BY_QUEUE else "{queue}"
+    return (
+        f" FROM {{table}}{_HINTS.get(vendor, '').format(index)} {join}"
+        f" WHERE {{prefix}} = %s AND {{database}} = %s AND {queue} = %s AND "
+    )
+
+
+def _all(alias: str, **conditions: object) -> QuerySet["OutboxRow"]:
+    rows = tables.OutboxRow.objects.using(alias)
+    return rows.filter(database=alias, prefix=get_config().prefix, **conditions)
+
+
+def _id(row: Row) -> int:
+    return row.id

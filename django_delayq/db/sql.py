@@ -1,0 +1,164 @@
+"""Makes the package's own queries on a caller's thread, cheaply and without harm to the caller."""
+
+import asyncio
+import functools
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from typing import Any, TypeVar
+
+from django.conf import settings
+from django.db import Error, OperationalError, connections, transaction
+from django.db.backends.base.base import BaseDatabaseWrapper
+from django.db.models import Model
+
+from ..exceptions import ConfigurationError
+
+T = TypeVar("T")
+
+UNSUPPORTED_ENGINE = "delayq.E007"
+
+_SQLITE_TIMEOUT = 5  # the default of Python's sqlite3
+
+_lent: Callable[[], list[BaseDatabaseWrapper]] = list
+
+
+class StaleSnapshot(Exception):
+    """SQLite lets this connection write nothing until it has finished reading."""
+
+
+def spell(alias: str, model: type[Model], template: str) -> str:
+    """SQL for the model's `{table}` and `{columns}`. The ORM would double a checkout's cost."""
+    return _spell(alias, model, model._meta.db_table, template)
+
+
+@functools.lru_cache(200)
+def _spell(alias: str, model: type[Model], table: str, template: str) -> str:
+    problem = unsupported_engine(alias)
+    if problem and UNSUPPORTED_ENGINE not in settings.SILENCED_SYSTEM_CHECKS:
+        raise ConfigurationError(problem)
+    quote = connections[alias].ops.quote_name
+    names = {field.attname: quote(field.attname) for field in model._meta.concrete_fields}
+    return template.format(table=quote(table), **names)
+
+
+def unsupported_engine(alias: str) -> str | None:
+    """What to say of a database that lacks our SQL. A wrapper such as PostGIS has its vendor's."""
+    database = connections[alias]
+    if database.vendor in ("postgresql", "mysql", "sqlite"):
+        return None
+    return (
+        f"The database {alias!r} is {database.display_name}, but django-delayq supports only "
+        "PostgreSQL, MySQL, MariaDB and SQLite. Route the django_delayq app to one of those, and "
+        f'leave {alias!r} out of DELAYQ["OUTBOX"] and of each task\'s atomic=.'
+    )
+
+
+def fetch(alias: str, model: type[Model], template: str, *values: Any) -> list[tuple[Any, ...]]:
+    with connections[alias].cursor() as cursor:
+        cursor.execute(spell(alias, model, template), values)
+        return list(cursor.fetchall())
+
+
+def harmlessly(alias: str, work: Callable[[], T], again: Callable[[], T] | None = None) -> T:
+    """An error here breaks no transaction of the caller's, and leaves no dead connection.
+
+    A connection that the database dropped earlier says nothing about it now. So then the work, or
+    `again` in its place, is done on a new one.
+    """
+    database = connections[alias]
+    if database.in_atomic_block:
+        with transaction.atomic(alias):
+            return work()
+    was_connected = database.connection is not None
+    try:
+        return work()
+    except Error:
+        if database.connection is None or database.is_usable():
+            raise
+        with suppress(Error):
+            database.close()
+        if not was_connected:
+            raise
+    return harmlessly(alias, again or work)
+
+
+def error_code(error: Exception) -> object:
+    """The database's own name or number for the error."""
+    names = "sqlstate", "pgcode", "sqlite_errorname"
+    codes = (getattr(error.__cause__, name, None) for name in names)
+    # PyMySQL has a SQLSTATE too, but only its number tells errors apart.
+    number = next(iter(error.args), None)
+    return number if isinstance(number, int) else next(filter(None, codes), None)
+
+
+def wait_to_write(alias: str, write: Callable[[], object]) -> None:
+    """SQLite waits for its lock by itself, unless the connection is inside an `.iterator()`."""
+    first_try = time.monotonic()
+    while True:
+        this_try = time.monotonic()
+        try:
+            write()
+            return
+        except OperationalError as error:
+            code = error_code(error)
+            if code == "SQLITE_BUSY_SNAPSHOT":
+                raise StaleSnapshot from error
+            timeout = connections[alias].settings_dict["OPTIONS"].get("timeout", _SQLITE_TIMEOUT)
+            now = time.monotonic()
+            # Without WAL, the other writer waits for the iterator until its own timeout.
+            has_waited = now - this_try > timeout / 2 or now - first_try > 3 * timeout
+            if code != "SQLITE_BUSY" or has_waited:
+                raise
+        time.sleep(0.001)
+
+
+def where_writable(work: Callable[[], T]) -> T:
+    """Does the work on the caller's connection if it can, and else on a new one."""
+    if not is_on_event_loop():
+        with suppress(StaleSnapshot):
+            return work()
+    return _on_another_thread(work)
+
+
+def is_on_event_loop() -> bool:
+    try:
+        asyncio.get_running_loop()
+    except RuntimeError:
+        return False
+    return True
+
+
+def off_the_loop(work: Callable[[], T]) -> T:
+    """Django refuses queries on an event loop's thread, from which a plain call may still come."""
+    return _on_another_thread(work) if is_on_event_loop() else work()
+
+
+def _on_another_thread(work: Callable[[], T]) -> T:
+    def work_and_close() -> T:
+        borrowed = _lent()
+        for database in borrowed:
+            database.inc_thread_sharing()
+            connections[database.alias] = database
+        try:
+            return work()
+        finally:
+            for database in borrowed:
+                del connections[database.alias]
+                database.dec_thread_sharing()
+            connections.close_all()
+
+    with ThreadPoolExecutor(1) as thread:
+        return thread.submit(work_and_close).result()
+
+
+@contextmanager
+def lending(databases: Callable[[], list[BaseDatabaseWrapper]]) -> Iterator[None]:
+    """Meanwhile `off_the_loop` uses these connections, so that it stays in a test's transaction."""
+    global _lent
+    usual, _lent = _lent, databases
+    try:
+        yield
+    finally:
+        _lent = usual

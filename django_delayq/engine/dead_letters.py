@@ -1,0 +1,206 @@
+"""Choosing dead letters, and replaying them under their task's current settings."""
+
+import logging
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from enum import Enum, auto
+from functools import partial
+from itertools import chain
+from typing import TypeVar
+
+from ..broker import (
+    Cancel,
+    Discard,
+    Replay,
+    Revival,
+    Store,
+    Subject,
+    get_server,
+    get_store,
+    in_batches,
+)
+from ..core import registry
+from ..core.job import MALFORMED, Failure, Outcome, State, StoredJob
+from ..core.options import Options
+from ..core.text import class_name
+from ..db import sql, tables
+from ..db.audit.reader import recorded
+from ..db.outbox import aliases, on_commit
+from ..db.outbox.operations import Operation
+from ..exceptions import BrokerUnavailable, InvalidOption
+from . import keys
+from .submit import Replies, choose_database, submit
+
+logger = logging.getLogger("django_delayq")
+
+T = TypeVar("T")
+ErrorFilter = type[BaseException] | tuple[type[BaseException], ...] | str | None
+
+
+class Refusal(Enum):
+    """Why a dead letter stays dead."""
+
+    KEY_TAKEN = auto()
+    MALFORMED = auto()
+
+
+def find(queue: str, token: str) -> StoredJob | None:
+    job = get_store(queue).lookup(Subject(token))
+    return job if job and job.state is State.DEAD else None
+
+
+def find_even_in_outage(queue: str, token: str) -> StoredJob | None:
+    """While Redis is down, a record that shows a dead letter will do."""
+    server = get_server()
+    try:
+        job = Store(server, queue, server.breaker).lookup(Subject(token))
+    except BrokerUnavailable:
+        # Not only the database's errors: a test case may forbid queries.
+        with suppress(Exception):
+            read = partial(sql.harmlessly, tables.records_alias(), partial(recorded, queue, token))
+            if (job := sql.off_the_loop(read)) and job.state is State.DEAD:
+                return job
+        raise
+    return job if job and job.state is State.DEAD else None
+
+
+def batches(jobs: Iterable[StoredJob]) -> Iterator[list[StoredJob]]:
+    return in_batches(jobs, lambda job: len(job.payload) + len(job.outcome))
+
+
+def matching(queue: str, task: str | None, error: ErrorFilter) -> Iterator[StoredJob]:
+    """`error` is an exception class, which covers its subclasses, or text in "Type: message"."""
+    error_matches = _error_test(error)
+    wanted = task and _current_name(task)
+    return (
+        job
+        for job in get_store(queue).jobs(State.DEAD)
+        if (task is None or _current_name(job.task) == wanted)
+        and error_matches(Failure.from_outcome(job.outcome))
+    )
+
+
+def _current_name(name: str) -> str:
+    declaration = registry.find(name)
+    return declaration.options.name if declaration else name
+
+
+def _error_test(error: object) -> Callable[[Failure | None], bool]:
+    if error is None:
+        return lambda failure: True
+    if isinstance(error, str) and error:
+        return lambda failure: failure is not None and error in str(failure)
+    classes = error if isinstance(error, tuple) else (error,)
+    if not all(isinstance(cls, type) and issubclass(cls, BaseException) for cls in classes):
+        raise InvalidOption(f"error must be an exception class or some text, not {error!r}.")
+    names = set(_family_names(classes))
+    return lambda failure: failure is not None and failure.type in names
+
+
+def _family_names(classes: Iterable[type]) -> Iterator[str]:
+    for cls in classes:
+        yield class_name(cls)
+        yield from _family_names(cls.__subclasses__())
+
+
+def replay(
+    queue: str, jobs: Sequence[StoredJob], by: str = "", *, at_once: bool = False
+) -> list[Outcome | Refusal]:
+    """What came of each job. `by` names the user of the admin.
+
+    With `at_once`, it does not wait for an open transaction.
+    """
+    rivals = {job.token: rival for job in jobs if (rival := _holder_elsewhere(job))}
+    results: dict[str, Outcome | Refusal] = {
+        token: Refusal.KEY_TAKEN
+        for token, rival in rivals.items()
+        if rival.state is not State.RUNNING
+    }
+    results |= {job.token: Refusal.MALFORMED for job in jobs if job.task == MALFORMED}
+    free = [job for job in jobs if job.token not in results]
+    alias = choose_database()
+    is_deferred = on_commit.in_transaction(alias) and not at_once
+    parts = _in_parts([_revival(job) for job in free], alias)
+
+    def outcomes(replies: Replies) -> Iterator[tuple[StoredJob, Outcome | Refusal]]:
+        return zip(free, chain(*map(_outcomes, replies, map(len, parts))), strict=True)
+
+    def follow_up(replies: Replies) -> None:
+        for job, outcome in outcomes(replies):
+            # A retry sees only its own queue's keys, so the running job has to be told.
+            if outcome is Outcome.APPLIED and (rival := rivals.get(job.token)):
+                cancel = Cancel(Subject(rival.token), winner=job.id, by=by)
+                submit([Operation(rival.queue, cancel)], alias, at_once=at_once)
+            elif outcome is Refusal.KEY_TAKEN and is_deferred:
+                logger.warning("%s", why_refused(job, outcome))
+
+    if free:
+        operations = [Operation(queue, Replay(part, by)) for part in parts]
+        replies = submit(operations, alias, follow_up, at_once=at_once)
+        results |= {job.token: outcome for job, outcome in outcomes(replies)}
+    return [results[job.token] for job in jobs]
+
+
+def is_accepted(outcome: Outcome | Refusal) -> bool:
+    return outcome in (Outcome.APPLIED, Outcome.PENDING)
+
+
+def why_refused(job: StoredJob, refusal: Refusal) -> str:
+    if refusal is Refusal.MALFORMED:
+        return f"Job {job.id} holds bytes that no task can run. Discard it."
+    return (
+        f"Job {job.id} cannot be replayed, because another job of {job.task} now has its "
+        f"key {job.key!r}. Cancel that job, or discard this one."
+    )
+
+
+def discard(
+    queue: str, versions: Mapping[str, int | None], by: str = "", *, at_once: bool = False
+) -> list[Outcome]:
+    """What came of each token. A job that has died again since its version was seen is spared."""
+    if not versions:
+        return []
+    alias = choose_database()
+    parts = _in_parts(list(versions.items()), alias)
+    operations = [Operation(queue, Discard(part, by)) for part in parts]
+    replies = submit(operations, alias, at_once=at_once)
+    outcomes = []
+    for part, reply in zip(parts, replies, strict=True):
+        otherwise = Outcome.PENDING if reply is None else Outcome.NOT_FOUND
+        gone = set((reply or "").split())
+        outcomes += [Outcome.APPLIED if token in gone else otherwise for token, _ in part]
+    return outcomes
+
+
+def discard_all(jobs: Sequence[StoredJob], *, at_once: bool = False) -> int:
+    """Returns how many of one queue's jobs were still dead letters."""
+    outcomes = discard(jobs[0].queue, dict.fromkeys(job.token for job in jobs), at_once=at_once)
+    return sum(map(is_accepted, outcomes))
+
+
+def _in_parts(letters: list[T], alias: str) -> list[list[T]]:
+    """Gives each dead letter an outbox row of its own, in order with that job's other rows."""
+    return [[letter] for letter in letters] if aliases.has_outbox(alias) else [letters]
+
+
+def _outcomes(reply: str | None, count: int) -> list[Outcome | Refusal]:
+    if not reply:
+        return [Outcome.PENDING] * count
+    return [Refusal.KEY_TAKEN if word == "key_taken" else Outcome(word) for word in reply.split()]
+
+
+def _revival(job: StoredJob) -> Revival:
+    declaration = registry.find(job.task)
+    # The worker may know a task that this process does not.
+    options = declaration.options if declaration else Options(job.task, priority=job.priority)
+    options = options.for_payload(job.payload)
+    names = options.names_by_queue().get(job.queue, [job.task])
+    keep_millis = options.keep_millis if declaration else None
+    return Revival(job.token, job.version, names, options.priority, keep_millis)
+
+
+def _holder_elsewhere(job: StoredJob) -> StoredJob | None:
+    declaration = registry.find(job.task)
+    if job.key is None or declaration is None:
+        return None
+    return keys.holder(declaration.options, job.key, outside=job.queue)

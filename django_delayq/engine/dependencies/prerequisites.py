@@ -1,0 +1,103 @@
+"""Finds a job's prerequisites, wherever they are by now."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from functools import partial
+from typing import NamedTuple
+
+from ...broker import Dependencies, get_server
+from ...core import codec, ids
+from ...core.job import ENDED_STATES, State, StoredJob
+from ...core.options import Options
+from ...core.options.retry import postponement
+from ...core.text import WHY_NO_JOB
+from ...db import sql, tables
+from ...db.audit.reader import recall_many
+from ...db.outbox import aliases, on_commit
+from ...exceptions import BrokerUnavailable, JobNotFound, RetryAfter
+from .. import lookup
+
+_PAGE = 500
+# In place of an outcome that Redis lacks. The first release stored nothing for a result of None.
+_NOT_STORED, _EVICTED = b"-", b"!"
+
+
+class Trace(NamedTuple):
+    token: str
+    job: StoredJob | None
+    is_certain: bool  # that without a `job`, there is none
+
+    @property
+    def is_absent(self) -> bool:
+        return self.job is None and self.is_certain
+
+
+def trace(queue: str, tokens: Sequence[str]) -> Iterator[Trace]:
+    """Look for jobs that Redis did not know a moment ago."""
+    for start in range(0, len(tokens), _PAGE):
+        page = tokens[start : start + _PAGE]
+        recalled, is_complete = recall_many(queue, page)
+        for token in page:
+            could_ask = token not in recalled and aliases.all_answer()
+            job = recalled.get(token) or lookup.by_token(queue, token)
+            yield Trace(token, job, is_complete and could_ask and aliases.all_answer())
+
+
+def announce(options: Options, dependents: Sequence[str]) -> None:
+    """Have Redis keep the prerequisites' ends for these jobs. Raises if one does not exist.
+
+    What cannot be checked now is left to the worker that links the dependents.
+    """
+    for queue, tokens in ids.by_queue(options.after).items():
+        try:
+            ends = Dependencies(get_server().breaker, queue).watch(
+                dict.fromkeys(tokens, dependents), link=False
+            )
+        except BrokerUnavailable:
+            return
+        own = on_commit.uncommitted_among(tokens)
+        unknown = [token for token in tokens if not ends[token] and token not in own]
+        if unknown and (token := sql.off_the_loop(partial(_first_absent, queue, unknown))):
+            raise JobNotFound(
+                f"{options.name}: after names {ids.join(queue, token)}, but there is no such job: "
+                f"it {WHY_NO_JOB}"
+            )
+
+
+def _first_absent(queue: str, tokens: Sequence[str]) -> str | None:
+    def search() -> str | None:
+        return next((found.token for found in trace(queue, tokens) if found.is_absent), None)
+
+    # Not only the errors of Redis and the database: a test case may forbid queries.
+    with suppress(Exception):
+        return sql.harmlessly(tables.records_alias(), search)
+    return None
+
+
+def unmet(job: StoredJob) -> list[str]:
+    """The ids of the prerequisites that a waiting job has not heard to have succeeded."""
+    job_ids = codec.read_prerequisites(job.payload)
+    met = Dependencies(get_server(), job.queue).outcomes(job.token, job_ids)
+    return [job_id for job_id in job_ids if job_id not in met]
+
+
+def outcomes(job: StoredJob) -> list[tuple[str, bytes]]:
+    """The id and the outcome of each prerequisite of a job that has started."""
+    job_ids = codec.read_prerequisites(job.payload)
+    found = Dependencies(get_server(), job.queue).outcomes(job.token, job_ids)
+    # A job that was restored after its wait was over has been told of none.
+    untold = [each for each in job_ids if found.get(each) in (None, _NOT_STORED, _EVICTED)]
+    for queue, tokens in ids.by_queue(untold).items():
+        for token, lost, _ in sql.off_the_loop(partial(list[Trace], trace(queue, tokens))):
+            if lost is None and found.get(ids.join(queue, token)) == _NOT_STORED:
+                found[ids.join(queue, token)] = b""
+                continue
+            if lost and lost.state not in ENDED_STATES:
+                # Redis has lost its success too, so it runs again.
+                raise RetryAfter(postponement(job.tally("postponements")))
+            if lost is None or lost.state is not State.SUCCEEDED:
+                raise JobNotFound(
+                    f"Redis has lost the result of {ids.join(queue, token)}, and no record has it."
+                )
+            found[lost.id] = lost.outcome
+    return [(job_id, found[job_id]) for job_id in job_ids]

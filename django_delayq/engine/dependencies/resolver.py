@@ -1,0 +1,160 @@
+"""Carries news between prerequisites and their dependents, within a queue as across queues.
+
+A chore stays in Redis until it is seen through, so a worker may die at any line here.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from ...broker import Dependencies, Ending, Meeting, Unlinked, get_server
+from ...core import codec, ids
+from ...core.conf import get_config
+from ...core.job import FINAL_STATES, Failure, State, StoredJob
+from ...core.text import WHY_NO_JOB, class_name
+from ...db.outbox.sender import Courier
+from ...exceptions import DelayQError, PrerequisiteFailed, UnknownPrerequisite
+from . import prerequisites
+from .prerequisites import Trace
+
+# A dependent is linked again after as long as it has waited, within these bounds in seconds. If a
+# prerequisite was out of reach that is how it goes on; else it only mends a link that Redis lost.
+_RETRY = (0.05, 10)
+_RECHECK = (60, 3600)
+
+OnDeath = Callable[[StoredJob, DelayQError], object]
+# Goes through an iterator that queries the database.
+Ask = Callable[[Iterator[Trace]], Iterator[Trace]]
+
+
+def do_chores(queue: str, on_death: OnDeath, ask: Ask = iter) -> bool:
+    """Do the first of the queue's chores that are due, and say whether there may be more."""
+    own = _dependencies(queue)
+    chores = own.chores(get_config().lease)
+    endings = {token: ending for token, ending, _ in chores.ends}
+    failure: Exception | None = None
+    try:
+        _tell(queue, endings, {token: dependents for token, _, dependents in chores.ends})
+    except DelayQError as error:
+        # It may be only another queue that is out of reach.
+        failure = error
+    if chores.unlinked:
+        batch = _Batch(queue, chores.now, on_death, ask)
+        batch.link(chores.unlinked)
+        own.relink(chores.held_until, batch.delays())
+        failure = failure or batch.failure
+    if failure:
+        raise failure
+    return chores.has_more or bool(chores.ends)
+
+
+def _dependencies(queue: str) -> Dependencies:
+    return Dependencies(get_server(), queue)
+
+
+def _tell(
+    queue: str, endings: Mapping[str, Ending], dependents: Mapping[str, Sequence[str]]
+) -> None:
+    """Pass on the ends of jobs in `queue`, and only then let Redis forget them."""
+    meetings: dict[str, list[Meeting]] = defaultdict(list)
+    for token, (state, outcome) in endings.items():
+        job_id, verdict = ids.join(queue, token), State.SUCCEEDED
+        if state is not State.SUCCEEDED:
+            error = PrerequisiteFailed(f"Its prerequisite {job_id} ended {state}.")
+            verdict, outcome = State.CANCELLED, _as_outcome(error)
+        for their_queue, tokens in ids.by_queue(dependents[token]).items():
+            meetings[their_queue].append(Meeting(tokens, job_id, verdict, outcome))
+    for their_queue, news in meetings.items():
+        _dependencies(their_queue).meet(news)
+    _dependencies(queue).told({token: dependents[token] for token in endings})
+
+
+def _trace_and_send(queue: str, tokens: Sequence[str]) -> Iterator[Trace]:
+    """A job in an outbox is sent on the way, since its queue may have no worker to do that."""
+    for found in prerequisites.trace(queue, tokens):
+        if found.job and found.job.state is State.PENDING:
+            Courier(queue, None).send([ids.group_of_token(found.token)])
+        yield found
+
+
+def _as_outcome(error: DelayQError) -> bytes:
+    return Failure.cleaned(class_name(type(error)), str(error)).to_outcome()
+
+
+@dataclass(slots=True)
+class _Batch:
+    """Dependents of one queue, linked together since they often share their prerequisites."""
+
+    queue: str
+    now: int
+    on_death: OnDeath
+    ask: Ask
+    jobs: dict[str, StoredJob] = field(default_factory=dict)  # by id
+    unresolved: set[str] = field(default_factory=set)  # ids of those that need another try soon
+    failure: Exception | None = None
+
+    def link(self, unlinked: Iterable[Unlinked]) -> None:
+        wanted: dict[str, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
+        for job, met in unlinked:
+            self.jobs[job.id] = job
+            for queue, tokens in ids.by_queue(self._unmet(job, met)).items():
+                for token in tokens:
+                    wanted[queue][token].append(job.id)
+        for queue, dependents in wanted.items():
+            try:
+                self._link_to(queue, dependents)
+            except Exception as error:
+                self.failure = error
+                self.unresolved.update(*dependents.values())
+
+    def delays(self) -> dict[str, float]:
+        def delay(job: StoredJob) -> float:
+            least, most = _RETRY if job.id in self.unresolved else _RECHECK
+            return min(max(self._age(job), least), most)
+
+        return {job.token: delay(job) for job in self.jobs.values()}
+
+    def _age(self, job: StoredJob) -> float:
+        return (self.now - int(job.extras.get("waits", 0))) / 1000
+
+    def _unmet(self, job: StoredJob, met: int) -> list[str]:
+        job_ids = codec.read_prerequisites(job.payload)
+        if len(set(filter(ids.split, job_ids))) != job.extras.get("after"):
+            self._bury(job, "-", "Its payload does not list its prerequisites.")
+            return []
+        return prerequisites.unmet(job) if met else job_ids
+
+    def _link_to(self, queue: str, dependents: Mapping[str, Sequence[str]]) -> None:
+        if not (unknown := self._watch(queue, dependents)):
+            return
+        endings, arrived = {}, []
+        for token, job, is_certain in self.ask(_trace_and_send(queue, unknown)):
+            if job and job.state in FINAL_STATES:
+                endings[token] = Ending(job.state, job.outcome)
+            elif job:
+                arrived.append(token)
+            else:
+                self._miss(ids.join(queue, token), dependents[token], is_certain)
+        _tell(queue, endings, dependents)
+        # Those that Redis still lacks have been lost, and come back with a restore.
+        for token in self._watch(queue, {token: dependents[token] for token in arrived}):
+            self.unresolved.update(dependents[token])
+
+    def _watch(self, queue: str, dependents: Mapping[str, Sequence[str]]) -> list[str]:
+        """Returns the tokens that Redis does not know."""
+        found = _dependencies(queue).watch(dependents, link=True)
+        _tell(queue, {token: end for token, end in found.items() if end and end.state}, dependents)
+        return [token for token, end in found.items() if end is None]
+
+    def _miss(self, job_id: str, dependents: Sequence[str], is_certain: bool) -> None:
+        """It may be in a transaction on another database, so that gets a lease to commit."""
+        for job in map(self.jobs.__getitem__, dependents):
+            self.unresolved.add(job.id)
+            if is_certain and self._age(job) >= get_config().lease:
+                self._bury(job, job_id, f"Its prerequisite {job_id} {WHY_NO_JOB}")
+
+    def _bury(self, job: StoredJob, prerequisite: str, reason: str) -> None:
+        error = UnknownPrerequisite(reason)
+        meeting = Meeting([job.token], prerequisite, State.DEAD, _as_outcome(error))
+        if _dependencies(self.queue).meet([meeting]):
+            self.on_death(job, error)

@@ -1,0 +1,49 @@
+"""What Redis is told of tasks' options: with new jobs, and with each claim."""
+
+from collections.abc import Iterator, Sequence
+
+from ..broker import Batch, describe_limits
+from ..core import registry
+from ..core.conf import get_config
+from ..core.options import Options
+from ..core.time_values import When
+
+
+def batch_of(options: Options, jobs: Sequence[tuple[str, bytes]]) -> Batch:
+    return Batch(
+        options.names_by_queue()[options.queue],
+        options.when,
+        options.priority,
+        options.keep_millis,
+        options.key,
+        options.on_conflict,
+        jobs,
+        options.extras(),
+        None if options.max_wait is None else When(options.max_wait),
+    )
+
+
+class Limits:
+    """Called, it gives the limits that apply in a queue."""
+
+    def __init__(self, queue: str) -> None:
+        self._queue = queue
+        self._generation = -1
+        self._text = ""
+
+    def __call__(self) -> str:
+        # A task can be declared at any time, by a module that another task imports.
+        if self._generation != registry.generation:
+            self._generation = registry.generation
+            self._text = "".join(self._lines())
+        return self._text
+
+    def _lines(self) -> Iterator[str]:
+        if rate := get_config().queues.get(self._queue):
+            yield describe_limits(rate)
+        # Those of every queue, since jobs may have been sent anywhere before a task had limits.
+        for declaration in registry.declarations():
+            options = declaration.options
+            if options.is_limited:
+                names = [options.name, *(name for _, name in options.aliases)]
+                yield describe_limits(options.rate_limit, options.concurrency, names)

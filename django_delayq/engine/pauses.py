@@ -1,0 +1,85 @@
+"""Pauses and resumes queues, and keeps the last word on each for the day that Redis loses it."""
+
+import logging
+import threading
+from functools import partial
+
+from django.db import IntegrityError, connections, transaction
+
+from ..broker import Decision, Pauses, Runner, get_server, get_store
+from ..core import registry
+from ..core.text import database_trouble
+from ..db import sql, tables
+from ..db.audit.checkpoints import full_name
+
+logger = logging.getLogger("django_delayq")
+
+_PATIENCE = 5
+
+
+def decide(queue: str, *, pause: bool) -> None:
+    """Redis comes first, since a database in trouble may be the very reason for the pause."""
+    decision = Pauses(get_server(), queue).decide(pause=pause)
+    if not registry.keeps_records():
+        return
+    database = connections[tables.records_alias()]
+    # A TestCase's transaction is the only one that its test can see into.
+    if not database.in_atomic_block or getattr(database.atomic_blocks[0], "_from_testcase", False):
+        sql.off_the_loop(partial(_try_to_note, queue, decision))
+        return
+
+    def note_and_close() -> None:
+        _try_to_note(queue, decision)
+        connections.close_all()
+
+    # A rollback does not undo the decision, so it must not undo the note.
+    thread = threading.Thread(target=note_and_close, name="delayq-pause")
+    thread.start()
+    # On SQLite the thread has to wait for this transaction.
+    thread.join(0 if database.vendor == "sqlite" else _PATIENCE)
+
+
+def _try_to_note(queue: str, decision: Decision) -> None:
+    try:
+        sql.harmlessly(tables.records_alias(), partial(_note, queue, decision))
+    # Not only the database's errors: a test case may forbid queries.
+    except Exception as error:
+        logger.warning(
+            "The queue %s is %s, but the database has no note of it for a restore. %s",
+            queue,
+            "paused" if decision.is_paused else "resumed",
+            database_trouble(error),
+        )
+
+
+def repeat(queue: str, *, any_epoch: bool, runner: Runner | None = None) -> bool:
+    """Tell Redis again if it has lost the last word. Returns whether that paused the queue."""
+    if decision := _noted(queue):
+        was_lost = Pauses(runner or get_server(), queue).repeat(decision, any_epoch=any_epoch)
+        return was_lost and decision.is_paused
+    return False
+
+
+def is_lost(queue: str) -> bool:
+    decision = _noted(queue)
+    return bool(decision and decision.is_paused) and not get_store(queue).stats().paused
+
+
+def _noted(queue: str) -> Decision | None:
+    if not registry.keeps_records():
+        return None
+    note = tables.Pause.objects.using(tables.records_alias()).filter(pk=full_name(queue)).first()
+    return Decision(note.is_paused, note.stamp, note.epoch) if note else None
+
+
+def _note(queue: str, decision: Decision) -> None:
+    alias, name, values = tables.records_alias(), full_name(queue), decision._asdict()
+    notes = tables.Pause.objects.using(alias)
+    try:
+        with transaction.atomic(alias):
+            notes.create(name=name, **values)
+    except IntegrityError:
+        # Stamps can only be compared within an epoch: another Redis has another clock.
+        notes.filter(pk=name).exclude(epoch=decision.epoch, stamp__gt=decision.stamp).update(
+            **values
+        )

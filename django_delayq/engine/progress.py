@@ -1,0 +1,117 @@
+"""Carries tasks' progress to Redis on a thread, so that a report never holds up or fails a task."""
+
+import logging
+import math
+import os
+import threading
+import time
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from decimal import Decimal
+from numbers import Integral, Real
+from queue import SimpleQueue
+
+from ..broker import get_store, in_batches
+from ..core.job import Progress, StoredJob
+from ..core.text import storable
+from ..exceptions import BrokerUnavailable, InvalidOption
+
+logger = logging.getLogger("django_delayq.worker")
+
+_PAUSE = 0.25
+_MAX_NOTE = 200
+
+
+class _Sender:
+    """It takes no lock, since a timeout may interrupt a task anywhere."""
+
+    def __init__(self) -> None:
+        # By claim, since a lost attempt may still be running beside the one that replaced it.
+        self.latest: dict[str, tuple[StoredJob, Progress]] = {}
+        self.wakes: SimpleQueue[threading.Event | None] = SimpleQueue()
+
+    def run(self) -> None:
+        if _senders.setdefault(os.getpid(), self) is not self:
+            return
+        while True:
+            waiters = [self.wakes.get()]
+            while not self.wakes.empty():
+                waiters.append(self.wakes.get())
+            self.send()
+            for waiter in filter(None, waiters):
+                waiter.set()
+            time.sleep(_PAUSE)
+
+    def send(self) -> None:
+        by_queue = defaultdict(list)
+        for claim_id in list(self.latest):
+            job, progress = self.latest.pop(claim_id)
+            by_queue[job.queue].append((job, progress))
+        for queue, reports in by_queue.items():
+            try:
+                for batch in in_batches(reports, lambda report: len(report[0].payload)):
+                    get_store(queue).note_progress(batch)
+            except BrokerUnavailable:
+                # The task's next report may be an hour away, or never come.
+                for job, progress in reports:
+                    self.latest.setdefault(job.claim_id, (job, progress))
+                self.wakes.put(None)
+            except Exception as error:
+                logger.debug("Dropped reports of progress in the queue %s: %r", queue, error)
+
+
+# By process, since a thread does not survive a fork.
+_senders: dict[int, _Sender] = {}
+
+
+def report(job: StoredJob, done: object, total: object, note: object) -> None:
+    progress = Progress(
+        _amount(done, "done"),
+        None if total is None else _amount(total, "total"),
+        "" if note is None else storable(str(note), _MAX_NOTE),
+    )
+    if sender := _senders.get(os.getpid()) or _start_sender():
+        sender.latest[job.claim_id] = job, progress
+        if sender.wakes.empty():
+            sender.wakes.put(None)
+
+
+def _start_sender() -> _Sender | None:
+    """The thread comes first, so that a failure or a timeout here leaves no sender without one."""
+    sender = _Sender()
+    try:
+        threading.Thread(target=sender.run, name="delayq-progress", daemon=True).start()
+    except RuntimeError:
+        return None
+    return _senders.setdefault(os.getpid(), sender)
+
+
+def flush(timeout: float) -> None:
+    """Wait until the reports so far have been sent, or Redis has failed to take them."""
+    if sender := _senders.get(os.getpid()):
+        sender.wakes.put(sent := threading.Event())
+        sent.wait(timeout)
+
+
+@contextmanager
+def held_back() -> Iterator[None]:
+    """The block's reports are sent at its end, by this thread, so that none outlives a test."""
+    pid = os.getpid()
+    usual = _senders.get(pid)
+    sender = _senders[pid] = _Sender()
+    try:
+        yield
+    finally:
+        del _senders[pid]
+        if usual:
+            _senders[pid] = usual
+        sender.send()
+
+
+def _amount(value: object, name: str) -> float:
+    if isinstance(value, Real | Decimal):
+        with suppress(OverflowError, ValueError):
+            if 0 <= float(value) < math.inf:
+                return int(value) if isinstance(value, Integral) else float(value)
+    raise InvalidOption(f"progress() takes a number of 0 or more as {name}, not {value!r:.80}.")

@@ -1,0 +1,87 @@
+"""Deletes old records, spent outbox rows, and the markers of jobs that nothing can bring back."""
+
+from collections.abc import Iterator, Sequence
+from datetime import timedelta
+from typing import Any, NamedTuple
+
+from django.db.models import Q, QuerySet
+from django.utils import timezone
+
+from ..broker import get_store
+from ..core import ids
+from ..core.conf import get_config
+from ..core.job import FINAL_STATES
+from ..db import tables
+from ..db.audit import outbox_cleanup, retention
+from ..db.outbox import aliases
+from . import scheduler
+
+_BATCH = 200
+_COUNTED_AT_ONCE = 10_000
+# Time for a process that was frozen in mid-claim, and for a backup of Redis, to be out of use.
+_MARKERS_KEPT_FOR = timedelta(days=7)
+
+
+class Pruned(NamedTuple):
+    records: int = 0
+    markers: int = 0
+
+
+def in_batches() -> Iterator[Pruned]:
+    """Yield what each batch deleted. Stopping early leaves the rest for next time."""
+    scheduler.save_watermarks()
+    yield from (Pruned(records=count) for count in retention.prune_in_batches())
+    migrated = aliases.migrated()
+    for alias in migrated:
+        if alias != tables.records_alias():
+            outbox_cleanup.sweep(alias)
+        yield from _prune_markers(alias, migrated)
+
+
+def count_old() -> int:
+    """How many records and markers are old enough to go. A few of the markers may have to stay."""
+    records, now = tables.JobRecord.objects.using(tables.records_alias()), timezone.now()
+    return sum(
+        _count(records.filter(state=state, finished_at__lt=now - period), "finished_at")
+        for state, period in get_config().retention.items()
+        if period is not None
+    ) + sum(_count(_old_markers(alias), "created_at") for alias in aliases.migrated())
+
+
+def _count(rows: QuerySet[Any], column: str) -> int:
+    """In steps along the column's index. Rows that tie with a step's last are not counted."""
+    count, rest = 0, rows
+    while last := list(rest.order_by(column).values_list(column)[_COUNTED_AT_ONCE - 1 :][:1]):
+        count, rest = count + _COUNTED_AT_ONCE, rows.filter(**{f"{column}__gt": last[0][0]})
+    return count + rest.count()
+
+
+def _old_markers(alias: str) -> QuerySet[Any]:
+    markers = tables.CompletionMarker.objects.using(alias)
+    return markers.filter(created_at__lt=timezone.now() - _MARKERS_KEPT_FOR)
+
+
+def _prune_markers(alias: str, aliases: Sequence[str]) -> Iterator[Pruned]:
+    markers = tables.CompletionMarker.objects.using(alias)
+    rest = old = _old_markers(alias).order_by("created_at", "pk").values_list("created_at", "pk")
+    while page := list(rest[:_BATCH]):
+        batch, (moment, last) = [job_id for _, job_id in page], page[-1]
+        done = set(batch) - _may_run_again(batch, aliases)
+        markers.filter(pk__in=done).delete()
+        rest = old.filter(Q(created_at__gt=moment) | Q(pk__gt=last), created_at__gte=moment)
+        if done:
+            yield Pruned(markers=len(done))
+
+
+def _may_run_again(job_ids: Sequence[str], aliases: Sequence[str]) -> set[str]:
+    """A job goes from an outbox to Redis and the records, so they are asked in that order."""
+    groups = set(map(ids.group_of_token, job_ids))
+    waiting: set[str] = set()
+    for alias in aliases:
+        rows = tables.OutboxRow.objects.using(alias).filter(group__in=groups)
+        waiting.update(rows.values_list("group", flat=True))
+    alive = {job_id for job_id in job_ids if ids.group_of_token(job_id) in waiting}
+    for queue, of_queue in ids.by_queue(job_ids).items():
+        alive.update(ids.join(queue, token) for token in get_store(queue).held(of_queue))
+    records = tables.JobRecord.objects.using(tables.records_alias()).filter(pk__in=job_ids)
+    return alive.union(records.exclude(state__in=FINAL_STATES).values_list("pk", flat=True))

@@ -1,0 +1,1 @@
+"""Puts back what Redis has lost, from the records and the outbox."""

@@ -1,0 +1,102 @@
+"""The jobs that a copied or moved database has brought along: counting, adopting, disowning."""
+
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+
+from django.db import transaction
+
+from ...broker import in_batches
+from ...core.job import Event, EventKind, State, StoredJob
+from ...core.text import counted
+from ...db import tables
+from ...db.audit import checkpoints, installations, lost_jobs, paging, reconciliation, writer
+from ...db.audit.checkpoints import Overtaken
+from ...db.audit.installations import Installation
+from ...db.audit.reader import as_job
+from ...db.outbox import inherited
+
+
+def count() -> dict[str, int]:
+    """By queue, without those that have none."""
+    known = installations.read()
+    counts = {queue: sum(1 for _ in _jobs(known, queue)) for queue in _queues(known)}
+    return {queue: number for queue, number in counts.items() if number}
+
+
+def has_any() -> bool:
+    known = installations.read()
+    return any(any(_jobs(known, queue)) for queue in _queues(known))
+
+
+def reminder() -> str | None:
+    """A sentence for operators."""
+    if not (counts := count()):
+        return None
+    return (
+        f"This database is a copy, or has moved, and has inherited "
+        f"{counted(sum(counts.values()), 'job')} of {', '.join(counts)}, which do not run here. "
+        "After a move, run `manage.py delayq restore`. On a copy, run `manage.py delayq disown`."
+    )
+
+
+def adopt() -> None:
+    """They then count as jobs that Redis has lost, which a restore puts back."""
+    records = tables.records_alias()
+    while (known := installations.read()) and known.inherited:
+        with suppress(Overtaken), transaction.atomic(records):
+            adopted = (*known.adopted, *known.inherited)
+            installations.change(known, known._replace(adopted=adopted, inherited=()))
+            for queue in known.inherited_queues:
+                checkpoints.void(queue)
+                inherited.release(records, queue)
+    # Other databases cannot join that transaction.
+    for queue in _queues(known):
+        for alias in reconciliation.outboxes():
+            inherited.release(alias, queue)
+    _close()
+
+
+def disown() -> dict[str, int]:
+    """End them as cancelled, in this database alone. Returns how many there were, by queue."""
+    known, counts = installations.read(), count()
+    for queue in _queues(known):
+        for batch in in_batches(_jobs(known, queue), lambda job: len(job.payload)):
+            writer.store([_cancellation(job) for job in batch])
+        for alias in reconciliation.outboxes():
+            inherited.delete(alias, queue)
+    _close()
+    return counts
+
+
+def _close() -> None:
+    while known := installations.read():
+        with suppress(Overtaken):
+            installations.change(known, known._replace(inherited=(), inherited_queues=()))
+            return
+
+
+def _queues(known: Installation | None) -> tuple[str, ...]:
+    return known.inherited_queues if known else ()
+
+
+def _jobs(known: Installation | None, queue: str) -> Iterator[StoredJob]:
+    assert known is not None
+    for page in paging.in_states(queue, lost_jobs.IN_REDIS):
+        records = lost_jobs.all_records(queue, page).filter(installation__in=known.inherited)
+        yield from map(as_job, records)
+    for alias in reconciliation.outboxes():
+        for row in inherited.read(alias, queue):
+            if operation := row.operation:
+                jobs = [
+                    operation.pending_job(token, row.called / 1e6) for token in operation.tokens
+                ]
+                found = lost_jobs.all_records(queue, [job.id for job in jobs])
+                recorded = set(found.values_list("pk", flat=True))
+                yield from (job for job in jobs if job.id not in recorded)
+
+
+def _cancellation(job: StoredJob) -> Event:
+    extras = {name: value for name, value in job.extras.items() if value is not None}
+    ended = job._replace(state=State.CANCELLED, version=job.version + 1, extras=extras, outcome=b"")
+    return Event(EventKind.CANCELLED, time.time_ns() // 1_000_000, "", None, None, ended)

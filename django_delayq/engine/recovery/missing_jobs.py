@@ -1,0 +1,83 @@
+"""Finds what Redis has lost by comparing each job with its record, whatever the checkpoint says."""
+
+from collections.abc import Callable, Iterator
+
+from django.db import transaction
+
+from ...broker import EventStream, get_store
+from ...core import ids
+from ...core.job import FINAL_STATES
+from ...db import tables
+from ...db.audit import checkpoints, consumer, lost_jobs, paging
+from ...db.audit.lost_jobs import Lost
+
+
+def note(stream: EventStream, on_page: Callable[[], object] = lambda: None) -> int:
+    """Note the unfinished jobs and dead letters that Redis lacks as lost, and return how many."""
+    queue, count = stream.queue, 0
+    consumer.store_all_so_far(stream)
+    for absent in _absent(queue):
+        on_page()
+        if not absent:
+            continue
+        # A job that has merely ended left its last event before it left Redis.
+        consumer.store_all_so_far(stream)
+        with transaction.atomic(tables.records_alias()):
+            checkpoints.lock(queue)
+            versions = lost_jobs.records(queue, absent).values_list("pk", "version")
+            if lost := [
+                job_id for job_id, version in versions if version == absent[job_id].version
+            ]:
+                count += lost_jobs.note(queue, lost, urgent=False)
+                checkpoints.update(queue, has_lost_jobs=True)
+    return count
+
+
+def note_outdated(queue: str, on_page: Callable[[], object]) -> None:
+    """Note the jobs whose records are ahead of Redis, where no checkpoint can tell which."""
+    for page in get_store(queue).scan():
+        on_page()
+        live = {job.id: job.version for job in page}
+        recorded = lost_jobs.records(queue, live).values_list("pk", "version")
+        if outdated := [job_id for job_id, version in recorded if version > live[job_id]]:
+            with transaction.atomic(tables.records_alias()):
+                checkpoints.lock(queue)
+                lost_jobs.note(queue, outdated, urgent=True)
+                checkpoints.update(queue, is_mending=True)
+
+
+def look(stream: EventStream, known: set[str]) -> Iterator[Lost]:
+    """What `note` would note, besides the `known` ids. Changes nothing."""
+    for absent in _absent(stream.queue):
+        if jobs := {_token(job_id): job for job_id, job in absent.items() if job_id not in known}:
+            events = stream.latest(jobs).events
+            ended = {token for token, event in events.items() if event.job.state in FINAL_STATES}
+            now = dict(lost_jobs.records(stream.queue, absent).values_list("pk", "version"))
+            for token, job in jobs.items():
+                if token not in ended and now.get(job.job_id) == job.version:
+                    yield job
+
+
+def forget_present(queue: str) -> None:
+    """A new epoch has every unfinished job noted as lost, although Redis may have kept them."""
+    for page in paging.noted_as_lost(queue):
+        waiting = [job_id for job_id, (_, is_urgent) in page.items() if not is_urgent]
+        lost_jobs.forget((job_id, page[job_id][0]) for job_id in _held(queue, waiting))
+
+
+def _absent(queue: str) -> Iterator[dict[str, Lost]]:
+    """For each page of records, those whose job Redis lacked after they were read."""
+    for page in paging.in_states(queue, lost_jobs.IN_REDIS):
+        rows = lost_jobs.kept_up(queue, page).values_list("pk", "version", "state")
+        jobs = {row[0]: Lost(*row) for row in rows if row[2] in lost_jobs.IN_REDIS}
+        held = _held(queue, list(jobs))
+        yield {job_id: job for job_id, job in jobs.items() if job_id not in held}
+
+
+def _held(queue: str, job_ids: list[str]) -> set[str]:
+    tokens = get_store(queue).held(list(map(_token, job_ids))) if job_ids else ()
+    return {ids.join(queue, token) for token in tokens}
+
+
+def _token(job_id: str) -> str:
+    return job_id.rpartition(".")[2]

@@ -1,0 +1,136 @@
+"""Puts the jobs that Redis has lost back from their records."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+
+from ...broker import (
+    Basis,
+    Deliveries,
+    EventStream,
+    Refused,
+    Verdict,
+    compare,
+    find_damage,
+    get_server,
+    in_batches,
+    ticks,
+)
+from ...core import registry
+from ...core.job import State
+from ...db.audit import checkpoints, consumer, lost_jobs
+from ...db.outbox import aliases, relay, restore_steps, sender_batches, table
+from ...exceptions import BrokerUnavailable
+from .. import pauses
+from . import missing_jobs, repair
+
+_ROUNDS = 10
+
+
+@dataclass(slots=True)
+class Restored:
+    """`jobs` counts by the state that each was put in, which is `scheduled` if it is to run."""
+
+    jobs: Counter[State] = field(default_factory=Counter)
+    operations: int = 0  # sent from the outbox
+    pause: bool = False  # whether the queue was paused again
+    indexes: bool = False  # whether they were made anew after an eviction
+
+
+def known_queues() -> list[str]:
+    """Also those that no task declares any more."""
+    aliases.discover()
+    in_outboxes = (queue for alias in aliases.migrated() for queue in table.all_queues(alias))
+    return sorted({*registry.queue_names(), *checkpoints.queues(), *in_outboxes})
+
+
+def preview(queue: str) -> Restored:
+    """What a restore would do. Changes nothing."""
+    server, standing = get_server(), checkpoints.read(queue)
+    lineage = compare(server, queue, standing.position, only_look=True)
+    jobs = set(lost_jobs.each_revealed(standing, lineage))
+    if lineage.verdict is not Verdict.FOREIGN:
+        jobs.update(job._replace(is_urgent=False) for job in lost_jobs.each_noted(queue))
+    jobs.update(missing_jobs.look(EventStream(server, queue), {job.job_id for job in jobs}))
+    found = Restored(
+        operations=sum(relay.count_unsent(alias, queue) for alias in aliases.migrated()),
+        pause=pauses.is_lost(queue),
+        indexes=bool(find_damage(server, queue, only_look=True)),
+    )
+    deliveries = Deliveries(server, queue)
+    for page in in_batches(jobs, len):
+        states = {lost_jobs.step_name(job.job_id, job.version): State(job.state) for job in page}
+        done = deliveries.receipts(list(states))
+        found.jobs.update(_kind(state) for name, state in states.items() if name not in done)
+    return found
+
+
+def restore_queue(
+    stream: EventStream,
+    *,
+    urgent_only: bool = False,
+    thorough: bool = False,
+    on_progress: Callable[[Restored], object] = lambda restored: None,
+) -> Restored:
+    """Safe to repeat, and to run beside workers, callers and other restores.
+
+    A `thorough` one also asks Redis for the job of every unfinished record.
+    """
+    queue, restored = stream.queue, Restored()
+    if find_damage(get_server(), queue):
+        repair.repair(stream, lambda: on_progress(restored))
+        restored.indexes = True
+    restored.pause = pauses.repeat(queue, any_epoch=not urgent_only)
+    _put_all_back(stream, restored, on_progress, urgent=True)
+    if not urgent_only:
+        # A cancel that waits in the outbox must reach its job before a worker can.
+        for alias in aliases.migrated():
+            restored.operations += relay.relay(alias, queue, thorough=True).sent
+        _put_all_back(stream, restored, on_progress, urgent=False)
+    if thorough and missing_jobs.note(stream):
+        _put_all_back(stream, restored, on_progress, urgent=False)
+    return restored
+
+
+def _put_all_back(
+    stream: EventStream,
+    restored: Restored,
+    on_progress: Callable[[Restored], object],
+    *,
+    urgent: bool,
+) -> None:
+    """Each round ends with its own events stored, which is what takes a job off the list."""
+    for _ in range(_ROUNDS):
+        # A record must be as new as Redis's own events before it may overrule Redis.
+        consumer.store_all_so_far(stream)
+        standing = lost_jobs.close(stream.queue)
+        if not standing.is_mending and (urgent or not standing.has_lost_jobs):
+            return
+        try:
+            for job_ids in _lost_ids(stream.queue, standing.is_mending):
+                restored.jobs.update(_put_back(stream.queue, job_ids, standing.is_mending))
+                on_progress(restored)
+        except Refused:
+            if find_damage(get_server(), stream.queue):
+                raise repair.still_evicting(stream.queue) from None
+    raise BrokerUnavailable(f"Redis keeps losing writes to the queue {stream.queue}. Try again.")
+
+
+def _lost_ids(queue: str, urgent: bool) -> Iterator[list[str]]:
+    for states in restore_steps.STATES_IN_ORDER:
+        jobs = (job for job in lost_jobs.each_noted(queue) if job.is_urgent == urgent)
+        yield from in_batches((job.job_id for job in jobs if job.state in states), len)
+
+
+def _put_back(queue: str, job_ids: list[str], urgent: bool) -> Iterator[State]:
+    read_at = ticks()
+    steps = restore_steps.steps(lost_jobs.noted(queue, job_ids))
+    basis = Basis(read_at, checkpoints.read(queue).position)
+    for script in sender_batches.in_scripts([step] for step in steps):
+        # What is urgent holds up the workers, and they are what makes room.
+        receipts = Deliveries(get_server(), queue).deliver(script, basis, needs_room=not urgent)
+        yield from (_kind(State(reply)) for _, reply, new in receipts.values() if new and reply)
+
+
+def _kind(state: State) -> State:
+    return State.SCHEDULED if state in (State.READY, State.RUNNING, State.WAITING) else state

@@ -1,0 +1,146 @@
+"""Turns a periodic task's ticks into jobs. Any number of processes may: Redis takes each once."""
+
+import hashlib
+import time
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, NamedTuple
+
+from django.db.models import QuerySet
+
+from ..broker import Runner, Watermarks, get_server
+from ..core import codec, ids, registry
+from ..core.conf import get_config
+from ..core.options import Options
+from ..db import tables
+from ..db.audit import lost_jobs
+from ..db.audit.checkpoints import full_name
+from . import limits
+
+if TYPE_CHECKING:
+    from ..models import Watermark
+
+_NEVER = 2**62
+# How many of a schedule's ticks are looked for in the records.
+_LOOK_BACK = 100
+# In milliseconds, and as in watermark.lua: how far a changed schedule looks back, and how far ahead
+# a watermark must be to have come from a wrong clock.
+_RECENT = 60_000
+_WRONG_CLOCK = 3_600_000
+
+
+class Fired(NamedTuple):
+    ticks: int = 0
+    skipped: int = 0  # of those, the ones that would have overlapped a run
+
+
+class Ticker:
+    """`next_tick` is the millisecond from which `fire` has something to do."""
+
+    def __init__(self, options: Options) -> None:
+        assert options.schedule is not None
+        self.name = options.name
+        self.next_tick = 0
+        self._schedule = options.schedule
+        self._watermarks, *self._in_former_queues = _watermarks(options, get_server())
+        # If two versions of the task name each other's queues, each can take the other's tick.
+        queues = list(options.names_by_queue())
+        self._prevails = len(queues) > 1 and options.queue == min(queues)
+        self._known: int | None = None
+
+    def fire(self, now: int) -> Fired:
+        """`now` is by Redis's clock."""
+        self._known = self._watermarks.read(self._known)
+        due, fired, skipped = self._schedule.due(self._known, now), 0, 0
+        for ticks in self._own_among(due):
+            tokens = {tick: ids.token_of_tick(self.name, tick) for tick in ticks}
+            payload = codec.encode_call((), {}, {}, get_config().max_payload)
+            skipped += self._watermarks.advance(tokens, payload, prevails=self._prevails)
+            fired += len(ticks)
+        self._known = max([self._known, *due])
+        self.next_tick = next(self._schedule.ticks_after(max(now, self._known)), _NEVER)
+        return Fired(fired, skipped)
+
+    def _own_among(self, ticks: list[int]) -> Iterator[list[int]]:
+        """During a deploy, workers with the old code still fire in the task's former queue."""
+        if ticks and not self._in_former_queues:
+            yield ticks
+            return
+        for tick in ticks:
+            if all(watermarks.take(tick) for watermarks in self._in_former_queues):
+                yield [tick]
+            else:
+                self._watermarks.note_fired(tick, "-")
+
+
+def restore_watermarks(queue: str, runner: Runner) -> None:
+    """Whatever Redis has lost, no recorded tick then fires again, and missed ones are caught up."""
+    periodic = _recorded_schedules(queue)
+    if not periodic:
+        return
+    now = runner.run("clock", queue) // 1000
+    for options in periodic:
+        assert options.schedule is not None
+        watermarks, *in_former_queues = _watermarks(options, runner)
+        in_redis, saved = watermarks.peek(), _saved(options).first()
+        fingerprint = options.schedule.fingerprint
+        if saved is None or saved.millis > now + _WRONG_CLOCK:
+            in_redis = max([in_redis, *(each.peek() for each in in_former_queues)])
+            millis = _last_recorded_tick(options, in_redis, now) or in_redis or now
+        else:
+            # Redis's own watermark counts only where its ticks have had time to be recorded.
+            is_changed = saved.fingerprint != fingerprint
+            millis = max(saved.millis, min(now if is_changed else in_redis, now - _RECENT))
+            millis = _last_recorded_tick(options, millis, now) or millis
+        if saved is None or (saved.millis, saved.fingerprint) != (millis, fingerprint):
+            values = {"millis": millis, "fingerprint": fingerprint}
+            _saved(options).update_or_create(pk=_row_name(options), defaults=values)
+        watermarks.note_fired(millis, ids.token_of_tick(options.name, millis))
+
+
+def save_watermarks() -> None:
+    """Call before records are deleted, since a tick without one counts as missed."""
+    now = int(time.time() * 1000)
+    for queue in registry.queue_names():
+        for options in _recorded_schedules(queue):
+            saved = _saved(options).first()
+            if saved and (tick := _last_recorded_tick(options, saved.millis, now)):
+                _saved(options).filter(millis__lt=tick).update(millis=tick)
+
+
+def _recorded_schedules(queue: str) -> list[Options]:
+    """At a lower audit level, the last tick with a record is not the last that fired."""
+    return [options for options in registry.periodic(queue) if options.audit_level == "all"]
+
+
+def _last_recorded_tick(options: Options, after: int, until: int) -> int | None:
+    """By the ticks' ids, since no index leads from a task to its records."""
+    assert options.schedule is not None
+    latest, recorded = options.schedule.latest(_LOOK_BACK, after, until), list[int]()
+    for queue, names in options.names_by_queue().items():
+        ticks = {
+            ids.join(queue, ids.token_of_tick(name, tick)): tick
+            for name in names
+            for tick in latest
+        }
+        job_ids = lost_jobs.records(queue, ticks).values_list("pk", flat=True)
+        recorded += map(ticks.__getitem__, job_ids)
+    return max(recorded, default=None)
+
+
+def _saved(options: Options) -> QuerySet["Watermark"]:
+    return tables.Watermark.objects.using(tables.records_alias()).filter(pk=_row_name(options))
+
+
+def _row_name(options: Options) -> str:
+    """With the task's own name it could be too long for a key in MySQL."""
+    return f"{full_name(options.queue)} {hashlib.sha256(options.name.encode()).hexdigest():.32}"
+
+
+def _watermarks(options: Options, runner: Runner) -> list[Watermarks]:
+    """In the task's own queue, and then in each that its aliases name."""
+    assert options.schedule is not None
+    batch = limits.batch_of(options, [])
+    return [
+        Watermarks(runner, queue, options.schedule, batch._replace(names=names))
+        for queue, names in options.names_by_queue().items()
+    ]

@@ -1,0 +1,301 @@
+"""Sends operations to Redis: now or on commit, and through the outbox wherever that matters."""
+
+import logging
+import threading
+import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import partial
+from itertools import groupby
+
+from django.db import DEFAULT_DB_ALIAS, DatabaseError, connections
+
+from ..broker import Basis, Deliveries, Intake, Refused, Step, get_server, get_store, ticks
+from ..core import ids
+from ..core.conf import database_alias, get_config
+from ..core.runtime_context import task_transaction
+from ..core.text import MIGRATE_HINT, database_trouble, lacks_table
+from ..db import pairing, sql
+from ..db.outbox import aliases, on_commit, sender_batches, table
+from ..db.outbox.operations import Operation, Row
+from ..db.outbox.sender import Courier
+from ..db.throttled_log import notice
+from ..exceptions import BrokerError, BrokerUnavailable, DelayQError, ForeignRedis
+
+# What Redis said to each operation, or None for one that is pending.
+Replies = Sequence[str | None]
+
+
+def choose_database(database: str | None = None) -> str:
+    """The alias of the database whose transaction an operation joins."""
+    own = task_transaction.get()
+    if own and sql.is_on_event_loop():
+        raise DelayQError(
+            "A plain call from an async atomic task cannot reach the task's transaction. "
+            "Await the method's twin, such as aenqueue() or acancel()."
+        )
+    if database is not None:
+        alias = database_alias(database)
+    elif own:
+        alias = own.alias
+    else:
+        alias = _with_open_transaction() if len(connections.settings) > 1 else DEFAULT_DB_ALIAS
+    if own and own.alias == alias and own.thread not in (None, threading.get_ident()):
+        raise DelayQError(
+            "A call from another thread cannot reach the atomic task's transaction. Make it in "
+            "the task itself, or await the method's twin, such as aenqueue() or acancel()."
+        )
+    return alias
+
+
+def _with_open_transaction() -> str:
+    """The default database, unless the caller's only transaction is on another."""
+    open_aliases = [
+        database.alias
+        for database in connections.all(initialized_only=True)
+        if database.in_atomic_block and not on_commit.is_only_in_test_case(database)
+    ]
+    if DEFAULT_DB_ALIAS in open_aliases:
+        return DEFAULT_DB_ALIAS
+    writable = list(filter(aliases.takes_rows, open_aliases))
+    if len(writable) > 1:
+        raise DelayQError(
+            f"Transactions are open on the databases {' and '.join(map(repr, writable))}. "
+            "Pass database= to say with which of them this call commits."
+        )
+    return writable[0] if writable else DEFAULT_DB_ALIAS
+
+
+def in_transaction() -> bool:
+    return on_commit.in_transaction(choose_database())
+
+
+def submit(
+    operations: Sequence[Operation],
+    alias: str,
+    on_accepted: Callable[[Replies], object] = lambda replies: None,
+    *,
+    at_once: bool = False,
+) -> Replies:
+    """`on_accepted` is called once the operations are in Redis or committed to the outbox.
+
+    With `at_once`, they do not wait for an open transaction.
+    """
+    since = ticks()
+    has_outbox = _has_outbox(alias)
+    is_in_transaction = on_commit.in_transaction(alias)
+    if is_in_transaction and not at_once:
+        if has_outbox:
+            rows = _rows(operations, alias, since)
+            _add_to_transaction(rows, alias)
+            on_commit.Hook(alias, rows, partial(_send_if_committed, rows, on_accepted)).register()
+        else:
+            rows = [Row("", alias, op.group, time.time_ns() // 1000, op) for op in operations]
+            on_commit.Hook(alias, rows, lambda: on_accepted(_apply(operations))).register()
+        return [None] * len(operations)
+
+    if not has_outbox:
+        replies = _apply(operations)
+    elif is_in_transaction:
+        replies = _send_before_commit(_rows(operations, alias, since), alias)
+    else:
+        replies = sql.where_writable(partial(_keep_and_send, operations, alias, since))
+    on_accepted(replies)
+    return replies
+
+
+def add_now(intake: Intake, jobs: Sequence[tuple[str, bytes]], alias: str) -> None:
+    """For unkeyed jobs outside a transaction that get no record, and no row if Redis is up."""
+    if not _has_outbox(alias):
+        intake.add(get_server(), jobs)
+        return
+    since = ticks()
+    try:
+        intake.add(get_server().breaker, jobs)
+    except BrokerUnavailable as error:
+        enqueue = Operation(intake.queue, intake.batch._replace(jobs=jobs), origin=error._origin)
+        rows = _rows([enqueue], alias, since)
+        if trouble := sql.where_writable(partial(_commit, rows, alias)):
+            raise _both_down(error, alias, trouble) from error
+        _say_pending(error)
+
+
+def _has_outbox(alias: str) -> bool:
+    if aliases.has_outbox(alias):
+        return True
+    if get_config().outbox and aliases.is_allowed(alias):
+        notice("The database %r has no outbox, so its operations fail if Redis is down.", alias)
+    return False
+
+
+def _apply(operations: Sequence[Operation]) -> Replies:
+    return [
+        get_store(each.queue).apply(each.resolved(), sender=each.origin[0] if each.origin else None)
+        for each in operations
+    ]
+
+
+def _apply_as(rows: Sequence[Row]) -> Replies:
+    """Under the rows' names, so that the rows will not be applied a second time."""
+    return [
+        get_store(operation.queue).apply(operation.resolved(), hasty=True, sender=token)
+        for token, _, _, _, operation, _ in rows
+        if operation
+    ]
+
+
+def _send_before_commit(rows: Sequence[Row], alias: str) -> Replies:
+    """One queue's rows. They are still written, in case Redis loses them."""
+    assert rows[0].operation is not None
+    Courier(rows[0].operation.queue, alias).send({row.group for row in rows})
+    replies = _apply_as(rows)
+    _add_to_transaction(rows, alias)
+    on_commit.Hook(alias, rows, partial(_send, rows)).register()
+    return replies
+
+
+def _keep_and_send(operations: Sequence[Operation], alias: str, since: float) -> Replies:
+    """The row comes first even if Redis is up, or a restore could undo the operation."""
+    rows = _rows(operations, alias, since)
+    trouble = _commit(rows, alias)
+    if not trouble:
+        follows_nothing = all(operation.subject is None for operation in operations)
+        return _send_unread(rows, since) if follows_nothing else _send(rows)
+    try:
+        # The rows may exist after all.
+        replies = _apply_as(rows)
+    except BrokerUnavailable as error:
+        raise _both_down(error, alias, trouble) from error
+    notice(
+        "Cannot write to the outbox of the database %r, so operations go straight to Redis. They "
+        "may overtake earlier ones, and are lost if Redis loses them. %s",
+        alias,
+        trouble,
+    )
+    return replies
+
+
+def _rows(operations: Sequence[Operation], alias: str, since: float) -> list[Row]:
+    pairing.before_writing()
+    server = get_server()
+    if any(operation.is_timed for operation in operations):
+        server.set_clock(operations[0].queue)
+    now = server.clock(operations[0].queue).not_before(since)
+    return [
+        Row(ids.new_token(), alias, operation.group, int(now * 1e6), operation.called_at(now))
+        for operation in operations
+    ]
+
+
+def _add_to_transaction(rows: Sequence[Row], alias: str) -> None:
+    try:
+        connections[alias].validate_no_broken_transaction()
+        table.add(alias, rows)
+    except DatabaseError as error:
+        if lacks_table(error):
+            error.add_note(f"The database {alias!r} lacks django-delayq's outbox. {MIGRATE_HINT}")
+        elif connections[alias].vendor == "sqlite" and "locked" in str(error):
+            error.add_note(
+                "An operation on jobs is a write, and something else holds SQLite's lock. If this "
+                "transaction has read before, it waits for the lock only if the database has "
+                '"OPTIONS": {"transaction_mode": "IMMEDIATE"}.'
+            )
+        raise
+
+
+def _commit(rows: Sequence[Row], alias: str) -> str | None:
+    """Write the rows outside any transaction. Returns what went wrong, if anything did."""
+
+    def add_unless_added() -> None:
+        # It may have been only the reply that was lost, and a worker may have sent them by now.
+        if not table.has(rows[0]) and not _was_sent(rows[0]):
+            table.add(alias, rows)
+
+    add = partial(sql.wait_to_write, alias, partial(table.add, alias, rows))
+    try:
+        sql.harmlessly(alias, add, again=add_unless_added)
+    except sql.StaleSnapshot:
+        raise
+    # Not only the database's errors: a test case may forbid queries.
+    except Exception as error:
+        return database_trouble(error)
+    return None
+
+
+def _was_sent(row: Row) -> bool:
+    assert row.operation is not None
+    server = get_server()
+    try:
+        return bool(Deliveries(server, row.operation.queue, server.breaker).receipts([row.token]))
+    except BrokerError:
+        return False
+
+
+def _send_if_committed(rows: Sequence[Row], on_accepted: Callable[[Replies], object]) -> None:
+    """Django also runs hooks after savepoint_rollback(), and after a commit that was a rollback."""
+    replies = _send(rows)
+    if replies[0] is None:
+        with suppress(Exception):
+            if not table.has(rows[0]):
+                return
+    on_accepted(replies)
+
+
+def _send_unread(rows: Sequence[Row], since: float) -> Replies:
+    """Sends one queue's new unkeyed jobs without reading their rows back. Never raises.
+
+    No earlier row and no lost job concerns them, and the commit after `since` shows as well as a
+    read that the rows existed then. Redis refuses them if it has lost data since.
+    """
+    server = get_server()
+    steps = []
+    for token, alias, group, _, operation, _ in rows:
+        assert operation is not None
+        steps.append([Step(token, operation.change, f"{group} {alias}", operation.origin)])
+    assert operation is not None
+    deliveries, sent = Deliveries(server, operation.queue, server.breaker), set[str]()
+    try:
+        pairing.before_sending()
+        for script in sender_batches.in_scripts(steps):
+            sent.update(deliveries.deliver(script, Basis(since)))
+        if len(sent) < len(rows):
+            _say_pending("Redis is full.")
+    except Refused:
+        return _send(rows)
+    except BrokerError as error:
+        _say_pending(error)
+    return ["" if row.token in sent else None for row in rows]
+
+
+def _send(rows: Sequence[Row]) -> Replies:
+    """Never raises: a worker sends what this could not."""
+    replies: list[str | None] = []
+    for queue, grouped in groupby(rows, lambda row: row.operation and row.operation.queue):
+        assert queue is not None
+        own = list(grouped)
+        courier = Courier(queue, own[0].database, get_server().breaker)
+        try:
+            courier.send({row.group for row in own})
+            courier.ask_for_receipts(row.token for row in own)
+            if any(row.token not in courier.receipts and table.has(row) for row in own):
+                _say_pending("Redis is full, or an earlier row cannot be read.")
+        except BrokerError as error:
+            _say_pending(error)
+        except Exception as error:
+            _say_pending(database_trouble(error))
+        receipts = (courier.receipts.get(row.token) for row in own)
+        replies += [receipt and receipt.reply for receipt in receipts]
+    return replies
+
+
+def _say_pending(reason: object) -> None:
+    level = logging.ERROR if type(reason) in (BrokerError, ForeignRedis) else logging.WARNING
+    notice("Operations wait in the outbox until a worker can send them. %s", reason, level=level)
+
+
+def _both_down(error: BrokerUnavailable, alias: str, trouble: str) -> BrokerUnavailable:
+    both = BrokerUnavailable(
+        f"{error} The outbox of the database {alias!r} cannot take the operation either: {trouble}"
+    )
+    both._origin = error._origin
+    return both

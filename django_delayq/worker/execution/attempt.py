@@ -1,0 +1,173 @@
+"""One run of a job, from its claim to the settlement that ends it."""
+
+import math
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any
+
+from django.conf import settings
+from django.urls import set_script_prefix
+
+from ... import signals
+from ...api.job import Job
+from ...core import codec, hooks
+from ...core.job import EventKind, Settlement, StoredJob
+from ...core.registry import Declaration
+from ...core.runtime_context import running_job
+from ...exceptions import JobTimeout
+from . import outcomes
+
+if TYPE_CHECKING:
+    from .watchdog import Watchdog
+
+
+class Shutdown(BaseException):
+    """Raised inside a task that is stopped through no fault of its own, and spends no retry."""
+
+
+Interruption = type[JobTimeout] | type[Shutdown]
+
+
+class Attempt:
+    """The dispatcher makes it, an executor runs it, and the watchdog may interrupt it."""
+
+    __slots__ = (
+        "awaits_result_until",
+        "began",
+        "begin_by",
+        "call",
+        "claimed",
+        "clock_offset",
+        "context",
+        "deadline",
+        "declaration",
+        "interrupt",
+        "interruption",
+        "job",
+        "options",
+        "settlement",
+        "slot",
+        "slot_claimed",
+        "stop_reason",
+    )
+
+    call: codec.Call
+    context: dict[str, Any]  # what each hook captured, by its name
+    deadline: float
+    interrupt: Callable[[Interruption], None]
+    settlement: Settlement
+
+    def __init__(
+        self,
+        job: StoredJob,
+        declaration: Declaration,
+        slot: int,
+        claimed: float,
+        clock_offset: float,
+    ) -> None:
+        self.job = job
+        self.declaration = declaration
+        self.slot = slot
+        self.claimed = claimed
+        self.clock_offset = clock_offset  # Redis's clock less time.monotonic()
+        self.options = declaration.options
+        self.began: float | None = None
+        self.interruption: Interruption | None = None
+        self.stop_reason = ""  # for the log
+        self.begin_by = math.inf
+        self.awaits_result_until = -math.inf
+        # When the request that took its concurrency slot was sent, or infinity if it has none.
+        self.slot_claimed = math.inf
+
+    def begin(self, watchdog: "Watchdog", interrupt: Callable[[Interruption], None]) -> bool:
+        """Get ready in the job's own context. False if the job cannot run, and is settled."""
+        self.began = time.monotonic()
+        expires = self.job.extras.get("expires")
+        if self.began >= self.begin_by or (
+            expires is not None and (self.began + self.clock_offset) * 1000 >= expires + 1
+        ):
+            # Its time ran out while it waited in this process.
+            self.give_back()
+            return False
+        self.interrupt = interrupt
+        # Watched before the payload is read, since a project's decoder may crash or hang too.
+        self._watch(watchdog)
+        try:
+            self.call = codec.decode_call(self.job.payload)
+            overrides = self.call.overrides
+            self.context = dict(overrides.pop(hooks.CONTEXT, ())) if overrides else {}
+            if overrides:
+                self.options = self.options.overridden(overrides)
+                self._watch(watchdog)
+        except BaseException as error:
+            self._settle(outcomes.hopeless(self.job, error))
+            return False
+        running_job.set(self.job)
+        if prefix := settings.FORCE_SCRIPT_NAME:
+            set_script_prefix(prefix)
+        return True
+
+    def give_back(self) -> None:
+        self.began = time.monotonic()
+        self.settlement = Settlement(self.job, EventKind.RETURNED)
+
+    def announce_start(self) -> None:
+        job = Job(self.job.queue, self.job.token)
+        signals.job_started.send_robust(self.declaration.task, job=job)
+
+    def succeed(self, result: Any) -> None:
+        if result is None:
+            # The usual end, which is worth not making a settlement twice for.
+            self.settlement = Settlement(
+                self.job, EventKind.SUCCEEDED, b"", None, False, *self._timing()
+            )
+            return
+        # An atomic task's result is in its marker, and so has been encoded already.
+        self._settle(result if self.options.atomic else outcomes.succeeded(self.job, result))
+
+    def fail(self, error: BaseException) -> None:
+        if self.interruption is Shutdown:
+            self._settle(Settlement(self.job, EventKind.INTERRUPTED, note=self.stop_reason))
+            return
+        # The traceback starts at the executor, which is of no interest to the task's author.
+        trace = error.__traceback__
+        while (
+            trace and trace.tb_next and trace.tb_frame.f_globals.get("__package__") == __package__
+        ):
+            trace = trace.tb_next
+        error = self.true_error(error).with_traceback(trace)
+        self._settle(outcomes.raised(self.job, error, self.options.retry, self.arguments()))
+
+    def true_error(self, error: BaseException) -> BaseException:
+        """An interrupted task may raise anything, and an async one is merely cancelled."""
+        if self.interruption is JobTimeout:
+            return timeout_error(self.options.timeout)
+        return error if self.interruption is None else Shutdown()
+
+    def arguments(self) -> dict[str, object]:
+        """By name, and as the task has left them."""
+        args, kwargs, _ = self.call
+        with suppress(TypeError):
+            return self.declaration.signature.bind(*args, **kwargs).arguments
+        return {"*args": args, **kwargs}
+
+    def _watch(self, watchdog: "Watchdog") -> None:
+        assert self.began is not None
+        self.deadline = self.began + (self.options.timeout or math.inf)
+        watchdog.watch(self, self.began)
+
+    def _settle(self, settlement: Settlement) -> None:
+        job, kind, outcome, delay, dead, _, _, error, note, arguments = settlement
+        self.settlement = Settlement(
+            job, kind, outcome, delay, dead, *self._timing(), error, note, arguments
+        )
+
+    def _timing(self) -> tuple[int, float]:
+        """Its start as a millisecond by Redis's clock, and its seconds so far."""
+        assert self.began is not None
+        return int((self.began + self.clock_offset) * 1000), time.monotonic() - self.began
+
+
+def timeout_error(timeout: float | None) -> JobTimeout:
+    return JobTimeout(f"The task ran longer than its timeout of {timeout or math.inf:g} s.")

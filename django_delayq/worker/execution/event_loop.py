@@ -1,0 +1,153 @@
+"""Runs `async def` tasks on an event loop."""
+
+import asyncio
+import math
+import sys
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from contextvars import Context
+from functools import partial
+from typing import Any
+
+from asgiref.sync import SyncToAsync, ThreadSensitiveContext, async_to_sync, sync_to_async
+
+from ...exceptions import OpenTransaction
+from ...signals import job_started
+from ..runtime.threads import vital_thread
+from .attempt import Attempt, Interruption
+from .executor import Executor
+from .forks import exit_if_fork
+from .hooks import Restoration, hooks_may_block, needs_restoring
+from .invoke import call_through
+from .job_connections import ThreadDatabases
+from .watchdog import Watchdog
+
+_BLOCKED_AFTER = 0.05
+
+
+class EventLoop(Executor):
+    def __init__(self, size: int, watchdog: Watchdog, on_finish: Callable[[Attempt], None]) -> None:
+        super().__init__(size, watchdog, on_finish)
+        self._loop = asyncio.new_event_loop()
+        self._runners: set[asyncio.Task[None]] = set()
+        self._in_task: dict[Attempt, asyncio.Task[Any] | None] = {}  # what to cancel
+        self._started = False
+        self._unanswered_since = math.inf
+
+    @property
+    def is_blocked(self) -> bool:
+        return time.monotonic() - self._unanswered_since >= _BLOCKED_AFTER
+
+    @property
+    def free(self) -> int:
+        # A task that blocks the loop leaves no room, however few the tasks are.
+        return min(0, super().free) if self.is_blocked else super().free
+
+    def _wake(self) -> None:
+        self._unanswered_since = min(self._unanswered_since, time.monotonic())
+        if not self._started:
+            self._started = True
+            vital_thread("delayq-loop", self._spin)
+        self._loop.call_soon_threadsafe(self._fill)
+
+    def _spin(self) -> None:
+        asyncio.set_event_loop(self._loop)
+        while True:
+            # asyncio lets these two out of the loop from any task that a job has started.
+            with suppress(SystemExit, KeyboardInterrupt):
+                self._loop.run_forever()
+
+    def _fill(self) -> None:
+        self._unanswered_since = math.inf
+        while len(self._runners) < self.size and (attempt := self._take()):
+            runner = self._loop.create_task(self._run(attempt), context=Context())
+            runner.add_done_callback(partial(self._return_if_never_run, attempt))
+            self._runners.add(runner)
+
+    def _return_if_never_run(self, attempt: Attempt, runner: asyncio.Task[None]) -> None:
+        """A job can cancel every task on the loop, also a runner before its first step."""
+        if attempt.began is None:
+            attempt.give_back()
+            self._release(attempt, runner)
+
+    async def _run(self, attempt: Attempt) -> None:
+        runner = asyncio.current_task()
+        assert runner is not None
+
+        def interrupt(interruption: Interruption) -> None:
+            self._loop.call_soon_threadsafe(self._cancel, attempt, interruption)
+
+        if attempt.begin(self._watchdog, interrupt):
+            try:
+                attempt.succeed(await self._call(attempt, runner))
+            except BaseException as error:
+                attempt.fail(error)
+        self._release(attempt, runner)
+
+    def _release(self, attempt: Attempt, runner: asyncio.Task[None]) -> None:
+        self._runners.discard(runner)
+        self._finish(attempt)
+        if self._inbox:
+            self._fill()
+
+    async def _call(self, attempt: Attempt, runner: asyncio.Task[None]) -> Any:
+        # Like a request, each job gets a thread of its own for the ORM, if it uses the ORM.
+        async with ThreadSensitiveContext() as context:
+            left_open = None
+            self._in_task[attempt] = runner
+            try:
+                if attempt.options.atomic or hooks_may_block():
+                    result = await self._call_from_thread(attempt)
+                elif needs_restoring(attempt):
+                    with Restoration(attempt):
+                        result = await _call_on_loop(attempt)
+                else:
+                    result = await _call_on_loop(attempt)
+            finally:
+                exit_if_fork(sys.exception())
+                del self._in_task[attempt]
+                if context in SyncToAsync.context_to_thread_executor:
+                    left_open = await sync_to_async(_close_databases)()
+        if left_open:
+            raise left_open
+        return result
+
+    async def _call_from_thread(self, attempt: Attempt) -> Any:
+        """Transactions and connections are bound to a thread, so one has to wait for the task.
+
+        Only the task is ever cancelled. The thread would go on and commit a job that has failed.
+        """
+
+        async def call(attempt: Attempt) -> Any:
+            if attempt.interruption:
+                raise asyncio.CancelledError
+            self._in_task[attempt] = asyncio.current_task()
+            try:
+                args, kwargs, _ = attempt.call
+                return await attempt.declaration.function(*args, **kwargs)
+            finally:
+                exit_if_fork(sys.exception())
+
+        self._in_task[attempt] = None
+        return await sync_to_async(call_through)(async_to_sync(call), attempt)
+
+    def _cancel(self, attempt: Attempt, interruption: Interruption) -> None:
+        if attempt.interruption is None and attempt in self._in_task:
+            self._watchdog.reached(attempt, interruption)
+            if task := self._in_task[attempt]:
+                task.cancel()
+
+
+async def _call_on_loop(attempt: Attempt) -> Any:
+    if job_started.receivers:
+        await sync_to_async(attempt.announce_start)()
+    args, kwargs, _ = attempt.call
+    return await attempt.declaration.function(*args, **kwargs)
+
+
+def _close_databases() -> OpenTransaction | None:
+    databases = ThreadDatabases()
+    left_open = databases.tidy()
+    databases.close()
+    return left_open

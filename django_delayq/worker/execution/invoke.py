@@ -1,0 +1,59 @@
+"""Calls a task for an attempt, in the caller's thread."""
+
+from collections.abc import Callable, Coroutine
+from functools import partial
+from types import CoroutineType
+from typing import Any
+
+from asgiref.sync import async_to_sync
+
+from ...core.text import class_name
+from ...db.outbox import on_commit
+from ...signals import job_started
+from .atomic import run_once
+from .attempt import Attempt
+from .hooks import Restoration, needs_restoring
+
+
+def call(attempt: Attempt) -> Any:
+    if attempt.options.atomic or job_started.receivers or needs_restoring(attempt):
+        return call_through(_call_task, attempt)
+    return _call_task(attempt)
+
+
+def call_through(task: Callable[[Attempt], Any], attempt: Attempt) -> Any:
+    """`task` makes the call itself, inside the job's context and its transaction."""
+    if not needs_restoring(attempt):
+        return _start(task, attempt)
+    alias, committed = attempt.options.atomic, None
+    try:
+        with Restoration(attempt):
+            result = _start(task, attempt)
+            # Inside a hook's own transaction, the commit is still to come.
+            if alias and not on_commit.is_open(alias):
+                committed = result
+    except BaseException as error:
+        if committed is None:
+            raise
+        note = f"its writes are committed, but a context hook raised {class_name(type(error))}"
+        return committed._replace(note=note)
+    return result
+
+
+def _start(task: Callable[[Attempt], Any], attempt: Attempt) -> Any:
+    if job_started.receivers:
+        attempt.announce_start()
+    if alias := attempt.options.atomic:
+        return run_once(attempt.job, alias, partial(task, attempt))
+    return task(attempt)
+
+
+def _call_task(attempt: Attempt) -> Any:
+    args, kwargs, _ = attempt.call
+    result = attempt.declaration.function(*args, **kwargs)
+    # An async function under a plain decorator looks like a sync one until it is called.
+    return async_to_sync(_await)(result) if type(result) is CoroutineType else result
+
+
+async def _await(coroutine: Coroutine[Any, Any, Any]) -> Any:
+    return await coroutine

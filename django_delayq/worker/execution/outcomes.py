@@ -1,0 +1,137 @@
+"""What becomes of a job after each way in which an attempt can end."""
+
+import os
+import traceback
+from collections.abc import Mapping
+
+from django.db import Error
+
+from ...core import codec, registry
+from ...core.conf import get_config
+from ...core.job import REFUSED_RESULT, RESULT, EventKind, Failure, Settlement, StoredJob
+from ...core.options.retry import Retry, postponement
+from ...core.redaction.job_text import stored_arguments
+from ...core.redaction.secrets import Secrets, mask
+from ...core.text import class_name, database_trouble, storable
+from ...core.time_values import to_seconds
+from ...exceptions import (
+    Fatal,
+    InvalidOption,
+    RetryAfter,
+    SerializationError,
+    UnknownTask,
+    WorkerLost,
+)
+from .conflicts import is_from_our_query
+
+# Past this many, a RetryAfter spends a retry like any other error.
+MAX_POSTPONEMENTS = 100
+# The waits double from one second, which gives a deploy a good hour to bring the task.
+MAX_DEFERRALS = 12
+# The last three of them are spent alone in a process, so they can only be the job's own doing.
+MAX_LOSSES = 5
+
+_SEARCHED_FOR_LOG = 10_000
+
+
+def succeeded(job: StoredJob, result: object) -> Settlement:
+    if result is None:
+        return Settlement(job, EventKind.SUCCEEDED)
+    try:
+        outcome = RESULT + codec.encode(result, get_config().max_payload)
+    except BaseException as error:
+        # The task's work is done, and a retry would do it again. Only the result is lost.
+        reason = (
+            str(error) if isinstance(error, codec.Refusal) else f"raised {type(error).__name__}"
+        )
+        failure = Failure.cleaned(class_name(SerializationError), f"its result {reason}")
+        outcome = failure.to_outcome(REFUSED_RESULT)
+        return Settlement(job, EventKind.SUCCEEDED, outcome, note=failure.message)
+    return Settlement(job, EventKind.SUCCEEDED, outcome)
+
+
+def raised(
+    job: StoredJob, error: BaseException, retry: Retry, arguments: Mapping[str, object]
+) -> Settlement:
+    spent, postponements = job.tally("failures"), job.tally("postponements")
+    if postponements < MAX_POSTPONEMENTS and isinstance(error, Error) and is_from_our_query(error):
+        delay, note = postponement(postponements), database_trouble(error)
+        return Settlement(job, EventKind.POSTPONED, delay=delay, note=note)
+    if isinstance(error, RetryAfter):
+        try:
+            delay = max(0, to_seconds(getattr(error, "delay", None), "RetryAfter's delay"))
+        except InvalidOption as invalid:
+            invalid.__cause__ = error
+            return raised(job, invalid, retry, arguments)
+        if postponements < MAX_POSTPONEMENTS:
+            return Settlement(job, EventKind.POSTPONED, delay=delay)
+        error.add_note(f"The job has used up its {MAX_POSTPONEMENTS} free postponements.")
+        worth_retrying = True
+    else:
+        delay = retry.delay(spent + 1)
+        worth_retrying = not isinstance(error, Fatal) and retry.covers(error)
+    failed = _with_error(job, EventKind.FAILED, error, arguments)
+    return failed._replace(delay=delay, dead=not worth_retrying or spent >= retry.times)
+
+
+def hopeless(job: StoredJob, error: BaseException) -> Settlement:
+    """No retry could help, as when the payload cannot be read."""
+    return _with_error(job, EventKind.FAILED, error, {})._replace(dead=True)
+
+
+def unknown_task(job: StoredJob) -> Settlement:
+    deferrals = job.tally("deferrals")
+    error = UnknownTask(
+        f"This worker has no task named {job.task!r}. Deploy the code that has it, "
+        "or list the name in the aliases= of the task that replaced it."
+    )
+    if deferrals >= MAX_DEFERRALS:
+        return _with_error(job, EventKind.FAILED, error)._replace(dead=True)
+    return _with_error(job, EventKind.DEFERRED, error)._replace(delay=2**deferrals)
+
+
+def lost(job: StoredJob, reason: str) -> Settlement:
+    settlement = _with_error(job, EventKind.LOST, WorkerLost(reason))
+    return settlement._replace(dead=job.tally("losses") + 1 >= MAX_LOSSES)
+
+
+def _with_error(
+    job: StoredJob,
+    kind: EventKind,
+    error: BaseException,
+    arguments: Mapping[str, object] | None = None,
+) -> Settlement:
+    """`arguments` are as the task has left them, or None if the error is the worker's own."""
+    try:
+        message, trace = str(error), "".join(traceback.format_exception(error))
+    except BaseException:
+        message = "(its message cannot be shown)"
+        trace = "".join(traceback.format_tb(error.__traceback__))
+    # The task may have added a secret to its arguments, or taken one out.
+    stored = [] if arguments is None else stored_arguments(job.task, job.payload)
+    try:
+        line, message, trace = _masked(job.task, [stored, arguments], message, trace)
+    except Exception:
+        # It has had its way with them, and they can no longer be searched.
+        line, message, trace = _masked(job.task, stored, message, trace)
+    failure = Failure.cleaned(class_name(type(error)), message, trace)
+    note = f"{Failure(failure.type, line)}{_location(error)}"
+    return Settlement(job, kind, failure.to_outcome(), error=error, note=note, arguments=arguments)
+
+
+def _masked(task: str, arguments: object, message: str, trace: str) -> tuple[str, str, str]:
+    """A line for the log, and the two to store, since an error can outlive its job's arguments."""
+    declaration = registry.find(task)
+    declared = declaration.options.secrets if declaration else ()
+    hidden, trace = map(Secrets(arguments, declared).hide_in_error, (message, trace))
+    # A secret that was cut in two would no longer be found.
+    head = message if len(message) <= _SEARCHED_FOR_LOG else hidden[:_SEARCHED_FOR_LOG]
+    return " ".join(storable(mask(head, arguments, declared)[:300], 300).split()), hidden, trace
+
+
+def _location(error: BaseException) -> str:
+    frames = list(traceback.walk_tb(error.__traceback__))
+    if not frames:
+        return ""
+    frame, line = frames[-1]
+    return f" ({os.path.basename(frame.f_code.co_filename)}:{line})"

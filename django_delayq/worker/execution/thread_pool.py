@@ -1,0 +1,141 @@
+"""Runs `def` tasks on a pool of threads."""
+
+import ctypes
+import threading
+import time
+from collections.abc import Callable
+from contextvars import Context
+from queue import Empty, SimpleQueue
+from typing import Any
+
+from ..runtime.logs import release_logging_locks
+from ..runtime.threads import vital_thread
+from .attempt import Attempt, Interruption
+from .executor import Executor
+from .forks import exit_if_fork
+from .invoke import call
+from .job_connections import ThreadDatabases
+from .watchdog import Watchdog
+
+_CLOSE_DATABASES_AFTER = 5
+
+
+class ThreadPool(Executor):
+    def __init__(self, size: int, watchdog: Watchdog, on_finish: Callable[[Attempt], None]) -> None:
+        super().__init__(size, watchdog, on_finish)
+        self._started = 0
+        self._bell: SimpleQueue[None] = SimpleQueue()
+        self._has_rung = False
+
+    def submit(self, attempts: list[Attempt]) -> None:
+        super().submit(attempts)
+        # Only prefetched attempts wait for a request, since one that waits may be handed back.
+        if self.load <= self.size:
+            self.release()
+
+    def waiting_since(self) -> float | None:
+        since = super().waiting_since()
+        # With a thread for each, an attempt waits only for the GIL.
+        return since if self.load > self.size or self._unreleased else None
+
+    def _wake(self) -> None:
+        while self._started < min(self.size, self.load):
+            self._started += 1
+            vital_thread(f"delayq-{self._started}", self._work)
+        self._ring()
+
+    def _ring(self) -> None:
+        """Wakes one thread, which wakes the next. Waking them all costs more than a short job."""
+        if not self._has_rung:
+            self._has_rung = True
+            self._bell.put(None)
+
+    def _work(self) -> None:
+        databases = ThreadDatabases()
+        while True:
+            try:
+                self._bell.get(timeout=_CLOSE_DATABASES_AFTER if databases.any_open else None)
+            except Empty:
+                databases.close()
+                continue
+            self._has_rung = False
+            while attempt := self._take():
+                if self._inbox:
+                    self._ring()
+                # An empty context has no language, time zone or context variable of an earlier job.
+                Context().run(self._run, attempt, databases)
+                self._finish(attempt)
+
+    def _run(self, attempt: Attempt, databases: ThreadDatabases) -> None:
+        trigger = _Trigger(attempt, self._watchdog)
+        if not attempt.begin(self._watchdog, trigger.pull):
+            return
+        result = _NO_RESULT
+        try:
+            try:
+                trigger.arm()
+                result = call(attempt)
+            finally:
+                trigger.disarm()
+        except BaseException as error:
+            exit_if_fork(error)
+            # An interruption that lands just after the task has returned is too late to count.
+            if result is _NO_RESULT:
+                attempt.fail(error)
+        exit_if_fork()
+        if attempt.interruption:
+            # It may have landed anywhere, also in the middle of a library's own business.
+            release_logging_locks()
+            databases.close()
+        left_open = databases.tidy()
+        if result is _NO_RESULT:
+            return
+        if left_open:
+            attempt.fail(left_open)
+        else:
+            attempt.succeed(result)
+
+
+_NO_RESULT: Any = object()
+
+
+class _Trigger:
+    """Raises an exception in the thread that made it, at most once and only while it is armed.
+
+    Whoever pops the one charge has won, which needs no lock that the exception could strand.
+    """
+
+    __slots__ = ("_attempt", "_charge", "_fired", "_thread", "_watchdog")
+
+    def __init__(self, attempt: Attempt, watchdog: Watchdog) -> None:
+        self._attempt = attempt
+        self._watchdog = watchdog
+        self._thread = threading.get_ident()
+        self._charge: list[bool] = []
+        self._fired = False
+
+    def arm(self) -> None:
+        self._charge.append(True)
+
+    def pull(self, interruption: Interruption) -> None:
+        if self._take_charge():
+            self._watchdog.reached(self._attempt, interruption)
+            ctypes.pythonapi.PyThreadState_SetAsyncExc(
+                ctypes.c_ulong(self._thread), ctypes.py_object(interruption)
+            )
+            self._fired = True
+
+    def disarm(self) -> None:
+        if self._take_charge():
+            return
+        # The exception is on its way unless it has landed already. It must not land any later.
+        while not self._fired:
+            time.sleep(0.001)
+        for _ in range(2):
+            time.sleep(0)
+
+    def _take_charge(self) -> bool:
+        try:
+            return self._charge.pop()
+        except IndexError:
+            return False

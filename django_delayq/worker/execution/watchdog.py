@@ -1,0 +1,126 @@
+"""Interrupts attempts whose time is up. The supervisor deals with those that do not react."""
+
+import math
+import os
+import signal
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from ...core.conf import get_config
+from ...core.job import StoredJob
+from ...exceptions import JobTimeout
+from ..runtime.shared_state import INTERRUPT_AFTER, KILL_AFTER, Board, Phase
+from ..runtime.threads import vital_thread
+from .attempt import Attempt, Interruption, Shutdown
+
+_TRY_AGAIN_AFTER = 0.05
+# Nothing announces that the supervisor has revoked a claim on the board.
+_LOOK_EVERY = 0.2
+
+
+class Watchdog:
+    """A thread of its own, so that a Redis which keeps the dispatcher waiting delays no timeout."""
+
+    def __init__(self, board: Board) -> None:
+        self._board = board
+        self._lease = get_config().lease
+        self._running: set[Attempt] = set()
+        self._next_look = math.inf
+        self._shutdown_at = math.inf
+        self._changed = threading.Event()
+        vital_thread("delayq-watchdog", self._run)
+
+    def watch(self, attempt: Attempt, began: float) -> None:
+        claim = f"{attempt.job.queue} {attempt.job.claim_id}"
+        self._board.begin(attempt.slot, claim, began, attempt.deadline, attempt.slot_claimed)
+        self._running.add(attempt)
+        look = self._next_look
+        if attempt.deadline <= look or attempt.begin_by <= look or self._shutdown_at <= look:
+            self._changed.set()
+
+    def reached(self, attempt: Attempt, interruption: Interruption) -> None:
+        """Called by the executor as it delivers an interruption."""
+        attempt.interruption = interruption
+        self._board.note_interruption(attempt.slot)
+
+    def forget(self, attempt: Attempt) -> None:
+        self._running.discard(attempt)
+        self._board.finish(attempt.slot)
+
+    def is_running(self, attempt: Attempt) -> bool:
+        return attempt in self._running
+
+    def attempt_of(self, job: StoredJob | None) -> Attempt | None:
+        return next((attempt for attempt in self._running.copy() if attempt.job is job), None)
+
+    @contextmanager
+    def paused(self, attempt: Attempt) -> Iterator[None]:
+        """The time in this block does not count against the attempt's timeout."""
+        left = attempt.deadline - time.monotonic()
+        if not 0 < left < math.inf:
+            yield
+            return
+        try:
+            self._move_deadline(attempt, math.inf)
+            yield
+        finally:
+            self._move_deadline(attempt, time.monotonic() + left)
+
+    def _move_deadline(self, attempt: Attempt, deadline: float) -> None:
+        # A thread that a task has started can outlive it, and its place on the board.
+        if self.is_running(attempt):
+            attempt.deadline = deadline
+            self._board.move_deadline(attempt.slot, deadline)
+            if deadline <= self._next_look:
+                self._changed.set()
+
+    def shut_down_at(self, moment: float) -> None:
+        self._shutdown_at = moment
+        self._changed.set()
+
+    def _run(self) -> None:
+        soonest = math.inf
+        while True:
+            # An attempt that begins during the look sees this, and asks for another.
+            self._next_look = math.inf
+            self._changed.clear()
+            now = time.monotonic()
+            # A look that was planned stays planned, or each short job would have to ask for one.
+            soonest = soonest if soonest > now else math.inf
+            for attempt in self._running.copy():
+                soonest = min(soonest, self._look_at(attempt, now))
+            self._next_look = soonest = min(soonest, now + _LOOK_EVERY)
+            self._changed.wait(soonest - now)
+
+    def _look_at(self, attempt: Attempt, now: float) -> float:
+        """Returns when to look at it again."""
+        confirmed = self._board.confirmed_at(attempt.slot)
+        is_revoked = self._board.is_revoked(attempt.slot)
+        if attempt not in self._running:
+            # What the board said may be about the next attempt in its place.
+            return math.inf
+        kill_at = confirmed + self._lease * KILL_AFTER
+        if kill_at <= now:
+            self._kill_process()
+        if attempt.interruption is not None:
+            return kill_at
+
+        unconfirmed_at = confirmed + self._lease * INTERRUPT_AFTER
+        due = min(attempt.deadline, self._shutdown_at, unconfirmed_at)
+        if is_revoked:
+            attempt.stop_reason = "Redis no longer has its claim"
+        elif unconfirmed_at <= now:
+            attempt.stop_reason = "the lease on its concurrency slot could not be renewed"
+        elif due > now:
+            return due
+        attempt.interrupt(JobTimeout if attempt.deadline <= now else Shutdown)
+        # It has no effect on an attempt that is just before or after its task.
+        return now + _TRY_AGAIN_AFTER
+
+    def _kill_process(self) -> None:
+        """The supervisor would do it too, but may be the very thing that is stuck."""
+        self._board.phase = Phase.KILLED
+        # A child leads a group, which has whatever its tasks have started.
+        os.killpg(os.getpid(), signal.SIGKILL)

@@ -1,0 +1,1 @@
+"""A child process: claims jobs from Redis, starts them and settles them."""

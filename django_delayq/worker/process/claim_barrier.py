@@ -1,0 +1,247 @@
+"""Holds a child's claims back until Redis has heard all that the database knows.
+
+After a reconnect that is whatever Redis may have lost. Before a timer, it is the cancels,
+reschedules and replacements that their callers have committed and not yet sent.
+"""
+
+import math
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+from django.db import connections, reset_queries
+
+from ...broker import Argument, Claims, Clearance, Position, Server, Verdict, compare, find_damage
+from ...core.text import database_trouble, lacks_table
+from ...db import pairing
+from ...db.audit import checkpoints, installations, lost_jobs
+from ...db.outbox import aliases
+from ...db.outbox.relay import relay, relay_changes
+from ...db.outbox.snapshots import Snapshot
+from ...db.sql import harmlessly
+from ...engine import pauses, scheduler
+from ...engine.limits import Limits
+from ...engine.recovery import rate_windows
+from ...exceptions import BrokerError
+from ..runtime.config import Plan
+from ..runtime.db_connections import close_databases
+from ..runtime.logs import logger
+from .spare_threads import SpareThreads
+
+_WAIT_FOR_DATABASE = 3
+_WAIT_FOR_MENDING = 30
+_PAUSE = 0.05
+# Once the database has failed, each timer waits only this long for it.
+_WAIT_IN_OUTAGE = 0.1
+_LOG_EVERY = 30
+
+_threads = SpareThreads("delayq-gate")
+
+
+@dataclass(slots=True)
+class Request:
+    """`passed` is None until it is decided, and False if Redis failed or it is out of date."""
+
+    queue: str
+    clearance: Clearance
+    redis_time: int  # as it was made
+    only_relay: bool = False
+    made: float = field(default_factory=time.monotonic)
+    passed: bool | None = None
+
+
+class Gate:
+    """For one queue. The work is on another thread, since a database can hang for any time."""
+
+    def __init__(self, plan: Plan, server: Server, wake: Callable[[], object]) -> None:
+        self.has_outbox = bool(aliases.with_outbox())
+        self.cause = ""  # what the queue waits for, if that is more than the relay
+        self._server = server
+        self._wake = wake
+        self._plan = plan
+        self._lock = threading.Lock()
+        self._next: Request | None = None
+        self._is_working = False
+        self._last_progress = 0.0
+        self._is_database_down = False
+        self._log_at = -math.inf
+        self._snapshots: dict[str, Snapshot | None] = {}
+        self._stuck_at: dict[str, Position] = {}
+
+    def ask(self, claims: Claims, *, only_relay: bool = False) -> Request:
+        """It takes the place of any request that has not been begun."""
+        request = Request(claims.queue, claims.situation, claims.redis_time(), only_relay)
+        with self._lock:
+            self._next, was_working, self._is_working = request, self._is_working, True
+        if not was_working:
+            _threads.add(self._work)
+        return request
+
+    def is_decided(self, request: Request) -> bool:
+        if request.passed is None:
+            _threads.grow()
+            patience = _WAIT_IN_OUTAGE if self._is_hurried(request) else 2 * _WAIT_FOR_DATABASE
+            if time.monotonic() - max(request.made, self._last_progress) > patience:
+                self._is_database_down = True
+                self._pass_anyway(request, "The database does not answer.")
+        return request.passed is not None
+
+    def run(self, name: str, queue: str, *arguments: Argument) -> Any:
+        """Runs the thread's scripts, so that waiting for Redis is not held against the database."""
+        self._last_progress = math.inf
+        try:
+            return self._server.run(name, queue, *arguments)
+        finally:
+            self._last_progress = time.monotonic()
+
+    def _is_hurried(self, request: Request) -> bool:
+        return request.only_relay and self._is_database_down
+
+    def _work(self) -> None:
+        while True:
+            with self._lock:
+                request, self._next = self._next, None
+                self._is_working = request is not None
+            if request is None:
+                return
+            self._decide(request)
+            self._wake()
+            reset_queries()
+            # The next timer should find the connection open, unless a pool keeps it so.
+            if not request.only_relay or _any_is_pooled():
+                close_databases()
+
+    def _decide(self, request: Request) -> None:
+        mending, answered = _Mending(request.queue), request.made
+        catch_up = self._relay_changes if request.only_relay else self._catch_up
+        while request.passed is None:
+            try:
+                is_done = catch_up(request.queue)
+                self._is_database_down, self._log_at = False, -math.inf
+                if is_done:
+                    self.cause, request.passed = "", True
+                elif self._is_stuck(request.queue, mending):
+                    self._pass_anyway(request, "Redis's lost writes are not being put back.")
+                else:
+                    self.cause = "for the writes that Redis has lost to be put back"
+                answered = time.monotonic()
+            except BrokerError as error:
+                logger.debug("Cannot relay the outbox to %s yet. %s", request.queue, error)
+                self.cause = f"for Redis to take its outbox. {str(error).rstrip('.')}"
+                time.sleep(_PAUSE)
+                request.passed = False
+            except Exception as error:
+                close_databases()
+                has_waited = time.monotonic() - answered >= _WAIT_FOR_DATABASE
+                if has_waited or lacks_table(error) or self._is_hurried(request):
+                    self._is_database_down = True
+                    self._pass_anyway(request, database_trouble(error))
+            if request.passed is None:
+                time.sleep(_PAUSE)
+
+    def _pass_anyway(self, request: Request, trouble: str) -> None:
+        if request.passed is not None:
+            return
+        self.cause, request.passed = "", True
+        if not request.only_relay or time.monotonic() >= self._log_at:
+            self._log_at = time.monotonic() + _LOG_EVERY
+            logger.error(
+                "Claiming from %s without a look at the outbox, so a job may start although its "
+                "cancel or reschedule is committed. %s",
+                request.queue,
+                trouble,
+            )
+
+    def _relay_changes(self, queue: str) -> bool:
+        failures: list[Exception] = []
+        for alias in aliases.in_use():
+            with _noting(failures):
+                if aliases.has_table(alias):
+                    send = partial(relay_changes, alias, queue, self._snapshots.get(alias), self)
+                    self._snapshots[alias] = harmlessly(alias, send)
+        if failures:
+            raise failures[0]
+        return True
+
+    def _is_stuck(self, queue: str, mending: "_Mending") -> bool:
+        """A later request does not wait all over again for a checkpoint that has not moved."""
+        position = checkpoints.read(queue).position
+        if mending.is_stuck():
+            self._stuck_at[queue] = position
+        return self._stuck_at.get(queue) == position
+
+    def _catch_up(self, queue: str) -> bool:
+        """An outbox that can be read is relayed, even if another database fails."""
+        failures: list[Exception] = []
+        with _noting(failures):
+            pairing.require()
+            if not self._is_mended(queue):
+                return False
+        with _noting(failures):
+            pauses.repeat(
+                queue, any_epoch=self._server.config.auto_restore is not False, runner=self
+            )
+        with _noting(failures):
+            scheduler.restore_watermarks(queue, self)
+        with _noting(failures):
+            rate_windows.recount(queue, Limits(queue)(), self)
+        if self._plan.burst:
+            # A worker that stays has a thread for each database.
+            aliases.discover()
+        for alias in aliases.in_use():
+            with _noting(failures):
+                if aliases.has_table(alias):
+                    relay(alias, queue, thorough=True, runner=self)
+        if failures:
+            raise failures[0]
+        # An auditor may just have stored events from before a setback, and deleted their rows.
+        return self._is_mended(queue)
+
+    def _is_mended(self, queue: str) -> bool:
+        standing = checkpoints.read(queue)
+        if find_damage(self, queue):
+            return False
+        if not standing.exists:
+            return True
+        lineage = compare(self, queue, standing.position)
+        if standing.is_mending:
+            return False
+        if self._plan.burst and installations.restores_unasked():
+            return lineage.verdict is Verdict.SOUND and not standing.has_lost_jobs
+        # A Redis that was emptied holds no job that the records could overrule.
+        return lineage.verdict is Verdict.SOUND or lineage.is_fresh_start
+
+
+class _Mending:
+    """Watches the count of lost jobs, since putting a million back takes minutes."""
+
+    def __init__(self, queue: str) -> None:
+        self._queue = queue
+        self._left: int | None = None
+        self._look_at = -math.inf
+
+    def is_stuck(self) -> bool:
+        if time.monotonic() < self._look_at:
+            return False
+        before, self._left = self._left, lost_jobs.count_notes(self._queue)
+        self._look_at = time.monotonic() + _WAIT_FOR_MENDING
+        return self._left == before
+
+
+@contextmanager
+def _noting(failures: list[Exception]) -> Iterator[None]:
+    try:
+        yield
+    except BrokerError:
+        raise
+    except Exception as error:
+        failures.append(error)
+
+
+def _any_is_pooled() -> bool:
+    used = connections.all(initialized_only=True)
+    return any(database.settings_dict["OPTIONS"].get("pool") for database in used)

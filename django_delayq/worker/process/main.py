@@ -1,0 +1,54 @@
+"""A child process, once Django is set up: wires the dispatcher to signals and hints."""
+
+import gc
+import signal
+
+from django.db import connections
+
+from ...broker import get_server
+from ...core import hooks
+from ...engine import progress
+from ...exceptions import BrokerError
+from ..execution.connection_budget import budget_connections
+from ..execution.forks import prepare_for_forks
+from ..execution.hooks import flush_hooks
+from ..reporting import sentry
+from ..reporting.reporter import Reporter
+from ..runtime.config import STOP_SIGNALS, Plan
+from ..runtime.logs import configure_logging, log_backlog, logger
+from ..runtime.shared_state import Board, Phase
+from ..runtime.wakeups import start_listener
+from .dispatcher import Dispatcher
+
+
+def serve(plan: Plan, owner: str, board: Board) -> None:
+    configure_logging(plan.verbosity)
+    # Importing the database drivers and the hooks now keeps that from making the first job late.
+    connections.all()
+    hooks.all_hooks()
+    # Or each full collection would go through the whole project, and make a timer late.
+    gc.freeze()
+    server = get_server()
+    reporter = Reporter(plan.verbosity)
+    dispatcher = Dispatcher(plan, server, owner, board, reporter)
+    budget_connections(dispatcher.watchdog)
+    # A burst that polled could take longer over each round than until the next, and never end.
+    if server.topology.has_hints or not plan.burst:
+        start_listener(server, "work", plan.queues, dispatcher.hint)
+
+    prepare_for_forks()
+    for number in STOP_SIGNALS:
+        signal.signal(number, lambda *_: dispatcher.stop())
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
+    board.phase = Phase.SERVING
+    try:
+        dispatcher.run()
+    except BrokerError as error:
+        logger.error("Giving up. %s", error)
+        board.phase = Phase.GAVE_UP
+    finally:
+        reporter.flush(plan.grace + 0.5)
+        progress.flush(0.5)
+        flush_hooks()
+        log_backlog().flush(0.5)
+        sentry.flush(2)

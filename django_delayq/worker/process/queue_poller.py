@@ -1,0 +1,129 @@
+"""A child's view of one queue: when it is next worth asking for jobs, and whether it may."""
+
+import math
+import time
+
+from ...broker import Claims, Exchanged
+from ..runtime import pace
+from ..runtime.service import Outage
+from .claim_barrier import Gate, Request
+from .scheduler import Timetable
+from .spare_threads import IDLE_SECONDS
+
+# Chores need no thread, so a process that has none to spare still asks for them this often.
+_LOOK_WHILE_BUSY = 1
+# A relay this long before a timer opens the database connection, and reads Redis's clock afresh.
+_WARM_UP = 0.5
+# Quicker relays hold nothing up, although with several queues one may always be under way.
+_SLOW_RELAY = 1
+# What `redis_time` allows for drift, and for arithmetic in seconds.
+_SLOWER, _ROUNDING = 1.0002, 5e-6
+
+
+class Feed:
+    def __init__(self, claims: Claims, gate: Gate | None, timetable: Timetable) -> None:
+        self.claims = claims
+        self.timetable = timetable
+        self.outage = Outage(f"serve the queue {claims.queue}")
+        self.due = 0.0
+        self.not_before = 0.0
+        self.is_paused = False
+        self.needs_idle = False
+        self._frees_soon = False
+        self._exchanged_at = 0.0
+        self._longest_sleep = pace.between("exchange")
+        self._gate = gate
+        self._request: Request | None = None
+        self._relay_at = math.inf
+        self._relayed_at = -math.inf
+
+    @property
+    def is_at_gate(self) -> bool:
+        return self._request is not None
+
+    @property
+    def obstacle(self) -> str:
+        queue = self.claims.queue
+        if self.outage.reason:
+            return f"Redis does not serve the queue {queue}. {self.outage.reason.rstrip('.')}"
+        if self._gate and self._gate.cause:
+            return f"the queue {queue} waits {self._gate.cause}"
+        request = self._request
+        if request and (not request.only_relay or time.monotonic() - request.made > _SLOW_RELAY):
+            return f"the queue {queue} waits for its outbox to be sent"
+        return ""
+
+    def next_exchange(self, wants_jobs: bool) -> float:
+        due = self.due if wants_jobs else max(self.due, self._exchanged_at + _LOOK_WHILE_BUSY)
+        if self.claims.has_news:
+            due = 0
+        return max(min(due, self.timetable.due), self.not_before)
+
+    def is_busy(self, now: float) -> bool:
+        """Whether a burst has to stay for this queue."""
+        return (
+            self.claims.has_news
+            or min(self.due, self.timetable.due) <= now
+            or self.is_at_gate
+            or self._frees_soon
+        )
+
+    def exchanged(self, reply: Exchanged, want: int, asked: float, now: float) -> None:
+        self.outage.over()
+        self._exchanged_at = now
+        sleep = math.inf if reply.wait is None else pace.sleep_towards(reply.wait)
+        # From the request, so that the next one arrives when a job is due, instead of leaving then.
+        self.due = asked + min(sleep, self._longest_sleep)
+        self._relay_at = math.inf
+        # An earlier sleep towards a far timer needs no relay at its end.
+        if reply.needs_relay and sleep == reply.wait:
+            self._relay_at = self._time_to_relay(reply.now + sleep)
+            self.due = min(self._relay_at, asked + self._longest_sleep)
+        self.is_paused, self._frees_soon = reply.is_paused, reply.frees_soon
+        # Only a claim looks at what is next.
+        self.needs_idle = reply.needs_idle or (self.needs_idle and not want and reply.wait == 0)
+        if self._gate and not self.claims.may_claim:
+            self._wait_at(self._gate)
+            return
+        if self._gate and not (reply.needs_relay and reply.wait == 0):
+            # The timer whose relay failed may have gone to another process.
+            self._gate.cause = ""
+        if self.timetable.keep(reply.now, now):
+            self.due = 0
+
+    def _time_to_relay(self, due: float) -> float:
+        """`due` is by Redis's clock. The relay that counts must not begin before it."""
+        wait, now = due - self.claims.redis_time() / 1e6, time.monotonic()
+        if wait > 2 * _WARM_UP:
+            return now + wait - _WARM_UP
+        is_warm = now + wait < self._relayed_at + IDLE_SECONDS
+        return now + wait * _SLOWER + _ROUNDING if is_warm and wait > 0 else 0
+
+    def needs_relay(self, now: float) -> bool:
+        """Whether the next claim would get nothing without one."""
+        return self._relay_at <= now
+
+    def relay(self, now: float) -> None:
+        self.due = self._relay_at = math.inf
+        if self._gate and self._request is None:
+            self._request, self._relayed_at = self._gate.ask(self.claims, only_relay=True), now
+
+    def _wait_at(self, gate: Gate) -> None:
+        self.due, self._relay_at, situation = math.inf, math.inf, self.claims.situation
+        # Redis may have lost a tick that has fired, and it must be put back first.
+        self.timetable.suspend()
+        if self._request is None or self._request.clearance != situation:
+            if self._request:
+                # Or the gate would work through one request for each reconnect.
+                self._request.passed = False
+            self._request = gate.ask(self.claims)
+
+    def look_at_gate(self) -> None:
+        if self._gate and (request := self._request) and self._gate.is_decided(request):
+            if request.passed and not request.only_relay:
+                self.claims.clearance = request.clearance
+            if request.passed and self._gate.has_outbox:
+                self.claims.note_relay(request.redis_time)
+            self._request, self.due, self._relay_at = None, 0, math.inf
+            if not request.only_relay:
+                self.timetable.resume()

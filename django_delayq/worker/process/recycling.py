@@ -1,0 +1,74 @@
+"""When a child has done enough, by `--max-jobs` or `--max-memory`, and what the log says of it."""
+
+import math
+import sys
+from collections.abc import Sequence
+
+from ..execution.executor import Executor
+from ..runtime.config import Plan
+from ..runtime.logs import logger
+from ..runtime.shared_state import Board, Retirement
+from .memory import MB, resident_size
+
+_MEASURE_EVERY = 0.01
+
+
+class Allowance:
+    """What a child may still do before it retires. It is for the dispatcher's thread alone."""
+
+    def __init__(self, plan: Plan, board: Board, executors: Sequence[Executor]) -> None:
+        self.taken = 0  # jobs given to an executor and not taken back
+        self.is_spent = False
+        self._board = board
+        self._executors = executors
+        self._max_jobs = plan.max_jobs or sys.maxsize
+        self._max_size = (plan.max_memory or math.inf) * MB
+        self._fresh_size = resident_size() if plan.max_memory else 0
+        self._measure_at = 0.0 if plan.max_memory else math.inf
+
+    @property
+    def jobs_left(self) -> int:
+        return 0 if self.is_spent else self._max_jobs - self.taken
+
+    def review(self, now: float) -> None:
+        if self.is_spent:
+            return
+        # A job that waits for its turn may yet be handed back, and would then not count.
+        if self.taken >= self._max_jobs and not self._any_waiting():
+            self._retire(Retirement(size=0, fresh_size=self._fresh_size))
+        # Without a finished job first, too low a limit would replace children and run nothing.
+        elif now >= self._measure_at and self._any_finished():
+            self._measure_at = now + _MEASURE_EVERY
+            if (size := resident_size()) > self._max_size:
+                self._retire(Retirement(size, self._fresh_size))
+
+    def _any_waiting(self) -> bool:
+        return any(executor.waiting_since() is not None for executor in self._executors)
+
+    def _any_finished(self) -> bool:
+        return self.taken > sum(executor.load for executor in self._executors)
+
+    def _retire(self, retirement: Retirement) -> None:
+        self.is_spent = True
+        self._board.retire(retirement)
+
+
+def log_retirement(pid: int, plan: Plan, retirement: Retirement) -> None:
+    size, fresh_size = retirement.size / MB, retirement.fresh_size / MB
+    if not size:
+        logger.info("Process %d is recycled: it has reached --max-jobs %d.", pid, plan.max_jobs)
+    elif fresh_size <= (plan.max_memory or 0):
+        logger.info(
+            "Process %d is recycled: it holds %.0f MB, over --max-memory %d.",
+            pid,
+            size,
+            plan.max_memory,
+        )
+    else:
+        logger.warning(
+            "Process %d is recycled: it held %.0f MB before its first job, over --max-memory %d. "
+            "Raise the limit, or every process is replaced as soon as it has finished a job.",
+            pid,
+            fresh_size,
+            plan.max_memory,
+        )

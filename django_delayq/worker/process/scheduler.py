@@ -1,0 +1,66 @@
+"""Fires the ticks of a queue's periodic tasks, by Redis's clock."""
+
+import math
+
+from ...core import registry
+from ...engine.scheduler import Ticker
+from ...exceptions import BrokerError
+from ..runtime import pace
+from ..runtime.config import Plan
+from ..runtime.logs import logger
+from ..runtime.service import Outage
+
+# If Redis's clock goes back by more seconds, the next tick has to be worked out again.
+_SET_BACK = 1
+
+
+class Timetable:
+    """`due` is when it next needs an exchange, by time.monotonic()."""
+
+    def __init__(self, queue: str, plan: Plan) -> None:
+        self._tickers = list(map(Ticker, registry.periodic(queue))) if plan.ticks_until else []
+        self._until = plan.ticks_until
+        self._outage = Outage(f"fire the schedules of {queue}")
+        self._next_tick = self._last_look = 0.0
+        self.due = 0.0 if self._tickers else math.inf
+
+    def keep(self, redis_now: float, now: float) -> bool:
+        """Call after each exchange. Returns whether that may have enqueued a job."""
+        if not self._tickers:
+            return False
+        if redis_now < self._last_look - _SET_BACK:
+            self.resume()
+        fired, self._last_look = False, redis_now
+        if redis_now >= self._next_tick:
+            try:
+                fired = self._fire(int(min(redis_now, self._until) * 1000))
+                self._next_tick = min(ticker.next_tick for ticker in self._tickers) / 1000
+                self._outage.over()
+            except BrokerError as error:
+                # A full Redis refuses ticks, and must still be drained.
+                self._next_tick = redis_now + self._outage.failed(error)
+        self.due = now + pace.sleep_towards(self._next_tick - redis_now)
+        if self._next_tick > self._until:
+            self.close()
+        return fired
+
+    def suspend(self) -> None:
+        self.due = math.inf
+
+    def resume(self) -> None:
+        """Ask Redis afresh how far each schedule has come."""
+        for ticker in self._tickers:
+            ticker.next_tick = self._next_tick = self.due = 0
+
+    def close(self) -> None:
+        self._tickers, self.due = [], math.inf
+
+    def _fire(self, now: int) -> bool:
+        any_fired = False
+        for ticker in self._tickers:
+            if ticker.next_tick <= now:
+                ticks, skipped = ticker.fire(now)
+                any_fired |= ticks > skipped
+                if skipped:
+                    logger.info("%s: skipped a tick, since its last run is not over", ticker.name)
+        return any_fired

@@ -1,0 +1,1 @@
+"""Reports how attempts end: log lines, signals, metrics and Sentry."""

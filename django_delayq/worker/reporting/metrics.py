@@ -1,0 +1,115 @@
+"""Sends a process's tallies to the history in Redis, and has the depths sampled."""
+
+import secrets
+import threading
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from itertools import count
+from queue import SimpleQueue
+
+from ...broker import History, Origin, Totals, get_server
+from ...core.conf import get_config
+from ...core.job import MALFORMED, EventKind, Settlement, State
+from ...exceptions import BrokerUnavailable
+from ..runtime.mailbox import drain
+from ..runtime.service import Outage
+from ..runtime.threads import vital_thread
+from .tallies import Tallies
+
+_SEND_EVERY = 2
+_SAMPLE_AGAIN_AFTER = 30
+# Figures are not worth holding up an exit for a Redis that is silent.
+_LONGEST_FLUSH = 2
+
+
+class Historian:
+    """Redis is reached only from a thread of its own, and no error there goes any further."""
+
+    def __init__(self, watched: Sequence[str] = ()) -> None:
+        self._lock = threading.Lock()
+        self._tallies = Tallies()
+        # By queue. Redis may have these already, so they are sent again unchanged.
+        self._unconfirmed: dict[str, tuple[Origin, dict[str, Totals]]] = {}
+        self._sender, self._numbers = secrets.token_hex(8), count(1)
+        self._sample_at = dict.fromkeys(watched, 0.0)
+        self._outages: dict[str, Outage] = {}
+        # It takes an event to set after the next round, or None to end.
+        self._mailbox: SimpleQueue[threading.Event | None] = SimpleQueue()
+        vital_thread("delayq-historian", self._work)
+
+    def count(self, settled: Iterable[tuple[Settlement, State | None]]) -> None:
+        with self._lock:
+            tally_of = self._tallies.of
+            for settlement, state in settled:
+                if state is not None and settlement.kind is not EventKind.RETURNED:
+                    job = settlement.job
+                    tally_of(job.queue, job.task).count(settlement, state)
+
+    def count_expired(self, queue: str, task: str) -> None:
+        with self._lock:
+            self._tallies.of(queue, task).expired += 1
+
+    def count_malformed(self, queue: str) -> None:
+        with self._lock:
+            self._tallies.of(queue, MALFORMED).dead += 1
+
+    def flush(self, timeout: float) -> None:
+        """Wait for one try at sending what has been counted."""
+        if self._queues_with_news():
+            tried = threading.Event()
+            self._mailbox.put(tried)
+            tried.wait(min(timeout, _LONGEST_FLUSH))
+
+    def close(self) -> None:
+        self._mailbox.put(None)
+
+    def _queues_with_news(self) -> set[str]:
+        with self._lock:
+            return {*self._tallies.queues(), *self._unconfirmed}
+
+    def _work(self) -> None:
+        while True:
+            self._sample()
+            requests = list(drain(self._mailbox, _SEND_EVERY))
+            if None in requests:
+                return
+            for queue in self._queues_with_news():
+                with self._history_of(queue) as history:
+                    self._send(queue, history)
+            for tried in filter(None, requests):
+                tried.set()
+
+    def _send(self, queue: str, history: History) -> None:
+        self._confirm(queue, history)
+        with self._lock:
+            if queue in self._tallies.queues():
+                origin = self._sender, next(self._numbers)
+                self._unconfirmed[queue] = origin, self._tallies.take(queue)
+        self._confirm(queue, history)
+
+    def _confirm(self, queue: str, history: History) -> None:
+        if batch := self._unconfirmed.get(queue):
+            history.add(*batch)
+            with self._lock:
+                del self._unconfirmed[queue]
+
+    def _sample(self) -> None:
+        for queue, due in self._sample_at.items():
+            if time.monotonic() >= due:
+                wait: float = _SAMPLE_AGAIN_AFTER
+                with self._history_of(queue) as history:
+                    wait = max(history.sample(), get_config().idle_check or 0)
+                self._sample_at[queue] = time.monotonic() + wait
+
+    @contextmanager
+    def _history_of(self, queue: str) -> Iterator[History]:
+        outage = self._outages.setdefault(queue, Outage(f"keep the history of the queue {queue}"))
+        try:
+            yield History(get_server(), queue)
+        except BrokerUnavailable:
+            pass  # The threads that serve the queue report that.
+        except Exception as error:
+            outage.failed(error)
+        else:
+            outage.over()

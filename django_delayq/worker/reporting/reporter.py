@@ -1,0 +1,150 @@
+"""Tells of each attempt's end, once Redis has recorded it: a log line, signals and a tally."""
+
+import logging
+from collections.abc import Iterable, Sequence
+from contextvars import Context
+from functools import partial
+
+from django.db import connections
+from django.dispatch import Signal
+
+from ...broker import Exchanged
+from ...core import ids
+from ...core.job import MALFORMED, EventKind, Settlement, State
+from ...core.runtime_context import job_fields
+from ...core.text import class_name, duration
+from ..runtime.backlog import Backlog
+from ..runtime.logs import log_backlog, logger
+from . import sentry, signals
+from .metrics import Historian
+from .tallies import lateness
+
+_VERBS = {
+    EventKind.POSTPONED: "was postponed",
+    EventKind.LOST: "was lost",
+    EventKind.INTERRUPTED: "was interrupted",
+    EventKind.DEFERRED: "was deferred",
+}
+
+Settled = tuple[Settlement, State | None]
+
+
+class Reporter:
+    """Handlers and receivers run on threads of their own, so that they hold up no settlement."""
+
+    def __init__(self, verbosity: int, watched: Sequence[str] = ()) -> None:
+        """The depths of the `watched` queues are sampled even while no job ends."""
+        self._historian = Historian(watched)
+        self._log_successes = verbosity > 0
+        self._lines = log_backlog()
+        self._signals = Backlog("delayq-signals")
+
+    def obstacle(self) -> str:
+        """Why new jobs have to wait, if they do."""
+        if self._signals.is_long:
+            return "a receiver of a job signal is slow or stuck"
+        return "a log handler is slow or stuck" if self._lines.is_long else ""
+
+    def report(self, settled: Iterable[Settled]) -> None:
+        settled = list(settled)
+        self._historian.count(settled)
+        for settlement, state in settled:
+            if settlement.kind is EventKind.RETURNED:
+                continue
+            if state is not State.SUCCEEDED or self._log_successes or settlement.note:
+                _log(settlement, state)
+            for signal in signals.signals_for(settlement, state):
+                if signal.receivers:
+                    self._signals.add(partial(Context().run, _send, signal, settlement))
+
+    def report_unattempted(self, queue: str, reply: Exchanged) -> None:
+        """Of the jobs that Redis ended without an attempt."""
+        for token in reply.set_aside:
+            self._historian.count_malformed(queue)
+            job_id = ids.join(queue, token)
+            fields = _unattempted_fields(job_id, MALFORMED, queue, State.DEAD)
+            logger.error(
+                "Redis held an entry that is no job. It is now the dead letter %s.",
+                job_id,
+                extra=fields,
+                through=sentry.describing(fields),
+            )
+        for token, task in reply.expired:
+            self._historian.count_expired(queue, task)
+            job_id = ids.join(queue, token)
+            fields = _unattempted_fields(job_id, task, queue, State.EXPIRED)
+            logger.warning(
+                "%s %s: expired before it could start",
+                task,
+                job_id,
+                extra=fields,
+                through=sentry.describing(fields),
+            )
+
+    def flush(self, timeout: float) -> bool:
+        """Send the tallies, wait for each of the two backlogs, and say whether both are done."""
+        self._historian.flush(timeout)
+        return self._signals.flush(timeout) & self._lines.flush(timeout)
+
+    def close(self) -> None:
+        self._signals.close()
+        self._historian.close()
+
+
+def _send(signal: Signal, settlement: Settlement) -> None:
+    try:
+        signals.send(signal, settlement)
+    finally:
+        connections.close_all()
+
+
+def _log(settlement: Settlement, state: State | None) -> None:
+    job = settlement.job
+    level = logging.WARNING
+    if state is None:
+        sequel = ", but the job had been taken from this worker"
+    elif state is State.DEAD:
+        level, sequel = logging.ERROR, " and is now a dead letter"
+    elif state is State.CANCELLED:
+        sequel = " and is now cancelled"
+    elif state is State.SUCCEEDED:
+        sequel = ""
+    elif settlement.delay:
+        sequel = f" and runs again in {duration(settlement.delay)}"
+    else:
+        sequel = " and is back in the queue"
+    if state is not None and not settlement.note:
+        level = logging.INFO
+    fields = _fields(settlement, state)
+    logger.log(
+        level,
+        "%s %s%s: attempt %d %s%s%s%s",
+        job.task,
+        job.id,
+        "" if job.key is None else f" key={job.key}",
+        job.attempts,
+        _VERBS.get(settlement.kind, settlement.kind),
+        "" if settlement.duration is None else f" after {duration(settlement.duration)}",
+        sequel,
+        f": {settlement.note}" if settlement.note else "",
+        extra=fields,
+        through=None if level == logging.INFO else sentry.describing(fields, settlement),
+    )
+
+
+def _fields(settlement: Settlement, state: State | None) -> dict[str, object]:
+    error = settlement.error
+    return {
+        **job_fields(settlement.job),
+        "outcome": str(settlement.kind),
+        "state": None if state is None else str(state),
+        "duration": settlement.duration,
+        "lateness": lateness(settlement),
+        "error_type": None if error is None else class_name(type(error)),
+    }
+
+
+def _unattempted_fields(job_id: str, task: str, queue: str, state: State) -> dict[str, object]:
+    known = {"job_id": job_id, "task": task, "queue": queue}
+    unknown = dict.fromkeys(("key", "attempt", "duration", "lateness", "error_type"))
+    return {**known, **unknown, "outcome": str(state), "state": str(state)}

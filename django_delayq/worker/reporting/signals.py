@@ -1,0 +1,49 @@
+"""The signals that follow the end of an attempt."""
+
+from django.dispatch import Signal
+
+from ... import signals
+from ...api.job import Job
+from ...core import registry
+from ...core.job import EventKind, Settlement, State
+
+
+def _signal_of_end(state: State) -> Signal:
+    def call_on_end(settlement: Settlement, **kwargs: object) -> None:
+        if (declaration := registry.find(settlement.job.task)) and declaration.on_end:
+            declaration.on_end(settlement, state)
+
+    signal = Signal()
+    signal.connect(call_on_end, weak=False)
+    return signal
+
+
+# These lead to a declaration's `on_end`, so that it runs where and as safely as receivers do.
+_ENDS = {state: _signal_of_end(state) for state in (State.SUCCEEDED, State.DEAD, State.CANCELLED)}
+
+
+def signals_for(settlement: Settlement, state: State | None) -> tuple[Signal, ...]:
+    declaration = registry.find(settlement.job.task)
+    if declaration and declaration.on_end and state in _ENDS:
+        return *_public_signals(settlement, state), _ENDS[state]
+    return _public_signals(settlement, state)
+
+
+def _public_signals(settlement: Settlement, state: State | None) -> tuple[Signal, ...]:
+    if state is State.SUCCEEDED:
+        return (signals.job_succeeded,)
+    if state is State.DEAD:
+        return signals.job_failed, signals.job_dead
+    if state is not None and settlement.kind in (EventKind.FAILED, EventKind.LOST):
+        return (signals.job_failed,)
+    return ()
+
+
+def send(signal: Signal, settlement: Settlement) -> None:
+    if signal in _ENDS.values():
+        signal.send_robust(None, settlement=settlement)
+        return
+    job = settlement.job
+    declaration = registry.find(job.task)
+    details = {} if settlement.error is None else {"error": settlement.error}
+    signal.send_robust(declaration and declaration.task, job=Job(job.queue, job.token), **details)

@@ -1,0 +1,40 @@
+"""What a worker was asked to do."""
+
+import math
+import signal
+from dataclasses import dataclass
+
+# The most jobs that a process holds beyond those it can run.
+MAX_PREFETCH = 256
+STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
+# For a wait on Redis or the database, or for a project to load. Timeouts end those far sooner,
+# but no timeout covers a name look-up, and an outage must not get workers restarted.
+LONG_WAIT = 300
+# A shorter wait is not worth a log line or a warning in the admin.
+STALL_AFTER = 5
+
+
+@dataclass(frozen=True, slots=True)
+class Plan:
+    queues: tuple[str, ...]
+    processes: int
+    threads: int
+    coroutines: int
+    grace: float
+    burst: bool
+    verbosity: int
+    max_jobs: int | None = None
+    max_memory: int | None = None  # in MB
+    stop_at: float = math.inf  # by time.monotonic()
+    alone: bool = False  # run the jobs that are suspected of killing their process, one at a time
+    # By Redis's clock, in seconds. With a short interval, a burst would otherwise never end.
+    ticks_until: float = math.inf
+
+    @property
+    def slots(self) -> int:
+        """How many jobs a process can hold: running, prefetched, and finished but not settled."""
+        return self.threads + self.coroutines + 2 * MAX_PREFETCH
+
+
+class WorkerError(Exception):
+    """The worker cannot go on. The message is for the person who started it."""

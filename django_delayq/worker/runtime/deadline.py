@@ -1,0 +1,47 @@
+"""Asks the database on behalf of a thread that must go on even if the database hangs."""
+
+import threading
+from collections.abc import Iterator
+from queue import Empty, SimpleQueue
+from typing import TypeVar
+
+from ...exceptions import DelayQError
+from .db_connections import close_databases
+
+T = TypeVar("T")
+
+_PATIENCE = 3
+
+
+class Enquirer:
+    """For one thread."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+        self._stuck: threading.Thread | None = None
+
+    def ask(self, answers: Iterator[T], patience: float = _PATIENCE) -> Iterator[T]:
+        """Iterate on another thread. While one that was given up on lasts, this fails at once."""
+        if self._stuck and self._stuck.is_alive():
+            raise DelayQError("The database does not answer.")
+        relayed: SimpleQueue[tuple[T] | Exception | None] = SimpleQueue()
+
+        def relay() -> None:
+            try:
+                for answer in answers:
+                    relayed.put((answer,))
+                relayed.put(None)
+            except Exception as error:
+                relayed.put(error)
+            close_databases()
+
+        thread = threading.Thread(target=relay, name=self._name, daemon=True)
+        thread.start()
+        try:
+            while message := relayed.get(timeout=patience):
+                if isinstance(message, Exception):
+                    raise message
+                yield from message
+        except Empty:
+            self._stuck = thread
+            raise DelayQError("The database does not answer.") from None

@@ -1,0 +1,60 @@
+"""Passes Redis's hints on to whoever sleeps until there is something to do."""
+
+import logging
+import math
+import threading
+from collections.abc import Callable, Sequence
+from functools import partial
+
+from ...broker import Server, wakeups
+from ...exceptions import BrokerError
+from . import pace
+from .service import Outage
+from .threads import vital_thread
+
+_POLL_EVERY = 1
+
+OnHint = Callable[[str], None]
+
+
+def start_listener(
+    server: Server, topic: wakeups.Topic, queues: Sequence[str], on_hint: OnHint
+) -> threading.Event:
+    """Listens until the returned event is set."""
+    stop = threading.Event()
+    follow = partial(_listen, server, topic) if server.topology.has_hints else _poll
+    # A Cluster passes each message to every node, but one that hangs would silence all queues.
+    for neighbours in server.by_shard(queues):
+        vital_thread(f"delayq-{topic}-hints", partial(follow, neighbours, on_hint, stop))
+    return stop
+
+
+def _listen(
+    server: Server,
+    topic: wakeups.Topic,
+    queues: Sequence[str],
+    on_hint: OnHint,
+    stop: threading.Event,
+) -> None:
+    # Those who are woken report a Redis that is down. Only a refused subscription is news here.
+    outage = Outage(f"listen for {topic}", longest_pause=1, level=logging.DEBUG)
+    refusal = Outage(f"subscribe to {topic} hints, so polling instead", _POLL_EVERY)
+
+    def pass_on(queue: str) -> None:
+        outage.over()
+        refusal.over()
+        on_hint(queue)
+
+    while not stop.is_set():
+        try:
+            wakeups.listen(server, topic, queues, pass_on, stop, math.ceil(pace.between("ping")))
+        except BrokerError as error:
+            stop.wait((refusal if type(error) is BrokerError else outage).failed(error))
+            for queue in queues:
+                on_hint(queue)
+
+
+def _poll(queues: Sequence[str], on_hint: OnHint, stop: threading.Event) -> None:
+    while not stop.wait(_POLL_EVERY):
+        for queue in queues:
+            on_hint(queue)

@@ -1,0 +1,1 @@
+"""The parent process: keeps children running, and hosts the background services."""

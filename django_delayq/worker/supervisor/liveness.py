@@ -1,0 +1,103 @@
+"""Tells a wedged part of a worker from a busy one.
+
+Before it waits, each loop says when it will be back. Times are those of `time.monotonic()`.
+"""
+
+import math
+import os
+import time
+from collections.abc import Callable
+from typing import ParamSpec, TypeVar
+
+from ...core.text import duration
+from ..runtime.config import LONG_WAIT, STALL_AFTER
+from ..runtime.shared_state import Board, Phase
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+# From outside, a slow receiver looks like a stuck one until it has worked off a batch of jobs.
+HELD_UP_FACTOR = 4
+_SLOW_START = 60
+
+
+def patience_for(lease: float) -> float:
+    """How late a loop may be. Any less than 2 s would judge the machine's load."""
+    return max(lease, 2)
+
+
+class Pulse:
+    """When a thread will be back, for another thread to read."""
+
+    def __init__(self) -> None:
+        self._back_by = time.monotonic()
+
+    @property
+    def lateness(self) -> float:
+        return time.monotonic() - self._back_by
+
+    def back_in(self, seconds: float) -> None:
+        self._back_by = time.monotonic() + seconds
+
+    def ask(self, request: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
+        """Make a call that waits for Redis."""
+        self.back_in(LONG_WAIT)
+        try:
+            return request(*args, **kwargs)
+        finally:
+            self.back_in(0)
+
+
+class ChildVitals:
+    def __init__(self, pid: int, board: Board) -> None:
+        self._pid = pid
+        self._board = board
+        self._born = time.monotonic()
+        self._excused_at = -math.inf
+
+    def trouble(self, patience: float, *, is_needed: bool) -> str | None:
+        """Ask often. Unless it `is_needed` to claim jobs, it may wait for its receivers."""
+        board, now = self._board, time.monotonic()
+        if _is_stopped(self._pid):
+            return "is stopped"
+        if board.phase is Phase.BOOTING:
+            age = now - self._born
+            return f"has been starting for {duration(age)}" if age > LONG_WAIT else None
+
+        # Any running task may be holding the GIL. One that overstays gets its process replaced.
+        is_late = now - board.back_by > patience / 2
+        if is_late and any(mark.deadline for mark in board.marks().values()):
+            self._excused_at = now
+        if (stalled := now - max(board.back_by, self._excused_at)) > patience:
+            return f"has stalled for {duration(stalled)}, although it runs no job"
+        held_up = now - max(board.held_up_since, self._excused_at)
+        if is_needed and held_up > patience * HELD_UP_FACTOR:
+            cause = board.obstacle[0] or "a signal receiver or a log handler is stuck"
+            return f"has claimed nothing for {duration(held_up)}, because {cause}"
+        return None
+
+    def stall(self) -> str:
+        """What has kept it from claiming for a while, whether or not a restart would help."""
+        board, now = self._board, time.monotonic()
+        if _is_stopped(self._pid):
+            return "it is stopped"
+        if board.phase is Phase.BOOTING:
+            return "it has not finished starting" if now - self._born > _SLOW_START else ""
+        if now - board.back_by > STALL_AFTER:
+            return "it has stalled, as when a job or another thread holds the GIL"
+        if board.last_claim == math.inf and now - (board.back_by - LONG_WAIT) > STALL_AFTER:
+            return "Redis has not answered its request"
+        cause, since = board.obstacle
+        if now - since > STALL_AFTER:
+            return cause
+        is_held_up = now - board.held_up_since > STALL_AFTER
+        return "it waits for a signal receiver or a log handler" if is_held_up else ""
+
+
+def _is_stopped(pid: int) -> bool:
+    try:
+        # WNOWAIT leaves the news in place for the next look.
+        return os.waitid(os.P_PID, pid, os.WSTOPPED | os.WNOHANG | os.WNOWAIT) is not None
+    except (AttributeError, ChildProcessError):
+        # macOS has waitid() from Python 3.13. Before that, a stopped child counts as stalled.
+        return False

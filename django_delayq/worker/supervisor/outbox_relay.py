@@ -1,0 +1,110 @@
+"""Looks into each outbox once a second, and sends what its callers could not."""
+
+import threading
+import time
+from collections.abc import Sequence
+from functools import partial
+
+from django.db import Error, reset_queries
+
+from ...core.text import database_trouble
+from ...db.outbox import aliases, table
+from ...db.outbox.relay import relay
+from ..runtime.db_connections import close_databases
+from ..runtime.logs import logger
+from ..runtime.service import Outage
+from ..runtime.threads import vital_thread
+
+_EVERY = 1
+# A child makes a thorough round after any sign of a loss. This is for when it could not.
+_THOROUGH_EVERY = 60
+_BACKLOG = 100
+
+
+class Relayer:
+    """One thread per database, so that one which hangs holds up no other.
+
+    A queue that has a backlog, or has just failed, gets a further thread for its round.
+    """
+
+    def __init__(self, queues: Sequence[str], alias: str) -> None:
+        self._alias = alias
+        self._thorough_at = dict.fromkeys(queues, time.monotonic() + _THOROUGH_EVERY)
+        self._threads: dict[str, threading.Thread] = {}
+        self._failures: dict[str, Exception] = {}
+        self._outage = Outage(f"relay the outbox of the database {alias!r}", longest_pause=_EVERY)
+        self._closed = threading.Event()
+        vital_thread(f"delayq-relay-{alias}", self._run)
+
+    def close(self) -> None:
+        self._closed.set()
+
+    def _run(self) -> None:
+        pause = float(_EVERY)
+        while not self._closed.wait(pause):
+            try:
+                self._round_on_any_connection()
+                failure = next(iter(self._failures.copy().values()), None)
+            except Exception as error:
+                close_databases()
+                failure, self._thorough_at = error, dict.fromkeys(self._thorough_at, 0)
+            if failure:
+                pause = self._outage.failed(database_trouble(failure))
+            else:
+                self._outage.over()
+                pause = _EVERY
+            reset_queries()
+        close_databases()
+
+    def _round_on_any_connection(self) -> None:
+        try:
+            self._round()
+        except Error:
+            # The database may only have dropped this connection while it was idle.
+            close_databases()
+            self._round()
+
+    def _round(self) -> None:
+        if not aliases.has_table(self._alias):
+            close_databases()
+            return
+        now = time.monotonic()
+        thorough = {
+            queue: now >= at or queue in self._failures
+            for queue, at in self._thorough_at.items()
+            if not (queue in self._threads and self._threads[queue].is_alive())
+        }
+        counts = table.count_rows(self._alias, thorough, _BACKLOG) if thorough else {}
+        if any(counts.values()):
+            # Even while Redis is down, so that the gates look here when it is back.
+            aliases.note_use(self._alias)
+        for queue, count in counts.items():
+            if thorough[queue]:
+                self._thorough_at[queue] = now + _THOROUGH_EVERY
+            if not count:
+                self._failures.pop(queue, None)
+            elif count < _BACKLOG and queue not in self._failures:
+                self._relay(queue, thorough[queue])
+            else:
+                work = partial(self._relay_apart, queue, thorough[queue])
+                self._threads[queue] = vital_thread(f"delayq-relay-{self._alias}-{queue}", work)
+
+    def _relay_apart(self, queue: str, thorough: bool) -> None:
+        started = time.monotonic()
+        held_back = self._relay(queue, thorough)
+        close_databases()
+        if held_back:
+            # Rows that a full Redis holds back must not keep a thread busy for good.
+            self._closed.wait(time.monotonic() - started)
+
+    def _relay(self, queue: str, thorough: bool) -> int:
+        """Returns how many rows are still waiting."""
+        try:
+            relayed = relay(self._alias, queue, thorough=thorough)
+        except Exception as error:
+            self._failures[queue] = error
+            return 0
+        self._failures.pop(queue, None)
+        if relayed.sent:
+            logger.debug("Relayed %d operations to %s.", relayed.sent, queue)
+        return relayed.held_back

@@ -1,0 +1,67 @@
+"""`--reload`: restarts the worker when the project's code changes."""
+
+import os
+import sysconfig
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import NoReturn
+
+from django.apps import apps
+from django.utils import autoreload
+
+from ..runtime.logs import log_backlog, logger
+from ..runtime.threads import vital_thread
+from . import spawn
+
+_LOOK_EVERY = 0.5
+
+
+class Reloader:
+    """Unlike runserver's, it lets running jobs finish, and waits while the new code is broken."""
+
+    def __init__(self) -> None:
+        self.triggered = False
+        self._files = autoreload.StatReloader()
+        # A module that only a task imports is never loaded in the supervisor.
+        installed = [sysconfig.get_path(name) for name in ("purelib", "platlib")]
+        for app in apps.get_app_configs():
+            if not any(Path(app.path).is_relative_to(folder) for folder in installed):
+                self._files.watch_dir(app.path, "**/*.py")
+        self._since = time.time()
+        self._times = dict(self._files.snapshot_files())
+        # multiprocessing's helper process from before the last restart is still our child.
+        with suppress(ChildProcessError):
+            os.waitpid(-1, os.WNOHANG)
+
+    def watch(self, stop_worker: Callable[[], None]) -> None:
+        def run() -> None:
+            while not ((path := self._changed_file()) and _project_starts(path)):
+                time.sleep(_LOOK_EVERY)
+            logger.info("%s changed, so the worker restarts.", path)
+            self.triggered = True
+            stop_worker()
+
+        vital_thread("delayq-reloader", run)
+
+    def restart(self) -> NoReturn:
+        log_backlog().flush(1)
+        arguments = [str(argument) for argument in autoreload.get_child_arguments()]
+        os.execv(arguments[0], arguments)
+
+    def _changed_file(self) -> Path | None:
+        before, self._times = self._times, dict(self._files.snapshot_files())
+        for path, modified in self._times.items():
+            if modified != before[path] if path in before else modified > self._since:
+                return path
+        return None
+
+
+def _project_starts(changed: Path) -> bool:
+    process = spawn.context.Process(target=spawn.check_main, daemon=True)
+    process.start()
+    process.join()
+    if process.exitcode:
+        logger.error("%s changed, but the project does not start. The old code runs on.", changed)
+    return not process.exitcode

@@ -1,0 +1,59 @@
+"""What keeps a worker from claiming jobs, for its log and for the admin."""
+
+import math
+import time
+from collections.abc import Iterable
+
+from ..runtime.config import STALL_AFTER
+from ..runtime.logs import logger
+from .child_process import Child
+
+_RETIRING = "No process can start until a retiring one has finished its jobs."
+
+
+class Stalls:
+    def __init__(self) -> None:
+        self._no_process = ""
+        self._failing_since = self._retiring_since = math.inf
+        self._logged: dict[int, str] = {}  # by pid
+
+    @property
+    def failing_for(self) -> float:
+        """How long starts have been failing while no process serves."""
+        return time.monotonic() - self._failing_since
+
+    def note_failed_start(self, problem: str) -> None:
+        self._no_process = problem
+        self._failing_since = min(self._failing_since, time.monotonic())
+
+    def note_retiring(self, *, are_all: bool) -> None:
+        """`are_all` if retiring processes leave no room for one that claims."""
+        now = time.monotonic()
+        self._retiring_since = min(self._retiring_since, now) if are_all else math.inf
+        if now - self._retiring_since > STALL_AFTER and self._no_process != _RETIRING:
+            self._no_process = _RETIRING
+            logger.warning("%s", _RETIRING)
+
+    def note_serving(self) -> None:
+        self._no_process, self._failing_since = "", math.inf
+
+    def describe(self, children: Iterable[Child]) -> str:
+        """The first cause, or nothing. Any thread may call this."""
+        for pid, cause in _causes(children).items():
+            return f"Process {pid} keeps jobs waiting, because {cause}."
+        return self._no_process
+
+    def log(self, children: Iterable[Child]) -> None:
+        before, self._logged = self._logged, _causes(children)
+        for child in children:
+            if (cause := self._logged.get(child.pid)) == before.get(child.pid):
+                continue
+            if cause:
+                logger.warning("Process %d keeps jobs waiting, because %s.", child.pid, cause)
+            elif not child.is_leaving:
+                logger.info("Process %d is no longer held up.", child.pid)
+
+
+def _causes(children: Iterable[Child]) -> dict[int, str]:
+    staying = (child for child in children if not child.is_leaving)
+    return {child.pid: cause for child in staying if (cause := child.vitals.stall())}

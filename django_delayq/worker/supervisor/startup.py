@@ -1,0 +1,133 @@
+"""What a worker checks and says before it takes a job."""
+
+import time
+from collections.abc import Iterator
+from importlib import metadata
+
+from django.core.checks import ERROR
+
+from ...broker import Position, Server, Store, compare, server_info
+from ...checks import server_messages
+from ...core import registry
+from ...core.options import Options
+from ...core.text import database_trouble
+from ...db import pairing
+from ...db.audit import fingerprints
+from ...engine import former_queues
+from ...engine.recovery import inherited_jobs
+from ...exceptions import AccessDenied, BrokerError, BrokerUnavailable, ForeignRedis
+from ..runtime.config import LONG_WAIT, Plan, WorkerError
+from ..runtime.db_connections import uses_database
+from ..runtime.deadline import Enquirer
+from ..runtime.logs import logger
+from ..runtime.service import Outage
+from .status_file import StatusFile
+
+_TASKS_SHOWN = 12
+
+
+def banner(plan: Plan, server: Server) -> str:
+    tasks = [
+        _describe(declaration.options)
+        for declaration in registry.declarations()
+        if declaration.options.queue in plan.queues
+    ]
+    if len(tasks) > _TASKS_SHOWN and plan.verbosity < 2:
+        tasks[_TASKS_SHOWN:] = [f"and {len(tasks) - _TASKS_SHOWN} more (-v2 lists all)"]
+    processes = f"{plan.processes} process{'es' if plan.processes > 1 else ''}"
+    lines = {
+        "redis": f"{server.address}, prefix {server.config.prefix}",
+        "queues": ", ".join(plan.queues),
+        "running": f"{processes} of {plan.threads} threads and {plan.coroutines} coroutines",
+        "tasks": f"\n{'':11}".join(tasks) or "none of their own: is the app in INSTALLED_APPS?",
+    }
+    title = f"django-delayq {_version()}".rstrip()
+    return "\n".join([title, *(f"  {name:<9}{text}" for name, text in lines.items())])
+
+
+def _describe(options: Options) -> str:
+    return f"{options.name} ({options.schedule})" if options.schedule else options.name
+
+
+def _version() -> str:
+    try:
+        return metadata.version("django-delayq")
+    except metadata.PackageNotFoundError:
+        return ""
+
+
+def check_redis(plan: Plan, server: Server, status: StatusFile) -> str:
+    """Wait for Redis, unless this is a burst, and refuse one that can never work.
+
+    Of a Cluster, one node is enough to begin with. Returns a queue whose node has answered.
+    """
+    outage = Outage("reach Redis")
+    while True:
+        reached: list[str] = []
+        warnings: list[str] = []
+        for queues in server.by_shard(plan.queues):
+            status.back_in()
+            try:
+                warnings += _warnings(server, queues)
+                reached += queues
+            except BrokerError as error:
+                if not isinstance(error, BrokerUnavailable) or isinstance(error, AccessDenied):
+                    raise WorkerError(str(error)) from error
+                trouble = error
+        if reached:
+            for warning in dict.fromkeys(warnings):
+                logger.warning("%s", warning)
+            outage.over()
+            return reached[0]
+        if plan.burst or time.monotonic() >= plan.stop_at:
+            raise WorkerError(str(trouble)) from trouble
+        time.sleep(outage.failed(trouble))
+
+
+def pair(server: Server, queue: str, status: StatusFile) -> None:
+    """Refuse a Redis that is another database's. With a store in trouble, that waits till later."""
+
+    def steps() -> Iterator[str | None]:
+        pairing.require(may_move=True)
+        yield inherited_jobs.reminder()
+        for task, former in former_queues.of_all_tasks():
+            if former not in registry.queue_names():
+                yield (
+                    f"{task} still has jobs in the queue {former}, which no worker serves. "
+                    f'Give the task aliases=["{former}:{task}"] until they have run.'
+                )
+
+    enquirer = Enquirer("delayq-pairing")
+    status.back_in()
+    try:
+        try:
+            if uses_database():
+                # First a question that a healthy database answers at once.
+                list(enquirer.ask(read() for read in [fingerprints.read]))
+                for reminder in filter(None, enquirer.ask(steps(), patience=LONG_WAIT)):
+                    logger.warning("%s", reminder)
+        except ForeignRedis:
+            raise
+        except Exception as error:
+            logger.debug("Cannot pair the database with Redis yet. %s", database_trouble(error))
+        # Without its database, Redis still judges a worker by its settings.
+        compare(server, queue, Position(), only_look=True)
+    except ForeignRedis as refusal:
+        raise WorkerError(str(refusal)) from refusal
+    except BrokerError:
+        pass
+
+
+def _warnings(server: Server, queues: list[str]) -> list[str]:
+    warnings = []
+    for message in server_messages(server_info(server, queues[0])):
+        if message.is_silenced():
+            continue
+        if message.is_serious(ERROR):
+            raise WorkerError(f"{message.msg} {message.hint}")
+        warnings.append(f"({message.id}) {message.msg} {message.hint}")
+    return warnings + [
+        f"The queue {queue} is paused. Run `manage.py delayq resume {queue}`."
+        for queue in queues
+        if Store(server, queue).stats().paused
+    ]

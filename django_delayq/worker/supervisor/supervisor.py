@@ -1,0 +1,299 @@
+"""The process that `runqueue` starts: it keeps children running, and stops them gracefully."""
+
+import gc
+import signal
+import socket
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
+from dataclasses import replace
+from functools import partial
+from multiprocessing.connection import wait
+
+from ...broker import Position, Server
+from ...core.text import duration
+from ...db.outbox.aliases import with_outbox
+from ..reporting.reporter import Reporter
+from ..runtime.config import STOP_SIGNALS, Plan, WorkerError
+from ..runtime.db_connections import uses_database
+from ..runtime.logs import logger
+from ..runtime.shared_state import KILL_AFTER, Board
+from .audit_writer import Auditor
+from .child_process import Child
+from .lease_manager import Keeper
+from .liveness import HELD_UP_FACTOR
+from .outbox_relay import Relayer
+from .stalls import Stalls
+from .status_file import StatusFile
+
+_TICK = 0.2
+_LONGEST_BOOT_PAUSE = 30
+_UNLUCKY_STARTS = 3
+# How long each of the last duties may hold up a stop. Other workers can do them too.
+_LAST_DUTY = 2
+# Long jobs under a low limit would otherwise leave retiring children behind without end.
+_MOST_CHILDREN_PER_PROCESS = 3
+
+
+class Supervisor:
+    """Its own thread never waits for Redis or the database, so it always reacts at once."""
+
+    def __init__(self, plan: Plan, server: Server, status: StatusFile) -> None:
+        self._plan = plan
+        self._status = status
+        self._lease = server.config.lease
+        self._reporter = Reporter(plan.verbosity, watched=plan.queues)
+        self._auditor = Auditor(plan, server) if uses_database() else None
+        on_position = self._auditor.compare if self._auditor else partial(_announce_loss, {})
+        self._children: list[Child] = []
+        self._stalls = Stalls()
+        self._keeper = Keeper(
+            plan, server, self._reporter, on_position, self._boards, self._describe_stall
+        )
+        # A burst's children relay what there is before they claim.
+        self._relayers = [Relayer(plan.queues, alias) for alias in with_outbox() if not plan.burst]
+        self._wanted = plan.processes
+        self._has_served = False
+        self._failed_starts = 0
+        self._next_start = 0.0
+        self._released_before = 0
+        self._may_have_left_jobs = False
+        self._stop_asked = False
+        self.signals_received = 0
+        self._wake_up, self._waker = socket.socketpair()
+        self._waker.setblocking(False)
+
+    def stop(self) -> None:
+        """Any thread, or a signal handler, may call this."""
+        self._stop_asked = True
+        with suppress(OSError):
+            self._waker.send(b"!")
+
+    def run(self) -> None:
+        with self._stopping_on_signals(), closing(self):
+            try:
+                self._serve()
+            finally:
+                self._stop_children()
+            self._finish_records()
+
+    def close(self) -> None:
+        """The process may live on, as when a long-lived program calls for a burst."""
+        threads = self._keeper, self._auditor, self._reporter, *self._relayers
+        for part in (*threads, self._wake_up, self._waker):
+            if part is not None:
+                part.close()
+
+    def _serve(self) -> None:
+        if self._plan.burst:
+            self._wait_for_keeper()
+            self._released_before = self._keeper.released
+        else:
+            # Or storing records would set off collections that go through the whole project.
+            gc.freeze()
+        while not self._stop_asked:
+            if time.monotonic() >= self._plan.stop_at:
+                logger.info("The time limit is up.")
+                return
+            self._start_missing()
+            self._look_after_children()
+            if not self._wanted and not self._children and self._burst_is_over():
+                return
+
+    def _wait_for_keeper(self) -> None:
+        self._status.back_in(self._lease)
+        self._keeper.catch_up(min(self._lease, max(0, self._plan.stop_at - time.monotonic())))
+
+    def _start_missing(self) -> None:
+        if time.monotonic() < self._next_start:
+            return
+        serving = [child for child in self._children if not child.is_leaving]
+        ordinary = [child for child in serving if not child.plan.alone]
+        missing = self._wanted - sum(not child.is_retiring for child in ordinary)
+        room = self._plan.processes * _MOST_CHILDREN_PER_PROCESS - len(ordinary)
+        self._stalls.note_retiring(are_all=room <= 0 and missing == self._wanted > 0)
+        for _ in range(min(missing, room)):
+            self._start(self._plan)
+        # Until one that has run dry is gone, the keeper may still mean the suspects that it ran.
+        awaited = serving + [child for child in self._children if child.has_run_dry]
+        if self._keeper.has_suspects and not any(child.plan.alone for child in awaited):
+            self._keeper.has_suspects = False
+            self._start(replace(self._plan, alone=True, burst=True, ticks_until=0))
+
+    def _start(self, plan: Plan) -> None:
+        # Starting many at once takes a while.
+        self._status.back_in(0)
+        try:
+            child = Child(plan)
+        except OSError as error:
+            self._start_failed(f"A worker process could not be made: {error}.", sure=False)
+            return
+        self._children.append(child)
+        self._tell_keeper()
+        logger.debug("Started process %d.", child.pid)
+
+    def _tell_keeper(self) -> None:
+        self._keeper.has_alone_process = any(child.plan.alone for child in self._children)
+        self._keeper.look_after(tuple(child.owner for child in self._children))
+
+    def _boards(self) -> dict[str, Board]:
+        """By owner, for the keeper's thread."""
+        return {child.owner: child.board for child in self._children.copy()}
+
+    def _look_after_children(self) -> None:
+        # A child that keeps a concurrency slot must be killed within the rest of its lease.
+        tick = min(_TICK, self._lease * (1 - KILL_AFTER) / 2)
+        ready = wait([self._wake_up, *(child.sentinel for child in self._children)], tick)
+        if self._wake_up in ready:
+            self._wake_up.recv(1024)
+        for child in list(self._children):
+            # Read first: what the board says after an exit is final.
+            code = child.exit_code
+            if child.has_booted:
+                self._has_served = True
+                if not (child.is_retiring or child.is_leaving or child.plan.alone):
+                    self._stalls.note_serving()
+            if child.has_run_dry and not child.plan.alone:
+                self._wanted = 0
+            if child.notice_retirement():
+                # Others may have found a burst's queues empty while this one held the jobs.
+                self._wanted = max(self._wanted, 1)
+            if code is not None:
+                self._departed(child, code)
+            elif child.enforce_limits():
+                logger.warning(
+                    "A task ignores its timeout or the loss of its claim, so process %d is "
+                    "replaced.",
+                    child.pid,
+                )
+        self._stalls.log(self._children)
+        self._status.report(self._trouble())
+
+    def _describe_stall(self) -> str:
+        """For the keeper's thread, which goes on if this one is stuck."""
+        return self._stalls.describe(self._children.copy())
+
+    def _trouble(self) -> str | None:
+        patience = self._status.patience
+        if (late := self._keeper.pulse.lateness) > patience:
+            return f"the thread that renews its leases has been stuck for {duration(late)}"
+        if not self._stop_asked and self._stalls.failing_for > patience * HELD_UP_FACTOR:
+            return f"it has been unable to start a process for {duration(self._stalls.failing_for)}"
+        # One that is leaving is killed when its time is up, whatever ails it.
+        staying = [child for child in self._children if not child.is_leaving]
+        all_retire = all(child.is_retiring for child in staying)
+        for child in staying:
+            is_needed = all_retire or not child.is_retiring
+            if trouble := child.vitals.trouble(patience, is_needed=is_needed):
+                return f"its process {child.pid} {trouble}"
+        return None
+
+    def _departed(self, child: Child, code: int) -> None:
+        departure = child.depart()
+        self._children.remove(child)
+        self._tell_keeper()
+        if child.plan.alone:
+            self._keeper.has_suspects = False
+        self._may_have_left_jobs |= child.plan.alone or child.is_retiring or code != 0
+        self._keeper.settle_after(departure)
+
+        if self._stop_asked or departure.killed_on_purpose:
+            return
+        if not child.has_booted:
+            # A signal may be bad luck, while an exit status means that the project cannot start.
+            self._start_failed(f"A worker process {departure.how} while starting.", sure=code >= 0)
+            return
+        self._failed_starts = 0
+        if child.gave_up and self._plan.burst:
+            raise WorkerError("The burst could not finish, because Redis stayed out of reach.")
+        if code or departure.marks:
+            logger.error("Process %d %s, and is replaced.", child.pid, departure.how)
+
+    def _start_failed(self, problem: str, *, sure: bool) -> None:
+        """A worker that has served keeps trying, since the next deploy may mend it."""
+        self._failed_starts += 1
+        self._stalls.note_failed_start(problem)
+        hopeless = sure or self._failed_starts >= _UNLUCKY_STARTS
+        if hopeless and (self._plan.burst or not self._has_served):
+            raise WorkerError(problem)
+        pause = min(2 ** min(self._failed_starts, 10) / 4, _LONGEST_BOOT_PAUSE)
+        self._next_start = time.monotonic() + pause
+        logger.error("%s Next try in %g s.", problem, pause)
+
+    def _burst_is_over(self) -> bool:
+        """Jobs can fall due after the children have left, such as those of a dead process."""
+        self._wait_for_keeper()
+        # Every burst is new to a promoted Redis, so none would take over unless it waited.
+        if self._keeper.awaits_take_over:
+            return False
+        if self._keeper.released > self._released_before or self._may_have_left_jobs:
+            self._released_before, self._may_have_left_jobs = self._keeper.released, False
+            self._wanted = self._plan.processes
+        return not self._wanted and not self._keeper.has_suspects
+
+    def _stop_children(self) -> None:
+        self._stop_asked = True
+        if self._children:
+            self._keeper.announce_stop()
+            logger.info(
+                "Stopping. Running jobs have %g s to finish; a second Ctrl-C ends them now.",
+                self._plan.grace,
+            )
+        for child in self._children:
+            child.ask_to_stop()
+        while self._children:
+            for child in self._children:
+                if self.signals_received > 1 or not child.has_booted:
+                    child.kill()
+            self._look_after_children()
+        self._status.back_in()
+        self._keeper.sign_off(_LAST_DUTY)
+        self._reporter.flush(_LAST_DUTY)
+
+    def _finish_records(self) -> None:
+        if self._auditor is None:
+            return
+        soon = time.monotonic() + _LAST_DUTY
+
+        def must_store() -> bool:
+            has_time = time.monotonic() < self._plan.stop_at + self._plan.grace
+            return self._plan.burst and has_time and not self.signals_received
+
+        problem = self._auditor.finish(
+            patience=5 if must_store() else 0,
+            give_up=lambda: not must_store() and time.monotonic() > soon,
+        )
+        if problem and must_store():
+            raise WorkerError(f"The jobs ran, but their records are not stored yet. {problem}")
+        if problem:
+            logger.warning("Audit events stay in Redis for the next worker. %s", problem)
+
+    @contextmanager
+    def _stopping_on_signals(self) -> Iterator[None]:
+        def on_signal(number: int, frame: object) -> None:
+            # Process managers often send SIGTERM twice: to the process and to its group.
+            self.signals_received = self.signals_received + 1 if number == signal.SIGINT else 1
+            self.stop()
+
+        in_main_thread = threading.current_thread() is threading.main_thread()
+        # A closed terminal stops the worker too, unless it runs under nohup.
+        hang_up = [] if signal.getsignal(signal.SIGHUP) == signal.SIG_IGN else [signal.SIGHUP]
+        numbers = [*STOP_SIGNALS, *hang_up] if in_main_thread else []
+        previous = {number: signal.signal(number, on_signal) for number in numbers}
+        try:
+            yield
+        finally:
+            for number, handler in previous.items():
+                signal.signal(number, handler)
+
+
+def _announce_loss(epochs: dict[str, str], queue: str, position: Position) -> None:
+    """For a worker that has no database to compare Redis with."""
+    if epochs.get(queue, position.epoch) != position.epoch:
+        logger.critical(
+            'Redis has lost all its data for the queue %s. With AUDIT="off" and no outbox, its '
+            "jobs cannot be restored.",
+            queue,
+        )
+    epochs[queue] = position.epoch

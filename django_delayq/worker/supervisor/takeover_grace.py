@@ -1,0 +1,49 @@
+"""The time during which a lease may look expired although its owner lives."""
+
+import math
+import time
+
+from ...broker import Server, server_info
+from ...exceptions import BrokerError
+
+
+class Reprieve:
+    """After an outage, a restart or a promotion, every owner gets a lease's time to reconnect."""
+
+    def __init__(self, server: Server, queue: str) -> None:
+        """It holds for all the queues that share this one's shard."""
+        self.until = -math.inf
+        self._server = server
+        self._queue = queue
+        self._lease = server.config.lease
+        self._promotion: str | None = None
+        self._last_answer = math.inf
+        try:
+            self._ask_redis()
+        except BrokerError:
+            self.grant()
+
+    def grant(self) -> None:
+        self.until = time.monotonic() + self._lease
+
+    def note_answer(self) -> None:
+        """Whatever kept this worker from Redis for long may have kept the others from it too."""
+        now = time.monotonic()
+        if now - self._last_answer > self._lease * 2 / 3:
+            self.grant()
+        self._last_answer = now
+
+    def is_over(self) -> bool:
+        """Ask before each take-over: Redis can restart or fail over between two renewals."""
+        if time.monotonic() >= self.until:
+            self._ask_redis()
+        return time.monotonic() >= self.until
+
+    def _ask_redis(self) -> None:
+        info = server_info(self._server, self._queue)
+        if info.uptime is not None:
+            self.until = max(self.until, time.monotonic() + self._lease - info.uptime)
+        # Redis does not say when it was promoted, so one that is new here may just have happened.
+        if info.last_promotion not in (None, self._promotion):
+            self.grant()
+        self._promotion = info.last_promotion
