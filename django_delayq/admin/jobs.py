@@ -12,7 +12,7 @@ from ..core import ids, registry
 from ..core.job import State, StoredJob
 from ..core.options.validators import key_text
 from ..db.outbox import stats
-from ..engine import keys
+from ..engine import lookup
 from ..exceptions import InvalidOption
 from . import job_actions, paging, sources
 from .base import Context, PageAdmin
@@ -81,7 +81,7 @@ def _named_by(text: str, queues: list[str]) -> Iterator[StoredJob]:
     except InvalidOption:
         return
     for declaration in registry.declarations():
-        if (job := keys.holder(declaration.options, key)) and job.queue in queues:
+        if (job := lookup.key_holder(declaration.options, key)) and job.queue in queues:
             yield job
 
 

@@ -16,7 +16,7 @@ from ..core.registry import Declaration
 from ..core.text import class_name, counted
 from ..db.outbox import on_commit
 from ..db.outbox.operations import Operation
-from ..engine import keys, limits
+from ..engine import limits, lookup
 from ..engine.dependencies import prerequisites
 from ..engine.submit import Replies, add_now, choose_database, submit
 from ..exceptions import InvalidOption, SerializationError
@@ -134,7 +134,7 @@ class Enqueuer:
     def _operations(self, new_jobs: Sequence[tuple[str, bytes]]) -> list[Operation]:
         options = self._options
         queue, key, keeps = options.queue, options.key, options.on_conflict == "keep"
-        elsewhere = {} if key is None else keys.names_by_queue(options)
+        elsewhere = {} if key is None else lookup.names_by_queue(options)
         elsewhere.pop(queue, None)
         batch = self._batch._replace(jobs=new_jobs)
         operations = [Operation(queue, batch, elsewhere if keeps else {})]

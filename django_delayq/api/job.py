@@ -22,7 +22,7 @@ from ..core.text import WHY_NO_JOB
 from ..core.time_values import Duration, When, from_millis, to_seconds
 from ..db.outbox import on_commit
 from ..db.outbox.operations import Operation
-from ..engine import dead_letters, keys, lookup
+from ..engine import dead_letters, lookup
 from ..engine.submit import choose_database, in_transaction, submit
 from ..exceptions import DelayQError, JobFailed, JobNotFound, KeyTaken, NotReplayable
 
@@ -278,4 +278,4 @@ class KeyHandle(_Handle):
         return f"<KeyHandle {self._options.name} {self._key!r}>"
 
     def _places(self) -> Iterable[tuple[str, Subject]]:
-        return keys.places(self._options, self._key)
+        return lookup.places(self._options, self._key)

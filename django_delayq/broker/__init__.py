@@ -6,7 +6,18 @@ from contextlib import contextmanager
 from ..core.conf import Config, get_config
 from .batching import in_batches
 from .claims import MAX_BATCH, Claims, Clearance, Exchanged
-from .commands import Batch, Cancel, Change, Discard, Move, Replay, Restore, Revival, Subject
+from .commands import (
+    Batch,
+    Cancel,
+    Change,
+    Discard,
+    Intake,
+    Move,
+    Replay,
+    Restore,
+    Revival,
+    Subject,
+)
 from .connection.client import Argument, Link, Origin, Runner, Server
 from .connection.clock import ticks
 from .connection.disposable import erase_test_keys, server_for
@@ -15,14 +26,12 @@ from .deliveries import Basis, Deliveries, Receipt, Refused, Step
 from .dependencies import Dependencies, Ending, Meeting, Unlinked
 from .event_stream import EventBatch, EventStream, StreamBusy
 from .inspection import Census, Inspection
-from .intake import Intake
 from .leases import Leases, Lookout, Renewed
 from .listings import Cursor, Entry, Listing, jobs_of, merged
 from .loss_check import Lineage, Position, Verdict, compare
 from .metrics import BINS, BOUNDS, OTHER, Bucket, Figures, History, Period, Timing, Totals
 from .ownership import Owner, Ownership
-from .pauses import Decision, Pauses
-from .queue import Store
+from .queue import Decision, Pauses, Store
 from .rate_windows import Start, Windows
 from .repair import Condition, Stage, find_damage, rebuild
 from .schedules import Watermarks

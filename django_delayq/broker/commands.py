@@ -7,7 +7,7 @@ from typing import NamedTuple
 from ..core.job import StoredJob
 from ..core.time_values import When
 from . import wire
-from .connection.client import Argument
+from .connection.client import Argument, Runner
 
 
 class Subject(NamedTuple):
@@ -154,3 +154,16 @@ def _user(name: str) -> list[str]:
 
 
 Change = Batch | Cancel | Move | Replay | Discard
+
+
+class Intake:
+    """For batches that differ only in their jobs. What they share is spelled once."""
+
+    def __init__(self, queue: str, batch: Batch) -> None:
+        self.queue = queue
+        self.batch = batch
+        self._script = batch.script
+        self._terms = batch.terms().encode()
+
+    def add(self, runner: Runner, jobs: Iterable[tuple[str, bytes]]) -> None:
+        runner.run(self._script, self.queue, self._terms, *new_jobs(jobs))

@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 from ..core.job import Event
 from .connection.client import Server
-from .events import parse_event
 from .loss_check import Lineage, Position
 from .repair import Condition
+from .wire import parse_event
 
 # Each step reads a few hundred events. Further back, the job's record is simply behind.
 _MAX_SEARCH_STEPS = 100

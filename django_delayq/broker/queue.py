@@ -1,6 +1,7 @@
 """What producers and operators do to the jobs of one queue."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
 
 from ..core.job import Progress, QueueStats, State, StoredJob
 from . import wire
@@ -55,3 +56,27 @@ class Store:
             f"{job.token} {job.attempts} {job.claim} {said.as_text()}" for job, said in reports
         ]
         self._runner.run("progress", self._queue, *lines)
+
+
+class Decision(NamedTuple):
+    """A pause or a resume. Of two, the one with the higher `stamp` holds."""
+
+    is_paused: bool
+    stamp: int
+    epoch: str
+
+
+class Pauses:
+    def __init__(self, runner: Runner, queue: str) -> None:
+        self._runner = runner
+        self._queue = queue
+
+    def decide(self, *, pause: bool) -> Decision:
+        stamp, epoch = self._runner.run("pause", self._queue, f"{pause:d} - -").split()
+        return Decision(pause, int(stamp), epoch.decode())
+
+    def repeat(self, decision: Decision, *, any_epoch: bool) -> bool:
+        """Returns whether Redis had lost it."""
+        pause, stamp, epoch = decision
+        terms = f"{pause:d} {stamp} {'-' if any_epoch else epoch}"
+        return bool(self._runner.run("pause", self._queue, terms))

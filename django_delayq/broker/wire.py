@@ -1,15 +1,19 @@
 """The text that Python and the scripts send each other. lua/lib/ describes each form."""
 
+import functools
 import json
 from collections.abc import Sequence
 from typing import Any
-from urllib.parse import quote
+from urllib.parse import quote, unquote
 
-from ..core.job import Settlement, State, StoredJob
+from ..core.job import Event, EventKind, Settlement, State, StoredJob
 from ..core.rate import Rate
 from ..core.time_values import When
 
 _STATES = {state.value[:2]: state for state in State}
+
+
+_KINDS = {kind.value.encode(): kind for kind in EventKind}
 
 
 def when(due: When) -> str:
@@ -89,3 +93,23 @@ def parse_job_at(queue: str, text: bytes, now: int) -> StoredJob:
     if job.state is State.SCHEDULED and job.due <= now:
         return job._replace(state=State.READY)
     return job
+
+
+def parse_event(queue: str, text: bytes) -> Event:
+    kind, millis, who, started, duration, job = text.split(b" ", 5)
+    at, (worker, user) = int(millis), _worker_and_user(who)
+    return Event(
+        _KINDS.get(kind) or kind.decode(),
+        at,
+        worker,
+        None if started == b"-" else int(started),
+        None if duration == b"-" else float(duration),
+        parse_job_at(queue, job, at),
+        user,
+    )
+
+
+@functools.lru_cache
+def _worker_and_user(who: bytes) -> tuple[str, str]:
+    name = "" if who == b"-" else who.decode(errors="replace")
+    return ("", unquote(name[1:])) if name.startswith("@") else (name, "")

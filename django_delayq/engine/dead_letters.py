@@ -28,7 +28,7 @@ from ..db.audit.reader import recorded
 from ..db.outbox import aliases, on_commit
 from ..db.outbox.operations import Operation
 from ..exceptions import BrokerUnavailable, InvalidOption
-from . import keys
+from . import lookup
 from .submit import Replies, choose_database, submit
 
 logger = logging.getLogger("django_delayq")
@@ -203,4 +203,4 @@ def _holder_elsewhere(job: StoredJob) -> StoredJob | None:
     declaration = registry.find(job.task)
     if job.key is None or declaration is None:
         return None
-    return keys.holder(declaration.options, job.key, outside=job.queue)
+    return lookup.key_holder(declaration.options, job.key, outside=job.queue)

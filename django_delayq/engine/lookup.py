@@ -1,6 +1,6 @@
 """Finds a job wherever it is by now: in a transaction, the outbox, Redis or the records."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 
 from ..broker import Subject, get_server, get_store
@@ -10,7 +10,7 @@ from ..db import sql
 from ..db.audit.reader import recall
 from ..db.outbox import on_commit, pending
 from ..exceptions import BrokerUnavailable
-from . import keys
+from . import former_queues
 
 Search = Callable[[], StoredJob | None]
 
@@ -29,11 +29,11 @@ def by_token(queue: str, token: str) -> StoredJob | None:
 
 
 def by_key(options: Options, key: str) -> StoredJob | None:
-    successor = pending.successor(*next(keys.places(options, key)))
+    successor = pending.successor(*next(places(options, key)))
     if successor and not successor.yields:
         return successor.job
     waiting = successor.job if successor else None
-    holder = _unless_down(options.queue, partial(keys.holder, options, key), lambda: waiting)
+    holder = _unless_down(options.queue, partial(key_holder, options, key), lambda: waiting)
     return holder if holder and holder.state is not State.RUNNING else waiting or holder
 
 
@@ -46,3 +46,28 @@ def _unless_down(queue: str, in_redis: Search, in_outbox: Search) -> StoredJob |
         if job := in_outbox():
             return job
         raise
+
+
+def names_by_queue(options: Options) -> dict[str, list[str]]:
+    """The queues that the task declares, and then any other that still has its keyed jobs."""
+    names = options.names_by_queue()
+    for queue in former_queues.of_task(options.name):
+        names.setdefault(queue, names[options.queue])
+    return names
+
+
+def places(options: Options, key: str) -> Iterator[tuple[str, Subject]]:
+    """The queues where a job with the key may be, the task's current one first."""
+    for queue, names in names_by_queue(options).items():
+        yield queue, Subject(key, names)
+
+
+def key_holder(options: Options, key: str, outside: str = "") -> StoredJob | None:
+    """The unstarted job with the key, or else one that is running."""
+    running = None
+    for queue, subject in places(options, key):
+        job = None if queue == outside else get_store(queue).lookup(subject)
+        if job and job.state is not State.RUNNING:
+            return job
+        running = running or job
+    return running

@@ -4,8 +4,7 @@ from django.core.management.base import CommandError
 
 from ..broker import get_server
 from ..core import registry
-from ..worker.supervisor.status_file import read_status
-from ..worker.supervisor.status_folder import VARIABLE, StatusFolder
+from ..worker.supervisor.status_file import VARIABLE, StatusFolder, read_status
 
 
 def health(queue: str | None) -> str:

@@ -1,6 +1,5 @@
 """What holds for every script."""
 
-
 import pytest
 
 from django_delayq import BrokerError, CurrentJob, Progress, get_queue

@@ -9,7 +9,7 @@ import pytest
 from django.core.management import CommandError, call_command
 
 from django_delayq import get_queue
-from django_delayq.worker.supervisor.status_folder import VARIABLE
+from django_delayq.worker.supervisor.status_file import VARIABLE
 from tests.process.helpers import wait_for_entries, wait_for_result, wait_until_serving
 from tests.project import troubles
 from tests.project.tasks import echo

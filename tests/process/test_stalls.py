@@ -5,7 +5,7 @@ import os
 from django.core.management import CommandError, call_command
 
 from django_delayq.broker import Roster, get_server
-from django_delayq.worker.supervisor.status_folder import VARIABLE
+from django_delayq.worker.supervisor.status_file import VARIABLE
 from tests.process.helpers import wait_for_result
 from tests.project import troubles
 from tests.project.tasks import echo

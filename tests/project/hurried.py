@@ -1,5 +1,5 @@
 """Importing this makes an idle worker's minute pass in two seconds, given a LEASE to match."""
 
-from django_delayq.worker.runtime import pace
+from django_delayq.worker.runtime import wakeups
 
-pace.USUAL.update({looks: seconds / 30 for looks, seconds in pace.USUAL.items()})
+wakeups.USUAL.update({looks: seconds / 30 for looks, seconds in wakeups.USUAL.items()})

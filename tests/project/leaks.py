@@ -7,7 +7,7 @@ from django.contrib.auth.models import Group
 from django.db import connections
 
 from django_delayq import delayed_task
-from django_delayq.worker.process.memory import MB
+from django_delayq.worker.process.recycling import MB
 from tests.project.journal import note
 
 _hoard = []

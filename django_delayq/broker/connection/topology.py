@@ -3,14 +3,29 @@
 from typing import Any, Protocol
 
 import redis
+from redis.utils import HIREDIS_AVAILABLE
 
-from . import credentials, packing
+from . import credentials
 from .clock import Clock
 
 Argument = bytes | str | int
 Address = tuple[str, int]
 # None where the settings' address is the only one.
 Node = Address | None
+
+_PACKER_OPTIONS: dict[str, Any] = {}
+
+if HIREDIS_AVAILABLE:
+    from hiredis import pack_command
+
+    class _Packer:
+        """redis-py's own first looks at each argument in Python, for types that we never send."""
+
+        @staticmethod
+        def pack(*arguments: Any) -> list[bytes]:
+            return [pack_command(arguments)]
+
+    _PACKER_OPTIONS["command_packer"] = _Packer
 
 
 class Connection(Protocol):
@@ -53,7 +68,7 @@ class Topology:
         return False
 
     def new_connection(self, node: Node, timeout: float | None = None) -> Connection:
-        options = self._options_for(node, timeout) | packing.OPTIONS
+        options = self._options_for(node, timeout) | _PACKER_OPTIONS
         connection: Connection = self._connection_class(**options)
         return connection
 

@@ -11,9 +11,9 @@ from ...engine.dependencies import resolver
 from ...exceptions import DelayQError
 from ..execution import outcomes
 from ..reporting.reporter import Reporter
-from ..runtime.backlog import Backlog
 from ..runtime.deadline import Enquirer
 from ..runtime.service import Outage
+from ..runtime.threads import Backlog
 
 # How long the last jobs' dependents may hold up a stop. Other workers can see to them too.
 _LAST_CHORES = 0.5

@@ -20,9 +20,9 @@ from ..execution.watchdog import Watchdog
 from ..reporting.reporter import Reporter, Settled
 from ..runtime.config import LONG_WAIT, STALL_AFTER, Plan
 from ..runtime.db_connections import uses_database
-from ..runtime.mailbox import drain
 from ..runtime.service import Outage
 from ..runtime.shared_state import INTERRUPT_AFTER, Board, Phase
+from ..runtime.threads import drain
 from .claim_barrier import Gate
 from .dependency_resolver import Linker
 from .prefetch import Prefetch, hand_back_at, is_overdue

@@ -4,7 +4,7 @@ import math
 import time
 
 from ...broker import Claims, Exchanged
-from ..runtime import pace
+from ..runtime import wakeups
 from ..runtime.service import Outage
 from .claim_barrier import Gate, Request
 from .scheduler import Timetable
@@ -31,7 +31,7 @@ class Feed:
         self.needs_idle = False
         self._frees_soon = False
         self._exchanged_at = 0.0
-        self._longest_sleep = pace.between("exchange")
+        self._longest_sleep = wakeups.between("exchange")
         self._gate = gate
         self._request: Request | None = None
         self._relay_at = math.inf
@@ -71,7 +71,7 @@ class Feed:
     def exchanged(self, reply: Exchanged, want: int, asked: float, now: float) -> None:
         self.outage.over()
         self._exchanged_at = now
-        sleep = math.inf if reply.wait is None else pace.sleep_towards(reply.wait)
+        sleep = math.inf if reply.wait is None else wakeups.sleep_towards(reply.wait)
         # From the request, so that the next one arrives when a job is due, instead of leaving then.
         self.due = asked + min(sleep, self._longest_sleep)
         self._relay_at = math.inf

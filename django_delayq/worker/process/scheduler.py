@@ -5,7 +5,7 @@ import math
 from ...core import registry
 from ...engine.scheduler import Ticker
 from ...exceptions import BrokerError
-from ..runtime import pace
+from ..runtime import wakeups
 from ..runtime.config import Plan
 from ..runtime.logs import logger
 from ..runtime.service import Outage
@@ -39,7 +39,7 @@ class Timetable:
             except BrokerError as error:
                 # A full Redis refuses ticks, and must still be drained.
                 self._next_tick = redis_now + self._outage.failed(error)
-        self.due = now + pace.sleep_towards(self._next_tick - redis_now)
+        self.due = now + wakeups.sleep_towards(self._next_tick - redis_now)
         if self._next_tick > self._until:
             self.close()
         return fired

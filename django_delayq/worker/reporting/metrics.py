@@ -3,24 +3,27 @@
 import secrets
 import threading
 import time
+from bisect import bisect_left
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import count
 from queue import SimpleQueue
 
-from ...broker import History, Origin, Totals, get_server
+from ...broker import BINS, BOUNDS, OTHER, Figures, History, Origin, Timing, Totals, get_server
+from ...core import registry
 from ...core.conf import get_config
 from ...core.job import MALFORMED, EventKind, Settlement, State
 from ...exceptions import BrokerUnavailable
-from ..runtime.mailbox import drain
 from ..runtime.service import Outage
-from ..runtime.threads import vital_thread
-from .tallies import Tallies
+from ..runtime.threads import drain, vital_thread
 
 _SEND_EVERY = 2
 _SAMPLE_AGAIN_AFTER = 30
 # Figures are not worth holding up an exit for a Redis that is silent.
 _LONGEST_FLUSH = 2
+
+_FAILURES = EventKind.FAILED, EventKind.LOST
 
 
 class Historian:
@@ -113,3 +116,75 @@ class Historian:
             outage.failed(error)
         else:
             outage.over()
+
+
+class _Histogram:
+    __slots__ = ("bins", "longest", "total")
+
+    def __init__(self) -> None:
+        self.bins = [0] * BINS
+        self.longest = self.total = 0.0
+
+    def observe(self, seconds: float) -> None:
+        self.bins[bisect_left(BOUNDS, seconds)] += 1
+        self.total += seconds
+        if seconds > self.longest:
+            self.longest = seconds
+
+    def timing(self) -> Timing:
+        return Timing(sum(self.bins), self.total, self.longest)
+
+
+class Tally:
+    """One task's counts, since they were last sent."""
+
+    __slots__ = ("dead", "duration", "expired", "failed", "lateness", "succeeded")
+
+    def __init__(self) -> None:
+        self.succeeded = self.failed = self.dead = self.expired = 0
+        self.duration, self.lateness = _Histogram(), _Histogram()
+
+    def count(self, settlement: Settlement, state: State) -> None:
+        if state is State.SUCCEEDED:
+            self.succeeded += 1
+        else:
+            self.dead += state is State.DEAD
+            # A job that dies of a prerequisite has made no attempt.
+            self.failed += settlement.kind in _FAILURES and settlement.job.state is State.RUNNING
+        if settlement.duration is not None:
+            self.duration.observe(settlement.duration)
+        if (late := lateness(settlement)) is not None:
+            self.lateness.observe(late)
+
+    def totals(self) -> Totals:
+        timings = self.duration.timing(), self.lateness.timing()
+        figures = Figures(self.succeeded, self.failed, self.dead, self.expired, *timings)
+        return Totals(figures, self.duration.bins, self.lateness.bins)
+
+
+class Tallies:
+    """Only declared names are kept apart, so nothing that Redis holds can make this grow."""
+
+    def __init__(self) -> None:
+        self._queues: defaultdict[str, defaultdict[str, Tally]] = defaultdict(
+            lambda: defaultdict(Tally)
+        )
+
+    def queues(self) -> list[str]:
+        return list(self._queues)
+
+    def of(self, queue: str, task: str) -> Tally:
+        declaration = registry.find(task)
+        return self._queues[queue][declaration.options.name if declaration else OTHER]
+
+    def take(self, queue: str) -> dict[str, Totals]:
+        return {task: tally.totals() for task, tally in self._queues.pop(queue).items()}
+
+
+def lateness(settlement: Settlement) -> float | None:
+    """The seconds from when the attempt was due until it began, if it did."""
+    if settlement.started is None:
+        return None
+    millis = settlement.started - settlement.job.due
+    # A process knows Redis's clock only to within a round trip.
+    return millis / 1000 if millis > 0 else 0.0

@@ -13,11 +13,10 @@ from ...core import ids
 from ...core.job import MALFORMED, EventKind, Settlement, State
 from ...core.runtime_context import job_fields
 from ...core.text import class_name, duration
-from ..runtime.backlog import Backlog
 from ..runtime.logs import log_backlog, logger
+from ..runtime.threads import Backlog
 from . import sentry, signals
-from .metrics import Historian
-from .tallies import lateness
+from .metrics import Historian, lateness
 
 _VERBS = {
     EventKind.POSTPONED: "was postponed",

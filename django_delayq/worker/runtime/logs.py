@@ -7,7 +7,7 @@ import sys
 from contextlib import suppress
 from typing import Any
 
-from .backlog import Backlog
+from .threads import Backlog
 
 
 @functools.cache

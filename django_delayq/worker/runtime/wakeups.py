@@ -7,14 +7,21 @@ from collections.abc import Callable, Sequence
 from functools import partial
 
 from ...broker import Server, wakeups
+from ...core.conf import get_config
 from ...exceptions import BrokerError
-from . import pace
 from .service import Outage
 from .threads import vital_thread
 
 _POLL_EVERY = 1
 
 OnHint = Callable[[str], None]
+
+# Between a child's exchanges, the auditor's looks and a subscription's pings, at default settings.
+USUAL = {"exchange": 30, "audit": 60, "ping": 30}
+# Time for the exchange and then the gate to each give up on a dead connection and make a new one.
+_HEAD_START = 15
+# Twice the rate at which NTP may correct a clock.
+_DRIFT = 1e-3
 
 
 def start_listener(
@@ -47,7 +54,7 @@ def _listen(
 
     while not stop.is_set():
         try:
-            wakeups.listen(server, topic, queues, pass_on, stop, math.ceil(pace.between("ping")))
+            wakeups.listen(server, topic, queues, pass_on, stop, math.ceil(between("ping")))
         except BrokerError as error:
             stop.wait((refusal if type(error) is BrokerError else outage).failed(error))
             for queue in queues:
@@ -58,3 +65,12 @@ def _poll(queues: Sequence[str], on_hint: OnHint, stop: threading.Event) -> None
     while not stop.wait(_POLL_EVERY):
         for queue in queues:
             on_hint(queue)
+
+
+def between(looks: str) -> float:
+    return get_config().idle_check or USUAL[looks]
+
+
+def sleep_towards(wait: float) -> float:
+    """A long sleep ends early, so that the last is short and has a fresh reading of the clock."""
+    return wait if wait <= 2 * _HEAD_START else wait * (1 - _DRIFT) - _HEAD_START

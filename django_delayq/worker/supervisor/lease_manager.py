@@ -12,6 +12,7 @@ from queue import SimpleQueue
 
 from ...broker import Leases, Lookout, Position, Profile, Renewed, Server, ticks
 from ...core import registry
+from ...core.conf import Config
 from ...core.job import EventKind, Settlement, StoredJob
 from ...engine.limits import Limits
 from ...exceptions import BrokerError
@@ -19,16 +20,14 @@ from ..execution import outcomes
 from ..execution.attempt import timeout_error
 from ..reporting.reporter import Reporter
 from ..runtime.config import Plan
-from ..runtime.mailbox import drain
 from ..runtime.service import Outage
 from ..runtime.shared_state import Board
-from ..runtime.threads import vital_thread
+from ..runtime.threads import drain, vital_thread
 from ..runtime.wakeups import start_listener
 from .child_process import Departure
 from .liveness import Pulse
 from .spawn import owner_name
 from .takeover_grace import Reprieve
-from .vigil import Vigil
 
 _BLOCKED = "Its process was killed, because some job had blocked it past this one's timeout."
 
@@ -271,3 +270,58 @@ def _timed_out(job: StoredJob) -> Settlement:
     error = timeout_error(options.timeout)
     error.add_note("It did not react to being interrupted, so its process was killed.")
     return outcomes.raised(job, error, options.retry, {})
+
+
+class Vigil:
+    """While nobody holds a job of the queue, there is no lease to renew and none to watch.
+
+    The keeper then rests, but only after a renewal has told the roster so.
+    """
+
+    def __init__(self, config: Config) -> None:
+        self.position = Position()
+        self.rests_until = -math.inf
+        # Soon enough to stay alive on the roster, and to see a new lease before it can run out.
+        self._rest = config.idle_check or config.lease * 2 / 3
+        # A loss of data sends no hint, so it is looked for during a rest, unless IDLE_CHECK is set.
+        self._look_after = math.inf if config.idle_check else config.lease / 3
+        self._began = self._look_at = -math.inf
+        self._is_stirred = False
+        self._is_calm = False
+
+    def stir(self) -> None:
+        """Any thread may call this."""
+        self._is_stirred = True
+
+    def notice_claim(self, moment: float) -> None:
+        if moment >= self._began:
+            self.stir()
+
+    @property
+    def is_resting(self) -> bool:
+        # Rests that end a moment apart share a round.
+        return not self._is_stirred and time.monotonic() < self.rests_until - self._rest / 50
+
+    @property
+    def next_duty(self) -> float:
+        return min(self._look_at, self.rests_until)
+
+    def begin_look(self) -> bool:
+        """Returns whether one is due. Another queue's round is no reason for one."""
+        if (now := time.monotonic()) < self._look_at:
+            return False
+        self._look_at = now + self._look_after
+        return True
+
+    def begin_renewal(self) -> bool:
+        """Returns whether a rest will follow, unless the renewal finds something."""
+        self._began, self.rests_until = time.monotonic(), -math.inf
+        self._look_at = self._began + self._look_after
+        if self._is_stirred:
+            self._is_stirred = self._is_calm = False
+        return self._is_calm
+
+    def end_renewal(self, renewed: Renewed) -> None:
+        if self._is_calm and renewed.is_quiet:
+            self.rests_until = self._began + self._rest
+        self._is_calm, self.position = renewed.is_quiet, renewed.stored

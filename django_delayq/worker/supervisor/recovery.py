@@ -10,7 +10,7 @@ from ...broker import Condition, EventStream, Server, find_damage
 from ...core.text import counted, database_trouble
 from ...db.audit import checkpoints, installations, lost_jobs
 from ...engine.recovery.restore import Restored, restore_queue
-from ..runtime import pace
+from ..runtime import wakeups
 from ..runtime.db_connections import close_databases
 from ..runtime.logs import logger
 from ..runtime.service import Outage
@@ -42,7 +42,7 @@ class Restorer:
         self._pause = 0.0
 
     def look(self, condition: Condition) -> None:
-        self.look_at = time.monotonic() + pace.between("audit")
+        self.look_at = time.monotonic() + wakeups.between("audit")
         standing = checkpoints.read(self._queue)
         is_urgent = standing.is_mending or self._is_damaged(condition)
         if is_urgent or (standing.has_lost_jobs and installations.restores_unasked()):
@@ -59,7 +59,9 @@ class Restorer:
     def _is_damaged(self, condition: Condition) -> bool:
         if condition is not Condition.CHANGED:
             return condition is Condition.DAMAGED
-        check_at = self._checked_at + min(pace.between("audit"), pace.USUAL["audit"]) / _CHECKS
+        check_at = (
+            self._checked_at + min(wakeups.between("audit"), wakeups.USUAL["audit"]) / _CHECKS
+        )
         if time.monotonic() < check_at:
             self.look_at = check_at
             return False
