@@ -11,13 +11,13 @@ from django.utils.crypto import constant_time_compare
 from django.views.decorators.cache import never_cache
 from django.views.decorators.http import require_safe
 
-from .broker import BOUNDS, OTHER, History, Timing, Totals, get_server, get_store
+from .broker import BOUNDS, OTHER, MetricsStore, Timing, Totals, get_server, get_store
 from .core import registry
 from .core.job import QueueStats
-from .core.text import database_trouble
-from .db.outbox.stats import Backlog, survey
-from .db.sql import off_the_loop
-from .db.throttled_log import notice
+from .core.text import describe_error
+from .db.outbox.stats import OutboxStats, outbox_stats
+from .db.sql import outside_event_loop
+from .db.throttled_log import log_throttled
 from .exceptions import BrokerError, ConfigurationError
 
 try:
@@ -51,7 +51,7 @@ class Collector(prometheus.Collector):
     def collect(self) -> Iterator[Metric]:
         queues = registry.queue_names()
         yield from _redis_metrics(*_read_redis(queues))
-        yield from _outbox_metrics(off_the_loop(lambda: _read_outbox(queues)))
+        yield from _outbox_metrics(outside_event_loop(lambda: _read_outbox(queues)))
 
 
 @login_not_required
@@ -92,20 +92,20 @@ def _read_redis(queues: Sequence[str]) -> tuple[dict[str, QueueStats], _Tasks]:
     try:
         for queue in queues:
             # First, since the breaker gives up on a silent Redis well before Prometheus does.
-            totals = History(get_server().breaker, queue).totals()
+            totals = MetricsStore(get_server().breaker, queue).totals()
             tasks.update({(queue, task): totals[task] for task in totals})
             stats[queue] = get_store(queue).stats()
     except BrokerError as error:
-        notice("The metrics lack what Redis holds. %s", error)
+        log_throttled("The metrics lack what Redis holds. %s", error)
         return {}, {}
     return stats, tasks
 
 
-def _read_outbox(queues: Sequence[str]) -> dict[str, Backlog]:
+def _read_outbox(queues: Sequence[str]) -> dict[str, OutboxStats]:
     try:
-        return {queue: survey(queue) for queue in queues}
+        return {queue: outbox_stats(queue) for queue in queues}
     except (BrokerError, Error) as error:
-        notice("The metrics lack the outbox. %s", database_trouble(error))
+        log_throttled("The metrics lack the outbox. %s", describe_error(error))
         return {}
 
 
@@ -149,7 +149,7 @@ def _observe(
         histogram.add_metric(labels, buckets, timing.total)
 
 
-def _outbox_metrics(backlogs: Mapping[str, Backlog]) -> Iterator[Metric]:
+def _outbox_metrics(backlogs: Mapping[str, OutboxStats]) -> Iterator[Metric]:
     is_up = int(bool(backlogs))
     yield GaugeMetricFamily("delayq_outbox_up", "Whether every outbox could be read.", is_up)
     yield _gauge("outbox_unsent", "Outbox rows that Redis has not got.", backlogs, "unsent")

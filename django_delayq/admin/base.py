@@ -17,7 +17,7 @@ from django.utils.text import capfirst
 from django.utils.translation import gettext
 
 from .. import models
-from ..core.text import database_trouble
+from ..core.text import describe_error
 from ..exceptions import DelayQError
 from .access import Access
 from .logbook import Unanswered
@@ -144,4 +144,4 @@ def reporting_trouble(request: HttpRequest) -> Iterator[None]:
         messages.error(request, text % {"error": error})
     except (DelayQError, Error) as error:
         text = gettext("The action was not completed. %(error)s")
-        messages.error(request, text % {"error": database_trouble(error)})
+        messages.error(request, text % {"error": describe_error(error)})

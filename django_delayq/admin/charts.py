@@ -9,7 +9,7 @@ from django.utils import dateformat
 from django.utils.formats import number_format
 from django.utils.translation import gettext
 
-from ..broker import Bucket, Figures, Period, Timing
+from ..broker import Bucket, Period, TaskMetrics, Timing
 from ..core.labels import span
 from ..core.time_values import from_millis, to_local
 
@@ -45,7 +45,7 @@ class Chart(NamedTuple):
 def draw(periods: Sequence[Period]) -> list[Chart]:
     """`periods` are those of several queues."""
     buckets = _combined(periods)
-    whole = reduce(Figures.plus, (bucket.figures for bucket in buckets))
+    whole = reduce(TaskMetrics.plus, (bucket.figures for bucket in buckets))
     peak = max((bucket.ready or 0 for bucket in buckets), default=0)
     step = span(periods[0].width) if periods[0].width > 60 else gettext("minute")
     throughput = [Series(gettext("succeeded per %(step)s") % {"step": step}, _succeeded)]

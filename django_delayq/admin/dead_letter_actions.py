@@ -21,7 +21,7 @@ from ..models import DeadLetterList
 from . import logbook, paging, selection, sources
 from .base import Context, PageAdmin, reporting_trouble
 from .summaries import Viewer
-from .tally import Tally
+from .tally import BulkResult
 
 # A request that works through very many has to end before the web server gives up on it.
 _SECONDS_FOR_ALL = 15
@@ -36,7 +36,7 @@ class Action:
         self._verb = verb
         self._viewer = Viewer(request, page.admin_site)
         self._filter = selection.Filter.read(request.POST, self._viewer, queue)
-        self._tally = Tally(logbook.user_name(request))
+        self._tally = BulkResult(logbook.user_name(request))
         self._act: Callable[[Sequence[StoredJob]], Sequence[StoredJob]] = getattr(self._tally, verb)
 
     def respond(self) -> HttpResponse:

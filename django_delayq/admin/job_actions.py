@@ -10,7 +10,7 @@ from django.utils.functional import Promise
 from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
 
-from ..broker import Cancel, Change, Move, Subject
+from ..broker import Cancel, Command, Reschedule, Target
 from ..core import ids
 from ..core.job import ENDED_STATES, Outcome, State, StoredJob
 from ..core.time_values import When, from_millis, to_local
@@ -30,7 +30,7 @@ class _Action(forms.Form):
     done: Promise
     too_late: Promise
 
-    def change(self, job: StoredJob, user: str) -> tuple[Change, str]:
+    def change(self, job: StoredJob, user: str) -> tuple[Command, str]:
         """What to send, and the words for the log."""
         raise NotImplementedError
 
@@ -58,8 +58,8 @@ class _RunNow(_Move):
     title = _("Run this job now?")
     done = _("The job is due now.")
 
-    def change(self, job: StoredJob, user: str) -> tuple[Change, str]:
-        return Move(Subject(job.token), When(), user), "Made due at once."
+    def change(self, job: StoredJob, user: str) -> tuple[Command, str]:
+        return Reschedule(Target(job.token), When(), user), "Made due at once."
 
     def obstacle(self, job: StoredJob) -> Promise | None:
         # A move would send it to the back of the queue.
@@ -92,10 +92,10 @@ class _Reschedule(_Move):
             raise forms.ValidationError(gettext("That is too far in the future.")) from None
         return self.cleaned_data
 
-    def change(self, job: StoredJob, user: str) -> tuple[Change, str]:
+    def change(self, job: StoredJob, user: str) -> tuple[Command, str]:
         at = self._when.at_millis
         time = f"in {self._when.delay / 60:g} minutes" if at is None else f"at {from_millis(at)}"
-        return Move(Subject(job.token), self._when, user), f"Rescheduled to run {time}."
+        return Reschedule(Target(job.token), self._when, user), f"Rescheduled to run {time}."
 
 
 class _Cancel(_Action):
@@ -104,8 +104,8 @@ class _Cancel(_Action):
     done = _("The job was cancelled.")
     too_late = _("The job is already running. This attempt goes on, but it will not be retried.")
 
-    def change(self, job: StoredJob, user: str) -> tuple[Change, str]:
-        return Cancel(Subject(job.token), by=user), "Cancelled."
+    def change(self, job: StoredJob, user: str) -> tuple[Command, str]:
+        return Cancel(Target(job.token), by=user), "Cancelled."
 
     def obstacle(self, job: StoredJob) -> Promise | None:
         return self.too_late if "cancel" in job.extras else None
@@ -121,7 +121,7 @@ def respond(
         raise Http404(gettext("There is no such job, or its record is not kept any more."))
     origin = page.way_back(request, page.job_url(job_id))
     with reporting_trouble(request):
-        job = sources.store(parts[0]).lookup(Subject(parts[1])) or lookup.by_token(*parts)
+        job = sources.store(parts[0]).lookup(Target(parts[1])) or lookup.by_token(*parts)
         if job is None or job.state in ENDED_STATES:
             messages.warning(request, gettext("The job has already ended, so nothing has changed."))
             return HttpResponseRedirect(origin)
@@ -146,13 +146,13 @@ def _carry_out(request: HttpRequest, form: _Action, job: StoredJob) -> None:
         [reply] = submit([Operation(job.queue, change)], choose_database())
     outcome = Outcome(reply or Outcome.PENDING)
     # A job that was restored in mid-attempt is moved, although that attempt may be going on.
-    if outcome is Outcome.RUNNING and isinstance(change, Move) and "adrift" in job.extras:
+    if outcome is Outcome.RUNNING and isinstance(change, Reschedule) and "adrift" in job.extras:
         outcome = Outcome.APPLIED
     if outcome or (outcome is Outcome.RUNNING and isinstance(change, Cancel)):
         note(words)
     if outcome is Outcome.APPLIED:
         messages.success(request, str(form.done))
-        if job.state is State.WAITING and isinstance(change, Move):
+        if job.state is State.WAITING and isinstance(change, Reschedule):
             messages.info(request, gettext("It still has to wait for its prerequisites or limits."))
     elif outcome is Outcome.PENDING:
         messages.warning(request, gettext("The change is saved, and waits for Redis to take it."))

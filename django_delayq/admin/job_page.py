@@ -6,7 +6,7 @@ from typing import Any
 from django.http import Http404
 from django.utils.translation import gettext
 
-from ..broker import Subject
+from ..broker import Target
 from ..core import ids
 from ..core.conf import get_config
 from ..core.job import FINAL_STATES, Failure, State, StoredJob
@@ -29,7 +29,7 @@ def describe(job_id: str, viewer: Viewer) -> Context:
     if (parts := ids.split(job_id)) is None:
         raise Http404(gettext("There is no such job, or its record is not kept any more."))
     records, live, job, now, outage = viewer.records, None, None, None, ""
-    look = partial(sources.store(parts[0]).lookup, Subject(parts[1]))
+    look = partial(sources.store(parts[0]).lookup, Target(parts[1]))
     try:
         live, now = look(), sources.now()
         job = live or records.read(partial(lookup.by_token, *parts))

@@ -7,7 +7,7 @@ from django.http import Http404, HttpRequest, HttpResponse
 from django.urls import URLPattern
 from django.utils.translation import gettext
 
-from ..broker import Listing, Subject, merged
+from ..broker import Listing, Target, merged
 from ..core import ids, registry
 from ..core.job import State, StoredJob
 from ..core.options.validators import key_text
@@ -53,7 +53,7 @@ def _listing(request: HttpRequest, viewer: Viewer) -> Context:
         page = paging.Page([(job, job.due) for job in exact])
     else:
         needles = search.needles()
-        listings = (Listing(sources.hasty(), name, after, needles) for name in queues)
+        listings = (Listing(sources.fail_fast(), name, after, needles) for name in queues)
         entries = merged(listing.in_state(state) for listing in listings)
         page = paging.take(entries, after, search.matches)
     return {
@@ -74,7 +74,7 @@ def _listing(request: HttpRequest, viewer: Viewer) -> Context:
 def _named_by(text: str, queues: list[str]) -> Iterator[StoredJob]:
     """The jobs with this id or key, in any state. Among a million, a search would take seconds."""
     if parts := ids.split(text):
-        yield from filter(None, [sources.store(parts[0]).lookup(Subject(parts[1]))])
+        yield from filter(None, [sources.store(parts[0]).lookup(Target(parts[1]))])
         return
     try:
         key = key_text(text)

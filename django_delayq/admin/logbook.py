@@ -14,7 +14,7 @@ from django.http import HttpRequest
 from django.utils.translation import gettext
 
 from ..core.job import StoredJob
-from ..core.text import database_trouble, storable
+from ..core.text import describe_error, storable
 from ..db import sql
 from ..exceptions import BrokerUnavailable
 from ..models import JobRecord
@@ -60,9 +60,9 @@ def _write(request: HttpRequest, model: type[Model], names: dict[str, str], what
     """The change has been made by now, so trouble here must not pass for its failure."""
     try:
         alias = router.db_for_write(LogEntry)
-        sql.harmlessly(alias, partial(_insert, request, model, names, what))
+        sql.in_savepoint(alias, partial(_insert, request, model, names, what))
     except Error as error:
-        trouble = database_trouble(error)
+        trouble = describe_error(error)
         logger.error(
             "The admin's log lacks this change by %s to %s: %s %s",
             *(user_name(request), ", ".join(names), what, trouble),

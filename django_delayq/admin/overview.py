@@ -11,7 +11,16 @@ from django.urls import URLPattern
 from django.utils.translation import gettext
 from django.views.decorators.http import require_POST
 
-from ..broker import OTHER, Figures, History, Listing, Period, Roster, jobs_of, merged
+from ..broker import (
+    OTHER,
+    Listing,
+    MetricsStore,
+    Period,
+    TaskMetrics,
+    WorkerRegistry,
+    jobs_of,
+    merged,
+)
 from ..core import registry
 from ..core.job import State
 from ..engine import pauses
@@ -62,9 +71,11 @@ def _overview(request: HttpRequest, viewer: Viewer) -> Context:
     asked = request.GET.get("queue", "")
     charted = [reading for reading in readings if reading.queue == asked] or readings
     is_day = request.GET.get("period") == "day"
-    histories = [History(sources.hasty(), reading.queue) for reading in charted]
+    histories = [MetricsStore(sources.fail_fast(), reading.queue) for reading in charted]
     periods = [history.last_day() if is_day else history.last_hour() for history in histories]
-    timers = merged(Listing(sources.hasty(), r.queue).in_state(State.SCHEDULED) for r in readings)
+    timers = merged(
+        Listing(sources.fail_fast(), r.queue).in_state(State.SCHEDULED) for r in readings
+    )
     workers = each_once(worker for reading in readings for worker in reading.workers)
     return {
         "warnings": warnings.find(readings),
@@ -91,14 +102,14 @@ def _read(queue: str) -> Reading:
     return Reading(
         queue,
         sources.store(queue).stats(),
-        Roster(sources.hasty(), queue).workers(),
+        WorkerRegistry(sources.fail_fast(), queue).workers(),
         sources.inspection(queue).census(_HORIZONS.values()),
     )
 
 
-def _busiest(periods: Sequence[Period]) -> list[tuple[str, Figures]]:
+def _busiest(periods: Sequence[Period]) -> list[tuple[str, TaskMetrics]]:
     """Those in trouble come first."""
-    tasks: dict[str, Figures] = defaultdict(Figures)
+    tasks: dict[str, TaskMetrics] = defaultdict(TaskMetrics)
     for period in periods:
         for name, figures in period.tasks.items():
             tasks[name] = tasks[name].plus(figures)

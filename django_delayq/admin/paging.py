@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Iterable, Mapping
 from typing import NamedTuple
 
-from ..broker import Cursor, Entry
+from ..broker import Cursor, ListingEntry
 from ..core.job import StoredJob
 
 SIZE = 50
@@ -23,7 +23,9 @@ class Page(NamedTuple):
     is_cut_short: bool = False
 
 
-def take(entries: Iterable[Entry], after: Cursors, matches: Callable[[StoredJob], bool]) -> Page:
+def take(
+    entries: Iterable[ListingEntry], after: Cursors, matches: Callable[[StoredJob], bool]
+) -> Page:
     cursors, found = dict(after), list[tuple[StoredJob, int]]()
     deadline = time.monotonic() + SECONDS
     for entry in entries:

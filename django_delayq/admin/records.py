@@ -17,7 +17,7 @@ from ..core import registry
 from ..core.conf import read_config
 from ..core.job import State
 from ..core.labels import label
-from ..core.text import database_trouble
+from ..core.text import describe_error
 from ..core.time_values import to_local
 from ..db import sql, tables
 from ..models import JobRecord
@@ -58,11 +58,11 @@ class RecordAdmin(PageAdmin):
         own = {found.options.audit for found in registry.declarations()} - {None, config.audit}
         context = self.frame(request) | {"note": None if own else notes.get(config.audit)}
         try:
-            return sql.harmlessly(
+            return sql.in_savepoint(
                 tables.records_alias(), partial(self.changelist_view, request, context)
             )
         except Error as error:
-            return self.render(request, "page.html", {"no_records": database_trouble(error)})
+            return self.render(request, "page.html", {"no_records": describe_error(error)})
 
     def job_view(self, request: HttpRequest, object_id: str) -> HttpResponse:
         job_id = unquote(object_id)

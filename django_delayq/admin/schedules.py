@@ -67,7 +67,7 @@ def _start(request: HttpRequest, options: Options, token: str) -> None:
         messages.warning(request, gettext("That run had already been started."))
         return
     payload = codec.encode_call((), {}, {}, get_config().max_payload)
-    batch = limits.batch_of(options, [(token, payload)])._replace(when=When())
+    batch = limits.enqueue_command(options, [(token, payload)])._replace(when=When())
     batch = batch.asked_for_by(logbook.user_name(request))
     # Two requests with one form are the same write to Redis, whichever rows they get.
     operation = Operation(options.queue, batch, origin=(token, 1))

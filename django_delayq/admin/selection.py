@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from django.core.exceptions import BadRequest
 from django.http import QueryDict
 
-from ..broker import Entry, Listing, get_server, merged
+from ..broker import Listing, ListingEntry, get_server, merged
 from ..core import ids
 from . import paging, sources
 from .paging import Cursors
@@ -59,11 +59,11 @@ class Filter:
     def page(self, after: Cursors) -> paging.Page:
         """The latest first."""
         needles = self.search.needles()
-        listings = (Listing(sources.hasty(), queue, after, needles) for queue in self.queues)
+        listings = (Listing(sources.fail_fast(), queue, after, needles) for queue in self.queues)
         entries = merged(listing.latest_dead(self.group) for listing in listings)
         return paging.take(entries, after, self.search.matches)
 
-    def until(self, died_by: int, after: Cursors) -> Iterator[Entry]:
+    def until(self, died_by: int, after: Cursors) -> Iterator[ListingEntry]:
         """Queue by queue, the earliest first. Only entries that match have a job."""
         for queue in self.queues:
             listing = Listing(get_server(), queue, after, self.search.needles())

@@ -8,26 +8,26 @@ from django.db import Error
 from django.http import Http404
 from django.utils.translation import gettext
 
-from ..broker import Inspection, Runner, Store, get_server
+from ..broker import Inspection, QueueStore, ScriptRunner, get_server
 from ..core import ids, registry
-from ..core.text import database_trouble, lacks_table
+from ..core.text import describe_error, lacks_table
 from ..db import sql, tables
 from ..db.audit import checkpoints
 
 T = TypeVar("T")
 
 
-def hasty() -> Runner:
+def fail_fast() -> ScriptRunner:
     """Gives up after a second, so that a page can say that Redis is down."""
     return get_server().breaker
 
 
-def store(queue: str) -> Store:
-    return Store(get_server(), queue, hasty())
+def store(queue: str) -> QueueStore:
+    return QueueStore(get_server(), queue, fail_fast())
 
 
 def inspection(queue: str) -> Inspection:
-    return Inspection(hasty(), queue)
+    return Inspection(fail_fast(), queue)
 
 
 def now() -> int:
@@ -63,9 +63,9 @@ class Records:
         if self.trouble:
             return None
         try:
-            return sql.harmlessly(tables.records_alias(), work)
+            return sql.in_savepoint(tables.records_alias(), work)
         except Error as error:
             # A project that keeps no records need not have their tables.
             if registry.keeps_records() or not lacks_table(error):
-                self.trouble = database_trouble(error)
+                self.trouble = describe_error(error)
             return None

@@ -11,7 +11,7 @@ from django.http import HttpRequest
 from django.urls import NoReverseMatch, reverse
 from django.utils.text import capfirst
 
-from ..broker import get_server, ticks
+from ..broker import get_server, monotonic
 from ..core.job import MALFORMED, Failure, Progress, State, StoredJob
 from ..core.options import related_object
 from ..core.redaction.job_text import Display
@@ -127,7 +127,7 @@ def name_of_object(label: str) -> str:
 
 
 def _seems_ahead(job: StoredJob) -> bool:
-    return job.due > get_server().clock(job.queue).not_before(ticks()) * 1000
+    return job.due > get_server().clock(job.queue).not_before(monotonic()) * 1000
 
 
 def _preview(text: str) -> str:

@@ -14,7 +14,7 @@ _NAMED_REFUSALS = 3
 
 
 @dataclass(slots=True)
-class Tally:
+class BulkResult:
     """Its actions take jobs of one queue, and return those that they have changed."""
 
     user: str
@@ -34,7 +34,7 @@ class Tally:
         for job, outcome in zip(in_time, outcomes, strict=True):
             if dead_letters.is_accepted(outcome):
                 replayed.append(job)
-            elif outcome is dead_letters.Refusal.MALFORMED:
+            elif outcome is dead_letters.ReplayRefusal.MALFORMED:
                 self.malformed += 1
             elif outcome is Outcome.NOT_FOUND:
                 self.gone += 1

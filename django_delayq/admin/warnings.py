@@ -8,15 +8,15 @@ from typing import NamedTuple
 from django.db import Error
 from django.utils.translation import gettext, ngettext
 
-from ..broker import Census, Worker, compare, get_server, server_infos
+from ..broker import QueueCounts, Worker, check_for_loss, get_server, server_infos
 from ..core import registry
 from ..core.conf import get_config
 from ..core.job import MALFORMED, QueueStats
 from ..core.labels import span
-from ..core.text import database_trouble
+from ..core.text import describe_error
 from ..db import pairing, sql, tables
 from ..db.audit import checkpoints, lost_jobs
-from ..db.outbox.stats import survey
+from ..db.outbox.stats import outbox_stats
 from ..engine.recovery import inherited_jobs
 from ..exceptions import DelayQError, ForeignRedis
 from . import sources
@@ -33,7 +33,7 @@ class Reading(NamedTuple):
     queue: str
     stats: QueueStats
     workers: list[Worker]
-    census: Census
+    census: QueueCounts
 
     @property
     def depths(self) -> dict[str, int]:
@@ -75,9 +75,9 @@ def find(readings: Sequence[Reading]) -> list[Trouble]:
     for reading in readings:
         found += [*_workers(reading), *_dropped_events(reading), *_unknown_tasks(reading)]
     try:
-        found += sql.harmlessly(tables.records_alias(), _inheritance)
+        found += sql.in_savepoint(tables.records_alias(), _inheritance)
         for reading in readings:
-            found += sql.harmlessly(tables.records_alias(), partial(_lost_data, reading.queue))
+            found += sql.in_savepoint(tables.records_alias(), partial(_lost_data, reading.queue))
             found += _outbox(reading.queue, has_worker=reading.alive > 0)
     except ForeignRedis:
         problem = gettext("These jobs belong to another database, so Redis refuses this one.")
@@ -86,15 +86,13 @@ def find(readings: Sequence[Reading]) -> list[Trouble]:
     except Error as error:
         problem = gettext("The records or the outbox cannot be read: %(error)s")
         fix = gettext("Check that the database is running and migrated.")
-        found.append(
-            Trouble(problem % {"error": database_trouble(error)}, fix, "manage.py migrate")
-        )
+        found.append(Trouble(problem % {"error": describe_error(error)}, fix, "manage.py migrate"))
     return sorted(found, key=lambda trouble: not trouble.is_urgent)
 
 
 def during_outage() -> list[Trouble]:
     with suppress(Error, DelayQError):
-        if count := sum(survey(queue).unsent for queue in registry.queue_names()):
+        if count := sum(outbox_stats(queue).unsent for queue in registry.queue_names()):
             problem = ngettext(
                 "About %(n)d operation waits in the outbox.",
                 "About %(n)d operations wait in the outbox.",
@@ -194,12 +192,12 @@ def _inheritance() -> list[Trouble]:
 
 
 def _lost_data(queue: str) -> list[Trouble]:
-    if not registry.keeps_records() or not (standing := checkpoints.read(queue)).exists:
+    if not registry.keeps_records() or not (checkpoint := checkpoints.read(queue)).exists:
         return []
     # Until a worker notices the loss, the database has no note of it.
-    lineage = compare(sources.hasty(), queue, standing.position, only_look=True)
-    is_noted = standing.has_lost_jobs and any(lost_jobs.each_noted(queue))
-    if not is_noted and not any(lost_jobs.each_revealed(standing, lineage)):
+    loss_check = check_for_loss(sources.fail_fast(), queue, checkpoint.position, only_look=True)
+    is_noted = checkpoint.has_lost_jobs and any(lost_jobs.iter_lost(queue))
+    if not is_noted and not any(lost_jobs.iter_newly_lost(checkpoint, loss_check)):
         return []
     problem = gettext("Redis has lost data: jobs of the queue “%(name)s” are missing from it.")
     fix = gettext("Rebuild them from the database:")
@@ -207,7 +205,7 @@ def _lost_data(queue: str) -> list[Trouble]:
 
 
 def _outbox(queue: str, *, has_worker: bool) -> Iterator[Trouble]:
-    backlog = survey(queue)
+    backlog = outbox_stats(queue)
     if count := backlog.unreadable:
         problem = ngettext(
             "%(n)d row in the outbox of “%(name)s” is stuck, because it cannot be read.",

@@ -7,7 +7,7 @@ from itertools import islice
 from django.http import HttpRequest, HttpResponse
 from django.urls import URLPattern
 
-from ..broker import Roster, Worker
+from ..broker import Worker, WorkerRegistry
 from ..core.job import State, StoredJob
 from . import sources
 from .base import Context, PageAdmin
@@ -33,7 +33,9 @@ def each_once(workers: Iterable[Worker]) -> list[Worker]:
 
 def _listing(viewer: Viewer) -> Context:
     queues = viewer.queues
-    workers = each_once(w for queue in queues for w in Roster(sources.hasty(), queue).workers())
+    workers = each_once(
+        w for queue in queues for w in WorkerRegistry(sources.fail_fast(), queue).workers()
+    )
     held: dict[str, list[StoredJob]] = defaultdict(list)
     for queue in queues:
         for job in islice(sources.store(queue).jobs(State.RUNNING), _JOBS_READ):

@@ -8,7 +8,7 @@ from itertools import repeat
 from typing import Any
 
 from .. import signals
-from ..broker import Cancel, Intake, Subject, in_batches
+from ..broker import Cancel, DirectEnqueue, Target, in_batches
 from ..core import codec, hooks, ids
 from ..core.conf import get_config
 from ..core.options import Options
@@ -34,9 +34,9 @@ class Enqueuer:
         self._declaration = declaration
         self._options = options
         self._overrides = options.overrides()
-        self._batch = limits.batch_of(options, [])
+        self._batch = limits.enqueue_command(options, [])
         self._group = "" if options.key is None else ids.group_of_key(options.key)
-        self._intake = Intake(options.queue, self._batch) if options.key is None else None
+        self._direct = DirectEnqueue(options.queue, self._batch) if options.key is None else None
 
     def prepare(self, args: Sequence[object], kwargs: Mapping[str, object]) -> bytes:
         """Check and encode a call now, so that errors reach the caller and later changes do not."""
@@ -55,7 +55,7 @@ class Enqueuer:
             raise TypeError(f"{options.name}: {error}. It takes {declaration.signature}.") from None
         try:
             return codec.encode_call(args, kwargs, self._overrides, limit)
-        except codec.Refusal as refusal:
+        except codec.EncodeError as refusal:
             culprit = _argument_name(declaration, refusal.argument)
             raise SerializationError(f"{options.name}: {culprit} {refusal}") from None
 
@@ -123,9 +123,9 @@ class Enqueuer:
         options = self._options
         if options.after:
             prerequisites.announce(options, [job.id for job in jobs])
-        if self._intake and not self._needs_row() and not on_commit.in_transaction(alias):
+        if self._direct and not self._needs_row() and not on_commit.in_transaction(alias):
             for batch in new_jobs:
-                add_now(self._intake, batch, alias)
+                add_now(self._direct, batch, alias)
             self._announce(jobs)
         else:
             operations = [each for batch in new_jobs for each in self._operations(batch)]
@@ -141,7 +141,7 @@ class Enqueuer:
         # A job that has the key in a queue which the task has left must hear of its successor.
         for earlier_queue, earlier_names in elsewhere.items():
             successor = ids.join(queue, new_jobs[0][0])
-            cancel = Cancel(Subject(str(key), earlier_names), successor, only_running=keeps)
+            cancel = Cancel(Target(str(key), earlier_names), successor, only_running=keeps)
             operations.append(Operation(earlier_queue, cancel))
         return operations
 
@@ -192,7 +192,7 @@ def _capture(options: Options) -> dict[str, Any]:
             continue
         try:
             context[hook.name] = codec.flatten(value, get_config().max_payload)
-        except codec.Refusal as refusal:
+        except codec.EncodeError as refusal:
             culprit = f"the value of {class_name(type(hook))}.capture()"
             raise SerializationError(f"{options.name}: {culprit} {refusal}") from None
     return context
@@ -201,6 +201,6 @@ def _capture(options: Options) -> dict[str, Any]:
 def _with_context(options: Options, payload: bytes, context: Mapping[str, Any]) -> bytes:
     try:
         return hooks.add_context(payload, context, get_config().max_payload)
-    except codec.Refusal as refusal:
+    except codec.EncodeError as refusal:
         culprit = f"the payload with its context ({', '.join(context)})"
         raise SerializationError(f"{options.name}: {culprit} {refusal}") from None

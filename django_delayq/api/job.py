@@ -13,7 +13,7 @@ from typing import Any
 
 from asgiref.sync import sync_to_async
 
-from ..broker import Cancel, Change, Move, Subject
+from ..broker import Cancel, Command, Reschedule, Target
 from ..core import codec, ids
 from ..core.job import ENDED_STATES, Failure, Outcome, Progress, State, StoredJob
 from ..core.options import Options
@@ -77,7 +77,7 @@ class _Handle(ABC):
         at: datetime | None = None,
         database: str | None = None,
     ) -> Outcome:
-        return self._change(partial(Move, when=When.of(delay, at)), database)
+        return self._change(partial(Reschedule, when=When.of(delay, at)), database)
 
     async def acancel(self, *, database: str | None = None) -> Outcome:
         return await sync_to_async(self.cancel)(database=database)
@@ -92,10 +92,10 @@ class _Handle(ABC):
         return await sync_to_async(self.reschedule)(delay=delay, at=at, database=database)
 
     @abstractmethod
-    def _places(self) -> Iterable[tuple[str, Subject]]: ...
+    def _targets(self) -> Iterable[tuple[str, Target]]: ...
 
-    def _change(self, change: Callable[[Subject], Change], database: str | None) -> Outcome:
-        operations = [Operation(queue, change(subject)) for queue, subject in self._places()]
+    def _change(self, change: Callable[[Target], Command], database: str | None) -> Outcome:
+        operations = [Operation(queue, change(target)) for queue, target in self._targets()]
         replies = submit(operations, choose_database(database))
         return min((Outcome(reply or Outcome.PENDING) for reply in replies), key=_TELLING.index)
 
@@ -149,7 +149,9 @@ class Job(_Handle):
             # Like a refusal that only the commit can reveal.
             logging.getLogger("django_delayq").warning("%s", reason)
             return Outcome.PENDING
-        raise (KeyTaken if outcome is dead_letters.Refusal.KEY_TAKEN else NotReplayable)(reason)
+        raise (KeyTaken if outcome is dead_letters.ReplayRefusal.KEY_TAKEN else NotReplayable)(
+            reason
+        )
 
     def discard(self) -> Outcome:
         """Give up a dead letter. Its record stays."""
@@ -188,8 +190,8 @@ class Job(_Handle):
     def __repr__(self) -> str:
         return f"<Job {self.id}>"
 
-    def _places(self) -> Iterable[tuple[str, Subject]]:
-        return [(self._queue, Subject(self._token))]
+    def _targets(self) -> Iterable[tuple[str, Target]]:
+        return [(self._queue, Target(self._token))]
 
     def _read(self) -> StoredJob:
         job = lookup.by_token(self._queue, self._token)
@@ -277,5 +279,5 @@ class KeyHandle(_Handle):
     def __repr__(self) -> str:
         return f"<KeyHandle {self._options.name} {self._key!r}>"
 
-    def _places(self) -> Iterable[tuple[str, Subject]]:
-        return lookup.places(self._options, self._key)
+    def _targets(self) -> Iterable[tuple[str, Target]]:
+        return lookup.key_targets(self._options, self._key)

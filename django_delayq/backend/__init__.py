@@ -77,7 +77,7 @@ class DelayQBackend(BaseTaskBackend):
         announce = partial(running.send, signals.task_enqueued, result)
         database = choose_database(options.database)
         if on_commit.in_transaction(database):
-            on_commit.Hook(database, (), announce).register()
+            on_commit.CommitHook(database, (), announce).register()
         else:
             announce()
         return cast("TaskResult[P, R]", result)

@@ -10,7 +10,7 @@ from ..core.job import ENDED_STATES, EventKind, Failure, State, StoredJob
 from ..core.text import class_name, import_path
 from ..core.time_values import from_millis
 from ..db.audit import timeline
-from ..db.audit.timeline import History, Step
+from ..db.audit.timeline import Timeline, TimelineEntry
 from ..exceptions import JobFailed
 from .aliases import choose_alias
 from .framework import AnyResult, AnyTask, TaskError, TaskResult, TaskResultStatus
@@ -60,11 +60,11 @@ def of_new_job(task: AnyTask, job_id: str, args: list[Any], kwargs: dict[str, An
 def of_stored_job(declared: AnyTask, job: StoredJob) -> AnyResult:
     is_untouched = not job.attempts and job.state not in ENDED_STATES
     return of_history(
-        declared, job, History([], job.payload) if is_untouched else timeline.read(job)
+        declared, job, Timeline([], job.payload) if is_untouched else timeline.read(job)
     )
 
 
-def of_history(declared: AnyTask, job: StoredJob, past: History) -> AnyResult:
+def of_history(declared: AnyTask, job: StoredJob, past: Timeline) -> AnyResult:
     # The context is none of the result's business, and may be the very reason that the job failed.
     payload = hooks.without_context(past.payload)
     call = codec.decode_call(payload) if payload else codec.Call([], {}, {})
@@ -110,7 +110,7 @@ def _as_enqueued(declared: AnyTask, job: StoredJob, overrides: dict[str, Any]) -
     return task
 
 
-def _attempts(job: StoredJob, steps: Sequence[Step]) -> list[tuple[str, datetime | None]]:
+def _attempts(job: StoredJob, steps: Sequence[TimelineEntry]) -> list[tuple[str, datetime | None]]:
     """Each one's worker and start. Django counts the workers, so an unknown one has its place."""
     known = {step.attempt: (step.worker, step.started_at) for step in steps if _ends_attempt(step)}
     # By Redis's clock, and the same before the attempt's end as after it.
@@ -120,22 +120,22 @@ def _attempts(job: StoredJob, steps: Sequence[Step]) -> list[tuple[str, datetime
     return [known.get(number, ("", None)) for number in range(1, job.attempts + 1)]
 
 
-def _is_start(step: Step) -> bool:
+def _is_start(step: TimelineEntry) -> bool:
     return step.kind is EventKind.STARTED
 
 
-def _ends_attempt(step: Step) -> bool:
+def _ends_attempt(step: TimelineEntry) -> bool:
     return step.kind in _OF_AN_ATTEMPT and bool(step.worker)
 
 
-def _finished_at(job: StoredJob, steps: Sequence[Step]) -> datetime | None:
+def _finished_at(job: StoredJob, steps: Sequence[TimelineEntry]) -> datetime | None:
     # A discarded job had finished when it died.
     state = State.DEAD if job.state is State.DISCARDED else job.state
     ends = [step.at for step in steps if step.state is state]
     return ends[-1] if ends and state in ENDED_STATES else None
 
 
-def _failures(job: StoredJob, steps: Sequence[Step]) -> list[Failure]:
+def _failures(job: StoredJob, steps: Sequence[TimelineEntry]) -> list[Failure]:
     failures = [step.failure for step in steps if step.failure and step.kind in _FAILURES]
     # The job holds its last error even without an audit trail. Before any attempt, that error
     # says only that some worker lacked the task.

@@ -13,7 +13,7 @@ from ..core.job import EventKind, Failure, Settlement, State, StoredJob
 from ..core.runtime_context import running_job
 from ..core.time_values import from_millis
 from ..db.audit import timeline
-from ..db.audit.timeline import History, Step
+from ..db.audit.timeline import Timeline, TimelineEntry
 from ..exceptions import JobFailed
 from . import results
 from .aliases import choose_alias
@@ -45,7 +45,9 @@ def announce_end(task: AnyTask, settlement: Settlement, state: State) -> None:
     claimed, now = settlement.job, timezone.now()
     started_at = None if settlement.started is None else from_millis(settlement.started)
     failure = Failure.from_outcome(settlement.outcome)
-    end = Step(settlement.kind, state, now, claimed.attempts, claimed.owner, started_at, failure)
+    end = TimelineEntry(
+        settlement.kind, state, now, claimed.attempts, claimed.owner, started_at, failure
+    )
     job = claimed._replace(state=state, outcome=settlement.outcome)
     result = results.of_history(task, job, _history_with(end, claimed))
     if state is State.SUCCEEDED:
@@ -64,16 +66,16 @@ def _start(task: AnyTask) -> tuple[object, ...]:
     """Announces the attempt, and returns what the task takes before the job's arguments."""
     job = running_job.get()
     assert job is not None
-    start = Step(EventKind.STARTED, State.RUNNING, timezone.now(), job.attempts, job.owner)
+    start = TimelineEntry(EventKind.STARTED, State.RUNNING, timezone.now(), job.attempts, job.owner)
     result = results.of_history(task, job, _history_with(start, job))
     send(signals.task_started, result)
     return (TaskContext(task_result=result),) if task.takes_context else ()
 
 
-def _history_with(step: Step, claimed: StoredJob) -> History:
+def _history_with(step: TimelineEntry, claimed: StoredJob) -> Timeline:
     """A first attempt has nothing to look up, so most jobs cost no query."""
     earlier = timeline.read(claimed).steps if claimed.attempts > 1 else []
-    return History([*earlier, step], claimed.payload)
+    return Timeline([*earlier, step], claimed.payload)
 
 
 async def _awaited(value: Awaitable[object]) -> Any:

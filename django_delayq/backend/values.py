@@ -17,7 +17,7 @@ def storable_return_value(value: object) -> Any:
     try:
         plain = to_json_types(value)
         codec.encode(plain, get_config().max_payload)
-    except codec.Refusal as refusal:
+    except codec.EncodeError as refusal:
         raise InvalidReturnValue(f"The return value {refusal}") from None
     except (RecursionError, TypeError, ValueError) as error:
         raise InvalidReturnValue(f"The return value must be of JSON's types. {error}") from None

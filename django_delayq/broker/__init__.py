@@ -5,39 +5,39 @@ from contextlib import contextmanager
 
 from ..core.conf import Config, get_config
 from .batching import in_batches
-from .claims import MAX_BATCH, Claims, Clearance, Exchanged
+from .claims import MAX_BATCH, ClaimPermit, Claims, ExchangeResult
 from .commands import (
-    Batch,
     Cancel,
-    Change,
+    Command,
+    DirectEnqueue,
     Discard,
-    Intake,
-    Move,
+    Enqueue,
     Replay,
+    ReplayRequest,
+    Reschedule,
     Restore,
-    Revival,
-    Subject,
+    Target,
 )
-from .connection.client import Argument, Link, Origin, Runner, Server
-from .connection.clock import ticks
+from .connection.client import Argument, Client, Origin, ScriptRunner, Server
+from .connection.clock import monotonic
 from .connection.disposable import erase_test_keys, server_for
 from .connection.identity import Identity
-from .deliveries import Basis, Deliveries, Receipt, Refused, Step
-from .dependencies import Dependencies, Ending, Meeting, Unlinked
+from .deliveries import Deliveries, DeliveryStep, ReadSnapshot, Receipt, Refused
+from .dependencies import Dependencies, Ending, Notification, UnresolvedJob
 from .event_stream import EventBatch, EventStream, StreamBusy
-from .inspection import Census, Inspection
-from .leases import Leases, Lookout, Renewed
-from .listings import Cursor, Entry, Listing, jobs_of, merged
-from .loss_check import Lineage, Position, Verdict, compare
-from .metrics import BINS, BOUNDS, OTHER, Bucket, Figures, History, Period, Timing, Totals
+from .inspection import Inspection, QueueCounts
+from .leases import Leases, PositionReader, Renewed
+from .listings import Cursor, Listing, ListingEntry, jobs_of, merged
+from .loss_check import LossCheck, Position, SyncStatus, check_for_loss
+from .metrics import BINS, BOUNDS, OTHER, Bucket, MetricsStore, Period, TaskMetrics, Timing, Totals
 from .ownership import Owner, Ownership
-from .queue import Decision, Pauses, Store
-from .rate_windows import Start, Windows
+from .queue import Pauses, PauseState, QueueStore
+from .rate_windows import RateWindows, Start
 from .repair import Condition, Stage, find_damage, rebuild
 from .schedules import Watermarks
 from .server_info import ServerInfo, server_info, server_infos
 from .wire import describe_limits
-from .workers import Profile, Roster, Worker
+from .workers import Worker, WorkerProfile, WorkerRegistry
 
 __all__ = [
     "BINS",
@@ -45,68 +45,68 @@ __all__ = [
     "MAX_BATCH",
     "OTHER",
     "Argument",
-    "Basis",
-    "Batch",
     "Bucket",
     "Cancel",
-    "Census",
-    "Change",
+    "ClaimPermit",
     "Claims",
-    "Clearance",
+    "Client",
+    "Command",
     "Condition",
     "Cursor",
-    "Decision",
     "Deliveries",
+    "DeliveryStep",
     "Dependencies",
+    "DirectEnqueue",
     "Discard",
     "Ending",
-    "Entry",
+    "Enqueue",
     "EventBatch",
     "EventStream",
-    "Exchanged",
-    "Figures",
-    "History",
+    "ExchangeResult",
     "Identity",
     "Inspection",
-    "Intake",
     "Leases",
-    "Lineage",
-    "Link",
     "Listing",
-    "Lookout",
-    "Meeting",
-    "Move",
+    "ListingEntry",
+    "LossCheck",
+    "MetricsStore",
+    "Notification",
     "Origin",
     "Owner",
     "Ownership",
+    "PauseState",
     "Pauses",
     "Period",
     "Position",
-    "Profile",
+    "PositionReader",
+    "QueueCounts",
+    "QueueStore",
+    "RateWindows",
+    "ReadSnapshot",
     "Receipt",
     "Refused",
     "Renewed",
     "Replay",
+    "ReplayRequest",
+    "Reschedule",
     "Restore",
-    "Revival",
-    "Roster",
-    "Runner",
+    "ScriptRunner",
     "Server",
     "ServerInfo",
     "Stage",
     "Start",
-    "Step",
-    "Store",
     "StreamBusy",
-    "Subject",
+    "SyncStatus",
+    "Target",
+    "TaskMetrics",
     "Timing",
     "Totals",
-    "Unlinked",
-    "Verdict",
+    "UnresolvedJob",
     "Watermarks",
-    "Windows",
     "Worker",
-    "compare",
+    "WorkerProfile",
+    "WorkerRegistry",
+    "check_for_loss",
     "describe_limits",
     "erase_test_keys",
     "find_damage",
@@ -115,11 +115,11 @@ __all__ = [
     "in_batches",
     "jobs_of",
     "merged",
+    "monotonic",
     "rebuild",
     "server_info",
     "server_infos",
     "servers_from",
-    "ticks",
 ]
 
 _server: Server | None = None
@@ -145,5 +145,5 @@ def servers_from(make: Callable[[Config], Server]) -> Iterator[None]:
         _server, _make_server = usual
 
 
-def get_store(queue: str) -> Store:
-    return Store(get_server(), queue)
+def get_store(queue: str) -> QueueStore:
+    return QueueStore(get_server(), queue)

@@ -9,8 +9,8 @@ from ..core.job import EventKind, Settlement, State, StoredJob
 from ..exceptions import BrokerError
 from . import wire
 from .batching import in_batches
-from .connection.client import Link
-from .connection.clock import Clock, ticks
+from .connection.client import Client
+from .connection.clock import Clock, monotonic
 from .rate_windows import Start, recount_arguments
 
 # The most claims in one script.
@@ -21,7 +21,7 @@ _RELAY_IS_RECENT = 0.01
 _STARTS_REMEMBERED = 1000
 
 
-class Exchanged(NamedTuple):
+class ExchangeResult(NamedTuple):
     now: float  # Redis's clock, in seconds
     wait: float | None  # seconds until there may be more to do, or None if nothing is in sight
     settled: list[tuple[Settlement, State | None]]  # None: the claim had already ended
@@ -35,7 +35,7 @@ class Exchanged(NamedTuple):
     needs_relay: bool  # the next job will not be given out until the outbox is read again
 
 
-class Clearance(NamedTuple):
+class ClaimPermit(NamedTuple):
     """Leave to claim, good until Redis may have been away or lost writes."""
 
     connection: int
@@ -50,22 +50,22 @@ class Claims:
     the same number, and the one after that hands back the claims that never arrived.
 
     Whatever kept this process from Redis may have cost Redis its last writes. So if the claims
-    are `guarded`, they claim nothing unless `clearance` matches their `situation`.
+    are `guarded`, they claim nothing unless `permit` matches their `required_permit`.
     """
 
     def __init__(
         self,
-        link: Link,
+        client: Client,
         queue: str,
         lease: float,
         limits: Callable[[], str] = str,
         *,
-        alone: bool = False,
+        isolated: bool = False,
         guarded: bool = False,
     ) -> None:
         self.queue = queue
-        self.clearance: Clearance | None = None
-        self._link = link
+        self.permit: ClaimPermit | None = None
+        self._client = client
         self._guarded = guarded
         self._era = ""
         self._failures = 0
@@ -73,22 +73,22 @@ class Claims:
         self._clock = Clock()
         self._relayed: int | None = None
         self._relay_noted_at = -math.inf
-        self._terms = f"{round(lease * 1000)} {alone:d}"
+        self._terms = f"{round(lease * 1000)} {isolated:d}"
         self._limits = limits
         self._held: dict[str, StoredJob] = {}  # by token and claim
         self._starts: dict[str, Start] = {}  # the latest that count towards a rate, by claim id
         self._must_recount = False
         self._unsent: list[Settlement] = []
         self._unconfirmed: tuple[int, list[Settlement]] | None = None
-        self._checked_at_connect: int | None = link.connects(queue)
+        self._checked_at_connect: int | None = client.connects(queue)
 
     @property
-    def situation(self) -> Clearance:
-        return Clearance(self._link.connects(self.queue), self._era, self._failures)
+    def required_permit(self) -> ClaimPermit:
+        return ClaimPermit(self._client.connects(self.queue), self._era, self._failures)
 
     @property
     def may_claim(self) -> bool:
-        return not self._guarded or self.clearance == self.situation
+        return not self._guarded or self.permit == self.required_permit
 
     @property
     def has_news(self) -> bool:
@@ -102,11 +102,11 @@ class Claims:
     @property
     def _in_doubt(self) -> bool:
         """Whether a reply may have been lost since Redis last saw the list of held claims."""
-        return self._checked_at_connect != self._link.connects(self.queue)
+        return self._checked_at_connect != self._client.connects(self.queue)
 
     def redis_time(self) -> int:
         """In microseconds, erring early."""
-        return self._clock.not_after(ticks())
+        return self._clock.not_after(monotonic())
 
     def note_relay(self, began: int) -> None:
         """From now on, claim only the timers that were due at `began`, by `redis_time`."""
@@ -115,29 +115,29 @@ class Claims:
     def settle(self, settlement: Settlement) -> None:
         self._unsent.append(settlement)
 
-    def exchange(self, want: int, idle: int = MAX_BATCH) -> Exchanged:
+    def exchange(self, want: int, idle: int = MAX_BATCH) -> ExchangeResult:
         """Claim up to `want` jobs, of which the first `idle` can begin at once."""
         if self._must_recount:
             for arguments in recount_arguments(self._limits(), self._starts.values()):
-                self._link.run("recount", self.queue, 0, *arguments)
+                self._client.run("recount", self.queue, 0, *arguments)
             self._must_recount = False
         repeat = self._unconfirmed is not None
         if self._unconfirmed is None:
             batch: list[Settlement] = next(in_batches(self._unsent, _weight), [])
-            self._unconfirmed = self._link.next_number(), batch
+            self._unconfirmed = self._client.next_number(), batch
             del self._unsent[: len(batch)]
             if self._unsent:
                 # Large jobs would otherwise come faster than they go, and pile up here.
                 want = min(want, len(batch))
         number, settlements = self._unconfirmed
-        check_at = self._link.connects(self.queue) if self._in_doubt and not repeat else None
+        check_at = self._client.connects(self.queue) if self._in_doubt and not repeat else None
 
         held = "-" if check_at is None else " ".join(job.claim_id for job in self._held.values())
         endings = [wire.settlement(settlement) for settlement in settlements]
 
-        asked = ticks()
+        asked = monotonic()
         try:
-            now, era, wait, flags, states, set_aside, expired, *claimed = self._link.run_with(
+            now, era, wait, flags, states, set_aside, expired, *claimed = self._client.run_with(
                 "exchange", self.queue, number, lambda: (self._request(want, idle), held, *endings)
             )
         except BrokerError:
@@ -157,7 +157,7 @@ class Claims:
         jobs = self._hold(claimed, settlements)
         if self._limits():
             self._remember_starts(now // 1000, jobs, settlements)
-        return Exchanged(
+        return ExchangeResult(
             now / 1e6,
             None if wait < 0 else wait / 1e6,
             list(zip(settlements, wire.parse_states(states), strict=True)),

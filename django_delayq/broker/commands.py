@@ -7,20 +7,20 @@ from typing import NamedTuple
 from ..core.job import StoredJob
 from ..core.time_values import When
 from . import wire
-from .connection.client import Argument, Runner
+from .connection.client import Argument, ScriptRunner
 
 
-class Subject(NamedTuple):
+class Target(NamedTuple):
     """What an operation addresses within a queue: a token, or a key under a task's names."""
 
     token_or_key: str
     names: Sequence[str] = ()
 
     def __str__(self) -> str:
-        return wire.key_subject(self.names, self.token_or_key) if self.names else self.token_or_key
+        return wire.key_target(self.names, self.token_or_key) if self.names else self.token_or_key
 
 
-class Batch(NamedTuple):
+class Enqueue(NamedTuple):
     """New jobs of one task, as pairs of token and payload. `names` has the current one first."""
 
     names: Sequence[str]
@@ -43,13 +43,13 @@ class Batch(NamedTuple):
         is_plain = self.key is None and self.extras.keys() <= {"audit"}
         return "enqueue_plain" if is_plain else self.verb
 
-    def asked_for_by(self, user: str) -> "Batch":
+    def asked_for_by(self, user: str) -> "Enqueue":
         return self._replace(extras={**self.extras, "by": wire.user(user)})
 
     def terms(self) -> str:
         return (
             f"{wire.when(self.when)} {self.priority} {self.keep_millis} {self.on_conflict} "
-            f"{wire.key_subject(self.names, self.key or '')}\n"
+            f"{wire.key_target(self.names, self.key or '')}\n"
             f"{wire.when(self.ceiling) if self.ceiling else ''} "
             f"{json.dumps(self.extras) if self.extras else ''}"
         )
@@ -59,7 +59,7 @@ class Batch(NamedTuple):
 
 
 class Cancel(NamedTuple):
-    subject: Subject
+    target: Target
     winner: str = ""  # the id of the job that takes over the key
     only_running: bool = False
     by: str = ""  # the user of the admin who asked for it
@@ -70,11 +70,11 @@ class Cancel(NamedTuple):
 
     def arguments(self) -> list[Argument]:
         which = "running" if self.only_running else "all"
-        return [str(self.subject), self.winner, which, *_user(self.by)]
+        return [str(self.target), self.winner, which, *_user(self.by)]
 
 
-class Move(NamedTuple):
-    subject: Subject
+class Reschedule(NamedTuple):
+    target: Target
     when: When
     by: str = ""
 
@@ -83,10 +83,10 @@ class Move(NamedTuple):
         return "reschedule"
 
     def arguments(self) -> list[Argument]:
-        return [str(self.subject), wire.when(self.when), *_user(self.by)]
+        return [str(self.target), wire.when(self.when), *_user(self.by)]
 
 
-class Revival(NamedTuple):
+class ReplayRequest(NamedTuple):
     """A dead letter, and the settings that it is replayed with."""
 
     token: str
@@ -99,7 +99,7 @@ class Revival(NamedTuple):
 class Replay(NamedTuple):
     """The reply has "applied", "not_found" or "key_taken" for each dead letter."""
 
-    letters: Sequence[Revival]
+    letters: Sequence[ReplayRequest]
     by: str = ""
 
     @property
@@ -153,17 +153,17 @@ def _user(name: str) -> list[str]:
     return [wire.user(name)] if name else []
 
 
-Change = Batch | Cancel | Move | Replay | Discard
+Command = Enqueue | Cancel | Reschedule | Replay | Discard
 
 
-class Intake:
+class DirectEnqueue:
     """For batches that differ only in their jobs. What they share is spelled once."""
 
-    def __init__(self, queue: str, batch: Batch) -> None:
+    def __init__(self, queue: str, batch: Enqueue) -> None:
         self.queue = queue
         self.batch = batch
         self._script = batch.script
         self._terms = batch.terms().encode()
 
-    def add(self, runner: Runner, jobs: Iterable[tuple[str, bytes]]) -> None:
+    def add(self, runner: ScriptRunner, jobs: Iterable[tuple[str, bytes]]) -> None:
         runner.run(self._script, self.queue, self._terms, *new_jobs(jobs))

@@ -4,17 +4,17 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from ..exceptions import DelayQError, RedisFull
-from .commands import Batch, Change, Restore
-from .connection.client import Argument, Origin, Runner, Server
-from .connection.clock import ticks
-from .loss_check import Position, Verdict
+from .commands import Command, Enqueue, Restore
+from .connection.client import Argument, Origin, ScriptRunner, Server
+from .connection.clock import monotonic
+from .loss_check import Position, SyncStatus
 
 
-class Step(NamedTuple):
-    """`name` is unique to the write. Without a `change`, the step only expects its receipt."""
+class DeliveryStep(NamedTuple):
+    """`name` is unique to the write. Without a `command`, the step only expects its receipt."""
 
     name: str
-    change: Change | Restore | None = None
+    command: Command | Restore | None = None
     note: str = ""  # reaches the auditor with the name
     origin: Origin | None = None
     more_follow: bool = False  # its chain goes on in a later script
@@ -31,31 +31,35 @@ class Receipt(NamedTuple):
         return cls(int(micros), reply, micros.startswith("+"))
 
 
-class Basis(NamedTuple):
-    """What the sender saw in the database, no earlier than `read_at` by `ticks()`."""
+class ReadSnapshot(NamedTuple):
+    """What the sender saw in the database, no earlier than `read_at` by `monotonic()`."""
 
     read_at: float
     position: Position | None = None  # None if the checkpoint was not read
-    foreign_epoch: str | None = None  # one for which the sender brings the lost jobs along
+    epoch_after_loss: str | None = None  # one for which the sender brings the lost jobs along
 
 
 class Refused(DelayQError):
     """Nothing was applied, since Redis does not agree with the basis."""
 
-    def __init__(self, verdict: Verdict, epoch: str | None = None) -> None:
-        super().__init__(verdict)
-        self.verdict = verdict
+    def __init__(self, status: SyncStatus, epoch: str | None = None) -> None:
+        super().__init__(status)
+        self.status = status
         self.epoch = epoch
 
 
 class Deliveries:
-    def __init__(self, server: Server, queue: str, runner: Runner | None = None) -> None:
+    def __init__(self, server: Server, queue: str, runner: ScriptRunner | None = None) -> None:
         self._server = server
         self._queue = queue
         self._runner = runner or server
 
     def deliver(
-        self, chains: Sequence[Sequence[Step]], basis: Basis, *, needs_room: bool = False
+        self,
+        chains: Sequence[Sequence[DeliveryStep]],
+        read_snapshot: ReadSnapshot,
+        *,
+        needs_room: bool = False,
     ) -> dict[str, Receipt]:
         """The receipts by name. A step has none if it, or one before it in its chain, must wait.
 
@@ -63,28 +67,36 @@ class Deliveries:
         """
         steps = [step for chain in chains for step in chain]
         arguments = [argument for chain in chains for argument in _arguments(chain)]
-        if needs_room or any(isinstance(step.change, Batch) for step in steps):
+        if needs_room or any(isinstance(step.command, Enqueue) for step in steps):
             try:
-                return self._run("deliver", basis, steps, arguments)
+                return self._run("deliver", read_snapshot, steps, arguments)
             except RedisFull:
                 if needs_room:
                     raise
-        return self._run("deliver_when_full", basis, steps, arguments)
+        return self._run("deliver_when_full", read_snapshot, steps, arguments)
 
     def receipts(self, names: Sequence[str]) -> dict[str, Receipt]:
         return _by_name(names, self._runner.run("receipts", self._queue, *names)) if names else {}
 
     def _run(
-        self, script: str, basis: Basis, steps: list[Step], arguments: list[Argument]
+        self,
+        script: str,
+        read_snapshot: ReadSnapshot,
+        steps: list[DeliveryStep],
+        arguments: list[Argument],
     ) -> dict[str, Receipt]:
-        clock, checkpoint = self._server.clock(self._queue), basis.position or ("-", "-", 0)
-        seen = clock.not_after(basis.read_at), *checkpoint, basis.foreign_epoch or "-"
+        clock, checkpoint = self._server.clock(self._queue), read_snapshot.position or ("-", "-", 0)
+        seen = (
+            clock.not_after(read_snapshot.read_at),
+            *checkpoint,
+            read_snapshot.epoch_after_loss or "-",
+        )
         terms = " ".join(map(str, seen))
-        asked = ticks()
+        asked = monotonic()
         now, status, found, *receipts = self._runner.run(script, self._queue, terms, *arguments)
         clock.observe(now, asked)
         if status != b"done":
-            raise Refused(Verdict(status.decode()), found.decode())
+            raise Refused(SyncStatus(status.decode()), found.decode())
         return _by_name([step.name for step in steps], receipts)
 
 
@@ -94,11 +106,11 @@ def _by_name(names: Sequence[str], receipts: list[bytes | None]) -> dict[str, Re
     return {name: Receipt.parse(text) for name, text in pairs if text}
 
 
-def _arguments(chain: Sequence[Step]) -> list[Argument]:
+def _arguments(chain: Sequence[DeliveryStep]) -> list[Argument]:
     arguments: list[Argument] = []
-    for name, change, note, origin, more_follow in chain:
-        own = change.arguments() if change else []
-        verb = change.verb if change else "expect"
+    for name, command, note, origin, more_follow in chain:
+        own = command.arguments() if command else []
+        verb = command.verb if command else "expect"
         sender, number = origin or ("-", 0)
         flags = f"{not arguments:d}{more_follow:d}"
         arguments += [f"{verb} {len(own)} {flags} {sender} {number} {name} {note}", *own]

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, TypeVar
 from ..core.job import State, StoredJob
 from . import wire
 from .batching import in_batches
-from .connection.client import Argument, Runner
+from .connection.client import Argument, ScriptRunner
 
 T = TypeVar("T")
 
@@ -27,16 +27,16 @@ class Ending(NamedTuple):
         return cls() if text == b"+" else cls(State(state.decode()), outcome)
 
 
-class Meeting(NamedTuple):
+class Notification(NamedTuple):
     """News of a prerequisite for some dependents. Unless that succeeded, they end."""
 
     tokens: Sequence[str]
     prerequisite: str
-    verdict: State  # succeeded, cancelled or dead
+    end_state: State  # succeeded, cancelled or dead
     outcome: bytes
 
 
-class Unlinked(NamedTuple):
+class UnresolvedJob(NamedTuple):
     job: StoredJob
     met: int  # how many of its prerequisites it knows to have succeeded
 
@@ -44,7 +44,7 @@ class Unlinked(NamedTuple):
 class Chores(NamedTuple):
     now: int
     held_until: int  # the millisecond from which other workers are given them again
-    unlinked: list[Unlinked]
+    unresolved_jobs: list[UnresolvedJob]
     ends: list[tuple[str, Ending, list[str]]]  # by token, with some of the dependents' ids
     has_more: bool
 
@@ -52,7 +52,7 @@ class Chores(NamedTuple):
 class Dependencies:
     """Every write here is safe to repeat, and to make beside any other."""
 
-    def __init__(self, runner: Runner, queue: str) -> None:
+    def __init__(self, runner: ScriptRunner, queue: str) -> None:
         self._runner = runner
         self._queue = queue
 
@@ -64,7 +64,7 @@ class Dependencies:
         replies = self._for_each("watch", [mode], dependents.items(), _with_ids, _weight)
         return {token: Ending.parse(text) if text else None for (token, _), text in replies}
 
-    def told(self, dependents: Mapping[str, Sequence[str]]) -> None:
+    def mark_notified(self, dependents: Mapping[str, Sequence[str]]) -> None:
         for batch in in_batches(dependents.items(), _weight):
             self._runner.run("told", self._queue, *map(_with_ids, batch))
 
@@ -81,7 +81,7 @@ class Dependencies:
         return Chores(
             now,
             held_until,
-            [Unlinked(wire.parse_job(self._queue, text), met) for text, met in links],
+            [UnresolvedJob(wire.parse_job(self._queue, text), met) for text, met in links],
             [
                 (token.decode(), Ending.parse(ending), [job_id.decode() for job_id in dependents])
                 for token, ending, *dependents in ends
@@ -93,11 +93,13 @@ class Dependencies:
         lines = [f"{token} {round(delay * 1000)}" for token, delay in delays.items()]
         self._runner.run("relink", self._queue, held_until, *lines)
 
-    def meet(self, meetings: Iterable[Meeting]) -> int:
+    def notify(self, notifications: Iterable[Notification]) -> int:
         """Returns how many dead letters that made."""
         deaths = 0
-        for batch in in_batches(meetings, _meeting_weight):
-            left = [(token, meeting) for meeting in batch for token in meeting.tokens]
+        for batch in in_batches(notifications, _notification_weight):
+            left = [
+                (token, notification) for notification in batch for token in notification.tokens
+            ]
             while left:
                 states = wire.parse_states(self._runner.run("meet", self._queue, *_news(left)))
                 deaths += states.count(State.DEAD)
@@ -133,14 +135,18 @@ def _weight(item: tuple[str, Sequence[str]]) -> int:
     return len(item[1]) * _BYTES_PER_ID
 
 
-def _meeting_weight(meeting: Meeting) -> int:
-    return len(meeting.outcome) + len(meeting.tokens) * _BYTES_PER_ID
+def _notification_weight(notification: Notification) -> int:
+    return len(notification.outcome) + len(notification.tokens) * _BYTES_PER_ID
 
 
-def _news(meetings: Iterable[tuple[str, Meeting]]) -> Iterator[Argument]:
+def _news(notifications: Iterable[tuple[str, Notification]]) -> Iterator[Argument]:
     """An outcome can be large, and goes once for all its dependents."""
     last = None
-    for token, meeting in meetings:
-        _, prerequisite, verdict, outcome = meeting
-        yield token if meeting is last else f"{token} {verdict} {prerequisite}\n".encode() + outcome
-        last = meeting
+    for token, notification in notifications:
+        _, prerequisite, end_state, outcome = notification
+        yield (
+            token
+            if notification is last
+            else f"{token} {end_state} {prerequisite}\n".encode() + outcome
+        )
+        last = notification

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from ..core.job import Event
 from .connection.client import Server
-from .loss_check import Lineage, Position
+from .loss_check import LossCheck, Position
 from .repair import Condition
 from .wire import parse_event
 
@@ -21,7 +21,7 @@ class EventBatch(NamedTuple):
     last_id: str
 
 
-class Search(NamedTuple):
+class EventSearch(NamedTuple):
     events: dict[str, Event]  # each job's latest, by token
     is_complete: bool
 
@@ -34,7 +34,7 @@ class EventStream:
         self.condition = Condition.UNCHANGED  # as of the latest batch
         self._reader = secrets.token_hex(8)
 
-    def next_batch(self, stored: Position) -> EventBatch | Lineage | None:
+    def next_batch(self, stored: Position) -> EventBatch | LossCheck | None:
         """Drop the events that are `stored` and return the next batch, or None if there is none.
 
         Returns the lineage instead if Redis does not know that position, and raises StreamBusy
@@ -57,7 +57,7 @@ class EventStream:
                 deliveries = [label.decode().partition(" ")[::2] for label in labels]
                 return EventBatch(events, len(entries) - len(events), deliveries, last_id.decode())
             case _:
-                return Lineage.parse(reply)
+                return LossCheck.parse(reply)
 
     def release(self) -> None:
         """Let another reader take the next batch without waiting for this one's lock to expire."""
@@ -78,7 +78,7 @@ class EventStream:
         span = self.span()
         return span is not None and span[0] <= millis
 
-    def latest(self, tokens: Iterable[str]) -> Search:
+    def latest(self, tokens: Iterable[str]) -> EventSearch:
         wanted, start = set(tokens), "+"
         events: dict[str, Event] = {}
         for _ in range(_MAX_SEARCH_STEPS):
@@ -87,7 +87,7 @@ class EventStream:
             wanted -= events.keys()
             if not start:
                 break
-        return Search(events, is_complete=not start)
+        return EventSearch(events, is_complete=not start)
 
     def of_job(self, token: str, after: int = 0) -> list[Event]:
         """The job's events, newest first, at least as far back as the version `after`."""

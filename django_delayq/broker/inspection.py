@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 from ..core.job import StoredJob
 from . import wire
-from .connection.client import Runner
+from .connection.client import ScriptRunner
 
 
-class Census(NamedTuple):
+class QueueCounts(NamedTuple):
     """`tasks` counts unfinished jobs and dead letters. A dead group is "<task> <error>"."""
 
     tasks: dict[str, int]
@@ -17,15 +17,15 @@ class Census(NamedTuple):
 
 
 class Inspection:
-    def __init__(self, runner: Runner, queue: str) -> None:
+    def __init__(self, runner: ScriptRunner, queue: str) -> None:
         self._runner = runner
         self._queue = queue
 
-    def census(self, horizons: Iterable[int] = ()) -> Census:
+    def census(self, horizons: Iterable[int] = ()) -> QueueCounts:
         """It counts the timers that fall due within each horizon, which is in seconds."""
         millis = [seconds * 1000 for seconds in horizons]
         tasks, groups, timers = self._runner.run("census", self._queue, *millis)
-        return Census(_counts(tasks), _counts(groups), timers)
+        return QueueCounts(_counts(tasks), _counts(groups), timers)
 
     def about(self, label: str, most: int) -> list[StoredJob]:
         """The newest of the unfinished jobs and dead letters that are about an object."""

@@ -7,14 +7,14 @@ from ..core.job import Settlement, State, StoredJob
 from ..exceptions import BrokerError
 from . import wire
 from .batching import in_batches
-from .connection.client import Link, Links, Runner, Server
+from .connection.client import Client, ClientPool, ScriptRunner, Server
 from .loss_check import Position
-from .workers import Heartbeat, Profile
+from .workers import Heartbeat, WorkerProfile
 
 
 class Renewed(NamedTuple):
     next_expiry: float | None  # seconds until some lease runs out
-    has_suspects: bool
+    has_poison_jobs: bool
     stored: Position
     silent_owners: list[str]
     is_quiet: bool  # nobody had a lease, and no job waits to run alone
@@ -34,7 +34,9 @@ class Leases:
         self._lease = server.config.lease
         # One thread renews on every node, and a silent one must not cost the others their leases.
         is_sharded = server.topology.is_sharded
-        self._runner: Runner = Links(server, _short_timeout(server)) if is_sharded else server
+        self._runner: ScriptRunner = (
+            ClientPool(server, _short_timeout(server)) if is_sharded else server
+        )
         self._limits = limits
         self._heartbeat = Heartbeat()
         self._key_count = "-"
@@ -43,11 +45,11 @@ class Leases:
     def renew(
         self,
         owners: Iterable[str],
-        profile: Profile | None = None,
+        profile: WorkerProfile | None = None,
         *,
-        has_alone_process: bool = False,
+        has_isolated_process: bool = False,
     ) -> Renewed:
-        terms = f"{round(self._lease * 1000)} {not has_alone_process:d} {self._key_count}"
+        terms = f"{round(self._lease * 1000)} {not has_isolated_process:d} {self._key_count}"
         with self._heartbeat.sending(profile) as heartbeat:
             expiry, flags, epoch, stored, *silent = self._runner.run(
                 "renew", self.queue, terms, self._limits(), heartbeat, *owners
@@ -82,24 +84,24 @@ class Leases:
         return list(zip(settlements, wire.parse_states(states), strict=True))
 
 
-class Lookout:
+class PositionReader:
     """Reads where a queue stands in one plain command, since even the least script takes three."""
 
     def __init__(self, server: Server) -> None:
         self._server = server
-        self._link = Link(server, timeout=_short_timeout(server))
+        self._client = Client(server, timeout=_short_timeout(server))
 
     def position(self, queue: str) -> Position | None:
         """None if Redis has no such queue, or does not say."""
         meta = self._server.key(queue, "meta")
         try:
-            epoch, stored = self._link.command(queue, "HMGET", meta, "epoch", "stored")
+            epoch, stored = self._client.command(queue, "HMGET", meta, "epoch", "stored")
         except BrokerError:
             return None
         return Position(epoch.decode(), (stored or b"0-0").decode()) if epoch else None
 
     def close(self) -> None:
-        self._link.close()
+        self._client.close()
 
 
 def _short_timeout(server: Server) -> float:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from ..core.job import State, StoredJob
 from . import wire
-from .connection.client import Runner
+from .connection.client import ScriptRunner
 
 # How far a listing has come in one zset or list: a score and a member, or a position and nothing.
 Cursor = tuple[float, bytes]
@@ -16,7 +16,7 @@ Cursor = tuple[float, bytes]
 _END_OF_TIME = 2**53
 
 
-class Entry(NamedTuple):
+class ListingEntry(NamedTuple):
     """`job` is None where a search has only moved on. Entries of any queues merge by `order`."""
 
     order: tuple[float, float]
@@ -26,11 +26,11 @@ class Entry(NamedTuple):
     job: StoredJob | None
 
 
-def merged(parts: Iterable[Iterable[Entry]]) -> Iterator[Entry]:
+def merged(parts: Iterable[Iterable[ListingEntry]]) -> Iterator[ListingEntry]:
     return heapq.merge(*parts, key=attrgetter("order"))
 
 
-def jobs_of(entries: Iterable[Entry]) -> Iterator[StoredJob]:
+def jobs_of(entries: Iterable[ListingEntry]) -> Iterator[StoredJob]:
     """A job that the reader reschedules comes by again, and its loop would never end."""
     seen: set[str] = set()
     for entry in entries:
@@ -47,7 +47,7 @@ class Listing:
 
     def __init__(
         self,
-        runner: Runner,
+        runner: ScriptRunner,
         queue: str,
         after: Mapping[str, Cursor] = {},
         needles: Sequence[str] = (),
@@ -57,7 +57,7 @@ class Listing:
         self._after = after
         self._needles = " ".join(needles)
 
-    def in_state(self, state: State) -> Iterator[Entry]:
+    def in_state(self, state: State) -> Iterator[ListingEntry]:
         """Ready jobs as they will start, dead ones as they died, and others by due time."""
         now, *found = self._runner.run("lanes", self._queue)
         lanes = {lane.decode(): is_throttled for lane, is_throttled in found}
@@ -76,21 +76,21 @@ class Listing:
             parts = [self.dead_until(now)]
         yield from merged(parts)
 
-    def latest_dead(self, group: str = "") -> Iterator[Entry]:
+    def latest_dead(self, group: str = "") -> Iterator[ListingEntry]:
         """`group` is as the census names it."""
         return self._sorted(f"dead:{group}" if group else "dead", 0, _END_OF_TIME, -1)
 
-    def dead_until(self, last: int, group: str = "") -> Iterator[Entry]:
+    def dead_until(self, last: int, group: str = "") -> Iterator[ListingEntry]:
         """The earliest first."""
         return self._sorted(f"dead:{group}" if group else "dead", 0, last=last)
 
-    def _due(self, lane: str, now: int, rank: float) -> Iterator[Entry]:
+    def _due(self, lane: str, now: int, rank: float) -> Iterator[ListingEntry]:
         timers = self._sorted(f"scheduled:{lane}", now, last=now, rank=rank)
         return merged([timers, self._listed(lane, rank)])
 
     def _sorted(
         self, zset: str, now: int, first: int = 0, last: int = _END_OF_TIME, rank: float = 0
-    ) -> Iterator[Entry]:
+    ) -> Iterator[ListingEntry]:
         source, direction = f"{self._queue}/{zset}", 1 if first <= last else -1
         cursor = self._after.get(source, (first, b""))
         if (cursor[0] - first) * direction < 0:
@@ -109,9 +109,11 @@ class Listing:
             for score, member, text in entries:
                 cursor = float(score), member
                 job = wire.parse_job_at(self._queue, text, now) if text else None
-                yield Entry((rank, cursor[0] * direction), source, cursor, int(cursor[0]), job)
+                yield ListingEntry(
+                    (rank, cursor[0] * direction), source, cursor, int(cursor[0]), job
+                )
 
-    def _listed(self, lane: str, rank: float) -> Iterator[Entry]:
+    def _listed(self, lane: str, rank: float) -> Iterator[ListingEntry]:
         source = f"{self._queue}/ready:{lane}"
         position, has_more = int(self._after.get(source, (0, b""))[0]), True
         while has_more:
@@ -120,7 +122,7 @@ class Listing:
             )
             for due, position, text in entries:
                 job = wire.parse_job(self._queue, text) if text else None
-                yield Entry((rank, int(due)), source, (position, b""), int(due), job)
+                yield ListingEntry((rank, int(due)), source, (position, b""), int(due), job)
 
 
 def _rank(lane: str) -> float:

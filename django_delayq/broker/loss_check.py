@@ -3,7 +3,7 @@
 from enum import StrEnum
 from typing import NamedTuple
 
-from .connection.client import Runner
+from .connection.client import ScriptRunner
 
 
 class Position(NamedTuple):
@@ -18,32 +18,34 @@ class Position(NamedTuple):
         return self.epoch == earlier.epoch and own >= other
 
 
-class Verdict(StrEnum):
-    SOUND = "sound"
-    BEHIND = "behind"  # Redis has lost its last writes
-    FOREIGN = "foreign"  # it has lost them all, or it is another Redis
-    AHEAD = "ahead"  # it has seen a later checkpoint, so the database may have gone back
-    STALE = "stale"  # of a delivery: what its sender has read is too old to tell
+class SyncStatus(StrEnum):
+    IN_SYNC = "sound"
+    PARTIAL_LOSS = "behind"  # Redis has lost its last writes
+    TOTAL_LOSS = "foreign"  # it has lost them all, or it is another Redis
+    DATABASE_BEHIND = "ahead"  # it has seen a later checkpoint, so the database may have gone back
+    STALE_READ = "stale"  # of a delivery: what its sender has read is too old to tell
 
 
-class Lineage(NamedTuple):
+class LossCheck(NamedTuple):
     """`stored` is how far Redis believes that the database has come."""
 
-    verdict: Verdict
+    status: SyncStatus
     stored: Position
 
     @property
     def is_fresh_start(self) -> bool:
         """A new epoch, as opposed to an earlier one that has come back from a backup."""
-        return self.verdict is Verdict.FOREIGN and self.stored.entry == Position().entry
+        return self.status is SyncStatus.TOTAL_LOSS and self.stored.entry == Position().entry
 
     @classmethod
-    def parse(cls, reply: list[bytes]) -> "Lineage":
-        verdict, epoch, entry, mark = (part.decode() for part in reply)
-        return cls(Verdict(verdict), Position(epoch, entry, int(mark)))
+    def parse(cls, reply: list[bytes]) -> "LossCheck":
+        status, epoch, entry, mark = (part.decode() for part in reply)
+        return cls(SyncStatus(status), Position(epoch, entry, int(mark)))
 
 
-def compare(runner: Runner, queue: str, position: Position, *, only_look: bool = False) -> Lineage:
+def check_for_loss(
+    runner: ScriptRunner, queue: str, position: Position, *, only_look: bool = False
+) -> LossCheck:
     """Unless told to `only_look`, this also calls an auditor to any loss that it finds."""
     mode = "look" if only_look else "alert"
-    return Lineage.parse(runner.run("lineage", queue, position.epoch, position.entry, mode))
+    return LossCheck.parse(runner.run("lineage", queue, position.epoch, position.entry, mode))

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from functools import reduce
 from typing import Any, NamedTuple
 
-from .connection.client import Origin, Runner
+from .connection.client import Origin, ScriptRunner
 
 # Stands for the tasks that are not counted under a name of their own.
 OTHER = "<other>"
@@ -32,7 +32,7 @@ class Timing(NamedTuple):
         return Timing(self.count + other.count, self.total + other.total, longest)
 
 
-class Figures(NamedTuple):
+class TaskMetrics(NamedTuple):
     succeeded: int = 0
     failed: int = 0  # attempts that failed or were lost, also those that made a dead letter
     dead: int = 0
@@ -40,8 +40,8 @@ class Figures(NamedTuple):
     duration: Timing = Timing()
     lateness: Timing = Timing()
 
-    def plus(self, other: "Figures") -> "Figures":
-        return Figures(
+    def plus(self, other: "TaskMetrics") -> "TaskMetrics":
+        return TaskMetrics(
             self.succeeded + other.succeeded,
             self.failed + other.failed,
             self.dead + other.dead,
@@ -54,7 +54,7 @@ class Figures(NamedTuple):
 class Totals(NamedTuple):
     """A task's figures, and how many attempts fell into each bin."""
 
-    figures: Figures = Figures()
+    figures: TaskMetrics = TaskMetrics()
     duration_bins: Sequence[int] = (0,) * BINS
     lateness_bins: Sequence[int] = (0,) * BINS
 
@@ -63,7 +63,7 @@ class Bucket(NamedTuple):
     """The depths are the greatest that were seen, or None if no worker looked."""
 
     start: int  # in milliseconds
-    figures: Figures
+    figures: TaskMetrics
     ready: int | None
     scheduled: int | None
 
@@ -71,13 +71,13 @@ class Bucket(NamedTuple):
 class Period(NamedTuple):
     width: int  # of a bucket, in seconds
     buckets: list[Bucket]  # oldest first and without gaps; the last is not over yet
-    tasks: dict[str, Figures]
+    tasks: dict[str, TaskMetrics]
 
 
-class History:
+class MetricsStore:
     """Each call is one round trip. lua/lib/history.lua describes what is stored."""
 
-    def __init__(self, runner: Runner, queue: str) -> None:
+    def __init__(self, runner: ScriptRunner, queue: str) -> None:
         self._runner = runner
         self._queue = queue
 
@@ -110,8 +110,8 @@ class History:
             rows, depths = _parse(text, _ROW_LENGTH)
             tasks = {task: _figures(row) for task, row in rows.items()}
             for task, figures in tasks.items():
-                period.tasks[task] = figures.plus(period.tasks.get(task, Figures()))
-            together = reduce(Figures.plus, tasks.values(), Figures())
+                period.tasks[task] = figures.plus(period.tasks.get(task, TaskMetrics()))
+            together = reduce(TaskMetrics.plus, tasks.values(), TaskMetrics())
             start = (first + index * width) * 1000
             period.buckets.append(
                 Bucket(start, together, depths.get("ready"), depths.get("scheduled"))
@@ -127,9 +127,9 @@ def _row(totals: Totals) -> str:
     return " ".join(map(str, (*numbers, *totals.duration_bins, *totals.lateness_bins)))
 
 
-def _figures(row: list[int]) -> Figures:
+def _figures(row: list[int]) -> TaskMetrics:
     duration, lateness = (Timing(row[at], row[at + 1] / 1e6, row[at + 2] / 1e6) for at in (4, 7))
-    return Figures(row[0], row[1], row[2], row[3], duration, lateness)
+    return TaskMetrics(row[0], row[1], row[2], row[3], duration, lateness)
 
 
 def _parse(text: bytes | None, length: int) -> tuple[dict[str, list[int]], dict[str, int]]:

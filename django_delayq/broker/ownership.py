@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from .connection.client import Runner
+from .connection.client import ScriptRunner
 from .loss_check import Position
 
 
@@ -18,7 +18,7 @@ class Owner(NamedTuple):
 class Ownership:
     """Redis refuses nobody these calls."""
 
-    def __init__(self, runner: Runner, queue: str) -> None:
+    def __init__(self, runner: ScriptRunner, queue: str) -> None:
         self._runner = runner
         self._queue = queue
 

@@ -5,25 +5,25 @@ from typing import NamedTuple
 
 from ..core.job import Progress, QueueStats, State, StoredJob
 from . import wire
-from .commands import Batch, Change, Subject
-from .connection.client import Runner, Server
+from .commands import Command, Enqueue, Target
+from .connection.client import ScriptRunner, Server
 from .listings import Listing, jobs_of
 
 
-class Store:
-    def __init__(self, server: Server, queue: str, runner: Runner | None = None) -> None:
+class QueueStore:
+    def __init__(self, server: Server, queue: str, runner: ScriptRunner | None = None) -> None:
         self._server = server
         self._runner = runner or server
         self._queue = queue
 
-    def apply(self, change: Change, *, hasty: bool = False, sender: str | None = None) -> str:
+    def apply(self, command: Command, *, fail_fast: bool = False, sender: str | None = None) -> str:
         """Write past the outbox, and return the script's reply."""
-        links = self._server.breaker if hasty else self._server.links
-        name = change.script if isinstance(change, Batch) else change.verb
-        return str(links.run(name, self._queue, *change.arguments(), sender=sender).decode())
+        clients = self._server.breaker if fail_fast else self._server.clients
+        name = command.script if isinstance(command, Enqueue) else command.verb
+        return str(clients.run(name, self._queue, *command.arguments(), sender=sender).decode())
 
-    def lookup(self, subject: Subject) -> StoredJob | None:
-        now, *found = self._runner.run("lookup", self._queue, str(subject))
+    def lookup(self, target: Target) -> StoredJob | None:
+        now, *found = self._runner.run("lookup", self._queue, str(target))
         return wire.parse_job_at(self._queue, found[0], now) if found else None
 
     def held(self, tokens: Sequence[str]) -> set[str]:
@@ -58,7 +58,7 @@ class Store:
         self._runner.run("progress", self._queue, *lines)
 
 
-class Decision(NamedTuple):
+class PauseState(NamedTuple):
     """A pause or a resume. Of two, the one with the higher `stamp` holds."""
 
     is_paused: bool
@@ -67,15 +67,15 @@ class Decision(NamedTuple):
 
 
 class Pauses:
-    def __init__(self, runner: Runner, queue: str) -> None:
+    def __init__(self, runner: ScriptRunner, queue: str) -> None:
         self._runner = runner
         self._queue = queue
 
-    def decide(self, *, pause: bool) -> Decision:
+    def decide(self, *, pause: bool) -> PauseState:
         stamp, epoch = self._runner.run("pause", self._queue, f"{pause:d} - -").split()
-        return Decision(pause, int(stamp), epoch.decode())
+        return PauseState(pause, int(stamp), epoch.decode())
 
-    def repeat(self, decision: Decision, *, any_epoch: bool) -> bool:
+    def repeat(self, decision: PauseState, *, any_epoch: bool) -> bool:
         """Returns whether Redis had lost it."""
         pause, stamp, epoch = decision
         terms = f"{pause:d} {stamp} {'-' if any_epoch else epoch}"

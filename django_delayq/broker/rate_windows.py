@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from .batching import in_batches
-from .connection.client import Runner
+from .connection.client import ScriptRunner
 
 
 class Start(NamedTuple):
@@ -19,10 +19,10 @@ def recount_arguments(limits: str, starts: Iterable[Start]) -> Iterable[list[str
     return ([limits, "-", *batch] for batch in in_batches(lines, len))
 
 
-class Windows:
+class RateWindows:
     """The rates' windows in one queue."""
 
-    def __init__(self, runner: Runner, queue: str, limits: str) -> None:
+    def __init__(self, runner: ScriptRunner, queue: str, limits: str) -> None:
         self._runner = runner
         self._queue = queue
         self._limits = limits

@@ -3,7 +3,7 @@
 from enum import StrEnum
 from typing import NamedTuple
 
-from .connection.client import Runner, Server
+from .connection.client import ScriptRunner, Server
 
 
 class Condition(StrEnum):
@@ -27,7 +27,7 @@ class Rebuild(NamedTuple):
     missing: list[str]  # the kinds of key
 
 
-def find_damage(runner: Runner, queue: str, *, only_look: bool = False) -> list[str]:
+def find_damage(runner: ScriptRunner, queue: str, *, only_look: bool = False) -> list[str]:
     """The kinds of key that are missing. Unless told to `only_look`, this calls for a repair."""
     return list(runner.run("check", queue, "look" if only_look else "alert").decode().split())
 

@@ -4,8 +4,8 @@ import math
 from collections.abc import Mapping
 
 from ..core.options.schedule import Schedule
-from .commands import Batch
-from .connection.client import Runner
+from .commands import Enqueue
+from .connection.client import ScriptRunner
 
 # In place of a job's token.
 _MOVED = "moved"
@@ -14,7 +14,9 @@ _MOVED = "moved"
 class Watermarks:
     """`batch` has the options of the ticks' jobs, and no jobs."""
 
-    def __init__(self, runner: Runner, queue: str, schedule: Schedule, batch: Batch) -> None:
+    def __init__(
+        self, runner: ScriptRunner, queue: str, schedule: Schedule, batch: Enqueue
+    ) -> None:
         self._runner = runner
         self._queue = queue
         self._schedule = schedule

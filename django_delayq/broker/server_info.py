@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from ..core.conf import DEFAULT_QUEUE
 from ..exceptions import BrokerError, BrokerUnavailable
-from .connection.client import Link, Server
+from .connection.client import Client, Server
 
 
 class ServerInfo(NamedTuple):
@@ -24,19 +24,19 @@ def server_infos(server: Server, queues: Iterable[str]) -> list[ServerInfo]:
 
 
 def server_info(server: Server, queue: str = DEFAULT_QUEUE) -> ServerInfo:
-    link = Link(server)
+    client = Client(server)
     try:
         # Connecting has errors of its own, such as a database number out of range.
-        link.command(queue, "PING")
+        client.command(queue, "PING")
         try:
             # INFO has all of it, and hosted services allow INFO where they forbid CONFIG.
-            text = link.command(queue, "INFO").decode(errors="replace")
+            text = client.command(queue, "INFO").decode(errors="replace")
         except BrokerUnavailable:
             raise
         except BrokerError:
             text = ""
     finally:
-        link.close()
+        client.close()
     info = dict(line.split(":", 1) for line in text.splitlines() if ":" in line)
     version = tuple(
         int(part) for part in info.get("redis_version", "").split(".") if part.isdigit()

@@ -18,11 +18,11 @@ def listen(
     server: Server,
     topic: Topic,
     queues: Sequence[str],
-    on_hint: Callable[[str], None],
+    on_wakeup: Callable[[str], None],
     stop: threading.Event,
     ping_after: int,
 ) -> None:
-    """Call `on_hint` with a queue's name for each hint, until `stop`, a failure or a failover.
+    """Call `on_wakeup` with a queue's name for each hint, until `stop`, a failure or a failover.
 
     The queues must share a shard. The start of a subscription counts as a hint, since others may
     have been missed before it. Only an answered ping tells a quiet one from a dead connection.
@@ -38,7 +38,7 @@ def listen(
                 message = subscription.get_message(timeout=1)
                 quiet_seconds = 0 if message else quiet_seconds + 1
                 if message and message["channel"] in by_channel:
-                    on_hint(by_channel[message["channel"]])
+                    on_wakeup(by_channel[message["channel"]])
                 elif quiet_seconds == ping_after:
                     subscription.ping()
                 elif quiet_seconds >= ping_after + _PONG_WITHIN:

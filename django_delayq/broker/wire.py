@@ -22,7 +22,7 @@ def when(due: When) -> str:
     return f"{'=' if due.is_fixed else '@'}{due.at_millis}"
 
 
-def key_subject(names: Sequence[str], key: str) -> str:
+def key_target(names: Sequence[str], key: str) -> str:
     return f"{' '.join(names)}\n{key}"
 
 

@@ -7,13 +7,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple
 
-from .connection.client import Runner
+from .connection.client import ScriptRunner
 
 # Writing a profile also renews the roster's time to live, so this is well below an hour.
 _REWRITE_EVERY = 1800
 
 
-class Profile(NamedTuple):
+class WorkerProfile(NamedTuple):
     """What a worker says of itself. Times are in milliseconds, by Redis's clock."""
 
     name: str
@@ -53,11 +53,11 @@ class Heartbeat:
     """A worker's entry in one queue's roster. It travels with the renewal of the leases."""
 
     def __init__(self) -> None:
-        self._written: Profile | None = None
+        self._written: WorkerProfile | None = None
         self._rewrite_at = -math.inf
 
     @contextmanager
-    def sending(self, profile: Profile | None) -> Iterator[str]:
+    def sending(self, profile: WorkerProfile | None) -> Iterator[str]:
         """The argument for renew.lua, which the block must run."""
         if profile is None or profile.has_left:
             yield f"leave {profile.name} " if profile else ""
@@ -72,8 +72,8 @@ class Heartbeat:
             self._rewrite_at = now + _REWRITE_EVERY
 
 
-class Roster:
-    def __init__(self, runner: Runner, queue: str) -> None:
+class WorkerRegistry:
+    def __init__(self, runner: ScriptRunner, queue: str) -> None:
         self._runner = runner
         self._queue = queue
 
@@ -87,7 +87,7 @@ class Roster:
         return workers
 
 
-def _as_json(profile: Profile) -> str:
+def _as_json(profile: WorkerProfile) -> str:
     facts = profile._asdict()
     del facts["name"], facts["has_left"]
     return json.dumps(facts, separators=(",", ":"))

@@ -100,7 +100,7 @@ _add(
 )
 
 
-class Refusal(Exception):
+class EncodeError(Exception):
     """A value cannot be carried. The message continues a sentence that begins with its name."""
 
     def __init__(self, reason: str, argument: int | str | None = None) -> None:
@@ -137,7 +137,7 @@ class _Flattener:
         if kind is bytes:
             return {"$bytes": base64.b64encode(value).decode()}
         if depth >= MAX_DEPTH:
-            raise Refusal(
+            raise EncodeError(
                 f"is nested more than {MAX_DEPTH} levels deep, or contains itself. Flatten it."
             )
         return self._flatten_composite(value, kind, depth + 1)
@@ -164,7 +164,7 @@ class _Flattener:
             return flatten(str.__str__(value), depth)
         if isinstance(value, Promise):
             return flatten(value._proxy____cast(), depth)  # type: ignore[attr-defined]
-        raise Refusal(f"{'is' if depth == 1 else 'contains'} {_describe(value)}")
+        raise EncodeError(f"{'is' if depth == 1 else 'contains'} {_describe(value)}")
 
     def dump(self, flat: Any) -> bytes:
         encoded = _to_json(flat).encode()
@@ -172,8 +172,8 @@ class _Flattener:
             raise self.too_big()
         return encoded
 
-    def too_big(self) -> Refusal:
-        return Refusal(
+    def too_big(self) -> EncodeError:
+        return EncodeError(
             f"is too big: the limit is {self.limit:,} bytes. Store the data and pass a reference "
             'to it, or raise DELAYQ["MAX_PAYLOAD"].'
         )
@@ -305,8 +305,8 @@ def encode_call(
             flat_args.append(flattener.flatten(value))
         for argument, value in kwargs.items():
             flat_kwargs[argument] = flattener.flatten(value)
-    except Refusal as refusal:
-        raise Refusal(str(refusal), argument) from None
+    except EncodeError as refusal:
+        raise EncodeError(str(refusal), argument) from None
     if not kwargs and not overrides:
         return flattener.dump([flat_args])
     # `**kwargs` admits any text as a name, also one that would be read as a tag.

@@ -50,7 +50,7 @@ def lacks_table(error: Exception) -> bool:
     return isinstance(error, DatabaseError) and bool(_NO_TABLE.search(str(error)))
 
 
-def database_trouble(error: Exception) -> str:
+def describe_error(error: Exception) -> str:
     """The error in one line."""
     if isinstance(error, DelayQError):
         return str(error)

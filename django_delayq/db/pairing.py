@@ -21,9 +21,9 @@ from ..core.conf import get_config
 from ..exceptions import BrokerError, BrokerUnavailable, ConfigurationError, ForeignRedis
 from . import sql, tables
 from .audit import checkpoints, fingerprints, installations, paging, reconciliation, redis_owners
-from .audit.checkpoints import Overtaken
+from .audit.checkpoints import ConcurrentUpdate
 from .audit.fingerprints import Fingerprint
-from .audit.installations import Installation
+from .audit.installations import InstallationState
 from .audit.redis_owners import Owners
 
 T = TypeVar("T")
@@ -39,7 +39,7 @@ class _State:
     """What this process has found out."""
 
     place: str = ""
-    installation: Installation | None = None
+    installation: InstallationState | None = None
     refusal: str = ""
     refused_at: float = -math.inf
 
@@ -51,7 +51,7 @@ def _state() -> _State:
     return _states.setdefault(get_server(), _State())
 
 
-def require(*, may_move: bool = False) -> Installation | None:
+def require(*, may_move: bool = False) -> InstallationState | None:
     """Pairs this process, unless it is. Raises ForeignRedis, or the error of a store that is down.
 
     Only workers and commands `may_move`, since finding out that a database has moved takes seconds.
@@ -62,7 +62,7 @@ def require(*, may_move: bool = False) -> Installation | None:
     if not may_move and time.monotonic() < state.refused_at + _ASK_AGAIN_AFTER:
         raise ForeignRedis(state.refusal)
     try:
-        return sql.harmlessly(tables.records_alias(), partial(_pair, _in_atomic(), may_move))
+        return sql.in_savepoint(tables.records_alias(), partial(_pair, _in_atomic(), may_move))
     except ForeignRedis as refusal:
         state.refusal, state.refused_at = str(refusal), time.monotonic()
         raise
@@ -78,10 +78,10 @@ def after_refusal() -> None:
 
     def pair_again() -> None:
         require()
-        sql.harmlessly(tables.records_alias(), _hand_over_from_earlier_token)
+        sql.in_savepoint(tables.records_alias(), _hand_over_from_earlier_token)
 
     forget()
-    _unless_database_fails(partial(sql.off_the_loop, pair_again))
+    _unless_database_fails(partial(sql.outside_event_loop, pair_again))
 
 
 def place() -> str:
@@ -97,7 +97,9 @@ def before_writing() -> None:
     state = _state()
     if not state.place and installations.is_needed():
         try:
-            sql.off_the_loop(partial(sql.harmlessly, tables.records_alias(), _introduce_caller))
+            sql.outside_event_loop(
+                partial(sql.in_savepoint, tables.records_alias(), _introduce_caller)
+            )
         except ForeignRedis as refusal:
             raise ConfigurationError(str(refusal)) from None
         # Whoever sends the row will say which store is in trouble.
@@ -113,12 +115,12 @@ def _introduce_caller() -> None:
             _refuse_stranger(known, redis_owners.read())
         except ForeignRedis:
             raise
-        except (BrokerUnavailable, Overtaken):
+        except (BrokerUnavailable, ConcurrentUpdate):
             pass
     _state().place = here.place
 
 
-def before_sending() -> Installation | None:
+def before_sending() -> InstallationState | None:
     """While the records cannot be read, Redis alone judges a caller, by its settings."""
     return _unless_database_fails(require)
 
@@ -150,7 +152,7 @@ def follow_database() -> None:
         # Newer addresses may have pushed this one out.
         if get_server().full_address in paired.addresses:
             followed = _with_address(followed)
-        with suppress(Overtaken):
+        with suppress(ConcurrentUpdate):
             installations.change(known, followed)
     else:
         forget()
@@ -171,10 +173,10 @@ def take_over() -> None:
     if not known.knows(here) and not related:
         known = _become_copy(known, here)
     for queue in related:
-        standing, stored = checkpoints.read(queue), owners[queue].stored
-        if reconciliation.has_gone_back(standing, stored):
+        checkpoint, stored = checkpoints.read(queue), owners[queue].stored
+        if reconciliation.has_gone_back(checkpoint, stored):
             # What was accepted here while Redis refused it has never been applied.
-            reconciliation.reconcile(standing, stored, unsent_from=here.place)
+            reconciliation.reconcile(checkpoint, stored, unsent_from=here.place)
     known = _move(known, here)
     for queue, owner in owners.items():
         is_foreign = queue not in related and owner.stored != Position()
@@ -189,7 +191,7 @@ def take_over() -> None:
 def trust_redis() -> None:
     """From now on, workers restore into the Redis at this address unasked."""
     while known := installations.read():
-        with suppress(Overtaken):
+        with suppress(ConcurrentUpdate):
             installations.change(known, _with_address(known))
             return
 
@@ -198,12 +200,12 @@ def _in_atomic() -> bool:
     return connections[tables.records_alias()].in_atomic_block
 
 
-def _pair(in_atomic: bool, may_move: bool) -> Installation | None:
+def _pair(in_atomic: bool, may_move: bool) -> InstallationState | None:
     here = fingerprints.read()
     if in_atomic:
         return _pair_without_writing(here)
     while True:
-        with suppress(Overtaken):
+        with suppress(ConcurrentUpdate):
             known = installations.read_or_create(here)
             if not known.knows(here):
                 known = _move_or_copy(known, here, may_move)
@@ -223,7 +225,7 @@ def _pair(in_atomic: bool, may_move: bool) -> Installation | None:
             return known
 
 
-def _pair_without_writing(here: Fingerprint) -> Installation | None:
+def _pair_without_writing(here: Fingerprint) -> InstallationState | None:
     """For a caller in a transaction, whose rollback would undo a write that Redis relies on."""
     known = installations.read()
     if known and not known.knows(here):
@@ -238,11 +240,11 @@ def _pair_without_writing(here: Fingerprint) -> Installation | None:
     return known
 
 
-def _use_token(known: Installation) -> None:
+def _use_token(known: InstallationState) -> None:
     get_server().identity.token = known.token
 
 
-def _move_or_copy(known: Installation, here: Fingerprint, may_move: bool) -> Installation:
+def _move_or_copy(known: InstallationState, here: Fingerprint, may_move: bool) -> InstallationState:
     """The fingerprint is new, so the database has moved or is a copy."""
     owners = redis_owners.read_after_waking_workers()
     _refuse_stranger(known, owners)
@@ -268,14 +270,14 @@ def _move_or_copy(known: Installation, here: Fingerprint, may_move: bool) -> Ins
     else:
         return _move(known, here)
     if installations.read() != known:
-        raise Overtaken
+        raise ConcurrentUpdate
     raise ForeignRedis(
         f"The jobs in Redis at {get_server().address} belong to a database of which this one may "
         f'be a copy. {doubt} Give a copy a Redis or a DELAYQ["PREFIX"] of its own. {_TAKE_OVER}'
     )
 
 
-def _meet_redis(known: Installation) -> Installation:
+def _meet_redis(known: InstallationState) -> InstallationState:
     """Redis is at a new address, which is trusted only if Redis lacks no job."""
     owners = redis_owners.read_after_waking_workers()
     _refuse_stranger(known, owners)
@@ -286,26 +288,26 @@ def _meet_redis(known: Installation) -> Installation:
     return installations.change(known, _with_address(known))
 
 
-def _refuse_stranger(known: Installation | None, owners: Owners) -> None:
+def _refuse_stranger(known: InstallationState | None, owners: Owners) -> None:
     if redis_owners.has_stranger(known, owners):
         if installations.read() != known:
-            raise Overtaken
+            raise ConcurrentUpdate
         raise get_server().foreign()
 
 
-def _with_fingerprint(known: Installation, here: Fingerprint) -> Installation:
+def _with_fingerprint(known: InstallationState, here: Fingerprint) -> InstallationState:
     if here.place in known.places:
         return known._replace(instance=here.instance)
     others = known.places if here.instance == known.instance else ()
     return known._replace(places=(*others, here.place), instance=here.instance)
 
 
-def _with_address(known: Installation) -> Installation:
+def _with_address(known: InstallationState) -> InstallationState:
     addresses = tuple(dict.fromkeys([*known.addresses, get_server().full_address]))
     return known._replace(addresses=addresses[-_MOST_ADDRESSES:])
 
 
-def _move(known: Installation, here: Fingerprint) -> Installation:
+def _move(known: InstallationState, here: Fingerprint) -> InstallationState:
     moved = known._replace(token=installations.new_token(known.id), earlier_token=known.token)
     moved = installations.change(known, _with_fingerprint(moved, here))
     _hand_over_from_earlier_token()
@@ -319,10 +321,10 @@ def _hand_over_from_earlier_token() -> None:
             Ownership(get_server().breaker, queue).hand_over(known.earlier_token, known.token)
 
 
-def _become_copy(known: Installation, here: Fingerprint) -> Installation:
+def _become_copy(known: InstallationState, here: Fingerprint) -> InstallationState:
     """A new installation. What it has brought along lies still until `restore` or `disown`."""
     queues = {*known.inherited_queues, *checkpoints.queues(), *_set_rows_aside(here)}
-    copy = Installation.new(here)._replace(
+    copy = InstallationState.new(here)._replace(
         inherited=tuple(dict.fromkeys([*known.inherited, *known.own_ids])),
         inherited_queues=tuple(sorted(queues)),
     )

@@ -28,13 +28,13 @@ class StaleSnapshot(Exception):
     """SQLite lets this connection write nothing until it has finished reading."""
 
 
-def spell(alias: str, model: type[Model], template: str) -> str:
+def render_sql(alias: str, model: type[Model], template: str) -> str:
     """SQL for the model's `{table}` and `{columns}`. The ORM would double a checkout's cost."""
-    return _spell(alias, model, model._meta.db_table, template)
+    return _render_sql(alias, model, model._meta.db_table, template)
 
 
 @functools.lru_cache(200)
-def _spell(alias: str, model: type[Model], table: str, template: str) -> str:
+def _render_sql(alias: str, model: type[Model], table: str, template: str) -> str:
     problem = unsupported_engine(alias)
     if problem and UNSUPPORTED_ENGINE not in settings.SILENCED_SYSTEM_CHECKS:
         raise ConfigurationError(problem)
@@ -57,11 +57,11 @@ def unsupported_engine(alias: str) -> str | None:
 
 def fetch(alias: str, model: type[Model], template: str, *values: Any) -> list[tuple[Any, ...]]:
     with connections[alias].cursor() as cursor:
-        cursor.execute(spell(alias, model, template), values)
+        cursor.execute(render_sql(alias, model, template), values)
         return list(cursor.fetchall())
 
 
-def harmlessly(alias: str, work: Callable[[], T], again: Callable[[], T] | None = None) -> T:
+def in_savepoint(alias: str, work: Callable[[], T], again: Callable[[], T] | None = None) -> T:
     """An error here breaks no transaction of the caller's, and leaves no dead connection.
 
     A connection that the database dropped earlier says nothing about it now. So then the work, or
@@ -81,7 +81,7 @@ def harmlessly(alias: str, work: Callable[[], T], again: Callable[[], T] | None 
             database.close()
         if not was_connected:
             raise
-    return harmlessly(alias, again or work)
+    return in_savepoint(alias, again or work)
 
 
 def error_code(error: Exception) -> object:
@@ -130,7 +130,7 @@ def is_on_event_loop() -> bool:
     return True
 
 
-def off_the_loop(work: Callable[[], T]) -> T:
+def outside_event_loop(work: Callable[[], T]) -> T:
     """Django refuses queries on an event loop's thread, from which a plain call may still come."""
     return _on_another_thread(work) if is_on_event_loop() else work()
 
@@ -155,7 +155,7 @@ def _on_another_thread(work: Callable[[], T]) -> T:
 
 @contextmanager
 def lending(databases: Callable[[], list[BaseDatabaseWrapper]]) -> Iterator[None]:
-    """Meanwhile `off_the_loop` uses these connections, so that it stays in a test's transaction."""
+    """Makes `outside_event_loop` use these connections, to stay in a test's transaction."""
     global _lent
     usual, _lent = _lent, databases
     try:

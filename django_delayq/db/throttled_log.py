@@ -12,7 +12,7 @@ _AGAIN_AFTER = 30
 _quiet_until: WeakKeyDictionary[Server, dict[str, float]] = WeakKeyDictionary()
 
 
-def notice(message: str, *arguments: object, level: int = logging.WARNING) -> None:
+def log_throttled(message: str, *arguments: object, level: int = logging.WARNING) -> None:
     quiet_until, now = _quiet_until.setdefault(get_server(), {}), time.monotonic()
     if now >= quiet_until.get(message, 0):
         quiet_until[message] = now + _AGAIN_AFTER

@@ -11,10 +11,10 @@ from typing import TypeVar
 from ..broker import (
     Cancel,
     Discard,
+    QueueStore,
     Replay,
-    Revival,
-    Store,
-    Subject,
+    ReplayRequest,
+    Target,
     get_server,
     get_store,
     in_batches,
@@ -37,7 +37,7 @@ T = TypeVar("T")
 ErrorFilter = type[BaseException] | tuple[type[BaseException], ...] | str | None
 
 
-class Refusal(Enum):
+class ReplayRefusal(Enum):
     """Why a dead letter stays dead."""
 
     KEY_TAKEN = auto()
@@ -45,7 +45,7 @@ class Refusal(Enum):
 
 
 def find(queue: str, token: str) -> StoredJob | None:
-    job = get_store(queue).lookup(Subject(token))
+    job = get_store(queue).lookup(Target(token))
     return job if job and job.state is State.DEAD else None
 
 
@@ -53,12 +53,14 @@ def find_even_in_outage(queue: str, token: str) -> StoredJob | None:
     """While Redis is down, a record that shows a dead letter will do."""
     server = get_server()
     try:
-        job = Store(server, queue, server.breaker).lookup(Subject(token))
+        job = QueueStore(server, queue, server.breaker).lookup(Target(token))
     except BrokerUnavailable:
         # Not only the database's errors: a test case may forbid queries.
         with suppress(Exception):
-            read = partial(sql.harmlessly, tables.records_alias(), partial(recorded, queue, token))
-            if (job := sql.off_the_loop(read)) and job.state is State.DEAD:
+            read = partial(
+                sql.in_savepoint, tables.records_alias(), partial(recorded, queue, token)
+            )
+            if (job := sql.outside_event_loop(read)) and job.state is State.DEAD:
                 return job
         raise
     return job if job and job.state is State.DEAD else None
@@ -105,33 +107,33 @@ def _family_names(classes: Iterable[type]) -> Iterator[str]:
 
 def replay(
     queue: str, jobs: Sequence[StoredJob], by: str = "", *, at_once: bool = False
-) -> list[Outcome | Refusal]:
+) -> list[Outcome | ReplayRefusal]:
     """What came of each job. `by` names the user of the admin.
 
     With `at_once`, it does not wait for an open transaction.
     """
     rivals = {job.token: rival for job in jobs if (rival := _holder_elsewhere(job))}
-    results: dict[str, Outcome | Refusal] = {
-        token: Refusal.KEY_TAKEN
+    results: dict[str, Outcome | ReplayRefusal] = {
+        token: ReplayRefusal.KEY_TAKEN
         for token, rival in rivals.items()
         if rival.state is not State.RUNNING
     }
-    results |= {job.token: Refusal.MALFORMED for job in jobs if job.task == MALFORMED}
+    results |= {job.token: ReplayRefusal.MALFORMED for job in jobs if job.task == MALFORMED}
     free = [job for job in jobs if job.token not in results]
     alias = choose_database()
     is_deferred = on_commit.in_transaction(alias) and not at_once
-    parts = _in_parts([_revival(job) for job in free], alias)
+    parts = _in_parts([_replay_request(job) for job in free], alias)
 
-    def outcomes(replies: Replies) -> Iterator[tuple[StoredJob, Outcome | Refusal]]:
+    def outcomes(replies: Replies) -> Iterator[tuple[StoredJob, Outcome | ReplayRefusal]]:
         return zip(free, chain(*map(_outcomes, replies, map(len, parts))), strict=True)
 
     def follow_up(replies: Replies) -> None:
         for job, outcome in outcomes(replies):
             # A retry sees only its own queue's keys, so the running job has to be told.
             if outcome is Outcome.APPLIED and (rival := rivals.get(job.token)):
-                cancel = Cancel(Subject(rival.token), winner=job.id, by=by)
+                cancel = Cancel(Target(rival.token), winner=job.id, by=by)
                 submit([Operation(rival.queue, cancel)], alias, at_once=at_once)
-            elif outcome is Refusal.KEY_TAKEN and is_deferred:
+            elif outcome is ReplayRefusal.KEY_TAKEN and is_deferred:
                 logger.warning("%s", why_refused(job, outcome))
 
     if free:
@@ -141,12 +143,12 @@ def replay(
     return [results[job.token] for job in jobs]
 
 
-def is_accepted(outcome: Outcome | Refusal) -> bool:
+def is_accepted(outcome: Outcome | ReplayRefusal) -> bool:
     return outcome in (Outcome.APPLIED, Outcome.PENDING)
 
 
-def why_refused(job: StoredJob, refusal: Refusal) -> str:
-    if refusal is Refusal.MALFORMED:
+def why_refused(job: StoredJob, refusal: ReplayRefusal) -> str:
+    if refusal is ReplayRefusal.MALFORMED:
         return f"Job {job.id} holds bytes that no task can run. Discard it."
     return (
         f"Job {job.id} cannot be replayed, because another job of {job.task} now has its "
@@ -183,20 +185,22 @@ def _in_parts(letters: list[T], alias: str) -> list[list[T]]:
     return [[letter] for letter in letters] if aliases.has_outbox(alias) else [letters]
 
 
-def _outcomes(reply: str | None, count: int) -> list[Outcome | Refusal]:
+def _outcomes(reply: str | None, count: int) -> list[Outcome | ReplayRefusal]:
     if not reply:
         return [Outcome.PENDING] * count
-    return [Refusal.KEY_TAKEN if word == "key_taken" else Outcome(word) for word in reply.split()]
+    return [
+        ReplayRefusal.KEY_TAKEN if word == "key_taken" else Outcome(word) for word in reply.split()
+    ]
 
 
-def _revival(job: StoredJob) -> Revival:
+def _replay_request(job: StoredJob) -> ReplayRequest:
     declaration = registry.find(job.task)
     # The worker may know a task that this process does not.
     options = declaration.options if declaration else Options(job.task, priority=job.priority)
     options = options.for_payload(job.payload)
     names = options.names_by_queue().get(job.queue, [job.task])
     keep_millis = options.keep_millis if declaration else None
-    return Revival(job.token, job.version, names, options.priority, keep_millis)
+    return ReplayRequest(job.token, job.version, names, options.priority, keep_millis)
 
 
 def _holder_elsewhere(job: StoredJob) -> StoredJob | None:

@@ -58,8 +58,8 @@ def _look(server: Server) -> None:
     # A test's database has no jobs from an earlier deploy.
     if installations.is_needed() and registry.keeps_records():
         try:
-            read = partial(sql.harmlessly, tables.records_alias(), lambda: list(_read()))
-            pairs, good_for = sql.off_the_loop(read), _LOOK_AGAIN_AFTER
+            read = partial(sql.in_savepoint, tables.records_alias(), lambda: list(_read()))
+            pairs, good_for = sql.outside_event_loop(read), _LOOK_AGAIN_AFTER
         # The operation's own query will say that the database is in trouble.
         except Exception:
             good_for = _RETRY_AFTER

@@ -2,15 +2,15 @@
 
 from collections.abc import Iterator, Sequence
 
-from ..broker import Batch, describe_limits
+from ..broker import Enqueue, describe_limits
 from ..core import registry
 from ..core.conf import get_config
 from ..core.options import Options
 from ..core.time_values import When
 
 
-def batch_of(options: Options, jobs: Sequence[tuple[str, bytes]]) -> Batch:
-    return Batch(
+def enqueue_command(options: Options, jobs: Sequence[tuple[str, bytes]]) -> Enqueue:
+    return Enqueue(
         options.names_by_queue()[options.queue],
         options.when,
         options.priority,
@@ -23,7 +23,7 @@ def batch_of(options: Options, jobs: Sequence[tuple[str, bytes]]) -> Batch:
     )
 
 
-class Limits:
+class QueueLimits:
     """Called, it gives the limits that apply in a queue."""
 
     def __init__(self, queue: str) -> None:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from functools import partial
 
-from ..broker import Subject, get_server, get_store
+from ..broker import Target, get_server, get_store
 from ..core.job import State, StoredJob
 from ..core.options import Options
 from ..db import sql
@@ -12,24 +12,24 @@ from ..db.outbox import on_commit, pending
 from ..exceptions import BrokerUnavailable
 from . import former_queues
 
-Search = Callable[[], StoredJob | None]
+Finder = Callable[[], StoredJob | None]
 
 
 def by_token(queue: str, token: str) -> StoredJob | None:
-    in_redis = partial(get_store(queue).lookup, Subject(token))
+    in_redis = partial(get_store(queue).lookup, Target(token))
     in_outbox = partial(pending.job, queue, token)
     return (
         on_commit.uncommitted_job(token)
         or _unless_down(queue, in_redis, in_outbox)
         or in_outbox()
-        or sql.off_the_loop(partial(recall, queue, token))
+        or sql.outside_event_loop(partial(recall, queue, token))
         # It may have left the outbox just after the first look.
         or in_redis()
     )
 
 
 def by_key(options: Options, key: str) -> StoredJob | None:
-    successor = pending.successor(*next(places(options, key)))
+    successor = pending.successor(*next(key_targets(options, key)))
     if successor and not successor.yields:
         return successor.job
     waiting = successor.job if successor else None
@@ -37,7 +37,7 @@ def by_key(options: Options, key: str) -> StoredJob | None:
     return holder if holder and holder.state is not State.RUNNING else waiting or holder
 
 
-def _unless_down(queue: str, in_redis: Search, in_outbox: Search) -> StoredJob | None:
+def _unless_down(queue: str, in_redis: Finder, in_outbox: Finder) -> StoredJob | None:
     if get_server().breaker.is_open(queue) and (job := in_outbox()):
         return job
     try:
@@ -56,17 +56,17 @@ def names_by_queue(options: Options) -> dict[str, list[str]]:
     return names
 
 
-def places(options: Options, key: str) -> Iterator[tuple[str, Subject]]:
+def key_targets(options: Options, key: str) -> Iterator[tuple[str, Target]]:
     """The queues where a job with the key may be, the task's current one first."""
     for queue, names in names_by_queue(options).items():
-        yield queue, Subject(key, names)
+        yield queue, Target(key, names)
 
 
 def key_holder(options: Options, key: str, outside: str = "") -> StoredJob | None:
     """The unstarted job with the key, or else one that is running."""
     running = None
-    for queue, subject in places(options, key):
-        job = None if queue == outside else get_store(queue).lookup(subject)
+    for queue, target in key_targets(options, key):
+        job = None if queue == outside else get_store(queue).lookup(target)
         if job and job.state is not State.RUNNING:
             return job
         running = running or job

@@ -6,9 +6,9 @@ from functools import partial
 
 from django.db import IntegrityError, connections, transaction
 
-from ..broker import Decision, Pauses, Runner, get_server, get_store
+from ..broker import Pauses, PauseState, ScriptRunner, get_server, get_store
 from ..core import registry
-from ..core.text import database_trouble
+from ..core.text import describe_error
 from ..db import sql, tables
 from ..db.audit.checkpoints import full_name
 
@@ -25,7 +25,7 @@ def decide(queue: str, *, pause: bool) -> None:
     database = connections[tables.records_alias()]
     # A TestCase's transaction is the only one that its test can see into.
     if not database.in_atomic_block or getattr(database.atomic_blocks[0], "_from_testcase", False):
-        sql.off_the_loop(partial(_try_to_note, queue, decision))
+        sql.outside_event_loop(partial(_try_to_note, queue, decision))
         return
 
     def note_and_close() -> None:
@@ -39,20 +39,20 @@ def decide(queue: str, *, pause: bool) -> None:
     thread.join(0 if database.vendor == "sqlite" else _PATIENCE)
 
 
-def _try_to_note(queue: str, decision: Decision) -> None:
+def _try_to_note(queue: str, decision: PauseState) -> None:
     try:
-        sql.harmlessly(tables.records_alias(), partial(_note, queue, decision))
+        sql.in_savepoint(tables.records_alias(), partial(_note, queue, decision))
     # Not only the database's errors: a test case may forbid queries.
     except Exception as error:
         logger.warning(
             "The queue %s is %s, but the database has no note of it for a restore. %s",
             queue,
             "paused" if decision.is_paused else "resumed",
-            database_trouble(error),
+            describe_error(error),
         )
 
 
-def repeat(queue: str, *, any_epoch: bool, runner: Runner | None = None) -> bool:
+def repeat(queue: str, *, any_epoch: bool, runner: ScriptRunner | None = None) -> bool:
     """Tell Redis again if it has lost the last word. Returns whether that paused the queue."""
     if decision := _noted(queue):
         was_lost = Pauses(runner or get_server(), queue).repeat(decision, any_epoch=any_epoch)
@@ -65,14 +65,14 @@ def is_lost(queue: str) -> bool:
     return bool(decision and decision.is_paused) and not get_store(queue).stats().paused
 
 
-def _noted(queue: str) -> Decision | None:
+def _noted(queue: str) -> PauseState | None:
     if not registry.keeps_records():
         return None
     note = tables.Pause.objects.using(tables.records_alias()).filter(pk=full_name(queue)).first()
-    return Decision(note.is_paused, note.stamp, note.epoch) if note else None
+    return PauseState(note.is_paused, note.stamp, note.epoch) if note else None
 
 
-def _note(queue: str, decision: Decision) -> None:
+def _note(queue: str, decision: PauseState) -> None:
     alias, name, values = tables.records_alias(), full_name(queue), decision._asdict()
     notes = tables.Pause.objects.using(alias)
     try:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from django.db.models import QuerySet
 
-from ..broker import Runner, Watermarks, get_server
+from ..broker import ScriptRunner, Watermarks, get_server
 from ..core import codec, ids, registry
 from ..core.conf import get_config
 from ..core.options import Options
@@ -72,7 +72,7 @@ class Ticker:
                 self._watermarks.note_fired(tick, "-")
 
 
-def restore_watermarks(queue: str, runner: Runner) -> None:
+def restore_watermarks(queue: str, runner: ScriptRunner) -> None:
     """Whatever Redis has lost, no recorded tick then fires again, and missed ones are caught up."""
     periodic = _recorded_schedules(queue)
     if not periodic:
@@ -136,10 +136,10 @@ def _row_name(options: Options) -> str:
     return f"{full_name(options.queue)} {hashlib.sha256(options.name.encode()).hexdigest():.32}"
 
 
-def _watermarks(options: Options, runner: Runner) -> list[Watermarks]:
+def _watermarks(options: Options, runner: ScriptRunner) -> list[Watermarks]:
     """In the task's own queue, and then in each that its aliases name."""
     assert options.schedule is not None
-    batch = limits.batch_of(options, [])
+    batch = limits.enqueue_command(options, [])
     return [
         Watermarks(runner, queue, options.schedule, batch._replace(names=names))
         for queue, names in options.names_by_queue().items()

@@ -10,16 +10,25 @@ from itertools import groupby
 
 from django.db import DEFAULT_DB_ALIAS, DatabaseError, connections
 
-from ..broker import Basis, Deliveries, Intake, Refused, Step, get_server, get_store, ticks
+from ..broker import (
+    Deliveries,
+    DeliveryStep,
+    DirectEnqueue,
+    ReadSnapshot,
+    Refused,
+    get_server,
+    get_store,
+    monotonic,
+)
 from ..core import ids
 from ..core.conf import database_alias, get_config
 from ..core.runtime_context import task_transaction
-from ..core.text import MIGRATE_HINT, database_trouble, lacks_table
+from ..core.text import MIGRATE_HINT, describe_error, lacks_table
 from ..db import pairing, sql
 from ..db.outbox import aliases, on_commit, sender_batches, table
 from ..db.outbox.operations import Operation, Row
-from ..db.outbox.sender import Courier
-from ..db.throttled_log import notice
+from ..db.outbox.sender import OutboxSender
+from ..db.throttled_log import log_throttled
 from ..exceptions import BrokerError, BrokerUnavailable, DelayQError, ForeignRedis
 
 # What Redis said to each operation, or None for one that is pending.
@@ -81,17 +90,19 @@ def submit(
 
     With `at_once`, they do not wait for an open transaction.
     """
-    since = ticks()
+    since = monotonic()
     has_outbox = _has_outbox(alias)
     is_in_transaction = on_commit.in_transaction(alias)
     if is_in_transaction and not at_once:
         if has_outbox:
             rows = _rows(operations, alias, since)
             _add_to_transaction(rows, alias)
-            on_commit.Hook(alias, rows, partial(_send_if_committed, rows, on_accepted)).register()
+            on_commit.CommitHook(
+                alias, rows, partial(_send_if_committed, rows, on_accepted)
+            ).register()
         else:
             rows = [Row("", alias, op.group, time.time_ns() // 1000, op) for op in operations]
-            on_commit.Hook(alias, rows, lambda: on_accepted(_apply(operations))).register()
+            on_commit.CommitHook(alias, rows, lambda: on_accepted(_apply(operations))).register()
         return [None] * len(operations)
 
     if not has_outbox:
@@ -104,16 +115,16 @@ def submit(
     return replies
 
 
-def add_now(intake: Intake, jobs: Sequence[tuple[str, bytes]], alias: str) -> None:
+def add_now(direct: DirectEnqueue, jobs: Sequence[tuple[str, bytes]], alias: str) -> None:
     """For unkeyed jobs outside a transaction that get no record, and no row if Redis is up."""
     if not _has_outbox(alias):
-        intake.add(get_server(), jobs)
+        direct.add(get_server(), jobs)
         return
-    since = ticks()
+    since = monotonic()
     try:
-        intake.add(get_server().breaker, jobs)
+        direct.add(get_server().breaker, jobs)
     except BrokerUnavailable as error:
-        enqueue = Operation(intake.queue, intake.batch._replace(jobs=jobs), origin=error._origin)
+        enqueue = Operation(direct.queue, direct.batch._replace(jobs=jobs), origin=error._origin)
         rows = _rows([enqueue], alias, since)
         if trouble := sql.where_writable(partial(_commit, rows, alias)):
             raise _both_down(error, alias, trouble) from error
@@ -124,7 +135,9 @@ def _has_outbox(alias: str) -> bool:
     if aliases.has_outbox(alias):
         return True
     if get_config().outbox and aliases.is_allowed(alias):
-        notice("The database %r has no outbox, so its operations fail if Redis is down.", alias)
+        log_throttled(
+            "The database %r has no outbox, so its operations fail if Redis is down.", alias
+        )
     return False
 
 
@@ -138,7 +151,7 @@ def _apply(operations: Sequence[Operation]) -> Replies:
 def _apply_as(rows: Sequence[Row]) -> Replies:
     """Under the rows' names, so that the rows will not be applied a second time."""
     return [
-        get_store(operation.queue).apply(operation.resolved(), hasty=True, sender=token)
+        get_store(operation.queue).apply(operation.resolved(), fail_fast=True, sender=token)
         for token, _, _, _, operation, _ in rows
         if operation
     ]
@@ -147,10 +160,10 @@ def _apply_as(rows: Sequence[Row]) -> Replies:
 def _send_before_commit(rows: Sequence[Row], alias: str) -> Replies:
     """One queue's rows. They are still written, in case Redis loses them."""
     assert rows[0].operation is not None
-    Courier(rows[0].operation.queue, alias).send({row.group for row in rows})
+    OutboxSender(rows[0].operation.queue, alias).send({row.group for row in rows})
     replies = _apply_as(rows)
     _add_to_transaction(rows, alias)
-    on_commit.Hook(alias, rows, partial(_send, rows)).register()
+    on_commit.CommitHook(alias, rows, partial(_send, rows)).register()
     return replies
 
 
@@ -159,14 +172,14 @@ def _keep_and_send(operations: Sequence[Operation], alias: str, since: float) ->
     rows = _rows(operations, alias, since)
     trouble = _commit(rows, alias)
     if not trouble:
-        follows_nothing = all(operation.subject is None for operation in operations)
+        follows_nothing = all(operation.target is None for operation in operations)
         return _send_unread(rows, since) if follows_nothing else _send(rows)
     try:
         # The rows may exist after all.
         replies = _apply_as(rows)
     except BrokerUnavailable as error:
         raise _both_down(error, alias, trouble) from error
-    notice(
+    log_throttled(
         "Cannot write to the outbox of the database %r, so operations go straight to Redis. They "
         "may overtake earlier ones, and are lost if Redis loses them. %s",
         alias,
@@ -213,12 +226,12 @@ def _commit(rows: Sequence[Row], alias: str) -> str | None:
 
     add = partial(sql.wait_to_write, alias, partial(table.add, alias, rows))
     try:
-        sql.harmlessly(alias, add, again=add_unless_added)
+        sql.in_savepoint(alias, add, again=add_unless_added)
     except sql.StaleSnapshot:
         raise
     # Not only the database's errors: a test case may forbid queries.
     except Exception as error:
-        return database_trouble(error)
+        return describe_error(error)
     return None
 
 
@@ -251,13 +264,13 @@ def _send_unread(rows: Sequence[Row], since: float) -> Replies:
     steps = []
     for token, alias, group, _, operation, _ in rows:
         assert operation is not None
-        steps.append([Step(token, operation.change, f"{group} {alias}", operation.origin)])
+        steps.append([DeliveryStep(token, operation.command, f"{group} {alias}", operation.origin)])
     assert operation is not None
     deliveries, sent = Deliveries(server, operation.queue, server.breaker), set[str]()
     try:
         pairing.before_sending()
         for script in sender_batches.in_scripts(steps):
-            sent.update(deliveries.deliver(script, Basis(since)))
+            sent.update(deliveries.deliver(script, ReadSnapshot(since)))
         if len(sent) < len(rows):
             _say_pending("Redis is full.")
     except Refused:
@@ -273,24 +286,26 @@ def _send(rows: Sequence[Row]) -> Replies:
     for queue, grouped in groupby(rows, lambda row: row.operation and row.operation.queue):
         assert queue is not None
         own = list(grouped)
-        courier = Courier(queue, own[0].database, get_server().breaker)
+        outbox_sender = OutboxSender(queue, own[0].database, get_server().breaker)
         try:
-            courier.send({row.group for row in own})
-            courier.ask_for_receipts(row.token for row in own)
-            if any(row.token not in courier.receipts and table.has(row) for row in own):
+            outbox_sender.send({row.group for row in own})
+            outbox_sender.ask_for_receipts(row.token for row in own)
+            if any(row.token not in outbox_sender.receipts and table.has(row) for row in own):
                 _say_pending("Redis is full, or an earlier row cannot be read.")
         except BrokerError as error:
             _say_pending(error)
         except Exception as error:
-            _say_pending(database_trouble(error))
-        receipts = (courier.receipts.get(row.token) for row in own)
+            _say_pending(describe_error(error))
+        receipts = (outbox_sender.receipts.get(row.token) for row in own)
         replies += [receipt and receipt.reply for receipt in receipts]
     return replies
 
 
 def _say_pending(reason: object) -> None:
     level = logging.ERROR if type(reason) in (BrokerError, ForeignRedis) else logging.WARNING
-    notice("Operations wait in the outbox until a worker can send them. %s", reason, level=level)
+    log_throttled(
+        "Operations wait in the outbox until a worker can send them. %s", reason, level=level
+    )
 
 
 def _both_down(error: BrokerUnavailable, alias: str, trouble: str) -> BrokerUnavailable:

@@ -7,7 +7,7 @@ from typing import Any
 
 from django.core.management.base import CommandError
 
-from ..broker import Subject, get_store
+from ..broker import Target, get_store
 from ..core import registry
 from ..core.job import MALFORMED, State, StoredJob
 from ..core.text import suggest
@@ -54,7 +54,7 @@ def _by_id(job_ids: Iterable[str]) -> list[StoredJob]:
     jobs = []
     for job_id in dict.fromkeys(job_ids):
         queue, token = split_id(job_id)
-        job = get_store(queue).lookup(Subject(token))
+        job = get_store(queue).lookup(Target(token))
         if job is None or job.state is not State.DEAD:
             found = f"its state is {job.state}" if job else "Redis has no such job"
             raise CommandError(

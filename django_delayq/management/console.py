@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from django.core.management.base import OutputWrapper
 
 from .output import printable
-from .progress import Progress, Total
+from .progress import ProgressBar, Total
 
 
 @dataclass(slots=True)
@@ -15,7 +15,7 @@ class Console:
     stdout: OutputWrapper
     stderr: OutputWrapper
     verbosity: int
-    _progress: Progress | None = None
+    _progress: ProgressBar | None = None
 
     def say(self, text: str, level: int = 1) -> None:
         if self.verbosity >= level:
@@ -28,12 +28,12 @@ class Console:
         return self.verbosity > 0 and self.stderr.isatty()
 
     @contextmanager
-    def progress(self, title: str, total: Total = lambda: None) -> Iterator[Progress]:
+    def progress(self, title: str, total: Total = lambda: None) -> Iterator[ProgressBar]:
         """`total` is only called if there is a bar to draw."""
         if self.shows_progress:
-            self._progress = progress = Progress(title, total(), self.stderr)
+            self._progress = progress = ProgressBar(title, total(), self.stderr)
         else:
-            progress = Progress(title, None, None)
+            progress = ProgressBar(title, None, None)
         try:
             progress.show(0)
             yield progress

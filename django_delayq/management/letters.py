@@ -11,7 +11,7 @@ from ..core.job import MALFORMED, Failure, Outcome, StoredJob
 from ..core.redaction.job_text import Display
 from ..core.text import counted
 from ..engine import dead_letters
-from ..engine.dead_letters import Refusal
+from ..engine.dead_letters import ReplayRefusal
 from .choosing import choose, count_chosen
 from .console import Console
 from .interrupting import resumable, undisturbed
@@ -20,13 +20,13 @@ Options = Mapping[str, Any]
 
 
 def replay(console: Console, options: Options) -> None:
-    tally: Counter[Outcome | Refusal] = Counter()
+    tally: Counter[Outcome | ReplayRefusal] = Counter()
 
     def act(batch: list[StoredJob]) -> None:
         outcomes = dead_letters.replay(batch[0].queue, batch, at_once=True)
         for job, outcome in zip(batch, outcomes, strict=True):
             tally[outcome] += 1
-            if outcome is Refusal.KEY_TAKEN:
+            if outcome is ReplayRefusal.KEY_TAKEN:
                 console.say(f"{job.id}: another job has its key {job.key!r}", level=2)
 
     def so_far() -> str:
@@ -37,12 +37,12 @@ def replay(console: Console, options: Options) -> None:
     _work_through(console, "replay", options, act, so_far)
 
     left = []
-    if count := tally[Refusal.KEY_TAKEN]:
+    if count := tally[ReplayRefusal.KEY_TAKEN]:
         left.append(
             f"Refused {counted(count, 'dead letter')} whose key another job now has. "
             "Cancel that job, or discard the dead letter; -v2 names each."
         )
-    if count := tally[Refusal.MALFORMED]:
+    if count := tally[ReplayRefusal.MALFORMED]:
         left.append(
             f"Left {counted(count, 'malformed dead letter')}, which no task can "
             f"run. Use `manage.py delayq discard --task '{MALFORMED}'`."

@@ -15,7 +15,7 @@ _ECHO = len("^C")
 Total = Callable[[], int | None]
 
 
-class Progress:
+class ProgressBar:
     """Without a total it shows a count, and without a terminal nothing."""
 
     def __init__(self, title: str, total: int | None, terminal: OutputWrapper | None) -> None:

@@ -5,14 +5,14 @@ from collections import Counter
 from collections.abc import Callable, Collection
 from itertools import islice, takewhile
 
-from ..broker import Claims, EventStream, Exchanged, Link, get_server
-from ..broker.connection.fake import InProcess
+from ..broker import Claims, Client, EventStream, ExchangeResult, get_server
+from ..broker.connection.fake import FakeTopology
 from ..core import registry
 from ..core.job import EventKind, Settlement, State, StoredJob
 from ..core.options import Options
 from ..db.audit.consumer import store_pending
 from ..engine.dependencies import resolver
-from ..engine.limits import Limits
+from ..engine.limits import QueueLimits
 from ..engine.scheduler import Ticker
 from ..exceptions import DelayQError
 from ..worker.execution import outcomes
@@ -22,12 +22,12 @@ from .clock import StoppedClock
 from .snapshots import JobSnapshot
 
 
-class Runner:
+class SimulatedWorker:
     """For one call of run() or advance(). `schedules` names the periodic tasks that fire."""
 
     def __init__(
         self,
-        redis: InProcess,
+        redis: FakeTopology,
         clock: StoppedClock,
         schedules: Collection[str] | None,
         is_allowed: Callable[[BaseException], bool],
@@ -39,7 +39,7 @@ class Runner:
         self._is_allowed = is_allowed
         self._max_attempts = max_attempts
         self._server = get_server()
-        self._link = Link(self._server)
+        self._client = Client(self._server)
         self._claims: dict[str, Claims] = {}
         self._idle_until: dict[str, float] = {}
         self._stored: set[str] = set()  # the queues that have no events to store
@@ -63,7 +63,7 @@ class Runner:
                 self._clock.move_to(int(min(following, end)))
         finally:
             self._store_events()
-            self._link.close()
+            self._client.close()
 
     def _run_due(self) -> float:
         """Returns the millisecond at which there is more to do."""
@@ -134,17 +134,17 @@ class Runner:
         deaths: list[Settlement] = []
 
         def on_death(job: StoredJob, error: DelayQError) -> None:
-            deaths.append(outcomes.hopeless(job, error))
+            deaths.append(outcomes.unretryable(job, error))
 
         while resolver.do_chores(queue, on_death):
             pass
         for death in deaths:
             self._conclude(death, State.DEAD)
 
-    def _exchange(self, queue: str, want: int) -> Exchanged:
+    def _exchange(self, queue: str, want: int) -> ExchangeResult:
         if queue not in self._claims:
             lease = self._server.config.lease
-            self._claims[queue] = Claims(self._link, queue, lease, Limits(queue))
+            self._claims[queue] = Claims(self._client, queue, lease, QueueLimits(queue))
         return self._claims[queue].exchange(want)
 
     def _store_events(self) -> None:

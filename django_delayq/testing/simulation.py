@@ -13,7 +13,7 @@ from django.db import connections
 
 from ..api.job import Job
 from ..broker import servers_from
-from ..broker.connection.fake import InProcess
+from ..broker.connection.fake import FakeTopology
 from ..core.job import State
 from ..core.text import suggest
 from ..core.time_values import Duration, from_millis, to_millis, to_positive_seconds, to_seconds
@@ -23,7 +23,7 @@ from ..exceptions import ConfigurationError, DelayQError, InvalidOption
 from ..worker.runtime.db_connections import uses_database
 from . import snapshots, transactions
 from .clock import StoppedClock
-from .runner import Runner
+from .runner import SimulatedWorker
 from .snapshots import Conditions, JobSnapshot, Pattern
 
 # For pytest alone. unittest's counterpart would cut off the frames of a task's failed assertion.
@@ -40,7 +40,7 @@ class Simulation:
 
     def __init__(self, aliases: Collection[str]) -> None:
         self._aliases = aliases
-        self._redis = InProcess()
+        self._redis = FakeTopology()
         self._clock = StoppedClock(int(time.time()) * 1000)
         self._allowed: tuple[type[BaseException], ...] = ()
         self._schedules: set[str] | None = None
@@ -171,7 +171,7 @@ class Simulation:
 
     def _run_until(self, end: int) -> list[JobSnapshot]:
         self._require_free_hand()
-        runner = Runner(
+        runner = SimulatedWorker(
             self._redis, self._clock, self._schedules, self._is_allowed, self.max_attempts
         )
         self._is_running = True

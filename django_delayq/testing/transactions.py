@@ -112,9 +112,9 @@ def _run_hooks(database: BaseDatabaseWrapper) -> None:
     due: list[Any] = []
     left: list[Any] = []
     for entry in database.run_on_commit:
-        (due if database in _in_task or isinstance(entry[1], on_commit.Hook) else left).append(
-            entry
-        )
+        (
+            due if database in _in_task or isinstance(entry[1], on_commit.CommitHook) else left
+        ).append(entry)
     database.run_on_commit = left
     for _, hook, is_robust in due:
         _call(hook, is_robust)

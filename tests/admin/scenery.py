@@ -1,7 +1,15 @@
 """Puts into Redis what workers would have left there."""
 
-from django_delayq.broker import Figures, History, Leases, Timing, Totals, get_server, get_store
-from django_delayq.broker.workers import Profile
+from django_delayq.broker import (
+    Leases,
+    MetricsStore,
+    TaskMetrics,
+    Timing,
+    Totals,
+    get_server,
+    get_store,
+)
+from django_delayq.broker.workers import WorkerProfile
 from django_delayq.core import registry
 from django_delayq.engine.scheduler import Ticker
 from tests.project.tasks import echo
@@ -24,7 +32,7 @@ def many_dead_letters(count, task=echo, error=None):
 def heartbeat(name="web:7:aa", queues=None, lease=600, **facts):
     queues = tuple(queues or registry.queue_names())
     started = get_store("default").now()
-    profile = Profile(name, "web", 7, queues, 2, 8, started, int(lease * 1000), **facts)
+    profile = WorkerProfile(name, "web", 7, queues, 2, 8, started, int(lease * 1000), **facts)
     for queue in queues:
         Leases(get_server(), queue).renew([], profile)
 
@@ -32,10 +40,10 @@ def heartbeat(name="web:7:aa", queues=None, lease=600, **facts):
 def count_attempts(task, *, duration=0.25, lateness=0.002, **counts):
     attempts = counts.get("succeeded", 0) + counts.get("failed", 0)
     timings = (Timing(attempts, attempts * each, each) for each in (duration, lateness))
-    figures = Figures(**counts)._replace(
+    figures = TaskMetrics(**counts)._replace(
         **dict(zip(("duration", "lateness"), timings, strict=True))
     )
-    History(get_server(), task.queue).add((task.name, 1), {task.name: Totals(figures)})
+    MetricsStore(get_server(), task.queue).add((task.name, 1), {task.name: Totals(figures)})
 
 
 def tick_once(task):

@@ -3,7 +3,7 @@
 import pytest
 
 from django_delayq.broker import servers_from
-from django_delayq.broker.connection.fake import InProcess
+from django_delayq.broker.connection.fake import FakeTopology
 from tests.broker.clock import Clock
 from tests.support.claiming import HandWorker, declare_task
 
@@ -31,7 +31,7 @@ def client(request, in_process, configure):
     if {"redis_server", "own_redis"}.intersection(request.fixturenames):
         pytest.fail("A test that needs a server must be marked real_redis.")
     configure(OUTBOX=False)
-    redis = InProcess()
+    redis = FakeTopology()
     with servers_from(redis.server):
         yield redis.client
 

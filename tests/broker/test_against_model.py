@@ -38,7 +38,7 @@ class QueueAndModel(RuleBasedStateMachine):
         client.flushall()
         clock.advance(0)
         self.client, self.clock, self.model = client, clock, Model(clock)
-        self.workers = [(HandWorker(alone=alone), alone) for alone in (False, False, True)]
+        self.workers = [(HandWorker(isolated=alone), alone) for alone in (False, False, True)]
         self.leases = Leases(get_server(), "default")
         self.claims, self.ended_claims, self.objects = {}, [], {}
 

@@ -3,7 +3,7 @@
 import pytest
 
 from django_delayq import get_queue
-from django_delayq.broker import Link
+from django_delayq.broker import Client
 from django_delayq.worker.execution import outcomes
 from tests.broker.looking import commands_run, depths, drain, ids
 from tests.project.tasks import echo
@@ -15,7 +15,7 @@ MOST_COMMANDS = 3000
 @pytest.fixture
 def costs(client, monkeypatch):
     """The number of commands that each script has run."""
-    run, costs = Link.run, []
+    run, costs = Client.run, []
 
     def counted(*arguments):
         client.config_resetstat()
@@ -23,7 +23,7 @@ def costs(client, monkeypatch):
         costs.append(sum(commands_run(client).values()))
         return reply
 
-    monkeypatch.setattr(Link, "run", counted)
+    monkeypatch.setattr(Client, "run", counted)
     return costs
 
 

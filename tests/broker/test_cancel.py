@@ -35,7 +35,7 @@ def handle(request, unstarted):
 
 
 def everything_due():
-    return ids(drain(HandWorker()) + drain(HandWorker(alone=True)))
+    return ids(drain(HandWorker()) + drain(HandWorker(isolated=True)))
 
 
 def test_a_cancelled_job_never_starts(unstarted, handle, clock):

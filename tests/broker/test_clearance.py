@@ -5,23 +5,23 @@ Timers also wait for a relay of the outbox.
 
 import pytest
 
-from django_delayq.broker import Claims, EventStream, Link, Position, get_server
+from django_delayq.broker import Claims, Client, EventStream, Position, get_server
 from tests.project.tasks import echo
 from tests.support.claiming import HandWorker, declare_task, do_chores
 
 
 @pytest.fixture
 def claims(clock):
-    claims = Claims(Link(get_server(), "guarded"), "default", 15, guarded=True)
+    claims = Claims(Client(get_server(), "guarded"), "default", 15, guarded=True)
     echo.enqueue()
     assert claims.exchange(1).jobs == []
-    claims.clearance = claims.situation
+    claims.permit = claims.required_permit
     return claims
 
 
 def assert_stopped_until_cleared(claims):
     assert (claims.exchange(1).jobs, claims.may_claim) == ([], False)
-    claims.clearance = claims.situation
+    claims.permit = claims.required_permit
     assert len(claims.exchange(1).jobs + claims.exchange(1).jobs) == 1
 
 
@@ -46,7 +46,7 @@ def test_a_setback_that_an_auditor_has_found_claims_nothing(claims, clock):
     epoch = stream.next_batch(Position()).stored.epoch
     assert stream.next_batch(Position(epoch)).events
 
-    assert stream.next_batch(Position(epoch, "9999999999999-0")).verdict == "behind"
+    assert stream.next_batch(Position(epoch, "9999999999999-0")).status == "behind"
 
     assert_stopped_until_cleared(claims)
 

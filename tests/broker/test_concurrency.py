@@ -155,7 +155,7 @@ def test_a_job_that_must_run_alone_keeps_its_groups_slot_free(declare, worker, c
     suspect, later = declare(concurrency=1).using(group="a").enqueue_many([(), ()])
     for _ in range(2):
         worker.settle(Settlement(*worker.claim(), EventKind.LOST))
-    alone = HandWorker(alone=True)
+    alone = HandWorker(isolated=True)
 
     assert worker.claim() == []
     assert ids(alone.run_all()) == [suspect.id]

@@ -248,7 +248,7 @@ def test_a_worker_that_dies_in_mid_chore_leaves_it_to_another(
 def test_the_chores_of_a_process_that_is_gone_come_up_at_once(worker):
     dependent = echo.using(after=echo.enqueue()).enqueue()
     worker.run_all()
-    assert Dependencies(get_server(), "default").chores(15).unlinked
+    assert Dependencies(get_server(), "default").chores(15).unresolved_jobs
     assert not worker.claims.exchange(0).has_chores
 
     Leases(get_server(), "default").orphans("another process", gone=True)

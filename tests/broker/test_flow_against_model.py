@@ -13,7 +13,7 @@ from django_delayq.broker import Leases, find_damage, get_server
 from django_delayq.core.ids import join, token_of_tick
 from django_delayq.core.job import EventKind, Settlement
 from django_delayq.engine.dependencies import resolver
-from django_delayq.engine.limits import Limits
+from django_delayq.engine.limits import QueueLimits
 from django_delayq.engine.scheduler import Ticker
 from tests.broker.choices import ENDINGS, error_of, handle, pick, replay_or_discard
 from tests.broker.flow_model import FINAL, FlowJob, FlowModel, Scope
@@ -86,7 +86,7 @@ class Child(HandWorker):
     """`alarm` is the millisecond at which a real one would next make an exchange unasked."""
 
     def __init__(self, queue, alone):
-        super().__init__(queue.name, alone=alone)
+        super().__init__(queue.name, isolated=alone)
         self.queue, self.alone, self.alarm = queue, alone, 0
 
 
@@ -97,7 +97,9 @@ class FlowAndModel:
         self.client, self.clock, self.tasks, self.hints = client, clock, tasks, hints
         self.model = FlowModel(clock)
         self.children = [Child(queue, alone) for alone in (False, False, True) for queue in QUEUES]
-        self.leases = {each: Leases(get_server(), each.name, Limits(each.name)) for each in QUEUES}
+        self.leases = {
+            each: Leases(get_server(), each.name, QueueLimits(each.name)) for each in QUEUES
+        }
         self.tickers = [Ticker(tasks[PERIODIC]._options) for _ in range(2)]
         self.tickers[0].fire(clock.millis)
         self.claims, self.chores_held_until = {}, 0
@@ -258,7 +260,7 @@ class FlowAndModel:
                 owed = min(owed, self.model.next_expiry(child.queue))
                 assert child.alarm <= max(owed, self.clock.millis)
             elif owed <= self.clock.millis:
-                assert self.leases[child.queue].renew([]).has_suspects
+                assert self.leases[child.queue].renew([]).has_poison_jobs
         # One that is awake misses no hint, so one in each queue tries to go back to sleep.
         for child in self.children[: len(QUEUES)]:
             if child.alarm <= self.clock.millis:

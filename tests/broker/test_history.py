@@ -1,18 +1,18 @@
 import pytest
 
 from django_delayq.broker import get_server
-from django_delayq.broker.metrics import BINS, OTHER, Figures, History, Timing, Totals
+from django_delayq.broker.metrics import BINS, OTHER, MetricsStore, TaskMetrics, Timing, Totals
 from tests.broker.looking import BASE, commands_run, lasting_keys
 from tests.project.tasks import echo
 
-ONE = Totals(Figures(succeeded=1))
+ONE = Totals(TaskMetrics(succeeded=1))
 
 
 @pytest.fixture
 def history(clock):
     """At the start of a half hour."""
     clock.advance(-clock.millis % 1_800_000 / 1000)
-    return History(get_server(), "default")
+    return MetricsStore(get_server(), "default")
 
 
 def test_an_empty_history_has_every_bucket_and_ends_with_the_current_one(history, clock):
@@ -21,22 +21,22 @@ def test_an_empty_history_has_every_bucket_and_ends_with_the_current_one(history
 
     for period, width, count in ((history.last_hour(), 60, 60), (history.last_day(), 1800, 48)):
         starts = [start - back * width * 1000 for back in reversed(range(count))]
-        assert period == (width, [(each, Figures(), None, None) for each in starts], {})
+        assert period == (width, [(each, TaskMetrics(), None, None) for each in starts], {})
     assert history.totals() == {}
 
 
 def test_counts_add_up_by_bucket_by_task_and_in_all(history, clock):
     bins = list(range(BINS))
-    slow = Figures(1, 2, 3, 4, Timing(2, 3.5, 3), Timing(2, 0.5, 0.375))
-    quick = Figures(succeeded=1, duration=Timing(1, 0.25, 0.25), lateness=Timing(1, 2, 2))
-    both = Figures(2, 2, 3, 4, Timing(3, 3.75, 3), Timing(3, 2.5, 2))
+    slow = TaskMetrics(1, 2, 3, 4, Timing(2, 3.5, 3), Timing(2, 0.5, 0.375))
+    quick = TaskMetrics(succeeded=1, duration=Timing(1, 0.25, 0.25), lateness=Timing(1, 2, 2))
+    both = TaskMetrics(2, 2, 3, 4, Timing(3, 3.75, 3), Timing(3, 2.5, 2))
 
     history.add(("one", 1), {"a": Totals(slow, bins), "订单/b": Totals(quick)})
     clock.advance(60)
     history.add(("one", 2), {"a": Totals(quick, bins, bins)})
 
     hour, day = history.last_hour(), history.last_day()
-    assert [bucket.figures for bucket in hour.buckets[-3:]] == [Figures(), both, quick]
+    assert [bucket.figures for bucket in hour.buckets[-3:]] == [TaskMetrics(), both, quick]
     assert day.buckets[-1].figures == both.plus(quick)
     assert hour.tasks == day.tasks == {"a": both, "订单/b": quick}
     assert history.totals()["a"] == (both, [2 * count for count in bins], bins)
@@ -62,7 +62,7 @@ def test_counts_that_are_sent_again_are_added_once(history):
 
 
 def test_a_counter_with_sixteen_digits_still_counts_by_one(history):
-    history.add(("one", 1), {"a": Totals(Figures(succeeded=10**15))})
+    history.add(("one", 1), {"a": Totals(TaskMetrics(succeeded=10**15))})
     history.add(("one", 2), {"a": ONE})
 
     assert history.totals()["a"].figures.succeeded == 10**15 + 1
@@ -117,6 +117,6 @@ def test_junk_under_a_key_reads_as_nothing_and_is_overwritten(history, clock, cl
     client.mset({f"{BASE}totals": junk, f"{BASE}history:60:{clock.millis // 1000}": junk})
     assert history.totals() == history.last_hour().tasks == {}
 
-    history.add(("one", 1), {"a": Totals(Figures(dead=1))})
+    history.add(("one", 1), {"a": Totals(TaskMetrics(dead=1))})
 
     assert history.totals()["a"].figures.dead == history.last_hour().tasks["a"].dead == 1

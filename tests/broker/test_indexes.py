@@ -4,15 +4,15 @@ import pytest
 
 from django_delayq import get_queue
 from django_delayq.broker import (
-    Basis,
     Deliveries,
+    DeliveryStep,
     Inspection,
+    ReadSnapshot,
     Restore,
-    Step,
-    Subject,
+    Target,
     get_server,
     get_store,
-    ticks,
+    monotonic,
 )
 from django_delayq.core.job import MALFORMED
 from tests.broker.looking import BASE, drain, ids, jobs_about, lasting_keys
@@ -90,10 +90,10 @@ def test_the_same_stray_bytes_twice_are_one_dead_letter_and_count_as_one(client,
 
 def test_a_restore_takes_the_job_that_it_replaces_out_of_the_indexes(client):
     job = echo.using(about=ORDER, delay=60).enqueue()
-    live = get_store("default").lookup(Subject(job.id[-20:]))
+    live = get_store("default").lookup(Target(job.id[-20:]))
     recorded = live._replace(version=live.version + 1, extras={})
-    step = Step("restore", Restore(recorded, ["renamed"], 0, 0))
+    step = DeliveryStep("restore", Restore(recorded, ["renamed"], 0, 0))
 
-    Deliveries(get_server(), "default").deliver([[step]], Basis(ticks()))
+    Deliveries(get_server(), "default").deliver([[step]], ReadSnapshot(monotonic()))
 
     assert (census().tasks, mismatches(client)) == ({"renamed": 1}, [])

@@ -2,7 +2,7 @@ from unittest.mock import ANY
 
 import pytest
 
-from django_delayq.broker import Leases, Lookout, get_server
+from django_delayq.broker import Leases, PositionReader, get_server
 from django_delayq.worker.execution import outcomes
 from tests.broker.looking import BASE, commands_run, depths, ids
 from tests.project.tasks import echo
@@ -79,7 +79,7 @@ def test_a_quiet_queue_costs_the_same_at_any_number_of_processes(leases, client)
 
 
 def test_the_lookout_sees_the_position_that_a_renewal_does(leases, client):
-    lookout = Lookout(get_server())
+    lookout = PositionReader(get_server())
     assert lookout.position("default") is None
     assert leases.renew([]).stored == (first := lookout.position("default"))
 
@@ -122,11 +122,11 @@ def test_a_job_that_was_lost_twice_is_given_only_to_a_process_of_its_own(leases,
         reap(leases, worker)
 
     assert worker.claim() == []
-    assert leases.renew([]).has_suspects
+    assert leases.renew([]).has_poison_jobs
     assert not leases.renew([worker.owner]).is_quiet
     assert not leases.renew([]).is_quiet
-    assert ids(HandWorker(alone=True).claim()) == [job.id]
-    assert not leases.renew([]).has_suspects
+    assert ids(HandWorker(isolated=True).claim()) == [job.id]
+    assert not leases.renew([]).has_poison_jobs
 
 
 def test_a_suspect_that_is_rescheduled_is_an_ordinary_timer_again(leases, worker, clock):

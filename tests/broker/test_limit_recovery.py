@@ -4,7 +4,7 @@ import pytest
 
 from django_delayq.broker import EventStream, get_server
 from django_delayq.core.job import EventKind, Settlement
-from django_delayq.engine.limits import Limits
+from django_delayq.engine.limits import QueueLimits
 from django_delayq.engine.recovery import rate_windows
 from django_delayq.engine.recovery.restore import restore_queue
 from tests.broker.clock import KEY
@@ -128,7 +128,7 @@ def test_recorded_starts_are_counted_again(
     assert HandWorker().claim() == []
 
     for _ in range(2):
-        rate_windows.recount("default", Limits("default")(), get_server())
+        rate_windows.recount("default", QueueLimits("default")(), get_server())
 
     clock.advance(LEASE)
     assert len(HandWorker().run_all()) == 2

@@ -38,9 +38,9 @@ def test_no_process_is_started_for_a_suspect_in_a_paused_queue(worker):
     for _ in range(2):
         worker.settle(Settlement(*worker.claim(), EventKind.LOST))
     leases = Leases(get_server(), "default")
-    assert leases.renew([]).has_suspects
+    assert leases.renew([]).has_poison_jobs
 
     get_queue().pause()
 
-    assert not leases.renew([]).has_suspects
-    assert HandWorker(alone=True).claim() == []
+    assert not leases.renew([]).has_poison_jobs
+    assert HandWorker(isolated=True).claim() == []

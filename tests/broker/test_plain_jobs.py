@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from django_delayq.broker import Batch, Claims, Link, get_server
+from django_delayq.broker import Claims, Client, Enqueue, get_server
 from django_delayq.broker.connection import client
 from django_delayq.broker.connection.scripts import Script
 from django_delayq.core import ids
@@ -43,7 +43,7 @@ def test_both_scripts_enqueue_the_same(client, clock, configure, audit, extras):
     configure(AUDIT=audit)
     past, fixed = When(at_millis=1), When(at_millis=1, is_fixed=True)
     batches = [
-        Batch(["new", "old"], when, priority, 10**8, None, "replace", jobs, extras)
+        Enqueue(["new", "old"], when, priority, 10**8, None, "replace", jobs, extras)
         for when in (When(), When(60), When(30), past, fixed)
         for priority, count in ((0, 1), (0, 3), (-10, 2))
         for jobs in [[(token, '[["é\\n"]]'.encode()) for token in ids.new_tokens(count)]]
@@ -69,7 +69,9 @@ def exchange_both_ways(clock, monkeypatch):
         assert count >= 2
         return Script.of(source)
 
-    claims = {queue: Claims(Link(get_server(), "owner"), queue, 15) for queue in ("short", "long")}
+    claims = {
+        queue: Claims(Client(get_server(), "owner"), queue, 15) for queue in ("short", "long")
+    }
 
     def exchange(want, settlements=()):
         replies = []
@@ -95,7 +97,7 @@ def test_starting_and_succeeding_store_the_same_either_way(
     configure(AUDIT=audit)
     exchange = request.getfixturevalue("exchange_both_ways")
     batches = [
-        Batch(["task"], when, priority, keep_millis, None, "replace", jobs, extras)
+        Enqueue(["task"], when, priority, keep_millis, None, "replace", jobs, extras)
         for when in (When(), When(30))
         for priority in (0, -10)
         for jobs in [[(token, '[["é\\n"]]'.encode()) for token in ids.new_tokens(3)]]

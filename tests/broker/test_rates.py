@@ -7,7 +7,7 @@ import pytest
 from django_delayq import get_queue
 from django_delayq.broker import Leases, get_server
 from django_delayq.core.job import EventKind, Settlement
-from django_delayq.engine.limits import Limits
+from django_delayq.engine.limits import QueueLimits
 from tests.broker.looking import BASE, commands_run, depths, ids, lasting_keys, listed
 from tests.project.tasks import echo
 from tests.support.claiming import HandWorker
@@ -112,24 +112,24 @@ def test_a_retry_is_a_start_like_any_other(limit, clock):
 
 def test_a_job_that_must_run_alone_is_left_a_start_by_the_backlog(limit, clock):
     task = limit("2/m")
-    worker, alone, suspect = HandWorker(), HandWorker(alone=True), task.enqueue()
-    leases = Leases(get_server(), "default", Limits("default"))
+    worker, alone, suspect = HandWorker(), HandWorker(isolated=True), task.enqueue()
+    leases = Leases(get_server(), "default", QueueLimits("default"))
     for _ in range(2):
         worker.settle(Settlement(*worker.claim(), EventKind.LOST))
     task.enqueue_many([()] * 5)
     assert alone.claim() == []
 
     clock.advance(WINDOW - 1)
-    assert not leases.renew([]).has_suspects
+    assert not leases.renew([]).has_poison_jobs
     clock.advance(1)
     assert len(worker.claim(5)) == 1
-    assert leases.renew([]).has_suspects
+    assert leases.renew([]).has_poison_jobs
     assert ids(alone.claim()) == [suspect.id]
 
 
 def test_no_start_is_left_for_a_suspect_while_the_process_for_it_is_busy(limit, clock):
     task = limit("1/s")
-    worker, alone, leases = HandWorker(), HandWorker(alone=True), Leases(get_server(), "default")
+    worker, alone, leases = HandWorker(), HandWorker(isolated=True), Leases(get_server(), "default")
     for _ in range(2):
         task.enqueue()
         for _ in range(2):
@@ -140,7 +140,7 @@ def test_no_start_is_left_for_a_suspect_while_the_process_for_it_is_busy(limit, 
 
     for _ in range(5):
         clock.advance(2)
-        leases.renew([], has_alone_process=True)
+        leases.renew([], has_isolated_process=True)
         assert len(worker.run_all()) == 1
 
 
@@ -306,7 +306,7 @@ def test_a_late_start_counts_from_its_beginning_although_its_process_is_killed(
     clock.advance(10)
     killed = Settlement(claimed, EventKind.LOST, delay=3600, started=clock.millis, duration=0)
 
-    Leases(get_server(), "default", Limits("default")).settle([killed])
+    Leases(get_server(), "default", QueueLimits("default")).settle([killed])
 
     clock.advance(60)
     assert worker.claim() == []

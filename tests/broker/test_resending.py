@@ -4,7 +4,7 @@ import pytest
 import redis
 
 from django_delayq import BrokerUnavailable, get_queue
-from django_delayq.broker import Link, get_server
+from django_delayq.broker import Client, get_server
 from django_delayq.broker.connection import client
 from django_delayq.worker.execution import outcomes
 from tests.broker.looking import BASE, depths, ids
@@ -15,24 +15,24 @@ from tests.support.claiming import HandWorker, dead_letter
 @pytest.fixture
 def lose_reply(monkeypatch):
     """Lets the next run of a script take effect, calls `meanwhile`, and then fails its reply."""
-    send = Link._send
+    send = Client._send
 
     def lose(name, error=redis.ConnectionError, meanwhile=lambda: None):
         def send_and_lose(self, arguments):
             reply = send(self, arguments)
             if arguments[1] not in client.script(name):
                 return reply
-            monkeypatch.setattr(Link, "_send", send)
+            monkeypatch.setattr(Client, "_send", send)
             self.close()
             meanwhile()
             raise error
 
         # Only a connection that was open before gets a second try.
         get_queue().stats()
-        monkeypatch.setattr(Link, "_send", send_and_lose)
+        monkeypatch.setattr(Client, "_send", send_and_lose)
 
     yield lose
-    assert Link._send is send, "no reply was lost"
+    assert Client._send is send, "no reply was lost"
 
 
 @pytest.mark.parametrize(("name", "key"), [("enqueue_plain", None), ("enqueue", 7)])
@@ -70,7 +70,7 @@ def test_a_resent_operation_on_dead_letters_keeps_its_count(lose_reply, operatio
 
 
 def test_a_write_that_arrives_after_its_senders_next_one_is_dropped():
-    sender = Link(get_server())
+    sender = Client(get_server())
     job = echo.enqueue()
     token = job.id.rpartition(".")[2]
 

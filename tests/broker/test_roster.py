@@ -4,14 +4,16 @@ import pytest
 
 from django_delayq.broker import Leases, get_server
 from django_delayq.broker import workers as workers_module
-from django_delayq.broker.workers import Profile, Roster, Worker
+from django_delayq.broker.workers import Worker, WorkerProfile, WorkerRegistry
 from tests.broker.looking import BASE, commands_run, lasting_keys
 
-PROFILE = Profile("web:7:aa", "web", 7, ("default", "mail"), 2, 8, 1234, 15_000, owners=("a", "b"))
+PROFILE = WorkerProfile(
+    "web:7:aa", "web", 7, ("default", "mail"), 2, 8, 1234, 15_000, owners=("a", "b")
+)
 
 
 def workers():
-    return Roster(get_server(), "default").workers()
+    return WorkerRegistry(get_server(), "default").workers()
 
 
 def beat(profile=PROFILE):
@@ -27,7 +29,7 @@ def test_a_worker_is_listed_as_it_describes_itself(clock):
 
     facts = "web:7:aa", "web", 7, ("default", "mail"), 2, 8, 1234
     assert workers() == [Worker(*facts, clock.millis, True, False, ("a", "b"))]
-    assert Roster(get_server(), "orders").workers() == []
+    assert WorkerRegistry(get_server(), "orders").workers() == []
 
 
 def test_each_worker_is_alive_for_its_own_lease(clock):

@@ -4,28 +4,28 @@ import pytest
 
 from django_delayq import BrokerError, CurrentJob, Progress, get_queue
 from django_delayq.broker import (
-    Basis,
     Cancel,
     Deliveries,
+    DeliveryStep,
     Dependencies,
     EventStream,
-    Figures,
-    History,
     Inspection,
     Leases,
+    MetricsStore,
     Ownership,
     Position,
-    Roster,
-    Step,
-    Subject,
+    RateWindows,
+    ReadSnapshot,
+    Target,
+    TaskMetrics,
     Totals,
-    Windows,
-    compare,
+    WorkerRegistry,
+    check_for_loss,
     find_damage,
     get_server,
     get_store,
+    monotonic,
     rebuild,
-    ticks,
 )
 from django_delayq.broker.connection import client as client_module
 from django_delayq.broker.connection import scripts
@@ -63,13 +63,13 @@ def use_every_script(worker):
     assert event.kind == "discarded"
     assert len(first_events()) == 12
     assert get_store("default").held([job.id.rpartition(".")[2]]) == set()
-    assert compare(get_server(), "default", Position()).verdict == "foreign"
+    assert check_for_loss(get_server(), "default", Position()).status == "foreign"
     # Otherwise a slow reading of Redis's clock would date the basis before the batch above.
     after_the_batch = get_server().run("clock", "default")
-    wait_for(lambda: get_server().clock("default").not_after(ticks()) > after_the_batch)
-    deliveries, basis = Deliveries(get_server(), "default"), Basis(ticks())
+    wait_for(lambda: get_server().clock("default").not_after(monotonic()) > after_the_batch)
+    deliveries, basis = Deliveries(get_server(), "default"), ReadSnapshot(monotonic())
     for needs_room in (True, False):
-        step = Step(f"row-{needs_room}", Cancel(Subject("nothing")))
+        step = DeliveryStep(f"row-{needs_room}", Cancel(Target("nothing")))
         assert deliveries.deliver([[step]], basis, needs_room=needs_room)[step.name].is_new
     assert deliveries.receipts([step.name])[step.name].reply == "not_found"
     use_flow_control(worker)
@@ -90,13 +90,13 @@ def use_flow_control(worker):
     get_queue().resume()
     ticker = Ticker(declare_task(every=3600, rate_limit="1/s")._options)
     ticker._watermarks.note_fired(1, "-")
-    assert ticker.fire(get_store("default").now()).ticks == 1
+    assert ticker.fire(get_store("default").now()).monotonic == 1
     assert len(worker.run_all()) == 1
-    Windows(get_server(), "default", "").refill([], 0)
+    RateWindows(get_server(), "default", "").refill([], 0)
 
 
 def use_inspection(worker):
-    inspection, history = Inspection(get_server(), "default"), History(get_server(), "default")
+    inspection, history = Inspection(get_server(), "default"), MetricsStore(get_server(), "default")
     job = echo.using(about=Effect(pk=7)).enqueue()
     [claimed] = worker.claim()
     get_store("default").note_progress([(claimed, Progress(1, 2))])
@@ -105,11 +105,11 @@ def use_inspection(worker):
     assert inspection.census([60]).tasks == {echo.name: 2}
     assert inspection.dependents(claimed.token, 5) == []
     assert inspection.last_ticks([["unheard-of"]]) == [None]
-    history.add(("sender", 1), {"task": Totals(Figures(succeeded=1))})
+    history.add(("sender", 1), {"task": Totals(TaskMetrics(succeeded=1))})
     assert history.last_hour().tasks["task"] == history.totals()["task"].figures
     assert job.id in ids(*get_store("default").scan())
     assert Ownership(get_server(), "default").look().token == ""
-    assert Roster(get_server(), "default").workers() == []
+    assert WorkerRegistry(get_server(), "default").workers() == []
 
 
 def test_nobody_notices_a_script_flush_before_each_operation(worker, client, monkeypatch):

@@ -6,7 +6,7 @@ import pytest
 
 from django_delayq.broker import get_server
 from django_delayq.broker.connection.scripts import script
-from django_delayq.broker.metrics import BINS, OTHER, Figures, History, Timing
+from django_delayq.broker.metrics import BINS, OTHER, MetricsStore, TaskMetrics, Timing
 from django_delayq.core.job import EventKind, Settlement, State
 from django_delayq.worker.reporting.reporter import Reporter
 from tests.broker.looking import BASE, commands_run
@@ -33,19 +33,19 @@ def success(job, **timing):
 
 
 def counted():
-    totals = History(get_server(), "default").totals()
+    totals = MetricsStore(get_server(), "default").totals()
     return {task: found.figures for task, found in totals.items()}
 
 
 @pytest.mark.parametrize(
     ("kind", "state", "expected"),
     [
-        (EventKind.SUCCEEDED, State.SUCCEEDED, Figures(succeeded=1)),
-        (EventKind.FAILED, State.SCHEDULED, Figures(failed=1)),
-        (EventKind.FAILED, State.DEAD, Figures(failed=1, dead=1)),
-        (EventKind.LOST, State.SCHEDULED, Figures(failed=1)),
-        (EventKind.POSTPONED, State.SCHEDULED, Figures()),
-        (EventKind.INTERRUPTED, State.SCHEDULED, Figures()),
+        (EventKind.SUCCEEDED, State.SUCCEEDED, TaskMetrics(succeeded=1)),
+        (EventKind.FAILED, State.SCHEDULED, TaskMetrics(failed=1)),
+        (EventKind.FAILED, State.DEAD, TaskMetrics(failed=1, dead=1)),
+        (EventKind.LOST, State.SCHEDULED, TaskMetrics(failed=1)),
+        (EventKind.POSTPONED, State.SCHEDULED, TaskMetrics()),
+        (EventKind.INTERRUPTED, State.SCHEDULED, TaskMetrics()),
         (EventKind.RETURNED, State.SCHEDULED, None),
         (EventKind.SUCCEEDED, None, None),
     ],
@@ -64,7 +64,7 @@ def test_jobs_that_end_without_an_attempt_are_no_failures(reporter, job, worker)
     reporter.report_unattempted("default", reply)
     reporter.flush(5)
 
-    assert counted() == {echo.name: Figures(dead=1, expired=1), OTHER: Figures(dead=1)}
+    assert counted() == {echo.name: TaskMetrics(dead=1, expired=1), OTHER: TaskMetrics(dead=1)}
 
 
 def test_timings_fall_into_their_bins_and_are_sent_unasked(reporter, job):
@@ -75,7 +75,7 @@ def test_timings_fall_into_their_bins_and_are_sent_unasked(reporter, job):
         ]
     )
 
-    totals = wait_for(History(get_server(), "default").totals)[echo.name]
+    totals = wait_for(MetricsStore(get_server(), "default").totals)[echo.name]
     assert totals.figures.duration == Timing(2, 4000.25, 4000)
     assert totals.figures.lateness == Timing(2, 1.5, 1.5)
     assert totals.duration_bins == [int(place in (3, BINS - 1)) for place in range(BINS)]
@@ -88,7 +88,7 @@ def test_an_alias_counts_for_its_task_and_unknown_names_count_together(reporter,
     reporter.report(success(job._replace(task=name)) for name in ("old", "new", "\0" * 9999, "?"))
     reporter.flush(5)
 
-    assert counted() == {"new": Figures(succeeded=2), OTHER: Figures(succeeded=2)}
+    assert counted() == {"new": TaskMetrics(succeeded=2), OTHER: TaskMetrics(succeeded=2)}
 
 
 @pytest.mark.real_redis
@@ -108,7 +108,7 @@ def test_counts_outlast_an_outage_and_a_lost_reply_and_arrive_once(
         proxy.heal()
         reporter.report([success(job)] * 4)
         wait_for(lambda: reporter.flush(5) and counted()[echo.name].succeeded >= 7)
-        assert counted() == {echo.name: Figures(succeeded=7)}
+        assert counted() == {echo.name: TaskMetrics(succeeded=7)}
 
 
 def test_a_refusal_is_logged_once_and_loses_nothing(reporter, job, client, caplog):
@@ -120,7 +120,7 @@ def test_a_refusal_is_logged_once_and_loses_nothing(reporter, job, client, caplo
     reporter.flush(5)
 
     assert caplog.text.count("Cannot keep the history of the queue default") == 1
-    assert counted() == {echo.name: Figures(succeeded=2)}
+    assert counted() == {echo.name: TaskMetrics(succeeded=2)}
 
 
 @pytest.mark.real_redis
@@ -135,7 +135,7 @@ def test_a_reporter_with_nothing_to_tell_leaves_redis_alone(reporter, client):
 
 def test_a_watched_queue_is_sampled_though_no_job_ends():
     echo.enqueue()
-    history = History(get_server(), "default")
+    history = MetricsStore(get_server(), "default")
 
     reporter = Reporter(0, watched=["default"])
 

@@ -6,8 +6,8 @@ import pytest
 
 from django_delayq import CurrentJob, get_queue
 from django_delayq.engine.scheduler import Ticker
-from django_delayq.worker.process.scheduler import Timetable
-from django_delayq.worker.runtime.config import Plan
+from django_delayq.worker.process.scheduler import Scheduler
+from django_delayq.worker.runtime.config import WorkerConfig
 from tests.broker.looking import depths, listed
 from tests.project.tasks import echo
 
@@ -174,7 +174,9 @@ def test_a_tick_that_falls_during_the_deploy_of_a_change_is_not_lost(ticker, wor
 
 def test_a_clock_that_was_a_day_ahead_does_not_stop_the_schedule(declare, worker, clock):
     declare(every=60)
-    timetable = Timetable("default", Plan(("default",), 1, 1, 1, 1, burst=False, verbosity=0))
+    timetable = Scheduler(
+        "default", WorkerConfig(("default",), 1, 1, 1, 1, burst=False, verbosity=0)
+    )
     for step in (0, 86_400, -86_400 + 30, 30):
         clock.advance(step)
         timetable.keep(clock.millis / 1000, 0)

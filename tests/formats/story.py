@@ -10,13 +10,13 @@ from django.utils import timezone, translation
 from django_delayq import Progress, Retry, get_queue
 from django_delayq.broker import (
     Cancel,
-    Figures,
-    History,
     Leases,
-    Profile,
-    Subject,
+    MetricsStore,
+    Target,
+    TaskMetrics,
     Timing,
     Totals,
+    WorkerProfile,
     get_server,
     get_store,
 )
@@ -104,7 +104,7 @@ class Story:
         self._add("cancelled", timer).cancel()
         self._add("superseded", timer.using(key=4711))
         job = self._add("cancelled by a user", timer)
-        cancel = Cancel(Subject(ids.split(job.id)[1]), by="admin")
+        cancel = Cancel(Target(ids.split(job.id)[1]), by="admin")
         submit([Operation("shop", cancel)], "default")
         self._add("expired", echo.using(expires=0.001))
         time.sleep(0.01)
@@ -176,10 +176,10 @@ class Story:
 
     def _figures(self):
         now, server = get_store("shop").now(), get_server()
-        profile = Profile("host:1", "host", 1, ("shop",), 1, 8, now, 15_000)
+        profile = WorkerProfile("host:1", "host", 1, ("shop",), 1, 8, now, 15_000)
         Leases(server, "shop").renew([], profile._replace(owners=(self._worker.owner,)))
-        figures = Figures(90, 10, 1, 0, Timing(100, 20, 2), Timing(100, 1, 0.1))
-        History(server, "shop").add(("historian", 1), {"echo": Totals(figures)})
+        figures = TaskMetrics(90, 10, 1, 0, Timing(100, 20, 2), Timing(100, 1, 0.1))
+        MetricsStore(server, "shop").add(("historian", 1), {"echo": Totals(figures)})
 
     def _unrecorded(self):
         self._worker.succeed(self._to_succeed, "late news")

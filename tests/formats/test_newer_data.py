@@ -6,8 +6,8 @@ import pytest
 from django.urls import reverse
 
 from django_delayq import get_job
-from django_delayq.broker import Subject, get_store, servers_from
-from django_delayq.broker.connection.fake import InProcess
+from django_delayq.broker import Target, get_store, servers_from
+from django_delayq.broker.connection.fake import FakeTopology
 from django_delayq.core.job import EventKind, Settlement
 from django_delayq.models import JobRecord, OutboxRow
 from tests.broker.looking import BASE
@@ -34,7 +34,7 @@ def token_of(job):
 
 
 def unknown_extras(job):
-    extras = get_store("default").lookup(Subject(token_of(job))).extras
+    extras = get_store("default").lookup(Target(token_of(job))).extras
     return {name: extras[name] for name in UNKNOWN.keys() & extras.keys()}
 
 
@@ -69,7 +69,7 @@ def test_unknown_extras_outlast_retries_a_replay_and_a_restore(redis_server):
 
 def test_unknown_extras_pass_through_the_redis_of_users_tests(configure):
     configure(OUTBOX=False)
-    redis = InProcess()
+    redis = FakeTopology()
     with servers_from(redis.server):
         job = enqueue_with_unknown_extras(redis.client)
         live_through_a_replay(job)

@@ -7,7 +7,7 @@ import pytest
 from django.db import connections
 
 from django_delayq import Outcome, Progress, SerializationError, get_job, get_queue
-from django_delayq.broker import History, get_server
+from django_delayq.broker import MetricsStore, get_server
 from django_delayq.models import JobRecord, OutboxRow
 from tests.admin.browser import job_url
 from tests.outbox.helpers import delayq, with_databases
@@ -116,7 +116,7 @@ def test_jobs_keep_their_details(saved, tasks):
     assert info("running").progress == Progress(1, 4, "pages")
     assert [info(f"ready, {name}").priority for name in ("low", "medium", "high")] == [-10, 0, 10]
     assert get_queue("paused").stats().paused
-    assert History(get_server(), "shop").totals()["echo"].figures.succeeded == 90
+    assert MetricsStore(get_server(), "shop").totals()["echo"].figures.succeeded == 90
 
 
 def test_queues_count_and_list_their_jobs(saved):

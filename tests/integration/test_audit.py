@@ -204,7 +204,7 @@ def test_events_outlast_a_database_outage(monkeypatch):
         raise OperationalError("the database is down")
 
     with monkeypatch.context() as patch:
-        patch.setattr(bulk_upsert.Table, "add", down)
+        patch.setattr(bulk_upsert.BulkTable, "add", down)
         with pytest.raises(OperationalError):
             consumer.store_pending(reader)
     with pytest.raises(StreamBusy):

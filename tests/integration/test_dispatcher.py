@@ -9,9 +9,9 @@ from django_delayq import BrokerUnavailable, get_queue
 from django_delayq.broker import MAX_BATCH, Claims, get_server
 from django_delayq.worker.process import dispatcher
 from django_delayq.worker.reporting.reporter import Reporter
-from django_delayq.worker.runtime.config import Plan
-from django_delayq.worker.runtime.service import Outage
-from django_delayq.worker.runtime.shared_state import Board
+from django_delayq.worker.runtime.config import WorkerConfig
+from django_delayq.worker.runtime.service import Backoff
+from django_delayq.worker.runtime.shared_state import SharedState
 from tests.broker.looking import depths
 from tests.project.tasks import echo, mark
 
@@ -24,8 +24,10 @@ def burst(redis_server, configure, monkeypatch):
     reporter = Reporter(verbosity=0)
 
     def burst(threads):
-        plan = Plan(("default",), 1, threads, 200, grace=5, burst=True, verbosity=0, ticks_until=0)
-        dispatcher.Dispatcher(plan, get_server(), "child", Board(plan.slots), reporter).run()
+        plan = WorkerConfig(
+            ("default",), 1, threads, 200, grace=5, burst=True, verbosity=0, ticks_until=0
+        )
+        dispatcher.Dispatcher(plan, get_server(), "child", SharedState(plan.capacity), reporter).run()
 
     yield burst
     reporter.flush(5)
@@ -64,7 +66,7 @@ def test_a_batch_that_waited_for_a_slow_connection_does_not_begin_after_a_pause(
 
 
 def test_a_burst_that_gives_up_has_reported_what_it_settled(burst, monkeypatch):
-    monkeypatch.setattr(Outage, "seconds", math.inf)
+    monkeypatch.setattr(Backoff, "seconds", math.inf)
     # Any batch counts as a full one, after which the report waits for the next request.
     monkeypatch.setattr(dispatcher, "MAX_BATCH", 0)
     echo.enqueue_many([()] * 1000)

@@ -29,7 +29,7 @@ job.result(60)
 def make_oracle(monkeypatch):
     """Only in name, since the tests have no such server."""
     monkeypatch.setattr(registry, "declarations", list)
-    sql._spell.cache_clear()
+    sql._render_sql.cache_clear()
 
     def make(alias):
         monkeypatch.setattr(connections[alias], "vendor", "oracle")

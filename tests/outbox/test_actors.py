@@ -5,7 +5,7 @@ from contextlib import nullcontext
 import pytest
 from django.db import transaction
 
-from django_delayq.broker import Cancel, Move, Subject, get_store
+from django_delayq.broker import Cancel, Reschedule, Target, get_store
 from django_delayq.core import ids
 from django_delayq.core.time_values import When
 from django_delayq.db.outbox.operations import Operation
@@ -25,7 +25,7 @@ def _one_outbox(redis, configure):
 
 
 def subject(job):
-    return Subject(job.id[-20:])
+    return Target(job.id[-20:])
 
 
 def submit(change):
@@ -45,7 +45,7 @@ def test_a_move_and_a_cancel_name_their_user_by_every_route(redis, configure, ro
     job = echo.using(delay=60).enqueue()
 
     with routes.get(route, nullcontext)():
-        submit(Move(subject(job), When(90), by="ann"))
+        submit(Reschedule(subject(job), When(90), by="ann"))
         job.reschedule(delay=120)
         submit(Cancel(subject(job), by="bob"))
     relay_all()
@@ -71,7 +71,7 @@ def test_an_enqueue_in_the_same_delivery_does_not_inherit_the_user():
 def test_a_run_that_a_user_starts_names_the_user_once():
     token = ids.new_token()
     with unsent():
-        submit(limits.batch_of(echo._options, [(token, b"[[]]")]).asked_for_by("ann"))
+        submit(limits.enqueue_command(echo._options, [(token, b"[[]]")]).asked_for_by("ann"))
     relay_all()
 
     HandWorker().run_all()

@@ -7,8 +7,8 @@ import pytest
 from django.db import connections
 from django.db.models import F
 
-from django_delayq.db.outbox import bookmarks, relay, table
-from django_delayq.db.outbox.stats import survey
+from django_delayq.db.outbox import relay, send_cursors, table
+from django_delayq.db.outbox.stats import outbox_stats
 from django_delayq.models import OutboxRow
 from django_delayq.worker.supervisor import outbox_relay
 from tests.outbox.helpers import hour, timers, unsent, with_databases
@@ -23,7 +23,7 @@ BACKLOG = 10_000
 
 @pytest.fixture(autouse=True)
 def _no_group_is_busy():
-    bookmarks.use_of.cache_clear()
+    send_cursors.use_of.cache_clear()
 
 
 @pytest.fixture
@@ -100,7 +100,7 @@ def test_a_backlog_is_not_read_for_another_queue_nor_for_its_own_timers(alias):
 
     def serve():
         assert table.count_rows(alias, {"default": True}, 100) == {"default": 2}
-        assert survey("default").unsent == 2
+        assert outbox_stats("default").unsent == 2
         relay.relay_changes(alias, "default", None)
         relay.relay_changes(alias, "orders", None)
         relay.relay(alias, "default", thorough=True)
@@ -127,7 +127,7 @@ def test_a_queue_is_relayed_while_another_works_off_its_backlog(monkeypatch):
     with unsent():
         for _ in range(outbox_relay._BACKLOG):
             echo.using(queue="mail").enqueue()
-    running = outbox_relay.Relayer(["mail", "default"], "default")
+    running = outbox_relay.OutboxRelay(["mail", "default"], "default")
     try:
         assert began.wait(30)
         with unsent():
@@ -144,7 +144,7 @@ def test_a_backlog_is_paged_through_once(each_database):
     pile_up(each_database, "default", is_change=True)
     rows = OutboxRow.objects.using(each_database)
     rows.filter(token__lt=f"{BACKLOG // 2:020}").update(sent=F("id"))
-    own, found = table.Table(each_database, "default"), []
+    own, found = table.OutboxTable(each_database, "default"), []
 
     def page_through():
         found.extend(relay._pages(lambda after: own.entries(after, 500, sent_too=True)))

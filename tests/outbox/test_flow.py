@@ -190,7 +190,7 @@ def test_a_database_that_hangs_holds_up_only_the_dependents_that_need_it(monkeyp
         ),
         pytest.raises(DelayQError, match="does not answer"),
     ):
-        resolver.do_chores("default", print, deadline.Enquirer("test").ask)
+        resolver.do_chores("default", print, deadline.DeadlineCaller("test").ask)
     answers.set()
 
     assert (stuck.state, free.state) == ("waiting", "ready")

@@ -154,7 +154,7 @@ class FlowAndMishaps(MishapsMachine):
         restore_queue(EventStream(get_server(), queue))
 
     @step(4, mishap=("store", "go_down", "snapshot", "snapshot"))
-    def meet(self, mishap):
+    def notify(self, mishap):
         getattr(self, mishap)()
 
     @step(3, number=PICKS, everything=(False, False, True))

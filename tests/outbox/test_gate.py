@@ -3,14 +3,14 @@ import time
 
 import pytest
 
-from django_delayq.broker import Claims, Link, get_server
+from django_delayq.broker import Claims, Client, get_server
 from django_delayq.exceptions import BrokerUnavailable
 from django_delayq.worker.process import claim_barrier as module
-from django_delayq.worker.process.claim_barrier import Gate
-from django_delayq.worker.process.queue_poller import Feed
-from django_delayq.worker.process.scheduler import Timetable
-from django_delayq.worker.runtime.config import Plan
-from django_delayq.worker.runtime.logs import log_backlog
+from django_delayq.worker.process.claim_barrier import ClaimBarrier
+from django_delayq.worker.process.queue_poller import QueuePoller
+from django_delayq.worker.process.scheduler import Scheduler
+from django_delayq.worker.runtime.config import WorkerConfig
+from django_delayq.worker.runtime.logs import log_executor
 from tests.outbox.helpers import unsent, with_databases
 from tests.project.tasks import echo
 from tests.support.claiming import store_events
@@ -18,10 +18,12 @@ from tests.support.waiting import wait_for
 
 pytestmark = with_databases
 
-PLAN = Plan(("default",), processes=1, threads=1, coroutines=1, grace=1, burst=False, verbosity=0)
+PLAN = WorkerConfig(
+    ("default",), processes=1, threads=1, coroutines=1, grace=1, burst=False, verbosity=0
+)
 
 
-class WatchedGate(Gate):
+class WatchedGate(ClaimBarrier):
     """Counts its looks at the databases, and holds each back while `released` is clear."""
 
     def __init__(self):
@@ -45,18 +47,18 @@ def gate():
 
 
 def pass_through(gate, queue="default"):
-    request = gate.ask(Claims(Link(get_server()), queue, 15))
+    request = gate.ask(Claims(Client(get_server()), queue, 15))
     wait_for(lambda: gate.is_decided(request), 20)
     # The log line follows the decision, and is written by another thread.
     wait_for(lambda: not gate._is_working, 30)
-    log_backlog().flush(30)
+    log_executor().flush(30)
 
 
 @pytest.fixture
 def feed(gate):
     """It has passed the gate."""
-    claims = Claims(Link(get_server(), "cleared"), "default", 15, guarded=True)
-    feed = Feed(claims, gate, Timetable("default", PLAN))
+    claims = Claims(Client(get_server(), "cleared"), "default", 15, guarded=True)
+    feed = QueuePoller(claims, gate, Scheduler("default", PLAN))
     exchange(feed)
     wait_for(lambda: feed.look_at_gate() or claims.may_claim)
     return feed
@@ -108,8 +110,8 @@ def test_a_relay_for_a_timer_is_a_stall_only_if_it_lasts(feed):
 
 def test_a_worker_that_keeps_reconnecting_waits_for_one_more_look_only(gate, redis):
     gate.released.clear()
-    claims = Claims(Link(get_server(), "flapping"), "default", 15, guarded=True)
-    feed = Feed(claims, gate, Timetable("default", PLAN))
+    claims = Claims(Client(get_server(), "flapping"), "default", 15, guarded=True)
+    feed = QueuePoller(claims, gate, Scheduler("default", PLAN))
     feed.exchanged(claims.exchange(1), 1, asked=0, now=0)
     wait_for(lambda: gate.looks == 1)
 
@@ -124,7 +126,7 @@ def test_a_worker_that_keeps_reconnecting_waits_for_one_more_look_only(gate, red
 
 def test_a_queue_passes_while_another_is_held_at_its_gate(gate, caplog):
     gate.released.clear()
-    held = gate.ask(Claims(Link(get_server()), "default", 15))
+    held = gate.ask(Claims(Client(get_server()), "default", 15))
 
     pass_through(WatchedGate(), "mail")
 
@@ -149,11 +151,11 @@ def test_a_setback_that_nobody_mends_is_waited_for_once(gate, redis, monkeypatch
     echo.enqueue()
     store_events()
     go_back()
-    monkeypatch.setattr(module, "_WAIT_FOR_MENDING", 0.2)
+    monkeypatch.setattr(module, "_WAIT_FOR_RECOVERY", 0.2)
     pass_through(gate)
     assert gate.looks > 1
 
-    monkeypatch.setattr(module, "_WAIT_FOR_MENDING", 3600)
+    monkeypatch.setattr(module, "_WAIT_FOR_RECOVERY", 3600)
     pass_through(gate)
 
     assert caplog.text.count("lost writes are not being put back") == 2

@@ -111,7 +111,7 @@ def test_a_sender_that_slept_past_its_rows_receipt_is_refused(redis, monkeypatch
         worker.succeed(*worker.claim())
         store_events()
         redis.client.delete(*redis.client.scan_iter("*:[df]*ed:*"))
-        woke = clock.ticks()
+        woke = clock.monotonic()
         monkeypatch.setattr(
             clock.Clock, "not_after", lambda own, at: not_after(own, at - 61 * (at < woke))
         )

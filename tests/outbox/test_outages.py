@@ -9,7 +9,7 @@ from django.db import connections, transaction
 from django.db.transaction import TransactionManagementError
 
 from django_delayq import BrokerUnavailable, JobNotFound, get_job
-from django_delayq.broker import Link, get_server
+from django_delayq.broker import Client, get_server
 from django_delayq.db.outbox import table
 from tests.broker.looking import depths, drain, ids
 from tests.outbox.helpers import hour, relay_all, rows, timers, unsent, with_databases
@@ -79,14 +79,14 @@ def test_only_the_first_call_waits_for_a_silent_redis_and_calls_resume_by_themse
     proxy, monkeypatch
 ):
     echo.enqueue()
-    waits, call = [], Link._call
+    waits, call = [], Client._call
 
     def watched(link, *arguments):
         if not get_server().breaker.is_open("default"):
             waits.append(link._connection.socket_timeout)
         return call(link, *arguments)
 
-    monkeypatch.setattr(Link, "_call", watched)
+    monkeypatch.setattr(Client, "_call", watched)
     proxy.black_hole()
     check_out(), check_out()
     assert waits == [1]
@@ -118,13 +118,15 @@ def test_a_write_that_reaches_redis_after_its_row_adds_nothing(proxy, configure)
     proxy.black_hole()
     job = echo.enqueue()
     proxy.heal()
-    [row] = table.Table("default", "default").latest(job.id[-4:], 1)
+    [row] = table.OutboxTable("default", "default").latest(job.id[-4:], 1)
     relay_all()
     worker = HandWorker()
     worker.succeed(*worker.claim())
 
     sender, number = row.operation.origin
-    Link(get_server(), sender).run("enqueue", "default", number, *row.operation.change.arguments())
+    Client(get_server(), sender).run(
+        "enqueue", "default", number, *row.operation.command.arguments()
+    )
 
     assert depths() == {}
 

@@ -8,7 +8,7 @@ from django.core.management import CommandError
 from django.db import connections, transaction
 
 from django_delayq import Retry
-from django_delayq.broker import EventStream, Subject, get_server, get_store
+from django_delayq.broker import EventStream, Target, get_server, get_store
 from django_delayq.core import codec
 from django_delayq.db.audit import lost_jobs
 from django_delayq.engine.recovery.restore import restore_queue
@@ -37,7 +37,7 @@ def lose_all(request, redis):
 
 
 def stored(job):
-    return get_store("default").lookup(Subject(job.id.partition(".")[2]))
+    return get_store("default").lookup(Target(job.id.partition(".")[2]))
 
 
 def test_every_unfinished_job_and_dead_letter_comes_back_as_it_was(
@@ -267,7 +267,11 @@ def test_noticing_a_loss_is_loud_and_restores_nothing(redis, caplog, configure):
     store_events(), store_events()
 
     [line] = caplog.records
-    assert (line.levelname, depths(), lost_jobs.noted("default").count()) == ("CRITICAL", {}, 3)
+    assert (line.levelname, depths(), lost_jobs.lost_records("default").count()) == (
+        "CRITICAL",
+        {},
+        3,
+    )
     assert "3 jobs will not run until you run `manage.py delayq restore`" in line.message
     assert "3 jobs of the queue default are missing" in delayq("stats")
 

@@ -7,7 +7,7 @@ from django.db import connections, transaction
 
 from django_delayq.db import tables
 from django_delayq.db.outbox import aliases
-from django_delayq.db.outbox.stats import survey
+from django_delayq.db.outbox.stats import outbox_stats
 from tests.outbox.helpers import hour, relay_all, rows, timers, with_databases
 from tests.project.tasks import echo
 
@@ -37,7 +37,7 @@ def test_a_tenants_transaction_has_the_shared_outbox(redis, monkeypatch):
         assert aliases.has_table("postgres")
         with transaction.atomic("postgres"):
             job = echo.using(database="postgres", key=7, at=hour(1)).enqueue()
-        assert (job.state, survey("default").unsent) == ("pending", 1)
+        assert (job.state, outbox_stats("default").unsent) == ("pending", 1)
 
     assert (rows("postgres"), relay_all(), timers()) == (1, 1, {job.id: hour(1)})
 

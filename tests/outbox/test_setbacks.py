@@ -217,4 +217,6 @@ def test_no_claim_is_cleared_while_an_auditor_stores_a_cancel_that_redis_has_los
         consumer._store_batch(standing, batch)
 
     with patch.object(claim_barrier, "relay", store_late):
-        assert not claim_barrier.Gate(Mock(burst=False), get_server(), Mock())._catch_up("default")
+        assert not claim_barrier.ClaimBarrier(Mock(burst=False), get_server(), Mock())._catch_up(
+            "default"
+        )

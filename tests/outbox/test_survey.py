@@ -4,14 +4,14 @@ from django.db.models import F
 from django.test.utils import CaptureQueriesContext
 
 from django_delayq.db.outbox import relay, stats
-from django_delayq.db.outbox.stats import Backlog, pending_rows
+from django_delayq.db.outbox.stats import OutboxStats, pending_rows
 from django_delayq.models import OutboxRow
 from tests.outbox.helpers import relay_all, rows, unsent, with_databases
 from tests.project.tasks import echo, mark_mail
 
 pytestmark = with_databases
 
-NOTHING = Backlog(0, False, None, 0)
+NOTHING = OutboxStats(0, False, None, 0)
 
 
 def add_sent(alias, count=1):
@@ -38,23 +38,23 @@ def test_only_rows_that_redis_has_not_got_count(each_database):
     table = OutboxRow.objects.using(each_database)
     add_sent(each_database, 2)
     table.update(called=F("called") - 3600 * 10**6)
-    assert (rows(each_database), stats.survey("default")) == (2, NOTHING)
+    assert (rows(each_database), stats.outbox_stats("default")) == (2, NOTHING)
 
     waiting = add_unsent(each_database, 3)
     table.update(called=F("called") - 600 * 10**6)
     with unsent(each_database):
         mark_mail.using(database=each_database).enqueue("in another queue")
 
-    assert stats.survey("default") == (3, False, pytest.approx(660, abs=61), 0)
+    assert stats.outbox_stats("default") == (3, False, pytest.approx(660, abs=61), 0)
     assert (pending(), pending(2)) == (waiting, waiting[:2])
     relay_all()
-    assert (stats.survey("default"), pending()) == (NOTHING, [])
+    assert (stats.outbox_stats("default"), pending()) == (NOTHING, [])
 
 
 def test_the_databases_are_taken_together_oldest_first():
     waiting = [add_unsent(alias)[0] for alias in ("mysql", "default", "postgres", "mysql")]
 
-    assert stats.survey("default").unsent == 4
+    assert stats.outbox_stats("default").unsent == 4
     assert pending() == waiting
 
 
@@ -64,7 +64,7 @@ def test_a_row_that_cannot_be_read_is_counted_and_listed(each_database):
     add_unsent(each_database)
     relay_all()
 
-    backlog = stats.survey("default")
+    backlog = stats.outbox_stats("default")
     assert (backlog.unsent, backlog.unreadable) == (1, 1)
     assert [row.operation for row in pending_rows("default", 5)] == [None]
 
@@ -72,7 +72,7 @@ def test_a_row_that_cannot_be_read_is_counted_and_listed(each_database):
 def test_more_rows_cost_no_more_queries(each_database, small_window):
     def look():
         with CaptureQueriesContext(connections[each_database]) as queries:
-            return stats.survey("default")[:2], len(queries)
+            return stats.outbox_stats("default")[:2], len(queries)
 
     add_unsent(each_database, 6)
     look()
@@ -86,7 +86,7 @@ def test_rows_that_await_their_audit_do_not_hide_a_new_outage(small_window):
     add_sent("default", 8)
     waiting = add_unsent("default", 2)
 
-    assert (stats.survey("default")[:2], pending()) == ((2, True), waiting)
+    assert (stats.outbox_stats("default")[:2], pending()) == ((2, True), waiting)
 
 
 def test_a_row_marked_as_sent_counts_once_redis_has_lost_it(
@@ -95,11 +95,11 @@ def test_a_row_marked_as_sent_counts_once_redis_has_lost_it(
     monkeypatch.setattr(relay, "_PAGE", 4)
     add_sent(each_database, 4)
     relay_all(thorough=False)
-    assert stats.survey("default") == NOTHING
+    assert stats.outbox_stats("default") == NOTHING
 
     redis.flush()
 
-    assert stats.survey("default")[:2] == (3, True)
+    assert stats.outbox_stats("default")[:2] == (3, True)
 
 
 def test_without_redis_every_row_without_a_mark_counts(each_database, own_redis):
@@ -109,11 +109,11 @@ def test_without_redis_every_row_without_a_mark_counts(each_database, own_redis)
     server.kill()
     waiting = add_unsent(each_database, 2)
 
-    assert (stats.survey("default").unsent, pending()) == (2, waiting)
+    assert (stats.outbox_stats("default").unsent, pending()) == (2, waiting)
 
 
 def test_the_callers_own_open_transaction_is_no_backlog(each_database):
     with transaction.atomic(each_database):
         echo.using(database=each_database).enqueue()
 
-        assert stats.survey("default") == NOTHING
+        assert stats.outbox_stats("default") == NOTHING

@@ -7,7 +7,7 @@ import pytest
 from django.db import OperationalError, connections
 
 from django_delayq import JobFailed, get_queue
-from django_delayq.broker import Roster, get_server
+from django_delayq.broker import WorkerRegistry, get_server
 from tests.process.helpers import wait_for_entries, wait_for_result, wait_until_serving
 from tests.project.querying import (
     ahold_connection,
@@ -99,7 +99,7 @@ def test_jobs_that_hold_every_connection_get_the_results_that_they_wait_for(mana
         jobs += await_child.using(queue=queue).enqueue_many([("postgres", other, "end")] * 2)
         manage("runqueue", "--queues", queue, DATABASES=pooled)
     wait_for_entries(journal, "began", 4)
-    roster = Roster(get_server(), "default")
+    roster = WorkerRegistry(get_server(), "default")
     wait_for(lambda: any("short of connections" in w.stall for w in roster.workers()), 30)
 
     open_gate("end")

@@ -6,7 +6,7 @@ from django.db import transaction
 
 from django_delayq.core.ids import new_token
 from django_delayq.engine.dependencies import resolver
-from django_delayq.worker.process.dependency_resolver import Linker
+from django_delayq.worker.process.dependency_resolver import DependencyResolver
 from django_delayq.worker.reporting.reporter import Reporter
 from tests.outbox.helpers import Mishaps
 from tests.process.helpers import (
@@ -131,7 +131,7 @@ def test_a_job_with_every_option_survives_a_kill_a_flush_and_a_restore(
 
 def test_a_chore_that_comes_up_as_a_round_ends_gets_a_round_of_its_own(monkeypatch):
     rounds, done = [], []
-    linker = Linker(Reporter(0), done.append)
+    linker = DependencyResolver(Reporter(0), done.append)
 
     def do_chores(queue, *callbacks):
         rounds.append(queue)

@@ -141,15 +141,15 @@ def test_it_fails_while_any_loop_is_stuck(manage):
     cases = [
         (
             "default",
-            "supervisor.child_process.Child.enforce_limits",
+            "supervisor.child_process.ChildProcess.enforce_limits",
             "its supervisor has been stopped or stuck",
         ),
         (
             "mail",
-            "supervisor.audit_writer.Auditor.compare",
+            "supervisor.audit_writer.AuditWriter.compare",
             "the thread that renews its leases has been stuck",
         ),
-        ("orders", "process.recycling.Allowance.review", "although it runs no job"),
+        ("orders", "process.recycling.RecyclingLimits.review", "although it runs no job"),
     ]
     for queue, path, _ in cases:
         manage("runqueue", "--queues", queue, environment=jamming(path))

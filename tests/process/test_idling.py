@@ -6,7 +6,7 @@ import psutil
 import pytest
 import redis
 
-from django_delayq.broker import Leases, Roster, get_server
+from django_delayq.broker import Leases, WorkerRegistry, get_server
 from django_delayq.worker.execution import outcomes
 from tests.broker.looking import BASE, commands_run
 from tests.process.helpers import wait_for_entries, wait_for_record, wait_until_serving
@@ -26,7 +26,7 @@ def client(redis_server):
 
 
 def listed():
-    return Roster(get_server(), "default").workers()
+    return WorkerRegistry(get_server(), "default").workers()
 
 
 def wait_until_resting(count=1):

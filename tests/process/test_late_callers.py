@@ -4,7 +4,7 @@ import pytest
 import redis
 from django.db import connections
 
-from django_delayq.broker import Move, Subject, get_store
+from django_delayq.broker import Reschedule, Target, get_store
 from django_delayq.core.time_values import When
 from tests.benchmarks.scale.slow_proxy import slow_proxy
 from tests.outbox.helpers import unsent
@@ -15,7 +15,7 @@ from tests.project.tasks import echo, mark
 from tests.support.waiting import wait_for
 
 # The supervisor's rounds would otherwise often be in time.
-NO_ROUNDS = {"DELAYQ_TEST_JAM": "django_delayq.worker.supervisor.outbox_relay.Relayer._round"}
+NO_ROUNDS = {"DELAYQ_TEST_JAM": "django_delayq.worker.supervisor.outbox_relay.OutboxRelay._round"}
 
 
 def test_a_cancel_a_reschedule_and_a_replacement_win_in_each_database(manage, journal):
@@ -36,7 +36,10 @@ def test_a_cancel_a_reschedule_and_a_replacement_win_in_each_database(manage, jo
 
         # Straight in Redis, so that they fall due after the commit however slow this machine is.
         for job in (cancelled, moved, replaced):
-            assert get_store("default").apply(Move(Subject(job.id[-20:]), When(0.05))) == "applied"
+            assert (
+                get_store("default").apply(Reschedule(Target(job.id[-20:]), When(0.05)))
+                == "applied"
+            )
         wait_for_result(echo.using(delay=0.05).enqueue())
 
         states = [(job.state, job.attempts) for job in (cancelled, moved, replaced)]

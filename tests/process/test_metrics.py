@@ -11,7 +11,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from django_delayq import ConfigurationError, get_queue
 from django_delayq.broker import get_server
-from django_delayq.broker.metrics import History
+from django_delayq.broker.metrics import MetricsStore
 from django_delayq.metrics import Collector, metrics_view
 from tests.broker.looking import commands_run
 from tests.outbox.helpers import unsent
@@ -96,7 +96,7 @@ def test_the_supervisor_counts_the_attempts_that_a_crash_loses(manage):
 
     assert worker.stop() == 0
 
-    figures = History(get_server(), "default").last_hour().tasks[crash_if.name]
+    figures = MetricsStore(get_server(), "default").last_hour().tasks[crash_if.name]
     assert figures.failed == worker.output.count("was lost")
 
 

@@ -5,14 +5,14 @@ import socket
 
 from django_delayq import State
 from django_delayq.broker import get_server, get_store
-from django_delayq.broker.workers import Roster
+from django_delayq.broker.workers import WorkerRegistry
 from tests.process.helpers import wait_for_entries
 from tests.project.troubles import open_gate, wait_at_gate
 from tests.support.waiting import wait_for
 
 
 def listed(queue="default"):
-    return Roster(get_server(), queue).workers()
+    return WorkerRegistry(get_server(), queue).workers()
 
 
 def test_a_worker_is_listed_from_its_start_until_its_exit(manage, configure, journal):

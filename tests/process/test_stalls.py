@@ -4,7 +4,7 @@ import os
 
 from django.core.management import CommandError, call_command
 
-from django_delayq.broker import Roster, get_server
+from django_delayq.broker import WorkerRegistry, get_server
 from django_delayq.worker.supervisor.status_file import VARIABLE
 from tests.process.helpers import wait_for_result
 from tests.project import troubles
@@ -13,12 +13,13 @@ from tests.support.waiting import wait_for
 
 
 def stall(queue):
-    return "".join(worker.stall for worker in Roster(get_server(), queue).workers())
+    return "".join(worker.stall for worker in WorkerRegistry(get_server(), queue).workers())
 
 
 def test_each_cause_is_logged_and_shown_while_it_lasts(manage, configure, redis_server):
     configure(LEASE=1, QUEUES={"async": {}, "refused": {}})
-    jam = {"DELAYQ_TEST_JAM": "django_delayq.worker.supervisor.child_process.Child.enforce_limits"}
+    check = "django_delayq.worker.supervisor.child_process.ChildProcess.enforce_limits"
+    jam = {"DELAYQ_TEST_JAM": check}
     cases = {
         "default": ("job signal is slow or stuck", {"DELAYQ_TEST_SLOW_RECEIVER": "1"}),
         "mail": ("supervisor is stopped or stuck", jam),

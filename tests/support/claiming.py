@@ -3,12 +3,12 @@
 import secrets
 
 from django_delayq import delayed_task
-from django_delayq.broker import Claims, EventStream, Link, Position, get_server
+from django_delayq.broker import Claims, Client, EventStream, Position, get_server
 from django_delayq.core import registry
 from django_delayq.core.job import EventKind, Failure, Settlement
 from django_delayq.db.audit.consumer import store_pending
 from django_delayq.engine.dependencies import resolver
-from django_delayq.engine.limits import Limits
+from django_delayq.engine.limits import QueueLimits
 from django_delayq.worker.execution import outcomes
 
 
@@ -16,7 +16,7 @@ class HandWorker:
     def __init__(self, queue="default", *, lease=15, alone=False):
         self.owner = f"by-hand:{secrets.token_hex(3)}"
         self.claims = Claims(
-            Link(get_server(), self.owner), queue, lease, Limits(queue), alone=alone
+            Client(get_server(), self.owner), queue, lease, QueueLimits(queue), isolated=alone
         )
 
     def claim(self, count=1):
@@ -47,7 +47,7 @@ class HandWorker:
         try:
             raise error or ValueError("boom")
         except Exception as raised:
-            return self.settle(outcomes.hopeless(job, raised))
+            return self.settle(outcomes.unretryable(job, raised))
 
 
 def declare_task(name="limited", **options):

@@ -14,7 +14,7 @@ def local(monkeypatch):
     local = SimpleNamespace(now=100.0, wall_ahead=500.0)
     clocks = SimpleNamespace(time=lambda: local.now + local.wall_ahead)
     monkeypatch.setattr(module, "time", clocks)
-    monkeypatch.setattr(module, "ticks", lambda: local.now)
+    monkeypatch.setattr(module, "monotonic", lambda: local.now)
     return local
 
 

@@ -176,7 +176,7 @@ def test_a_value_that_contains_itself_is_refused():
 
 def test_the_size_limit_is_exact_and_counts_bytes():
     assert len(codec.encode("é" * 49, 100)) == 100
-    with pytest.raises(codec.Refusal, match="the limit is 100 bytes"):
+    with pytest.raises(codec.EncodeError, match="the limit is 100 bytes"):
         codec.encode("é" * 49 + "a", 100)
 
 
@@ -185,7 +185,7 @@ def test_a_call_with_ids_and_words_is_compact_json_and_meets_the_limit_exactly(a
     expected = json.dumps([args], ensure_ascii=False, separators=(",", ":")).encode()
 
     assert codec.encode_call(args, {}, {}, len(expected)) == expected
-    with pytest.raises(codec.Refusal, match="too big"):
+    with pytest.raises(codec.EncodeError, match="too big"):
         codec.encode_call(args, {}, {}, len(expected) - 1)
 
 
@@ -203,7 +203,7 @@ def test_a_structure_that_doubles_at_each_level_is_refused_without_being_unfolde
     for _ in range(45):
         value = [value, value]
 
-    with pytest.raises(codec.Refusal, match="too big"):
+    with pytest.raises(codec.EncodeError, match="too big"):
         codec.encode(value, 10_000)
 
 

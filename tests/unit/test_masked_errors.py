@@ -126,7 +126,7 @@ def test_a_secret_is_hidden_whatever_the_task_did_to_its_arguments():
 
 
 def test_a_decoder_s_error_is_masked_too():
-    settlement = outcomes.hopeless(job_of(password="hush"), ValueError("cannot read hush"))
+    settlement = outcomes.unretryable(job_of(password="hush"), ValueError("cannot read hush"))
 
     assert "hush" not in f"{settlement.outcome} {settlement.note}"
 

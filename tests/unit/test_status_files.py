@@ -8,10 +8,10 @@ from django.core.management import CommandError
 
 from django_delayq.broker import get_server
 from django_delayq.management.health import health
-from django_delayq.worker.runtime.config import Plan
+from django_delayq.worker.runtime.config import WorkerConfig
 from django_delayq.worker.supervisor.status_file import VARIABLE, StatusFile
 
-PLAN = Plan(("default",), 1, 1, 1, grace=1, burst=False, verbosity=1)
+PLAN = WorkerConfig(("default",), 1, 1, 1, grace=1, burst=False, verbosity=1)
 
 
 @pytest.fixture(autouse=True)

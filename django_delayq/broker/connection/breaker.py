@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from ...exceptions import BrokerError, BrokerUnavailable
 
 if TYPE_CHECKING:
-    from .client import Argument, Links
+    from .client import Argument, ClientPool
 
 # A failure that comes sooner, such as a refused connection, costs less than missing a recovery.
 _SLOW_SECONDS = 0.1
@@ -19,8 +19,8 @@ _SLOW_SECONDS = 0.1
 class Breaker:
     """After a slow failure, calls fail at once until a thread finds that Redis answers again."""
 
-    def __init__(self, links: "Links", shard_of: Callable[[str], str]) -> None:
-        self._links = links
+    def __init__(self, clients: "ClientPool", shard_of: Callable[[str], str]) -> None:
+        self._clients = clients
         self._shard_of = shard_of
         self._lock = threading.Lock()
         self._reason = ""
@@ -34,7 +34,7 @@ class Breaker:
             raise BrokerUnavailable(self._reason)
         started = time.monotonic()
         try:
-            return self._links.run(name, queue, *arguments, sender=sender)
+            return self._clients.run(name, queue, *arguments, sender=sender)
         except BrokerUnavailable as error:
             if time.monotonic() - started >= _SLOW_SECONDS:
                 self._open(queue, str(error))
@@ -61,7 +61,7 @@ class Breaker:
             while True:
                 started = time.monotonic()
                 with suppress(BrokerError):
-                    self._links.run("clock", queue)
+                    self._clients.run("clock", queue)
                     return
                 if time.monotonic() - started < _SLOW_SECONDS:
                     return

@@ -12,25 +12,25 @@ from ...core.conf import Config
 from ...exceptions import BrokerError, BrokerUnavailable, ForeignRedis
 from . import endpoint, errors
 from .breaker import Breaker
-from .clock import Clock, ticks
+from .clock import Clock, monotonic
 from .identity import OPEN_TO_ALL, Identity
 from .replicas import AWAITED, Replicas
 from .scripts import script
 from .topology import Argument as Argument
 from .topology import Connection, Node, Topology
 
-_HASTY_SECONDS = 1
+_FAIL_FAST_SECONDS = 1
 _MOST_TRIES = 10
 
 # A sender and the number of one of its writes.
 Origin = tuple[str, int]
 
 
-class Runner(Protocol):
+class ScriptRunner(Protocol):
     def run(self, name: str, queue: str, *arguments: Argument) -> Any: ...
 
 
-class Link:
+class Client:
     """A connection to each node in use, for one thread at a time.
 
     Its writes are numbered under its own name.
@@ -172,13 +172,13 @@ class Link:
             connection.disconnect()
 
 
-class Links:
+class ClientPool:
     """As many links as there are threads that run scripts at once."""
 
     def __init__(self, server: "Server", timeout: float | None = None) -> None:
         self._server = server
         self._timeout = timeout
-        self._idle: list[Link] = []
+        self._idle: list[Client] = []
         self._pid = os.getpid()
         self._clocks_asked: set[str] = set()
 
@@ -188,39 +188,39 @@ class Links:
             # After a fork, the connections and their senders' names still belong to the parent.
             self._idle, self._pid = [], os.getpid()
         try:
-            link = self._idle.pop()
+            client = self._idle.pop()
         except IndexError:
-            link = Link(self._server, timeout=self._timeout)
+            client = Client(self._server, timeout=self._timeout)
         if sender:
-            link.rename(sender)
-        number, name_is_spent, unanswered = link.next_number(), bool(sender), link.unanswered
+            client.rename(sender)
+        number, name_is_spent, unanswered = client.next_number(), bool(sender), client.unanswered
         try:
             if self._server.replicas and name in AWAITED:
-                reply = self._server.replicas.run(link, name, queue, number, *arguments)
+                reply = self._server.replicas.run(client, name, queue, number, *arguments)
             else:
-                reply = link.run(name, queue, number, *arguments)
+                reply = client.run(name, queue, number, *arguments)
         except BrokerUnavailable as error:
             # The outbox may take the write over. A later one from this sender would void it.
             # Each such name costs a receipt for a day, so a plain refusal spends none.
-            if link.unanswered != unanswered:
-                error._origin, name_is_spent = (link.sender, number), True
+            if client.unanswered != unanswered:
+                error._origin, name_is_spent = (client.sender, number), True
             raise
         else:
             if queue not in self._clocks_asked:
-                self._ask_the_time(link, queue)
+                self._ask_the_time(client, queue)
             return reply
         finally:
             if name_is_spent:
-                link.rename()
-            self._idle.append(link)
+                client.rename()
+            self._idle.append(client)
 
-    def _ask_the_time(self, link: Link, queue: str) -> None:
+    def _ask_the_time(self, client: Client, queue: str) -> None:
         """Once Redis is out of reach, it is too late to ask."""
         self._clocks_asked.add(queue)
-        clock, asked = self._server.clock(queue), ticks()
+        clock, asked = self._server.clock(queue), monotonic()
         if not clock.is_known:
             with suppress(BrokerError):
-                clock.observe(link.run("clock", queue, 0), asked)
+                clock.observe(client.run("clock", queue, 0), asked)
 
 
 class Server:
@@ -234,9 +234,9 @@ class Server:
         self.replicas = Replicas(self, self.topology.replicas) if self.topology.replicas else None
         self.identity = Identity()
         self._clocks: dict[str, Clock] = {}
-        self.links = Links(self)
+        self.clients = ClientPool(self)
         # For callers who can turn to the outbox, and should do so soon.
-        self.breaker = Breaker(Links(self, _HASTY_SECONDS), self.shard)
+        self.breaker = Breaker(ClientPool(self, _FAIL_FAST_SECONDS), self.shard)
 
     def key(self, queue: str, name: str) -> str:
         return f"{self.config.prefix}:{{{queue}}}:{name}"
@@ -256,11 +256,11 @@ class Server:
         return self._clocks.get(shard) or self._clocks.setdefault(shard, self.topology.new_clock())
 
     def run(self, name: str, queue: str, *arguments: Argument) -> Any:
-        return self.links.run(name, queue, *arguments)
+        return self.clients.run(name, queue, *arguments)
 
     def set_clock(self, queue: str) -> None:
         """Bring `clock` up to date, unless it is, or Redis is out of reach."""
-        clock, asked = self.clock(queue), ticks()
+        clock, asked = self.clock(queue), monotonic()
         if not clock.is_fresh:
             with suppress(BrokerError):
                 clock.observe(self.breaker.run("clock", queue), asked)

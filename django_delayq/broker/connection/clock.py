@@ -11,7 +11,7 @@ _FRESH_SECONDS = 5
 _LEAP_SECONDS = 1
 
 
-def ticks() -> float:
+def monotonic() -> float:
     """Seconds by a steady clock. Where it can, it goes on while the machine is suspended."""
     if sys.platform == "linux":
         return time.clock_gettime(time.CLOCK_BOOTTIME)
@@ -19,7 +19,7 @@ def ticks() -> float:
 
 
 class _Offset(NamedTuple):
-    """Bounds on Redis's clock less `ticks()`, and both local clocks when they held."""
+    """Bounds on Redis's clock less `monotonic()`, and both local clocks when they held."""
 
     low: float
     high: float
@@ -43,14 +43,14 @@ class Clock:
     def is_fresh(self) -> bool:
         if self._offset is None:
             return False
-        age = ticks() - self._offset.taken
+        age = monotonic() - self._offset.taken
         # Only the wall clock shows that a virtual machine was paused.
         leap = abs(time.time() - self._offset.wall - age)
         return 0 <= age < _FRESH_SECONDS and leap < _LEAP_SECONDS
 
     def observe(self, micros: int, asked: float) -> None:
         """Redis has just answered with its time, to a request made at `asked` by ticks()."""
-        now = ticks()
+        now = monotonic()
         low, high = micros / 1e6 - now, micros / 1e6 - asked
         if self._offset is not None:
             known_low, known_high = self._offset.at(now)
@@ -65,7 +65,7 @@ class Clock:
         Until Redis has been seen, it is this machine's.
         """
         if self._offset is None:
-            return time.time() - (ticks() - moment)
+            return time.time() - (monotonic() - moment)
         return moment + self._offset.at(moment)[1]
 
     def not_after(self, moment: float) -> int:

@@ -11,7 +11,7 @@ from typing import Any
 import redis
 from redis.crc import key_slot
 
-from .discovery import PATIENCE, Informants
+from .discovery import PATIENCE, SeedNodes
 from .errors import code_of, is_node_trouble
 from .topology import Address, Topology
 
@@ -29,7 +29,7 @@ class Cluster(Topology):
     ) -> None:
         super().__init__(connection_class, options)
         self._seeds = [(options.get("host", "localhost"), options.get("port", 6379)), *seeds]
-        self._nodes = Informants(
+        self._nodes = SeedNodes(
             self._seeds, lambda node: redis.Redis.from_pool(self.new_pool(node, PATIENCE))
         )
         self._ranges: list[tuple[int, int, Address]] = []

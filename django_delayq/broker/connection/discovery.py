@@ -12,7 +12,7 @@ PATIENCE = 0.5
 _REFUSALS = redis.AuthenticationError, redis.ResponseError
 
 
-class Informants:
+class SeedNodes:
     """Asks the one that answered last, and then the others. Any thread may use it."""
 
     def __init__(

@@ -7,7 +7,7 @@ from multiprocessing.util import Finalize
 from ...core import key_spaces
 from ...core.conf import Config
 from ...exceptions import BrokerError
-from .client import Link, Server
+from .client import Client, Server
 
 _TIMEOUT = 1
 
@@ -33,19 +33,21 @@ def erase_test_keys() -> None:
     if not key_spaces.runs_the_tests():
         return
     for server, queues in list(_used.items()):
-        with suppress(BrokerError), closing(Link(server, timeout=_TIMEOUT)) as link:
-            _erase(server, link, list(queues))
+        with suppress(BrokerError), closing(Client(server, timeout=_TIMEOUT)) as client:
+            _erase(server, client, list(queues))
         _used.pop(server, None)
 
 
-def _erase(server: Server, link: Link, queues: Iterable[str]) -> None:
+def _erase(server: Server, client: Client, queues: Iterable[str]) -> None:
     for queue, *_ in server.by_shard(queues):
         cursor = None
         while cursor is None or int(cursor):
             pattern = server.key(queue, "*") if server.shard(queue) else f"{server.config.prefix}:*"
-            cursor, keys = link.command(queue, "SCAN", cursor or 0, "MATCH", pattern, "COUNT", 1000)
+            cursor, keys = client.command(
+                queue, "SCAN", cursor or 0, "MATCH", pattern, "COUNT", 1000
+            )
             if keys:
-                link.command(queue, "UNLINK", *keys)
+                client.command(queue, "UNLINK", *keys)
 
 
 _exit_hook: Finalize | None = None

@@ -95,12 +95,12 @@ def make_topology(config: Config) -> Topology:
 
 def _rest(url: str, token: str) -> Topology:
     try:
-        from .upstash import Rest
+        from .upstash import UpstashRest
     except ImportError as error:
         raise ConfigurationError(
             f"Upstash's REST API needs django-delayq's extra \"upstash\": {error}."
         ) from None
-    return Rest(url, token, _DEFAULTS["socket_timeout"])
+    return UpstashRest(url, token, _DEFAULTS["socket_timeout"])
 
 
 def _over_tcp(config: Config) -> Topology:

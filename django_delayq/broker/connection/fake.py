@@ -19,7 +19,7 @@ _DEFINE = b"%s redis['%s'] = function() --%s\nend return redis['%s']()"
 _CALL = b"local run = redis['%s'] if run then return run() end return {err = 'NOSCRIPT none'}"
 
 
-class InProcess(Topology):
+class FakeTopology(Topology):
     """Starts empty. Whatever the settings say of the connection, it opens none."""
 
     is_private = True
@@ -50,8 +50,8 @@ class InProcess(Topology):
         self._touched.discard(key)
         return touched
 
-    def copy(self) -> "InProcess":
-        twin, own = InProcess(), self.client
+    def copy(self) -> "FakeTopology":
+        twin, own = FakeTopology(), self.client
         keys: Any = own.keys()
         for key in keys:
             left: Any = own.pttl(key)

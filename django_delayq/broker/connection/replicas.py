@@ -8,7 +8,7 @@ from ...exceptions import BrokerUnavailable
 from .topology import Argument
 
 if TYPE_CHECKING:
-    from .client import Link, Server
+    from .client import Client, Server
 
 # Writes past the outbox; and the events whose storing deletes the outbox's rows.
 AWAITED = frozenset({"enqueue", "enqueue_plain", "cancel", "reschedule", "next_events"})
@@ -24,25 +24,27 @@ class Replicas:
         self._count = count
         self._short_until: dict[str, float] = {}
 
-    def run(self, link: "Link", name: str, queue: str, number: int, *arguments: Argument) -> Any:
+    def run(
+        self, client: "Client", name: str, queue: str, number: int, *arguments: Argument
+    ) -> Any:
         shard = self._server.shard(queue)
         is_short = time.monotonic() < self._short_until.get(shard, -math.inf)
         if is_short and name.startswith("enqueue"):
             raise self._shortage("a moment ago, so this one was not sent")
-        reply = link.run(name, queue, number, *arguments)
+        reply = client.run(name, queue, number, *arguments)
         if name == "next_events" and reply[0] != b"batch":
             return reply
         # Where every job gets a record, that takes the place of its row, and should not be held up.
         is_optional = name == "next_events" and self._server.config.audit == "all"
         if is_optional and is_short:
             return reply
-        if link.wait_for_replicas(self._count, _PATIENCE_MILLIS) >= self._count:
+        if client.wait_for_replicas(self._count, _PATIENCE_MILLIS) >= self._count:
             self._short_until.pop(shard, None)
             return reply
         self._short_until[shard] = time.monotonic() + _SHORT_FOR
         if is_optional:
             return reply
-        link.unanswered += 1
+        client.unanswered += 1
         raise self._shortage("in time. The primary has it, but a failover would lose it")
 
     def _shortage(self, sequel: str) -> BrokerUnavailable:

@@ -11,7 +11,7 @@ from redis.retry import Retry
 from redis.sentinel import SentinelConnectionPool
 
 from . import credentials
-from .discovery import PATIENCE, Informants
+from .discovery import PATIENCE, SeedNodes
 from .errors import is_node_trouble
 from .topology import Address, Topology
 
@@ -40,7 +40,7 @@ class Sentinel(Topology):
             "decode_responses": True,
             "protocol": 2,
         }
-        self._sentinels = Informants(
+        self._sentinels = SeedNodes(
             map(_address_of, pool.sentinel_manager.sentinels),
             lambda address: redis.Redis(*address, **self._sentinel_options),
         )

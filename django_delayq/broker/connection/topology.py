@@ -43,7 +43,7 @@ class Connection(Protocol):
 class Topology:
     """Any thread may use it. A queue is known here by one of its keys."""
 
-    has_hints = True  # whether a connection can subscribe
+    has_pubsub = True  # whether a connection can subscribe
     is_sharded = False  # whether queues can fail, and keep time, apart from each other
     is_private = False  # whether no other process can reach it
     replicas = 0  # how many must have a write before it counts

@@ -13,8 +13,8 @@ from .topology import Argument, Topology
 _TRY_LATER = httpx.codes.REQUEST_TIMEOUT, httpx.codes.TOO_MANY_REQUESTS
 
 
-class Rest(Topology):
-    has_hints = False
+class UpstashRest(Topology):
+    has_pubsub = False
 
     def __init__(self, url: str, token: str, timeout: float) -> None:
         super().__init__(_Connection, {"url": url, "token": token, "socket_timeout": timeout})

@@ -41,7 +41,7 @@ def moments(database: BaseDatabaseWrapper) -> Callable[[int | None], str | int |
     return convert
 
 
-class Table:
+class BulkTable:
     """For rows of text, numbers, `moments` and None, in the order of `columns`."""
 
     def __init__(

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from ...models import Checkpoint
 
 
-class Standing(NamedTuple):
+class CheckpointState(NamedTuple):
     """A queue's checkpoint as it was read. Without one, every field has its default."""
 
     queue: str
@@ -29,7 +29,7 @@ class Standing(NamedTuple):
         return self.position != Position()
 
 
-class Overtaken(Exception):
+class ConcurrentUpdate(Exception):
     """Another process has moved the checkpoint since it was read."""
 
 
@@ -40,19 +40,19 @@ _LAST_MARK = 2**52
 COLUMNS = "{epoch}, {entry}, {mark}, {first_mark}, {has_lost_jobs}, {is_mending}"
 
 
-def read(queue: str) -> Standing:
+def read(queue: str) -> CheckpointState:
     select = "SELECT " + COLUMNS + " FROM {table} WHERE {name} = %s"
     found = sql.fetch(tables.records_alias(), tables.Checkpoint, select, full_name(queue))
-    return from_columns(queue, found[0]) if found else Standing(queue)
+    return from_columns(queue, found[0]) if found else CheckpointState(queue)
 
 
-def from_columns(queue: str, values: Sequence[Any]) -> Standing:
+def from_columns(queue: str, values: Sequence[Any]) -> CheckpointState:
     """They are all None where an outer join has found no checkpoint."""
     epoch, entry, mark, first_mark, has_lost_jobs, is_mending = values
     if epoch is None:
-        return Standing(queue)
+        return CheckpointState(queue)
     position = Position(epoch, entry, mark)
-    return Standing(queue, position, first_mark, bool(has_lost_jobs), bool(is_mending))
+    return CheckpointState(queue, position, first_mark, bool(has_lost_jobs), bool(is_mending))
 
 
 def queues() -> list[str]:
@@ -67,30 +67,30 @@ def begin(queue: str, position: Position) -> None:
             _all().create(name=full_name(queue), epoch=position.epoch, entry=position.entry)
             update(queue, mark=current_mark(), first_mark=current_mark())
     except IntegrityError:
-        raise Overtaken from None
+        raise ConcurrentUpdate from None
 
 
-def move(standing: Standing, **values: Any) -> None:
+def move(checkpoint: CheckpointState, **values: Any) -> None:
     """Raises Overtaken unless the checkpoint still stands so."""
-    epoch, entry, _ = standing.position
-    if not _all().filter(pk=full_name(standing.queue), epoch=epoch, entry=entry).update(**values):
-        raise Overtaken
+    epoch, entry, _ = checkpoint.position
+    if not _all().filter(pk=full_name(checkpoint.queue), epoch=epoch, entry=entry).update(**values):
+        raise ConcurrentUpdate
 
 
-def pass_batch(standing: Standing, last_entry: str) -> None:
+def pass_batch(checkpoint: CheckpointState, last_entry: str) -> None:
     """`move` for a batch that has just been stored, without the ORM's millisecond or two."""
-    alias, (epoch, entry, _) = tables.records_alias(), standing.position
-    mark = sql.spell(alias, tables.JobEvent, "SELECT COALESCE(MAX({id}), 0) FROM {table}")
-    update = sql.spell(
+    alias, (epoch, entry, _) = tables.records_alias(), checkpoint.position
+    mark = sql.render_sql(alias, tables.JobEvent, "SELECT COALESCE(MAX({id}), 0) FROM {table}")
+    update = sql.render_sql(
         alias,
         tables.Checkpoint,
         "UPDATE {table} SET {entry} = %s, {mark} = (" + mark + ") "
         "WHERE {name} = %s AND {epoch} = %s AND {entry} = %s",
     )
     with connections[alias].cursor() as cursor:
-        cursor.execute(update, [last_entry, full_name(standing.queue), epoch, entry])
+        cursor.execute(update, [last_entry, full_name(checkpoint.queue), epoch, entry])
         if not cursor.rowcount:
-            raise Overtaken
+            raise ConcurrentUpdate
 
 
 def void(queue: str) -> None:

@@ -8,10 +8,10 @@ from functools import partial
 
 from django.db import Error
 
-from ...broker import EventBatch, EventStream, Lineage, StreamBusy, Verdict
+from ...broker import EventBatch, EventStream, LossCheck, StreamBusy, SyncStatus
 from ...exceptions import BrokerUnavailable
 from .. import tables
-from ..sql import harmlessly
+from ..sql import in_savepoint
 from . import checkpoints, lost_jobs, outbox_cleanup, reconciliation
 from .writer import store
 
@@ -22,11 +22,11 @@ _LOSSES_IN_A_ROW = 5
 
 def store_pending(stream: EventStream, go_on: Callable[[], bool] = lambda: True) -> bool:
     """Store a batch, and more for as long as `go_on` says. True if the stream is then empty."""
-    standing, batch = _next_batch(stream)
+    checkpoint, batch = _next_batch(stream)
     while batch:
-        with suppress(checkpoints.Overtaken):
-            _store_batch(standing, batch)
-        standing, batch = _next_batch(stream)
+        with suppress(checkpoints.ConcurrentUpdate):
+            _store_batch(checkpoint, batch)
+        checkpoint, batch = _next_batch(stream)
         if not go_on():
             break
     return batch is None
@@ -51,31 +51,31 @@ def store_all_so_far(stream: EventStream) -> None:
             time.sleep(0.05)
 
 
-def _next_batch(stream: EventStream) -> tuple[checkpoints.Standing, EventBatch | None]:
+def _next_batch(stream: EventStream) -> tuple[checkpoints.CheckpointState, EventBatch | None]:
     for _ in range(_LOSSES_IN_A_ROW):
-        standing = checkpoints.read(stream.queue)
-        found = stream.next_batch(standing.position)
-        if not isinstance(found, Lineage):
-            return standing, found
-        if found.verdict is not Verdict.AHEAD:
-            lost_jobs.accept(standing, found)
-        elif checkpoints.read(stream.queue) != standing:
+        checkpoint = checkpoints.read(stream.queue)
+        found = stream.next_batch(checkpoint.position)
+        if not isinstance(found, LossCheck):
+            return checkpoint, found
+        if found.status is not SyncStatus.DATABASE_BEHIND:
+            lost_jobs.accept(checkpoint, found)
+        elif checkpoints.read(stream.queue) != checkpoint:
             raise StreamBusy
         else:
-            with suppress(checkpoints.Overtaken):
-                reconciliation.reconcile(standing, found.stored)
+            with suppress(checkpoints.ConcurrentUpdate):
+                reconciliation.reconcile(checkpoint, found.stored)
     raise BrokerUnavailable(
         f"The queue {stream.queue} keeps changing its history. Do two Redis servers with the same "
         "PREFIX share this database?"
     )
 
 
-def _store_batch(standing: checkpoints.Standing, batch: EventBatch) -> None:
+def _store_batch(checkpoint: checkpoints.CheckpointState, batch: EventBatch) -> None:
     if batch.unreadable:
-        logger.error("Skipped %d unreadable events of %s.", batch.unreadable, standing.queue)
+        logger.error("Skipped %d unreadable events of %s.", batch.unreadable, checkpoint.queue)
     rows, restored = [], []
     for name, note in batch.deliveries:
-        if job := lost_jobs.job_of_step(standing.queue, name):
+        if job := lost_jobs.job_of_step(checkpoint.queue, name):
             restored.append(job)
         else:
             group, _, database = note.partition(" ")
@@ -83,7 +83,7 @@ def _store_batch(standing: checkpoints.Standing, batch: EventBatch) -> None:
 
     def finish() -> None:
         # First, since SQLite does not wait for its lock if a transaction starts with a read.
-        checkpoints.pass_batch(standing, batch.last_id)
+        checkpoints.pass_batch(checkpoint, batch.last_id)
         outbox_cleanup.retire(rows)
         if restored:
             lost_jobs.forget(restored)
@@ -92,4 +92,4 @@ def _store_batch(standing: checkpoints.Standing, batch: EventBatch) -> None:
     for alias in {row.database for row in rows} - {tables.records_alias()}:
         # The records must not wait for another database. Its rows go with a later sweep.
         with suppress(Error):
-            harmlessly(alias, partial(outbox_cleanup.sweep, alias))
+            in_savepoint(alias, partial(outbox_cleanup.sweep, alias))

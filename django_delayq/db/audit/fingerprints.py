@@ -60,7 +60,7 @@ def _ask(database: BaseDatabaseWrapper, select: str, *values: str) -> tuple[obje
             cursor.execute(select, values)
             return tuple(cursor.fetchone())
 
-    return sql.harmlessly(database.alias, ask)
+    return sql.in_savepoint(database.alias, ask)
 
 
 def _digest(*parts: object) -> str:

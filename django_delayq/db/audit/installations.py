@@ -11,7 +11,7 @@ from ...broker import get_server
 from ...core.conf import get_config
 from .. import tables
 from . import checkpoints
-from .checkpoints import Overtaken
+from .checkpoints import ConcurrentUpdate
 from .fingerprints import Fingerprint
 
 if TYPE_CHECKING:
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 _UNNAMED = ""
 
 
-class Installation(NamedTuple):
+class InstallationState(NamedTuple):
     """`id` names it in the records, and `token` in Redis."""
 
     id: str
@@ -39,7 +39,7 @@ class Installation(NamedTuple):
     version: int = 0
 
     @classmethod
-    def new(cls, here: Fingerprint) -> "Installation":
+    def new(cls, here: Fingerprint) -> "InstallationState":
         name = secrets.token_hex(4)
         return cls(name, new_token(name), places=(here.place,), instance=here.instance)
 
@@ -61,17 +61,17 @@ def is_needed() -> bool:
     return not (server.config.is_test or server.topology.is_private)
 
 
-def read() -> Installation | None:
+def read() -> InstallationState | None:
     if not is_needed():
         return None
-    for values in _own_row().values_list(*Installation._fields):
-        return Installation._make(tuple(v) if isinstance(v, list) else v for v in values)
+    for values in _own_row().values_list(*InstallationState._fields):
+        return InstallationState._make(tuple(v) if isinstance(v, list) else v for v in values)
     return None
 
 
-def read_or_create(here: Fingerprint) -> Installation:
+def read_or_create(here: Fingerprint) -> InstallationState:
     while (found := read()) is None:
-        new = Installation.new(here)
+        new = InstallationState.new(here)
         if checkpoints.queues():
             # An earlier release has worked here, or in the database that this is a copy of.
             new = new._replace(places=(), instance="", adopted=(_UNNAMED,))
@@ -82,13 +82,13 @@ def read_or_create(here: Fingerprint) -> Installation:
     return found
 
 
-def change(known: Installation, changed: Installation) -> Installation:
+def change(known: InstallationState, changed: InstallationState) -> InstallationState:
     """Raises Overtaken if another process has changed it since it was read."""
     if changed == known:
         return known
     changed = changed._replace(version=known.version + 1)
     if not _own_row().filter(id=known.id, version=known.version).update(**changed._asdict()):
-        raise Overtaken
+        raise ConcurrentUpdate
     return changed
 
 

@@ -8,14 +8,14 @@ from typing import TYPE_CHECKING, NamedTuple
 from django.db import connections, transaction
 from django.db.models import F, Q, QuerySet, Value
 
-from ...broker import Lineage, Verdict, get_store, in_batches
+from ...broker import LossCheck, SyncStatus, get_store, in_batches
 from ...core import ids
 from ...core.conf import get_config
 from ...core.job import FINAL_STATES, State
 from ...core.text import counted
 from .. import sql, tables
 from . import checkpoints, installations, paging
-from .checkpoints import Overtaken, Standing
+from .checkpoints import CheckpointState, ConcurrentUpdate
 
 if TYPE_CHECKING:
     from ...models import JobRecord, LostJob
@@ -25,7 +25,7 @@ logger = logging.getLogger("django_delayq.audit")
 IN_REDIS = [state for state in State if state not in FINAL_STATES]
 
 
-class Lost(NamedTuple):
+class LostRecord(NamedTuple):
     job_id: str
     version: int
     state: str
@@ -44,7 +44,7 @@ def all_records(queue: str, job_ids: Collection[str] | None = None) -> QuerySet[
     return found.filter(queue=queue) if job_ids is None else found.filter(pk__in=job_ids)
 
 
-def kept_up(queue: str, job_ids: Collection[str] | None = None) -> QuerySet["JobRecord"]:
+def tracked_records(queue: str, job_ids: Collection[str] | None = None) -> QuerySet["JobRecord"]:
     """The records that follow their jobs.
 
     Those that earlier releases wrote do not say so, and only the setting can tell.
@@ -55,32 +55,32 @@ def kept_up(queue: str, job_ids: Collection[str] | None = None) -> QuerySet["Job
     return records(queue, job_ids).filter(follow | by_level.get(get_config().audit, Q()))
 
 
-def noted(queue: str, job_ids: Collection[str] | None = None) -> QuerySet["JobRecord"]:
+def lost_records(queue: str, job_ids: Collection[str] | None = None) -> QuerySet["JobRecord"]:
     """The records that are known to be ahead of Redis."""
     return records(queue, job_ids).filter(loss__version=F("version"))
 
 
-def each_noted(queue: str) -> Iterator[Lost]:
+def iter_lost(queue: str) -> Iterator[LostRecord]:
     """The same, oldest first, and read in pages."""
     for page in paging.noted_as_lost(queue):
         yield from _still_lost(queue, page)
 
 
-def each_revealed(standing: Standing, lineage: Lineage) -> Iterator[Lost]:
+def iter_newly_lost(checkpoint: CheckpointState, loss_check: LossCheck) -> Iterator[LostRecord]:
     """The records that a loss leaves ahead of Redis, while the checkpoint has yet to accept it."""
-    for page in _revealed_pages(standing, lineage):
-        rows = kept_up(standing.queue, page).values_list("pk", "version", "state")
-        yield from (Lost(*row) for row in rows)
+    for page in _revealed_pages(checkpoint, loss_check):
+        rows = tracked_records(checkpoint.queue, page).values_list("pk", "version", "state")
+        yield from (LostRecord(*row) for row in rows)
 
 
-def count_notes(queue: str) -> int:
-    """Quicker than counting `each_noted`, but includes notes that `close` has yet to delete."""
+def count_lost(queue: str) -> int:
+    """Quicker than counting `iter_lost`, but includes notes that `close` has yet to delete."""
     return sum(map(len, paging.noted_as_lost(queue)))
 
 
 def reminder(queue: str) -> str | None:
     """A sentence for operators, if jobs wait for a restore."""
-    count = sum(1 for _ in each_noted(queue)) if checkpoints.read(queue).has_lost_jobs else 0
+    count = sum(1 for _ in iter_lost(queue)) if checkpoints.read(queue).has_lost_jobs else 0
     if not count:
         return None
     return (
@@ -89,15 +89,15 @@ def reminder(queue: str) -> str | None:
     )
 
 
-def accept(standing: Standing, lineage: Lineage) -> None:
+def accept(checkpoint: CheckpointState, loss_check: LossCheck) -> None:
     """Move the checkpoint to where Redis stands, unless another process has just done so."""
-    with suppress(Overtaken):
-        if not standing.exists:
-            checkpoints.begin(standing.queue, lineage.stored)
-        elif lineage.verdict is Verdict.BEHIND:
-            _accept_setback(standing, lineage)
+    with suppress(ConcurrentUpdate):
+        if not checkpoint.exists:
+            checkpoints.begin(checkpoint.queue, loss_check.stored)
+        elif loss_check.status is SyncStatus.PARTIAL_LOSS:
+            _accept_partial_loss(checkpoint, loss_check)
         else:
-            _accept_epoch(standing, lineage)
+            _accept_total_loss(checkpoint, loss_check)
 
 
 def step_name(job_id: str, version: int) -> str:
@@ -118,7 +118,7 @@ def forget(restored: Iterable[tuple[str, int]]) -> None:
     _entries().filter(pk__in=[pk for pk, version in entries if version == versions[pk]]).delete()
 
 
-def close(queue: str) -> Standing:
+def close(queue: str) -> CheckpointState:
     """Let the checkpoint say what is still lost, and return it."""
     _delete_outdated(queue)
     with transaction.atomic(tables.records_alias()):
@@ -139,55 +139,57 @@ def _sum_up(queue: str) -> None:
     checkpoints.update(queue, has_lost_jobs=False in kinds, is_mending=True in kinds)
 
 
-def _still_lost(queue: str, notes: dict[str, tuple[int, bool]]) -> list[Lost]:
+def _still_lost(queue: str, notes: dict[str, tuple[int, bool]]) -> list[LostRecord]:
     rows = records(queue, notes).values_list("pk", "version", "state")
     return sorted(
-        Lost(job_id, version, state, notes[job_id][1])
+        LostRecord(job_id, version, state, notes[job_id][1])
         for job_id, version, state in rows
         if version == notes[job_id][0]
     )
 
 
-def _revealed_pages(standing: Standing, lineage: Lineage) -> Iterable[list[str]]:
-    if lineage.verdict is Verdict.SOUND or not standing.exists:
+def _revealed_pages(checkpoint: CheckpointState, loss_check: LossCheck) -> Iterable[list[str]]:
+    if loss_check.status is SyncStatus.IN_SYNC or not checkpoint.exists:
         return ()
-    if lineage.verdict is Verdict.FOREIGN:
-        return paging.in_states(standing.queue, IN_REDIS)
-    return paging.with_events_after(standing.queue, max(lineage.stored.mark, standing.first_mark))
+    if loss_check.status is SyncStatus.TOTAL_LOSS:
+        return paging.in_states(checkpoint.queue, IN_REDIS)
+    return paging.with_events_after(
+        checkpoint.queue, max(loss_check.stored.mark, checkpoint.first_mark)
+    )
 
 
 def _entries() -> QuerySet["LostJob"]:
     return tables.LostJob.objects.using(tables.records_alias())
 
 
-def _accept_setback(standing: Standing, lineage: Lineage) -> None:
-    _note_pages(standing, _revealed_pages(standing, lineage), urgent=True)
-    count = sum(lost.is_urgent for lost in each_noted(standing.queue))
-    checkpoints.move(standing, entry=lineage.stored.entry, is_mending=True)
+def _accept_partial_loss(checkpoint: CheckpointState, loss_check: LossCheck) -> None:
+    _note_pages(checkpoint, _revealed_pages(checkpoint, loss_check), urgent=True)
+    count = sum(lost.is_urgent for lost in iter_lost(checkpoint.queue))
+    checkpoints.move(checkpoint, entry=loss_check.stored.entry, is_mending=True)
     logger.error(
         "Redis has lost its last writes to the queue %s, as in a failover or a crash. "
         "Checking %s against the records.",
-        standing.queue,
+        checkpoint.queue,
         counted(count, "job"),
     )
 
 
-def _accept_epoch(standing: Standing, lineage: Lineage) -> None:
-    queue, config = standing.queue, get_config()
+def _accept_total_loss(checkpoint: CheckpointState, loss_check: LossCheck) -> None:
+    queue, config = checkpoint.queue, get_config()
     # An earlier epoch can come back from a backup, with jobs that have ended or moved since.
-    held = [] if lineage.is_fresh_start else _held_ids(queue)
+    held = [] if loss_check.is_fresh_start else _held_ids(queue)
     _delete_outdated(queue)
-    count = _note_pages(standing, _revealed_pages(standing, lineage), urgent=False)
-    _note_pages(standing, in_batches(held, len), urgent=True)
+    count = _note_pages(checkpoint, _revealed_pages(checkpoint, loss_check), urgent=False)
+    _note_pages(checkpoint, in_batches(held, len), urgent=True)
     with transaction.atomic(tables.records_alias()):
         checkpoints.move(
-            standing,
-            epoch=lineage.stored.epoch,
-            entry=lineage.stored.entry,
+            checkpoint,
+            epoch=loss_check.stored.epoch,
+            entry=loss_check.stored.entry,
             first_mark=checkpoints.current_mark(),
         )
         _sum_up(queue)
-        if standing.position.epoch == checkpoints.VOID:
+        if checkpoint.position.epoch == checkpoints.VOID:
             checkpoints.update(queue, mark=checkpoints.current_mark())
             return
     if config.audit == "off" and not count:
@@ -206,7 +208,7 @@ def _held_ids(queue: str) -> list[str]:
     return [ids.join(queue, job.token) for state in IN_REDIS for job in store.jobs(state)]
 
 
-def _note_pages(standing: Standing, job_ids: Iterable[list[str]], *, urgent: bool) -> int:
+def _note_pages(checkpoint: CheckpointState, job_ids: Iterable[list[str]], *, urgent: bool) -> int:
     """Each page commits alone, and the checkpoint moves after the last.
 
     Until then every process sees the loss for itself, so none relies on half of the notes, and
@@ -215,19 +217,19 @@ def _note_pages(standing: Standing, job_ids: Iterable[list[str]], *, urgent: boo
     count = 0
     for page in filter(None, job_ids):
         with transaction.atomic(tables.records_alias()):
-            checkpoints.move(standing, mark=F("mark"))
-            count += note(standing.queue, page, urgent=urgent)
+            checkpoints.move(checkpoint, mark=F("mark"))
+            count += note(checkpoint.queue, page, urgent=urgent)
     return count
 
 
 def note(queue: str, job_ids: Collection[str], *, urgent: bool) -> int:
     """Note a page of jobs as lost, in a transaction that has locked the checkpoint."""
-    lost = kept_up(queue, job_ids)
+    lost = tracked_records(queue, job_ids)
     _entries().filter(pk__in=job_ids).delete()
     database = connections[tables.records_alias()]
     rows = lost.annotate(urgent=Value(urgent)).values_list("job_id", "version", "urgent")
     select, parameters = rows.query.get_compiler(connection=database).as_sql()
     insert = "INSERT INTO {table} ({record_id}, {version}, {is_urgent}) "
     with database.cursor() as cursor:
-        cursor.execute(sql.spell(database.alias, tables.LostJob, insert) + select, parameters)
+        cursor.execute(sql.render_sql(database.alias, tables.LostJob, insert) + select, parameters)
         return int(cursor.rowcount)

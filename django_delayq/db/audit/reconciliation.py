@@ -5,14 +5,14 @@ from collections.abc import Collection, Iterable
 
 from django.db import DEFAULT_DB_ALIAS, connections
 
-from ...broker import Deliveries, Owner, Ownership, Position, Subject, get_server, get_store
+from ...broker import Deliveries, Owner, Ownership, Position, Target, get_server, get_store
 from ...core import ids
 from ...core.conf import AUDIT_LEVELS, get_config
 from ...core.job import FINAL_STATES, Event, EventKind, Failure, State, StoredJob
 from ...core.text import counted
 from .. import tables
 from . import checkpoints, lost_jobs, paging, writer
-from .checkpoints import Overtaken, Standing
+from .checkpoints import CheckpointState, ConcurrentUpdate
 from .reader import recall_many
 
 logger = logging.getLogger("django_delayq.audit")
@@ -24,32 +24,34 @@ _END_UNKNOWN = Failure(
 )
 
 
-def has_gone_back(standing: Standing, stored: Position) -> bool:
-    """Whether Redis has seen this database further on. `standing` must be read after `stored`."""
-    if not standing.exists:
+def has_gone_back(checkpoint: CheckpointState, stored: Position) -> bool:
+    """Whether Redis has seen this database further on. `checkpoint` must be read after `stored`."""
+    if not checkpoint.exists:
         return stored.entry != Position().entry
-    if standing.position.epoch == stored.epoch:
-        return not standing.position.follows(stored)
-    return stored.mark > standing.position.mark
+    if checkpoint.position.epoch == stored.epoch:
+        return not checkpoint.position.follows(stored)
+    return stored.mark > checkpoint.position.mark
 
 
-def reconcile(standing: Standing, stored: Position, unsent_from: str | None = None) -> None:
+def reconcile(
+    checkpoint: CheckpointState, stored: Position, unsent_from: str | None = None
+) -> None:
     """Redis refuses outbox rows until the checkpoint has moved, which therefore comes last.
 
     Rows with the fingerprint `unsent_from` are known never to have reached Redis.
     """
-    queue, ended = standing.queue, 0
-    rows = sum(_delete_applied_rows(alias, standing, stored, unsent_from) for alias in outboxes())
-    if stored.mark > standing.position.mark:
+    queue, ended = checkpoint.queue, 0
+    rows = sum(_delete_applied_rows(alias, checkpoint, stored, unsent_from) for alias in outboxes())
+    if stored.mark > checkpoint.position.mark:
         record_live_jobs(queue)
         ended = sum(
             _end_missing(queue, page, stored)
             for page in paging.in_states(queue, lost_jobs.IN_REDIS)
         )
-    if standing.exists:
+    if checkpoint.exists:
         mark = checkpoints.current_mark()
         checkpoints.move(
-            standing, epoch=stored.epoch, entry=stored.entry, mark=mark, first_mark=mark
+            checkpoint, epoch=stored.epoch, entry=stored.entry, mark=mark, first_mark=mark
         )
     else:
         checkpoints.begin(queue, stored)
@@ -85,18 +87,18 @@ def record_live_jobs(queue: str) -> None:
 
 
 def _delete_applied_rows(
-    alias: str, standing: Standing, stored: Position, unsent_from: str | None
+    alias: str, checkpoint: CheckpointState, stored: Position, unsent_from: str | None
 ) -> int:
     table = tables.OutboxRow.objects.using(alias)
-    rows = table.filter(prefix=get_config().prefix, queue=standing.queue, database=alias)
+    rows = table.filter(prefix=get_config().prefix, queue=checkpoint.queue, database=alias)
     rows = rows.filter(called__lt=(_millis(stored) + 1) * 1000).order_by("pk")
     if unsent_from:
         rows = rows.exclude(place=unsent_from)
-    deliveries, count, after = Deliveries(get_server(), standing.queue), 0, 0
+    deliveries, count, after = Deliveries(get_server(), checkpoint.queue), 0, 0
     while page := list(rows.filter(pk__gt=after).values_list("pk", "token")[: paging.SIZE]):
         receipts = deliveries.receipts([token for _, token in page])
         # Workers send a row within seconds, so one without a receipt has outlived it.
-        may_have_expired = not _has_all_receipts(standing, stored)
+        may_have_expired = not _has_all_receipts(checkpoint, stored)
         applied = [
             pk
             for pk, token in page
@@ -111,15 +113,15 @@ def _delete_applied_rows(
     return count
 
 
-def _has_all_receipts(standing: Standing, stored: Position) -> bool:
+def _has_all_receipts(checkpoint: CheckpointState, stored: Position) -> bool:
     """True after a failover that has lost the database's last few seconds."""
-    is_recent = get_store(standing.queue).now() - _millis(standing.position) < _RECEIPT_MILLIS
-    return _owner_in_epoch(standing.queue, stored).has_last_receipt and is_recent
+    is_recent = get_store(checkpoint.queue).now() - _millis(checkpoint.position) < _RECEIPT_MILLIS
+    return _owner_in_epoch(checkpoint.queue, stored).has_last_receipt and is_recent
 
 
 def _end_missing(queue: str, job_ids: Collection[str], stored: Position) -> int:
     """A job that was lost before the backup still waits for its restore."""
-    records = lost_jobs.kept_up(queue, job_ids).filter(loss=None)
+    records = lost_jobs.tracked_records(queue, job_ids).filter(loss=None)
     tokens = ids.by_queue(records.values_list("pk", flat=True))[queue]
     store = get_store(queue)
     missing = sorted(set(tokens) - store.held(tokens)) if tokens else []
@@ -132,7 +134,7 @@ def _end_missing(queue: str, job_ids: Collection[str], stored: Position) -> int:
 
 
 def _as_ended(job: StoredJob) -> StoredJob:
-    kept = get_store(job.queue).lookup(Subject(job.token))
+    kept = get_store(job.queue).lookup(Target(job.token))
     if kept and kept.version > job.version:
         return kept
     outcome = _END_UNKNOWN.to_outcome()
@@ -143,7 +145,7 @@ def _owner_in_epoch(queue: str, stored: Position) -> Owner:
     """What Redis lacks says nothing if it has just lost its data too."""
     owner = Ownership(get_server(), queue).look()
     if owner.stored.epoch != stored.epoch:
-        raise Overtaken
+        raise ConcurrentUpdate
     return owner
 
 

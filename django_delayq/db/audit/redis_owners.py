@@ -5,11 +5,11 @@ from collections.abc import Callable, Mapping
 
 from django.db import connections
 
-from ...broker import Owner, Ownership, Position, compare, get_server
+from ...broker import Owner, Ownership, Position, check_for_loss, get_server
 from ...core import registry
 from .. import tables
 from . import checkpoints, lost_jobs
-from .installations import Installation
+from .installations import InstallationState
 
 # How long another installation's workers get to show that they are at work.
 _ANSWER_WITHIN = 3
@@ -33,14 +33,14 @@ def read_after_waking_workers() -> Owners:
     return read()
 
 
-def is_ours(known: Installation | None, queue: str, owner: Owner) -> bool:
+def is_ours(known: InstallationState | None, queue: str, owner: Owner) -> bool:
     if owner.token:
         return known is not None and owner.token in (known.token, known.earlier_token)
-    standing = checkpoints.read(queue)
-    return standing.exists and standing.position.epoch == owner.stored.epoch
+    checkpoint = checkpoints.read(queue)
+    return checkpoint.exists and checkpoint.position.epoch == owner.stored.epoch
 
 
-def has_stranger(known: Installation | None, owners: Owners) -> bool:
+def has_stranger(known: InstallationState | None, owners: Owners) -> bool:
     """Whether any queue is another installation's."""
     is_usual_redis = known is not None and get_server().full_address in known.addresses
     for queue, owner in owners.items():
@@ -53,10 +53,10 @@ def has_stranger(known: Installation | None, owners: Owners) -> bool:
 
 def is_database_current(queue: str, owner: Owner) -> bool:
     """Whether this database has all that Redis has heard from the one that it works with."""
-    standing = checkpoints.read(queue)
-    if standing.exists and not standing.position.follows(owner.stored):
+    checkpoint = checkpoints.read(queue)
+    if checkpoint.exists and not checkpoint.position.follows(owner.stored):
         return False
-    if not standing.exists and owner.stored.entry != Position().entry:
+    if not checkpoint.exists and owner.stored.entry != Position().entry:
         return False
     if not owner.last_delivery:
         return True
@@ -70,9 +70,9 @@ def is_database_current(queue: str, owner: Owner) -> bool:
 
 def lacks_jobs(queue: str) -> bool:
     """Whether the records have a job that Redis should have and does not."""
-    standing = checkpoints.read(queue)
-    lineage = compare(get_server().breaker, queue, standing.position, only_look=True)
-    return standing.has_lost_jobs or any(lost_jobs.each_revealed(standing, lineage))
+    checkpoint = checkpoints.read(queue)
+    loss_check = check_for_loss(get_server().breaker, queue, checkpoint.position, only_look=True)
+    return checkpoint.has_lost_jobs or any(lost_jobs.iter_newly_lost(checkpoint, loss_check))
 
 
 def is_any_worker_running(owners: Owners) -> bool:

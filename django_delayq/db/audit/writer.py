@@ -13,7 +13,7 @@ from ...core.redaction.scrubber import Scrubber
 from ...core.text import as_text
 from .. import sql, tables
 from . import installations, rows
-from .bulk_upsert import Table, moments
+from .bulk_upsert import BulkTable, moments
 
 logger = logging.getLogger("django_delayq.audit")
 
@@ -53,9 +53,11 @@ def _store(events: Sequence[Event], finish: Callable[[], None]) -> None:
     make = rows.RowMaker(moments(database), installations.own_id())
     records, steps, links = make.records(events), make.events(events), rows.dependencies(events)
     with transaction.atomic(database.alias):
-        Table(database, tables.JobRecord, rows.RECORD_COLUMNS).advance(records, rows.RECORD_CHANGES)
-        Table(database, tables.JobEvent, rows.EVENT_COLUMNS).add(steps)
-        Table(database, tables.Dependency, rows.DEPENDENCY_COLUMNS).add(links)
+        BulkTable(database, tables.JobRecord, rows.RECORD_COLUMNS).advance(
+            records, rows.RECORD_CHANGES
+        )
+        BulkTable(database, tables.JobEvent, rows.EVENT_COLUMNS).add(steps)
+        BulkTable(database, tables.Dependency, rows.DEPENDENCY_COLUMNS).add(links)
         _mask_secrets(database.alias, events)
         finish()
 
@@ -76,7 +78,7 @@ def _mask_secrets(alias: str, events: Sequence[Event]) -> None:
                     _mask_errors(alias, job_id, Display(task, payload.encode(), limit=sys.maxsize))
         if changes:
             with connections[alias].cursor() as cursor:
-                cursor.executemany(sql.spell(alias, tables.JobRecord, _MASK), changes)
+                cursor.executemany(sql.render_sql(alias, tables.JobRecord, _MASK), changes)
 
 
 def _mask_errors(alias: str, job_id: str, display: Display) -> None:
@@ -100,7 +102,7 @@ def _may_hold_secrets(
     payloads = {event.job.id: as_text(event.job.payload) for event in events if event.job.payload}
     # Most final events lack the payload.
     unread = [job_id for job_id in finished if job_id not in payloads]
-    payloads |= Table(connections[alias], tables.JobRecord, ["payload"]).heads(unread, _GLANCE)
+    payloads |= BulkTable(connections[alias], tables.JobRecord, ["payload"]).heads(unread, _GLANCE)
     return [
         job_id
         for job_id, job in finished.items()

@@ -17,10 +17,10 @@ from django.db.transaction import TransactionManagementError
 from ...core import registry
 from ...core.conf import get_config
 from ...core.runtime_context import running_job
-from ...core.text import database_trouble
+from ...core.text import describe_error
 from .. import tables
-from ..sql import error_code, harmlessly, spell
-from ..throttled_log import notice
+from ..sql import error_code, in_savepoint, render_sql
+from ..throttled_log import log_throttled
 
 T = TypeVar("T")
 
@@ -97,7 +97,7 @@ def takes_rows(alias: str) -> bool:
         return False
     try:
         with transaction.atomic(alias), connections[alias].cursor() as cursor:
-            cursor.execute(spell(alias, tables.OutboxRow, _WRITE_NOTHING))
+            cursor.execute(render_sql(alias, tables.OutboxRow, _WRITE_NOTHING))
     except DatabaseError as error:
         if error_code(error) not in _MAY_NOT_WRITE:
             raise
@@ -157,22 +157,22 @@ def in_each(act: Callable[[str], T], required: str | None = None) -> list[T]:
     def act_if_migrated(alias: str) -> list[T]:
         return [act(alias)] if has_table(alias) else []
 
-    found = [] if required is None else [harmlessly(required, partial(act, required))]
+    found = [] if required is None else [in_savepoint(required, partial(act, required))]
     for alias in in_use():
         if alias == required or not _is_long_ago(_failed_at, alias):
             continue
         try:
-            found += harmlessly(alias, partial(act_if_migrated, alias))
+            found += in_savepoint(alias, partial(act_if_migrated, alias))
         # Not only the database's errors: a test case may forbid this alias.
         except Exception as error:
             # One thread's broken transaction must not hide the outbox from the others.
             if not isinstance(error, TransactionManagementError):
                 _failed_at[alias] = time.monotonic()
-            notice(
+            log_throttled(
                 "Cannot read the outbox of the database %r, so operations that wait there may be "
                 "overtaken. %s",
                 alias,
-                database_trouble(error),
+                describe_error(error),
             )
     return found
 
@@ -190,7 +190,7 @@ def _in_use_among(aliases: list[str]) -> list[str]:
         with suppress(Exception):
             records = tables.records_alias()
             names = tables.OutboxInUse.objects.using(records).values_list("pk", flat=True)
-            _known_in_use.update(harmlessly(records, lambda: list(names.all())))
+            _known_in_use.update(in_savepoint(records, lambda: list(names.all())))
     return [alias for alias in aliases if alias in _known_in_use]
 
 
@@ -203,7 +203,7 @@ def _announce(alias: str, records: str) -> None:
         return
     in_use = tables.OutboxInUse.objects.using(records)
     try:
-        harmlessly(records, partial(in_use.get_or_create, database=alias))
+        in_savepoint(records, partial(in_use.get_or_create, database=alias))
     except Exception:
         _not_announced_at[alias] = time.monotonic()
     else:

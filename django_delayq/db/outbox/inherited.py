@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from django.db.models import Q, QuerySet
 
-from ...broker import Batch, Cancel, Discard, Move, Replay, Subject
+from ...broker import Cancel, Discard, Enqueue, Replay, Reschedule, Target
 from ...core import ids
 from ...core.conf import get_config
 from .. import pairing, tables
@@ -62,22 +62,22 @@ def keep_changes(queue: str, own_rows: Iterable[Row]) -> None:
         return
     for row in own_rows:
         # An inherited dead letter is not in Redis, so the caller has heard "not_found".
-        if row.operation is None or isinstance(row.operation.change, Replay | Discard):
+        if row.operation is None or isinstance(row.operation.command, Replay | Discard):
             continue
-        if subject := row.operation.subject:
-            for token in _addressed(queue, row, subject, known.inherited):
+        if target := row.operation.target:
+            for token in _addressed(queue, row, target, known.inherited):
                 _keep(row, token)
 
 
-def _addressed(queue: str, row: Row, subject: Subject, inherited: Iterable[str]) -> set[str]:
-    name, names = subject
+def _addressed(queue: str, row: Row, target: Target, inherited: Iterable[str]) -> set[str]:
+    name, names = target
     meant = Q(key=name, task__in=names) & ~Q(key="") if names else Q(pk=ids.join(queue, name))
     records = lost_jobs.all_records(queue).filter(meant, state__in=lost_jobs.IN_REDIS)
     job_ids = records.filter(installation__in=inherited).values_list("pk", flat=True)
     tokens = set(ids.by_queue(job_ids)[queue])
     for earlier in read(row.database, queue, group=row.group):
         if operation := earlier.operation:
-            theirs = operation.subject
+            theirs = operation.target
             has_key = theirs and theirs.token_or_key == name and set(theirs.names) & set(names)
             if has_key and row.operation and row.operation.tokens:
                 # The new job supersedes it. Sent later, it would act on that job instead.
@@ -89,12 +89,12 @@ def _addressed(queue: str, row: Row, subject: Subject, inherited: Iterable[str])
 
 def _keep(row: Row, token: str) -> None:
     assert row.operation is not None
-    queue, change = row.operation.queue, row.operation.change
-    if isinstance(change, Batch):
+    queue, command = row.operation.queue, row.operation.command
+    if isinstance(command, Enqueue):
         # Even under on_conflict="keep": the new job has taken the key by now.
-        change = Cancel(Subject(token), winner=ids.join(queue, row.operation.tokens[0]))
-    assert isinstance(change, Cancel | Move)
-    body = encode(Operation(queue, change._replace(subject=Subject(token))))
+        command = Cancel(Target(token), winner=ids.join(queue, row.operation.tokens[0]))
+    assert isinstance(command, Cancel | Reschedule)
+    body = encode(Operation(queue, command._replace(target=Target(token))))
     # The same for every sender of the row.
     name = hashlib.sha256(f"{row.token} {token}".encode()).hexdigest()[:20]
     table = tables.OutboxRow.objects.using(row.database)

@@ -15,11 +15,11 @@ from ...core.job import StoredJob
 from ...exceptions import DelayQError
 from .operations import Row
 
-_adding: WeakValueDictionary[str, "Hook"] = WeakValueDictionary()  # by the new jobs' tokens
+_adding: WeakValueDictionary[str, "CommitHook"] = WeakValueDictionary()  # by the new jobs' tokens
 _ignores_test_cases = False
 
 
-class Hook:
+class CommitHook:
     """Calls `send` on commit."""
 
     def __init__(self, alias: str, rows: Sequence[Row], send: Callable[[], object]) -> None:
@@ -75,7 +75,7 @@ def in_transaction(alias: str) -> bool:
 
 def uncommitted(alias: str) -> Iterator[Row]:
     for _, hook, _ in connections[alias].run_on_commit:
-        if isinstance(hook, Hook):
+        if isinstance(hook, CommitHook):
             yield from hook.rows
 
 
@@ -85,7 +85,7 @@ def uncommitted_among(tokens: Iterable[str]) -> set[str]:
     missing = set(hooks.values())
     for alias in {hook.alias for hook in missing}:
         for _, registered, _ in reversed(connections[alias].run_on_commit):
-            if isinstance(registered, Hook):
+            if isinstance(registered, CommitHook):
                 missing.discard(registered)
             if not missing:
                 break

@@ -5,17 +5,27 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from ...broker import Batch, Cancel, Change, Discard, Move, Origin, Replay, Subject, get_store
+from ...broker import (
+    Cancel,
+    Command,
+    Discard,
+    Enqueue,
+    Origin,
+    Replay,
+    Reschedule,
+    Target,
+    get_store,
+)
 from ...core import ids
 from ...core.job import State, StoredJob
 from ...core.time_values import When
 
 # A reader passes over keys that it does not know. One that it must not miss needs a new format.
 _FORMAT = 1
-_CHANGES: dict[str, type[Change]] = {
-    "enqueue": Batch,
+_COMMANDS: dict[str, type[Command]] = {
+    "enqueue": Enqueue,
     "cancel": Cancel,
-    "reschedule": Move,
+    "reschedule": Reschedule,
     "replay": Replay,
     "discard": Discard,
 }
@@ -23,64 +33,70 @@ _CHANGES: dict[str, type[Change]] = {
 
 class Operation(NamedTuple):
     queue: str
-    change: Change
+    command: Command
     # For an enqueue that keeps its key's holder: the task's names in the queues that it has left.
     elsewhere: Mapping[str, Sequence[str]] = {}
     origin: Origin | None = None  # the direct write that this one stands in for
 
     @property
-    def subject(self) -> Subject | None:
+    def target(self) -> Target | None:
         """The jobs that it acts on besides any that it adds. A row has only one dead letter."""
-        if isinstance(self.change, Replay | Discard):
-            return Subject(self.change.letters[0][0])
-        if not isinstance(self.change, Batch):
-            return self.change.subject
-        return None if self.change.key is None else Subject(self.change.key, self.change.names)
+        if isinstance(self.command, Replay | Discard):
+            return Target(self.command.letters[0][0])
+        if not isinstance(self.command, Enqueue):
+            return self.command.target
+        return None if self.command.key is None else Target(self.command.key, self.command.names)
 
     @property
     def tokens(self) -> list[str]:
         """Those of the jobs that it adds."""
-        return [token for token, _ in self.change.jobs] if isinstance(self.change, Batch) else []
+        return (
+            [token for token, _ in self.command.jobs] if isinstance(self.command, Enqueue) else []
+        )
 
     @property
     def group(self) -> str:
-        subject = self.subject
-        if subject is None:
+        target = self.target
+        if target is None:
             return ids.group_of_token(self.tokens[0])
-        group_of = ids.group_of_key if subject.names else ids.group_of_token
-        return group_of(subject.token_or_key)
+        group_of = ids.group_of_key if target.names else ids.group_of_token
+        return group_of(target.token_or_key)
 
     @property
     def is_timed(self) -> bool:
-        change = self.change
-        if isinstance(change, Batch) and (change.ceiling or "expires_in" in change.extras):
+        command = self.command
+        if isinstance(command, Enqueue) and (command.ceiling or "expires_in" in command.extras):
             return True
-        return isinstance(change, Batch | Move) and not change.when.is_now
+        return isinstance(command, Enqueue | Reschedule) and not command.when.is_now
 
     def called_at(self, now: float) -> "Operation":
         """With its times made absolute, so that waiting in the outbox does not move them."""
-        if not isinstance(self.change, Batch | Move):
+        if not isinstance(self.command, Enqueue | Reschedule):
             return self
-        change = self.change._replace(when=self.change.when.fixed(now))
-        if isinstance(change, Batch) and change.ceiling:
-            change = change._replace(ceiling=change.ceiling.fixed(now))
-        if isinstance(change, Batch) and "expires_in" in change.extras and not change.when.is_fixed:
-            expires = math.ceil(now * 1000) + int(change.extras["expires_in"])
-            change = change._replace(extras={**change.extras, "expires": expires})
-        return self._replace(change=change)
+        command = self.command._replace(when=self.command.when.fixed(now))
+        if isinstance(command, Enqueue) and command.ceiling:
+            command = command._replace(ceiling=command.ceiling.fixed(now))
+        if (
+            isinstance(command, Enqueue)
+            and "expires_in" in command.extras
+            and not command.when.is_fixed
+        ):
+            expires = math.ceil(now * 1000) + int(command.extras["expires_in"])
+            command = command._replace(extras={**command.extras, "expires": expires})
+        return self._replace(command=command)
 
-    def resolved(self) -> Change:
+    def resolved(self) -> Command:
         """The change as Redis should get it now. No script can see into another queue."""
-        if isinstance(self.change, Batch) and self.change.key is not None:
+        if isinstance(self.command, Enqueue) and self.command.key is not None:
             for queue, names in self.elsewhere.items():
-                holder = get_store(queue).lookup(Subject(self.change.key, names))
+                holder = get_store(queue).lookup(Target(self.command.key, names))
                 if holder and holder.state is not State.RUNNING:
-                    return self.change._replace(on_conflict=holder.id)
-        return self.change
+                    return self.command._replace(on_conflict=holder.id)
+        return self.command
 
     def pending_job(self, token: str, now: float) -> StoredJob:
-        batch = self.change
-        assert isinstance(batch, Batch)
+        batch = self.command
+        assert isinstance(batch, Enqueue)
         due = batch.when.fixed(now).at_millis or 0
         return StoredJob(
             queue=self.queue,
@@ -110,17 +126,19 @@ class Row(NamedTuple):
 
 
 def encode(operation: Operation) -> str:
-    change = operation.change
-    body: dict[str, Any] = {"format": _FORMAT, "verb": change.verb, **change._asdict()}
-    if isinstance(change, Batch | Move):
-        body["when"] = [change.when.at_millis, change.when.is_fixed]
-    if isinstance(change, Batch):
-        body["jobs"] = [(token, payload.decode()) for token, payload in change.jobs]
+    command = operation.command
+    body: dict[str, Any] = {"format": _FORMAT, "verb": command.verb, **command._asdict()}
+    if "target" in body:
+        body["subject"] = body.pop("target")
+    if isinstance(command, Enqueue | Reschedule):
+        body["when"] = [command.when.at_millis, command.when.is_fixed]
+    if isinstance(command, Enqueue):
+        body["jobs"] = [(token, payload.decode()) for token, payload in command.jobs]
         if ceiling := body.pop("ceiling"):
             body["ceiling"] = [ceiling.at_millis, ceiling.is_fixed]
-        if not change.extras:
+        if not command.extras:
             del body["extras"]
-    elif not change.by:
+    elif not command.by:
         del body["by"]
     if operation.elsewhere:
         body["elsewhere"] = operation.elsewhere
@@ -138,12 +156,12 @@ def decode(queue: str, text: str) -> Operation | None:
         for name in body.keys() & {"when", "ceiling"}:
             body[name] = When(0, *body[name])
         if "subject" in body:
-            body["subject"] = Subject(*body["subject"])
+            body["target"] = Target(*body["subject"])
         if "jobs" in body:
             body["jobs"] = [(token, payload.encode()) for token, payload in body["jobs"]]
-        kind = _CHANGES[body["verb"]]
-        change = kind(**{name: body[name] for name in kind._fields if name in body})
-        change.arguments()
-        return Operation(queue, change, dict(elsewhere), origin and tuple(origin))
+        kind = _COMMANDS[body["verb"]]
+        command = kind(**{name: body[name] for name in kind._fields if name in body})
+        command.arguments()
+        return Operation(queue, command, dict(elsewhere), origin and tuple(origin))
     except (AttributeError, KeyError, TypeError, ValueError):
         return None

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from django.db import connections
 
-from ...broker import Batch, Cancel, Deliveries, Subject, get_server
+from ...broker import Cancel, Deliveries, Enqueue, Target, get_server
 from ...core import ids
 from ...core.job import StoredJob
 from ...exceptions import BrokerUnavailable
@@ -13,7 +13,7 @@ from .. import sql
 from . import aliases, on_commit
 from .operations import Row
 from .sender import merged
-from .table import Table
+from .table import OutboxTable
 
 _LATEST = 20
 
@@ -33,23 +33,23 @@ class Successor(NamedTuple):
     yields: bool
 
 
-def successor(queue: str, key: Subject) -> Successor | None:
+def successor(queue: str, key: Target) -> Successor | None:
     group = ids.group_of_key(key.token_or_key)
     own = merged(list(on_commit.uncommitted(alias)) for alias in connections)
     found, holder_stays = None, True
     for row in _unsent(queue, group) + [row for row in own if row.group == group]:
         if not (operation := row.operation) or operation.queue != queue:
             continue
-        change, subject = operation.change, operation.subject or Subject("")
-        is_on_key = subject.token_or_key == key.token_or_key and key.names[0] in subject.names
-        match change:
+        command, target = operation.command, operation.target or Target("")
+        is_on_key = target.token_or_key == key.token_or_key and key.names[0] in target.names
+        match command:
             case Cancel() if is_on_key:
                 found, holder_stays = None, False
-            case Cancel() if found and found.token == subject.token_or_key:
+            case Cancel() if found and found.token == target.token_or_key:
                 found = None
-            case Batch(on_conflict="keep") if is_on_key:
+            case Enqueue(on_conflict="keep") if is_on_key:
                 found = found or operation.pending_job(operation.tokens[0], row.called / 1e6)
-            case Batch() if is_on_key:
+            case Enqueue() if is_on_key:
                 found = operation.pending_job(operation.tokens[0], row.called / 1e6)
                 holder_stays = False
     return Successor(found, holder_stays) if found else None
@@ -57,9 +57,9 @@ def successor(queue: str, key: Subject) -> Successor | None:
 
 def _unsent(queue: str, group: str, enqueuing: str = "") -> list[Row]:
     def read(alias: str) -> list[Row]:
-        return Table(alias, queue).latest(group, _LATEST, enqueuing)
+        return OutboxTable(alias, queue).latest(group, _LATEST, enqueuing)
 
-    rows = merged(sql.off_the_loop(lambda: aliases.in_each(read)))
+    rows = merged(sql.outside_event_loop(lambda: aliases.in_each(read)))
     server = get_server()
     with suppress(BrokerUnavailable):
         sent = Deliveries(server, queue, server.breaker).receipts([row.token for row in rows])

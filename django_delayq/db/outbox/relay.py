@@ -4,13 +4,13 @@ import logging
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
-from ...broker import Deliveries, Runner, get_server
+from ...broker import Deliveries, ScriptRunner, get_server
 from ...exceptions import BrokerError, BrokerUnavailable
 from ..audit import outbox_cleanup
-from ..throttled_log import notice
-from .sender import Courier
-from .snapshots import Snapshot
-from .table import Entry, Table
+from ..throttled_log import log_throttled
+from .sender import OutboxSender
+from .snapshots import PgSnapshot
+from .table import OutboxTable, RowHeader
 
 _PAGE = 500
 _GROUPS = 50
@@ -22,20 +22,20 @@ class Relayed:
     held_back: int = 0
 
 
-def relay(alias: str, queue: str, *, thorough: bool, runner: Runner | None = None) -> Relayed:
+def relay(alias: str, queue: str, *, thorough: bool, runner: ScriptRunner | None = None) -> Relayed:
     """A `thorough` round trusts no mark, since Redis may have lost what it was sent."""
-    table = Table(alias, queue)
+    table = OutboxTable(alias, queue)
     pages = _pages(lambda after: table.entries(after, _PAGE, sent_too=thorough))
     return _relay(table, queue, pages, runner, thorough=thorough)
 
 
 def relay_changes(
-    alias: str, queue: str, since: Snapshot | None, runner: Runner | None = None
-) -> Snapshot | None:
+    alias: str, queue: str, since: PgSnapshot | None, runner: ScriptRunner | None = None
+) -> PgSnapshot | None:
     """Sends the cancels, reschedules and keyed enqueues. Returns the `since` of the next call."""
-    table, snapshots = Table(alias, queue), []
+    table, snapshots = OutboxTable(alias, queue), []
 
-    def read(after: Entry | None) -> list[Entry]:
+    def read(after: RowHeader | None) -> list[RowHeader]:
         page, snapshot = table.changes(after, _PAGE, since)
         snapshots.append(snapshot)
         return page
@@ -45,48 +45,53 @@ def relay_changes(
 
 
 def _relay(
-    table: Table, queue: str, pages: Iterable[list[Entry]], runner: Runner | None, *, thorough: bool
+    table: OutboxTable,
+    queue: str,
+    pages: Iterable[list[RowHeader]],
+    runner: ScriptRunner | None,
+    *,
+    thorough: bool,
 ) -> Relayed:
     relayed = Relayed()
     for page in pages:
         applied = _applied(queue, page, runner)
         missing = [entry for entry in page if entry.token not in applied]
         groups = list(dict.fromkeys(entry.group for entry in missing))
-        courier = Courier(queue, table.alias, runner, doubts_marks=thorough)
+        outbox_sender = OutboxSender(queue, table.alias, runner, doubts_marks=thorough)
         for start in range(0, len(groups), _GROUPS):
-            _send(courier, groups[start : start + _GROUPS])
-        if courier.met_spent_rows:
+            _send(outbox_sender, groups[start : start + _GROUPS])
+        if outbox_sender.met_spent_rows:
             outbox_cleanup.sweep(table.alias)
         # Only rows that pile up are worth a write. Others are deleted before the next round.
         if not thorough and len(page) == _PAGE:
             table.mark_sent({row.id: applied[row.token] for row in page if row.token in applied})
-        relayed.sent += courier.applied
-        relayed.held_back += sum(entry.token not in courier.receipts for entry in missing)
+        relayed.sent += outbox_sender.applied
+        relayed.held_back += sum(entry.token not in outbox_sender.receipts for entry in missing)
     return relayed
 
 
-def _send(courier: Courier, groups: list[str]) -> None:
+def _send(outbox_sender: OutboxSender, groups: list[str]) -> None:
     """A row that Redis refuses must hold back no other group."""
     try:
-        courier.send(groups)
+        outbox_sender.send(groups)
     except BrokerUnavailable:
         raise
     except BrokerError as error:
         if len(groups) == 1:
             message = "A row of the group %r in the outbox cannot be applied. %s"
-            notice(message, groups[0], error, level=logging.ERROR)
+            log_throttled(message, groups[0], error, level=logging.ERROR)
             return
         for group in groups:
-            _send(courier, [group])
+            _send(outbox_sender, [group])
 
 
 def count_unsent(alias: str, queue: str) -> int:
-    table = Table(alias, queue)
+    table = OutboxTable(alias, queue)
     pages = _pages(lambda after: table.entries(after, _PAGE, sent_too=True))
     return sum(len(page) - len(_applied(queue, page)) for page in pages)
 
 
-def _pages(read: Callable[[Entry | None], list[Entry]]) -> Iterator[list[Entry]]:
+def _pages(read: Callable[[RowHeader | None], list[RowHeader]]) -> Iterator[list[RowHeader]]:
     after = None
     while page := read(after):
         yield page
@@ -96,7 +101,9 @@ def _pages(read: Callable[[Entry | None], list[Entry]]) -> Iterator[list[Entry]]
         after = page[-1]
 
 
-def _applied(queue: str, page: list[Entry], runner: Runner | None = None) -> dict[str, int]:
+def _applied(
+    queue: str, page: list[RowHeader], runner: ScriptRunner | None = None
+) -> dict[str, int]:
     """By token, the microseconds at which Redis applied those of the rows that it has."""
     receipts = Deliveries(get_server(), queue, runner).receipts([entry.token for entry in page])
     return {token: receipt.micros for token, receipt in receipts.items()}

@@ -6,17 +6,17 @@ from typing import TYPE_CHECKING
 
 from django.db.models import Q
 
-from ...broker import Refused, Restore, Step, Verdict, in_batches
+from ...broker import DeliveryStep, Refused, Restore, SyncStatus, in_batches
 from ...core import codec, ids, registry
 from ...core.job import FINAL_STATES, Failure, State, StoredJob
 from ...core.options import Options
 from ...core.time_values import to_millis
 from ..audit import checkpoints, lost_jobs
-from ..audit.checkpoints import Standing
+from ..audit.checkpoints import CheckpointState
 from ..audit.reader import as_job
 from . import aliases
 from .operations import Row
-from .table import Table
+from .table import OutboxTable
 
 if TYPE_CHECKING:
     from ...models import JobRecord
@@ -35,50 +35,56 @@ _NO_PAYLOAD = Failure(
 )
 
 
-def steps(records: Iterable["JobRecord"]) -> list[Step]:
+def steps(records: Iterable["JobRecord"]) -> list[DeliveryStep]:
     by_age = sorted(records, key=lambda record: record.job_id)
     return [_step(job) for states in STATES_IN_ORDER for job in by_age if job.state in states]
 
 
 def steps_before(
-    rows: Sequence[Row], standing: Standing, foreign_epoch: str | None, *, more_follow: bool
-) -> dict[str, list[Step]]:
+    rows: Sequence[Row],
+    checkpoint: CheckpointState,
+    epoch_after_loss: str | None,
+    *,
+    more_follow: bool,
+) -> dict[str, list[DeliveryStep]]:
     """By group, the steps that put back the lost jobs which the rows are meant to act on.
 
     If `more_follow`, a job whose own row is among the later rows is left for those.
     """
-    is_news = standing.exists and foreign_epoch not in (None, standing.position.epoch)
-    if not is_news and not standing.has_lost_jobs:
+    is_news = checkpoint.exists and epoch_after_loss not in (None, checkpoint.position.epoch)
+    if not is_news and not checkpoint.has_lost_jobs:
         return {}
-    candidates = lost_jobs.noted(standing.queue)
+    candidates = lost_jobs.lost_records(checkpoint.queue)
     if is_news:
-        candidates = lost_jobs.kept_up(standing.queue).filter(state__in=lost_jobs.IN_REDIS)
+        candidates = lost_jobs.tracked_records(checkpoint.queue).filter(
+            state__in=lost_jobs.IN_REDIS
+        )
 
     by_id, by_key, enqueued = {}, {}, set()
     for row in rows:
-        if row.operation and row.operation.subject:
+        if row.operation and row.operation.target:
             enqueued.update(row.operation.tokens)
-            token_or_key, names = row.operation.subject
+            token_or_key, names = row.operation.target
             if names:
                 by_key.update({(name, token_or_key): row.group for name in names})
             else:
-                by_id[ids.join(standing.queue, token_or_key)] = row.group
+                by_id[ids.join(checkpoint.queue, token_or_key)] = row.group
     found = defaultdict(list)
     # Of a long list, PostgreSQL does not see for itself that its partial index has all the keys.
     keyed = Q(key__in={key for _, key in by_key}) & ~Q(key="")
     for record in candidates.filter(Q(pk__in=by_id) | keyed):
         group = by_id.get(record.job_id) or by_key.get((record.task, record.key))
         token = record.job_id.rpartition(".")[2]
-        is_left = more_follow and token not in enqueued and _is_in_outbox(standing.queue, token)
+        is_left = more_follow and token not in enqueued and _is_in_outbox(checkpoint.queue, token)
         if group and not is_left:
             found[group].append(record)
     # Once the checkpoint has moved on, an unfinished record no longer means a lost job.
-    if is_news and checkpoints.read(standing.queue) != standing:
-        raise Refused(Verdict.STALE)
+    if is_news and checkpoints.read(checkpoint.queue) != checkpoint:
+        raise Refused(SyncStatus.STALE_READ)
     return {group: steps(records) for group, records in found.items()}
 
 
-def _step(record: "JobRecord") -> Step:
+def _step(record: "JobRecord") -> DeliveryStep:
     job = as_job(record)
     declaration = registry.find(job.task)
     options = declaration.options if declaration else Options(job.task)
@@ -94,7 +100,7 @@ def _step(record: "JobRecord") -> Step:
         job = job._replace(extras={**job.extras, "waits": 1})
     names = options.names_by_queue().get(job.queue, [job.task])
     died = to_millis(record.finished_at or record.due_at, "finished_at")
-    return Step(
+    return DeliveryStep(
         lost_jobs.step_name(record.job_id, record.version), Restore(job, names, keep_millis, died)
     )
 
@@ -115,4 +121,4 @@ def _must_wait_again(job: StoredJob) -> bool:
 
 def _is_in_outbox(queue: str, token: str) -> bool:
     group = ids.group_of_token(token)
-    return any(aliases.in_each(lambda alias: Table(alias, queue).latest(group, 1, token)))
+    return any(aliases.in_each(lambda alias: OutboxTable(alias, queue).latest(group, 1, token)))

@@ -16,29 +16,29 @@ from typing import NamedTuple, TypeVar
 from django.db import DatabaseError, connections
 
 from ...broker import (
-    Basis,
-    Batch,
     Deliveries,
+    DeliveryStep,
+    Enqueue,
     Position,
+    ReadSnapshot,
     Receipt,
     Refused,
-    Runner,
-    Step,
-    Verdict,
+    ScriptRunner,
+    SyncStatus,
     get_server,
-    ticks,
+    monotonic,
 )
-from ...core.text import database_trouble
+from ...core.text import describe_error
 from ...exceptions import BrokerUnavailable
 from .. import pairing, sql, tables
 from ..audit import checkpoints, lost_jobs, outbox_cleanup
-from ..audit.checkpoints import Standing
-from ..throttled_log import notice
-from . import aliases, bookmarks, inherited, restore_steps, sender_batches
-from .bookmarks import Bookmark
+from ..audit.checkpoints import CheckpointState
+from ..throttled_log import log_throttled
+from . import aliases, inherited, restore_steps, send_cursors, sender_batches
 from .operations import Row
-from .snapshots import Snapshot
-from .table import Table
+from .send_cursors import SendCursor
+from .snapshots import PgSnapshot
+from .table import OutboxTable
 
 T = TypeVar("T")
 
@@ -52,18 +52,18 @@ _LARGE = 32 * 1024
 class _Load(NamedTuple):
     rows: list[Row]
     expected: Sequence[str] = ()  # the tokens of earlier rows, which Redis must still know
-    standing: Standing | None = None  # the checkpoint, if the same query has read it
-    snapshots: Mapping[str, Snapshot] = {}
+    checkpoint: CheckpointState | None = None  # the checkpoint, if the same query has read it
+    snapshots: Mapping[str, PgSnapshot] = {}
     more_follow: bool = False  # whether the group may have later rows
 
 
 class _Consulted(NamedTuple):
     rows: list[Row]  # those that are not spent
     position: Position | None
-    restores: dict[str, list[Step]]  # by group
+    restores: dict[str, list[DeliveryStep]]  # by group
 
 
-class Courier:
+class OutboxSender:
     """For one errand to one queue. `receipts` has those of every row that Redis is known to have.
 
     An outbox that cannot be read is passed over, unless it is that of the database `alias`.
@@ -73,7 +73,7 @@ class Courier:
         self,
         queue: str,
         alias: str | None,
-        runner: Runner | None = None,
+        runner: ScriptRunner | None = None,
         *,
         detours: bool = True,
         doubts_marks: bool = False,
@@ -108,14 +108,14 @@ class Courier:
         missing = [token for token in tokens if token not in self.receipts]
         self.receipts.update(self._deliveries.receipts(missing))
 
-    def _in_each_outbox(self, act: Callable[[Table], T]) -> list[T]:
-        return aliases.in_each(lambda alias: act(Table(alias, self._queue)), self._alias)
+    def _in_each_outbox(self, act: Callable[[OutboxTable], T]) -> list[T]:
+        return aliases.in_each(lambda alias: act(OutboxTable(alias, self._queue)), self._alias)
 
     def _is_busy(self, group: str) -> bool:
         """Counts this send, and says whether the group may have many deleted rows to go through."""
         if self._doubts_marks or not self._alias or connections[self._alias].vendor != "postgresql":
             return False
-        use = bookmarks.use_of(self._queue, group)
+        use = send_cursors.use_of(self._queue, group)
         use.sends += 1
         return use.sends > _FEW
 
@@ -135,30 +135,30 @@ class Courier:
         alias = tables.records_alias()
         if self._alias != alias or not aliases.is_alone_in_use(alias):
             return None
-        read = partial(Table(alias, self._queue).of_group_with_checkpoint, group, _FEW)
+        read = partial(OutboxTable(alias, self._queue).of_group_with_checkpoint, group, _FEW)
         try:
-            found = sql.harmlessly(alias, read)
+            found = sql.in_savepoint(alias, read)
         except DatabaseError:
             # With the connection alive, the trouble may be the checkpoint's alone.
             if connections[alias].connection is None:
                 raise
             return None
-        return found and _Load(found[0], standing=found[1])
+        return found and _Load(found[0], checkpoint=found[1])
 
     def _send_many(self, group: str) -> None:
-        use = bookmarks.use_of(self._queue, group)
-        setbacks, last_page, bookmark = 0, None, None if self._doubts_marks else use.bookmark
-        while setbacks < _TRIES:
-            load = self._carry(partial(self._next_page, group, bookmark))
+        use = send_cursors.use_of(self._queue, group)
+        partial_losses, last_page, cursor = 0, None, None if self._doubts_marks else use.cursor
+        while partial_losses < _TRIES:
+            load = self._carry(partial(self._next_page, group, cursor))
             assert load is not None
-            if bookmark and not self._has_all(load.expected):
+            if cursor and not self._has_all(load.expected):
                 # As a rule, its receipt has only run out.
-                use.sends, use.bookmark, bookmark = 0, None, None
+                use.sends, use.cursor, cursor = 0, None, None
                 continue
             if not self._has_all(load.expected):
                 self._in_each_outbox(lambda table: table.mark_unsent(group))
                 self.receipts.clear()
-                setbacks, last_page = setbacks + 1, None
+                partial_losses, last_page = partial_losses + 1, None
                 continue
             self._in_each_outbox(partial(self._mark_sent, load.rows))
             page = [row.token for row in load.rows]
@@ -166,12 +166,12 @@ class Courier:
             if not self._has_all(page) or page == last_page:
                 return
             if not load.more_follow:
-                use.bookmark = self._bookmark([*load.expected, *page], load.snapshots)
+                use.cursor = self._cursor([*load.expected, *page], load.snapshots)
                 return
             last_page = page
 
-    def _next_page(self, group: str, bookmark: Bookmark | None) -> _Load:
-        known, micros, since = bookmark or Bookmark("", 0, {})
+    def _next_page(self, group: str, cursor: SendCursor | None) -> _Load:
+        known, micros, since = cursor or SendCursor("", 0, {})
         # The unsent rows first: one that is marked meanwhile then still precedes the last mark.
         found = self._in_each_outbox(
             lambda table: (table.alias, *table.first_unsent(group, _PAGE, since.get(table.alias)))
@@ -188,45 +188,45 @@ class Courier:
             more_follow=len(page) == _PAGE,
         )
 
-    def _bookmark(self, sent: list[str], snapshots: Mapping[str, Snapshot]) -> Bookmark | None:
+    def _cursor(self, sent: list[str], snapshots: Mapping[str, PgSnapshot]) -> SendCursor | None:
         if not sent or not snapshots:
             return None
         last = max(reversed(sent), key=lambda token: self.receipts[token].micros)
-        return Bookmark(last, self.receipts[last].micros, snapshots)
+        return SendCursor(last, self.receipts[last].micros, snapshots)
 
     def _has_all(self, tokens: Iterable[str]) -> bool:
         return all(token in self.receipts for token in tokens)
 
-    def _mark_sent(self, rows: list[Row], table: Table) -> None:
+    def _mark_sent(self, rows: list[Row], table: OutboxTable) -> None:
         own = (row for row in rows if row.database == table.alias and row.token in self.receipts)
         table.mark_sent({row.id: self.receipts[row.token].micros for row in own})
 
     def _carry(self, read: Callable[[], _Load | None]) -> _Load | None:
         """Deliver what `read` finds, and read again whenever Redis doubts that it still holds."""
-        foreign_epoch, verdict = None, None
+        epoch_after_loss, status = None, None
         for _ in range(_TRIES):
             paired = pairing.before_sending()
-            read_at = ticks()
+            read_at = monotonic()
             load = read()
             if load is None or not (load.rows or load.expected):
                 return load
             try:
-                consulted = self._consult_records(load, foreign_epoch)
+                consulted = self._consult_records(load, epoch_after_loss)
                 self._make_detours(consulted.rows)
                 if paired and paired.inherited:
                     inherited.keep_changes(self._queue, consulted.rows)
-                basis = Basis(read_at, consulted.position, foreign_epoch)
+                read_snapshot = ReadSnapshot(read_at, consulted.position, epoch_after_loss)
                 for script in sender_batches.in_scripts(_chains(consulted, load)):
-                    self._keep(self._deliveries.deliver(script, basis))
+                    self._keep(self._deliveries.deliver(script, read_snapshot))
                 return load
             except Refused as refusal:
-                if (verdict := refusal.verdict) is Verdict.BEHIND:
+                if (status := refusal.status) is SyncStatus.PARTIAL_LOSS:
                     break
-                if verdict is Verdict.FOREIGN:
-                    foreign_epoch = refusal.epoch
+                if status is SyncStatus.TOTAL_LOSS:
+                    epoch_after_loss = refusal.epoch
                     # It may be the database that was swapped, for a copy of another.
                     pairing.forget()
-        if verdict is Verdict.AHEAD:
+        if status is SyncStatus.DATABASE_BEHIND:
             raise BrokerUnavailable(
                 f"The database has gone back in time, so the queue {self._queue} takes no "
                 "operation until a worker or `manage.py delayq restore` has reconciled the two."
@@ -236,31 +236,31 @@ class Courier:
             "until a worker or `manage.py delayq restore` has put them back."
         )
 
-    def _consult_records(self, load: _Load, foreign_epoch: str | None) -> _Consulted:
+    def _consult_records(self, load: _Load, epoch_after_loss: str | None) -> _Consulted:
         """Not before the rows were read, so that it covers every row which was deleted by then."""
         alias, rows = tables.records_alias(), load.rows
 
         def consult() -> _Consulted:
-            standing = load.standing or checkpoints.read(self._queue)
-            if standing.is_mending:
-                raise Refused(Verdict.BEHIND)
+            checkpoint = load.checkpoint or checkpoints.read(self._queue)
+            if checkpoint.is_mending:
+                raise Refused(SyncStatus.PARTIAL_LOSS)
             gone = outbox_cleanup.among([row.token for row in rows if row.database != alias])
             self.met_spent_rows |= bool(gone)
             live = [row for row in rows if row.token not in gone]
             restores = restore_steps.steps_before(
-                live, standing, foreign_epoch, more_follow=load.more_follow
+                live, checkpoint, epoch_after_loss, more_follow=load.more_follow
             )
-            return _Consulted(live, standing.position, restores)
+            return _Consulted(live, checkpoint.position, restores)
 
         try:
-            return sql.harmlessly(alias, consult)
+            return sql.in_savepoint(alias, consult)
         except Refused:
             raise
         except Exception as error:
-            notice(
+            log_throttled(
                 "Cannot read the records, so operations go to Redis without a look at whether it "
                 "has lost jobs. %s",
-                database_trouble(error),
+                describe_error(error),
             )
             return _Consulted(rows, None, {})
 
@@ -268,7 +268,7 @@ class Courier:
         """Whether a job gets its key can depend on a queue that its task has left."""
         for row in rows if self._detours else ():
             for queue in row.operation.elsewhere if row.operation else ():
-                Courier(queue, self._alias, self._runner, detours=False).send([row.group])
+                OutboxSender(queue, self._alias, self._runner, detours=False).send([row.group])
 
     def _keep(self, receipts: dict[str, Receipt]) -> None:
         self.receipts.update(receipts)
@@ -284,15 +284,15 @@ def merged(outboxes: Iterable[list[Row]]) -> list[Row]:
 
 
 def _size(row: Row) -> int:
-    change = row.operation and row.operation.change
-    return sum(len(payload) for _, payload in change.jobs) if isinstance(change, Batch) else 0
+    command = row.operation and row.operation.command
+    return sum(len(payload) for _, payload in command.jobs) if isinstance(command, Enqueue) else 0
 
 
 def _chains(consulted: _Consulted, load: _Load) -> list[sender_batches.Chain]:
     by_group = defaultdict(list)
     for row in consulted.rows:
         by_group[row.group].append(row)
-    first = [Step(token) for token in load.expected]
+    first = [DeliveryStep(token) for token in load.expected]
     whole = [
         [*first, *_with_restores(_steps(rows), consulted.restores.get(group, []))]
         for group, rows in by_group.items()
@@ -302,7 +302,7 @@ def _chains(consulted: _Consulted, load: _Load) -> list[sender_batches.Chain]:
     ]
 
 
-def _with_restores(steps: list[Step], restores: list[Step]) -> list[Step]:
+def _with_restores(steps: list[DeliveryStep], restores: list[DeliveryStep]) -> list[DeliveryStep]:
     """Lost jobs come first, but not before their own rows, or an earlier row would replace them.
 
     A job has both a record and a row if Redis has evicted the note of that row's delivery.
@@ -312,16 +312,16 @@ def _with_restores(steps: list[Step], restores: list[Step]) -> list[Step]:
     by_token = {step.name.partition("/")[0]: step for step in restores}
     chain = []
     for step in steps:
-        jobs = step.change.jobs if isinstance(step.change, Batch) else ()
+        jobs = step.command.jobs if isinstance(step.command, Enqueue) else ()
         chain += [step, *(by_token.pop(token) for token, _ in jobs if token in by_token)]
     return [*by_token.values(), *chain]
 
 
-def _steps(rows: list[Row]) -> list[Step]:
+def _steps(rows: list[Row]) -> list[DeliveryStep]:
     steps = []
     for token, database, group, _, operation, row_id in rows:
         if operation is None:
-            notice(
+            log_throttled(
                 "Row %d in the outbox of the database %r cannot be read, and holds back later "
                 "operations on its job or key. Upgrade django-delayq, or delete the row.",
                 row_id,
@@ -329,5 +329,7 @@ def _steps(rows: list[Row]) -> list[Step]:
                 level=logging.ERROR,
             )
             break
-        steps.append(Step(token, operation.resolved(), f"{group} {database}", operation.origin))
+        steps.append(
+            DeliveryStep(token, operation.resolved(), f"{group} {database}", operation.origin)
+        )
     return steps

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 
-from ...broker import Batch, Restore, Step
+from ...broker import DeliveryStep, Enqueue, Restore
 
-Chain = Sequence[Step]
+Chain = Sequence[DeliveryStep]
 
 # In jobs, each of which counts once more for every so many bytes.
 _MAX_WEIGHT = 128
@@ -31,22 +31,22 @@ def unfinished(chain: Chain) -> Chain:
 
 
 def _in_parts(chain: Chain) -> Iterator[tuple[Chain, int]]:
-    part: list[Step] = []
+    part: list[DeliveryStep] = []
     total = 0
     for step in chain:
         weight = _weight(step)
         if total and total + weight > _MAX_WEIGHT:
             yield unfinished(part), total
-            part, total = [Step(done.name) for done in part if done.change], 0
+            part, total = [DeliveryStep(done.name) for done in part if done.command], 0
         part.append(step)
         total += weight
     if part:
         yield part, total
 
 
-def _weight(step: Step) -> int:
-    match step.change:
-        case Batch(jobs=jobs):
+def _weight(step: DeliveryStep) -> int:
+    match step.command:
+        case Enqueue(jobs=jobs):
             return len(jobs) + sum(len(payload) for _, payload in jobs) // _BYTES_PER_JOB
         case Restore(job=job):
             return 1 + (len(job.payload) + len(job.outcome)) // _BYTES_PER_JOB

@@ -11,7 +11,7 @@ from django.db import connections
 from .. import sql, tables
 
 # "<first open transaction>:<first that has not ended>:<those that are open between them>"
-Snapshot = NewType("Snapshot", str)
+PgSnapshot = NewType("PgSnapshot", str)
 
 # The lowest id of a transaction that had not ended then, and may have now.
 _SINCE = (
@@ -21,8 +21,8 @@ _SINCE = (
 
 
 def fetch(
-    alias: str, since: Snapshot | None, select: str, order: str, *values: object
-) -> tuple[list[tuple[Any, ...]], Snapshot | None]:
+    alias: str, since: PgSnapshot | None, select: str, order: str, *values: object
+) -> tuple[list[tuple[Any, ...]], PgSnapshot | None]:
     """The rows, and the `since` of the next read. Other databases always read from the start.
 
     `select` ends in its conditions, and its first column is never NULL.
@@ -44,12 +44,12 @@ def fetch(
     return [row[1:] for row in found if row[1] is not None], snapshot
 
 
-def _newer_than(since: Snapshot) -> tuple[str, tuple[object, ...]]:
+def _newer_than(since: PgSnapshot) -> tuple[str, tuple[object, ...]]:
     # As a rule no transaction was open, and the simpler query takes a third less time to plan.
     if since.endswith(":"):
         return " AND {xid} >= %s", (_end(since),)
     return _SINCE, (_end(since), since)
 
 
-def _end(snapshot: Snapshot) -> int:
+def _end(snapshot: PgSnapshot) -> int:
     return int(snapshot.split(":")[1])

@@ -12,11 +12,11 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from django.db.models import QuerySet
 
-from ...broker import Deliveries, get_server, ticks
+from ...broker import Deliveries, get_server, monotonic
 from ...core.conf import get_config
 from ...exceptions import BrokerUnavailable
 from .. import tables
-from ..sql import harmlessly
+from ..sql import in_savepoint
 from . import aliases, on_commit
 from .operations import Row, decode
 from .sender import merged
@@ -29,33 +29,33 @@ _WINDOW = 500
 _BODIES = 50
 
 
-class Backlog(NamedTuple):
+class OutboxStats(NamedTuple):
     unsent: int
     is_capped: bool  # some rows were not looked at, so there may be more, and older ones
     oldest_age: float | None  # in seconds
     unreadable: int  # among the oldest
 
 
-def survey(queue: str) -> Backlog:
+def outbox_stats(queue: str) -> OutboxStats:
     rows, is_capped = _unsent(queue)
     if not rows:
-        return Backlog(0, is_capped, None, 0)
+        return OutboxStats(0, is_capped, None, 0)
     unreadable = sum(row.operation is None for row in _with_operations(queue, rows[:_BODIES]))
     server = get_server()
     server.set_clock(queue)
-    age = server.clock(queue).not_before(ticks()) - min(row.called for row in rows) / 1e6
-    return Backlog(len(rows), is_capped, max(0.0, age), unreadable)
+    age = server.clock(queue).not_before(monotonic()) - min(row.called for row in rows) / 1e6
+    return OutboxStats(len(rows), is_capped, max(0.0, age), unreadable)
 
 
 def pending_rows(queue: str, limit: int) -> list[Row]:
-    """The oldest of the rows that `survey` counts."""
+    """The oldest of the rows that `outbox_stats` counts."""
     rows, _ = _unsent(queue)
     return _with_operations(queue, rows[: min(limit, _WINDOW)])
 
 
 def _unsent(queue: str) -> tuple[list[Row], bool]:
     """Oldest first and without their operations, and whether there may be more."""
-    found = [harmlessly(alias, partial(_unsent_in, alias, queue)) for alias in aliases.migrated()]
+    found = [in_savepoint(alias, partial(_unsent_in, alias, queue)) for alias in aliases.migrated()]
     return merged(rows for rows, _ in found), any(is_capped for _, is_capped in found)
 
 
@@ -97,7 +97,7 @@ def _with_operations(queue: str, rows: Sequence[Row]) -> list[Row]:
     bodies: dict[str, str] = {}
     for alias in {row.database for row in rows}:
         wanted = _table(alias, queue).filter(id__in=[r.id for r in rows if r.database == alias])
-        bodies.update(harmlessly(alias, partial(_bodies, wanted)))
+        bodies.update(in_savepoint(alias, partial(_bodies, wanted)))
     return [
         row._replace(operation=decode(queue, bodies[row.token]))
         for row in rows

@@ -10,10 +10,10 @@ from django.db.models import QuerySet
 from ...core.conf import get_config
 from .. import pairing, sql, tables
 from ..audit import checkpoints
-from ..audit.checkpoints import Standing
+from ..audit.checkpoints import CheckpointState
 from . import aliases, on_commit, snapshots
 from .operations import Row, decode, encode
-from .snapshots import Snapshot
+from .snapshots import PgSnapshot
 
 if TYPE_CHECKING:
     from ...models import OutboxRow
@@ -33,7 +33,7 @@ _HINTS = {"mysql": " FORCE INDEX ({})", "sqlite": " INDEXED BY {}"}
 _MARK = "UPDATE {table} SET {sent} = %s WHERE {id} = %s"
 
 
-class Entry(NamedTuple):
+class RowHeader(NamedTuple):
     """A row without its operation."""
 
     id: int
@@ -51,11 +51,11 @@ def add(alias: str, rows: Sequence[Row]) -> None:
         if operation
         for value in (
             *(token, prefix, alias, operation.queue, group, called),
-            *(encode(operation), operation.subject is not None, place),
+            *(encode(operation), operation.target is not None, place),
         )
     ]
     one_row = f"(%s, %s, %s, %s, %s, %s, %s, %s, %s, {tables.OutboxRow.UNSENT})"
-    insert = sql.spell(alias, tables.OutboxRow, _INSERT) + ", ".join([one_row] * len(rows))
+    insert = sql.render_sql(alias, tables.OutboxRow, _INSERT) + ", ".join([one_row] * len(rows))
     with transaction.mark_for_rollback_on_error(alias), connections[alias].cursor() as cursor:
         cursor.execute(insert, values)
     aliases.note_use(alias)
@@ -83,7 +83,7 @@ def all_queues(alias: str) -> set[str]:
     return set(_all(alias).values_list("queue", flat=True).distinct())
 
 
-class Table:
+class OutboxTable:
     """The committed rows of one queue."""
 
     def __init__(self, alias: str, queue: str) -> None:
@@ -105,10 +105,12 @@ class Table:
         values = *unsent, *self._own, *groups, limit + 1
         return self._if_few(sql.fetch(self.alias, tables.OutboxRow, select, *values), limit)
 
-    def of_group_with_checkpoint(self, group: str, limit: int) -> tuple[list[Row], Standing] | None:
+    def of_group_with_checkpoint(
+        self, group: str, limit: int
+    ) -> tuple[list[Row], CheckpointState] | None:
         """In one query, for the database that has the records. None also for no rows."""
-        columns = sql.spell(self.alias, tables.Checkpoint, checkpoints.COLUMNS)
-        join = sql.spell(self.alias, tables.Checkpoint, "LEFT JOIN {table} ON {name} = %s")
+        columns = sql.render_sql(self.alias, tables.Checkpoint, checkpoints.COLUMNS)
+        join = sql.render_sql(self.alias, tables.Checkpoint, "LEFT JOIN {table} ON {name} = %s")
         source, name = _from(self.alias, _BY_GROUP, join), checkpoints.full_name(self._queue)
         select = f"{_SELECT_UNMARKED}, {columns}{source}{{group}} = %s LIMIT %s"
         values = tables.OutboxRow.UNSENT, name, *self._own, group, limit + 1
@@ -118,8 +120,8 @@ class Table:
         return rows, checkpoints.from_columns(self._queue, found[0][5:])
 
     def first_unsent(
-        self, group: str, limit: int, since: Snapshot | None
-    ) -> tuple[list[Row], Snapshot | None]:
+        self, group: str, limit: int, since: PgSnapshot | None
+    ) -> tuple[list[Row], PgSnapshot | None]:
         # PostgreSQL must not walk the primary key. Elsewhere, each xid is 0.
         order = "{id} + 0" if connections[self.alias].vendor == "postgresql" else "{xid}, {id}"
         select = f"{_SELECT}{_from(self.alias, _BY_GROUP)}{{group}} = %s AND {{sent}} = %s"
@@ -147,7 +149,7 @@ class Table:
         pattern = f'%["{enqueuing}","%' if enqueuing else "%"
         return self._committed(self._read(where, group, pattern, limit))[::-1]
 
-    def entries(self, after: Entry | None, limit: int, *, sent_too: bool) -> list[Entry]:
+    def entries(self, after: RowHeader | None, limit: int, *, sent_too: bool) -> list[RowHeader]:
         """The marked rows come first."""
         unsent = tables.OutboxRow.UNSENT
         sent, row_id = (after.sent, after.id) if after else (0 if sent_too else unsent, 0)
@@ -155,11 +157,11 @@ class Table:
         order = f"ORDER BY {{sent}}, {{id}} LIMIT {limit}"
         select = f"{_SELECT_ENTRIES}{_from(self.alias, _BY_QUEUE)}{later} {order}"
         found = sql.fetch(self.alias, tables.OutboxRow, select, *self._own, *bounds)
-        return [Entry(*each) for each in found]
+        return [RowHeader(*each) for each in found]
 
     def changes(
-        self, after: Entry | None, limit: int, since: Snapshot | None
-    ) -> tuple[list[Entry], Snapshot | None]:
+        self, after: RowHeader | None, limit: int, since: PgSnapshot | None
+    ) -> tuple[list[RowHeader], PgSnapshot | None]:
         """The unmarked rows that can cancel, reschedule or replace a job."""
         select = (
             f"{_SELECT_ENTRIES}{_from(self.alias, _CHANGES)}{{is_change}} = %s AND {{sent}} = %s"
@@ -170,7 +172,7 @@ class Table:
             select, values, since = f"{select} AND {later}", values + bounds, None
         order = f"ORDER BY {{xid}}, {{id}} LIMIT {limit}"
         found, snapshot = snapshots.fetch(self.alias, since, select, order, *values)
-        return sorted((Entry(*each) for each in found), key=attrgetter("xid", "id")), snapshot
+        return sorted((RowHeader(*each) for each in found), key=attrgetter("xid", "id")), snapshot
 
     def mark_sent(self, micros_by_id: Mapping[int, int]) -> None:
         """Passes over rows that are being deleted, with which it could otherwise deadlock."""
@@ -182,7 +184,7 @@ class Table:
                 rows = _all(self.alias).filter(id__in=free).select_for_update(skip_locked=True)
                 free = list(rows.values_list("id", flat=True))
             cursor.executemany(
-                sql.spell(self.alias, tables.OutboxRow, _MARK),
+                sql.render_sql(self.alias, tables.OutboxRow, _MARK),
                 [(micros_by_id[row_id], row_id) for row_id in free],
             )
 

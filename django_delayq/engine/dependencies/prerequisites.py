@@ -57,7 +57,7 @@ def announce(options: Options, dependents: Sequence[str]) -> None:
             return
         own = on_commit.uncommitted_among(tokens)
         unknown = [token for token in tokens if not ends[token] and token not in own]
-        if unknown and (token := sql.off_the_loop(partial(_first_absent, queue, unknown))):
+        if unknown and (token := sql.outside_event_loop(partial(_first_absent, queue, unknown))):
             raise JobNotFound(
                 f"{options.name}: after names {ids.join(queue, token)}, but there is no such job: "
                 f"it {WHY_NO_JOB}"
@@ -70,7 +70,7 @@ def _first_absent(queue: str, tokens: Sequence[str]) -> str | None:
 
     # Not only the errors of Redis and the database: a test case may forbid queries.
     with suppress(Exception):
-        return sql.harmlessly(tables.records_alias(), search)
+        return sql.in_savepoint(tables.records_alias(), search)
     return None
 
 
@@ -88,7 +88,7 @@ def outcomes(job: StoredJob) -> list[tuple[str, bytes]]:
     # A job that was restored after its wait was over has been told of none.
     untold = [each for each in job_ids if found.get(each) in (None, _NOT_STORED, _EVICTED)]
     for queue, tokens in ids.by_queue(untold).items():
-        for token, lost, _ in sql.off_the_loop(partial(list[Trace], trace(queue, tokens))):
+        for token, lost, _ in sql.outside_event_loop(partial(list[Trace], trace(queue, tokens))):
             if lost is None and found.get(ids.join(queue, token)) == _NOT_STORED:
                 found[ids.join(queue, token)] = b""
                 continue

@@ -7,12 +7,12 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from ...broker import Dependencies, Ending, Meeting, Unlinked, get_server
+from ...broker import Dependencies, Ending, Notification, UnresolvedJob, get_server
 from ...core import codec, ids
 from ...core.conf import get_config
 from ...core.job import FINAL_STATES, Failure, State, StoredJob
 from ...core.text import WHY_NO_JOB, class_name
-from ...db.outbox.sender import Courier
+from ...db.outbox.sender import OutboxSender
 from ...exceptions import DelayQError, PrerequisiteFailed, UnknownPrerequisite
 from . import prerequisites
 from .prerequisites import Trace
@@ -38,9 +38,9 @@ def do_chores(queue: str, on_death: OnDeath, ask: Ask = iter) -> bool:
     except DelayQError as error:
         # It may be only another queue that is out of reach.
         failure = error
-    if chores.unlinked:
-        batch = _Batch(queue, chores.now, on_death, ask)
-        batch.link(chores.unlinked)
+    if chores.unresolved_jobs:
+        batch = _Dependents(queue, chores.now, on_death, ask)
+        batch.link(chores.unresolved_jobs)
         own.relink(chores.held_until, batch.delays())
         failure = failure or batch.failure
     if failure:
@@ -56,24 +56,24 @@ def _tell(
     queue: str, endings: Mapping[str, Ending], dependents: Mapping[str, Sequence[str]]
 ) -> None:
     """Pass on the ends of jobs in `queue`, and only then let Redis forget them."""
-    meetings: dict[str, list[Meeting]] = defaultdict(list)
+    notifications: dict[str, list[Notification]] = defaultdict(list)
     for token, (state, outcome) in endings.items():
-        job_id, verdict = ids.join(queue, token), State.SUCCEEDED
+        job_id, end_state = ids.join(queue, token), State.SUCCEEDED
         if state is not State.SUCCEEDED:
             error = PrerequisiteFailed(f"Its prerequisite {job_id} ended {state}.")
-            verdict, outcome = State.CANCELLED, _as_outcome(error)
+            end_state, outcome = State.CANCELLED, _as_outcome(error)
         for their_queue, tokens in ids.by_queue(dependents[token]).items():
-            meetings[their_queue].append(Meeting(tokens, job_id, verdict, outcome))
-    for their_queue, news in meetings.items():
-        _dependencies(their_queue).meet(news)
-    _dependencies(queue).told({token: dependents[token] for token in endings})
+            notifications[their_queue].append(Notification(tokens, job_id, end_state, outcome))
+    for their_queue, news in notifications.items():
+        _dependencies(their_queue).notify(news)
+    _dependencies(queue).mark_notified({token: dependents[token] for token in endings})
 
 
 def _trace_and_send(queue: str, tokens: Sequence[str]) -> Iterator[Trace]:
     """A job in an outbox is sent on the way, since its queue may have no worker to do that."""
     for found in prerequisites.trace(queue, tokens):
         if found.job and found.job.state is State.PENDING:
-            Courier(queue, None).send([ids.group_of_token(found.token)])
+            OutboxSender(queue, None).send([ids.group_of_token(found.token)])
         yield found
 
 
@@ -82,7 +82,7 @@ def _as_outcome(error: DelayQError) -> bytes:
 
 
 @dataclass(slots=True)
-class _Batch:
+class _Dependents:
     """Dependents of one queue, linked together since they often share their prerequisites."""
 
     queue: str
@@ -93,9 +93,9 @@ class _Batch:
     unresolved: set[str] = field(default_factory=set)  # ids of those that need another try soon
     failure: Exception | None = None
 
-    def link(self, unlinked: Iterable[Unlinked]) -> None:
+    def link(self, unresolved_jobs: Iterable[UnresolvedJob]) -> None:
         wanted: dict[str, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
-        for job, met in unlinked:
+        for job, met in unresolved_jobs:
             self.jobs[job.id] = job
             for queue, tokens in ids.by_queue(self._unmet(job, met)).items():
                 for token in tokens:
@@ -155,6 +155,6 @@ class _Batch:
 
     def _bury(self, job: StoredJob, prerequisite: str, reason: str) -> None:
         error = UnknownPrerequisite(reason)
-        meeting = Meeting([job.token], prerequisite, State.DEAD, _as_outcome(error))
-        if _dependencies(self.queue).meet([meeting]):
+        notification = Notification([job.token], prerequisite, State.DEAD, _as_outcome(error))
+        if _dependencies(self.queue).notify([notification]):
             self.on_death(job, error)

@@ -11,8 +11,8 @@ from ...core.job import Event, EventKind, State, StoredJob
 from ...core.text import counted
 from ...db import tables
 from ...db.audit import checkpoints, installations, lost_jobs, paging, reconciliation, writer
-from ...db.audit.checkpoints import Overtaken
-from ...db.audit.installations import Installation
+from ...db.audit.checkpoints import ConcurrentUpdate
+from ...db.audit.installations import InstallationState
 from ...db.audit.reader import as_job
 from ...db.outbox import inherited
 
@@ -44,7 +44,7 @@ def adopt() -> None:
     """They then count as jobs that Redis has lost, which a restore puts back."""
     records = tables.records_alias()
     while (known := installations.read()) and known.inherited:
-        with suppress(Overtaken), transaction.atomic(records):
+        with suppress(ConcurrentUpdate), transaction.atomic(records):
             adopted = (*known.adopted, *known.inherited)
             installations.change(known, known._replace(adopted=adopted, inherited=()))
             for queue in known.inherited_queues:
@@ -71,16 +71,16 @@ def disown() -> dict[str, int]:
 
 def _close() -> None:
     while known := installations.read():
-        with suppress(Overtaken):
+        with suppress(ConcurrentUpdate):
             installations.change(known, known._replace(inherited=(), inherited_queues=()))
             return
 
 
-def _queues(known: Installation | None) -> tuple[str, ...]:
+def _queues(known: InstallationState | None) -> tuple[str, ...]:
     return known.inherited_queues if known else ()
 
 
-def _jobs(known: Installation | None, queue: str) -> Iterator[StoredJob]:
+def _jobs(known: InstallationState | None, queue: str) -> Iterator[StoredJob]:
     assert known is not None
     for page in paging.in_states(queue, lost_jobs.IN_REDIS):
         records = lost_jobs.all_records(queue, page).filter(installation__in=known.inherited)

@@ -9,7 +9,7 @@ from ...core import ids
 from ...core.job import FINAL_STATES
 from ...db import tables
 from ...db.audit import checkpoints, consumer, lost_jobs, paging
-from ...db.audit.lost_jobs import Lost
+from ...db.audit.lost_jobs import LostRecord
 
 
 def note(stream: EventStream, on_page: Callable[[], object] = lambda: None) -> int:
@@ -46,7 +46,7 @@ def note_outdated(queue: str, on_page: Callable[[], object]) -> None:
                 checkpoints.update(queue, is_mending=True)
 
 
-def look(stream: EventStream, known: set[str]) -> Iterator[Lost]:
+def look(stream: EventStream, known: set[str]) -> Iterator[LostRecord]:
     """What `note` would note, besides the `known` ids. Changes nothing."""
     for absent in _absent(stream.queue):
         if jobs := {_token(job_id): job for job_id, job in absent.items() if job_id not in known}:
@@ -65,11 +65,11 @@ def forget_present(queue: str) -> None:
         lost_jobs.forget((job_id, page[job_id][0]) for job_id in _held(queue, waiting))
 
 
-def _absent(queue: str) -> Iterator[dict[str, Lost]]:
+def _absent(queue: str) -> Iterator[dict[str, LostRecord]]:
     """For each page of records, those whose job Redis lacked after they were read."""
     for page in paging.in_states(queue, lost_jobs.IN_REDIS):
-        rows = lost_jobs.kept_up(queue, page).values_list("pk", "version", "state")
-        jobs = {row[0]: Lost(*row) for row in rows if row[2] in lost_jobs.IN_REDIS}
+        rows = lost_jobs.tracked_records(queue, page).values_list("pk", "version", "state")
+        jobs = {row[0]: LostRecord(*row) for row in rows if row[2] in lost_jobs.IN_REDIS}
         held = _held(queue, list(jobs))
         yield {job_id: job for job_id, job in jobs.items() if job_id not in held}
 

@@ -6,7 +6,7 @@ from itertools import chain
 
 from django.db.models import Q
 
-from ...broker import Runner, Start, Windows
+from ...broker import RateWindows, ScriptRunner, Start
 from ...core import registry
 from ...core.conf import get_config
 from ...core.job import ENDED_STATES, UNFINISHED_STATES, EventKind
@@ -23,9 +23,9 @@ _NEVER_BEGAN = (EventKind.RETURNED, EventKind.DEFERRED)
 _MARGIN = 1000
 
 
-def recount(queue: str, limits: str, runner: Runner) -> None:
+def recount(queue: str, limits: str, runner: ScriptRunner) -> None:
     """Does nothing unless Redis has lost data since the last time."""
-    windows = Windows(runner, queue, limits)
+    windows = RateWindows(runner, queue, limits)
     if not limits or not (loss := windows.open_loss()):
         return
     config = get_config()

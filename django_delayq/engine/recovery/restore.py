@@ -5,16 +5,16 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
 from ...broker import (
-    Basis,
     Deliveries,
     EventStream,
+    ReadSnapshot,
     Refused,
-    Verdict,
-    compare,
+    SyncStatus,
+    check_for_loss,
     find_damage,
     get_server,
     in_batches,
-    ticks,
+    monotonic,
 )
 from ...core import registry
 from ...core.job import State
@@ -46,11 +46,11 @@ def known_queues() -> list[str]:
 
 def preview(queue: str) -> Restored:
     """What a restore would do. Changes nothing."""
-    server, standing = get_server(), checkpoints.read(queue)
-    lineage = compare(server, queue, standing.position, only_look=True)
-    jobs = set(lost_jobs.each_revealed(standing, lineage))
-    if lineage.verdict is not Verdict.FOREIGN:
-        jobs.update(job._replace(is_urgent=False) for job in lost_jobs.each_noted(queue))
+    server, checkpoint = get_server(), checkpoints.read(queue)
+    loss_check = check_for_loss(server, queue, checkpoint.position, only_look=True)
+    jobs = set(lost_jobs.iter_newly_lost(checkpoint, loss_check))
+    if loss_check.status is not SyncStatus.TOTAL_LOSS:
+        jobs.update(job._replace(is_urgent=False) for job in lost_jobs.iter_lost(queue))
     jobs.update(missing_jobs.look(EventStream(server, queue), {job.job_id for job in jobs}))
     found = Restored(
         operations=sum(relay.count_unsent(alias, queue) for alias in aliases.migrated()),
@@ -103,12 +103,12 @@ def _put_all_back(
     for _ in range(_ROUNDS):
         # A record must be as new as Redis's own events before it may overrule Redis.
         consumer.store_all_so_far(stream)
-        standing = lost_jobs.close(stream.queue)
-        if not standing.is_mending and (urgent or not standing.has_lost_jobs):
+        checkpoint = lost_jobs.close(stream.queue)
+        if not checkpoint.is_mending and (urgent or not checkpoint.has_lost_jobs):
             return
         try:
-            for job_ids in _lost_ids(stream.queue, standing.is_mending):
-                restored.jobs.update(_put_back(stream.queue, job_ids, standing.is_mending))
+            for job_ids in _lost_ids(stream.queue, checkpoint.is_mending):
+                restored.jobs.update(_put_back(stream.queue, job_ids, checkpoint.is_mending))
                 on_progress(restored)
         except Refused:
             if find_damage(get_server(), stream.queue):
@@ -118,17 +118,19 @@ def _put_all_back(
 
 def _lost_ids(queue: str, urgent: bool) -> Iterator[list[str]]:
     for states in restore_steps.STATES_IN_ORDER:
-        jobs = (job for job in lost_jobs.each_noted(queue) if job.is_urgent == urgent)
+        jobs = (job for job in lost_jobs.iter_lost(queue) if job.is_urgent == urgent)
         yield from in_batches((job.job_id for job in jobs if job.state in states), len)
 
 
 def _put_back(queue: str, job_ids: list[str], urgent: bool) -> Iterator[State]:
-    read_at = ticks()
-    steps = restore_steps.steps(lost_jobs.noted(queue, job_ids))
-    basis = Basis(read_at, checkpoints.read(queue).position)
+    read_at = monotonic()
+    steps = restore_steps.steps(lost_jobs.lost_records(queue, job_ids))
+    read_snapshot = ReadSnapshot(read_at, checkpoints.read(queue).position)
     for script in sender_batches.in_scripts([step] for step in steps):
         # What is urgent holds up the workers, and they are what makes room.
-        receipts = Deliveries(get_server(), queue).deliver(script, basis, needs_room=not urgent)
+        receipts = Deliveries(get_server(), queue).deliver(
+            script, read_snapshot, needs_room=not urgent
+        )
         yield from (_kind(State(reply)) for _, reply, new in receipts.values() if new and reply)
 
 

@@ -14,8 +14,8 @@ from ...broker import get_server, get_store
 from ...core import registry
 from ...exceptions import DelayQError
 from ...worker.execution.connection_limits import widen_pools
-from ...worker.runtime.config import Plan, WorkerError
-from ...worker.runtime.logs import configure_logging, log_backlog
+from ...worker.runtime.config import WorkerConfig, WorkerError
+from ...worker.runtime.logs import configure_logging, log_executor
 from ...worker.supervisor import startup
 from ...worker.supervisor.reloader import Reloader
 from ...worker.supervisor.status_file import StatusFile
@@ -67,25 +67,25 @@ class Command(BaseCommand):
 
     def handle(self, *args: Any, **options: Any) -> None:
         try:
-            self._run(_plan(options), Reloader() if options["reload"] else None)
+            self._run(_config(options), Reloader() if options["reload"] else None)
         except (DelayQError, WorkerError) as error:
             raise CommandError(str(error)) from error
         finally:
-            log_backlog().flush(2)
+            log_executor().flush(2)
 
-    def _run(self, plan: Plan, reloader: Reloader | None) -> None:
-        configure_logging(plan.verbosity)
+    def _run(self, config: WorkerConfig, reloader: Reloader | None) -> None:
+        configure_logging(config.verbosity)
         server = get_server()
-        status = StatusFile(plan, server)
+        status = StatusFile(config, server)
         with suppress(KeyboardInterrupt), _sigterm_as_ctrl_c(), closing(status):
-            self.stdout.write(startup.banner(plan, server))
+            self.stdout.write(startup.banner(config, server))
             self.stdout.flush()
-            reached = startup.check_redis(plan, server, status)
+            reached = startup.check_redis(config, server, status)
             startup.pair(server, reached, status)
-            if plan.burst:
-                plan = replace(plan, ticks_until=get_store(reached).now() / 1000)
+            if config.burst:
+                config = replace(config, ticks_until=get_store(reached).now() / 1000)
             widen_pools()
-            supervisor = Supervisor(plan, server, status)
+            supervisor = Supervisor(config, server, status)
             if reloader:
                 reloader.watch(supervisor.stop)
             supervisor.run()
@@ -93,7 +93,7 @@ class Command(BaseCommand):
                 reloader.restart()
 
 
-def _plan(options: dict[str, Any]) -> Plan:
+def _config(options: dict[str, Any]) -> WorkerConfig:
     for name in ("processes", "threads", "coroutines"):
         if not 1 <= options[name] <= 10_000:
             raise CommandError(f"--{name} must be from 1 to 10000, not {options[name]}.")
@@ -115,7 +115,7 @@ def _plan(options: dict[str, Any]) -> Plan:
     queues = registry.queue_names()
     if options["queues"] is not None:
         queues = [registry.require_queue(name.strip()) for name in options["queues"].split(",")]
-    return Plan(
+    return WorkerConfig(
         queues=tuple(dict.fromkeys(queues)),
         processes=options["processes"],
         threads=options["threads"],

@@ -12,7 +12,7 @@ from ...core.job import RESULT, EventKind, Settlement, StoredJob
 from ...core.options.retry import postponement
 from ...core.redaction.scrubber import Scrubber
 from ...core.runtime_context import TaskTransaction, task_transaction
-from ...core.text import as_text, class_name, database_trouble, lacks_table
+from ...core.text import as_text, class_name, describe_error, lacks_table
 from ...db import sql
 from ...exceptions import Fatal, RetryAfter, RolledBack
 from ...models import CompletionMarker
@@ -125,6 +125,6 @@ def _postponement(job: StoredJob, alias: str, verb: str, error: Exception) -> Re
         job.id,
         verb,
         alias,
-        database_trouble(error),
+        describe_error(error),
     )
     return RetryAfter(postponement(job.tally("postponements")))

@@ -42,12 +42,12 @@ class Attempt:
         "context",
         "deadline",
         "declaration",
+        "index",
         "interrupt",
         "interruption",
         "job",
         "options",
         "settlement",
-        "slot",
         "slot_claimed",
         "stop_reason",
     )
@@ -62,13 +62,13 @@ class Attempt:
         self,
         job: StoredJob,
         declaration: Declaration,
-        slot: int,
+        index: int,
         claimed: float,
         clock_offset: float,
     ) -> None:
         self.job = job
         self.declaration = declaration
-        self.slot = slot
+        self.index = index
         self.claimed = claimed
         self.clock_offset = clock_offset  # Redis's clock less time.monotonic()
         self.options = declaration.options
@@ -101,7 +101,7 @@ class Attempt:
                 self.options = self.options.overridden(overrides)
                 self._watch(watchdog)
         except BaseException as error:
-            self._settle(outcomes.hopeless(self.job, error))
+            self._settle(outcomes.unretryable(self.job, error))
             return False
         running_job.set(self.job)
         if prefix := settings.FORCE_SCRIPT_NAME:

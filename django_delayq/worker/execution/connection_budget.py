@@ -33,7 +33,7 @@ _AWAITS_FOR = 2
 _WARN_AFTER = 1
 _WARN_EVERY = 60
 
-_budgets: dict[str, "Budget"] = {}
+_budgets: dict[str, "ConnectionBudget"] = {}
 
 
 def budget_connections(watchdog: Watchdog) -> None:
@@ -43,7 +43,7 @@ def budget_connections(watchdog: Watchdog) -> None:
     for database in connections.all():
         if database.vendor in ("postgresql", "mysql"):
             alias = database.alias
-            _budgets[alias] = Budget(alias, pool_sizes.get(alias), watchdog)
+            _budgets[alias] = ConnectionBudget(alias, pool_sizes.get(alias), watchdog)
 
     def create_budgeted(alias: str) -> BaseDatabaseWrapper:
         database: Any = create(alias)
@@ -93,7 +93,7 @@ def is_scarce(alias: str) -> bool:
     return alias in _budgets and time.monotonic() < _budgets[alias].scarce_until
 
 
-class Budget:
+class ConnectionBudget:
     """The connections of this process's jobs to one database. Jobs get them in order of arrival.
 
     The job at the head of the line connects. If that takes the process past what the server was

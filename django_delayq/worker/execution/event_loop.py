@@ -14,11 +14,11 @@ from asgiref.sync import SyncToAsync, ThreadSensitiveContext, async_to_sync, syn
 
 from ...exceptions import OpenTransaction
 from ...signals import job_started
-from ..runtime.threads import vital_thread
+from ..runtime.threads import critical_thread
 from .attempt import Attempt, Interruption
 from .executor import Executor
 from .forks import exit_if_fork
-from .hooks import Restoration, hooks_may_block, needs_restoring
+from .hooks import HookScope, hooks_may_block, needs_hooks
 from .invoke import call_through
 from .job_connections import ThreadDatabases
 from .watchdog import Watchdog
@@ -48,7 +48,7 @@ class EventLoop(Executor):
         self._unanswered_since = min(self._unanswered_since, time.monotonic())
         if not self._started:
             self._started = True
-            vital_thread("delayq-loop", self._spin)
+            critical_thread("delayq-loop", self._spin)
         self._loop.call_soon_threadsafe(self._fill)
 
     def _spin(self) -> None:
@@ -99,8 +99,8 @@ class EventLoop(Executor):
             try:
                 if attempt.options.atomic or hooks_may_block():
                     result = await self._call_from_thread(attempt)
-                elif needs_restoring(attempt):
-                    with Restoration(attempt):
+                elif needs_hooks(attempt):
+                    with HookScope(attempt):
                         result = await _call_on_loop(attempt)
                 else:
                     result = await _call_on_loop(attempt)

@@ -14,7 +14,7 @@ from .forks import exit_if_fork
 hooked_attempt: ContextVar[Attempt] = ContextVar("delayq_hooked_attempt")
 
 
-def needs_restoring(attempt: Attempt) -> bool:
+def needs_hooks(attempt: Attempt) -> bool:
     return bool(attempt.context or hooks.listed_hooks())
 
 
@@ -23,7 +23,7 @@ def hooks_may_block() -> bool:
     return bool(listed) and not all(hook.async_safe for hook in listed)
 
 
-class Restoration:
+class HookScope:
     """A class, since a generator would put frames of its own into the task's traceback."""
 
     __slots__ = ("_attempt", "_stack")

@@ -12,22 +12,22 @@ from ...db.outbox import on_commit
 from ...signals import job_started
 from .atomic import run_once
 from .attempt import Attempt
-from .hooks import Restoration, needs_restoring
+from .hooks import HookScope, needs_hooks
 
 
 def call(attempt: Attempt) -> Any:
-    if attempt.options.atomic or job_started.receivers or needs_restoring(attempt):
+    if attempt.options.atomic or job_started.receivers or needs_hooks(attempt):
         return call_through(_call_task, attempt)
     return _call_task(attempt)
 
 
 def call_through(task: Callable[[Attempt], Any], attempt: Attempt) -> Any:
     """`task` makes the call itself, inside the job's context and its transaction."""
-    if not needs_restoring(attempt):
+    if not needs_hooks(attempt):
         return _start(task, attempt)
     alias, committed = attempt.options.atomic, None
     try:
-        with Restoration(attempt):
+        with HookScope(attempt):
             result = _start(task, attempt)
             # Inside a hook's own transaction, the commit is still to come.
             if alias and not on_commit.is_open(alias):

@@ -12,7 +12,7 @@ from ...core.job import REFUSED_RESULT, RESULT, EventKind, Failure, Settlement, 
 from ...core.options.retry import Retry, postponement
 from ...core.redaction.job_text import stored_arguments
 from ...core.redaction.secrets import Secrets, mask
-from ...core.text import class_name, database_trouble, storable
+from ...core.text import class_name, describe_error, storable
 from ...core.time_values import to_seconds
 from ...exceptions import (
     Fatal,
@@ -42,7 +42,7 @@ def succeeded(job: StoredJob, result: object) -> Settlement:
     except BaseException as error:
         # The task's work is done, and a retry would do it again. Only the result is lost.
         reason = (
-            str(error) if isinstance(error, codec.Refusal) else f"raised {type(error).__name__}"
+            str(error) if isinstance(error, codec.EncodeError) else f"raised {type(error).__name__}"
         )
         failure = Failure.cleaned(class_name(SerializationError), f"its result {reason}")
         outcome = failure.to_outcome(REFUSED_RESULT)
@@ -55,7 +55,7 @@ def raised(
 ) -> Settlement:
     spent, postponements = job.tally("failures"), job.tally("postponements")
     if postponements < MAX_POSTPONEMENTS and isinstance(error, Error) and is_from_our_query(error):
-        delay, note = postponement(postponements), database_trouble(error)
+        delay, note = postponement(postponements), describe_error(error)
         return Settlement(job, EventKind.POSTPONED, delay=delay, note=note)
     if isinstance(error, RetryAfter):
         try:
@@ -74,7 +74,7 @@ def raised(
     return failed._replace(delay=delay, dead=not worth_retrying or spent >= retry.times)
 
 
-def hopeless(job: StoredJob, error: BaseException) -> Settlement:
+def unretryable(job: StoredJob, error: BaseException) -> Settlement:
     """No retry could help, as when the payload cannot be read."""
     return _with_error(job, EventKind.FAILED, error, {})._replace(dead=True)
 

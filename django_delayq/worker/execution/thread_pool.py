@@ -9,7 +9,7 @@ from queue import Empty, SimpleQueue
 from typing import Any
 
 from ..runtime.logs import release_logging_locks
-from ..runtime.threads import vital_thread
+from ..runtime.threads import critical_thread
 from .attempt import Attempt, Interruption
 from .executor import Executor
 from .forks import exit_if_fork
@@ -41,7 +41,7 @@ class ThreadPool(Executor):
     def _wake(self) -> None:
         while self._started < min(self.size, self.load):
             self._started += 1
-            vital_thread(f"delayq-{self._started}", self._work)
+            critical_thread(f"delayq-{self._started}", self._work)
         self._ring()
 
     def _ring(self) -> None:

@@ -11,8 +11,8 @@ from contextlib import contextmanager
 from ...core.conf import get_config
 from ...core.job import StoredJob
 from ...exceptions import JobTimeout
-from ..runtime.shared_state import INTERRUPT_AFTER, KILL_AFTER, Board, Phase
-from ..runtime.threads import vital_thread
+from ..runtime.shared_state import INTERRUPT_AFTER, KILL_AFTER, Phase, SharedState
+from ..runtime.threads import critical_thread
 from .attempt import Attempt, Interruption, Shutdown
 
 _TRY_AGAIN_AFTER = 0.05
@@ -23,18 +23,18 @@ _LOOK_EVERY = 0.2
 class Watchdog:
     """A thread of its own, so that a Redis which keeps the dispatcher waiting delays no timeout."""
 
-    def __init__(self, board: Board) -> None:
-        self._board = board
+    def __init__(self, shared: SharedState) -> None:
+        self._shared = shared
         self._lease = get_config().lease
         self._running: set[Attempt] = set()
         self._next_look = math.inf
         self._shutdown_at = math.inf
         self._changed = threading.Event()
-        vital_thread("delayq-watchdog", self._run)
+        critical_thread("delayq-watchdog", self._run)
 
     def watch(self, attempt: Attempt, began: float) -> None:
         claim = f"{attempt.job.queue} {attempt.job.claim_id}"
-        self._board.begin(attempt.slot, claim, began, attempt.deadline, attempt.slot_claimed)
+        self._shared.begin(attempt.index, claim, began, attempt.deadline, attempt.slot_claimed)
         self._running.add(attempt)
         look = self._next_look
         if attempt.deadline <= look or attempt.begin_by <= look or self._shutdown_at <= look:
@@ -43,11 +43,11 @@ class Watchdog:
     def reached(self, attempt: Attempt, interruption: Interruption) -> None:
         """Called by the executor as it delivers an interruption."""
         attempt.interruption = interruption
-        self._board.note_interruption(attempt.slot)
+        self._shared.note_interruption(attempt.index)
 
     def forget(self, attempt: Attempt) -> None:
         self._running.discard(attempt)
-        self._board.finish(attempt.slot)
+        self._shared.finish(attempt.index)
 
     def is_running(self, attempt: Attempt) -> bool:
         return attempt in self._running
@@ -72,7 +72,7 @@ class Watchdog:
         # A thread that a task has started can outlive it, and its place on the board.
         if self.is_running(attempt):
             attempt.deadline = deadline
-            self._board.move_deadline(attempt.slot, deadline)
+            self._shared.move_deadline(attempt.index, deadline)
             if deadline <= self._next_look:
                 self._changed.set()
 
@@ -96,8 +96,8 @@ class Watchdog:
 
     def _look_at(self, attempt: Attempt, now: float) -> float:
         """Returns when to look at it again."""
-        confirmed = self._board.confirmed_at(attempt.slot)
-        is_revoked = self._board.is_revoked(attempt.slot)
+        confirmed = self._shared.confirmed_at(attempt.index)
+        is_revoked = self._shared.is_revoked(attempt.index)
         if attempt not in self._running:
             # What the board said may be about the next attempt in its place.
             return math.inf
@@ -121,6 +121,6 @@ class Watchdog:
 
     def _kill_process(self) -> None:
         """The supervisor would do it too, but may be the very thing that is stuck."""
-        self._board.phase = Phase.KILLED
+        self._shared.phase = Phase.KILLED
         # A child leads a group, which has whatever its tasks have started.
         os.killpg(os.getpid(), signal.SIGKILL)

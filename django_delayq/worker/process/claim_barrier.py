@@ -15,25 +15,34 @@ from typing import Any
 
 from django.db import connections, reset_queries
 
-from ...broker import Argument, Claims, Clearance, Position, Server, Verdict, compare, find_damage
-from ...core.text import database_trouble, lacks_table
+from ...broker import (
+    Argument,
+    ClaimPermit,
+    Claims,
+    Position,
+    Server,
+    SyncStatus,
+    check_for_loss,
+    find_damage,
+)
+from ...core.text import describe_error, lacks_table
 from ...db import pairing
 from ...db.audit import checkpoints, installations, lost_jobs
 from ...db.outbox import aliases
 from ...db.outbox.relay import relay, relay_changes
-from ...db.outbox.snapshots import Snapshot
-from ...db.sql import harmlessly
+from ...db.outbox.snapshots import PgSnapshot
+from ...db.sql import in_savepoint
 from ...engine import pauses, scheduler
-from ...engine.limits import Limits
+from ...engine.limits import QueueLimits
 from ...engine.recovery import rate_windows
 from ...exceptions import BrokerError
-from ..runtime.config import Plan
+from ..runtime.config import WorkerConfig
 from ..runtime.db_connections import close_databases
 from ..runtime.logs import logger
 from .spare_threads import SpareThreads
 
 _WAIT_FOR_DATABASE = 3
-_WAIT_FOR_MENDING = 30
+_WAIT_FOR_RECOVERY = 30
 _PAUSE = 0.05
 # Once the database has failed, each timer waits only this long for it.
 _WAIT_IN_OUTAGE = 0.1
@@ -43,45 +52,47 @@ _threads = SpareThreads("delayq-gate")
 
 
 @dataclass(slots=True)
-class Request:
+class PermitRequest:
     """`passed` is None until it is decided, and False if Redis failed or it is out of date."""
 
     queue: str
-    clearance: Clearance
+    permit: ClaimPermit
     redis_time: int  # as it was made
     only_relay: bool = False
     made: float = field(default_factory=time.monotonic)
     passed: bool | None = None
 
 
-class Gate:
+class ClaimBarrier:
     """For one queue. The work is on another thread, since a database can hang for any time."""
 
-    def __init__(self, plan: Plan, server: Server, wake: Callable[[], object]) -> None:
+    def __init__(self, config: WorkerConfig, server: Server, wake: Callable[[], object]) -> None:
         self.has_outbox = bool(aliases.with_outbox())
         self.cause = ""  # what the queue waits for, if that is more than the relay
         self._server = server
         self._wake = wake
-        self._plan = plan
+        self._config = config
         self._lock = threading.Lock()
-        self._next: Request | None = None
+        self._next: PermitRequest | None = None
         self._is_working = False
         self._last_progress = 0.0
         self._is_database_down = False
         self._log_at = -math.inf
-        self._snapshots: dict[str, Snapshot | None] = {}
+        self._snapshots: dict[str, PgSnapshot | None] = {}
         self._stuck_at: dict[str, Position] = {}
 
-    def ask(self, claims: Claims, *, only_relay: bool = False) -> Request:
+    def ask(self, claims: Claims, *, only_relay: bool = False) -> PermitRequest:
         """It takes the place of any request that has not been begun."""
-        request = Request(claims.queue, claims.situation, claims.redis_time(), only_relay)
+        request = PermitRequest(
+            claims.queue, claims.required_permit, claims.redis_time(), only_relay
+        )
         with self._lock:
             self._next, was_working, self._is_working = request, self._is_working, True
         if not was_working:
             _threads.add(self._work)
         return request
 
-    def is_decided(self, request: Request) -> bool:
+    def is_decided(self, request: PermitRequest) -> bool:
         if request.passed is None:
             _threads.grow()
             patience = _WAIT_IN_OUTAGE if self._is_hurried(request) else 2 * _WAIT_FOR_DATABASE
@@ -98,7 +109,7 @@ class Gate:
         finally:
             self._last_progress = time.monotonic()
 
-    def _is_hurried(self, request: Request) -> bool:
+    def _is_hurried(self, request: PermitRequest) -> bool:
         return request.only_relay and self._is_database_down
 
     def _work(self) -> None:
@@ -115,8 +126,8 @@ class Gate:
             if not request.only_relay or _any_is_pooled():
                 close_databases()
 
-    def _decide(self, request: Request) -> None:
-        mending, answered = _Mending(request.queue), request.made
+    def _decide(self, request: PermitRequest) -> None:
+        progress, answered = _RecoveryProgress(request.queue), request.made
         catch_up = self._relay_changes if request.only_relay else self._catch_up
         while request.passed is None:
             try:
@@ -124,7 +135,7 @@ class Gate:
                 self._is_database_down, self._log_at = False, -math.inf
                 if is_done:
                     self.cause, request.passed = "", True
-                elif self._is_stuck(request.queue, mending):
+                elif self._is_stuck(request.queue, progress):
                     self._pass_anyway(request, "Redis's lost writes are not being put back.")
                 else:
                     self.cause = "for the writes that Redis has lost to be put back"
@@ -139,11 +150,11 @@ class Gate:
                 has_waited = time.monotonic() - answered >= _WAIT_FOR_DATABASE
                 if has_waited or lacks_table(error) or self._is_hurried(request):
                     self._is_database_down = True
-                    self._pass_anyway(request, database_trouble(error))
+                    self._pass_anyway(request, describe_error(error))
             if request.passed is None:
                 time.sleep(_PAUSE)
 
-    def _pass_anyway(self, request: Request, trouble: str) -> None:
+    def _pass_anyway(self, request: PermitRequest, trouble: str) -> None:
         if request.passed is not None:
             return
         self.cause, request.passed = "", True
@@ -162,15 +173,15 @@ class Gate:
             with _noting(failures):
                 if aliases.has_table(alias):
                     send = partial(relay_changes, alias, queue, self._snapshots.get(alias), self)
-                    self._snapshots[alias] = harmlessly(alias, send)
+                    self._snapshots[alias] = in_savepoint(alias, send)
         if failures:
             raise failures[0]
         return True
 
-    def _is_stuck(self, queue: str, mending: "_Mending") -> bool:
+    def _is_stuck(self, queue: str, progress: "_RecoveryProgress") -> bool:
         """A later request does not wait all over again for a checkpoint that has not moved."""
         position = checkpoints.read(queue).position
-        if mending.is_stuck():
+        if progress.is_stuck():
             self._stuck_at[queue] = position
         return self._stuck_at.get(queue) == position
 
@@ -179,7 +190,7 @@ class Gate:
         failures: list[Exception] = []
         with _noting(failures):
             pairing.require()
-            if not self._is_mended(queue):
+            if not self._is_recovered(queue):
                 return False
         with _noting(failures):
             pauses.repeat(
@@ -188,8 +199,8 @@ class Gate:
         with _noting(failures):
             scheduler.restore_watermarks(queue, self)
         with _noting(failures):
-            rate_windows.recount(queue, Limits(queue)(), self)
-        if self._plan.burst:
+            rate_windows.recount(queue, QueueLimits(queue)(), self)
+        if self._config.burst:
             # A worker that stays has a thread for each database.
             aliases.discover()
         for alias in aliases.in_use():
@@ -199,24 +210,24 @@ class Gate:
         if failures:
             raise failures[0]
         # An auditor may just have stored events from before a setback, and deleted their rows.
-        return self._is_mended(queue)
+        return self._is_recovered(queue)
 
-    def _is_mended(self, queue: str) -> bool:
-        standing = checkpoints.read(queue)
+    def _is_recovered(self, queue: str) -> bool:
+        checkpoint = checkpoints.read(queue)
         if find_damage(self, queue):
             return False
-        if not standing.exists:
+        if not checkpoint.exists:
             return True
-        lineage = compare(self, queue, standing.position)
-        if standing.is_mending:
+        loss_check = check_for_loss(self, queue, checkpoint.position)
+        if checkpoint.is_mending:
             return False
-        if self._plan.burst and installations.restores_unasked():
-            return lineage.verdict is Verdict.SOUND and not standing.has_lost_jobs
+        if self._config.burst and installations.restores_unasked():
+            return loss_check.status is SyncStatus.IN_SYNC and not checkpoint.has_lost_jobs
         # A Redis that was emptied holds no job that the records could overrule.
-        return lineage.verdict is Verdict.SOUND or lineage.is_fresh_start
+        return loss_check.status is SyncStatus.IN_SYNC or loss_check.is_fresh_start
 
 
-class _Mending:
+class _RecoveryProgress:
     """Watches the count of lost jobs, since putting a million back takes minutes."""
 
     def __init__(self, queue: str) -> None:
@@ -227,8 +238,8 @@ class _Mending:
     def is_stuck(self) -> bool:
         if time.monotonic() < self._look_at:
             return False
-        before, self._left = self._left, lost_jobs.count_notes(self._queue)
-        self._look_at = time.monotonic() + _WAIT_FOR_MENDING
+        before, self._left = self._left, lost_jobs.count_lost(self._queue)
+        self._look_at = time.monotonic() + _WAIT_FOR_RECOVERY
         return self._left == before
 
 

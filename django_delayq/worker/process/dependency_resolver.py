@@ -6,32 +6,32 @@ from collections.abc import Callable
 from functools import cached_property, partial
 
 from ...core.job import State, StoredJob
-from ...core.text import database_trouble
+from ...core.text import describe_error
 from ...engine.dependencies import resolver
 from ...exceptions import DelayQError
 from ..execution import outcomes
 from ..reporting.reporter import Reporter
-from ..runtime.deadline import Enquirer
-from ..runtime.service import Outage
-from ..runtime.threads import Backlog
+from ..runtime.deadline import DeadlineCaller
+from ..runtime.service import Backoff
+from ..runtime.threads import SerialExecutor
 
 # How long the last jobs' dependents may hold up a stop. Other workers can see to them too.
 _LAST_CHORES = 0.5
 _LAST_ROUND = 1
 
 
-class Linker:
+class DependencyResolver:
     """The work is on a thread of its own, since it can mean thousands of scripts."""
 
     def __init__(self, reporter: Reporter, on_done: Callable[[str], object]) -> None:
         self._reporter = reporter
         self._on_done = on_done
-        self._enquirer = Enquirer("delayq-prerequisites")
+        self._caller = DeadlineCaller("delayq-prerequisites")
         self._lock = threading.Lock()
         self._is_closed = False
         # Those with a round that is waiting or going on, and whether another must follow it.
         self._queues: dict[str, bool] = {}
-        self._outage = Outage("link jobs to their prerequisites", longest_pause=0.2)
+        self._backoff = Backoff("link jobs to their prerequisites", longest_pause=0.2)
 
     @property
     def is_busy(self) -> bool:
@@ -54,16 +54,18 @@ class Linker:
             self._rounds.flush(_LAST_ROUND)
 
     @cached_property
-    def _rounds(self) -> Backlog:
-        return Backlog("delayq-linker")
+    def _rounds(self) -> SerialExecutor:
+        return SerialExecutor("delayq-linker")
 
     def _round(self, queue: str) -> None:
         has_more = self._queues[queue] = False
         try:
-            has_more = resolver.do_chores(queue, self._report_death, self._enquirer.ask)
-            self._outage.over()
+            has_more = resolver.do_chores(
+                queue, self._report_death, self._caller.call_with_deadline
+            )
+            self._backoff.reset()
         except Exception as error:
-            time.sleep(self._outage.failed(database_trouble(error)))
+            time.sleep(self._backoff.failed(describe_error(error)))
         with self._lock:
             if (has_more or self._queues[queue]) and not self._is_closed:
                 self._rounds.add(partial(self._round, queue))
@@ -73,4 +75,4 @@ class Linker:
                 self._on_done(queue)
 
     def _report_death(self, job: StoredJob, error: DelayQError) -> None:
-        self._reporter.report([(outcomes.hopeless(job, error), State.DEAD)])
+        self._reporter.report([(outcomes.unretryable(job, error), State.DEAD)])

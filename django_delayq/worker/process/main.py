@@ -14,41 +14,41 @@ from ..execution.forks import prepare_for_forks
 from ..execution.hooks import flush_hooks
 from ..reporting import sentry
 from ..reporting.reporter import Reporter
-from ..runtime.config import STOP_SIGNALS, Plan
-from ..runtime.logs import configure_logging, log_backlog, logger
-from ..runtime.shared_state import Board, Phase
+from ..runtime.config import STOP_SIGNALS, WorkerConfig
+from ..runtime.logs import configure_logging, log_executor, logger
+from ..runtime.shared_state import Phase, SharedState
 from ..runtime.wakeups import start_listener
 from .dispatcher import Dispatcher
 
 
-def serve(plan: Plan, owner: str, board: Board) -> None:
-    configure_logging(plan.verbosity)
+def serve(config: WorkerConfig, owner: str, shared: SharedState) -> None:
+    configure_logging(config.verbosity)
     # Importing the database drivers and the hooks now keeps that from making the first job late.
     connections.all()
     hooks.all_hooks()
     # Or each full collection would go through the whole project, and make a timer late.
     gc.freeze()
     server = get_server()
-    reporter = Reporter(plan.verbosity)
-    dispatcher = Dispatcher(plan, server, owner, board, reporter)
+    reporter = Reporter(config.verbosity)
+    dispatcher = Dispatcher(config, server, owner, shared, reporter)
     budget_connections(dispatcher.watchdog)
     # A burst that polled could take longer over each round than until the next, and never end.
-    if server.topology.has_hints or not plan.burst:
-        start_listener(server, "work", plan.queues, dispatcher.hint)
+    if server.topology.has_pubsub or not config.burst:
+        start_listener(server, "work", config.queues, dispatcher.wake)
 
     prepare_for_forks()
     for number in STOP_SIGNALS:
         signal.signal(number, lambda *_: dispatcher.stop())
     signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
-    board.phase = Phase.SERVING
+    shared.phase = Phase.SERVING
     try:
         dispatcher.run()
     except BrokerError as error:
         logger.error("Giving up. %s", error)
-        board.phase = Phase.GAVE_UP
+        shared.phase = Phase.GAVE_UP
     finally:
-        reporter.flush(plan.grace + 0.5)
+        reporter.flush(config.grace + 0.5)
         progress.flush(0.5)
         flush_hooks()
-        log_backlog().flush(0.5)
+        log_executor().flush(0.5)
         sentry.flush(2)

@@ -3,11 +3,11 @@
 import math
 import time
 
-from ...broker import Claims, Exchanged
+from ...broker import Claims, ExchangeResult
 from ..runtime import wakeups
-from ..runtime.service import Outage
-from .claim_barrier import Gate, Request
-from .scheduler import Timetable
+from ..runtime.service import Backoff
+from .claim_barrier import ClaimBarrier, PermitRequest
+from .scheduler import Scheduler
 from .spare_threads import IDLE_SECONDS
 
 # Chores need no thread, so a process that has none to spare still asks for them this often.
@@ -20,11 +20,11 @@ _SLOW_RELAY = 1
 _SLOWER, _ROUNDING = 1.0002, 5e-6
 
 
-class Feed:
-    def __init__(self, claims: Claims, gate: Gate | None, timetable: Timetable) -> None:
+class QueuePoller:
+    def __init__(self, claims: Claims, barrier: ClaimBarrier | None, scheduler: Scheduler) -> None:
         self.claims = claims
-        self.timetable = timetable
-        self.outage = Outage(f"serve the queue {claims.queue}")
+        self.scheduler = scheduler
+        self.backoff = Backoff(f"serve the queue {claims.queue}")
         self.due = 0.0
         self.not_before = 0.0
         self.is_paused = False
@@ -32,22 +32,22 @@ class Feed:
         self._frees_soon = False
         self._exchanged_at = 0.0
         self._longest_sleep = wakeups.between("exchange")
-        self._gate = gate
-        self._request: Request | None = None
+        self._barrier = barrier
+        self._request: PermitRequest | None = None
         self._relay_at = math.inf
         self._relayed_at = -math.inf
 
     @property
-    def is_at_gate(self) -> bool:
+    def is_at_barrier(self) -> bool:
         return self._request is not None
 
     @property
-    def obstacle(self) -> str:
+    def stall_reason(self) -> str:
         queue = self.claims.queue
-        if self.outage.reason:
-            return f"Redis does not serve the queue {queue}. {self.outage.reason.rstrip('.')}"
-        if self._gate and self._gate.cause:
-            return f"the queue {queue} waits {self._gate.cause}"
+        if self.backoff.reason:
+            return f"Redis does not serve the queue {queue}. {self.backoff.reason.rstrip('.')}"
+        if self._barrier and self._barrier.cause:
+            return f"the queue {queue} waits {self._barrier.cause}"
         request = self._request
         if request and (not request.only_relay or time.monotonic() - request.made > _SLOW_RELAY):
             return f"the queue {queue} waits for its outbox to be sent"
@@ -57,19 +57,19 @@ class Feed:
         due = self.due if wants_jobs else max(self.due, self._exchanged_at + _LOOK_WHILE_BUSY)
         if self.claims.has_news:
             due = 0
-        return max(min(due, self.timetable.due), self.not_before)
+        return max(min(due, self.scheduler.due), self.not_before)
 
     def is_busy(self, now: float) -> bool:
         """Whether a burst has to stay for this queue."""
         return (
             self.claims.has_news
-            or min(self.due, self.timetable.due) <= now
-            or self.is_at_gate
+            or min(self.due, self.scheduler.due) <= now
+            or self.is_at_barrier
             or self._frees_soon
         )
 
-    def exchanged(self, reply: Exchanged, want: int, asked: float, now: float) -> None:
-        self.outage.over()
+    def exchanged(self, reply: ExchangeResult, want: int, asked: float, now: float) -> None:
+        self.backoff.reset()
         self._exchanged_at = now
         sleep = math.inf if reply.wait is None else wakeups.sleep_towards(reply.wait)
         # From the request, so that the next one arrives when a job is due, instead of leaving then.
@@ -82,13 +82,13 @@ class Feed:
         self.is_paused, self._frees_soon = reply.is_paused, reply.frees_soon
         # Only a claim looks at what is next.
         self.needs_idle = reply.needs_idle or (self.needs_idle and not want and reply.wait == 0)
-        if self._gate and not self.claims.may_claim:
-            self._wait_at(self._gate)
+        if self._barrier and not self.claims.may_claim:
+            self._wait_at(self._barrier)
             return
-        if self._gate and not (reply.needs_relay and reply.wait == 0):
+        if self._barrier and not (reply.needs_relay and reply.wait == 0):
             # The timer whose relay failed may have gone to another process.
-            self._gate.cause = ""
-        if self.timetable.keep(reply.now, now):
+            self._barrier.cause = ""
+        if self.scheduler.keep(reply.now, now):
             self.due = 0
 
     def _time_to_relay(self, due: float) -> float:
@@ -105,25 +105,25 @@ class Feed:
 
     def relay(self, now: float) -> None:
         self.due = self._relay_at = math.inf
-        if self._gate and self._request is None:
-            self._request, self._relayed_at = self._gate.ask(self.claims, only_relay=True), now
+        if self._barrier and self._request is None:
+            self._request, self._relayed_at = self._barrier.ask(self.claims, only_relay=True), now
 
-    def _wait_at(self, gate: Gate) -> None:
-        self.due, self._relay_at, situation = math.inf, math.inf, self.claims.situation
+    def _wait_at(self, barrier: ClaimBarrier) -> None:
+        self.due, self._relay_at, required_permit = math.inf, math.inf, self.claims.required_permit
         # Redis may have lost a tick that has fired, and it must be put back first.
-        self.timetable.suspend()
-        if self._request is None or self._request.clearance != situation:
+        self.scheduler.suspend()
+        if self._request is None or self._request.permit != required_permit:
             if self._request:
                 # Or the gate would work through one request for each reconnect.
                 self._request.passed = False
-            self._request = gate.ask(self.claims)
+            self._request = barrier.ask(self.claims)
 
-    def look_at_gate(self) -> None:
-        if self._gate and (request := self._request) and self._gate.is_decided(request):
+    def look_at_barrier(self) -> None:
+        if self._barrier and (request := self._request) and self._barrier.is_decided(request):
             if request.passed and not request.only_relay:
-                self.claims.clearance = request.clearance
-            if request.passed and self._gate.has_outbox:
+                self.claims.permit = request.permit
+            if request.passed and self._barrier.has_outbox:
                 self.claims.note_relay(request.redis_time)
             self._request, self.due, self._relay_at = None, 0, math.inf
             if not request.only_relay:
-                self.timetable.resume()
+                self.scheduler.resume()

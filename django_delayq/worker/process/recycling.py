@@ -9,9 +9,9 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from ..execution.executor import Executor
-from ..runtime.config import Plan
+from ..runtime.config import WorkerConfig
 from ..runtime.logs import logger
-from ..runtime.shared_state import Board, Retirement
+from ..runtime.shared_state import Retirement, SharedState
 
 _MEASURE_EVERY = 0.01
 
@@ -20,18 +20,20 @@ MB = 1024 * 1024
 _PROC_PIDTASKINFO = 4
 
 
-class Allowance:
+class RecyclingLimits:
     """What a child may still do before it retires. It is for the dispatcher's thread alone."""
 
-    def __init__(self, plan: Plan, board: Board, executors: Sequence[Executor]) -> None:
+    def __init__(
+        self, config: WorkerConfig, shared: SharedState, executors: Sequence[Executor]
+    ) -> None:
         self.taken = 0  # jobs given to an executor and not taken back
         self.is_spent = False
-        self._board = board
+        self._shared = shared
         self._executors = executors
-        self._max_jobs = plan.max_jobs or sys.maxsize
-        self._max_size = (plan.max_memory or math.inf) * MB
-        self._fresh_size = resident_size() if plan.max_memory else 0
-        self._measure_at = 0.0 if plan.max_memory else math.inf
+        self._max_jobs = config.max_jobs or sys.maxsize
+        self._max_size = (config.max_memory or math.inf) * MB
+        self._fresh_size = resident_size() if config.max_memory else 0
+        self._measure_at = 0.0 if config.max_memory else math.inf
 
     @property
     def jobs_left(self) -> int:
@@ -57,19 +59,19 @@ class Allowance:
 
     def _retire(self, retirement: Retirement) -> None:
         self.is_spent = True
-        self._board.retire(retirement)
+        self._shared.retire(retirement)
 
 
-def log_retirement(pid: int, plan: Plan, retirement: Retirement) -> None:
+def log_retirement(pid: int, config: WorkerConfig, retirement: Retirement) -> None:
     size, fresh_size = retirement.size / MB, retirement.fresh_size / MB
     if not size:
-        logger.info("Process %d is recycled: it has reached --max-jobs %d.", pid, plan.max_jobs)
-    elif fresh_size <= (plan.max_memory or 0):
+        logger.info("Process %d is recycled: it has reached --max-jobs %d.", pid, config.max_jobs)
+    elif fresh_size <= (config.max_memory or 0):
         logger.info(
             "Process %d is recycled: it holds %.0f MB, over --max-memory %d.",
             pid,
             size,
-            plan.max_memory,
+            config.max_memory,
         )
     else:
         logger.warning(
@@ -77,7 +79,7 @@ def log_retirement(pid: int, plan: Plan, retirement: Retirement) -> None:
             "Raise the limit, or every process is replaced as soon as it has finished a job.",
             pid,
             fresh_size,
-            plan.max_memory,
+            config.max_memory,
         )
 
 

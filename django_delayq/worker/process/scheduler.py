@@ -6,21 +6,21 @@ from ...core import registry
 from ...engine.scheduler import Ticker
 from ...exceptions import BrokerError
 from ..runtime import wakeups
-from ..runtime.config import Plan
+from ..runtime.config import WorkerConfig
 from ..runtime.logs import logger
-from ..runtime.service import Outage
+from ..runtime.service import Backoff
 
 # If Redis's clock goes back by more seconds, the next tick has to be worked out again.
 _SET_BACK = 1
 
 
-class Timetable:
+class Scheduler:
     """`due` is when it next needs an exchange, by time.monotonic()."""
 
-    def __init__(self, queue: str, plan: Plan) -> None:
-        self._tickers = list(map(Ticker, registry.periodic(queue))) if plan.ticks_until else []
-        self._until = plan.ticks_until
-        self._outage = Outage(f"fire the schedules of {queue}")
+    def __init__(self, queue: str, config: WorkerConfig) -> None:
+        self._tickers = list(map(Ticker, registry.periodic(queue))) if config.ticks_until else []
+        self._until = config.ticks_until
+        self._backoff = Backoff(f"fire the schedules of {queue}")
         self._next_tick = self._last_look = 0.0
         self.due = 0.0 if self._tickers else math.inf
 
@@ -35,10 +35,10 @@ class Timetable:
             try:
                 fired = self._fire(int(min(redis_now, self._until) * 1000))
                 self._next_tick = min(ticker.next_tick for ticker in self._tickers) / 1000
-                self._outage.over()
+                self._backoff.reset()
             except BrokerError as error:
                 # A full Redis refuses ticks, and must still be drained.
-                self._next_tick = redis_now + self._outage.failed(error)
+                self._next_tick = redis_now + self._backoff.failed(error)
         self.due = now + wakeups.sleep_towards(self._next_tick - redis_now)
         if self._next_tick > self._until:
             self.close()

@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Callable
 
 from ..runtime.db_connections import close_databases
-from ..runtime.threads import vital_thread
+from ..runtime.threads import critical_thread
 
 _SLOW_CALL = 0.05
 # How long the last thread stays, with its connections open.
@@ -36,7 +36,7 @@ class SpareThreads:
             if self._calls and not self._idle and all(t < slow for t in self._busy_since.values()):
                 thread = object()
                 self._busy_since[thread] = time.monotonic()
-                vital_thread(self._name, lambda: self._work(thread))
+                critical_thread(self._name, lambda: self._work(thread))
 
     def _work(self, thread: object) -> None:
         while call := self._next_call(thread):

@@ -10,13 +10,23 @@ from contextlib import contextmanager
 from itertools import count
 from queue import SimpleQueue
 
-from ...broker import BINS, BOUNDS, OTHER, Figures, History, Origin, Timing, Totals, get_server
+from ...broker import (
+    BINS,
+    BOUNDS,
+    OTHER,
+    MetricsStore,
+    Origin,
+    TaskMetrics,
+    Timing,
+    Totals,
+    get_server,
+)
 from ...core import registry
 from ...core.conf import get_config
 from ...core.job import MALFORMED, EventKind, Settlement, State
 from ...exceptions import BrokerUnavailable
-from ..runtime.service import Outage
-from ..runtime.threads import drain, vital_thread
+from ..runtime.service import Backoff
+from ..runtime.threads import critical_thread, drain
 
 _SEND_EVERY = 2
 _SAMPLE_AGAIN_AFTER = 30
@@ -26,36 +36,36 @@ _LONGEST_FLUSH = 2
 _FAILURES = EventKind.FAILED, EventKind.LOST
 
 
-class Historian:
+class MetricsFlusher:
     """Redis is reached only from a thread of its own, and no error there goes any further."""
 
     def __init__(self, watched: Sequence[str] = ()) -> None:
         self._lock = threading.Lock()
-        self._tallies = Tallies()
+        self._counters = Counters()
         # By queue. Redis may have these already, so they are sent again unchanged.
         self._unconfirmed: dict[str, tuple[Origin, dict[str, Totals]]] = {}
         self._sender, self._numbers = secrets.token_hex(8), count(1)
         self._sample_at = dict.fromkeys(watched, 0.0)
-        self._outages: dict[str, Outage] = {}
+        self._backoffs: dict[str, Backoff] = {}
         # It takes an event to set after the next round, or None to end.
         self._mailbox: SimpleQueue[threading.Event | None] = SimpleQueue()
-        vital_thread("delayq-historian", self._work)
+        critical_thread("delayq-historian", self._work)
 
     def count(self, settled: Iterable[tuple[Settlement, State | None]]) -> None:
         with self._lock:
-            tally_of = self._tallies.of
+            counters_of = self._counters.of
             for settlement, state in settled:
                 if state is not None and settlement.kind is not EventKind.RETURNED:
                     job = settlement.job
-                    tally_of(job.queue, job.task).count(settlement, state)
+                    counters_of(job.queue, job.task).count(settlement, state)
 
     def count_expired(self, queue: str, task: str) -> None:
         with self._lock:
-            self._tallies.of(queue, task).expired += 1
+            self._counters.of(queue, task).expired += 1
 
     def count_malformed(self, queue: str) -> None:
         with self._lock:
-            self._tallies.of(queue, MALFORMED).dead += 1
+            self._counters.of(queue, MALFORMED).dead += 1
 
     def flush(self, timeout: float) -> None:
         """Wait for one try at sending what has been counted."""
@@ -69,7 +79,7 @@ class Historian:
 
     def _queues_with_news(self) -> set[str]:
         with self._lock:
-            return {*self._tallies.queues(), *self._unconfirmed}
+            return {*self._counters.queues(), *self._unconfirmed}
 
     def _work(self) -> None:
         while True:
@@ -78,20 +88,20 @@ class Historian:
             if None in requests:
                 return
             for queue in self._queues_with_news():
-                with self._history_of(queue) as history:
+                with self._store_of(queue) as history:
                     self._send(queue, history)
             for tried in filter(None, requests):
                 tried.set()
 
-    def _send(self, queue: str, history: History) -> None:
+    def _send(self, queue: str, history: MetricsStore) -> None:
         self._confirm(queue, history)
         with self._lock:
-            if queue in self._tallies.queues():
+            if queue in self._counters.queues():
                 origin = self._sender, next(self._numbers)
-                self._unconfirmed[queue] = origin, self._tallies.take(queue)
+                self._unconfirmed[queue] = origin, self._counters.take(queue)
         self._confirm(queue, history)
 
-    def _confirm(self, queue: str, history: History) -> None:
+    def _confirm(self, queue: str, history: MetricsStore) -> None:
         if batch := self._unconfirmed.get(queue):
             history.add(*batch)
             with self._lock:
@@ -101,21 +111,23 @@ class Historian:
         for queue, due in self._sample_at.items():
             if time.monotonic() >= due:
                 wait: float = _SAMPLE_AGAIN_AFTER
-                with self._history_of(queue) as history:
+                with self._store_of(queue) as history:
                     wait = max(history.sample(), get_config().idle_check or 0)
                 self._sample_at[queue] = time.monotonic() + wait
 
     @contextmanager
-    def _history_of(self, queue: str) -> Iterator[History]:
-        outage = self._outages.setdefault(queue, Outage(f"keep the history of the queue {queue}"))
+    def _store_of(self, queue: str) -> Iterator[MetricsStore]:
+        backoff = self._backoffs.setdefault(
+            queue, Backoff(f"keep the history of the queue {queue}")
+        )
         try:
-            yield History(get_server(), queue)
+            yield MetricsStore(get_server(), queue)
         except BrokerUnavailable:
             pass  # The threads that serve the queue report that.
         except Exception as error:
-            outage.failed(error)
+            backoff.failed(error)
         else:
-            outage.over()
+            backoff.reset()
 
 
 class _Histogram:
@@ -135,7 +147,7 @@ class _Histogram:
         return Timing(sum(self.bins), self.total, self.longest)
 
 
-class Tally:
+class TaskCounters:
     """One task's counts, since they were last sent."""
 
     __slots__ = ("dead", "duration", "expired", "failed", "lateness", "succeeded")
@@ -158,27 +170,27 @@ class Tally:
 
     def totals(self) -> Totals:
         timings = self.duration.timing(), self.lateness.timing()
-        figures = Figures(self.succeeded, self.failed, self.dead, self.expired, *timings)
+        figures = TaskMetrics(self.succeeded, self.failed, self.dead, self.expired, *timings)
         return Totals(figures, self.duration.bins, self.lateness.bins)
 
 
-class Tallies:
+class Counters:
     """Only declared names are kept apart, so nothing that Redis holds can make this grow."""
 
     def __init__(self) -> None:
-        self._queues: defaultdict[str, defaultdict[str, Tally]] = defaultdict(
-            lambda: defaultdict(Tally)
+        self._queues: defaultdict[str, defaultdict[str, TaskCounters]] = defaultdict(
+            lambda: defaultdict(TaskCounters)
         )
 
     def queues(self) -> list[str]:
         return list(self._queues)
 
-    def of(self, queue: str, task: str) -> Tally:
+    def of(self, queue: str, task: str) -> TaskCounters:
         declaration = registry.find(task)
         return self._queues[queue][declaration.options.name if declaration else OTHER]
 
     def take(self, queue: str) -> dict[str, Totals]:
-        return {task: tally.totals() for task, tally in self._queues.pop(queue).items()}
+        return {task: counters.totals() for task, counters in self._queues.pop(queue).items()}
 
 
 def lateness(settlement: Settlement) -> float | None:

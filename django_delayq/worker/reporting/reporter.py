@@ -8,15 +8,15 @@ from functools import partial
 from django.db import connections
 from django.dispatch import Signal
 
-from ...broker import Exchanged
+from ...broker import ExchangeResult
 from ...core import ids
 from ...core.job import MALFORMED, EventKind, Settlement, State
 from ...core.runtime_context import job_fields
 from ...core.text import class_name, duration
-from ..runtime.logs import log_backlog, logger
-from ..runtime.threads import Backlog
+from ..runtime.logs import log_executor, logger
+from ..runtime.threads import SerialExecutor
 from . import sentry, signals
-from .metrics import Historian, lateness
+from .metrics import MetricsFlusher, lateness
 
 _VERBS = {
     EventKind.POSTPONED: "was postponed",
@@ -33,12 +33,12 @@ class Reporter:
 
     def __init__(self, verbosity: int, watched: Sequence[str] = ()) -> None:
         """The depths of the `watched` queues are sampled even while no job ends."""
-        self._historian = Historian(watched)
+        self._metrics = MetricsFlusher(watched)
         self._log_successes = verbosity > 0
-        self._lines = log_backlog()
-        self._signals = Backlog("delayq-signals")
+        self._lines = log_executor()
+        self._signals = SerialExecutor("delayq-signals")
 
-    def obstacle(self) -> str:
+    def stall_reason(self) -> str:
         """Why new jobs have to wait, if they do."""
         if self._signals.is_long:
             return "a receiver of a job signal is slow or stuck"
@@ -46,7 +46,7 @@ class Reporter:
 
     def report(self, settled: Iterable[Settled]) -> None:
         settled = list(settled)
-        self._historian.count(settled)
+        self._metrics.count(settled)
         for settlement, state in settled:
             if settlement.kind is EventKind.RETURNED:
                 continue
@@ -56,10 +56,10 @@ class Reporter:
                 if signal.receivers:
                     self._signals.add(partial(Context().run, _send, signal, settlement))
 
-    def report_unattempted(self, queue: str, reply: Exchanged) -> None:
+    def report_unattempted(self, queue: str, reply: ExchangeResult) -> None:
         """Of the jobs that Redis ended without an attempt."""
         for token in reply.set_aside:
-            self._historian.count_malformed(queue)
+            self._metrics.count_malformed(queue)
             job_id = ids.join(queue, token)
             fields = _unattempted_fields(job_id, MALFORMED, queue, State.DEAD)
             logger.error(
@@ -69,7 +69,7 @@ class Reporter:
                 through=sentry.describing(fields),
             )
         for token, task in reply.expired:
-            self._historian.count_expired(queue, task)
+            self._metrics.count_expired(queue, task)
             job_id = ids.join(queue, token)
             fields = _unattempted_fields(job_id, task, queue, State.EXPIRED)
             logger.warning(
@@ -82,12 +82,12 @@ class Reporter:
 
     def flush(self, timeout: float) -> bool:
         """Send the tallies, wait for each of the two backlogs, and say whether both are done."""
-        self._historian.flush(timeout)
+        self._metrics.flush(timeout)
         return self._signals.flush(timeout) & self._lines.flush(timeout)
 
     def close(self) -> None:
         self._signals.close()
-        self._historian.close()
+        self._metrics.close()
 
 
 def _send(signal: Signal, settlement: Settlement) -> None:

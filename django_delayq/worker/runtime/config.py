@@ -15,7 +15,7 @@ STALL_AFTER = 5
 
 
 @dataclass(frozen=True, slots=True)
-class Plan:
+class WorkerConfig:
     queues: tuple[str, ...]
     processes: int
     threads: int
@@ -26,12 +26,14 @@ class Plan:
     max_jobs: int | None = None
     max_memory: int | None = None  # in MB
     stop_at: float = math.inf  # by time.monotonic()
-    alone: bool = False  # run the jobs that are suspected of killing their process, one at a time
+    isolated: bool = (
+        False  # run the jobs that are suspected of killing their process, one at a time
+    )
     # By Redis's clock, in seconds. With a short interval, a burst would otherwise never end.
     ticks_until: float = math.inf
 
     @property
-    def slots(self) -> int:
+    def capacity(self) -> int:
         """How many jobs a process can hold: running, prefetched, and finished but not settled."""
         return self.threads + self.coroutines + 2 * MAX_PREFETCH
 

@@ -13,14 +13,14 @@ T = TypeVar("T")
 _PATIENCE = 3
 
 
-class Enquirer:
+class DeadlineCaller:
     """For one thread."""
 
     def __init__(self, name: str) -> None:
         self._name = name
         self._stuck: threading.Thread | None = None
 
-    def ask(self, answers: Iterator[T], patience: float = _PATIENCE) -> Iterator[T]:
+    def call_with_deadline(self, answers: Iterator[T], patience: float = _PATIENCE) -> Iterator[T]:
         """Iterate on another thread. While one that was given up on lasts, this fails at once."""
         if self._stuck and self._stuck.is_alive():
             raise DelayQError("The database does not answer.")

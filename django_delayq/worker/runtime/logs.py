@@ -7,12 +7,12 @@ import sys
 from contextlib import suppress
 from typing import Any
 
-from .threads import Backlog
+from .threads import SerialExecutor
 
 
 @functools.cache
-def log_backlog() -> Backlog:
-    return Backlog("delayq-log")
+def log_executor() -> SerialExecutor:
+    return SerialExecutor("delayq-log")
 
 
 class _Unblocking(logging.LoggerAdapter[logging.Logger]):
@@ -29,7 +29,7 @@ class _Unblocking(logging.LoggerAdapter[logging.Logger]):
             vars(record).update(kwargs.get("extra", ()))
             handle = functools.partial(target.handle, record)
             through = kwargs.get("through")
-            log_backlog().add(functools.partial(through, handle) if through else handle)
+            log_executor().add(functools.partial(through, handle) if through else handle)
 
 
 logger = _Unblocking(logging.getLogger("django_delayq.worker"))

@@ -9,7 +9,7 @@ from .logs import logger
 _FIRST_PAUSE = 0.05
 
 
-class Outage:
+class Backoff:
     def __init__(
         self, activity: str, longest_pause: float = 2, level: int = logging.WARNING
     ) -> None:
@@ -33,7 +33,7 @@ class Outage:
         pause, self._pause = self._pause, min(self._pause * 2, self._longest_pause)
         return pause * random.uniform(0.5, 1)
 
-    def over(self) -> None:
+    def reset(self) -> None:
         if self._since is not None:
             level = min(self._level, logging.INFO)
             logger.log(level, "Can %s again, after %.1f s.", self._activity, self.seconds)

@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 _NOT_BEGUN = 0.0
 _FINISHED = -1.0
-_OBSTACLE_BYTES = 500
+_STALL_REASON_BYTES = 500
 
 # A job that holds a concurrency slot must be gone before its lease can run out. These are the
 # shares of a lease after which it is interrupted, and then its process killed. The first allows
@@ -34,19 +34,19 @@ class Phase(IntEnum):
     BOOTING = 0
     SERVING = 1
     LEAVING = 2
-    RUN_DRY = 3  # leaving, because its burst found nothing more to do
+    BURST_DONE = 3  # leaving, because its burst found nothing more to do
     GAVE_UP = 4  # leaving, because its burst could not reach Redis
     KILLED = 5  # by its own watchdog, because a job kept its concurrency slot for too long
 
 
-class Mark(NamedTuple):
+class AttemptStatus(NamedTuple):
     """An attempt that has begun and is not settled. It has no deadline once it has finished."""
 
     began: float
     deadline: float | None
     interrupted: bool
     queue: str
-    place: int  # on the board
+    shared_index: int
     # Its claim holds for a lease from then. Infinity unless it runs and has a concurrency slot.
     confirmed: float
 
@@ -62,27 +62,27 @@ class _Claim(ctypes.Structure):
     _fields_ = (("id", ctypes.c_char * 88),)
 
 
-class Board:
-    def __init__(self, slots: int) -> None:
+class SharedState:
+    def __init__(self, capacity: int) -> None:
         self._phase = RawValue(ctypes.c_int, Phase.BOOTING)
         self._supervised = RawValue(ctypes.c_double, time.monotonic())
         self._back_by = RawValue(ctypes.c_double, math.inf)
         self._held_up_since = RawValue(ctypes.c_double, math.inf)
-        self._obstacle = RawArray(ctypes.c_char, _OBSTACLE_BYTES + 1)
-        self._obstacle_since = RawValue(ctypes.c_double, math.inf)
+        self._stall_reason = RawArray(ctypes.c_char, _STALL_REASON_BYTES + 1)
+        self._stall_reason_since = RawValue(ctypes.c_double, math.inf)
         self._clock_offset = RawValue(ctypes.c_double, 0)
         self._is_claiming = RawValue(ctypes.c_bool, False)
         self._last_claim = RawValue(ctypes.c_double, -math.inf)
         self._retirement = RawArray(ctypes.c_int64, len(Retirement._fields))
         self._is_retiring = RawValue(ctypes.c_bool, False)
-        self._interrupted = RawArray(ctypes.c_bool, slots)
-        self._claims = RawArray(_Claim, slots)
-        self._began = RawArray(ctypes.c_double, slots)
-        self._deadlines = RawArray(ctypes.c_double, slots)
-        self._slot_claimed = RawArray(ctypes.c_double, slots)
+        self._interrupted = RawArray(ctypes.c_bool, capacity)
+        self._claims = RawArray(_Claim, capacity)
+        self._began = RawArray(ctypes.c_double, capacity)
+        self._deadlines = RawArray(ctypes.c_double, capacity)
+        self._slot_claimed = RawArray(ctypes.c_double, capacity)
         # The supervisor writes these two. A time from before an attempt began is not about it.
-        self._confirmed = RawArray(ctypes.c_double, slots)
-        self._revoked = RawArray(ctypes.c_double, slots)
+        self._confirmed = RawArray(ctypes.c_double, capacity)
+        self._revoked = RawArray(ctypes.c_double, capacity)
 
     @property
     def phase(self) -> Phase:
@@ -120,14 +120,14 @@ class Board:
         since.value = min(since.value, time.monotonic()) if is_held_up else math.inf
 
     @property
-    def obstacle(self) -> tuple[str, float]:
+    def stall_reason(self) -> tuple[str, float]:
         """What keeps it from claiming from some queue, if anything does, and since when."""
-        text = bytes(self._obstacle).partition(b"\0")[0]
-        return text.decode(errors="ignore"), self._obstacle_since.value
+        text = bytes(self._stall_reason).partition(b"\0")[0]
+        return text.decode(errors="ignore"), self._stall_reason_since.value
 
-    def note_obstacle(self, cause: str) -> None:
-        text, since = cause.encode(errors="replace")[:_OBSTACLE_BYTES], self._obstacle_since
-        ctypes.memmove(self._obstacle, text + b"\0", len(text) + 1)
+    def note_stall_reason(self, cause: str) -> None:
+        text, since = cause.encode(errors="replace")[:_STALL_REASON_BYTES], self._stall_reason_since
+        ctypes.memmove(self._stall_reason, text + b"\0", len(text) + 1)
         since.value = min(since.value, time.monotonic()) if cause else math.inf
 
     @property
@@ -163,55 +163,57 @@ class Board:
         self._is_retiring.value = True
 
     def begin(
-        self, slot: int, claim: str, began: float, deadline: float, slot_claimed: float
+        self, index: int, claim: str, began: float, deadline: float, slot_claimed: float
     ) -> None:
         """`claim` is "<queue> <claim id>". `slot_claimed` is as an attempt has it."""
-        self._claims[slot].id = claim.encode()
-        self._slot_claimed[slot] = slot_claimed
-        self._began[slot] = began
-        self._interrupted[slot] = False
+        self._claims[index].id = claim.encode()
+        self._slot_claimed[index] = slot_claimed
+        self._began[index] = began
+        self._interrupted[index] = False
         # Last, since it is what makes the slot count.
-        self._deadlines[slot] = deadline
+        self._deadlines[index] = deadline
 
-    def move_deadline(self, slot: int, deadline: float) -> None:
-        self._deadlines[slot] = deadline
+    def move_deadline(self, index: int, deadline: float) -> None:
+        self._deadlines[index] = deadline
 
-    def note_interruption(self, slot: int) -> None:
-        self._interrupted[slot] = True
+    def note_interruption(self, index: int) -> None:
+        self._interrupted[index] = True
 
-    def finish(self, slot: int) -> None:
-        self._deadlines[slot] = _FINISHED
+    def finish(self, index: int) -> None:
+        self._deadlines[index] = _FINISHED
 
-    def clear(self, slot: int) -> None:
-        self._deadlines[slot] = _NOT_BEGUN
+    def clear(self, index: int) -> None:
+        self._deadlines[index] = _NOT_BEGUN
 
-    def confirm(self, mark: Mark, asked: float) -> None:
+    def confirm(self, status: AttemptStatus, asked: float) -> None:
         """Its lease was renewed, and Redis had its claim. `asked` is from before it was read."""
-        self._confirmed[mark.place] = asked
+        self._confirmed[status.shared_index] = asked
 
-    def revoke(self, mark: Mark, asked: float) -> None:
+    def revoke(self, status: AttemptStatus, asked: float) -> None:
         """Its claim is gone, so its time is up. `asked` is from before it was read."""
-        if not self.is_revoked(mark.place):
-            self._revoked[mark.place] = asked
+        if not self.is_revoked(status.shared_index):
+            self._revoked[status.shared_index] = asked
 
-    def is_revoked(self, slot: int) -> bool:
-        return bool(self._revoked[slot] > self._began[slot])
+    def is_revoked(self, index: int) -> bool:
+        return bool(self._revoked[index] > self._began[index])
 
-    def confirmed_at(self, slot: int) -> float:
-        claimed, confirmed = self._slot_claimed[slot], self._confirmed[slot]
-        return float(max(claimed, confirmed) if confirmed > self._began[slot] else claimed)
+    def confirmed_at(self, index: int) -> float:
+        claimed, confirmed = self._slot_claimed[index], self._confirmed[index]
+        return float(max(claimed, confirmed) if confirmed > self._began[index] else claimed)
 
-    def marks(self) -> dict[str, Mark]:
+    def attempts(self) -> dict[str, AttemptStatus]:
         """By claim id."""
-        marks = {}
-        for slot, deadline in enumerate(self._deadlines[:]):
+        attempts = {}
+        for index, deadline in enumerate(self._deadlines[:]):
             if deadline == _NOT_BEGUN:
                 continue
-            queue, _, claim_id = self._claims[slot].id.decode().partition(" ")
-            mark = Mark(self._began[slot], None, self._interrupted[slot], queue, slot, math.inf)
+            queue, _, claim_id = self._claims[index].id.decode().partition(" ")
+            status = AttemptStatus(
+                self._began[index], None, self._interrupted[index], queue, index, math.inf
+            )
             if deadline != _FINISHED:
-                revoked = self._revoked[slot] if self.is_revoked(slot) else math.inf
-                confirmed = self.confirmed_at(slot)
-                mark = mark._replace(deadline=min(deadline, revoked), confirmed=confirmed)
-            marks[claim_id] = mark
-        return marks
+                revoked = self._revoked[index] if self.is_revoked(index) else math.inf
+                confirmed = self.confirmed_at(index)
+                status = status._replace(deadline=min(deadline, revoked), confirmed=confirmed)
+            attempts[claim_id] = status
+        return attempts

@@ -16,7 +16,7 @@ _LIMIT = 1000
 T = TypeVar("T")
 
 
-def vital_thread(name: str, target: Callable[[], object]) -> threading.Thread:
+def critical_thread(name: str, target: Callable[[], object]) -> threading.Thread:
     """Start a thread. If it fails the process ends, so that its jobs go to one that works."""
 
     def run() -> None:
@@ -31,13 +31,13 @@ def vital_thread(name: str, target: Callable[[], object]) -> threading.Thread:
     return thread
 
 
-class Backlog:
+class SerialExecutor:
     """Makes calls in order on a thread of its own. Whatever they raise is dropped."""
 
     def __init__(self, name: str) -> None:
         self._calls: SimpleQueue[Callable[[], object] | None] = SimpleQueue()
         self.add = self._calls.put
-        vital_thread(name, self._work)
+        critical_thread(name, self._work)
 
     @property
     def is_long(self) -> bool:

@@ -9,12 +9,12 @@ from functools import partial
 from ...broker import Server, wakeups
 from ...core.conf import get_config
 from ...exceptions import BrokerError
-from .service import Outage
-from .threads import vital_thread
+from .service import Backoff
+from .threads import critical_thread
 
 _POLL_EVERY = 1
 
-OnHint = Callable[[str], None]
+OnWakeup = Callable[[str], None]
 
 # Between a child's exchanges, the auditor's looks and a subscription's pings, at default settings.
 USUAL = {"exchange": 30, "audit": 60, "ping": 30}
@@ -25,14 +25,14 @@ _DRIFT = 1e-3
 
 
 def start_listener(
-    server: Server, topic: wakeups.Topic, queues: Sequence[str], on_hint: OnHint
+    server: Server, topic: wakeups.Topic, queues: Sequence[str], on_wakeup: OnWakeup
 ) -> threading.Event:
     """Listens until the returned event is set."""
     stop = threading.Event()
-    follow = partial(_listen, server, topic) if server.topology.has_hints else _poll
+    follow = partial(_listen, server, topic) if server.topology.has_pubsub else _poll
     # A Cluster passes each message to every node, but one that hangs would silence all queues.
     for neighbours in server.by_shard(queues):
-        vital_thread(f"delayq-{topic}-hints", partial(follow, neighbours, on_hint, stop))
+        critical_thread(f"delayq-{topic}-hints", partial(follow, neighbours, on_wakeup, stop))
     return stop
 
 
@@ -40,31 +40,31 @@ def _listen(
     server: Server,
     topic: wakeups.Topic,
     queues: Sequence[str],
-    on_hint: OnHint,
+    on_wakeup: OnWakeup,
     stop: threading.Event,
 ) -> None:
     # Those who are woken report a Redis that is down. Only a refused subscription is news here.
-    outage = Outage(f"listen for {topic}", longest_pause=1, level=logging.DEBUG)
-    refusal = Outage(f"subscribe to {topic} hints, so polling instead", _POLL_EVERY)
+    backoff = Backoff(f"listen for {topic}", longest_pause=1, level=logging.DEBUG)
+    refusal = Backoff(f"subscribe to {topic} hints, so polling instead", _POLL_EVERY)
 
     def pass_on(queue: str) -> None:
-        outage.over()
-        refusal.over()
-        on_hint(queue)
+        backoff.reset()
+        refusal.reset()
+        on_wakeup(queue)
 
     while not stop.is_set():
         try:
             wakeups.listen(server, topic, queues, pass_on, stop, math.ceil(between("ping")))
         except BrokerError as error:
-            stop.wait((refusal if type(error) is BrokerError else outage).failed(error))
+            stop.wait((refusal if type(error) is BrokerError else backoff).failed(error))
             for queue in queues:
-                on_hint(queue)
+                on_wakeup(queue)
 
 
-def _poll(queues: Sequence[str], on_hint: OnHint, stop: threading.Event) -> None:
+def _poll(queues: Sequence[str], on_wakeup: OnWakeup, stop: threading.Event) -> None:
     while not stop.wait(_POLL_EVERY):
         for queue in queues:
-            on_hint(queue)
+            on_wakeup(queue)
 
 
 def between(looks: str) -> float:

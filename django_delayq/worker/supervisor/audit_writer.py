@@ -9,18 +9,18 @@ from collections.abc import Callable
 from django.db import Error, reset_queries
 
 from ...broker import EventStream, Position, Server, StreamBusy
-from ...core.text import database_trouble
+from ...core.text import describe_error
 from ...db import pairing, sql, tables
 from ...db.audit.consumer import store_pending
 from ...engine import pruning
 from ...exceptions import BrokerError
-from ..runtime.config import Plan
+from ..runtime.config import WorkerConfig
 from ..runtime.db_connections import close_databases
 from ..runtime.logs import logger
-from ..runtime.service import Outage
-from ..runtime.threads import vital_thread
+from ..runtime.service import Backoff
+from ..runtime.threads import critical_thread
 from ..runtime.wakeups import start_listener
-from .recovery import Restorer
+from .recovery import RecoveryService
 
 # Waiting this long after a hint makes one transaction of what would be many.
 _GATHER = 0.1
@@ -31,17 +31,19 @@ _PRUNE_EVERY = 3600
 _FOLLOW_EVERY = 5
 
 
-class Auditor:
-    def __init__(self, plan: Plan, server: Server) -> None:
-        self._streams = {queue: EventStream(server, queue) for queue in plan.queues}
-        self._pending = set(plan.queues)
+class AuditWriter:
+    def __init__(self, config: WorkerConfig, server: Server) -> None:
+        self._streams = {queue: EventStream(server, queue) for queue in config.queues}
+        self._pending = set(config.queues)
         self._is_sharded = server.topology.is_sharded
         self._prune_at = self._follow_at = 0.0
         self._woken = threading.Event()
-        self._outage = Outage("store audit records", longest_pause=5)
-        self._closed = start_listener(server, "audit", plan.queues, self._hint)
-        self._restorers = {queue: Restorer(server, queue, self._closed) for queue in plan.queues}
-        self._thread = vital_thread("delayq-auditor", self._run)
+        self._backoff = Backoff("store audit records", longest_pause=5)
+        self._closed = start_listener(server, "audit", config.queues, self._wake)
+        self._recoveries = {
+            queue: RecoveryService(server, queue, self._closed) for queue in config.queues
+        }
+        self._thread = critical_thread("delayq-auditor", self._run)
 
     def finish(self, patience: float, give_up: Callable[[], bool]) -> str | None:
         """Close, and store the events so far. Returns what went wrong, if anything did.
@@ -56,7 +58,7 @@ class Auditor:
             problems[:] = filter(None, (_store_rest(s, patience) for s in self._streams.values()))
             close_databases()
 
-        thread = vital_thread("delayq-last-audit", store_rest)
+        thread = critical_thread("delayq-last-audit", store_rest)
         while thread.is_alive() and not give_up():
             thread.join(_GATHER)
         return problems[0] if problems else None
@@ -69,9 +71,9 @@ class Auditor:
         """A flush sends no hint, nor does a failover behind a proxy that keeps its connections."""
         known = self._streams[queue].last_stored
         if known and not stored.follows(known):
-            self._hint(queue)
+            self._wake(queue)
 
-    def _hint(self, queue: str) -> None:
+    def _wake(self, queue: str) -> None:
         self._pending.add(queue)
         self._woken.set()
 
@@ -87,7 +89,7 @@ class Auditor:
         close_databases()
 
     def _sleep(self) -> None:
-        longest = min(restorer.look_at for restorer in self._restorers.values()) - time.monotonic()
+        longest = min(recovery.look_at for recovery in self._recoveries.values()) - time.monotonic()
         if not self._woken.wait(min(longest, _CLOSE_DATABASES_AFTER)):
             close_databases()
             self._woken.wait(longest - _CLOSE_DATABASES_AFTER)
@@ -96,7 +98,7 @@ class Auditor:
         """Give each queue with events a turn, and return the seconds to pause afterwards."""
         pause, error, now = 0.0, None, time.monotonic()
         self._pending.update(
-            queue for queue, restorer in self._restorers.items() if restorer.look_at <= now
+            queue for queue, recovery in self._recoveries.items() if recovery.look_at <= now
         )
         for queue in list(self._pending):
             self._pending.discard(queue)
@@ -104,7 +106,7 @@ class Auditor:
                 self._follow_database()
                 if not _store_for_a_turn(self._streams[queue]):
                     self._pending.add(queue)
-                self._restorers[queue].look(self._streams[queue].condition)
+                self._recoveries[queue].look(self._streams[queue].condition)
             except StreamBusy:
                 self._pending.add(queue)
                 pause = _TURN
@@ -114,17 +116,17 @@ class Auditor:
         reset_queries()
         if isinstance(error, BrokerError) and self._is_sharded:
             # The other nodes' jobs have only Redis until they are recorded.
-            return min(self._outage.failed(error), 2 * _GATHER)
+            return min(self._backoff.failed(error), 2 * _GATHER)
         if error is not None:
             close_databases()
-            return self._outage.failed(database_trouble(error))
-        self._outage.over()
+            return self._backoff.failed(describe_error(error))
+        self._backoff.reset()
         self._prune_for_a_turn()
         return pause
 
     def _follow_database(self) -> None:
         if time.monotonic() >= self._follow_at:
-            sql.harmlessly(tables.records_alias(), pairing.follow_database)
+            sql.in_savepoint(tables.records_alias(), pairing.follow_database)
             self._follow_at = time.monotonic() + _FOLLOW_EVERY
 
     def _prune_for_a_turn(self) -> None:
@@ -134,11 +136,11 @@ class Auditor:
         try:
             if any(time.monotonic() > now + _TURN for _ in pruning.in_batches()):
                 return
-            for restorer in self._restorers.values():
-                restorer.remind()
+            for recovery in self._recoveries.values():
+                recovery.remind()
         except Exception as error:
             close_databases()
-            logger.warning("Cannot prune old records and markers. %s", database_trouble(error))
+            logger.warning("Cannot prune old records and markers. %s", describe_error(error))
         self._prune_at = now + _PRUNE_EVERY
 
 
@@ -153,7 +155,7 @@ def _store_for_a_turn(stream: EventStream) -> bool:
 
 
 def _store_rest(stream: EventStream, patience: float) -> str | None:
-    outage = Outage("store the last audit records", longest_pause=0.5, level=logging.DEBUG)
+    backoff = Backoff("store the last audit records", longest_pause=0.5, level=logging.DEBUG)
     # Other processes may go on adding events, so the work ends at the newest of this moment.
     until = math.inf
     while True:
@@ -163,11 +165,11 @@ def _store_rest(stream: EventStream, patience: float) -> str | None:
             if oldest > until:
                 return None
             _store_for_a_turn(stream)
-            outage.over()
+            backoff.reset()
         except StreamBusy:
             time.sleep(_GATHER)
         except Exception as error:
             close_databases()
-            if outage.seconds >= patience:
-                return database_trouble(error)
-            time.sleep(outage.failed(error))
+            if backoff.seconds >= patience:
+                return describe_error(error)
+            time.sleep(backoff.failed(error))

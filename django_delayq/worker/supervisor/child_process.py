@@ -11,34 +11,34 @@ from typing import NamedTuple
 
 from ...core.conf import get_config
 from ..process.recycling import log_retirement
-from ..runtime.config import STOP_SIGNALS, Plan
+from ..runtime.config import STOP_SIGNALS, WorkerConfig
 from ..runtime.logs import abandon_closed_output, logger
-from ..runtime.shared_state import KILL_AFTER, Board, Mark, Phase
+from ..runtime.shared_state import KILL_AFTER, AttemptStatus, Phase, SharedState
 from . import spawn
-from .liveness import ChildVitals
+from .liveness import ChildLiveness
 
 # How long an interrupted task gets for its `finally` blocks before its process is killed.
 TIMEOUT_MARGIN = 3
 SHUTDOWN_MARGIN = 1
 
 
-class Departure(NamedTuple):
+class ChildExit(NamedTuple):
     """What is known of a child that has ended."""
 
     owner: str
     how: str
     killed_on_purpose: bool
-    marks: dict[str, Mark]
+    attempts: dict[str, AttemptStatus]
     offenders: frozenset[str]  # the claims that were past their timeout
     at: float
     clock_offset: float
 
 
-class Child:
-    def __init__(self, plan: Plan) -> None:
-        self.plan = plan
+class ChildProcess:
+    def __init__(self, config: WorkerConfig) -> None:
+        self.config = config
         self.is_retiring = False
-        self.board = Board(plan.slots)
+        self.shared = SharedState(config.capacity)
         self._kill_at = math.inf
         self._killed = False
         self._kept_slot = False
@@ -48,7 +48,7 @@ class Child:
         theirs, self._lifeline = spawn.context.Pipe(duplex=False)
         self._process = spawn.context.Process(
             target=spawn.child_main,
-            args=(plan, nonce, self.board, theirs, spawn.Inheritance.of_this_process()),
+            args=(config, nonce, self.shared, theirs, spawn.InheritedSettings.of_this_process()),
         )
         # The child inherits the mask, so a stop signal waits until it has a handler. Starting
         # multiprocessing's helper process would lift the mask, so that comes first.
@@ -63,7 +63,7 @@ class Child:
         assert self._process.pid is not None
         self.pid = self._process.pid
         self.owner = spawn.owner_name(self.pid, nonce)
-        self.vitals = ChildVitals(self.pid, self.board)
+        self.liveness = ChildLiveness(self.pid, self.shared)
 
     @property
     def sentinel(self) -> int:
@@ -75,15 +75,15 @@ class Child:
 
     @property
     def has_booted(self) -> bool:
-        return self.board.phase is not Phase.BOOTING
+        return self.shared.phase is not Phase.BOOTING
 
     @property
-    def has_run_dry(self) -> bool:
-        return self.board.phase is Phase.RUN_DRY
+    def has_finished_burst(self) -> bool:
+        return self.shared.phase is Phase.BURST_DONE
 
     @property
     def gave_up(self) -> bool:
-        return self.board.phase is Phase.GAVE_UP
+        return self.shared.phase is Phase.GAVE_UP
 
     @property
     def is_leaving(self) -> bool:
@@ -91,47 +91,47 @@ class Child:
 
     def notice_retirement(self) -> bool:
         """Returns True when it has just found that the child is past a recycling limit."""
-        if self.is_retiring or (retirement := self.board.retirement) is None:
+        if self.is_retiring or (retirement := self.shared.retirement) is None:
             return False
         self.is_retiring = True
-        log_retirement(self.pid, self.plan, retirement)
+        log_retirement(self.pid, self.config, retirement)
         return True
 
     def ask_to_stop(self) -> None:
         if not self.is_leaving:
-            self._kill_at = time.monotonic() + self.plan.grace + SHUTDOWN_MARGIN
-            if self.board.phase < Phase.LEAVING:
+            self._kill_at = time.monotonic() + self.config.grace + SHUTDOWN_MARGIN
+            if self.shared.phase < Phase.LEAVING:
                 self._process.terminate()
 
     def kill(self) -> None:
-        self._offenders = self._offenders or _past(self.board.marks(), time.monotonic())
+        self._offenders = self._offenders or _past(self.shared.attempts(), time.monotonic())
         self._killed = True
         self._kill_group()
         self._process.kill()
 
     def enforce_limits(self) -> bool:
         """Returns True when it has just found a task that ignores an interruption."""
-        now = self.board.last_supervised = time.monotonic()
-        marks = self.board.marks()
-        stuck = _past(marks, now - TIMEOUT_MARGIN)
+        now = self.shared.last_supervised = time.monotonic()
+        attempts = self.shared.attempts()
+        stuck = _past(attempts, now - TIMEOUT_MARGIN)
         found = bool(stuck and not self._offenders)
         if found:
             # Whatever runs late from here on may only be waiting for the offender's GIL.
-            self._offenders = _past(marks, now)
-        if stuck or self.board.phase >= Phase.LEAVING:
+            self._offenders = _past(attempts, now)
+        if stuck or self.shared.phase >= Phase.LEAVING:
             self.ask_to_stop()
         # The child's watchdog cannot act while a task holds the GIL.
         overdue = now - get_config().lease * KILL_AFTER
-        self._kept_slot |= any(mark.confirmed <= overdue for mark in marks.values())
-        if self._kept_slot or now >= self._kill_at or (stuck and len(stuck) == len(marks)):
+        self._kept_slot |= any(status.confirmed <= overdue for status in attempts.values())
+        if self._kept_slot or now >= self._kill_at or (stuck and len(stuck) == len(attempts)):
             self.kill()
         return found
 
-    def depart(self) -> Departure:
+    def depart(self) -> ChildExit:
         """Clean up after the process, which has ended."""
         code = self.exit_code or 0
         how = f"was killed by {_signal_name(-code)}" if code < 0 else f"exited with status {code}"
-        if self._kept_slot or self.board.phase is Phase.KILLED:
+        if self._kept_slot or self.shared.phase is Phase.KILLED:
             self._killed = True
             logger.warning(
                 "Process %d was killed, because a job did not stop while its lease on a "
@@ -141,14 +141,14 @@ class Child:
         self._kill_group()
         self._lifeline.close()
         self._process.close()
-        return Departure(
+        return ChildExit(
             self.owner,
             how,
             self._killed,
-            self.board.marks(),
+            self.shared.attempts(),
             self._offenders,
             time.monotonic(),
-            self.board.clock_offset,
+            self.shared.clock_offset,
         )
 
     def _kill_group(self) -> None:
@@ -156,9 +156,9 @@ class Child:
             os.killpg(self.pid, signal.SIGKILL)
 
 
-def _past(marks: dict[str, Mark], moment: float) -> frozenset[str]:
+def _past(attempts: dict[str, AttemptStatus], moment: float) -> frozenset[str]:
     return frozenset(
-        claim for claim, mark in marks.items() if mark.deadline and mark.deadline <= moment
+        claim for claim, status in attempts.items() if status.deadline and status.deadline <= moment
     )
 
 

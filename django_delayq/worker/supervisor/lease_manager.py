@@ -10,68 +10,68 @@ from collections.abc import Callable
 from functools import partial
 from queue import SimpleQueue
 
-from ...broker import Leases, Lookout, Position, Profile, Renewed, Server, ticks
+from ...broker import Leases, Position, PositionReader, Renewed, Server, WorkerProfile, monotonic
 from ...core import registry
 from ...core.conf import Config
 from ...core.job import EventKind, Settlement, StoredJob
-from ...engine.limits import Limits
+from ...engine.limits import QueueLimits
 from ...exceptions import BrokerError
 from ..execution import outcomes
 from ..execution.attempt import timeout_error
 from ..reporting.reporter import Reporter
-from ..runtime.config import Plan
-from ..runtime.service import Outage
-from ..runtime.shared_state import Board
-from ..runtime.threads import drain, vital_thread
+from ..runtime.config import WorkerConfig
+from ..runtime.service import Backoff
+from ..runtime.shared_state import SharedState
+from ..runtime.threads import critical_thread, drain
 from ..runtime.wakeups import start_listener
-from .child_process import Departure
-from .liveness import Pulse
+from .child_process import ChildExit
+from .liveness import ThreadLiveness
 from .spawn import owner_name
-from .takeover_grace import Reprieve
+from .takeover_grace import TakeoverGrace
 
 _BLOCKED = "Its process was killed, because some job had blocked it past this one's timeout."
 
 
-class Keeper:
+class LeaseManager:
     """A thread in the supervisor, since a task that holds the GIL would stall one in its child."""
 
     def __init__(
         self,
-        plan: Plan,
+        config: WorkerConfig,
         server: Server,
         reporter: Reporter,
         on_position: Callable[[str, Position], None],
-        boards: Callable[[], dict[str, Board]],
+        shared_states: Callable[[], dict[str, SharedState]],
         stall: Callable[[], str],
     ) -> None:
-        self.has_alone_process = False
-        self.has_suspects = False
+        self.has_isolated_process = False
+        self.has_poison_jobs = False
         self.awaits_take_over = False
         self.released = 0  # how many jobs it has taken from processes that are gone
 
-        self._profile = _profile(plan, server)
+        self._profile = _profile(config, server)
         self._reporter = reporter
         self._on_position = on_position
-        self._boards = boards
+        self._shared_states = shared_states
         self._find_stall = stall
         self._stall = ""
         self._lease = server.config.lease
         self._idle_check = server.config.idle_check
-        self._lookout = Lookout(server)
-        self._leases = [Leases(server, queue, Limits(queue)) for queue in plan.queues]
-        self._outages = {
-            queue: Outage(f"renew leases on {queue}", longest_pause=min(2, self._lease / 3))
-            for queue in plan.queues
+        self._position_reader = PositionReader(server)
+        self._leases = [Leases(server, queue, QueueLimits(queue)) for queue in config.queues]
+        self._backoffs = {
+            queue: Backoff(f"renew leases on {queue}", longest_pause=min(2, self._lease / 3))
+            for queue in config.queues
         }
-        self._unsettled: dict[str, list[Departure]] = {queue: [] for queue in plan.queues}
-        self._vigils = {queue: Vigil(server.config) for queue in plan.queues}
-        self._reprieves = _reprieves(plan, server)
+        self._unsettled: dict[str, list[ChildExit]] = {queue: [] for queue in config.queues}
+        self._idle = {queue: IdleState(server.config) for queue in config.queues}
+        self._graces = _graces(config, server)
         # Only under IDLE_CHECK could another worker's lease begin and run out within a rest.
-        followed = plan.queues if self._idle_check else ()
-        self._closed = start_listener(server, "lease", followed, self._stir)
-        self.pulse = Pulse()
-        self._mailbox: SimpleQueue[Departure | threading.Event] = SimpleQueue()
-        vital_thread("delayq-keeper", self._run)
+        followed = config.queues if self._idle_check else ()
+        self._closed = start_listener(server, "lease", followed, self._wake)
+        self.liveness = ThreadLiveness()
+        self._mailbox: SimpleQueue[ChildExit | threading.Event] = SimpleQueue()
+        critical_thread("delayq-keeper", self._run)
 
     def look_after(self, owners: tuple[str, ...]) -> None:
         is_news = not set(owners) <= set(self._profile.owners)
@@ -89,8 +89,8 @@ class Keeper:
         self._profile = self._profile._replace(has_left=True)
         self.catch_up(timeout)
 
-    def settle_after(self, departure: Departure) -> None:
-        self._mailbox.put(departure)
+    def settle_after(self, child_exit: ChildExit) -> None:
+        self._mailbox.put(child_exit)
 
     def catch_up(self, timeout: float) -> None:
         """Wait for a whole round that starts after this call."""
@@ -102,24 +102,24 @@ class Keeper:
         self._closed.set()
         self.catch_up(0)
 
-    def _stir(self, queue: str) -> None:
-        self._vigils[queue].stir()
+    def _wake(self, queue: str) -> None:
+        self._idle[queue].wake()
 
     def _run(self) -> None:
         pause = 0.0
         while True:
-            self.pulse.back_in(pause)
+            self.liveness.back_in(pause)
             waiters = self._read_mail(pause)
             if self._closed.is_set():
-                self._lookout.close()
+                self._position_reader.close()
                 return
             if (stall := self._find_stall()) != self._stall:
                 self._stall = stall
-                for vigil in self._vigils.values():
-                    vigil.stir()
+                for idle in self._idle.values():
+                    idle.wake()
             found: list[Renewed] = []
             pause = min(self._tend(leases, found) for leases in self._leases)
-            self.has_suspects = any(renewed.has_suspects for renewed in found)
+            self.has_poison_jobs = any(renewed.has_poison_jobs for renewed in found)
             self.awaits_take_over = any(renewed.silent_owners for renewed in found)
             for waiter in waiters:
                 waiter.set()
@@ -127,116 +127,122 @@ class Keeper:
     def _read_mail(self, timeout: float) -> list[threading.Event]:
         waiters = []
         for message in drain(self._mailbox, timeout):
-            for vigil in self._vigils.values():
-                vigil.stir()
-            if isinstance(message, Departure):
-                for departures in self._unsettled.values():
-                    departures.append(message)
+            for idle in self._idle.values():
+                idle.wake()
+            if isinstance(message, ChildExit):
+                for child_exits in self._unsettled.values():
+                    child_exits.append(message)
             else:
                 waiters.append(message)
         return waiters
 
     def _tend(self, leases: Leases, found: list[Renewed]) -> float:
         """See to one queue, and return the seconds until it needs seeing to again."""
-        outage, departures = self._outages[leases.queue], self._unsettled[leases.queue]
-        reprieve, vigil = self._reprieves[leases.queue], self._vigils[leases.queue]
-        for board in self._boards().values():
-            vigil.notice_claim(board.last_claim)
-        if vigil.is_resting and self._seems_unchanged(leases.queue):
-            return self._pause_until(vigil.next_duty)
+        backoff, child_exits = self._backoffs[leases.queue], self._unsettled[leases.queue]
+        grace, idle = self._graces[leases.queue], self._idle[leases.queue]
+        for shared in self._shared_states().values():
+            idle.notice_claim(shared.last_claim)
+        if idle.is_resting and self._seems_unchanged(leases.queue):
+            return self._pause_until(idle.next_duty)
         try:
-            while departures:
-                self._settle(leases, departures[0].owner, True, partial(_after, departures[0]))
-                departures.pop(0)
+            while child_exits:
+                self._settle(leases, child_exits[0].owner, True, partial(_after, child_exits[0]))
+                child_exits.pop(0)
             renewed = self._renew(leases)
-            reprieve.note_answer()
-            if outage.seconds:
-                reprieve.grant()
-            outage.over()
-            if renewed.silent_owners and self._may_take_over(reprieve):
+            grace.note_answer()
+            if backoff.seconds:
+                grace.grant()
+            backoff.reset()
+            if renewed.silent_owners and self._may_take_over(grace):
                 for owner in renewed.silent_owners:
                     self._settle(leases, owner, False, _after_silence)
                 renewed = self._renew(leases)
         except BrokerError as error:
-            return outage.failed(error)
+            return backoff.failed(error)
         self._on_position(leases.queue, renewed.stored)
         found.append(renewed)
         if renewed.next_expiry is not None:
-            return self._pause_until(max(time.monotonic() + renewed.next_expiry, reprieve.until))
-        return self._pause_until(vigil.next_duty) if vigil.is_resting else self._lease / 3
+            return self._pause_until(max(time.monotonic() + renewed.next_expiry, grace.until))
+        return self._pause_until(idle.next_duty) if idle.is_resting else self._lease / 3
 
     def _pause_until(self, moment: float) -> float:
         """Waking costs Redis nothing, and a child may have claimed meanwhile."""
         return min(self._lease / 3, max(moment - time.monotonic(), 0.01))
 
     def _seems_unchanged(self, queue: str) -> bool:
-        if not self._vigils[queue].begin_look():
+        if not self._idle[queue].begin_look():
             return True
-        if self.pulse.ask(self._lookout.position, queue) != self._vigils[queue].position:
+        if self.liveness.ask(self._position_reader.position, queue) != self._idle[queue].position:
             return False
-        self._reprieves[queue].note_answer()
+        self._graces[queue].note_answer()
         return True
 
-    def _may_take_over(self, reprieve: Reprieve) -> bool:
-        return self.pulse.ask(reprieve.is_over)
+    def _may_take_over(self, grace: TakeoverGrace) -> bool:
+        return self.liveness.ask(grace.is_over)
 
     def _renew(self, leases: Leases) -> Renewed:
-        vigil = self._vigils[leases.queue]
-        will_rest = vigil.begin_renewal()
+        idle = self._idle[leases.queue]
+        will_rest = idle.begin_renewal()
         profile = self._profile._replace(stall=self._stall)
         if will_rest and self._idle_check:
             profile = profile._replace(rest=round(self._idle_check * 1000))
         asked = time.monotonic()
-        renewed = self.pulse.ask(
-            leases.renew, profile.owners, profile, has_alone_process=self.has_alone_process
+        renewed = self.liveness.ask(
+            leases.renew, profile.owners, profile, has_isolated_process=self.has_isolated_process
         )
-        for owner, board in self._boards().items():
+        for owner, shared in self._shared_states().items():
             if owner in profile.owners:
-                self._check_claims(leases, owner, board, asked)
-        vigil.end_renewal(renewed)
+                self._check_claims(leases, owner, shared, asked)
+        idle.end_renewal(renewed)
         return renewed
 
-    def _check_claims(self, leases: Leases, owner: str, board: Board, renewed_at: float) -> None:
+    def _check_claims(
+        self, leases: Leases, owner: str, shared: SharedState, renewed_at: float
+    ) -> None:
         """Tell a child which of its running attempts may go on."""
         running = {
-            claim_id: mark
-            for claim_id, mark in board.marks().items()
-            if mark.queue == leases.queue and mark.deadline and mark.began < renewed_at
+            claim_id: status
+            for claim_id, status in shared.attempts().items()
+            if status.queue == leases.queue and status.deadline and status.began < renewed_at
         }
-        checked = self.pulse.ask(leases.check_claims, owner, running)
-        for claim_id, mark in running.items():
+        checked = self.liveness.ask(leases.check_claims, owner, running)
+        for claim_id, status in running.items():
             if claim_id in checked.held:
-                board.confirm(mark, renewed_at)
+                shared.confirm(status, renewed_at)
             # Nothing may ever run a forgotten job again, so it goes on unless it needs its slot.
-            elif claim_id in checked.taken or mark.confirmed < math.inf:
-                board.revoke(mark, renewed_at)
+            elif claim_id in checked.taken or status.confirmed < math.inf:
+                shared.revoke(status, renewed_at)
 
     def _settle(
-        self, leases: Leases, owner: str, gone: bool, verdict: Callable[[StoredJob], Settlement]
+        self,
+        leases: Leases,
+        owner: str,
+        gone: bool,
+        settlement_for: Callable[[StoredJob], Settlement],
     ) -> None:
-        while jobs := self.pulse.ask(leases.orphans, owner, gone=gone):
-            settled = self.pulse.ask(leases.settle, [verdict(job) for job in jobs])
+        while jobs := self.liveness.ask(leases.orphans, owner, gone=gone):
+            settled = self.liveness.ask(leases.settle, [settlement_for(job) for job in jobs])
             self.released += len(jobs)
             # Another worker may have been first, and has then reported them.
             self._reporter.report(pair for pair in settled if pair[1] is not None)
 
 
-def _reprieves(plan: Plan, server: Server) -> dict[str, Reprieve]:
-    reprieves: dict[str, Reprieve] = {}
-    for queues in server.by_shard(plan.queues):
-        reprieves |= dict.fromkeys(queues, Reprieve(server, queues[0]))
-    return reprieves
+def _graces(config: WorkerConfig, server: Server) -> dict[str, TakeoverGrace]:
+    graces: dict[str, TakeoverGrace] = {}
+    for queues in server.by_shard(config.queues):
+        graces |= dict.fromkeys(queues, TakeoverGrace(server, queues[0]))
+    return graces
 
 
-def _profile(plan: Plan, server: Server) -> Profile:
-    return Profile(
+def _profile(config: WorkerConfig, server: Server) -> WorkerProfile:
+    return WorkerProfile(
         name=owner_name(os.getpid(), secrets.token_hex(3)),
         host=socket.gethostname(),
         pid=os.getpid(),
-        queues=plan.queues,
-        processes=plan.processes,
-        threads=plan.threads,
-        started=int(server.clock(plan.queues[0]).not_before(ticks()) * 1000),
+        queues=config.queues,
+        processes=config.processes,
+        threads=config.threads,
+        started=int(server.clock(config.queues[0]).not_before(monotonic()) * 1000),
         lease=round(server.config.lease * 1000),
     )
 
@@ -245,20 +251,20 @@ def _after_silence(job: StoredJob) -> Settlement:
     return outcomes.lost(job, "Its worker went silent, and its lease ran out.")
 
 
-def _after(departure: Departure, job: StoredJob) -> Settlement:
-    mark = departure.marks.get(job.claim_id)
-    if mark is None:
+def _after(child_exit: ChildExit, job: StoredJob) -> Settlement:
+    status = child_exit.attempts.get(job.claim_id)
+    if status is None:
         return Settlement(job, EventKind.RETURNED)
-    if job.claim_id in departure.offenders:
+    if job.claim_id in child_exit.offenders:
         # Unless its timeout reached it, another job may have been holding the GIL or the loop.
-        guilty = mark.interrupted or len(departure.marks) == 1
+        guilty = status.interrupted or len(child_exit.attempts) == 1
         settlement = _timed_out(job) if guilty else outcomes.lost(job, _BLOCKED)
-    elif departure.killed_on_purpose:
+    elif child_exit.killed_on_purpose:
         settlement = Settlement(job, EventKind.INTERRUPTED)
     else:
-        settlement = outcomes.lost(job, f"Its process {departure.how}.")
-    started = mark.began + departure.clock_offset
-    return settlement._replace(started=int(started * 1000), duration=departure.at - mark.began)
+        settlement = outcomes.lost(job, f"Its process {child_exit.how}.")
+    started = status.began + child_exit.clock_offset
+    return settlement._replace(started=int(started * 1000), duration=child_exit.at - status.began)
 
 
 def _timed_out(job: StoredJob) -> Settlement:
@@ -272,7 +278,7 @@ def _timed_out(job: StoredJob) -> Settlement:
     return outcomes.raised(job, error, options.retry, {})
 
 
-class Vigil:
+class IdleState:
     """While nobody holds a job of the queue, there is no lease to renew and none to watch.
 
     The keeper then rests, but only after a renewal has told the roster so.
@@ -286,21 +292,21 @@ class Vigil:
         # A loss of data sends no hint, so it is looked for during a rest, unless IDLE_CHECK is set.
         self._look_after = math.inf if config.idle_check else config.lease / 3
         self._began = self._look_at = -math.inf
-        self._is_stirred = False
+        self._is_woken = False
         self._is_calm = False
 
-    def stir(self) -> None:
+    def wake(self) -> None:
         """Any thread may call this."""
-        self._is_stirred = True
+        self._is_woken = True
 
     def notice_claim(self, moment: float) -> None:
         if moment >= self._began:
-            self.stir()
+            self.wake()
 
     @property
     def is_resting(self) -> bool:
         # Rests that end a moment apart share a round.
-        return not self._is_stirred and time.monotonic() < self.rests_until - self._rest / 50
+        return not self._is_woken and time.monotonic() < self.rests_until - self._rest / 50
 
     @property
     def next_duty(self) -> float:
@@ -317,8 +323,8 @@ class Vigil:
         """Returns whether a rest will follow, unless the renewal finds something."""
         self._began, self.rests_until = time.monotonic(), -math.inf
         self._look_at = self._began + self._look_after
-        if self._is_stirred:
-            self._is_stirred = self._is_calm = False
+        if self._is_woken:
+            self._is_woken = self._is_calm = False
         return self._is_calm
 
     def end_renewal(self, renewed: Renewed) -> None:

@@ -11,7 +11,7 @@ from typing import ParamSpec, TypeVar
 
 from ...core.text import duration
 from ..runtime.config import LONG_WAIT, STALL_AFTER
-from ..runtime.shared_state import Board, Phase
+from ..runtime.shared_state import Phase, SharedState
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -26,7 +26,7 @@ def patience_for(lease: float) -> float:
     return max(lease, 2)
 
 
-class Pulse:
+class ThreadLiveness:
     """When a thread will be back, for another thread to read."""
 
     def __init__(self) -> None:
@@ -48,49 +48,49 @@ class Pulse:
             self.back_in(0)
 
 
-class ChildVitals:
-    def __init__(self, pid: int, board: Board) -> None:
+class ChildLiveness:
+    def __init__(self, pid: int, shared: SharedState) -> None:
         self._pid = pid
-        self._board = board
+        self._shared = shared
         self._born = time.monotonic()
         self._excused_at = -math.inf
 
     def trouble(self, patience: float, *, is_needed: bool) -> str | None:
         """Ask often. Unless it `is_needed` to claim jobs, it may wait for its receivers."""
-        board, now = self._board, time.monotonic()
+        shared, now = self._shared, time.monotonic()
         if _is_stopped(self._pid):
             return "is stopped"
-        if board.phase is Phase.BOOTING:
+        if shared.phase is Phase.BOOTING:
             age = now - self._born
             return f"has been starting for {duration(age)}" if age > LONG_WAIT else None
 
         # Any running task may be holding the GIL. One that overstays gets its process replaced.
-        is_late = now - board.back_by > patience / 2
-        if is_late and any(mark.deadline for mark in board.marks().values()):
+        is_late = now - shared.back_by > patience / 2
+        if is_late and any(status.deadline for status in shared.attempts().values()):
             self._excused_at = now
-        if (stalled := now - max(board.back_by, self._excused_at)) > patience:
+        if (stalled := now - max(shared.back_by, self._excused_at)) > patience:
             return f"has stalled for {duration(stalled)}, although it runs no job"
-        held_up = now - max(board.held_up_since, self._excused_at)
+        held_up = now - max(shared.held_up_since, self._excused_at)
         if is_needed and held_up > patience * HELD_UP_FACTOR:
-            cause = board.obstacle[0] or "a signal receiver or a log handler is stuck"
+            cause = shared.stall_reason[0] or "a signal receiver or a log handler is stuck"
             return f"has claimed nothing for {duration(held_up)}, because {cause}"
         return None
 
     def stall(self) -> str:
         """What has kept it from claiming for a while, whether or not a restart would help."""
-        board, now = self._board, time.monotonic()
+        shared, now = self._shared, time.monotonic()
         if _is_stopped(self._pid):
             return "it is stopped"
-        if board.phase is Phase.BOOTING:
+        if shared.phase is Phase.BOOTING:
             return "it has not finished starting" if now - self._born > _SLOW_START else ""
-        if now - board.back_by > STALL_AFTER:
+        if now - shared.back_by > STALL_AFTER:
             return "it has stalled, as when a job or another thread holds the GIL"
-        if board.last_claim == math.inf and now - (board.back_by - LONG_WAIT) > STALL_AFTER:
+        if shared.last_claim == math.inf and now - (shared.back_by - LONG_WAIT) > STALL_AFTER:
             return "Redis has not answered its request"
-        cause, since = board.obstacle
+        cause, since = shared.stall_reason
         if now - since > STALL_AFTER:
             return cause
-        is_held_up = now - board.held_up_since > STALL_AFTER
+        is_held_up = now - shared.held_up_since > STALL_AFTER
         return "it waits for a signal receiver or a log handler" if is_held_up else ""
 
 

@@ -7,13 +7,13 @@ from functools import partial
 
 from django.db import Error, reset_queries
 
-from ...core.text import database_trouble
+from ...core.text import describe_error
 from ...db.outbox import aliases, table
 from ...db.outbox.relay import relay
 from ..runtime.db_connections import close_databases
 from ..runtime.logs import logger
-from ..runtime.service import Outage
-from ..runtime.threads import vital_thread
+from ..runtime.service import Backoff
+from ..runtime.threads import critical_thread
 
 _EVERY = 1
 # A child makes a thorough round after any sign of a loss. This is for when it could not.
@@ -21,7 +21,7 @@ _THOROUGH_EVERY = 60
 _BACKLOG = 100
 
 
-class Relayer:
+class OutboxRelay:
     """One thread per database, so that one which hangs holds up no other.
 
     A queue that has a backlog, or has just failed, gets a further thread for its round.
@@ -32,9 +32,9 @@ class Relayer:
         self._thorough_at = dict.fromkeys(queues, time.monotonic() + _THOROUGH_EVERY)
         self._threads: dict[str, threading.Thread] = {}
         self._failures: dict[str, Exception] = {}
-        self._outage = Outage(f"relay the outbox of the database {alias!r}", longest_pause=_EVERY)
+        self._backoff = Backoff(f"relay the outbox of the database {alias!r}", longest_pause=_EVERY)
         self._closed = threading.Event()
-        vital_thread(f"delayq-relay-{alias}", self._run)
+        critical_thread(f"delayq-relay-{alias}", self._run)
 
     def close(self) -> None:
         self._closed.set()
@@ -49,9 +49,9 @@ class Relayer:
                 close_databases()
                 failure, self._thorough_at = error, dict.fromkeys(self._thorough_at, 0)
             if failure:
-                pause = self._outage.failed(database_trouble(failure))
+                pause = self._backoff.failed(describe_error(failure))
             else:
-                self._outage.over()
+                self._backoff.reset()
                 pause = _EVERY
             reset_queries()
         close_databases()
@@ -87,7 +87,7 @@ class Relayer:
                 self._relay(queue, thorough[queue])
             else:
                 work = partial(self._relay_apart, queue, thorough[queue])
-                self._threads[queue] = vital_thread(f"delayq-relay-{self._alias}-{queue}", work)
+                self._threads[queue] = critical_thread(f"delayq-relay-{self._alias}-{queue}", work)
 
     def _relay_apart(self, queue: str, thorough: bool) -> None:
         started = time.monotonic()

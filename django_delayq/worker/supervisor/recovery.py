@@ -7,14 +7,14 @@ import time
 from django.db import reset_queries
 
 from ...broker import Condition, EventStream, Server, find_damage
-from ...core.text import counted, database_trouble
+from ...core.text import counted, describe_error
 from ...db.audit import checkpoints, installations, lost_jobs
 from ...engine.recovery.restore import Restored, restore_queue
 from ..runtime import wakeups
 from ..runtime.db_connections import close_databases
 from ..runtime.logs import logger
-from ..runtime.service import Outage
-from ..runtime.threads import vital_thread
+from ..runtime.service import Backoff
+from ..runtime.threads import critical_thread
 
 # A queue that keeps changing is searched for evicted keys this often between two idle looks.
 # IDLE_CHECK does not make that rarer, since the queue is not idle.
@@ -27,7 +27,7 @@ class _Closed(Exception):
     """The worker is stopping. Another one goes on from here."""
 
 
-class Restorer:
+class RecoveryService:
     """For one queue. A restore can take minutes, so it gets a thread while it lasts."""
 
     def __init__(self, server: Server, queue: str, closed: threading.Event) -> None:
@@ -43,14 +43,14 @@ class Restorer:
 
     def look(self, condition: Condition) -> None:
         self.look_at = time.monotonic() + wakeups.between("audit")
-        standing = checkpoints.read(self._queue)
-        is_urgent = standing.is_mending or self._is_damaged(condition)
-        if is_urgent or (standing.has_lost_jobs and installations.restores_unasked()):
+        checkpoint = checkpoints.read(self._queue)
+        is_urgent = checkpoint.is_mending or self._is_damaged(condition)
+        if is_urgent or (checkpoint.has_lost_jobs and installations.restores_unasked()):
             with self._lock:
                 self._is_wanted = True
                 if not self._is_running:
                     self._is_running = True
-                    vital_thread(f"delayq-restore-{self._queue}", self._run)
+                    critical_thread(f"delayq-restore-{self._queue}", self._run)
 
     def remind(self) -> None:
         if not installations.restores_unasked() and (reminder := lost_jobs.reminder(self._queue)):
@@ -77,7 +77,7 @@ class Restorer:
         self._repaired_at = time.monotonic()
 
     def _run(self) -> None:
-        outage = Outage(f"restore the lost jobs of {self._queue}")
+        backoff = Backoff(f"restore the lost jobs of {self._queue}")
         while self._take_wish():
             try:
                 if find_damage(self._server, self._queue):
@@ -91,9 +91,9 @@ class Restorer:
             except Exception as error:
                 self._is_wanted = True
                 close_databases()
-                self._closed.wait(outage.failed(database_trouble(error)))
+                self._closed.wait(backoff.failed(describe_error(error)))
                 continue
-            outage.over()
+            backoff.reset()
             if count := restored.jobs.total():
                 logger.warning("Restored %s of the queue %s.", counted(count, "job"), self._queue)
         close_databases()

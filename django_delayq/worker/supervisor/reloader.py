@@ -11,8 +11,8 @@ from typing import NoReturn
 from django.apps import apps
 from django.utils import autoreload
 
-from ..runtime.logs import log_backlog, logger
-from ..runtime.threads import vital_thread
+from ..runtime.logs import log_executor, logger
+from ..runtime.threads import critical_thread
 from . import spawn
 
 _LOOK_EVERY = 0.5
@@ -43,10 +43,10 @@ class Reloader:
             self.triggered = True
             stop_worker()
 
-        vital_thread("delayq-reloader", run)
+        critical_thread("delayq-reloader", run)
 
     def restart(self) -> NoReturn:
-        log_backlog().flush(1)
+        log_executor().flush(1)
         arguments = [str(argument) for argument in autoreload.get_child_arguments()]
         os.execv(arguments[0], arguments)
 

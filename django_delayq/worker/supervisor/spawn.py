@@ -15,14 +15,14 @@ import django
 from django.conf import settings
 
 from ...core import key_spaces
-from ..runtime.config import Plan
-from ..runtime.shared_state import Board
+from ..runtime.config import WorkerConfig
+from ..runtime.shared_state import SharedState
 
 # Forking would copy the supervisor's threads' locks, and its connections.
 context = multiprocessing.get_context("spawn")
 
 
-class Inheritance(NamedTuple):
+class InheritedSettings(NamedTuple):
     """Settings that a test run changes in memory. Without them, its jobs would hit real data."""
 
     delayq: Any
@@ -30,7 +30,7 @@ class Inheritance(NamedTuple):
     key_space: str
 
     @classmethod
-    def of_this_process(cls) -> "Inheritance":
+    def of_this_process(cls) -> "InheritedSettings":
         names = {alias: db["NAME"] for alias, db in settings.DATABASES.items() if "NAME" in db}
         return cls(getattr(settings, "DELAYQ", {}), names, key_spaces.current())
 
@@ -49,19 +49,23 @@ def owner_name(pid: int, nonce: str) -> str:
 
 
 def child_main(
-    plan: Plan, nonce: str, board: Board, lifeline: Connection, inheritance: Inheritance
+    config: WorkerConfig,
+    nonce: str,
+    shared: SharedState,
+    lifeline: Connection,
+    inherited: InheritedSettings,
 ) -> None:
     # In a group of its own, the child can be killed together with whatever its tasks start.
     os.setsid()
     _die_with_supervisor(lifeline)
     # Tasks that use multiprocessing get the platform's default, as they would anywhere else.
     multiprocessing.set_start_method(None, force=True)
-    inheritance.apply()
+    inherited.apply()
     django.setup()
 
     from ..process.main import serve
 
-    serve(plan, owner_name(os.getpid(), nonce), board)
+    serve(config, owner_name(os.getpid(), nonce), shared)
 
 
 def _die_with_supervisor(lifeline: Connection) -> None:

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 from ..runtime.config import STALL_AFTER
 from ..runtime.logs import logger
-from .child_process import Child
+from .child_process import ChildProcess
 
 _RETIRING = "No process can start until a retiring one has finished its jobs."
 
@@ -37,13 +37,13 @@ class Stalls:
     def note_serving(self) -> None:
         self._no_process, self._failing_since = "", math.inf
 
-    def describe(self, children: Iterable[Child]) -> str:
+    def describe(self, children: Iterable[ChildProcess]) -> str:
         """The first cause, or nothing. Any thread may call this."""
         for pid, cause in _causes(children).items():
             return f"Process {pid} keeps jobs waiting, because {cause}."
         return self._no_process
 
-    def log(self, children: Iterable[Child]) -> None:
+    def log(self, children: Iterable[ChildProcess]) -> None:
         before, self._logged = self._logged, _causes(children)
         for child in children:
             if (cause := self._logged.get(child.pid)) == before.get(child.pid):
@@ -54,6 +54,6 @@ class Stalls:
                 logger.info("Process %d is no longer held up.", child.pid)
 
 
-def _causes(children: Iterable[Child]) -> dict[int, str]:
+def _causes(children: Iterable[ChildProcess]) -> dict[int, str]:
     staying = (child for child in children if not child.is_leaving)
-    return {child.pid: cause for child in staying if (cause := child.vitals.stall())}
+    return {child.pid: cause for child in staying if (cause := child.liveness.stall())}

@@ -6,39 +6,39 @@ from importlib import metadata
 
 from django.core.checks import ERROR
 
-from ...broker import Position, Server, Store, compare, server_info
+from ...broker import Position, QueueStore, Server, check_for_loss, server_info
 from ...checks import server_messages
 from ...core import registry
 from ...core.options import Options
-from ...core.text import database_trouble
+from ...core.text import describe_error
 from ...db import pairing
 from ...db.audit import fingerprints
 from ...engine import former_queues
 from ...engine.recovery import inherited_jobs
 from ...exceptions import AccessDenied, BrokerError, BrokerUnavailable, ForeignRedis
-from ..runtime.config import LONG_WAIT, Plan, WorkerError
+from ..runtime.config import LONG_WAIT, WorkerConfig, WorkerError
 from ..runtime.db_connections import uses_database
-from ..runtime.deadline import Enquirer
+from ..runtime.deadline import DeadlineCaller
 from ..runtime.logs import logger
-from ..runtime.service import Outage
+from ..runtime.service import Backoff
 from .status_file import StatusFile
 
 _TASKS_SHOWN = 12
 
 
-def banner(plan: Plan, server: Server) -> str:
+def banner(config: WorkerConfig, server: Server) -> str:
     tasks = [
         _describe(declaration.options)
         for declaration in registry.declarations()
-        if declaration.options.queue in plan.queues
+        if declaration.options.queue in config.queues
     ]
-    if len(tasks) > _TASKS_SHOWN and plan.verbosity < 2:
+    if len(tasks) > _TASKS_SHOWN and config.verbosity < 2:
         tasks[_TASKS_SHOWN:] = [f"and {len(tasks) - _TASKS_SHOWN} more (-v2 lists all)"]
-    processes = f"{plan.processes} process{'es' if plan.processes > 1 else ''}"
+    processes = f"{config.processes} process{'es' if config.processes > 1 else ''}"
     lines = {
         "redis": f"{server.address}, prefix {server.config.prefix}",
-        "queues": ", ".join(plan.queues),
-        "running": f"{processes} of {plan.threads} threads and {plan.coroutines} coroutines",
+        "queues": ", ".join(config.queues),
+        "running": f"{processes} of {config.threads} threads and {config.coroutines} coroutines",
         "tasks": f"\n{'':11}".join(tasks) or "none of their own: is the app in INSTALLED_APPS?",
     }
     title = f"django-delayq {_version()}".rstrip()
@@ -56,16 +56,16 @@ def _version() -> str:
         return ""
 
 
-def check_redis(plan: Plan, server: Server, status: StatusFile) -> str:
+def check_redis(config: WorkerConfig, server: Server, status: StatusFile) -> str:
     """Wait for Redis, unless this is a burst, and refuse one that can never work.
 
     Of a Cluster, one node is enough to begin with. Returns a queue whose node has answered.
     """
-    outage = Outage("reach Redis")
+    backoff = Backoff("reach Redis")
     while True:
         reached: list[str] = []
         warnings: list[str] = []
-        for queues in server.by_shard(plan.queues):
+        for queues in server.by_shard(config.queues):
             status.back_in()
             try:
                 warnings += _warnings(server, queues)
@@ -77,11 +77,11 @@ def check_redis(plan: Plan, server: Server, status: StatusFile) -> str:
         if reached:
             for warning in dict.fromkeys(warnings):
                 logger.warning("%s", warning)
-            outage.over()
+            backoff.reset()
             return reached[0]
-        if plan.burst or time.monotonic() >= plan.stop_at:
+        if config.burst or time.monotonic() >= config.stop_at:
             raise WorkerError(str(trouble)) from trouble
-        time.sleep(outage.failed(trouble))
+        time.sleep(backoff.failed(trouble))
 
 
 def pair(server: Server, queue: str, status: StatusFile) -> None:
@@ -97,21 +97,23 @@ def pair(server: Server, queue: str, status: StatusFile) -> None:
                     f'Give the task aliases=["{former}:{task}"] until they have run.'
                 )
 
-    enquirer = Enquirer("delayq-pairing")
+    caller = DeadlineCaller("delayq-pairing")
     status.back_in()
     try:
         try:
             if uses_database():
                 # First a question that a healthy database answers at once.
-                list(enquirer.ask(read() for read in [fingerprints.read]))
-                for reminder in filter(None, enquirer.ask(steps(), patience=LONG_WAIT)):
+                list(caller.call_with_deadline(read() for read in [fingerprints.read]))
+                for reminder in filter(
+                    None, caller.call_with_deadline(steps(), patience=LONG_WAIT)
+                ):
                     logger.warning("%s", reminder)
         except ForeignRedis:
             raise
         except Exception as error:
-            logger.debug("Cannot pair the database with Redis yet. %s", database_trouble(error))
+            logger.debug("Cannot pair the database with Redis yet. %s", describe_error(error))
         # Without its database, Redis still judges a worker by its settings.
-        compare(server, queue, Position(), only_look=True)
+        check_for_loss(server, queue, Position(), only_look=True)
     except ForeignRedis as refusal:
         raise WorkerError(str(refusal)) from refusal
     except BrokerError:
@@ -129,5 +131,5 @@ def _warnings(server: Server, queues: list[str]) -> list[str]:
     return warnings + [
         f"The queue {queue} is paused. Run `manage.py delayq resume {queue}`."
         for queue in queues
-        if Store(server, queue).stats().paused
+        if QueueStore(server, queue).stats().paused
     ]

@@ -16,7 +16,7 @@ from typing import BinaryIO, NamedTuple
 
 from ...broker import Server
 from ...core.text import duration
-from ..runtime.config import LONG_WAIT, Plan
+from ..runtime.config import LONG_WAIT, WorkerConfig
 from ..runtime.logs import logger
 from .liveness import patience_for
 
@@ -45,10 +45,10 @@ class Status(NamedTuple):
 class StatusFile:
     """For the supervisor's main thread alone, whose silence it is meant to show."""
 
-    def __init__(self, plan: Plan, server: Server) -> None:
+    def __init__(self, config: WorkerConfig, server: Server) -> None:
         self.patience = patience_for(server.config.lease)
         self._server = server
-        self._status = Status(os.getpid(), list(plan.queues), self.patience)
+        self._status = Status(os.getpid(), list(config.queues), self.patience)
         self._held: tuple[Path, BinaryIO] | None = None
         self._size = 0
         self._write_at = -math.inf

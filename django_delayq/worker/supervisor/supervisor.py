@@ -15,15 +15,15 @@ from ...broker import Position, Server
 from ...core.text import duration
 from ...db.outbox.aliases import with_outbox
 from ..reporting.reporter import Reporter
-from ..runtime.config import STOP_SIGNALS, Plan, WorkerError
+from ..runtime.config import STOP_SIGNALS, WorkerConfig, WorkerError
 from ..runtime.db_connections import uses_database
 from ..runtime.logs import logger
-from ..runtime.shared_state import KILL_AFTER, Board
-from .audit_writer import Auditor
-from .child_process import Child
-from .lease_manager import Keeper
+from ..runtime.shared_state import KILL_AFTER, SharedState
+from .audit_writer import AuditWriter
+from .child_process import ChildProcess
+from .lease_manager import LeaseManager
 from .liveness import HELD_UP_FACTOR
-from .outbox_relay import Relayer
+from .outbox_relay import OutboxRelay
 from .stalls import Stalls
 from .status_file import StatusFile
 
@@ -39,21 +39,25 @@ _MOST_CHILDREN_PER_PROCESS = 3
 class Supervisor:
     """Its own thread never waits for Redis or the database, so it always reacts at once."""
 
-    def __init__(self, plan: Plan, server: Server, status: StatusFile) -> None:
-        self._plan = plan
+    def __init__(self, config: WorkerConfig, server: Server, status: StatusFile) -> None:
+        self._config = config
         self._status = status
         self._lease = server.config.lease
-        self._reporter = Reporter(plan.verbosity, watched=plan.queues)
-        self._auditor = Auditor(plan, server) if uses_database() else None
-        on_position = self._auditor.compare if self._auditor else partial(_announce_loss, {})
-        self._children: list[Child] = []
+        self._reporter = Reporter(config.verbosity, watched=config.queues)
+        self._audit_writer = AuditWriter(config, server) if uses_database() else None
+        on_position = (
+            self._audit_writer.compare if self._audit_writer else partial(_announce_loss, {})
+        )
+        self._children: list[ChildProcess] = []
         self._stalls = Stalls()
-        self._keeper = Keeper(
-            plan, server, self._reporter, on_position, self._boards, self._describe_stall
+        self._lease_manager = LeaseManager(
+            config, server, self._reporter, on_position, self._shared_states, self._describe_stall
         )
         # A burst's children relay what there is before they claim.
-        self._relayers = [Relayer(plan.queues, alias) for alias in with_outbox() if not plan.burst]
-        self._wanted = plan.processes
+        self._relays = [
+            OutboxRelay(config.queues, alias) for alias in with_outbox() if not config.burst
+        ]
+        self._wanted = config.processes
         self._has_served = False
         self._failed_starts = 0
         self._next_start = 0.0
@@ -80,20 +84,20 @@ class Supervisor:
 
     def close(self) -> None:
         """The process may live on, as when a long-lived program calls for a burst."""
-        threads = self._keeper, self._auditor, self._reporter, *self._relayers
+        threads = self._lease_manager, self._audit_writer, self._reporter, *self._relays
         for part in (*threads, self._wake_up, self._waker):
             if part is not None:
                 part.close()
 
     def _serve(self) -> None:
-        if self._plan.burst:
-            self._wait_for_keeper()
-            self._released_before = self._keeper.released
+        if self._config.burst:
+            self._wait_for_lease_manager()
+            self._released_before = self._lease_manager.released
         else:
             # Or storing records would set off collections that go through the whole project.
             gc.freeze()
         while not self._stop_asked:
-            if time.monotonic() >= self._plan.stop_at:
+            if time.monotonic() >= self._config.stop_at:
                 logger.info("The time limit is up.")
                 return
             self._start_missing()
@@ -101,45 +105,51 @@ class Supervisor:
             if not self._wanted and not self._children and self._burst_is_over():
                 return
 
-    def _wait_for_keeper(self) -> None:
+    def _wait_for_lease_manager(self) -> None:
         self._status.back_in(self._lease)
-        self._keeper.catch_up(min(self._lease, max(0, self._plan.stop_at - time.monotonic())))
+        self._lease_manager.catch_up(
+            min(self._lease, max(0, self._config.stop_at - time.monotonic()))
+        )
 
     def _start_missing(self) -> None:
         if time.monotonic() < self._next_start:
             return
         serving = [child for child in self._children if not child.is_leaving]
-        ordinary = [child for child in serving if not child.plan.alone]
+        ordinary = [child for child in serving if not child.config.isolated]
         missing = self._wanted - sum(not child.is_retiring for child in ordinary)
-        room = self._plan.processes * _MOST_CHILDREN_PER_PROCESS - len(ordinary)
+        room = self._config.processes * _MOST_CHILDREN_PER_PROCESS - len(ordinary)
         self._stalls.note_retiring(are_all=room <= 0 and missing == self._wanted > 0)
         for _ in range(min(missing, room)):
-            self._start(self._plan)
+            self._start(self._config)
         # Until one that has run dry is gone, the keeper may still mean the suspects that it ran.
-        awaited = serving + [child for child in self._children if child.has_run_dry]
-        if self._keeper.has_suspects and not any(child.plan.alone for child in awaited):
-            self._keeper.has_suspects = False
-            self._start(replace(self._plan, alone=True, burst=True, ticks_until=0))
+        awaited = serving + [child for child in self._children if child.has_finished_burst]
+        if self._lease_manager.has_poison_jobs and not any(
+            child.config.isolated for child in awaited
+        ):
+            self._lease_manager.has_poison_jobs = False
+            self._start(replace(self._config, isolated=True, burst=True, ticks_until=0))
 
-    def _start(self, plan: Plan) -> None:
+    def _start(self, config: WorkerConfig) -> None:
         # Starting many at once takes a while.
         self._status.back_in(0)
         try:
-            child = Child(plan)
+            child = ChildProcess(config)
         except OSError as error:
             self._start_failed(f"A worker process could not be made: {error}.", sure=False)
             return
         self._children.append(child)
-        self._tell_keeper()
+        self._tell_lease_manager()
         logger.debug("Started process %d.", child.pid)
 
-    def _tell_keeper(self) -> None:
-        self._keeper.has_alone_process = any(child.plan.alone for child in self._children)
-        self._keeper.look_after(tuple(child.owner for child in self._children))
+    def _tell_lease_manager(self) -> None:
+        self._lease_manager.has_isolated_process = any(
+            child.config.isolated for child in self._children
+        )
+        self._lease_manager.look_after(tuple(child.owner for child in self._children))
 
-    def _boards(self) -> dict[str, Board]:
+    def _shared_states(self) -> dict[str, SharedState]:
         """By owner, for the keeper's thread."""
-        return {child.owner: child.board for child in self._children.copy()}
+        return {child.owner: child.shared for child in self._children.copy()}
 
     def _look_after_children(self) -> None:
         # A child that keeps a concurrency slot must be killed within the rest of its lease.
@@ -152,9 +162,9 @@ class Supervisor:
             code = child.exit_code
             if child.has_booted:
                 self._has_served = True
-                if not (child.is_retiring or child.is_leaving or child.plan.alone):
+                if not (child.is_retiring or child.is_leaving or child.config.isolated):
                     self._stalls.note_serving()
-            if child.has_run_dry and not child.plan.alone:
+            if child.has_finished_burst and not child.config.isolated:
                 self._wanted = 0
             if child.notice_retirement():
                 # Others may have found a burst's queues empty while this one held the jobs.
@@ -176,7 +186,7 @@ class Supervisor:
 
     def _trouble(self) -> str | None:
         patience = self._status.patience
-        if (late := self._keeper.pulse.lateness) > patience:
+        if (late := self._lease_manager.liveness.lateness) > patience:
             return f"the thread that renews its leases has been stuck for {duration(late)}"
         if not self._stop_asked and self._stalls.failing_for > patience * HELD_UP_FACTOR:
             return f"it has been unable to start a process for {duration(self._stalls.failing_for)}"
@@ -185,37 +195,37 @@ class Supervisor:
         all_retire = all(child.is_retiring for child in staying)
         for child in staying:
             is_needed = all_retire or not child.is_retiring
-            if trouble := child.vitals.trouble(patience, is_needed=is_needed):
+            if trouble := child.liveness.trouble(patience, is_needed=is_needed):
                 return f"its process {child.pid} {trouble}"
         return None
 
-    def _departed(self, child: Child, code: int) -> None:
-        departure = child.depart()
+    def _departed(self, child: ChildProcess, code: int) -> None:
+        child_exit = child.depart()
         self._children.remove(child)
-        self._tell_keeper()
-        if child.plan.alone:
-            self._keeper.has_suspects = False
-        self._may_have_left_jobs |= child.plan.alone or child.is_retiring or code != 0
-        self._keeper.settle_after(departure)
+        self._tell_lease_manager()
+        if child.config.isolated:
+            self._lease_manager.has_poison_jobs = False
+        self._may_have_left_jobs |= child.config.isolated or child.is_retiring or code != 0
+        self._lease_manager.settle_after(child_exit)
 
-        if self._stop_asked or departure.killed_on_purpose:
+        if self._stop_asked or child_exit.killed_on_purpose:
             return
         if not child.has_booted:
             # A signal may be bad luck, while an exit status means that the project cannot start.
-            self._start_failed(f"A worker process {departure.how} while starting.", sure=code >= 0)
+            self._start_failed(f"A worker process {child_exit.how} while starting.", sure=code >= 0)
             return
         self._failed_starts = 0
-        if child.gave_up and self._plan.burst:
+        if child.gave_up and self._config.burst:
             raise WorkerError("The burst could not finish, because Redis stayed out of reach.")
-        if code or departure.marks:
-            logger.error("Process %d %s, and is replaced.", child.pid, departure.how)
+        if code or child_exit.attempts:
+            logger.error("Process %d %s, and is replaced.", child.pid, child_exit.how)
 
     def _start_failed(self, problem: str, *, sure: bool) -> None:
         """A worker that has served keeps trying, since the next deploy may mend it."""
         self._failed_starts += 1
         self._stalls.note_failed_start(problem)
         hopeless = sure or self._failed_starts >= _UNLUCKY_STARTS
-        if hopeless and (self._plan.burst or not self._has_served):
+        if hopeless and (self._config.burst or not self._has_served):
             raise WorkerError(problem)
         pause = min(2 ** min(self._failed_starts, 10) / 4, _LONGEST_BOOT_PAUSE)
         self._next_start = time.monotonic() + pause
@@ -223,22 +233,22 @@ class Supervisor:
 
     def _burst_is_over(self) -> bool:
         """Jobs can fall due after the children have left, such as those of a dead process."""
-        self._wait_for_keeper()
+        self._wait_for_lease_manager()
         # Every burst is new to a promoted Redis, so none would take over unless it waited.
-        if self._keeper.awaits_take_over:
+        if self._lease_manager.awaits_take_over:
             return False
-        if self._keeper.released > self._released_before or self._may_have_left_jobs:
-            self._released_before, self._may_have_left_jobs = self._keeper.released, False
-            self._wanted = self._plan.processes
-        return not self._wanted and not self._keeper.has_suspects
+        if self._lease_manager.released > self._released_before or self._may_have_left_jobs:
+            self._released_before, self._may_have_left_jobs = self._lease_manager.released, False
+            self._wanted = self._config.processes
+        return not self._wanted and not self._lease_manager.has_poison_jobs
 
     def _stop_children(self) -> None:
         self._stop_asked = True
         if self._children:
-            self._keeper.announce_stop()
+            self._lease_manager.announce_stop()
             logger.info(
                 "Stopping. Running jobs have %g s to finish; a second Ctrl-C ends them now.",
-                self._plan.grace,
+                self._config.grace,
             )
         for child in self._children:
             child.ask_to_stop()
@@ -248,19 +258,19 @@ class Supervisor:
                     child.kill()
             self._look_after_children()
         self._status.back_in()
-        self._keeper.sign_off(_LAST_DUTY)
+        self._lease_manager.sign_off(_LAST_DUTY)
         self._reporter.flush(_LAST_DUTY)
 
     def _finish_records(self) -> None:
-        if self._auditor is None:
+        if self._audit_writer is None:
             return
         soon = time.monotonic() + _LAST_DUTY
 
         def must_store() -> bool:
-            has_time = time.monotonic() < self._plan.stop_at + self._plan.grace
-            return self._plan.burst and has_time and not self.signals_received
+            has_time = time.monotonic() < self._config.stop_at + self._config.grace
+            return self._config.burst and has_time and not self.signals_received
 
-        problem = self._auditor.finish(
+        problem = self._audit_writer.finish(
             patience=5 if must_store() else 0,
             give_up=lambda: not must_store() and time.monotonic() > soon,
         )

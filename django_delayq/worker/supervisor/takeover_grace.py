@@ -7,7 +7,7 @@ from ...broker import Server, server_info
 from ...exceptions import BrokerError
 
 
-class Reprieve:
+class TakeoverGrace:
     """After an outage, a restart or a promotion, every owner gets a lease's time to reconnect."""
 
     def __init__(self, server: Server, queue: str) -> None:

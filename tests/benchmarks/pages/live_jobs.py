@@ -8,12 +8,12 @@ from django.db import connection, transaction
 
 from django_delayq.broker import (
     MAX_BATCH,
-    Figures,
-    History,
     Leases,
-    Profile,
+    MetricsStore,
+    TaskMetrics,
     Timing,
     Totals,
+    WorkerProfile,
     get_server,
 )
 from django_delayq.broker.connection.scripts import script
@@ -88,18 +88,20 @@ def add_workers():
     for pid in range(WORKERS):
         worker = HandWorker(queue, lease=_DAY)
         worker.claim(THREADS)
-        profile = Profile(f"host:{pid}", "host", pid, (queue,), 1, THREADS, now, _DAY * 1000)
+        profile = WorkerProfile(f"host:{pid}", "host", pid, (queue,), 1, THREADS, now, _DAY * 1000)
         Leases(server, queue).renew([], profile._replace(owners=(worker.owner,)))
-    totals = Totals(Figures(90, 10, 1, 0, Timing(100, 20, 2), Timing(100, 1, 0.1)))
+    totals = Totals(TaskMetrics(90, 10, 1, 0, Timing(100, 20, 2), Timing(100, 1, 0.1)))
     for task in (shop.cancel_unpaid, shop.charge, shop.send_webhook, shop.send_receipt):
-        History(server, task.queue).add((secrets.token_hex(8), 1), {task.name: totals})
+        MetricsStore(server, task.queue).add((secrets.token_hex(8), 1), {task.name: totals})
 
 
 def _enqueue_keyed(client, calls):
     """What `using(key=, about=, delay=).enqueue()` sends, without a round trip for each job."""
     server, sender = get_server(), secrets.token_hex(8)
     sha = client.script_load(script("enqueue")[0])
-    batches = {task: limits.batch_of(task._options, []) for task in {call[0] for call in calls}}
+    batches = {
+        task: limits.enqueue_command(task._options, []) for task in {call[0] for call in calls}
+    }
     pipeline = client.pipeline(transaction=False)
     for number, (task, order, delay, is_lone) in enumerate(calls, 1):
         details = shop.details(order, shop.LONE_COUPON) if is_lone else shop.details(order)

@@ -5,7 +5,7 @@ import pytest
 from django.core.checks import run_checks
 
 from django_delayq import BrokerError, BrokerUnavailable, get_queue
-from django_delayq.broker import Claims, Leases, Link, get_server
+from django_delayq.broker import Claims, Client, Leases, get_server
 from tests.broker.looking import BASE, depths, drain, ids
 from tests.outbox.helpers import relay_all
 from tests.process.helpers import wait_for_record
@@ -111,25 +111,25 @@ def test_what_is_enqueued_during_a_move_waits_in_the_outbox(cluster):
 
 
 def test_a_clearance_ends_when_its_queue_moves_to_a_node_that_is_connected_already(cluster, client):
-    link = Link(get_server(), "guarded")
+    link = Client(get_server(), "guarded")
     claims = Claims(link, "default", 15, guarded=True)
     link.command("mail", "PING")
     claims.exchange(0)
-    claims.clearance = claims.situation
+    claims.permit = claims.required_permit
     echo.enqueue()
 
     with cluster.moving("default", cluster.homes["mail"]):
         pass
 
     assert claims.exchange(1).jobs == []
-    claims.clearance = claims.situation
+    claims.permit = claims.required_permit
     assert claims.exchange(1).jobs
 
 
 def test_a_clearance_ends_with_an_outage_that_broke_no_connection(cluster, client):
-    claims = Claims(Link(get_server(), "guarded"), "default", 15, guarded=True)
+    claims = Claims(Client(get_server(), "guarded"), "default", 15, guarded=True)
     claims.exchange(0)
-    claims.clearance = claims.situation
+    claims.permit = claims.required_permit
     node = cluster.homes["default"].client
 
     node.config_set("min-replicas-to-write", 1)

@@ -5,21 +5,21 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from .snapshots import Snapshot
+from .snapshots import PgSnapshot
 
 
-class Bookmark(NamedTuple):
+class SendCursor(NamedTuple):
     """If Redis has the row `token`, it has all of the group's that the snapshots show."""
 
     token: str
     micros: int  # when Redis applied that row
-    snapshots: Mapping[str, Snapshot]  # by database
+    snapshots: Mapping[str, PgSnapshot]  # by database
 
 
 @dataclass(slots=True)
 class GroupUse:
     sends: int = 0
-    bookmark: Bookmark | None = None
+    cursor: SendCursor | None = None
 
 
 @functools.lru_cache(1000)
