@@ -35,7 +35,7 @@ class Enqueuer:
         self._options = options
         self._overrides = options.overrides()
         self._batch = limits.enqueue_command(options, [])
-        self._group = "" if options.key is None else ids.group_of_key(options.key)
+        self._partition = "" if options.key is None else ids.partition_of_key(options.key)
         self._direct = DirectEnqueue(options.queue, self._batch) if options.key is None else None
 
     def prepare(self, args: Sequence[object], kwargs: Mapping[str, object]) -> bytes:
@@ -78,7 +78,7 @@ class Enqueuer:
         options = self._options
         if context := _capture(options):
             payload = _with_context(options, payload, context)
-        token = ids.new_tokens(1, self._group)[0]
+        token = ids.new_tokens(1, self._partition)[0]
         job = Job(options.queue, token)
         self._send(choose_database(options.database), [[(token, payload)]], [job])
         return job
@@ -113,7 +113,7 @@ class Enqueuer:
         jobs: list[Job] = []
         new_jobs = []
         for payloads in batches:
-            tokens = ids.new_tokens(len(payloads), self._group)
+            tokens = ids.new_tokens(len(payloads), self._partition)
             new_jobs.append(list(zip(tokens, payloads, strict=True)))
             jobs += [Job(options.queue, token) for token in tokens]
         self._send(alias, new_jobs, jobs)

@@ -25,7 +25,7 @@ _DIGITS = "0123456789abcdefghijklmnopqrstuv"
 _PAIRS = [first + second for first in _DIGITS for second in _DIGITS]
 _SHIFTS = range(60, -1, -10)
 _RANDOM_BITS = 35
-_GROUP_DIGITS = 4
+_PARTITION_DIGITS = 4
 
 
 class _Tokens:
@@ -36,20 +36,20 @@ class _Tokens:
 
     def reset(self) -> None:
         self._lock = threading.Lock()
-        self._last = self._spare_group = 0
+        self._last = self._spare_partition = 0
 
-    def take(self, count: int, group: str = "") -> list[str]:
+    def take(self, count: int, partition: str = "") -> list[str]:
         """They share their group, which is a random one unless it is given."""
         floor = (time.time_ns() // 1_000_000) << _RANDOM_BITS
         with self._lock:
             if self._last < floor:
                 chance = int.from_bytes(os.urandom(8))
-                self._last, self._spare_group = floor | chance >> 65 - _RANDOM_BITS, chance
+                self._last, self._spare_partition = floor | chance >> 65 - _RANDOM_BITS, chance
             number = self._last
             self._last += count
-            self._spare_group += 1
-            group = group or _group(self._spare_group)
-        return [_head(each) + group for each in range(number + 1, number + count + 1)]
+            self._spare_partition += 1
+            partition = partition or _partition(self._spare_partition)
+        return [_head(each) + partition for each in range(number + 1, number + count + 1)]
 
     def rewind(self, to: int = 0) -> int:
         """For a clock that is set back on purpose. Returns what `to` would undo this."""
@@ -62,14 +62,14 @@ _tokens = _Tokens()
 new_tokens, rewind = _tokens.take, _tokens.rewind
 
 
-def new_token(group: str = "") -> str:
-    return new_tokens(1, group)[0]
+def new_token(partition: str = "") -> str:
+    return new_tokens(1, partition)[0]
 
 
 def token_of_tick(task: str, millis: int) -> str:
     """Every process gives a tick's job the same id, so one that fires again is known as that."""
     digest = int.from_bytes(hashlib.sha256(f"{task} {millis}".encode()).digest())
-    return _head(millis << _RANDOM_BITS | digest >> 256 - _RANDOM_BITS) + _group(digest)
+    return _head(millis << _RANDOM_BITS | digest >> 256 - _RANDOM_BITS) + _partition(digest)
 
 
 def _head(number: int) -> str:
@@ -82,21 +82,21 @@ def _stem(number: int) -> str:
     return "".join([_PAIRS[number >> shift & 1023] for shift in _SHIFTS])
 
 
-def _group(number: int) -> str:
+def _partition(number: int) -> str:
     return _PAIRS[number >> 10 & 1023] + _PAIRS[number & 1023]
 
 
-def group_of_key(key: str) -> str:
-    return _group(zlib.crc32(key.encode()))
+def partition_of_key(key: str) -> str:
+    return _partition(zlib.crc32(key.encode()))
 
 
-def group_of_token(token: str) -> str:
-    return token[-_GROUP_DIGITS:]
+def partition_of_token(token: str) -> str:
+    return token[-_PARTITION_DIGITS:]
 
 
 def created_millis(token: str) -> int:
     """When the token was made, by its producer's clock."""
-    return int(token[:-_GROUP_DIGITS], 32) >> _RANDOM_BITS
+    return int(token[:-_PARTITION_DIGITS], 32) >> _RANDOM_BITS
 
 
 def join(queue: str, token: str) -> str:

@@ -75,12 +75,12 @@ def _prune_markers(alias: str, aliases: Sequence[str]) -> Iterator[Pruned]:
 
 def _may_run_again(job_ids: Sequence[str], aliases: Sequence[str]) -> set[str]:
     """A job goes from an outbox to Redis and the records, so they are asked in that order."""
-    groups = set(map(ids.group_of_token, job_ids))
+    partitions = set(map(ids.partition_of_token, job_ids))
     waiting: set[str] = set()
     for alias in aliases:
-        rows = tables.OutboxRow.objects.using(alias).filter(group__in=groups)
+        rows = tables.OutboxRow.objects.using(alias).filter(group__in=partitions)
         waiting.update(rows.values_list("group", flat=True))
-    alive = {job_id for job_id in job_ids if ids.group_of_token(job_id) in waiting}
+    alive = {job_id for job_id in job_ids if ids.partition_of_token(job_id) in waiting}
     for queue, of_queue in ids.by_queue(job_ids).items():
         alive.update(ids.join(queue, token) for token in get_store(queue).held(of_queue))
     records = tables.JobRecord.objects.using(tables.records_alias()).filter(pk__in=job_ids)

@@ -101,7 +101,7 @@ def submit(
                 alias, rows, partial(_send_if_committed, rows, on_accepted)
             ).register()
         else:
-            rows = [Row("", alias, op.group, time.time_ns() // 1000, op) for op in operations]
+            rows = [Row("", alias, op.partition, time.time_ns() // 1000, op) for op in operations]
             on_commit.CommitHook(alias, rows, lambda: on_accepted(_apply(operations))).register()
         return [None] * len(operations)
 
@@ -160,7 +160,7 @@ def _apply_as(rows: Sequence[Row]) -> Replies:
 def _send_before_commit(rows: Sequence[Row], alias: str) -> Replies:
     """One queue's rows. They are still written, in case Redis loses them."""
     assert rows[0].operation is not None
-    OutboxSender(rows[0].operation.queue, alias).send({row.group for row in rows})
+    OutboxSender(rows[0].operation.queue, alias).send({row.partition for row in rows})
     replies = _apply_as(rows)
     _add_to_transaction(rows, alias)
     on_commit.CommitHook(alias, rows, partial(_send, rows)).register()
@@ -195,7 +195,7 @@ def _rows(operations: Sequence[Operation], alias: str, since: float) -> list[Row
         server.set_clock(operations[0].queue)
     now = server.clock(operations[0].queue).not_before(since)
     return [
-        Row(ids.new_token(), alias, operation.group, int(now * 1e6), operation.called_at(now))
+        Row(ids.new_token(), alias, operation.partition, int(now * 1e6), operation.called_at(now))
         for operation in operations
     ]
 
@@ -262,9 +262,11 @@ def _send_unread(rows: Sequence[Row], since: float) -> Replies:
     """
     server = get_server()
     steps = []
-    for token, alias, group, _, operation, _ in rows:
+    for token, alias, partition, _, operation, _ in rows:
         assert operation is not None
-        steps.append([DeliveryStep(token, operation.command, f"{group} {alias}", operation.origin)])
+        steps.append(
+            [DeliveryStep(token, operation.command, f"{partition} {alias}", operation.origin)]
+        )
     assert operation is not None
     deliveries, sent = Deliveries(server, operation.queue, server.breaker), set[str]()
     try:
@@ -288,7 +290,7 @@ def _send(rows: Sequence[Row]) -> Replies:
         own = list(grouped)
         outbox_sender = OutboxSender(queue, own[0].database, get_server().breaker)
         try:
-            outbox_sender.send({row.group for row in own})
+            outbox_sender.send({row.partition for row in own})
             outbox_sender.ask_for_receipts(row.token for row in own)
             if any(row.token not in outbox_sender.receipts and table.has(row) for row in own):
                 _say_pending("Redis is full, or an earlier row cannot be read.")

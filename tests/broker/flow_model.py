@@ -153,7 +153,7 @@ class FlowModel(Model):
 
     def note_exchange(self, queue):
         """For an ordinary exchange, whether or not it gives anything."""
-        for job in self._lined_up(queue, isolated=True):
+        for job in self._lined_up(queue, alone=True):
             self._gives_way_until[job.task] = self._gives_way_until[queue] = self.now + GIVE_WAY
 
     def start(self, job, owner):
@@ -195,7 +195,7 @@ class FlowModel(Model):
 
     def _suspects(self, job):
         """The due ones in the job's queue that their task's rate lets start."""
-        due = [other for other in self._lined_up(job.queue, isolated=True) if other.due <= self.now]
+        due = [other for other in self._lined_up(job.queue, alone=True) if other.due <= self.now]
         return [other for other in due if self._opening(other.task) <= self.now]
 
     def _has_slot(self, job, spare=0):
@@ -209,7 +209,7 @@ class FlowModel(Model):
         return latest[others] + scope.window if 0 <= others < len(latest) else 0
 
     def _owed_from(self, job):
-        suspects = [] if job.is_suspect else self._lined_up(job.queue, isolated=True)
+        suspects = [] if job.is_suspect else self._lined_up(job.queue, alone=True)
         in_its_slot = any(suspect.slot == job.slot for suspect in suspects)
         if not self._has_slot(job, spare=in_its_slot):
             return inf

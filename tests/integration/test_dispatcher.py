@@ -27,7 +27,9 @@ def burst(redis_server, configure, monkeypatch):
         plan = WorkerConfig(
             ("default",), 1, threads, 200, grace=5, burst=True, verbosity=0, ticks_until=0
         )
-        dispatcher.Dispatcher(plan, get_server(), "child", SharedState(plan.capacity), reporter).run()
+        dispatcher.Dispatcher(
+            plan, get_server(), "child", SharedState(plan.capacity), reporter
+        ).run()
 
     yield burst
     reporter.flush(5)

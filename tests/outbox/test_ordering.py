@@ -147,7 +147,7 @@ def test_a_broken_row_holds_back_only_its_own_key(caplog, old, new, complaint):
     with unsent():
         echo.using(key="broken").enqueue()
         healthy = echo.using(key="healthy").enqueue()
-    broken = OutboxRow.objects.filter(group=job_ids.group_of_key("broken"))
+    broken = OutboxRow.objects.filter(group=job_ids.partition_of_key("broken"))
     broken.update(body=broken.get().body.replace(old, new))
 
     assert echo.by_key("broken").cancel() == "pending"

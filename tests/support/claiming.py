@@ -13,10 +13,10 @@ from django_delayq.worker.execution import outcomes
 
 
 class HandWorker:
-    def __init__(self, queue="default", *, lease=15, alone=False):
+    def __init__(self, queue="default", *, lease=15, isolated=False):
         self.owner = f"by-hand:{secrets.token_hex(3)}"
         self.claims = Claims(
-            Client(get_server(), self.owner), queue, lease, QueueLimits(queue), isolated=alone
+            Client(get_server(), self.owner), queue, lease, QueueLimits(queue), isolated=isolated
         )
 
     def claim(self, count=1):

@@ -46,21 +46,21 @@ def test_other_text_is_no_id(text):
 
 def test_a_keyed_jobs_token_shares_its_keys_group_and_still_ascends():
     keys = [str(number) for number in range(1000)]
-    tokens = [ids.new_token(ids.group_of_key(key)) for key in keys]
+    tokens = [ids.new_token(ids.partition_of_key(key)) for key in keys]
 
-    assert list(map(ids.group_of_token, tokens)) == list(map(ids.group_of_key, keys))
+    assert list(map(ids.partition_of_token, tokens)) == list(map(ids.partition_of_key, keys))
     assert tokens == sorted(tokens)
-    assert len(set(map(ids.group_of_token, tokens))) > 990
+    assert len(set(map(ids.partition_of_token, tokens))) > 990
 
 
 def test_tokens_that_are_made_together_ascend_and_share_a_group():
     before, tokens, after = ids.new_token(), ids.new_tokens(3000), ids.new_token()
 
     assert [before, *tokens, after] == sorted({before, *tokens, after})
-    assert len(set(map(ids.group_of_token, tokens))) == 1
+    assert len(set(map(ids.partition_of_token, tokens))) == 1
 
 
 def test_tokens_of_one_millisecond_have_groups_of_their_own(monkeypatch):
     monkeypatch.setattr(time, "time_ns", lambda: 10**18)
 
-    assert len({ids.group_of_token(ids.new_token()) for _ in range(2000)}) == 2000
+    assert len({ids.partition_of_token(ids.new_token()) for _ in range(2000)}) == 2000

@@ -78,8 +78,8 @@ def _store_batch(checkpoint: checkpoints.CheckpointState, batch: EventBatch) -> 
         if job := lost_jobs.job_of_step(checkpoint.queue, name):
             restored.append(job)
         else:
-            group, _, database = note.partition(" ")
-            rows.append(outbox_cleanup.Spent(name, group, database))
+            partition, _, database = note.partition(" ")
+            rows.append(outbox_cleanup.Spent(name, partition, database))
 
     def finish() -> None:
         # First, since SQLite does not wait for its lock if a transaction starts with a read.

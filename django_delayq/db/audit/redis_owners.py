@@ -60,8 +60,8 @@ def is_database_current(queue: str, owner: Owner) -> bool:
         return False
     if not owner.last_delivery:
         return True
-    token, group, alias = owner.last_delivery.split(" ", 2)
-    rows = tables.OutboxRow.objects.using(alias).filter(group=group, token=token)
+    token, partition, alias = owner.last_delivery.split(" ", 2)
+    rows = tables.OutboxRow.objects.using(alias).filter(group=partition, token=token)
     # The row is gone if its events have just been stored.
     return (alias in connections and rows.exists()) or (
         checkpoints.read(queue).position.entry != owner.stored.entry

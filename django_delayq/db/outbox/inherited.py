@@ -26,8 +26,8 @@ def read(alias: str, queue: str, **conditions: object) -> Iterator[Row]:
     found = _rows(alias, queue).filter(**conditions)
     columns, after = found.values_list("token", "group", "called", "body", "pk"), 0
     while page := list(columns.filter(pk__gt=after)[: paging.SIZE // 10]):
-        for token, group, called, body, after in page:
-            yield Row(token, alias, group, called, decode(queue, body), after)
+        for token, partition, called, body, after in page:
+            yield Row(token, alias, partition, called, decode(queue, body), after)
 
 
 def release(alias: str, queue: str) -> None:
@@ -75,7 +75,7 @@ def _addressed(queue: str, row: Row, target: Target, inherited: Iterable[str]) -
     records = lost_jobs.all_records(queue).filter(meant, state__in=lost_jobs.IN_REDIS)
     job_ids = records.filter(installation__in=inherited).values_list("pk", flat=True)
     tokens = set(ids.by_queue(job_ids)[queue])
-    for earlier in read(row.database, queue, group=row.group):
+    for earlier in read(row.database, queue, group=row.partition):
         if operation := earlier.operation:
             theirs = operation.target
             has_key = theirs and theirs.token_or_key == name and set(theirs.names) & set(names)
@@ -98,13 +98,13 @@ def _keep(row: Row, token: str) -> None:
     # The same for every sender of the row.
     name = hashlib.sha256(f"{row.token} {token}".encode()).hexdigest()[:20]
     table = tables.OutboxRow.objects.using(row.database)
-    if not table.filter(group=row.group, token=name).exists():
+    if not table.filter(group=row.partition, token=name).exists():
         table.create(
             token=name,
             prefix=pairing.inherited_prefix(),
             database=row.database,
             queue=queue,
-            group=row.group,
+            group=row.partition,
             called=row.called,
             body=body,
         )

@@ -55,12 +55,12 @@ class Operation(NamedTuple):
         )
 
     @property
-    def group(self) -> str:
+    def partition(self) -> str:
         target = self.target
         if target is None:
-            return ids.group_of_token(self.tokens[0])
-        group_of = ids.group_of_key if target.names else ids.group_of_token
-        return group_of(target.token_or_key)
+            return ids.partition_of_token(self.tokens[0])
+        partition_of = ids.partition_of_key if target.names else ids.partition_of_token
+        return partition_of(target.token_or_key)
 
     @property
     def is_timed(self) -> bool:
@@ -119,7 +119,7 @@ class Row(NamedTuple):
 
     token: str
     database: str
-    group: str
+    partition: str
     called: int
     operation: Operation | None
     id: int = 0

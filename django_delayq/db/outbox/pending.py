@@ -20,7 +20,7 @@ _LATEST = 20
 
 def job(queue: str, token: str) -> StoredJob | None:
     """The job, if it is committed and Redis is not known to have it."""
-    for row in _unsent(queue, ids.group_of_token(token), enqueuing=token):
+    for row in _unsent(queue, ids.partition_of_token(token), enqueuing=token):
         if row.operation and token in row.operation.tokens:
             return row.operation.pending_job(token, row.called / 1e6)
     return None
@@ -34,10 +34,10 @@ class Successor(NamedTuple):
 
 
 def successor(queue: str, key: Target) -> Successor | None:
-    group = ids.group_of_key(key.token_or_key)
+    partition = ids.partition_of_key(key.token_or_key)
     own = merged(list(on_commit.uncommitted(alias)) for alias in connections)
     found, holder_stays = None, True
-    for row in _unsent(queue, group) + [row for row in own if row.group == group]:
+    for row in _unsent(queue, partition) + [row for row in own if row.partition == partition]:
         if not (operation := row.operation) or operation.queue != queue:
             continue
         command, target = operation.command, operation.target or Target("")
@@ -55,9 +55,9 @@ def successor(queue: str, key: Target) -> Successor | None:
     return Successor(found, holder_stays) if found else None
 
 
-def _unsent(queue: str, group: str, enqueuing: str = "") -> list[Row]:
+def _unsent(queue: str, partition: str, enqueuing: str = "") -> list[Row]:
     def read(alias: str) -> list[Row]:
-        return OutboxTable(alias, queue).latest(group, _LATEST, enqueuing)
+        return OutboxTable(alias, queue).latest(partition, _LATEST, enqueuing)
 
     rows = merged(sql.outside_event_loop(lambda: aliases.in_each(read)))
     server = get_server()

@@ -13,7 +13,7 @@ from .snapshots import PgSnapshot
 from .table import OutboxTable, RowHeader
 
 _PAGE = 500
-_GROUPS = 50
+_PARTITIONS = 50
 
 
 @dataclass(slots=True)
@@ -56,10 +56,10 @@ def _relay(
     for page in pages:
         applied = _applied(queue, page, runner)
         missing = [entry for entry in page if entry.token not in applied]
-        groups = list(dict.fromkeys(entry.group for entry in missing))
+        partitions = list(dict.fromkeys(entry.partition for entry in missing))
         outbox_sender = OutboxSender(queue, table.alias, runner, doubts_marks=thorough)
-        for start in range(0, len(groups), _GROUPS):
-            _send(outbox_sender, groups[start : start + _GROUPS])
+        for start in range(0, len(partitions), _PARTITIONS):
+            _send(outbox_sender, partitions[start : start + _PARTITIONS])
         if outbox_sender.met_spent_rows:
             outbox_cleanup.sweep(table.alias)
         # Only rows that pile up are worth a write. Others are deleted before the next round.
@@ -70,19 +70,19 @@ def _relay(
     return relayed
 
 
-def _send(outbox_sender: OutboxSender, groups: list[str]) -> None:
+def _send(outbox_sender: OutboxSender, partitions: list[str]) -> None:
     """A row that Redis refuses must hold back no other group."""
     try:
-        outbox_sender.send(groups)
+        outbox_sender.send(partitions)
     except BrokerUnavailable:
         raise
     except BrokerError as error:
-        if len(groups) == 1:
+        if len(partitions) == 1:
             message = "A row of the group %r in the outbox cannot be applied. %s"
-            log_throttled(message, groups[0], error, level=logging.ERROR)
+            log_throttled(message, partitions[0], error, level=logging.ERROR)
             return
-        for group in groups:
-            _send(outbox_sender, [group])
+        for partition in partitions:
+            _send(outbox_sender, [partition])
 
 
 def count_unsent(alias: str, queue: str) -> int:

@@ -66,22 +66,22 @@ def steps_before(
             enqueued.update(row.operation.tokens)
             token_or_key, names = row.operation.target
             if names:
-                by_key.update({(name, token_or_key): row.group for name in names})
+                by_key.update({(name, token_or_key): row.partition for name in names})
             else:
-                by_id[ids.join(checkpoint.queue, token_or_key)] = row.group
+                by_id[ids.join(checkpoint.queue, token_or_key)] = row.partition
     found = defaultdict(list)
     # Of a long list, PostgreSQL does not see for itself that its partial index has all the keys.
     keyed = Q(key__in={key for _, key in by_key}) & ~Q(key="")
     for record in candidates.filter(Q(pk__in=by_id) | keyed):
-        group = by_id.get(record.job_id) or by_key.get((record.task, record.key))
+        partition = by_id.get(record.job_id) or by_key.get((record.task, record.key))
         token = record.job_id.rpartition(".")[2]
         is_left = more_follow and token not in enqueued and _is_in_outbox(checkpoint.queue, token)
-        if group and not is_left:
-            found[group].append(record)
+        if partition and not is_left:
+            found[partition].append(record)
     # Once the checkpoint has moved on, an unfinished record no longer means a lost job.
     if is_news and checkpoints.read(checkpoint.queue) != checkpoint:
         raise Refused(SyncStatus.STALE_READ)
-    return {group: steps(records) for group, records in found.items()}
+    return {partition: steps(records) for partition, records in found.items()}
 
 
 def _step(record: "JobRecord") -> DeliveryStep:
@@ -120,5 +120,5 @@ def _must_wait_again(job: StoredJob) -> bool:
 
 
 def _is_in_outbox(queue: str, token: str) -> bool:
-    group = ids.group_of_token(token)
-    return any(aliases.in_each(lambda alias: OutboxTable(alias, queue).latest(group, 1, token)))
+    partition = ids.partition_of_token(token)
+    return any(aliases.in_each(lambda alias: OutboxTable(alias, queue).latest(partition, 1, token)))

@@ -17,11 +17,11 @@ class SendCursor(NamedTuple):
 
 
 @dataclass(slots=True)
-class GroupUse:
+class PartitionUse:
     sends: int = 0
     cursor: SendCursor | None = None
 
 
 @functools.lru_cache(1000)
-def use_of(queue: str, group: str) -> GroupUse:
-    return GroupUse()
+def use_of(queue: str, partition: str) -> PartitionUse:
+    return PartitionUse()

@@ -88,20 +88,20 @@ class OutboxSender:
         self._doubts_marks = doubts_marks
         self._deliveries = Deliveries(get_server(), queue, runner)
 
-    def send(self, groups: Collection[str]) -> None:
-        if len(groups) == 1 and self._is_busy(*groups):
-            self._send_many(*groups)
+    def send(self, partitions: Collection[str]) -> None:
+        if len(partitions) == 1 and self._is_busy(*partitions):
+            self._send_many(*partitions)
             return
-        if (load := self._carry(partial(self._all_if_few, groups))) is not None:
+        if (load := self._carry(partial(self._all_if_few, partitions))) is not None:
             repeated = [row for row in load.rows if self._was_repeated(row)]
             if sum(map(_size, repeated)) > _LARGE:
                 self._in_each_outbox(partial(self._mark_sent, load.rows))
             return
-        for group in groups:
-            if len(groups) > 1:
-                self.send([group])
+        for partition in partitions:
+            if len(partitions) > 1:
+                self.send([partition])
             else:
-                self._send_many(group)
+                self._send_many(partition)
 
     def ask_for_receipts(self, tokens: Iterable[str]) -> None:
         """For the rows that `send` did not find, because another process had sent them."""
@@ -111,31 +111,39 @@ class OutboxSender:
     def _in_each_outbox(self, act: Callable[[OutboxTable], T]) -> list[T]:
         return aliases.in_each(lambda alias: act(OutboxTable(alias, self._queue)), self._alias)
 
-    def _is_busy(self, group: str) -> bool:
+    def _is_busy(self, partition: str) -> bool:
         """Counts this send, and says whether the group may have many deleted rows to go through."""
         if self._doubts_marks or not self._alias or connections[self._alias].vendor != "postgresql":
             return False
-        use = send_cursors.use_of(self._queue, group)
+        use = send_cursors.use_of(self._queue, partition)
         use.sends += 1
         return use.sends > _FEW
 
     def _was_repeated(self, row: Row) -> bool:
         return row.token in self.receipts and not self.receipts[row.token].is_new
 
-    def _all_if_few(self, groups: Collection[str]) -> _Load | None:
-        if len(groups) == 1 and not self._doubts_marks and (load := self._in_one_query(*groups)):
+    def _all_if_few(self, partitions: Collection[str]) -> _Load | None:
+        if (
+            len(partitions) == 1
+            and not self._doubts_marks
+            and (load := self._in_one_query(*partitions))
+        ):
             return load
-        limit, sent_too = _FEW + 2 * len(groups), self._doubts_marks
-        found = self._in_each_outbox(lambda rows: rows.of_groups(groups, limit, sent_too=sent_too))
+        limit, sent_too = _FEW + 2 * len(partitions), self._doubts_marks
+        found = self._in_each_outbox(
+            lambda rows: rows.of_partitions(partitions, limit, sent_too=sent_too)
+        )
         whole = [rows for rows in found if rows is not None]
         return _Load(merged(whole)) if len(whole) == len(found) else None
 
-    def _in_one_query(self, group: str) -> _Load | None:
+    def _in_one_query(self, partition: str) -> _Load | None:
         """Saves a caller a round trip where the only outbox in use is beside the records."""
         alias = tables.records_alias()
         if self._alias != alias or not aliases.is_alone_in_use(alias):
             return None
-        read = partial(OutboxTable(alias, self._queue).of_group_with_checkpoint, group, _FEW)
+        read = partial(
+            OutboxTable(alias, self._queue).of_partition_with_checkpoint, partition, _FEW
+        )
         try:
             found = sql.in_savepoint(alias, read)
         except DatabaseError:
@@ -145,18 +153,18 @@ class OutboxSender:
             return None
         return found and _Load(found[0], checkpoint=found[1])
 
-    def _send_many(self, group: str) -> None:
-        use = send_cursors.use_of(self._queue, group)
+    def _send_many(self, partition: str) -> None:
+        use = send_cursors.use_of(self._queue, partition)
         partial_losses, last_page, cursor = 0, None, None if self._doubts_marks else use.cursor
         while partial_losses < _TRIES:
-            load = self._carry(partial(self._next_page, group, cursor))
+            load = self._carry(partial(self._next_page, partition, cursor))
             assert load is not None
             if cursor and not self._has_all(load.expected):
                 # As a rule, its receipt has only run out.
                 use.sends, use.cursor, cursor = 0, None, None
                 continue
             if not self._has_all(load.expected):
-                self._in_each_outbox(lambda table: table.mark_unsent(group))
+                self._in_each_outbox(lambda table: table.mark_unsent(partition))
                 self.receipts.clear()
                 partial_losses, last_page = partial_losses + 1, None
                 continue
@@ -170,13 +178,16 @@ class OutboxSender:
                 return
             last_page = page
 
-    def _next_page(self, group: str, cursor: SendCursor | None) -> _Load:
+    def _next_page(self, partition: str, cursor: SendCursor | None) -> _Load:
         known, micros, since = cursor or SendCursor("", 0, {})
         # The unsent rows first: one that is marked meanwhile then still precedes the last mark.
         found = self._in_each_outbox(
-            lambda table: (table.alias, *table.first_unsent(group, _PAGE, since.get(table.alias)))
+            lambda table: (
+                table.alias,
+                *table.first_unsent(partition, _PAGE, since.get(table.alias)),
+            )
         )
-        last = self._in_each_outbox(lambda table: table.last_sent(group, micros))
+        last = self._in_each_outbox(lambda table: table.last_sent(partition, micros))
         expected = list(filter(None, [known, *last]))
         for token in expected:
             self.receipts.pop(token, None)
@@ -268,7 +279,7 @@ class OutboxSender:
         """Whether a job gets its key can depend on a queue that its task has left."""
         for row in rows if self._detours else ():
             for queue in row.operation.elsewhere if row.operation else ():
-                OutboxSender(queue, self._alias, self._runner, detours=False).send([row.group])
+                OutboxSender(queue, self._alias, self._runner, detours=False).send([row.partition])
 
     def _keep(self, receipts: dict[str, Receipt]) -> None:
         self.receipts.update(receipts)
@@ -289,13 +300,13 @@ def _size(row: Row) -> int:
 
 
 def _chains(consulted: _Consulted, load: _Load) -> list[sender_batches.Chain]:
-    by_group = defaultdict(list)
+    by_partition = defaultdict(list)
     for row in consulted.rows:
-        by_group[row.group].append(row)
+        by_partition[row.partition].append(row)
     first = [DeliveryStep(token) for token in load.expected]
     whole = [
-        [*first, *_with_restores(_steps(rows), consulted.restores.get(group, []))]
-        for group, rows in by_group.items()
+        [*first, *_with_restores(_steps(rows), consulted.restores.get(partition, []))]
+        for partition, rows in by_partition.items()
     ]
     return [
         sender_batches.unfinished(each) if load.more_follow else each for each in whole or [first]
@@ -319,7 +330,7 @@ def _with_restores(steps: list[DeliveryStep], restores: list[DeliveryStep]) -> l
 
 def _steps(rows: list[Row]) -> list[DeliveryStep]:
     steps = []
-    for token, database, group, _, operation, row_id in rows:
+    for token, database, partition, _, operation, row_id in rows:
         if operation is None:
             log_throttled(
                 "Row %d in the outbox of the database %r cannot be read, and holds back later "
@@ -330,6 +341,6 @@ def _steps(rows: list[Row]) -> list[DeliveryStep]:
             )
             break
         steps.append(
-            DeliveryStep(token, operation.resolved(), f"{group} {database}", operation.origin)
+            DeliveryStep(token, operation.resolved(), f"{partition} {database}", operation.origin)
         )
     return steps

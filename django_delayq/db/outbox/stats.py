@@ -86,8 +86,8 @@ def _window(rows: QuerySet["OutboxRow"]) -> tuple[list[Row], bool]:
     """The first rows, and whether any follow."""
     found = list(rows.values_list("token", "database", "group", "called", "id")[: _WINDOW + 1])
     first = [
-        Row(token, alias, group, called, None, row_id)
-        for token, alias, group, called, row_id in found[:_WINDOW]
+        Row(token, alias, partition, called, None, row_id)
+        for token, alias, partition, called, row_id in found[:_WINDOW]
     ]
     return first, len(found) > _WINDOW
 

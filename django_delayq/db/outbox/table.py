@@ -27,7 +27,7 @@ _INSERT = (
 _SELECT = "SELECT {id}, {token}, {group}, {called}, {body}"
 _SELECT_UNMARKED = "SELECT {id}, {token}, {group}, {called}, CASE WHEN {sent} = %s THEN {body} END"
 _SELECT_ENTRIES = "SELECT {id}, {token}, {group}, {sent}, {xid}"
-_BY_GROUP, _BY_QUEUE = "delayq_outbox_by_group", "delayq_outbox_by_queue"
+_BY_PARTITION, _BY_QUEUE = "delayq_outbox_by_group", "delayq_outbox_by_queue"
 _CHANGES = "delayq_outbox_changes"
 _HINTS = {"mysql": " FORCE INDEX ({})", "sqlite": " INDEXED BY {}"}
 _MARK = "UPDATE {table} SET {sent} = %s WHERE {id} = %s"
@@ -38,7 +38,7 @@ class RowHeader(NamedTuple):
 
     id: int
     token: str
-    group: str
+    partition: str
     sent: int
     xid: int
 
@@ -47,10 +47,10 @@ def add(alias: str, rows: Sequence[Row]) -> None:
     prefix, place = get_config().prefix, pairing.place()
     values = [
         value
-        for token, _, group, called, operation, _ in rows
+        for token, _, partition, called, operation, _ in rows
         if operation
         for value in (
-            *(token, prefix, alias, operation.queue, group, called),
+            *(token, prefix, alias, operation.queue, partition, called),
             *(encode(operation), operation.target is not None, place),
         )
     ]
@@ -93,61 +93,61 @@ class OutboxTable:
         # This thread would see its own transaction's rows as well.
         self._uncommitted = {row.token for row in on_commit.uncommitted(alias)}
 
-    def of_groups(
-        self, groups: Collection[str], limit: int, *, sent_too: bool = False
+    def of_partitions(
+        self, partitions: Collection[str], limit: int, *, sent_too: bool = False
     ) -> list[Row] | None:
         """In order. None if there are more than `limit` or, unless `sent_too`, any is marked."""
-        marks = ", ".join(["%s"] * len(groups))
+        marks = ", ".join(["%s"] * len(partitions))
         columns, unsent = (
             (_SELECT, ()) if sent_too else (_SELECT_UNMARKED, (tables.OutboxRow.UNSENT,))
         )
-        select = f"{columns}{_from(self.alias, _BY_GROUP)}{{group}} IN ({marks}) LIMIT %s"
-        values = *unsent, *self._own, *groups, limit + 1
+        select = f"{columns}{_from(self.alias, _BY_PARTITION)}{{group}} IN ({marks}) LIMIT %s"
+        values = *unsent, *self._own, *partitions, limit + 1
         return self._if_few(sql.fetch(self.alias, tables.OutboxRow, select, *values), limit)
 
-    def of_group_with_checkpoint(
-        self, group: str, limit: int
+    def of_partition_with_checkpoint(
+        self, partition: str, limit: int
     ) -> tuple[list[Row], CheckpointState] | None:
         """In one query, for the database that has the records. None also for no rows."""
         columns = sql.render_sql(self.alias, tables.Checkpoint, checkpoints.COLUMNS)
         join = sql.render_sql(self.alias, tables.Checkpoint, "LEFT JOIN {table} ON {name} = %s")
-        source, name = _from(self.alias, _BY_GROUP, join), checkpoints.full_name(self._queue)
+        source, name = _from(self.alias, _BY_PARTITION, join), checkpoints.full_name(self._queue)
         select = f"{_SELECT_UNMARKED}, {columns}{source}{{group}} = %s LIMIT %s"
-        values = tables.OutboxRow.UNSENT, name, *self._own, group, limit + 1
+        values = tables.OutboxRow.UNSENT, name, *self._own, partition, limit + 1
         found = sql.fetch(self.alias, tables.OutboxRow, select, *values)
         if not found or (rows := self._if_few(found, limit)) is None:
             return None
         return rows, checkpoints.from_columns(self._queue, found[0][5:])
 
     def first_unsent(
-        self, group: str, limit: int, since: PgSnapshot | None
+        self, partition: str, limit: int, since: PgSnapshot | None
     ) -> tuple[list[Row], PgSnapshot | None]:
         # PostgreSQL must not walk the primary key. Elsewhere, each xid is 0.
         order = "{id} + 0" if connections[self.alias].vendor == "postgresql" else "{xid}, {id}"
-        select = f"{_SELECT}{_from(self.alias, _BY_GROUP)}{{group}} = %s AND {{sent}} = %s"
-        values = *self._own, group, tables.OutboxRow.UNSENT
+        select = f"{_SELECT}{_from(self.alias, _BY_PARTITION)}{{group}} = %s AND {{sent}} = %s"
+        values = *self._own, partition, tables.OutboxRow.UNSENT
         found, snapshot = snapshots.fetch(
             self.alias, since, select, f"ORDER BY {order} LIMIT {limit}", *values
         )
         return sorted(self._committed(self._row(*each) for each in found), key=_id), snapshot
 
-    def last_sent(self, group: str, after: int) -> str | None:
+    def last_sent(self, partition: str, after: int) -> str | None:
         """`after` is a microsecond by Redis's clock."""
         select = (
-            f"SELECT {{token}}{_from(self.alias, _BY_GROUP)}"
+            f"SELECT {{token}}{_from(self.alias, _BY_PARTITION)}"
             "{group} = %s AND {sent} > %s AND {sent} < %s "
             "ORDER BY {sent} DESC, {xid} DESC, {id} DESC LIMIT 1"
         )
-        values = *self._own, group, after, tables.OutboxRow.UNSENT
+        values = *self._own, partition, after, tables.OutboxRow.UNSENT
         found = sql.fetch(self.alias, tables.OutboxRow, select, *values)
         return found[0][0] if found else None
 
-    def latest(self, group: str, limit: int, enqueuing: str = "") -> list[Row]:
+    def latest(self, partition: str, limit: int, enqueuing: str = "") -> list[Row]:
         """With the token `enqueuing`, only the row that adds that job."""
         where = "{group} = %s AND {body} LIKE %s ORDER BY {id} DESC LIMIT %s"
         # As `encode` writes a new job. A token has nothing that LIKE would read as a pattern.
         pattern = f'%["{enqueuing}","%' if enqueuing else "%"
-        return self._committed(self._read(where, group, pattern, limit))[::-1]
+        return self._committed(self._read(where, partition, pattern, limit))[::-1]
 
     def entries(self, after: RowHeader | None, limit: int, *, sent_too: bool) -> list[RowHeader]:
         """The marked rows come first."""
@@ -188,9 +188,9 @@ class OutboxTable:
                 [(micros_by_id[row_id], row_id) for row_id in free],
             )
 
-    def mark_unsent(self, group: str) -> None:
+    def mark_unsent(self, partition: str) -> None:
         unsent = tables.OutboxRow.UNSENT
-        self._select(group=group, sent__lt=unsent).update(sent=unsent)
+        self._select(group=partition, sent__lt=unsent).update(sent=unsent)
 
     def _after(
         self, column: str, value: int, row_id: int, *, is_last: bool
@@ -214,12 +214,12 @@ class OutboxTable:
         return _all(self.alias, queue=self._queue, **conditions)
 
     def _read(self, where: str, *values: object) -> list[Row]:
-        select = f"{_SELECT}{_from(self.alias, _BY_GROUP)}{where}"
+        select = f"{_SELECT}{_from(self.alias, _BY_PARTITION)}{where}"
         found = sql.fetch(self.alias, tables.OutboxRow, select, *self._own, *values)
         return [self._row(*each) for each in found]
 
-    def _row(self, row_id: int, token: str, group: str, called: int, body: str) -> Row:
-        return Row(token, self.alias, group, called, decode(self._queue, body), row_id)
+    def _row(self, row_id: int, token: str, partition: str, called: int, body: str) -> Row:
+        return Row(token, self.alias, partition, called, decode(self._queue, body), row_id)
 
     def _committed(self, rows: Iterable[Row]) -> list[Row]:
         return [row for row in rows if row.token not in self._uncommitted]

@@ -73,7 +73,7 @@ def _trace_and_send(queue: str, tokens: Sequence[str]) -> Iterator[Trace]:
     """A job in an outbox is sent on the way, since its queue may have no worker to do that."""
     for found in prerequisites.trace(queue, tokens):
         if found.job and found.job.state is State.PENDING:
-            OutboxSender(queue, None).send([ids.group_of_token(found.token)])
+            OutboxSender(queue, None).send([ids.partition_of_token(found.token)])
         yield found
 
 

@@ -110,7 +110,7 @@ def _enqueue_keyed(client, calls):
             when=When(delay),
             key=str(order),
             extras={"about": shop.label(order)},
-            jobs=[(ids.new_token(ids.group_of_key(str(order))), payload)],
+            jobs=[(ids.new_token(ids.partition_of_key(str(order))), payload)],
         )
         caller = f"off {server.config.audit_backlog} {sender} {number} * {server.identity.route}"
         pipeline.evalsha(sha, 1, server.key(task.queue, "meta"), caller, *batch.arguments())
