@@ -4,7 +4,7 @@ import pytest
 
 from tests.manual import pages
 
-PAGES = sorted(pages.DOCS.glob("*.md"))
+PAGES = sorted(pages.DOCS.rglob("*.md"))
 SHOP = pages.CHECKOUT / "example_project" / "README.md"
 
 
