@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, ClassVar
 
+from .core import fields
 from .core.hooks import ContextHook, EnqueueCall
 from .core.redaction.errors import Redactor
 from .core.text import class_name
@@ -120,7 +121,10 @@ def _current(span: trace.Span, parent: context.Context) -> Iterator[None]:
 def _record(span: trace.Span, attempt: Attempt, error: BaseException) -> None:
     if isinstance(error, Shutdown):
         span.set_attribute("delayq.outcome", "interrupted")
-    elif isinstance(error, RetryAfter) and attempt.job.tally("postponements") < MAX_POSTPONEMENTS:
+    elif (
+        isinstance(error, RetryAfter)
+        and attempt.job.number(fields.POSTPONEMENTS) < MAX_POSTPONEMENTS
+    ):
         span.set_attribute("delayq.outcome", "postponed")
     else:
         redactor = Redactor(attempt.job, attempt.arguments())

@@ -11,7 +11,7 @@ from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
 
 from ..broker import Cancel, Command, Reschedule, Target
-from ..core import ids
+from ..core import fields, ids
 from ..core.job import ENDED_STATES, Outcome, State, StoredJob
 from ..core.time_values import When, from_millis, to_local
 from ..db.outbox.operations import Operation
@@ -108,7 +108,7 @@ class _Cancel(_Action):
         return Cancel(Target(job.token), by=user), "Cancelled."
 
     def obstacle(self, job: StoredJob) -> Promise | None:
-        return self.too_late if "cancel" in job.extras else None
+        return self.too_late if job.has(fields.CANCEL_REQUESTED) else None
 
 
 ALL = (_RunNow, _Reschedule, _Cancel)
@@ -146,7 +146,11 @@ def _carry_out(request: HttpRequest, form: _Action, job: StoredJob) -> None:
         [reply] = submit([Operation(job.queue, change)], choose_database())
     outcome = Outcome(reply or Outcome.PENDING)
     # A job that was restored in mid-attempt is moved, although that attempt may be going on.
-    if outcome is Outcome.RUNNING and isinstance(change, Reschedule) and "adrift" in job.extras:
+    if (
+        outcome is Outcome.RUNNING
+        and isinstance(change, Reschedule)
+        and job.has(fields.MAY_BE_RUNNING)
+    ):
         outcome = Outcome.APPLIED
     if outcome or (outcome is Outcome.RUNNING and isinstance(change, Cancel)):
         note(words)

@@ -7,7 +7,7 @@ from django.http import Http404
 from django.utils.translation import gettext
 
 from ..broker import Target
-from ..core import ids
+from ..core import fields, ids
 from ..core.conf import get_config
 from ..core.job import FINAL_STATES, Failure, State, StoredJob
 from ..core.redaction.job_text import Display
@@ -69,20 +69,20 @@ def describe(job_id: str, viewer: Viewer) -> Context:
 def _belongs_in_redis(job: StoredJob) -> bool:
     """Without audit, an old record may be stale for good."""
     is_unfinished = job.state not in FINAL_STATES and job.state is not State.PENDING
-    return is_unfinished and (job.extras.get("audit") == 2 or get_config().audit != "off")
+    return is_unfinished and (job.get(fields.AUDIT_LEVEL) == 2 or get_config().audit != "off")
 
 
 def _facts(job: StoredJob, record: JobRecord | None) -> dict[str, Any]:
-    winner = job.extras.get("winner")
+    winner = job.get(fields.SUPERSEDED_BY)
     return {
         "priority": job.priority,
-        "group": job.extras.get("group"),
+        "labelled": job.labelled_fields().items(),
         "superseded_by": winner if ids.split(winner) else None,
         "enqueued_at": record and record.enqueued_at,
-        "expires": job.extras.get("expires"),
+        "expires": job.get(fields.EXPIRES_AT),
         "finished_at": record.finished_at if record and record.state == job.state else None,
-        "is_held_by_limit": job.state is State.WAITING and "waits" not in job.extras,
-        "is_last_attempt": job.state is State.RUNNING and "cancel" in job.extras,
+        "is_held_by_limit": job.state is State.WAITING and not job.has(fields.WAITING_SINCE),
+        "is_last_attempt": job.state is State.RUNNING and job.has(fields.CANCEL_REQUESTED),
     }
 
 

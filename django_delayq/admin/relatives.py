@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
-from ..core import codec, ids
+from ..core import ids
 from ..core.job import StoredJob
 from ..exceptions import BrokerError
 from ..models import Dependency, JobRecord
@@ -28,7 +28,7 @@ class Relatives(NamedTuple):
 
 
 def prerequisites(job: StoredJob, records: Records, *, has_redis: bool) -> Relatives:
-    return _relatives(codec.read_prerequisites(job.payload), records, has_redis)
+    return _relatives(job.prerequisites, records, has_redis)
 
 
 def dependents(job: StoredJob, records: Records, *, has_redis: bool) -> Relatives:

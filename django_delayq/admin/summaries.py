@@ -12,6 +12,7 @@ from django.urls import NoReverseMatch, reverse
 from django.utils.text import capfirst
 
 from ..broker import get_server, monotonic
+from ..core import fields
 from ..core.job import MALFORMED, Failure, Progress, State, StoredJob
 from ..core.options import related_object
 from ..core.redaction.job_text import Display
@@ -79,7 +80,7 @@ class Viewer:
             progress = replace(progress, note=display.text(progress.note) if may.payload else "")
         is_dead = is_live and job.state is State.DEAD
         is_unstarted = is_live and job.state in _UNSTARTED
-        may_retry = is_live and job.state is State.RUNNING and "cancel" not in job.extras
+        may_retry = is_live and job.state is State.RUNNING and not job.has(fields.CANCEL_REQUESTED)
         return Summary(
             id=job.id,
             queue=job.queue,

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from django.contrib.messages import ERROR, SUCCESS, WARNING
 from django.utils.translation import gettext, ngettext
 
+from ..core import fields
 from ..core.job import Outcome, StoredJob
 from ..engine import dead_letters
 from . import sources
@@ -99,4 +100,5 @@ class BulkResult:
 
 def _would_expire(job: StoredJob, now: int) -> bool:
     """A replay would end it for good without running it. A duration counts anew from then."""
-    return "expires_in" not in job.extras and float(job.extras.get("expires", now)) < now
+    expires = job.get(fields.EXPIRES_AT)
+    return not job.has(fields.EXPIRES_IN) and expires is not None and expires < now

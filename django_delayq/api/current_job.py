@@ -5,7 +5,7 @@ from typing import Any
 
 from asgiref.sync import sync_to_async
 
-from ..core import codec
+from ..core import codec, fields
 from ..core.job import StoredJob
 from ..core.runtime_context import running_job
 from ..core.time_values import from_millis
@@ -50,13 +50,13 @@ class CurrentJob:
     @property
     def tick(self) -> datetime | None:
         """The tick that made this job, if one did. No retry or replay moves it."""
-        tick = self._job.extras.get("tick")
+        tick = self._job.get(fields.TICK)
         return None if tick is None else from_millis(int(tick))
 
     @property
     def prerequisites(self) -> list[str]:
         """The ids of the jobs in `after`, each once."""
-        return codec.read_prerequisites(self._job.payload)
+        return self._job.prerequisites
 
     def results(self) -> list[Any]:
         """What the prerequisites returned, in their order."""

@@ -14,7 +14,7 @@ from typing import Any
 from asgiref.sync import sync_to_async
 
 from ..broker import Cancel, Command, Reschedule, Target
-from ..core import codec, ids
+from ..core import codec, fields, ids
 from ..core.job import ENDED_STATES, Failure, Outcome, Progress, State, StoredJob
 from ..core.options import Options
 from ..core.runtime_context import waiting_for_result
@@ -57,7 +57,7 @@ class JobInfo:
             priority=job.priority,
             attempts=job.attempts,
             due_at=from_millis(job.due),
-            superseded_by=job.extras.get("winner"),
+            superseded_by=job.get(fields.SUPERSEDED_BY),
             error=Failure.from_outcome(job.outcome),
             progress=job.progress,
         )
@@ -226,7 +226,7 @@ class Job(_Handle):
 
 def _result_of(job: StoredJob) -> Any:
     if job.state is not State.SUCCEEDED:
-        failure, winner = Failure.from_outcome(job.outcome), job.extras.get("winner")
+        failure, winner = Failure.from_outcome(job.outcome), job.get(fields.SUPERSEDED_BY)
         reason = f": job {winner} has its key" if winner else f": {failure}" if failure else ""
         raise JobFailed(f"Job {job.id} of {job.task} ended {job.state}{reason}")
     return codec.decode_result(job.id, job.outcome)

@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable
 from typing import NamedTuple
 
+from ..core import fields
 from ..core.job import EventKind, Settlement, State, StoredJob
 from ..exceptions import BrokerError
 from . import wire
@@ -184,7 +185,7 @@ class Claims:
             if settlement.kind in (EventKind.RETURNED, EventKind.DEFERRED):
                 self._starts.pop(settlement.job.claim_id, None)
         for job in jobs:
-            if "paced" in job.extras:
+            if job.has(fields.COUNTS_FOR_RATE):
                 number = int(job.claim.rpartition("/")[2])
                 self._starts[job.claim_id] = Start(now, job.token, number, job.task)
         while len(self._starts) > _STARTS_REMEMBERED:

@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
+from ..core import fields
 from ..core.job import StoredJob
 from ..core.time_values import When
 from . import wire
@@ -40,8 +41,12 @@ class Enqueue(NamedTuple):
     @property
     def script(self) -> str:
         """The one for a write past the outbox."""
-        is_plain = self.key is None and self.extras.keys() <= {"audit"}
+        is_plain = self.key is None and self.extras.keys() <= {fields.AUDIT_LEVEL.name}
         return "enqueue_plain" if is_plain else self.verb
+
+    @property
+    def expires_in(self) -> int:
+        return int(self.extras.get(fields.EXPIRES_IN.name, 0))
 
     def asked_for_by(self, user: str) -> "Enqueue":
         return self._replace(extras={**self.extras, "by": wire.user(user)})

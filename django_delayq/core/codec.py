@@ -21,7 +21,7 @@ from django.utils.functional import Promise
 from django.utils.safestring import SafeString
 
 from ..exceptions import ConfigurationError, SerializationError
-from .job import RESULT, Failure
+from .job import RESULT, Failure, read_overrides
 from .text import class_name
 
 T = TypeVar("T")
@@ -316,24 +316,10 @@ def encode_call(
     return flattener.dump([flat_args, named, overrides] if overrides else [flat_args, named])
 
 
-def read_overrides(payload: bytes) -> dict[str, Any]:
-    """The overrides alone, which takes none of a project's decoders."""
-    try:
-        _, _, overrides = json.loads(payload)
-        return dict(overrides)
-    except (RecursionError, TypeError, ValueError):
-        return {}
-
-
 def masked_at(payload: bytes) -> object:
     """The job's version when its payload was masked, or None if that is as it was enqueued."""
     # Most payloads need no parsing.
     return read_overrides(payload).get(MASKED_CALL) if MASKED_CALL.encode() in payload else None
-
-
-def read_prerequisites(payload: bytes) -> list[str]:
-    after = read_overrides(payload).get("after")
-    return [str(job_id) for job_id in after] if isinstance(after, list) else []
 
 
 def decode_call(payload: bytes) -> Call:

@@ -4,9 +4,12 @@ import json
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from enum import StrEnum
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
+from . import fields
 from .text import storable
+
+T = TypeVar("T")
 
 # The task name of a dead letter that holds bytes which were no job.
 MALFORMED = "<malformed>"
@@ -137,6 +140,15 @@ class Progress:
         return json.dumps([self.done, self.total, self.note], ensure_ascii=False)
 
 
+def read_overrides(payload: bytes) -> dict[str, Any]:
+    """The overrides alone, which takes none of a project's decoders."""
+    try:
+        _, _, overrides = json.loads(payload)
+        return dict(overrides)
+    except (RecursionError, TypeError, ValueError):
+        return {}
+
+
 class StoredJob(NamedTuple):
     """A job as Redis held it at one instant. docs/architecture.md describes the fields."""
 
@@ -169,15 +181,20 @@ class StoredJob(NamedTuple):
 
     @property
     def key(self) -> str | None:
-        return self.extras.get("key")
+        return self.get(fields.KEY)
 
     @property
     def about(self) -> str | None:
-        return self.extras.get("about")
+        return self.get(fields.ABOUT)
 
     @property
     def progress(self) -> Progress | None:
-        return Progress.from_text(self.extras["progress"]) if "progress" in self.extras else None
+        return Progress.from_text(text) if (text := self.get(fields.PROGRESS)) else None
+
+    @property
+    def prerequisites(self) -> list[str]:
+        job_ids = self.get(fields.PREREQUISITES)
+        return list(map(str, job_ids)) if isinstance(job_ids, list) else []
 
     @property
     def result(self) -> bytes | None:
@@ -186,9 +203,22 @@ class StoredJob(NamedTuple):
             return None
         return self.outcome.removeprefix(RESULT) or b"null"
 
-    def tally(self, name: str) -> int:
-        """How often the job has met `name`: failures, postponements, deferrals or losses."""
-        return int(self.extras.get(name, 0))
+    def get(self, field: fields.Field[T]) -> T | None:
+        values = read_overrides(self.payload) if field.in_payload else self.extras
+        return values.get(field.name)
+
+    def has(self, field: fields.Field[Any]) -> bool:
+        return self.get(field) is not None
+
+    def number(self, field: fields.Field[int]) -> int:
+        return int(self.get(field) or 0)
+
+    def with_extra(self, field: fields.Field[T], value: T) -> "StoredJob":
+        return self._replace(extras={**self.extras, field.name: value})
+
+    def labelled_fields(self) -> dict[str, Any]:
+        """The values to show on the job's page, by their labels in the active language."""
+        return {str(each.label): value for each in fields.LABELLED if (value := self.get(each))}
 
 
 class Event(NamedTuple):

@@ -8,8 +8,9 @@ from textwrap import indent
 
 from django.core.management.base import CommandError
 from django.db import DatabaseError
+from django.utils import translation
 
-from ..core import registry
+from ..core import fields, registry
 from ..core.job import Failure, Progress, State, StoredJob
 from ..core.redaction.job_text import Display
 from ..core.redaction.secrets import MASK
@@ -84,6 +85,8 @@ def _describe(
 
 def _summary(job: StoredJob, record: JobRecord | None, display: Display) -> Iterator[str]:
     failure = Failure.from_outcome(job.outcome)
+    with translation.override(None):
+        labelled = job.labelled_fields()
     facts = {
         "Job": job.id,
         "Task": job.task,
@@ -93,12 +96,12 @@ def _summary(job: StoredJob, record: JobRecord | None, display: Display) -> Iter
         "State": job.state,
         "Progress": _progress(job.progress, display) if job.progress else None,
         "Waits for": job.state is State.WAITING and _awaited(job),
-        "Group": job.extras.get("group"),
-        "Superseded by": job.extras.get("winner"),
+        **labelled,
+        "Superseded by": job.get(fields.SUPERSEDED_BY),
         "Priority": str(job.priority),
         "Attempts": str(job.attempts),
         "Due": _moment(from_millis(job.due)),
-        "Expires": (expires := job.extras.get("expires")) and _moment(from_millis(int(expires))),
+        "Expires": (expires := job.get(fields.EXPIRES_AT)) and _moment(from_millis(int(expires))),
         "Payload": _unless_masked(display.payload(), display.arguments()),
         "Result": job.result and _unless_masked(job.result, display.result(job.result)),
         "Last error": display.text(str(failure or (record.error if record else ""))),
@@ -118,7 +121,7 @@ def _progress(progress: Progress, display: Display) -> str:
 
 
 def _awaited(job: StoredJob) -> str | None:
-    if "waits" not in job.extras:
+    if not job.has(fields.WAITING_SINCE):
         return "its task's limits"
     # The rest is still worth showing from the record.
     with suppress(BrokerError):

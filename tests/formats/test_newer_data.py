@@ -8,6 +8,7 @@ from django.urls import reverse
 from django_delayq import get_job
 from django_delayq.broker import Target, get_store, servers_from
 from django_delayq.broker.connection.fake import FakeTopology
+from django_delayq.core import fields
 from django_delayq.core.job import EventKind, Settlement
 from django_delayq.models import JobRecord, OutboxRow
 from tests.broker.looking import BASE
@@ -63,7 +64,7 @@ def test_unknown_extras_outlast_retries_a_replay_and_a_restore(redis_server):
     delayq("restore")
 
     [ran] = HandWorker().run_all()
-    assert (ran.payload, ran.tally("failures"), job.state) == (b"[[7]]", 0, "succeeded")
+    assert (ran.payload, ran.number(fields.FAILURES), job.state) == (b"[[7]]", 0, "succeeded")
     assert unknown_extras(job) == UNKNOWN
 
 

@@ -2,7 +2,7 @@ import pytest
 
 from django_delayq import State, delayed_task, get_queue
 from django_delayq.broker import get_store
-from django_delayq.core import registry
+from django_delayq.core import fields, registry
 from django_delayq.engine import dead_letters
 from tests.broker.looking import BASE, depths, drain, listed
 from tests.project.tasks import echo, mark
@@ -57,7 +57,7 @@ def test_a_replay_has_a_fresh_retry_budget_and_happens_once():
     assert [job.replay(), job.replay(), job.discard()] == ["applied", "not_found", "not_found"]
 
     [claimed] = drain(worker)
-    assert (claimed.tally("failures"), claimed.attempts) == (0, 3)
+    assert (claimed.number(fields.FAILURES), claimed.attempts) == (0, 3)
 
 
 def test_a_slow_replay_does_not_revive_the_jobs_next_death():

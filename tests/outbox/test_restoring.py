@@ -9,7 +9,7 @@ from django.db import connections, transaction
 
 from django_delayq import Retry
 from django_delayq.broker import EventStream, Target, get_server, get_store
-from django_delayq.core import codec
+from django_delayq.core import codec, fields
 from django_delayq.db.audit import lost_jobs
 from django_delayq.engine.recovery.restore import restore_queue
 from django_delayq.models import JobEvent, JobRecord, LostJob
@@ -54,13 +54,17 @@ def test_every_unfinished_job_and_dead_letter_comes_back_as_it_was(
     cancelled = echo.enqueue()
     cancelled.cancel()
     same = [dead, retrying, ready, timer]
-    before = [(job.info(), stored(job).payload, stored(job).tally("failures")) for job in same]
+    before = [
+        (job.info(), stored(job).payload, stored(job).number(fields.FAILURES)) for job in same
+    ]
     lose_all()
 
     output = delayq("restore")
 
     assert "default: restored 4 unfinished jobs, 1 dead letter." in output
-    assert [(j.info(), stored(j).payload, stored(j).tally("failures")) for j in same] == before
+    assert [
+        (j.info(), stored(j).payload, stored(j).number(fields.FAILURES)) for j in same
+    ] == before
     assert (running.state, running.attempts, echo.by_key(7).due_at) == ("ready", 1, hour(1))
     assert (done.state, cancelled.state) == ("succeeded", "cancelled")
     assert ids(drain(worker)) == [ready.id, running.id]

@@ -13,6 +13,8 @@ import re
 from importlib import resources
 from typing import NamedTuple
 
+from ...core import fields
+
 _LUA = resources.files("django_delayq.broker") / "lua"
 _USES = re.compile(r"^-- Uses: (.+)$", re.MULTILINE)
 _SHARED = re.compile(r"^(?:function (\w+)|(\w+(?:, \w+)*) =)", re.MULTILINE)
@@ -21,6 +23,12 @@ _COMMENT = re.compile(r"^ *--.*\n", re.MULTILINE)
 _STATEMENT = re.compile(r"^(?!end\b|[)}])(?=\S)", re.MULTILINE)
 _DEFINED = re.compile(r"(?:local )?(?:function (\w+)|(\w+) =)")
 _NAME = re.compile(r"(?<!\w\.)\b\w++(?!')")  # but not a field's, or one that ends a string
+_LUA_TYPES = {str: "string", int: "number"}
+# The items of the tables that a piece writes as `{{name}}`.
+_TABLES = {
+    "extra_types": [f"{field.name} = '{_LUA_TYPES[field.type]}'" for field in fields.EXTRAS],
+    "cleared_by_replay": [repr(field.name) for field in fields.EXTRAS if not field.survives_replay],
+}
 
 
 class Script(NamedTuple):
@@ -52,6 +60,8 @@ def _gather(names: str, pieces: dict[str, list[str]]) -> None:
     for name in names.split():
         if name not in pieces:
             text = (_LUA / "lib" / f"{name}.lua").read_text("utf-8")
+            for table, items in _TABLES.items():
+                text = text.replace(f"{{{table}}}", ", ".join(items))
             _gather(" ".join(_USES.findall(text)), pieces)
             pieces[name] = _STATEMENT.split(_COMMENT.sub("", text))
 

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from .. import codec
+from ..job import read_overrides
 
 CONTEXT = "context"
 
@@ -19,7 +20,7 @@ def add_context(payload: bytes, context: Mapping[str, Any], limit: int) -> bytes
 def stored_context(payload: bytes) -> Any:
     """As JSON has it, so that none of a project's decoders runs. None if there is none."""
     # Most payloads have none, and need no parsing.
-    return codec.read_overrides(payload).get(CONTEXT) if CONTEXT.encode() in payload else None
+    return read_overrides(payload).get(CONTEXT) if CONTEXT.encode() in payload else None
 
 
 def without_context(payload: bytes) -> bytes:

@@ -10,8 +10,9 @@ from uuid import UUID
 from django.db.models import Model
 
 from ...exceptions import InvalidOption
-from ..codec import read_overrides
+from .. import fields
 from ..conf import AUDIT_LEVELS, DEFAULT_QUEUE, get_config
+from ..job import read_overrides
 from ..rate import Rate
 from ..text import suggest
 from ..time_values import Duration, When
@@ -152,28 +153,27 @@ class Options:
             overrides["timeout"] = self.timeout
         if "retry" in self.chosen:
             overrides["retry"] = dump_retry(self.retry)
-        if self.after:
-            overrides["after"] = self.after
-        return overrides
+        return overrides | self._field_values(in_payload=True)
 
     def extras(self) -> dict[str, int | str]:
         """What Redis has to know of a job beyond the usual. Most jobs have none of it."""
-        extras: dict[str, int | str] = {}
+        extras = self._field_values(in_payload=False)
         if self.is_limited:
-            extras["limited"] = 1
+            extras[fields.IS_LIMITED.name] = 1
         if self.audit:
-            extras["audit"] = AUDIT_LEVELS[self.audit]
-        if self.group:
-            extras["group"] = self.group
-        if self.about:
-            extras["about"] = self.about
+            extras[fields.AUDIT_LEVEL.name] = AUDIT_LEVELS[self.audit]
         if self.after:
-            extras["after"] = len(self.after)
+            extras[fields.PREREQUISITE_COUNT.name] = len(self.after)
         if self.expires and self.expires.at_millis is not None:
-            extras["expires"] = self.expires.at_millis
+            extras[fields.EXPIRES_AT.name] = self.expires.at_millis
         elif self.expires:
-            extras["expires_in"] = math.ceil(self.expires.delay * 1000)
+            extras[fields.EXPIRES_IN.name] = math.ceil(self.expires.delay * 1000)
         return extras
+
+    def _field_values(self, *, in_payload: bool) -> dict[str, Any]:
+        """The options that a job carries as they are, if they are set."""
+        names = (field.name for field in fields.OPTIONS if field.in_payload == in_payload)
+        return {name: value for name in names if (value := getattr(self, name))}
 
     def overridden(self, overrides: Mapping[str, Any]) -> "Options":
         if not overrides:

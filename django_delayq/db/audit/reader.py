@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, NamedTuple
 
 from ...broker import EventStream, get_server
-from ...core import codec, ids, registry
+from ...core import codec, fields, ids, registry
 from ...core.job import FAILURE, FINAL_STATES, REFUSED_RESULT, RESULT, Failure, State, StoredJob
 from ...core.redaction.secrets import MASK
 from ...core.time_values import to_millis
@@ -61,7 +61,7 @@ def _all_recorded(queue: str, tokens: Sequence[str]) -> dict[str, StoredJob]:
 
 def as_job(record: "JobRecord") -> StoredJob:
     extras = json.loads(record.extras or "{}")
-    named = {"key": record.key, "about": record.about, "winner": record.superseded_by}
+    named = {field.name: getattr(record, field.column) for field in fields.ALL if field.column}
     return StoredJob(
         queue=record.queue,
         token=record.job_id.rpartition(".")[2],
@@ -85,10 +85,9 @@ def for_display(job: StoredJob, record: "JobRecord | None", *, reveal: bool = Fa
     if reveal or not record or not codec.masked_at(job.payload):
         return job
     # The secrets are gone, so nothing could find them in Redis's outcome or in the last note.
-    extras, progress = job.extras, job.progress
-    if progress and progress.note:
-        extras = {**extras, "progress": replace(progress, note=MASK).as_text()}
-    return job._replace(extras=extras, outcome=_outcome(record) if job.outcome else b"")
+    if (progress := job.progress) and progress.note:
+        job = job.with_extra(fields.PROGRESS, replace(progress, note=MASK).as_text())
+    return job._replace(outcome=_outcome(record) if job.outcome else b"")
 
 
 def _outcome(record: "JobRecord") -> bytes:

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable
 from django.db import DEFAULT_DB_ALIAS, connections
 
 from ...broker import Deliveries, Owner, Ownership, Position, Target, get_server, get_store
-from ...core import ids
+from ...core import fields, ids
 from ...core.conf import AUDIT_LEVELS, get_config
 from ...core.job import FINAL_STATES, Event, EventKind, Failure, State, StoredJob
 from ...core.text import counted
@@ -82,7 +82,11 @@ def record_live_jobs(queue: str) -> None:
     """Or a later loss of Redis's data would take the jobs whose records are missing."""
     store, usual = get_store(queue), AUDIT_LEVELS[get_config().audit]
     for page in store.scan():
-        if jobs := [job for job in page if job.extras.get("audit", usual) == AUDIT_LEVELS["all"]]:
+        if jobs := [
+            job
+            for job in page
+            if job.extras.get(fields.AUDIT_LEVEL.name, usual) == AUDIT_LEVELS["all"]
+        ]:
             _record(jobs, store.now())
 
 

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-from ...core import codec, ids
+from ...core import fields, ids
 from ...core.job import ENDED_STATES, FINAL_STATES, Event, EventKind, Failure, StoredJob
 from ...core.options import related_object
 from ...core.text import as_text, storable
@@ -36,18 +36,21 @@ RECORD_CHANGES = {
     **dict.fromkeys(("error_type", "error", "traceback"), "error"),
 }
 
-# The first two have columns, and the last would be out of date.
-_NOT_KEPT = ("key", "about", "progress")
+_NOT_KEPT = {field.name for field in fields.EXTRAS if not field.is_recorded}
 _NO_FAILURE = ("", "", "")
 _KIND_LENGTH = 16
 
 
 def dependencies(events: Iterable[Event]) -> list[Row]:
-    jobs = {e.job.id: e.job for e in events if "after" in e.job.extras and e.job.payload}
+    jobs = {
+        job.id: job
+        for event in events
+        if (job := event.job).extras and job.payload and job.has(fields.PREREQUISITE_COUNT)
+    }
     return [
         (job_id, prerequisite)
         for job_id, job in jobs.items()
-        for prerequisite in filter(ids.split, codec.read_prerequisites(job.payload))
+        for prerequisite in filter(ids.split, job.prerequisites)
     ]
 
 
@@ -108,12 +111,12 @@ class RowMaker:
             job.version,
             self._task(job.task),
             job.queue,
-            storable(extras["key"], 200) if "key" in extras else "",
-            storable(extras["about"], related_object.MAX_LENGTH) if "about" in extras else "",
+            storable(job.key or "", 200) if extras else "",
+            storable(job.about or "", related_object.MAX_LENGTH) if extras else "",
             str(job.state),
             job.priority,
             job.attempts,
-            storable(extras["winner"], 64) if "winner" in extras else "",
+            storable(job.get(fields.SUPERSEDED_BY) or "", 64) if extras else "",
             moment(enqueued),
             moment(job.due),
             moment(started),

@@ -16,7 +16,7 @@ from ...broker import (
     Target,
     get_store,
 )
-from ...core import ids
+from ...core import fields, ids
 from ...core.job import State, StoredJob
 from ...core.time_values import When
 
@@ -65,7 +65,7 @@ class Operation(NamedTuple):
     @property
     def is_timed(self) -> bool:
         command = self.command
-        if isinstance(command, Enqueue) and (command.ceiling or "expires_in" in command.extras):
+        if isinstance(command, Enqueue) and (command.ceiling or command.expires_in):
             return True
         return isinstance(command, Enqueue | Reschedule) and not command.when.is_now
 
@@ -76,13 +76,9 @@ class Operation(NamedTuple):
         command = self.command._replace(when=self.command.when.fixed(now))
         if isinstance(command, Enqueue) and command.ceiling:
             command = command._replace(ceiling=command.ceiling.fixed(now))
-        if (
-            isinstance(command, Enqueue)
-            and "expires_in" in command.extras
-            and not command.when.is_fixed
-        ):
-            expires = math.ceil(now * 1000) + int(command.extras["expires_in"])
-            command = command._replace(extras={**command.extras, "expires": expires})
+        if isinstance(command, Enqueue) and command.expires_in and not command.when.is_fixed:
+            expires = math.ceil(now * 1000) + command.expires_in
+            command = command._replace(extras={**command.extras, fields.EXPIRES_AT.name: expires})
         return self._replace(command=command)
 
     def resolved(self) -> Command:
@@ -97,7 +93,7 @@ class Operation(NamedTuple):
     def pending_job(self, token: str, now: float) -> StoredJob:
         batch = self.command
         assert isinstance(batch, Enqueue)
-        due = batch.when.fixed(now).at_millis or 0
+        due, about = batch.when.fixed(now).at_millis or 0, fields.ABOUT.name
         return StoredJob(
             queue=self.queue,
             token=token,
@@ -108,7 +104,7 @@ class Operation(NamedTuple):
             attempts=0,
             claim="-",
             task=batch.names[0],
-            extras={"key": batch.key, "about": batch.extras.get("about")},
+            extras={fields.KEY.name: batch.key, about: batch.extras.get(about)},
             outcome=b"",
             payload=dict(batch.jobs)[token],
         )

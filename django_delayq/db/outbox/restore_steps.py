@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from django.db.models import Q
 
 from ...broker import DeliveryStep, Refused, Restore, SyncStatus, in_batches
-from ...core import codec, ids, registry
+from ...core import codec, fields, ids, registry
 from ...core.job import FINAL_STATES, Failure, State, StoredJob
 from ...core.options import Options
 from ...core.time_values import to_millis
@@ -97,7 +97,7 @@ def _step(record: "JobRecord") -> DeliveryStep:
     elif not job.payload and job.state is not State.DEAD:
         job = job._replace(state=State.DEAD, outcome=_NO_PAYLOAD.to_outcome())
     elif job.state is not State.DEAD and _must_wait_again(job):
-        job = job._replace(extras={**job.extras, "waits": 1})
+        job = job.with_extra(fields.WAITING_SINCE, 1)
     names = options.names_by_queue().get(job.queue, [job.task])
     died = to_millis(record.finished_at or record.due_at, "finished_at")
     return DeliveryStep(
@@ -107,9 +107,9 @@ def _step(record: "JobRecord") -> DeliveryStep:
 
 def _must_wait_again(job: StoredJob) -> bool:
     """Whether the job stopped waiting for a prerequisite whose success the database lacks."""
-    if "after" not in job.extras or "waits" in job.extras:
+    if not job.has(fields.PREREQUISITE_COUNT) or job.has(fields.WAITING_SINCE):
         return False
-    for queue, tokens in ids.by_queue(codec.read_prerequisites(job.payload)).items():
+    for queue, tokens in ids.by_queue(job.prerequisites).items():
         # The newest may have only a row. Storing its record deletes that, so read the outbox first.
         if _is_in_outbox(queue, max(tokens)):
             return True

@@ -6,7 +6,7 @@ from functools import partial
 from typing import NamedTuple
 
 from ...broker import Dependencies, get_server
-from ...core import codec, ids
+from ...core import fields, ids
 from ...core.job import ENDED_STATES, State, StoredJob
 from ...core.options import Options
 from ...core.options.retry import postponement
@@ -76,14 +76,14 @@ def _first_absent(queue: str, tokens: Sequence[str]) -> str | None:
 
 def unmet(job: StoredJob) -> list[str]:
     """The ids of the prerequisites that a waiting job has not heard to have succeeded."""
-    job_ids = codec.read_prerequisites(job.payload)
+    job_ids = job.prerequisites
     met = Dependencies(get_server(), job.queue).outcomes(job.token, job_ids)
     return [job_id for job_id in job_ids if job_id not in met]
 
 
 def outcomes(job: StoredJob) -> list[tuple[str, bytes]]:
     """The id and the outcome of each prerequisite of a job that has started."""
-    job_ids = codec.read_prerequisites(job.payload)
+    job_ids = job.prerequisites
     found = Dependencies(get_server(), job.queue).outcomes(job.token, job_ids)
     # A job that was restored after its wait was over has been told of none.
     untold = [each for each in job_ids if found.get(each) in (None, _NOT_STORED, _EVICTED)]
@@ -94,7 +94,7 @@ def outcomes(job: StoredJob) -> list[tuple[str, bytes]]:
                 continue
             if lost and lost.state not in ENDED_STATES:
                 # Redis has lost its success too, so it runs again.
-                raise RetryAfter(postponement(job.tally("postponements")))
+                raise RetryAfter(postponement(job.number(fields.POSTPONEMENTS)))
             if lost is None or lost.state is not State.SUCCEEDED:
                 raise JobNotFound(
                     f"Redis has lost the result of {ids.join(queue, token)}, and no record has it."

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from ...broker import Dependencies, Ending, Notification, UnresolvedJob, get_server
-from ...core import codec, ids
+from ...core import fields, ids
 from ...core.conf import get_config
 from ...core.job import FINAL_STATES, Failure, State, StoredJob
 from ...core.text import WHY_NO_JOB, class_name
@@ -115,11 +115,11 @@ class _Dependents:
         return {job.token: delay(job) for job in self.jobs.values()}
 
     def _age(self, job: StoredJob) -> float:
-        return (self.now - int(job.extras.get("waits", 0))) / 1000
+        return (self.now - job.number(fields.WAITING_SINCE)) / 1000
 
     def _unmet(self, job: StoredJob, met: int) -> list[str]:
-        job_ids = codec.read_prerequisites(job.payload)
-        if len(set(filter(ids.split, job_ids))) != job.extras.get("after"):
+        job_ids = job.prerequisites
+        if len(set(filter(ids.split, job_ids))) != job.get(fields.PREREQUISITE_COUNT):
             self._bury(job, "-", "Its payload does not list its prerequisites.")
             return []
         return prerequisites.unmet(job) if met else job_ids

@@ -8,6 +8,7 @@ from datetime import datetime
 from django.db import IntegrityError, InterfaceError, OperationalError, connections, transaction
 from django.utils import timezone
 
+from ...core import fields
 from ...core.job import RESULT, EventKind, Settlement, StoredJob
 from ...core.options.retry import postponement
 from ...core.redaction.scrubber import Scrubber
@@ -127,4 +128,4 @@ def _postponement(job: StoredJob, alias: str, verb: str, error: Exception) -> Re
         alias,
         describe_error(error),
     )
-    return RetryAfter(postponement(job.tally("postponements")))
+    return RetryAfter(postponement(job.number(fields.POSTPONEMENTS)))

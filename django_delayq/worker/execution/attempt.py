@@ -11,7 +11,7 @@ from django.urls import set_script_prefix
 
 from ... import signals
 from ...api.job import Job
-from ...core import codec, hooks
+from ...core import codec, fields, hooks
 from ...core.job import EventKind, Settlement, StoredJob
 from ...core.registry import Declaration
 from ...core.runtime_context import running_job
@@ -83,7 +83,7 @@ class Attempt:
     def begin(self, watchdog: "Watchdog", interrupt: Callable[[Interruption], None]) -> bool:
         """Get ready in the job's own context. False if the job cannot run, and is settled."""
         self.began = time.monotonic()
-        expires = self.job.extras.get("expires")
+        expires = self.job.get(fields.EXPIRES_AT)
         if self.began >= self.begin_by or (
             expires is not None and (self.began + self.clock_offset) * 1000 >= expires + 1
         ):

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 
 from django.db import Error
 
-from ...core import codec, registry
+from ...core import codec, fields, registry
 from ...core.conf import get_config
 from ...core.job import REFUSED_RESULT, RESULT, EventKind, Failure, Settlement, StoredJob
 from ...core.options.retry import Retry, postponement
@@ -53,7 +53,7 @@ def succeeded(job: StoredJob, result: object) -> Settlement:
 def raised(
     job: StoredJob, error: BaseException, retry: Retry, arguments: Mapping[str, object]
 ) -> Settlement:
-    spent, postponements = job.tally("failures"), job.tally("postponements")
+    spent, postponements = job.number(fields.FAILURES), job.number(fields.POSTPONEMENTS)
     if postponements < MAX_POSTPONEMENTS and isinstance(error, Error) and is_from_our_query(error):
         delay, note = postponement(postponements), describe_error(error)
         return Settlement(job, EventKind.POSTPONED, delay=delay, note=note)
@@ -80,7 +80,7 @@ def unretryable(job: StoredJob, error: BaseException) -> Settlement:
 
 
 def unknown_task(job: StoredJob) -> Settlement:
-    deferrals = job.tally("deferrals")
+    deferrals = job.number(fields.DEFERRALS)
     error = UnknownTask(
         f"This worker has no task named {job.task!r}. Deploy the code that has it, "
         "or list the name in the aliases= of the task that replaced it."
@@ -92,7 +92,7 @@ def unknown_task(job: StoredJob) -> Settlement:
 
 def lost(job: StoredJob, reason: str) -> Settlement:
     settlement = _with_error(job, EventKind.LOST, WorkerLost(reason))
-    return settlement._replace(dead=job.tally("losses") + 1 >= MAX_LOSSES)
+    return settlement._replace(dead=job.number(fields.LOSSES) + 1 >= MAX_LOSSES)
 
 
 def _with_error(

@@ -6,7 +6,7 @@ from collections import deque
 from queue import SimpleQueue
 
 from ...broker import MAX_BATCH, Claims, Client, Server
-from ...core import registry
+from ...core import fields, registry
 from ...core.job import EventKind, Settlement, StoredJob
 from ...engine.limits import QueueLimits
 from ...exceptions import BrokerError
@@ -240,7 +240,7 @@ class Dispatcher:
         (self._loop if attempt.declaration.is_async else self._threads).load -= 1
         settlement, poller = attempt.settlement, self._pollers[attempt.job.queue]
         poller.claims.settle(settlement)
-        if "slot" in attempt.job.extras:
+        if attempt.job.extras and attempt.job.has(fields.SLOT):
             # The exchange that frees the slot can claim the job that waits for it.
             poller.due = 0
         self._prefetch.observe(settlement.duration)
@@ -343,9 +343,9 @@ class Dispatcher:
                 continue
             index = self._indexes[id(job)] = self._free_indexes.pop()
             attempt = Attempt(job, declaration, index, now, clock_offset)
-            if job.extras and ("slot" in job.extras or "paced" in job.extras):
+            if job.extras and (job.has(fields.SLOT) or job.has(fields.COUNTS_FOR_RATE)):
                 attempt.begin_by = asked + self._lease * INTERRUPT_AFTER
-                attempt.slot_claimed = asked if "slot" in job.extras else math.inf
+                attempt.slot_claimed = asked if job.has(fields.SLOT) else math.inf
             (for_loop if declaration.is_async else for_threads).append(attempt)
         self._limits.taken += len(for_threads) + len(for_loop)
         if for_threads:

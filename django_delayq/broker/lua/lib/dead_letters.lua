@@ -1,11 +1,8 @@
 -- Replaying and discarding. The scripts of those names describe the arguments, which are
 -- ARGV[first] to ARGV[last].
 
--- The extras that say what has happened to the job, and not what it is.
-local OF_ITS_PAST = {
-  'adrift', 'cancel', 'ceiling', 'deferrals', 'failures', 'losses', 'paced', 'postponements',
-  'progress', 'slot', 'winner', 'dead_since',
-}
+-- The names of the extras that do not survive a replay, filled in from core/fields.py.
+local CLEARED_BY_REPLAY = {{cleared_by_replay}}
 
 -- A restore raises a dead letter's version, and notes the one that it died with.
 local function is_same_death(job, version)
@@ -24,7 +21,7 @@ local function replay_one(argument)
 
   job.task, job.priority, job.keep = names[1], tonumber(priority), tonumber(keep) or job.keep
   local extras = job.extras
-  for _, name in ipairs(OF_ITS_PAST) do extras[name] = nil end
+  for _, name in ipairs(CLEARED_BY_REPLAY) do extras[name] = nil end
   extras.troubled, extras.waits = 1, extras.waits and now
   if key then take_key(job, names) end
   move_to_due(job, 'replayed', now)

@@ -41,14 +41,8 @@ function dead_group_of(job)
   return job.task .. ' ' .. (string.match(job.outcome, '^!{"type":"([^"]*)"') or '')
 end
 
-local EXTRA_TYPES = {
-  key = 'string', winner = 'string', group = 'string', slot = 'string', about = 'string',
-  progress = 'string', adrift = 'number', after = 'number', cancel = 'number', ceiling = 'number',
-  deferrals = 'number', expires = 'number', expires_in = 'number', failures = 'number',
-  limited = 'number', losses = 'number', paced = 'number', postponements = 'number',
-  audit = 'number', tick = 'number', troubled = 'number', waits = 'number',
-  dead_since = 'number',
-}
+-- Each extra's type, by name. The assembler fills this in from core/fields.py.
+local EXTRA_TYPES = {{extra_types}}
 
 -- Moves the extras that cjson would write differently out of the table, and returns their JSON.
 local function take_verbatim(text, extras, names)

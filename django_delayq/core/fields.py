@@ -1,0 +1,63 @@
+"""The table of a job's optional fields. Read one with `job.get(fields.GROUP)`.
+
+Lua's lists, the audit record, the admin and `delayq show` all follow this table. The names are
+stored, so they never change. "Adding an option" in docs/architecture.md says how to add a row.
+"""
+
+from dataclasses import KW_ONLY, dataclass
+from typing import Any, Generic, TypeVar
+
+from django.utils.translation import gettext_lazy
+
+T = TypeVar("T")
+
+ALL: list["Field[Any]"] = []
+
+
+@dataclass(frozen=True, slots=True)
+class Field(Generic[T]):
+    name: str
+    type: type[T]
+    _: KW_ONLY
+    in_payload: bool = False  # else it is among the job's extras, which Lua can read and change
+    is_option: bool = False  # copied from the attribute of `Options` that has this name
+    survives_replay: bool = True
+    is_recorded: bool = True  # kept in `JobRecord.extras` until the job is final, for a restore
+    column: str = ""  # the column of `JobRecord` that keeps it for good
+    label: object = None  # shows it as plain text on the job's page and in `delayq show`
+
+    def __post_init__(self) -> None:
+        ALL.append(self)
+
+
+# What the caller asked for. Times are in milliseconds.
+KEY = Field("key", str, is_recorded=False, column="key")
+ABOUT = Field("about", str, is_option=True, is_recorded=False, column="about")
+GROUP = Field("group", str, is_option=True, label=gettext_lazy("Group"))
+PREREQUISITES = Field("after", list, in_payload=True, is_option=True)
+PREREQUISITE_COUNT = Field("after", int)
+EXPIRES_AT = Field("expires", int)
+EXPIRES_IN = Field("expires_in", int)  # counted from the due time
+LATEST_DUE = Field("ceiling", int, survives_replay=False)  # the deadline that max_wait sets
+TICK = Field("tick", int)  # of the schedule that made the job
+IS_LIMITED = Field("limited", int)  # its task has a rate or concurrency limit
+AUDIT_LEVEL = Field("audit", int)  # only where it differs from the queue's
+
+# What has happened to the job.
+WAITING_SINCE = Field("waits", int)  # for its prerequisites
+HAD_TROUBLE = Field("troubled", int)  # so AUDIT="failures" records it from now on
+SUPERSEDED_BY = Field("winner", str, survives_replay=False, column="superseded_by")
+CANCEL_REQUESTED = Field("cancel", int, survives_replay=False)  # while it was running
+SLOT = Field("slot", str, survives_replay=False)  # the concurrency slot that its attempt holds
+COUNTS_FOR_RATE = Field("paced", int, survives_replay=False)  # its attempt used up a start
+PROGRESS = Field("progress", str, survives_replay=False, is_recorded=False)
+MAY_BE_RUNNING = Field("adrift", int, survives_replay=False)  # Redis lost its attempt's claim
+DIED_AT_VERSION = Field("dead_since", int, survives_replay=False)  # a restore raises the version
+FAILURES = Field("failures", int, survives_replay=False)
+POSTPONEMENTS = Field("postponements", int, survives_replay=False)
+DEFERRALS = Field("deferrals", int, survives_replay=False)  # by workers that lacked its task
+LOSSES = Field("losses", int, survives_replay=False)  # attempts in a row whose process died
+
+EXTRAS = [field for field in ALL if not field.in_payload]
+OPTIONS = [field for field in ALL if field.is_option]
+LABELLED = [field for field in ALL if field.label is not None]
