@@ -65,7 +65,7 @@ def explain(error: redis.RedisError, address: str, *, is_cluster: bool) -> Broke
             f"{where} has lost keys of the queue, and takes no cancel or reschedule until a worker "
             "or `manage.py delayq restore` has repaired it."
         )
-    if code == "TOTAL_LOSS":
+    if code == "FOREIGN":
         return foreign(address)
     if code == "FORMAT":
         return BrokerError(
