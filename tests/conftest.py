@@ -52,10 +52,7 @@ def _permissions_on_the_default_database_only():
 @pytest.fixture(autouse=True)
 def _no_database_is_remembered(request, monkeypatch):
     """What a process has learnt of its outboxes is void once their tables are flushed."""
-    monkeypatch.setattr(aliases, "_failed_at", {})
-    monkeypatch.setattr(aliases, "_not_announced_at", {})
-    monkeypatch.setattr(aliases, "_known_in_use", {"default"})
-    monkeypatch.setattr(aliases, "_announced", {"default"})
+    monkeypatch.setattr(aliases, "cache", aliases.OutboxCache())
     marker = request.node.get_closest_marker("django_db")
     if not marker or "databases" not in marker.kwargs:
         # Collecting other modules has declared atomic tasks on databases that this test lacks.

@@ -14,7 +14,7 @@ from typing import Any
 from asgiref.sync import sync_to_async
 
 from ..broker import Cancel, Command, Reschedule, Target
-from ..core import codec, fields, ids
+from ..core import codec, fields, ids, runtime
 from ..core.job import ENDED_STATES, Failure, Outcome, Progress, State, StoredJob
 from ..core.options import Options
 from ..core.runtime_context import waiting_for_result
@@ -216,6 +216,7 @@ class Job(_Handle):
         deadline = time.monotonic() + seconds
 
         def growing(pause: float) -> Iterator[float]:
+            runtime.current.on_result_wait(self.id, timeout)
             while (left := deadline - time.monotonic()) > 0:
                 yield min(pause, left)
                 pause = min(pause * 1.5, 0.25)

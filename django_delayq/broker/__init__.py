@@ -1,9 +1,7 @@
 """The live state of jobs, in Redis. No other package imports `redis`."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-
-from ..core.conf import Config, get_config
+from ..core import runtime
+from ..core.conf import get_config
 from .batching import in_batches
 from .claims import MAX_BATCH, ClaimPermit, Claims, ExchangeResult
 from .commands import (
@@ -119,30 +117,16 @@ __all__ = [
     "rebuild",
     "server_info",
     "server_infos",
-    "servers_from",
 ]
-
-_server: Server | None = None
-_make_server: Callable[[Config], Server] = server_for
 
 
 def get_server() -> Server:
-    global _server
-    config = get_config()
-    if _server is None or _server.config is not config:
-        _server = _make_server(config)
-    return _server
-
-
-@contextmanager
-def servers_from(make: Callable[[Config], Server]) -> Iterator[None]:
-    """Meanwhile, `get_server()` gives what `make` returns instead of the configured Redis."""
-    global _server, _make_server
-    usual, _server, _make_server = (_server, _make_server), None, make
-    try:
-        yield
-    finally:
-        _server, _make_server = usual
+    """This process's Redis. It is made anew when the settings change."""
+    config, current = get_config(), runtime.current
+    server: Server | None = current.server
+    if server is None or server.config is not config:
+        server = current.server = (current.make_server or server_for)(config)
+    return server
 
 
 def get_store(queue: str) -> QueueStore:

@@ -3,16 +3,16 @@
 import asyncio
 import functools
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from typing import Any, TypeVar
 
 from django.conf import settings
 from django.db import Error, OperationalError, connections, transaction
-from django.db.backends.base.base import BaseDatabaseWrapper
 from django.db.models import Model
 
+from ..core import runtime
 from ..exceptions import ConfigurationError
 
 T = TypeVar("T")
@@ -20,8 +20,6 @@ T = TypeVar("T")
 UNSUPPORTED_ENGINE = "delayq.E007"
 
 _SQLITE_TIMEOUT = 5  # the default of Python's sqlite3
-
-_lent: Callable[[], list[BaseDatabaseWrapper]] = list
 
 
 class StaleSnapshot(Exception):
@@ -137,7 +135,7 @@ def outside_event_loop(work: Callable[[], T]) -> T:
 
 def _on_another_thread(work: Callable[[], T]) -> T:
     def work_and_close() -> T:
-        borrowed = _lent()
+        borrowed = runtime.current.shared_connections()
         for database in borrowed:
             database.inc_thread_sharing()
             connections[database.alias] = database
@@ -151,14 +149,3 @@ def _on_another_thread(work: Callable[[], T]) -> T:
 
     with ThreadPoolExecutor(1) as thread:
         return thread.submit(work_and_close).result()
-
-
-@contextmanager
-def lending(databases: Callable[[], list[BaseDatabaseWrapper]]) -> Iterator[None]:
-    """Makes `outside_event_loop` use these connections, to stay in a test's transaction."""
-    global _lent
-    usual, _lent = _lent, databases
-    try:
-        yield
-    finally:
-        _lent = usual

@@ -6,13 +6,13 @@ import os
 import threading
 import time
 from collections import defaultdict
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from decimal import Decimal
 from numbers import Integral, Real
 from queue import SimpleQueue
 
 from ..broker import get_store, in_batches
+from ..core import runtime
 from ..core.job import Progress, StoredJob
 from ..core.text import storable
 from ..exceptions import BrokerUnavailable, InvalidOption
@@ -71,7 +71,9 @@ def report(job: StoredJob, done: object, total: object, note: object) -> None:
         None if total is None else _amount(total, "total"),
         "" if note is None else storable(str(note), _MAX_NOTE),
     )
-    if sender := _senders.get(os.getpid()) or _start_sender():
+    if (held := runtime.current.held_progress) is not None:
+        held[job.claim_id] = job, progress
+    elif sender := _senders.get(os.getpid()) or _start_sender():
         sender.latest[job.claim_id] = job, progress
         if sender.wakes.empty():
             sender.wakes.put(None)
@@ -94,18 +96,11 @@ def flush(timeout: float) -> None:
         sent.wait(timeout)
 
 
-@contextmanager
-def held_back() -> Iterator[None]:
-    """The block's reports are sent at its end, by this thread, so that none outlives a test."""
-    pid = os.getpid()
-    usual = _senders.get(pid)
-    sender = _senders[pid] = _Sender()
-    try:
-        yield
-    finally:
-        del _senders[pid]
-        if usual:
-            _senders[pid] = usual
+def send_held() -> None:
+    """Send the reports that the runtime has collected, on the calling thread."""
+    if held := runtime.current.held_progress:
+        sender = _Sender()
+        sender.latest = held
         sender.send()
 
 

@@ -25,9 +25,9 @@ def run(job: StoredJob, now: float) -> Settlement:
         return outcomes.unknown_task(job)
     # Redis has seen to the job's expiry, and no time has passed since.
     attempt = Attempt(job, declaration, index=0, claimed=0, clock_offset=-math.inf)
-    with progress.held_back():
-        # An empty context has no language, time zone or context variable of the test.
-        Context().run(_run, attempt, now)
+    # An empty context has no language, time zone or context variable of the test.
+    Context().run(_run, attempt, now)
+    progress.send_held()
     return attempt.settlement
 
 

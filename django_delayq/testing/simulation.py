@@ -6,17 +6,15 @@ from collections.abc import Collection, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from datetime import datetime, timedelta
 from typing import Unpack
-from unittest import mock
 
 from asgiref.sync import sync_to_async
 from django.db import connections
 
-from ..api.job import Job
-from ..broker import servers_from
 from ..broker.connection.fake import FakeTopology
+from ..core import runtime
 from ..core.job import State
 from ..core.text import suggest
-from ..core.time_values import Duration, from_millis, to_millis, to_positive_seconds, to_seconds
+from ..core.time_values import Duration, from_millis, to_millis, to_positive_seconds
 from ..db import sql, tables
 from ..db.outbox import aliases
 from ..exceptions import ConfigurationError, DelayQError, InvalidOption
@@ -145,11 +143,7 @@ class Simulation:
     def _start(cls, aliases: Collection[str]) -> Iterator["Simulation"]:
         """`aliases` are the databases that the test may use, or "__all__"."""
         simulation = cls(list(connections) if aliases == "__all__" else aliases)
-        with (
-            transactions.seen_through(),
-            mock.patch.object(Job, "_pauses", _no_pauses),
-            simulation._in_force(goes_on=False),
-        ):
+        with transactions.seen_through(), simulation._in_force(goes_on=False):
             yield simulation
 
     @contextmanager
@@ -162,11 +156,18 @@ class Simulation:
 
     @contextmanager
     def _in_force(self, *, goes_on: bool) -> Iterator[None]:
-        with (
-            servers_from(self._redis.server),
-            aliases.only(self._aliases),
-            self._clock.in_force(goes_on=goes_on),
-        ):
+        own_connections = connections.all()
+        simulated = runtime.Runtime(
+            make_server=self._redis.server,
+            databases=self._aliases,
+            ignores_test_transaction=True,
+            shared_connections=lambda: [db for db in own_connections if db.in_atomic_block],
+            held_progress={},
+            on_result_wait=_refuse_to_wait,
+        )
+        # A failure in an earlier test says nothing about this one.
+        aliases.cache.read_failed_at.clear()
+        with runtime.use(simulated), self._clock.in_force(goes_on=goes_on):
             yield
 
     def _run_until(self, end: int) -> list[JobSnapshot]:
@@ -222,17 +223,9 @@ def _why_missing() -> str:
     return ""
 
 
-def _no_pauses(job: Job, timeout: Duration | None) -> Iterator[float]:
-    """Takes the place of result()'s waiting, during which nothing would happen."""
-    kind: type[Exception] = DelayQError
-    if timeout is not None:
-        to_seconds(timeout, "timeout")
-        kind = TimeoutError
-
-    def refuse() -> float:
-        raise kind(
-            f"Job {job.id} has not ended, and in a test it runs only in delayq.run() or "
-            "delayq.advance(). Call one of them before result()."
-        )
-
-    return iter(refuse, None)
+def _refuse_to_wait(job_id: str, timeout: Duration | None) -> None:
+    """Nothing runs while result() waits in a test, so it fails at once."""
+    raise (DelayQError if timeout is None else TimeoutError)(
+        f"Job {job_id} has not ended, and in a test it runs only in delayq.run() or "
+        "delayq.advance(). Call one of them before result()."
+    )

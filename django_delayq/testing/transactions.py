@@ -13,7 +13,6 @@ from unittest import mock
 from django.db import connections, transaction
 from django.db.backends.base.base import BaseDatabaseWrapper
 
-from ..db import sql
 from ..db.outbox import on_commit
 from ..exceptions import DelayQError, OpenTransaction
 
@@ -26,7 +25,6 @@ _in_task: set[BaseDatabaseWrapper] = set()
 @contextmanager
 def seen_through() -> Iterator[None]:
     leave, register = transaction.Atomic.__exit__, BaseDatabaseWrapper.on_commit
-    own = connections.all()
 
     def leave_and_commit(block: Any, *error: Any) -> None:
         leave(block, *error)
@@ -40,8 +38,6 @@ def seen_through() -> Iterator[None]:
     with (
         mock.patch.object(transaction.Atomic, "__exit__", leave_and_commit),
         mock.patch.object(BaseDatabaseWrapper, "on_commit", on_commit_or_now),
-        on_commit.ignoring_test_cases(),
-        sql.lending(lambda: [db for db in own if db.in_atomic_block]),
     ):
         yield
 

@@ -2,8 +2,8 @@
 
 import pytest
 
-from django_delayq.broker import servers_from
 from django_delayq.broker.connection.fake import FakeTopology
+from django_delayq.core import runtime
 from tests.broker.clock import Clock
 from tests.support.claiming import HandWorker, declare_task
 
@@ -32,7 +32,7 @@ def client(request, in_process, configure):
         pytest.fail("A test that needs a server must be marked real_redis.")
     configure(OUTBOX=False)
     redis = FakeTopology()
-    with servers_from(redis.server):
+    with runtime.use(runtime.Runtime(make_server=redis.server)):
         yield redis.client
 
 

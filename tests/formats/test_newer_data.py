@@ -6,9 +6,9 @@ import pytest
 from django.urls import reverse
 
 from django_delayq import get_job
-from django_delayq.broker import Target, get_store, servers_from
+from django_delayq.broker import Target, get_store
 from django_delayq.broker.connection.fake import FakeTopology
-from django_delayq.core import fields
+from django_delayq.core import fields, runtime
 from django_delayq.core.job import EventKind, Settlement
 from django_delayq.models import JobRecord, OutboxRow
 from tests.broker.looking import BASE
@@ -71,7 +71,7 @@ def test_unknown_extras_outlast_retries_a_replay_and_a_restore(redis_server):
 def test_unknown_extras_pass_through_the_redis_of_users_tests(configure):
     configure(OUTBOX=False)
     redis = FakeTopology()
-    with servers_from(redis.server):
+    with runtime.use(runtime.Runtime(make_server=redis.server)):
         job = enqueue_with_unknown_extras(redis.client)
         live_through_a_replay(job)
 

@@ -30,7 +30,7 @@ def test_a_cancel_cannot_overtake_its_enqueue(each_database, by_key):
 def test_another_process_knows_of_an_outbox_from_its_first_row(monkeypatch):
     with unsent("postgres"):
         job = echo.using(database="postgres").enqueue()
-    monkeypatch.setattr(aliases, "_known_in_use", {"default"})
+    monkeypatch.setattr(aliases.cache, "in_use", {"default"})
 
     assert job.cancel() == "applied"
 
@@ -40,7 +40,7 @@ def test_a_process_that_lacks_the_callers_atomic_task_knows_of_its_outbox(monkey
     with unsent("postgres"):
         job = echo.using(database="postgres").enqueue()
     del registry._by_name["next_release"]
-    monkeypatch.setattr(aliases, "_known_in_use", {"default"})
+    monkeypatch.setattr(aliases.cache, "in_use", {"default"})
 
     assert job.cancel() == "applied"
 

@@ -31,7 +31,7 @@ def _routed(settings):
 
 def test_a_tenants_transaction_has_the_shared_outbox(redis, monkeypatch):
     with monkeypatch.context() as in_tenant, redis.down():
-        in_tenant.setattr(aliases, "_have_table", set())
+        in_tenant.setattr(aliases.cache, "has_table", set())
         in_tenant.setattr(connections["postgres"], "schema_name", "acme", raising=False)
         in_tenant.setattr(connections["postgres"].introspection, "table_names", list)
         assert aliases.has_table("postgres")

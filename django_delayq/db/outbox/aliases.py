@@ -6,15 +6,15 @@ not slow a checkout down, nor stop one by hanging.
 
 import math
 import time
-from collections.abc import Callable, Collection, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from typing import TypeVar
 
 from django.db import DEFAULT_DB_ALIAS, DatabaseError, connections, transaction
 from django.db.transaction import TransactionManagementError
 
-from ...core import registry
+from ...core import registry, runtime
 from ...core.conf import get_config
 from ...core.runtime_context import running_job
 from ...core.text import describe_error
@@ -29,30 +29,27 @@ _WRITE_NOTHING = "UPDATE {table} SET {sent} = 0 WHERE 1 = 0"
 # Read-only, or no permission: PostgreSQL's codes, MySQL's and SQLite's.
 _MAY_NOT_WRITE = ("25006", "42501", 1142, 1290, 1792, 1836, "SQLITE_READONLY")
 
-_known_in_use = {DEFAULT_DB_ALIAS}
-_announced = {DEFAULT_DB_ALIAS}
-_have_table: set[str] = set()
-_lacked_table_at: dict[str, float] = {}
-_failed_at: dict[str, float] = {}
-_not_announced_at: dict[str, float] = {}
-_allowed: Collection[str] | None = None
+
+class OutboxCache:
+    """What this process has learnt of the databases' outboxes, by alias."""
+
+    def __init__(self) -> None:
+        self.in_use = {DEFAULT_DB_ALIAS}
+        self.registered = {DEFAULT_DB_ALIAS}  # known to be listed in OutboxInUse
+        self.has_table: set[str] = set()
+        # The time of the last failure of each kind, which is not tried again for a few seconds.
+        self.table_missing_at: dict[str, float] = {}
+        self.read_failed_at: dict[str, float] = {}
+        self.register_failed_at: dict[str, float] = {}
 
 
-@contextmanager
-def only(aliases: Collection[str]) -> Iterator[None]:
-    """Meanwhile, the other databases have no outbox, since a test case forbids their use."""
-    global _allowed
-    usual, _allowed = _allowed, aliases
-    # A failure in an earlier test says nothing about this one.
-    _failed_at.clear()
-    try:
-        yield
-    finally:
-        _allowed = usual
+cache = OutboxCache()
 
 
 def is_allowed(alias: str) -> bool:
-    return _allowed is None or alias in _allowed
+    """False for a database that the running test may not use."""
+    allowed = runtime.current.databases
+    return allowed is None or alias in allowed
 
 
 def may_have_table(alias: str) -> bool:
@@ -68,12 +65,12 @@ def may_have_table(alias: str) -> bool:
 
 def has_table(alias: str) -> bool:
     """False for a database that was never migrated."""
-    if alias not in _have_table and _is_long_ago(_lacked_table_at, alias):
+    if alias not in cache.has_table and _is_long_ago(cache.table_missing_at, alias):
         if _finds_table(alias):
-            _have_table.add(alias)
+            cache.has_table.add(alias)
         else:
-            _lacked_table_at[alias] = time.monotonic()
-    return alias in _have_table
+            cache.table_missing_at[alias] = time.monotonic()
+    return alias in cache.has_table
 
 
 def _finds_table(alias: str) -> bool:
@@ -117,7 +114,7 @@ def in_use() -> list[str]:
 
 def is_alone_in_use(alias: str) -> bool:
     # Finding out can take a query, which is spared once another is known to be.
-    others = _known_in_use - {alias}
+    others = cache.in_use - {alias}
     return not any(map(has_outbox, others & connections.settings.keys())) and in_use() == [alias]
 
 
@@ -130,11 +127,11 @@ def migrated() -> list[str]:
 
 def note_use(alias: str) -> None:
     """Tell every process that the database's outbox has a row."""
-    _known_in_use.add(alias)
-    _have_table.add(alias)
-    _failed_at.pop(alias, None)
+    cache.in_use.add(alias)
+    cache.has_table.add(alias)
+    cache.read_failed_at.pop(alias, None)
     # Workers know of their atomic tasks' databases, and on SQLite this write could hold a task up.
-    if alias not in _announced and not (running_job.get() and alias in _of_atomic_tasks()):
+    if alias not in cache.registered and not (running_job.get() and alias in _of_atomic_tasks()):
         # A worker that finds the row does the same, should this fail.
         with suppress(Exception):
             records = tables.records_alias()
@@ -159,7 +156,7 @@ def in_each(act: Callable[[str], T], required: str | None = None) -> list[T]:
 
     found = [] if required is None else [in_savepoint(required, partial(act, required))]
     for alias in in_use():
-        if alias == required or not _is_long_ago(_failed_at, alias):
+        if alias == required or not _is_long_ago(cache.read_failed_at, alias):
             continue
         try:
             found += in_savepoint(alias, partial(act_if_migrated, alias))
@@ -167,7 +164,7 @@ def in_each(act: Callable[[str], T], required: str | None = None) -> list[T]:
         except Exception as error:
             # One thread's broken transaction must not hide the outbox from the others.
             if not isinstance(error, TransactionManagementError):
-                _failed_at[alias] = time.monotonic()
+                cache.read_failed_at[alias] = time.monotonic()
             log_throttled(
                 "Cannot read the outbox of the database %r, so operations that wait there may be "
                 "overtaken. %s",
@@ -179,19 +176,19 @@ def in_each(act: Callable[[str], T], required: str | None = None) -> list[T]:
 
 def all_answer() -> bool:
     """Whether `in_each` has lately had to pass over none."""
-    return all(_is_long_ago(_failed_at, alias) for alias in in_use())
+    return all(_is_long_ago(cache.read_failed_at, alias) for alias in in_use())
 
 
 def _in_use_among(aliases: list[str]) -> list[str]:
-    if not _known_in_use.issuperset(aliases):
-        _known_in_use.update(_of_atomic_tasks())
-    if not _known_in_use.issuperset(aliases):
+    if not cache.in_use.issuperset(aliases):
+        cache.in_use.update(_of_atomic_tasks())
+    if not cache.in_use.issuperset(aliases):
         # Whoever needs the records will say so if they cannot be read.
         with suppress(Exception):
             records = tables.records_alias()
             names = tables.OutboxInUse.objects.using(records).values_list("pk", flat=True)
-            _known_in_use.update(in_savepoint(records, lambda: list(names.all())))
-    return [alias for alias in aliases if alias in _known_in_use]
+            cache.in_use.update(in_savepoint(records, lambda: list(names.all())))
+    return [alias for alias in aliases if alias in cache.in_use]
 
 
 def _of_atomic_tasks() -> set[str]:
@@ -199,15 +196,15 @@ def _of_atomic_tasks() -> set[str]:
 
 
 def _announce(alias: str, records: str) -> None:
-    if alias in _announced or not _is_long_ago(_not_announced_at, alias):
+    if alias in cache.registered or not _is_long_ago(cache.register_failed_at, alias):
         return
     in_use = tables.OutboxInUse.objects.using(records)
     try:
         in_savepoint(records, partial(in_use.get_or_create, database=alias))
     except Exception:
-        _not_announced_at[alias] = time.monotonic()
+        cache.register_failed_at[alias] = time.monotonic()
     else:
-        _announced.add(alias)
+        cache.registered.add(alias)
 
 
 def _is_long_ago(moments: dict[str, float], alias: str) -> bool:

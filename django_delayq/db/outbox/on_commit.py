@@ -5,18 +5,17 @@ that. Other rollbacks leave the hook behind, so a hook's call is no proof that i
 """
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
 from weakref import WeakValueDictionary
 
 from django.db import connections
 from django.db.backends.base.base import BaseDatabaseWrapper
 
+from ...core import runtime
 from ...core.job import StoredJob
 from ...exceptions import DelayQError
 from .operations import Row
 
 _adding: WeakValueDictionary[str, "CommitHook"] = WeakValueDictionary()  # by the new jobs' tokens
-_ignores_test_cases = False
 
 
 class CommitHook:
@@ -38,17 +37,6 @@ class CommitHook:
         connections[self.alias].on_commit(self)
 
 
-@contextmanager
-def ignoring_test_cases() -> Iterator[None]:
-    """Meanwhile, the transaction in which a TestCase wraps its tests does not count as one."""
-    global _ignores_test_cases
-    usual, _ignores_test_cases = _ignores_test_cases, True
-    try:
-        yield
-    finally:
-        _ignores_test_cases = usual
-
-
 def is_only_in_test_case(database: BaseDatabaseWrapper) -> bool:
     """By the mark that Django itself goes by, for atomic(durable=True)."""
     blocks = database.atomic_blocks
@@ -58,7 +46,9 @@ def is_only_in_test_case(database: BaseDatabaseWrapper) -> bool:
 def is_open(alias: str) -> bool:
     """Whether an atomic() block has yet to commit."""
     database = connections[alias]
-    return database.in_atomic_block and not (_ignores_test_cases and is_only_in_test_case(database))
+    return database.in_atomic_block and not (
+        runtime.current.ignores_test_transaction and is_only_in_test_case(database)
+    )
 
 
 def in_transaction(alias: str) -> bool:
