@@ -45,18 +45,18 @@ class Chart(NamedTuple):
 def draw(periods: Sequence[Period]) -> list[Chart]:
     """`periods` are those of several queues."""
     buckets = _combined(periods)
-    whole = reduce(TaskMetrics.plus, (bucket.figures for bucket in buckets))
+    whole = reduce(TaskMetrics.plus, (bucket.metrics for bucket in buckets))
     peak = max((bucket.ready or 0 for bucket in buckets), default=0)
     step = span(periods[0].width) if periods[0].width > 60 else gettext("minute")
     throughput = [Series(gettext("succeeded per %(step)s") % {"step": step}, _succeeded)]
     failures = [
-        Series(gettext("failed attempts"), lambda bucket: bucket.figures.failed),
-        Series(gettext("new dead letters"), lambda bucket: bucket.figures.dead),
+        Series(gettext("failed attempts"), lambda bucket: bucket.metrics.failed),
+        Series(gettext("new dead letters"), lambda bucket: bucket.metrics.dead),
     ]
     depth = [Series(gettext("most jobs ready at once"), lambda bucket: bucket.ready)]
     lateness = [
-        Series(gettext("worst"), lambda bucket: _longest(bucket.figures.lateness)),
-        Series(gettext("average"), lambda bucket: _mean(bucket.figures.lateness)),
+        Series(gettext("worst"), lambda bucket: _longest(bucket.metrics.lateness)),
+        Series(gettext("average"), lambda bucket: _mean(bucket.metrics.lateness)),
     ]
     average = _mean(whole.lateness)
     return [
@@ -83,7 +83,7 @@ def _combined(periods: Sequence[Period]) -> list[Bucket]:
         if other := combined.get(bucket.start):
             depths = [depth for depth in (other.ready, bucket.ready) if depth is not None]
             bucket = bucket._replace(
-                figures=bucket.figures.plus(other.figures), ready=sum(depths) if depths else None
+                metrics=bucket.metrics.plus(other.metrics), ready=sum(depths) if depths else None
             )
         combined[bucket.start] = bucket
     return [combined[start] for start in sorted(combined)][-len(periods[0].buckets) :]
@@ -139,7 +139,7 @@ def _clock(millis: int) -> str:
 
 
 def _succeeded(bucket: Bucket) -> float:
-    return bucket.figures.succeeded
+    return bucket.metrics.succeeded
 
 
 def _longest(timing: Timing) -> float | None:

@@ -81,7 +81,7 @@ def _panel(label: str, viewer: Viewer) -> Context:
         jobs = {job.id: job for job in recorded} | live
         # The record of one that has just ended is behind.
         for queue, tokens in ids.by_queue(() if outage else jobs.keys() - live).items():
-            for job in sources.inspection(queue).glance(tokens):
+            for job in sources.inspection(queue).summaries(tokens):
                 jobs[job.id] = jobs[job.id]._replace(state=job.state, attempts=job.attempts)
 
     def urgency(job: StoredJob) -> tuple[bool, bool, str]:

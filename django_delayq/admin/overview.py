@@ -103,7 +103,7 @@ def _read(queue: str) -> Reading:
         queue,
         sources.store(queue).stats(),
         WorkerRegistry(sources.fail_fast(), queue).workers(),
-        sources.inspection(queue).census(_HORIZONS.values()),
+        sources.inspection(queue).counts(_HORIZONS.values()),
     )
 
 

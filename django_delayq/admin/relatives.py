@@ -51,7 +51,7 @@ def look_up(
     found = {row[0]: Relative(*row) for row in records.read(lambda: list(rows)) or ()}
     with suppress(BrokerError):
         for queue, tokens in ids.by_queue(job_ids if has_redis else ()).items():
-            for job in sources.inspection(queue).glance(tokens):
+            for job in sources.inspection(queue).summaries(tokens):
                 found[job.id] = Relative(job.id, job.task, job.state.value)
     return {job_id: found.get(job_id, Relative(job_id)) for job_id in job_ids}
 

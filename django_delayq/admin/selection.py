@@ -75,7 +75,7 @@ class Filter:
         """Those of its queues, whatever else it says."""
         groups: Counter[str] = Counter()
         for queue in self.queues:
-            groups.update(sources.inspection(queue).census().dead_groups)
+            groups.update(sources.inspection(queue).counts().categories)
         return groups
 
     def count(self, died_by: int) -> tuple[int, bool]:

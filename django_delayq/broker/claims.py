@@ -40,7 +40,7 @@ class ClaimPermit(NamedTuple):
     """Leave to claim, good until Redis may have been away or lost writes."""
 
     connection: int
-    era: str
+    generation: str
     failures: int
 
 
@@ -68,13 +68,13 @@ class Claims:
         self.permit: ClaimPermit | None = None
         self._client = client
         self._guarded = guarded
-        self._era = ""
+        self._generation = ""
         self._failures = 0
         self._answered = 0  # in milliseconds, by Redis's clock
         self._clock = Clock()
         self._relayed: int | None = None
-        self._relay_noted_at = -math.inf
-        self._terms = f"{round(lease * 1000)} {isolated:d}"
+        self._relay_recorded_at = -math.inf
+        self._lease_and_mode = f"{round(lease * 1000)} {isolated:d}"
         self._limits = limits
         self._held: dict[str, StoredJob] = {}  # by token and claim
         self._starts: dict[str, Start] = {}  # the latest that count towards a rate, by claim id
@@ -85,14 +85,14 @@ class Claims:
 
     @property
     def required_permit(self) -> ClaimPermit:
-        return ClaimPermit(self._client.connects(self.queue), self._era, self._failures)
+        return ClaimPermit(self._client.connects(self.queue), self._generation, self._failures)
 
     @property
     def may_claim(self) -> bool:
         return not self._guarded or self.permit == self.required_permit
 
     @property
-    def has_news(self) -> bool:
+    def needs_exchange(self) -> bool:
         """Whether Redis has yet to hear something, which the next exchange will tell it."""
         return bool(self._unsent or self._unconfirmed or self._must_recount) or self._in_doubt
 
@@ -109,9 +109,9 @@ class Claims:
         """In microseconds, erring early."""
         return self._clock.not_after(monotonic())
 
-    def note_relay(self, began: int) -> None:
+    def record_relay(self, began: int) -> None:
         """From now on, claim only the timers that were due at `began`, by `redis_time`."""
-        self._relayed, self._relay_noted_at = began // 1000, time.monotonic()
+        self._relayed, self._relay_recorded_at = began // 1000, time.monotonic()
 
     def settle(self, settlement: Settlement) -> None:
         self._unsent.append(settlement)
@@ -120,7 +120,7 @@ class Claims:
         """Claim up to `want` jobs, of which the first `idle` can begin at once."""
         if self._must_recount:
             for arguments in recount_arguments(self._limits(), self._starts.values()):
-                self._client.run("recount", self.queue, 0, *arguments)
+                self._client.run("recount_starts", self.queue, 0, *arguments)
             self._must_recount = False
         repeat = self._unconfirmed is not None
         if self._unconfirmed is None:
@@ -138,8 +138,13 @@ class Claims:
 
         asked = monotonic()
         try:
-            now, era, wait, flags, states, set_aside, expired, *claimed = self._client.run_with(
-                "exchange", self.queue, number, lambda: (self._request(want, idle), held, *endings)
+            now, generation, wait, flags, states, set_aside, expired, *claimed = (
+                self._client.run_with(
+                    "exchange",
+                    self.queue,
+                    number,
+                    lambda: (self._request(want, idle), held, *endings),
+                )
             )
         except BrokerError:
             # Redis can refuse everybody without closing a connection, as under CLUSTERDOWN.
@@ -150,8 +155,8 @@ class Claims:
         if self._relayed and now // 1000 < self._answered:
             # Redis's clock has gone back, so timers will fall due again before that time.
             self._relayed = min(self._relayed, now // 1000)
-        self._must_recount = bool(self._starts) and era.decode() != self._era
-        self._era, self._answered = era.decode(), now // 1000
+        self._must_recount = bool(self._starts) and generation.decode() != self._generation
+        self._generation, self._answered = generation.decode(), now // 1000
         self._unconfirmed = None
         if repeat or check_at is not None:
             self._checked_at_connect = check_at
@@ -193,10 +198,10 @@ class Claims:
 
     def _request(self, want: int, idle: int) -> str:
         want = min(want, MAX_BATCH) if self.may_claim else 0
-        is_recent = time.monotonic() - self._relay_noted_at < _RELAY_IS_RECENT
+        is_recent = time.monotonic() - self._relay_recorded_at < _RELAY_IS_RECENT
         return (
-            f"{want} {idle} {self._terms} {self._answered if self._guarded else '-'} "
-            f"{self._era or '-'} {bool(want and self._guarded):d} "
+            f"{want} {idle} {self._lease_and_mode} {self._answered if self._guarded else '-'} "
+            f"{self._generation or '-'} {bool(want and self._guarded):d} "
             f"{'-' if self._relayed is None else self._relayed} {is_recent:d}{self._limits()}"
         )
 

@@ -51,7 +51,7 @@ class Enqueue(NamedTuple):
     def asked_for_by(self, user: str) -> "Enqueue":
         return self._replace(extras={**self.extras, "by": wire.user(user)})
 
-    def terms(self) -> str:
+    def options(self) -> str:
         return (
             f"{wire.when(self.when)} {self.priority} {self.keep_millis} {self.on_conflict} "
             f"{wire.key_target(self.names, self.key or '')}\n"
@@ -60,7 +60,7 @@ class Enqueue(NamedTuple):
         )
 
     def arguments(self) -> list[Argument]:
-        return [self.terms(), *new_jobs(self.jobs)]
+        return [self.options(), *new_jobs(self.jobs)]
 
 
 class Cancel(NamedTuple):
@@ -168,7 +168,7 @@ class DirectEnqueue:
         self.queue = queue
         self.batch = batch
         self._script = batch.script
-        self._terms = batch.terms().encode()
+        self._options = batch.options().encode()
 
     def add(self, runner: ScriptRunner, jobs: Iterable[tuple[str, bytes]]) -> None:
-        runner.run(self._script, self.queue, self._terms, *new_jobs(jobs))
+        runner.run(self._script, self.queue, self._options, *new_jobs(jobs))

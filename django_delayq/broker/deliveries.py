@@ -76,7 +76,9 @@ class Deliveries:
         return self._run("deliver_when_full", read_snapshot, steps, arguments)
 
     def receipts(self, names: Sequence[str]) -> dict[str, Receipt]:
-        return _by_name(names, self._runner.run("receipts", self._queue, *names)) if names else {}
+        return (
+            _by_name(names, self._runner.run("read_receipts", self._queue, *names)) if names else {}
+        )
 
     def _run(
         self,
@@ -91,9 +93,9 @@ class Deliveries:
             *checkpoint,
             read_snapshot.epoch_after_loss or "-",
         )
-        terms = " ".join(map(str, seen))
+        header = " ".join(map(str, seen))
         asked = monotonic()
-        now, status, found, *receipts = self._runner.run(script, self._queue, terms, *arguments)
+        now, status, found, *receipts = self._runner.run(script, self._queue, header, *arguments)
         clock.observe(now, asked)
         if status != b"done":
             raise Refused(SyncStatus(status.decode()), found.decode())

@@ -61,22 +61,24 @@ class Dependencies:
     ) -> dict[str, Ending | None]:
         """For each prerequisite's token, how it stands, or None if Redis does not know it."""
         mode = "link" if link else "announce"
-        replies = self._for_each("watch", [mode], dependents.items(), _with_ids, _weight)
+        replies = self._for_each(
+            "watch_prerequisites", [mode], dependents.items(), _with_ids, _weight
+        )
         return {token: Ending.parse(text) if text else None for (token, _), text in replies}
 
     def mark_notified(self, dependents: Mapping[str, Sequence[str]]) -> None:
         for batch in in_batches(dependents.items(), _weight):
-            self._runner.run("told", self._queue, *map(_with_ids, batch))
+            self._runner.run("mark_notified", self._queue, *map(_with_ids, batch))
 
-    def note_needed(self, token: str, seconds: float) -> None:
+    def mark_needed(self, token: str, seconds: float) -> None:
         """A job that holds a database connection waits for this one's result."""
-        self._runner.run("needed", self._queue, token, round(seconds * 1000))
+        self._runner.run("mark_needed", self._queue, token, round(seconds * 1000))
 
     def is_needed(self, token: str) -> bool:
-        return bool(self._runner.run("needed", self._queue, token, 0))
+        return bool(self._runner.run("mark_needed", self._queue, token, 0))
 
     def chores(self, lease: float) -> Chores:
-        reply = self._runner.run("chores", self._queue, round(lease * 1000))
+        reply = self._runner.run("take_chores", self._queue, round(lease * 1000))
         now, held_until, links, ends, has_more = reply
         return Chores(
             now,
@@ -91,7 +93,7 @@ class Dependencies:
 
     def relink(self, held_until: int, delays: Mapping[str, float]) -> None:
         lines = [f"{token} {round(delay * 1000)}" for token, delay in delays.items()]
-        self._runner.run("relink", self._queue, held_until, *lines)
+        self._runner.run("schedule_relink", self._queue, held_until, *lines)
 
     def notify(self, notifications: Iterable[Notification]) -> int:
         """Returns how many dead letters that made."""
@@ -101,14 +103,16 @@ class Dependencies:
                 (token, notification) for notification in batch for token in notification.tokens
             ]
             while left:
-                states = wire.parse_states(self._runner.run("meet", self._queue, *_news(left)))
+                states = wire.parse_states(
+                    self._runner.run("notify_dependents", self._queue, *_notify_arguments(left))
+                )
                 deaths += states.count(State.DEAD)
                 del left[: len(states)]
         return deaths
 
     def outcomes(self, token: str, prerequisites: Iterable[str]) -> dict[str, bytes]:
         """Those that the dependent has been told of, by id."""
-        replies = self._for_each("results", [token], prerequisites, str, len)
+        replies = self._for_each("read_results", [token], prerequisites, str, len)
         return {job_id: outcome for job_id, outcome in replies if outcome is not None}
 
     def _for_each(
@@ -139,7 +143,7 @@ def _notification_weight(notification: Notification) -> int:
     return len(notification.outcome) + len(notification.tokens) * _BYTES_PER_ID
 
 
-def _news(notifications: Iterable[tuple[str, Notification]]) -> Iterator[Argument]:
+def _notify_arguments(notifications: Iterable[tuple[str, Notification]]) -> Iterator[Argument]:
     """An outcome can be large, and goes once for all its dependents."""
     last = None
     for token, notification in notifications:

@@ -41,8 +41,8 @@ class EventStream:
         while another reader is at work.
         """
         # If two primaries took turns at the checkpoint, one could miss that the other had moved it.
-        self._server.topology.look_again()
-        reply = self._server.run("next_events", self.queue, self._reader, *stored)
+        self._server.topology.refresh()
+        reply = self._server.run("offer_events", self.queue, self._reader, *stored)
         if reply[0] in (b"empty", b"busy", b"batch"):
             self.last_stored = stored
         match reply:
@@ -61,11 +61,11 @@ class EventStream:
 
     def release(self) -> None:
         """Let another reader take the next batch without waiting for this one's lock to expire."""
-        self._server.run("next_events", self.queue, self._reader)
+        self._server.run("offer_events", self.queue, self._reader)
 
     def span(self) -> tuple[int, int] | None:
         """The milliseconds of the oldest and the newest event, or None if there is none."""
-        match self._server.run("event_span", self.queue):
+        match self._server.run("read_event_span", self.queue):
             case [oldest, newest]:
                 return int(oldest.partition(b"-")[0]), int(newest.partition(b"-")[0])
         return None

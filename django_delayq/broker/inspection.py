@@ -9,10 +9,10 @@ from .connection.client import ScriptRunner
 
 
 class QueueCounts(NamedTuple):
-    """`tasks` counts unfinished jobs and dead letters. A dead group is "<task> <error>"."""
+    """`tasks` counts unfinished jobs and dead letters. A dead category is "<task> <error>"."""
 
     tasks: dict[str, int]
-    dead_groups: dict[str, int]
+    categories: dict[str, int]
     timers: list[int]
 
 
@@ -21,27 +21,27 @@ class Inspection:
         self._runner = runner
         self._queue = queue
 
-    def census(self, horizons: Iterable[int] = ()) -> QueueCounts:
+    def counts(self, horizons: Iterable[int] = ()) -> QueueCounts:
         """It counts the timers that fall due within each horizon, which is in seconds."""
         millis = [seconds * 1000 for seconds in horizons]
-        tasks, groups, timers = self._runner.run("census", self._queue, *millis)
-        return QueueCounts(_counts(tasks), _counts(groups), timers)
+        tasks, categories, timers = self._runner.run("read_counts", self._queue, *millis)
+        return QueueCounts(_counts(tasks), _counts(categories), timers)
 
     def about(self, label: str, most: int) -> list[StoredJob]:
         """The newest of the unfinished jobs and dead letters that are about an object."""
-        return self._jobs("about", label, str(most))
+        return self._jobs("list_about", label, str(most))
 
-    def glance(self, tokens: Sequence[str]) -> list[StoredJob]:
+    def summaries(self, tokens: Sequence[str]) -> list[StoredJob]:
         """Those that Redis knows, without their outcomes and payloads."""
-        return self._jobs("glance", *tokens)
+        return self._jobs("read_summaries", *tokens)
 
     def dependents(self, token: str, most: int) -> list[str]:
         """The ids of jobs that wait for this one to end."""
-        return self._texts("dependents", token, str(most))
+        return self._texts("list_dependents", token, str(most))
 
     def last_ticks(self, names_of_each: Iterable[Sequence[str]]) -> list[str | None]:
         """For each periodic task, the token of its latest tick's job."""
-        tokens = self._texts("last_ticks", *map(" ".join, names_of_each))
+        tokens = self._texts("read_last_ticks", *map(" ".join, names_of_each))
         return [None if token == "-" else token for token in tokens]
 
     def _jobs(self, script: str, *arguments: str) -> list[StoredJob]:

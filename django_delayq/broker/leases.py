@@ -49,10 +49,10 @@ class Leases:
         *,
         has_isolated_process: bool = False,
     ) -> Renewed:
-        terms = f"{round(self._lease * 1000)} {not has_isolated_process:d} {self._key_count}"
+        header = f"{round(self._lease * 1000)} {not has_isolated_process:d} {self._key_count}"
         with self._heartbeat.sending(profile) as heartbeat:
             expiry, flags, epoch, stored, *silent = self._runner.run(
-                "renew", self.queue, terms, self._limits(), heartbeat, *owners
+                "renew_leases", self.queue, header, self._limits(), heartbeat, *owners
             )
         self._key_count = flags[-1:].decode()
         return Renewed(
@@ -73,9 +73,9 @@ class Leases:
             taken={claim for claim, letter in letters.items() if letter == "t"},
         )
 
-    def orphans(self, owner: str, *, gone: bool) -> list[StoredJob]:
+    def claimed_by(self, owner: str, *, gone: bool) -> list[StoredJob]:
         """Some of the owner's jobs. Unless it is known to be `gone`, none while its lease holds."""
-        found = self._runner.run("orphans", self.queue, owner, "gone" if gone else "silent")
+        found = self._runner.run("list_claimed", self.queue, owner, "gone" if gone else "silent")
         return [wire.parse_job(self.queue, text) for text in found]
 
     def settle(self, settlements: Sequence[Settlement]) -> list[tuple[Settlement, State | None]]:

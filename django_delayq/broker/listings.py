@@ -59,7 +59,7 @@ class Listing:
 
     def in_state(self, state: State) -> Iterator[ListingEntry]:
         """Ready jobs as they will start, dead ones as they died, and others by due time."""
-        now, *found = self._runner.run("lanes", self._queue)
+        now, *found = self._runner.run("list_lanes", self._queue)
         lanes = {lane.decode(): is_throttled for lane, is_throttled in found}
         parts = []
         if state is State.SCHEDULED:
@@ -76,13 +76,13 @@ class Listing:
             parts = [self.dead_until(now)]
         yield from merged(parts)
 
-    def latest_dead(self, group: str = "") -> Iterator[ListingEntry]:
-        """`group` is as the census names it."""
-        return self._sorted(f"dead:{group}" if group else "dead", 0, _END_OF_TIME, -1)
+    def latest_dead(self, category: str = "") -> Iterator[ListingEntry]:
+        """`category` is as the counts names it."""
+        return self._sorted(f"dead:{category}" if category else "dead", 0, _END_OF_TIME, -1)
 
-    def dead_until(self, last: int, group: str = "") -> Iterator[ListingEntry]:
+    def dead_until(self, last: int, category: str = "") -> Iterator[ListingEntry]:
         """The earliest first."""
-        return self._sorted(f"dead:{group}" if group else "dead", 0, last=last)
+        return self._sorted(f"dead:{category}" if category else "dead", 0, last=last)
 
     def _due(self, lane: str, now: int, rank: float) -> Iterator[ListingEntry]:
         timers = self._sorted(f"scheduled:{lane}", now, last=now, rank=rank)

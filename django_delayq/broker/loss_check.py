@@ -44,8 +44,8 @@ class LossCheck(NamedTuple):
 
 
 def check_for_loss(
-    runner: ScriptRunner, queue: str, position: Position, *, only_look: bool = False
+    runner: ScriptRunner, queue: str, position: Position, *, read_only: bool = False
 ) -> LossCheck:
-    """Unless told to `only_look`, this also calls an auditor to any loss that it finds."""
-    mode = "look" if only_look else "alert"
-    return LossCheck.parse(runner.run("lineage", queue, position.epoch, position.entry, mode))
+    """Unless told to `read_only`, this also calls an auditor to any loss that it finds."""
+    mode = "look" if read_only else "alert"
+    return LossCheck.parse(runner.run("check_loss", queue, position.epoch, position.entry, mode))

@@ -52,9 +52,9 @@ class TaskMetrics(NamedTuple):
 
 
 class Totals(NamedTuple):
-    """A task's figures, and how many attempts fell into each bin."""
+    """A task's metrics, and how many attempts fell into each bin."""
 
-    figures: TaskMetrics = TaskMetrics()
+    metrics: TaskMetrics = TaskMetrics()
     duration_bins: Sequence[int] = (0,) * BINS
     lateness_bins: Sequence[int] = (0,) * BINS
 
@@ -63,7 +63,7 @@ class Bucket(NamedTuple):
     """The depths are the greatest that were seen, or None if no worker looked."""
 
     start: int  # in milliseconds
-    figures: TaskMetrics
+    metrics: TaskMetrics
     ready: int | None
     scheduled: int | None
 
@@ -75,7 +75,7 @@ class Period(NamedTuple):
 
 
 class MetricsStore:
-    """Each call is one round trip. lua/lib/history.lua describes what is stored."""
+    """Each call is one round trip. lua/lib/metrics.lua describes what is stored."""
 
     def __init__(self, runner: ScriptRunner, queue: str) -> None:
         self._runner = runner
@@ -88,29 +88,29 @@ class MetricsStore:
         return self._period("day")
 
     def totals(self) -> dict[str, Totals]:
-        rows, _ = _parse(self._runner.run("totals", self._queue), _ROW_LENGTH + 2 * BINS)
+        rows, _ = _parse(self._runner.run("read_totals", self._queue), _ROW_LENGTH + 2 * BINS)
         return {
-            task: Totals(_figures(row), row[_ROW_LENGTH:-BINS], row[-BINS:])
+            task: Totals(_task_metrics(row), row[_ROW_LENGTH:-BINS], row[-BINS:])
             for task, row in rows.items()
         }
 
     def add(self, origin: Origin, tasks: Mapping[str, Totals]) -> None:
         """Also samples the depths. Sending the same `origin` again adds nothing."""
         rows = (f"{task} {_row(totals)}" for task, totals in tasks.items())
-        self._runner.run("tally", self._queue, "{} {}".format(*origin), *rows)
+        self._runner.run("add_metrics", self._queue, "{} {}".format(*origin), *rows)
 
     def sample(self) -> float:
         """Note the depths, unless this minute has them. Returns the seconds until the next."""
-        return int(self._runner.run("tally", self._queue)) / 1000
+        return int(self._runner.run("add_metrics", self._queue)) / 1000
 
     def _period(self, name: str) -> Period:
-        width, first, texts = self._runner.run("history", self._queue, name)
+        width, first, texts = self._runner.run("read_metrics", self._queue, name)
         period = Period(width, [], {})
         for index, text in enumerate(texts):
             rows, depths = _parse(text, _ROW_LENGTH)
-            tasks = {task: _figures(row) for task, row in rows.items()}
-            for task, figures in tasks.items():
-                period.tasks[task] = figures.plus(period.tasks.get(task, TaskMetrics()))
+            tasks = {task: _task_metrics(row) for task, row in rows.items()}
+            for task, metrics in tasks.items():
+                period.tasks[task] = metrics.plus(period.tasks.get(task, TaskMetrics()))
             together = reduce(TaskMetrics.plus, tasks.values(), TaskMetrics())
             start = (first + index * width) * 1000
             period.buckets.append(
@@ -120,14 +120,14 @@ class MetricsStore:
 
 
 def _row(totals: Totals) -> str:
-    figures = totals.figures
-    numbers = [figures.succeeded, figures.failed, figures.dead, figures.expired]
-    for count, total, longest in (figures.duration, figures.lateness):
+    metrics = totals.metrics
+    numbers = [metrics.succeeded, metrics.failed, metrics.dead, metrics.expired]
+    for count, total, longest in (metrics.duration, metrics.lateness):
         numbers += count, round(total * 1e6), round(longest * 1e6)
     return " ".join(map(str, (*numbers, *totals.duration_bins, *totals.lateness_bins)))
 
 
-def _figures(row: list[int]) -> TaskMetrics:
+def _task_metrics(row: list[int]) -> TaskMetrics:
     duration, lateness = (Timing(row[at], row[at + 1] / 1e6, row[at + 2] / 1e6) for at in (4, 7))
     return TaskMetrics(row[0], row[1], row[2], row[3], duration, lateness)
 

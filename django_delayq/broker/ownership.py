@@ -37,7 +37,7 @@ class Ownership:
         self._run("hand_over", old_token, new_token, f"{new_epoch:d}")
 
     def _run(self, *arguments: str) -> Owner:
-        reply = self._runner.run("ownership", self._queue, *arguments)
+        reply = self._runner.run("manage_ownership", self._queue, *arguments)
         token, epoch, entry, mark, delivery = (text.decode() for text in reply[:5])
         has_receipt, is_asked, listeners = reply[5:]
         stored = Position(epoch or "-", entry, int(mark))

@@ -26,12 +26,14 @@ class QueueStore:
         now, *found = self._runner.run("lookup", self._queue, str(target))
         return wire.parse_job_at(self._queue, found[0], now) if found else None
 
-    def held(self, tokens: Sequence[str]) -> set[str]:
+    def existing(self, tokens: Sequence[str]) -> set[str]:
         """The tokens whose job is unfinished or a dead letter."""
-        return {token.decode() for token in self._runner.run("held", self._queue, *tokens)}
+        return {
+            token.decode() for token in self._runner.run("filter_existing", self._queue, *tokens)
+        }
 
     def stats(self) -> QueueStats:
-        *depths, lag, paused, dropped = self._runner.run("stats", self._queue)
+        *depths, lag, paused, dropped = self._runner.run("read_stats", self._queue)
         scheduled, waiting, ready, running, dead = depths
         return QueueStats(
             scheduled, waiting, ready, running, dead, lag / 1000, bool(paused), dropped
@@ -49,13 +51,14 @@ class QueueStore:
 
     def now(self) -> int:
         """Redis's clock, in milliseconds, from a script that a Redis which refuses writes runs."""
-        return int(self._runner.run("lanes", self._queue)[0])
+        return int(self._runner.run("list_lanes", self._queue)[0])
 
     def note_progress(self, reports: Iterable[tuple[StoredJob, Progress]]) -> None:
         lines = [
-            f"{job.token} {job.attempts} {job.claim} {said.as_text()}" for job, said in reports
+            f"{job.token} {job.attempts} {job.claim} {progress.as_text()}"
+            for job, progress in reports
         ]
-        self._runner.run("progress", self._queue, *lines)
+        self._runner.run("save_progress", self._queue, *lines)
 
 
 class PauseState(NamedTuple):
@@ -78,5 +81,5 @@ class Pauses:
     def repeat(self, decision: PauseState, *, any_epoch: bool) -> bool:
         """Returns whether Redis had lost it."""
         pause, stamp, epoch = decision
-        terms = f"{pause:d} {stamp} {'-' if any_epoch else epoch}"
-        return bool(self._runner.run("pause", self._queue, terms))
+        header = f"{pause:d} {stamp} {'-' if any_epoch else epoch}"
+        return bool(self._runner.run("pause", self._queue, header))

@@ -27,11 +27,11 @@ class RateWindows:
         self._queue = queue
         self._limits = limits
 
-    def open_loss(self) -> int:
+    def pending_loss(self) -> int:
         """The millisecond of a loss after which nobody has refilled them, or 0."""
-        return int(self._runner.run("recount", self._queue, self._limits, "-"))
+        return int(self._runner.run("recount_starts", self._queue, self._limits, "-"))
 
     def refill(self, starts: Iterable[Start], loss: int) -> None:
         for arguments in recount_arguments(self._limits, starts):
-            self._runner.run("recount", self._queue, *arguments)
-        self._runner.run("recount", self._queue, self._limits, loss)
+            self._runner.run("recount_starts", self._queue, *arguments)
+        self._runner.run("recount_starts", self._queue, self._limits, loss)

@@ -27,9 +27,11 @@ class Rebuild(NamedTuple):
     missing: list[str]  # the kinds of key
 
 
-def find_damage(runner: ScriptRunner, queue: str, *, only_look: bool = False) -> list[str]:
-    """The kinds of key that are missing. Unless told to `only_look`, this calls for a repair."""
-    return list(runner.run("check", queue, "look" if only_look else "alert").decode().split())
+def find_damage(runner: ScriptRunner, queue: str, *, read_only: bool = False) -> list[str]:
+    """The kinds of key that are missing. Unless told to `read_only`, this calls for a repair."""
+    return list(
+        runner.run("check_damage", queue, "look" if read_only else "alert").decode().split()
+    )
 
 
 def rebuild(

@@ -24,31 +24,33 @@ class Watermarks:
 
     def read(self, known: int | None = None) -> int:
         """`known` stands in for a watermark that Redis has lost. Without it, that is now."""
-        terms = f"{self._schedule.fingerprint} {known or '-'} {' '.join(self._batch.names)}"
-        return int(self._runner.run("watermark", self._queue, terms))
+        header = f"{self._schedule.fingerprint} {known or '-'} {' '.join(self._batch.names)}"
+        return int(self._runner.run("sync_watermark", self._queue, header))
 
     def peek(self) -> int:
         """The watermark, or 0, without starting the schedule."""
-        return self.note_fired(0, "-")[0]
+        return self.mark_fired(0, "-")[0]
 
-    def note_fired(self, tick: int, token: str) -> tuple[int, str]:
+    def mark_fired(self, tick: int, token: str) -> tuple[int, str]:
         """Returns the watermark, and the token of the job that it stands for."""
-        terms = f"{tick} {token} {' '.join(self._batch.names)}"
-        watermark, latest = self._runner.run("fired", self._queue, terms)
+        header = f"{tick} {token} {' '.join(self._batch.names)}"
+        watermark, latest = self._runner.run("mark_fired", self._queue, header)
         return int(watermark), latest.decode()
 
     def take(self, tick: int) -> bool:
         """Keeps the tick from firing in this queue, which its task has left. False if too late."""
-        return self.note_fired(tick, _MOVED)[1] == _MOVED
+        return self.mark_fired(tick, _MOVED)[1] == _MOVED
 
     def advance(
-        self, tokens_by_tick: Mapping[int, str], payload: bytes, *, prevails: bool = False
+        self, tokens_by_tick: Mapping[int, str], payload: bytes, *, takes_precedence: bool = False
     ) -> int:
         """Enqueue the ticks that have not fired yet. Returns how many would have overlapped.
 
-        If this queue `prevails`, that includes a tick that another queue has taken.
+        If this queue `takes_precedence`, that includes a tick that another queue has taken.
         """
         delay = math.ceil(self._batch.when.delay * 1000)
-        terms = f"{self._schedule.overlap:d} {delay} {prevails:d}"
+        header = f"{self._schedule.overlap:d} {delay} {takes_precedence:d}"
         jobs = (f"{tick} {token}".encode() + payload for tick, token in tokens_by_tick.items())
-        return int(self._runner.run("tick", self._queue, terms, *self._batch.arguments(), *jobs))
+        return int(
+            self._runner.run("fire_ticks", self._queue, header, *self._batch.arguments(), *jobs)
+        )

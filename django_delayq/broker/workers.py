@@ -58,17 +58,17 @@ class Heartbeat:
 
     @contextmanager
     def sending(self, profile: WorkerProfile | None) -> Iterator[str]:
-        """The argument for renew.lua, which the block must run."""
+        """The argument for renew_leases.lua, which the block must run."""
         if profile is None or profile.has_left:
             yield f"leave {profile.name} " if profile else ""
             return
         now = time.monotonic()
-        is_news = profile != self._written or now >= self._rewrite_at
+        must_write = profile != self._written or now >= self._rewrite_at
         # If the block fails, the next Redis to answer may be a replica that missed the last write.
         self._written = None
-        yield f"{'write' if is_news else 'beat'} {profile.name} {_as_json(profile)}"
+        yield f"{'write' if must_write else 'beat'} {profile.name} {_as_json(profile)}"
         self._written = profile
-        if is_news:
+        if must_write:
             self._rewrite_at = now + _REWRITE_EVERY
 
 
@@ -79,7 +79,7 @@ class WorkerRegistry:
 
     def workers(self) -> list[Worker]:
         """Up to 400 of those seen in the last hour, the most recently seen first."""
-        now, *entries = self._runner.run("roster", self._queue)
+        now, *entries = self._runner.run("list_workers", self._queue)
         workers = []
         for name, last_seen, text in entries:
             with suppress(KeyError, OverflowError, TypeError, ValueError):
@@ -88,25 +88,25 @@ class WorkerRegistry:
 
 
 def _as_json(profile: WorkerProfile) -> str:
-    facts = profile._asdict()
-    del facts["name"], facts["has_left"]
-    return json.dumps(facts, separators=(",", ":"))
+    values = profile._asdict()
+    del values["name"], values["has_left"]
+    return json.dumps(values, separators=(",", ":"))
 
 
-def _parse(name: str, last_seen: int, facts: Any, now: int) -> Worker:
-    overdue, rest = now - last_seen - facts["lease"], facts.get("rest", 0)
+def _parse(name: str, last_seen: int, values: Any, now: int) -> Worker:
+    overdue, rest = now - last_seen - values["lease"], values.get("rest", 0)
     return Worker(
         name=name,
-        host=str(facts["host"]),
-        pid=int(facts["pid"]),
-        queues=tuple(map(str, facts["queues"])),
-        processes=int(facts["processes"]),
-        threads=int(facts["threads"]),
-        started=int(facts["started"]),
+        host=str(values["host"]),
+        pid=int(values["pid"]),
+        queues=tuple(map(str, values["queues"])),
+        processes=int(values["processes"]),
+        threads=int(values["threads"]),
+        started=int(values["started"]),
         last_seen=last_seen,
         is_alive=overdue < rest,
-        is_stopping=bool(facts["is_stopping"]),
-        owners=tuple(map(str, facts["owners"])),
+        is_stopping=bool(values["is_stopping"]),
+        owners=tuple(map(str, values["owners"])),
         is_resting=0 <= overdue < rest,
-        stall=str(facts.get("stall", "")),
+        stall=str(values.get("stall", "")),
     )

@@ -292,7 +292,7 @@ def _refuse_stranger(known: InstallationState | None, owners: Owners) -> None:
     if redis_owners.has_stranger(known, owners):
         if installations.read() != known:
             raise ConcurrentUpdate
-        raise get_server().foreign()
+        raise get_server().ownership_error()
 
 
 def _with_fingerprint(known: InstallationState, here: Fingerprint) -> InstallationState:

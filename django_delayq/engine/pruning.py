@@ -82,6 +82,6 @@ def _may_run_again(job_ids: Sequence[str], aliases: Sequence[str]) -> set[str]:
         waiting.update(rows.values_list("group", flat=True))
     alive = {job_id for job_id in job_ids if ids.partition_of_token(job_id) in waiting}
     for queue, of_queue in ids.by_queue(job_ids).items():
-        alive.update(ids.join(queue, token) for token in get_store(queue).held(of_queue))
+        alive.update(ids.join(queue, token) for token in get_store(queue).existing(of_queue))
     records = tables.JobRecord.objects.using(tables.records_alias()).filter(pk__in=job_ids)
     return alive.union(records.exclude(state__in=FINAL_STATES).values_list("pk", flat=True))

@@ -22,8 +22,8 @@ if TYPE_CHECKING:
 _NEVER = 2**62
 # How many of a schedule's ticks are looked for in the records.
 _LOOK_BACK = 100
-# In milliseconds, and as in watermark.lua: how far a changed schedule looks back, and how far ahead
-# a watermark must be to have come from a wrong clock.
+# In milliseconds, and as in sync_watermark.lua: how far a changed schedule looks back, and how
+# far ahead a watermark must be to have come from a wrong clock.
 _RECENT = 60_000
 _WRONG_CLOCK = 3_600_000
 
@@ -54,7 +54,7 @@ class Ticker:
         for ticks in self._own_among(due):
             tokens = {tick: ids.token_of_tick(self.name, tick) for tick in ticks}
             payload = codec.encode_call((), {}, {}, get_config().max_payload)
-            skipped += self._watermarks.advance(tokens, payload, prevails=self._prevails)
+            skipped += self._watermarks.advance(tokens, payload, takes_precedence=self._prevails)
             fired += len(ticks)
         self._known = max([self._known, *due])
         self.next_tick = next(self._schedule.ticks_after(max(now, self._known)), _NEVER)
@@ -69,7 +69,7 @@ class Ticker:
             if all(watermarks.take(tick) for watermarks in self._in_former_queues):
                 yield [tick]
             else:
-                self._watermarks.note_fired(tick, "-")
+                self._watermarks.mark_fired(tick, "-")
 
 
 def restore_watermarks(queue: str, runner: ScriptRunner) -> None:
@@ -77,7 +77,7 @@ def restore_watermarks(queue: str, runner: ScriptRunner) -> None:
     periodic = _recorded_schedules(queue)
     if not periodic:
         return
-    now = runner.run("clock", queue) // 1000
+    now = runner.run("read_clock", queue) // 1000
     for options in periodic:
         assert options.schedule is not None
         watermarks, *in_former_queues = _watermarks(options, runner)
@@ -94,7 +94,7 @@ def restore_watermarks(queue: str, runner: ScriptRunner) -> None:
         if saved is None or (saved.millis, saved.fingerprint) != (millis, fingerprint):
             values = {"millis": millis, "fingerprint": fingerprint}
             _saved(options).update_or_create(pk=_row_name(options), defaults=values)
-        watermarks.note_fired(millis, ids.token_of_tick(options.name, millis))
+        watermarks.mark_fired(millis, ids.token_of_tick(options.name, millis))
 
 
 def save_watermarks() -> None:

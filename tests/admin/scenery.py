@@ -49,5 +49,5 @@ def count_attempts(task, *, duration=0.25, lateness=0.002, **counts):
 def tick_once(task):
     """As if no worker had seen to the schedule for a long time."""
     ticker = Ticker(task._options)
-    ticker._watermarks.note_fired(1, "-")
+    ticker._watermarks.mark_fired(1, "-")
     ticker.fire(get_store(task.queue).now())

@@ -103,7 +103,7 @@ class QueueAndModel(RuleBasedStateMachine):
     @rule(number=picks, again=st.booleans())
     def reap(self, number, again):
         owner = pick(self.workers, number)[0].owner
-        orphans = self.leases.orphans(owner, gone=True)
+        orphans = self.leases.claimed_by(owner, gone=True)
         expected = [job for job in self.model.in_state("running") if job.owner == owner]
         assert ids(orphans) == ids(expected)
         self.leases.settle([Settlement(orphan, EventKind.LOST) for orphan in orphans])

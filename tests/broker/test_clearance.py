@@ -68,7 +68,7 @@ def test_another_primary_behind_the_same_connection_claims_nothing(claims, clien
 @pytest.mark.parametrize("kind", ["timer", "limited", "retry", "dependent"])
 def test_a_job_that_fell_due_since_the_last_relay_is_not_claimed(clock, scratch_registry, kind):
     other, worker = HandWorker(), HandWorker()
-    worker.claims.note_relay(clock.millis * 1000)
+    worker.claims.record_relay(clock.millis * 1000)
     if kind in ("timer", "limited"):
         task = declare_task(concurrency=1) if kind == "limited" else echo
         job = task.using(delay=1).enqueue()
@@ -86,7 +86,7 @@ def test_a_job_that_fell_due_since_the_last_relay_is_not_claimed(clock, scratch_
     reply = worker.claims.exchange(1)
     assert (reply.jobs, reply.needs_relay, job.state) == ([], True, "ready")
 
-    worker.claims.note_relay(clock.millis * 1000)
+    worker.claims.record_relay(clock.millis * 1000)
     assert [claimed.id for claimed in worker.claim()] == [job.id]
 
 
@@ -100,7 +100,7 @@ def test_a_job_overtakes_a_timer_of_higher_priority_only_beside_one_just_cleared
     urgent = declare_task(concurrency=concurrency).using(delay=1, priority="high")
     first = [urgent.enqueue() for _ in range(cleared)]
     clock.advance(1)
-    worker.claims.note_relay(clock.millis * 1000)
+    worker.claims.record_relay(clock.millis * 1000)
     first.insert(0, echo.using(priority=100).enqueue())
     urgent.enqueue()
     clock.advance(1)

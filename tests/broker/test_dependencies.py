@@ -183,7 +183,7 @@ def test_10000_prerequisites_each_cost_the_same_few_commands(worker, client):
     *early, last_but_one, last = drain(worker)
     for number, job in enumerate(early):
         worker.claims.settle(outcomes.succeeded(job, number))
-    while worker.claims.has_news:
+    while worker.claims.needs_exchange:
         worker.claim(0)
     do_chores(*QUEUES)
 
@@ -219,7 +219,7 @@ def test_thousands_of_dependents_are_let_go_in_order_and_in_steps(worker, client
     assert ids(drain(worker)) == ids(dependents)
 
 
-@pytest.mark.parametrize("step", ["watch", "meet", "told", "relink"])
+@pytest.mark.parametrize("step", ["watch", "notify", "mark_notified", "relink"])
 @pytest.mark.parametrize("linked", ["before", "after"])
 def test_a_worker_that_dies_in_mid_chore_leaves_it_to_another(
     declare, worker, clock, client, monkeypatch, step, linked
@@ -251,7 +251,7 @@ def test_the_chores_of_a_process_that_is_gone_come_up_at_once(worker):
     assert Dependencies(get_server(), "default").chores(15).unresolved_jobs
     assert not worker.claims.exchange(0).has_chores
 
-    Leases(get_server(), "default").orphans("another process", gone=True)
+    Leases(get_server(), "default").claimed_by("another process", gone=True)
 
     do_chores()
     assert dependent.state == "ready"

@@ -188,7 +188,7 @@ class FlowAndModel:
         child = self.child(number)
         for _ in range(1 + again):
             self.exchange(child, 1)
-            orphans = self.leases[child.queue].orphans(child.owner, gone=True)
+            orphans = self.leases[child.queue].claimed_by(child.owner, gone=True)
             lost = [job for job in self.claims if job.owner == child.owner]
             assert sorted(ids(orphans)) == sorted(ids(lost))
             self.leases[child.queue].settle([Settlement(job, EventKind.LOST) for job in orphans])

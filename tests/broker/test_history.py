@@ -36,8 +36,8 @@ def test_counts_add_up_by_bucket_by_task_and_in_all(history, clock):
     history.add(("one", 2), {"a": Totals(quick, bins, bins)})
 
     hour, day = history.last_hour(), history.last_day()
-    assert [bucket.figures for bucket in hour.buckets[-3:]] == [TaskMetrics(), both, quick]
-    assert day.buckets[-1].figures == both.plus(quick)
+    assert [bucket.metrics for bucket in hour.buckets[-3:]] == [TaskMetrics(), both, quick]
+    assert day.buckets[-1].metrics == both.plus(quick)
     assert hour.tasks == day.tasks == {"a": both, "订单/b": quick}
     assert history.totals()["a"] == (both, [2 * count for count in bins], bins)
     assert (both.duration.mean, Timing().mean) == (1.25, 0)
@@ -50,14 +50,14 @@ def test_counts_leave_the_hour_and_then_the_day_but_not_the_totals(history, cloc
     for seconds, in_hour, in_day in ((3599, 1, 1), (1, 0, 1), (23 * 3600 - 1, 0, 1), (1, 0, 0)):
         clock.advance(seconds)
         assert (len(history.last_hour().tasks), len(history.last_day().tasks)) == (in_hour, in_day)
-    assert history.totals()["a"].figures == ONE.figures
+    assert history.totals()["a"].metrics == ONE.metrics
 
 
 def test_counts_that_are_sent_again_are_added_once(history):
     for origin in (("one", 1), ("one", 1), ("two", 1), ("one", 2), ("one", 1)):
         history.add(origin, {"a": ONE})
 
-    assert history.totals()["a"].figures.succeeded == 3
+    assert history.totals()["a"].metrics.succeeded == 3
     assert history.last_hour().tasks["a"].succeeded == 3
 
 
@@ -65,7 +65,7 @@ def test_a_counter_with_sixteen_digits_still_counts_by_one(history):
     history.add(("one", 1), {"a": Totals(TaskMetrics(succeeded=10**15))})
     history.add(("one", 2), {"a": ONE})
 
-    assert history.totals()["a"].figures.succeeded == 10**15 + 1
+    assert history.totals()["a"].metrics.succeeded == 10**15 + 1
 
 
 def test_tasks_past_the_two_hundredth_are_counted_together(history):
@@ -107,7 +107,7 @@ def test_a_full_redis_still_takes_counts(history, client):
     client.config_set("maxmemory", 1)
     try:
         history.add(("one", 1), {"a": ONE})
-        assert history.last_hour().tasks == {"a": ONE.figures}
+        assert history.last_hour().tasks == {"a": ONE.metrics}
     finally:
         client.config_set("maxmemory", 0)
 
@@ -119,4 +119,4 @@ def test_junk_under_a_key_reads_as_nothing_and_is_overwritten(history, clock, cl
 
     history.add(("one", 1), {"a": Totals(TaskMetrics(dead=1))})
 
-    assert history.totals()["a"].figures.dead == history.last_hour().tasks["a"].dead == 1
+    assert history.totals()["a"].metrics.dead == history.last_hour().tasks["a"].dead == 1

@@ -25,7 +25,7 @@ ORDER = Effect(pk=1)
 
 
 def census():
-    return Inspection(get_server(), "default").census()
+    return Inspection(get_server(), "default").counts()
 
 
 def test_jobs_are_counted_by_task_and_dead_letters_by_their_error_too(client):
@@ -33,7 +33,7 @@ def test_jobs_are_counted_by_task_and_dead_letters_by_their_error_too(client):
     echo.using(delay=60).enqueue_many([()] * 150)
 
     assert census().tasks == {echo.name: 152, mark.name: 1}
-    assert census().dead_groups == {f"{echo.name} ValueError": 2, f"{mark.name} KeyError": 1}
+    assert census().categories == {f"{echo.name} ValueError": 2, f"{mark.name} KeyError": 1}
 
 
 def test_a_replay_under_a_new_name_leaves_nothing_under_the_old(client, declare):
@@ -42,7 +42,7 @@ def test_a_replay_under_a_new_name_leaves_nothing_under_the_old(client, declare)
 
     job.replay()
 
-    assert (census().tasks, census().dead_groups) == ({"new": 1}, {})
+    assert (census().tasks, census().categories) == ({"new": 1}, {})
     assert (ids(jobs_about(ORDER)), mismatches(client)) == ([job.id], [])
 
 
@@ -71,7 +71,7 @@ def test_what_a_damaged_job_leaves_in_the_indexes_goes_with_the_last_job(
     assert drain(worker) == []
 
     assert get_queue().discard() == 1
-    assert (jobs_about(ORDER), census().dead_groups) == ([], {})
+    assert (jobs_about(ORDER), census().categories) == ([], {})
     assert census().tasks[mark.name] == 1
 
     sound.cancel()

@@ -15,7 +15,7 @@ def leases(client):
 
 
 def reap(leases, worker):
-    orphans = leases.orphans(worker.owner, gone=True)
+    orphans = leases.claimed_by(worker.owner, gone=True)
     leases.settle([outcomes.lost(job, "killed") for job in orphans])
 
 
@@ -27,11 +27,11 @@ def test_a_silent_owners_jobs_are_given_up_only_once_its_lease_has_run_out(lease
 
     clock.advance(14.999)
     assert leases.renew([]) == (0.001, False, ANY, [], False)
-    assert leases.orphans(worker.owner, gone=False) == []
+    assert leases.claimed_by(worker.owner, gone=False) == []
 
     clock.advance(0.001)
     assert leases.renew([]).silent_owners == [worker.owner]
-    assert ids(leases.orphans(worker.owner, gone=False)) == [job.id]
+    assert ids(leases.claimed_by(worker.owner, gone=False)) == [job.id]
 
 
 def test_a_lease_ends_once_its_owner_holds_no_job_and_the_next_claim_begins_another(leases, worker):
@@ -93,7 +93,7 @@ def test_an_owner_is_not_mistaken_for_one_whose_name_begins_alike(leases, worker
     echo.enqueue()
     worker.claim()
 
-    assert leases.orphans(worker.owner[:-1], gone=True) == []
+    assert leases.claimed_by(worker.owner[:-1], gone=True) == []
     assert depths() == {"running": 1}
 
 

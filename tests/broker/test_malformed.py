@@ -99,7 +99,7 @@ def test_a_record_that_breaks_while_its_job_runs_is_set_aside(worker, client, fi
     if finder == "its worker":
         assert worker.succeed(running) is None
     else:
-        assert Leases(get_server(), "default").orphans(worker.owner, gone=True) == []
+        assert Leases(get_server(), "default").claimed_by(worker.owner, gone=True) == []
 
     assert (kept_bytes(), depths()) == ([b"\xff"], {"dead": 1})
 

@@ -98,7 +98,7 @@ def test_a_lost_exchange_settles_once_and_loses_no_claim(worker, lose_reply, err
 
     assert (settled, ids(claimed)) == (["succeeded"], [unseen.id])
     assert (held.attempts, unseen.attempts, depths()) == (1, 1, {"running": 2})
-    assert not worker.claims.has_news
+    assert not worker.claims.needs_exchange
 
 
 def test_receipts_do_not_pile_up(client):

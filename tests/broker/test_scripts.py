@@ -51,7 +51,7 @@ def use_every_script(worker):
     [claimed] = worker.claim()
     assert leases.check_claims(worker.owner, [claimed.claim_id]).held == {claimed.claim_id}
     assert leases.renew([worker.owner]).silent_owners == []
-    leases.settle([outcomes.lost(*leases.orphans(worker.owner, gone=True), "killed")])
+    leases.settle([outcomes.lost(*leases.claimed_by(worker.owner, gone=True), "killed")])
     assert worker.bury(*worker.claim()) == "dead"
     assert job.replay() == "applied"
     assert worker.bury(*worker.claim()) == "dead"
@@ -62,10 +62,10 @@ def use_every_script(worker):
     [event] = stream.latest([job.id.rpartition(".")[2]]).events.values()
     assert event.kind == "discarded"
     assert len(first_events()) == 12
-    assert get_store("default").held([job.id.rpartition(".")[2]]) == set()
+    assert get_store("default").existing([job.id.rpartition(".")[2]]) == set()
     assert check_for_loss(get_server(), "default", Position()).status == "foreign"
     # Otherwise a slow reading of Redis's clock would date the basis before the batch above.
-    after_the_batch = get_server().run("clock", "default")
+    after_the_batch = get_server().run("read_clock", "default")
     wait_for(lambda: get_server().clock("default").not_after(monotonic()) > after_the_batch)
     deliveries, basis = Deliveries(get_server(), "default"), ReadSnapshot(monotonic())
     for needs_room in (True, False):
@@ -89,8 +89,8 @@ def use_flow_control(worker):
     get_queue().pause()
     get_queue().resume()
     ticker = Ticker(declare_task(every=3600, rate_limit="1/s")._options)
-    ticker._watermarks.note_fired(1, "-")
-    assert ticker.fire(get_store("default").now()).monotonic == 1
+    ticker._watermarks.mark_fired(1, "-")
+    assert ticker.fire(get_store("default").now()).ticks == 1
     assert len(worker.run_all()) == 1
     RateWindows(get_server(), "default", "").refill([], 0)
 
@@ -101,12 +101,12 @@ def use_inspection(worker):
     [claimed] = worker.claim()
     get_store("default").note_progress([(claimed, Progress(1, 2))])
     assert ids(inspection.about("project.effect:7", 5)) == [job.id]
-    assert [found.progress for found in inspection.glance([claimed.token])] == [Progress(1, 2)]
-    assert inspection.census([60]).tasks == {echo.name: 2}
+    assert [found.progress for found in inspection.summaries([claimed.token])] == [Progress(1, 2)]
+    assert inspection.counts([60]).tasks == {echo.name: 2}
     assert inspection.dependents(claimed.token, 5) == []
     assert inspection.last_ticks([["unheard-of"]]) == [None]
     history.add(("sender", 1), {"task": Totals(TaskMetrics(succeeded=1))})
-    assert history.last_hour().tasks["task"] == history.totals()["task"].figures
+    assert history.last_hour().tasks["task"] == history.totals()["task"].metrics
     assert job.id in ids(*get_store("default").scan())
     assert Ownership(get_server(), "default").look().token == ""
     assert WorkerRegistry(get_server(), "default").workers() == []

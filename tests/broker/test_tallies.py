@@ -34,7 +34,7 @@ def success(job, **timing):
 
 def counted():
     totals = MetricsStore(get_server(), "default").totals()
-    return {task: found.figures for task, found in totals.items()}
+    return {task: found.metrics for task, found in totals.items()}
 
 
 @pytest.mark.parametrize(
@@ -76,8 +76,8 @@ def test_timings_fall_into_their_bins_and_are_sent_unasked(reporter, job):
     )
 
     totals = wait_for(MetricsStore(get_server(), "default").totals)[echo.name]
-    assert totals.figures.duration == Timing(2, 4000.25, 4000)
-    assert totals.figures.lateness == Timing(2, 1.5, 1.5)
+    assert totals.metrics.duration == Timing(2, 4000.25, 4000)
+    assert totals.metrics.lateness == Timing(2, 1.5, 1.5)
     assert totals.duration_bins == [int(place in (3, BINS - 1)) for place in range(BINS)]
     assert totals.lateness_bins == [int(place in (0, 5)) for place in range(BINS)]
 
@@ -97,7 +97,9 @@ def test_counts_outlast_an_outage_and_a_lost_reply_and_arrive_once(
 ):
     with Proxy(redis_server.port) as proxy:
         configure(URL=f"{proxy.url}?socket_timeout=0.3")
-        lost = proxy.withhold_reply(lambda request: any(p in request for p in script("tally")))
+        lost = proxy.withhold_reply(
+            lambda request: any(p in request for p in script("add_metrics"))
+        )
         reporter.report([success(job)])
         wait_for(lambda: reporter.flush(5) and lost.happened)
         proxy.black_hole()

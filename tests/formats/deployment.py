@@ -74,7 +74,7 @@ class Site:
     def evicted_keys(self):
         """Only this release can tell."""
         broker = django_delayq.broker
-        return broker.find_damage(broker.get_server(), "default", only_look=True)
+        return broker.find_damage(broker.get_server(), "default", read_only=True)
 
     def result(self, job_id):
         return get_job(job_id).result(30)

@@ -116,7 +116,7 @@ def test_jobs_keep_their_details(saved, tasks):
     assert info("running").progress == Progress(1, 4, "pages")
     assert [info(f"ready, {name}").priority for name in ("low", "medium", "high")] == [-10, 0, 10]
     assert get_queue("paused").stats().paused
-    assert MetricsStore(get_server(), "shop").totals()["echo"].figures.succeeded == 90
+    assert MetricsStore(get_server(), "shop").totals()["echo"].metrics.succeeded == 90
 
 
 def test_queues_count_and_list_their_jobs(saved):

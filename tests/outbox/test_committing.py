@@ -120,7 +120,7 @@ def test_a_job_cancelled_in_its_own_transaction_is_never_there_to_claim():
 def test_nor_is_it_when_the_transaction_is_too_large_for_one_script(monkeypatch, limit):
     worker, deliver, claimed = HandWorker(), Deliveries.deliver, []
     # As a worker does that has last read the outbox before this commit.
-    worker.claims.note_relay(get_server().run("clock", "default") - 1000)
+    worker.claims.record_relay(get_server().run("read_clock", "default") - 1000)
 
     def deliver_and_claim(*arguments, **options):
         receipts = deliver(*arguments, **options)
@@ -137,7 +137,7 @@ def test_nor_is_it_when_the_transaction_is_too_large_for_one_script(monkeypatch,
         else:
             wanted = {[echo.using(key=1).enqueue() for _ in range(150)][-1].id}
 
-    worker.claims.note_relay(get_server().run("clock", "default"))
+    worker.claims.record_relay(get_server().run("read_clock", "default"))
     assert {*claimed, *(job.id for job in worker.claim(100))} == wanted
 
 

@@ -35,7 +35,7 @@ def _one_replica(primary, replica, configure):
 @pytest.fixture
 def patient(monkeypatch):
     """For tests in which the replica is well, on a machine that may be busy."""
-    monkeypatch.setattr(replicas, "_PATIENCE_MILLIS", 4000)
+    monkeypatch.setattr(replicas, "_WAIT_MILLIS", 4000)
 
 
 def test_each_direct_write_is_on_the_replica_when_its_call_returns(
@@ -115,7 +115,7 @@ def test_a_row_stays_until_the_replica_has_its_effect_or_a_record_takes_its_plac
     store_events()
     assert (commands_run(primary.client)["wait"], OutboxRow.objects.count()) == (1, 0)
 
-    monkeypatch.setattr(replicas, "_PATIENCE_MILLIS", 10)
+    monkeypatch.setattr(replicas, "_WAIT_MILLIS", 10)
     stop_replicating(primary)
     job = echo.using(key=2).enqueue()
     with suppress(BrokerUnavailable):
@@ -131,7 +131,7 @@ def test_a_primary_that_is_demoted_during_the_wait_fails_no_call(
 ):
     configure(AUDIT="failures")
     monkeypatch.setattr(client, "_HASTY_SECONDS", 60)
-    monkeypatch.setattr(replicas, "_PATIENCE_MILLIS", 4000)
+    monkeypatch.setattr(replicas, "_WAIT_MILLIS", 4000)
     stop_replicating(primary)
 
     def demote():

@@ -61,7 +61,7 @@ class Breaker:
             while True:
                 started = time.monotonic()
                 with suppress(BrokerError):
-                    self._clients.run("clock", queue)
+                    self._clients.run("read_clock", queue)
                     return
                 if time.monotonic() - started < _SLOW_SECONDS:
                     return

@@ -20,7 +20,7 @@ from .topology import Argument as Argument
 from .topology import Connection, Node, Topology
 
 _FAIL_FAST_SECONDS = 1
-_MOST_TRIES = 10
+_MAX_TRIES = 10
 
 # A sender and the number of one of its writes.
 Origin = tuple[str, int]
@@ -45,7 +45,7 @@ class Client:
         self._topology = server.topology
         self._timeout = timeout
         self._open: dict[Node, Connection] = {}
-        self._homes: dict[str, Node] = {}
+        self._node_by_queue: dict[str, Node] = {}
         self._connects: dict[str, int] = {}
         self.unanswered = 0  # requests that Redis may have carried out, or yet may
         self.while_waiting: Callable[[], None] | None = None  # called as each request has left
@@ -122,7 +122,7 @@ class Client:
             node, tries = self._topology.node_of(key), tries + 1
             was_open = node in self._open
             try:
-                self._turn_to(node, queue)
+                self._select_node(node, queue)
                 return self._send(command())
             except redis.RedisError as error:
                 if isinstance(error, redis.exceptions.ReadOnlyError | redis.BusyLoadingError):
@@ -131,14 +131,14 @@ class Client:
                 # A connection that was idle may have been closed, which says nothing about Redis.
                 was_stale = was_open and type(error) is redis.ConnectionError
                 may_retry = self._topology.failed(key, node, error) or was_stale
-                if not may_retry or tries == _MOST_TRIES:
+                if not may_retry or tries == _MAX_TRIES:
                     raise
 
-    def _turn_to(self, node: Node, queue: str) -> None:
-        if self._homes.get(queue, ()) != node:
-            self._homes[queue] = node
+    def _select_node(self, node: Node, queue: str) -> None:
+        if self._node_by_queue.get(queue, ()) != node:
+            self._node_by_queue[queue] = node
             self._connects[queue] = self.connects(queue) + 1
-            for unused in self._open.keys() - self._homes.values():
+            for unused in self._open.keys() - self._node_by_queue.values():
                 self._disconnect(unused)
         if node not in self._open:
             connection = self._topology.new_connection(node, self._timeout)
@@ -148,7 +148,7 @@ class Client:
                 connection.disconnect()
                 raise
             self._open[node] = connection
-            for neighbour, home in self._homes.items():
+            for neighbour, home in self._node_by_queue.items():
                 self._connects[neighbour] += home == node
         self._node, self._connection = node, self._open[node]
 
@@ -207,20 +207,20 @@ class ClientPool:
             raise
         else:
             if queue not in self._clocks_asked:
-                self._ask_the_time(client, queue)
+                self._sync_clock(client, queue)
             return reply
         finally:
             if name_is_spent:
                 client.rename()
             self._idle.append(client)
 
-    def _ask_the_time(self, client: Client, queue: str) -> None:
+    def _sync_clock(self, client: Client, queue: str) -> None:
         """Once Redis is out of reach, it is too late to ask."""
         self._clocks_asked.add(queue)
         clock, asked = self._server.clock(queue), monotonic()
         if not clock.is_known:
             with suppress(BrokerError):
-                clock.observe(client.run("clock", queue, 0), asked)
+                clock.observe(client.run("read_clock", queue, 0), asked)
 
 
 class Server:
@@ -263,10 +263,10 @@ class Server:
         clock, asked = self.clock(queue), monotonic()
         if not clock.is_fresh:
             with suppress(BrokerError):
-                clock.observe(self.breaker.run("clock", queue), asked)
+                clock.observe(self.breaker.run("read_clock", queue), asked)
 
-    def foreign(self) -> ForeignRedis:
-        return errors.foreign(self.address)
+    def ownership_error(self) -> ForeignRedis:
+        return errors.ownership_error(self.address)
 
     def explain(self, error: redis.RedisError) -> BrokerError:
         return errors.explain(error, self.address, is_cluster=self.topology.is_sharded)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 # How far two healthy clocks may run apart.
 _DRIFT = 1e-4
 _FRESH_SECONDS = 5
-_LEAP_SECONDS = 1
+_JUMP_SECONDS = 1
 
 
 def monotonic() -> float:
@@ -45,8 +45,8 @@ class Clock:
             return False
         age = monotonic() - self._offset.taken
         # Only the wall clock shows that a virtual machine was paused.
-        leap = abs(time.time() - self._offset.wall - age)
-        return 0 <= age < _FRESH_SECONDS and leap < _LEAP_SECONDS
+        jump = abs(time.time() - self._offset.wall - age)
+        return 0 <= age < _FRESH_SECONDS and jump < _JUMP_SECONDS
 
     def observe(self, micros: int, asked: float) -> None:
         """Redis has just answered with its time, to a request made at `asked` by ticks()."""

@@ -11,8 +11,8 @@ from typing import Any
 import redis
 from redis.crc import key_slot
 
-from .discovery import PATIENCE, SeedNodes
-from .errors import code_of, is_node_trouble
+from .discovery import DISCOVERY_TIMEOUT, SeedNodes
+from .errors import code_of, is_node_failure
 from .topology import Address, Topology
 
 _TRUSTED_AFTER_ERROR = 0.1
@@ -30,10 +30,10 @@ class Cluster(Topology):
         super().__init__(connection_class, options)
         self._seeds = [(options.get("host", "localhost"), options.get("port", 6379)), *seeds]
         self._nodes = SeedNodes(
-            self._seeds, lambda node: redis.Redis.from_pool(self.new_pool(node, PATIENCE))
+            self._seeds, lambda node: redis.Redis.from_pool(self.new_pool(node, DISCOVERY_TIMEOUT))
         )
         self._ranges: list[tuple[int, int, Address]] = []
-        self._homes: dict[str, Address] = {}
+        self._node_by_key: dict[str, Address] = {}
         self._asked_at = -math.inf
         # Each with the pid of the process that watches it, since no thread survives a fork.
         self._silent: dict[Address, int] = {}
@@ -46,7 +46,7 @@ class Cluster(Topology):
         return key, f"{key}:absent"
 
     def node_of(self, key: str) -> Address:
-        node = self._homes.get(key) or self._find(key)
+        node = self._node_by_key.get(key) or self._find(key)
         if self._silent and self._silent.get(node) == os.getpid():
             # Or each wait for it would hold up the queues on the other nodes too.
             raise redis.ConnectionError(f"The node {node[0]}:{node[1]} does not answer.")
@@ -57,17 +57,17 @@ class Cluster(Topology):
         match code_of(error):
             case "MOVED":
                 host, _, port = str(error).rpartition(" ")[2].rpartition(":")
-                self._homes[key] = host or node[0], int(port)
+                self._node_by_key[key] = host or node[0], int(port)
                 return True
             case "ASK" | "TRYAGAIN":
                 time.sleep(_PAUSE_WHILE_MOVING)
                 return True
         if isinstance(error, redis.TimeoutError):
-            self._shun(node)
-        elif is_node_trouble(error):
+            self._mark_silent(node)
+        elif is_node_failure(error):
             with suppress(redis.RedisError):
                 if time.monotonic() - self._asked_at >= _TRUSTED_AFTER_ERROR:
-                    self._nodes.take_turns()
+                    self._nodes.rotate()
                     self._ask(without=node)
                 return self._find(key) != node
         return False
@@ -80,7 +80,7 @@ class Cluster(Topology):
             node = self._owner(slot)
         if node is None:
             raise redis.ConnectionError(f"No node of the cluster serves the slot {slot}.")
-        self._homes[key] = node
+        self._node_by_key[key] = node
         return node
 
     def _owner(self, slot: int) -> Address | None:
@@ -101,9 +101,9 @@ class Cluster(Topology):
         members = [address(entry) for _, _, *entries in slots for entry in entries]
         self._nodes.replace([asked, *members, *self._seeds])
         self._ranges = [(first, last, address(primary)) for first, last, primary, *_ in slots]
-        self._homes = {}
+        self._node_by_key = {}
 
-    def _shun(self, node: Address) -> None:
+    def _mark_silent(self, node: Address) -> None:
         if self._silent.get(node) != os.getpid():
             self._silent[node] = os.getpid()
             try:
@@ -119,7 +119,7 @@ class Cluster(Topology):
         try:
             while self._is_silent(node):
                 with suppress(redis.RedisError):
-                    self._nodes.take_turns()
+                    self._nodes.rotate()
                     self._ask()
                     if all(node != primary for _, _, primary in self._ranges):
                         return
@@ -127,7 +127,7 @@ class Cluster(Topology):
             self._silent.pop(node, None)
 
     def _is_silent(self, node: Address) -> bool:
-        connection = self.new_connection(node, 2 * PATIENCE)
+        connection = self.new_connection(node, 2 * DISCOVERY_TIMEOUT)
         try:
             connection.connect()
             connection.send_command("PING")

@@ -8,7 +8,7 @@ import redis
 from .topology import Address
 
 # A caller with the outbox to turn to may be the one who asks.
-PATIENCE = 0.5
+DISCOVERY_TIMEOUT = 0.5
 _REFUSALS = redis.AuthenticationError, redis.ResponseError
 
 
@@ -26,7 +26,7 @@ class SeedNodes:
         self._order = list(dict.fromkeys(addresses))
         self._clients = {key: self._clients[key] for key in self._order if key in self._clients}
 
-    def take_turns(self) -> None:
+    def rotate(self) -> None:
         """The first may be cut off from the others, and tell of a primary that is no more."""
         first, *others = self._order
         self._order = [*others, first]

@@ -5,7 +5,7 @@ import redis
 from ...exceptions import AccessDenied, BrokerError, BrokerUnavailable, ForeignRedis, RedisFull
 
 # Replies that say the server cannot serve now, as opposed to the request being wrong.
-_PASSING = {"BUSY", "CLUSTERDOWN", "MASTERDOWN", "MISCONF", "NOREPLICAS", "READONLY"}
+_TRANSIENT = {"BUSY", "CLUSTERDOWN", "MASTERDOWN", "MISCONF", "NOREPLICAS", "READONLY"}
 _UPSTASH_LIMITS = ("max requests limit", "max daily request limit", "max concurrent connections")
 # redis-py takes the code off the replies for which its version has a class.
 _CLASSES = {
@@ -24,13 +24,13 @@ def code_of(error: redis.RedisError) -> str:
     return _CLASSES.get(type(error).__name__) or str(error).partition(" ")[0]
 
 
-def is_node_trouble(error: redis.RedisError) -> bool:
+def is_node_failure(error: redis.RedisError) -> bool:
     """Whether another primary might have done better."""
     is_lost = isinstance(error, redis.ConnectionError | redis.TimeoutError)
-    return is_lost or code_of(error) in _PASSING
+    return is_lost or code_of(error) in _TRANSIENT
 
 
-def foreign(address: str) -> ForeignRedis:
+def ownership_error(address: str) -> ForeignRedis:
     return ForeignRedis(
         f"The jobs in Redis at {address} belong to another database. Give this project a "
         'DELAYQ["PREFIX"] or a Redis database of its own. If this database is meant to have them, '
@@ -52,7 +52,7 @@ def explain(error: redis.RedisError, address: str, *, is_cluster: bool) -> Broke
         )
     if isinstance(error, redis.ConnectionError):
         return BrokerUnavailable(f"{where} cannot be reached: {text}")
-    if code in _PASSING or text.startswith(_UPSTASH_LIMITS):
+    if code in _TRANSIENT or text.startswith(_UPSTASH_LIMITS):
         return BrokerUnavailable(f"{where} is not serving: {text}")
     if code in ("ASK", "MOVED", "TRYAGAIN"):
         if is_cluster:
@@ -66,7 +66,7 @@ def explain(error: redis.RedisError, address: str, *, is_cluster: bool) -> Broke
             "or `manage.py delayq restore` has repaired it."
         )
     if code == "FOREIGN":
-        return foreign(address)
+        return ownership_error(address)
     if code == "FORMAT":
         return BrokerError(
             f"{where} holds jobs in format {text.split()[1]}, which this version of "

@@ -13,7 +13,7 @@ from .clock import Clock
 from .scripts import Script
 from .topology import Argument, Connection, Node, Topology
 
-_AMENDS = (resources.files(__package__) / "fake.lua").read_bytes()
+_SHIMS = (resources.files(__package__) / "fake.lua").read_bytes()
 # fakeredis would compile a script anew for each call, which is half of what a call costs.
 _DEFINE = b"%s redis['%s'] = function() --%s\nend return redis['%s']()"
 _CALL = b"local run = redis['%s'] if run then return run() end return {err = 'NOSCRIPT none'}"
@@ -77,7 +77,7 @@ class _Adapter:
         match arguments:
             case ("EVAL", bytes(source), *rest):
                 sha = Script.of(source).sha
-                arguments = ("EVAL", _DEFINE % (_AMENDS, sha, source, sha), *rest)
+                arguments = ("EVAL", _DEFINE % (_SHIMS, sha, source, sha), *rest)
             case ("EVALSHA", bytes(sha), *rest):
                 self._touched.add(rest[1])
                 arguments = ("EVAL", _CALL % sha, *rest)

@@ -8,7 +8,7 @@ from typing import ClassVar
 from django.conf import settings
 
 # These scripts are flagged as writes, but change nothing of an installation's.
-OPEN_TO_ALL = frozenset({"clock", "ownership"})
+OPEN_TO_ALL = frozenset({"read_clock", "manage_ownership"})
 
 
 _refreshing = threading.local()

@@ -11,9 +11,9 @@ if TYPE_CHECKING:
     from .client import Client, Server
 
 # Writes past the outbox; and the events whose storing deletes the outbox's rows.
-AWAITED = frozenset({"enqueue", "enqueue_plain", "cancel", "reschedule", "next_events"})
+AWAITED = frozenset({"enqueue", "enqueue_plain", "cancel", "reschedule", "offer_events"})
 
-_PATIENCE_MILLIS = 500
+_WAIT_MILLIS = 500
 # After a failover there may be no replica for long, and not every call is to wait for one.
 _SHORT_FOR = 5
 
@@ -32,13 +32,13 @@ class Replicas:
         if is_short and name.startswith("enqueue"):
             raise self._shortage("a moment ago, so this one was not sent")
         reply = client.run(name, queue, number, *arguments)
-        if name == "next_events" and reply[0] != b"batch":
+        if name == "offer_events" and reply[0] != b"batch":
             return reply
         # Where every job gets a record, that takes the place of its row, and should not be held up.
-        is_optional = name == "next_events" and self._server.config.audit == "all"
+        is_optional = name == "offer_events" and self._server.config.audit == "all"
         if is_optional and is_short:
             return reply
-        if client.wait_for_replicas(self._count, _PATIENCE_MILLIS) >= self._count:
+        if client.wait_for_replicas(self._count, _WAIT_MILLIS) >= self._count:
             self._short_until.pop(shard, None)
             return reply
         self._short_until[shard] = time.monotonic() + _SHORT_FOR
@@ -47,8 +47,8 @@ class Replicas:
         client.unanswered += 1
         raise self._shortage("in time. The primary has it, but a failover would lose it")
 
-    def _shortage(self, sequel: str) -> BrokerUnavailable:
+    def _shortage(self, detail: str) -> BrokerUnavailable:
         return BrokerUnavailable(
             f'Redis at {self._server.address} did not get a write to DELAYQ["WAIT"] = '
-            f"{self._count} of its replicas {sequel}."
+            f"{self._count} of its replicas {detail}."
         )

@@ -11,8 +11,8 @@ from redis.retry import Retry
 from redis.sentinel import SentinelConnectionPool
 
 from . import credentials
-from .discovery import PATIENCE, SeedNodes
-from .errors import is_node_trouble
+from .discovery import DISCOVERY_TIMEOUT, SeedNodes
+from .errors import is_node_failure
 from .topology import Address, Topology
 
 # A primary that has been replaced goes on taking writes until a Sentinel tells it, for seconds.
@@ -34,8 +34,8 @@ class Sentinel(Topology):
             **credentials.guarded(
                 credentials.with_host_name_check(pool.sentinel_manager.sentinel_kwargs)
             ),
-            "socket_timeout": PATIENCE,
-            "socket_connect_timeout": PATIENCE,
+            "socket_timeout": DISCOVERY_TIMEOUT,
+            "socket_connect_timeout": DISCOVERY_TIMEOUT,
             "retry": Retry(NoBackoff(), 0),
             "decode_responses": True,
             "protocol": 2,
@@ -53,14 +53,14 @@ class Sentinel(Topology):
         self._ask_if_older_than(_TRUSTED_FOR)
         return self._primary
 
-    def look_again(self) -> None:
+    def refresh(self) -> None:
         self._ask_if_older_than(0)
 
     def failed(self, key: str, node: Address | None, error: redis.RedisError) -> bool:
-        if not is_node_trouble(error):
+        if not is_node_failure(error):
             return False
         if time.monotonic() - self._asked_at >= _TRUSTED_AFTER_ERROR:
-            self._sentinels.take_turns()
+            self._sentinels.rotate()
             self._ask_if_older_than(0)
         return node != self._primary
 
@@ -79,7 +79,7 @@ class Sentinel(Topology):
                 unknown=f"No Sentinel watches a primary called {self._service!r}.",
             )
         except redis.RedisError as error:
-            if time.monotonic() - self._asked_at >= PATIENCE:
+            if time.monotonic() - self._asked_at >= DISCOVERY_TIMEOUT:
                 self._silent_until = time.monotonic() + _PAUSE_WHILE_SILENT
             raise type(error)(f"Asking its Sentinels failed. {error}") from error
         self._primary = primary = host, int(port)

@@ -60,7 +60,7 @@ class Topology:
         """The keys that a script declares."""
         return (key,)
 
-    def look_again(self) -> None:
+    def refresh(self) -> None:
         """For a request that must not go to a primary which has just been replaced."""
 
     def failed(self, key: str, node: Node, error: redis.RedisError) -> bool:

@@ -10,4 +10,4 @@
 --
 -- Uses: queue once states change seals
 
-return damage_error() or (once(function() return cancel_subject(2, #ARGV) end))
+return damage_error() or (once(function() return cancel_target(2, #ARGV) end))

@@ -16,6 +16,6 @@
 --              if done, for each step its receipt, after a "+" if it is new, or nil }
 -- Events     those of the verbs, and after each step everything from <name> on
 --
--- Uses: queue once states enqueue change restore lineage seals deliver
+-- Uses: queue once states enqueue change restore loss_check seals deliver
 
 return deliver(true)

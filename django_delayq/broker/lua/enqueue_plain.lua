@@ -37,7 +37,7 @@ return (once(function()
   -- A lane with an earlier job is open already, and the workers know when to look at it.
   if is_first then
     redis.call('ZADD', LANES, lane, lane)
-    hint('work')
+    wake('work')
   end
   if redis.call('HSET', JOBS, unpack(records)) < count then
     redis.call('HSET', META, 'doubted', 1)

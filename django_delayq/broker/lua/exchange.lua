@@ -25,22 +25,22 @@ local LONGEST_WAIT = 365 * 24 * 3600 * 1000000
 -- A proxy can keep a connection open through a failover, but not without a silence.
 local SILENCE = 500
 
-local want, idle, lease, alone, answered, known_era, is_guarded, relayed, is_news, limits =
+local want, idle, lease, isolated, answered, known_generation, is_guarded, relayed, is_recent, limits =
   string.match(ARGV[2], '^(%d+) (%d+) (%d+) ([01]) (%S+) (%S+) ([01]) (%S+) ([01])(.*)$')
-hints_wait = true
+defer_wakeups = true
 set_limits(limits, lease)
 open_epoch()
-set_relayed(tonumber(relayed) or math.huge, is_news == '1')
-if math.abs(now - (tonumber(answered) or now)) >= SILENCE then notice_failover() end
+set_relayed(tonumber(relayed) or math.huge, is_recent == '1')
+if math.abs(now - (tonumber(answered) or now)) >= SILENCE then detect_failover() end
 -- A worker that has no database may be alone in knowing that there was an earlier epoch.
-if not lost_at and (string.match(known_era, '^(.*)/') or epoch) ~= epoch then note_loss() end
-local function era() return epoch .. '/' .. (term or '') end
+if not lost_at and (string.match(known_generation, '^(.*)/') or epoch) ~= epoch then record_loss() end
+local function generation() return epoch .. '/' .. (term or '') end
 
 -- Returns the jobs, the wait and the flags.
 local function serve(count)
-  if is_guarded == '1' and known_era ~= era() then return {}, 0, '' end
-  local claimed, due, flags = claim(sender, count, tonumber(idle), alone == '1')
-  if #claimed > 0 and redis.call('ZADD', LEASES, now + lease, sender) == 1 then hint('lease') end
+  if is_guarded == '1' and known_generation ~= generation() then return {}, 0, '' end
+  local claimed, due, flags = claim(sender, count, tonumber(idle), isolated == '1')
+  if #claimed > 0 and redis.call('ZADD', LEASES, now + lease, sender) == 1 then wake('lease') end
   local chore = first_time(CHORES)
   if chore <= now then flags = flags .. 'c' else due = math.min(due, chore) end
   if due == math.huge then return claimed, -1, flags end
@@ -48,14 +48,14 @@ local function serve(count)
 end
 
 -- An idle process only looks, and needs no receipt for that. Some hosts charge for each command.
-if #ARGV == 3 and ARGV[3] == '-' and alone == '0' then
+if #ARGV == 3 and ARGV[3] == '-' and isolated == '0' then
   local _, wait, flags = serve(0)
-  if wait ~= 0 then return { now_micros, era(), wait, flags, '', '', '' } end
+  if wait ~= 0 then return { now_micros, generation(), wait, flags, '', '', '' } end
 end
 
 local states, repeated = once(function() return settle_all(4) end)
 -- Nobody may be listening for the reply to a repeat, so it claims nothing.
-if repeated then return { now_micros, era(), 0, '', states, '', '' } end
+if repeated then return { now_micros, generation(), 0, '', states, '', '' } end
 
 if ARGV[3] ~= '-' then
   local held = {}
@@ -69,9 +69,9 @@ if ARGV[3] ~= '-' then
 end
 
 local claimed, wait, flags = serve(tonumber(want))
-hint_at_opened_lanes()
+wake_for_opened_lanes()
 
 return {
-  now_micros, era(), wait, flags, states, table.concat(set_aside_tokens, ' '),
+  now_micros, generation(), wait, flags, states, table.concat(set_aside_tokens, ' '),
   table.concat(expired_jobs, '\n'), unpack(claimed),
 }

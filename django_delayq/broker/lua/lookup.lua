@@ -6,8 +6,8 @@
 --
 -- Uses: queue job keys
 
-local jobs = subjects(ARGV[2])
+local jobs = jobs_of_target(ARGV[2])
 local job = unstarted_among(jobs) or jobs[#jobs] or load_finished(ARGV[2])
 -- A dead letter whose job has vanished must still show, or nobody could discard it.
-job = job or (redis.call('ZSCORE', DEAD, ARGV[2]) and salvage(ARGV[2], ARGV[2]))
+job = job or (redis.call('ZSCORE', DEAD, ARGV[2]) and as_malformed(ARGV[2], ARGV[2]))
 return { now, job and wire(job) or nil }

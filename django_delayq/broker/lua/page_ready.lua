@@ -3,16 +3,16 @@
 --
 -- ARGV[2]  the lane
 -- ARGV[3]  the position at which the page starts, counting every entry the list ever had
--- ARGV[4]  what a search looks for, as in lib/sieve.lua
+-- ARGV[4]  what a search looks for, as in lib/prefilter.lua
 -- Returns  { 1 if there is more or else 0, { a due time, the next position, its job or nothing },
 --            ... }. The last entry that was looked at is always among them.
 --
--- Uses: queue pages sieve
+-- Uses: queue pages prefilter
 
 local lane = ARGV[2]
 local popped = tonumber(redis.call('HGET', META, 'popped:' .. lane)) or 0
 local start = math.max(0, ARGV[3] - popped)
-sift_by(ARGV[4])
+set_prefilter(ARGV[4])
 
 local entries = redis.call('LRANGE', ready_key(lane), start, start + PAGE - 1)
 local page = { #entries > 0 and 1 or 0 }

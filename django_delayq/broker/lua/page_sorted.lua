@@ -4,15 +4,15 @@
 -- ARGV[2]     "dead", "dead:<task> <error>", "running", "waiting" or "scheduled:<lane>"
 -- ARGV[3, 4]  the score and the member past which the page starts
 -- ARGV[5]     the score at which the listing ends. One that is lower turns it around.
--- ARGV[6]     what a search looks for, as in lib/sieve.lua
+-- ARGV[6]     what a search looks for, as in lib/prefilter.lua
 -- Returns     { 1 if there is more or else 0, { a score, its member, its job or nothing }, ... }.
 --             The last entry that was looked at is always among them.
 --
--- Uses: queue pages sieve
+-- Uses: queue pages prefilter
 
 local zset, score, member, last = BASE .. ARGV[2], ARGV[3], ARGV[4], ARGV[5]
 local size = ARGV[6] == '' and PAGE or BUDGET
-sift_by(ARGV[6])
+set_prefilter(ARGV[6])
 
 local start, members, left = rank_after(zset, score, member), {}, 0
 if tonumber(last) >= tonumber(score) then

@@ -19,6 +19,6 @@ return (once(function()
   redis.call('HSET', META, 'decided', stamp)
   redis.call('HDEL', META, 'paused')
   if pause == '1' then redis.call('HSET', META, 'paused', 1) end
-  hint('work')
+  wake('work')
   return stamp .. ' ' .. epoch
 end))

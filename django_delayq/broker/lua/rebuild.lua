@@ -10,7 +10,7 @@
 --
 -- Uses: queue states seals integrity
 
-local PAGE, MOST_ARRIVALS = 50, 1000
+local PAGE, MAX_ARRIVALS = 50, 1000
 local lease = tonumber(ARGV[2])
 
 local function has_lost_events() return has_lost('events') or has_lost('meta') end
@@ -22,7 +22,7 @@ end
 -- The attempts go on, so what they hold is not deleted whole.
 local function drop_lost_attempts()
   -- `slots` may have gone with the jobs.
-  if has_lost('jobs') and redis.call('HEXISTS', META, 'holder') == 1 then note_loss() end
+  if has_lost('jobs') and redis.call('HEXISTS', META, 'holder') == 1 then record_loss() end
   for _, member in ipairs(redis.call('ZRANGE', RUNNING, 0, -1)) do
     local job = load(string.sub(member, -20))
     if not job or member ~= owner_of(job) .. ' ' .. job.token then
@@ -31,7 +31,7 @@ local function drop_lost_attempts()
   end
   for _, member in ipairs(redis.call('ZRANGE', SLOTS, 0, -1)) do
     if not load(string.sub(member, -20)) then
-      note_loss()
+      record_loss()
       release_unknown_slot(string.sub(member, -20))
     end
   end
@@ -41,22 +41,22 @@ local function clear_indexes()
   for _, lane in ipairs(all_lanes()) do delete_lane(lane) end
   -- `lanes` may be gone itself.
   for priority = -100, 100 do delete_lane(string.format('%d', priority)) end
-  delete_lane(ALONE)
+  delete_lane(ISOLATED)
   redis.call('UNLINK', LANES, WAITING, DEAD)
   if has_lost('tasks') then redis.call('UNLINK', TASKS) end
   drop_lost_attempts()
   if has_lost('jobs') then
-    for _, group in ipairs(redis.call('ZRANGE', DEAD_GROUPS, 0, -1)) do
+    for _, group in ipairs(redis.call('ZRANGE', CATEGORIES, 0, -1)) do
       redis.call('UNLINK', DEAD .. ':' .. group)
     end
     redis.call('UNLINK', ABOUT, HOLDERS)
     redis.call('HSET', HOLDERS, SEAL, '')
   end
-  redis.call('UNLINK', DEAD_GROUPS)
+  redis.call('UNLINK', CATEGORIES)
 end
 
 local function begin()
-  note_damage(find_damage())
+  record_damage(find_damage())
   -- The note of a delivery may be gone, and its row must then be applied again.
   void_receipts()
   if not has_lost('jobs') and has_lost_events() then
@@ -72,7 +72,7 @@ end
 local function is_listed(job, cleared)
   if job.due ~= cleared then return job.due > cleared end
   local own = ready_entry(job)
-  for _, entry in ipairs(redis.call('LRANGE', ready_key(job.lane), 0, MOST_ARRIVALS)) do
+  for _, entry in ipairs(redis.call('LRANGE', ready_key(job.lane), 0, MAX_ARRIVALS)) do
     if entry == own then return true end
   end
   return false
@@ -100,15 +100,15 @@ local function index(job, cleared)
   if extras.about then redis.call('ZADD', ABOUT, 0, about_entry(job)) end
   if extras.after then redis.call('HSET', NEEDS, job.token, extras.after) end
   if job.state == 'running' then
-    if redis.call('ZADD', LEASES, 'NX', now + lease, owner_of(job)) == 1 then hint('lease') end
+    if redis.call('ZADD', LEASES, 'NX', now + lease, owner_of(job)) == 1 then wake('lease') end
   elseif job.state == 'dead' then
-    job.died = redis.call('ZSCORE', DEAD .. ':' .. job.dead_group, job.token) or job.due
+    job.died = redis.call('ZSCORE', DEAD .. ':' .. job.category, job.token) or job.due
   elseif job.state == 'ready' and not is_listed(job, cleared) then
     -- Among the timers it has its old place, whatever the order of the scan.
     job.state = 'scheduled'
   end
   if job.state ~= 'ready' then enter(job) end
-  if extras.losses then hint('lease') end
+  if extras.losses then wake('lease') end
   if has_lost_events() then
     record_event(job, 'restored', nil, { outcome = job.outcome, timing = '- -' }, true)
   end
@@ -133,7 +133,7 @@ local function finish()
   redis.call('HDEL', META, 'damaged', 'rebuild')
   redis.call('HSET', META, 'upset', string.format('%d', now_micros))
   begin_term()
-  hint('work')
+  wake('work')
   return { 'whole', '', damaged }
 end
 

@@ -9,4 +9,4 @@
 --
 -- Uses: queue once states change seals
 
-return damage_error() or (once(function() return reschedule_subject(2, #ARGV) end))
+return damage_error() or (once(function() return reschedule_target(2, #ARGV) end))

@@ -128,7 +128,7 @@ def _end_missing(queue: str, job_ids: Collection[str], stored: Position) -> int:
     records = lost_jobs.tracked_records(queue, job_ids).filter(loss=None)
     tokens = ids.by_queue(records.values_list("pk", flat=True))[queue]
     store = get_store(queue)
-    missing = sorted(set(tokens) - store.held(tokens)) if tokens else []
+    missing = sorted(set(tokens) - store.existing(tokens)) if tokens else []
     # The others' last events are in the stream, and will be stored as usual.
     jobs = recall_many(queue, missing).jobs.values()
     ended = [_as_ended(job) for job in jobs if job.state not in FINAL_STATES]

@@ -71,7 +71,7 @@ def is_database_current(queue: str, owner: Owner) -> bool:
 def lacks_jobs(queue: str) -> bool:
     """Whether the records have a job that Redis should have and does not."""
     checkpoint = checkpoints.read(queue)
-    loss_check = check_for_loss(get_server().breaker, queue, checkpoint.position, only_look=True)
+    loss_check = check_for_loss(get_server().breaker, queue, checkpoint.position, read_only=True)
     return checkpoint.has_lost_jobs or any(lost_jobs.iter_newly_lost(checkpoint, loss_check))
 
 

@@ -75,7 +75,7 @@ def _absent(queue: str) -> Iterator[dict[str, LostRecord]]:
 
 
 def _held(queue: str, job_ids: list[str]) -> set[str]:
-    tokens = get_store(queue).held(list(map(_token, job_ids))) if job_ids else ()
+    tokens = get_store(queue).existing(list(map(_token, job_ids))) if job_ids else ()
     return {ids.join(queue, token) for token in tokens}
 
 

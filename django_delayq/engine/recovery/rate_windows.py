@@ -26,7 +26,7 @@ _MARGIN = 1000
 def recount(queue: str, limits: str, runner: ScriptRunner) -> None:
     """Does nothing unless Redis has lost data since the last time."""
     windows = RateWindows(runner, queue, limits)
-    if not limits or not (loss := windows.open_loss()):
+    if not limits or not (loss := windows.pending_loss()):
         return
     config = get_config()
     rates = [(rate, Q())] if (rate := config.queues.get(queue)) else []
@@ -35,7 +35,7 @@ def recount(queue: str, limits: str, runner: ScriptRunner) -> None:
         if options.rate_limit and (names := options.names_by_queue().get(queue)):
             rates.append((options.rate_limit, Q(task__in=names)))
     windows.refill(chain.from_iterable(_recorded(queue, *each, loss) for each in rates), loss)
-    if (wait := (loss - runner.run("clock", queue) / 1000) / 1000 + config.lease) > 0:
+    if (wait := (loss - runner.run("read_clock", queue) / 1000) / 1000 + config.lease) > 0:
         logger.warning(
             "Redis may have lost slots or starts of the queue %s, so its limited jobs wait for up "
             "to %s.",

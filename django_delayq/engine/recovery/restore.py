@@ -47,7 +47,7 @@ def known_queues() -> list[str]:
 def preview(queue: str) -> Restored:
     """What a restore would do. Changes nothing."""
     server, checkpoint = get_server(), checkpoints.read(queue)
-    loss_check = check_for_loss(server, queue, checkpoint.position, only_look=True)
+    loss_check = check_for_loss(server, queue, checkpoint.position, read_only=True)
     jobs = set(lost_jobs.iter_newly_lost(checkpoint, loss_check))
     if loss_check.status is not SyncStatus.TOTAL_LOSS:
         jobs.update(job._replace(is_urgent=False) for job in lost_jobs.iter_lost(queue))
@@ -55,7 +55,7 @@ def preview(queue: str) -> Restored:
     found = Restored(
         operations=sum(relay.count_unsent(alias, queue) for alias in aliases.migrated()),
         pause=pauses.is_lost(queue),
-        indexes=bool(find_damage(server, queue, only_look=True)),
+        indexes=bool(find_damage(server, queue, read_only=True)),
     )
     deliveries = Deliveries(server, queue)
     for page in in_batches(jobs, len):

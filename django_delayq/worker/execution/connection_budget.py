@@ -74,7 +74,7 @@ def budget_connections(watchdog: Watchdog) -> None:
         if attempt and any(map(is_scarce, _budgets)) and _has_connection(attempt):
             attempt.awaits_result_until = time.monotonic() + _AWAITS_FOR
             with suppress(BrokerError):
-                Dependencies(get_server().breaker, queue).note_needed(token, _AWAITS_FOR)
+                Dependencies(get_server().breaker, queue).mark_needed(token, _AWAITS_FOR)
 
     connections.create_connection = create_budgeted  # type: ignore[method-assign]
     waiting_for_result.connect(note_wait, weak=False)

@@ -55,14 +55,14 @@ class QueuePoller:
 
     def next_exchange(self, wants_jobs: bool) -> float:
         due = self.due if wants_jobs else max(self.due, self._exchanged_at + _LOOK_WHILE_BUSY)
-        if self.claims.has_news:
+        if self.claims.needs_exchange:
             due = 0
         return max(min(due, self.scheduler.due), self.not_before)
 
     def is_busy(self, now: float) -> bool:
         """Whether a burst has to stay for this queue."""
         return (
-            self.claims.has_news
+            self.claims.needs_exchange
             or min(self.due, self.scheduler.due) <= now
             or self.is_at_barrier
             or self._frees_soon
@@ -123,7 +123,7 @@ class QueuePoller:
             if request.passed and not request.only_relay:
                 self.claims.permit = request.permit
             if request.passed and self._barrier.has_outbox:
-                self.claims.note_relay(request.redis_time)
+                self.claims.record_relay(request.redis_time)
             self._request, self.due, self._relay_at = None, 0, math.inf
             if not request.only_relay:
                 self.scheduler.resume()

@@ -220,7 +220,7 @@ class LeaseManager:
         gone: bool,
         settlement_for: Callable[[StoredJob], Settlement],
     ) -> None:
-        while jobs := self.liveness.ask(leases.orphans, owner, gone=gone):
+        while jobs := self.liveness.ask(leases.claimed_by, owner, gone=gone):
             settled = self.liveness.ask(leases.settle, [settlement_for(job) for job in jobs])
             self.released += len(jobs)
             # Another worker may have been first, and has then reported them.

@@ -113,7 +113,7 @@ def pair(server: Server, queue: str, status: StatusFile) -> None:
         except Exception as error:
             logger.debug("Cannot pair the database with Redis yet. %s", describe_error(error))
         # Without its database, Redis still judges a worker by its settings.
-        check_for_loss(server, queue, Position(), only_look=True)
+        check_for_loss(server, queue, Position(), read_only=True)
     except ForeignRedis as refusal:
         raise WorkerError(str(refusal)) from refusal
     except BrokerError:

@@ -5,11 +5,11 @@ local function outcome_for(job)
   return (job.state == 'running' or job.extras.adrift) and 'running' or 'applied'
 end
 
-function cancel_subject(first, last)
-  act_for(first + 3 <= last and ARGV[last])
+function cancel_target(first, last)
+  set_actor(first + 3 <= last and ARGV[last])
   local winner, which = ARGV[first + 1], ARGV[first + 2]
   local outcome = 'not_found'
-  for _, job in ipairs(subjects(ARGV[first])) do
+  for _, job in ipairs(jobs_of_target(ARGV[first])) do
     local chosen = job.state == 'running' or (UNSTARTED[job.state] and which ~= 'running')
     if chosen and outcome ~= 'applied' then outcome = outcome_for(job) end
     if chosen and not job.extras.cancel then cancel(job, winner ~= '' and winner or nil) end
@@ -17,14 +17,14 @@ function cancel_subject(first, last)
   return outcome
 end
 
-function reschedule_subject(first, last)
-  act_for(first + 2 <= last and ARGV[last])
-  local jobs = subjects(ARGV[first])
+function reschedule_target(first, last)
+  set_actor(first + 2 <= last and ARGV[last])
+  local jobs = jobs_of_target(ARGV[first])
   local job = unstarted_among(jobs)
   if job then
     -- The lane for jobs that must run alone is not watched to the millisecond.
     job.extras.losses = nil
-    move_to_due(job, 'rescheduled', due_time(ARGV[first + 1]))
+    schedule_at(job, 'rescheduled', due_time(ARGV[first + 1]))
     return outcome_for(job)
   end
   return jobs[1] and jobs[1].state == 'running' and 'running' or 'not_found'

@@ -71,8 +71,8 @@ local function take_page(lane, count, latest, take_plain, take)
     end
   end
   -- Nothing undoes a script that fails, so a job leaves its lane only after it is running.
-  catch_up(JOBS)
-  catch_up(RUNNING)
+  flush_writes(JOBS)
+  flush_writes(RUNNING)
   if timers_seen > 0 then
     redis.call('ZREMRANGEBYRANK', scheduled_key(lane), 0, timers_seen - 1)
   end
@@ -95,14 +95,14 @@ end
 -- Starts up to `want` jobs, by priority and then by due time, and returns them in wire form. A
 -- limited job must begin at once, so it can only be among the first `idle`. If one is next and
 -- cannot be, nothing overtakes it. The second result says whether one is likely to be next.
-local function take_in_order(owner, want, idle, alone, lanes)
+local function take_in_order(owner, want, idle, isolated, lanes)
   local claimed, change = {}, { worker = owner }
   local function start(job, limits)
     if has_expired(job) then return expire(job) end
     job.attempts, job.extras.adrift, job.extras.progress = job.attempts + 1, nil, nil
     job.claim = string.format('%s/%d', owner, job.version)
     if limits or queue_limits then charge(job, limits) end
-    move(job, 'running', 'started', change)
+    transition(job, 'running', 'started', change)
     claimed[#claimed + 1] = job.token .. ' ' .. job.record
   end
   local function take_plain(token, record, lane, entry)
@@ -118,7 +118,7 @@ local function take_in_order(owner, want, idle, alone, lanes)
     enter(job)
   end
 
-  local open, at, was_limited = open_lanes(alone), 1, false
+  local open, at, was_limited = open_lanes(isolated), 1, false
   local limited = first_lane(open)
   while #claimed < want and budget > 0 and (lanes[at] or limited) do
     local lane = lanes[at]
@@ -149,28 +149,28 @@ local function take_in_order(owner, want, idle, alone, lanes)
 end
 
 -- Returns the jobs, when the next one is due or expires, and the flags of exchange.lua.
-function claim(owner, want, idle, alone)
+function claim(owner, want, idle, isolated)
   budget = BUDGET
   if want > 0 then expire_overdue() end
   if paused then return {}, next_expiry(), 'p' end
 
   local lanes = {}
   for _, lane in ipairs(redis.call('ZRANGE', LANES, 0, -1, 'REV')) do
-    if (lane == ALONE) == alone then lanes[#lanes + 1] = lane end
+    if (lane == ISOLATED) == isolated then lanes[#lanes + 1] = lane end
   end
-  local is_asking = alone and want > 0
+  local is_asking = isolated and want > 0
   local recovered = queue_limits and want > 0 and recovered_at(queue_limits) or now
   if queue_limits then
-    want = recovered > now and 0 or math.min(want, idle, queue_allowance(alone))
+    want = recovered > now and 0 or math.min(want, idle, queue_allowance(isolated))
   end
   local claimed, needs_idle = {}, false
   if want > 0 then
-    as_batch(function() claimed, needs_idle = take_in_order(owner, want, idle, alone, lanes) end)
+    as_batch(function() claimed, needs_idle = take_in_order(owner, want, idle, isolated, lanes) end)
   end
-  if is_asking then expect_alone_process(#claimed > 0 and 0 or 2 * SOON) end
+  if is_asking then expect_isolated_process(#claimed > 0 and 0 or 2 * SOON) end
 
-  local due = first_time(limiters_key(alone))
-  local frees_soon = due < math.huge and a_limit_frees_soon(alone)
+  local due = first_time(limiters_key(isolated))
+  local frees_soon = due < math.huge and a_limit_frees_soon(isolated)
   local is_timer_next = false
   for _, lane in ipairs(lanes) do
     local time, is_timer = next_due(lane)
@@ -178,7 +178,7 @@ function claim(owner, want, idle, alone)
   end
   if is_timer_next then awaits_relay(due) end
   if queue_limits then
-    local allowed = math.max(recovered, next_queue_start(alone))
+    local allowed = math.max(recovered, next_queue_start(isolated))
     frees_soon = (frees_soon or due <= now) and allowed <= burst_waits_until()
     due = math.max(due, allowed)
     needs_idle = due <= now

@@ -24,27 +24,27 @@ local function replay_one(argument)
   for _, name in ipairs(CLEARED_BY_REPLAY) do extras[name] = nil end
   extras.troubled, extras.waits = 1, extras.waits and now
   if key then take_key(job, names) end
-  move_to_due(job, 'replayed', now)
+  schedule_at(job, 'replayed', now)
   return 'applied'
 end
 
 function replay(first, last)
-  act_for(ARGV[first])
+  set_actor(ARGV[first])
   local outcomes = {}
   for i = first + 1, last do outcomes[i - first] = replay_one(ARGV[i]) end
   return table.concat(outcomes, ' ')
 end
 
 function discard(first, last)
-  act_for(ARGV[first])
+  set_actor(ARGV[first])
   local tokens = {}
   for i = first + 1, last do
     local token, version = string.match(ARGV[i], '^(%S*) ?(%d*)')
-    local job = load(token) or (redis.call('ZSCORE', DEAD, token) and salvage(token, token))
+    local job = load(token) or (redis.call('ZSCORE', DEAD, token) and as_malformed(token, token))
     -- One that is not stored as a job has a new version at each reading.
     local is_as_seen = job and (version == '' or job.malformed or is_same_death(job, version))
     if is_as_seen and job.state == 'dead' then
-      move(job, 'discarded', 'discarded')
+      transition(job, 'discarded', 'discarded')
       tokens[#tokens + 1] = token
     end
   end

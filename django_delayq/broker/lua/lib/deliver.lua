@@ -3,7 +3,7 @@
 -- Uses: dead_letters
 
 local VERBS = {
-  enqueue = enqueue, cancel = cancel_subject, reschedule = reschedule_subject, restore = restore,
+  enqueue = enqueue, cancel = cancel_target, reschedule = reschedule_target, restore = restore,
   replay = replay, discard = discard,
 }
 
@@ -11,7 +11,7 @@ local VERBS = {
 local LISTED_MILLIS = 7 * 24 * 3600 * 1000
 
 -- Why nothing may be applied on the strength of what the sender read, or nil.
-local function objection()
+local function find_refusal()
   if damaged then return 'behind' end
   local read_at, checkpoint_epoch, position, mark, accepted =
     string.match(ARGV[2], '^(%d+) (%S+) (%S+) (%d+) (%S+)$')
@@ -20,16 +20,16 @@ local function objection()
   local upset_at = tonumber(upset) or now_micros
   if read_at < upset_at and upset_at <= now_micros then return 'stale' end
   if now_micros - read_at > FRESH_MILLIS * 1000 then return 'stale' end
-  local is_news = position ~= '-' and read_at > (tonumber(stored_at) or 0)
-  if is_news and is_outdated(checkpoint_epoch, position, mark) then
-    hint('audit')
+  local is_newer = position ~= '-' and read_at > (tonumber(stored_at) or 0)
+  if is_newer and is_outdated(checkpoint_epoch, position, mark) then
+    wake('audit')
     return 'ahead'
   end
   if accepted ~= '-' and accepted ~= epoch then return 'foreign' end
-  local verdict = checkpoint_epoch == '-' and 'sound' or compare_with(checkpoint_epoch, position)
-  if verdict == 'sound' then return nil end
-  hint('audit')
-  if verdict == 'behind' or accepted == '-' then return verdict end
+  local status = checkpoint_epoch == '-' and 'sound' or compare_with(checkpoint_epoch, position)
+  if status == 'sound' then return nil end
+  wake('audit')
+  if status == 'behind' or accepted == '-' then return status end
 end
 
 local function is_known(argument)
@@ -38,11 +38,11 @@ local function is_known(argument)
 end
 
 -- The tokens and "<task> <key>" of the jobs for which a full Redis has had no room.
-local held = {}
+local postponed = {}
 
-local function is_held(names, key)
+local function is_postponed(names, key)
   for _, name in ipairs(names) do
-    if held[name .. ' ' .. key] then return true end
+    if postponed[name .. ' ' .. key] then return true end
   end
   return false
 end
@@ -53,15 +53,15 @@ local function waits_for_room(verb, first, last)
   if verb == 'restore' then return false end
   if verb ~= 'enqueue' then
     local names, key = names_and_key(ARGV[first])
-    return names and is_held(names, key) or held[ARGV[first]]
+    return names and is_postponed(names, key) or postponed[ARGV[first]]
   end
-  local batch = read_batch(ARGV[first])
-  if batch.key then
-    local names, key = batch.names, batch.key
-    if not is_held(names, key) and unstarted_among(holders_by_names(names, key)) then return false end
-    held[names[1] .. ' ' .. key] = true
+  local options = read_options(ARGV[first])
+  if options.key then
+    local names, key = options.names, options.key
+    if not is_postponed(names, key) and unstarted_among(holders_by_names(names, key)) then return false end
+    postponed[names[1] .. ' ' .. key] = true
   end
-  for i = first + 1, last do held[string.sub(ARGV[i], 1, 20)] = true end
+  for i = first + 1, last do postponed[string.sub(ARGV[i], 1, 20)] = true end
   return true
 end
 
@@ -82,11 +82,11 @@ end
 
 local function apply(verb, name, origin, origin_number, first, last, was_applied)
   local function write()
-    act_for(nil)
+    set_actor(nil)
     local is_replay = may_be_replay(verb, name)
     if verb == 'enqueue' and (is_known(ARGV[first + 1]) or is_known(ARGV[last])) then
       if is_replay then
-        take_key_again(load(string.sub(ARGV[last], 1, 20)), read_batch(ARGV[first]).names)
+        take_key_again(load(string.sub(ARGV[last], 1, 20)), read_options(ARGV[first]).names)
       end
       return ''
     end
@@ -113,7 +113,7 @@ end
 function deliver(has_room)
   open_epoch()
   check_seals()
-  local refusal = objection()
+  local refusal = find_refusal()
   if refusal then return { now_micros, refusal, epoch } end
 
   event_field = 'k'

@@ -24,7 +24,7 @@ function awaited_key(token) return BASE .. 'awaited:' .. token end
 function end_key(token) return BASE .. 'end:' .. token end
 
 local function add_chore(verb, token)
-  if not hints_wait and not hinted.work and first_time(CHORES) > now then hint('work') end
+  if not defer_wakeups and not woken.work and first_time(CHORES) > now then wake('work') end
   redis.call('ZADD', CHORES, now, verb .. ' ' .. token)
 end
 
@@ -34,7 +34,7 @@ function hand_over_chores()
   local held = redis.call(
     'ZRANGE', CHORES, now + LONGEST_HOLD, now, 'BYSCORE', 'REV', 'LIMIT', 0, BUDGET)
   for _, chore in ipairs(held) do redis.call('ZADD', CHORES, now, chore) end
-  if first_time(CHORES) <= now then hint('work') end
+  if first_time(CHORES) <= now then wake('work') end
 end
 
 function start_waiting(job)
@@ -98,7 +98,7 @@ function review_end(token)
   redis.call('PEXPIRE', end_key(token), string.format('%d', redis.call('PTTL', awaited_key(token))))
 end
 
-function tell_dependents(job)
+function publish_end(job)
   if redis.call('EXISTS', dependents_key(job.token), awaited_key(job.token)) == 0 then return end
   redis.call('SET', end_key(job.token), end_of(job))
   review_end(job.token)

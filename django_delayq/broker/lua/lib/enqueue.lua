@@ -5,9 +5,9 @@
 local as_timers
 function enqueue_as_timers(is_on) as_timers = is_on or nil end
 
-function read_batch(options)
+function read_options(text)
   local when, priority, keep, conflict, names, key, ceiling, extras =
-    string.match(options, '^(%S+) (%S+) (%d+) (%S+) ([^\n]+)\n([^\n]*)\n(%S*) (.*)$')
+    string.match(text, '^(%S+) (%S+) (%d+) (%S+) ([^\n]+)\n([^\n]*)\n(%S*) (.*)$')
   return {
     due = due_time(when), priority = tonumber(priority), keep = tonumber(keep),
     conflict = conflict, names = words(names), key = key ~= '' and key or nil,
@@ -15,15 +15,15 @@ function read_batch(options)
   }
 end
 
-function new_job(batch, argument)
-  local extras, verbatim = parse_extras(batch.extras)
-  act_for(extras.by)
-  extras.key, extras.waits, extras.by = batch.key, extras.after and now, nil
-  if batch.audit == nil then batch.audit = audit_extra(extras.audit, batch.count) or false end
-  extras.audit = batch.audit or nil
+function new_job(options, argument)
+  local extras, verbatim = parse_extras(options.extras)
+  set_actor(extras.by)
+  extras.key, extras.waits, extras.by = options.key, extras.after and now, nil
+  if options.audit == nil then options.audit = audit_extra(extras.audit, options.count) or false end
+  extras.audit = options.audit or nil
   return {
-    token = string.sub(argument, 1, 20), version = 0, priority = batch.priority, attempts = 0,
-    keep = batch.keep, claim = '-', task = batch.names[1], extras = extras, verbatim = verbatim,
+    token = string.sub(argument, 1, 20), version = 0, priority = options.priority, attempts = 0,
+    keep = options.keep, claim = '-', task = options.names[1], extras = extras, verbatim = verbatim,
     outcome = '', payload = string.sub(argument, 21), is_timer = as_timers,
   }
 end
@@ -33,31 +33,31 @@ local function ceiling_after(rival, own)
   return math.min(own, rival and rival.attempts == 0 and rival.extras.ceiling or own)
 end
 
-local function add_keyed(batch, job)
-  local conflict, rivals = batch.conflict, holders_by_names(batch.names, batch.key)
+local function add_keyed(options, job)
+  local conflict, rivals = options.conflict, holders_by_names(options.names, options.key)
   local winner = conflict ~= 'replace' and conflict ~= 'keep' and conflict
   if conflict == 'keep' and unstarted_among(rivals) then winner = id_of(unstarted_among(rivals)) end
   if winner then
     job.extras.winner = winner
-    move(job, 'cancelled', 'enqueued', { due = batch.due })
+    transition(job, 'cancelled', 'enqueued', { due = options.due })
     return winner
   end
-  job.extras.ceiling = batch.ceiling and ceiling_after(unstarted_among(rivals), batch.ceiling)
+  job.extras.ceiling = options.ceiling and ceiling_after(unstarted_among(rivals), options.ceiling)
   for _, rival in ipairs(rivals) do
     if UNSTARTED[rival.state] then cancel(rival, id_of(job)) end
   end
-  take_key(job, batch.names)
-  move_to_due(job, 'enqueued', math.min(batch.due, job.extras.ceiling or math.huge))
+  take_key(job, options.names)
+  schedule_at(job, 'enqueued', math.min(options.due, job.extras.ceiling or math.huge))
   return ''
 end
 
 -- The options are ARGV[first], and the jobs follow them up to ARGV[last].
 function enqueue(first, last)
-  local batch = read_batch(ARGV[first])
-  batch.count = last - first
-  if batch.key then return add_keyed(batch, new_job(batch, ARGV[last])) end
+  local options = read_options(ARGV[first])
+  options.count = last - first
+  if options.key then return add_keyed(options, new_job(options, ARGV[last])) end
   as_batch(function()
-    for i = first + 1, last do move_to_due(new_job(batch, ARGV[i]), 'enqueued', batch.due) end
+    for i = first + 1, last do schedule_at(new_job(options, ARGV[i]), 'enqueued', options.due) end
   end)
   return ''
 end

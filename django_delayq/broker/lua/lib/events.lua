@@ -12,7 +12,7 @@
 -- A job's audit level is 2 for "all", 1 for "failures" or 0 for "off". Its extra `audit` has it,
 -- unless it is the queue's usual one. That is the caller's, and 2 once META says `audited`.
 
-local TROUBLE = { failed = true, lost = true, expired = true }
+local FAILURE_KINDS = { failed = true, lost = true, expired = true }
 local WARN_SECONDS = 7 * 24 * 3600
 event_field = 'e'
 -- The user of the admin who asked for the change, as "@<name>". It stands in the worker's place.
@@ -22,7 +22,7 @@ local own_level = audit_level == 'all' and 2 or audit_level == 'failures' and 1 
 
 function usual_level() return audited and 2 or own_level end
 
-function act_for(user) actor = user ~= '' and user or nil end
+function set_actor(user) actor = user ~= '' and user or nil end
 
 -- Whether the stream is at its cap. If so, this many events are counted as dropped.
 local function drops(count)
@@ -43,7 +43,7 @@ end
 
 function append(field, text)
   backlog = backlog or redis.call('XLEN', EVENTS)
-  if backlog == 0 then hint('audit') end
+  if backlog == 0 then wake('audit') end
   redis.call('XADD', EVENTS, '*', field, text)
   backlog = backlog + 1
 end
@@ -57,13 +57,13 @@ end
 
 -- Whether the event is one for AUDIT="failures". A cancel is if it comes with a reason, and so is
 -- whatever a user does.
-local function is_trouble(job, kind, attempt)
-  return TROUBLE[kind] or job.state == 'dead' or (kind == 'cancelled' and attempt) or actor
+local function is_failure_event(job, kind, attempt)
+  return FAILURE_KINDS[kind] or job.state == 'dead' or (kind == 'cancelled' and attempt) or actor
 end
 
 -- Before the job is stored. At the level "failures", it gets its record now.
-function note_trouble(job, kind, attempt)
-  if not is_trouble(job, kind, attempt) then return end
+function mark_if_troubled(job, kind, attempt)
+  if not is_failure_event(job, kind, attempt) then return end
   local extras = job.extras
   if (extras.audit or usual_level()) == 1 then
     extras.audit = not extras.troubled and event_field == 'e' and drops(1) and 0 or 2
@@ -77,7 +77,7 @@ function record_event(job, kind, worker, attempt, with_payload)
   if level == 0 or (level == 1 and not job.extras.troubled) then return end
   -- Outcomes and payloads can be large, so they go only where they may be news.
   local outcome = attempt and attempt.outcome or ''
-  with_payload = with_payload or kind == 'enqueued' or is_trouble(job, kind, attempt)
+  with_payload = with_payload or kind == 'enqueued' or is_failure_event(job, kind, attempt)
   append_event(kind, worker or actor or '-', attempt and attempt.timing or '- -', job.token,
     dump(job, outcome, with_payload and job.payload or '', shown_state(job)))
 end

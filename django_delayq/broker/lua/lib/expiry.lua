@@ -7,7 +7,7 @@ function has_expired(job)
 end
 
 function expire(job)
-  move(job, 'expired', 'expired')
+  transition(job, 'expired', 'expired')
   expired_jobs[#expired_jobs + 1] = job.token .. ' ' .. job.task
 end
 

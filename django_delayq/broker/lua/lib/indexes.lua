@@ -10,7 +10,7 @@
 
 TASKS = BASE .. 'tasks'
 ABOUT = BASE .. 'about'
-DEAD_GROUPS = BASE .. 'dead-groups'
+CATEGORIES = BASE .. 'dead-groups'
 
 local uncounted = {}
 
@@ -43,7 +43,7 @@ function count_jobs() return redis.call('HLEN', JOBS) - redis.call('HEXISTS', JO
 function store(job)
   job.record = dump(job, job.outcome, job.payload)
   if job.counted_as == job.task then return write('HSET', JOBS, job.token, job.record) end
-  catch_up(JOBS)
+  flush_writes(JOBS)
   local is_new = redis.call('HSET', JOBS, job.token, job.record) == 1
   if job.task == MALFORMED_TASK or not (is_new or job.counted_as) then doubt_indexes() end
   if job.counted_as then recount_task(job.counted_as, -1) end
@@ -59,7 +59,7 @@ function forget(job)
   job.counted_as = nil
   if job.malformed then doubt_indexes() end
   if not doubted then return end
-  catch_up(JOBS)
+  flush_writes(JOBS)
   if count_jobs() == 0 then
     redis.call('UNLINK', TASKS, ABOUT)
     redis.call('HDEL', META, 'doubted')
@@ -67,24 +67,24 @@ function forget(job)
   end
 end
 
-local function recount(group)
-  local size = redis.call('ZCARD', DEAD .. ':' .. group)
-  if size == 0 then return redis.call('ZREM', DEAD_GROUPS, group) end
-  redis.call('ZADD', DEAD_GROUPS, size, group)
+local function recount(category)
+  local size = redis.call('ZCARD', DEAD .. ':' .. category)
+  if size == 0 then return redis.call('ZREM', CATEGORIES, category) end
+  redis.call('ZADD', CATEGORIES, size, category)
 end
 
 function list_as_dead(job)
-  job.dead_group = dead_group_of(job)
+  job.category = category_of(job)
   redis.call('ZADD', DEAD, job.died or now, job.token)
-  redis.call('ZADD', DEAD .. ':' .. job.dead_group, job.died or now, job.token)
-  recount(job.dead_group)
+  redis.call('ZADD', DEAD .. ':' .. job.category, job.died or now, job.token)
+  recount(job.category)
 end
 
 function unlist_as_dead(job)
   local was_listed = redis.call('ZREM', DEAD, job.token) == 1
-  local groups = job.dead_group and { job.dead_group }
-    or was_listed and redis.call('ZRANGE', DEAD_GROUPS, 0, -1) or {}
-  for _, group in ipairs(groups) do
-    if redis.call('ZREM', DEAD .. ':' .. group, job.token) == 1 then recount(group) end
+  local categories = job.category and { job.category }
+    or was_listed and redis.call('ZRANGE', CATEGORIES, 0, -1) or {}
+  for _, category in ipairs(categories) do
+    if redis.call('ZREM', DEAD .. ':' .. category, job.token) == 1 then recount(category) end
   end
 end

@@ -3,7 +3,7 @@
 --
 -- Uses: states depths seals
 
-local MOST = 100
+local MAX_SAMPLES = 100
 
 local function sum_of_scores(key)
   local sum, entries = 0, redis.call('ZRANGE', key, 0, -1, 'WITHSCORES')
@@ -49,7 +49,7 @@ local function index_without(job, keys)
   end
 end
 
-local function find_witnesses(lanes)
+local function sample_tokens(lanes)
   local tokens = {}
   local function add(member) tokens[#tokens + 1] = member and string.sub(member, -20) end
   for _, key in ipairs({ ABOUT, EXPIRIES }) do add(redis.call('ZRANGE', key, -1, -1)[1]) end
@@ -62,7 +62,7 @@ local function find_witnesses(lanes)
     end
   end
   local from = '-'
-  for _ = 1, MOST do
+  for _ = 1, MAX_SAMPLES do
     local member = redis.call('ZRANGE', RUNNING, from, '+', 'BYLEX', 'LIMIT', 0, 1)[1]
     if not member then break end
     add(member)
@@ -71,9 +71,9 @@ local function find_witnesses(lanes)
   return tokens
 end
 
-local function are_dead_grouped(count, keys)
-  if sum_of_scores(DEAD_GROUPS) < count then return false end
-  local groups = redis.call('ZRANGE', DEAD_GROUPS, -MOST, -1)
+local function are_categories_complete(count, keys)
+  if sum_of_scores(CATEGORIES) < count then return false end
+  local groups = redis.call('ZRANGE', CATEGORIES, -MAX_SAMPLES, -1)
   for _, group in ipairs(groups) do
     keys[#keys + 1] = DEAD .. ':' .. group
     if redis.call('EXISTS', keys[#keys]) == 0 then return false end
@@ -82,7 +82,7 @@ local function are_dead_grouped(count, keys)
 end
 
 -- Returns the names of what is missing. Leaves in META what condition() and the next call go by.
-function find_damage(only_look)
+function find_damage(read_only)
   local depths, dead = count_depths(), redis.call('ZCARD', DEAD)
   local found, keys = {}, {}
   local placed = depths.scheduled + depths.held + depths.ready + dead
@@ -92,16 +92,16 @@ function find_damage(only_look)
     or not doubted and not are_tasks_counted() then
     found[#found + 1] = 'tasks'
   end
-  if dead > 0 and not are_dead_grouped(dead, keys) then found[#found + 1] = 'dead-groups' end
+  if dead > 0 and not are_categories_complete(dead, keys) then found[#found + 1] = 'dead-groups' end
 
   -- An index that is gone offers no witness, so those of the last call are heard again.
-  local witnesses, heard = table.concat(find_witnesses(depths.lanes), ' '), {}
-  for _, token in ipairs(words(witnesses .. ' ' .. (redis.call('HGET', META, 'witnesses') or ''))) do
-    local job = not heard[token] and load(token)
-    heard[token] = true
+  local samples, visited = table.concat(sample_tokens(depths.lanes), ' '), {}
+  for _, token in ipairs(words(samples .. ' ' .. (redis.call('HGET', META, 'witnesses') or ''))) do
+    local job = not visited[token] and load(token)
+    visited[token] = true
     if job and not job.malformed then found[#found + 1] = index_without(job, keys) or nil end
   end
-  if only_look then return found end
+  if read_only then return found end
 
   for _, lane in ipairs(depths.lanes) do
     for _, key_of in ipairs({ scheduled_key, ready_key, tombstones_key }) do
@@ -110,11 +110,11 @@ function find_damage(only_look)
   end
   for _, key in ipairs({
     JOBS, HOLDERS, DELIVERIES, EVENTS, LANES, RUNNING, DEAD, WAITING, EXPIRIES, CHORES, NEEDS,
-    LEASES, TASKS, ABOUT, DEAD_GROUPS, limiters_key(false), limiters_key(true),
+    LEASES, TASKS, ABOUT, CATEGORIES, limiters_key(false), limiters_key(true),
   }) do table.insert(keys, 1, key) end
-  keys = { unpack(keys, 1, math.min(#keys, 10 * MOST)) }
+  keys = { unpack(keys, 1, math.min(#keys, 10 * MAX_SAMPLES)) }
   for i, key in ipairs(keys) do keys[i] = string.sub(key, #BASE + 1) end
-  checked = outline(keys) .. '\n' .. cjson.encode(keys)
-  redis.call('HSET', META, 'witnesses', witnesses, 'checked', checked)
+  checked = key_summary(keys) .. '\n' .. cjson.encode(keys)
+  redis.call('HSET', META, 'witnesses', samples, 'checked', checked)
   return found
 end

@@ -26,18 +26,18 @@ local MALFORMED = '!{"type":"MalformedJob",'
   .. '"message":"Redis held an entry that is no job. Its bytes are kept as the payload."}'
 
 -- From this many lost attempts in a row, a job is suspected of killing its process.
-local SUSPECT_AFTER = 2
+local ISOLATE_AFTER = 2
 
 local lane_names = { [0] = '0' }
 
 function lane_of(job)
   local extras, priority = job.extras, job.priority
   lane_names[priority] = lane_names[priority] or tostring(priority)
-  local lane = (extras.losses or 0) >= SUSPECT_AFTER and ALONE or lane_names[priority]
+  local lane = (extras.losses or 0) >= ISOLATE_AFTER and ISOLATED or lane_names[priority]
   return extras.limited and lane .. ':' .. job.task or lane
 end
 
-function dead_group_of(job)
+function category_of(job)
   return job.task .. ' ' .. (string.match(job.outcome, '^!{"type":"([^"]*)"') or '')
 end
 
@@ -82,7 +82,7 @@ function parse_extras(text)
 end
 
 -- Bytes that are no job, as a dead letter that holds them. Nothing is stored yet.
-function salvage(token, bytes)
+function as_malformed(token, bytes)
   if not string.find(token, TOKEN) then token = string.sub(redis.sha1hex(token), 1, 20) end
   -- The version is a leap ahead of any that the job's record can have reached.
   return {
@@ -95,10 +95,10 @@ end
 function parse(token, record)
   local code, version, due, priority, attempts, keep, claim, task, extras, outcome, payload_at =
     string.match(record, RECORD)
-  if not STATES[code] then return salvage(token, record) end
+  if not STATES[code] then return as_malformed(token, record) end
   local verbatim
   extras, verbatim = parse_extras(extras)
-  if not extras then return salvage(token, record) end
+  if not extras then return as_malformed(token, record) end
   local job = {
     token = token, state = STATES[code], version = tonumber(version), due = tonumber(due),
     priority = tonumber(priority), attempts = tonumber(attempts), keep = tonumber(keep),
@@ -107,10 +107,10 @@ function parse(token, record)
   }
   if math.max(job.version, job.due, job.attempts, job.keep) >= LARGEST
     or math.abs(job.priority) > 100 then
-    return salvage(token, record)
+    return as_malformed(token, record)
   end
   job.lane = lane_of(job)
-  if code == 'de' then job.dead_group = dead_group_of(job) end
+  if code == 'de' then job.category = category_of(job) end
   return job
 end
 
@@ -154,7 +154,7 @@ function load(token, record)
   local job = loaded[token]
   if job then return job end
   if job == STALE then
-    catch_up(JOBS)
+    flush_writes(JOBS)
     loaded[token] = nil
   end
   if record == nil then record = read(token) end

@@ -67,13 +67,13 @@ function newer_holder(job)
 end
 
 -- A subject is "<name> <name> ...\n<key>", or a token, for which this returns nothing.
-function names_and_key(subject)
-  local names, key = string.match(subject, '^([^\n]+)\n(.+)$')
+function names_and_key(target)
+  local names, key = string.match(target, '^([^\n]+)\n(.+)$')
   if names then return words(names), key end
 end
 
-function subjects(subject)
-  local names, key = names_and_key(subject)
+function jobs_of_target(target)
+  local names, key = names_and_key(target)
   if names then return holders_by_names(names, key) end
-  return { load(subject) }
+  return { load(target) }
 end

@@ -1,7 +1,7 @@
 -- Keeps the limits whole when Redis has lost slots or starts.
 --
 -- After a loss of data, a job may still run in a slot that Redis has forgotten. Its worker stops it
--- within a lease, so limited jobs wait for that long. Meanwhile recount.lua refills the windows.
+-- within a lease, so limited jobs wait for that long. Meanwhile recount_starts.lua refills the windows.
 --
 -- Uses: rates lines job
 
@@ -10,14 +10,14 @@ local LATE = 500
 
 -- A restart or a failover may have lost the last claims before the database heard of them. A proxy
 -- can keep a worker's connection open through either. Not every user may call INFO.
-local has_looked = false
-function notice_failover()
-  if has_looked then return end
-  has_looked = true
+local has_checked_primary = false
+function detect_failover()
+  if has_checked_primary then return end
+  has_checked_primary = true
   local info = redis.pcall('INFO', 'replication')
   local found = type(info) == 'string' and string.match(info, 'master_replid:(%x+)')
   if found and found ~= primary then
-    if primary then note_loss() end
+    if primary then record_loss() end
     redis.call('HSET', META, 'primary', found)
     begin_term()
   end
@@ -32,7 +32,7 @@ local function check_slots()
   if not token then return end
   redis.call('HDEL', META, 'holder')
   local budget_before, holder = budget, load(token)
-  catch_up(RUNNING)
+  flush_writes(RUNNING)
   -- The holder may also just have ended on an earlier release's worker, which leaves the note.
   local is_whole = not (holder and holder.extras.slot)
     or redis.call('ZSCORE', RUNNING, owner_of(holder) .. ' ' .. token)
@@ -41,14 +41,14 @@ local function check_slots()
     is_whole = is_whole and job
     if job and job.extras.slot then take_slot(job, job.extras.slot) end
   end
-  if not is_whole then note_loss() end
+  if not is_whole then record_loss() end
   budget = budget_before
 end
 
 -- When what Redis has lost no longer keeps a job with these limits from starting.
 function recovered_at(limits)
   if limits.concurrency == 0 and limits.starts == 0 then return now end
-  notice_failover()
+  detect_failover()
   if limits.concurrency > 0 then check_slots() end
   if limits.starts > 0 then check_windows(limits) end
   if not lost_at then return now end

@@ -5,7 +5,7 @@
 -- For jobs in a line whose task this worker does not know, or knows without limits.
 local NO_LIMITS = { names = '', starts = 0, concurrency = 0 }
 -- A lane that waits for its rate is looked at this often, in case a deploy has raised that.
-local LOOK_AGAIN = 10000
+local RECHECK_MILLIS = 10000
 -- A burst waits for a limit that frees within this long.
 SOON = 2000
 
@@ -15,7 +15,7 @@ function burst_waits_until() return math.max(now + SOON, lost_at and lost_at + l
 function priority_of(lane) return tonumber(string.match(lane, '^[^:]*')) or 0 end
 
 -- Leaves the lane alone until `time`.
-local function rest(lane, time)
+local function defer_lane(lane, time)
   local due = first_score(scheduled_key(lane))
   if not due then return close_lane(lane) end
   redis.call('ZADD', limiters_of(lane), time == math.huge and '+inf' or time, lane)
@@ -23,20 +23,20 @@ local function rest(lane, time)
 end
 
 -- The slot comes first and the rate last: a group that is blocked uses up no start.
-local function find_head(lane, alone)
+local function find_head(lane, isolated)
   local task = string.match(lane, ':(.*)')
   local limits, turns = limits_of(task) or NO_LIMITS, turns_key(lane)
-  local suspects = ALONE .. ':' .. task
-  local has_suspect = not alone
-    and (tonumber(redis.call('ZSCORE', limiters_key(true), suspects)) or math.huge) <= now
-  local allowed = math.max(recovered_at(limits), next_start(limits, has_suspect))
-  if not alone then allowed = math.min(allowed, now - now % LOOK_AGAIN + LOOK_AGAIN) end
+  local isolated_lane = ISOLATED .. ':' .. task
+  local has_poison = not isolated
+    and (tonumber(redis.call('ZSCORE', limiters_key(true), isolated_lane)) or math.huge) <= now
+  local allowed = math.max(recovered_at(limits), next_start(limits, has_poison))
+  if not isolated then allowed = math.min(allowed, now - now % RECHECK_MILLIS + RECHECK_MILLIS) end
 
   while budget > 0 do
     spend(0)
     local group, turn = unpack(redis.call('ZRANGE', turns, 0, 0, 'WITHSCORES'))
     turn = group and math.floor(turn) or math.huge
-    if turn > now or allowed > now then return rest(lane, math.max(turn, allowed)) end
+    if turn > now or allowed > now then return defer_lane(lane, math.max(turn, allowed)) end
 
     local token, due = unpack(redis.call('ZRANGE', line_key(lane, group), 0, 0, 'WITHSCORES'))
     local slots, taken = nil, -math.huge
@@ -50,7 +50,7 @@ local function find_head(lane, alone)
       redis.call('ZREM', turns, group)
       redis.call('SADD', blocked_key(slots), lane)
       redis.call('SADD', THROTTLED, lane)
-    elseif free == 1 and has_suspect and first_time(line_key(suspects, group)) <= now then
+    elseif free == 1 and has_poison and first_time(line_key(isolated_lane, group)) <= now then
       redis.call('ZADD', turns, now + GIVE_WAY, group)
     else
       -- Free of charge, or with many lanes no budget would be left for taking a head.
@@ -61,10 +61,10 @@ local function find_head(lane, alone)
 end
 
 -- Those that may have a job to give now, the highest priority last.
-function open_lanes(alone)
+function open_lanes(isolated)
   local lanes = {}
-  for i, name in ipairs(redis.call('ZRANGE', limiters_key(alone), '-inf', now, 'BYSCORE')) do
-    lanes[i] = { name = name, priority = priority_of(name), alone = alone }
+  for i, name in ipairs(redis.call('ZRANGE', limiters_key(isolated), '-inf', now, 'BYSCORE')) do
+    lanes[i] = { name = name, priority = priority_of(name), isolated = isolated }
   end
   table.sort(lanes, function(lane, other) return lane.priority < other.priority end)
   return lanes
@@ -80,7 +80,7 @@ function first_lane(lanes)
   for i = #lanes, 1, -1 do
     local lane = lanes[i]
     if budget <= 0 or (first and lane.priority < first.priority) then break end
-    lane.head = lane.head or find_head(lane.name, lane.alone)
+    lane.head = lane.head or find_head(lane.name, lane.isolated)
     if not lane.head then
       table.remove(lanes, i)
     elseif not first or is_before(lane.head, first.head) then
@@ -120,9 +120,9 @@ function charge(job, limits)
   count_start(job)
 end
 
-function a_limit_frees_soon(alone)
+function a_limit_frees_soon(isolated)
   local soon = redis.call(
-    'ZRANGE', limiters_key(alone), '-inf', burst_waits_until(), 'BYSCORE', 'LIMIT', 0, 100)
+    'ZRANGE', limiters_key(isolated), '-inf', burst_waits_until(), 'BYSCORE', 'LIMIT', 0, 100)
   for _, lane in ipairs(soon) do
     if is_throttled(lane) then return true end
   end

@@ -16,20 +16,20 @@ function line_key(lane, group) return BASE .. 'line:' .. lane .. ' ' .. group en
 function blocked_key(slot) return BASE .. 'blocked:' .. slot end
 
 function group_of(job) return job.extras.group or '' end
-function limiters_of(lane) return limiters_key(string.sub(lane, 1, #ALONE) == ALONE) end
+function limiters_of(lane) return limiters_key(string.sub(lane, 1, #ISOLATED) == ISOLATED) end
 
 -- The first time in `limiters` before this script brought any forward, which workers know.
 local known_opening
 
-function hint_at_opened_lanes()
-  if known_opening and first_time(limiters_key(false)) < known_opening then hint('work') end
+function wake_for_opened_lanes()
+  if known_opening and first_time(limiters_key(false)) < known_opening then wake('work') end
 end
 
 local function offer_turn(lane, group, time)
   known_opening = known_opening or first_time(limiters_key(false))
   redis.call('ZADD', turns_key(lane), 'LT', time, group)
   redis.call('ZADD', limiters_of(lane), 'LT', time, lane)
-  if not hints_wait then hint_at_opened_lanes() end
+  if not defer_wakeups then wake_for_opened_lanes() end
 end
 
 function join_line(job)

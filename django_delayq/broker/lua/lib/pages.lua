@@ -32,5 +32,5 @@ end
 -- A dead letter whose job has vanished must still show, or nobody could discard it.
 function load_member(zset, member)
   local token = string.match(member, '%S*$')
-  return load(token) or (string.sub(zset, 1, #DEAD) == DEAD and salvage(token, token))
+  return load(token) or (string.sub(zset, 1, #DEAD) == DEAD and as_malformed(token, token))
 end

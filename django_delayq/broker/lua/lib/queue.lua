@@ -26,14 +26,14 @@ DELIVERIES = BASE .. 'deliveries'
 SEAL = '#seal'
 
 -- Unstarted jobs wait in lanes: one per priority in use, and one for jobs that must run alone.
-ALONE = 'alone'
+ISOLATED = 'alone'
 function scheduled_key(lane) return BASE .. 'scheduled:' .. lane end
 function ready_key(lane) return BASE .. 'ready:' .. lane end
 function tombstones_key(lane) return BASE .. 'tombstones:' .. lane end
 function finished_key(token) return BASE .. 'finished:' .. token end
 
 -- A limited task has lanes of its own, named "<lane>:<task>". lib/lines.lua describes them.
-function limiters_key(alone) return BASE .. (alone and 'limiters:alone' or 'limiters') end
+function limiters_key(isolated) return BASE .. (isolated and 'limiters:alone' or 'limiters') end
 function is_throttled(lane) return redis.call('SISMEMBER', THROTTLED, lane) == 1 end
 
 audit_level, audit_backlog, sender, number, caller_token, route =
@@ -95,7 +95,7 @@ function begin_term()
 end
 
 -- Redis may have forgotten slots and starts. lib/limit_recovery.lua says what follows.
-function note_loss()
+function record_loss()
   lost_at = string.format('%d', now)
   redis.call('HSET', META, 'lost_at', lost_at)
 end
@@ -116,16 +116,16 @@ budget = BUDGET
 function spend(bytes) budget = budget - 1 - bytes / 1024 end
 
 -- A hint only, so a user who may not publish loses speed and nothing else.
-hinted = {}
-function hint(channel)
-  if not hinted[channel] then
-    hinted[channel] = true
+woken = {}
+function wake(channel)
+  if not woken[channel] then
+    woken[channel] = true
     redis.pcall('PUBLISH', BASE .. channel, '')
   end
 end
 
 -- Set by a script that goes on to claim, and may well see to its own news.
-hints_wait = false
+defer_wakeups = false
 
 function words(text)
   local list = {}

@@ -51,7 +51,7 @@ local function read_windows()
 end
 
 -- Without a `time`, the window is struck off.
-local function note_window(name, time)
+local function save_window(name, time)
   local entries = {}
   read_windows()[name] = time
   for each, ends in pairs(windows) do entries[#entries + 1] = string.format('%s %d', each, ends) end
@@ -60,7 +60,7 @@ end
 
 local function keep_window(name, time)
   -- A second more spares most starts this write.
-  if (read_windows()[name] or 0) < time then note_window(name, time + 1000) end
+  if (read_windows()[name] or 0) < time then save_window(name, time + 1000) end
 end
 
 function delete_old_windows()
@@ -68,7 +68,7 @@ function delete_old_windows()
     if time < now then
       -- An earlier release counts starts without a note, and has the key expire.
       if redis.call('PTTL', starts_key(name)) == -1 then redis.call('UNLINK', starts_key(name)) end
-      note_window(name, nil)
+      save_window(name, nil)
     end
   end
 end
@@ -79,10 +79,10 @@ function check_windows(limits)
   limits.is_checked = true
   for name in each_name(limits.names) do
     if (read_windows()[name] or 0) > now and redis.call('EXISTS', starts_key(name)) == 0 then
-      note_window(name, nil)
-      note_loss()
+      save_window(name, nil)
+      record_loss()
       begin_term()
-      hint('work')
+      wake('work')
     end
   end
 end
@@ -91,17 +91,17 @@ end
 -- So other claims leave it a start and a slot, and look again after this long.
 GIVE_WAY = 250
 
-function a_suspect_is_due()
-  return first_time(limiters_key(true)) <= now or (redis.call('ZSCORE', LANES, ALONE)
-    and (redis.call('LLEN', ready_key(ALONE)) > 0 or first_time(scheduled_key(ALONE)) <= now))
+function is_poison_due()
+  return first_time(limiters_key(true)) <= now or (redis.call('ZSCORE', LANES, ISOLATED)
+    and (redis.call('LLEN', ready_key(ISOLATED)) > 0 or first_time(scheduled_key(ISOLATED)) <= now))
 end
 
 -- Says for how long such a process is on its way. No start is left for one that is busy.
-function expect_alone_process(millis)
+function expect_isolated_process(millis)
   redis.call('HSET', META, 'alone_until', string.format('%d', now + millis))
 end
 
-local function expects_alone_process()
+local function expects_isolated_process()
   return (tonumber(redis.call('HGET', META, 'alone_until')) or 0) > now
 end
 
@@ -117,22 +117,22 @@ local function falls_below(limits, count)
 end
 
 -- When the rate next allows a start.
-function next_start(limits, has_suspect)
+function next_start(limits, has_poison)
   if not limits or limits.starts == 0 then return now end
   local time = falls_below(limits, limits.starts)
-  if time > now or not has_suspect or not expects_alone_process() then return time end
+  if time > now or not has_poison or not expects_isolated_process() then return time end
   return math.min(falls_below(limits, limits.starts - 1), now + GIVE_WAY)
 end
 
-function next_queue_start(alone)
-  return next_start(queue_limits, not alone and a_suspect_is_due())
+function next_queue_start(isolated)
+  return next_start(queue_limits, not isolated and is_poison_due())
 end
 
 -- How many jobs the queue's rate lets start now.
-function queue_allowance(alone)
+function queue_allowance(isolated)
   local since = string.format('(%d', now - queue_limits.window)
   local left = queue_limits.starts - redis.call('ZCOUNT', starts_key('*'), since, '+inf')
-  return not alone and a_suspect_is_due() and expects_alone_process() and left - 1 or left
+  return not isolated and is_poison_due() and expects_isolated_process() and left - 1 or left
 end
 
 -- Calls `act` with the name of each window that counts the job's claim, its length, and the claim's
@@ -187,14 +187,14 @@ end
 
 -- Lanes and workers may be resting until a start that now comes sooner.
 local has_woken = false
-local function wake_the_resting()
+local function wake_deferred_lanes()
   if has_woken then return end
   has_woken = true
   for _, limiters in ipairs({ limiters_key(false), limiters_key(true) }) do
-    local resting = redis.call('ZRANGE', limiters, now + 1, '(+inf', 'BYSCORE', 'LIMIT', 0, BUDGET)
-    for _, lane in ipairs(resting) do redis.call('ZADD', limiters, now, lane) end
+    local deferred = redis.call('ZRANGE', limiters, now + 1, '(+inf', 'BYSCORE', 'LIMIT', 0, BUDGET)
+    for _, lane in ipairs(deferred) do redis.call('ZADD', limiters, now, lane) end
   end
-  hint('work')
+  wake('work')
 end
 
 function refund_start(job)
@@ -202,7 +202,7 @@ function refund_start(job)
   if owner_of(job) ~= sender then return end
   in_each_window(job, function(name, _, start)
     if redis.call('ZREM', starts_key(name), start) == 0 then return end
-    if redis.call('EXISTS', starts_key(name)) == 0 then note_window(name, nil) end
-    wake_the_resting()
+    if redis.call('EXISTS', starts_key(name)) == 0 then save_window(name, nil) end
+    wake_deferred_lanes()
   end)
 end

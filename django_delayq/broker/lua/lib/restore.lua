@@ -73,7 +73,7 @@ function restore(first)
     -- A final record no longer says that there are prerequisites' results to delete.
     job.extras.after = job.extras.after or live.extras.after
     -- The attempt may be going on.
-    if live.extras.slot then note_loss() end
+    if live.extras.slot then record_loss() end
     leave(live)
     if live.extras.key then set_holding(live, false) end
     forget(live)
@@ -83,9 +83,9 @@ function restore(first)
   -- Whatever the audit level, a job that has a record must keep it up to date.
   job.task, job.extras.troubled, job.malformed = names[1], 1, nil
   -- A resting supervisor would not notice that the job needs a process of its own.
-  if job.extras.losses then hint('lease') end
+  if job.extras.losses then wake('lease') end
   local state = state_to_take(job, names)
   job.state = nil
-  move(job, state, 'restored', { attempt = result_of(job, state) })
+  transition(job, state, 'restored', { attempt = result_of(job, state) })
   return state
 end

@@ -3,7 +3,7 @@
 --
 -- Uses: plain
 
-local TALLIES = {
+local COUNTERS = {
   failed = 'failures', postponed = 'postponements', deferred = 'deferrals', lost = 'losses',
 }
 local NEVER_BEGAN = { returned = true, deferred = true }
@@ -13,7 +13,7 @@ local function pass_ceiling_on(job, newer)
   local ceiling, own = job.extras.ceiling, newer.extras.ceiling
   if ceiling and own and ceiling < own and UNSTARTED[newer.state] and newer.attempts == 0 then
     newer.extras.ceiling = ceiling
-    move_to_due(newer, 'rescheduled', math.min(newer.due, ceiling))
+    schedule_at(newer, 'rescheduled', math.min(newer.due, ceiling))
   end
 end
 
@@ -24,26 +24,26 @@ function release(job, kind, next_step, attempt)
   end
   if kind == 'succeeded' then
     job.outcome = attempt.outcome
-    return move(job, 'succeeded', kind, change)
+    return transition(job, 'succeeded', kind, change)
   end
 
-  local extras, tally = job.extras, TALLIES[kind]
-  if tally then extras[tally] = (extras[tally] or 0) + 1 end
+  local extras, counter = job.extras, COUNTERS[kind]
+  if counter then extras[counter] = (extras[counter] or 0) + 1 end
   if kind == 'failed' or kind == 'postponed' then extras.losses = nil end
   if NEVER_BEGAN[kind] then job.attempts = math.max(0, job.attempts - 1) end
   if attempt and attempt.outcome ~= '' then job.outcome = attempt.outcome end
 
-  if extras.cancel then return move(job, 'cancelled', kind, change) end
-  if next_step == 'dead' then return move(job, 'dead', kind, change) end
+  if extras.cancel then return transition(job, 'cancelled', kind, change) end
+  if next_step == 'dead' then return transition(job, 'dead', kind, change) end
   local newer = newer_holder(job)
   if newer then
     extras.winner = id_of(newer)
     if job.attempts == 0 then pass_ceiling_on(job, newer) end
-    return move(job, 'cancelled', kind, change)
+    return transition(job, 'cancelled', kind, change)
   end
   -- A due time in the past puts the job back where it stood among the ready ones.
   change.due = next_step ~= 'same' and due_time(next_step) or nil
-  move(job, 'scheduled', kind, change)
+  transition(job, 'scheduled', kind, change)
 end
 
 -- Returns the first two letters of the job's new state, or "--" if the claim had already ended.
@@ -60,7 +60,7 @@ local function settle(settlement, fetched)
     return string.sub(job.state, 1, 2)
   end
   local member = owner_in(claim) .. ' ' .. token
-  catch_up(RUNNING)
+  flush_writes(RUNNING)
   if (not job or job.malformed) and redis.call('ZREM', RUNNING, member) == 1 then
     load_or_set_aside(token, token)
   end

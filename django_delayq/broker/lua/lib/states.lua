@@ -9,7 +9,7 @@ local function open_lane(job)
   job.lane = lane_of(job)
   if not opened[job.lane] then
     opened[job.lane] = true
-    if redis.call('ZADD', LANES, tonumber(job.lane) or 101, job.lane) == 1 then hint('work') end
+    if redis.call('ZADD', LANES, tonumber(job.lane) or 101, job.lane) == 1 then wake('work') end
   end
   return job.lane
 end
@@ -55,9 +55,9 @@ end
 -- Workers know the first time in each zset, so only a new first one is news to them.
 local known_times = {}
 local function add_timer(timers, time, token)
-  if not hinted.work and time < (known_times[timers] or math.huge) then
+  if not woken.work and time < (known_times[timers] or math.huge) then
     known_times[timers] = first_time(timers)
-    if time < known_times[timers] then hint('work') end
+    if time < known_times[timers] then wake('work') end
   end
   redis.call('ZADD', timers, time, token)
 end
@@ -65,7 +65,7 @@ end
 local function line_up(job)
   local lane = open_lane(job)
   if job.state == 'scheduled' then return add_timer(scheduled_key(lane), job.due, job.token) end
-  if redis.call('RPUSH', ready_key(lane), ready_entry(job)) == 1 then hint('work') end
+  if redis.call('RPUSH', ready_key(lane), ready_entry(job)) == 1 then wake('work') end
 end
 
 function enter(job)
@@ -84,7 +84,7 @@ function enter(job)
     if state ~= 'dead' then
       forget(job)
       if extras.after then free_results(job.token, FREED_AT_ONCE) end
-      if watched then tell_dependents(job) end
+      if watched then publish_end(job) end
       if job.keep > 0 then
         -- Redis 7.2.4 would pass a round number on as 1e+8, and then refuse it.
         local keep = string.format('%d', job.keep)
@@ -99,16 +99,16 @@ end
 
 -- Redis can lose a batch of events while that is on its way into the database. A cancel or a move
 -- that is made meanwhile must still outrank it, so each counts for more versions than a batch has.
-local LEAPS = { cancelled = 1000, rescheduled = 1000 }
+local VERSION_JUMPS = { cancelled = 1000, rescheduled = 1000 }
 
 -- `kind` names the event. `change` may give a new `due`, and the `worker` and its `attempt`.
 local NO_CHANGE = {}
-function move(job, state, kind, change)
+function transition(job, state, kind, change)
   change = change or NO_CHANGE
   leave(job)
   job.state, job.due = state, change.due or job.due
-  job.version = job.version + (LEAPS[kind] or 1)
-  note_trouble(job, kind, change.attempt)
+  job.version = job.version + (VERSION_JUMPS[kind] or 1)
+  mark_if_troubled(job, kind, change.attempt)
   enter(job)
   record_event(job, kind, change.worker, change.attempt)
 end
@@ -120,19 +120,19 @@ function unstarted_state(job, due)
 end
 
 -- For a due time that a caller gives. Neither a retry nor a wait moves the job's expiry.
-function move_to_due(job, kind, due)
+function schedule_at(job, kind, due)
   local extras = job.extras
   -- A job from the outbox brings the time along, as of its call.
   if extras.expires_in and not (kind == 'enqueued' and extras.expires) then
     extras.expires = math.min(due + extras.expires_in, LARGEST - 1000)
   end
-  move(job, unstarted_state(job, due), kind, { due = due })
+  transition(job, unstarted_state(job, due), kind, { due = due })
 end
 
 -- Ends a job that no worker has, with an error that says why.
 function give_up(job, state, kind, outcome)
   job.outcome = outcome
-  move(job, state, kind, { attempt = { outcome = outcome, timing = '- -' } })
+  transition(job, state, kind, { attempt = { outcome = outcome, timing = '- -' } })
 end
 
 -- A running job cannot be stopped, but it is marked so that it does not come back.
@@ -140,12 +140,12 @@ function cancel(job, winner)
   job.extras.winner = winner
   if job.state == 'running' then
     job.extras.cancel = 1
-    note_trouble(job, 'cancelled')
-    job.version = job.version + LEAPS.cancelled
+    mark_if_troubled(job, 'cancelled')
+    job.version = job.version + VERSION_JUMPS.cancelled
     enter(job)
     record_event(job, 'cancelled')
   else
-    move(job, 'cancelled', 'cancelled')
+    transition(job, 'cancelled', 'cancelled')
   end
 end
 
@@ -161,11 +161,11 @@ end
 
 -- The job that an entry of a list or zset names. Bytes that are no job become a dead letter.
 function load_or_set_aside(token, entry, record)
-  local job = load(token, record) or salvage(token, entry)
+  local job = load(token, record) or as_malformed(token, entry)
   -- Redis has evicted the job. A dead letter in its place would overwrite the record that has it.
   if job.token == token and not loaded[token] then
     release_unknown_slot(token)
-    return hint('audit')
+    return wake('audit')
   end
   if not job.malformed then return job end
   if job.token ~= token then

@@ -5,7 +5,7 @@
 function unblock(job)
   job.extras.waits = nil
   local due = math.max(job.due, math.min(now, job.extras.ceiling or now))
-  move(job, unstarted_state(job, due), 'unblocked', { due = due })
+  transition(job, unstarted_state(job, due), 'unblocked', { due = due })
 end
 
 -- The job behind an entry in WAITING. An entry without one is removed.

@@ -14,5 +14,5 @@ end
 open_epoch()
 check_seals()
 local found = not damaged and find_damage()
-if found and found[1] then note_damage(found) end
+if found and found[1] then record_damage(found) end
 return damaged or ''

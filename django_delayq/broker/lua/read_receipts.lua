@@ -4,7 +4,7 @@
 -- ARGV[2..]  a name each
 -- Returns    { "<microsecond> <reply>" or nil, ... }
 --
--- Uses: queue lineage
+-- Uses: queue loss_check
 
 local keys = {}
 for i = 2, #ARGV do keys[i - 1] = delivered_key(ARGV[i]) end

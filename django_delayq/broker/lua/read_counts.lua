@@ -21,4 +21,4 @@ local function largest(zset)
   return redis.call('ZRANGE', zset, 0, 2 * BUDGET, 'REV', 'WITHSCORES')
 end
 
-return { largest(TASKS), largest(DEAD_GROUPS), timers }
+return { largest(TASKS), largest(CATEGORIES), timers }

@@ -13,8 +13,8 @@
 local is_sealed = false
 
 -- Reads the dependent only when that changes, since it may list 10,000 prerequisites.
-local function meet(token, verdict, prerequisite, outcome)
-  if verdict == 'succeeded' then
+local function notify(token, end_state, prerequisite, outcome)
+  if end_state == 'succeeded' then
     -- A dead letter takes note too, for the day that it is replayed.
     if redis.call('HEXISTS', NEEDS, token) == 0 then return end
     if redis.call('SADD', met_key(token), prerequisite) == 1 then
@@ -28,19 +28,19 @@ local function meet(token, verdict, prerequisite, outcome)
   end
   local job = redis.call('ZSCORE', WAITING, token) and load_waiting(token)
   if not job then return end
-  if verdict == 'succeeded' then
+  if end_state == 'succeeded' then
     unblock(job)
   elseif redis.call('SISMEMBER', met_key(token), prerequisite) == 0 then
-    give_up(job, verdict, verdict == 'dead' and 'failed' or 'cancelled', outcome)
+    give_up(job, end_state, end_state == 'dead' and 'failed' or 'cancelled', outcome)
   end
   return job.state
 end
 
-local states, news = {}, nil
+local states, update = {}, nil
 for i = 2, #ARGV do
   if budget <= 0 then break end
   local token, rest = string.match(ARGV[i], '^(%S+)(.*)$')
-  if rest ~= '' then news = { string.match(rest, '^ (%S+) (%S+)\n(.*)$') } end
-  states[i - 1] = string.sub(meet(token, unpack(news)) or '--', 1, 2)
+  if rest ~= '' then update = { string.match(rest, '^ (%S+) (%S+)\n(.*)$') } end
+  states[i - 1] = string.sub(notify(token, unpack(update)) or '--', 1, 2)
 end
 return table.concat(states)

@@ -8,7 +8,7 @@
 --               row among the events, whether the last stored row has its receipt, whether a
 --               question is unanswered, how many heard this one }
 --
--- Uses: queue lineage
+-- Uses: queue loss_check
 
 local listeners = 0
 if ARGV[2] == 'ask' then

@@ -1,5 +1,5 @@
 #!lua flags=no-writes
--- The workers that renew.lua has heard from in the last hour, the most recently seen first.
+-- The workers that renew_leases.lua has heard from in the last hour, the most recently seen first.
 --
 -- Returns  { now, { a worker's name, when it was last seen, its profile or nil }, ... }
 --

@@ -4,7 +4,7 @@
 -- ARGV[2]  "hour" or "day"
 -- Returns  { their width in seconds, the second at which the oldest starts, { a bucket or nil, ... } }
 --
--- Uses: queue history
+-- Uses: queue metrics
 
 local period, keys = PERIODS[ARGV[2]], {}
 for back = period.count - 1, 0, -1 do keys[#keys + 1] = bucket_key(period, back) end

@@ -6,7 +6,7 @@
 -- Uses: queue job dependents
 
 -- The caller goes on to the next chore by itself.
-hints_wait = true
+defer_wakeups = true
 for i = 2, #ARGV do
   local dependents = words(ARGV[i])
   local token = table.remove(dependents, 1)

@@ -3,6 +3,6 @@
 --
 -- Returns  the totals, or nil
 --
--- Uses: queue history
+-- Uses: queue metrics
 
 return redis.call('GET', TOTALS)

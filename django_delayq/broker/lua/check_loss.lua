@@ -5,13 +5,13 @@
 -- ARGV[4]     "look" to change nothing; "alert" to open an epoch, and call an auditor to a loss
 -- Returns     { "sound", "behind" or "foreign", the epoch, the stored position, its mark }
 --
--- Uses: queue lineage
+-- Uses: queue loss_check
 
 local alert = ARGV[4] == 'alert'
 if alert then open_epoch() end
-local verdict = compare_with(ARGV[2], ARGV[3])
-if alert and verdict ~= 'sound' then
-  hint('audit')
-  if ARGV[2] ~= '-' and redis.call('HEXISTS', META, 'disputed') == 0 then note_loss() end
+local status = compare_with(ARGV[2], ARGV[3])
+if alert and status ~= 'sound' then
+  wake('audit')
+  if ARGV[2] ~= '-' and redis.call('HEXISTS', META, 'disputed') == 0 then record_loss() end
 end
-return lineage(verdict)
+return loss_reply(status)

@@ -18,20 +18,20 @@
 local WORKERS, PROFILES = BASE .. 'workers', BASE .. 'profiles'
 local LISTED_FOR = 3600000
 
-local function strike_off(...)
+local function unregister(...)
   redis.call('ZREM', WORKERS, ...)
   redis.call('HDEL', PROFILES, ...)
 end
 
 -- Most beats cost one command, since a metered Redis counts those in scripts too.
-local function keep_roster(action, name, profile)
+local function update_registry(action, name, profile)
   if not action then return end
-  if action == 'leave' then return strike_off(name) end
+  if action == 'leave' then return unregister(name) end
   if redis.call('ZADD', WORKERS, now, name) == 0 and action == 'beat' then return end
 
   redis.call('HSET', PROFILES, name, profile)
   local gone = redis.call('ZRANGE', WORKERS, '-inf', now - LISTED_FOR, 'BYSCORE', 'LIMIT', 0, 100)
-  if gone[1] then strike_off(unpack(gone)) end
+  if gone[1] then unregister(unpack(gone)) end
   -- Beats go on for minutes after the last write.
   redis.call('PEXPIRE', WORKERS, 2 * LISTED_FOR)
   redis.call('PEXPIRE', PROFILES, 2 * LISTED_FOR)
@@ -39,20 +39,20 @@ end
 
 local lease, would_start, last_count = string.match(ARGV[2], '^(%d+) ([01]) (%S)$')
 open_epoch()
-keep_roster(string.match(ARGV[4], '^(%l+) (%S+) (.*)$'))
+update_registry(string.match(ARGV[4], '^(%l+) (%S+) (.*)$'))
 
-local SUSPECTS = { limiters_key(true), ready_key(ALONE), scheduled_key(ALONE) }
+local ISOLATED_KEYS = { limiters_key(true), ready_key(ISOLATED), scheduled_key(ISOLATED) }
 
 -- Without these keys timers do not fire, so an auditor looks for an eviction when one comes or goes.
 local keys = { JOBS, LANES, scheduled_key('0'), limiters_key(false) }
 -- EXISTS counts a key as often as it is named, so one command answers two questions.
 local WEIGHT = #keys + 1
-for _, key in ipairs({ LEASES, unpack(SUSPECTS) }) do
+for _, key in ipairs({ LEASES, unpack(ISOLATED_KEYS) }) do
   for _ = 1, WEIGHT do keys[#keys + 1] = key end
 end
 local existing = redis.call('EXISTS', unpack(keys))
 local count = string.format('%d', existing % WEIGHT)
-if last_count ~= '-' and last_count ~= count then hint('audit') end
+if last_count ~= '-' and last_count ~= count then wake('audit') end
 if existing < WEIGHT then return { -1, 'q' .. count, epoch, stored } end
 
 for i = 5, #ARGV do
@@ -72,7 +72,7 @@ if soonest and soonest <= now then
     else
       redis.call('ZREM', LEASES, owner)
       -- It may have died before a chore that it had told nobody of.
-      hint('work')
+      wake('work')
     end
   end
   soonest = first_score(LEASES)
@@ -80,10 +80,10 @@ end
 
 set_limits(ARGV[3])
 delete_old_windows()
-local suspects = redis.call('EXISTS', unpack(SUSPECTS)) > 0
+local has_poison = redis.call('EXISTS', unpack(ISOLATED_KEYS)) > 0
 -- Long enough for the next renewal, and for a process to start.
-if suspects and would_start == '1' then expect_alone_process(math.floor(lease / 3) + 5000) end
-suspects = suspects and not paused and a_suspect_is_due() and next_start(queue_limits) <= now
+if has_poison and would_start == '1' then expect_isolated_process(math.floor(lease / 3) + 5000) end
+has_poison = has_poison and not paused and is_poison_due() and next_start(queue_limits) <= now
 
 local next_expiry = soonest and math.max(0, soonest - now) or -1
-return { next_expiry, (suspects and 's' or '') .. count, epoch, stored, unpack(expired) }
+return { next_expiry, (has_poison and 's' or '') .. count, epoch, stored, unpack(expired) }

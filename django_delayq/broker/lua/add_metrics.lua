@@ -3,12 +3,12 @@
 -- Without counts it only samples, and only if this minute has no sample yet.
 --
 -- ARGV[2]    "<sender> <number>" of the counts, which are added once under these
--- ARGV[3..]  "<task> <row> <histograms>" each, as lib/history.lua describes
+-- ARGV[3..]  "<task> <row> <histograms>" each, as lib/metrics.lua describes
 -- Returns    milliseconds until the next minute
 --
--- Uses: queue once depths history
+-- Uses: queue once depths metrics
 
-local MOST_TASKS, OTHER = 200, '<other>'
+local MAX_TASKS, OTHER = 200, '<other>'
 local ROW_LENGTH, IS_LONGEST = 10, { [7] = true, [10] = true }
 -- So that a queue which is no longer used leaves nothing behind.
 local TOTALS_SECONDS = 90 * 24 * 3600
@@ -20,7 +20,7 @@ local function decode(text)
 end
 
 local function add_rows(sheet, rows, length)
-  local tasks, room = sheet.tasks, MOST_TASKS
+  local tasks, room = sheet.tasks, MAX_TASKS
   for _ in pairs(tasks) do room = room - 1 end
   for _, row in ipairs(rows) do
     local task = row.task
@@ -38,14 +38,14 @@ local function add_rows(sheet, rows, length)
 end
 
 local function update_bucket(period, bucket, rows, depths)
-  local has_news = #rows > 0
+  local has_changed = #rows > 0
   add_rows(bucket, rows, ROW_LENGTH)
   for _, state in ipairs({ 'ready', 'scheduled' }) do
     if depths[state] > (tonumber(bucket[state]) or -1) then
-      bucket[state], has_news = depths[state], true
+      bucket[state], has_changed = depths[state], true
     end
   end
-  if has_news then
+  if has_changed then
     redis.call('SET', bucket_key(period, 0), cjson.encode(bucket), 'EX', period.width * period.count)
   end
 end

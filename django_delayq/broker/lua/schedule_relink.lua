@@ -1,7 +1,7 @@
 #!lua flags=allow-oom
 -- Says when dependents that a worker has just linked should be linked again.
 --
--- ARGV[2]    the millisecond to which chores.lua put them off. One that is due sooner has
+-- ARGV[2]    the millisecond to which take_chores.lua put them off. One that is due sooner has
 --            begun to wait afresh since, and is left alone.
 -- ARGV[3..]  "<token> <milliseconds from now>" for each
 --

@@ -6,8 +6,8 @@
 --
 -- Uses: queue
 
-local held = {}
+local existing = {}
 for i = 2, #ARGV do
-  if redis.call('HEXISTS', JOBS, ARGV[i]) == 1 then held[#held + 1] = ARGV[i] end
+  if redis.call('HEXISTS', JOBS, ARGV[i]) == 1 then existing[#existing + 1] = ARGV[i] end
 end
-return held
+return existing

@@ -4,7 +4,7 @@
 local needles = {}
 
 -- `text` has words in lower case, all of which must be in a job's token or its stored form.
-function sift_by(text) needles = words(text) end
+function set_prefilter(text) needles = words(text) end
 
 -- No search looks at a traceback, and it is most of what a dead letter stores.
 local function without_traceback(record)

@@ -29,8 +29,8 @@ function is_outdated(checkpoint_epoch, position, mark)
   return tonumber(mark) < (tonumber(stored_mark) or 0)
 end
 
-function lineage(verdict)
-  return { verdict, epoch or '', stored, stored_mark or '0' }
+function loss_reply(status)
+  return { status, epoch or '', stored, stored_mark or '0' }
 end
 
 -- Holds "<microsecond> <reply>" from a delivery until a while after its row is deleted.

@@ -7,10 +7,10 @@
 -- ARGV[5]     its mark, which Redis only keeps for the day that it goes back in time
 -- Returns     { "batch", the last entry's id, { an event, ... }, { a delivery, ... }, condition },
 --             { "empty", condition }, { "busy" } if another caller is at work, or what
---             lineage.lua returns, with "ahead" if Redis has seen a later checkpoint.
+--             check_loss.lua returns, with "ahead" if Redis has seen a later checkpoint.
 --             lib/seals.lua describes the condition.
 --
--- Uses: queue lineage seals
+-- Uses: queue loss_check seals
 
 local LOCK, LOCK_MILLIS = BASE .. 'auditor', 3000
 
@@ -20,20 +20,20 @@ end
 
 open_epoch()
 local position = ARGV[4]
--- The caller has just read its database, which answers a question of ownership.lua.
+-- The caller has just read its database, which answers a question of manage_ownership.lua.
 if asked then redis.call('HDEL', META, 'asked') end
-if is_outdated(ARGV[3], position, ARGV[5]) then return lineage('ahead') end
-local verdict = compare_with(ARGV[3], position)
+if is_outdated(ARGV[3], position, ARGV[5]) then return loss_reply('ahead') end
+local status = compare_with(ARGV[3], position)
 -- What a sender has read before the database took note of a loss is void. So `upset` moves when
 -- the loss is seen, and again when the checkpoint first shows that it has been noted.
-if verdict ~= 'sound' or disputed and redis.call('HDEL', META, 'disputed') == 1 then
+if status ~= 'sound' or disputed and redis.call('HDEL', META, 'disputed') == 1 then
   redis.call('HSET', META, 'upset', string.format('%d', now_micros))
 end
-if verdict ~= 'sound' then
-  local is_news = redis.call('HSET', META, 'disputed', 1) == 1
-  if is_news and verdict == 'behind' then begin_term() end
-  if is_news and ARGV[3] ~= '-' then note_loss() end
-  return lineage(verdict)
+if status ~= 'sound' then
+  local is_new = redis.call('HSET', META, 'disputed', 1) == 1
+  if is_new and status == 'behind' then begin_term() end
+  if is_new and ARGV[3] ~= '-' then record_loss() end
+  return loss_reply(status)
 end
 
 local is_stored = position == offered

@@ -10,10 +10,10 @@
 --
 -- Uses: queue states enqueue schedules
 
-local overlap, delay, prevails = string.match(ARGV[2], '^([01]) (%d+) ([01])$')
-local batch = read_batch(ARGV[3])
+local overlap, delay, takes_precedence = string.match(ARGV[2], '^([01]) (%d+) ([01])$')
+local options = read_options(ARGV[3])
 open_epoch()
-local mark = read_mark(batch.names) or { time = 0, fingerprint = '-', token = '-' }
+local mark = read_mark(options.names) or { time = 0, fingerprint = '-', token = '-' }
 
 -- A run that waits for a retry is not going, and holds no tick back.
 local last = overlap == '0' and load(mark.token)
@@ -24,16 +24,16 @@ for i = 4, #ARGV do
   local tick, argument = string.match(ARGV[i], '^(%d+) (.*)$')
   tick = tonumber(tick)
   local is_taken = mark.time == tick and mark.token == 'moved'
-  if (mark.time < tick or is_taken and prevails == '1') and tick <= now then
-    local job = new_job(batch, argument)
+  if (mark.time < tick or is_taken and takes_precedence == '1') and tick <= now then
+    local job = new_job(options, argument)
     mark.time = tick
     if is_going then
       skipped = skipped + 1
     elseif not load(job.token) and not load_finished(job.token) then
       job.extras.tick, mark.token = tick, job.token
-      move_to_due(job, 'enqueued', tick + delay)
+      schedule_at(job, 'enqueued', tick + delay)
     end
   end
 end
-write_mark(batch.names, mark)
+write_mark(options.names, mark)
 return skipped
