@@ -59,7 +59,7 @@ class Collector(prometheus.Collector):
 @require_safe
 def metrics_view(request: HttpRequest, token: str | EllipsisType = ...) -> HttpResponse:
     """With `{"token": ...}` in its URL pattern, it answers only to that bearer token."""
-    if token is not ... and not _bears(request, token):
+    if token is not ... and not _has_token(request, token):
         return HttpResponse(status=401, headers={"WWW-Authenticate": "Bearer"})
     own = CollectorRegistry()
     own.register(Collector())
@@ -72,7 +72,7 @@ for _alias in connections:
     metrics_view = transaction.non_atomic_requests(_alias)(metrics_view)
 
 
-def _bears(request: HttpRequest, token: str) -> bool:
+def _has_token(request: HttpRequest, token: str) -> bool:
     # An environment variable that was forgotten must not make the metrics public.
     if not token:
         raise ConfigurationError(

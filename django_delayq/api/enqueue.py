@@ -34,9 +34,9 @@ class Enqueuer:
         self._declaration = declaration
         self._options = options
         self._overrides = options.overrides()
-        self._batch = limits.enqueue_command(options, [])
+        self._command = limits.enqueue_command(options, [])
         self._partition = "" if options.key is None else ids.partition_of_key(options.key)
-        self._direct = DirectEnqueue(options.queue, self._batch) if options.key is None else None
+        self._direct = DirectEnqueue(options.queue, self._command) if options.key is None else None
 
     def prepare(self, args: Sequence[object], kwargs: Mapping[str, object]) -> bytes:
         """Check and encode a call now, so that errors reach the caller and later changes do not."""
@@ -55,9 +55,9 @@ class Enqueuer:
             raise TypeError(f"{options.name}: {error}. It takes {declaration.signature}.") from None
         try:
             return codec.encode_call(args, kwargs, self._overrides, limit)
-        except codec.EncodeError as refusal:
-            culprit = _argument_name(declaration, refusal.argument)
-            raise SerializationError(f"{options.name}: {culprit} {refusal}") from None
+        except codec.EncodeError as error:
+            culprit = _argument_name(declaration, error.argument)
+            raise SerializationError(f"{options.name}: {culprit} {error}") from None
 
     def enqueue(self, payload: bytes) -> Job:
         if not hooks.listed_hooks():
@@ -93,9 +93,11 @@ class Enqueuer:
                 jobs += self._submit(alias, [batch])
             return
 
-        most = _BATCHES_PER_COMMIT if self._needs_row() else 1
+        per_commit = _BATCHES_PER_COMMIT if self._needs_row() else 1
         try:
-            for batches in in_batches(in_batches(payloads, len), _size, most, _BYTES_PER_COMMIT):
+            for batches in in_batches(
+                in_batches(payloads, len), _size, per_commit, _BYTES_PER_COMMIT
+            ):
                 jobs += self._submit(alias, batches)
         except Exception as error:
             error.add_note(
@@ -122,22 +124,22 @@ class Enqueuer:
     def _send(self, alias: str, new_jobs: list[list[tuple[str, bytes]]], jobs: list[Job]) -> None:
         options = self._options
         if options.after:
-            prerequisites.announce(options, [job.id for job in jobs])
+            prerequisites.register(options, [job.id for job in jobs])
         if self._direct and not self._needs_row() and not on_commit.in_transaction(alias):
             for batch in new_jobs:
                 add_now(self._direct, batch, alias)
-            self._announce(jobs)
+            self._send_signal(jobs)
         else:
             operations = [each for batch in new_jobs for each in self._operations(batch)]
-            submit(operations, alias, partial(self._announce, jobs))
+            submit(operations, alias, partial(self._send_signal, jobs))
 
     def _operations(self, new_jobs: Sequence[tuple[str, bytes]]) -> list[Operation]:
         options = self._options
         queue, key, keeps = options.queue, options.key, options.on_conflict == "keep"
         elsewhere = {} if key is None else lookup.names_by_queue(options)
         elsewhere.pop(queue, None)
-        batch = self._batch._replace(jobs=new_jobs)
-        operations = [Operation(queue, batch, elsewhere if keeps else {})]
+        command = self._command._replace(jobs=new_jobs)
+        operations = [Operation(queue, command, elsewhere if keeps else {})]
         # A job that has the key in a queue which the task has left must hear of its successor.
         for earlier_queue, earlier_names in elsewhere.items():
             successor = ids.join(queue, new_jobs[0][0])
@@ -145,7 +147,7 @@ class Enqueuer:
             operations.append(Operation(earlier_queue, cancel))
         return operations
 
-    def _announce(self, jobs: list[Job], replies: Replies = ("",)) -> None:
+    def _send_signal(self, jobs: list[Job], replies: Replies = ("",)) -> None:
         lost_its_key = replies[0]
         if signals.job_enqueued.receivers and not lost_its_key:
             for job in jobs:
@@ -192,15 +194,15 @@ def _capture(options: Options) -> dict[str, Any]:
             continue
         try:
             context[hook.name] = codec.flatten(value, get_config().max_payload)
-        except codec.EncodeError as refusal:
+        except codec.EncodeError as error:
             culprit = f"the value of {class_name(type(hook))}.capture()"
-            raise SerializationError(f"{options.name}: {culprit} {refusal}") from None
+            raise SerializationError(f"{options.name}: {culprit} {error}") from None
     return context
 
 
 def _with_context(options: Options, payload: bytes, context: Mapping[str, Any]) -> bytes:
     try:
         return hooks.add_context(payload, context, get_config().max_payload)
-    except codec.EncodeError as refusal:
+    except codec.EncodeError as error:
         culprit = f"the payload with its context ({', '.join(context)})"
-        raise SerializationError(f"{options.name}: {culprit} {refusal}") from None
+        raise SerializationError(f"{options.name}: {culprit} {error}") from None

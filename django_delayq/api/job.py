@@ -27,7 +27,7 @@ from ..engine.submit import choose_database, in_transaction, submit
 from ..exceptions import DelayQError, JobFailed, JobNotFound, KeyTaken, NotReplayable
 
 # Of the outcomes in several queues, the first of these stands for all.
-_TELLING = (Outcome.PENDING, Outcome.APPLIED, Outcome.RUNNING, Outcome.NOT_FOUND)
+_PRECEDENCE = (Outcome.PENDING, Outcome.APPLIED, Outcome.RUNNING, Outcome.NOT_FOUND)
 
 
 @dataclass(frozen=True, slots=True)
@@ -97,7 +97,7 @@ class _Handle(ABC):
     def _change(self, change: Callable[[Target], Command], database: str | None) -> Outcome:
         operations = [Operation(queue, change(target)) for queue, target in self._targets()]
         replies = submit(operations, choose_database(database))
-        return min((Outcome(reply or Outcome.PENDING) for reply in replies), key=_TELLING.index)
+        return min((Outcome(reply or Outcome.PENDING) for reply in replies), key=_PRECEDENCE.index)
 
 
 class Job(_Handle):
@@ -131,9 +131,9 @@ class Job(_Handle):
 
     def result(self, timeout: Duration | None = None) -> Any:
         """Wait for the job to end, and return what its task returned."""
-        pauses = self._pauses(timeout)
+        intervals = self._poll_intervals(timeout)
         while not (job := self._read_if_ended()):
-            time.sleep(next(pauses))
+            time.sleep(next(intervals))
         return _result_of(job)
 
     def replay(self) -> Outcome:
@@ -170,9 +170,9 @@ class Job(_Handle):
         return await sync_to_async(self.info)()
 
     async def aresult(self, timeout: Duration | None = None) -> Any:
-        pauses = self._pauses(timeout)
+        intervals = self._poll_intervals(timeout)
         while not (job := await sync_to_async(self._read_if_ended)()):
-            await asyncio.sleep(next(pauses))
+            await asyncio.sleep(next(intervals))
         return _result_of(job)
 
     async def areplay(self) -> Outcome:
@@ -211,7 +211,7 @@ class Job(_Handle):
         waiting_for_result.send(Job, queue=self._queue, token=self._token)
         return None
 
-    def _pauses(self, timeout: Duration | None) -> Iterator[float]:
+    def _poll_intervals(self, timeout: Duration | None) -> Iterator[float]:
         seconds = math.inf if timeout is None else to_seconds(timeout, "timeout")
         deadline = time.monotonic() + seconds
 

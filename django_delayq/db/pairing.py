@@ -28,9 +28,9 @@ from .audit.redis_owners import Owners
 
 T = TypeVar("T")
 
-_ASK_AGAIN_AFTER = 2
+_RETRY_AFTER = 2
 # Each container that reaches Redis through a local proxy adds one.
-_MOST_ADDRESSES = 200
+_MAX_ADDRESSES = 200
 _TAKE_OVER = "If this database is meant to have them, run `manage.py delayq takeover`."
 
 
@@ -38,7 +38,7 @@ _TAKE_OVER = "If this database is meant to have them, run `manage.py delayq take
 class _State:
     """What this process has found out."""
 
-    place: str = ""
+    fingerprint: str = ""
     installation: InstallationState | None = None
     refusal: str = ""
     refused_at: float = -math.inf
@@ -59,7 +59,7 @@ def require(*, may_move: bool = False) -> InstallationState | None:
     state = _state()
     if state.installation or not installations.is_needed():
         return state.installation
-    if not may_move and time.monotonic() < state.refused_at + _ASK_AGAIN_AFTER:
+    if not may_move and time.monotonic() < state.refused_at + _RETRY_AFTER:
         raise ForeignRedis(state.refusal)
     try:
         return sql.in_savepoint(tables.records_alias(), partial(_pair, _in_atomic(), may_move))
@@ -84,9 +84,9 @@ def after_refusal() -> None:
     _unless_database_fails(partial(sql.outside_event_loop, pair_again))
 
 
-def place() -> str:
+def fingerprint() -> str:
     """The fingerprint that new outbox rows carry, by which a copy tells its own from the others."""
-    return _state().place
+    return _state().fingerprint
 
 
 def before_writing() -> None:
@@ -95,10 +95,10 @@ def before_writing() -> None:
     The fix is a new PREFIX, under which that row would never be sent.
     """
     state = _state()
-    if not state.place and installations.is_needed():
+    if not state.fingerprint and installations.is_needed():
         try:
             sql.outside_event_loop(
-                partial(sql.in_savepoint, tables.records_alias(), _introduce_caller)
+                partial(sql.in_savepoint, tables.records_alias(), _check_first_write)
             )
         except ForeignRedis as refusal:
             raise ConfigurationError(str(refusal)) from None
@@ -107,17 +107,17 @@ def before_writing() -> None:
             return
 
 
-def _introduce_caller() -> None:
+def _check_first_write() -> None:
     installations.lock_if_sqlite()
     here, known = fingerprints.read(), installations.read()
     if not known or get_server().full_address not in known.addresses:
         try:
-            _refuse_stranger(known, redis_owners.read())
+            _refuse_other_installation(known, redis_owners.read())
         except ForeignRedis:
             raise
         except (BrokerUnavailable, ConcurrentUpdate):
             pass
-    _state().place = here.place
+    _state().fingerprint = here.location
 
 
 def before_sending() -> InstallationState | None:
@@ -176,7 +176,7 @@ def take_over() -> None:
         checkpoint, stored = checkpoints.read(queue), owners[queue].stored
         if reconciliation.has_gone_back(checkpoint, stored):
             # What was accepted here while Redis refused it has never been applied.
-            reconciliation.reconcile(checkpoint, stored, unsent_from=here.place)
+            reconciliation.reconcile(checkpoint, stored, unsent_from=here.location)
     known = _move(known, here)
     for queue, owner in owners.items():
         is_foreign = queue not in related and owner.stored != Position()
@@ -212,7 +212,7 @@ def _pair(in_atomic: bool, may_move: bool) -> InstallationState | None:
             known = installations.change(known, _with_fingerprint(known, here))
             if get_server().full_address not in known.addresses:
                 try:
-                    known = _meet_redis(known)
+                    known = _check_new_address(known)
                 except BrokerUnavailable as error:
                     if isinstance(error, ForeignRedis) or not get_server().topology.is_sharded:
                         raise
@@ -221,7 +221,7 @@ def _pair(in_atomic: bool, may_move: bool) -> InstallationState | None:
                     return known
             _use_token(known)
             state = _state()
-            state.installation, state.place, state.refusal = known, here.place, ""
+            state.installation, state.fingerprint, state.refusal = known, here.location, ""
             return known
 
 
@@ -247,7 +247,7 @@ def _use_token(known: InstallationState) -> None:
 def _move_or_copy(known: InstallationState, here: Fingerprint, may_move: bool) -> InstallationState:
     """The fingerprint is new, so the database has moved or is a copy."""
     owners = redis_owners.read_after_waking_workers()
-    _refuse_stranger(known, owners)
+    _refuse_other_installation(known, owners)
     ours = {
         queue: owner for queue, owner in owners.items() if redis_owners.is_ours(known, queue, owner)
     }
@@ -259,28 +259,28 @@ def _move_or_copy(known: InstallationState, here: Fingerprint, may_move: bool) -
         return _become_copy(known, here)
 
     if not all(redis_owners.is_database_current(queue, owner) for queue, owner in ours.items()):
-        doubt = "It lacks what that database has done since."
+        reason = "It lacks what that database has done since."
     elif not known.places:
         # The earlier release's workers are at work on this very database, for all that is known.
         return known
     elif not may_move:
-        doubt = "If the database has moved here, its first worker settles that."
+        reason = "If the database has moved here, its first worker settles that."
     elif redis_owners.is_any_worker_running(ours):
-        doubt = "That database's workers are still at work. After a move, stop them first."
+        reason = "That database's workers are still at work. After a move, stop them first."
     else:
         return _move(known, here)
     if installations.read() != known:
         raise ConcurrentUpdate
     raise ForeignRedis(
         f"The jobs in Redis at {get_server().address} belong to a database of which this one may "
-        f'be a copy. {doubt} Give a copy a Redis or a DELAYQ["PREFIX"] of its own. {_TAKE_OVER}'
+        f'be a copy. {reason} Give a copy a Redis or a DELAYQ["PREFIX"] of its own. {_TAKE_OVER}'
     )
 
 
-def _meet_redis(known: InstallationState) -> InstallationState:
+def _check_new_address(known: InstallationState) -> InstallationState:
     """Redis is at a new address, which is trusted only if Redis lacks no job."""
     owners = redis_owners.read_after_waking_workers()
-    _refuse_stranger(known, owners)
+    _refuse_other_installation(known, owners)
     _use_token(known)
     _hand_over_from_earlier_token()
     if any(map(redis_owners.lacks_jobs, owners)):
@@ -288,23 +288,23 @@ def _meet_redis(known: InstallationState) -> InstallationState:
     return installations.change(known, _with_address(known))
 
 
-def _refuse_stranger(known: InstallationState | None, owners: Owners) -> None:
-    if redis_owners.has_stranger(known, owners):
+def _refuse_other_installation(known: InstallationState | None, owners: Owners) -> None:
+    if redis_owners.has_other_installation(known, owners):
         if installations.read() != known:
             raise ConcurrentUpdate
         raise get_server().ownership_error()
 
 
 def _with_fingerprint(known: InstallationState, here: Fingerprint) -> InstallationState:
-    if here.place in known.places:
+    if here.location in known.places:
         return known._replace(instance=here.instance)
     others = known.places if here.instance == known.instance else ()
-    return known._replace(places=(*others, here.place), instance=here.instance)
+    return known._replace(places=(*others, here.location), instance=here.instance)
 
 
 def _with_address(known: InstallationState) -> InstallationState:
     addresses = tuple(dict.fromkeys([*known.addresses, get_server().full_address]))
-    return known._replace(addresses=addresses[-_MOST_ADDRESSES:])
+    return known._replace(addresses=addresses[-_MAX_ADDRESSES:])
 
 
 def _move(known: InstallationState, here: Fingerprint) -> InstallationState:
@@ -348,7 +348,7 @@ def _set_rows_aside(here: Fingerprint) -> set[str]:
     queues: set[str] = set()
     for alias in reconciliation.outboxes():
         rows = tables.OutboxRow.objects.using(alias)
-        inherited = rows.filter(prefix=get_config().prefix).exclude(place=here.place)
+        inherited = rows.filter(prefix=get_config().prefix).exclude(place=here.location)
         while page := list(inherited.values_list("pk", flat=True)[: paging.SIZE]):
             rows.filter(pk__in=page).update(prefix=inherited_prefix())
         aside = rows.filter(prefix=inherited_prefix()).order_by()

@@ -19,7 +19,7 @@ from ..db import sql, tables
 from ..db.audit import checkpoints, installations, lost_jobs
 
 # In seconds. During a deploy, the old code goes on setting timers in the old queue.
-_LOOK_AGAIN_AFTER = 60
+_REFRESH_AFTER = 60
 _RETRY_AFTER = 5
 
 
@@ -40,26 +40,26 @@ def of_all_tasks() -> list[tuple[str, str]]:
     server = get_server()
     found = _found.get(server)
     if found is None or found.generation != registry.generation:
-        _look(server)
+        _refresh(server)
     elif time.monotonic() >= found.good_until:
         _found[server] = found._replace(good_until=time.monotonic() + _RETRY_AFTER)
         database = connections[tables.records_alias()]
         # Only a process's first look is made inside a caller's transaction.
         if database.in_atomic_block:
-            database.on_commit(partial(_look, server))
+            database.on_commit(partial(_refresh, server))
         else:
-            _look(server)
+            _refresh(server)
     return _found[server].pairs
 
 
-def _look(server: Server) -> None:
+def _refresh(server: Server) -> None:
     generation, good_for = registry.generation, math.inf
     pairs = _found[server].pairs if server in _found else []
     # A test's database has no jobs from an earlier deploy.
     if installations.is_needed() and registry.keeps_records():
         try:
             read = partial(sql.in_savepoint, tables.records_alias(), lambda: list(_read()))
-            pairs, good_for = sql.outside_event_loop(read), _LOOK_AGAIN_AFTER
+            pairs, good_for = sql.outside_event_loop(read), _REFRESH_AFTER
         # The operation's own query will say that the database is in trouble.
         except Exception:
             good_for = _RETRY_AFTER

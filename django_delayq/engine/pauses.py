@@ -14,7 +14,7 @@ from ..db.audit.checkpoints import full_name
 
 logger = logging.getLogger("django_delayq")
 
-_PATIENCE = 5
+_STORE_TIMEOUT = 5
 
 
 def decide(queue: str, *, pause: bool) -> None:
@@ -25,23 +25,23 @@ def decide(queue: str, *, pause: bool) -> None:
     database = connections[tables.records_alias()]
     # A TestCase's transaction is the only one that its test can see into.
     if not database.in_atomic_block or getattr(database.atomic_blocks[0], "_from_testcase", False):
-        sql.outside_event_loop(partial(_try_to_note, queue, decision))
+        sql.outside_event_loop(partial(_try_to_store, queue, decision))
         return
 
-    def note_and_close() -> None:
-        _try_to_note(queue, decision)
+    def store_and_close() -> None:
+        _try_to_store(queue, decision)
         connections.close_all()
 
     # A rollback does not undo the decision, so it must not undo the note.
-    thread = threading.Thread(target=note_and_close, name="delayq-pause")
+    thread = threading.Thread(target=store_and_close, name="delayq-pause")
     thread.start()
     # On SQLite the thread has to wait for this transaction.
-    thread.join(0 if database.vendor == "sqlite" else _PATIENCE)
+    thread.join(0 if database.vendor == "sqlite" else _STORE_TIMEOUT)
 
 
-def _try_to_note(queue: str, decision: PauseState) -> None:
+def _try_to_store(queue: str, decision: PauseState) -> None:
     try:
-        sql.in_savepoint(tables.records_alias(), partial(_note, queue, decision))
+        sql.in_savepoint(tables.records_alias(), partial(_store, queue, decision))
     # Not only the database's errors: a test case may forbid queries.
     except Exception as error:
         logger.warning(
@@ -54,32 +54,32 @@ def _try_to_note(queue: str, decision: PauseState) -> None:
 
 def repeat(queue: str, *, any_epoch: bool, runner: ScriptRunner | None = None) -> bool:
     """Tell Redis again if it has lost the last word. Returns whether that paused the queue."""
-    if decision := _noted(queue):
+    if decision := _stored(queue):
         was_lost = Pauses(runner or get_server(), queue).repeat(decision, any_epoch=any_epoch)
         return was_lost and decision.is_paused
     return False
 
 
 def is_lost(queue: str) -> bool:
-    decision = _noted(queue)
+    decision = _stored(queue)
     return bool(decision and decision.is_paused) and not get_store(queue).stats().paused
 
 
-def _noted(queue: str) -> PauseState | None:
+def _stored(queue: str) -> PauseState | None:
     if not registry.keeps_records():
         return None
-    note = tables.Pause.objects.using(tables.records_alias()).filter(pk=full_name(queue)).first()
-    return PauseState(note.is_paused, note.stamp, note.epoch) if note else None
+    row = tables.Pause.objects.using(tables.records_alias()).filter(pk=full_name(queue)).first()
+    return PauseState(row.is_paused, row.stamp, row.epoch) if row else None
 
 
-def _note(queue: str, decision: PauseState) -> None:
+def _store(queue: str, decision: PauseState) -> None:
     alias, name, values = tables.records_alias(), full_name(queue), decision._asdict()
-    notes = tables.Pause.objects.using(alias)
+    rows = tables.Pause.objects.using(alias)
     try:
         with transaction.atomic(alias):
-            notes.create(name=name, **values)
+            rows.create(name=name, **values)
     except IntegrityError:
         # Stamps can only be compared within an epoch: another Redis has another clock.
-        notes.filter(pk=name).exclude(epoch=decision.epoch, stamp__gt=decision.stamp).update(
+        rows.filter(pk=name).exclude(epoch=decision.epoch, stamp__gt=decision.stamp).update(
             **values
         )

@@ -44,7 +44,7 @@ class Ticker:
         self._watermarks, *self._in_former_queues = _watermarks(options, get_server())
         # If two versions of the task name each other's queues, each can take the other's tick.
         queues = list(options.names_by_queue())
-        self._prevails = len(queues) > 1 and options.queue == min(queues)
+        self._wins_ties = len(queues) > 1 and options.queue == min(queues)
         self._known: int | None = None
 
     def fire(self, now: int) -> Fired:
@@ -54,7 +54,7 @@ class Ticker:
         for ticks in self._own_among(due):
             tokens = {tick: ids.token_of_tick(self.name, tick) for tick in ticks}
             payload = codec.encode_call((), {}, {}, get_config().max_payload)
-            skipped += self._watermarks.advance(tokens, payload, takes_precedence=self._prevails)
+            skipped += self._watermarks.advance(tokens, payload, takes_precedence=self._wins_ties)
             fired += len(ticks)
         self._known = max([self._known, *due])
         self.next_tick = next(self._schedule.ticks_after(max(now, self._known)), _NEVER)
@@ -139,8 +139,8 @@ def _row_name(options: Options) -> str:
 def _watermarks(options: Options, runner: ScriptRunner) -> list[Watermarks]:
     """In the task's own queue, and then in each that its aliases name."""
     assert options.schedule is not None
-    batch = limits.enqueue_command(options, [])
+    command = limits.enqueue_command(options, [])
     return [
-        Watermarks(runner, queue, options.schedule, batch._replace(names=names))
+        Watermarks(runner, queue, options.schedule, command._replace(names=names))
         for queue, names in options.names_by_queue().items()
     ]

@@ -110,7 +110,7 @@ def submit(
     elif is_in_transaction:
         replies = _send_before_commit(_rows(operations, alias, since), alias)
     else:
-        replies = sql.where_writable(partial(_keep_and_send, operations, alias, since))
+        replies = sql.where_writable(partial(_write_and_send, operations, alias, since))
     on_accepted(replies)
     return replies
 
@@ -126,9 +126,9 @@ def add_now(direct: DirectEnqueue, jobs: Sequence[tuple[str, bytes]], alias: str
     except BrokerUnavailable as error:
         enqueue = Operation(direct.queue, direct.batch._replace(jobs=jobs), origin=error._origin)
         rows = _rows([enqueue], alias, since)
-        if trouble := sql.where_writable(partial(_commit, rows, alias)):
-            raise _both_down(error, alias, trouble) from error
-        _say_pending(error)
+        if db_error := sql.where_writable(partial(_try_to_write, rows, alias)):
+            raise _both_down(error, alias, db_error) from error
+        _log_pending(error)
 
 
 def _has_outbox(alias: str) -> bool:
@@ -148,7 +148,7 @@ def _apply(operations: Sequence[Operation]) -> Replies:
     ]
 
 
-def _apply_as(rows: Sequence[Row]) -> Replies:
+def _apply_rows(rows: Sequence[Row]) -> Replies:
     """Under the rows' names, so that the rows will not be applied a second time."""
     return [
         get_store(operation.queue).apply(operation.resolved(), fail_fast=True, sender=token)
@@ -161,29 +161,29 @@ def _send_before_commit(rows: Sequence[Row], alias: str) -> Replies:
     """One queue's rows. They are still written, in case Redis loses them."""
     assert rows[0].operation is not None
     OutboxSender(rows[0].operation.queue, alias).send({row.partition for row in rows})
-    replies = _apply_as(rows)
+    replies = _apply_rows(rows)
     _add_to_transaction(rows, alias)
     on_commit.CommitHook(alias, rows, partial(_send, rows)).register()
     return replies
 
 
-def _keep_and_send(operations: Sequence[Operation], alias: str, since: float) -> Replies:
+def _write_and_send(operations: Sequence[Operation], alias: str, since: float) -> Replies:
     """The row comes first even if Redis is up, or a restore could undo the operation."""
     rows = _rows(operations, alias, since)
-    trouble = _commit(rows, alias)
-    if not trouble:
-        follows_nothing = all(operation.target is None for operation in operations)
-        return _send_unread(rows, since) if follows_nothing else _send(rows)
+    db_error = _try_to_write(rows, alias)
+    if not db_error:
+        only_new_jobs = all(operation.target is None for operation in operations)
+        return _send_new_jobs(rows, since) if only_new_jobs else _send(rows)
     try:
         # The rows may exist after all.
-        replies = _apply_as(rows)
+        replies = _apply_rows(rows)
     except BrokerUnavailable as error:
-        raise _both_down(error, alias, trouble) from error
+        raise _both_down(error, alias, db_error) from error
     log_throttled(
         "Cannot write to the outbox of the database %r, so operations go straight to Redis. They "
         "may overtake earlier ones, and are lost if Redis loses them. %s",
         alias,
-        trouble,
+        db_error,
     )
     return replies
 
@@ -216,7 +216,7 @@ def _add_to_transaction(rows: Sequence[Row], alias: str) -> None:
         raise
 
 
-def _commit(rows: Sequence[Row], alias: str) -> str | None:
+def _try_to_write(rows: Sequence[Row], alias: str) -> str | None:
     """Write the rows outside any transaction. Returns what went wrong, if anything did."""
 
     def add_unless_added() -> None:
@@ -254,7 +254,7 @@ def _send_if_committed(rows: Sequence[Row], on_accepted: Callable[[Replies], obj
     on_accepted(replies)
 
 
-def _send_unread(rows: Sequence[Row], since: float) -> Replies:
+def _send_new_jobs(rows: Sequence[Row], since: float) -> Replies:
     """Sends one queue's new unkeyed jobs without reading their rows back. Never raises.
 
     No earlier row and no lost job concerns them, and the commit after `since` shows as well as a
@@ -274,11 +274,11 @@ def _send_unread(rows: Sequence[Row], since: float) -> Replies:
         for script in sender_batches.in_scripts(steps):
             sent.update(deliveries.deliver(script, ReadSnapshot(since)))
         if len(sent) < len(rows):
-            _say_pending("Redis is full.")
+            _log_pending("Redis is full.")
     except Refused:
         return _send(rows)
     except BrokerError as error:
-        _say_pending(error)
+        _log_pending(error)
     return ["" if row.token in sent else None for row in rows]
 
 
@@ -288,31 +288,31 @@ def _send(rows: Sequence[Row]) -> Replies:
     for queue, grouped in groupby(rows, lambda row: row.operation and row.operation.queue):
         assert queue is not None
         own = list(grouped)
-        outbox_sender = OutboxSender(queue, own[0].database, get_server().breaker)
+        sender = OutboxSender(queue, own[0].database, get_server().breaker)
         try:
-            outbox_sender.send({row.partition for row in own})
-            outbox_sender.ask_for_receipts(row.token for row in own)
-            if any(row.token not in outbox_sender.receipts and table.has(row) for row in own):
-                _say_pending("Redis is full, or an earlier row cannot be read.")
+            sender.send({row.partition for row in own})
+            sender.ask_for_receipts(row.token for row in own)
+            if any(row.token not in sender.receipts and table.has(row) for row in own):
+                _log_pending("Redis is full, or an earlier row cannot be read.")
         except BrokerError as error:
-            _say_pending(error)
+            _log_pending(error)
         except Exception as error:
-            _say_pending(describe_error(error))
-        receipts = (outbox_sender.receipts.get(row.token) for row in own)
+            _log_pending(describe_error(error))
+        receipts = (sender.receipts.get(row.token) for row in own)
         replies += [receipt and receipt.reply for receipt in receipts]
     return replies
 
 
-def _say_pending(reason: object) -> None:
+def _log_pending(reason: object) -> None:
     level = logging.ERROR if type(reason) in (BrokerError, ForeignRedis) else logging.WARNING
     log_throttled(
         "Operations wait in the outbox until a worker can send them. %s", reason, level=level
     )
 
 
-def _both_down(error: BrokerUnavailable, alias: str, trouble: str) -> BrokerUnavailable:
+def _both_down(error: BrokerUnavailable, alias: str, db_error: str) -> BrokerUnavailable:
     both = BrokerUnavailable(
-        f"{error} The outbox of the database {alias!r} cannot take the operation either: {trouble}"
+        f"{error} The outbox of the database {alias!r} cannot take the operation either: {db_error}"
     )
     both._origin = error._origin
     return both

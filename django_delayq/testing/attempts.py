@@ -31,7 +31,7 @@ def run(job: StoredJob, now: float) -> Settlement:
     return attempt.settlement
 
 
-def announce(settlement: Settlement, state: State | None) -> None:
+def send_signals(settlement: Settlement, state: State | None) -> None:
     for signal in signals.signals_for(settlement, state):
         if signal.receivers:
             with as_in_a_worker():
@@ -39,7 +39,7 @@ def announce(settlement: Settlement, state: State | None) -> None:
 
 
 def _run(attempt: Attempt, now: float) -> None:
-    if not attempt.begin(cast("Watchdog", _Timekeeper(now)), interrupt=lambda kind: None):
+    if not attempt.begin(cast("Watchdog", _FakeWatchdog(now)), interrupt=lambda kind: None):
         return
     attempt.options = _without_jitter(attempt.options)
     try:
@@ -57,7 +57,7 @@ def _without_jitter(options: Options) -> Options:
     return replace(options, retry=retry)
 
 
-class _Timekeeper:
+class _FakeWatchdog:
     """In the watchdog's place. It interrupts nothing, and has the attempt begin at `now`."""
 
     def __init__(self, now: float) -> None:

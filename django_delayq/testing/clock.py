@@ -15,15 +15,15 @@ class StoppedClock:
         self.millis = millis
 
     @contextmanager
-    def in_force(self, *, goes_on: bool) -> Iterator[None]:
+    def in_force(self, *, continues: bool) -> Iterator[None]:
         """It `goes_on` from another, if its jobs are to follow those that were made under that."""
         # Ids hold a time and never go back, so they would carry one test's future into the next.
         last_id = ids.rewind()
-        if goes_on:
+        if continues:
             ids.rewind(last_id)
         try:
             with time_machine.travel(0, tick=False) as self._traveller:
-                self._show()
+                self._apply()
                 yield
         finally:
             ids.rewind(last_id)
@@ -32,7 +32,7 @@ class StoppedClock:
         if millis < self.millis:
             ids.rewind()
         self.millis = millis
-        self._show()
+        self._apply()
 
     def require_control(self) -> None:
         if round(time.time() * 1000) != self.millis:
@@ -41,7 +41,7 @@ class StoppedClock:
                 "freezegun. Use start_at() to choose the time, and advance() to move it."
             )
 
-    def _show(self) -> None:
+    def _apply(self) -> None:
         # As numbers, since a datetime would make time-machine change the process's time zone.
         seconds, millis = divmod(self.millis, 1000)
         self._traveller.move_to(seconds)

@@ -74,10 +74,10 @@ class SimulatedWorker:
         following: float = now
         while following <= now:
             # A task can declare another queue, by importing a module.
-            following = min(map(self._take_turn, registry.queue_names()))
+            following = min(map(self._run_next, registry.queue_names()))
         return min([following, *(ticker.next_tick for ticker in self._tickers)])
 
-    def _take_turn(self, queue: str) -> float:
+    def _run_next(self, queue: str) -> float:
         """Run the queue's next job. Returns the millisecond at which it may have more to do."""
         now = self._clock.millis
         if not self._was_touched(queue) and now < self._idle_until.get(queue, now):
@@ -108,18 +108,18 @@ class SimulatedWorker:
                 "enqueue itself without end? If so many are meant, raise delayq.max_attempts."
             )
         settlement = attempts.run(job, now)
-        self._conclude(settlement, self._settle(settlement))
+        self._report(settlement, self._settle(settlement))
 
     def _settle(self, settlement: Settlement) -> State | None:
         self._claims[settlement.job.queue].settle(settlement)
         [(_, state)] = self._exchange(settlement.job.queue, want=0).settled
         return state
 
-    def _conclude(self, settlement: Settlement, state: State | None) -> None:
+    def _report(self, settlement: Settlement, state: State | None) -> None:
         job, error = settlement.job, settlement.error
         ended = job._replace(state=state or job.state, outcome=settlement.outcome)
         self.ran.append(JobSnapshot._of(ended))
-        attempts.announce(settlement, state)
+        attempts.send_signals(settlement, state)
         if state is State.SUCCEEDED and settlement.note and ended.result is not None:
             # With its result intact, the note tells of an atomic task's hook that has raised.
             error = DelayQError(f"{job.task} has succeeded: {settlement.note}.")
@@ -139,7 +139,7 @@ class SimulatedWorker:
         while resolver.do_chores(queue, on_death):
             pass
         for death in deaths:
-            self._conclude(death, State.DEAD)
+            self._report(death, State.DEAD)
 
     def _exchange(self, queue: str, want: int) -> ExchangeResult:
         if queue not in self._claims:

@@ -143,7 +143,7 @@ class Simulation:
     def _start(cls, aliases: Collection[str]) -> Iterator["Simulation"]:
         """`aliases` are the databases that the test may use, or "__all__"."""
         simulation = cls(list(connections) if aliases == "__all__" else aliases)
-        with transactions.seen_through(), simulation._in_force(goes_on=False):
+        with transactions.emulating_commits(), simulation._in_force(continues=False):
             yield simulation
 
     @contextmanager
@@ -151,11 +151,11 @@ class Simulation:
         """A copy, which is in force meanwhile and leaves this one as it is."""
         branch = copy.copy(self)
         branch._redis, branch._clock = self._redis.copy(), StoppedClock(self._clock.millis)
-        with branch._in_force(goes_on=True):
+        with branch._in_force(continues=True):
             yield branch
 
     @contextmanager
-    def _in_force(self, *, goes_on: bool) -> Iterator[None]:
+    def _in_force(self, *, continues: bool) -> Iterator[None]:
         own_connections = connections.all()
         simulated = runtime.Runtime(
             make_server=self._redis.server,
@@ -167,11 +167,11 @@ class Simulation:
         )
         # A failure in an earlier test says nothing about this one.
         aliases.cache.read_failed_at.clear()
-        with runtime.use(simulated), self._clock.in_force(goes_on=goes_on):
+        with runtime.use(simulated), self._clock.in_force(continues=continues):
             yield
 
     def _run_until(self, end: int) -> list[JobSnapshot]:
-        self._require_free_hand()
+        self._require_can_run()
         runner = SimulatedWorker(
             self._redis, self._clock, self._schedules, self._is_allowed, self.max_attempts
         )
@@ -182,7 +182,7 @@ class Simulation:
             self._is_running = False
         return runner.ran
 
-    def _require_free_hand(self) -> None:
+    def _require_can_run(self) -> None:
         if self._is_running:
             raise DelayQError("A task cannot run jobs or move the clock. Leave that to the test.")
         if sql.is_on_event_loop():

@@ -57,11 +57,11 @@ class JobSnapshot:
         )
 
     def _call(self) -> str:
-        return _spell_call(self.task, self.args, self.kwargs)
+        return _format_call(self.task, self.args, self.kwargs)
 
     def __str__(self) -> str:
         key = "" if self.key is None else f" with key {self.key!r}"
-        return f"{self._call()}{key}, due at {_spell_moment(self.due_at)}: {self.state}"
+        return f"{self._call()}{key}, due at {_format_moment(self.due_at)}: {self.state}"
 
 
 def listed(states: Iterable[State]) -> list[JobSnapshot]:
@@ -120,7 +120,7 @@ class Pattern:
             when = When.of(conditions.get("delay"), conditions.get("at"))
             due = now + whole_millis(when.delay) if when.at_millis is None else when.at_millis
             self._fields["due_at"] = due_at = from_millis(due)
-            self._text += f", due at {_spell_moment(due_at)}"
+            self._text += f", due at {_format_moment(due_at)}"
 
     def matches(self, job: JobSnapshot) -> bool:
         if registry.find(job.task) is not self._declaration:
@@ -140,7 +140,7 @@ class Pattern:
         except TypeError as error:
             signature = self._declaration.signature
             raise TypeError(f"{self._text}: {error}. It takes {signature}.") from None
-        self._text = _spell_call(self._text, args, kwargs)
+        self._text = _format_call(self._text, args, kwargs)
 
     def _bind(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
         bound = self._declaration.signature.bind(*args, **kwargs)
@@ -153,10 +153,10 @@ def whole_millis(seconds: float) -> int:
     return -(-round(seconds * 1e6) // 1000)
 
 
-def _spell_call(task: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> str:
+def _format_call(task: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> str:
     named = [f"{name}={value!r:.80}" for name, value in kwargs.items()]
     return f"{task}({', '.join([*(f'{value!r:.80}' for value in args), *named])})"
 
 
-def _spell_moment(moment: datetime) -> str:
+def _format_moment(moment: datetime) -> str:
     return to_local(moment).isoformat(" ", "milliseconds" if moment.microsecond else "seconds")

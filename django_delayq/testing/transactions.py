@@ -23,7 +23,7 @@ _in_task: set[BaseDatabaseWrapper] = set()
 
 
 @contextmanager
-def seen_through() -> Iterator[None]:
+def emulating_commits() -> Iterator[None]:
     leave, register = transaction.Atomic.__exit__, BaseDatabaseWrapper.on_commit
 
     def leave_and_commit(block: Any, *error: Any) -> None:
@@ -56,12 +56,12 @@ def as_in_a_worker() -> Iterator[None]:
     """What is written stays, whatever is raised, unless the transaction could not go on so."""
     with ExitStack() as stack:
         for database in _wrapped():
-            stack.enter_context(_shielded(database))
+            stack.enter_context(_task_savepoint(database))
         yield
 
 
 @contextmanager
-def _shielded(database: BaseDatabaseWrapper) -> Iterator[None]:
+def _task_savepoint(database: BaseDatabaseWrapper) -> Iterator[None]:
     database.validate_no_broken_transaction()
     savepoint: Any = transaction.atomic(database.alias)
     savepoint._from_testcase = True

@@ -41,7 +41,7 @@ def saved(request, redis_server, tasks):
     # An upgrade finds the database and Redis where they were saved.
     here = fingerprints.read()
     Installation.objects.update(
-        places=[here.place], instance=here.instance, addresses=[get_server().full_address]
+        places=[here.location], instance=here.instance, addresses=[get_server().full_address]
     )
     pairing.forget()
     return data.ids

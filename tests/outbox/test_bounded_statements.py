@@ -50,8 +50,8 @@ def test_a_crash_while_a_loss_is_noted_voids_no_cancel(records_on_each_database,
     jobs = [echo.using(key=key, at=hour(1)).enqueue() for key in range(15)]
     store_events()
     lose()
-    first_page = iter([lost_jobs.note])
-    crash = patch.object(lost_jobs, "note", lambda *args, **how: next(first_page)(*args, **how))
+    first_page = iter([lost_jobs.add])
+    crash = patch.object(lost_jobs, "add", lambda *args, **how: next(first_page)(*args, **how))
     with crash, pytest.raises(StopIteration):
         store_events()
     assert LostJob.objects.count() == 10

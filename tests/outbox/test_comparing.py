@@ -36,6 +36,6 @@ def test_a_job_that_ends_during_the_comparison_is_not_taken_for_lost():
         return ask(*arguments)
 
     with patch.object(missing_jobs, "_held", finish_first):
-        assert missing_jobs.note(EventStream(get_server(), "default")) == 0
+        assert missing_jobs.add_to_lost(EventStream(get_server(), "default")) == 0
 
     assert ("Nothing to restore" in delayq("restore"), depths()) == (True, {})

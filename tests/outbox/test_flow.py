@@ -434,7 +434,7 @@ def test_a_pause_outlives_its_transactions_rollback_and_then_a_flush(
 
 
 def test_a_pause_holds_at_once_in_a_transaction_and_without_the_database(caplog):
-    with transaction.atomic(), patch.object(pauses, "_note", side_effect=OperationalError("down")):
+    with transaction.atomic(), patch.object(pauses, "_store", side_effect=OperationalError("down")):
         get_queue().pause()
         assert get_queue().stats().paused
         wait_for(lambda: caplog.records)
@@ -446,7 +446,7 @@ def test_a_pause_holds_at_once_in_a_transaction_and_without_the_database(caplog)
 
 def test_an_older_note_does_not_undo_a_resume():
     get_queue().pause()
-    with patch.object(pauses, "_note"):
+    with patch.object(pauses, "_store"):
         get_queue().resume()
 
     catch_up()

@@ -37,7 +37,7 @@ def test_a_new_timer_replaces_the_old_one():
 
 
 def test_the_old_queue_counts_for_as_long_as_old_code_leaves_timers_there(monkeypatch):
-    monkeypatch.setattr(former_queues, "_LOOK_AGAIN_AFTER", 0)
+    monkeypatch.setattr(former_queues, "_REFRESH_AFTER", 0)
     old_task = declare_task("expire")
     declare_task("expire", queue="orders")
     assert former_queues.of_task("expire") == []

@@ -88,7 +88,7 @@ def test_a_fingerprint_differs_between_databases_and_not_between_connections(
     name = "NAME" if "sqlite" in settings["ENGINE"] else "HOST"
     usual, settings[name] = settings[name], "localhost"
     try:
-        assert fingerprints.read().place != first.place
+        assert fingerprints.read().location != first.location
     finally:
         settings[name] = usual
 

@@ -106,7 +106,7 @@ def test_a_worker_tells_of_an_outbox_that_its_caller_could_not_even_without_redi
     server = own_redis(*DURABLE)
     manage("runqueue", "--queues", "default")
     wait_until_serving()
-    monkeypatch.setattr(aliases_module, "_announce", lambda *aliases: None)
+    monkeypatch.setattr(aliases_module, "_register", lambda *aliases: None)
 
     with down(server):
         mark.using(database="mysql").enqueue("job")

@@ -60,7 +60,7 @@ def queues() -> list[str]:
     return [queue for prefix, _, queue in names if prefix == get_config().prefix]
 
 
-def begin(queue: str, position: Position) -> None:
+def create(queue: str, position: Position) -> None:
     """Raises Overtaken if the queue has a checkpoint by now."""
     try:
         with transaction.atomic(tables.records_alias()):
@@ -70,14 +70,14 @@ def begin(queue: str, position: Position) -> None:
         raise ConcurrentUpdate from None
 
 
-def move(checkpoint: CheckpointState, **values: Any) -> None:
+def compare_and_set(checkpoint: CheckpointState, **values: Any) -> None:
     """Raises Overtaken unless the checkpoint still stands so."""
     epoch, entry, _ = checkpoint.position
     if not _all().filter(pk=full_name(checkpoint.queue), epoch=epoch, entry=entry).update(**values):
         raise ConcurrentUpdate
 
 
-def pass_batch(checkpoint: CheckpointState, last_entry: str) -> None:
+def advance(checkpoint: CheckpointState, last_entry: str) -> None:
     """`move` for a batch that has just been stored, without the ORM's millisecond or two."""
     alias, (epoch, entry, _) = tables.records_alias(), checkpoint.position
     mark = sql.render_sql(alias, tables.JobEvent, "SELECT COALESCE(MAX({id}), 0) FROM {table}")

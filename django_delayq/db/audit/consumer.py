@@ -17,17 +17,17 @@ from .writer import store
 
 logger = logging.getLogger("django_delayq.audit")
 
-_LOSSES_IN_A_ROW = 5
+_MAX_LOSSES_IN_A_ROW = 5
 
 
-def store_pending(stream: EventStream, go_on: Callable[[], bool] = lambda: True) -> bool:
+def store_pending(stream: EventStream, keep_going: Callable[[], bool] = lambda: True) -> bool:
     """Store a batch, and more for as long as `go_on` says. True if the stream is then empty."""
     checkpoint, batch = _next_batch(stream)
     while batch:
         with suppress(checkpoints.ConcurrentUpdate):
             _store_batch(checkpoint, batch)
         checkpoint, batch = _next_batch(stream)
-        if not go_on():
+        if not keep_going():
             break
     return batch is None
 
@@ -52,13 +52,13 @@ def store_all_so_far(stream: EventStream) -> None:
 
 
 def _next_batch(stream: EventStream) -> tuple[checkpoints.CheckpointState, EventBatch | None]:
-    for _ in range(_LOSSES_IN_A_ROW):
+    for _ in range(_MAX_LOSSES_IN_A_ROW):
         checkpoint = checkpoints.read(stream.queue)
         found = stream.next_batch(checkpoint.position)
         if not isinstance(found, LossCheck):
             return checkpoint, found
         if found.status is not SyncStatus.DATABASE_BEHIND:
-            lost_jobs.accept(checkpoint, found)
+            lost_jobs.record_loss(checkpoint, found)
         elif checkpoints.read(stream.queue) != checkpoint:
             raise StreamBusy
         else:
@@ -74,19 +74,19 @@ def _store_batch(checkpoint: checkpoints.CheckpointState, batch: EventBatch) -> 
     if batch.unreadable:
         logger.error("Skipped %d unreadable events of %s.", batch.unreadable, checkpoint.queue)
     rows, restored = [], []
-    for name, note in batch.deliveries:
+    for name, source in batch.deliveries:
         if job := lost_jobs.job_of_step(checkpoint.queue, name):
             restored.append(job)
         else:
-            partition, _, database = note.partition(" ")
+            partition, _, database = source.partition(" ")
             rows.append(outbox_cleanup.Spent(name, partition, database))
 
     def finish() -> None:
         # First, since SQLite does not wait for its lock if a transaction starts with a read.
-        checkpoints.pass_batch(checkpoint, batch.last_id)
-        outbox_cleanup.retire(rows)
+        checkpoints.advance(checkpoint, batch.last_id)
+        outbox_cleanup.delete_or_defer(rows)
         if restored:
-            lost_jobs.forget(restored)
+            lost_jobs.remove(restored)
 
     store(batch.events, finish)
     for alias in {row.database for row in rows} - {tables.records_alias()}:

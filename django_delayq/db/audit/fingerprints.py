@@ -17,7 +17,7 @@ class Fingerprint(NamedTuple):
     is the running server: two places with one instance are one database, as behind a pooler.
     """
 
-    place: str
+    location: str
     instance: str
 
 
@@ -34,14 +34,14 @@ def read() -> Fingerprint:
 
 
 def _postgres(database: BaseDatabaseWrapper) -> tuple[list[object], list[object]]:
-    name, schema, started = _ask(
+    name, schema, started = _query_row(
         database,
         "SELECT current_database(), relnamespace, extract(epoch FROM pg_postmaster_start_time()) "
         "FROM (SELECT relnamespace::regnamespace::text FROM pg_class WHERE oid = %s::regclass) own",
         tables.Installation._meta.db_table,
     )
     try:
-        cluster = _ask(database, "SELECT system_identifier FROM pg_control_system()")
+        cluster = _query_row(database, "SELECT system_identifier FROM pg_control_system()")
     except ProgrammingError:
         # Some hosts keep that function to themselves.
         cluster = ()
@@ -50,17 +50,17 @@ def _postgres(database: BaseDatabaseWrapper) -> tuple[list[object], list[object]
 
 def _mysql(database: BaseDatabaseWrapper) -> tuple[list[object], list[object]]:
     server = "@@server_id" if database.mysql_is_mariadb else "@@server_uuid"  # type: ignore[attr-defined]
-    found = _ask(database, f"SELECT {server}, DATABASE(), @@hostname, @@port, @@datadir")
+    found = _query_row(database, f"SELECT {server}, DATABASE(), @@hostname, @@port, @@datadir")
     return list(found[:2]), list(found[2:])
 
 
-def _ask(database: BaseDatabaseWrapper, select: str, *values: str) -> tuple[object, ...]:
-    def ask() -> tuple[object, ...]:
+def _query_row(database: BaseDatabaseWrapper, select: str, *values: str) -> tuple[object, ...]:
+    def query() -> tuple[object, ...]:
         with database.cursor() as cursor:
             cursor.execute(select, values)
             return tuple(cursor.fetchone())
 
-    return sql.in_savepoint(database.alias, ask)
+    return sql.in_savepoint(database.alias, query)
 
 
 def _digest(*parts: object) -> str:

@@ -41,14 +41,14 @@ class InstallationState(NamedTuple):
     @classmethod
     def new(cls, here: Fingerprint) -> "InstallationState":
         name = secrets.token_hex(4)
-        return cls(name, new_token(name), places=(here.place,), instance=here.instance)
+        return cls(name, new_token(name), places=(here.location,), instance=here.instance)
 
     @property
     def own_ids(self) -> tuple[str, ...]:
         return self.id, *self.adopted
 
     def knows(self, here: Fingerprint) -> bool:
-        return here.place in self.places or here.instance == self.instance
+        return here.location in self.places or here.instance == self.instance
 
 
 def new_token(installation_id: str) -> str:

@@ -62,7 +62,7 @@ def lost_records(queue: str, job_ids: Collection[str] | None = None) -> QuerySet
 
 def iter_lost(queue: str) -> Iterator[LostRecord]:
     """The same, oldest first, and read in pages."""
-    for page in paging.noted_as_lost(queue):
+    for page in paging.lost_entries(queue):
         yield from _still_lost(queue, page)
 
 
@@ -75,7 +75,7 @@ def iter_newly_lost(checkpoint: CheckpointState, loss_check: LossCheck) -> Itera
 
 def count_lost(queue: str) -> int:
     """Quicker than counting `iter_lost`, but includes notes that `close` has yet to delete."""
-    return sum(map(len, paging.noted_as_lost(queue)))
+    return sum(map(len, paging.lost_entries(queue)))
 
 
 def reminder(queue: str) -> str | None:
@@ -89,15 +89,15 @@ def reminder(queue: str) -> str | None:
     )
 
 
-def accept(checkpoint: CheckpointState, loss_check: LossCheck) -> None:
+def record_loss(checkpoint: CheckpointState, loss_check: LossCheck) -> None:
     """Move the checkpoint to where Redis stands, unless another process has just done so."""
     with suppress(ConcurrentUpdate):
         if not checkpoint.exists:
-            checkpoints.begin(checkpoint.queue, loss_check.stored)
+            checkpoints.create(checkpoint.queue, loss_check.stored)
         elif loss_check.status is SyncStatus.PARTIAL_LOSS:
-            _accept_partial_loss(checkpoint, loss_check)
+            _record_partial_loss(checkpoint, loss_check)
         else:
-            _accept_total_loss(checkpoint, loss_check)
+            _record_total_loss(checkpoint, loss_check)
 
 
 def step_name(job_id: str, version: int) -> str:
@@ -111,40 +111,40 @@ def job_of_step(queue: str, name: str) -> tuple[str, int] | None:
     return (ids.join(queue, token), int(version)) if is_restore else None
 
 
-def forget(restored: Iterable[tuple[str, int]]) -> None:
+def remove(restored: Iterable[tuple[str, int]]) -> None:
     """Redis has these jobs again, each as of the given version of its record."""
     versions = dict(restored)
     entries = _entries().filter(pk__in=versions).values_list("pk", "version")
     _entries().filter(pk__in=[pk for pk, version in entries if version == versions[pk]]).delete()
 
 
-def close(queue: str) -> CheckpointState:
+def refresh_checkpoint(queue: str) -> CheckpointState:
     """Let the checkpoint say what is still lost, and return it."""
     _delete_outdated(queue)
     with transaction.atomic(tables.records_alias()):
         checkpoints.lock(queue)
-        _sum_up(queue)
+        _update_flags(queue)
         return checkpoints.read(queue)
 
 
 def _delete_outdated(queue: str) -> None:
-    for page in paging.noted_as_lost(queue):
+    for page in paging.lost_entries(queue):
         if outdated := page.keys() - {lost.job_id for lost in _still_lost(queue, page)}:
-            forget((job_id, page[job_id][0]) for job_id in outdated)
+            remove((job_id, page[job_id][0]) for job_id in outdated)
 
 
-def _sum_up(queue: str) -> None:
+def _update_flags(queue: str) -> None:
     """For a transaction that has locked the checkpoint."""
-    kinds = {is_urgent for page in paging.noted_as_lost(queue) for _, is_urgent in page.values()}
+    kinds = {is_urgent for page in paging.lost_entries(queue) for _, is_urgent in page.values()}
     checkpoints.update(queue, has_lost_jobs=False in kinds, is_mending=True in kinds)
 
 
-def _still_lost(queue: str, notes: dict[str, tuple[int, bool]]) -> list[LostRecord]:
-    rows = records(queue, notes).values_list("pk", "version", "state")
+def _still_lost(queue: str, entries: dict[str, tuple[int, bool]]) -> list[LostRecord]:
+    rows = records(queue, entries).values_list("pk", "version", "state")
     return sorted(
-        LostRecord(job_id, version, state, notes[job_id][1])
+        LostRecord(job_id, version, state, entries[job_id][1])
         for job_id, version, state in rows
-        if version == notes[job_id][0]
+        if version == entries[job_id][0]
     )
 
 
@@ -162,10 +162,10 @@ def _entries() -> QuerySet["LostJob"]:
     return tables.LostJob.objects.using(tables.records_alias())
 
 
-def _accept_partial_loss(checkpoint: CheckpointState, loss_check: LossCheck) -> None:
-    _note_pages(checkpoint, _revealed_pages(checkpoint, loss_check), urgent=True)
+def _record_partial_loss(checkpoint: CheckpointState, loss_check: LossCheck) -> None:
+    _add_pages(checkpoint, _revealed_pages(checkpoint, loss_check), urgent=True)
     count = sum(lost.is_urgent for lost in iter_lost(checkpoint.queue))
-    checkpoints.move(checkpoint, entry=loss_check.stored.entry, is_mending=True)
+    checkpoints.compare_and_set(checkpoint, entry=loss_check.stored.entry, is_mending=True)
     logger.error(
         "Redis has lost its last writes to the queue %s, as in a failover or a crash. "
         "Checking %s against the records.",
@@ -174,33 +174,33 @@ def _accept_partial_loss(checkpoint: CheckpointState, loss_check: LossCheck) -> 
     )
 
 
-def _accept_total_loss(checkpoint: CheckpointState, loss_check: LossCheck) -> None:
+def _record_total_loss(checkpoint: CheckpointState, loss_check: LossCheck) -> None:
     queue, config = checkpoint.queue, get_config()
     # An earlier epoch can come back from a backup, with jobs that have ended or moved since.
     held = [] if loss_check.is_fresh_start else _held_ids(queue)
     _delete_outdated(queue)
-    count = _note_pages(checkpoint, _revealed_pages(checkpoint, loss_check), urgent=False)
-    _note_pages(checkpoint, in_batches(held, len), urgent=True)
+    count = _add_pages(checkpoint, _revealed_pages(checkpoint, loss_check), urgent=False)
+    _add_pages(checkpoint, in_batches(held, len), urgent=True)
     with transaction.atomic(tables.records_alias()):
-        checkpoints.move(
+        checkpoints.compare_and_set(
             checkpoint,
             epoch=loss_check.stored.epoch,
             entry=loss_check.stored.entry,
             first_mark=checkpoints.current_mark(),
         )
-        _sum_up(queue)
+        _update_flags(queue)
         if checkpoint.position.epoch == checkpoints.VOID:
             checkpoints.update(queue, mark=checkpoints.current_mark())
             return
     if config.audit == "off" and not count:
-        sequel = 'Under AUDIT="off", only what is still in the outbox comes back.'
+        effect = 'Under AUDIT="off", only what is still in the outbox comes back.'
     elif not count:
-        sequel = "The records know of no unfinished job in it."
+        effect = "The records know of no unfinished job in it."
     elif installations.restores_unasked():
-        sequel = f"Restoring {counted(count, 'job')} from the records."
+        effect = f"Restoring {counted(count, 'job')} from the records."
     else:
-        sequel = f"{counted(count, 'job')} will not run until you run `manage.py delayq restore`."
-    logger.critical("Redis has lost all its data for the queue %s. %s", queue, sequel)
+        effect = f"{counted(count, 'job')} will not run until you run `manage.py delayq restore`."
+    logger.critical("Redis has lost all its data for the queue %s. %s", queue, effect)
 
 
 def _held_ids(queue: str) -> list[str]:
@@ -208,7 +208,7 @@ def _held_ids(queue: str) -> list[str]:
     return [ids.join(queue, job.token) for state in IN_REDIS for job in store.jobs(state)]
 
 
-def _note_pages(checkpoint: CheckpointState, job_ids: Iterable[list[str]], *, urgent: bool) -> int:
+def _add_pages(checkpoint: CheckpointState, job_ids: Iterable[list[str]], *, urgent: bool) -> int:
     """Each page commits alone, and the checkpoint moves after the last.
 
     Until then every process sees the loss for itself, so none relies on half of the notes, and
@@ -217,12 +217,12 @@ def _note_pages(checkpoint: CheckpointState, job_ids: Iterable[list[str]], *, ur
     count = 0
     for page in filter(None, job_ids):
         with transaction.atomic(tables.records_alias()):
-            checkpoints.move(checkpoint, mark=F("mark"))
-            count += note(checkpoint.queue, page, urgent=urgent)
+            checkpoints.compare_and_set(checkpoint, mark=F("mark"))
+            count += add(checkpoint.queue, page, urgent=urgent)
     return count
 
 
-def note(queue: str, job_ids: Collection[str], *, urgent: bool) -> int:
+def add(queue: str, job_ids: Collection[str], *, urgent: bool) -> int:
     """Note a page of jobs as lost, in a transaction that has locked the checkpoint."""
     lost = tracked_records(queue, job_ids)
     _entries().filter(pk__in=job_ids).delete()

@@ -25,15 +25,15 @@ class Spent(NamedTuple):
     database: str
 
 
-def retire(rows: Collection[Spent]) -> None:
+def delete_or_defer(rows: Collection[Spent]) -> None:
     """For the transaction that stores the rows' events."""
     alias = tables.records_alias()
     _delete(alias, [row for row in rows if row.database == alias])
-    apart = [tables.SpentRow(**row._asdict()) for row in rows if row.database != alias]
-    tables.SpentRow.objects.using(alias).bulk_create(apart, ignore_conflicts=True)
+    deferred = [tables.SpentRow(**row._asdict()) for row in rows if row.database != alias]
+    tables.SpentRow.objects.using(alias).bulk_create(deferred, ignore_conflicts=True)
 
 
-def among(tokens: Collection[str]) -> set[str]:
+def spent_among(tokens: Collection[str]) -> set[str]:
     if not tokens:
         return set()
     spent = tables.SpentRow.objects.using(tables.records_alias()).filter(pk__in=tokens)

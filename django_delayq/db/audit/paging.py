@@ -37,7 +37,7 @@ def with_events_after(queue: str, mark: int) -> Iterator[list[str]]:
         mark = page[-1][0]
 
 
-def noted_as_lost(queue: str) -> Iterator[dict[str, tuple[int, bool]]]:
+def lost_entries(queue: str) -> Iterator[dict[str, tuple[int, bool]]]:
     """Oldest first, each with the version that was noted, and whether it is urgent."""
     entries = tables.LostJob.objects.using(tables.records_alias()).order_by("pk")
     # With an upper bound as well, PostgreSQL would expect few rows, and sort them all.

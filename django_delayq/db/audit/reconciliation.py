@@ -50,11 +50,11 @@ def reconcile(
         )
     if checkpoint.exists:
         mark = checkpoints.current_mark()
-        checkpoints.move(
+        checkpoints.compare_and_set(
             checkpoint, epoch=stored.epoch, entry=stored.entry, mark=mark, first_mark=mark
         )
     else:
-        checkpoints.begin(queue, stored)
+        checkpoints.create(queue, stored)
     logger.error(
         "The database has gone back in time for the queue %s, as after a restore from a backup. "
         "Redis's newer state stands: dropped %s that it had already applied, and closed the "

@@ -40,7 +40,7 @@ def is_ours(known: InstallationState | None, queue: str, owner: Owner) -> bool:
     return checkpoint.exists and checkpoint.position.epoch == owner.stored.epoch
 
 
-def has_stranger(known: InstallationState | None, owners: Owners) -> bool:
+def has_other_installation(known: InstallationState | None, owners: Owners) -> bool:
     """Whether any queue is another installation's."""
     is_usual_redis = known is not None and get_server().full_address in known.addresses
     for queue, owner in owners.items():

@@ -24,7 +24,7 @@ from ..throttled_log import log_throttled
 
 T = TypeVar("T")
 
-_LOOK_AGAIN_AFTER = 5
+_RETRY_AFTER = 5
 _WRITE_NOTHING = "UPDATE {table} SET {sent} = 0 WHERE 1 = 0"
 # Read-only, or no permission: PostgreSQL's codes, MySQL's and SQLite's.
 _MAY_NOT_WRITE = ("25006", "42501", 1142, 1290, 1792, 1836, "SQLITE_READONLY")
@@ -112,7 +112,7 @@ def in_use() -> list[str]:
     return aliases if isinstance(get_config().outbox, tuple) else _in_use_among(aliases)
 
 
-def is_alone_in_use(alias: str) -> bool:
+def is_only_one_in_use(alias: str) -> bool:
     # Finding out can take a query, which is spared once another is known to be.
     others = cache.in_use - {alias}
     return not any(map(has_outbox, others & connections.settings.keys())) and in_use() == [alias]
@@ -136,7 +136,7 @@ def note_use(alias: str) -> None:
         with suppress(Exception):
             records = tables.records_alias()
             # Not inside a transaction, which might roll back, and would hold a lock meanwhile.
-            connections[records].on_commit(partial(_announce, alias, records))
+            connections[records].on_commit(partial(_register, alias, records))
 
 
 def discover() -> None:
@@ -148,18 +148,18 @@ def discover() -> None:
                 note_use(alias)
 
 
-def in_each(act: Callable[[str], T], required: str | None = None) -> list[T]:
+def in_each(action: Callable[[str], T], required: str | None = None) -> list[T]:
     """What `act` returns for each outbox. Only an error of the `required` one is raised."""
 
-    def act_if_migrated(alias: str) -> list[T]:
-        return [act(alias)] if has_table(alias) else []
+    def if_migrated(alias: str) -> list[T]:
+        return [action(alias)] if has_table(alias) else []
 
-    found = [] if required is None else [in_savepoint(required, partial(act, required))]
+    found = [] if required is None else [in_savepoint(required, partial(action, required))]
     for alias in in_use():
         if alias == required or not _is_long_ago(cache.read_failed_at, alias):
             continue
         try:
-            found += in_savepoint(alias, partial(act_if_migrated, alias))
+            found += in_savepoint(alias, partial(if_migrated, alias))
         # Not only the database's errors: a test case may forbid this alias.
         except Exception as error:
             # One thread's broken transaction must not hide the outbox from the others.
@@ -174,7 +174,7 @@ def in_each(act: Callable[[str], T], required: str | None = None) -> list[T]:
     return found
 
 
-def all_answer() -> bool:
+def all_readable() -> bool:
     """Whether `in_each` has lately had to pass over none."""
     return all(_is_long_ago(cache.read_failed_at, alias) for alias in in_use())
 
@@ -195,7 +195,7 @@ def _of_atomic_tasks() -> set[str]:
     return {alias for found in registry.declarations() if (alias := found.options.atomic)}
 
 
-def _announce(alias: str, records: str) -> None:
+def _register(alias: str, records: str) -> None:
     if alias in cache.registered or not _is_long_ago(cache.register_failed_at, alias):
         return
     in_use = tables.OutboxInUse.objects.using(records)
@@ -208,4 +208,4 @@ def _announce(alias: str, records: str) -> None:
 
 
 def _is_long_ago(moments: dict[str, float], alias: str) -> bool:
-    return time.monotonic() - moments.get(alias, -math.inf) > _LOOK_AGAIN_AFTER
+    return time.monotonic() - moments.get(alias, -math.inf) > _RETRY_AFTER

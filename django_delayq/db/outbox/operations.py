@@ -91,22 +91,22 @@ class Operation(NamedTuple):
         return self.command
 
     def pending_job(self, token: str, now: float) -> StoredJob:
-        batch = self.command
-        assert isinstance(batch, Enqueue)
-        due, about = batch.when.fixed(now).at_millis or 0, fields.ABOUT.name
+        command = self.command
+        assert isinstance(command, Enqueue)
+        due, about = command.when.fixed(now).at_millis or 0, fields.ABOUT.name
         return StoredJob(
             queue=self.queue,
             token=token,
             state=State.PENDING,
             version=0,
             due=max(due, int(now * 1000)),
-            priority=batch.priority,
+            priority=command.priority,
             attempts=0,
             claim="-",
-            task=batch.names[0],
-            extras={fields.KEY.name: batch.key, about: batch.extras.get(about)},
+            task=command.names[0],
+            extras={fields.KEY.name: command.key, about: command.extras.get(about)},
             outcome=b"",
-            payload=dict(batch.jobs)[token],
+            payload=dict(command.jobs)[token],
         )
 
 

@@ -57,23 +57,23 @@ def _relay(
         applied = _applied(queue, page, runner)
         missing = [entry for entry in page if entry.token not in applied]
         partitions = list(dict.fromkeys(entry.partition for entry in missing))
-        outbox_sender = OutboxSender(queue, table.alias, runner, doubts_marks=thorough)
+        sender = OutboxSender(queue, table.alias, runner, recheck_sent=thorough)
         for start in range(0, len(partitions), _PARTITIONS):
-            _send(outbox_sender, partitions[start : start + _PARTITIONS])
-        if outbox_sender.met_spent_rows:
+            _send(sender, partitions[start : start + _PARTITIONS])
+        if sender.found_spent_rows:
             outbox_cleanup.sweep(table.alias)
         # Only rows that pile up are worth a write. Others are deleted before the next round.
         if not thorough and len(page) == _PAGE:
             table.mark_sent({row.id: applied[row.token] for row in page if row.token in applied})
-        relayed.sent += outbox_sender.applied
-        relayed.held_back += sum(entry.token not in outbox_sender.receipts for entry in missing)
+        relayed.sent += sender.applied
+        relayed.held_back += sum(entry.token not in sender.receipts for entry in missing)
     return relayed
 
 
-def _send(outbox_sender: OutboxSender, partitions: list[str]) -> None:
+def _send(sender: OutboxSender, partitions: list[str]) -> None:
     """A row that Redis refuses must hold back no other group."""
     try:
-        outbox_sender.send(partitions)
+        sender.send(partitions)
     except BrokerUnavailable:
         raise
     except BrokerError as error:
@@ -82,7 +82,7 @@ def _send(outbox_sender: OutboxSender, partitions: list[str]) -> None:
             log_throttled(message, partitions[0], error, level=logging.ERROR)
             return
         for partition in partitions:
-            _send(outbox_sender, [partition])
+            _send(sender, [partition])
 
 
 def count_unsent(alias: str, queue: str) -> int:

@@ -51,11 +51,11 @@ def steps_before(
 
     If `more_follow`, a job whose own row is among the later rows is left for those.
     """
-    is_news = checkpoint.exists and epoch_after_loss not in (None, checkpoint.position.epoch)
-    if not is_news and not checkpoint.has_lost_jobs:
+    is_new_loss = checkpoint.exists and epoch_after_loss not in (None, checkpoint.position.epoch)
+    if not is_new_loss and not checkpoint.has_lost_jobs:
         return {}
     candidates = lost_jobs.lost_records(checkpoint.queue)
-    if is_news:
+    if is_new_loss:
         candidates = lost_jobs.tracked_records(checkpoint.queue).filter(
             state__in=lost_jobs.IN_REDIS
         )
@@ -79,7 +79,7 @@ def steps_before(
         if partition and not is_left:
             found[partition].append(record)
     # Once the checkpoint has moved on, an unfinished record no longer means a lost job.
-    if is_news and checkpoints.read(checkpoint.queue) != checkpoint:
+    if is_new_loss and checkpoints.read(checkpoint.queue) != checkpoint:
         raise Refused(SyncStatus.STALE_READ)
     return {partition: steps(records) for partition, records in found.items()}
 

@@ -46,10 +46,10 @@ _TRIES = 6
 _FEW = 16
 _PAGE = 100
 # Sending more bytes than this again costs more than marking their rows.
-_LARGE = 32 * 1024
+_LARGE_BYTES = 32 * 1024
 
 
-class _Load(NamedTuple):
+class _Loaded(NamedTuple):
     rows: list[Row]
     expected: Sequence[str] = ()  # the tokens of earlier rows, which Redis must still know
     checkpoint: CheckpointState | None = None  # the checkpoint, if the same query has read it
@@ -57,7 +57,7 @@ class _Load(NamedTuple):
     more_follow: bool = False  # whether the group may have later rows
 
 
-class _Consulted(NamedTuple):
+class _Checked(NamedTuple):
     rows: list[Row]  # those that are not spent
     position: Position | None
     restores: dict[str, list[DeliveryStep]]  # by group
@@ -75,45 +75,45 @@ class OutboxSender:
         alias: str | None,
         runner: ScriptRunner | None = None,
         *,
-        detours: bool = True,
-        doubts_marks: bool = False,
+        with_former_queues: bool = True,
+        recheck_sent: bool = False,
     ) -> None:
         self.receipts: dict[str, Receipt] = {}
         self.applied = 0  # how many rows were news to Redis
-        self.met_spent_rows = False
+        self.found_spent_rows = False
         self._queue = queue
         self._alias = alias
         self._runner = runner
-        self._detours = detours
-        self._doubts_marks = doubts_marks
+        self._with_former_queues = with_former_queues
+        self._recheck_sent = recheck_sent
         self._deliveries = Deliveries(get_server(), queue, runner)
 
     def send(self, partitions: Collection[str]) -> None:
         if len(partitions) == 1 and self._is_busy(*partitions):
-            self._send_many(*partitions)
+            self._send_in_pages(*partitions)
             return
-        if (load := self._carry(partial(self._all_if_few, partitions))) is not None:
-            repeated = [row for row in load.rows if self._was_repeated(row)]
-            if sum(map(_size, repeated)) > _LARGE:
-                self._in_each_outbox(partial(self._mark_sent, load.rows))
+        if (loaded := self._deliver(partial(self._all_if_few, partitions))) is not None:
+            repeated = [row for row in loaded.rows if self._was_repeated(row)]
+            if sum(map(_size, repeated)) > _LARGE_BYTES:
+                self._in_each_outbox(partial(self._mark_sent, loaded.rows))
             return
         for partition in partitions:
             if len(partitions) > 1:
                 self.send([partition])
             else:
-                self._send_many(partition)
+                self._send_in_pages(partition)
 
     def ask_for_receipts(self, tokens: Iterable[str]) -> None:
         """For the rows that `send` did not find, because another process had sent them."""
         missing = [token for token in tokens if token not in self.receipts]
         self.receipts.update(self._deliveries.receipts(missing))
 
-    def _in_each_outbox(self, act: Callable[[OutboxTable], T]) -> list[T]:
-        return aliases.in_each(lambda alias: act(OutboxTable(alias, self._queue)), self._alias)
+    def _in_each_outbox(self, action: Callable[[OutboxTable], T]) -> list[T]:
+        return aliases.in_each(lambda alias: action(OutboxTable(alias, self._queue)), self._alias)
 
     def _is_busy(self, partition: str) -> bool:
         """Counts this send, and says whether the group may have many deleted rows to go through."""
-        if self._doubts_marks or not self._alias or connections[self._alias].vendor != "postgresql":
+        if self._recheck_sent or not self._alias or connections[self._alias].vendor != "postgresql":
             return False
         use = send_cursors.use_of(self._queue, partition)
         use.sends += 1
@@ -122,24 +122,24 @@ class OutboxSender:
     def _was_repeated(self, row: Row) -> bool:
         return row.token in self.receipts and not self.receipts[row.token].is_new
 
-    def _all_if_few(self, partitions: Collection[str]) -> _Load | None:
+    def _all_if_few(self, partitions: Collection[str]) -> _Loaded | None:
         if (
             len(partitions) == 1
-            and not self._doubts_marks
-            and (load := self._in_one_query(*partitions))
+            and not self._recheck_sent
+            and (loaded := self._in_one_query(*partitions))
         ):
-            return load
-        limit, sent_too = _FEW + 2 * len(partitions), self._doubts_marks
+            return loaded
+        limit, sent_too = _FEW + 2 * len(partitions), self._recheck_sent
         found = self._in_each_outbox(
             lambda rows: rows.of_partitions(partitions, limit, sent_too=sent_too)
         )
         whole = [rows for rows in found if rows is not None]
-        return _Load(merged(whole)) if len(whole) == len(found) else None
+        return _Loaded(merged(whole)) if len(whole) == len(found) else None
 
-    def _in_one_query(self, partition: str) -> _Load | None:
+    def _in_one_query(self, partition: str) -> _Loaded | None:
         """Saves a caller a round trip where the only outbox in use is beside the records."""
         alias = tables.records_alias()
-        if self._alias != alias or not aliases.is_alone_in_use(alias):
+        if self._alias != alias or not aliases.is_only_one_in_use(alias):
             return None
         read = partial(
             OutboxTable(alias, self._queue).of_partition_with_checkpoint, partition, _FEW
@@ -151,34 +151,34 @@ class OutboxSender:
             if connections[alias].connection is None:
                 raise
             return None
-        return found and _Load(found[0], checkpoint=found[1])
+        return found and _Loaded(found[0], checkpoint=found[1])
 
-    def _send_many(self, partition: str) -> None:
+    def _send_in_pages(self, partition: str) -> None:
         use = send_cursors.use_of(self._queue, partition)
-        partial_losses, last_page, cursor = 0, None, None if self._doubts_marks else use.cursor
+        partial_losses, last_page, cursor = 0, None, None if self._recheck_sent else use.cursor
         while partial_losses < _TRIES:
-            load = self._carry(partial(self._next_page, partition, cursor))
-            assert load is not None
-            if cursor and not self._has_all(load.expected):
+            loaded = self._deliver(partial(self._next_page, partition, cursor))
+            assert loaded is not None
+            if cursor and not self._has_all(loaded.expected):
                 # As a rule, its receipt has only run out.
                 use.sends, use.cursor, cursor = 0, None, None
                 continue
-            if not self._has_all(load.expected):
+            if not self._has_all(loaded.expected):
                 self._in_each_outbox(lambda table: table.mark_unsent(partition))
                 self.receipts.clear()
                 partial_losses, last_page = partial_losses + 1, None
                 continue
-            self._in_each_outbox(partial(self._mark_sent, load.rows))
-            page = [row.token for row in load.rows]
+            self._in_each_outbox(partial(self._mark_sent, loaded.rows))
+            page = [row.token for row in loaded.rows]
             # The same page again means that it could not be marked.
             if not self._has_all(page) or page == last_page:
                 return
-            if not load.more_follow:
-                use.cursor = self._cursor([*load.expected, *page], load.snapshots)
+            if not loaded.more_follow:
+                use.cursor = self._cursor([*loaded.expected, *page], loaded.snapshots)
                 return
             last_page = page
 
-    def _next_page(self, partition: str, cursor: SendCursor | None) -> _Load:
+    def _next_page(self, partition: str, cursor: SendCursor | None) -> _Loaded:
         known, micros, since = cursor or SendCursor("", 0, {})
         # The unsent rows first: one that is marked meanwhile then still precedes the last mark.
         found = self._in_each_outbox(
@@ -192,7 +192,7 @@ class OutboxSender:
         for token in expected:
             self.receipts.pop(token, None)
         page = merged(rows for _, rows, _ in found)[:_PAGE]
-        return _Load(
+        return _Loaded(
             page,
             expected,
             snapshots={alias: snapshot for alias, _, snapshot in found if snapshot},
@@ -212,24 +212,24 @@ class OutboxSender:
         own = (row for row in rows if row.database == table.alias and row.token in self.receipts)
         table.mark_sent({row.id: self.receipts[row.token].micros for row in own})
 
-    def _carry(self, read: Callable[[], _Load | None]) -> _Load | None:
+    def _deliver(self, read: Callable[[], _Loaded | None]) -> _Loaded | None:
         """Deliver what `read` finds, and read again whenever Redis doubts that it still holds."""
         epoch_after_loss, status = None, None
         for _ in range(_TRIES):
             paired = pairing.before_sending()
             read_at = monotonic()
-            load = read()
-            if load is None or not (load.rows or load.expected):
-                return load
+            loaded = read()
+            if loaded is None or not (loaded.rows or loaded.expected):
+                return loaded
             try:
-                consulted = self._consult_records(load, epoch_after_loss)
-                self._make_detours(consulted.rows)
+                checked = self._check_records(loaded, epoch_after_loss)
+                self._send_former_queues(checked.rows)
                 if paired and paired.inherited:
-                    inherited.keep_changes(self._queue, consulted.rows)
-                read_snapshot = ReadSnapshot(read_at, consulted.position, epoch_after_loss)
-                for script in sender_batches.in_scripts(_chains(consulted, load)):
-                    self._keep(self._deliveries.deliver(script, read_snapshot))
-                return load
+                    inherited.keep_changes(self._queue, checked.rows)
+                read_snapshot = ReadSnapshot(read_at, checked.position, epoch_after_loss)
+                for script in sender_batches.in_scripts(_chains(checked, loaded)):
+                    self._add_receipts(self._deliveries.deliver(script, read_snapshot))
+                return loaded
             except Refused as refusal:
                 if (status := refusal.status) is SyncStatus.PARTIAL_LOSS:
                     break
@@ -247,24 +247,24 @@ class OutboxSender:
             "until a worker or `manage.py delayq restore` has put them back."
         )
 
-    def _consult_records(self, load: _Load, epoch_after_loss: str | None) -> _Consulted:
+    def _check_records(self, loaded: _Loaded, epoch_after_loss: str | None) -> _Checked:
         """Not before the rows were read, so that it covers every row which was deleted by then."""
-        alias, rows = tables.records_alias(), load.rows
+        alias, rows = tables.records_alias(), loaded.rows
 
-        def consult() -> _Consulted:
-            checkpoint = load.checkpoint or checkpoints.read(self._queue)
+        def check() -> _Checked:
+            checkpoint = loaded.checkpoint or checkpoints.read(self._queue)
             if checkpoint.is_mending:
                 raise Refused(SyncStatus.PARTIAL_LOSS)
-            gone = outbox_cleanup.among([row.token for row in rows if row.database != alias])
-            self.met_spent_rows |= bool(gone)
+            gone = outbox_cleanup.spent_among([row.token for row in rows if row.database != alias])
+            self.found_spent_rows |= bool(gone)
             live = [row for row in rows if row.token not in gone]
             restores = restore_steps.steps_before(
-                live, checkpoint, epoch_after_loss, more_follow=load.more_follow
+                live, checkpoint, epoch_after_loss, more_follow=loaded.more_follow
             )
-            return _Consulted(live, checkpoint.position, restores)
+            return _Checked(live, checkpoint.position, restores)
 
         try:
-            return sql.in_savepoint(alias, consult)
+            return sql.in_savepoint(alias, check)
         except Refused:
             raise
         except Exception as error:
@@ -273,15 +273,17 @@ class OutboxSender:
                 "has lost jobs. %s",
                 describe_error(error),
             )
-            return _Consulted(rows, None, {})
+            return _Checked(rows, None, {})
 
-    def _make_detours(self, rows: list[Row]) -> None:
+    def _send_former_queues(self, rows: list[Row]) -> None:
         """Whether a job gets its key can depend on a queue that its task has left."""
-        for row in rows if self._detours else ():
+        for row in rows if self._with_former_queues else ():
             for queue in row.operation.elsewhere if row.operation else ():
-                OutboxSender(queue, self._alias, self._runner, detours=False).send([row.partition])
+                OutboxSender(queue, self._alias, self._runner, with_former_queues=False).send(
+                    [row.partition]
+                )
 
-    def _keep(self, receipts: dict[str, Receipt]) -> None:
+    def _add_receipts(self, receipts: dict[str, Receipt]) -> None:
         self.receipts.update(receipts)
         self.applied += sum(
             receipt.is_new and not lost_jobs.job_of_step(self._queue, name)
@@ -299,17 +301,17 @@ def _size(row: Row) -> int:
     return sum(len(payload) for _, payload in command.jobs) if isinstance(command, Enqueue) else 0
 
 
-def _chains(consulted: _Consulted, load: _Load) -> list[sender_batches.Chain]:
+def _chains(checked: _Checked, loaded: _Loaded) -> list[sender_batches.Chain]:
     by_partition = defaultdict(list)
-    for row in consulted.rows:
+    for row in checked.rows:
         by_partition[row.partition].append(row)
-    first = [DeliveryStep(token) for token in load.expected]
+    first = [DeliveryStep(token) for token in loaded.expected]
     whole = [
-        [*first, *_with_restores(_steps(rows), consulted.restores.get(partition, []))]
+        [*first, *_with_restores(_steps(rows), checked.restores.get(partition, []))]
         for partition, rows in by_partition.items()
     ]
     return [
-        sender_batches.unfinished(each) if load.more_follow else each for each in whole or [first]
+        sender_batches.unfinished(each) if loaded.more_follow else each for each in whole or [first]
     ]
 
 

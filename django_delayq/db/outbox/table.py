@@ -44,14 +44,14 @@ class RowHeader(NamedTuple):
 
 
 def add(alias: str, rows: Sequence[Row]) -> None:
-    prefix, place = get_config().prefix, pairing.place()
+    prefix, fingerprint = get_config().prefix, pairing.fingerprint()
     values = [
         value
         for token, _, partition, called, operation, _ in rows
         if operation
         for value in (
             *(token, prefix, alias, operation.queue, partition, called),
-            *(encode(operation), operation.target is not None, place),
+            *(encode(operation), operation.target is not None, fingerprint),
         )
     ]
     one_row = f"(%s, %s, %s, %s, %s, %s, %s, %s, %s, {tables.OutboxRow.UNSENT})"

@@ -22,7 +22,7 @@ _PAGE = 500
 _NOT_STORED, _EVICTED = b"-", b"!"
 
 
-class Trace(NamedTuple):
+class SearchResult(NamedTuple):
     token: str
     job: StoredJob | None
     is_certain: bool  # that without a `job`, there is none
@@ -32,18 +32,18 @@ class Trace(NamedTuple):
         return self.job is None and self.is_certain
 
 
-def trace(queue: str, tokens: Sequence[str]) -> Iterator[Trace]:
+def search(queue: str, tokens: Sequence[str]) -> Iterator[SearchResult]:
     """Look for jobs that Redis did not know a moment ago."""
     for start in range(0, len(tokens), _PAGE):
         page = tokens[start : start + _PAGE]
         recalled, is_complete = recall_many(queue, page)
         for token in page:
-            could_ask = token not in recalled and aliases.all_answer()
+            could_ask = token not in recalled and aliases.all_readable()
             job = recalled.get(token) or lookup.by_token(queue, token)
-            yield Trace(token, job, is_complete and could_ask and aliases.all_answer())
+            yield SearchResult(token, job, is_complete and could_ask and aliases.all_readable())
 
 
-def announce(options: Options, dependents: Sequence[str]) -> None:
+def register(options: Options, dependents: Sequence[str]) -> None:
     """Have Redis keep the prerequisites' ends for these jobs. Raises if one does not exist.
 
     What cannot be checked now is left to the worker that links the dependents.
@@ -65,12 +65,12 @@ def announce(options: Options, dependents: Sequence[str]) -> None:
 
 
 def _first_absent(queue: str, tokens: Sequence[str]) -> str | None:
-    def search() -> str | None:
-        return next((found.token for found in trace(queue, tokens) if found.is_absent), None)
+    def find_first() -> str | None:
+        return next((found.token for found in search(queue, tokens) if found.is_absent), None)
 
     # Not only the errors of Redis and the database: a test case may forbid queries.
     with suppress(Exception):
-        return sql.in_savepoint(tables.records_alias(), search)
+        return sql.in_savepoint(tables.records_alias(), find_first)
     return None
 
 
@@ -86,9 +86,11 @@ def outcomes(job: StoredJob) -> list[tuple[str, bytes]]:
     job_ids = job.prerequisites
     found = Dependencies(get_server(), job.queue).outcomes(job.token, job_ids)
     # A job that was restored after its wait was over has been told of none.
-    untold = [each for each in job_ids if found.get(each) in (None, _NOT_STORED, _EVICTED)]
-    for queue, tokens in ids.by_queue(untold).items():
-        for token, lost, _ in sql.outside_event_loop(partial(list[Trace], trace(queue, tokens))):
+    missing = [each for each in job_ids if found.get(each) in (None, _NOT_STORED, _EVICTED)]
+    for queue, tokens in ids.by_queue(missing).items():
+        for token, lost, _ in sql.outside_event_loop(
+            partial(list[SearchResult], search(queue, tokens))
+        ):
             if lost is None and found.get(ids.join(queue, token)) == _NOT_STORED:
                 found[ids.join(queue, token)] = b""
                 continue

@@ -15,7 +15,7 @@ from ...core.text import WHY_NO_JOB, class_name
 from ...db.outbox.sender import OutboxSender
 from ...exceptions import DelayQError, PrerequisiteFailed, UnknownPrerequisite
 from . import prerequisites
-from .prerequisites import Trace
+from .prerequisites import SearchResult
 
 # A dependent is linked again after as long as it has waited, within these bounds in seconds. If a
 # prerequisite was out of reach that is how it goes on; else it only mends a link that Redis lost.
@@ -24,25 +24,25 @@ _RECHECK = (60, 3600)
 
 OnDeath = Callable[[StoredJob, DelayQError], object]
 # Goes through an iterator that queries the database.
-Ask = Callable[[Iterator[Trace]], Iterator[Trace]]
+Iterate = Callable[[Iterator[SearchResult]], Iterator[SearchResult]]
 
 
-def do_chores(queue: str, on_death: OnDeath, ask: Ask = iter) -> bool:
+def do_chores(queue: str, on_death: OnDeath, iterate: Iterate = iter) -> bool:
     """Do the first of the queue's chores that are due, and say whether there may be more."""
     own = _dependencies(queue)
     chores = own.chores(get_config().lease)
     endings = {token: ending for token, ending, _ in chores.ends}
     failure: Exception | None = None
     try:
-        _tell(queue, endings, {token: dependents for token, _, dependents in chores.ends})
+        _notify(queue, endings, {token: dependents for token, _, dependents in chores.ends})
     except DelayQError as error:
         # It may be only another queue that is out of reach.
         failure = error
     if chores.unresolved_jobs:
-        batch = _Dependents(queue, chores.now, on_death, ask)
-        batch.link(chores.unresolved_jobs)
-        own.relink(chores.held_until, batch.delays())
-        failure = failure or batch.failure
+        waiting = _Dependents(queue, chores.now, on_death, iterate)
+        waiting.link(chores.unresolved_jobs)
+        own.relink(chores.held_until, waiting.delays())
+        failure = failure or waiting.failure
     if failure:
         raise failure
     return chores.has_more or bool(chores.ends)
@@ -52,7 +52,7 @@ def _dependencies(queue: str) -> Dependencies:
     return Dependencies(get_server(), queue)
 
 
-def _tell(
+def _notify(
     queue: str, endings: Mapping[str, Ending], dependents: Mapping[str, Sequence[str]]
 ) -> None:
     """Pass on the ends of jobs in `queue`, and only then let Redis forget them."""
@@ -64,14 +64,14 @@ def _tell(
             end_state, outcome = State.CANCELLED, _as_outcome(error)
         for their_queue, tokens in ids.by_queue(dependents[token]).items():
             notifications[their_queue].append(Notification(tokens, job_id, end_state, outcome))
-    for their_queue, news in notifications.items():
-        _dependencies(their_queue).notify(news)
+    for their_queue, theirs in notifications.items():
+        _dependencies(their_queue).notify(theirs)
     _dependencies(queue).mark_notified({token: dependents[token] for token in endings})
 
 
-def _trace_and_send(queue: str, tokens: Sequence[str]) -> Iterator[Trace]:
+def _search_and_send(queue: str, tokens: Sequence[str]) -> Iterator[SearchResult]:
     """A job in an outbox is sent on the way, since its queue may have no worker to do that."""
-    for found in prerequisites.trace(queue, tokens):
+    for found in prerequisites.search(queue, tokens):
         if found.job and found.job.state is State.PENDING:
             OutboxSender(queue, None).send([ids.partition_of_token(found.token)])
         yield found
@@ -88,7 +88,7 @@ class _Dependents:
     queue: str
     now: int
     on_death: OnDeath
-    ask: Ask
+    iterate: Iterate
     jobs: dict[str, StoredJob] = field(default_factory=dict)  # by id
     unresolved: set[str] = field(default_factory=set)  # ids of those that need another try soon
     failure: Exception | None = None
@@ -120,7 +120,7 @@ class _Dependents:
     def _unmet(self, job: StoredJob, met: int) -> list[str]:
         job_ids = job.prerequisites
         if len(set(filter(ids.split, job_ids))) != job.get(fields.PREREQUISITE_COUNT):
-            self._bury(job, "-", "Its payload does not list its prerequisites.")
+            self._make_dead_letter(job, "-", "Its payload does not list its prerequisites.")
             return []
         return prerequisites.unmet(job) if met else job_ids
 
@@ -128,14 +128,14 @@ class _Dependents:
         if not (unknown := self._watch(queue, dependents)):
             return
         endings, arrived = {}, []
-        for token, job, is_certain in self.ask(_trace_and_send(queue, unknown)):
+        for token, job, is_certain in self.iterate(_search_and_send(queue, unknown)):
             if job and job.state in FINAL_STATES:
                 endings[token] = Ending(job.state, job.outcome)
             elif job:
                 arrived.append(token)
             else:
-                self._miss(ids.join(queue, token), dependents[token], is_certain)
-        _tell(queue, endings, dependents)
+                self._handle_missing(ids.join(queue, token), dependents[token], is_certain)
+        _notify(queue, endings, dependents)
         # Those that Redis still lacks have been lost, and come back with a restore.
         for token in self._watch(queue, {token: dependents[token] for token in arrived}):
             self.unresolved.update(dependents[token])
@@ -143,17 +143,19 @@ class _Dependents:
     def _watch(self, queue: str, dependents: Mapping[str, Sequence[str]]) -> list[str]:
         """Returns the tokens that Redis does not know."""
         found = _dependencies(queue).watch(dependents, link=True)
-        _tell(queue, {token: end for token, end in found.items() if end and end.state}, dependents)
+        _notify(
+            queue, {token: end for token, end in found.items() if end and end.state}, dependents
+        )
         return [token for token, end in found.items() if end is None]
 
-    def _miss(self, job_id: str, dependents: Sequence[str], is_certain: bool) -> None:
+    def _handle_missing(self, job_id: str, dependents: Sequence[str], is_certain: bool) -> None:
         """It may be in a transaction on another database, so that gets a lease to commit."""
         for job in map(self.jobs.__getitem__, dependents):
             self.unresolved.add(job.id)
             if is_certain and self._age(job) >= get_config().lease:
-                self._bury(job, job_id, f"Its prerequisite {job_id} {WHY_NO_JOB}")
+                self._make_dead_letter(job, job_id, f"Its prerequisite {job_id} {WHY_NO_JOB}")
 
-    def _bury(self, job: StoredJob, prerequisite: str, reason: str) -> None:
+    def _make_dead_letter(self, job: StoredJob, prerequisite: str, reason: str) -> None:
         error = UnknownPrerequisite(reason)
         notification = Notification([job.token], prerequisite, State.DEAD, _as_outcome(error))
         if _dependencies(self.queue).notify([notification]):

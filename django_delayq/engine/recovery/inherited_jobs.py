@@ -54,7 +54,7 @@ def adopt() -> None:
     for queue in _queues(known):
         for alias in reconciliation.outboxes():
             inherited.release(alias, queue)
-    _close()
+    _clear_inherited()
 
 
 def disown() -> dict[str, int]:
@@ -65,11 +65,11 @@ def disown() -> dict[str, int]:
             writer.store([_cancellation(job) for job in batch])
         for alias in reconciliation.outboxes():
             inherited.delete(alias, queue)
-    _close()
+    _clear_inherited()
     return counts
 
 
-def _close() -> None:
+def _clear_inherited() -> None:
     while known := installations.read():
         with suppress(ConcurrentUpdate):
             installations.change(known, known._replace(inherited=(), inherited_queues=()))

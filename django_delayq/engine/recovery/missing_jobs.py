@@ -12,7 +12,7 @@ from ...db.audit import checkpoints, consumer, lost_jobs, paging
 from ...db.audit.lost_jobs import LostRecord
 
 
-def note(stream: EventStream, on_page: Callable[[], object] = lambda: None) -> int:
+def add_to_lost(stream: EventStream, on_page: Callable[[], object] = lambda: None) -> int:
     """Note the unfinished jobs and dead letters that Redis lacks as lost, and return how many."""
     queue, count = stream.queue, 0
     consumer.store_all_so_far(stream)
@@ -28,12 +28,12 @@ def note(stream: EventStream, on_page: Callable[[], object] = lambda: None) -> i
             if lost := [
                 job_id for job_id, version in versions if version == absent[job_id].version
             ]:
-                count += lost_jobs.note(queue, lost, urgent=False)
+                count += lost_jobs.add(queue, lost, urgent=False)
                 checkpoints.update(queue, has_lost_jobs=True)
     return count
 
 
-def note_outdated(queue: str, on_page: Callable[[], object]) -> None:
+def add_outdated(queue: str, on_page: Callable[[], object]) -> None:
     """Note the jobs whose records are ahead of Redis, where no checkpoint can tell which."""
     for page in get_store(queue).scan():
         on_page()
@@ -42,11 +42,11 @@ def note_outdated(queue: str, on_page: Callable[[], object]) -> None:
         if outdated := [job_id for job_id, version in recorded if version > live[job_id]]:
             with transaction.atomic(tables.records_alias()):
                 checkpoints.lock(queue)
-                lost_jobs.note(queue, outdated, urgent=True)
+                lost_jobs.add(queue, outdated, urgent=True)
                 checkpoints.update(queue, is_mending=True)
 
 
-def look(stream: EventStream, known: set[str]) -> Iterator[LostRecord]:
+def preview(stream: EventStream, known: set[str]) -> Iterator[LostRecord]:
     """What `note` would note, besides the `known` ids. Changes nothing."""
     for absent in _absent(stream.queue):
         if jobs := {_token(job_id): job for job_id, job in absent.items() if job_id not in known}:
@@ -58,11 +58,11 @@ def look(stream: EventStream, known: set[str]) -> Iterator[LostRecord]:
                     yield job
 
 
-def forget_present(queue: str) -> None:
+def remove_present(queue: str) -> None:
     """A new epoch has every unfinished job noted as lost, although Redis may have kept them."""
-    for page in paging.noted_as_lost(queue):
+    for page in paging.lost_entries(queue):
         waiting = [job_id for job_id, (_, is_urgent) in page.items() if not is_urgent]
-        lost_jobs.forget((job_id, page[job_id][0]) for job_id in _held(queue, waiting))
+        lost_jobs.remove((job_id, page[job_id][0]) for job_id in _held(queue, waiting))
 
 
 def _absent(queue: str) -> Iterator[dict[str, LostRecord]]:

@@ -38,11 +38,11 @@ def repair(stream: EventStream, on_step: Callable[[], object]) -> None:
         if step.stage is not Stage.SCANNED:
             step = rebuild(server, queue)
             continue
-        missing_jobs.forget_present(queue)
-        lost = missing_jobs.note(stream, on_step)
+        missing_jobs.remove_present(queue)
+        lost = missing_jobs.add_to_lost(stream, on_step)
         if "meta" in step.missing:
             # Without `meta`, the checkpoint cannot show that Redis had lost its last writes.
-            missing_jobs.note_outdated(queue, on_step)
+            missing_jobs.add_outdated(queue, on_step)
         step = rebuild(server, queue, step, may_repeat=scans < _SCANS)
     if step.missing:
         logger.error(

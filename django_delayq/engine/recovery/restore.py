@@ -24,7 +24,7 @@ from ...exceptions import BrokerUnavailable
 from .. import pauses
 from . import missing_jobs, repair
 
-_ROUNDS = 10
+_PASSES = 10
 
 
 @dataclass(slots=True)
@@ -51,7 +51,7 @@ def preview(queue: str) -> Restored:
     jobs = set(lost_jobs.iter_newly_lost(checkpoint, loss_check))
     if loss_check.status is not SyncStatus.TOTAL_LOSS:
         jobs.update(job._replace(is_urgent=False) for job in lost_jobs.iter_lost(queue))
-    jobs.update(missing_jobs.look(EventStream(server, queue), {job.job_id for job in jobs}))
+    jobs.update(missing_jobs.preview(EventStream(server, queue), {job.job_id for job in jobs}))
     found = Restored(
         operations=sum(relay.count_unsent(alias, queue) for alias in aliases.migrated()),
         pause=pauses.is_lost(queue),
@@ -61,7 +61,9 @@ def preview(queue: str) -> Restored:
     for page in in_batches(jobs, len):
         states = {lost_jobs.step_name(job.job_id, job.version): State(job.state) for job in page}
         done = deliveries.receipts(list(states))
-        found.jobs.update(_kind(state) for name, state in states.items() if name not in done)
+        found.jobs.update(
+            _counted_state(state) for name, state in states.items() if name not in done
+        )
     return found
 
 
@@ -81,18 +83,18 @@ def restore_queue(
         repair.repair(stream, lambda: on_progress(restored))
         restored.indexes = True
     restored.pause = pauses.repeat(queue, any_epoch=not urgent_only)
-    _put_all_back(stream, restored, on_progress, urgent=True)
+    _restore_all(stream, restored, on_progress, urgent=True)
     if not urgent_only:
         # A cancel that waits in the outbox must reach its job before a worker can.
         for alias in aliases.migrated():
             restored.operations += relay.relay(alias, queue, thorough=True).sent
-        _put_all_back(stream, restored, on_progress, urgent=False)
-    if thorough and missing_jobs.note(stream):
-        _put_all_back(stream, restored, on_progress, urgent=False)
+        _restore_all(stream, restored, on_progress, urgent=False)
+    if thorough and missing_jobs.add_to_lost(stream):
+        _restore_all(stream, restored, on_progress, urgent=False)
     return restored
 
 
-def _put_all_back(
+def _restore_all(
     stream: EventStream,
     restored: Restored,
     on_progress: Callable[[Restored], object],
@@ -100,15 +102,15 @@ def _put_all_back(
     urgent: bool,
 ) -> None:
     """Each round ends with its own events stored, which is what takes a job off the list."""
-    for _ in range(_ROUNDS):
+    for _ in range(_PASSES):
         # A record must be as new as Redis's own events before it may overrule Redis.
         consumer.store_all_so_far(stream)
-        checkpoint = lost_jobs.close(stream.queue)
+        checkpoint = lost_jobs.refresh_checkpoint(stream.queue)
         if not checkpoint.is_mending and (urgent or not checkpoint.has_lost_jobs):
             return
         try:
             for job_ids in _lost_ids(stream.queue, checkpoint.is_mending):
-                restored.jobs.update(_put_back(stream.queue, job_ids, checkpoint.is_mending))
+                restored.jobs.update(_restore_batch(stream.queue, job_ids, checkpoint.is_mending))
                 on_progress(restored)
         except Refused:
             if find_damage(get_server(), stream.queue):
@@ -122,7 +124,7 @@ def _lost_ids(queue: str, urgent: bool) -> Iterator[list[str]]:
         yield from in_batches((job.job_id for job in jobs if job.state in states), len)
 
 
-def _put_back(queue: str, job_ids: list[str], urgent: bool) -> Iterator[State]:
+def _restore_batch(queue: str, job_ids: list[str], urgent: bool) -> Iterator[State]:
     read_at = monotonic()
     steps = restore_steps.steps(lost_jobs.lost_records(queue, job_ids))
     read_snapshot = ReadSnapshot(read_at, checkpoints.read(queue).position)
@@ -131,8 +133,10 @@ def _put_back(queue: str, job_ids: list[str], urgent: bool) -> Iterator[State]:
         receipts = Deliveries(get_server(), queue).deliver(
             script, read_snapshot, needs_room=not urgent
         )
-        yield from (_kind(State(reply)) for _, reply, new in receipts.values() if new and reply)
+        yield from (
+            _counted_state(State(reply)) for _, reply, new in receipts.values() if new and reply
+        )
 
 
-def _kind(state: State) -> State:
+def _counted_state(state: State) -> State:
     return State.SCHEDULED if state in (State.READY, State.RUNNING, State.WAITING) else state
