@@ -13,7 +13,6 @@ from ..exceptions import ConfigurationError, InvalidOption
 from .conf import DEFAULT_QUEUE, get_config
 from .job import Settlement, State
 from .options import Options
-from .redaction.secrets import secret_defaults
 from .text import suggest
 
 _MAX_SHAPES = 100
@@ -31,10 +30,6 @@ class Declaration:
     # Set for a task of django.tasks, and called like a receiver when an attempt has ended its job.
     on_end: Callable[[Settlement, State], None] | None = None
     _shapes: set[tuple[object, ...]] = field(default_factory=set, init=False, compare=False)
-
-    @property
-    def secret_defaults(self) -> list[str | bytes]:
-        return secret_defaults(self.signature, self.options.secrets)
 
     def check_call(self, args: Sequence[object], kwargs: Mapping[str, object]) -> None:
         """Raises TypeError unless the call fits the signature, which its shape alone decides."""

@@ -6,13 +6,12 @@ from collections.abc import Mapping
 
 from django.db import Error
 
-from ...core import codec, fields, registry
+from ...core import codec, fields
 from ...core.conf import get_config
 from ...core.job import REFUSED_RESULT, RESULT, EventKind, Failure, Settlement, StoredJob
 from ...core.options.retry import Retry, postponement
-from ...core.redaction.job_text import stored_arguments
-from ...core.redaction.secrets import Secrets, mask
-from ...core.text import class_name, describe_error, storable
+from ...core.redaction.errors import Redactor
+from ...core.text import class_name, describe_error
 from ...core.time_values import to_seconds
 from ...exceptions import (
     Fatal,
@@ -30,8 +29,6 @@ MAX_POSTPONEMENTS = 100
 MAX_DEFERRALS = 12
 # The last three of them are spent alone in a process, so they can only be the job's own doing.
 MAX_LOSSES = 5
-
-_SEARCHED_FOR_LOG = 10_000
 
 
 def succeeded(job: StoredJob, result: object) -> Settlement:
@@ -102,31 +99,9 @@ def _with_error(
     arguments: Mapping[str, object] | None = None,
 ) -> Settlement:
     """`arguments` are as the task has left them, or None if the error is the worker's own."""
-    try:
-        message, trace = str(error), "".join(traceback.format_exception(error))
-    except BaseException:
-        message = "(its message cannot be shown)"
-        trace = "".join(traceback.format_tb(error.__traceback__))
-    # The task may have added a secret to its arguments, or taken one out.
-    stored = [] if arguments is None else stored_arguments(job.task, job.payload)
-    try:
-        line, message, trace = _masked(job.task, [stored, arguments], message, trace)
-    except Exception:
-        # It has had its way with them, and they can no longer be searched.
-        line, message, trace = _masked(job.task, stored, message, trace)
-    failure = Failure.cleaned(class_name(type(error)), message, trace)
-    note = f"{Failure(failure.type, line)}{_location(error)}"
+    failure, line = Redactor(job, arguments).failure(error)
+    note = line + _location(error)
     return Settlement(job, kind, failure.to_outcome(), error=error, note=note, arguments=arguments)
-
-
-def _masked(task: str, arguments: object, message: str, trace: str) -> tuple[str, str, str]:
-    """A line for the log, and the two to store, since an error can outlive its job's arguments."""
-    declaration = registry.find(task)
-    declared = declaration.options.secrets if declaration else ()
-    hidden, trace = map(Secrets(arguments, declared).hide_in_error, (message, trace))
-    # A secret that was cut in two would no longer be found.
-    head = message if len(message) <= _SEARCHED_FOR_LOG else hidden[:_SEARCHED_FOR_LOG]
-    return " ".join(storable(mask(head, arguments, declared)[:300], 300).split()), hidden, trace
 
 
 def _location(error: BaseException) -> str:

@@ -1,0 +1,182 @@
+"""Finds and masks the secrets in a job's stored JSON, without running a project's decoders."""
+
+import base64
+import json
+from collections import UserString
+from inspect import Parameter
+from itertools import chain, repeat
+from typing import Any, NamedTuple
+
+from .. import registry
+from ..hooks import stored_context
+from .secrets import MASK, Secrets, is_pair, is_secret, secret_defaults
+
+UNREADABLE = (LookupError, RecursionError, TypeError, ValueError)
+_POSITIONAL = (Parameter.POSITIONAL_ONLY, Parameter.POSITIONAL_OR_KEYWORD)
+
+
+class Argument(NamedTuple):
+    label: str  # empty if it was passed to *args, or by position to an unknown task
+    name: str | None  # None in the latter case
+    value: Any
+
+
+class TaskSecrets:
+    """What a task's declaration says about the secrets in its jobs. The task may be unknown."""
+
+    def __init__(self, task: str) -> None:
+        found = registry.find(task)
+        self.task = task
+        self.parameters = found.signature.parameters if found else None
+        self.declared = found.options.secrets if found else frozenset()
+        self.defaults = secret_defaults(found.signature, self.declared) if found else []
+
+    def arguments(self, payload: bytes) -> list[Argument]:
+        """Names the payload's arguments. Raises one of `UNREADABLE` if it holds no call."""
+        match json.loads(payload):
+            case [list(args)]:
+                named = []
+            case [list(args), dict(kwargs), *_]:
+                named = untag(kwargs)[1]
+            case _:
+                raise ValueError
+        parameters = self.parameters.values() if self.parameters else ()
+        names = [(found.name, found.name) for found in parameters if found.kind in _POSITIONAL]
+        rest = next((p.name for p in parameters if p.kind is Parameter.VAR_POSITIONAL), None)
+        given = zip(chain(names, repeat(("", rest))), args, strict=False)
+        return [
+            *(Argument(label, name, value) for (label, name), value in given),
+            *(Argument(str(name), str(name), value) for name, value in named),
+        ]
+
+    def quotable_values(self, payload: bytes) -> list[object]:
+        """What an error may quote, by name: the arguments, the context and the secret defaults."""
+        try:
+            arguments = [{each.name: contents(each.value)} for each in self.arguments(payload)]
+            return [*arguments, {None: contents(stored_context(payload)), "secret": self.defaults}]
+        except UNREADABLE:
+            return []
+
+
+class _Mask(str):
+    """Replaces a secret value. It is stored as a string, and displayed without quotes."""
+
+    __repr__ = str.__str__
+
+
+class Masker:
+    """Copies stored values, masking whatever is under a secret's name and collecting it in `found`.
+
+    Given the `known` secrets from an earlier pass, it also masks the text that repeats them.
+    """
+
+    def __init__(
+        self, task: TaskSecrets, known: Secrets | None = None, *, for_display: bool = False
+    ) -> None:
+        self.found: list[object] = [task.defaults]
+        self.has_masked = False
+        self.short_too = False  # off for arguments, where a secret PIN of 1 must not hide order 1
+        self._declared = task.declared
+        self._known = known
+        self._for_display = for_display
+
+    def secrets(self, context: object = None) -> Secrets:
+        """The secrets found so far, and those in the job's `context`."""
+        return Secrets([{"secret": self.found}, context], self._declared)
+
+    def argument(self, argument: Argument) -> Any:
+        # Any text that was passed by position to an unknown task may be a secret.
+        if argument.name is None and isinstance(argument.value, str):
+            return self._hide(argument.value)
+        return self._named(argument.name, argument.value)
+
+    def keywords(self, named: dict[str, Any]) -> Any:
+        """Masks the values but not the names, which come from the code."""
+        if untag(named)[0] != "$dict" or "$dict" in named:
+            return self.value(named)
+        return {name: self._named(name, value) for name, value in named.items()}
+
+    def value(self, value: Any) -> Any:
+        if isinstance(value, list):
+            return [self._item(item) for item in value]
+        if isinstance(value, str):
+            return self._text(value, short_too=self.short_too)
+        if not isinstance(value, dict):
+            is_number = value is not None and not isinstance(value, bool)
+            return MASK if is_number and self.value(str(value)) != str(value) else value
+        tag, content = untag(value)
+        if tag in ("$bytes", "$str"):
+            plain = contents(value)
+            text = plain.decode(errors="replace") if isinstance(plain, bytes) else plain
+            return value if self.value(text) == text else MASK
+        if tag != "$dict":
+            masked = self.value(content)
+            return MASK if isinstance(content, str) and masked != content else {tag: masked}
+        if tag in value and len(value) == 1:
+            return {tag: [[self.value(k), self._named(contents(k), item)] for k, item in content]}
+        return {self._text(key, short_too=False): self._named(key, item) for key, item in content}
+
+    def _item(self, value: Any) -> Any:
+        pair = _as_pair(value)
+        if not pair or not is_secret(name := contents(pair[0]), self._declared):
+            return self.value(value)
+        masked = [self.value(pair[0]), self._named(name, pair[1])]
+        return masked if isinstance(value, list) else {"$tuple": masked}
+
+    def _named(self, name: object, value: Any) -> Any:
+        if is_secret(name, self._declared) and not self._is_harmless(str(name).lower(), value):
+            return self._hide(value)
+        return self.value(value)
+
+    def _is_harmless(self, name: str, value: Any) -> bool:
+        if value is None or isinstance(value, bool):
+            return True
+        # Masking a record is permanent, so it spares empty values and counts like `total_tokens`.
+        is_count = type(value) is int and name.endswith("tokens") and name not in self._declared
+        return not self._for_display and (is_count or value in ("", [], {}))
+
+    def _hide(self, value: Any) -> str:
+        self.found.append(contents(value))
+        self.has_masked = True
+        return _Mask(MASK)
+
+    def _text(self, text: str, *, short_too: bool) -> str:
+        hidden = self._known.hide(text, short_too=short_too) if self._known else text
+        self.has_masked |= hidden != text
+        return hidden
+
+
+def untag(value: dict[str, Any]) -> tuple[str, Any]:
+    """The codec's tag and content of a JSON object. An untagged object counts as a `$dict`."""
+    if len(value) == 1 and (tag := next(iter(value))).startswith("$"):
+        return tag, value[tag]
+    return "$dict", value.items()
+
+
+def _as_pair(value: Any) -> list[Any] | None:
+    """The two items of a stored list or tuple, if they are a name and a text."""
+    items = value.get("$tuple") if isinstance(value, dict) and len(value) == 1 else value
+    if not isinstance(items, list) or len(items) != 2 or list in map(type, items):
+        return None
+    return items if is_pair(contents(items)) else None
+
+
+def contents(value: Any) -> object:
+    """Strips the codec's tags from a stored value, so that `Secrets` can search it."""
+    if isinstance(value, list):
+        return list(map(contents, value))
+    if not isinstance(value, dict):
+        return value
+    tag, content = untag(value)
+    match tag:
+        case "$dict":
+            named = ((contents(key), contents(item)) for key, item in content)
+            return [{key if isinstance(key, str | bytes) else None: item} for key, item in named]
+        case "$bytes":
+            return base64.b64decode(content)
+        case "$str":
+            return base64.b64decode(content).decode(errors="surrogatepass")
+        case "$decimal" | "$uuid" | "$date" | "$time" | "$datetime":
+            # The log hides every long `str` argument, but should show ids and dates.
+            return UserString(content[0] if content and isinstance(content, list) else content)
+    return contents(content)
