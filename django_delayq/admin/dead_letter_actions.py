@@ -2,30 +2,30 @@
 
 import re
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
-from itertools import groupby
-from operator import attrgetter
 
 from django.contrib import messages
+from django.contrib.messages import ERROR, SUCCESS, WARNING
 from django.core.exceptions import BadRequest
 from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
 from django.utils.http import urlencode
-from django.utils.translation import gettext
+from django.utils.translation import gettext, ngettext
 
-from ..core import ids
-from ..core.job import StoredJob
+from ..core import fields, ids
+from ..core.job import Outcome, StoredJob
 from ..core.text import counted
 from ..engine import dead_letters
+from ..engine.dead_letters import BulkAction, ReplayRefusal
 from ..models import DeadLetterList
 from . import logbook, paging, selection, sources
 from .base import Context, PageAdmin, reporting_trouble
 from .summaries import Viewer
-from .tally import BulkResult
 
 # A request that works through very many has to end before the web server gives up on it.
 _SECONDS_FOR_ALL = 15
 _SAMPLES = 10
+_NAMED_REFUSALS = 3
 _DONE = {"replay": "Replayed", "discard": "Discarded"}
 
 
@@ -36,8 +36,9 @@ class Action:
         self._verb = verb
         self._viewer = Viewer(request, page.admin_site)
         self._filter = selection.Filter.read(request.POST, self._viewer, queue)
-        self._tally = BulkResult(logbook.user_name(request))
-        self._act: Callable[[Sequence[StoredJob]], Sequence[StoredJob]] = getattr(self._tally, verb)
+        self._bulk = BulkAction(logbook.user_name(request), on_key_taken=self._keep_refused)
+        self._first_refused: list[StoredJob] = []
+        self._expired = 0
 
     def respond(self) -> HttpResponse:
         question = None
@@ -49,7 +50,7 @@ class Action:
             else:
                 question = self._see_to_ticked()
         # What was done before an error is reported with it.
-        for level, text in self._tally.messages():
+        for level, text in self._messages():
             messages.add_message(self._request, level, text)
         if question is None:
             return HttpResponseRedirect(self._origin())
@@ -58,8 +59,8 @@ class Action:
         return self._page.render(self._request, "confirm.html", context | question, title)
 
     def _see_to_ticked(self) -> Context | None:
-        fields = self._request.POST
-        chosen = selection.ticked(fields, self._filter.queue)
+        form = self._request.POST
+        chosen = selection.ticked(form, self._filter.queue)
         if not chosen:
             messages.warning(
                 self._request, gettext("Nothing was selected, so nothing has changed.")
@@ -70,11 +71,11 @@ class Action:
             for queue, tokens in ids.by_queue(chosen).items()
             for job in _still_dead(queue, tokens)
         ]
-        if jobs and "confirmed" not in fields and (self._verb == "discard" or "ask" in fields):
+        if jobs and "confirmed" not in form and (self._verb == "discard" or "ask" in form):
             return {"count": len(jobs), "jobs": list(map(self._viewer.summary, jobs))}
-        self._tally.gone += len(chosen) - len(jobs)
+        self._bulk.outcomes[Outcome.NOT_FOUND] += len(chosen) - len(jobs)
         words = f"{_DONE[self._verb]}."
-        for batch in _batches(iter(jobs)):
+        for batch in dead_letters.batches(jobs):
             with logbook.noting_doubt(partial(logbook.note_jobs, self._request, batch), words):
                 changed = self._act(batch)
             logbook.note_jobs(self._request, changed, words)
@@ -100,7 +101,7 @@ class Action:
         if not re.fullmatch("[0-9]{1,15}", died_by := self._request.POST["died_by"]):
             raise BadRequest("The form names no time.")
         cursors = dict(paging.from_text(self._request.POST.get("rest", "")))
-        deadline, is_cut_short, met, changed = time.monotonic() + _SECONDS_FOR_ALL, False, 0, 0
+        deadline, is_cut_short, found = time.monotonic() + _SECONDS_FOR_ALL, False, 0
 
         def jobs() -> Iterator[StoredJob]:
             nonlocal is_cut_short
@@ -114,17 +115,74 @@ class Action:
 
         note = partial(logbook.note, self._request, DeadLetterList, self._filter.name)
         try:
-            for batch in _batches(jobs()):
+            for batch in dead_letters.batches(jobs()):
                 with logbook.noting_doubt(note, self._words_for(len(batch))):
-                    met, changed = met + len(batch), changed + len(self._act(batch))
+                    found += len(batch)
+                    self._act(batch)
         finally:
-            if changed:
-                note(self._words_for(changed))
+            if self._bulk.changed:
+                note(self._words_for(self._bulk.changed))
         if is_cut_short:
             return {"died_by": died_by, "rest": paging.to_text(cursors)}
-        if not met:
+        if not found:
             messages.warning(self._request, gettext("None of those dead letters is left."))
         return None
+
+    def _act(self, jobs: Sequence[StoredJob]) -> list[StoredJob]:
+        """Replays or discards a batch, and returns the jobs that changed."""
+        if self._verb == "discard":
+            return self._bulk.discard(jobs, same_version=True)
+        now = sources.now()
+        in_time = [job for job in jobs if not _would_expire(job, now)]
+        self._expired += len(jobs) - len(in_time)
+        return self._bulk.replay(in_time) if in_time else []
+
+    def _keep_refused(self, job: StoredJob) -> None:
+        if len(self._first_refused) < _NAMED_REFUSALS:
+            self._first_refused.append(job)
+
+    def _messages(self) -> Iterator[tuple[int, str]]:
+        outcomes = self._bulk.outcomes
+        if (count := self._bulk.changed) and self._verb == "replay":
+            text = ngettext("Replayed %(n)d dead letter.", "Replayed %(n)d dead letters.", count)
+            yield SUCCESS, text % {"n": count}
+        elif count:
+            text = ngettext("Discarded %(n)d dead letter.", "Discarded %(n)d dead letters.", count)
+            yield SUCCESS, text % {"n": count}
+        if count := outcomes[Outcome.NOT_FOUND]:
+            text = ngettext(
+                "%(n)d job had already been replayed or discarded.",
+                "%(n)d jobs had already been replayed or discarded.",
+                count,
+            )
+            yield WARNING, text % {"n": count}
+        if count := outcomes[ReplayRefusal.MALFORMED]:
+            text = ngettext(
+                "%(n)d entry is malformed and cannot be replayed. Discard it.",
+                "%(n)d entries are malformed and cannot be replayed. Discard them.",
+                count,
+            )
+            yield WARNING, text % {"n": count}
+        if count := self._expired:
+            text = ngettext(
+                "%(n)d job was not replayed, because its expiry time has passed. Discard it.",
+                "%(n)d jobs were not replayed, because their expiry time has passed. Discard them.",
+                count,
+            )
+            yield WARNING, text % {"n": count}
+        for job in self._first_refused:
+            text = gettext(
+                "Job %(id)s was not replayed, because another job of %(task)s now has its key "
+                "“%(key)s”. Cancel that job, or discard this one."
+            )
+            yield ERROR, text % {"id": job.id, "task": job.task, "key": job.key}
+        if count := outcomes[ReplayRefusal.KEY_TAKEN] - len(self._first_refused):
+            text = ngettext(
+                "%(n)d more job was not replayed, because its key is taken.",
+                "%(n)d more jobs were not replayed, because their keys are taken.",
+                count,
+            )
+            yield ERROR, text % {"n": count}
 
     def _words_for(self, count: int) -> str:
         return f"{_DONE[self._verb]} {counted(count, 'dead letter')}."
@@ -140,6 +198,7 @@ def _still_dead(queue: str, tokens: Sequence[str]) -> Iterator[StoredJob]:
     return filter(None, (dead_letters.find(queue, token) for token in tokens))
 
 
-def _batches(jobs: Iterator[StoredJob]) -> Iterator[list[StoredJob]]:
-    for _, of_one_queue in groupby(jobs, attrgetter("queue")):
-        yield from dead_letters.batches(of_one_queue)
+def _would_expire(job: StoredJob, now: int) -> bool:
+    """A replay would end it for good without running it. A duration counts anew from then."""
+    expires = job.get(fields.EXPIRES_AT)
+    return not job.has(fields.EXPIRES_IN) and expires is not None and expires < now

@@ -1,6 +1,6 @@
 """Looking into a queue, pausing it, and seeing to its dead letters."""
 
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator, Sized
 from itertools import islice
 from typing import Any
 
@@ -11,7 +11,7 @@ from ..core import registry
 from ..core.job import QueueStats, State, StoredJob
 from ..core.text import suggest
 from ..engine import dead_letters, pauses
-from ..engine.dead_letters import ErrorFilter
+from ..engine.dead_letters import BulkAction, ErrorFilter
 from ..exceptions import InvalidOption
 from .job import Job
 from .task import Task
@@ -47,15 +47,11 @@ class Queue:
 
     def replay(self, task: TaskFilter = None, error: ErrorFilter = None) -> int:
         """Replay the matching dead letters and count them. One whose key is taken stays dead."""
-
-        def act(batch: list[StoredJob]) -> int:
-            return sum(map(dead_letters.is_accepted, dead_letters.replay(self._name, batch)))
-
-        return self._for_dead_letters(task, error, act)
+        return self._for_dead_letters(task, error, BulkAction().replay)
 
     def discard(self, task: TaskFilter = None, error: ErrorFilter = None) -> int:
         """Give up the matching dead letters and count them."""
-        return self._for_dead_letters(task, error, dead_letters.discard_all)
+        return self._for_dead_letters(task, error, BulkAction().discard)
 
     def pause(self) -> None:
         """Start no more jobs, on any worker, from now. A transaction does not hold it back."""
@@ -89,14 +85,14 @@ class Queue:
         return f"<Queue {self._name}>"
 
     def _for_dead_letters(
-        self, task: TaskFilter, error: ErrorFilter, act: Callable[[list[StoredJob]], int]
+        self, task: TaskFilter, error: ErrorFilter, act: Callable[[list[StoredJob]], Sized]
     ) -> int:
         if not isinstance(task, Task | str | None):
             raise InvalidOption(f"task must be a task or its name, not {task!r}.")
         jobs = dead_letters.matching(
             self._name, task.name if isinstance(task, Task) else task, error
         )
-        return sum(map(act, dead_letters.batches(jobs)))
+        return sum(len(act(batch)) for batch in dead_letters.batches(jobs))
 
 
 def get_queue(name: str = "default") -> Queue:

@@ -1,11 +1,14 @@
 """Choosing dead letters, and replaying them under their task's current settings."""
 
 import logging
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import dataclass, field
 from enum import Enum, auto
 from functools import partial
-from itertools import chain
+from itertools import chain, groupby
+from operator import attrgetter
 from typing import TypeVar
 
 from ..broker import (
@@ -35,6 +38,8 @@ logger = logging.getLogger("django_delayq")
 
 T = TypeVar("T")
 ErrorFilter = type[BaseException] | tuple[type[BaseException], ...] | str | None
+
+_ACCEPTED = (Outcome.APPLIED, Outcome.PENDING)
 
 
 class ReplayRefusal(Enum):
@@ -67,7 +72,9 @@ def find_even_in_outage(queue: str, token: str) -> StoredJob | None:
 
 
 def batches(jobs: Iterable[StoredJob]) -> Iterator[list[StoredJob]]:
-    return in_batches(jobs, lambda job: len(job.payload) + len(job.outcome))
+    """Splits jobs into batches for `BulkAction`, each from one queue."""
+    for _, of_one_queue in groupby(jobs, attrgetter("queue")):
+        yield from in_batches(of_one_queue, lambda job: len(job.payload) + len(job.outcome))
 
 
 def matching(queue: str, task: str | None, error: ErrorFilter) -> Iterator[StoredJob]:
@@ -143,10 +150,6 @@ def replay(
     return [results[job.token] for job in jobs]
 
 
-def is_accepted(outcome: Outcome | ReplayRefusal) -> bool:
-    return outcome in (Outcome.APPLIED, Outcome.PENDING)
-
-
 def why_refused(job: StoredJob, refusal: ReplayRefusal) -> str:
     if refusal is ReplayRefusal.MALFORMED:
         return f"Job {job.id} holds bytes that no task can run. Discard it."
@@ -174,10 +177,42 @@ def discard(
     return outcomes
 
 
-def discard_all(jobs: Sequence[StoredJob], *, at_once: bool = False) -> int:
-    """Returns how many of one queue's jobs were still dead letters."""
-    outcomes = discard(jobs[0].queue, dict.fromkeys(job.token for job in jobs), at_once=at_once)
-    return sum(map(is_accepted, outcomes))
+@dataclass(slots=True)
+class BulkAction:
+    """Replays or discards batches of dead letters, and counts the outcomes.
+
+    Each method takes jobs of one queue, and returns those that it has changed.
+    """
+
+    by: str = ""
+    at_once: bool = False
+    on_key_taken: Callable[[StoredJob], None] = lambda job: None
+    outcomes: Counter[Outcome | ReplayRefusal] = field(default_factory=Counter)
+
+    @property
+    def changed(self) -> int:
+        return sum(self.outcomes[outcome] for outcome in _ACCEPTED)
+
+    def replay(self, jobs: Sequence[StoredJob]) -> list[StoredJob]:
+        return self._count(jobs, replay(jobs[0].queue, jobs, self.by, at_once=self.at_once))
+
+    def discard(self, jobs: Sequence[StoredJob], *, same_version: bool = False) -> list[StoredJob]:
+        """With `same_version`, spares a job that has died again since it was read."""
+        versions = {job.token: job.version if same_version else None for job in jobs}
+        outcomes = discard(jobs[0].queue, versions, self.by, at_once=self.at_once)
+        return self._count({job.token: job for job in jobs}.values(), outcomes)
+
+    def _count(
+        self, jobs: Iterable[StoredJob], outcomes: Sequence[Outcome | ReplayRefusal]
+    ) -> list[StoredJob]:
+        self.outcomes.update(outcomes)
+        changed = []
+        for job, outcome in zip(jobs, outcomes, strict=True):
+            if outcome in _ACCEPTED:
+                changed.append(job)
+            elif outcome is ReplayRefusal.KEY_TAKEN:
+                self.on_key_taken(job)
+        return changed
 
 
 def _in_parts(letters: list[T], alias: str) -> list[list[T]]:

@@ -1,8 +1,6 @@
 """Which dead letters `delayq replay` and `delayq discard` are meant for."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from itertools import groupby
-from operator import attrgetter
 from typing import Any
 
 from django.core.management.base import CommandError
@@ -32,8 +30,7 @@ def choose(verb: str, options: Mapping[str, Any]) -> Iterator[list[StoredJob]]:
             "--error, or pass --all. Add --dry-run to see them first."
         )
     jobs = _by_id(options["ids"]) if options["ids"] else _matching(**filters)
-    runs = groupby(jobs, attrgetter("queue"))
-    return (batch for _, of_one_queue in runs for batch in dead_letters.batches(of_one_queue))
+    return dead_letters.batches(jobs)
 
 
 def count_chosen(options: Mapping[str, Any]) -> int | None:

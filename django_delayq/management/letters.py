@@ -1,17 +1,15 @@
 """`delayq replay` and `delayq discard`."""
 
-from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
 from django.core.management.base import CommandError
 
-from ..core.job import MALFORMED, Failure, Outcome, StoredJob
+from ..core.job import MALFORMED, Failure, StoredJob
 from ..core.redaction.job_text import Display
 from ..core.text import counted
-from ..engine import dead_letters
-from ..engine.dead_letters import ReplayRefusal
+from ..engine.dead_letters import BulkAction, ReplayRefusal
 from .choosing import choose, count_chosen
 from .console import Console
 from .interrupting import resumable, undisturbed
@@ -20,29 +18,19 @@ Options = Mapping[str, Any]
 
 
 def replay(console: Console, options: Options) -> None:
-    tally: Counter[Outcome | ReplayRefusal] = Counter()
+    def name_refused(job: StoredJob) -> None:
+        console.say(f"{job.id}: another job has its key {job.key!r}", level=2)
 
-    def act(batch: list[StoredJob]) -> None:
-        outcomes = dead_letters.replay(batch[0].queue, batch, at_once=True)
-        for job, outcome in zip(batch, outcomes, strict=True):
-            tally[outcome] += 1
-            if outcome is ReplayRefusal.KEY_TAKEN:
-                console.say(f"{job.id}: another job has its key {job.key!r}", level=2)
-
-    def so_far() -> str:
-        return (
-            f"Replayed {counted(tally[Outcome.APPLIED] + tally[Outcome.PENDING], 'dead letter')}."
-        )
-
-    _work_through(console, "replay", options, act, so_far)
+    action = BulkAction(at_once=True, on_key_taken=name_refused)
+    _run_batches(console, "replay", options, action)
 
     left = []
-    if count := tally[ReplayRefusal.KEY_TAKEN]:
+    if count := action.outcomes[ReplayRefusal.KEY_TAKEN]:
         left.append(
             f"Refused {counted(count, 'dead letter')} whose key another job now has. "
             "Cancel that job, or discard the dead letter; -v2 names each."
         )
-    if count := tally[ReplayRefusal.MALFORMED]:
+    if count := action.outcomes[ReplayRefusal.MALFORMED]:
         left.append(
             f"Left {counted(count, 'malformed dead letter')}, which no task can "
             f"run. Use `manage.py delayq discard --task '{MALFORMED}'`."
@@ -54,16 +42,7 @@ def replay(console: Console, options: Options) -> None:
 
 
 def discard(console: Console, options: Options) -> None:
-    count = 0
-
-    def act(batch: list[StoredJob]) -> None:
-        nonlocal count
-        count += dead_letters.discard_all(batch, at_once=True)
-
-    def so_far() -> str:
-        return f"Discarded {counted(count, 'dead letter')}."
-
-    _work_through(console, "discard", options, act, so_far)
+    _run_batches(console, "discard", options, BulkAction(at_once=True))
 
 
 def preview(console: Console, verb: str, options: Options) -> None:
@@ -80,13 +59,10 @@ def _one_line(job: StoredJob) -> str:
     return f"{job.id}  {job.task}  {error:.100}"
 
 
-def _work_through(
-    console: Console,
-    verb: str,
-    options: Options,
-    act: Callable[[list[StoredJob]], None],
-    so_far: Callable[[], str],
-) -> None:
+def _run_batches(console: Console, verb: str, options: Options, action: BulkAction) -> None:
+    def so_far() -> str:
+        return f"{verb.title()}ed {counted(action.changed, 'dead letter')}."
+
     batches, total = choose(verb, options), partial(count_chosen, options)
     with (
         resumable(so_far, is_repeatable=not options["ids"]),
@@ -94,6 +70,6 @@ def _work_through(
     ):
         for batch in batches:
             with undisturbed():
-                act(batch)
+                getattr(action, verb)(batch)
             progress.advance(len(batch))
     console.say(so_far())
