@@ -128,6 +128,7 @@ def test_a_queue_is_relayed_while_another_works_off_its_backlog(monkeypatch):
         for _ in range(outbox_relay._BACKLOG):
             echo.using(queue="mail").enqueue()
     running = outbox_relay.OutboxRelay(["mail", "default"], "default")
+    running.start()
     try:
         assert began.wait(30)
         with unsent():

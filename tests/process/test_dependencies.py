@@ -136,12 +136,12 @@ def test_a_chore_that_comes_up_as_a_round_ends_gets_a_round_of_its_own(monkeypat
     def do_chores(queue, *callbacks):
         rounds.append(queue)
         if len(rounds) == 1:
-            linker.wake(queue)
+            linker.wake_queue(queue)
         return False
 
     monkeypatch.setattr(resolver, "do_chores", do_chores)
 
-    linker.wake("default")
+    linker.wake_queue("default")
     wait_for(lambda: done)
 
     assert (rounds, done) == (["default"] * 2, ["default"])

@@ -3,7 +3,6 @@
 import math
 import os
 import signal
-import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,8 +10,8 @@ from contextlib import contextmanager
 from ...core.conf import get_config
 from ...core.job import StoredJob
 from ...exceptions import JobTimeout
+from ..runtime.service import Service
 from ..runtime.shared_state import INTERRUPT_AFTER, KILL_AFTER, Phase, SharedState
-from ..runtime.threads import critical_thread
 from .attempt import Attempt, Interruption, Shutdown
 
 _TRY_AGAIN_AFTER = 0.05
@@ -20,17 +19,18 @@ _TRY_AGAIN_AFTER = 0.05
 _LOOK_EVERY = 0.2
 
 
-class Watchdog:
+class Watchdog(Service):
     """A thread of its own, so that a Redis which keeps the dispatcher waiting delays no timeout."""
 
+    is_critical = True
+
     def __init__(self, shared: SharedState) -> None:
+        super().__init__("watchdog")
         self._shared = shared
         self._lease = get_config().lease
         self._running: set[Attempt] = set()
         self._next_look = math.inf
         self._shutdown_at = math.inf
-        self._changed = threading.Event()
-        critical_thread("delayq-watchdog", self._run)
 
     def watch(self, attempt: Attempt, began: float) -> None:
         claim = f"{attempt.job.queue} {attempt.job.claim_id}"
@@ -38,7 +38,7 @@ class Watchdog:
         self._running.add(attempt)
         look = self._next_look
         if attempt.deadline <= look or attempt.begin_by <= look or self._shutdown_at <= look:
-            self._changed.set()
+            self.wake()
 
     def reached(self, attempt: Attempt, interruption: Interruption) -> None:
         """Called by the executor as it delivers an interruption."""
@@ -74,25 +74,22 @@ class Watchdog:
             attempt.deadline = deadline
             self._shared.move_deadline(attempt.index, deadline)
             if deadline <= self._next_look:
-                self._changed.set()
+                self.wake()
 
     def shut_down_at(self, moment: float) -> None:
         self._shutdown_at = moment
-        self._changed.set()
+        self.wake()
 
-    def _run(self) -> None:
-        soonest = math.inf
-        while True:
-            # An attempt that begins during the look sees this, and asks for another.
-            self._next_look = math.inf
-            self._changed.clear()
-            now = time.monotonic()
-            # A look that was planned stays planned, or each short job would have to ask for one.
-            soonest = soonest if soonest > now else math.inf
-            for attempt in self._running.copy():
-                soonest = min(soonest, self._look_at(attempt, now))
-            self._next_look = soonest = min(soonest, now + _LOOK_EVERY)
-            self._changed.wait(soonest - now)
+    def run_once(self) -> float:
+        # An attempt that begins during this pass sees infinity, and so asks for another.
+        planned, self._next_look = self._next_look, math.inf
+        now = time.monotonic()
+        # A planned check stays planned, or each short job would have to ask for one.
+        soonest = planned if planned > now else math.inf
+        for attempt in self._running.copy():
+            soonest = min(soonest, self._look_at(attempt, now))
+        self._next_look = soonest = min(soonest, now + _LOOK_EVERY)
+        return soonest - now
 
     def _look_at(self, attempt: Attempt, now: float) -> float:
         """Returns when to look at it again."""

@@ -1,78 +1,72 @@
 """Sees to the chores that dependencies leave in Redis, when an exchange says that any is due."""
 
+import math
 import threading
 import time
 from collections.abc import Callable
-from functools import cached_property, partial
 
 from ...core.job import State, StoredJob
-from ...core.text import describe_error
 from ...engine.dependencies import resolver
 from ...exceptions import DelayQError
 from ..execution import outcomes
 from ..reporting.reporter import Reporter
 from ..runtime.deadline import DeadlineCaller
-from ..runtime.service import Backoff
-from ..runtime.threads import SerialExecutor
+from ..runtime.service import Backoff, Service
 
 # How long the last jobs' dependents may hold up a stop. Other workers can see to them too.
 _LAST_CHORES = 0.5
 _LAST_ROUND = 1
 
 
-class DependencyResolver:
+class DependencyResolver(Service):
     """The work is on a thread of its own, since it can mean thousands of scripts."""
 
     def __init__(self, reporter: Reporter, on_done: Callable[[str], object]) -> None:
+        super().__init__("dependencies", Backoff("link jobs to their prerequisites", 0.2))
         self._reporter = reporter
         self._on_done = on_done
         self._caller = DeadlineCaller("delayq-prerequisites")
         self._lock = threading.Lock()
-        self._is_closed = False
-        # Those with a round that is waiting or going on, and whether another must follow it.
+        # The queues in order of their turns, and whether each needs a turn after the current one.
         self._queues: dict[str, bool] = {}
-        self._backoff = Backoff("link jobs to their prerequisites", longest_pause=0.2)
 
     @property
     def is_busy(self) -> bool:
         with self._lock:
             return bool(self._queues)
 
-    def wake(self, queue: str) -> None:
+    def wake_queue(self, queue: str) -> None:
         with self._lock:
             if queue not in self._queues:
-                self._rounds.add(partial(self._round, queue))
+                self.wake()
             self._queues[queue] = True
 
     def close(self) -> None:
-        """Go on for a moment, and then finish the round, whose chores are held from others."""
+        """Go on for a moment. Then finish the current pass, whose chores are locked meanwhile."""
         deadline = time.monotonic() + _LAST_CHORES
         while self.is_busy and (left := deadline - time.monotonic()) > 0:
-            self._rounds.flush(left)
-        self._is_closed = True
+            self.flush(left)
+        super().close()
         if self.is_busy:
-            self._rounds.flush(_LAST_ROUND)
+            self.join(_LAST_ROUND)
 
-    @cached_property
-    def _rounds(self) -> SerialExecutor:
-        return SerialExecutor("delayq-linker")
-
-    def _round(self, queue: str) -> None:
-        has_more = self._queues[queue] = False
-        try:
-            has_more = resolver.do_chores(
-                queue, self._report_death, self._caller.call_with_deadline
-            )
-            self._backoff.reset()
-        except Exception as error:
-            time.sleep(self._backoff.failed(describe_error(error)))
+    def run_once(self) -> float:
         with self._lock:
-            if (has_more or self._queues[queue]) and not self._is_closed:
-                self._rounds.add(partial(self._round, queue))
+            if (queue := next(iter(self._queues), None)) is None:
+                return math.inf
+            has_more = self._queues[queue] = False
+        try:
+            call = self._caller.call_with_deadline
+            has_more = resolver.do_chores(queue, self._report_death, call)
+        except Exception as error:
+            self.closed.wait(self.backoff.failed(error))
+        with self._lock:
+            if self._queues.pop(queue) or has_more:
+                self._queues[queue] = True
             else:
-                del self._queues[queue]
-                # An exchange then learns when the next chore is due.
+                # The exchange that follows learns when the next chore is due.
                 self._on_done(queue)
+            return 0 if self._queues else math.inf
 
     def _report_death(self, job: StoredJob, error: DelayQError) -> None:
         self._reporter.report([(outcomes.unretryable(job, error), State.DEAD)])

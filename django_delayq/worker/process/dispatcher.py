@@ -9,7 +9,7 @@ from ...broker import MAX_BATCH, Claims, Client, Server
 from ...core import fields, registry
 from ...core.job import EventKind, Settlement, StoredJob
 from ...engine.limits import QueueLimits
-from ...exceptions import BrokerError
+from ...exceptions import BrokerError, DelayQError
 from ..execution import outcomes
 from ..execution.attempt import Attempt
 from ..execution.connection_budget import connection_shortage
@@ -141,7 +141,7 @@ class Dispatcher:
         """What keeps this process from claiming. The supervisor tells of it, if it lasts."""
         if self._is_unsupervised():
             if now - self._shared.last_supervised > STALL_AFTER:
-                self._supervisor_backoff.failed("The supervisor is stopped or stuck.")
+                self._supervisor_backoff.failed(DelayQError("The supervisor is stopped or stuck."))
             return "its supervisor is stopped or stuck"
         self._supervisor_backoff.reset()
         if self._stop_asked:
@@ -299,7 +299,7 @@ class Dispatcher:
         # Not sooner, since firing a schedule's tick waits for Redis too.
         self._shared.back_by = time.monotonic()
         if reply.has_chores and poller.claims.may_claim:
-            self._resolver.wake(poller.claims.queue)
+            self._resolver.wake_queue(poller.claims.queue)
         self._reporter.report_unattempted(poller.claims.queue, reply)
         return bool(reply.jobs)
 

@@ -2,6 +2,7 @@
 
 import gc
 import signal
+from collections.abc import Iterator
 
 from django.db import connections
 
@@ -16,8 +17,9 @@ from ..reporting import sentry
 from ..reporting.reporter import Reporter
 from ..runtime.config import STOP_SIGNALS, WorkerConfig
 from ..runtime.logs import configure_logging, log_executor, logger
+from ..runtime.service import Service
 from ..runtime.shared_state import Phase, SharedState
-from ..runtime.wakeups import start_listener
+from ..runtime.wakeups import listeners
 from .dispatcher import Dispatcher
 
 
@@ -28,13 +30,11 @@ def serve(config: WorkerConfig, owner: str, shared: SharedState) -> None:
     hooks.all_hooks()
     # Or each full collection would go through the whole project, and make a timer late.
     gc.freeze()
-    server = get_server()
     reporter = Reporter(config.verbosity)
-    dispatcher = Dispatcher(config, server, owner, shared, reporter)
+    dispatcher = Dispatcher(config, get_server(), owner, shared, reporter)
     budget_connections(dispatcher.watchdog)
-    # A burst that polled could take longer over each round than until the next, and never end.
-    if server.topology.has_pubsub or not config.burst:
-        start_listener(server, "work", config.queues, dispatcher.wake)
+    for service in _list_services(config, dispatcher, reporter):
+        service.start()
 
     prepare_for_forks()
     for number in STOP_SIGNALS:
@@ -52,3 +52,16 @@ def serve(config: WorkerConfig, owner: str, shared: SharedState) -> None:
         flush_hooks()
         log_executor().flush(0.5)
         sentry.flush(2)
+
+
+def _list_services(
+    config: WorkerConfig, dispatcher: Dispatcher, reporter: Reporter
+) -> Iterator[Service]:
+    """A child's background work. The dispatcher wakes the DependencyResolver only on demand."""
+    # Interrupts attempts that have timed out or lost their claim.
+    yield dispatcher.watchdog
+    # Sends job counts to Redis.
+    yield reporter.metrics
+    # Wakes the dispatcher for new jobs. A burst that polled might never find itself idle.
+    if get_server().topology.has_pubsub or not config.burst:
+        yield from listeners(get_server(), "work", config.queues, dispatcher.wake)

@@ -8,7 +8,6 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import count
-from queue import SimpleQueue
 
 from ...broker import (
     BINS,
@@ -25,8 +24,7 @@ from ...core import registry
 from ...core.conf import get_config
 from ...core.job import MALFORMED, EventKind, Settlement, State
 from ...exceptions import BrokerUnavailable
-from ..runtime.service import Backoff
-from ..runtime.threads import critical_thread, drain
+from ..runtime.service import Backoff, Service
 
 _SEND_EVERY = 2
 _SAMPLE_AGAIN_AFTER = 30
@@ -36,10 +34,11 @@ _LONGEST_FLUSH = 2
 _FAILURES = EventKind.FAILED, EventKind.LOST
 
 
-class MetricsFlusher:
+class MetricsFlusher(Service):
     """Redis is reached only from a thread of its own, and no error there goes any further."""
 
     def __init__(self, watched: Sequence[str] = ()) -> None:
+        super().__init__("metrics")
         self._lock = threading.Lock()
         self._counters = Counters()
         # By queue. Redis may have these already, so they are sent again unchanged.
@@ -47,9 +46,13 @@ class MetricsFlusher:
         self._sender, self._numbers = secrets.token_hex(8), count(1)
         self._sample_at = dict.fromkeys(watched, 0.0)
         self._backoffs: dict[str, Backoff] = {}
-        # It takes an event to set after the next round, or None to end.
-        self._mailbox: SimpleQueue[threading.Event | None] = SimpleQueue()
-        critical_thread("delayq-historian", self._work)
+
+    def run_once(self) -> float:
+        for queue in self._queues_with_news():
+            with self._store_of(queue) as history:
+                self._send(queue, history)
+        self._sample()
+        return _SEND_EVERY
 
     def count(self, settled: Iterable[tuple[Settlement, State | None]]) -> None:
         with self._lock:
@@ -70,28 +73,11 @@ class MetricsFlusher:
     def flush(self, timeout: float) -> None:
         """Wait for one try at sending what has been counted."""
         if self._queues_with_news():
-            tried = threading.Event()
-            self._mailbox.put(tried)
-            tried.wait(min(timeout, _LONGEST_FLUSH))
-
-    def close(self) -> None:
-        self._mailbox.put(None)
+            super().flush(min(timeout, _LONGEST_FLUSH))
 
     def _queues_with_news(self) -> set[str]:
         with self._lock:
             return {*self._counters.queues(), *self._unconfirmed}
-
-    def _work(self) -> None:
-        while True:
-            self._sample()
-            requests = list(drain(self._mailbox, _SEND_EVERY))
-            if None in requests:
-                return
-            for queue in self._queues_with_news():
-                with self._store_of(queue) as history:
-                    self._send(queue, history)
-            for tried in filter(None, requests):
-                tried.set()
 
     def _send(self, queue: str, history: MetricsStore) -> None:
         self._confirm(queue, history)

@@ -33,7 +33,8 @@ class Reporter:
 
     def __init__(self, verbosity: int, watched: Sequence[str] = ()) -> None:
         """The depths of the `watched` queues are sampled even while no job ends."""
-        self._metrics = MetricsFlusher(watched)
+        self.metrics = MetricsFlusher(watched)
+        self.metrics.start()
         self._log_successes = verbosity > 0
         self._lines = log_executor()
         self._signals = SerialExecutor("delayq-signals")
@@ -46,7 +47,7 @@ class Reporter:
 
     def report(self, settled: Iterable[Settled]) -> None:
         settled = list(settled)
-        self._metrics.count(settled)
+        self.metrics.count(settled)
         for settlement, state in settled:
             if settlement.kind is EventKind.RETURNED:
                 continue
@@ -59,7 +60,7 @@ class Reporter:
     def report_unattempted(self, queue: str, reply: ExchangeResult) -> None:
         """Of the jobs that Redis ended without an attempt."""
         for token in reply.set_aside:
-            self._metrics.count_malformed(queue)
+            self.metrics.count_malformed(queue)
             job_id = ids.join(queue, token)
             fields = _unattempted_fields(job_id, MALFORMED, queue, State.DEAD)
             logger.error(
@@ -69,7 +70,7 @@ class Reporter:
                 through=sentry.describing(fields),
             )
         for token, task in reply.expired:
-            self._metrics.count_expired(queue, task)
+            self.metrics.count_expired(queue, task)
             job_id = ids.join(queue, token)
             fields = _unattempted_fields(job_id, task, queue, State.EXPIRED)
             logger.warning(
@@ -82,12 +83,12 @@ class Reporter:
 
     def flush(self, timeout: float) -> bool:
         """Send the tallies, wait for each of the two backlogs, and say whether both are done."""
-        self._metrics.flush(timeout)
+        self.metrics.flush(timeout)
         return self._signals.flush(timeout) & self._lines.flush(timeout)
 
     def close(self) -> None:
         self._signals.close()
-        self._metrics.close()
+        self.metrics.close()
 
 
 def _send(signal: Signal, settlement: Settlement) -> None:

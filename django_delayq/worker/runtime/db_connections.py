@@ -1,11 +1,15 @@
 """The database connections of the worker's own threads."""
 
+from collections.abc import Callable
 from contextlib import suppress
+from typing import TypeVar
 
-from django.db import connections
+from django.db import Error, connections
 
 from ...core import registry
 from ...db.outbox.aliases import with_outbox
+
+T = TypeVar("T")
 
 
 def uses_database() -> bool:
@@ -21,3 +25,12 @@ def close_databases() -> None:
     """For the worker's own threads, whose connections no job has touched."""
     with suppress(Exception):
         connections.close_all()
+
+
+def with_reconnect(call: Callable[[], T]) -> T:
+    """Repeat a failed call once, since the database may only have dropped an idle connection."""
+    try:
+        return call()
+    except Error:
+        close_databases()
+        return call()

@@ -1,40 +1,162 @@
-"""Retrying for ever, with backoff, and with two log lines for each outage."""
+"""The base of the worker's background services, and the back-off that follows a failure."""
 
 import logging
+import math
 import random
+import threading
 import time
+import traceback
+from abc import ABC, abstractmethod
 
+from django.core.exceptions import ImproperlyConfigured
+from django.db import Error, reset_queries
+
+from ...broker import StreamBusy
+from ...core.text import describe_error
+from ...db.audit.checkpoints import ConcurrentUpdate
+from ...exceptions import DelayQError
+from .db_connections import close_databases
 from .logs import logger
+from .threads import critical_thread
 
+# These errors are about a store or the environment. Any other is taken for a bug.
+_OUTAGES = (DelayQError, Error, OSError, ImproperlyConfigured, StreamBusy, ConcurrentUpdate)
 _FIRST_PAUSE = 0.05
+_IDLE_SECONDS = 5
+
+
+class Service(ABC):
+    """Background work on a thread of its own. A subclass implements `run_once`, which is one pass.
+
+    After a pass that raises, the service backs off and tries again. When idle, it closes its
+    database connections, and if no pass is scheduled it also ends its thread until `wake`.
+    """
+
+    is_critical = False  # if set, a pass that raises ends the process
+    batching_delay = 0.0  # waited after each sleep, so that one pass handles many wake-ups
+
+    def __init__(self, name: str, backoff: "Backoff | None" = None) -> None:
+        self.name = name
+        self.backoff = backoff or Backoff(f"run {name}")
+        self.closed = threading.Event()
+        self._woken = threading.Event()
+        self._flushes: list[threading.Event] = []
+        self._thread: threading.Thread | None = None
+        self._thread_lock = threading.Lock()
+
+    @abstractmethod
+    def run_once(self) -> float:
+        """Make one pass, and return the seconds until the next, or infinity to wait for `wake`.
+
+        A pass that handles an error itself reports it to `self.backoff.failed`.
+        """
+
+    def start(self, delay: float = 0) -> None:
+        with self._thread_lock:
+            if self._thread is None and not self.closed.is_set():
+                self._thread = critical_thread(f"delayq-{self.name}", lambda: self._run(delay))
+
+    def wake(self) -> None:
+        """Ask for a pass, from any thread. This does not cut a back-off short."""
+        self._woken.set()
+        self.start()
+
+    def flush(self, timeout: float) -> None:
+        """Wait for a pass that starts after this call, whether it succeeds or fails."""
+        self._flushes.append(done := threading.Event())
+        self.wake()
+        done.wait(timeout)
+
+    def close(self) -> None:
+        """Stop for good after the current pass, without waiting for it."""
+        self.closed.set()
+        self._woken.set()
+
+    def join(self, timeout: float | None = None) -> None:
+        if thread := self._thread:
+            thread.join(timeout)
+
+    def clean_up(self) -> None:
+        """Called on the service's thread as that ends."""
+        close_databases()
+
+    def _run(self, delay: float) -> None:
+        while self._sleep(delay):
+            self._woken.clear()
+            flushes = [self._flushes.pop() for _ in range(len(self._flushes))]
+            failures, pause = self.backoff.failures, 0.0
+            try:
+                delay = self.run_once()
+            except Exception as error:
+                if self.is_critical:
+                    raise
+                close_databases()
+                delay, pause = 0, self.backoff.failed(error)
+            if self.backoff.failures == failures:
+                self.backoff.reset()
+            reset_queries()
+            for done in flushes:
+                done.set()
+            self.closed.wait(pause)
+        self.clean_up()
+
+    def _sleep(self, delay: float) -> bool:
+        """Wait until the next pass is due. Returns False if the thread should end instead."""
+        if delay > 0 and not self.closed.is_set():
+            if not self._woken.wait(min(delay, _IDLE_SECONDS)) and delay > _IDLE_SECONDS:
+                close_databases()
+                with self._thread_lock:
+                    if delay == math.inf and not self._woken.is_set():
+                        self._thread = None
+                        return False
+                self._woken.wait(min(delay - _IDLE_SECONDS, threading.TIMEOUT_MAX))
+            self.closed.wait(self.batching_delay)
+        return not self.closed.is_set()
 
 
 class Backoff:
+    """Growing pauses between tries. A streak of failures is logged as it starts and as it ends."""
+
     def __init__(
         self, activity: str, longest_pause: float = 2, level: int = logging.WARNING
     ) -> None:
+        self.failures = 0  # in this streak
+        self.reason = ""  # of the streak's last failure
         self._activity = activity
         self._longest_pause = longest_pause
         self._level = level
-        self._pause = _FIRST_PAUSE
-        self._since: float | None = None
-        self.reason = ""  # of the last failure, while the outage lasts
+        self._since = 0.0
+        self._has_logged_bug = False
 
     @property
     def seconds(self) -> float:
-        return 0 if self._since is None else time.monotonic() - self._since
+        return time.monotonic() - self._since if self.failures else 0
 
-    def failed(self, error: object) -> float:
-        """Returns the seconds to wait before the next try."""
-        self.reason = reason = " ".join(str(error).split())
-        if self._since is None:
-            self._since = time.monotonic()
-            logger.log(self._level, "Cannot %s, and will keep trying. %s", self._activity, reason)
-        pause, self._pause = self._pause, min(self._pause * 2, self._longest_pause)
+    def failed(self, error: Exception) -> float:
+        """Record a failure, and return the seconds to wait before the next try."""
+        self.reason, is_bug = explain(error), not isinstance(error, _OUTAGES)
+        if not self.failures or (is_bug and not self._has_logged_bug):
+            level = logging.ERROR if is_bug else self._level
+            logger.log(level, "Cannot %s, and will keep trying. %s", self._activity, self.reason)
+        self._has_logged_bug |= is_bug
+        self._since = self._since if self.failures else time.monotonic()
+        pause = min(_FIRST_PAUSE * 2.0 ** min(self.failures, 20), self._longest_pause)
+        self.failures += 1
         return pause * random.uniform(0.5, 1)
 
     def reset(self) -> None:
-        if self._since is not None:
+        if self.failures:
             level = min(self._level, logging.INFO)
             logger.log(level, "Can %s again, after %.1f s.", self._activity, self.seconds)
-            self._since, self._pause, self.reason = None, _FIRST_PAUSE, ""
+            self.failures, self.reason, self._has_logged_bug = 0, "", False
+
+
+def explain(error: Exception) -> str:
+    """Describe an outage in one line, or a bug by its traceback.
+
+    A bug's message may quote job arguments, and with `exc_info` Sentry would send local variables.
+    """
+    if isinstance(error, _OUTAGES):
+        return " ".join(describe_error(error).split())
+    frames = "".join(traceback.format_tb(error.__traceback__))
+    return f"This may be a bug.\nTraceback (most recent call last):\n{frames}{type(error).__name__}"

@@ -2,15 +2,13 @@
 
 import logging
 import math
-import threading
 from collections.abc import Callable, Sequence
 from functools import partial
 
 from ...broker import Server, wakeups
 from ...core.conf import get_config
 from ...exceptions import BrokerError
-from .service import Backoff
-from .threads import critical_thread
+from .service import Backoff, Service
 
 _POLL_EVERY = 1
 
@@ -24,47 +22,44 @@ _HEAD_START = 15
 _DRIFT = 1e-3
 
 
-def start_listener(
-    server: Server, topic: wakeups.Topic, queues: Sequence[str], on_wakeup: OnWakeup
-) -> threading.Event:
-    """Listens until the returned event is set."""
-    stop = threading.Event()
-    follow = partial(_listen, server, topic) if server.topology.has_pubsub else _poll
-    # A Cluster passes each message to every node, but one that hangs would silence all queues.
-    for neighbours in server.by_shard(queues):
-        critical_thread(f"delayq-{topic}-hints", partial(follow, neighbours, on_wakeup, stop))
-    return stop
+class WakeupListener(Service):
+    """Subscribes to a topic for the queues of one shard. While it cannot, it polls them."""
 
+    def __init__(
+        self, server: Server, topic: wakeups.Topic, queues: Sequence[str], on_wakeup: OnWakeup
+    ) -> None:
+        # Whoever is woken reports a Redis that is down, so only a refusal is a warning here.
+        super().__init__(f"{topic}-wakeups", Backoff(f"listen for {topic}", 1, logging.DEBUG))
+        self._refusal = Backoff(f"subscribe to {topic} wake-ups, so polling instead", _POLL_EVERY)
+        self._listen = partial(wakeups.listen, server, topic, queues, self._pass_on, self.closed)
+        self._has_pubsub = server.topology.has_pubsub
+        self._queues = queues
+        self._on_wakeup = on_wakeup
 
-def _listen(
-    server: Server,
-    topic: wakeups.Topic,
-    queues: Sequence[str],
-    on_wakeup: OnWakeup,
-    stop: threading.Event,
-) -> None:
-    # Those who are woken report a Redis that is down. Only a refused subscription is news here.
-    backoff = Backoff(f"listen for {topic}", longest_pause=1, level=logging.DEBUG)
-    refusal = Backoff(f"subscribe to {topic} hints, so polling instead", _POLL_EVERY)
-
-    def pass_on(queue: str) -> None:
-        backoff.reset()
-        refusal.reset()
-        on_wakeup(queue)
-
-    while not stop.is_set():
+    def run_once(self) -> float:
+        pause: float = _POLL_EVERY
         try:
-            wakeups.listen(server, topic, queues, pass_on, stop, math.ceil(between("ping")))
-        except BrokerError as error:
-            stop.wait((refusal if type(error) is BrokerError else backoff).failed(error))
-            for queue in queues:
-                on_wakeup(queue)
+            if self._has_pubsub:
+                self._listen(math.ceil(between("ping")))
+                return 0
+        except Exception as error:
+            pause = (self._refusal if type(error) is BrokerError else self.backoff).failed(error)
+        if not self.closed.wait(pause):
+            for queue in self._queues:
+                self._on_wakeup(queue)
+        return 0
+
+    def _pass_on(self, queue: str) -> None:
+        self.backoff.reset()
+        self._refusal.reset()
+        self._on_wakeup(queue)
 
 
-def _poll(queues: Sequence[str], on_wakeup: OnWakeup, stop: threading.Event) -> None:
-    while not stop.wait(_POLL_EVERY):
-        for queue in queues:
-            on_wakeup(queue)
+def listeners(
+    server: Server, topic: wakeups.Topic, queues: Sequence[str], on_wakeup: OnWakeup
+) -> list[WakeupListener]:
+    """One per shard. Any Cluster node has every message, but one that hangs would silence all."""
+    return [WakeupListener(server, topic, shard, on_wakeup) for shard in server.by_shard(queues)]
 
 
 def between(looks: str) -> float:

@@ -2,11 +2,8 @@
 
 import logging
 import math
-import threading
 import time
 from collections.abc import Callable
-
-from django.db import Error, reset_queries
 
 from ...broker import EventStream, Position, Server, StreamBusy
 from ...core.text import describe_error
@@ -15,87 +12,32 @@ from ...db.audit.consumer import store_pending
 from ...engine import pruning
 from ...exceptions import BrokerError
 from ..runtime.config import WorkerConfig
-from ..runtime.db_connections import close_databases
+from ..runtime.db_connections import close_databases, with_reconnect
 from ..runtime.logs import logger
-from ..runtime.service import Backoff
+from ..runtime.service import Backoff, Service, explain
 from ..runtime.threads import critical_thread
-from ..runtime.wakeups import start_listener
 from .recovery import RecoveryService
 
-# Waiting this long after a hint makes one transaction of what would be many.
-_GATHER = 0.1
-_CLOSE_DATABASES_AFTER = 5
+_CHECK_EVERY = 0.1
 # How long one queue, or pruning, may keep the others waiting.
 _TURN = 0.5
 _PRUNE_EVERY = 3600
 _FOLLOW_EVERY = 5
 
 
-class AuditWriter:
+class AuditWriter(Service):
+    batching_delay = 0.1  # makes one transaction of what would be many
+
     def __init__(self, config: WorkerConfig, server: Server) -> None:
+        super().__init__("audit", Backoff("store audit records", longest_pause=5))
         self._streams = {queue: EventStream(server, queue) for queue in config.queues}
+        self._recoveries = {queue: RecoveryService(server, queue) for queue in config.queues}
         self._pending = set(config.queues)
         self._is_sharded = server.topology.is_sharded
         self._prune_at = self._follow_at = 0.0
-        self._woken = threading.Event()
-        self._backoff = Backoff("store audit records", longest_pause=5)
-        self._closed = start_listener(server, "audit", config.queues, self._wake)
-        self._recoveries = {
-            queue: RecoveryService(server, queue, self._closed) for queue in config.queues
-        }
-        self._thread = critical_thread("delayq-auditor", self._run)
 
-    def finish(self, patience: float, give_up: Callable[[], bool]) -> str | None:
-        """Close, and store the events so far. Returns what went wrong, if anything did.
-
-        It gives up after `patience` seconds of errors, or when `give_up` says so.
-        """
-        self.close()
-        problems = ["There was no more time."]
-
-        def store_rest() -> None:
-            self._thread.join()
-            problems[:] = filter(None, (_store_rest(s, patience) for s in self._streams.values()))
-            close_databases()
-
-        thread = critical_thread("delayq-last-audit", store_rest)
-        while thread.is_alive() and not give_up():
-            thread.join(_GATHER)
-        return problems[0] if problems else None
-
-    def close(self) -> None:
-        self._closed.set()
-        self._woken.set()
-
-    def compare(self, queue: str, stored: Position) -> None:
-        """A flush sends no hint, nor does a failover behind a proxy that keeps its connections."""
-        known = self._streams[queue].last_stored
-        if known and not stored.follows(known):
-            self._wake(queue)
-
-    def _wake(self, queue: str) -> None:
-        self._pending.add(queue)
-        self._woken.set()
-
-    def _run(self) -> None:
-        while not self._closed.is_set():
-            self._woken.clear()
-            if self._closed.wait(self._round()):
-                break
-            if self._pending or time.monotonic() >= self._prune_at:
-                continue
-            self._sleep()
-            self._closed.wait(_GATHER)
-        close_databases()
-
-    def _sleep(self) -> None:
-        longest = min(recovery.look_at for recovery in self._recoveries.values()) - time.monotonic()
-        if not self._woken.wait(min(longest, _CLOSE_DATABASES_AFTER)):
-            close_databases()
-            self._woken.wait(longest - _CLOSE_DATABASES_AFTER)
-
-    def _round(self) -> float:
-        """Give each queue with events a turn, and return the seconds to pause afterwards."""
+    def run_once(self) -> float:
+        """Give each queue that has events a turn, and then give pruning one."""
         pause, error, now = 0.0, None, time.monotonic()
         self._pending.update(
             queue for queue, recovery in self._recoveries.items() if recovery.look_at <= now
@@ -113,16 +55,50 @@ class AuditWriter:
             except Exception as failure:
                 self._pending.add(queue)
                 error = failure
-        reset_queries()
         if isinstance(error, BrokerError) and self._is_sharded:
-            # The other nodes' jobs have only Redis until they are recorded.
-            return min(self._backoff.failed(error), 2 * _GATHER)
-        if error is not None:
+            # Keep the pause short: until they are recorded, the other shards' jobs have only Redis.
+            pause = min(self.backoff.failed(error), 2 * self.batching_delay)
+        elif error is not None:
+            raise error
+        else:
+            self._prune_for_a_turn()
+        self.closed.wait(pause)
+        if self._pending or time.monotonic() >= self._prune_at:
+            return 0
+        return min(recovery.look_at for recovery in self._recoveries.values()) - time.monotonic()
+
+    def finish(self, patience: float, give_up: Callable[[], bool]) -> str | None:
+        """Close, and store the events so far. Returns what went wrong, if anything did.
+
+        It gives up after `patience` seconds of errors, or when `give_up` says so.
+        """
+        self.close()
+        problems = ["There was no more time."]
+
+        def store_rest() -> None:
+            self.join()
+            problems[:] = filter(None, (_store_rest(s, patience) for s in self._streams.values()))
             close_databases()
-            return self._backoff.failed(describe_error(error))
-        self._backoff.reset()
-        self._prune_for_a_turn()
-        return pause
+
+        thread = critical_thread("delayq-last-audit", store_rest)
+        while thread.is_alive() and not give_up():
+            thread.join(_CHECK_EVERY)
+        return problems[0] if problems else None
+
+    def close(self) -> None:
+        super().close()
+        for recovery in self._recoveries.values():
+            recovery.close()
+
+    def compare(self, queue: str, stored: Position) -> None:
+        """A flush sends no hint, nor does a failover behind a proxy that keeps its connections."""
+        known = self._streams[queue].last_stored
+        if known and not stored.follows(known):
+            self.wake_queue(queue)
+
+    def wake_queue(self, queue: str) -> None:
+        self._pending.add(queue)
+        self.wake()
 
     def _follow_database(self) -> None:
         if time.monotonic() >= self._follow_at:
@@ -140,18 +116,13 @@ class AuditWriter:
                 recovery.remind()
         except Exception as error:
             close_databases()
-            logger.warning("Cannot prune old records and markers. %s", describe_error(error))
+            logger.warning("Cannot prune old records and markers. %s", explain(error))
         self._prune_at = now + _PRUNE_EVERY
 
 
 def _store_for_a_turn(stream: EventStream) -> bool:
     end = time.monotonic() + _TURN
-    try:
-        return store_pending(stream, lambda: time.monotonic() < end)
-    except Error:
-        # The database may only have dropped this connection while it was idle.
-        close_databases()
-        return store_pending(stream, lambda: time.monotonic() < end)
+    return with_reconnect(lambda: store_pending(stream, lambda: time.monotonic() < end))
 
 
 def _store_rest(stream: EventStream, patience: float) -> str | None:
@@ -167,7 +138,7 @@ def _store_rest(stream: EventStream, patience: float) -> str | None:
             _store_for_a_turn(stream)
             backoff.reset()
         except StreamBusy:
-            time.sleep(_GATHER)
+            time.sleep(_CHECK_EVERY)
         except Exception as error:
             close_databases()
             if backoff.seconds >= patience:

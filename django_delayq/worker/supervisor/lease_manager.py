@@ -4,11 +4,9 @@ import math
 import os
 import secrets
 import socket
-import threading
 import time
 from collections.abc import Callable
 from functools import partial
-from queue import SimpleQueue
 
 from ...broker import Leases, Position, PositionReader, Renewed, Server, WorkerProfile, monotonic
 from ...core import registry
@@ -20,10 +18,8 @@ from ..execution import outcomes
 from ..execution.attempt import timeout_error
 from ..reporting.reporter import Reporter
 from ..runtime.config import WorkerConfig
-from ..runtime.service import Backoff
+from ..runtime.service import Backoff, Service
 from ..runtime.shared_state import SharedState
-from ..runtime.threads import critical_thread, drain
-from ..runtime.wakeups import start_listener
 from .child_process import ChildExit
 from .liveness import ThreadLiveness
 from .spawn import owner_name
@@ -32,8 +28,10 @@ from .takeover_grace import TakeoverGrace
 _BLOCKED = "Its process was killed, because some job had blocked it past this one's timeout."
 
 
-class LeaseManager:
+class LeaseManager(Service):
     """A thread in the supervisor, since a task that holds the GIL would stall one in its child."""
+
+    is_critical = True
 
     def __init__(
         self,
@@ -44,6 +42,7 @@ class LeaseManager:
         shared_states: Callable[[], dict[str, SharedState]],
         stall: Callable[[], str],
     ) -> None:
+        super().__init__("leases")
         self.has_isolated_process = False
         self.has_poison_jobs = False
         self.awaits_take_over = False
@@ -66,75 +65,57 @@ class LeaseManager:
         self._unsettled: dict[str, list[ChildExit]] = {queue: [] for queue in config.queues}
         self._idle = {queue: IdleState(server.config) for queue in config.queues}
         self._graces = _graces(config, server)
-        # Only under IDLE_CHECK could another worker's lease begin and run out within a rest.
-        followed = config.queues if self._idle_check else ()
-        self._closed = start_listener(server, "lease", followed, self._wake)
+        self._must_renew = False
         self.liveness = ThreadLiveness()
-        self._mailbox: SimpleQueue[ChildExit | threading.Event] = SimpleQueue()
-        critical_thread("delayq-keeper", self._run)
+
+    def run_once(self) -> float:
+        stall = self._find_stall()
+        if self._must_renew or stall != self._stall:
+            self._must_renew, self._stall = False, stall
+            for idle in self._idle.values():
+                idle.wake()
+        found: list[Renewed] = []
+        pause = min(self._tend(leases, found) for leases in self._leases)
+        self.has_poison_jobs = any(renewed.has_poison_jobs for renewed in found)
+        self.awaits_take_over = any(renewed.silent_owners for renewed in found)
+        self.liveness.back_in(pause)
+        return pause
+
+    def wake(self) -> None:
+        """Ask for a pass that renews on every queue, even an idle one."""
+        self._must_renew = True
+        super().wake()
+
+    def flush(self, timeout: float) -> None:
+        self._must_renew = True
+        super().flush(timeout)
+
+    def end_rest(self, queue: str) -> None:
+        self._idle[queue].wake()
+
+    def clean_up(self) -> None:
+        self._position_reader.close()
 
     def look_after(self, owners: tuple[str, ...]) -> None:
         is_news = not set(owners) <= set(self._profile.owners)
         self._profile = self._profile._replace(owners=owners)
         if is_news:
             # The roster should name a process before it can die with a job.
-            self.catch_up(0)
+            self.wake()
 
     def announce_stop(self) -> None:
         self._profile = self._profile._replace(is_stopping=True)
-        self.catch_up(0)
+        self.wake()
 
     def sign_off(self, timeout: float) -> None:
         """Wait for a last round, which also takes the worker off the roster."""
         self._profile = self._profile._replace(has_left=True)
-        self.catch_up(timeout)
+        self.flush(timeout)
 
     def settle_after(self, child_exit: ChildExit) -> None:
-        self._mailbox.put(child_exit)
-
-    def catch_up(self, timeout: float) -> None:
-        """Wait for a whole round that starts after this call."""
-        done = threading.Event()
-        self._mailbox.put(done)
-        done.wait(timeout)
-
-    def close(self) -> None:
-        self._closed.set()
-        self.catch_up(0)
-
-    def _wake(self, queue: str) -> None:
-        self._idle[queue].wake()
-
-    def _run(self) -> None:
-        pause = 0.0
-        while True:
-            self.liveness.back_in(pause)
-            waiters = self._read_mail(pause)
-            if self._closed.is_set():
-                self._position_reader.close()
-                return
-            if (stall := self._find_stall()) != self._stall:
-                self._stall = stall
-                for idle in self._idle.values():
-                    idle.wake()
-            found: list[Renewed] = []
-            pause = min(self._tend(leases, found) for leases in self._leases)
-            self.has_poison_jobs = any(renewed.has_poison_jobs for renewed in found)
-            self.awaits_take_over = any(renewed.silent_owners for renewed in found)
-            for waiter in waiters:
-                waiter.set()
-
-    def _read_mail(self, timeout: float) -> list[threading.Event]:
-        waiters = []
-        for message in drain(self._mailbox, timeout):
-            for idle in self._idle.values():
-                idle.wake()
-            if isinstance(message, ChildExit):
-                for child_exits in self._unsettled.values():
-                    child_exits.append(message)
-            else:
-                waiters.append(message)
-        return waiters
+        for child_exits in self._unsettled.values():
+            child_exits.append(child_exit)
+        self.wake()
 
     def _tend(self, leases: Leases, found: list[Renewed]) -> float:
         """See to one queue, and return the seconds until it needs seeing to again."""

@@ -5,14 +5,11 @@ import time
 from collections.abc import Sequence
 from functools import partial
 
-from django.db import Error, reset_queries
-
-from ...core.text import describe_error
 from ...db.outbox import aliases, table
 from ...db.outbox.relay import relay
-from ..runtime.db_connections import close_databases
+from ..runtime.db_connections import close_databases, with_reconnect
 from ..runtime.logs import logger
-from ..runtime.service import Backoff
+from ..runtime.service import Backoff, Service
 from ..runtime.threads import critical_thread
 
 _EVERY = 1
@@ -21,48 +18,31 @@ _THOROUGH_EVERY = 60
 _BACKLOG = 100
 
 
-class OutboxRelay:
+class OutboxRelay(Service):
     """One thread per database, so that one which hangs holds up no other.
 
     A queue that has a backlog, or has just failed, gets a further thread for its round.
     """
 
     def __init__(self, queues: Sequence[str], alias: str) -> None:
+        backoff = Backoff(f"relay the outbox of the database {alias!r}", longest_pause=_EVERY)
+        super().__init__(f"relay-{alias}", backoff)
         self._alias = alias
         self._thorough_at = dict.fromkeys(queues, time.monotonic() + _THOROUGH_EVERY)
         self._threads: dict[str, threading.Thread] = {}
         self._failures: dict[str, Exception] = {}
-        self._backoff = Backoff(f"relay the outbox of the database {alias!r}", longest_pause=_EVERY)
-        self._closed = threading.Event()
-        critical_thread(f"delayq-relay-{alias}", self._run)
 
-    def close(self) -> None:
-        self._closed.set()
+    def start(self, delay: float = 0) -> None:
+        super().start(_EVERY)  # The children relay as they start.
 
-    def _run(self) -> None:
-        pause = float(_EVERY)
-        while not self._closed.wait(pause):
-            try:
-                self._round_on_any_connection()
-                failure = next(iter(self._failures.copy().values()), None)
-            except Exception as error:
-                close_databases()
-                failure, self._thorough_at = error, dict.fromkeys(self._thorough_at, 0)
-            if failure:
-                pause = self._backoff.failed(describe_error(failure))
-            else:
-                self._backoff.reset()
-                pause = _EVERY
-            reset_queries()
-        close_databases()
-
-    def _round_on_any_connection(self) -> None:
+    def run_once(self) -> float:
         try:
-            self._round()
-        except Error:
-            # The database may only have dropped this connection while it was idle.
-            close_databases()
-            self._round()
+            with_reconnect(self._round)
+        except Exception:
+            self._thorough_at = dict.fromkeys(self._thorough_at, 0)
+            raise
+        failure = next(iter(self._failures.copy().values()), None)
+        return self.backoff.failed(failure) if failure else _EVERY
 
     def _round(self) -> None:
         if not aliases.has_table(self._alias):
@@ -95,7 +75,7 @@ class OutboxRelay:
         close_databases()
         if held_back:
             # Rows that a full Redis holds back must not keep a thread busy for good.
-            self._closed.wait(time.monotonic() - started)
+            self.closed.wait(time.monotonic() - started)
 
     def _relay(self, queue: str, thorough: bool) -> int:
         """Returns how many rows are still waiting."""

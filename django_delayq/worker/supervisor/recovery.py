@@ -1,20 +1,19 @@
 """Puts lost jobs back while the worker goes on: unasked, if Redis is provably the same."""
 
 import math
-import threading
 import time
+from contextlib import suppress
 
 from django.db import reset_queries
 
 from ...broker import Condition, EventStream, Server, find_damage
-from ...core.text import counted, describe_error
+from ...core.text import counted
 from ...db.audit import checkpoints, installations, lost_jobs
 from ...engine.recovery.restore import Restored, restore_queue
 from ..runtime import wakeups
 from ..runtime.db_connections import close_databases
 from ..runtime.logs import logger
-from ..runtime.service import Backoff
-from ..runtime.threads import critical_thread
+from ..runtime.service import Backoff, Service
 
 # A queue that keeps changing is searched for evicted keys this often between two idle looks.
 # IDLE_CHECK does not make that rarer, since the queue is not idle.
@@ -27,17 +26,15 @@ class _Closed(Exception):
     """The worker is stopping. Another one goes on from here."""
 
 
-class RecoveryService:
+class RecoveryService(Service):
     """For one queue. A restore can take minutes, so it gets a thread while it lasts."""
 
-    def __init__(self, server: Server, queue: str, closed: threading.Event) -> None:
+    def __init__(self, server: Server, queue: str) -> None:
+        super().__init__(f"recovery-{queue}", Backoff(f"restore the lost jobs of {queue}"))
         self._stream = EventStream(server, queue)
         self._server = server
         self.look_at = 0.0  # when to call `look` again, even without a hint
         self._queue = queue
-        self._closed = closed
-        self._lock = threading.Lock()
-        self._is_wanted = self._is_running = False
         self._checked_at = self._repaired_at = -math.inf
         self._pause = 0.0
 
@@ -46,11 +43,7 @@ class RecoveryService:
         checkpoint = checkpoints.read(self._queue)
         is_urgent = checkpoint.is_mending or self._is_damaged(condition)
         if is_urgent or (checkpoint.has_lost_jobs and installations.restores_unasked()):
-            with self._lock:
-                self._is_wanted = True
-                if not self._is_running:
-                    self._is_running = True
-                    critical_thread(f"delayq-restore-{self._queue}", self._run)
+            self.wake()
 
     def remind(self) -> None:
         if not installations.restores_unasked() and (reminder := lost_jobs.reminder(self._queue)):
@@ -72,39 +65,22 @@ class RecoveryService:
         since = time.monotonic() - self._repaired_at
         is_repeat = since < 3 * _LONGEST_PAUSE
         self._pause = min(max(2 * self._pause, 1), _LONGEST_PAUSE) if is_repeat else 0
-        if self._closed.wait(max(0, self._pause - since)):
+        if self.closed.wait(max(0, self._pause - since)):
             raise _Closed
         self._repaired_at = time.monotonic()
 
-    def _run(self) -> None:
-        backoff = Backoff(f"restore the lost jobs of {self._queue}")
-        while self._take_wish():
-            try:
-                if find_damage(self._server, self._queue):
-                    self._pause_before_repair()
-                is_unasked = installations.restores_unasked()
-                restored = restore_queue(
-                    self._stream, urgent_only=not is_unasked, on_progress=self._go_on
-                )
-            except _Closed:
-                continue
-            except Exception as error:
-                self._is_wanted = True
-                close_databases()
-                self._closed.wait(backoff.failed(describe_error(error)))
-                continue
-            backoff.reset()
+    def run_once(self) -> float:
+        with suppress(_Closed):
+            if find_damage(self._server, self._queue):
+                self._pause_before_repair()
+            only_urgent = not installations.restores_unasked()
+            restored = restore_queue(self._stream, urgent_only=only_urgent, on_progress=self._go_on)
             if count := restored.jobs.total():
                 logger.warning("Restored %s of the queue %s.", counted(count, "job"), self._queue)
         close_databases()
-
-    def _take_wish(self) -> bool:
-        with self._lock:
-            self._is_running = self._is_wanted and not self._closed.is_set()
-            self._is_wanted = False
-            return self._is_running
+        return math.inf
 
     def _go_on(self, restored: Restored) -> None:
         reset_queries()
-        if self._closed.is_set():
+        if self.closed.is_set():
             raise _Closed

@@ -1,5 +1,6 @@
 """`--reload`: restarts the worker when the project's code changes."""
 
+import math
 import os
 import sysconfig
 import time
@@ -12,16 +13,17 @@ from django.apps import apps
 from django.utils import autoreload
 
 from ..runtime.logs import log_executor, logger
-from ..runtime.threads import critical_thread
+from ..runtime.service import Backoff, Service
 from . import spawn
 
 _LOOK_EVERY = 0.5
 
 
-class Reloader:
+class Reloader(Service):
     """Unlike runserver's, it lets running jobs finish, and waits while the new code is broken."""
 
     def __init__(self) -> None:
+        super().__init__("reloader", Backoff("watch the code for changes"))
         self.triggered = False
         self._files = autoreload.StatReloader()
         # A module that only a task imports is never loaded in the supervisor.
@@ -36,14 +38,16 @@ class Reloader:
             os.waitpid(-1, os.WNOHANG)
 
     def watch(self, stop_worker: Callable[[], None]) -> None:
-        def run() -> None:
-            while not ((path := self._changed_file()) and _project_starts(path)):
-                time.sleep(_LOOK_EVERY)
-            logger.info("%s changed, so the worker restarts.", path)
-            self.triggered = True
-            stop_worker()
+        self._stop_worker = stop_worker
+        self.start()
 
-        critical_thread("delayq-reloader", run)
+    def run_once(self) -> float:
+        if not ((path := self._changed_file()) and _project_starts(path)):
+            return _LOOK_EVERY
+        logger.info("%s changed, so the worker restarts.", path)
+        self.triggered = True
+        self._stop_worker()
+        return math.inf
 
     def restart(self) -> NoReturn:
         log_executor().flush(1)

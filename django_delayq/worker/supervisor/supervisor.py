@@ -18,7 +18,9 @@ from ..reporting.reporter import Reporter
 from ..runtime.config import STOP_SIGNALS, WorkerConfig, WorkerError
 from ..runtime.db_connections import uses_database
 from ..runtime.logs import logger
+from ..runtime.service import Service
 from ..runtime.shared_state import KILL_AFTER, SharedState
+from ..runtime.wakeups import listeners
 from .audit_writer import AuditWriter
 from .child_process import ChildProcess
 from .lease_manager import LeaseManager
@@ -43,20 +45,15 @@ class Supervisor:
         self._config = config
         self._status = status
         self._lease = server.config.lease
-        self._reporter = Reporter(config.verbosity, watched=config.queues)
-        self._audit_writer = AuditWriter(config, server) if uses_database() else None
-        on_position = (
-            self._audit_writer.compare if self._audit_writer else partial(_announce_loss, {})
-        )
         self._children: list[ChildProcess] = []
         self._stalls = Stalls()
+        self._reporter = Reporter(config.verbosity, watched=config.queues)
+        self._audit_writer = audit = AuditWriter(config, server) if uses_database() else None
+        on_position = audit.compare if audit else partial(_announce_loss, {})
         self._lease_manager = LeaseManager(
             config, server, self._reporter, on_position, self._shared_states, self._describe_stall
         )
-        # A burst's children relay what there is before they claim.
-        self._relays = [
-            OutboxRelay(config.queues, alias) for alias in with_outbox() if not config.burst
-        ]
+        self._services = list(self._list_services(server))
         self._wanted = config.processes
         self._has_served = False
         self._failed_starts = 0
@@ -68,6 +65,25 @@ class Supervisor:
         self._wake_up, self._waker = socket.socketpair()
         self._waker.setblocking(False)
 
+    def _list_services(self, server: Server) -> Iterator[Service]:
+        """All the supervisor's background work. `run` starts these services, and closes them."""
+        queues = self._config.queues
+        # Renews leases and the heartbeat, and settles the jobs of processes that are gone.
+        yield self._lease_manager
+        if server.config.idle_check:
+            # Wakes it for another worker's lease, which could otherwise expire within a rest.
+            yield from listeners(server, "lease", queues, self._lease_manager.end_rest)
+        # Sends job counts to Redis, and samples the queues' depths.
+        yield self._reporter.metrics
+        if self._audit_writer:
+            # Stores events as records and prunes old ones. After a loss it wakes a RecoveryService.
+            yield self._audit_writer
+            # Wakes it when a queue has new events.
+            yield from listeners(server, "audit", queues, self._audit_writer.wake_queue)
+        if not self._config.burst:
+            # Sends the outbox rows that callers could not. In a burst, the children do that.
+            yield from (OutboxRelay(queues, alias) for alias in with_outbox())
+
     def stop(self) -> None:
         """Any thread, or a signal handler, may call this."""
         self._stop_asked = True
@@ -76,6 +92,8 @@ class Supervisor:
 
     def run(self) -> None:
         with self._stopping_on_signals(), closing(self):
+            for service in self._services:
+                service.start()
             try:
                 self._serve()
             finally:
@@ -84,10 +102,11 @@ class Supervisor:
 
     def close(self) -> None:
         """The process may live on, as when a long-lived program calls for a burst."""
-        threads = self._lease_manager, self._audit_writer, self._reporter, *self._relays
-        for part in (*threads, self._wake_up, self._waker):
-            if part is not None:
-                part.close()
+        for service in self._services:
+            service.close()
+        self._reporter.close()
+        self._wake_up.close()
+        self._waker.close()
 
     def _serve(self) -> None:
         if self._config.burst:
@@ -107,9 +126,7 @@ class Supervisor:
 
     def _wait_for_lease_manager(self) -> None:
         self._status.back_in(self._lease)
-        self._lease_manager.catch_up(
-            min(self._lease, max(0, self._config.stop_at - time.monotonic()))
-        )
+        self._lease_manager.flush(min(self._lease, max(0, self._config.stop_at - time.monotonic())))
 
     def _start_missing(self) -> None:
         if time.monotonic() < self._next_start:
