@@ -16,10 +16,11 @@ from .commands import (
     Restore,
     Target,
 )
-from .connection.client import Argument, Client, Origin, ScriptRunner, Server
+from .connection.client import Client, Origin, ScriptRunner, Server
 from .connection.clock import monotonic
 from .connection.disposable import erase_test_keys, server_for
 from .connection.identity import Identity
+from .connection.topology import Argument
 from .deliveries import Deliveries, DeliveryStep, ReadSnapshot, Receipt, Refused
 from .dependencies import Dependencies, Ending, Notification, UnresolvedJob
 from .event_stream import EventBatch, EventStream, StreamBusy
@@ -36,88 +37,6 @@ from .schedules import Watermarks
 from .server_info import ServerInfo, server_info, server_infos
 from .wire import describe_limits
 from .workers import Worker, WorkerProfile, WorkerRegistry
-
-__all__ = [
-    "BINS",
-    "BOUNDS",
-    "MAX_BATCH",
-    "OTHER",
-    "Argument",
-    "Bucket",
-    "Cancel",
-    "ClaimPermit",
-    "Claims",
-    "Client",
-    "Command",
-    "Condition",
-    "Cursor",
-    "Deliveries",
-    "DeliveryStep",
-    "Dependencies",
-    "DirectEnqueue",
-    "Discard",
-    "Ending",
-    "Enqueue",
-    "EventBatch",
-    "EventStream",
-    "ExchangeResult",
-    "Identity",
-    "Inspection",
-    "Leases",
-    "Listing",
-    "ListingEntry",
-    "LossCheck",
-    "MetricsStore",
-    "Notification",
-    "Origin",
-    "Owner",
-    "Ownership",
-    "PauseState",
-    "Pauses",
-    "Period",
-    "Position",
-    "PositionReader",
-    "QueueCounts",
-    "QueueStore",
-    "RateWindows",
-    "ReadSnapshot",
-    "Receipt",
-    "Refused",
-    "Renewed",
-    "Replay",
-    "ReplayRequest",
-    "Reschedule",
-    "Restore",
-    "ScriptRunner",
-    "Server",
-    "ServerInfo",
-    "Stage",
-    "Start",
-    "StreamBusy",
-    "SyncStatus",
-    "Target",
-    "TaskMetrics",
-    "Timing",
-    "Totals",
-    "UnresolvedJob",
-    "Watermarks",
-    "Worker",
-    "WorkerProfile",
-    "WorkerRegistry",
-    "check_for_loss",
-    "describe_limits",
-    "erase_test_keys",
-    "find_damage",
-    "get_server",
-    "get_store",
-    "in_batches",
-    "jobs_of",
-    "merged",
-    "monotonic",
-    "rebuild",
-    "server_info",
-    "server_infos",
-]
 
 
 def get_server() -> Server:

@@ -8,7 +8,8 @@ from ..core import fields
 from ..core.job import StoredJob
 from ..core.time_values import When
 from . import wire
-from .connection.client import Argument, ScriptRunner
+from .connection.client import ScriptRunner
+from .connection.topology import Argument
 
 
 class Target(NamedTuple):

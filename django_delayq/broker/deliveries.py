@@ -5,8 +5,9 @@ from typing import NamedTuple
 
 from ..exceptions import DelayQError, RedisFull
 from .commands import Command, Enqueue, Restore
-from .connection.client import Argument, Origin, ScriptRunner, Server
+from .connection.client import Origin, ScriptRunner, Server
 from .connection.clock import monotonic
+from .connection.topology import Argument
 from .loss_check import Position, SyncStatus
 
 

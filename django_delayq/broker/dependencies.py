@@ -6,7 +6,8 @@ from typing import Any, NamedTuple, TypeVar
 from ..core.job import State, StoredJob
 from . import wire
 from .batching import in_batches
-from .connection.client import Argument, ScriptRunner
+from .connection.client import ScriptRunner
+from .connection.topology import Argument
 
 T = TypeVar("T")
 

@@ -5,12 +5,10 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ...exceptions import BrokerError, BrokerUnavailable
-
-if TYPE_CHECKING:
-    from .client import Argument, ClientPool
+from .topology import Argument
 
 # A failure that comes sooner, such as a refused connection, costs less than missing a recovery.
 _SLOW_SECONDS = 0.1
@@ -19,8 +17,8 @@ _SLOW_SECONDS = 0.1
 class Breaker:
     """After a slow failure, calls fail at once until a thread finds that Redis answers again."""
 
-    def __init__(self, clients: "ClientPool", shard_of: Callable[[str], str]) -> None:
-        self._clients = clients
+    def __init__(self, run: Callable[..., Any], shard_of: Callable[[str], str]) -> None:
+        self._run = run
         self._shard_of = shard_of
         self._lock = threading.Lock()
         self._reason = ""
@@ -29,12 +27,12 @@ class Breaker:
     def is_open(self, queue: str) -> bool:
         return bool(self._open_in) and self._open_in.get(self._shard_of(queue)) == os.getpid()
 
-    def run(self, name: str, queue: str, *arguments: "Argument", sender: str | None = None) -> Any:
+    def run(self, name: str, queue: str, *arguments: Argument, sender: str | None = None) -> Any:
         if self.is_open(queue):
             raise BrokerUnavailable(self._reason)
         started = time.monotonic()
         try:
-            return self._clients.run(name, queue, *arguments, sender=sender)
+            return self._run(name, queue, *arguments, sender=sender)
         except BrokerUnavailable as error:
             if time.monotonic() - started >= _SLOW_SECONDS:
                 self._open(queue, str(error))
@@ -61,7 +59,7 @@ class Breaker:
             while True:
                 started = time.monotonic()
                 with suppress(BrokerError):
-                    self._clients.run("read_clock", queue)
+                    self._run("read_clock", queue)
                     return
                 if time.monotonic() - started < _SLOW_SECONDS:
                     return

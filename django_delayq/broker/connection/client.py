@@ -16,8 +16,7 @@ from .clock import Clock, monotonic
 from .identity import OPEN_TO_ALL, Identity
 from .replicas import AWAITED, Replicas
 from .scripts import script
-from .topology import Argument as Argument
-from .topology import Connection, Node, Topology
+from .topology import Argument, Connection, Node, Topology
 
 _FAIL_FAST_SECONDS = 1
 _MAX_TRIES = 10
@@ -231,12 +230,13 @@ class Server:
         self.address = endpoint.describe(config)
         self.full_address = endpoint.describe_with_machine(config)
         self.topology = topology or endpoint.make_topology(config)
-        self.replicas = Replicas(self, self.topology.replicas) if self.topology.replicas else None
+        waits = self.topology.replicas > 0
+        self.replicas = Replicas(config, self.address, self.shard) if waits else None
         self.identity = Identity()
         self._clocks: dict[str, Clock] = {}
         self.clients = ClientPool(self)
         # For callers who can turn to the outbox, and should do so soon.
-        self.breaker = Breaker(ClientPool(self, _FAIL_FAST_SECONDS), self.shard)
+        self.breaker = Breaker(ClientPool(self, _FAIL_FAST_SECONDS).run, self.shard)
 
     def key(self, queue: str, name: str) -> str:
         return f"{self.config.prefix}:{{{queue}}}:{name}"

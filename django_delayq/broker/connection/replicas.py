@@ -2,13 +2,12 @@
 
 import math
 import time
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable
+from typing import Any, Protocol
 
+from ...core.conf import Config
 from ...exceptions import BrokerUnavailable
 from .topology import Argument
-
-if TYPE_CHECKING:
-    from .client import Client, Server
 
 # Writes past the outbox; and the events whose storing deletes the outbox's rows.
 AWAITED = frozenset({"enqueue", "enqueue_plain", "cancel", "reschedule", "offer_events"})
@@ -18,16 +17,24 @@ _WAIT_MILLIS = 500
 _SHORT_FOR = 5
 
 
+class _Client(Protocol):
+    unanswered: int
+
+    def run(self, name: str, queue: str, number: int, *arguments: Argument) -> Any: ...
+
+    def wait_for_replicas(self, count: int, millis: int) -> int: ...
+
+
 class Replicas:
-    def __init__(self, server: "Server", count: int) -> None:
-        self._server = server
-        self._count = count
+    def __init__(self, config: Config, address: str, shard_of: Callable[[str], str]) -> None:
+        self._count = config.wait
+        self._records_all_jobs = config.audit == "all"
+        self._address = address
+        self._shard_of = shard_of
         self._short_until: dict[str, float] = {}
 
-    def run(
-        self, client: "Client", name: str, queue: str, number: int, *arguments: Argument
-    ) -> Any:
-        shard = self._server.shard(queue)
+    def run(self, client: _Client, name: str, queue: str, number: int, *arguments: Argument) -> Any:
+        shard = self._shard_of(queue)
         is_short = time.monotonic() < self._short_until.get(shard, -math.inf)
         if is_short and name.startswith("enqueue"):
             raise self._shortage("a moment ago, so this one was not sent")
@@ -35,7 +42,7 @@ class Replicas:
         if name == "offer_events" and reply[0] != b"batch":
             return reply
         # Where every job gets a record, that takes the place of its row, and should not be held up.
-        is_optional = name == "offer_events" and self._server.config.audit == "all"
+        is_optional = name == "offer_events" and self._records_all_jobs
         if is_optional and is_short:
             return reply
         if client.wait_for_replicas(self._count, _WAIT_MILLIS) >= self._count:
@@ -49,6 +56,6 @@ class Replicas:
 
     def _shortage(self, detail: str) -> BrokerUnavailable:
         return BrokerUnavailable(
-            f'Redis at {self._server.address} did not get a write to DELAYQ["WAIT"] = '
+            f'Redis at {self._address} did not get a write to DELAYQ["WAIT"] = '
             f"{self._count} of its replicas {detail}."
         )
