@@ -17,7 +17,7 @@ REQUIRE_PYTHON = $(PYTHON) $(NEW_ENOUGH) 2>/dev/null || { \
 	exit 1; \
 }
 
-.PHONY: help venv demo test lint matrix bench chaos messages
+.PHONY: help venv demo test lint matrix bench chaos messages script
 
 help:
 	@echo 'make demo    run the example shop, a worker and a private Redis'
@@ -33,6 +33,7 @@ help:
 	@echo '             (ARGS="--against COMMIT" compares it with an earlier commit)'
 	@echo 'make chaos   check that 100,000 jobs survive kills, outages and data loss (ARGS=--help)'
 	@echo 'make messages  bring the translations up to date and compile them (needs GNU gettext)'
+	@echo 'make script NAME=exchange  print a Lua script as Redis receives it'
 	@echo 'make venv    only set up .venv'
 	@echo
 	@echo 'All but matrix set up .venv first. PYTHON=python3.13 picks the interpreter for a new one.'
@@ -69,6 +70,9 @@ chaos: $(INSTALLED)
 messages: $(INSTALLED)
 	cd django_delayq && ../$(BIN)/django-admin makemessages --all --no-location --no-obsolete --no-wrap
 	cd django_delayq && ../$(BIN)/django-admin compilemessages
+
+script: $(INSTALLED)
+	@$(BIN)/python -c 'from django_delayq.broker.connection.scripts import script; print(script("$(NAME)").source.decode(), end="")'
 
 # A working environment is updated in place, since a demo or an editor may be using it.
 # Even an editable install copies the pytest plugin.
