@@ -43,15 +43,15 @@ class DelayQConfig(AppConfig):
 
 
 def _erase_test_keys_after_flush(sender: AppConfig, using: str, **kwargs: object) -> None:
-    """A flush sends post_migrate without a plan, once for each app that has models."""
-    # Only for the first of them, so that the jobs which later receivers enqueue are kept.
+    """Erase a test's Redis keys on a flush, which sends post_migrate with no plan for each app."""
+    # Erase only for the first app, so that the jobs which later receivers enqueue are kept.
     first = next(app for app in apps.get_app_configs() if app.models_module)
     if "plan" not in kwargs and sender is first and using == key_spaces.main_alias():
         erase_test_keys()
 
 
 def _load_task_backends() -> bool:
-    """Whether TASKS may use DelayQBackend. Only loading a class shows that it derives from that."""
+    """Import the backends in TASKS, and return whether any may derive from DelayQBackend."""
     tasks = getattr(settings, "TASKS", None)
     # Before Django 6, a project may have a setting of that name for a purpose of its own.
     entries = tasks.values() if isinstance(tasks, Mapping) else ()
@@ -60,7 +60,7 @@ def _load_task_backends() -> bool:
         try:
             import_string(path)
         except ImportError:
-            # Django reports the others, but it may lack the framework that would report this one.
+            # Django reports other backends' errors. Ours may mean that its framework is missing.
             if path.startswith(f"{__package__}."):
                 raise
     return bool(paths) and f"{__package__}.backend" in sys.modules

@@ -90,7 +90,7 @@ def _engine_messages(config: Config) -> Iterator[CheckMessage]:
 
 
 def _databases_in_use(config: Config) -> list[str]:
-    """Those that are sure to be used. Another one's outbox is, only once a caller writes to it."""
+    """The databases that are sure to be used. Others' outboxes are used only when written to."""
     aliases = {declaration.options.atomic for declaration in registry.declarations()}
     if registry.keeps_records():
         aliases.add(tables.records_alias())

@@ -18,7 +18,7 @@ class InvalidOption(DelayQError, ValueError):
 
 
 class SerializationError(DelayQError):
-    """A value cannot be carried to or from a worker unchanged."""
+    """A value cannot be sent to or from a worker unchanged."""
 
 
 class BrokerError(DelayQError):
@@ -28,7 +28,7 @@ class BrokerError(DelayQError):
 class BrokerUnavailable(BrokerError):
     """Redis is unreachable, full or not accepting writes."""
 
-    # The sender and the number of the write, if it may have been applied all the same.
+    # The write's sender and sequence number, if Redis may have applied it despite the error.
     _origin: tuple[str, int] | None = None
 
 
@@ -63,21 +63,21 @@ class RetryAfter(DelayQError):
 class JobTimeout(BaseException):
     """Raised inside a task whose time is up.
 
-    Like KeyboardInterrupt it is no Exception, so that a task's `except Exception` cannot
+    Like KeyboardInterrupt it is not an Exception, so that a task's `except Exception` cannot
     swallow it by accident.
     """
 
 
 class RedisFull(BrokerUnavailable):
-    """Redis is at its maxmemory, and takes only what needs no room."""
+    """Redis is at its maxmemory, and accepts only commands that need no more memory."""
 
 
 class AccessDenied(BrokerUnavailable):
-    """Waiting will not help: the credentials are wrong."""
+    """Redis refused the credentials. Retrying will not help."""
 
 
 class ForeignRedis(BrokerUnavailable):
-    """Waiting will not help: the jobs in Redis belong to another database."""
+    """The jobs in Redis belong to another database. Retrying will not help."""
 
 
 class UnknownTask(DelayQError):
@@ -85,7 +85,7 @@ class UnknownTask(DelayQError):
 
 
 class WorkerLost(DelayQError):
-    """The process that ran the job ended without a word."""
+    """The process that ran the job died without reporting an outcome."""
 
 
 class PrerequisiteFailed(DelayQError):

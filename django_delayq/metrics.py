@@ -41,10 +41,10 @@ _Tasks = Mapping[tuple[str, str], Totals]
 
 
 class Collector(prometheus.Collector):
-    """For a registry that the project already serves."""
+    """Collects the queues' metrics, for a Prometheus registry that the project already serves."""
 
     def describe(self) -> Iterator[Metric]:
-        """Without this, registering would collect, and so wait for Redis."""
+        """List the metrics. Without this, registering would collect them, and wait for Redis."""
         yield from _redis_metrics({}, {})
         yield from _outbox_metrics({})
 
@@ -58,7 +58,7 @@ class Collector(prometheus.Collector):
 @never_cache
 @require_safe
 def metrics_view(request: HttpRequest, token: str | EllipsisType = ...) -> HttpResponse:
-    """With `{"token": ...}` in its URL pattern, it answers only to that bearer token."""
+    """Serve the metrics. With `{"token": ...}` in its URL pattern, require that bearer token."""
     if token is not ... and not _has_token(request, token):
         return HttpResponse(status=401, headers={"WWW-Authenticate": "Bearer"})
     own = CollectorRegistry()
@@ -91,7 +91,7 @@ def _read_redis(queues: Sequence[str]) -> tuple[dict[str, QueueStats], _Tasks]:
     stats = {}
     try:
         for queue in queues:
-            # First, since the breaker gives up on a silent Redis well before Prometheus does.
+            # Read through the breaker first: it times out well before Prometheus does.
             totals = MetricsStore(get_server().breaker, queue).totals()
             tasks.update({(queue, task): totals[task] for task in totals})
             stats[queue] = get_store(queue).stats()

@@ -1,1 +1,4 @@
-"""What users call: tasks, jobs, queues and the running job."""
+"""What users call: tasks, jobs, queues and the running job.
+
+A job begins in `task`, is encoded in `enqueue`, and goes on to `engine.submit`.
+"""

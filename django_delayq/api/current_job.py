@@ -21,12 +21,12 @@ class CurrentJob:
 
     @property
     def id(self) -> str:
-        """The same for every attempt, which makes it an idempotency key."""
+        """The job's id. It is the same for every attempt, so it can be an idempotency key."""
         return self._job.id
 
     @property
     def task(self) -> str:
-        """The name that the job was enqueued under."""
+        """The task name that the job was enqueued under."""
         return self._job.task
 
     @property
@@ -35,7 +35,7 @@ class CurrentJob:
 
     @property
     def attempt(self) -> int:
-        """Counted from 1, and on through replays."""
+        """The number of this attempt, from 1. A replay does not reset it."""
         return self._job.attempts
 
     @property
@@ -49,7 +49,7 @@ class CurrentJob:
 
     @property
     def tick(self) -> datetime | None:
-        """The tick that made this job, if one did. No retry or replay moves it."""
+        """The scheduled time that made this job, if any. Retries and replays keep it."""
         tick = self._job.get(fields.TICK)
         return None if tick is None else from_millis(int(tick))
 
@@ -67,7 +67,7 @@ class CurrentJob:
         return await sync_to_async(self.results)()
 
     def progress(self, done: float, total: float | None, note: str = "") -> None:
-        """Show on the job's page how far it has come. It never waits, so call it as you like."""
+        """Report progress to the job's admin page. It never blocks, so it may be called often."""
         progress.report(self._job, done, total, note)
 
     async def aprogress(self, done: float, total: float | None, note: str = "") -> None:

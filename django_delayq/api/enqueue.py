@@ -1,4 +1,4 @@
-"""Turns calls of a task into jobs."""
+"""Turns calls of a task into jobs: encodes the arguments, runs the hooks, and submits them."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, nullcontext
@@ -22,13 +22,13 @@ from ..engine.submit import Replies, add_now, choose_database, submit
 from ..exceptions import InvalidOption, SerializationError
 from .job import Job
 
-# Outside a transaction, a commit takes batches until it has this many, or this many bytes.
+# Outside a transaction, enqueue_many() commits after this many batches or this many bytes.
 _BATCHES_PER_COMMIT = 10
 _BYTES_PER_COMMIT = 1024 * 1024
 
 
 class Enqueuer:
-    """For one task with one set of options. What its calls have in common is worked out once."""
+    """Enqueues one task with one set of options, and computes what its calls share only once."""
 
     def __init__(self, declaration: Declaration, options: Options) -> None:
         self._declaration = declaration
@@ -39,7 +39,7 @@ class Enqueuer:
         self._direct = DirectEnqueue(options.queue, self._command) if options.key is None else None
 
     def prepare(self, args: Sequence[object], kwargs: Mapping[str, object]) -> bytes:
-        """Check and encode a call now, so that errors reach the caller and later changes do not."""
+        """Check and encode a call now, so the caller gets any error and may reuse the arguments."""
         return self._encode(args, kwargs, get_config().max_payload)
 
     def _encode(self, args: Sequence[object], kwargs: Mapping[str, object], limit: int) -> bytes:
@@ -107,7 +107,7 @@ class Enqueuer:
             raise
 
     def _needs_row(self) -> bool:
-        """Whether Redis must not be alone in knowing of the job until it has a record."""
+        """Whether the job needs an outbox row, to survive a Redis loss before it has a record."""
         return self._options.audit_level == "all" and get_config().outbox is not False
 
     def _submit(self, alias: str, batches: Sequence[Sequence[bytes]]) -> list[Job]:
@@ -122,6 +122,7 @@ class Enqueuer:
         return jobs
 
     def _send(self, alias: str, new_jobs: list[list[tuple[str, bytes]]], jobs: list[Job]) -> None:
+        """Send batches of (token, payload): straight to Redis if that is safe, else by `submit`."""
         options = self._options
         if options.after:
             prerequisites.register(options, [job.id for job in jobs])
@@ -140,7 +141,7 @@ class Enqueuer:
         elsewhere.pop(queue, None)
         command = self._command._replace(jobs=new_jobs)
         operations = [Operation(queue, command, elsewhere if keeps else {})]
-        # A job that has the key in a queue which the task has left must hear of its successor.
+        # A queue that the task has left may still have a job with this key, which is superseded.
         for earlier_queue, earlier_names in elsewhere.items():
             successor = ids.join(queue, new_jobs[0][0])
             cancel = Cancel(Target(str(key), earlier_names), successor, only_running=keeps)
@@ -172,7 +173,7 @@ def _argument_name(declaration: Declaration, argument: int | str | None) -> str:
 
 @contextmanager
 def _wrapped(options: Options, jobs: list[Job]) -> Iterator[None]:
-    """The hooks' `wrap_enqueue`, round a block that adds to `jobs`."""
+    """Run the hooks' `wrap_enqueue` around a block that adds to `jobs`."""
     call, is_done = hooks.EnqueueCall(options.name, options.queue), False
     try:
         with ExitStack() as stack:

@@ -1,4 +1,4 @@
-"""Handles on a job and on a business key. They hold no state: each read asks again."""
+"""Handles on a job and on a key. They hold no state: every read looks the job up again."""
 
 import asyncio
 import logging
@@ -26,7 +26,7 @@ from ..engine import dead_letters, lookup
 from ..engine.submit import choose_database, in_transaction, submit
 from ..exceptions import DelayQError, JobFailed, JobNotFound, KeyTaken, NotReplayable
 
-# Of the outcomes in several queues, the first of these stands for all.
+# If a change reaches several queues, the caller gets the outcome that comes first here.
 _PRECEDENCE = (Outcome.PENDING, Outcome.APPLIED, Outcome.RUNNING, Outcome.NOT_FOUND)
 
 
@@ -146,7 +146,7 @@ class Job(_Handle):
             return outcome
         reason = dead_letters.why_refused(job, outcome)
         if in_transaction():
-            # Like a refusal that only the commit can reveal.
+            # Only log it, as for a refusal that is not known until the commit.
             logging.getLogger("django_delayq").warning("%s", reason)
             return Outcome.PENDING
         raise (KeyTaken if outcome is dead_letters.ReplayRefusal.KEY_TAKEN else NotReplayable)(
@@ -234,7 +234,7 @@ def _result_of(job: StoredJob) -> Any:
 
 
 def get_job(job_id: str) -> Job:
-    """The job with this id, from any process. Raises JobNotFound."""
+    """Return the job with this id, from any process. Raises JobNotFound."""
     parts = ids.split(job_id)
     if parts is None:
         raise JobNotFound(f"There is no job {job_id!r:.80}: that is not the `id` of a Job.")

@@ -1,4 +1,4 @@
-"""The decorator, and the task that it makes of a function."""
+"""The `@delayed_task` decorator and the `Task` that it makes of a function."""
 
 import functools
 import inspect
@@ -63,11 +63,11 @@ class Task(Generic[P, R]):
             return KeyHandle(self._declaration.options, key_text(key))
 
     def enqueue(self, /, *args: P.args, **kwargs: P.kwargs) -> Job:
-        """Make a job of this call. Inside `atomic()` it commits with the transaction."""
+        """Enqueue a call of the task. Inside `atomic()`, the job commits with the transaction."""
         return self._enqueuer.enqueue(self._enqueuer.prepare(args, kwargs))
 
     def enqueue_many(self, calls: Iterable[Sequence[Any]]) -> list[Job]:
-        """Make a job of each tuple of arguments, sending them in batches."""
+        """Enqueue one job for each tuple of arguments, sending them in batches."""
         if self._options.key is not None:
             raise InvalidOption(
                 f"{self.name}: enqueue_many() cannot take a key, since the jobs would replace "
@@ -84,7 +84,7 @@ class Task(Generic[P, R]):
         eta: datetime | None = None,
         queue: str | None = None,
     ) -> Job:
-        """`using(delay=countdown, at=eta, queue=queue).enqueue(*args, **kwargs)`."""
+        """Celery's name for `using(delay=countdown, at=eta, queue=queue).enqueue(...)`."""
         task: Task[..., R] = self.using(delay=countdown, at=eta)
         if queue is not None:
             task = task.using(queue=queue)
@@ -125,7 +125,7 @@ class Task(Generic[P, R]):
 
 @contextmanager
 def _naming(task: str) -> Iterator[None]:
-    """Start the message of an error in the options with the task's name."""
+    """Prefix the message of an error in the options with the task's name."""
     try:
         yield
     except (InvalidOption, JobNotFound, TypeError) as error:

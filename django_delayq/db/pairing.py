@@ -1,7 +1,7 @@
-"""Pairs the database with its Redis, so that no copy or stranger runs or changes its jobs.
+"""Pairs the database with its Redis, so that no other database runs or changes its jobs.
 
-Each process finds out once which installation it belongs to. From then on it shows Redis that
-installation's token with every write, and Redis refuses any other.
+Each process finds out once which installation it belongs to. It then sends that installation's
+token with every write, and Redis refuses any other token.
 """
 
 import math
@@ -52,9 +52,9 @@ def _state() -> _State:
 
 
 def require(*, may_move: bool = False) -> InstallationState | None:
-    """Pairs this process, unless it is. Raises ForeignRedis, or the error of a store that is down.
+    """Pair this process if it is not yet paired. Raises ForeignRedis, or an outage's error.
 
-    Only workers and commands `may_move`, since finding out that a database has moved takes seconds.
+    Only workers and commands pass `may_move`, since confirming that a database moved takes seconds.
     """
     state = _state()
     if state.installation or not installations.is_needed():
@@ -69,12 +69,12 @@ def require(*, may_move: bool = False) -> InstallationState | None:
 
 
 def forget() -> None:
-    """Makes the next `require` look again, since either store may have been swapped."""
+    """Make the next `require` check again, since Redis or the database may have been swapped."""
     _state().installation = None
 
 
 def after_refusal() -> None:
-    """Redis has refused a write. It is tried once more, unless this raises ForeignRedis."""
+    """Pair again after Redis refused a write. The write is retried unless this raises."""
 
     def pair_again() -> None:
         require()
@@ -85,15 +85,13 @@ def after_refusal() -> None:
 
 
 def fingerprint() -> str:
-    """The fingerprint that new outbox rows carry, by which a copy tells its own from the others."""
+    """The fingerprint for new outbox rows, by which a copy tells them from inherited ones."""
     return _state().fingerprint
 
 
 def before_writing() -> None:
-    """Raises ConfigurationError if Redis is another database's, before an outbox row is written.
-
-    The fix is a new PREFIX, under which that row would never be sent.
-    """
+    """Raise ConfigurationError if Redis is another database's, before an outbox row is written."""
+    # The fix for that error is a new PREFIX, under which the row would never be sent.
     state = _state()
     if not state.fingerprint and installations.is_needed():
         try:
@@ -102,7 +100,7 @@ def before_writing() -> None:
             )
         except ForeignRedis as refusal:
             raise ConfigurationError(str(refusal)) from None
-        # Whoever sends the row will say which store is in trouble.
+        # Sending the row will report which store is down.
         except Exception:
             return
 
@@ -121,7 +119,7 @@ def _check_first_write() -> None:
 
 
 def before_sending() -> InstallationState | None:
-    """While the records cannot be read, Redis alone judges a caller, by its settings."""
+    """Pair if possible. While the database is down, Redis checks only the caller's settings."""
     return _unless_database_fails(require)
 
 
@@ -136,14 +134,14 @@ def _unless_database_fails(work: Callable[[], T]) -> T | None:
 
 
 def register_database(using: str, **kwargs: object) -> None:
-    """After `migrate`, so that no copy can be older than the fingerprint."""
+    """Store the fingerprint after `migrate`, so that every later copy can be recognised."""
     with suppress(Exception):
         if using == tables.records_alias() and not _in_atomic() and installations.is_needed():
             installations.read_or_create(fingerprints.read())
 
 
 def follow_database() -> None:
-    """A worker calls this regularly, to note its database's new fingerprint after a failover."""
+    """Store the database's new fingerprint after a failover. Workers call this regularly."""
     if not (paired := require(may_move=True)):
         return
     here, known = fingerprints.read(), installations.read()
@@ -160,7 +158,7 @@ def follow_database() -> None:
 
 
 def take_over() -> None:
-    """Make Redis this database's, whoever has it."""
+    """Pair Redis with this database, whichever installation has it now."""
     if not installations.is_needed():
         return
     here, owners = fingerprints.read(), redis_owners.read()
@@ -175,7 +173,7 @@ def take_over() -> None:
     for queue in related:
         checkpoint, stored = checkpoints.read(queue), owners[queue].stored
         if reconciliation.has_gone_back(checkpoint, stored):
-            # What was accepted here while Redis refused it has never been applied.
+            # Rows that were written here while Redis refused this database were never applied.
             reconciliation.reconcile(checkpoint, stored, unsent_from=here.location)
     known = _move(known, here)
     for queue, owner in owners.items():
@@ -189,7 +187,7 @@ def take_over() -> None:
 
 
 def trust_redis() -> None:
-    """From now on, workers restore into the Redis at this address unasked."""
+    """Let workers restore into the Redis at this address automatically from now on."""
     while known := installations.read():
         with suppress(ConcurrentUpdate):
             installations.change(known, _with_address(known))
@@ -216,7 +214,7 @@ def _pair(in_atomic: bool, may_move: bool) -> InstallationState | None:
                 except BrokerUnavailable as error:
                     if isinstance(error, ForeignRedis) or not get_server().topology.is_sharded:
                         raise
-                    # One silent node must not stop the others' queues. The next call looks again.
+                    # One dead node must not stop other nodes' queues. The next call retries.
                     _use_token(known)
                     return known
             _use_token(known)
@@ -226,7 +224,7 @@ def _pair(in_atomic: bool, may_move: bool) -> InstallationState | None:
 
 
 def _pair_without_writing(here: Fingerprint) -> InstallationState | None:
-    """For a caller in a transaction, whose rollback would undo a write that Redis relies on."""
+    """Pair inside a transaction, whose rollback could undo a write that Redis relies on."""
     known = installations.read()
     if known and not known.knows(here):
         raise BrokerUnavailable(
@@ -245,14 +243,14 @@ def _use_token(known: InstallationState) -> None:
 
 
 def _move_or_copy(known: InstallationState, here: Fingerprint, may_move: bool) -> InstallationState:
-    """The fingerprint is new, so the database has moved or is a copy."""
+    """Decide whether a database with a new fingerprint has moved or is a copy, and act on that."""
     owners = redis_owners.read_after_waking_workers()
     _refuse_other_installation(known, owners)
     ours = {
         queue: owner for queue, owner in owners.items() if redis_owners.is_ours(known, queue, owner)
     }
     if not ours and get_config().auto_restore:
-        # It may still be a copy, so it gets no claim on a Redis that has the first token.
+        # It may still be a copy, so a new token keeps it out of the original's Redis.
         renewed = known._replace(token=installations.new_token(known.id), earlier_token="")
         return installations.change(known, _with_fingerprint(renewed, here))
     if not ours:
@@ -261,7 +259,7 @@ def _move_or_copy(known: InstallationState, here: Fingerprint, may_move: bool) -
     if not all(redis_owners.is_database_current(queue, owner) for queue, owner in ours.items()):
         reason = "It lacks what that database has done since."
     elif not known.places:
-        # The earlier release's workers are at work on this very database, for all that is known.
+        # An earlier release stored no fingerprint, so assume that its workers use this database.
         return known
     elif not may_move:
         reason = "If the database has moved here, its first worker settles that."
@@ -278,7 +276,7 @@ def _move_or_copy(known: InstallationState, here: Fingerprint, may_move: bool) -
 
 
 def _check_new_address(known: InstallationState) -> InstallationState:
-    """Redis is at a new address, which is trusted only if Redis lacks no job."""
+    """Check the Redis at a new address, and trust the address only if Redis lacks no job."""
     owners = redis_owners.read_after_waking_workers()
     _refuse_other_installation(known, owners)
     _use_token(known)
@@ -315,14 +313,14 @@ def _move(known: InstallationState, here: Fingerprint) -> InstallationState:
 
 
 def _hand_over_from_earlier_token() -> None:
-    """Also after a move that was cut short, and for a Redis that has lost its last writes."""
+    """Give Redis the token of the last move, also if the move was cut short or Redis forgot it."""
     if (known := installations.read()) and known.earlier_token:
         for queue in redis_owners.read():
             Ownership(get_server().breaker, queue).hand_over(known.earlier_token, known.token)
 
 
 def _become_copy(known: InstallationState, here: Fingerprint) -> InstallationState:
-    """A new installation. What it has brought along lies still until `restore` or `disown`."""
+    """Start a new installation. Its inherited jobs do not run until `restore` or `disown`."""
     queues = {*known.inherited_queues, *checkpoints.queues(), *_set_rows_aside(here)}
     copy = InstallationState.new(here)._replace(
         inherited=tuple(dict.fromkeys([*known.inherited, *known.own_ids])),
@@ -339,12 +337,12 @@ def _become_copy(known: InstallationState, here: Fingerprint) -> InstallationSta
 
 
 def inherited_prefix() -> str:
-    """Under it an outbox has the rows that it has inherited, where no worker looks."""
+    """The prefix of an outbox's inherited rows, which no worker reads."""
     return f"inherited {get_config().prefix}"[:100]
 
 
 def _set_rows_aside(here: Fingerprint) -> set[str]:
-    """Returns their queues, also for rows that another process or an earlier try has set aside."""
+    """Move inherited rows under `inherited_prefix`, and return the queues of all rows there."""
     queues: set[str] = set()
     for alias in reconciliation.outboxes():
         rows = tables.OutboxRow.objects.using(alias)

@@ -1,4 +1,4 @@
-"""Makes the package's own queries on a caller's thread, cheaply and without harm to the caller."""
+"""Helpers that run the package's queries cheaply, without harming the caller's transaction."""
 
 import asyncio
 import functools
@@ -23,11 +23,11 @@ _SQLITE_TIMEOUT = 5  # the default of Python's sqlite3
 
 
 class StaleSnapshot(Exception):
-    """SQLite lets this connection write nothing until it has finished reading."""
+    """SQLite refuses writes on this connection until it has finished an open read."""
 
 
 def render_sql(alias: str, model: type[Model], template: str) -> str:
-    """SQL for the model's `{table}` and `{columns}`. The ORM would double a checkout's cost."""
+    """Fill in `{table}` and `{column}` names. The ORM would double the cost of an enqueue."""
     return _render_sql(alias, model, model._meta.db_table, template)
 
 
@@ -42,7 +42,7 @@ def _render_sql(alias: str, model: type[Model], table: str, template: str) -> st
 
 
 def unsupported_engine(alias: str) -> str | None:
-    """What to say of a database that lacks our SQL. A wrapper such as PostGIS has its vendor's."""
+    """The error message for an unsupported database. PostGIS and the like count as their vendor."""
     database = connections[alias]
     if database.vendor in ("postgresql", "mysql", "sqlite"):
         return None
@@ -60,10 +60,9 @@ def fetch(alias: str, model: type[Model], template: str, *values: Any) -> list[t
 
 
 def in_savepoint(alias: str, work: Callable[[], T], again: Callable[[], T] | None = None) -> T:
-    """An error here breaks no transaction of the caller's, and leaves no dead connection.
+    """Run `work` so that an error breaks no open transaction and leaves no dead connection.
 
-    A connection that the database dropped earlier says nothing about it now. So then the work, or
-    `again` in its place, is done on a new one.
+    If the database had dropped the connection, retry on a new one, with `again` if that is given.
     """
     database = connections[alias]
     if database.in_atomic_block:
@@ -92,7 +91,7 @@ def error_code(error: Exception) -> object:
 
 
 def wait_to_write(alias: str, write: Callable[[], object]) -> None:
-    """SQLite waits for its lock by itself, unless the connection is inside an `.iterator()`."""
+    """Retry `write` while SQLite is locked. Inside an `.iterator()`, SQLite does not wait."""
     first_try = time.monotonic()
     while True:
         this_try = time.monotonic()
@@ -113,7 +112,7 @@ def wait_to_write(alias: str, write: Callable[[], object]) -> None:
 
 
 def where_writable(work: Callable[[], T]) -> T:
-    """Does the work on the caller's connection if it can, and else on a new one."""
+    """Run `work` on the caller's connection if that can write, or else on a new one."""
     if not is_on_event_loop():
         with suppress(StaleSnapshot):
             return work()
@@ -129,7 +128,7 @@ def is_on_event_loop() -> bool:
 
 
 def outside_event_loop(work: Callable[[], T]) -> T:
-    """Django refuses queries on an event loop's thread, from which a plain call may still come."""
+    """Run `work`, on another thread if this one has an event loop, where Django refuses queries."""
     return _on_another_thread(work) if is_on_event_loop() else work()
 
 

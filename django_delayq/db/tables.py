@@ -1,4 +1,4 @@
-"""The models, looked up when first used, since importing the package must not need the registry."""
+"""The models, loaded on first use so that importing the package does not need the app registry."""
 
 import functools
 from collections.abc import Callable
@@ -55,7 +55,7 @@ else:
 
 @functools.cache
 def records_alias() -> str:
-    """The database that has the records and their bookkeeping. A replica would be behind."""
+    """The alias of the database with the records. It is the primary, since a replica lags."""
     model = apps.get_model("django_delayq", "JobRecord")
     return str(_ask_routers(lambda: router.db_for_write(model)))
 
@@ -68,7 +68,7 @@ def may_migrate(alias: str) -> bool:
 
 
 def _ask_routers(question: Callable[[], T]) -> T:
-    """On a new thread, for the answer that workers get. The caller's may depend on its tenant."""
+    """Ask on a new thread, to get the answer that workers get and not the current tenant's."""
 
     def ask_and_close() -> T:
         try:

@@ -1,4 +1,4 @@
-"""Warnings about trouble that every call would otherwise repeat."""
+"""Logs a recurring warning at most once every 30 seconds."""
 
 import logging
 import time

@@ -1,4 +1,4 @@
-"""Finds the queues in which a task still has jobs with keys, although its code names them no more.
+"""Finds the queues where a task still has keyed jobs, although its code no longer names them.
 
 A change of `queue=` leaves the task's timers where they are, and a cancel must still reach them.
 """
@@ -44,7 +44,7 @@ def of_all_tasks() -> list[tuple[str, str]]:
     elif time.monotonic() >= found.good_until:
         _found[server] = found._replace(good_until=time.monotonic() + _RETRY_AFTER)
         database = connections[tables.records_alias()]
-        # Only a process's first look is made inside a caller's transaction.
+        # Only a process's first read is made inside a caller's transaction.
         if database.in_atomic_block:
             database.on_commit(partial(_refresh, server))
         else:
@@ -60,7 +60,7 @@ def _refresh(server: Server) -> None:
         try:
             read = partial(sql.in_savepoint, tables.records_alias(), lambda: list(_read()))
             pairs, good_for = sql.outside_event_loop(read), _REFRESH_AFTER
-        # The operation's own query will say that the database is in trouble.
+        # The operation's own query will report that the database is down.
         except Exception:
             good_for = _RETRY_AFTER
     _found[server] = _Found(pairs, generation, time.monotonic() + good_for)
@@ -74,7 +74,7 @@ def _read() -> Iterator[tuple[str, str]]:
         if not tasks:
             continue
         keyed = lost_jobs.records(queue).filter(state__in=UNFINISHED_STATES).exclude(key="")
-        # One row at a time and in the index's order, since a task may have a million.
+        # Read one row at a time, in the index's order, since a task may have a million.
         names = keyed.order_by("task").values_list("task", flat=True)
         while task := names.filter(task__in=tasks).first():
             tasks.remove(task)

@@ -1,4 +1,4 @@
-"""What Redis is told of tasks' options: with new jobs, and with each claim."""
+"""Translates tasks' options for Redis: into an enqueue command, and into each claim's limits."""
 
 from collections.abc import Iterator, Sequence
 
@@ -24,7 +24,7 @@ def enqueue_command(options: Options, jobs: Sequence[tuple[str, bytes]]) -> Enqu
 
 
 class QueueLimits:
-    """Called, it gives the limits that apply in a queue."""
+    """A callable that returns a queue's rate and concurrency limits, as the scripts read them."""
 
     def __init__(self, queue: str) -> None:
         self._queue = queue
@@ -41,7 +41,7 @@ class QueueLimits:
     def _lines(self) -> Iterator[str]:
         if rate := get_config().queues.get(self._queue):
             yield describe_limits(rate)
-        # Those of every queue, since jobs may have been sent anywhere before a task had limits.
+        # Include every queue's tasks: a job may have been sent anywhere before its task had limits.
         for declaration in registry.declarations():
             options = declaration.options
             if options.is_limited:

@@ -23,7 +23,7 @@ def by_token(queue: str, token: str) -> StoredJob | None:
         or _unless_down(queue, in_redis, in_outbox)
         or in_outbox()
         or sql.outside_event_loop(partial(recall, queue, token))
-        # It may have left the outbox just after the first look.
+        # The job may have moved from the outbox to Redis since the first check.
         or in_redis()
     )
 

@@ -1,4 +1,4 @@
-"""Pauses and resumes queues, and keeps the last word on each for the day that Redis loses it."""
+"""Pauses and resumes queues, and stores the latest decision in case Redis loses it."""
 
 import logging
 import threading
@@ -18,12 +18,12 @@ _STORE_TIMEOUT = 5
 
 
 def decide(queue: str, *, pause: bool) -> None:
-    """Redis comes first, since a database in trouble may be the very reason for the pause."""
+    """Pause or resume a queue, in Redis first, since a database outage may be the reason."""
     decision = Pauses(get_server(), queue).decide(pause=pause)
     if not registry.keeps_records():
         return
     database = connections[tables.records_alias()]
-    # A TestCase's transaction is the only one that its test can see into.
+    # In a TestCase, write in its transaction, since the test can see no other.
     if not database.in_atomic_block or getattr(database.atomic_blocks[0], "_from_testcase", False):
         sql.outside_event_loop(partial(_try_to_store, queue, decision))
         return
@@ -32,7 +32,7 @@ def decide(queue: str, *, pause: bool) -> None:
         _try_to_store(queue, decision)
         connections.close_all()
 
-    # A rollback does not undo the decision, so it must not undo the note.
+    # A rollback does not undo the pause, so store it on another thread's connection.
     thread = threading.Thread(target=store_and_close, name="delayq-pause")
     thread.start()
     # On SQLite the thread has to wait for this transaction.
@@ -42,7 +42,7 @@ def decide(queue: str, *, pause: bool) -> None:
 def _try_to_store(queue: str, decision: PauseState) -> None:
     try:
         sql.in_savepoint(tables.records_alias(), partial(_store, queue, decision))
-    # Not only the database's errors: a test case may forbid queries.
+    # Catch more than database errors, since a test case may forbid queries.
     except Exception as error:
         logger.warning(
             "The queue %s is %s, but the database has no note of it for a restore. %s",
@@ -53,7 +53,7 @@ def _try_to_store(queue: str, decision: PauseState) -> None:
 
 
 def repeat(queue: str, *, any_epoch: bool, runner: ScriptRunner | None = None) -> bool:
-    """Tell Redis again if it has lost the last word. Returns whether that paused the queue."""
+    """Apply the stored decision if Redis has lost it. Return whether that paused the queue."""
     if decision := _stored(queue):
         was_lost = Pauses(runner or get_server(), queue).repeat(decision, any_epoch=any_epoch)
         return was_lost and decision.is_paused

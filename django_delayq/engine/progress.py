@@ -1,4 +1,4 @@
-"""Carries tasks' progress to Redis on a thread, so that a report never holds up or fails a task."""
+"""Sends tasks' progress to Redis from a thread, so that a report never blocks or fails a task."""
 
 import logging
 import math
@@ -24,10 +24,10 @@ _MAX_NOTE = 200
 
 
 class _Sender:
-    """It takes no lock, since a timeout may interrupt a task anywhere."""
+    """Sends each attempt's latest report. It has no lock: a timeout may strike a task anywhere."""
 
     def __init__(self) -> None:
-        # By claim, since a lost attempt may still be running beside the one that replaced it.
+        # Keyed by claim, since a lost attempt may still run beside the one that replaced it.
         self.latest: dict[str, tuple[StoredJob, Progress]] = {}
         self.wakes: SimpleQueue[threading.Event | None] = SimpleQueue()
 
@@ -53,7 +53,7 @@ class _Sender:
                 for batch in in_batches(reports, lambda report: len(report[0].payload)):
                     get_store(queue).note_progress(batch)
             except BrokerUnavailable:
-                # The task's next report may be an hour away, or never come.
+                # Keep the reports for a retry, since the task's next one may never come.
                 for job, progress in reports:
                     self.latest.setdefault(job.claim_id, (job, progress))
                 self.wakes.put(None)
@@ -61,7 +61,7 @@ class _Sender:
                 logger.debug("Dropped reports of progress in the queue %s: %r", queue, error)
 
 
-# By process, since a thread does not survive a fork.
+# Keyed by process id, since a thread does not survive a fork.
 _senders: dict[int, _Sender] = {}
 
 
@@ -80,7 +80,7 @@ def report(job: StoredJob, done: object, total: object, note: object) -> None:
 
 
 def _start_sender() -> _Sender | None:
-    """The thread comes first, so that a failure or a timeout here leaves no sender without one."""
+    """Start the thread before registering its sender, so that no error leaves a dead sender."""
     sender = _Sender()
     try:
         threading.Thread(target=sender.run, name="delayq-progress", daemon=True).start()

@@ -1,4 +1,4 @@
-"""Deletes old records, spent outbox rows, and the markers of jobs that nothing can bring back."""
+"""Deletes old records, spent outbox rows, and completion markers whose jobs cannot run again."""
 
 from collections.abc import Iterator, Sequence
 from datetime import timedelta
@@ -18,7 +18,7 @@ from . import scheduler
 
 _BATCH = 200
 _COUNTED_AT_ONCE = 10_000
-# Time for a process that was frozen in mid-claim, and for a backup of Redis, to be out of use.
+# Long enough that no process frozen in mid-claim, and no backup of Redis, can still come back.
 _MARKERS_KEPT_FOR = timedelta(days=7)
 
 
@@ -39,7 +39,7 @@ def in_batches() -> Iterator[Pruned]:
 
 
 def count_old() -> int:
-    """How many records and markers are old enough to go. A few of the markers may have to stay."""
+    """Count the records and markers old enough to delete. A few markers may have to stay."""
     records, now = tables.JobRecord.objects.using(tables.records_alias()), timezone.now()
     return sum(
         _count(records.filter(state=state, finished_at__lt=now - period), "finished_at")
@@ -49,7 +49,7 @@ def count_old() -> int:
 
 
 def _count(rows: QuerySet[Any], column: str) -> int:
-    """In steps along the column's index. Rows that tie with a step's last are not counted."""
+    """Count rows in steps along the column's index. Rows that tie with a step's last are missed."""
     count, rest = 0, rows
     while last := list(rest.order_by(column).values_list(column)[_COUNTED_AT_ONCE - 1 :][:1]):
         count, rest = count + _COUNTED_AT_ONCE, rows.filter(**{f"{column}__gt": last[0][0]})
@@ -74,7 +74,7 @@ def _prune_markers(alias: str, aliases: Sequence[str]) -> Iterator[Pruned]:
 
 
 def _may_run_again(job_ids: Sequence[str], aliases: Sequence[str]) -> set[str]:
-    """A job goes from an outbox to Redis and the records, so they are asked in that order."""
+    """The jobs that may still run. Checks the outbox, Redis and the records, as a job moves."""
     partitions = set(map(ids.partition_of_token, job_ids))
     waiting: set[str] = set()
     for alias in aliases:

@@ -1,4 +1,4 @@
-"""Turns a periodic task's ticks into jobs. Any number of processes may: Redis takes each once."""
+"""Turns periodic tasks' ticks into jobs. Any process may, since Redis accepts each tick once."""
 
 import hashlib
 import time
@@ -20,10 +20,10 @@ if TYPE_CHECKING:
     from ..models import Watermark
 
 _NEVER = 2**62
-# How many of a schedule's ticks are looked for in the records.
+# How many of a schedule's latest ticks are searched for in the records.
 _LOOK_BACK = 100
-# In milliseconds, and as in sync_watermark.lua: how far a changed schedule looks back, and how
-# far ahead a watermark must be to have come from a wrong clock.
+# In milliseconds, as in watermark.lua: how far back a changed schedule fires, and how far ahead a
+# watermark (the time up to which ticks have fired) must be to have come from a wrong clock.
 _RECENT = 60_000
 _WRONG_CLOCK = 3_600_000
 
@@ -34,7 +34,7 @@ class Fired(NamedTuple):
 
 
 class Ticker:
-    """`next_tick` is the millisecond from which `fire` has something to do."""
+    """Fires one periodic task's ticks. `next_tick` is the millisecond at which the next is due."""
 
     def __init__(self, options: Options) -> None:
         assert options.schedule is not None
@@ -48,7 +48,7 @@ class Ticker:
         self._known: int | None = None
 
     def fire(self, now: int) -> Fired:
-        """`now` is by Redis's clock."""
+        """Enqueue the ticks that are due at `now`, in milliseconds by Redis's clock."""
         self._known = self._watermarks.read(self._known)
         due, fired, skipped = self._schedule.due(self._known, now), 0, 0
         for ticks in self._own_among(due):
@@ -61,7 +61,7 @@ class Ticker:
         return Fired(fired, skipped)
 
     def _own_among(self, ticks: list[int]) -> Iterator[list[int]]:
-        """During a deploy, workers with the old code still fire in the task's former queue."""
+        """Yield the ticks that no worker with old code has fired in the task's former queue."""
         if ticks and not self._in_former_queues:
             yield ticks
             return
@@ -73,7 +73,7 @@ class Ticker:
 
 
 def restore_watermarks(queue: str, runner: ScriptRunner) -> None:
-    """Whatever Redis has lost, no recorded tick then fires again, and missed ones are caught up."""
+    """Set watermarks from the records, so that no tick fires twice and missed ones catch up."""
     periodic = _recorded_schedules(queue)
     if not periodic:
         return
@@ -98,7 +98,7 @@ def restore_watermarks(queue: str, runner: ScriptRunner) -> None:
 
 
 def save_watermarks() -> None:
-    """Call before records are deleted, since a tick without one counts as missed."""
+    """Save the watermarks. Call it before pruning, since a tick with no record counts as missed."""
     now = int(time.time() * 1000)
     for queue in registry.queue_names():
         for options in _recorded_schedules(queue):
@@ -108,12 +108,12 @@ def save_watermarks() -> None:
 
 
 def _recorded_schedules(queue: str) -> list[Options]:
-    """At a lower audit level, the last tick with a record is not the last that fired."""
+    """The queue's periodic tasks whose every tick gets a record."""
     return [options for options in registry.periodic(queue) if options.audit_level == "all"]
 
 
 def _last_recorded_tick(options: Options, after: int, until: int) -> int | None:
-    """By the ticks' ids, since no index leads from a task to its records."""
+    """Find the latest recorded tick by job id, since no index leads from a task to its ticks."""
     assert options.schedule is not None
     latest, recorded = options.schedule.latest(_LOOK_BACK, after, until), list[int]()
     for queue, names in options.names_by_queue().items():
@@ -132,12 +132,12 @@ def _saved(options: Options) -> QuerySet["Watermark"]:
 
 
 def _row_name(options: Options) -> str:
-    """With the task's own name it could be too long for a key in MySQL."""
+    """The Watermark's primary key. The task's name is hashed to fit MySQL's limit on keys."""
     return f"{full_name(options.queue)} {hashlib.sha256(options.name.encode()).hexdigest():.32}"
 
 
 def _watermarks(options: Options, runner: ScriptRunner) -> list[Watermarks]:
-    """In the task's own queue, and then in each that its aliases name."""
+    """The task's watermarks: in its own queue, and then in each queue that its aliases name."""
     assert options.schedule is not None
     command = limits.enqueue_command(options, [])
     return [

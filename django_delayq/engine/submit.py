@@ -1,4 +1,4 @@
-"""Sends operations to Redis: now or on commit, and through the outbox wherever that matters."""
+"""Sends operations to Redis: now or on commit, and through the outbox if the database has one."""
 
 import logging
 import threading
@@ -31,7 +31,7 @@ from ..db.outbox.sender import OutboxSender
 from ..db.throttled_log import log_throttled
 from ..exceptions import BrokerError, BrokerUnavailable, DelayQError, ForeignRedis
 
-# What Redis said to each operation, or None for one that is pending.
+# Redis's reply to each operation, or None for one that is still pending.
 Replies = Sequence[str | None]
 
 
@@ -86,9 +86,9 @@ def submit(
     *,
     at_once: bool = False,
 ) -> Replies:
-    """`on_accepted` is called once the operations are in Redis or committed to the outbox.
+    """Send operations now, or on commit if `alias` is in a transaction and not `at_once`.
 
-    With `at_once`, they do not wait for an open transaction.
+    `on_accepted` is called once the operations are in Redis or committed to the outbox.
     """
     since = monotonic()
     has_outbox = _has_outbox(alias)
@@ -116,7 +116,7 @@ def submit(
 
 
 def add_now(direct: DirectEnqueue, jobs: Sequence[tuple[str, bytes]], alias: str) -> None:
-    """For unkeyed jobs outside a transaction that get no record, and no row if Redis is up."""
+    """Add unkeyed, unrecorded jobs outside a transaction. They get a row only if Redis is down."""
     if not _has_outbox(alias):
         direct.add(get_server(), jobs)
         return
@@ -149,7 +149,7 @@ def _apply(operations: Sequence[Operation]) -> Replies:
 
 
 def _apply_rows(rows: Sequence[Row]) -> Replies:
-    """Under the rows' names, so that the rows will not be applied a second time."""
+    """Apply the rows directly, under their tokens, so that Redis will not apply them again."""
     return [
         get_store(operation.queue).apply(operation.resolved(), fail_fast=True, sender=token)
         for token, _, _, _, operation, _ in rows
@@ -158,7 +158,7 @@ def _apply_rows(rows: Sequence[Row]) -> Replies:
 
 
 def _send_before_commit(rows: Sequence[Row], alias: str) -> Replies:
-    """One queue's rows. They are still written, in case Redis loses them."""
+    """Apply one queue's rows now, and write them to the transaction in case Redis loses them."""
     assert rows[0].operation is not None
     OutboxSender(rows[0].operation.queue, alias).send({row.partition for row in rows})
     replies = _apply_rows(rows)
@@ -168,14 +168,14 @@ def _send_before_commit(rows: Sequence[Row], alias: str) -> Replies:
 
 
 def _write_and_send(operations: Sequence[Operation], alias: str, since: float) -> Replies:
-    """The row comes first even if Redis is up, or a restore could undo the operation."""
+    """Write the rows, then send them. Without a row, a restore could undo the operation."""
     rows = _rows(operations, alias, since)
     db_error = _try_to_write(rows, alias)
     if not db_error:
         only_new_jobs = all(operation.target is None for operation in operations)
         return _send_new_jobs(rows, since) if only_new_jobs else _send(rows)
     try:
-        # The rows may exist after all.
+        # The write may have succeeded despite the error, so use the rows' tokens.
         replies = _apply_rows(rows)
     except BrokerUnavailable as error:
         raise _both_down(error, alias, db_error) from error
@@ -217,10 +217,10 @@ def _add_to_transaction(rows: Sequence[Row], alias: str) -> None:
 
 
 def _try_to_write(rows: Sequence[Row], alias: str) -> str | None:
-    """Write the rows outside any transaction. Returns what went wrong, if anything did."""
+    """Write the rows outside any transaction. Return a description of the error, if any."""
 
     def add_unless_added() -> None:
-        # It may have been only the reply that was lost, and a worker may have sent them by now.
+        # Perhaps only the database's reply was lost, and a worker has already sent the rows.
         if not table.has(rows[0]) and not _was_sent(rows[0]):
             table.add(alias, rows)
 
@@ -229,7 +229,7 @@ def _try_to_write(rows: Sequence[Row], alias: str) -> str | None:
         sql.in_savepoint(alias, add, again=add_unless_added)
     except sql.StaleSnapshot:
         raise
-    # Not only the database's errors: a test case may forbid queries.
+    # Catch more than database errors, since a test case may forbid queries.
     except Exception as error:
         return describe_error(error)
     return None
@@ -245,7 +245,7 @@ def _was_sent(row: Row) -> bool:
 
 
 def _send_if_committed(rows: Sequence[Row], on_accepted: Callable[[Replies], object]) -> None:
-    """Django also runs hooks after savepoint_rollback(), and after a commit that was a rollback."""
+    """Send the rows if they exist. Django also runs hooks after some kinds of rollback."""
     replies = _send(rows)
     if replies[0] is None:
         with suppress(Exception):
@@ -255,10 +255,10 @@ def _send_if_committed(rows: Sequence[Row], on_accepted: Callable[[Replies], obj
 
 
 def _send_new_jobs(rows: Sequence[Row], since: float) -> Replies:
-    """Sends one queue's new unkeyed jobs without reading their rows back. Never raises.
+    """Send one queue's new unkeyed jobs without reading their rows back. Never raises.
 
-    No earlier row and no lost job concerns them, and the commit after `since` shows as well as a
-    read that the rows existed then. Redis refuses them if it has lost data since.
+    No earlier row or lost job affects them, and a commit after `since` proves that the rows existed
+    then, as a read would. Redis refuses them if it has lost data since.
     """
     server = get_server()
     steps = []
@@ -283,7 +283,7 @@ def _send_new_jobs(rows: Sequence[Row], since: float) -> Replies:
 
 
 def _send(rows: Sequence[Row]) -> Replies:
-    """Never raises: a worker sends what this could not."""
+    """Send the rows' partitions. Never raises, since the outbox relay sends what this could not."""
     replies: list[str | None] = []
     for queue, grouped in groupby(rows, lambda row: row.operation and row.operation.queue):
         assert queue is not None

@@ -1,4 +1,4 @@
-"""`JobRecord` and `JobEvent` are public. The other tables are the package's own business."""
+"""The models. Only `JobRecord` and `JobEvent` are public."""
 
 from .outbox import CompletionMarker as CompletionMarker
 from .outbox import OutboxRow as OutboxRow

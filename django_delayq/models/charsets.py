@@ -16,7 +16,7 @@ from django.db.models import Field
 
 _CHARSET = "utf8mb4"
 _EXACT = "utf8mb4_bin"
-# These hold a PREFIX, and MySQL's usual collations would take "shop" and "Shop" for one.
+# These columns hold a PREFIX, and MySQL's usual collations treat "shop" and "Shop" as equal.
 _NAMES = ("name", "prefix")
 _TEXT_COLUMNS = (
     "SELECT column_name, collation_name FROM information_schema.columns "
@@ -67,7 +67,7 @@ class UseUtf8mb4(Operation):
                 schema_editor.execute(f"ALTER TABLE {table} {', '.join(changes)}", parameters)
 
     def database_backwards(self, *arguments: Any, **named: Any) -> None:
-        """The earlier release works with the converted columns."""
+        """Do nothing, since the earlier release works with the converted columns."""
 
     def describe(self) -> str:
         return "Use utf8mb4 for text on MySQL"
@@ -83,7 +83,7 @@ def _change_for(field: "Field[Any, Any]", collation: str | None) -> str | None:
 
 
 def widen_connection(connection: BaseDatabaseWrapper, **kwargs: object) -> None:
-    """Receives `connection_created`. The project's own queries keep their character set."""
+    """On `connection_created`, make our queries use utf8mb4. The project's own are unaffected."""
     # mysqlclient and PyMySQL have the method.
     if connection.vendor != "mysql" or not hasattr(connection.connection, "set_character_set"):
         return
@@ -91,7 +91,7 @@ def widen_connection(connection: BaseDatabaseWrapper, **kwargs: object) -> None:
     is_narrow = connection.connection.character_set_name() != _CHARSET
     wrappers = connection.execute_wrappers
     if (is_narrow or _UTF8MB3.search(init_command)) and _in_utf8mb4 not in wrappers:
-        # Not last, which is the one that the end of an execute_wrapper() block removes.
+        # Insert it first, since the end of an execute_wrapper() block removes the last wrapper.
         wrappers.insert(0, _in_utf8mb4)
 
 
@@ -110,7 +110,7 @@ def _in_utf8mb4(
     try:
         return execute(sql, params, many, context)
     finally:
-        # Only a broken connection refuses, and the statement's own outcome says more.
+        # This fails only on a broken connection, and must not hide the statement's own outcome.
         with suppress(database.Database.Error), driver.cursor() as cursor:
             driver.set_character_set(usual)
             cursor.execute(f"SET {', '.join(f'{name} = %s' for name in _SESSION)}", session)

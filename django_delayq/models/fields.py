@@ -1,4 +1,4 @@
-"""The migrations import from here, so these names must stay."""
+"""Custom fields and expressions. The migrations import them, so their names must stay."""
 
 from typing import TYPE_CHECKING, Any
 
@@ -13,7 +13,7 @@ else:
 
 
 class JobIdField(_CharField):
-    """Compared byte by byte on PostgreSQL, whose usual collations make each index write dearer."""
+    """A job id. PostgreSQL compares it bytewise, since its usual collations slow index writes."""
 
     def db_type(self, connection: BaseDatabaseWrapper) -> str | None:
         if connection.vendor == "postgresql":

@@ -1,4 +1,4 @@
-"""The migrations import from here, so these names must stay."""
+"""Indexes that differ on PostgreSQL. The migrations import them, so their names must stay."""
 
 from typing import Any
 
@@ -8,10 +8,10 @@ from django.db.backends.ddl_references import Statement
 
 
 class SparseIndex(models.Index):
-    """On PostgreSQL, leaves out the rows in which an optional column is empty.
+    """An index that, on PostgreSQL, leaves out the rows in which an optional column is empty.
 
-    There, an update writes to every index. MySQL has no partial indexes, and SQLite would use one
-    only for a query that repeats its condition.
+    PostgreSQL writes to every index on an update. MySQL has no partial indexes, and SQLite would
+    use one only for a query that repeats its condition.
     """
 
     def create_sql(
@@ -30,7 +30,7 @@ class SparseIndex(models.Index):
 
 
 class ChangesIndex(models.Index):
-    """On PostgreSQL, has only the outbox's changes, and their queue as an expression.
+    """An index that, on PostgreSQL, has only the outbox's changes, by their queue as an expression.
 
     The statistics of an outbox are seldom right, so each of its queries must fit one index only.
     """

@@ -17,16 +17,16 @@ class OutboxRow(models.Model):
     # A replica has the rows too, but under another alias.
     database = models.CharField(max_length=200)
     queue = models.CharField(max_length=40)
-    group = models.CharField(max_length=4)
+    group = models.CharField(max_length=4)  # the partition
     called = models.BigIntegerField()  # in microseconds, by Redis's clock as the caller knew it
     body = models.TextField()
-    # When Redis applied it. Noted only where rows pile up, to save asking again and again.
+    # When Redis applied the row. It is set only where rows pile up, to save asking Redis again.
     sent = models.BigIntegerField(default=UNSENT)
-    # Whether it can cancel, reschedule or replace a job. The previous release does not say.
+    # Whether it can cancel, reschedule or replace a job. Rows of earlier releases default to true.
     is_change = models.BooleanField(db_default=True)
     # Finds the rows committed since an earlier read. It means nothing in another database.
     xid = models.BigIntegerField(db_default=TransactionId(), serialize=False)
-    # The fingerprint of the database as its caller saw it. A copy has another.
+    # The fingerprint of the database that the row was written in. A copy has a different one.
     place = models.CharField(max_length=12, db_default="")
 
     class Meta:

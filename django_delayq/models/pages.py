@@ -1,4 +1,4 @@
-"""The admin's index lists only models, so each page that reads Redis needs one to stand for it.
+"""Stand-in models for the admin pages that read Redis, since the admin's index lists only models.
 
 They are proxies because dumpdata and the like would look for an unmanaged model's table.
 """

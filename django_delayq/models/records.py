@@ -1,4 +1,4 @@
-"""The audit trail. Workers write it from Redis's events, so it follows Redis by a moment."""
+"""The audit trail. Workers write it from Redis's events, so it lags slightly behind Redis."""
 
 from django.db import models
 from django.utils.translation import gettext_lazy as _
@@ -109,7 +109,7 @@ class JobEvent(models.Model):
 
 
 class Dependency(models.Model):
-    """Leads from a prerequisite to a dependent's record. The other way is in the payload."""
+    """Links a prerequisite to a dependent's record. The payload has the reverse link."""
 
     record = models.ForeignKey(JobRecord, models.CASCADE, related_name="+")
     prerequisite = models.CharField(max_length=64)

@@ -6,7 +6,7 @@ from .records import JobRecord
 
 
 class Installation(models.Model):
-    """Pairs the database with its Redis. `audit.installations` describes the columns."""
+    """Pairs the database with its Redis. `db.audit.installations` describes the columns."""
 
     prefix = models.CharField(primary_key=True, max_length=100)
     id = models.CharField(max_length=8)
@@ -33,7 +33,7 @@ class Checkpoint(models.Model):
     name = models.CharField(primary_key=True, max_length=141)  # "<prefix>:<queue>"
     epoch = models.CharField(max_length=16)
     entry = models.CharField(max_length=41)  # the id of the last stream entry
-    # The highest id of any JobEvent at that moment, and when the epoch began.
+    # The highest JobEvent id when the checkpoint last moved, and when the epoch began.
     mark = models.BigIntegerField(default=0)
     first_mark = models.BigIntegerField(default=0)
     # Whether the queue may have a LostJob that waits for a restore, or one that is urgent.
@@ -48,11 +48,11 @@ class Checkpoint(models.Model):
 
 
 class LostJob(models.Model):
-    """A job of which Redis knows less than its record, for as long as that has this version."""
+    """A job whose record is ahead of Redis. It counts only while the record has this version."""
 
     record = models.OneToOneField(JobRecord, models.CASCADE, primary_key=True, related_name="loss")
     version = models.PositiveBigIntegerField()
-    # Redis is certainly this project's, so workers mend the job unasked, before they claim.
+    # Redis is certainly this project's, so workers restore the job themselves before they claim.
     is_urgent = models.BooleanField()
 
     class Meta:
@@ -78,7 +78,7 @@ class Pause(models.Model):
 
 
 class Watermark(models.Model):
-    """A time up to which a schedule's ticks are done with, in case Redis loses its own."""
+    """The time up to which a schedule's ticks have fired, in case Redis loses its own copy."""
 
     name = models.CharField(primary_key=True, max_length=174)  # "<prefix>:<queue> <task's hash>"
     fingerprint = models.CharField(max_length=8)  # of the schedule
@@ -104,7 +104,7 @@ class OutboxInUse(models.Model):
 
 
 class SpentRow(models.Model):
-    """Stands for the deletion of an outbox row that another database has, and must do apart."""
+    """Marks an outbox row in another database as applied and recorded, until it can be deleted."""
 
     token = models.CharField(primary_key=True, max_length=20)
     database = models.CharField(max_length=200)

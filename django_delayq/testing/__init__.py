@@ -1,4 +1,4 @@
-"""Tests of a project's jobs, with no Redis server, no worker and no sleep. See docs/testing.md."""
+"""Helpers to test a project's jobs with no Redis server, worker or sleep. See docs/testing.md."""
 
 try:
     from .mixin import DelayQTestMixin

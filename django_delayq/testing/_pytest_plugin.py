@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 # pytest-django creates the test database only if it sees `db` among a test's fixtures.
 @pytest.fixture
 def delayq(request: pytest.FixtureRequest, db: None) -> Iterator["Simulation"]:
-    """Redis, the workers and the clock for this test. It may use the database, as with `db`."""
+    """Simulate Redis, the workers and the clock for a test. Allows the database, as `db` does."""
     from django_delayq.testing import Simulation
 
     marker = request.node.get_closest_marker("django_db")
@@ -28,6 +28,6 @@ def delayq(request: pytest.FixtureRequest, db: None) -> Iterator["Simulation"]:
 
 @pytest.fixture(autouse=True)
 def _delayq_first(request: pytest.FixtureRequest) -> None:
-    """Or the jobs of a fixture that is listed before `delayq` would go to the project's Redis."""
+    """Set `delayq` up before other fixtures, whose jobs would otherwise go to the real Redis."""
     if "delayq" in request.fixturenames:
         request.getfixturevalue("delayq")

@@ -23,7 +23,7 @@ def run(job: StoredJob, now: float) -> Settlement:
     declaration = registry.find(job.task)
     if declaration is None:
         return outcomes.unknown_task(job)
-    # Redis has seen to the job's expiry, and no time has passed since.
+    # Redis has already checked the job's expiry, and no time has passed since.
     attempt = Attempt(job, declaration, index=0, claimed=0, clock_offset=-math.inf)
     # An empty context has no language, time zone or context variable of the test.
     Context().run(_run, attempt, now)
@@ -58,11 +58,11 @@ def _without_jitter(options: Options) -> Options:
 
 
 class _FakeWatchdog:
-    """In the watchdog's place. It interrupts nothing, and has the attempt begin at `now`."""
+    """Stands in for the watchdog. It interrupts nothing, and makes the attempt begin at `now`."""
 
     def __init__(self, now: float) -> None:
         self._now = now
 
     def watch(self, attempt: Attempt, began: float) -> None:
-        # The middle of the millisecond, which no rounding leaves.
+        # Aim at the middle of the millisecond, so that rounding cannot change it.
         attempt.clock_offset = self._now + 0.0005 - began

@@ -1,4 +1,4 @@
-"""Stops this process's clock, which is also that of the Redis in it, on a whole millisecond."""
+"""Stops this process's clock, which the fake Redis also reads, on a whole millisecond."""
 
 import time
 from collections.abc import Iterator
@@ -16,7 +16,7 @@ class StoppedClock:
 
     @contextmanager
     def in_force(self, *, continues: bool) -> Iterator[None]:
-        """It `goes_on` from another, if its jobs are to follow those that were made under that."""
+        """Stop the clock for a block. If it `continues` another, ids sort after that one's."""
         # Ids hold a time and never go back, so they would carry one test's future into the next.
         last_id = ids.rewind()
         if continues:
@@ -42,7 +42,7 @@ class StoppedClock:
             )
 
     def _apply(self) -> None:
-        # As numbers, since a datetime would make time-machine change the process's time zone.
+        # Pass numbers, since a datetime would make time-machine change the process's time zone.
         seconds, millis = divmod(self.millis, 1000)
         self._traveller.move_to(seconds)
         self._traveller.shift(millis / 1000)

@@ -14,7 +14,7 @@ else:
 
 
 class DelayQTestMixin(_Base):
-    """Adds `self.delayq` to a TestCase or a TransactionTestCase. It must come before that.
+    """Adds `self.delayq` to a TestCase or a TransactionTestCase. List it first among the bases.
 
     In `setUpTestData` it is `cls.delayq`, and each test starts from a copy of that.
     """
@@ -25,7 +25,7 @@ class DelayQTestMixin(_Base):
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
-        # unittest does not pass the set-up on, so the jobs would go to the project's real Redis.
+        # unittest's set-up does not call super(), so jobs would go to the project's real Redis.
         if SimpleTestCase in cls.__mro__[: cls.__mro__.index(DelayQTestMixin)]:
             raise TypeError(
                 "DelayQTestMixin must come before the test case that it is mixed into, as in "
@@ -40,7 +40,7 @@ class DelayQTestMixin(_Base):
         cls.__test = cls.enterClassContext(ExitStack())
         super().setUpClass()
 
-    # Not setUp(), since many a test case overrides that without calling super().
+    # This avoids setUp(), which many test cases override without calling super().
     @classmethod
     def _pre_setup(cls) -> None:
         cls.__test.close()

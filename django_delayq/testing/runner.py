@@ -23,7 +23,7 @@ from .snapshots import JobSnapshot
 
 
 class SimulatedWorker:
-    """For one call of run() or advance(). `schedules` names the periodic tasks that fire."""
+    """Serves one call of run() or advance(). `schedules` names the periodic tasks that fire."""
 
     def __init__(
         self,
@@ -66,7 +66,7 @@ class SimulatedWorker:
             self._client.close()
 
     def _run_due(self) -> float:
-        """Returns the millisecond at which there is more to do."""
+        """Run everything that is due, and return the millisecond at which there is more to do."""
         now = self._clock.millis
         for ticker in self._tickers:
             if ticker.next_tick <= now:
@@ -121,7 +121,7 @@ class SimulatedWorker:
         self.ran.append(JobSnapshot._of(ended))
         attempts.send_signals(settlement, state)
         if state is State.SUCCEEDED and settlement.note and ended.result is not None:
-            # With its result intact, the note tells of an atomic task's hook that has raised.
+            # If the result is intact, the note means that an atomic task's commit hook raised.
             error = DelayQError(f"{job.task} has succeeded: {settlement.note}.")
         if error is not None and not self._is_allowed(error):
             error.add_note(

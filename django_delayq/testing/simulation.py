@@ -1,4 +1,4 @@
-"""What a test holds as `delayq`."""
+"""The `Simulation` that a test gets as `delayq`."""
 
 import copy
 import time
@@ -24,7 +24,7 @@ from .clock import StoppedClock
 from .runner import SimulatedWorker
 from .snapshots import Conditions, JobSnapshot, Pattern
 
-# For pytest alone. unittest's counterpart would cut off the frames of a task's failed assertion.
+# Hides these frames in pytest. unittest's equivalent would also cut off a task's own frames.
 __tracebackhide__ = True
 
 
@@ -104,7 +104,7 @@ class Simulation:
         return undo
 
     def only_schedules(self, *tasks: object) -> None:
-        """From now on, fire the ticks of these periodic tasks alone. Without any, fire none."""
+        """From now on, fire the ticks of only these periodic tasks. Without any, fire none."""
         chosen = [snapshots.declaration_of(task).options for task in tasks]
         for options in chosen:
             if options.schedule is None:
@@ -141,14 +141,14 @@ class Simulation:
     @classmethod
     @contextmanager
     def _start(cls, aliases: Collection[str]) -> Iterator["Simulation"]:
-        """`aliases` are the databases that the test may use, or "__all__"."""
+        """Start a simulation. `aliases` are the databases that the test may use, or "__all__"."""
         simulation = cls(list(connections) if aliases == "__all__" else aliases)
         with transactions.emulating_commits(), simulation._in_force(continues=False):
             yield simulation
 
     @contextmanager
     def _branch(self) -> Iterator["Simulation"]:
-        """A copy, which is in force meanwhile and leaves this one as it is."""
+        """Put a copy of this simulation in force for a block, leaving this one unchanged."""
         branch = copy.copy(self)
         branch._redis, branch._clock = self._redis.copy(), StoppedClock(self._clock.millis)
         with branch._in_force(continues=True):
@@ -200,7 +200,7 @@ class Simulation:
         self._clock.require_control()
 
     def _is_allowed(self, error: BaseException) -> bool:
-        # A mock's complaint, or Django's about a forbidden database, is meant for the test.
+        # A mock's assertion, or Django's about a forbidden database, must fail the test.
         if _holds_assertion(error) and AssertionError not in self._allowed:
             return False
         return isinstance(error, self._allowed)

@@ -1,4 +1,4 @@
-"""Jobs as a test sees them, and how it picks some out."""
+"""Snapshots of jobs for tests, and the patterns that assertions match them with."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -65,7 +65,7 @@ class JobSnapshot:
 
 
 def listed(states: Iterable[State]) -> list[JobSnapshot]:
-    """In the order of their due times, and then of their enqueueing."""
+    """Snapshots of the jobs in these states, by due time and then in the order of enqueueing."""
     stores = list(map(get_store, registry.queue_names()))
     jobs = [job for state in states for store in stores for job in store.jobs(state)]
     return list(map(JobSnapshot._of, sorted(jobs, key=lambda job: (job.due, job.token))))
@@ -79,7 +79,7 @@ def as_lines(jobs: Sequence[JobSnapshot]) -> str:
 
 
 def declaration_of(task: object) -> Declaration:
-    """An unknown task is an error, or an assertion that it has no job could never fail."""
+    """Find a task, or raise: an assertion that a misspelt task has no job could never fail."""
     declarations = registry.declarations()
     name = task if isinstance(task, str) else getattr(task, "module_path", None)
     if found := registry.find(name or getattr(task, "name", "")):
@@ -149,7 +149,7 @@ class Pattern:
 
 
 def whole_millis(seconds: float) -> int:
-    """Rounded up as a delay is, so that advancing by a job's delay always reaches it."""
+    """Round up to milliseconds as a delay is, so that advancing by a job's delay reaches it."""
     return -(-round(seconds * 1e6) // 1000)
 
 

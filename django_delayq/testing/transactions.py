@@ -1,7 +1,7 @@
 """Lets jobs behave inside a TestCase's transaction as if it were not there.
 
-An atomic() block that has only the test's own blocks around it would commit in production. So at
-its end this package's hooks are run, and within a task everybody's are.
+An atomic() block with only the TestCase's blocks around it would commit in production. So at its
+end this package's on_commit() hooks run, and inside a task all hooks do.
 """
 
 import logging
@@ -43,7 +43,7 @@ def emulating_commits() -> Iterator[None]:
 
 
 def open_aliases() -> list[str]:
-    """Those of the databases on which the test is inside an atomic() of its own making."""
+    """The databases on which the test has opened an atomic() block of its own."""
     return [alias for alias in connections if on_commit.in_transaction(alias)]
 
 
@@ -53,7 +53,7 @@ def has_unrun_hooks() -> bool:
 
 @contextmanager
 def as_in_a_worker() -> Iterator[None]:
-    """What is written stays, whatever is raised, unless the transaction could not go on so."""
+    """Run a task as in autocommit: its writes survive an error, unless the transaction broke."""
     with ExitStack() as stack:
         for database in _wrapped():
             stack.enter_context(_task_savepoint(database))

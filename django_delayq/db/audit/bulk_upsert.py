@@ -1,6 +1,6 @@
 """Writes many rows in few statements, in each database's own dialect.
 
-`bulk_create` takes several times as long as running the jobs did, and so does a statement a row.
+`bulk_create`, or one statement per row, takes several times as long as running the jobs did.
 """
 
 import functools
@@ -26,13 +26,13 @@ _to_json = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
 
 
 def moments(database: BaseDatabaseWrapper) -> Callable[[int | None], str | int | None]:
-    """Turns a batch's milliseconds into what its rows hold. They are few, so each is done once."""
+    """Return a cached converter from milliseconds to a datetime column's parameter."""
 
     @functools.cache
     def convert(millis: int | None) -> str | int | None:
         if millis is None:
             return None
-        # Also for PostgreSQL, which would take a year that Python cannot read back.
+        # Convert even for PostgreSQL, to refuse a year that Python could not read back.
         moment = from_millis(millis)
         if database.vendor == "postgresql":
             return millis
@@ -42,7 +42,7 @@ def moments(database: BaseDatabaseWrapper) -> Callable[[int | None], str | int |
 
 
 class BulkTable:
-    """For rows of text, numbers, `moments` and None, in the order of `columns`."""
+    """Bulk access to a table. Rows hold text, numbers, `moments` and None, ordered as `columns`."""
 
     def __init__(
         self, database: BaseDatabaseWrapper, model: type[Model], columns: Sequence[str]
@@ -57,7 +57,7 @@ class BulkTable:
     def add(self, rows: Rows) -> None:
         """Insert the rows that do not exist yet."""
         if rows and self._database.vendor == "postgresql":
-            # They hardly ever do, and looking for each costs half as much again.
+            # Conflicts are rare, and checking each row for one costs 50% more.
             with suppress(IntegrityError), transaction.atomic(self._database.alias):
                 return self._write("INSERT INTO", rows)
         ops = self._database.ops
@@ -70,16 +70,16 @@ class BulkTable:
     def advance(self, rows: Rows, changes: Mapping[str, str | None]) -> None:
         """Insert the rows, or update those that exist with a lower `version`.
 
-        An update sets the columns in `changes`. One that has a column named beside it is set only
-        if the new row has a value there.
+        An update sets the columns that are keys of `changes`. If a key maps to a column's name, it
+        is set only when the new row has a value in that column.
         """
         is_newer = f"{self._new('version')} > {self._old('version')}"
         conditions = {name: [self._is_given(by)] if by else [] for name, by in changes.items()}
-        # Last, since MySQL lets each assignment see those before it.
+        # `version` is set last, since in MySQL each assignment sees the earlier ones.
         conditions["version"] = []
         verb = "INSERT INTO"
         if self._database.vendor == "mysql":
-            # Or a character that the table's character set lacks would cost the whole record.
+            # Without IGNORE, one character outside the table's character set would lose the record.
             verb = "INSERT IGNORE INTO"
             update = (self._set(name, [is_newer, *tests]) for name, tests in conditions.items())
             suffix = f"ON DUPLICATE KEY UPDATE {', '.join(update)}"
@@ -89,7 +89,7 @@ class BulkTable:
         self._write(verb, rows, suffix)
 
     def heads(self, keys: Sequence[str], length: int) -> dict[str, str]:
-        """By key, the first characters of the table's one column."""
+        """Read the first `length` characters of the single column, by primary key."""
         [column] = self._columns
         # For a long list, MySQL may prefer to read the whole table.
         hint = "FORCE INDEX (PRIMARY)" if self._database.vendor == "mysql" else ""
@@ -141,7 +141,7 @@ class BulkTable:
         blanks = f"({', '.join(['%s'] * len(self._columns))})"
         whole = len(rows) - len(rows) % size
         with self._database.cursor() as cursor:
-            # Only these two lengths, so that SQLite need not compile a statement for each batch.
+            # Use only two statement lengths, so that SQLite need not compile one for each batch.
             for count, part in ((size, rows[:whole]), (1, rows[whole:])):
                 if part:
                     cursor.executemany(
@@ -150,7 +150,7 @@ class BulkTable:
                     )
 
     def _write_columns(self, head: str, rows: Rows, suffix: str) -> None:
-        """One parameter for each column: an array, or the value that all the rows share."""
+        """Write with one parameter per column: an array, or the value that all rows share."""
         sources, parameters = [], []
         for column, values in zip(self._columns, zip(*rows, strict=True), strict=True):
             if values.count(values[0]) == len(values):
@@ -172,7 +172,7 @@ class BulkTable:
 
 
 def _array(values: Sequence[Any]) -> str:
-    """As PostgreSQL writes one. The drivers would take longer over a list than the server does."""
+    """Format a PostgreSQL array literal. The drivers take longer over a list than the server."""
     items = _to_json(values)[1:-1]
     # JSON has the same form, but for the escapes of control characters.
     if "\\" in items.replace("\\\\", "").replace('\\"', ""):

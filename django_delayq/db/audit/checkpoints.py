@@ -1,4 +1,8 @@
-"""The database's note of how far it has followed each queue."""
+"""A queue's checkpoint: how far the database has stored the queue's stream of events.
+
+Its epoch identifies Redis's data, its entry is the last stream id stored, and its mark is the
+highest JobEvent id at that moment. Comparing the checkpoint with Redis's copy reveals a loss.
+"""
 
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -16,7 +20,7 @@ if TYPE_CHECKING:
 
 
 class CheckpointState(NamedTuple):
-    """A queue's checkpoint as it was read. Without one, every field has its default."""
+    """A queue's checkpoint as it was read. If there is none, the fields have their defaults."""
 
     queue: str
     position: Position = Position()
@@ -30,7 +34,7 @@ class CheckpointState(NamedTuple):
 
 
 class ConcurrentUpdate(Exception):
-    """Another process has moved the checkpoint since it was read."""
+    """Another process has changed the checkpoint or the installation since it was read."""
 
 
 # An epoch that no Redis has, and a mark that none is ahead of.
@@ -47,7 +51,7 @@ def read(queue: str) -> CheckpointState:
 
 
 def from_columns(queue: str, values: Sequence[Any]) -> CheckpointState:
-    """They are all None where an outer join has found no checkpoint."""
+    """Build the state from COLUMNS, which are all None if an outer join found no checkpoint."""
     epoch, entry, mark, first_mark, has_lost_jobs, is_mending = values
     if epoch is None:
         return CheckpointState(queue)
@@ -61,7 +65,7 @@ def queues() -> list[str]:
 
 
 def create(queue: str, position: Position) -> None:
-    """Raises Overtaken if the queue has a checkpoint by now."""
+    """Create the queue's checkpoint. Raises ConcurrentUpdate if it already has one."""
     try:
         with transaction.atomic(tables.records_alias()):
             _all().create(name=full_name(queue), epoch=position.epoch, entry=position.entry)
@@ -71,14 +75,14 @@ def create(queue: str, position: Position) -> None:
 
 
 def compare_and_set(checkpoint: CheckpointState, **values: Any) -> None:
-    """Raises Overtaken unless the checkpoint still stands so."""
+    """Update the checkpoint. Raises ConcurrentUpdate if it has moved since it was read."""
     epoch, entry, _ = checkpoint.position
     if not _all().filter(pk=full_name(checkpoint.queue), epoch=epoch, entry=entry).update(**values):
         raise ConcurrentUpdate
 
 
 def advance(checkpoint: CheckpointState, last_entry: str) -> None:
-    """`move` for a batch that has just been stored, without the ORM's millisecond or two."""
+    """Move the checkpoint past a stored batch: `compare_and_set` without the ORM's 1 to 2 ms."""
     alias, (epoch, entry, _) = tables.records_alias(), checkpoint.position
     mark = sql.render_sql(alias, tables.JobEvent, "SELECT COALESCE(MAX({id}), 0) FROM {table}")
     update = sql.render_sql(
@@ -94,7 +98,7 @@ def advance(checkpoint: CheckpointState, last_entry: str) -> None:
 
 
 def void(queue: str) -> None:
-    """Makes every process take the queue's unfinished records for jobs that Redis has lost."""
+    """Make every process treat the queue's unfinished records as jobs that Redis has lost."""
     _all().update_or_create(
         pk=full_name(queue),
         defaults={"epoch": VOID, "entry": Position().entry, "mark": _LAST_MARK},
@@ -110,7 +114,7 @@ def update(queue: str, **values: Any) -> None:
 
 
 def lock(queue: str) -> None:
-    """Until the commit. A write, since that is the only lock that SQLite has."""
+    """Lock the checkpoint until the commit, with a write, which is SQLite's only lock."""
     update(queue, mark=F("mark"))
 
 
@@ -123,5 +127,5 @@ def _all() -> QuerySet["Checkpoint"]:
 
 
 def full_name(queue: str) -> str:
-    """Projects that share a database have different prefixes."""
+    """The queue's name with PREFIX, since several projects may share a database."""
     return f"{get_config().prefix}:{queue}"

@@ -1,4 +1,4 @@
-"""Follows a queue's stream: each batch goes into the database once, with the checkpoint."""
+"""Reads a queue's stream of events, and stores each batch exactly once, with the checkpoint."""
 
 import logging
 import time
@@ -21,7 +21,7 @@ _MAX_LOSSES_IN_A_ROW = 5
 
 
 def store_pending(stream: EventStream, keep_going: Callable[[], bool] = lambda: True) -> bool:
-    """Store a batch, and more for as long as `go_on` says. True if the stream is then empty."""
+    """Store a batch, and more while `keep_going()` is true. Return whether the stream is empty."""
     checkpoint, batch = _next_batch(stream)
     while batch:
         with suppress(checkpoints.ConcurrentUpdate):
@@ -33,25 +33,26 @@ def store_pending(stream: EventStream, keep_going: Callable[[], bool] = lambda: 
 
 
 def store_so_far(stream: EventStream, until: float) -> None:
-    """Other processes may go on adding events, so the work ends after the millisecond `until`."""
+    """Store the events up to the millisecond `until`, however many more arrive meanwhile."""
     if not store_pending(stream, lambda: stream.reaches_back_to(until)):
         stream.release()
 
 
 def store_all_so_far(stream: EventStream) -> None:
-    """Store the events that there are now, or wait while another process does."""
+    """Store the events that exist now, or wait while another process does."""
     until = stream.newest()
     while True:
         try:
             return store_so_far(stream, until)
         except StreamBusy:
-            # Getting this far means that any loss has been noted.
+            # Redis reports a loss before it reports a busy stream, so any loss has been recorded.
             if not stream.reaches_back_to(until):
                 return None
             time.sleep(0.05)
 
 
 def _next_batch(stream: EventStream) -> tuple[checkpoints.CheckpointState, EventBatch | None]:
+    """Read the checkpoint and the events after it, first handling any loss that Redis reports."""
     for _ in range(_MAX_LOSSES_IN_A_ROW):
         checkpoint = checkpoints.read(stream.queue)
         found = stream.next_batch(checkpoint.position)
@@ -82,7 +83,7 @@ def _store_batch(checkpoint: checkpoints.CheckpointState, batch: EventBatch) -> 
             rows.append(outbox_cleanup.Spent(name, partition, database))
 
     def finish() -> None:
-        # First, since SQLite does not wait for its lock if a transaction starts with a read.
+        # This write comes first: SQLite does not wait for its lock after a transaction has read.
         checkpoints.advance(checkpoint, batch.last_id)
         outbox_cleanup.delete_or_defer(rows)
         if restored:
@@ -90,6 +91,6 @@ def _store_batch(checkpoint: checkpoints.CheckpointState, batch: EventBatch) -> 
 
     store(batch.events, finish)
     for alias in {row.database for row in rows} - {tables.records_alias()}:
-        # The records must not wait for another database. Its rows go with a later sweep.
+        # Another database's outage must not stop the audit. A later sweep deletes its rows.
         with suppress(Error):
             in_savepoint(alias, partial(outbox_cleanup.sweep, alias))

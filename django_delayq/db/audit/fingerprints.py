@@ -1,4 +1,4 @@
-"""Tells a database from a copy of it, which has the same rows."""
+"""Identifies a database, so that it can be told from a copy with the same rows."""
 
 import hashlib
 import os
@@ -11,10 +11,11 @@ from .. import sql, tables
 
 
 class Fingerprint(NamedTuple):
-    """`place` is the database's server and name, with the address that the settings give.
+    """Two digests: where the database is, and which running server has it.
 
-    The address is part of it because a snapshot of a server keeps the server's identity. `instance`
-    is the running server: two places with one instance are one database, as behind a pooler.
+    `location`, stored as `place`, covers the server's identity, the database's name and the address
+    in the settings, since a snapshot of a server keeps its identity. Two locations with the same
+    `instance` are one database, as behind a pooler.
     """
 
     location: str
@@ -22,7 +23,7 @@ class Fingerprint(NamedTuple):
 
 
 def read() -> Fingerprint:
-    """Of the database that has the records."""
+    """Read the fingerprint of the database that has the records."""
     database = connections[tables.records_alias()]
     settings = database.settings_dict
     if database.vendor == "sqlite":
@@ -43,7 +44,7 @@ def _postgres(database: BaseDatabaseWrapper) -> tuple[list[object], list[object]
     try:
         cluster = _query_row(database, "SELECT system_identifier FROM pg_control_system()")
     except ProgrammingError:
-        # Some hosts keep that function to themselves.
+        # Some hosting providers deny access to that function.
         cluster = ()
     return [*cluster, name, schema], [started]
 

@@ -1,4 +1,4 @@
-"""The database's note of which installation it is, and of the Redis that it works with."""
+"""The Installation row: which installation this database is, and which Redis it works with."""
 
 import secrets
 from contextlib import suppress
@@ -22,18 +22,18 @@ _UNNAMED = ""
 
 
 class InstallationState(NamedTuple):
-    """`id` names it in the records, and `token` in Redis."""
+    """The row as it was read. `id` names the installation in the records, and `token` in Redis."""
 
     id: str
-    # A move changes it, which locks the first database out. Redis may still have the earlier one.
+    # A move changes the token, which locks the old database out. Redis may have the earlier one.
     token: str
     earlier_token: str = ""
-    # The fingerprints under which the database is known. None yet if an earlier release filled it.
+    # The database's known fingerprint locations. Empty if an earlier release filled the database.
     places: tuple[str, ...] = ()
     instance: str = ""
-    addresses: tuple[str, ...] = ()  # of each Redis that has had all its jobs
-    adopted: tuple[str, ...] = ()  # further ids whose records are its own
-    # A copy's: the ids whose records it has brought along, and their queues.
+    addresses: tuple[str, ...] = ()  # of each Redis that is known to have had all the jobs
+    adopted: tuple[str, ...] = ()  # other installation ids whose records count as this one's
+    # In a copy: the installation ids of the records that were copied, and their queues.
     inherited: tuple[str, ...] = ()
     inherited_queues: tuple[str, ...] = ()
     version: int = 0
@@ -56,7 +56,7 @@ def new_token(installation_id: str) -> str:
 
 
 def is_needed() -> bool:
-    """A test run's key space is derived from its database, so nobody else has it."""
+    """Whether to pair at all. A test run needs no pairing, since its Redis keys are its own."""
     server = get_server()
     return not (server.config.is_test or server.topology.is_private)
 
@@ -83,7 +83,7 @@ def read_or_create(here: Fingerprint) -> InstallationState:
 
 
 def change(known: InstallationState, changed: InstallationState) -> InstallationState:
-    """Raises Overtaken if another process has changed it since it was read."""
+    """Store `changed`. Raises ConcurrentUpdate if the row has changed since `known` was read."""
     if changed == known:
         return known
     changed = changed._replace(version=known.version + 1)
@@ -93,7 +93,7 @@ def change(known: InstallationState, changed: InstallationState) -> Installation
 
 
 def lock_if_sqlite() -> None:
-    """Call before reading in a caller's transaction, which after a read would not wait to write."""
+    """Lock before reading in a caller's transaction: after a read, SQLite does not wait for it."""
     database = connections[tables.records_alias()]
     if database.in_atomic_block and database.vendor == "sqlite":
         _own_row().update(version=F("version"))
@@ -104,7 +104,7 @@ def own_id() -> str:
 
 
 def restores_unasked() -> bool:
-    """An empty Redis at a new address may be a laptop's, beside production's database."""
+    """Whether workers restore by themselves. A new, empty Redis may be a developer's laptop."""
     wanted = get_config().auto_restore
     return wanted if wanted is not None else has_worked_with_redis()
 

@@ -1,4 +1,7 @@
-"""Notes which jobs Redis has lost, so that the records can go on following what it still has."""
+"""Lists the jobs that Redis has lost, as LostJob entries, until a restore puts them back.
+
+An urgent entry, as after a partial loss, is restored before workers claim again.
+"""
 
 import logging
 from collections.abc import Collection, Iterable, Iterator
@@ -33,22 +36,20 @@ class LostRecord(NamedTuple):
 
 
 def records(queue: str, job_ids: Collection[str] | None = None) -> QuerySet["JobRecord"]:
-    """This installation's, without those that a copy has inherited."""
+    """This installation's records, without those that a copy has inherited."""
     found, known = all_records(queue, job_ids), installations.read()
     return found.filter(installation__in=known.own_ids) if known else found
 
 
 def all_records(queue: str, job_ids: Collection[str] | None = None) -> QuerySet["JobRecord"]:
-    """All of the queue's, or those with these ids, which then are all that the query names."""
+    """The queue's records, or those with these ids. See `paging` for why ids drop the queue."""
     found = tables.JobRecord.objects.using(tables.records_alias())
     return found.filter(queue=queue) if job_ids is None else found.filter(pk__in=job_ids)
 
 
 def tracked_records(queue: str, job_ids: Collection[str] | None = None) -> QuerySet["JobRecord"]:
-    """The records that follow their jobs.
-
-    Those that earlier releases wrote do not say so, and only the setting can tell.
-    """
+    """The records that are kept up to date with their jobs."""
+    # Records from earlier releases lack the "audit" flag, so the setting decides for them.
     unmarked = ~Q(extras__contains='"audit"')
     by_level = {"all": unmarked, "failures": unmarked & Q(extras__contains='"troubled"')}
     follow = Q(state__in=FINAL_STATES) | Q(extras__contains='"audit": 2')
@@ -61,25 +62,25 @@ def lost_records(queue: str, job_ids: Collection[str] | None = None) -> QuerySet
 
 
 def iter_lost(queue: str) -> Iterator[LostRecord]:
-    """The same, oldest first, and read in pages."""
+    """Yield the jobs of `lost_records`, oldest first, reading a page at a time."""
     for page in paging.lost_entries(queue):
         yield from _still_lost(queue, page)
 
 
 def iter_newly_lost(checkpoint: CheckpointState, loss_check: LossCheck) -> Iterator[LostRecord]:
-    """The records that a loss leaves ahead of Redis, while the checkpoint has yet to accept it."""
+    """Yield the jobs that a loss leaves ahead of Redis, before `record_loss` has listed them."""
     for page in _revealed_pages(checkpoint, loss_check):
         rows = tracked_records(checkpoint.queue, page).values_list("pk", "version", "state")
         yield from (LostRecord(*row) for row in rows)
 
 
 def count_lost(queue: str) -> int:
-    """Quicker than counting `iter_lost`, but includes notes that `close` has yet to delete."""
+    """Count the entries. This is quicker than `iter_lost`, but includes outdated ones."""
     return sum(map(len, paging.lost_entries(queue)))
 
 
 def reminder(queue: str) -> str | None:
-    """A sentence for operators, if jobs wait for a restore."""
+    """A message for operators if jobs are waiting for a restore, or None."""
     count = sum(1 for _ in iter_lost(queue)) if checkpoints.read(queue).has_lost_jobs else 0
     if not count:
         return None
@@ -90,7 +91,7 @@ def reminder(queue: str) -> str | None:
 
 
 def record_loss(checkpoint: CheckpointState, loss_check: LossCheck) -> None:
-    """Move the checkpoint to where Redis stands, unless another process has just done so."""
+    """List the lost jobs and move the checkpoint to Redis's position, unless that is done."""
     with suppress(ConcurrentUpdate):
         if not checkpoint.exists:
             checkpoints.create(checkpoint.queue, loss_check.stored)
@@ -101,25 +102,25 @@ def record_loss(checkpoint: CheckpointState, loss_check: LossCheck) -> None:
 
 
 def step_name(job_id: str, version: int) -> str:
-    """Any process gives the same name to the same restore, so Redis applies it once."""
+    """Name a job's restore step. Every process gives the same name, so Redis applies it once."""
     return f"{job_id.rpartition('.')[2]}/{version}"
 
 
 def job_of_step(queue: str, name: str) -> tuple[str, int] | None:
-    """The job's id and its record's version, or None for the name of an outbox row."""
+    """Parse a `step_name` into a job id and a version. An outbox row's token gives None."""
     token, is_restore, version = name.partition("/")
     return (ids.join(queue, token), int(version)) if is_restore else None
 
 
 def remove(restored: Iterable[tuple[str, int]]) -> None:
-    """Redis has these jobs again, each as of the given version of its record."""
+    """Delete the entries of restored jobs, each only if it has the version that was restored."""
     versions = dict(restored)
     entries = _entries().filter(pk__in=versions).values_list("pk", "version")
     _entries().filter(pk__in=[pk for pk, version in entries if version == versions[pk]]).delete()
 
 
 def refresh_checkpoint(queue: str) -> CheckpointState:
-    """Let the checkpoint say what is still lost, and return it."""
+    """Drop outdated entries, update the checkpoint's flags from the rest, and return it."""
     _delete_outdated(queue)
     with transaction.atomic(tables.records_alias()):
         checkpoints.lock(queue)
@@ -134,7 +135,7 @@ def _delete_outdated(queue: str) -> None:
 
 
 def _update_flags(queue: str) -> None:
-    """For a transaction that has locked the checkpoint."""
+    """Set `has_lost_jobs` and `is_mending`. The transaction must have locked the checkpoint."""
     kinds = {is_urgent for page in paging.lost_entries(queue) for _, is_urgent in page.values()}
     checkpoints.update(queue, has_lost_jobs=False in kinds, is_mending=True in kinds)
 
@@ -209,10 +210,10 @@ def _held_ids(queue: str) -> list[str]:
 
 
 def _add_pages(checkpoint: CheckpointState, job_ids: Iterable[list[str]], *, urgent: bool) -> int:
-    """Each page commits alone, and the checkpoint moves after the last.
+    """List pages of jobs as lost. Raises ConcurrentUpdate if another process finishes first.
 
-    Until then every process sees the loss for itself, so none relies on half of the notes, and
-    after a crash the next auditor starts again. Raises Overtaken if another has finished first.
+    Each page commits separately, and the checkpoint moves after the last. Until then every process
+    detects the loss itself, so none relies on half a list, and after a crash the work starts again.
     """
     count = 0
     for page in filter(None, job_ids):
@@ -223,7 +224,7 @@ def _add_pages(checkpoint: CheckpointState, job_ids: Iterable[list[str]], *, urg
 
 
 def add(queue: str, job_ids: Collection[str], *, urgent: bool) -> int:
-    """Note a page of jobs as lost, in a transaction that has locked the checkpoint."""
+    """List a page of jobs as lost. The transaction must have locked the checkpoint."""
     lost = tracked_records(queue, job_ids)
     _entries().filter(pk__in=job_ids).delete()
     database = connections[tables.records_alias()]

@@ -1,8 +1,8 @@
-"""Deletes the outbox rows whose effect is in the records.
+"""Deletes spent outbox rows, those whose effect is stored in the records.
 
-A row must go in the very transaction that stores its effect. Otherwise, after a loss, it would be
-applied once more to jobs that are restored from those records. A row in another database cannot, so
-a SpentRow is committed in its stead, and senders pass over the row until it is really gone.
+A row must be deleted in the transaction that stores its effect, or after a loss it would be applied
+again to the restored jobs. A row in another database cannot be, so a SpentRow is committed instead,
+and senders skip the row until `sweep` deletes it.
 """
 
 from collections.abc import Collection, Iterable
@@ -15,7 +15,7 @@ from django.utils import timezone
 from .. import tables
 
 _BATCH = 500
-# Far longer than Redis lets a sender act on what it has read.
+# A SpentRow outlives its row by far longer than Redis lets a sender act on what it has read.
 _KEPT_FOR = timedelta(minutes=5)
 
 
@@ -26,7 +26,7 @@ class Spent(NamedTuple):
 
 
 def delete_or_defer(rows: Collection[Spent]) -> None:
-    """For the transaction that stores the rows' events."""
+    """Delete the rows or add their SpentRows, in the transaction that stores their events."""
     alias = tables.records_alias()
     _delete(alias, [row for row in rows if row.database == alias])
     deferred = [tables.SpentRow(**row._asdict()) for row in rows if row.database != alias]

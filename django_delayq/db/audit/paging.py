@@ -27,7 +27,7 @@ def in_states(queue: str, states: Iterable[State]) -> Iterator[list[str]]:
 
 
 def with_events_after(queue: str, mark: int) -> Iterator[list[str]]:
-    """A job can be on several pages."""
+    """Yield pages of the jobs with an event after `mark`. A job can be on several pages."""
     events = tables.JobEvent.objects.using(tables.records_alias()).order_by("id")
     # Other queues go on adding events, so the first short page is the last.
     while page := list(events.filter(id__gt=mark).values_list("id", "record_id")[:SIZE]):
@@ -38,7 +38,7 @@ def with_events_after(queue: str, mark: int) -> Iterator[list[str]]:
 
 
 def lost_entries(queue: str) -> Iterator[dict[str, tuple[int, bool]]]:
-    """Oldest first, each with the version that was noted, and whether it is urgent."""
+    """Yield pages of LostJob entries, oldest first, as {job id: (version, is_urgent)}."""
     entries = tables.LostJob.objects.using(tables.records_alias()).order_by("pk")
     # With an upper bound as well, PostgreSQL would expect few rows, and sort them all.
     rows, after = entries.values_list("pk", "version", "is_urgent"), ids.join(queue, "")

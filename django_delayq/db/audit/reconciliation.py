@@ -1,4 +1,4 @@
-"""Brings a database that has gone back in time, as from a backup, up to what Redis knows."""
+"""Updates a database that has gone back in time, as from a backup, to match Redis."""
 
 import logging
 from collections.abc import Collection, Iterable
@@ -17,7 +17,7 @@ from .reader import recall_many
 
 logger = logging.getLogger("django_delayq.audit")
 
-# How long Redis keeps a row's receipt after the database has heard of it.
+# How long Redis keeps a row's receipt after the database has stored the row's events.
 _RECEIPT_MILLIS = 60_000
 _END_UNKNOWN = Failure(
     "EndUnknown", "The job has ended, but the database went back to a time before that."
@@ -25,7 +25,7 @@ _END_UNKNOWN = Failure(
 
 
 def has_gone_back(checkpoint: CheckpointState, stored: Position) -> bool:
-    """Whether Redis has seen this database further on. `checkpoint` must be read after `stored`."""
+    """Whether the checkpoint is behind Redis's copy, `stored`, which must have been read first."""
     if not checkpoint.exists:
         return stored.entry != Position().entry
     if checkpoint.position.epoch == stored.epoch:
@@ -36,9 +36,10 @@ def has_gone_back(checkpoint: CheckpointState, stored: Position) -> bool:
 def reconcile(
     checkpoint: CheckpointState, stored: Position, unsent_from: str | None = None
 ) -> None:
-    """Redis refuses outbox rows until the checkpoint has moved, which therefore comes last.
+    """Delete the outbox rows that Redis has applied, update the records, and move the checkpoint.
 
-    Rows with the fingerprint `unsent_from` are known never to have reached Redis.
+    The checkpoint moves last, since Redis refuses outbox rows until then. Rows with the fingerprint
+    `unsent_from` are known never to have reached Redis.
     """
     queue, ended = checkpoint.queue, 0
     rows = sum(_delete_applied_rows(alias, checkpoint, stored, unsent_from) for alias in outboxes())
@@ -79,7 +80,7 @@ def outboxes() -> list[str]:
 
 
 def record_live_jobs(queue: str) -> None:
-    """Or a later loss of Redis's data would take the jobs whose records are missing."""
+    """Record the jobs that are in Redis, so that they survive a later loss of its data."""
     store, usual = get_store(queue), AUDIT_LEVELS[get_config().audit]
     for page in store.scan():
         if jobs := [
@@ -101,7 +102,7 @@ def _delete_applied_rows(
     deliveries, count, after = Deliveries(get_server(), checkpoint.queue), 0, 0
     while page := list(rows.filter(pk__gt=after).values_list("pk", "token")[: paging.SIZE]):
         receipts = deliveries.receipts([token for _, token in page])
-        # Workers send a row within seconds, so one without a receipt has outlived it.
+        # Workers send a row within seconds, so a missing receipt has most likely expired.
         may_have_expired = not _has_all_receipts(checkpoint, stored)
         applied = [
             pk
@@ -118,18 +119,18 @@ def _delete_applied_rows(
 
 
 def _has_all_receipts(checkpoint: CheckpointState, stored: Position) -> bool:
-    """True after a failover that has lost the database's last few seconds."""
+    """Whether no receipt can have expired, as when a failover lost only the last few seconds."""
     is_recent = get_store(checkpoint.queue).now() - _millis(checkpoint.position) < _RECEIPT_MILLIS
     return _owner_in_epoch(checkpoint.queue, stored).has_last_receipt and is_recent
 
 
 def _end_missing(queue: str, job_ids: Collection[str], stored: Position) -> int:
-    """A job that was lost before the backup still waits for its restore."""
+    """Close the records of jobs that Redis no longer has, except those that await a restore."""
     records = lost_jobs.tracked_records(queue, job_ids).filter(loss=None)
     tokens = ids.by_queue(records.values_list("pk", flat=True))[queue]
     store = get_store(queue)
     missing = sorted(set(tokens) - store.existing(tokens)) if tokens else []
-    # The others' last events are in the stream, and will be stored as usual.
+    # Jobs whose last events are still in the stream count as finished, and are stored as usual.
     jobs = recall_many(queue, missing).jobs.values()
     ended = [_as_ended(job) for job in jobs if job.state not in FINAL_STATES]
     _owner_in_epoch(queue, stored)
@@ -146,7 +147,7 @@ def _as_ended(job: StoredJob) -> StoredJob:
 
 
 def _owner_in_epoch(queue: str, stored: Position) -> Owner:
-    """What Redis lacks says nothing if it has just lost its data too."""
+    """Raise ConcurrentUpdate if Redis has just lost its data, when absence proves nothing."""
     owner = Ownership(get_server(), queue).look()
     if owner.stored.epoch != stored.epoch:
         raise ConcurrentUpdate

@@ -1,4 +1,4 @@
-"""Finds out whose jobs Redis has, by comparing each queue with this database. Decides nothing."""
+"""Finds out whose jobs Redis has, by comparing each queue with this database, for `pairing`."""
 
 import time
 from collections.abc import Callable, Mapping
@@ -11,20 +11,20 @@ from .. import tables
 from . import checkpoints, lost_jobs
 from .installations import InstallationState
 
-# How long another installation's workers get to show that they are at work.
+# Seconds that another installation's workers get to show that they are running.
 _ANSWER_WITHIN = 3
 
 Owners = Mapping[str, Owner]
 
 
 def read() -> Owners:
-    """By queue."""
+    """Read each queue's owner from Redis."""
     queues = sorted({*registry.queue_names(), *checkpoints.queues()})
     return {queue: Ownership(get_server().breaker, queue).look() for queue in queues}
 
 
 def read_after_waking_workers() -> Owners:
-    """An empty Redis may just have been flushed. Its owner's workers then get time to mark it."""
+    """Like `read`, but if Redis is empty, as after a flush, its workers get time to claim it."""
     owners = read()
     if _is_in_use(owners):
         return owners
@@ -52,7 +52,7 @@ def has_other_installation(known: InstallationState | None, owners: Owners) -> b
 
 
 def is_database_current(queue: str, owner: Owner) -> bool:
-    """Whether this database has all that Redis has heard from the one that it works with."""
+    """Whether this database has everything that Redis has received from its paired database."""
     checkpoint = checkpoints.read(queue)
     if checkpoint.exists and not checkpoint.position.follows(owner.stored):
         return False

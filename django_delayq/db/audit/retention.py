@@ -28,7 +28,7 @@ def prune_in_batches() -> Iterator[int]:
 
 
 def _awaited(job_ids: Collection[str]) -> set[str]:
-    """After Redis has lost its data, an unfinished dependent learns their ends from the records."""
+    """The jobs that unfinished dependents wait for. After a loss, those need these records."""
     links = tables.Dependency.objects.using(tables.records_alias()).filter(prerequisite__in=job_ids)
     unfinished = links.exclude(record__state__in=FINAL_STATES)
     return set(unfinished.values_list("prerequisite", flat=True).distinct())

@@ -11,7 +11,7 @@ from ...core.job import ENDED_STATES, FINAL_STATES, Event, EventKind, Failure, S
 from ...core.options import related_object
 from ...core.text import as_text, storable
 
-# Plain tuples, in the order of the columns below. Anything richer would double their cost.
+# A row is a plain tuple in the order of the columns below. Anything richer would double its cost.
 Row = tuple[Any, ...]
 
 RECORD_COLUMNS = (
@@ -27,8 +27,8 @@ EVENT_COLUMNS = (
 )
 DEPENDENCY_COLUMNS = ("record_id", "prerequisite")
 
-# What later events change in a record. They repeat only some of what came before, so a column that
-# has another beside it keeps its value unless the new row has one there.
+# The columns that later events update. An event omits what has not changed, so a column that maps
+# to another is updated only if the new row has a value in that other column.
 RECORD_CHANGES = {
     **dict.fromkeys(("task", "state", "priority", "attempts", "superseded_by")),
     **dict.fromkeys(("due_at", "finished_at", "extras")),
@@ -55,6 +55,8 @@ def dependencies(events: Iterable[Event]) -> list[Row]:
 
 
 class RowMaker:
+    """Makes one batch's rows. `moment` converts milliseconds for the database."""
+
     def __init__(self, moment: Callable[[int | None], object], installation: str) -> None:
         self._moment = moment
         self._installation = installation
@@ -81,7 +83,7 @@ class RowMaker:
         ]
 
     def records(self, events: Iterable[Event]) -> list[Row]:
-        """One for each job, as its events leave it. They come oldest first."""
+        """Make one record for each job, from its events, which must be oldest first."""
         histories = defaultdict(list)
         for event in events:
             histories[event.job.id].append(event)
@@ -137,7 +139,7 @@ def _failure(outcome: bytes) -> tuple[str, str, str]:
 def _extras(job: StoredJob) -> str:
     # Without USE_TZ, `due_at` is ambiguous in the hour that the clocks repeat.
     extras = job.extras and {k: value for k, value in job.extras.items() if k not in _NOT_KEPT}
-    # `audit` says that Redis reports the job's every change, whatever becomes of the setting.
+    # "audit": 2 marks a job whose every change Redis reports, even if the AUDIT setting changes.
     if not extras:
         return f'{{"due": {job.due}, "audit": 2}}'
     return json.dumps({"due": job.due, "audit": 2, **extras})

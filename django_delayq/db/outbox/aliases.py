@@ -1,7 +1,7 @@
 """Which databases may have an outbox, and which of those are in use.
 
-Callers look only into the latter. A replica, or a database that the project merely reads, must
-not slow a checkout down, nor stop one by hanging.
+Callers read only the outboxes in use. A replica, or a database that the project merely reads, must
+not slow an enqueue down, or block it by hanging.
 """
 
 import math
@@ -26,7 +26,7 @@ T = TypeVar("T")
 
 _RETRY_AFTER = 5
 _WRITE_NOTHING = "UPDATE {table} SET {sent} = 0 WHERE 1 = 0"
-# Read-only, or no permission: PostgreSQL's codes, MySQL's and SQLite's.
+# The error codes for "read-only" and "no permission" in PostgreSQL, MySQL and SQLite.
 _MAY_NOT_WRITE = ("25006", "42501", 1142, 1290, 1792, 1836, "SQLITE_READONLY")
 
 
@@ -64,7 +64,7 @@ def may_have_table(alias: str) -> bool:
 
 
 def has_table(alias: str) -> bool:
-    """False for a database that was never migrated."""
+    """Whether the outbox table exists. It does not in a database that was never migrated."""
     if alias not in cache.has_table and _is_long_ago(cache.table_missing_at, alias):
         if _finds_table(alias):
             cache.has_table.add(alias)
@@ -89,7 +89,7 @@ def has_outbox(alias: str) -> bool:
 
 
 def takes_rows(alias: str) -> bool:
-    """False if the database has no outbox, or its open transaction is read-only."""
+    """Whether the database has an outbox, and its open transaction may write."""
     if not has_outbox(alias) or not has_table(alias):
         return False
     try:
@@ -113,13 +113,13 @@ def in_use() -> list[str]:
 
 
 def is_only_one_in_use(alias: str) -> bool:
-    # Finding out can take a query, which is spared once another is known to be.
+    # `in_use` can take a query, so skip it if another outbox is already known to be in use.
     others = cache.in_use - {alias}
     return not any(map(has_outbox, others & connections.settings.keys())) and in_use() == [alias]
 
 
 def migrated() -> list[str]:
-    """Those that may have rows or markers, also if OUTBOX has been turned off since."""
+    """The databases that may have rows or markers, even if OUTBOX has been turned off since."""
     able = list(filter(may_have_table, connections))
     used = {*in_use(), *_in_use_among(able)}
     return [alias for alias in able if alias in used and has_table(alias)]
@@ -132,15 +132,15 @@ def note_use(alias: str) -> None:
     cache.read_failed_at.pop(alias, None)
     # Workers know of their atomic tasks' databases, and on SQLite this write could hold a task up.
     if alias not in cache.registered and not (running_job.get() and alias in _of_atomic_tasks()):
-        # A worker that finds the row does the same, should this fail.
+        # If this fails, the worker that finds the row registers the database.
         with suppress(Exception):
             records = tables.records_alias()
-            # Not inside a transaction, which might roll back, and would hold a lock meanwhile.
+            # Wait for the commit: the transaction might roll back, and would hold a lock.
             connections[records].on_commit(partial(_register, alias, records))
 
 
 def discover() -> None:
-    """Find the outboxes that have rows although nobody could say so."""
+    """Find and register the outboxes that have rows but were never registered as in use."""
     for alias in set(with_outbox()).difference(in_use()):
         with suppress(Exception):
             rows = tables.OutboxRow.objects.using(alias).filter(database=alias)
@@ -149,7 +149,7 @@ def discover() -> None:
 
 
 def in_each(action: Callable[[str], T], required: str | None = None) -> list[T]:
-    """What `act` returns for each outbox. Only an error of the `required` one is raised."""
+    """Call `action` for each outbox in use. Skip one that fails, unless it is `required`."""
 
     def if_migrated(alias: str) -> list[T]:
         return [action(alias)] if has_table(alias) else []
@@ -160,7 +160,7 @@ def in_each(action: Callable[[str], T], required: str | None = None) -> list[T]:
             continue
         try:
             found += in_savepoint(alias, partial(if_migrated, alias))
-        # Not only the database's errors: a test case may forbid this alias.
+        # Catch more than database errors, since a test case may forbid this alias.
         except Exception as error:
             # One thread's broken transaction must not hide the outbox from the others.
             if not isinstance(error, TransactionManagementError):
@@ -175,7 +175,7 @@ def in_each(action: Callable[[str], T], required: str | None = None) -> list[T]:
 
 
 def all_readable() -> bool:
-    """Whether `in_each` has lately had to pass over none."""
+    """Whether `in_each` has not had to skip any outbox lately."""
     return all(_is_long_ago(cache.read_failed_at, alias) for alias in in_use())
 
 
@@ -183,7 +183,7 @@ def _in_use_among(aliases: list[str]) -> list[str]:
     if not cache.in_use.issuperset(aliases):
         cache.in_use.update(_of_atomic_tasks())
     if not cache.in_use.issuperset(aliases):
-        # Whoever needs the records will say so if they cannot be read.
+        # If the records cannot be read, the code that needs them reports it.
         with suppress(Exception):
             records = tables.records_alias()
             names = tables.OutboxInUse.objects.using(records).values_list("pk", flat=True)

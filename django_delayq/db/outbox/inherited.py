@@ -1,4 +1,4 @@
-"""The outbox rows that a copied database has brought along, and the changes that join them."""
+"""The outbox rows that a copied database has inherited, and later changes to inherited jobs."""
 
 import hashlib
 from collections.abc import Iterable, Iterator
@@ -31,7 +31,7 @@ def read(alias: str, queue: str, **conditions: object) -> Iterator[Row]:
 
 
 def release(alias: str, queue: str) -> None:
-    """Make them ordinary rows that have yet to be sent."""
+    """Turn the inherited rows into ordinary unsent rows."""
     table = tables.OutboxRow.objects.using(alias)
     now = tables.OutboxRow._meta.get_field("xid").db_default
     for page in _pages(alias, queue):
@@ -46,22 +46,22 @@ def delete(alias: str, queue: str) -> None:
 
 
 def _pages(alias: str, queue: str) -> Iterator[list[int]]:
-    """For a caller that removes each."""
+    """Yield pages of the inherited rows' ids. The caller must remove each page from those rows."""
     while page := list(_rows(alias, queue).values_list("pk", flat=True)[: paging.SIZE]):
         yield page
 
 
 def keep_changes(queue: str, own_rows: Iterable[Row]) -> None:
-    """A cancel here must revive nothing, and yet hold if `restore` later adopts its job.
+    """Copy each change to an inherited job into the inherited rows, addressed by the job's id.
 
-    So each change is also kept among the inherited rows, addressed by id, which can never mean
-    one of the copy's own jobs.
+    A cancel in a copy must revive nothing, yet still apply if `restore` later adopts its job. An
+    id, unlike a key, can never match one of the copy's own jobs.
     """
     known = installations.read()
     if not known or queue not in known.inherited_queues:
         return
     for row in own_rows:
-        # An inherited dead letter is not in Redis, so the caller has heard "not_found".
+        # An inherited dead letter is not in Redis, so the caller already got "not_found".
         if row.operation is None or isinstance(row.operation.command, Replay | Discard):
             continue
         if target := row.operation.target:
@@ -80,7 +80,7 @@ def _addressed(queue: str, row: Row, target: Target, inherited: Iterable[str]) -
             theirs = operation.target
             has_key = theirs and theirs.token_or_key == name and set(theirs.names) & set(names)
             if has_key and row.operation and row.operation.tokens:
-                # The new job supersedes it. Sent later, it would act on that job instead.
+                # The new job supersedes this row, which if sent later would act on the new job.
                 _rows(row.database, queue).filter(pk=earlier.id).delete()
             else:
                 tokens.update(token for token in operation.tokens if has_key or token == name)
@@ -91,11 +91,11 @@ def _keep(row: Row, token: str) -> None:
     assert row.operation is not None
     queue, command = row.operation.queue, row.operation.command
     if isinstance(command, Enqueue):
-        # Even under on_conflict="keep": the new job has taken the key by now.
+        # This holds even with on_conflict="keep", since the new job has taken the key by now.
         command = Cancel(Target(token), winner=ids.join(queue, row.operation.tokens[0]))
     assert isinstance(command, Cancel | Reschedule)
     body = encode(Operation(queue, command._replace(target=Target(token))))
-    # The same for every sender of the row.
+    # Every sender of the row derives the same token, so the copy is made once.
     name = hashlib.sha256(f"{row.token} {token}".encode()).hexdigest()[:20]
     table = tables.OutboxRow.objects.using(row.database)
     if not table.filter(group=row.partition, token=name).exists():

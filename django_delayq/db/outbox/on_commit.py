@@ -1,7 +1,7 @@
-"""What this thread's open transactions have yet to commit.
+"""Sends outbox rows on commit, and tracks the rows that this thread has yet to commit.
 
-Django drops a hook when its atomic() block is rolled back, so its list of hooks is the list of
-that. Other rollbacks leave the hook behind, so a hook's call is no proof that its rows exist.
+Django drops an on_commit() hook when its atomic() block rolls back, so its list of hooks is the
+list of uncommitted rows. Other rollbacks leave the hook, so a call does not prove that rows exist.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -19,7 +19,7 @@ _adding: WeakValueDictionary[str, "CommitHook"] = WeakValueDictionary()  # by th
 
 
 class CommitHook:
-    """Calls `send` on commit."""
+    """An on_commit() callback that calls `send`, and lists the rows until then."""
 
     def __init__(self, alias: str, rows: Sequence[Row], send: Callable[[], object]) -> None:
         self.alias = alias
@@ -38,7 +38,7 @@ class CommitHook:
 
 
 def is_only_in_test_case(database: BaseDatabaseWrapper) -> bool:
-    """By the mark that Django itself goes by, for atomic(durable=True)."""
+    """Whether the innermost atomic() is a TestCase's, by the flag that durable=True checks."""
     blocks = database.atomic_blocks
     return bool(blocks) and getattr(blocks[-1], "_from_testcase", False)
 
@@ -70,7 +70,7 @@ def uncommitted(alias: str) -> Iterator[Row]:
 
 
 def uncommitted_among(tokens: Iterable[str]) -> set[str]:
-    """Costs one pass over the hooks at most, however many the tokens are."""
+    """The tokens of jobs that this thread has yet to commit, in one pass over the hooks at most."""
     hooks = {token: hook for token in tokens if (hook := _adding.get(token)) and hook.rows}
     missing = set(hooks.values())
     for alias in {hook.alias for hook in missing}:

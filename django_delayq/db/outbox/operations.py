@@ -1,4 +1,4 @@
-"""An operation on jobs, and the row that keeps it until Redis and the records have it."""
+"""An operation on jobs, and the outbox row that keeps it until Redis and the records have it."""
 
 import json
 import math
@@ -20,7 +20,7 @@ from ...core import fields, ids
 from ...core.job import State, StoredJob
 from ...core.time_values import When
 
-# A reader passes over keys that it does not know. One that it must not miss needs a new format.
+# Readers ignore unknown keys in a row's body. A key that they must not ignore needs a new format.
 _FORMAT = 1
 _COMMANDS: dict[str, type[Command]] = {
     "enqueue": Enqueue,
@@ -32,15 +32,17 @@ _COMMANDS: dict[str, type[Command]] = {
 
 
 class Operation(NamedTuple):
+    """A command, such as an enqueue or a cancel, for one queue."""
+
     queue: str
     command: Command
-    # For an enqueue that keeps its key's holder: the task's names in the queues that it has left.
+    # For on_conflict="keep": the task's names in its former queues, where a job may hold the key.
     elsewhere: Mapping[str, Sequence[str]] = {}
-    origin: Origin | None = None  # the direct write that this one stands in for
+    origin: Origin | None = None  # the failed direct write that this repeats, so it applies once
 
     @property
     def target(self) -> Target | None:
-        """The jobs that it acts on besides any that it adds. A row has only one dead letter."""
+        """The existing jobs that the operation acts on. A row has at most one dead letter."""
         if isinstance(self.command, Replay | Discard):
             return Target(self.command.letters[0][0])
         if not isinstance(self.command, Enqueue):
@@ -49,7 +51,7 @@ class Operation(NamedTuple):
 
     @property
     def tokens(self) -> list[str]:
-        """Those of the jobs that it adds."""
+        """The tokens of the jobs that the operation adds."""
         return (
             [token for token, _ in self.command.jobs] if isinstance(self.command, Enqueue) else []
         )
@@ -70,7 +72,7 @@ class Operation(NamedTuple):
         return isinstance(command, Enqueue | Reschedule) and not command.when.is_now
 
     def called_at(self, now: float) -> "Operation":
-        """With its times made absolute, so that waiting in the outbox does not move them."""
+        """Make the times absolute, so that waiting in the outbox does not delay the job."""
         if not isinstance(self.command, Enqueue | Reschedule):
             return self
         command = self.command._replace(when=self.command.when.fixed(now))
@@ -82,7 +84,7 @@ class Operation(NamedTuple):
         return self._replace(command=command)
 
     def resolved(self) -> Command:
-        """The change as Redis should get it now. No script can see into another queue."""
+        """The command to send now, with any key holder in a former queue, which Lua cannot see."""
         if isinstance(self.command, Enqueue) and self.command.key is not None:
             for queue, names in self.elsewhere.items():
                 holder = get_store(queue).lookup(Target(self.command.key, names))
@@ -91,6 +93,7 @@ class Operation(NamedTuple):
         return self.command
 
     def pending_job(self, token: str, now: float) -> StoredJob:
+        """Describe a job that this operation adds, while Redis does not have it yet."""
         command = self.command
         assert isinstance(command, Enqueue)
         due, about = command.when.fixed(now).at_millis or 0, fields.ABOUT.name
@@ -111,7 +114,7 @@ class Operation(NamedTuple):
 
 
 class Row(NamedTuple):
-    """`operation` is None if this version cannot read it. `called` is in microseconds."""
+    """An outbox row. `operation` is None if it cannot be decoded. `called` is in microseconds."""
 
     token: str
     database: str

@@ -1,4 +1,4 @@
-"""Jobs that are still in the outbox, for those who ask about them."""
+"""Looks up jobs that are still in the outbox."""
 
 from contextlib import suppress
 from typing import NamedTuple
@@ -19,7 +19,7 @@ _LATEST = 20
 
 
 def job(queue: str, token: str) -> StoredJob | None:
-    """The job, if it is committed and Redis is not known to have it."""
+    """Find a job that is committed, and that Redis is not known to have."""
     for row in _unsent(queue, ids.partition_of_token(token), enqueuing=token):
         if row.operation and token in row.operation.tokens:
             return row.operation.pending_job(token, row.called / 1e6)
@@ -27,7 +27,7 @@ def job(queue: str, token: str) -> StoredJob | None:
 
 
 class Successor(NamedTuple):
-    """A pending job that is to get a key. If it `yields`, a holder in Redis keeps the key."""
+    """A pending job that will take a key. If it `yields`, a holder in Redis keeps the key."""
 
     job: StoredJob
     yields: bool

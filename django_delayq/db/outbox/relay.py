@@ -1,4 +1,4 @@
-"""Sends the rows that their callers did not: Redis was out of reach, or they died, or it forgot."""
+"""Sends the rows that their callers did not, or that Redis has lost. Workers call this."""
 
 import logging
 from collections.abc import Callable, Iterable, Iterator
@@ -23,7 +23,7 @@ class Relayed:
 
 
 def relay(alias: str, queue: str, *, thorough: bool, runner: ScriptRunner | None = None) -> Relayed:
-    """A `thorough` round trusts no mark, since Redis may have lost what it was sent."""
+    """Send a queue's rows. `recheck_sent` includes marked rows, which Redis may have lost."""
     table = OutboxTable(alias, queue)
     pages = _pages(lambda after: table.entries(after, _PAGE, sent_too=thorough))
     return _relay(table, queue, pages, runner, thorough=thorough)
@@ -32,7 +32,7 @@ def relay(alias: str, queue: str, *, thorough: bool, runner: ScriptRunner | None
 def relay_changes(
     alias: str, queue: str, since: PgSnapshot | None, runner: ScriptRunner | None = None
 ) -> PgSnapshot | None:
-    """Sends the cancels, reschedules and keyed enqueues. Returns the `since` of the next call."""
+    """Send the cancels, reschedules and keyed enqueues. Return the `since` for the next call."""
     table, snapshots = OutboxTable(alias, queue), []
 
     def read(after: RowHeader | None) -> list[RowHeader]:
@@ -62,7 +62,7 @@ def _relay(
             _send(sender, partitions[start : start + _PARTITIONS])
         if sender.found_spent_rows:
             outbox_cleanup.sweep(table.alias)
-        # Only rows that pile up are worth a write. Others are deleted before the next round.
+        # Marking is worth a write only if rows pile up. Others are deleted before the next pass.
         if not thorough and len(page) == _PAGE:
             table.mark_sent({row.id: applied[row.token] for row in page if row.token in applied})
         relayed.sent += sender.applied
@@ -71,7 +71,7 @@ def _relay(
 
 
 def _send(sender: OutboxSender, partitions: list[str]) -> None:
-    """A row that Redis refuses must hold back no other group."""
+    """Send the partitions, one by one after an error, so that a bad row blocks only its own."""
     try:
         sender.send(partitions)
     except BrokerUnavailable:
@@ -95,7 +95,7 @@ def _pages(read: Callable[[RowHeader | None], list[RowHeader]]) -> Iterator[list
     after = None
     while page := read(after):
         yield page
-        # Rows keep coming, and the round must end.
+        # Stop at a short page, or new rows would keep the pass from ending.
         if len(page) < _PAGE:
             return
         after = page[-1]
@@ -104,6 +104,6 @@ def _pages(read: Callable[[RowHeader | None], list[RowHeader]]) -> Iterator[list
 def _applied(
     queue: str, page: list[RowHeader], runner: ScriptRunner | None = None
 ) -> dict[str, int]:
-    """By token, the microseconds at which Redis applied those of the rows that it has."""
+    """For each row that Redis has applied, by token, the microsecond at which it did."""
     receipts = Deliveries(get_server(), queue, runner).receipts([entry.token for entry in page])
     return {token: receipt.micros for token, receipt in receipts.items()}

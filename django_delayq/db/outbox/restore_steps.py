@@ -1,4 +1,4 @@
-"""Turns the records of lost jobs into steps that put them back."""
+"""Turns the records of lost jobs into delivery steps that put the jobs back in Redis."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -21,7 +21,7 @@ from .table import OutboxTable
 if TYPE_CHECKING:
     from ...models import JobRecord
 
-# A waiting job comes last, when Redis knows what has become of each earlier holder of its key.
+# Unstarted jobs are restored last, when Redis knows the state of each earlier holder of their key.
 STATES_IN_ORDER = (
     tuple(FINAL_STATES),
     (State.DEAD,),
@@ -47,9 +47,9 @@ def steps_before(
     *,
     more_follow: bool,
 ) -> dict[str, list[DeliveryStep]]:
-    """By group, the steps that put back the lost jobs which the rows are meant to act on.
+    """Return, by partition, the steps that restore the lost jobs which the rows act on.
 
-    If `more_follow`, a job whose own row is among the later rows is left for those.
+    If `more_follow`, a job whose own row is among the later rows is restored with those.
     """
     is_new_loss = checkpoint.exists and epoch_after_loss not in (None, checkpoint.position.epoch)
     if not is_new_loss and not checkpoint.has_lost_jobs:
@@ -70,7 +70,7 @@ def steps_before(
             else:
                 by_id[ids.join(checkpoint.queue, token_or_key)] = row.partition
     found = defaultdict(list)
-    # Of a long list, PostgreSQL does not see for itself that its partial index has all the keys.
+    # Given a long list of keys, PostgreSQL uses the partial index only with its condition repeated.
     keyed = Q(key__in={key for _, key in by_key}) & ~Q(key="")
     for record in candidates.filter(Q(pk__in=by_id) | keyed):
         partition = by_id.get(record.job_id) or by_key.get((record.task, record.key))
@@ -90,7 +90,8 @@ def _step(record: "JobRecord") -> DeliveryStep:
     options = declaration.options if declaration else Options(job.task)
     keep_millis = options.keep_millis
     if codec.masked_at(job.payload):
-        # It had finished before an earlier loss revived it, and must not run with masks.
+        # The job had finished before an earlier loss revived it. It must not run with masked
+        # values.
         job = job._replace(payload=b"")
     if job.state in FINAL_STATES:
         job, keep_millis = job._replace(payload=b""), 0

@@ -1,8 +1,8 @@
-"""Takes a group's committed rows to Redis: all of them, in order, and onto the right jobs.
+"""Sends a partition's committed rows to Redis, in order, restoring lost jobs that they act on.
 
-A group has few rows as a rule, and all are sent each time, since Redis passes over those that it
-has had. Where they pile up or are large, the rows that were sent are marked, and only the latest of
-them is checked: if Redis still has that one, it has the others.
+A partition usually has few rows, and all are sent each time, since Redis skips those that it has a
+receipt for. Where rows pile up or are large, the sent ones are marked, and only the latest of them
+is checked: if Redis still has that one, it has the others.
 """
 
 import heapq
@@ -52,21 +52,22 @@ _LARGE_BYTES = 32 * 1024
 class _Loaded(NamedTuple):
     rows: list[Row]
     expected: Sequence[str] = ()  # the tokens of earlier rows, which Redis must still know
-    checkpoint: CheckpointState | None = None  # the checkpoint, if the same query has read it
+    checkpoint: CheckpointState | None = None  # set if the same query has read it
     snapshots: Mapping[str, PgSnapshot] = {}
-    more_follow: bool = False  # whether the group may have later rows
+    more_follow: bool = False  # whether the partition may have later rows
 
 
 class _Checked(NamedTuple):
     rows: list[Row]  # those that are not spent
     position: Position | None
-    restores: dict[str, list[DeliveryStep]]  # by group
+    restores: dict[str, list[DeliveryStep]]  # by partition
 
 
 class OutboxSender:
-    """For one errand to one queue. `receipts` has those of every row that Redis is known to have.
+    """Sends rows to one queue. Make a new one for each call or pass.
 
-    An outbox that cannot be read is passed over, unless it is that of the database `alias`.
+    `receipts` has the receipt of every row that Redis is known to have. An outbox that cannot be
+    read is skipped, unless it is in the database `alias`. `recheck_sent` resends marked rows too.
     """
 
     def __init__(
@@ -79,7 +80,7 @@ class OutboxSender:
         recheck_sent: bool = False,
     ) -> None:
         self.receipts: dict[str, Receipt] = {}
-        self.applied = 0  # how many rows were news to Redis
+        self.applied = 0  # how many rows Redis had not applied before
         self.found_spent_rows = False
         self._queue = queue
         self._alias = alias
@@ -104,7 +105,7 @@ class OutboxSender:
                 self._send_in_pages(partition)
 
     def ask_for_receipts(self, tokens: Iterable[str]) -> None:
-        """For the rows that `send` did not find, because another process had sent them."""
+        """Fetch the receipts of rows that `send` missed because another process sent them."""
         missing = [token for token in tokens if token not in self.receipts]
         self.receipts.update(self._deliveries.receipts(missing))
 
@@ -112,7 +113,7 @@ class OutboxSender:
         return aliases.in_each(lambda alias: action(OutboxTable(alias, self._queue)), self._alias)
 
     def _is_busy(self, partition: str) -> bool:
-        """Counts this send, and says whether the group may have many deleted rows to go through."""
+        """Count this send. Return whether PostgreSQL may have many deleted rows to scan here."""
         if self._recheck_sent or not self._alias or connections[self._alias].vendor != "postgresql":
             return False
         use = send_cursors.use_of(self._queue, partition)
@@ -137,7 +138,7 @@ class OutboxSender:
         return _Loaded(merged(whole)) if len(whole) == len(found) else None
 
     def _in_one_query(self, partition: str) -> _Loaded | None:
-        """Saves a caller a round trip where the only outbox in use is beside the records."""
+        """Read the rows and the checkpoint at once, if the only outbox is beside the records."""
         alias = tables.records_alias()
         if self._alias != alias or not aliases.is_only_one_in_use(alias):
             return None
@@ -147,7 +148,7 @@ class OutboxSender:
         try:
             found = sql.in_savepoint(alias, read)
         except DatabaseError:
-            # With the connection alive, the trouble may be the checkpoint's alone.
+            # If the connection is alive, only the checkpoint's table may be at fault.
             if connections[alias].connection is None:
                 raise
             return None
@@ -160,7 +161,7 @@ class OutboxSender:
             loaded = self._deliver(partial(self._next_page, partition, cursor))
             assert loaded is not None
             if cursor and not self._has_all(loaded.expected):
-                # As a rule, its receipt has only run out.
+                # Usually the cursor's receipt has just expired, so start again without the cursor.
                 use.sends, use.cursor, cursor = 0, None, None
                 continue
             if not self._has_all(loaded.expected):
@@ -180,7 +181,7 @@ class OutboxSender:
 
     def _next_page(self, partition: str, cursor: SendCursor | None) -> _Loaded:
         known, micros, since = cursor or SendCursor("", 0, {})
-        # The unsent rows first: one that is marked meanwhile then still precedes the last mark.
+        # Read the unsent rows first, so that one marked meanwhile precedes the last marked row.
         found = self._in_each_outbox(
             lambda table: (
                 table.alias,
@@ -213,7 +214,7 @@ class OutboxSender:
         table.mark_sent({row.id: self.receipts[row.token].micros for row in own})
 
     def _deliver(self, read: Callable[[], _Loaded | None]) -> _Loaded | None:
-        """Deliver what `read` finds, and read again whenever Redis doubts that it still holds."""
+        """Deliver the rows that `read` finds, and read again if Redis refuses the read as stale."""
         epoch_after_loss, status = None, None
         for _ in range(_TRIES):
             paired = pairing.before_sending()
@@ -235,7 +236,8 @@ class OutboxSender:
                     break
                 if status is SyncStatus.TOTAL_LOSS:
                     epoch_after_loss = refusal.epoch
-                    # It may be the database that was swapped, for a copy of another.
+                    # Perhaps the database was swapped for a copy of another, and Redis lost
+                    # nothing.
                     pairing.forget()
         if status is SyncStatus.DATABASE_BEHIND:
             raise BrokerUnavailable(
@@ -248,7 +250,7 @@ class OutboxSender:
         )
 
     def _check_records(self, loaded: _Loaded, epoch_after_loss: str | None) -> _Checked:
-        """Not before the rows were read, so that it covers every row which was deleted by then."""
+        """Drop spent rows and find lost jobs. Call it after reading rows, to cover deleted ones."""
         alias, rows = tables.records_alias(), loaded.rows
 
         def check() -> _Checked:
@@ -276,7 +278,7 @@ class OutboxSender:
             return _Checked(rows, None, {})
 
     def _send_former_queues(self, rows: list[Row]) -> None:
-        """Whether a job gets its key can depend on a queue that its task has left."""
+        """Send the partition in the task's former queues first, where a job may hold the key."""
         for row in rows if self._with_former_queues else ():
             for queue in row.operation.elsewhere if row.operation else ():
                 OutboxSender(queue, self._alias, self._runner, with_former_queues=False).send(
@@ -292,7 +294,7 @@ class OutboxSender:
 
 
 def merged(outboxes: Iterable[list[Row]]) -> list[Row]:
-    """Ids give the order within a database. Between two, only the callers' clocks can."""
+    """Merge several outboxes' rows: by id within a database, and by call time between databases."""
     return list(heapq.merge(*outboxes, key=attrgetter("called")))
 
 
@@ -316,9 +318,10 @@ def _chains(checked: _Checked, loaded: _Loaded) -> list[sender_batches.Chain]:
 
 
 def _with_restores(steps: list[DeliveryStep], restores: list[DeliveryStep]) -> list[DeliveryStep]:
-    """Lost jobs come first, but not before their own rows, or an earlier row would replace them.
+    """Add the restore steps: first, or right after the job's own row if that is among the steps.
 
-    A job has both a record and a row if Redis has evicted the note of that row's delivery.
+    Before its own row, an earlier row would replace the restored job. A job has both a record and a
+    row if Redis has evicted that row's receipt.
     """
     if not restores:
         return steps

@@ -1,4 +1,4 @@
-"""Packs chains of steps into scripts that each keep Redis busy for a moment only."""
+"""Packs chains of delivery steps into script calls that each block Redis only briefly."""
 
 from collections.abc import Iterable, Iterator, Sequence
 
@@ -6,7 +6,7 @@ from ...broker import DeliveryStep, Enqueue, Restore
 
 Chain = Sequence[DeliveryStep]
 
-# In jobs, each of which counts once more for every so many bytes.
+# A script's limit, in jobs. A large job counts once more for every _BYTES_PER_JOB.
 _MAX_WEIGHT = 128
 _BYTES_PER_JOB = 16 * 1024
 
@@ -26,7 +26,7 @@ def in_scripts(chains: Iterable[Chain]) -> Iterator[list[Chain]]:
 
 
 def unfinished(chain: Chain) -> Chain:
-    """Marks steps whose jobs a later script may still cancel, reschedule or replace."""
+    """Flag the steps whose jobs a later script may still cancel, reschedule or replace."""
     return [step._replace(more_follow=True) for step in chain]
 
 

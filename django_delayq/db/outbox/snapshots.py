@@ -13,7 +13,7 @@ from .. import sql, tables
 # "<first open transaction>:<first that has not ended>:<those that are open between them>"
 PgSnapshot = NewType("PgSnapshot", str)
 
-# The lowest id of a transaction that had not ended then, and may have now.
+# Starts from the lowest transaction that was open at the earlier snapshot and may have ended since.
 _SINCE = (
     " AND {xid} >= (SELECT LEAST(%s::bigint, MIN(x)) FROM txid_snapshot_xip(%s::txid_snapshot) x"
     " WHERE txid_visible_in_snapshot(x, txid_current_snapshot()))"
@@ -23,9 +23,9 @@ _SINCE = (
 def fetch(
     alias: str, since: PgSnapshot | None, select: str, order: str, *values: object
 ) -> tuple[list[tuple[Any, ...]], PgSnapshot | None]:
-    """The rows, and the `since` of the next read. Other databases always read from the start.
+    """Return the rows, and the `since` for the next read. Other databases read from the start.
 
-    `select` ends in its conditions, and its first column is never NULL.
+    `select` must end with its conditions, and its first column must never be NULL.
     """
     database = connections[alias]
     # A snapshot leaves out the reader's own transaction.
@@ -45,7 +45,7 @@ def fetch(
 
 
 def _newer_than(since: PgSnapshot) -> tuple[str, tuple[object, ...]]:
-    # As a rule no transaction was open, and the simpler query takes a third less time to plan.
+    # Usually no transaction was open, and the simpler query takes a third less time to plan.
     if since.endswith(":"):
         return " AND {xid} >= %s", (_end(since),)
     return _SINCE, (_end(since), since)

@@ -1,7 +1,7 @@
-"""What a queue's outboxes hold that Redis has not got, at a cost that does not grow with them.
+"""Counts a queue's outbox rows that Redis has not applied, at a bounded cost.
 
 A row stays until it is audited and is seldom marked as sent, so only Redis's receipts can tell.
-While Redis is out of reach, every row without that mark counts. A database's error is raised.
+While Redis is down, every unmarked row counts. Database errors are raised.
 """
 
 from collections.abc import Sequence
@@ -31,7 +31,7 @@ _BODIES = 50
 
 class OutboxStats(NamedTuple):
     unsent: int
-    is_capped: bool  # some rows were not looked at, so there may be more, and older ones
+    is_capped: bool  # some rows were not read, so there may be more, and older ones
     oldest_age: float | None  # in seconds
     unreadable: int  # among the oldest
 
@@ -54,21 +54,21 @@ def pending_rows(queue: str, limit: int) -> list[Row]:
 
 
 def _unsent(queue: str) -> tuple[list[Row], bool]:
-    """Oldest first and without their operations, and whether there may be more."""
+    """The unsent rows, oldest first and without their operations, and whether there may be more."""
     found = [in_savepoint(alias, partial(_unsent_in, alias, queue)) for alias in aliases.migrated()]
     return merged(rows for rows, _ in found), any(is_capped for _, is_capped in found)
 
 
 def _unsent_in(alias: str, queue: str) -> tuple[list[Row], bool]:
     table, no_mark = _table(alias, queue), tables.OutboxRow.UNSENT
-    # In an order that only the index by queue has, or PostgreSQL may walk the whole primary key.
+    # Only the index by queue has this order. With another, PostgreSQL may walk the primary key.
     unmarked = table.filter(sent__gte=no_mark).order_by("sent", "id")
     rows, is_capped = _window(unmarked)
     if is_capped:
         # Rows that only await their audit can fill the front, while an outage adds to the back.
         newest, is_capped = _window(unmarked.filter(id__gt=rows[-1].id).reverse())
         rows += newest
-    # If Redis has lost any writes, it has lost the last.
+    # Check the latest marked rows too: if Redis has lost any writes, it has lost those.
     marked, has_more_marked = _window(table.filter(sent__lt=no_mark).order_by("-sent"))
 
     server = get_server()
@@ -93,7 +93,7 @@ def _window(rows: QuerySet["OutboxRow"]) -> tuple[list[Row], bool]:
 
 
 def _with_operations(queue: str, rows: Sequence[Row]) -> list[Row]:
-    """Less those that have been deleted meanwhile."""
+    """Load the rows' operations, leaving out rows that have been deleted meanwhile."""
     bodies: dict[str, str] = {}
     for alias in {row.database for row in rows}:
         wanted = _table(alias, queue).filter(id__in=[r.id for r in rows if r.database == alias])

@@ -1,4 +1,4 @@
-"""Reads and writes one database's outbox rows."""
+"""The SQL that reads and writes one database's outbox rows."""
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from operator import attrgetter
@@ -66,7 +66,7 @@ def has(row: Row) -> bool:
 
 
 def count_rows(alias: str, sent_too: Mapping[str, bool], limit: int) -> dict[str, int]:
-    """Up to `limit` for each queue in `sent_too`, which says whether its marked rows count."""
+    """Count up to `limit` rows per queue in `sent_too`, which says whether marked rows count."""
     source = _from(alias, _BY_QUEUE)
     rows = f"SELECT 1{source}{{sent}} >= %s ORDER BY {{sent}}, {{id}} LIMIT {limit}"
     select = "SELECT " + ", ".join([f"(SELECT COUNT(*) FROM ({rows}) found)"] * len(sent_too))
@@ -84,19 +84,19 @@ def all_queues(alias: str) -> set[str]:
 
 
 class OutboxTable:
-    """The committed rows of one queue."""
+    """One queue's committed rows. A row is marked once `sent` says when Redis applied it."""
 
     def __init__(self, alias: str, queue: str) -> None:
         self.alias = alias
         self._queue = queue
         self._own = get_config().prefix, alias, queue
-        # This thread would see its own transaction's rows as well.
+        # Queries on this thread also see its own uncommitted rows, which must not be sent yet.
         self._uncommitted = {row.token for row in on_commit.uncommitted(alias)}
 
     def of_partitions(
         self, partitions: Collection[str], limit: int, *, sent_too: bool = False
     ) -> list[Row] | None:
-        """In order. None if there are more than `limit` or, unless `sent_too`, any is marked."""
+        """The rows in order. None if over `limit`, or if any is marked and not `sent_too`."""
         marks = ", ".join(["%s"] * len(partitions))
         columns, unsent = (
             (_SELECT, ()) if sent_too else (_SELECT_UNMARKED, (tables.OutboxRow.UNSENT,))
@@ -108,7 +108,7 @@ class OutboxTable:
     def of_partition_with_checkpoint(
         self, partition: str, limit: int
     ) -> tuple[list[Row], CheckpointState] | None:
-        """In one query, for the database that has the records. None also for no rows."""
+        """Like `of_partitions`, with the checkpoint in the same query. None for no rows too."""
         columns = sql.render_sql(self.alias, tables.Checkpoint, checkpoints.COLUMNS)
         join = sql.render_sql(self.alias, tables.Checkpoint, "LEFT JOIN {table} ON {name} = %s")
         source, name = _from(self.alias, _BY_PARTITION, join), checkpoints.full_name(self._queue)
@@ -122,7 +122,7 @@ class OutboxTable:
     def first_unsent(
         self, partition: str, limit: int, since: PgSnapshot | None
     ) -> tuple[list[Row], PgSnapshot | None]:
-        # PostgreSQL must not walk the primary key. Elsewhere, each xid is 0.
+        # "+ 0" keeps PostgreSQL from walking the primary key. On other databases every xid is 0.
         order = "{id} + 0" if connections[self.alias].vendor == "postgresql" else "{xid}, {id}"
         select = f"{_SELECT}{_from(self.alias, _BY_PARTITION)}{{group}} = %s AND {{sent}} = %s"
         values = *self._own, partition, tables.OutboxRow.UNSENT
@@ -132,7 +132,7 @@ class OutboxTable:
         return sorted(self._committed(self._row(*each) for each in found), key=_id), snapshot
 
     def last_sent(self, partition: str, after: int) -> str | None:
-        """`after` is a microsecond by Redis's clock."""
+        """The token of the last marked row that Redis applied after the microsecond `after`."""
         select = (
             f"SELECT {{token}}{_from(self.alias, _BY_PARTITION)}"
             "{group} = %s AND {sent} > %s AND {sent} < %s "
@@ -143,14 +143,14 @@ class OutboxTable:
         return found[0][0] if found else None
 
     def latest(self, partition: str, limit: int, enqueuing: str = "") -> list[Row]:
-        """With the token `enqueuing`, only the row that adds that job."""
+        """The partition's newest rows in order, or only the one that adds the job `enqueuing`."""
         where = "{group} = %s AND {body} LIKE %s ORDER BY {id} DESC LIMIT %s"
-        # As `encode` writes a new job. A token has nothing that LIKE would read as a pattern.
+        # This matches how `encode` writes a new job. A token contains no wildcard of LIKE.
         pattern = f'%["{enqueuing}","%' if enqueuing else "%"
         return self._committed(self._read(where, partition, pattern, limit))[::-1]
 
     def entries(self, after: RowHeader | None, limit: int, *, sent_too: bool) -> list[RowHeader]:
-        """The marked rows come first."""
+        """Read the page of row headers that follows `after`. Marked rows come first."""
         unsent = tables.OutboxRow.UNSENT
         sent, row_id = (after.sent, after.id) if after else (0 if sent_too else unsent, 0)
         later, bounds = self._after("{sent}", sent, row_id, is_last=sent == unsent)
@@ -162,7 +162,7 @@ class OutboxTable:
     def changes(
         self, after: RowHeader | None, limit: int, since: PgSnapshot | None
     ) -> tuple[list[RowHeader], PgSnapshot | None]:
-        """The unmarked rows that can cancel, reschedule or replace a job."""
+        """Read a page of the unmarked rows that can cancel, reschedule or replace a job."""
         select = (
             f"{_SELECT_ENTRIES}{_from(self.alias, _CHANGES)}{{is_change}} = %s AND {{sent}} = %s"
         )
@@ -175,7 +175,7 @@ class OutboxTable:
         return sorted((RowHeader(*each) for each in found), key=attrgetter("xid", "id")), snapshot
 
     def mark_sent(self, micros_by_id: Mapping[int, int]) -> None:
-        """Passes over rows that are being deleted, with which it could otherwise deadlock."""
+        """Mark rows as sent, skipping those that are being deleted, to avoid a deadlock."""
         if not micros_by_id:
             return
         database, free = connections[self.alias], list(micros_by_id)
@@ -226,10 +226,10 @@ class OutboxTable:
 
 
 def _from(alias: str, index: str, join: str = "") -> str:
-    """Up to the conditions that follow those on the prefix, the database and the queue.
+    """Build FROM, and WHERE as far as the queue's condition, so that the query uses `index`.
 
-    A planner that takes the outbox for empty would as soon go through a queue's whole backlog.
-    PostgreSQL takes no hints, but cannot use the index by queue for an expression.
+    A planner that believes the outbox is empty may scan a queue's whole backlog. PostgreSQL takes
+    no hints, but comparing the queue as an expression keeps it off the index by queue.
     """
     vendor = connections[alias].vendor
     queue = "({queue} || '')" if vendor == "postgresql" and index != _BY_QUEUE else "{queue}"

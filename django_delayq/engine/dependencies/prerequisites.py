@@ -1,4 +1,4 @@
-"""Finds a job's prerequisites, wherever they are by now."""
+"""Finds a job's prerequisites and their results: in Redis, the outbox or the records."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -18,14 +18,14 @@ from ...exceptions import BrokerUnavailable, JobNotFound, RetryAfter
 from .. import lookup
 
 _PAGE = 500
-# In place of an outcome that Redis lacks. The first release stored nothing for a result of None.
+# Placeholders for an outcome that Redis lacks. The first release stored no result of None.
 _NOT_STORED, _EVICTED = b"-", b"!"
 
 
 class SearchResult(NamedTuple):
     token: str
     job: StoredJob | None
-    is_certain: bool  # that without a `job`, there is none
+    is_certain: bool  # whether a missing `job` proves that there is none
 
     @property
     def is_absent(self) -> bool:
@@ -33,7 +33,7 @@ class SearchResult(NamedTuple):
 
 
 def search(queue: str, tokens: Sequence[str]) -> Iterator[SearchResult]:
-    """Look for jobs that Redis did not know a moment ago."""
+    """Search the records and the outbox for jobs that Redis did not have a moment ago."""
     for start in range(0, len(tokens), _PAGE):
         page = tokens[start : start + _PAGE]
         recalled, is_complete = recall_many(queue, page)
@@ -44,10 +44,8 @@ def search(queue: str, tokens: Sequence[str]) -> Iterator[SearchResult]:
 
 
 def register(options: Options, dependents: Sequence[str]) -> None:
-    """Have Redis keep the prerequisites' ends for these jobs. Raises if one does not exist.
-
-    What cannot be checked now is left to the worker that links the dependents.
-    """
+    """Make Redis keep the prerequisites' outcomes for these jobs. Raises if one does not exist."""
+    # What cannot be checked now is left to the worker that links the dependents.
     for queue, tokens in ids.by_queue(options.after).items():
         try:
             ends = Dependencies(get_server().breaker, queue).watch(
@@ -68,14 +66,14 @@ def _first_absent(queue: str, tokens: Sequence[str]) -> str | None:
     def find_first() -> str | None:
         return next((found.token for found in search(queue, tokens) if found.is_absent), None)
 
-    # Not only the errors of Redis and the database: a test case may forbid queries.
+    # Catch more than outages, since a test case may forbid queries.
     with suppress(Exception):
         return sql.in_savepoint(tables.records_alias(), find_first)
     return None
 
 
 def unmet(job: StoredJob) -> list[str]:
-    """The ids of the prerequisites that a waiting job has not heard to have succeeded."""
+    """The ids of the prerequisites whose success has not yet reached a waiting job."""
     job_ids = job.prerequisites
     met = Dependencies(get_server(), job.queue).outcomes(job.token, job_ids)
     return [job_id for job_id in job_ids if job_id not in met]
@@ -85,7 +83,7 @@ def outcomes(job: StoredJob) -> list[tuple[str, bytes]]:
     """The id and the outcome of each prerequisite of a job that has started."""
     job_ids = job.prerequisites
     found = Dependencies(get_server(), job.queue).outcomes(job.token, job_ids)
-    # A job that was restored after its wait was over has been told of none.
+    # A job that was restored after its wait was over has none of these outcomes in Redis.
     missing = [each for each in job_ids if found.get(each) in (None, _NOT_STORED, _EVICTED)]
     for queue, tokens in ids.by_queue(missing).items():
         for token, lost, _ in sql.outside_event_loop(
@@ -95,7 +93,7 @@ def outcomes(job: StoredJob) -> list[tuple[str, bytes]]:
                 found[ids.join(queue, token)] = b""
                 continue
             if lost and lost.state not in ENDED_STATES:
-                # Redis has lost its success too, so it runs again.
+                # Redis has lost the prerequisite's success too, so wait until it has run again.
                 raise RetryAfter(postponement(job.number(fields.POSTPONEMENTS)))
             if lost is None or lost.state is not State.SUCCEEDED:
                 raise JobNotFound(

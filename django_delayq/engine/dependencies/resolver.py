@@ -1,6 +1,6 @@
-"""Carries news between prerequisites and their dependents, within a queue as across queues.
+"""Links dependents to their prerequisites, and notifies them when a prerequisite ends.
 
-A chore stays in Redis until it is seen through, so a worker may die at any line here.
+Each such pending update, a chore, stays in Redis until it is done, so a worker may die at any line.
 """
 
 from collections import defaultdict
@@ -17,18 +17,18 @@ from ...exceptions import DelayQError, PrerequisiteFailed, UnknownPrerequisite
 from . import prerequisites
 from .prerequisites import SearchResult
 
-# A dependent is linked again after as long as it has waited, within these bounds in seconds. If a
-# prerequisite was out of reach that is how it goes on; else it only mends a link that Redis lost.
+# A dependent is linked again after as long as it has waited, within these bounds in seconds. _RETRY
+# is for an unreachable prerequisite. _RECHECK only repairs a link that Redis has lost.
 _RETRY = (0.05, 10)
 _RECHECK = (60, 3600)
 
 OnDeath = Callable[[StoredJob, DelayQError], object]
-# Goes through an iterator that queries the database.
+# Wraps an iterator that queries the database, so that a worker can give it a deadline.
 Iterate = Callable[[Iterator[SearchResult]], Iterator[SearchResult]]
 
 
 def do_chores(queue: str, on_death: OnDeath, iterate: Iterate = iter) -> bool:
-    """Do the first of the queue's chores that are due, and say whether there may be more."""
+    """Do one batch of the queue's due chores, and return whether there may be more."""
     own = _dependencies(queue)
     chores = own.chores(get_config().lease)
     endings = {token: ending for token, ending, _ in chores.ends}
@@ -36,7 +36,7 @@ def do_chores(queue: str, on_death: OnDeath, iterate: Iterate = iter) -> bool:
     try:
         _notify(queue, endings, {token: dependents for token, _, dependents in chores.ends})
     except DelayQError as error:
-        # It may be only another queue that is out of reach.
+        # Carry on, since it may be only another queue that is unreachable.
         failure = error
     if chores.unresolved_jobs:
         waiting = _Dependents(queue, chores.now, on_death, iterate)
@@ -55,7 +55,7 @@ def _dependencies(queue: str) -> Dependencies:
 def _notify(
     queue: str, endings: Mapping[str, Ending], dependents: Mapping[str, Sequence[str]]
 ) -> None:
-    """Pass on the ends of jobs in `queue`, and only then let Redis forget them."""
+    """Notify the dependents of ended jobs in `queue`, and only then let Redis forget them."""
     notifications: dict[str, list[Notification]] = defaultdict(list)
     for token, (state, outcome) in endings.items():
         job_id, end_state = ids.join(queue, token), State.SUCCEEDED
@@ -70,7 +70,7 @@ def _notify(
 
 
 def _search_and_send(queue: str, tokens: Sequence[str]) -> Iterator[SearchResult]:
-    """A job in an outbox is sent on the way, since its queue may have no worker to do that."""
+    """Search for jobs, and send any found in an outbox, since its queue may have no worker."""
     for found in prerequisites.search(queue, tokens):
         if found.job and found.job.state is State.PENDING:
             OutboxSender(queue, None).send([ids.partition_of_token(found.token)])
@@ -141,7 +141,7 @@ class _Dependents:
             self.unresolved.update(dependents[token])
 
     def _watch(self, queue: str, dependents: Mapping[str, Sequence[str]]) -> list[str]:
-        """Returns the tokens that Redis does not know."""
+        """Link the dependents, notify them of ended jobs, and return tokens that Redis lacks."""
         found = _dependencies(queue).watch(dependents, link=True)
         _notify(
             queue, {token: end for token, end in found.items() if end and end.state}, dependents
@@ -149,7 +149,7 @@ class _Dependents:
         return [token for token, end in found.items() if end is None]
 
     def _handle_missing(self, job_id: str, dependents: Sequence[str], is_certain: bool) -> None:
-        """It may be in a transaction on another database, so that gets a lease to commit."""
+        """Give up on a prerequisite after one lease, since another database may yet commit it."""
         for job in map(self.jobs.__getitem__, dependents):
             self.unresolved.add(job.id)
             if is_certain and self._age(job) >= get_config().lease:

@@ -1,4 +1,4 @@
-"""The jobs that a copied or moved database has brought along: counting, adopting, disowning."""
+"""Counts, adopts or disowns the jobs that a copied or moved database has inherited."""
 
 import time
 from collections.abc import Iterator
@@ -18,7 +18,7 @@ from ...db.outbox import inherited
 
 
 def count() -> dict[str, int]:
-    """By queue, without those that have none."""
+    """Count the inherited jobs of each queue that has any."""
     known = installations.read()
     counts = {queue: sum(1 for _ in _jobs(known, queue)) for queue in _queues(known)}
     return {queue: number for queue, number in counts.items() if number}
@@ -30,7 +30,7 @@ def has_any() -> bool:
 
 
 def reminder() -> str | None:
-    """A sentence for operators."""
+    """A message for operators if there are inherited jobs, or None."""
     if not (counts := count()):
         return None
     return (
@@ -41,7 +41,7 @@ def reminder() -> str | None:
 
 
 def adopt() -> None:
-    """They then count as jobs that Redis has lost, which a restore puts back."""
+    """Make the inherited jobs count as lost by Redis, so that a restore puts them back."""
     records = tables.records_alias()
     while (known := installations.read()) and known.inherited:
         with suppress(ConcurrentUpdate), transaction.atomic(records):
@@ -58,7 +58,7 @@ def adopt() -> None:
 
 
 def disown() -> dict[str, int]:
-    """End them as cancelled, in this database alone. Returns how many there were, by queue."""
+    """Cancel the inherited jobs, in this database only. Return how many each queue had."""
     known, counts = installations.read(), count()
     for queue in _queues(known):
         for batch in in_batches(_jobs(known, queue), lambda job: len(job.payload)):

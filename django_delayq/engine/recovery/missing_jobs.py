@@ -13,14 +13,14 @@ from ...db.audit.lost_jobs import LostRecord
 
 
 def add_to_lost(stream: EventStream, on_page: Callable[[], object] = lambda: None) -> int:
-    """Note the unfinished jobs and dead letters that Redis lacks as lost, and return how many."""
+    """List as lost the unfinished jobs and dead letters that Redis lacks, and return how many."""
     queue, count = stream.queue, 0
     consumer.store_all_so_far(stream)
     for absent in _absent(queue):
         on_page()
         if not absent:
             continue
-        # A job that has merely ended left its last event before it left Redis.
+        # A job that simply ended wrote its last event before it left Redis, so store those first.
         consumer.store_all_so_far(stream)
         with transaction.atomic(tables.records_alias()):
             checkpoints.lock(queue)
@@ -34,7 +34,7 @@ def add_to_lost(stream: EventStream, on_page: Callable[[], object] = lambda: Non
 
 
 def add_outdated(queue: str, on_page: Callable[[], object]) -> None:
-    """Note the jobs whose records are ahead of Redis, where no checkpoint can tell which."""
+    """List as lost the jobs whose records are ahead of Redis, when no checkpoint can tell which."""
     for page in get_store(queue).scan():
         on_page()
         live = {job.id: job.version for job in page}
@@ -47,7 +47,7 @@ def add_outdated(queue: str, on_page: Callable[[], object]) -> None:
 
 
 def preview(stream: EventStream, known: set[str]) -> Iterator[LostRecord]:
-    """What `note` would note, besides the `known` ids. Changes nothing."""
+    """Yield the jobs that `add_to_lost` would list, besides the `known` ids. Changes nothing."""
     for absent in _absent(stream.queue):
         if jobs := {_token(job_id): job for job_id, job in absent.items() if job_id not in known}:
             events = stream.latest(jobs).events
@@ -59,14 +59,14 @@ def preview(stream: EventStream, known: set[str]) -> Iterator[LostRecord]:
 
 
 def remove_present(queue: str) -> None:
-    """A new epoch has every unfinished job noted as lost, although Redis may have kept them."""
+    """Unlist the jobs that Redis still has. A new epoch lists every unfinished job as lost."""
     for page in paging.lost_entries(queue):
         waiting = [job_id for job_id, (_, is_urgent) in page.items() if not is_urgent]
         lost_jobs.remove((job_id, page[job_id][0]) for job_id in _held(queue, waiting))
 
 
 def _absent(queue: str) -> Iterator[dict[str, LostRecord]]:
-    """For each page of records, those whose job Redis lacked after they were read."""
+    """For each page of records, yield those whose job Redis lacked after they were read."""
     for page in paging.in_states(queue, lost_jobs.IN_REDIS):
         rows = lost_jobs.tracked_records(queue, page).values_list("pk", "version", "state")
         jobs = {row[0]: LostRecord(*row) for row in rows if row[2] in lost_jobs.IN_REDIS}

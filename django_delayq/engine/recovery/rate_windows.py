@@ -1,4 +1,4 @@
-"""Refills the rates' windows from the recorded starts, after Redis has lost data."""
+"""Refills the rate limits' windows from the recorded starts, after Redis has lost data."""
 
 import logging
 from collections.abc import Iterator
@@ -24,7 +24,7 @@ _MARGIN = 1000
 
 
 def recount(queue: str, limits: str, runner: ScriptRunner) -> None:
-    """Does nothing unless Redis has lost data since the last time."""
+    """Refill the queue's windows, if Redis has lost data since the last refill."""
     windows = RateWindows(runner, queue, limits)
     if not limits or not (loss := windows.pending_loss()):
         return

@@ -1,4 +1,4 @@
-"""Repairs a queue of which Redis has evicted keys: its indexes, and the notes of what is lost."""
+"""Repairs a queue after Redis has evicted keys: rebuilds its indexes and lists the lost jobs."""
 
 import logging
 from collections.abc import Callable
@@ -16,10 +16,8 @@ _SCANS = 3
 
 
 def repair(stream: EventStream, on_step: Callable[[], object]) -> None:
-    """Safe beside other repairs, and after a crash in one. Redis refuses deliveries until its end.
-
-    The jobs that Redis still has stay. The others are then restored as after any loss.
-    """
+    """Rebuild the queue from the jobs that Redis still has, and list the others for a restore."""
+    # Redis refuses deliveries until the end. It is safe beside other repairs, and after a crash.
     queue, server, scans, lost = stream.queue, get_server(), 0, 0
     step = rebuild(server, queue)
     while step.stage is not Stage.WHOLE:

@@ -29,23 +29,23 @@ _PASSES = 10
 
 @dataclass(slots=True)
 class Restored:
-    """`jobs` counts by the state that each was put in, which is `scheduled` if it is to run."""
+    """What a restore did. `jobs` counts by new state, `scheduled` for any job that will run."""
 
     jobs: Counter[State] = field(default_factory=Counter)
     operations: int = 0  # sent from the outbox
     pause: bool = False  # whether the queue was paused again
-    indexes: bool = False  # whether they were made anew after an eviction
+    indexes: bool = False  # whether the indexes were rebuilt after an eviction
 
 
 def known_queues() -> list[str]:
-    """Also those that no task declares any more."""
+    """Every queue that may need a restore, including those that no task declares any more."""
     aliases.discover()
     in_outboxes = (queue for alias in aliases.migrated() for queue in table.all_queues(alias))
     return sorted({*registry.queue_names(), *checkpoints.queues(), *in_outboxes})
 
 
 def preview(queue: str) -> Restored:
-    """What a restore would do. Changes nothing."""
+    """Report what a restore would do. Changes nothing."""
     server, checkpoint = get_server(), checkpoints.read(queue)
     loss_check = check_for_loss(server, queue, checkpoint.position, read_only=True)
     jobs = set(lost_jobs.iter_newly_lost(checkpoint, loss_check))
@@ -74,9 +74,9 @@ def restore_queue(
     thorough: bool = False,
     on_progress: Callable[[Restored], object] = lambda restored: None,
 ) -> Restored:
-    """Safe to repeat, and to run beside workers, callers and other restores.
+    """Restore a queue. It is safe to repeat, and beside workers, callers and other restores.
 
-    A `thorough` one also asks Redis for the job of every unfinished record.
+    `check_every_job` also asks Redis for the job of every unfinished record.
     """
     queue, restored = stream.queue, Restored()
     if find_damage(get_server(), queue):
@@ -101,7 +101,7 @@ def _restore_all(
     *,
     urgent: bool,
 ) -> None:
-    """Each round ends with its own events stored, which is what takes a job off the list."""
+    """Restore in passes until no job is listed. Storing a pass's events unlists its jobs."""
     for _ in range(_PASSES):
         # A record must be as new as Redis's own events before it may overrule Redis.
         consumer.store_all_so_far(stream)
@@ -129,7 +129,7 @@ def _restore_batch(queue: str, job_ids: list[str], urgent: bool) -> Iterator[Sta
     steps = restore_steps.steps(lost_jobs.lost_records(queue, job_ids))
     read_snapshot = ReadSnapshot(read_at, checkpoints.read(queue).position)
     for script in sender_batches.in_scripts([step] for step in steps):
-        # What is urgent holds up the workers, and they are what makes room.
+        # Urgent jobs go in even if Redis is full: they block the workers, which free memory.
         receipts = Deliveries(get_server(), queue).deliver(
             script, read_snapshot, needs_room=not urgent
         )
