@@ -11,10 +11,10 @@ from ..core import fields, ids
 from ..core.conf import get_config
 from ..core.job import FINAL_STATES, Failure, State, StoredJob
 from ..core.redaction.job_text import Display
-from ..db.audit.reader import as_job, for_display
+from ..db.audit import reader
 from ..engine import lookup
 from ..exceptions import DelayQError
-from ..models import JobEvent, JobRecord
+from ..models import JobRecord
 from . import relatives, sources
 from .base import Context
 from .summaries import Viewer
@@ -38,15 +38,16 @@ def describe(job_id: str, viewer: Viewer) -> Context:
             live = look()
     except DelayQError as error:
         outage = str(error)
-    record = records.read(JobRecord.objects.filter(pk=job_id).first)
-    if (job := live or job or (as_job(record) if record else None)) is None:
+    record = records.read(partial(reader.find_record, job_id))
+    if (job := live or job or (reader.as_job(record) if record else None)) is None:
         is_unsure = bool(outage or records.trouble)
         return {"outage": outage, "refreshes": is_unsure, "is_missing": not is_unsure}
 
-    job = for_display(job, record)
+    job = reader.for_display(job, record)
     display = Display(job.task, job.payload)
-    latest = JobEvent.objects.filter(record=job_id).order_by("-version")[: _MAX_EVENTS + 1]
-    events = (record and records.read(lambda: list(latest))) or []
+    events = record and records.read(partial(reader.stored_events, job_id, _MAX_EVENTS + 1))
+    steps = list(events.values()) if events else []
+    last_error = Failure._from_text(record.error, record.traceback) if record else None
     # The record is worth waiting for only while a worker is about to write it.
     is_behind = record is not None and record.version < job.version
     is_lost = not live and not outage and _belongs_in_redis(job)
@@ -57,9 +58,12 @@ def describe(job_id: str, viewer: Viewer) -> Context:
         "facts": _facts(job, record),
         "refreshes": job.state in _SOON_TO_CHANGE or is_behind or is_lost or bool(outage),
         "is_lost": is_lost,
-        "error": viewer.failure(Failure.from_outcome(job.outcome) or _failure(record), display),
-        "timeline": list(map(partial(_step, viewer, display), reversed(events[:_MAX_EVENTS]))),
-        "timeline_is_cut": len(events) > _MAX_EVENTS,
+        "error": viewer.failure(Failure.from_outcome(job.outcome) or last_error, display),
+        "timeline": [
+            step._replace(failure=viewer.failure(step.failure, display))
+            for step in steps[-_MAX_EVENTS:]
+        ],
+        "timeline_is_cut": len(steps) > _MAX_EVENTS,
         "prerequisites": relatives.prerequisites(job, records, has_redis=not outage),
         "dependents": relatives.dependents(job, records, has_redis=not outage),
         **(_contents(job, display) if viewer.may.payload else {}),
@@ -90,22 +94,4 @@ def _contents(job: StoredJob, display: Display) -> dict[str, str | None]:
     return {
         "arguments": display.arguments("\n") if job.payload else None,
         "result": display.result(job.result) if job.result else None,
-    }
-
-
-def _failure(row: JobRecord | JobEvent | None) -> Failure | None:
-    return None if row is None else Failure._from_text(row.error, row.traceback)
-
-
-def _step(viewer: Viewer, display: Display, event: JobEvent) -> dict[str, Any]:
-    return {
-        "at": event.at,
-        "kind": event.kind,
-        "attempt": event.attempt if event.worker else None,
-        "worker": event.worker,
-        "user": event.user,
-        "duration": event.duration,
-        "state": event.state,
-        "due_at": event.due_at if event.state == State.SCHEDULED else None,
-        "error": viewer.failure(_failure(event), display),
     }

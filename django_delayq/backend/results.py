@@ -9,8 +9,7 @@ from ..core import codec, hooks, ids
 from ..core.job import ENDED_STATES, EventKind, Failure, State, StoredJob
 from ..core.text import class_name, import_path
 from ..core.time_values import from_millis
-from ..db.audit import timeline
-from ..db.audit.timeline import Timeline, TimelineEntry
+from ..db.audit.reader import Timeline, TimelineEntry, read_timeline
 from ..exceptions import JobFailed
 from .aliases import choose_alias
 from .framework import AnyResult, AnyTask, TaskError, TaskResult, TaskResultStatus
@@ -60,7 +59,7 @@ def of_new_job(task: AnyTask, job_id: str, args: list[Any], kwargs: dict[str, An
 def of_stored_job(declared: AnyTask, job: StoredJob) -> AnyResult:
     is_untouched = not job.attempts and job.state not in ENDED_STATES
     return of_history(
-        declared, job, Timeline([], job.payload) if is_untouched else timeline.read(job)
+        declared, job, Timeline([], job.payload) if is_untouched else read_timeline(job)
     )
 
 

@@ -12,8 +12,7 @@ from django.utils import timezone
 from ..core.job import EventKind, Failure, Settlement, State, StoredJob
 from ..core.runtime_context import running_job
 from ..core.time_values import from_millis
-from ..db.audit import timeline
-from ..db.audit.timeline import Timeline, TimelineEntry
+from ..db.audit.reader import Timeline, TimelineEntry, read_timeline
 from ..exceptions import JobFailed
 from . import results
 from .aliases import choose_alias
@@ -74,7 +73,7 @@ def _start(task: AnyTask) -> tuple[object, ...]:
 
 def _history_with(step: TimelineEntry, claimed: StoredJob) -> Timeline:
     """A first attempt has nothing to look up, so most jobs cost no query."""
-    earlier = timeline.read(claimed).steps if claimed.attempts > 1 else []
+    earlier = read_timeline(claimed).steps if claimed.attempts > 1 else []
     return Timeline([*earlier, step], claimed.payload)
 
 

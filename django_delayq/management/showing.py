@@ -16,11 +16,11 @@ from ..core.redaction.job_text import Display
 from ..core.redaction.secrets import MASK
 from ..core.text import WHY_NO_JOB, as_text, duration
 from ..core.time_values import from_millis, to_local
-from ..db.audit.reader import for_display, recorded
+from ..db.audit import reader
 from ..engine import lookup
 from ..engine.dependencies import prerequisites
 from ..exceptions import BrokerError
-from ..models import JobEvent, JobRecord
+from ..models import JobRecord
 from .lookup import split_id
 
 _IDS_SHOWN = 10
@@ -32,7 +32,7 @@ def show(job_id: str, *, tracebacks: bool, reveal: bool = False) -> Iterator[str
     try:
         job = lookup.by_token(queue, token)
     except BrokerError:
-        if job := recorded(queue, token):
+        if job := reader.recorded(queue, token):
             yield "Redis did not answer, so this is the record alone, which may be behind.\n"
             yield from _describe(job, _record(job_id), tracebacks, reveal)
         raise
@@ -43,7 +43,7 @@ def show(job_id: str, *, tracebacks: bool, reveal: bool = False) -> Iterator[str
             yield from _summary(job, None, _display(job, reveal))
         raise
     if job is None and record:
-        job = recorded(queue, token)
+        job = reader.recorded(queue, token)
     if job is None:
         raise CommandError(
             f"There is no job {job_id}: it {WHY_NO_JOB} Check the id and the settings in use."
@@ -53,7 +53,7 @@ def show(job_id: str, *, tracebacks: bool, reveal: bool = False) -> Iterator[str
 
 def _record(job_id: str) -> JobRecord | None:
     try:
-        return JobRecord.objects.filter(pk=job_id).first()
+        return reader.find_record(job_id)
     except DatabaseError:
         # A project that keeps no records need not have their tables.
         if not registry.keeps_records():
@@ -69,17 +69,17 @@ def _display(job: StoredJob, reveal: bool) -> Display:
 def _describe(
     job: StoredJob, record: JobRecord | None, tracebacks: bool, reveal: bool
 ) -> Iterator[str]:
-    job = for_display(job, record, reveal=reveal)
+    job = reader.for_display(job, record, reveal=reveal)
     display = _display(job, reveal)
     yield from _summary(job, record, display)
     if record is None:
         yield '\nNo history: no worker has stored it yet, or DELAYQ["AUDIT"] leaves it out.'
         return
     yield "\nHistory"
-    for event in record.events.all():
+    for event in reader.stored_events(job.id).values():
         yield f"  {_moment(event.at)}  {event.kind:<11}  {_details(event)}".rstrip()
-        if event.error:
-            error = (tracebacks and event.traceback.rstrip()) or event.error
+        if failure := event.failure:
+            error = (tracebacks and failure.traceback.rstrip()) or str(failure)
             yield indent(display.text(error), " " * 6)
 
 
@@ -131,7 +131,7 @@ def _awaited(job: StoredJob) -> str | None:
     return None
 
 
-def _details(event: JobEvent) -> str:
+def _details(event: reader.TimelineEntry) -> str:
     parts = []
     if event.worker:
         parts.append(f"attempt {event.attempt} on {event.worker}")
@@ -139,7 +139,7 @@ def _details(event: JobEvent) -> str:
         parts.append(f"by {event.user}")
     if event.duration is not None:
         parts.append(f"took {duration(event.duration)}")
-    if event.state == State.SCHEDULED:
+    if event.due_at:
         parts.append(f"due {_moment(event.due_at)}")
     elif event.state != event.kind:
         parts.append(f"then {event.state}")

@@ -1,24 +1,67 @@
-"""What the audit trail knows of a job that Redis has forgotten."""
+"""Reads a job and its history from the audit trail: its record, stored events and the stream.
+
+Redis keeps only a job's current state, and soon forgets a finished job. Lookups, the admin,
+`delayq show` and the django.tasks backend get the rest from here.
+"""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, NamedTuple
+from datetime import datetime
+from functools import partial
+from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 from ...broker import EventStream, get_server
 from ...core import codec, fields, ids, registry
-from ...core.job import FAILURE, FINAL_STATES, REFUSED_RESULT, RESULT, Failure, State, StoredJob
+from ...core.job import (
+    FAILURE,
+    FINAL_STATES,
+    REFUSED_RESULT,
+    RESULT,
+    Event,
+    EventKind,
+    Failure,
+    State,
+    StoredJob,
+)
 from ...core.redaction.secrets import MASK
-from ...core.time_values import to_millis
-from .. import tables
+from ...core.text import describe_error
+from ...core.time_values import from_millis, to_millis
+from .. import sql, tables
+from ..throttled_log import log_throttled
 
 if TYPE_CHECKING:
-    from ...models import JobRecord
+    from ...models import JobEvent, JobRecord
+
+T = TypeVar("T")
+
+_MAX_TIMELINE = 1000
+_KINDS = {kind.value: kind for kind in EventKind}
+
+
+class TimelineEntry(NamedTuple):
+    """One event in a job's history, and the state that it led to."""
+
+    kind: EventKind | str
+    state: State
+    at: datetime
+    attempt: int
+    worker: str
+    started_at: datetime | None = None
+    failure: Failure | None = None
+    duration: float | None = None
+    user: str = ""
+    due_at: datetime | None = None  # set if the event left the job scheduled
+
+
+class Timeline(NamedTuple):
+    steps: list[TimelineEntry]  # oldest first
+    payload: bytes  # Redis drops it when the job finishes
 
 
 class Recalled(NamedTuple):
     jobs: dict[str, StoredJob]  # by token
-    is_complete: bool = True  # false if the events that await storing were too many to search
+    is_complete: bool = True  # false if the stream held too many events to search them all
 
 
 def recall(queue: str, token: str) -> StoredJob | None:
@@ -26,14 +69,15 @@ def recall(queue: str, token: str) -> StoredJob | None:
 
 
 def recall_many(queue: str, tokens: Sequence[str]) -> Recalled:
+    """The latest state of each job, from its record or from an event that is not yet stored."""
     if not registry.keeps_records():
         return Recalled({})
     jobs = _all_recorded(queue, tokens)
     rest = [token for token in tokens if token not in jobs or jobs[token].state not in FINAL_STATES]
     if not rest:
         return Recalled(jobs)
-    # A job's last event may still be on its way. It leaves the stream only once it is stored,
-    # so looking there and then at the record again cannot miss it.
+    # An event leaves the stream only after it is stored, so reading the stream and then the
+    # record again cannot miss a job's last event.
     events, is_complete = EventStream(get_server(), queue).latest(rest)
     for token, event in events.items():
         jobs[token] = _completed(event.job, jobs[token]) if token in jobs else event.job
@@ -42,14 +86,19 @@ def recall_many(queue: str, tokens: Sequence[str]) -> Recalled:
 
 
 def _completed(latest: StoredJob, earlier: StoredJob) -> StoredJob:
-    """An event leaves out the payload and the last error unless they are news."""
+    """Fills in the payload and the last error, which an event carries only when they change."""
     error = b"" if latest.state is State.SUCCEEDED else earlier.outcome
     return latest._replace(
         payload=latest.payload or earlier.payload, outcome=latest.outcome or error
     )
 
 
+def find_record(job_id: str) -> "JobRecord | None":
+    return tables.JobRecord.objects.using(tables.records_alias()).filter(pk=job_id).first()
+
+
 def recorded(queue: str, token: str) -> StoredJob | None:
+    """The job according to its record alone, without asking Redis."""
     return _all_recorded(queue, [token]).get(token)
 
 
@@ -79,12 +128,12 @@ def as_job(record: "JobRecord") -> StoredJob:
 
 
 def for_display(job: StoredJob, record: "JobRecord | None", *, reveal: bool = False) -> StoredJob:
-    """With the payload, which Redis drops when the job finishes."""
+    """Completes a job from its record, which has the payload and may have masked its secrets."""
     if record and not job.payload:
         job = job._replace(payload=record.payload.encode())
     if reveal or not record or not codec.masked_at(job.payload):
         return job
-    # The secrets are gone, so nothing could find them in Redis's outcome or in the last note.
+    # Without the payload's secrets, we cannot mask them in Redis's outcome or the progress note.
     if (progress := job.progress) and progress.note:
         job = job.with_extra(fields.PROGRESS, replace(progress, note=MASK).as_text())
     return job._replace(outcome=_outcome(record) if job.outcome else b"")
@@ -98,3 +147,54 @@ def _outcome(record: "JobRecord") -> bytes:
     message = record.error.removeprefix(record.error_type).removeprefix(": ")
     failure = Failure(record.error_type, message, record.traceback)
     return failure.to_outcome(REFUSED_RESULT if record.state == State.SUCCEEDED else FAILURE)
+
+
+def stored_events(job_id: str, limit: int | None = None) -> dict[int, TimelineEntry]:
+    """A job's latest `limit` stored events by version, oldest first, in one query."""
+    rows = tables.JobEvent.objects.using(tables.records_alias()).filter(record=job_id)
+    return {row.version: _from_row(row) for row in list(rows.order_by("-version")[:limit])[::-1]}
+
+
+def read_timeline(job: StoredJob) -> Timeline:
+    """The history up to this version of the job, including the events still in the stream.
+
+    It has gaps where the audit trail has gaps or cannot be read. Safe in async code.
+    """
+
+    def query(read: Callable[[], T]) -> T:
+        return sql.outside_event_loop(partial(sql.in_savepoint, tables.records_alias(), read))
+
+    stored = partial(stored_events, job.id, _MAX_TIMELINE)
+    steps: dict[int, TimelineEntry] = {}
+    payload = job.payload
+    try:
+        if registry.keeps_records():
+            steps = query(stored)
+            if job.version not in steps:
+                stream = EventStream(get_server(), job.queue)
+                for event in stream.of_job(job.token, after=max(steps, default=0)):
+                    steps[event.job.version] = _from_stream(event)
+                    payload = payload or event.job.payload
+                # An event leaves the stream only after it is stored, so this order misses none.
+                steps |= query(stored)
+            if not payload and (record := query(partial(find_record, job.id))):
+                payload = record.payload.encode()
+    # Catch more than database errors, because a test case may forbid queries.
+    except Exception as error:
+        log_throttled("Task results lack their earlier attempts for now. %s", describe_error(error))
+    return Timeline([steps[each] for each in sorted(steps) if each <= job.version], payload)
+
+
+def _from_stream(event: Event) -> TimelineEntry:
+    job, at = event.job, from_millis(event.at)
+    started_at = None if event.started is None else from_millis(event.started)
+    failure = Failure.from_outcome(job.outcome)
+    return TimelineEntry(event.kind, job.state, at, job.attempts, event.worker, started_at, failure)
+
+
+def _from_row(row: "JobEvent") -> TimelineEntry:
+    kind, state = _KINDS.get(row.kind, row.kind), State(row.state)
+    failure = Failure._from_text(row.error, row.traceback)
+    entry = TimelineEntry(kind, state, row.at, row.attempt, row.worker, row.started_at, failure)
+    due_at = row.due_at if state is State.SCHEDULED else None
+    return entry._replace(duration=row.duration, user=row.user, due_at=due_at)
