@@ -8,6 +8,7 @@ import pytest
 from django_delayq import BrokerUnavailable, get_queue
 from django_delayq.broker import MAX_BATCH, Claims, get_server
 from django_delayq.worker.process import dispatcher
+from django_delayq.worker.process.prefetch import Prefetch
 from django_delayq.worker.reporting.reporter import Reporter
 from django_delayq.worker.runtime.config import WorkerConfig
 from django_delayq.worker.runtime.service import Backoff
@@ -41,7 +42,7 @@ def test_a_batch_that_waited_for_a_slow_connection_does_not_begin_after_a_pause(
     burst, journal, monkeypatch, threads
 ):
     # A busy machine would make the jobs too long for a full batch.
-    monkeypatch.setattr(dispatcher.Prefetch, "count", MAX_BATCH)
+    monkeypatch.setattr(Prefetch, "count", MAX_BATCH)
     mark.enqueue_many((number,) for number in range(500))
     exchange, sizes, before_the_pause = Claims.exchange, [0], []
 
