@@ -68,7 +68,7 @@ class Capacity:
     def stall_reason(self, now: float, last_finish: float) -> str:
         """What keeps this process from claiming. The supervisor reports it if it lasts."""
         if self._is_unsupervised():
-            if now - self._shared.last_supervised > STALL_AFTER:
+            if now - self._shared.last_supervised.value > STALL_AFTER:
                 self._supervisor_backoff.failed(DelayQError("The supervisor is stopped or stuck."))
             return "its supervisor is stopped or stuck"
         self._supervisor_backoff.reset()
@@ -86,4 +86,4 @@ class Capacity:
 
     def _is_unsupervised(self) -> bool:
         """A suspended supervisor renews no lease, so other workers would take the jobs over."""
-        return time.monotonic() - self._shared.last_supervised > self._supervisor_timeout
+        return time.monotonic() - self._shared.last_supervised.value > self._supervisor_timeout

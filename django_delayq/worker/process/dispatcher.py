@@ -99,7 +99,7 @@ class Dispatcher:
             if not self._capacity.load():
                 self._prefetch.forget()  # The jobs after a lull may be of any length.
         self._collect(until)
-        now = self._shared.back_by = time.monotonic()
+        now = self._shared.back_by.value = time.monotonic()
 
         # Hand back the prefetched jobs that have waited too long, or that will not run here.
         self._limits.review(now)
@@ -129,7 +129,7 @@ class Dispatcher:
 
     def _collect(self, until: float) -> None:
         now = time.monotonic()
-        self._shared.back_by = until = max(until, now)
+        self._shared.back_by.value = until = max(until, now)
         for message in drain(self._mailbox, until - now):
             if isinstance(message, Attempt):
                 self._finished(message)
@@ -166,7 +166,7 @@ class Dispatcher:
 
     def _exchange(self, poller: QueuePoller, want: int) -> bool:
         asked = time.monotonic()
-        self._shared.back_by = asked + LONG_WAIT
+        self._shared.back_by.value = asked + LONG_WAIT
         self._shared.begin_claim()
         try:
             reply = poller.claims.exchange(want, max(0, self._capacity.free()))
@@ -189,7 +189,7 @@ class Dispatcher:
                 self._hand_back(executor)
         poller.exchanged(reply, want, asked, now)
         # Not sooner, since firing a schedule's tick waits for Redis too.
-        self._shared.back_by = time.monotonic()
+        self._shared.back_by.value = time.monotonic()
         if reply.has_chores and poller.claims.may_claim:
             self._resolver.wake_queue(poller.claims.queue)
         self._reporter.report_unattempted(poller.claims.queue, reply)
@@ -198,7 +198,7 @@ class Dispatcher:
     def _start(
         self, poller: QueuePoller, jobs: list[StoredJob], asked: float, now: float, offset: float
     ) -> None:
-        self._shared.clock_offset = offset
+        self._shared.clock_offset.value = offset
         for_threads: list[Attempt] = []
         for_loop: list[Attempt] = []
         for job in jobs:

@@ -65,12 +65,15 @@ class _Claim(ctypes.Structure):
 class SharedState:
     def __init__(self, capacity: int) -> None:
         self._phase = RawValue(ctypes.c_int, Phase.BOOTING)
-        self._supervised = RawValue(ctypes.c_double, time.monotonic())
-        self._back_by = RawValue(ctypes.c_double, math.inf)
-        self._held_up_since = RawValue(ctypes.c_double, math.inf)
+        self.last_supervised = RawValue(ctypes.c_double, time.monotonic())  # by the supervisor
+        # When the dispatcher expects to be done with what it is doing or waiting for.
+        self.back_by = RawValue(ctypes.c_double, math.inf)
+        # Since when something other than a job has kept the child from claiming.
+        self.held_up_since = RawValue(ctypes.c_double, math.inf)
+        # Redis's clock less time.monotonic(), as of the last claim.
+        self.clock_offset = RawValue(ctypes.c_double, 0)
         self._stall_reason = RawArray(ctypes.c_char, _STALL_REASON_BYTES + 1)
         self._stall_reason_since = RawValue(ctypes.c_double, math.inf)
-        self._clock_offset = RawValue(ctypes.c_double, 0)
         self._is_claiming = RawValue(ctypes.c_bool, False)
         self._last_claim = RawValue(ctypes.c_double, -math.inf)
         self._retirement = RawArray(ctypes.c_int64, len(Retirement._fields))
@@ -92,31 +95,8 @@ class SharedState:
     def phase(self, phase: Phase) -> None:
         self._phase.value = phase
 
-    @property
-    def last_supervised(self) -> float:
-        """The supervisor writes it."""
-        return float(self._supervised.value)
-
-    @last_supervised.setter
-    def last_supervised(self, moment: float) -> None:
-        self._supervised.value = moment
-
-    @property
-    def back_by(self) -> float:
-        """When the dispatcher expects to be done with what it is doing or waiting for."""
-        return float(self._back_by.value)
-
-    @back_by.setter
-    def back_by(self, moment: float) -> None:
-        self._back_by.value = moment
-
-    @property
-    def held_up_since(self) -> float:
-        """Since when something other than a job has kept it from claiming, or infinity."""
-        return float(self._held_up_since.value)
-
     def note_held_up(self, is_held_up: bool) -> None:
-        since = self._held_up_since
+        since = self.held_up_since
         since.value = min(since.value, time.monotonic()) if is_held_up else math.inf
 
     @property
@@ -129,15 +109,6 @@ class SharedState:
         text, since = cause.encode(errors="replace")[:_STALL_REASON_BYTES], self._stall_reason_since
         ctypes.memmove(self._stall_reason, text + b"\0", len(text) + 1)
         since.value = min(since.value, time.monotonic()) if cause else math.inf
-
-    @property
-    def clock_offset(self) -> float:
-        """Redis's clock less `time.monotonic()`, as of the last claim."""
-        return float(self._clock_offset.value)
-
-    @clock_offset.setter
-    def clock_offset(self, offset: float) -> None:
-        self._clock_offset.value = offset
 
     @property
     def last_claim(self) -> float:

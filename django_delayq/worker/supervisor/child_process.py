@@ -111,7 +111,7 @@ class ChildProcess:
 
     def enforce_limits(self) -> bool:
         """Returns True when it has just found a task that ignores an interruption."""
-        now = self.shared.last_supervised = time.monotonic()
+        now = self.shared.last_supervised.value = time.monotonic()
         attempts = self.shared.attempts()
         stuck = _past(attempts, now - TIMEOUT_MARGIN)
         found = bool(stuck and not self._offenders)
@@ -148,7 +148,7 @@ class ChildProcess:
             self.shared.attempts(),
             self._offenders,
             time.monotonic(),
-            self.shared.clock_offset,
+            self.shared.clock_offset.value,
         )
 
     def _kill_group(self) -> None:

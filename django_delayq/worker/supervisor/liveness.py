@@ -65,12 +65,12 @@ class ChildLiveness:
             return f"has been starting for {duration(age)}" if age > LONG_WAIT else None
 
         # Any running task may be holding the GIL. One that overstays gets its process replaced.
-        is_late = now - shared.back_by > patience / 2
+        is_late = now - shared.back_by.value > patience / 2
         if is_late and any(status.deadline for status in shared.attempts().values()):
             self._excused_at = now
-        if (stalled := now - max(shared.back_by, self._excused_at)) > patience:
+        if (stalled := now - max(shared.back_by.value, self._excused_at)) > patience:
             return f"has stalled for {duration(stalled)}, although it runs no job"
-        held_up = now - max(shared.held_up_since, self._excused_at)
+        held_up = now - max(shared.held_up_since.value, self._excused_at)
         if is_needed and held_up > patience * HELD_UP_FACTOR:
             cause = shared.stall_reason[0] or "a signal receiver or a log handler is stuck"
             return f"has claimed nothing for {duration(held_up)}, because {cause}"
@@ -83,14 +83,14 @@ class ChildLiveness:
             return "it is stopped"
         if shared.phase is Phase.BOOTING:
             return "it has not finished starting" if now - self._born > _SLOW_START else ""
-        if now - shared.back_by > STALL_AFTER:
+        if now - shared.back_by.value > STALL_AFTER:
             return "it has stalled, as when a job or another thread holds the GIL"
-        if shared.last_claim == math.inf and now - (shared.back_by - LONG_WAIT) > STALL_AFTER:
+        if shared.last_claim == math.inf and now - (shared.back_by.value - LONG_WAIT) > STALL_AFTER:
             return "Redis has not answered its request"
         cause, since = shared.stall_reason
         if now - since > STALL_AFTER:
             return cause
-        is_held_up = now - shared.held_up_since > STALL_AFTER
+        is_held_up = now - shared.held_up_since.value > STALL_AFTER
         return "it waits for a signal receiver or a log handler" if is_held_up else ""
 
 
