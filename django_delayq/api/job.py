@@ -149,9 +149,8 @@ class Job(_Handle):
             # Only log it, as for a refusal that is not known until the commit.
             logging.getLogger("django_delayq").warning("%s", reason)
             return Outcome.PENDING
-        raise (KeyTaken if outcome is dead_letters.ReplayRefusal.KEY_TAKEN else NotReplayable)(
-            reason
-        )
+        error = KeyTaken if outcome is dead_letters.ReplayRefusal.KEY_TAKEN else NotReplayable
+        raise error(reason)
 
     def discard(self) -> Outcome:
         """Give up a dead letter. Its record stays."""

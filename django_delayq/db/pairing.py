@@ -94,10 +94,9 @@ def before_writing() -> None:
     # The fix for that error is a new PREFIX, under which the row would never be sent.
     state = _state()
     if not state.fingerprint and installations.is_needed():
+        check = partial(sql.in_savepoint, tables.records_alias(), _check_first_write)
         try:
-            sql.outside_event_loop(
-                partial(sql.in_savepoint, tables.records_alias(), _check_first_write)
-            )
+            sql.outside_event_loop(check)
         except ForeignRedis as refusal:
             raise ConfigurationError(str(refusal)) from None
         # Sending the row will report which store is down.

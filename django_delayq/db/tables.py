@@ -13,42 +13,23 @@ from django.dispatch import receiver
 
 T = TypeVar("T")
 
-__all__ = [
-    "Checkpoint",
-    "CompletionMarker",
-    "Dependency",
-    "Installation",
-    "JobEvent",
-    "JobRecord",
-    "LostJob",
-    "OutboxInUse",
-    "OutboxRow",
-    "Pause",
-    "SpentRow",
-    "Watermark",
-    "may_migrate",
-    "records_alias",
-]
-
 if TYPE_CHECKING:
-    from ..models import (
-        Checkpoint,
-        CompletionMarker,
-        Dependency,
-        Installation,
-        JobEvent,
-        JobRecord,
-        LostJob,
-        OutboxInUse,
-        OutboxRow,
-        Pause,
-        SpentRow,
-        Watermark,
-    )
+    from ..models import Checkpoint as Checkpoint
+    from ..models import CompletionMarker as CompletionMarker
+    from ..models import Dependency as Dependency
+    from ..models import Installation as Installation
+    from ..models import JobEvent as JobEvent
+    from ..models import JobRecord as JobRecord
+    from ..models import LostJob as LostJob
+    from ..models import OutboxInUse as OutboxInUse
+    from ..models import OutboxRow as OutboxRow
+    from ..models import Pause as Pause
+    from ..models import SpentRow as SpentRow
+    from ..models import Watermark as Watermark
 else:
 
     def __getattr__(name):
-        if name not in __all__:
+        if not name[:1].isupper():
             raise AttributeError(name)
         return globals().setdefault(name, apps.get_model("django_delayq", name))
 

@@ -80,6 +80,5 @@ def _store(queue: str, decision: PauseState) -> None:
             rows.create(name=name, **values)
     except IntegrityError:
         # Stamps can only be compared within an epoch: another Redis has another clock.
-        rows.filter(pk=name).exclude(epoch=decision.epoch, stamp__gt=decision.stamp).update(
-            **values
-        )
+        older = rows.filter(pk=name).exclude(epoch=decision.epoch, stamp__gt=decision.stamp)
+        older.update(**values)

@@ -97,9 +97,8 @@ def submit(
         if has_outbox:
             rows = _rows(operations, alias, since)
             _add_to_transaction(rows, alias)
-            on_commit.CommitHook(
-                alias, rows, partial(_send_if_committed, rows, on_accepted)
-            ).register()
+            send = partial(_send_if_committed, rows, on_accepted)
+            on_commit.CommitHook(alias, rows, send).register()
         else:
             rows = [Row("", alias, op.partition, time.time_ns() // 1000, op) for op in operations]
             on_commit.CommitHook(alias, rows, lambda: on_accepted(_apply(operations))).register()
@@ -264,9 +263,8 @@ def _send_new_jobs(rows: Sequence[Row], since: float) -> Replies:
     steps = []
     for token, alias, partition, _, operation, _ in rows:
         assert operation is not None
-        steps.append(
-            [DeliveryStep(token, operation.command, f"{partition} {alias}", operation.origin)]
-        )
+        step = DeliveryStep(token, operation.command, f"{partition} {alias}", operation.origin)
+        steps.append([step])
     assert operation is not None
     deliveries, sent = Deliveries(server, operation.queue, server.breaker), set[str]()
     try:

@@ -106,12 +106,10 @@ def _run_hooks(database: BaseDatabaseWrapper) -> None:
     if database.needs_rollback or not on_commit.is_only_in_test_case(database):
         return
     due: list[Any] = []
-    left: list[Any] = []
-    for entry in database.run_on_commit:
-        (
-            due if database in _in_task or isinstance(entry[1], on_commit.CommitHook) else left
-        ).append(entry)
-    database.run_on_commit = left
+    entries, database.run_on_commit = database.run_on_commit, []
+    for entry in entries:
+        is_due = database in _in_task or isinstance(entry[1], on_commit.CommitHook)
+        (due if is_due else database.run_on_commit).append(entry)
     for _, hook, is_robust in due:
         _call(hook, is_robust)
 

@@ -7,7 +7,7 @@ import pytest
 from django.db import connections
 from django.db.models import F
 
-from django_delayq.db.outbox import relay, send_cursors, table
+from django_delayq.db.outbox import relay, snapshots, table
 from django_delayq.db.outbox.stats import outbox_stats
 from django_delayq.models import OutboxRow
 from django_delayq.worker.supervisor import outbox_relay
@@ -23,7 +23,7 @@ BACKLOG = 10_000
 
 @pytest.fixture(autouse=True)
 def _no_group_is_busy():
-    send_cursors.use_of.cache_clear()
+    snapshots.use_of.cache_clear()
 
 
 @pytest.fixture

@@ -110,10 +110,8 @@ class BulkTable:
 
     def _set(self, column: str, conditions: Sequence[str]) -> str:
         value = self._new(column)
-        if conditions:
-            value = (
-                f"CASE WHEN {' AND '.join(conditions)} THEN {value} ELSE {self._old(column)} END"
-            )
+        if tests := " AND ".join(conditions):
+            value = f"CASE WHEN {tests} THEN {value} ELSE {self._old(column)} END"
         return f"{self._quote(column)} = {value}"
 
     def _old(self, column: str) -> str:

@@ -154,9 +154,8 @@ def _revealed_pages(checkpoint: CheckpointState, loss_check: LossCheck) -> Itera
         return ()
     if loss_check.status is SyncStatus.TOTAL_LOSS:
         return paging.in_states(checkpoint.queue, IN_REDIS)
-    return paging.with_events_after(
-        checkpoint.queue, max(loss_check.stored.mark, checkpoint.first_mark)
-    )
+    mark = max(loss_check.stored.mark, checkpoint.first_mark)
+    return paging.with_events_after(checkpoint.queue, mark)
 
 
 def _entries() -> QuerySet["LostJob"]:

@@ -82,12 +82,9 @@ def outboxes() -> list[str]:
 def record_live_jobs(queue: str) -> None:
     """Record the jobs that are in Redis, so that they survive a later loss of its data."""
     store, usual = get_store(queue), AUDIT_LEVELS[get_config().audit]
+    level, wanted = fields.AUDIT_LEVEL.name, AUDIT_LEVELS["all"]
     for page in store.scan():
-        if jobs := [
-            job
-            for job in page
-            if job.extras.get(fields.AUDIT_LEVEL.name, usual) == AUDIT_LEVELS["all"]
-        ]:
+        if jobs := [job for job in page if job.extras.get(level, usual) == wanted]:
             _record(jobs, store.now())
 
 
@@ -104,15 +101,8 @@ def _delete_applied_rows(
         receipts = deliveries.receipts([token for _, token in page])
         # Workers send a row within seconds, so a missing receipt has most likely expired.
         may_have_expired = not _has_all_receipts(checkpoint, stored)
-        applied = [
-            pk
-            for pk, token in page
-            if (
-                receipts[token].micros // 1000 <= _millis(stored)
-                if token in receipts
-                else may_have_expired
-            )
-        ]
+        in_time = {token: got.micros // 1000 <= _millis(stored) for token, got in receipts.items()}
+        applied = [pk for pk, token in page if in_time.get(token, may_have_expired)]
         table.filter(pk__in=applied).delete()
         count, after = count + len(applied), page[-1][0]
     return count

@@ -52,9 +52,8 @@ class Operation(NamedTuple):
     @property
     def tokens(self) -> list[str]:
         """The tokens of the jobs that the operation adds."""
-        return (
-            [token for token, _ in self.command.jobs] if isinstance(self.command, Enqueue) else []
-        )
+        jobs = self.command.jobs if isinstance(self.command, Enqueue) else ()
+        return [token for token, _ in jobs]
 
     @property
     def partition(self) -> str:

@@ -26,7 +26,7 @@ def relay(alias: str, queue: str, *, thorough: bool, runner: ScriptRunner | None
     """Send a queue's rows. `recheck_sent` includes marked rows, which Redis may have lost."""
     table = OutboxTable(alias, queue)
     pages = _pages(lambda after: table.entries(after, _PAGE, sent_too=thorough))
-    return _relay(table, queue, pages, runner, thorough=thorough)
+    return _relay(table, pages, runner, thorough=thorough)
 
 
 def relay_changes(
@@ -40,19 +40,18 @@ def relay_changes(
         snapshots.append(snapshot)
         return page
 
-    relayed = _relay(table, queue, _pages(read), runner, thorough=False)
+    relayed = _relay(table, _pages(read), runner, thorough=False)
     return since if relayed.held_back else snapshots[0]
 
 
 def _relay(
     table: OutboxTable,
-    queue: str,
     pages: Iterable[list[RowHeader]],
     runner: ScriptRunner | None,
     *,
     thorough: bool,
 ) -> Relayed:
-    relayed = Relayed()
+    queue, relayed = table.queue, Relayed()
     for page in pages:
         applied = _applied(queue, page, runner)
         missing = [entry for entry in page if entry.token not in applied]
@@ -78,7 +77,7 @@ def _send(sender: OutboxSender, partitions: list[str]) -> None:
         raise
     except BrokerError as error:
         if len(partitions) == 1:
-            message = "A row of the group %r in the outbox cannot be applied. %s"
+            message = "A row of the partition %r in the outbox cannot be applied. %s"
             log_throttled(message, partitions[0], error, level=logging.ERROR)
             return
         for partition in partitions:

@@ -56,9 +56,8 @@ def steps_before(
         return {}
     candidates = lost_jobs.lost_records(checkpoint.queue)
     if is_new_loss:
-        candidates = lost_jobs.tracked_records(checkpoint.queue).filter(
-            state__in=lost_jobs.IN_REDIS
-        )
+        tracked = lost_jobs.tracked_records(checkpoint.queue)
+        candidates = tracked.filter(state__in=lost_jobs.IN_REDIS)
 
     by_id, by_key, enqueued = {}, {}, set()
     for row in rows:
@@ -101,9 +100,8 @@ def _step(record: "JobRecord") -> DeliveryStep:
         job = job.with_extra(fields.WAITING_SINCE, 1)
     names = options.names_by_queue().get(job.queue, [job.task])
     died = to_millis(record.finished_at or record.due_at, "finished_at")
-    return DeliveryStep(
-        lost_jobs.step_name(record.job_id, record.version), Restore(job, names, keep_millis, died)
-    )
+    name = lost_jobs.step_name(record.job_id, record.version)
+    return DeliveryStep(name, Restore(job, names, keep_millis, died))
 
 
 def _must_wait_again(job: StoredJob) -> bool:

@@ -34,10 +34,9 @@ from .. import pairing, sql, tables
 from ..audit import checkpoints, lost_jobs, outbox_cleanup
 from ..audit.checkpoints import CheckpointState
 from ..throttled_log import log_throttled
-from . import aliases, inherited, restore_steps, send_cursors, sender_batches
+from . import aliases, inherited, restore_steps, sender_batches
 from .operations import Row
-from .send_cursors import SendCursor
-from .snapshots import PgSnapshot
+from .snapshots import PgSnapshot, SendCursor, use_of
 from .table import OutboxTable
 
 T = TypeVar("T")
@@ -92,17 +91,15 @@ class OutboxSender:
     def send(self, partitions: Collection[str]) -> None:
         if len(partitions) == 1 and self._is_busy(*partitions):
             self._send_in_pages(*partitions)
-            return
-        if (loaded := self._deliver(partial(self._all_if_few, partitions))) is not None:
+        elif (loaded := self._deliver(partial(self._all_if_few, partitions))) is not None:
             repeated = [row for row in loaded.rows if self._was_repeated(row)]
             if sum(map(_size, repeated)) > _LARGE_BYTES:
                 self._in_each_outbox(partial(self._mark_sent, loaded.rows))
-            return
-        for partition in partitions:
-            if len(partitions) > 1:
+        elif len(partitions) == 1:
+            self._send_in_pages(*partitions)
+        else:
+            for partition in partitions:
                 self.send([partition])
-            else:
-                self._send_in_pages(partition)
 
     def ask_for_receipts(self, tokens: Iterable[str]) -> None:
         """Fetch the receipts of rows that `send` missed because another process sent them."""
@@ -116,7 +113,7 @@ class OutboxSender:
         """Count this send. Return whether PostgreSQL may have many deleted rows to scan here."""
         if self._recheck_sent or not self._alias or connections[self._alias].vendor != "postgresql":
             return False
-        use = send_cursors.use_of(self._queue, partition)
+        use = use_of(self._queue, partition)
         use.sends += 1
         return use.sends > _FEW
 
@@ -124,11 +121,8 @@ class OutboxSender:
         return row.token in self.receipts and not self.receipts[row.token].is_new
 
     def _all_if_few(self, partitions: Collection[str]) -> _Loaded | None:
-        if (
-            len(partitions) == 1
-            and not self._recheck_sent
-            and (loaded := self._in_one_query(*partitions))
-        ):
+        is_simple = len(partitions) == 1 and not self._recheck_sent
+        if is_simple and (loaded := self._in_one_query(*partitions)):
             return loaded
         limit, sent_too = _FEW + 2 * len(partitions), self._recheck_sent
         found = self._in_each_outbox(
@@ -142,11 +136,9 @@ class OutboxSender:
         alias = tables.records_alias()
         if self._alias != alias or not aliases.is_only_one_in_use(alias):
             return None
-        read = partial(
-            OutboxTable(alias, self._queue).of_partition_with_checkpoint, partition, _FEW
-        )
+        read = OutboxTable(alias, self._queue).of_partition_with_checkpoint
         try:
-            found = sql.in_savepoint(alias, read)
+            found = sql.in_savepoint(alias, partial(read, partition, _FEW))
         except DatabaseError:
             # If the connection is alive, only the checkpoint's table may be at fault.
             if connections[alias].connection is None:
@@ -155,7 +147,7 @@ class OutboxSender:
         return found and _Loaded(found[0], checkpoint=found[1])
 
     def _send_in_pages(self, partition: str) -> None:
-        use = send_cursors.use_of(self._queue, partition)
+        use = use_of(self._queue, partition)
         partial_losses, last_page, cursor = 0, None, None if self._recheck_sent else use.cursor
         while partial_losses < _TRIES:
             loaded = self._deliver(partial(self._next_page, partition, cursor))
@@ -183,22 +175,15 @@ class OutboxSender:
         known, micros, since = cursor or SendCursor("", 0, {})
         # Read the unsent rows first, so that one marked meanwhile precedes the last marked row.
         found = self._in_each_outbox(
-            lambda table: (
-                table.alias,
-                *table.first_unsent(partition, _PAGE, since.get(table.alias)),
-            )
+            lambda rows: (rows.alias, *rows.first_unsent(partition, _PAGE, since.get(rows.alias)))
         )
         last = self._in_each_outbox(lambda table: table.last_sent(partition, micros))
         expected = list(filter(None, [known, *last]))
         for token in expected:
             self.receipts.pop(token, None)
         page = merged(rows for _, rows, _ in found)[:_PAGE]
-        return _Loaded(
-            page,
-            expected,
-            snapshots={alias: snapshot for alias, _, snapshot in found if snapshot},
-            more_follow=len(page) == _PAGE,
-        )
+        snapshots = {alias: snapshot for alias, _, snapshot in found if snapshot}
+        return _Loaded(page, expected, snapshots=snapshots, more_follow=len(page) == _PAGE)
 
     def _cursor(self, sent: list[str], snapshots: Mapping[str, PgSnapshot]) -> SendCursor | None:
         if not sent or not snapshots:

@@ -4,7 +4,10 @@ While a long transaction is open, deleted rows stay in the indexes, and a read f
 through them all. Ids cannot say where to resume, since they commit out of order. A snapshot can.
 """
 
-from typing import Any, NewType
+import functools
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple, NewType
 
 from django.db import connections
 
@@ -18,6 +21,27 @@ _SINCE = (
     " AND {xid} >= (SELECT LEAST(%s::bigint, MIN(x)) FROM txid_snapshot_xip(%s::txid_snapshot) x"
     " WHERE txid_visible_in_snapshot(x, txid_current_snapshot()))"
 )
+
+
+class SendCursor(NamedTuple):
+    """How far a partition is sent: if Redis has row `token`, it has all that `snapshots` show."""
+
+    token: str
+    micros: int  # when Redis applied that row
+    snapshots: Mapping[str, PgSnapshot]  # by database
+
+
+@dataclass(slots=True)
+class PartitionUse:
+    """How often and how far this process has sent a partition, such as that of a busy key."""
+
+    sends: int = 0
+    cursor: SendCursor | None = None
+
+
+@functools.lru_cache(1000)
+def use_of(queue: str, partition: str) -> PartitionUse:
+    return PartitionUse()
 
 
 def fetch(

@@ -31,6 +31,7 @@ _BY_PARTITION, _BY_QUEUE = "delayq_outbox_by_group", "delayq_outbox_by_queue"
 _CHANGES = "delayq_outbox_changes"
 _HINTS = {"mysql": " FORCE INDEX ({})", "sqlite": " INDEXED BY {}"}
 _MARK = "UPDATE {table} SET {sent} = %s WHERE {id} = %s"
+_BY_ID = attrgetter("id")
 
 
 class RowHeader(NamedTuple):
@@ -88,7 +89,7 @@ class OutboxTable:
 
     def __init__(self, alias: str, queue: str) -> None:
         self.alias = alias
-        self._queue = queue
+        self.queue = queue
         self._own = get_config().prefix, alias, queue
         # Queries on this thread also see its own uncommitted rows, which must not be sent yet.
         self._uncommitted = {row.token for row in on_commit.uncommitted(alias)}
@@ -98,9 +99,8 @@ class OutboxTable:
     ) -> list[Row] | None:
         """The rows in order. None if over `limit`, or if any is marked and not `sent_too`."""
         marks = ", ".join(["%s"] * len(partitions))
-        columns, unsent = (
-            (_SELECT, ()) if sent_too else (_SELECT_UNMARKED, (tables.OutboxRow.UNSENT,))
-        )
+        columns = _SELECT if sent_too else _SELECT_UNMARKED
+        unsent = () if sent_too else (tables.OutboxRow.UNSENT,)
         select = f"{columns}{_from(self.alias, _BY_PARTITION)}{{group}} IN ({marks}) LIMIT %s"
         values = *unsent, *self._own, *partitions, limit + 1
         return self._if_few(sql.fetch(self.alias, tables.OutboxRow, select, *values), limit)
@@ -111,13 +111,13 @@ class OutboxTable:
         """Like `of_partitions`, with the checkpoint in the same query. None for no rows too."""
         columns = sql.render_sql(self.alias, tables.Checkpoint, checkpoints.COLUMNS)
         join = sql.render_sql(self.alias, tables.Checkpoint, "LEFT JOIN {table} ON {name} = %s")
-        source, name = _from(self.alias, _BY_PARTITION, join), checkpoints.full_name(self._queue)
+        source, name = _from(self.alias, _BY_PARTITION, join), checkpoints.full_name(self.queue)
         select = f"{_SELECT_UNMARKED}, {columns}{source}{{group}} = %s LIMIT %s"
         values = tables.OutboxRow.UNSENT, name, *self._own, partition, limit + 1
         found = sql.fetch(self.alias, tables.OutboxRow, select, *values)
         if not found or (rows := self._if_few(found, limit)) is None:
             return None
-        return rows, checkpoints.from_columns(self._queue, found[0][5:])
+        return rows, checkpoints.from_columns(self.queue, found[0][5:])
 
     def first_unsent(
         self, partition: str, limit: int, since: PgSnapshot | None
@@ -129,7 +129,7 @@ class OutboxTable:
         found, snapshot = snapshots.fetch(
             self.alias, since, select, f"ORDER BY {order} LIMIT {limit}", *values
         )
-        return sorted(self._committed(self._row(*each) for each in found), key=_id), snapshot
+        return sorted(self._committed(self._row(*each) for each in found), key=_BY_ID), snapshot
 
     def last_sent(self, partition: str, after: int) -> str | None:
         """The token of the last marked row that Redis applied after the microsecond `after`."""
@@ -147,7 +147,11 @@ class OutboxTable:
         where = "{group} = %s AND {body} LIKE %s ORDER BY {id} DESC LIMIT %s"
         # This matches how `encode` writes a new job. A token contains no wildcard of LIKE.
         pattern = f'%["{enqueuing}","%' if enqueuing else "%"
-        return self._committed(self._read(where, partition, pattern, limit))[::-1]
+        select = f"{_SELECT}{_from(self.alias, _BY_PARTITION)}{where}"
+        found = sql.fetch(
+            self.alias, tables.OutboxRow, select, *self._own, partition, pattern, limit
+        )
+        return self._committed(self._row(*each) for each in found)[::-1]
 
     def entries(self, after: RowHeader | None, limit: int, *, sent_too: bool) -> list[RowHeader]:
         """Read the page of row headers that follows `after`. Marked rows come first."""
@@ -190,7 +194,7 @@ class OutboxTable:
 
     def mark_unsent(self, partition: str) -> None:
         unsent = tables.OutboxRow.UNSENT
-        self._select(group=partition, sent__lt=unsent).update(sent=unsent)
+        _all(self.alias, queue=self.queue, group=partition, sent__lt=unsent).update(sent=unsent)
 
     def _after(
         self, column: str, value: int, row_id: int, *, is_last: bool
@@ -208,18 +212,10 @@ class OutboxTable:
     def _if_few(self, found: Sequence[tuple[Any, ...]], limit: int) -> list[Row] | None:
         if len(found) > limit or any(body is None for _, _, _, _, body, *_ in found):
             return None
-        return sorted(self._committed(self._row(*each[:5]) for each in found), key=_id)
-
-    def _select(self, **conditions: object) -> QuerySet["OutboxRow"]:
-        return _all(self.alias, queue=self._queue, **conditions)
-
-    def _read(self, where: str, *values: object) -> list[Row]:
-        select = f"{_SELECT}{_from(self.alias, _BY_PARTITION)}{where}"
-        found = sql.fetch(self.alias, tables.OutboxRow, select, *self._own, *values)
-        return [self._row(*each) for each in found]
+        return sorted(self._committed(self._row(*each[:5]) for each in found), key=_BY_ID)
 
     def _row(self, row_id: int, token: str, partition: str, called: int, body: str) -> Row:
-        return Row(token, self.alias, partition, called, decode(self._queue, body), row_id)
+        return Row(token, self.alias, partition, called, decode(self.queue, body), row_id)
 
     def _committed(self, rows: Iterable[Row]) -> list[Row]:
         return [row for row in rows if row.token not in self._uncommitted]
@@ -242,7 +238,3 @@ def _from(alias: str, index: str, join: str = "") -> str:
 def _all(alias: str, **conditions: object) -> QuerySet["OutboxRow"]:
     rows = tables.OutboxRow.objects.using(alias)
     return rows.filter(database=alias, prefix=get_config().prefix, **conditions)
-
-
-def _id(row: Row) -> int:
-    return row.id

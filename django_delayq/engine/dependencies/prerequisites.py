@@ -27,10 +27,6 @@ class SearchResult(NamedTuple):
     job: StoredJob | None
     is_certain: bool  # whether a missing `job` proves that there is none
 
-    @property
-    def is_absent(self) -> bool:
-        return self.job is None and self.is_certain
-
 
 def search(queue: str, tokens: Sequence[str]) -> Iterator[SearchResult]:
     """Search the records and the outbox for jobs that Redis did not have a moment ago."""
@@ -64,7 +60,8 @@ def register(options: Options, dependents: Sequence[str]) -> None:
 
 def _first_absent(queue: str, tokens: Sequence[str]) -> str | None:
     def find_first() -> str | None:
-        return next((found.token for found in search(queue, tokens) if found.is_absent), None)
+        results = search(queue, tokens)
+        return next((token for token, job, is_certain in results if is_certain and not job), None)
 
     # Catch more than outages, since a test case may forbid queries.
     with suppress(Exception):

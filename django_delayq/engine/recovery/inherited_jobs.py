@@ -88,9 +88,8 @@ def _jobs(known: InstallationState | None, queue: str) -> Iterator[StoredJob]:
     for alias in reconciliation.outboxes():
         for row in inherited.read(alias, queue):
             if operation := row.operation:
-                jobs = [
-                    operation.pending_job(token, row.called / 1e6) for token in operation.tokens
-                ]
+                called = row.called / 1e6
+                jobs = [operation.pending_job(token, called) for token in operation.tokens]
                 found = lost_jobs.all_records(queue, [job.id for job in jobs])
                 recorded = set(found.values_list("pk", flat=True))
                 yield from (job for job in jobs if job.id not in recorded)

@@ -25,9 +25,7 @@ def add_to_lost(stream: EventStream, on_page: Callable[[], object] = lambda: Non
         with transaction.atomic(tables.records_alias()):
             checkpoints.lock(queue)
             versions = lost_jobs.records(queue, absent).values_list("pk", "version")
-            if lost := [
-                job_id for job_id, version in versions if version == absent[job_id].version
-            ]:
+            if lost := [pk for pk, version in versions if version == absent[pk].version]:
                 count += lost_jobs.add(queue, lost, urgent=False)
                 checkpoints.update(queue, has_lost_jobs=True)
     return count
