@@ -30,7 +30,7 @@ _FLUSH_MILLIS = 2_000
 class OpenTelemetryHook(ContextHook):
     name = "otel"
     async_safe = True
-    # An attempt that begins more than so many seconds after the enqueue starts a trace of its own.
+    # An attempt that begins this many seconds or more after the enqueue starts its own trace.
     continue_within: ClassVar[float] = 60
 
     def __init__(self) -> None:
@@ -109,7 +109,7 @@ def _attributes(operation: str, task: str, queue: str) -> dict[str, str]:
 
 @contextmanager
 def _current(span: trace.Span, parent: context.Context) -> Iterator[None]:
-    """`trace.use_span` would leave the parent's baggage behind."""
+    """Make the span current and end it. `trace.use_span` would drop the parent's baggage."""
     token = context.attach(trace.set_span_in_context(span, parent))
     try:
         yield

@@ -1,4 +1,4 @@
-"""Looking into a queue, pausing it, and seeing to its dead letters."""
+"""The `Queue` handle: inspect a queue, pause it, and replay or discard its dead letters."""
 
 from collections.abc import AsyncIterator, Callable, Iterator, Sized
 from itertools import islice
@@ -22,7 +22,7 @@ TaskFilter = Task[..., Any] | str | None
 
 
 class Queue:
-    """Get one from `get_queue()`."""
+    """A named queue. Get one from `get_queue()`."""
 
     __slots__ = ("_name",)
 
@@ -50,11 +50,11 @@ class Queue:
         return self._for_dead_letters(task, error, BulkAction().replay)
 
     def discard(self, task: TaskFilter = None, error: ErrorFilter = None) -> int:
-        """Give up the matching dead letters and count them."""
+        """Discard the matching dead letters and count them."""
         return self._for_dead_letters(task, error, BulkAction().discard)
 
     def pause(self) -> None:
-        """Start no more jobs, on any worker, from now. A transaction does not hold it back."""
+        """Stop all workers from starting the queue's jobs, at once, even inside a transaction."""
         pauses.decide(self._name, pause=True)
 
     def resume(self) -> None:

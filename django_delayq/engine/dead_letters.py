@@ -1,4 +1,4 @@
-"""Choosing dead letters, and replaying them under their task's current settings."""
+"""Selects dead letters, and discards them or replays them with their task's current options."""
 
 import logging
 from collections import Counter
@@ -55,12 +55,12 @@ def find(queue: str, token: str) -> StoredJob | None:
 
 
 def find_even_in_outage(queue: str, token: str) -> StoredJob | None:
-    """While Redis is down, a record that shows a dead letter will do."""
+    """Find a dead letter in Redis or, while Redis is down, in its record."""
     server = get_server()
     try:
         job = QueueStore(server, queue, server.breaker).lookup(Target(token))
     except BrokerUnavailable:
-        # Not only the database's errors: a test case may forbid queries.
+        # Catch more than database errors, since a test case may forbid queries.
         with suppress(Exception):
             read = partial(
                 sql.in_savepoint, tables.records_alias(), partial(recorded, queue, token)
@@ -78,7 +78,7 @@ def batches(jobs: Iterable[StoredJob]) -> Iterator[list[StoredJob]]:
 
 
 def matching(queue: str, task: str | None, error: ErrorFilter) -> Iterator[StoredJob]:
-    """`error` is an exception class, which covers its subclasses, or text in "Type: message"."""
+    """Filter by task, and by an exception class (with subclasses) or text in "Type: message"."""
     error_matches = _error_test(error)
     wanted = task and _current_name(task)
     return (
@@ -115,10 +115,7 @@ def _family_names(classes: Iterable[type]) -> Iterator[str]:
 def replay(
     queue: str, jobs: Sequence[StoredJob], by: str = "", *, at_once: bool = False
 ) -> list[Outcome | ReplayRefusal]:
-    """What came of each job. `by` names the user of the admin.
-
-    With `at_once`, it does not wait for an open transaction.
-    """
+    """Replay jobs as the admin user `by`. With `at_once`, do not wait for an open transaction."""
     rivals = {job.token: rival for job in jobs if (rival := _holder_elsewhere(job))}
     results: dict[str, Outcome | ReplayRefusal] = {
         token: ReplayRefusal.KEY_TAKEN
@@ -136,7 +133,7 @@ def replay(
 
     def follow_up(replies: Replies) -> None:
         for job, outcome in outcomes(replies):
-            # A retry sees only its own queue's keys, so the running job has to be told.
+            # A retry checks only its own queue's keys, so cancel the running job's retries here.
             if outcome is Outcome.APPLIED and (rival := rivals.get(job.token)):
                 cancel = Cancel(Target(rival.token), winner=job.id, by=by)
                 submit([Operation(rival.queue, cancel)], alias, at_once=at_once)
@@ -162,7 +159,7 @@ def why_refused(job: StoredJob, refusal: ReplayRefusal) -> str:
 def discard(
     queue: str, versions: Mapping[str, int | None], by: str = "", *, at_once: bool = False
 ) -> list[Outcome]:
-    """What came of each token. A job that has died again since its version was seen is spared."""
+    """Discard dead letters by token, sparing any that has died again since the given version."""
     if not versions:
         return []
     alias = choose_database()
@@ -216,7 +213,7 @@ class BulkAction:
 
 
 def _in_parts(letters: list[T], alias: str) -> list[list[T]]:
-    """Gives each dead letter an outbox row of its own, in order with that job's other rows."""
+    """Give each dead letter its own outbox row, so that it keeps order with its job's other rows."""
     return [[letter] for letter in letters] if aliases.has_outbox(alias) else [letters]
 
 

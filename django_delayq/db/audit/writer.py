@@ -1,4 +1,4 @@
-"""Writes events into the database."""
+"""Writes events to the database as records and history, and masks finished jobs' secrets."""
 
 import functools
 import logging
@@ -17,20 +17,17 @@ from .bulk_upsert import BulkTable, moments
 
 logger = logging.getLogger("django_delayq.audit")
 
-# What one bad event can cause. Any other error is the database's, and the batch is tried again.
+# Errors that one bad event can cause. After any other error, the whole batch is retried.
 _BAD_EVENT = (DataError, IntegrityError, OverflowError, TypeError, ValueError)
 
-# A longer payload is read in full, with few others.
+# How much of a payload is checked for secrets. Longer ones are read in full, a few at a time.
 _GLANCE = 2_000
 _RECORDS_AT_ONCE = 50
 _MASK = "UPDATE {table} SET {payload} = %s, {result} = %s WHERE {job_id} = %s"
 
 
 def store(events: Sequence[Event], finish: Callable[[], None] = lambda: None) -> None:
-    """Storing an event again changes nothing, and a record only ever moves forward.
-
-    `finish` is called in the same transaction.
-    """
+    """Store events, and call `finish` in the same transaction. Repeating an event is harmless."""
     try:
         _store(events, finish)
     except _BAD_EVENT:
@@ -49,7 +46,7 @@ def store(events: Sequence[Event], finish: Callable[[], None] = lambda: None) ->
 
 def _store(events: Sequence[Event], finish: Callable[[], None]) -> None:
     database = connections[tables.records_alias()]
-    # Before the transaction, during which SQLite lets nobody else write.
+    # Build the rows first, since SQLite lets nobody else write during the transaction.
     make = rows.RowMaker(moments(database), installations.own_id())
     records, steps, links = make.records(events), make.events(events), rows.dependencies(events)
     with transaction.atomic(database.alias):
@@ -63,7 +60,7 @@ def _store(events: Sequence[Event], finish: Callable[[], None]) -> None:
 
 
 def _mask_secrets(alias: str, events: Sequence[Event]) -> None:
-    """In the records of the jobs that the events finish. Until then, a restore needs them."""
+    """Mask the records of the jobs that these events finish. Until then a restore needs secrets."""
     scrubber = functools.cache(Scrubber)
     suspects = _may_hold_secrets(alias, events, scrubber)
     finished = tables.JobRecord.objects.using(alias).filter(state__in=FINAL_STATES)
@@ -82,7 +79,7 @@ def _mask_secrets(alias: str, events: Sequence[Event]) -> None:
 
 
 def _mask_errors(alias: str, job_id: str, display: Display) -> None:
-    """Workers have done that, but only for the names that the task declared at the time."""
+    """Mask stored errors again, since workers masked only the names declared at the time."""
     record = tables.JobRecord.objects.using(alias).filter(pk=job_id)
     events = tables.JobEvent.objects.using(alias).filter(record=job_id).exclude(error="")
     for table in (record, events):

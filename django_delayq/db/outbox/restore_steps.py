@@ -47,10 +47,8 @@ def steps_before(
     *,
     more_follow: bool,
 ) -> dict[str, list[DeliveryStep]]:
-    """Return, by partition, the steps that restore the lost jobs which the rows act on.
-
-    If `more_follow`, a job whose own row is among the later rows is restored with those.
-    """
+    """By partition, the steps that restore the lost jobs which the rows act on."""
+    # If `more_follow`, a job whose own row is among the later rows is restored with those.
     is_new_loss = checkpoint.exists and epoch_after_loss not in (None, checkpoint.position.epoch)
     if not is_new_loss and not checkpoint.has_lost_jobs:
         return {}

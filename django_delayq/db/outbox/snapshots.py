@@ -47,10 +47,8 @@ def use_of(queue: str, partition: str) -> PartitionUse:
 def fetch(
     alias: str, since: PgSnapshot | None, select: str, order: str, *values: object
 ) -> tuple[list[tuple[Any, ...]], PgSnapshot | None]:
-    """Return the rows, and the `since` for the next read. Other databases read from the start.
-
-    `select` must end with its conditions, and its first column must never be NULL.
-    """
+    """Return the rows, and the `since` for the next read. Other databases read from the start."""
+    # `select` must end with its conditions, and its first column must never be NULL.
     database = connections[alias]
     # A snapshot leaves out the reader's own transaction.
     if database.vendor != "postgresql" or database.in_atomic_block:

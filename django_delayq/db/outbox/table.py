@@ -222,11 +222,9 @@ class OutboxTable:
 
 
 def _from(alias: str, index: str, join: str = "") -> str:
-    """Build FROM, and WHERE as far as the queue's condition, so that the query uses `index`.
-
-    A planner that believes the outbox is empty may scan a queue's whole backlog. PostgreSQL takes
-    no hints, but comparing the queue as an expression keeps it off the index by queue.
-    """
+    """Build FROM, and WHERE as far as the queue's condition, so that the query uses `index`."""
+    # A planner that believes the outbox is empty may scan a queue's whole backlog. PostgreSQL takes
+    # no hints, but comparing the queue as an expression keeps it off the index by queue.
     vendor = connections[alias].vendor
     queue = "({queue} || '')" if vendor == "postgresql" and index != _BY_QUEUE else "{queue}"
     return (
