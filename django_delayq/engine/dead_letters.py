@@ -116,11 +116,11 @@ def replay(
     queue: str, jobs: Sequence[StoredJob], by: str = "", *, at_once: bool = False
 ) -> list[Outcome | ReplayRefusal]:
     """Replay jobs as the admin user `by`. With `at_once`, do not wait for an open transaction."""
-    rivals = {job.token: rival for job in jobs if (rival := _holder_elsewhere(job))}
+    holders = {job.token: holder for job in jobs if (holder := _holder_elsewhere(job))}
     results: dict[str, Outcome | ReplayRefusal] = {
         token: ReplayRefusal.KEY_TAKEN
-        for token, rival in rivals.items()
-        if rival.state is not State.RUNNING
+        for token, holder in holders.items()
+        if holder.state is not State.RUNNING
     }
     results |= {job.token: ReplayRefusal.MALFORMED for job in jobs if job.task == MALFORMED}
     free = [job for job in jobs if job.token not in results]
@@ -134,9 +134,9 @@ def replay(
     def follow_up(replies: Replies) -> None:
         for job, outcome in outcomes(replies):
             # A retry checks only its own queue's keys, so cancel the running job's retries here.
-            if outcome is Outcome.APPLIED and (rival := rivals.get(job.token)):
-                cancel = Cancel(Target(rival.token), winner=job.id, by=by)
-                submit([Operation(rival.queue, cancel)], alias, at_once=at_once)
+            if outcome is Outcome.APPLIED and (holder := holders.get(job.token)):
+                cancel = Cancel(Target(holder.token), winner=job.id, by=by)
+                submit([Operation(holder.queue, cancel)], alias, at_once=at_once)
             elif outcome is ReplayRefusal.KEY_TAKEN and is_deferred:
                 logger.warning("%s", why_refused(job, outcome))
 

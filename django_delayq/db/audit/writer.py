@@ -21,7 +21,7 @@ logger = logging.getLogger("django_delayq.audit")
 _BAD_EVENT = (DataError, IntegrityError, OverflowError, TypeError, ValueError)
 
 # How much of a payload is checked for secrets. Longer ones are read in full, a few at a time.
-_GLANCE = 2_000
+_HEAD_LENGTH = 2_000
 _RECORDS_AT_ONCE = 50
 _MASK = "UPDATE {table} SET {payload} = %s, {result} = %s WHERE {job_id} = %s"
 
@@ -62,12 +62,12 @@ def _store(events: Sequence[Event], finish: Callable[[], None]) -> None:
 def _mask_secrets(alias: str, events: Sequence[Event]) -> None:
     """Mask the records of the jobs that these events finish. Until then a restore needs secrets."""
     scrubber = functools.cache(Scrubber)
-    suspects = _may_hold_secrets(alias, events, scrubber)
+    job_ids = _may_hold_secrets(alias, events, scrubber)
     finished = tables.JobRecord.objects.using(alias).filter(state__in=FINAL_STATES)
     columns = finished.values_list("pk", "task", "version", "payload", "result", "error_type")
-    for at in range(0, len(suspects), _RECORDS_AT_ONCE):
+    for at in range(0, len(job_ids), _RECORDS_AT_ONCE):
         changes = []
-        records = columns.filter(pk__in=suspects[at : at + _RECORDS_AT_ONCE])
+        records = columns.filter(pk__in=job_ids[at : at + _RECORDS_AT_ONCE])
         for job_id, task, version, payload, result, error_type in records:
             if (masked := scrubber(task).scrub(payload, result, version)) != (payload, result):
                 changes.append((*masked, job_id))
@@ -99,10 +99,12 @@ def _may_hold_secrets(
     payloads = {event.job.id: as_text(event.job.payload) for event in events if event.job.payload}
     # Most final events lack the payload.
     unread = [job_id for job_id in finished if job_id not in payloads]
-    payloads |= BulkTable(connections[alias], tables.JobRecord, ["payload"]).heads(unread, _GLANCE)
+    payloads |= BulkTable(connections[alias], tables.JobRecord, ["payload"]).heads(
+        unread, _HEAD_LENGTH
+    )
     return [
         job_id
         for job_id, job in finished.items()
-        if len(payload := payloads.get(job_id, "")) == _GLANCE
+        if len(payload := payloads.get(job_id, "")) == _HEAD_LENGTH
         or scrubber(job.task).may_find_any(payload, as_text(job.outcome[1:]) if job.outcome else "")
     ]
