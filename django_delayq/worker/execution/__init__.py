@@ -1,1 +1,1 @@
-"""Runs one attempt of a job, on a thread or on the event loop."""
+"""An `Executor` begins an `Attempt`, `invoke` calls its task, and `outcomes` settles it."""

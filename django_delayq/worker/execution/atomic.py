@@ -32,7 +32,7 @@ _COMPLETE_WITHOUT_READING = (
 
 
 def run_once(job: StoredJob, alias: str, call: Callable[[], object]) -> Settlement:
-    """The job's success, whether this attempt or an earlier one did the work."""
+    """Run the task unless an earlier attempt has committed, and return the success of either."""
     markers = CompletionMarker.objects.using(alias)
     has_begun = has_returned = False
     committed: list[Settlement] = []
@@ -44,7 +44,7 @@ def run_once(job: StoredJob, alias: str, call: Callable[[], object]) -> Settleme
     task_transaction.set(own)
     try:
         with transaction.atomic(alias):
-            # First, so that an attempt which overlaps another waits here to see how that ends.
+            # Insert the marker first, so that an overlapping attempt waits here for this one.
             markers.create(job_id=job.id, created_at=began)
             has_begun = True
             transaction.on_commit(lambda: committed.append(success), alias)
@@ -80,11 +80,10 @@ def run_once(job: StoredJob, alias: str, call: Callable[[], object]) -> Settleme
 
 
 def _complete(success: Settlement, alias: str, began: datetime) -> bool:
-    """Stores the outcome, and says whether the marker is still this attempt's.
+    """Store the outcome, and return whether the marker is still this attempt's.
 
-    Even with no result, that is the proof that the transaction is whole: after an error PostgreSQL
-    refuses it, and after a deadlock MySQL has dropped the marker, whose place another attempt's may
-    have taken.
+    That proves the transaction intact: after an error PostgreSQL refuses the write, and after a
+    deadlock MySQL has dropped the marker, which another attempt may since have inserted again.
     """
     job_id, outcome = success.job.id, _without_secrets(success)
     if connections[alias].vendor == "postgresql":
@@ -96,7 +95,7 @@ def _complete(success: Settlement, alias: str, began: datetime) -> bool:
 
 
 def _without_secrets(success: Settlement) -> str:
-    """The marker outlasts the job, and nothing may come by to mask it once that has finished."""
+    """Mask the result now: the marker outlives the job, and nothing may mask it later."""
     job, outcome = success.job, success.outcome.decode()
     if not success.outcome.startswith(RESULT):
         return outcome
@@ -107,7 +106,7 @@ def _without_secrets(success: Settlement) -> str:
 
 
 def _without_running(job: StoredJob, alias: str, error: BaseException) -> Settlement:
-    """For an attempt whose marker was refused. A database that is down or locked costs no retry."""
+    """Handle a marker that could not be inserted. A down or locked database costs no retry."""
     try:
         if not isinstance(error, IntegrityError):
             raise error

@@ -30,7 +30,7 @@ Interruption = type[JobTimeout] | type[Shutdown]
 
 
 class Attempt:
-    """The dispatcher makes it, an executor runs it, and the watchdog may interrupt it."""
+    """One run of a job. The dispatcher creates it, an executor runs it, the watchdog times it."""
 
     __slots__ = (
         "awaits_result_until",
@@ -81,17 +81,17 @@ class Attempt:
         self.slot_claimed = math.inf
 
     def begin(self, watchdog: "Watchdog", interrupt: Callable[[Interruption], None]) -> bool:
-        """Get ready in the job's own context. False if the job cannot run, and is settled."""
+        """Prepare the run in the job's context. If it cannot run, settle it and return False."""
         self.began = time.monotonic()
         expires = self.job.get(fields.EXPIRES_AT)
         if self.began >= self.begin_by or (
             expires is not None and (self.began + self.clock_offset) * 1000 >= expires + 1
         ):
-            # Its time ran out while it waited in this process.
+            # The job expired, or its claim grew too old, while it waited in this process.
             self.give_back()
             return False
         self.interrupt = interrupt
-        # Watched before the payload is read, since a project's decoder may crash or hang too.
+        # Watch before decoding the payload, since a project's decoder may crash or hang too.
         self._watch(watchdog)
         try:
             self.call = codec.decode_call(self.job.payload)
@@ -118,7 +118,7 @@ class Attempt:
 
     def succeed(self, result: Any) -> None:
         if result is None:
-            # The usual end, which is worth not making a settlement twice for.
+            # This is the common case, so avoid building the settlement twice.
             self.settlement = Settlement(
                 self.job, EventKind.SUCCEEDED, b"", None, False, *self._timing()
             )
@@ -140,13 +140,13 @@ class Attempt:
         self._settle(outcomes.raised(self.job, error, self.options.retry, self.arguments()))
 
     def true_error(self, error: BaseException) -> BaseException:
-        """An interrupted task may raise anything, and an async one is merely cancelled."""
+        """The error to report. An interrupted task may raise anything, or just be cancelled."""
         if self.interruption is JobTimeout:
             return timeout_error(self.options.timeout)
         return error if self.interruption is None else Shutdown()
 
     def arguments(self) -> dict[str, object]:
-        """By name, and as the task has left them."""
+        """The task's arguments by name, with any changes that the task made to them."""
         args, kwargs, _ = self.call
         with suppress(TypeError):
             return self.declaration.signature.bind(*args, **kwargs).arguments
@@ -164,7 +164,7 @@ class Attempt:
         )
 
     def _timing(self) -> tuple[int, float]:
-        """Its start as a millisecond by Redis's clock, and its seconds so far."""
+        """The start in milliseconds by Redis's clock, and the seconds since then."""
         assert self.began is not None
         return int((self.began + self.clock_offset) * 1000), time.monotonic() - self.began
 

@@ -1,4 +1,4 @@
-"""Tells when a clash between two transactions may be our doing, so that it costs a job no retry."""
+"""Recognises transaction conflicts that our own queries may have caused. They cost no retry."""
 
 import traceback
 from collections.abc import Callable
@@ -32,10 +32,9 @@ def is_from_our_query(error: BaseException) -> bool:
 
 
 class ConflictWatch:
-    """An execute wrapper for an atomic task's transaction.
+    """An execute wrapper that records a conflict once an atomic task has used our tables.
 
-    Once that has used our tables, it holds locks for them, and the database may report the
-    resulting conflict at any later statement, which the task may even catch.
+    Our locks can cause a conflict at any later statement, and the task may even catch the error.
     """
 
     def __init__(self) -> None:

@@ -28,7 +28,7 @@ from .watchdog import Watchdog
 _ASK_EVERY = 0.5
 _ANSWER_LASTS = 1
 _SCARCE_FOR = 60
-# A job in result() says so several times a second, and is believed for this long.
+# A job that waits in result() signals that several times a second. Each signal counts this long.
 _AWAITS_FOR = 2
 _WARN_AFTER = 1
 _WARN_EVERY = 60
@@ -37,7 +37,7 @@ _budgets: dict[str, "ConnectionBudget"] = {}
 
 
 def budget_connections(watchdog: Watchdog) -> None:
-    """For a child process, before it runs a job. It covers the threads that start from now on."""
+    """Install the budgets in a child, before any job runs. They cover threads started later."""
     pool_sizes = connection_limits.widen_pools()
     create, pid = connections.create_connection, os.getpid()
     for database in connections.all():
@@ -52,8 +52,8 @@ def budget_connections(watchdog: Watchdog) -> None:
         connect, close = database.get_new_connection, database.close
 
         def connect_in_turn(parameters: Any) -> Any:
-            # The worker's own threads and a task's forks do not wait. Nor may an event loop,
-            # since the jobs that have the connections need it to finish.
+            # The worker's own threads and a task's forks do not wait. Nor may the event loop, which
+            # the jobs that hold the connections need in order to finish.
             attempt = watchdog.attempt_of(running_job.get()) if os.getpid() == pid else None
             if attempt is None or is_on_event_loop():
                 return connect(parameters)
@@ -81,7 +81,7 @@ def budget_connections(watchdog: Watchdog) -> None:
 
 
 def connection_shortage() -> str:
-    """For the log and the admin, while jobs of this process wait for a connection."""
+    """The stall reason while jobs of this process wait for a connection, or an empty string."""
     for alias, budget in _budgets.items():
         if budget.is_short:
             return f"it is short of connections to the database {alias!r}"
@@ -94,11 +94,11 @@ def is_scarce(alias: str) -> bool:
 
 
 class ConnectionBudget:
-    """The connections of this process's jobs to one database. Jobs get them in order of arrival.
+    """Hands out connections to one database to this process's jobs, in order of arrival.
 
-    The job at the head of the line connects. If that takes the process past what the server was
-    last seen to have room for, the job asks the server, and hangs up and waits if there is none.
-    If the holders all wait in result(), a job that they wait for skips the line.
+    The first job in line connects. If that exceeds the room that the server was last seen to have,
+    the job queries the server's limits, and disconnects and waits if there is no room. If all the
+    holders wait in result(), a job that they wait for skips the line.
     """
 
     def __init__(self, alias: str, pool_size: int | None, watchdog: Watchdog) -> None:
@@ -147,7 +147,7 @@ class ConnectionBudget:
                 self._line[0].set()
 
     def holders(self) -> list[Attempt]:
-        """Without those that have ended, and left their connection to their thread."""
+        """The running attempts that hold a connection. An ended one leaves it to its thread."""
         with self._lock:
             return list(filter(self._watchdog.is_running, self._holders.values()))
 
@@ -163,7 +163,7 @@ class ConnectionBudget:
         if _has_connection(attempt):
             self._hold(database, attempt)
             return connect()
-        # Again, since another such job may have gone ahead while Redis was asked.
+        # Check twice, since another needed job may have gone ahead while Redis was queried.
         is_needed = self._is_stuck() and _is_needed(attempt) and self._is_stuck()
         if not is_needed and self._line[0] is not turn:
             return None
@@ -205,9 +205,9 @@ class ConnectionBudget:
         allowance = connection_limits.allowance(database, connection, held)
         if allowance < held:
             self._note_shortage(max(allowance, 1))
-            # However full the server is, one job goes on.
+            # However full the server is, one job may always run.
             return len(self.holders()) <= 1
-        # In small steps, since other processes may be growing into the same room.
+        # Grow in small steps, since other processes may be growing into the same room.
         self._room = held + (allowance - held) // 8
         self._room_until = time.monotonic() + _ANSWER_LASTS
         return True

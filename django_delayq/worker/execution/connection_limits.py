@@ -1,4 +1,4 @@
-"""What a database server, or Django's pool, has to say about its number of connections."""
+"""Reads the connection limits of a database server, or of Django's pool."""
 
 import re
 from contextlib import closing, suppress
@@ -10,9 +10,9 @@ from django.db.backends.base.base import BaseDatabaseWrapper
 
 # Jobs leave a quarter of a limit free, or this many connections if that is less.
 _MOST_RESERVED = 100
-# What a process's jobs may hold of a server whose use cannot be seen.
+# How many connections a process's jobs may hold if the server's usage cannot be read.
 _UNMEASURED = 32
-# A pool opens these only when they are asked for.
+# Added to each pool for the worker's own threads. A pool opens them only on demand.
 _POOLED_FOR_OWN_THREADS = 16
 
 # Each row is a limit, and the connections that count against it.
@@ -30,7 +30,7 @@ _MYSQL = """
     SELECT @@max_connections, @@max_user_connections, COUNT(*)
     FROM information_schema.processlist WHERE user = SUBSTRING_INDEX(USER(), '@', 1)
 """
-# An error in connecting has no code in psycopg. PgBouncer's and the pool's words are here too.
+# psycopg gives connection errors no code, so match the text, also PgBouncer's and the pool's.
 _REFUSAL = re.compile(
     "too many (clients|connections)|connection slots are reserved|max_user_connections"
     "|no more connections allowed|couldn't get a connection after|requests waiting",
@@ -87,7 +87,7 @@ def widen_pools() -> dict[str, int]:
     """Make room in each pool for the worker's own threads. Returns the sizes from before."""
     sizes = {}
     for database in connections.all():
-        # Whoever uses a pool that is set up wrongly gets the same error.
+        # A misconfigured pool raises the same error again when it is first used.
         with suppress(ImproperlyConfigured):
             if pool := getattr(database, "pool", None):
                 sizes[database.alias] = pool.max_size

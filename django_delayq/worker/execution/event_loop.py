@@ -66,7 +66,7 @@ class EventLoop(Executor):
             self._runners.add(runner)
 
     def _return_if_never_run(self, attempt: Attempt, runner: asyncio.Task[None]) -> None:
-        """A job can cancel every task on the loop, also a runner before its first step."""
+        """Give the job back if another job cancelled its runner before the first step."""
         if attempt.began is None:
             attempt.give_back()
             self._release(attempt, runner)
@@ -114,9 +114,9 @@ class EventLoop(Executor):
         return result
 
     async def _call_from_thread(self, attempt: Attempt) -> Any:
-        """Transactions and connections are bound to a thread, so one has to wait for the task.
+        """Run an async task under a waiting thread, to which transactions and hooks are bound.
 
-        Only the task is ever cancelled. The thread would go on and commit a job that has failed.
+        Only the task is ever cancelled: the thread would go on, and commit a job that has failed.
         """
 
         async def call(attempt: Attempt) -> Any:

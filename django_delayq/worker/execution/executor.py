@@ -11,7 +11,7 @@ from .watchdog import Watchdog
 
 
 class Executor(ABC):
-    """Runs up to `size` attempts at once. Its methods are for the dispatcher's thread alone."""
+    """Runs up to `size` attempts at once. Only the dispatcher's thread calls its public methods."""
 
     def __init__(self, size: int, watchdog: Watchdog, on_finish: Callable[[Attempt], None]) -> None:
         self.size = size
@@ -26,7 +26,7 @@ class Executor(ABC):
 
     @property
     def free(self) -> int:
-        """Negative while attempts wait."""
+        """How many more attempts it can run. Negative while attempts wait."""
         return self.size - self.load
 
     @property
@@ -35,7 +35,7 @@ class Executor(ABC):
         return self.load - len(self._inbox) - len(self._unreleased) >= self.size
 
     def submit(self, attempts: list[Attempt]) -> None:
-        """They come from one queue, by priority. They count from now, and begin on `release`."""
+        """Take one queue's attempts, sorted by priority. They count now, and begin on `release`."""
         self.load += len(attempts)
         self._unreleased += attempts
 
@@ -53,7 +53,7 @@ class Executor(ABC):
         self._wake()
 
     def _sort(self, queue: str) -> None:
-        """Priorities count within a queue, so the others' attempts keep their places."""
+        """Sort one queue's waiting attempts by priority. Other queues' keep their places."""
         waiting = list(iter(self._take, None))
         own = [attempt for attempt in waiting if attempt.job.queue == queue]
         ranked = iter(sorted(own, key=lambda attempt: -attempt.job.priority))
@@ -78,10 +78,10 @@ class Executor(ABC):
 
     @abstractmethod
     def _wake(self) -> None:
-        """See to it that the inbox is being emptied."""
+        """Make sure that a thread or the event loop is emptying the inbox."""
 
     def _take(self) -> Attempt | None:
-        """Any thread may call this."""
+        """Pop the next waiting attempt. Any thread may call this."""
         try:
             return self._inbox.popleft()
         except IndexError:
@@ -89,10 +89,10 @@ class Executor(ABC):
 
     def _finish(self, attempt: Attempt) -> None:
         self._watchdog.forget(attempt)
-        # The real one refers back to the attempt, which only the garbage collector could free.
+        # The real callback refers back to the attempt, a cycle that only the collector could free.
         attempt.interrupt = _too_late
         self._on_finish(attempt)
 
 
 def _too_late(interruption: Interruption) -> None:
-    """The watchdog may still have a finished attempt in hand."""
+    """Ignore an interruption: the watchdog may still hold an attempt that has finished."""

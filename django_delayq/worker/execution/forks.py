@@ -14,10 +14,10 @@ _before = threading.local()
 
 
 def prepare_for_forks() -> None:
-    """Forks get default signal handling back, or multiprocessing could not terminate them."""
+    """Give forks default signal handling back, or multiprocessing could not terminate them."""
 
     def block() -> None:
-        # Blocked across the fork, since a signal can arrive before the handlers are reset.
+        # Block across the fork, since a signal can arrive before the handlers are reset.
         _before.mask = signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
 
     def unblock() -> None:
@@ -35,7 +35,7 @@ def prepare_for_forks() -> None:
 
 
 def exit_if_fork(error: BaseException | None = None) -> None:
-    """Call as a task ends. A fork that went on from there would run the worker's jobs again."""
+    """Exit if this is a task's fork, which would otherwise go on to run the worker's jobs again."""
     if not _is_fork:
         return
     status = 0

@@ -1,4 +1,4 @@
-"""Puts the context that a job carries round one of its attempts."""
+"""Restores the context that a job carries, such as its language, around an attempt."""
 
 import functools
 from contextlib import ExitStack
@@ -10,7 +10,7 @@ from ..runtime.logs import logger
 from .attempt import Attempt
 from .forks import exit_if_fork
 
-# For the package's own hooks, which need more than `current_job()` tells.
+# For the package's own hooks, which need more than `current_job()` provides.
 hooked_attempt: ContextVar[Attempt] = ContextVar("delayq_hooked_attempt")
 
 
@@ -24,7 +24,7 @@ def hooks_may_block() -> bool:
 
 
 class HookScope:
-    """A class, since a generator would put frames of its own into the task's traceback."""
+    """Enters the context hooks. A generator would add frames of its own to the task's traceback."""
 
     __slots__ = ("_attempt", "_stack")
 

@@ -22,7 +22,7 @@ def call(attempt: Attempt) -> Any:
 
 
 def call_through(task: Callable[[Attempt], Any], attempt: Attempt) -> Any:
-    """`task` makes the call itself, inside the job's context and its transaction."""
+    """Call `task` inside the job's context hooks and, if the job is atomic, its transaction."""
     if not needs_hooks(attempt):
         return _start(task, attempt)
     alias, committed = attempt.options.atomic, None

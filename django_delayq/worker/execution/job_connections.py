@@ -24,7 +24,7 @@ class ThreadDatabases:
         return any(database.connection is not None for database in self._all)
 
     def tidy(self) -> OpenTransaction | None:
-        """Call after each job. Returns an error if the job's last writes had to be rolled back."""
+        """Clean up after a job. Returns an error if the job's last writes had to be rolled back."""
         error = None
         for database in self._all:
             if database.connection is None:

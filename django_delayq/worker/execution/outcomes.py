@@ -1,4 +1,4 @@
-"""What becomes of a job after each way in which an attempt can end."""
+"""Builds the settlement, the job's next state, for each way in which an attempt can end."""
 
 import os
 import traceback
@@ -27,7 +27,7 @@ from .conflicts import is_from_our_query
 MAX_POSTPONEMENTS = 100
 # The waits double from one second, which gives a deploy a good hour to bring the task.
 MAX_DEFERRALS = 12
-# The last three of them are spent alone in a process, so they can only be the job's own doing.
+# The last three attempts run isolated in a process, so those losses are the job's own doing.
 MAX_LOSSES = 5
 
 
@@ -72,7 +72,7 @@ def raised(
 
 
 def unretryable(job: StoredJob, error: BaseException) -> Settlement:
-    """No retry could help, as when the payload cannot be read."""
+    """Fail the job for good, as when its payload cannot be read."""
     return _with_error(job, EventKind.FAILED, error, {})._replace(dead=True)
 
 
@@ -98,7 +98,7 @@ def _with_error(
     error: BaseException,
     arguments: Mapping[str, object] | None = None,
 ) -> Settlement:
-    """`arguments` are as the task has left them, or None if the error is the worker's own."""
+    """Settle with a masked error. `arguments` is None if the error is the worker's own."""
     failure, line = Redactor(job, arguments).failure(error)
     note = line + _location(error)
     return Settlement(job, kind, failure.to_outcome(), error=error, note=note, arguments=arguments)

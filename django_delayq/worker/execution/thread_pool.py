@@ -29,7 +29,7 @@ class ThreadPool(Executor):
 
     def submit(self, attempts: list[Attempt]) -> None:
         super().submit(attempts)
-        # Only prefetched attempts wait for a request, since one that waits may be handed back.
+        # Only prefetched attempts wait for the next request, since waiting ones may be handed back.
         if self.load <= self.size:
             self.release()
 
@@ -84,7 +84,7 @@ class ThreadPool(Executor):
                 attempt.fail(error)
         exit_if_fork()
         if attempt.interruption:
-            # It may have landed anywhere, also in the middle of a library's own business.
+            # The exception may have been raised anywhere, even in the middle of a library's code.
             release_logging_locks()
             databases.close()
         left_open = databases.tidy()
@@ -100,9 +100,9 @@ _NO_RESULT: Any = object()
 
 
 class _Trigger:
-    """Raises an exception in the thread that made it, at most once and only while it is armed.
+    """Raises an exception in the thread that created it, at most once and only while armed.
 
-    Whoever pops the one charge has won, which needs no lock that the exception could strand.
+    Whoever pops the single charge wins. That needs no lock, which the exception could leave held.
     """
 
     __slots__ = ("_attempt", "_charge", "_fired", "_thread", "_watchdog")
@@ -128,7 +128,7 @@ class _Trigger:
     def disarm(self) -> None:
         if self._take_charge():
             return
-        # The exception is on its way unless it has landed already. It must not land any later.
+        # The exception has been raised or is about to be. Wait, so that it cannot be raised later.
         while not self._fired:
             time.sleep(0.001)
         for _ in range(2):

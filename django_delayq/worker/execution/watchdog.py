@@ -15,12 +15,12 @@ from ..runtime.shared_state import INTERRUPT_AFTER, KILL_AFTER, Phase, SharedSta
 from .attempt import Attempt, Interruption, Shutdown
 
 _TRY_AGAIN_AFTER = 0.05
-# Nothing announces that the supervisor has revoked a claim on the board.
+# The shared state is polled, since nothing signals that the supervisor has revoked a claim.
 _LOOK_EVERY = 0.2
 
 
 class Watchdog(Service):
-    """A thread of its own, so that a Redis which keeps the dispatcher waiting delays no timeout."""
+    """Has its own thread, so that a slow Redis, which blocks the dispatcher, delays no timeout."""
 
     is_critical = True
 
@@ -69,7 +69,7 @@ class Watchdog(Service):
             self._move_deadline(attempt, time.monotonic() + left)
 
     def _move_deadline(self, attempt: Attempt, deadline: float) -> None:
-        # A thread that a task has started can outlive it, and its place on the board.
+        # A task's own thread can outlive the attempt, whose index another attempt may then have.
         if self.is_running(attempt):
             attempt.deadline = deadline
             self._shared.move_deadline(attempt.index, deadline)
@@ -92,11 +92,11 @@ class Watchdog(Service):
         return soonest - now
 
     def _look_at(self, attempt: Attempt, now: float) -> float:
-        """Returns when to look at it again."""
+        """Interrupt the attempt if its time is up, and return when to check it again."""
         confirmed = self._shared.confirmed_at(attempt.index)
         is_revoked = self._shared.is_revoked(attempt.index)
         if attempt not in self._running:
-            # What the board said may be about the next attempt in its place.
+            # The values just read may belong to the next attempt with the same index.
             return math.inf
         kill_at = confirmed + self._lease * KILL_AFTER
         if kill_at <= now:
@@ -113,11 +113,11 @@ class Watchdog(Service):
         elif due > now:
             return due
         attempt.interrupt(JobTimeout if attempt.deadline <= now else Shutdown)
-        # It has no effect on an attempt that is just before or after its task.
+        # Retry soon: an interruption has no effect just before or after the task's own code.
         return now + _TRY_AGAIN_AFTER
 
     def _kill_process(self) -> None:
-        """The supervisor would do it too, but may be the very thing that is stuck."""
+        """Kill this child. The supervisor would do so too, but may itself be stuck."""
         self._shared.phase = Phase.KILLED
-        # A child leads a group, which has whatever its tasks have started.
+        # A child leads a process group, which includes whatever its tasks have started.
         os.killpg(os.getpid(), signal.SIGKILL)

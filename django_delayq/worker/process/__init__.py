@@ -1,1 +1,1 @@
-"""A child process: claims jobs from Redis, starts them and settles them."""
+"""A child process. `main` sets it up, and the `dispatcher` claims, starts and settles its jobs."""

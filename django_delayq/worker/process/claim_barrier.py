@@ -1,7 +1,7 @@
-"""Holds a child's claims back until Redis has heard all that the database knows.
+"""Holds a child's claims back until Redis has everything that the database has committed.
 
-After a reconnect that is whatever Redis may have lost. Before a timer, it is the cancels,
-reschedules and replacements that their callers have committed and not yet sent.
+After a reconnect, that is whatever Redis may have lost. Before a timer (a scheduled job) starts, it
+is the cancels, reschedules and replacements that are still in the outbox.
 """
 
 import math
@@ -53,7 +53,7 @@ _threads = SpareThreads("delayq-gate")
 
 @dataclass(slots=True)
 class PermitRequest:
-    """`passed` is None until it is decided, and False if Redis failed or it is out of date."""
+    """A request to pass the barrier. `passed` is False if Redis failed or it was superseded."""
 
     queue: str
     permit: ClaimPermit
@@ -64,7 +64,7 @@ class PermitRequest:
 
 
 class ClaimBarrier:
-    """For one queue. The work is on another thread, since a database can hang for any time."""
+    """Guards one queue. It queries on another thread, since a database can hang indefinitely."""
 
     def __init__(self, config: WorkerConfig, server: Server, wake: Callable[[], object]) -> None:
         self.has_outbox = bool(aliases.with_outbox())
@@ -82,7 +82,7 @@ class ClaimBarrier:
         self._stuck_at: dict[str, Position] = {}
 
     def ask(self, claims: Claims, *, only_relay: bool = False) -> PermitRequest:
-        """It takes the place of any request that has not been begun."""
+        """Request a claim permit, or only a relay. This replaces any request not yet started."""
         request = PermitRequest(
             claims.queue, claims.required_permit, claims.redis_time(), only_relay
         )
@@ -102,7 +102,7 @@ class ClaimBarrier:
         return request.passed is not None
 
     def run(self, name: str, queue: str, *arguments: Argument) -> Any:
-        """Runs the thread's scripts, so that waiting for Redis is not held against the database."""
+        """Run a Redis script, without counting the wait against the database's timeout."""
         self._last_progress = math.inf
         try:
             return self._server.run(name, queue, *arguments)
@@ -122,7 +122,7 @@ class ClaimBarrier:
             self._decide(request)
             self._wake()
             reset_queries()
-            # The next timer should find the connection open, unless a pool keeps it so.
+            # Keep the connection open for the next timer, unless a pool does that anyway.
             if not request.only_relay or _any_is_pooled():
                 close_databases()
 
@@ -179,14 +179,14 @@ class ClaimBarrier:
         return True
 
     def _is_stuck(self, queue: str, progress: "_RecoveryProgress") -> bool:
-        """A later request does not wait all over again for a checkpoint that has not moved."""
+        """Whether recovery has stalled. Later requests do not wait again on the same checkpoint."""
         position = checkpoints.read(queue).position
         if progress.is_stuck():
             self._stuck_at[queue] = position
         return self._stuck_at.get(queue) == position
 
     def _catch_up(self, queue: str) -> bool:
-        """An outbox that can be read is relayed, even if another database fails."""
+        """Send Redis all that it lacks, even if one database fails. False while it recovers."""
         failures: list[Exception] = []
         with _noting(failures):
             pairing.require()
@@ -201,7 +201,7 @@ class ClaimBarrier:
         with _noting(failures):
             rate_windows.recount(queue, QueueLimits(queue)(), self)
         if self._config.burst:
-            # A worker that stays has a thread for each database.
+            # Outside a burst, each database's outbox relay discovers whether it is in use.
             aliases.discover()
         for alias in aliases.in_use():
             with _noting(failures):
@@ -209,7 +209,7 @@ class ClaimBarrier:
                     relay(alias, queue, thorough=True, runner=self)
         if failures:
             raise failures[0]
-        # An auditor may just have stored events from before a setback, and deleted their rows.
+        # An audit writer may just have stored events from before a loss, and deleted their rows.
         return self._is_recovered(queue)
 
     def _is_recovered(self, queue: str) -> bool:
@@ -228,7 +228,7 @@ class ClaimBarrier:
 
 
 class _RecoveryProgress:
-    """Watches the count of lost jobs, since putting a million back takes minutes."""
+    """Tells a slow recovery from a stuck one, since restoring a million jobs takes minutes."""
 
     def __init__(self, queue: str) -> None:
         self._queue = queue

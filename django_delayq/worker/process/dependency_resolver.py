@@ -1,4 +1,4 @@
-"""Sees to the chores that dependencies leave in Redis, when an exchange says that any is due."""
+"""Works off chores, the pending dependency updates in Redis, when an exchange reports any."""
 
 import math
 import threading
@@ -13,13 +13,13 @@ from ..reporting.reporter import Reporter
 from ..runtime.deadline import DeadlineCaller
 from ..runtime.service import Backoff, Service
 
-# How long the last jobs' dependents may hold up a stop. Other workers can see to them too.
+# How long the last jobs' dependents may hold up a stop. Other workers can handle them too.
 _LAST_CHORES = 0.5
 _LAST_ROUND = 1
 
 
 class DependencyResolver(Service):
-    """The work is on a thread of its own, since it can mean thousands of scripts."""
+    """Has its own thread, since one job's dependents can take thousands of scripts."""
 
     def __init__(self, reporter: Reporter, on_done: Callable[[str], object]) -> None:
         super().__init__("dependencies", Backoff("link jobs to their prerequisites", 0.2))

@@ -1,4 +1,7 @@
-"""A child's main loop: collect what has finished, exchange with Redis, start what came back."""
+"""A child's main loop: collect finished attempts, settle and claim, start the claimed jobs.
+
+An exchange is one request to Redis, which both settles a queue's finished jobs and claims new ones.
+"""
 
 import math
 import time
@@ -45,7 +48,7 @@ class Dispatcher:
         self._shared = shared
         self._reporter = reporter
         self._lease = server.config.lease
-        # It takes finished attempts, the names of queues with news, and None to only wake up.
+        # Receives finished attempts, the names of queues to check, and None as a bare wake-up.
         self._mailbox: SimpleQueue[Attempt | str | None] = SimpleQueue()
 
         client, guarded = Client(server, owner), uses_database()
@@ -74,7 +77,7 @@ class Dispatcher:
         self._last_finish = time.monotonic()
 
     def run(self) -> None:
-        """Serve until asked to stop, retired, or a burst finds nothing. Then finish what began."""
+        """Serve until stopped, recycled or out of work in a burst. Then finish the running jobs."""
         while not self._capacity.is_stopping and not self._is_done():
             self._step()
         leaving = self._capacity.is_stopping or self._limits.is_spent
@@ -84,7 +87,7 @@ class Dispatcher:
             poller.scheduler.close()
         for executor in self._executors:
             self._hand_back(executor)
-        # Claims that never arrived need no waiting for: the supervisor returns them.
+        # Do not wait for claims whose reply was lost: the supervisor returns those jobs.
         while self._holds_jobs():
             self._step()
         self._catch_up()
@@ -119,11 +122,11 @@ class Dispatcher:
             self._shared.note_stall_reason(self._stall_reason)
 
     def wake(self, queue: str | None = None) -> None:
-        """Any thread may call this."""
+        """Wake the loop, and have it check the queue if one is given. Any thread may call this."""
         self._mailbox.put(queue)
 
     def stop(self) -> None:
-        """A signal handler may call this."""
+        """Begin a graceful stop. A signal handler may call this."""
         self._capacity.is_stopping = True
         self._mailbox.put(None)
 
@@ -148,7 +151,7 @@ class Dispatcher:
         self._swept = False
 
     def _exchange_round(self, now: float) -> None:
-        """Share the room among the queues with due jobs. One that gets some goes to the back."""
+        """Share the room among the queues with due jobs. One that gets jobs goes to the back."""
         pollers = [poller for poller in self._turns if poller.next_exchange(wants_jobs=True) <= now]
         for poller in pollers:
             if poller.needs_relay(now) and self._capacity.room():
@@ -188,7 +191,7 @@ class Dispatcher:
             for executor in self._executors:
                 self._hand_back(executor)
         poller.exchanged(reply, want, asked, now)
-        # Not sooner, since firing a schedule's tick waits for Redis too.
+        # Set this only now, since firing a schedule's tick waits for Redis too.
         self._shared.back_by.value = time.monotonic()
         if reply.has_chores and poller.claims.may_claim:
             self._resolver.wake_queue(poller.claims.queue)
@@ -219,7 +222,7 @@ class Dispatcher:
             self._loop.submit(for_loop)
 
     def _after_trying(self) -> None:
-        """Once a request has left, or has failed to."""
+        """Called once a request has been sent, or has failed to be sent."""
         # Reaching Redis can take seconds, in which the queue may have been paused or a lease lost.
         for executor in self._executors:
             if is_overdue(executor, time.monotonic()):
@@ -227,9 +230,9 @@ class Dispatcher:
         self._catch_up()
 
     def _catch_up(self) -> None:
-        """Start new jobs and report settled ones. After a full batch, a request goes first.
+        """Start new jobs and report settled ones. After a full batch, the next request goes first.
 
-        Redis then works while the jobs run. Woken sooner, they would keep the GIL from the send.
+        Redis then works while the jobs run. Started sooner, they would keep the GIL from the send.
         """
         for executor in self._executors:
             executor.release()
@@ -252,8 +255,8 @@ class Dispatcher:
         wants_jobs, now = self._capacity.room() > 0, time.monotonic()
         moments = [poller.next_exchange(wants_jobs) for poller in self._turns]
         moments += [hand_back_at(executor, now) for executor in self._executors]
-        # Nothing announces that the reporter, the loop or the supervisor has caught up, or that
-        # the gate has waited long enough.
+        # Poll while held up: nothing signals that the reporter, the event loop or the supervisor
+        # has caught up, or that the claim barrier has timed out.
         is_held = self._stall_reason or any(poller.is_at_barrier for poller in self._turns)
         may_sleep = wants_jobs and not is_held
         # Waking up asks Redis nothing, and shows the supervisor that this process still can.
@@ -267,7 +270,7 @@ class Dispatcher:
 
     def _is_done(self) -> bool:
         if self._limits.is_spent:
-            # Leaving starts the grace, which must cut no job and no receiver short here.
+            # Leaving starts the grace period, and recycling must cut no job or receiver short.
             if self._holds_jobs():
                 return False
             has_reported = self._reporter.flush(0.2)
@@ -284,7 +287,7 @@ class Dispatcher:
             return False
         if self._swept:
             return self._mailbox.empty()
-        # The last job or a receiver may have enqueued something whose hint is still on the way.
+        # The last job or a receiver may have enqueued a job whose wake-up is still on its way.
         self._swept = self._reporter.flush(0.2)
         for poller in self._turns:
             poller.due = 0

@@ -1,4 +1,4 @@
-"""A child process, once Django is set up: wires the dispatcher to signals and hints."""
+"""The entry point of a child process, once Django is set up."""
 
 import gc
 import signal
@@ -28,7 +28,7 @@ def serve(config: WorkerConfig, owner: str, shared: SharedState) -> None:
     # Importing the database drivers and the hooks now keeps that from making the first job late.
     connections.all()
     hooks.all_hooks()
-    # Or each full collection would go through the whole project, and make a timer late.
+    # Otherwise each full collection would scan the whole project, and make a timer late.
     gc.freeze()
     reporter = Reporter(config.verbosity)
     dispatcher = Dispatcher(config, get_server(), owner, shared, reporter)

@@ -6,14 +6,14 @@ from ..execution.executor import Executor
 from ..runtime.config import MAX_PREFETCH
 
 _SECONDS_AHEAD = 0.02
-# Beside a longer job, the round trip that prefetching saves is not worth keeping others idle.
+# For longer jobs, saving a round trip is not worth keeping them from idle workers.
 _SHORT_JOB = 0.005
 _STUCK_AFTER = 2 * _SHORT_JOB
 _LONGEST_HOLD = 0.1
 
 
 class Prefetch:
-    """Goes by the recent jobs' durations. Until one has finished, nothing is prefetched."""
+    """Sizes the prefetch by recent jobs' durations. It is zero until a job has finished."""
 
     def __init__(self, threads: int) -> None:
         self._ahead = _SECONDS_AHEAD * threads
@@ -32,7 +32,7 @@ class Prefetch:
 
 
 def hand_back_at(executor: Executor, now: float) -> float:
-    """When to give up the attempts that wait, unless one begins first. Infinity if none waits."""
+    """When to hand back the waiting attempts, unless one begins first. Infinity if none waits."""
     since = executor.waiting_since()
     if since is None:
         return math.inf

@@ -10,13 +10,13 @@ from .claim_barrier import ClaimBarrier, PermitRequest
 from .scheduler import Scheduler
 from .spare_threads import IDLE_SECONDS
 
-# Chores need no thread, so a process that has none to spare still asks for them this often.
+# Dependency updates need no job thread, so even a full process checks for them this often.
 _LOOK_WHILE_BUSY = 1
 # A relay this long before a timer opens the database connection, and reads Redis's clock afresh.
 _WARM_UP = 0.5
-# Quicker relays hold nothing up, although with several queues one may always be under way.
+# A quicker relay is no stall, even if with several queues one is always under way.
 _SLOW_RELAY = 1
-# What `redis_time` allows for drift, and for arithmetic in seconds.
+# These make up for `redis_time`'s allowance for drift, and for rounding in seconds.
 _SLOWER, _ROUNDING = 1.0002, 5e-6
 
 
@@ -72,7 +72,7 @@ class QueuePoller:
         self.backoff.reset()
         self._exchanged_at = now
         sleep = math.inf if reply.wait is None else wakeups.sleep_towards(reply.wait)
-        # From the request, so that the next one arrives when a job is due, instead of leaving then.
+        # Count from the request, so that the next one reaches Redis just as a job falls due.
         self.due = asked + min(sleep, self._longest_sleep)
         self._relay_at = math.inf
         # An earlier sleep towards a far timer needs no relay at its end.
@@ -80,7 +80,7 @@ class QueuePoller:
             self._relay_at = self._time_to_relay(reply.now + sleep)
             self.due = min(self._relay_at, asked + self._longest_sleep)
         self.is_paused, self._frees_soon = reply.is_paused, reply.frees_soon
-        # Only a claim looks at what is next.
+        # Only an exchange that claims learns about the next job, so keep the flag through others.
         self.needs_idle = reply.needs_idle or (self.needs_idle and not want and reply.wait == 0)
         if self._barrier and not self.claims.may_claim:
             self._wait_at(self._barrier)
@@ -92,7 +92,7 @@ class QueuePoller:
             self.due = 0
 
     def _time_to_relay(self, due: float) -> float:
-        """`due` is by Redis's clock. The relay that counts must not begin before it."""
+        """When to relay for a timer `due` by Redis's clock. An earlier relay only warms up."""
         wait, now = due - self.claims.redis_time() / 1e6, time.monotonic()
         if wait > 2 * _WARM_UP:
             return now + wait - _WARM_UP
@@ -100,7 +100,7 @@ class QueuePoller:
         return now + wait * _SLOWER + _ROUNDING if is_warm and wait > 0 else 0
 
     def needs_relay(self, now: float) -> bool:
-        """Whether the next claim would get nothing without one."""
+        """Whether the outbox must be relayed before the next claim can get a job."""
         return self._relay_at <= now
 
     def relay(self, now: float) -> None:
@@ -114,7 +114,7 @@ class QueuePoller:
         self.scheduler.suspend()
         if self._request is None or self._request.permit != required_permit:
             if self._request:
-                # Or the gate would work through one request for each reconnect.
+                # Otherwise the barrier would work through one request for each reconnect.
                 self._request.passed = False
             self._request = barrier.ask(self.claims)
 

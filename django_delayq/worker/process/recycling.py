@@ -1,4 +1,4 @@
-"""When a child has done enough, by `--max-jobs` or `--max-memory`, and what the log says of it."""
+"""Retires a child that has reached `--max-jobs` or `--max-memory`."""
 
 import ctypes
 import math
@@ -21,7 +21,7 @@ _PROC_PIDTASKINFO = 4
 
 
 class RecyclingLimits:
-    """What a child may still do before it retires. It is for the dispatcher's thread alone."""
+    """Tracks what a child may still do before it retires. Not thread-safe."""
 
     def __init__(
         self, config: WorkerConfig, shared: SharedState, executors: Sequence[Executor]
@@ -45,7 +45,7 @@ class RecyclingLimits:
         # A job that waits for its turn may yet be handed back, and would then not count.
         if self.taken >= self._max_jobs and not self._any_waiting():
             self._retire(Retirement(size=0, fresh_size=self._fresh_size))
-        # Without a finished job first, too low a limit would replace children and run nothing.
+        # Wait for one finished job, or too low a limit would replace children and run nothing.
         elif now >= self._measure_at and self._any_finished():
             self._measure_at = now + _MEASURE_EVERY
             if (size := resident_size()) > self._max_size:
@@ -84,7 +84,7 @@ def log_retirement(pid: int, config: WorkerConfig, retirement: Retirement) -> No
 
 
 def resident_size() -> int:
-    """In bytes. Where the present size cannot be read, the largest so far stands in for it."""
+    """This process's resident bytes or, where those cannot be read, their peak so far."""
     if sys.platform == "darwin":
         # struct proc_taskinfo has 96 bytes, and starts with the virtual and the resident size.
         info = (ctypes.c_uint64 * 12)()

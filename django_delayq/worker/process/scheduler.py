@@ -10,12 +10,12 @@ from ..runtime.config import WorkerConfig
 from ..runtime.logs import logger
 from ..runtime.service import Backoff
 
-# If Redis's clock goes back by more seconds, the next tick has to be worked out again.
+# If Redis's clock goes back by more than this many seconds, the next tick is recomputed.
 _SET_BACK = 1
 
 
 class Scheduler:
-    """`due` is when it next needs an exchange, by time.monotonic()."""
+    """One queue's schedules. `due` is when they next need an exchange, by time.monotonic()."""
 
     def __init__(self, queue: str, config: WorkerConfig) -> None:
         self._tickers = list(map(Ticker, registry.periodic(queue))) if config.ticks_until else []
@@ -25,7 +25,7 @@ class Scheduler:
         self.due = 0.0 if self._tickers else math.inf
 
     def keep(self, redis_now: float, now: float) -> bool:
-        """Call after each exchange. Returns whether that may have enqueued a job."""
+        """Fire the due ticks, after each exchange. Returns whether a job may have been enqueued."""
         if not self._tickers:
             return False
         if redis_now < self._last_look - _SET_BACK:

@@ -1,4 +1,4 @@
-"""Threads that query the database, and are as few as will do, since each holds connections."""
+"""A pool of threads that query the database, kept small since each holds connections."""
 
 import threading
 import time
@@ -30,7 +30,7 @@ class SpareThreads:
         self.grow()
 
     def grow(self) -> None:
-        """Call this now and then while a call may be waiting."""
+        """Add a thread if a call waits behind slow ones. Call this often while one may wait."""
         with self._changed:
             slow = time.monotonic() - _SLOW_CALL
             if self._calls and not self._idle and all(t < slow for t in self._busy_since.values()):

@@ -1,1 +1,1 @@
-"""Reports how attempts end: log lines, signals, metrics and Sentry."""
+"""The `Reporter` turns each settled attempt into a log line, signals, metrics and Sentry data."""

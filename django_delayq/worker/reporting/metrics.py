@@ -1,4 +1,4 @@
-"""Sends a process's tallies to the history in Redis, and has the depths sampled."""
+"""Counts a process's attempts, sends the counts to Redis, and samples the queues' depths."""
 
 import secrets
 import threading
@@ -28,20 +28,20 @@ from ..runtime.service import Backoff, Service
 
 _SEND_EVERY = 2
 _SAMPLE_AGAIN_AFTER = 30
-# Figures are not worth holding up an exit for a Redis that is silent.
+# Metrics are not worth holding up an exit while Redis is silent.
 _LONGEST_FLUSH = 2
 
 _FAILURES = EventKind.FAILED, EventKind.LOST
 
 
 class MetricsFlusher(Service):
-    """Redis is reached only from a thread of its own, and no error there goes any further."""
+    """Any thread may count. Only the service's thread talks to Redis."""
 
     def __init__(self, watched: Sequence[str] = ()) -> None:
         super().__init__("metrics")
         self._lock = threading.Lock()
         self._counters = Counters()
-        # By queue. Redis may have these already, so they are sent again unchanged.
+        # Batches by queue. Redis may already have them, so they are sent again unchanged.
         self._unconfirmed: dict[str, tuple[Origin, dict[str, Totals]]] = {}
         self._sender, self._numbers = secrets.token_hex(8), count(1)
         self._sample_at = dict.fromkeys(watched, 0.0)
@@ -161,7 +161,7 @@ class TaskCounters:
 
 
 class Counters:
-    """Only declared names are kept apart, so nothing that Redis holds can make this grow."""
+    """Counters by queue and task. Unknown tasks share one, so no data can make this grow."""
 
     def __init__(self) -> None:
         self._queues: defaultdict[str, defaultdict[str, TaskCounters]] = defaultdict(

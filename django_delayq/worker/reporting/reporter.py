@@ -1,4 +1,4 @@
-"""Tells of each attempt's end, once Redis has recorded it: a log line, signals and a tally."""
+"""Reports each attempt once Redis has settled it: a log line, signals and metrics."""
 
 import logging
 from collections.abc import Iterable, Sequence
@@ -32,7 +32,7 @@ class Reporter:
     """Handlers and receivers run on threads of their own, so that they hold up no settlement."""
 
     def __init__(self, verbosity: int, watched: Sequence[str] = ()) -> None:
-        """The depths of the `watched` queues are sampled even while no job ends."""
+        """The `watched` queues have their depths sampled, even while no job ends."""
         self.metrics = MetricsFlusher(watched)
         self.metrics.start()
         self._log_successes = verbosity > 0
@@ -58,7 +58,7 @@ class Reporter:
                     self._signals.add(partial(Context().run, _send, signal, settlement))
 
     def report_unattempted(self, queue: str, reply: ExchangeResult) -> None:
-        """Of the jobs that Redis ended without an attempt."""
+        """Report the jobs that Redis ended without an attempt: malformed and expired ones."""
         for token in reply.set_aside:
             self.metrics.count_malformed(queue)
             job_id = ids.join(queue, token)
@@ -82,7 +82,7 @@ class Reporter:
             )
 
     def flush(self, timeout: float) -> bool:
-        """Send the tallies, wait for each of the two backlogs, and say whether both are done."""
+        """Send the metrics, wait for signals and log lines, and return whether both are done."""
         self.metrics.flush(timeout)
         return self._signals.flush(timeout) & self._lines.flush(timeout)
 

@@ -26,16 +26,16 @@ Event = dict[str, Any]
 
 def _sdk() -> Any:
     sdk = sys.modules.get("sentry_sdk")
-    # Version 1 has no such scopes, and so gets the line as it is.
+    # Version 1 of the SDK has no isolation scopes, and so gets the plain log line.
     return sdk if hasattr(sdk, "isolation_scope") else None
 
 
 def describing(
     fields: Mapping[str, object], settlement: Settlement | None = None
 ) -> Callable[[Callable[[], None]], None]:
-    """What the log's thread passes the handling of the record through.
+    """Return a wrapper for the logger's `through=`, which adds the job's details to the event.
 
-    It is a closure, since the SDK may send the repr of each variable on that thread's stack.
+    It is a closure, since the SDK may send the repr of each variable on the log thread's stack.
     """
 
     def complete(event: Event, hint: object) -> Event:
@@ -43,7 +43,7 @@ def describing(
             redactor = Redactor(settlement.job, settlement.arguments)
             errors = list(islice(_chain(settlement.error, set()), _MOST_ERRORS))
             event["exception"] = {"values": [_exception(e, redactor) for e in reversed(errors)]}
-        # Left to itself, Sentry would go by the stack, which tasks may share, or by the template.
+        # By default Sentry groups by the stack, which tasks may share, or by the log template.
         cause = fields["error_type"] or fields["outcome"]
         event["fingerprint"] = ["django-delayq", fields["task"], cause]
         event["transaction"] = fields["task"]
@@ -54,7 +54,7 @@ def describing(
         if (sdk := _sdk()) is None:
             return handle()
         with sdk.isolation_scope() as scope:
-            # On this thread they are the lines about other jobs.
+            # This thread's breadcrumbs are log lines about other jobs.
             scope.clear_breadcrumbs()
             scope.add_event_processor(complete)
             return handle()
@@ -63,7 +63,7 @@ def describing(
 
 
 def flush(timeout: float) -> None:
-    """The SDK does so at exit too, but a thread that a task has left can keep that from coming."""
+    """Send pending events. The SDK's own exit hook may never run if a task has left a thread."""
     if sdk := _sdk():
         sdk.flush(timeout)
 

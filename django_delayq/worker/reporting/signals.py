@@ -18,7 +18,7 @@ def _signal_of_end(state: State) -> Signal:
     return signal
 
 
-# These lead to a declaration's `on_end`, so that it runs where and as safely as receivers do.
+# Private signals that call a task's `on_end`, so that it runs on the same terms as receivers.
 _ENDS = {state: _signal_of_end(state) for state in (State.SUCCEEDED, State.DEAD, State.CANCELLED)}
 
 

@@ -1,1 +1,1 @@
-"""What the supervisor and its children both use."""
+"""What both kinds of process use: the `Service` base, the config, shared memory and logging."""

@@ -1,4 +1,4 @@
-"""What a worker was asked to do."""
+"""A worker's options from the command line, and the constants that its processes share."""
 
 import math
 import signal
@@ -7,8 +7,8 @@ from dataclasses import dataclass
 # The most jobs that a process holds beyond those it can run.
 MAX_PREFETCH = 256
 STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
-# For a wait on Redis or the database, or for a project to load. Timeouts end those far sooner,
-# but no timeout covers a name look-up, and an outage must not get workers restarted.
+# How long a wait for Redis, the database or a project's import may last before it counts as stuck.
+# No timeout covers a DNS lookup, and an outage must not get workers restarted.
 LONG_WAIT = 300
 # A shorter wait is not worth a log line or a warning in the admin.
 STALL_AFTER = 5

@@ -13,7 +13,7 @@ T = TypeVar("T")
 
 
 def uses_database() -> bool:
-    """Whether the worker needs one for itself, whatever its tasks do."""
+    """Whether the worker itself needs a database, whatever its tasks do."""
     return (
         registry.keeps_records()
         or bool(with_outbox())
@@ -22,7 +22,7 @@ def uses_database() -> bool:
 
 
 def close_databases() -> None:
-    """For the worker's own threads, whose connections no job has touched."""
+    """Close this thread's connections. Not for a job's thread, which needs more care."""
     with suppress(Exception):
         connections.close_all()
 

@@ -1,4 +1,4 @@
-"""Asks the database on behalf of a thread that must go on even if the database hangs."""
+"""Queries the database for a thread that must go on even if the database hangs."""
 
 import threading
 from collections.abc import Iterator
@@ -14,14 +14,14 @@ _PATIENCE = 3
 
 
 class DeadlineCaller:
-    """For one thread."""
+    """Runs queries with a deadline, 3 s by default. Not thread-safe."""
 
     def __init__(self, name: str) -> None:
         self._name = name
         self._stuck: threading.Thread | None = None
 
     def call_with_deadline(self, answers: Iterator[T], patience: float = _PATIENCE) -> Iterator[T]:
-        """Iterate on another thread. While one that was given up on lasts, this fails at once."""
+        """Iterate on another thread. While one that timed out still hangs, fail at once."""
         if self._stuck and self._stuck.is_alive():
             raise DelayQError("The database does not answer.")
         relayed: SimpleQueue[tuple[T] | Exception | None] = SimpleQueue()

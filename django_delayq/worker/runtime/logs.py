@@ -1,4 +1,4 @@
-"""The worker's log: visible without touching the project's handlers, and never in the way."""
+"""The worker's logger, which writes on a thread of its own so that it never blocks."""
 
 import functools
 import logging
@@ -16,9 +16,9 @@ def log_executor() -> SerialExecutor:
 
 
 class _Unblocking(logging.LoggerAdapter[logging.Logger]):
-    """A stalled pipe or handler must not keep jobs from being settled, or leases from renewal.
+    """Queues records, so that a stalled pipe or handler delays no settlement or lease renewal.
 
-    `through=` takes a function that is given the handling of the record to call.
+    `through=` takes a wrapper for the call that handles the record. `exc_info` is ignored.
     """
 
     def log(self, level: int, msg: object, *args: object, **kwargs: Any) -> None:
@@ -50,7 +50,7 @@ def configure_logging(verbosity: int) -> None:
 
 
 def release_logging_locks() -> None:
-    """For a thread that was interrupted, perhaps between taking such a lock and its `try`."""
+    """Release any logging lock that an interruption made this thread leave held."""
     loggers = [logging.root, *logging.root.manager.loggerDict.copy().values()]
     handlers = [handler for each in loggers for handler in getattr(each, "handlers", ())]
     for lock in [getattr(logging, "_lock", None), *(handler.lock for handler in handlers)]:
@@ -61,7 +61,7 @@ def release_logging_locks() -> None:
 
 
 def abandon_closed_output() -> None:
-    """multiprocessing flushes both streams before it starts a process, and fails if they do."""
+    """Point a closed stdout or stderr at /dev/null, or multiprocessing fails to flush it."""
     for stream in (sys.stdout, sys.stderr):
         try:
             stream.flush()

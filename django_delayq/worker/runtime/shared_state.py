@@ -17,15 +17,13 @@ _NOT_BEGUN = 0.0
 _FINISHED = -1.0
 _STALL_REASON_BYTES = 500
 
-# A job that holds a concurrency slot must be gone before its lease can run out. These are the
-# shares of a lease after which it is interrupted, and then its process killed. The first allows
-# for one renewal to fail.
+# A job with a concurrency slot must end before its lease can. After these fractions of a lease it
+# is interrupted, which allows for one failed renewal, and then its process is killed.
 INTERRUPT_AFTER = 0.7
 KILL_AFTER = 0.9
 
 
-# multiprocessing would use its temporary folder instead, but first fails if this one is missing,
-# as it is on AWS Lambda.
+# multiprocessing fails if /dev/shm is missing, as on AWS Lambda. Have it use a temporary folder.
 if not os.access("/dev/shm", os.W_OK):
     heap.Arena._dir_candidates = []  # type: ignore[attr-defined]
 
@@ -47,12 +45,12 @@ class AttemptStatus(NamedTuple):
     interrupted: bool
     queue: str
     shared_index: int
-    # Its claim holds for a lease from then. Infinity unless it runs and has a concurrency slot.
+    # When its lease was last confirmed. Infinity unless it runs and has a concurrency slot.
     confirmed: float
 
 
 class Retirement(NamedTuple):
-    """A child's resident bytes as it passed its limit (0 if that was on jobs), and at its start."""
+    """A child's resident bytes when it retired (0 for `--max-jobs`), and when it started."""
 
     size: int
     fresh_size: int
@@ -83,7 +81,7 @@ class SharedState:
         self._began = RawArray(ctypes.c_double, capacity)
         self._deadlines = RawArray(ctypes.c_double, capacity)
         self._slot_claimed = RawArray(ctypes.c_double, capacity)
-        # The supervisor writes these two. A time from before an attempt began is not about it.
+        # The supervisor writes these two. A time from before an attempt began does not apply to it.
         self._confirmed = RawArray(ctypes.c_double, capacity)
         self._revoked = RawArray(ctypes.c_double, capacity)
 
@@ -101,7 +99,7 @@ class SharedState:
 
     @property
     def stall_reason(self) -> tuple[str, float]:
-        """What keeps it from claiming from some queue, if anything does, and since when."""
+        """What keeps the child from claiming from some queue, if anything does, and since when."""
         text = bytes(self._stall_reason).partition(b"\0")[0]
         return text.decode(errors="ignore"), self._stall_reason_since.value
 
@@ -112,11 +110,11 @@ class SharedState:
 
     @property
     def last_claim(self) -> float:
-        """No lease of the child's began later. It is infinity while a request is under way."""
+        """The latest time at which a lease of the child's began. Infinity during a request."""
         return math.inf if self._is_claiming.value else float(self._last_claim.value)
 
     def begin_claim(self) -> None:
-        """Before the request, since a task may take the GIL before the reply is read."""
+        """Call before the request, since a task may take the GIL before the reply is read."""
         self._is_claiming.value = True
 
     def end_claim(self, *, may_have_jobs: bool) -> None:
@@ -126,7 +124,7 @@ class SharedState:
 
     @property
     def retirement(self) -> Retirement | None:
-        """No phase, since it must outlast them: a child can be gone before anyone has looked."""
+        """Set once the child is past a limit. A phase could change before the supervisor saw it."""
         return Retirement(*self._retirement) if self._is_retiring.value else None
 
     def retire(self, retirement: Retirement) -> None:
@@ -136,12 +134,12 @@ class SharedState:
     def begin(
         self, index: int, claim: str, began: float, deadline: float, slot_claimed: float
     ) -> None:
-        """`claim` is "<queue> <claim id>". `slot_claimed` is as an attempt has it."""
+        """Publish an attempt that has begun. `claim` is "<queue> <claim id>"."""
         self._claims[index].id = claim.encode()
         self._slot_claimed[index] = slot_claimed
         self._began[index] = began
         self._interrupted[index] = False
-        # Last, since it is what makes the slot count.
+        # Write the deadline last, since it marks the entry as in use.
         self._deadlines[index] = deadline
 
     def move_deadline(self, index: int, deadline: float) -> None:
@@ -157,11 +155,11 @@ class SharedState:
         self._deadlines[index] = _NOT_BEGUN
 
     def confirm(self, status: AttemptStatus, asked: float) -> None:
-        """Its lease was renewed, and Redis had its claim. `asked` is from before it was read."""
+        """Record that the lease was renewed. `asked` is a time from before `status` was read."""
         self._confirmed[status.shared_index] = asked
 
     def revoke(self, status: AttemptStatus, asked: float) -> None:
-        """Its claim is gone, so its time is up. `asked` is from before it was read."""
+        """Record that Redis has lost the claim, which ends the attempt. `asked` is as above."""
         if not self.is_revoked(status.shared_index):
             self._revoked[status.shared_index] = asked
 
@@ -173,7 +171,7 @@ class SharedState:
         return float(max(claimed, confirmed) if confirmed > self._began[index] else claimed)
 
     def attempts(self) -> dict[str, AttemptStatus]:
-        """By claim id."""
+        """The attempts that have begun and are not settled, by claim id."""
         attempts = {}
         for index, deadline in enumerate(self._deadlines[:]):
             if deadline == _NOT_BEGUN:

@@ -1,4 +1,4 @@
-"""Threads without which a process would only seem to be working."""
+"""Threads whose failure ends the process, which would otherwise only seem to be working."""
 
 import logging
 import os

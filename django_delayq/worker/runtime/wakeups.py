@@ -1,4 +1,4 @@
-"""Passes Redis's hints on to whoever sleeps until there is something to do."""
+"""Passes Redis's wake-ups, its pub/sub messages about a queue, on to whoever sleeps."""
 
 import logging
 import math
@@ -14,9 +14,9 @@ _POLL_EVERY = 1
 
 OnWakeup = Callable[[str], None]
 
-# Between a child's exchanges, the auditor's looks and a subscription's pings, at default settings.
+# Seconds between an idle worker's exchanges, audit checks and pings, unless IDLE_CHECK is set.
 USUAL = {"exchange": 30, "audit": 60, "ping": 30}
-# Time for the exchange and then the gate to each give up on a dead connection and make a new one.
+# Time for the exchange and then the claim barrier to each replace a dead connection.
 _HEAD_START = 15
 # Twice the rate at which NTP may correct a clock.
 _DRIFT = 1e-3
@@ -67,5 +67,5 @@ def between(looks: str) -> float:
 
 
 def sleep_towards(wait: float) -> float:
-    """A long sleep ends early, so that the last is short and has a fresh reading of the clock."""
+    """How long to sleep. A long wait ends early, to get a fresh reading of Redis's clock."""
     return wait if wait <= 2 * _HEAD_START else wait * (1 - _DRIFT) - _HEAD_START

@@ -1,1 +1,1 @@
-"""The parent process: keeps children running, and hosts the background services."""
+"""The parent process. `supervisor` keeps the children running, and lists its services."""

@@ -1,4 +1,4 @@
-"""Stores audit events and prunes old records, away from the path of jobs and leases."""
+"""Stores Redis's audit events as records, and prunes old ones, off the path of jobs and leases."""
 
 import logging
 import math
@@ -68,9 +68,9 @@ class AuditWriter(Service):
         return min(recovery.look_at for recovery in self._recoveries.values()) - time.monotonic()
 
     def finish(self, patience: float, give_up: Callable[[], bool]) -> str | None:
-        """Close, and store the events so far. Returns what went wrong, if anything did.
+        """Close, store the events so far, and return what went wrong, if anything did.
 
-        It gives up after `patience` seconds of errors, or when `give_up` says so.
+        It gives up after `error_timeout` seconds of errors, or when `give_up` returns True.
         """
         self.close()
         problems = ["There was no more time."]
@@ -91,7 +91,7 @@ class AuditWriter(Service):
             recovery.close()
 
     def compare(self, queue: str, stored: Position) -> None:
-        """A flush sends no hint, nor does a failover behind a proxy that keeps its connections."""
+        """Wake if Redis's position went back. A flush, or a failover behind a proxy, is silent."""
         known = self._streams[queue].last_stored
         if known and not stored.follows(known):
             self.wake_queue(queue)
@@ -127,7 +127,7 @@ def _store_for_a_turn(stream: EventStream) -> bool:
 
 def _store_rest(stream: EventStream, patience: float) -> str | None:
     backoff = Backoff("store the last audit records", longest_pause=0.5, level=logging.DEBUG)
-    # Other processes may go on adding events, so the work ends at the newest of this moment.
+    # Other processes may go on adding events, so stop at the one that is newest now.
     until = math.inf
     while True:
         try:

@@ -1,4 +1,4 @@
-"""The supervisor's hold on one child process."""
+"""The supervisor's handle on one child process: starts it, stops it and enforces its limits."""
 
 import math
 import os
@@ -90,7 +90,7 @@ class ChildProcess:
         return self._kill_at < math.inf
 
     def notice_retirement(self) -> bool:
-        """Returns True when it has just found that the child is past a recycling limit."""
+        """Return True, once, when the child has passed a recycling limit."""
         if self.is_retiring or (retirement := self.shared.retirement) is None:
             return False
         self.is_retiring = True
@@ -110,7 +110,7 @@ class ChildProcess:
         self._process.kill()
 
     def enforce_limits(self) -> bool:
-        """Returns True when it has just found a task that ignores an interruption."""
+        """Stop or kill an overdue child. True, once, if a task ignores an interruption."""
         now = self.shared.last_supervised.value = time.monotonic()
         attempts = self.shared.attempts()
         stuck = _past(attempts, now - TIMEOUT_MARGIN)

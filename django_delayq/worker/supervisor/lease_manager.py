@@ -29,7 +29,7 @@ _BLOCKED = "Its process was killed, because some job had blocked it past this on
 
 
 class LeaseManager(Service):
-    """A thread in the supervisor, since a task that holds the GIL would stall one in its child."""
+    """Runs in the supervisor, since a task that holds the GIL would stall it in a child."""
 
     is_critical = True
 
@@ -100,7 +100,7 @@ class LeaseManager(Service):
         is_news = not set(owners) <= set(self._profile.owners)
         self._profile = self._profile._replace(owners=owners)
         if is_news:
-            # The roster should name a process before it can die with a job.
+            # The worker registry should list a process before it can die with a job.
             self.wake()
 
     def announce_stop(self) -> None:
@@ -108,7 +108,7 @@ class LeaseManager(Service):
         self.wake()
 
     def sign_off(self, timeout: float) -> None:
-        """Wait for a last round, which also takes the worker off the roster."""
+        """Wait for a last pass, which also removes the worker from the registry."""
         self._profile = self._profile._replace(has_left=True)
         self.flush(timeout)
 
@@ -118,7 +118,7 @@ class LeaseManager(Service):
         self.wake()
 
     def _tend(self, leases: Leases, found: list[Renewed]) -> float:
-        """See to one queue, and return the seconds until it needs seeing to again."""
+        """Renew and settle on one queue, and return the seconds until it needs that again."""
         backoff, child_exits = self._backoffs[leases.queue], self._unsettled[leases.queue]
         grace, idle = self._graces[leases.queue], self._idle[leases.queue]
         for shared in self._shared_states().values():
@@ -147,7 +147,7 @@ class LeaseManager(Service):
         return self._pause_until(idle.next_duty) if idle.is_resting else self._lease / 3
 
     def _pause_until(self, moment: float) -> float:
-        """Waking costs Redis nothing, and a child may have claimed meanwhile."""
+        """Wake at least every third of a lease: it costs Redis nothing, and a child may claim."""
         return min(self._lease / 3, max(moment - time.monotonic(), 0.01))
 
     def _seems_unchanged(self, queue: str) -> bool:
@@ -190,7 +190,7 @@ class LeaseManager(Service):
         for claim_id, status in running.items():
             if claim_id in checked.held:
                 shared.confirm(status, renewed_at)
-            # Nothing may ever run a forgotten job again, so it goes on unless it needs its slot.
+            # Redis lost this job, so it may never run again. Let it go on unless it needs a slot.
             elif claim_id in checked.taken or status.confirmed < math.inf:
                 shared.revoke(status, renewed_at)
 
@@ -260,24 +260,24 @@ def _timed_out(job: StoredJob) -> Settlement:
 
 
 class IdleState:
-    """While nobody holds a job of the queue, there is no lease to renew and none to watch.
+    """Lets the lease manager rest, skipping renewals, while nobody holds a job of the queue.
 
-    The keeper then rests, but only after a renewal has told the roster so.
+    A rest begins only after a renewal has announced it in the worker registry.
     """
 
     def __init__(self, config: Config) -> None:
         self.position = Position()
         self.rests_until = -math.inf
-        # Soon enough to stay alive on the roster, and to see a new lease before it can run out.
+        # Short enough to stay alive in the registry, and to see a new lease before it can expire.
         self._rest = config.idle_check or config.lease * 2 / 3
-        # A loss of data sends no hint, so it is looked for during a rest, unless IDLE_CHECK is set.
+        # Data loss sends no wake-up, so check for it during a rest, unless IDLE_CHECK is set.
         self._look_after = math.inf if config.idle_check else config.lease / 3
         self._began = self._look_at = -math.inf
         self._is_woken = False
         self._is_calm = False
 
     def wake(self) -> None:
-        """Any thread may call this."""
+        """End the rest. Any thread may call this."""
         self._is_woken = True
 
     def notice_claim(self, moment: float) -> None:
@@ -286,7 +286,7 @@ class IdleState:
 
     @property
     def is_resting(self) -> bool:
-        # Rests that end a moment apart share a round.
+        # Rests that end a moment apart share a pass.
         return not self._is_woken and time.monotonic() < self.rests_until - self._rest / 50
 
     @property
@@ -294,7 +294,7 @@ class IdleState:
         return min(self._look_at, self.rests_until)
 
     def begin_look(self) -> bool:
-        """Returns whether one is due. Another queue's round is no reason for one."""
+        """Return whether a loss check is due. A pass for another queue does not make it so."""
         if (now := time.monotonic()) < self._look_at:
             return False
         self._look_at = now + self._look_after

@@ -1,7 +1,4 @@
-"""Tells a wedged part of a worker from a busy one.
-
-Before it waits, each loop says when it will be back. Times are those of `time.monotonic()`.
-"""
+"""Tells a stuck loop from a busy one: before it waits, each loop says when it will be back."""
 
 import math
 import os
@@ -22,7 +19,7 @@ _SLOW_START = 60
 
 
 def patience_for(lease: float) -> float:
-    """How late a loop may be. Any less than 2 s would judge the machine's load."""
+    """How late a loop may be. Less than 2 s would mistake a loaded machine for a stuck loop."""
     return max(lease, 2)
 
 
@@ -56,7 +53,7 @@ class ChildLiveness:
         self._excused_at = -math.inf
 
     def trouble(self, patience: float, *, is_needed: bool) -> str | None:
-        """Ask often. Unless it `is_needed` to claim jobs, it may wait for its receivers."""
+        """What a restart would fix. Call often. Unless `is_needed`, it may wait for receivers."""
         shared, now = self._shared, time.monotonic()
         if _is_stopped(self._pid):
             return "is stopped"
@@ -77,7 +74,7 @@ class ChildLiveness:
         return None
 
     def stall(self) -> str:
-        """What has kept it from claiming for a while, whether or not a restart would help."""
+        """What has kept the child from claiming for a while, even if no restart would help."""
         shared, now = self._shared, time.monotonic()
         if _is_stopped(self._pid):
             return "it is stopped"
@@ -96,7 +93,7 @@ class ChildLiveness:
 
 def _is_stopped(pid: int) -> bool:
     try:
-        # WNOWAIT leaves the news in place for the next look.
+        # WNOWAIT leaves the status in place for the next check.
         return os.waitid(os.P_PID, pid, os.WSTOPPED | os.WNOHANG | os.WNOWAIT) is not None
     except (AttributeError, ChildProcessError):
         # macOS has waitid() from Python 3.13. Before that, a stopped child counts as stalled.

@@ -1,4 +1,4 @@
-"""Looks into each outbox once a second, and sends what its callers could not."""
+"""Checks each outbox once a second, and sends the rows that callers could not."""
 
 import threading
 import time
@@ -13,15 +13,15 @@ from ..runtime.service import Backoff, Service
 from ..runtime.threads import critical_thread
 
 _EVERY = 1
-# A child makes a thorough round after any sign of a loss. This is for when it could not.
+# A child relays thoroughly after any sign of a loss. This covers the times when it could not.
 _THOROUGH_EVERY = 60
 _BACKLOG = 100
 
 
 class OutboxRelay(Service):
-    """One thread per database, so that one which hangs holds up no other.
+    """Relays one database, so that a database that hangs holds up no other.
 
-    A queue that has a backlog, or has just failed, gets a further thread for its round.
+    A queue that has a backlog, or has just failed, is relayed on an extra thread.
     """
 
     def __init__(self, queues: Sequence[str], alias: str) -> None:
@@ -56,7 +56,7 @@ class OutboxRelay(Service):
         }
         counts = table.count_rows(self._alias, thorough, _BACKLOG) if thorough else {}
         if any(counts.values()):
-            # Even while Redis is down, so that the gates look here when it is back.
+            # Do this even while Redis is down, so that claim barriers check this outbox afterwards.
             aliases.note_use(self._alias)
         for queue, count in counts.items():
             if thorough[queue]:
@@ -78,7 +78,7 @@ class OutboxRelay(Service):
             self.closed.wait(time.monotonic() - started)
 
     def _relay(self, queue: str, thorough: bool) -> int:
-        """Returns how many rows are still waiting."""
+        """Relay one queue, and return how many rows are still waiting."""
         try:
             relayed = relay(self._alias, queue, thorough=thorough)
         except Exception as error:

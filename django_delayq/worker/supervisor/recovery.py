@@ -1,4 +1,4 @@
-"""Puts lost jobs back while the worker goes on: unasked, if Redis is provably the same."""
+"""Restores lost jobs while the worker runs: automatically, if Redis is provably the same one."""
 
 import math
 import time
@@ -15,19 +15,19 @@ from ..runtime.db_connections import close_databases
 from ..runtime.logs import logger
 from ..runtime.service import Backoff, Service
 
-# A queue that keeps changing is searched for evicted keys this often between two idle looks.
-# IDLE_CHECK does not make that rarer, since the queue is not idle.
+# A busy queue is searched for evicted keys this many times per usual audit interval, whatever
+# IDLE_CHECK says.
 _CHECKS = 6
 # Seconds between repairs, while a full Redis goes on evicting what they put back.
 _LONGEST_PAUSE = 20
 
 
 class _Closed(Exception):
-    """The worker is stopping. Another one goes on from here."""
+    """The worker is stopping. Another worker will resume the restore."""
 
 
 class RecoveryService(Service):
-    """For one queue. A restore can take minutes, so it gets a thread while it lasts."""
+    """Restores one queue. The audit writer calls `check`, which wakes this if jobs are lost."""
 
     def __init__(self, server: Server, queue: str) -> None:
         super().__init__(f"recovery-{queue}", Backoff(f"restore the lost jobs of {queue}"))

@@ -20,7 +20,7 @@ _LOOK_EVERY = 0.5
 
 
 class Reloader(Service):
-    """Unlike runserver's, it lets running jobs finish, and waits while the new code is broken."""
+    """Unlike runserver's reloader, it lets jobs finish, and waits while the new code is broken."""
 
     def __init__(self) -> None:
         super().__init__("reloader", Backoff("watch the code for changes"))

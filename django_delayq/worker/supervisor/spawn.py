@@ -23,7 +23,7 @@ context = multiprocessing.get_context("spawn")
 
 
 class InheritedSettings(NamedTuple):
-    """Settings that a test run changes in memory. Without them, its jobs would hit real data."""
+    """Settings that a test run changes in memory. Without them, a child would use real data."""
 
     delayq: Any
     database_names: dict[str, Any]

@@ -27,7 +27,7 @@ class Stalls:
         self._failing_since = min(self._failing_since, time.monotonic())
 
     def note_retiring(self, *, are_all: bool) -> None:
-        """`are_all` if retiring processes leave no room for one that claims."""
+        """Record whether retiring processes leave no room for one that claims."""
         now = time.monotonic()
         self._retiring_since = min(self._retiring_since, now) if are_all else math.inf
         if now - self._retiring_since > STALL_AFTER and self._no_process != _RETIRING:
@@ -38,7 +38,7 @@ class Stalls:
         self._no_process, self._failing_since = "", math.inf
 
     def describe(self, children: Iterable[ChildProcess]) -> str:
-        """The first cause, or nothing. Any thread may call this."""
+        """Describe the first stall, or return an empty string. Any thread may call this."""
         for pid, cause in _causes(children).items():
             return f"Process {pid} keeps jobs waiting, because {cause}."
         return self._no_process

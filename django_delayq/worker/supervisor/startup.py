@@ -1,4 +1,4 @@
-"""What a worker checks and says before it takes a job."""
+"""The checks that a worker makes, and the banner that it prints, before it takes a job."""
 
 import time
 from collections.abc import Iterator
@@ -85,7 +85,7 @@ def check_redis(config: WorkerConfig, server: Server, status: StatusFile) -> str
 
 
 def pair(server: Server, queue: str, status: StatusFile) -> None:
-    """Refuse a Redis that is another database's. With a store in trouble, that waits till later."""
+    """Refuse a Redis that belongs to another database. During an outage, the check is put off."""
 
     def steps() -> Iterator[str | None]:
         pairing.require(may_move=True)
@@ -102,7 +102,7 @@ def pair(server: Server, queue: str, status: StatusFile) -> None:
     try:
         try:
             if uses_database():
-                # First a question that a healthy database answers at once.
+                # Start with a query that a healthy database answers at once.
                 list(caller.call_with_deadline(read() for read in [fingerprints.read]))
                 for reminder in filter(
                     None, caller.call_with_deadline(steps(), patience=LONG_WAIT)
@@ -112,7 +112,7 @@ def pair(server: Server, queue: str, status: StatusFile) -> None:
             raise
         except Exception as error:
             logger.debug("Cannot pair the database with Redis yet. %s", describe_error(error))
-        # Without its database, Redis still judges a worker by its settings.
+        # Even without the database, Redis can refuse a worker by its settings.
         check_for_loss(server, queue, Position(), read_only=True)
     except ForeignRedis as refusal:
         raise WorkerError(str(refusal)) from refusal

@@ -1,4 +1,4 @@
-"""What a supervisor tells `delayq health`, through a file, so that neither needs a server."""
+"""The file in which a supervisor reports to `delayq health`, so that neither needs a server."""
 
 import fcntl
 import hashlib
@@ -43,7 +43,7 @@ class Status(NamedTuple):
 
 
 class StatusFile:
-    """For the supervisor's main thread alone, whose silence it is meant to show."""
+    """Only the supervisor's main thread writes the file, so that a stale file shows it stuck."""
 
     def __init__(self, config: WorkerConfig, server: Server) -> None:
         self.patience = patience_for(server.config.lease)
@@ -90,7 +90,7 @@ class StatusFile:
             self.close()
         is_new = self._held is None
         path, file = self._held = self._held or StatusFolder(self._server).create()
-        # In place, since the lock belongs to this very file.
+        # Write in place, since the lock belongs to this very file.
         self._size = max(self._size, len(text))
         os.pwrite(file.fileno(), text.ljust(self._size), 0)
         if is_new:
@@ -98,7 +98,7 @@ class StatusFile:
 
 
 def read_status(path: Path) -> Status | None:
-    """None if the worker has just ended. Raises ValueError if the file makes no sense."""
+    """Read a status, or None if the worker has just ended. Raises ValueError if it is malformed."""
     text = None
     try:
         # A read that overlaps a write can see parts of both.
@@ -114,7 +114,7 @@ def read_status(path: Path) -> Status | None:
 
 
 class StatusFolder:
-    """Anything here raises OSError if the folder cannot be used."""
+    """The folder of status files. Its methods raise OSError if it cannot be used."""
 
     def __init__(self, server: Server) -> None:
         project = f"{server.address} {server.config.prefix}"
@@ -123,7 +123,7 @@ class StatusFolder:
         self.path = Path(parent).absolute() / f"delayq-{os.geteuid()}"
 
     def create(self) -> tuple[Path, BinaryIO]:
-        """A new, locked file, and the name to move it to once it has something to say."""
+        """Create a locked file. Returns the path to move it to once written, and the file."""
         with suppress(FileExistsError):
             self.path.mkdir(0o700, parents=True)
         self._require_private()
@@ -152,7 +152,7 @@ class StatusFolder:
                 yield path
 
     def _require_private(self) -> None:
-        """In a shared /tmp, anyone may have taken the name first."""
+        """Refuse a folder that others can write to: in a shared /tmp, anyone may have made it."""
         found = self.path.lstat()
         is_ours = stat.S_ISDIR(found.st_mode) and found.st_uid == os.geteuid()
         if not is_ours or found.st_mode & (stat.S_IWGRP | stat.S_IWOTH):
@@ -162,7 +162,7 @@ class StatusFolder:
 def _is_locked(path: Path) -> bool:
     try:
         with path.open("rb") as file:
-            # Shared, so that two probes do not take each other for the worker.
+            # Take a shared lock, so that two probes do not mistake each other for the worker.
             fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
     except BlockingIOError:
         return True

@@ -32,14 +32,14 @@ from .status_file import StatusFile
 _TICK = 0.2
 _LONGEST_BOOT_PAUSE = 30
 _UNLUCKY_STARTS = 3
-# How long each of the last duties may hold up a stop. Other workers can do them too.
+# How long each final step may hold up a stop. Other workers can do that work too.
 _LAST_DUTY = 2
 # Long jobs under a low limit would otherwise leave retiring children behind without end.
 _MOST_CHILDREN_PER_PROCESS = 3
 
 
 class Supervisor:
-    """Its own thread never waits for Redis or the database, so it always reacts at once."""
+    """The main thread never waits for Redis or the database, so it always reacts at once."""
 
     def __init__(self, config: WorkerConfig, server: Server, status: StatusFile) -> None:
         self._config = config
@@ -85,7 +85,7 @@ class Supervisor:
             yield from (OutboxRelay(queues, alias) for alias in with_outbox())
 
     def stop(self) -> None:
-        """Any thread, or a signal handler, may call this."""
+        """Begin a graceful stop. Any thread, or a signal handler, may call this."""
         self._stop_asked = True
         with suppress(OSError):
             self._waker.send(b"!")
@@ -101,7 +101,7 @@ class Supervisor:
             self._finish_records()
 
     def close(self) -> None:
-        """The process may live on, as when a long-lived program calls for a burst."""
+        """Release threads and sockets, since a program that runs a burst may live on."""
         for service in self._services:
             service.close()
         self._reporter.close()
@@ -113,7 +113,7 @@ class Supervisor:
             self._wait_for_lease_manager()
             self._released_before = self._lease_manager.released
         else:
-            # Or storing records would set off collections that go through the whole project.
+            # Otherwise storing records would set off collections that scan the whole project.
             gc.freeze()
         while not self._stop_asked:
             if time.monotonic() >= self._config.stop_at:
@@ -138,7 +138,7 @@ class Supervisor:
         self._stalls.note_retiring(are_all=room <= 0 and missing == self._wanted > 0)
         for _ in range(min(missing, room)):
             self._start(self._config)
-        # Until one that has run dry is gone, the keeper may still mean the suspects that it ran.
+        # Until a finished isolated child has exited, the flag may refer to the jobs that it ran.
         awaited = serving + [child for child in self._children if child.has_finished_burst]
         if self._lease_manager.has_poison_jobs and not any(
             child.config.isolated for child in awaited
@@ -165,7 +165,7 @@ class Supervisor:
         self._lease_manager.look_after(tuple(child.owner for child in self._children))
 
     def _shared_states(self) -> dict[str, SharedState]:
-        """By owner, for the keeper's thread."""
+        """The children's shared states by owner, for the lease manager's thread."""
         return {child.owner: child.shared for child in self._children.copy()}
 
     def _look_after_children(self) -> None:
@@ -175,7 +175,7 @@ class Supervisor:
         if self._wake_up in ready:
             self._wake_up.recv(1024)
         for child in list(self._children):
-            # Read first: what the board says after an exit is final.
+            # Read the exit code first, since the shared state is final only after an exit.
             code = child.exit_code
             if child.has_booted:
                 self._has_served = True
@@ -198,7 +198,7 @@ class Supervisor:
         self._status.report(self._trouble())
 
     def _describe_stall(self) -> str:
-        """For the keeper's thread, which goes on if this one is stuck."""
+        """Called on the lease manager's thread, which goes on if the main thread is stuck."""
         return self._stalls.describe(self._children.copy())
 
     def _trouble(self) -> str | None:
@@ -207,7 +207,7 @@ class Supervisor:
             return f"the thread that renews its leases has been stuck for {duration(late)}"
         if not self._stop_asked and self._stalls.failing_for > patience * HELD_UP_FACTOR:
             return f"it has been unable to start a process for {duration(self._stalls.failing_for)}"
-        # One that is leaving is killed when its time is up, whatever ails it.
+        # A child that is leaving is killed when its time is up, whatever is wrong with it.
         staying = [child for child in self._children if not child.is_leaving]
         all_retire = all(child.is_retiring for child in staying)
         for child in staying:
@@ -238,7 +238,7 @@ class Supervisor:
             logger.error("Process %d %s, and is replaced.", child.pid, child_exit.how)
 
     def _start_failed(self, problem: str, *, sure: bool) -> None:
-        """A worker that has served keeps trying, since the next deploy may mend it."""
+        """Schedule another try, or give up. A worker that has served waits for a better deploy."""
         self._failed_starts += 1
         self._stalls.note_failed_start(problem)
         hopeless = sure or self._failed_starts >= _UNLUCKY_STARTS
@@ -249,9 +249,9 @@ class Supervisor:
         logger.error("%s Next try in %g s.", problem, pause)
 
     def _burst_is_over(self) -> bool:
-        """Jobs can fall due after the children have left, such as those of a dead process."""
+        """Check again once the children have left, since a dead process's jobs may be due now."""
         self._wait_for_lease_manager()
-        # Every burst is new to a promoted Redis, so none would take over unless it waited.
+        # Wait out the takeover grace, or after a promotion no burst would ever take jobs over.
         if self._lease_manager.awaits_take_over:
             return False
         if self._lease_manager.released > self._released_before or self._may_have_left_jobs:
@@ -316,7 +316,7 @@ class Supervisor:
 
 
 def _announce_loss(epochs: dict[str, str], queue: str, position: Position) -> None:
-    """For a worker that has no database to compare Redis with."""
+    """Log a total loss, for a worker that has no database to compare Redis with."""
     if epochs.get(queue, position.epoch) != position.epoch:
         logger.critical(
             'Redis has lost all its data for the queue %s. With AUDIT="off" and no outbox, its '

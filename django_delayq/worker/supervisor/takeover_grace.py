@@ -11,7 +11,7 @@ class TakeoverGrace:
     """After an outage, a restart or a promotion, every owner gets a lease's time to reconnect."""
 
     def __init__(self, server: Server, queue: str) -> None:
-        """It holds for all the queues that share this one's shard."""
+        """The grace covers all the queues on the same shard as `queue`."""
         self.until = -math.inf
         self._server = server
         self._queue = queue
@@ -27,14 +27,14 @@ class TakeoverGrace:
         self.until = time.monotonic() + self._lease
 
     def note_answer(self) -> None:
-        """Whatever kept this worker from Redis for long may have kept the others from it too."""
+        """Record a reply. A long gap since the last one may have hit other workers too."""
         now = time.monotonic()
         if now - self._last_answer > self._lease * 2 / 3:
             self.grant()
         self._last_answer = now
 
     def is_over(self) -> bool:
-        """Ask before each take-over: Redis can restart or fail over between two renewals."""
+        """Call before each takeover, since Redis can restart or fail over between two renewals."""
         if time.monotonic() >= self.until:
             self._ask_redis()
         return time.monotonic() >= self.until
@@ -43,7 +43,7 @@ class TakeoverGrace:
         info = server_info(self._server, self._queue)
         if info.uptime is not None:
             self.until = max(self.until, time.monotonic() + self._lease - info.uptime)
-        # Redis does not say when it was promoted, so one that is new here may just have happened.
+        # Redis does not say when it was promoted, so assume that a promotion new to us is recent.
         if info.last_promotion not in (None, self._promotion):
             self.grant()
         self._promotion = info.last_promotion
