@@ -179,7 +179,7 @@ def test_a_clock_that_was_a_day_ahead_does_not_stop_the_schedule(declare, worker
     )
     for step in (0, 86_400, -86_400 + 30, 30):
         clock.advance(step)
-        timetable.keep(clock.millis / 1000, 0)
+        timetable.fire_due(clock.millis / 1000, 0)
         started = worker.run_all()
 
     assert seconds_ago(clock, started) == [0]

@@ -85,7 +85,7 @@ def test_a_burst_that_gives_up_has_reported_what_it_settled(burst, monkeypatch):
     monkeypatch.setattr(Claims, "exchange", fail_after_a_settlement)
     monkeypatch.setattr(Reporter, "report", lambda _, endings: reported.extend(endings))
     # Or it would be made before a sleep.
-    monkeypatch.setattr(dispatcher.Dispatcher, "_next_duty", lambda _: 0)
+    monkeypatch.setattr(dispatcher.Dispatcher, "_next_due", lambda _: 0)
     with pytest.raises(BrokerUnavailable):
         burst(threads=1)
 

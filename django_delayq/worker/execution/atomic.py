@@ -111,10 +111,10 @@ def _without_running(job: StoredJob, alias: str, error: BaseException) -> Settle
         if not isinstance(error, IntegrityError):
             raise error
         earlier = CompletionMarker.objects.using(alias).get(pk=job.id)
-    except (OperationalError, InterfaceError) as trouble:
-        if lacks_table(trouble):
+    except (OperationalError, InterfaceError) as outage:
+        if lacks_table(outage):
             raise
-        raise _postponement(job, alias, "begin", trouble) from trouble
+        raise _postponement(job, alias, "begin", outage) from outage
     return Settlement(job, EventKind.SUCCEEDED, earlier.outcome.encode())
 
 

@@ -69,7 +69,7 @@ def budget_connections(watchdog: Watchdog) -> None:
         database.get_new_connection, database.close = connect_in_turn, close_and_release
         return database  # type: ignore[no-any-return]
 
-    def note_wait(queue: str, token: str, **_: object) -> None:
+    def on_result_wait(queue: str, token: str, **_: object) -> None:
         attempt = watchdog.attempt_of(running_job.get()) if os.getpid() == pid else None
         if attempt and any(map(is_scarce, _budgets)) and _has_connection(attempt):
             attempt.awaits_result_until = time.monotonic() + _AWAITS_FOR
@@ -77,7 +77,7 @@ def budget_connections(watchdog: Watchdog) -> None:
                 Dependencies(get_server().breaker, queue).mark_needed(token, _AWAITS_FOR)
 
     connections.create_connection = create_budgeted  # type: ignore[method-assign]
-    waiting_for_result.connect(note_wait, weak=False)
+    waiting_for_result.connect(on_result_wait, weak=False)
 
 
 def connection_shortage() -> str:
@@ -168,7 +168,7 @@ class ConnectionBudget:
         if not is_needed and self._line[0] is not turn:
             return None
         has_room = is_needed or len(self._holders) < self._known_room()
-        if not has_room and not self._is_worth_asking():
+        if not has_room and not self._should_query_limits():
             self.scarce_until = time.monotonic() + _SCARCE_FOR
             return None
 
@@ -180,7 +180,7 @@ class ConnectionBudget:
         except Exception as error:
             if not connection_limits.is_refusal(error):
                 raise
-            self._note_shortage(len(self._holders) - 1)
+            self._record_shortage(len(self._holders) - 1)
         else:
             if has_room or self._pool_size or self._may_keep(database, connection):
                 return connection
@@ -197,14 +197,14 @@ class ConnectionBudget:
     def _known_room(self) -> int:
         return self._room if time.monotonic() < self._room_until else self._pool_size or 1
 
-    def _is_worth_asking(self) -> bool:
+    def _should_query_limits(self) -> bool:
         return time.monotonic() >= self._ask_at and not (self._pool_size and self.holders())
 
     def _may_keep(self, database: BaseDatabaseWrapper, connection: Any) -> bool:
         held = len(self._holders)
         allowance = connection_limits.allowance(database, connection, held)
         if allowance < held:
-            self._note_shortage(max(allowance, 1))
+            self._record_shortage(max(allowance, 1))
             # However full the server is, one job may always run.
             return len(self.holders()) <= 1
         # Grow in small steps, since other processes may be growing into the same room.
@@ -212,7 +212,7 @@ class ConnectionBudget:
         self._room_until = time.monotonic() + _ANSWER_LASTS
         return True
 
-    def _note_shortage(self, room: int) -> None:
+    def _record_shortage(self, room: int) -> None:
         now = time.monotonic()
         self._room, self._room_until = room, now + _ANSWER_LASTS
         self._ask_at, self.scarce_until = now + _ASK_EVERY, now + _SCARCE_FOR

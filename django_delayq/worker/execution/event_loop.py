@@ -48,10 +48,10 @@ class EventLoop(Executor):
         self._unanswered_since = min(self._unanswered_since, time.monotonic())
         if not self._started:
             self._started = True
-            critical_thread("delayq-loop", self._spin)
+            critical_thread("delayq-loop", self._run_loop)
         self._loop.call_soon_threadsafe(self._fill)
 
-    def _spin(self) -> None:
+    def _run_loop(self) -> None:
         asyncio.set_event_loop(self._loop)
         while True:
             # asyncio lets these two out of the loop from any task that a job has started.
@@ -148,6 +148,6 @@ async def _call_on_loop(attempt: Attempt) -> Any:
 
 def _close_databases() -> OpenTransaction | None:
     databases = ThreadDatabases()
-    left_open = databases.tidy()
+    left_open = databases.clean_up()
     databases.close()
     return left_open

@@ -90,9 +90,9 @@ class Executor(ABC):
     def _finish(self, attempt: Attempt) -> None:
         self._watchdog.forget(attempt)
         # The real callback refers back to the attempt, a cycle that only the collector could free.
-        attempt.interrupt = _too_late
+        attempt.interrupt = _ignore_interruption
         self._on_finish(attempt)
 
 
-def _too_late(interruption: Interruption) -> None:
+def _ignore_interruption(interruption: Interruption) -> None:
     """Ignore an interruption: the watchdog may still hold an attempt that has finished."""

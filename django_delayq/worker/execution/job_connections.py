@@ -23,7 +23,7 @@ class ThreadDatabases:
     def any_open(self) -> bool:
         return any(database.connection is not None for database in self._all)
 
-    def tidy(self) -> OpenTransaction | None:
+    def clean_up(self) -> OpenTransaction | None:
         """Clean up after a job. Returns an error if the job's last writes had to be rolled back."""
         error = None
         for database in self._all:

@@ -24,8 +24,8 @@ class ThreadPool(Executor):
     def __init__(self, size: int, watchdog: Watchdog, on_finish: Callable[[Attempt], None]) -> None:
         super().__init__(size, watchdog, on_finish)
         self._started = 0
-        self._bell: SimpleQueue[None] = SimpleQueue()
-        self._has_rung = False
+        self._wakeups: SimpleQueue[None] = SimpleQueue()
+        self._is_waking = False
 
     def submit(self, attempts: list[Attempt]) -> None:
         super().submit(attempts)
@@ -42,26 +42,26 @@ class ThreadPool(Executor):
         while self._started < min(self.size, self.load):
             self._started += 1
             critical_thread(f"delayq-{self._started}", self._work)
-        self._ring()
+        self._wake_one()
 
-    def _ring(self) -> None:
+    def _wake_one(self) -> None:
         """Wakes one thread, which wakes the next. Waking them all costs more than a short job."""
-        if not self._has_rung:
-            self._has_rung = True
-            self._bell.put(None)
+        if not self._is_waking:
+            self._is_waking = True
+            self._wakeups.put(None)
 
     def _work(self) -> None:
         databases = ThreadDatabases()
         while True:
             try:
-                self._bell.get(timeout=_CLOSE_DATABASES_AFTER if databases.any_open else None)
+                self._wakeups.get(timeout=_CLOSE_DATABASES_AFTER if databases.any_open else None)
             except Empty:
                 databases.close()
                 continue
-            self._has_rung = False
+            self._is_waking = False
             while attempt := self._take():
                 if self._inbox:
-                    self._ring()
+                    self._wake_one()
                 # An empty context has no language, time zone or context variable of an earlier job.
                 Context().run(self._run, attempt, databases)
                 self._finish(attempt)
@@ -87,7 +87,7 @@ class ThreadPool(Executor):
             # The exception may have been raised anywhere, even in the middle of a library's code.
             release_logging_locks()
             databases.close()
-        left_open = databases.tidy()
+        left_open = databases.clean_up()
         if result is _NO_RESULT:
             return
         if left_open:

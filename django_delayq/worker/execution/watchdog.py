@@ -16,7 +16,7 @@ from .attempt import Attempt, Interruption, Shutdown
 
 _TRY_AGAIN_AFTER = 0.05
 # The shared state is polled, since nothing signals that the supervisor has revoked a claim.
-_LOOK_EVERY = 0.2
+_CHECK_EVERY = 0.2
 
 
 class Watchdog(Service):
@@ -29,21 +29,25 @@ class Watchdog(Service):
         self._shared = shared
         self._lease = get_config().lease
         self._running: set[Attempt] = set()
-        self._next_look = math.inf
+        self._next_check = math.inf
         self._shutdown_at = math.inf
 
     def watch(self, attempt: Attempt, began: float) -> None:
         claim = f"{attempt.job.queue} {attempt.job.claim_id}"
         self._shared.begin(attempt.index, claim, began, attempt.deadline, attempt.slot_claimed)
         self._running.add(attempt)
-        look = self._next_look
-        if attempt.deadline <= look or attempt.begin_by <= look or self._shutdown_at <= look:
+        planned = self._next_check
+        if (
+            attempt.deadline <= planned
+            or attempt.begin_by <= planned
+            or self._shutdown_at <= planned
+        ):
             self.wake()
 
     def reached(self, attempt: Attempt, interruption: Interruption) -> None:
         """Called by the executor as it delivers an interruption."""
         attempt.interruption = interruption
-        self._shared.note_interruption(attempt.index)
+        self._shared.mark_interrupted(attempt.index)
 
     def forget(self, attempt: Attempt) -> None:
         self._running.discard(attempt)
@@ -73,7 +77,7 @@ class Watchdog(Service):
         if self.is_running(attempt):
             attempt.deadline = deadline
             self._shared.move_deadline(attempt.index, deadline)
-            if deadline <= self._next_look:
+            if deadline <= self._next_check:
                 self.wake()
 
     def shut_down_at(self, moment: float) -> None:
@@ -82,16 +86,16 @@ class Watchdog(Service):
 
     def run_once(self) -> float:
         # An attempt that begins during this pass sees infinity, and so asks for another.
-        planned, self._next_look = self._next_look, math.inf
+        planned, self._next_check = self._next_check, math.inf
         now = time.monotonic()
         # A planned check stays planned, or each short job would have to ask for one.
         soonest = planned if planned > now else math.inf
         for attempt in self._running.copy():
-            soonest = min(soonest, self._look_at(attempt, now))
-        self._next_look = soonest = min(soonest, now + _LOOK_EVERY)
+            soonest = min(soonest, self._check(attempt, now))
+        self._next_check = soonest = min(soonest, now + _CHECK_EVERY)
         return soonest - now
 
-    def _look_at(self, attempt: Attempt, now: float) -> float:
+    def _check(self, attempt: Attempt, now: float) -> float:
         """Interrupt the attempt if its time is up, and return when to check it again."""
         confirmed = self._shared.confirmed_at(attempt.index)
         is_revoked = self._shared.is_revoked(attempt.index)

@@ -56,7 +56,7 @@ class Capacity:
             return 0
         free, is_behind = self.free(), bool(self._reporter.stall_reason())
         # With no job and yet no room, something that a job left behind blocks the event loop.
-        self._shared.note_held_up(is_behind or (free <= 0 and not self.load()))
+        self._shared.set_held_up(is_behind or (free <= 0 and not self.load()))
         if is_behind or self._is_unsupervised():
             return 0
         if self._is_isolated:

@@ -48,7 +48,7 @@ _PAUSE = 0.05
 _WAIT_IN_OUTAGE = 0.1
 _LOG_EVERY = 30
 
-_threads = SpareThreads("delayq-gate")
+_threads = SpareThreads("delayq-barrier")
 
 
 @dataclass(slots=True)
@@ -95,8 +95,8 @@ class ClaimBarrier:
     def is_decided(self, request: PermitRequest) -> bool:
         if request.passed is None:
             _threads.grow()
-            patience = _WAIT_IN_OUTAGE if self._is_hurried(request) else 2 * _WAIT_FOR_DATABASE
-            if time.monotonic() - max(request.made, self._last_progress) > patience:
+            timeout = _WAIT_IN_OUTAGE if self._fails_fast(request) else 2 * _WAIT_FOR_DATABASE
+            if time.monotonic() - max(request.made, self._last_progress) > timeout:
                 self._is_database_down = True
                 self._pass_anyway(request, "The database does not answer.")
         return request.passed is not None
@@ -109,7 +109,7 @@ class ClaimBarrier:
         finally:
             self._last_progress = time.monotonic()
 
-    def _is_hurried(self, request: PermitRequest) -> bool:
+    def _fails_fast(self, request: PermitRequest) -> bool:
         return request.only_relay and self._is_database_down
 
     def _work(self) -> None:
@@ -148,13 +148,13 @@ class ClaimBarrier:
             except Exception as error:
                 close_databases()
                 has_waited = time.monotonic() - answered >= _WAIT_FOR_DATABASE
-                if has_waited or lacks_table(error) or self._is_hurried(request):
+                if has_waited or lacks_table(error) or self._fails_fast(request):
                     self._is_database_down = True
                     self._pass_anyway(request, describe_error(error))
             if request.passed is None:
                 time.sleep(_PAUSE)
 
-    def _pass_anyway(self, request: PermitRequest, trouble: str) -> None:
+    def _pass_anyway(self, request: PermitRequest, reason: str) -> None:
         if request.passed is not None:
             return
         self.cause, request.passed = "", True
@@ -164,13 +164,13 @@ class ClaimBarrier:
                 "Claiming from %s without a look at the outbox, so a job may start although its "
                 "cancel or reschedule is committed. %s",
                 request.queue,
-                trouble,
+                reason,
             )
 
     def _relay_changes(self, queue: str) -> bool:
         failures: list[Exception] = []
         for alias in aliases.in_use():
-            with _noting(failures):
+            with _collecting(failures):
                 if aliases.has_table(alias):
                     send = partial(relay_changes, alias, queue, self._snapshots.get(alias), self)
                     self._snapshots[alias] = in_savepoint(alias, send)
@@ -188,23 +188,23 @@ class ClaimBarrier:
     def _catch_up(self, queue: str) -> bool:
         """Send Redis all that it lacks, even if one database fails. False while it recovers."""
         failures: list[Exception] = []
-        with _noting(failures):
+        with _collecting(failures):
             pairing.require()
             if not self._is_recovered(queue):
                 return False
-        with _noting(failures):
+        with _collecting(failures):
             pauses.repeat(
                 queue, any_epoch=self._server.config.auto_restore is not False, runner=self
             )
-        with _noting(failures):
+        with _collecting(failures):
             scheduler.restore_watermarks(queue, self)
-        with _noting(failures):
+        with _collecting(failures):
             rate_windows.recount(queue, QueueLimits(queue)(), self)
         if self._config.burst:
             # Outside a burst, each database's outbox relay discovers whether it is in use.
             aliases.discover()
         for alias in aliases.in_use():
-            with _noting(failures):
+            with _collecting(failures):
                 if aliases.has_table(alias):
                     relay(alias, queue, thorough=True, runner=self)
         if failures:
@@ -233,18 +233,18 @@ class _RecoveryProgress:
     def __init__(self, queue: str) -> None:
         self._queue = queue
         self._left: int | None = None
-        self._look_at = -math.inf
+        self._check_at = -math.inf
 
     def is_stuck(self) -> bool:
-        if time.monotonic() < self._look_at:
+        if time.monotonic() < self._check_at:
             return False
         before, self._left = self._left, lost_jobs.count_lost(self._queue)
-        self._look_at = time.monotonic() + _WAIT_FOR_RECOVERY
+        self._check_at = time.monotonic() + _WAIT_FOR_RECOVERY
         return self._left == before
 
 
 @contextmanager
-def _noting(failures: list[Exception]) -> Iterator[None]:
+def _collecting(failures: list[Exception]) -> Iterator[None]:
     try:
         yield
     except BrokerError:

@@ -15,7 +15,7 @@ from ..runtime.service import Backoff, Service
 
 # How long the last jobs' dependents may hold up a stop. Other workers can handle them too.
 _LAST_CHORES = 0.5
-_LAST_ROUND = 1
+_LAST_PASS = 1
 
 
 class DependencyResolver(Service):
@@ -48,7 +48,7 @@ class DependencyResolver(Service):
             self.flush(left)
         super().close()
         if self.is_busy:
-            self.join(_LAST_ROUND)
+            self.join(_LAST_PASS)
 
     def run_once(self) -> float:
         with self._lock:

@@ -52,7 +52,7 @@ class Dispatcher:
         self._mailbox: SimpleQueue[Attempt | str | None] = SimpleQueue()
 
         client, guarded = Client(server, owner), uses_database()
-        client.while_waiting = self._after_trying
+        client.while_waiting = self._after_request
         self._pollers: dict[str, QueuePoller] = {}
         for queue in config.queues:
             limits, isolated = QueueLimits(queue), config.isolated
@@ -71,7 +71,7 @@ class Dispatcher:
         self._free_indexes = capacity.free_indexes
         self._indexes: dict[int, int] = {}  # by id() of each StoredJob that is not settled yet
         self._unreported: list[Settled] = []
-        self._swept = False
+        self._has_rechecked = False
         self._stall_reason = ""
         self._review_at = 0.0
         self._last_finish = time.monotonic()
@@ -96,7 +96,7 @@ class Dispatcher:
     def _step(self) -> None:
         """One pass of the main loop."""
         # Wait until a job finishes, a wake-up arrives or something is due, and collect the results.
-        until = self._next_duty()
+        until = self._next_due()
         if until > time.monotonic():
             self._catch_up()
             if not self._capacity.load():
@@ -113,13 +113,13 @@ class Dispatcher:
 
         # Settle and claim, in one exchange with Redis per queue, and start the claimed jobs.
         for poller in self._turns:
-            poller.look_at_barrier()
-        self._exchange_round(now)
+            poller.check_barrier()
+        self._exchange_all(now)
 
         if self._stall_reason or now >= self._review_at:
             self._review_at = now + _REVIEW_EVERY
             self._stall_reason = self._capacity.stall_reason(now, self._last_finish)
-            self._shared.note_stall_reason(self._stall_reason)
+            self._shared.set_stall_reason(self._stall_reason)
 
     def wake(self, queue: str | None = None) -> None:
         """Wake the loop, and have it check the queue if one is given. Any thread may call this."""
@@ -148,9 +148,9 @@ class Dispatcher:
             poller.due = 0
         self._prefetch.observe(settlement.duration)
         self._last_finish = self._review_at
-        self._swept = False
+        self._has_rechecked = False
 
-    def _exchange_round(self, now: float) -> None:
+    def _exchange_all(self, now: float) -> None:
         """Share the room among the queues with due jobs. One that gets jobs goes to the back."""
         pollers = [poller for poller in self._turns if poller.next_exchange(wants_jobs=True) <= now]
         for poller in pollers:
@@ -175,7 +175,7 @@ class Dispatcher:
             reply = poller.claims.exchange(want, max(0, self._capacity.free()))
         except BrokerError as error:
             self._shared.end_claim(may_have_jobs=True)
-            self._after_trying()
+            self._after_request()
             if self._config.burst and poller.backoff.seconds > self._lease:
                 raise
             poller.not_before = time.monotonic() + poller.backoff.failed(error)
@@ -221,7 +221,7 @@ class Dispatcher:
         if for_loop:
             self._loop.submit(for_loop)
 
-    def _after_trying(self) -> None:
+    def _after_request(self) -> None:
         """Called once a request has been sent, or has failed to be sent."""
         # Reaching Redis can take seconds, in which the queue may have been paused or a lease lost.
         for executor in self._executors:
@@ -251,7 +251,7 @@ class Dispatcher:
                 Settlement(attempt.job, EventKind.RETURNED)
             )
 
-    def _next_duty(self) -> float:
+    def _next_due(self) -> float:
         wants_jobs, now = self._capacity.room() > 0, time.monotonic()
         moments = [poller.next_exchange(wants_jobs) for poller in self._turns]
         moments += [hand_back_at(executor, now) for executor in self._executors]
@@ -274,21 +274,21 @@ class Dispatcher:
             if self._holds_jobs():
                 return False
             has_reported = self._reporter.flush(0.2)
-            self._shared.note_held_up(not has_reported)
+            self._shared.set_held_up(not has_reported)
             return has_reported
         return self._config.burst and self._burst_is_over()
 
     def _burst_is_over(self) -> bool:
         now = time.monotonic()
         if self._resolver.is_busy:
-            self._swept = False
+            self._has_rechecked = False
             return False
         if self._capacity.load() or any(poller.is_busy(now) for poller in self._turns):
             return False
-        if self._swept:
+        if self._has_rechecked:
             return self._mailbox.empty()
         # The last job or a receiver may have enqueued a job whose wake-up is still on its way.
-        self._swept = self._reporter.flush(0.2)
+        self._has_rechecked = self._reporter.flush(0.2)
         for poller in self._turns:
             poller.due = 0
         return False

@@ -11,7 +11,7 @@ from .scheduler import Scheduler
 from .spare_threads import IDLE_SECONDS
 
 # Dependency updates need no job thread, so even a full process checks for them this often.
-_LOOK_WHILE_BUSY = 1
+_CHECK_WHILE_BUSY = 1
 # A relay this long before a timer opens the database connection, and reads Redis's clock afresh.
 _WARM_UP = 0.5
 # A quicker relay is no stall, even if with several queues one is always under way.
@@ -31,7 +31,7 @@ class QueuePoller:
         self.needs_idle = False
         self._frees_soon = False
         self._exchanged_at = 0.0
-        self._longest_sleep = wakeups.between("exchange")
+        self._longest_sleep = wakeups.idle_interval("exchange")
         self._barrier = barrier
         self._request: PermitRequest | None = None
         self._relay_at = math.inf
@@ -54,7 +54,7 @@ class QueuePoller:
         return ""
 
     def next_exchange(self, wants_jobs: bool) -> float:
-        due = self.due if wants_jobs else max(self.due, self._exchanged_at + _LOOK_WHILE_BUSY)
+        due = self.due if wants_jobs else max(self.due, self._exchanged_at + _CHECK_WHILE_BUSY)
         if self.claims.needs_exchange:
             due = 0
         return max(min(due, self.scheduler.due), self.not_before)
@@ -88,7 +88,7 @@ class QueuePoller:
         if self._barrier and not (reply.needs_relay and reply.wait == 0):
             # The timer whose relay failed may have gone to another process.
             self._barrier.cause = ""
-        if self.scheduler.keep(reply.now, now):
+        if self.scheduler.fire_due(reply.now, now):
             self.due = 0
 
     def _time_to_relay(self, due: float) -> float:
@@ -118,7 +118,7 @@ class QueuePoller:
                 self._request.passed = False
             self._request = barrier.ask(self.claims)
 
-    def look_at_barrier(self) -> None:
+    def check_barrier(self) -> None:
         if self._barrier and (request := self._request) and self._barrier.is_decided(request):
             if request.passed and not request.only_relay:
                 self.claims.permit = request.permit

@@ -21,16 +21,16 @@ class Scheduler:
         self._tickers = list(map(Ticker, registry.periodic(queue))) if config.ticks_until else []
         self._until = config.ticks_until
         self._backoff = Backoff(f"fire the schedules of {queue}")
-        self._next_tick = self._last_look = 0.0
+        self._next_tick = self._last_check = 0.0
         self.due = 0.0 if self._tickers else math.inf
 
-    def keep(self, redis_now: float, now: float) -> bool:
+    def fire_due(self, redis_now: float, now: float) -> bool:
         """Fire the due ticks, after each exchange. Returns whether a job may have been enqueued."""
         if not self._tickers:
             return False
-        if redis_now < self._last_look - _SET_BACK:
+        if redis_now < self._last_check - _SET_BACK:
             self.resume()
-        fired, self._last_look = False, redis_now
+        fired, self._last_check = False, redis_now
         if redis_now >= self._next_tick:
             try:
                 fired = self._fire(int(min(redis_now, self._until) * 1000))

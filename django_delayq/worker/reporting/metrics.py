@@ -48,9 +48,9 @@ class MetricsFlusher(Service):
         self._backoffs: dict[str, Backoff] = {}
 
     def run_once(self) -> float:
-        for queue in self._queues_with_news():
-            with self._store_of(queue) as history:
-                self._send(queue, history)
+        for queue in self._queues_to_send():
+            with self._store_of(queue) as store:
+                self._send(queue, store)
         self._sample()
         return _SEND_EVERY
 
@@ -72,24 +72,24 @@ class MetricsFlusher(Service):
 
     def flush(self, timeout: float) -> None:
         """Wait for one try at sending what has been counted."""
-        if self._queues_with_news():
+        if self._queues_to_send():
             super().flush(min(timeout, _LONGEST_FLUSH))
 
-    def _queues_with_news(self) -> set[str]:
+    def _queues_to_send(self) -> set[str]:
         with self._lock:
             return {*self._counters.queues(), *self._unconfirmed}
 
-    def _send(self, queue: str, history: MetricsStore) -> None:
-        self._confirm(queue, history)
+    def _send(self, queue: str, store: MetricsStore) -> None:
+        self._confirm(queue, store)
         with self._lock:
             if queue in self._counters.queues():
                 origin = self._sender, next(self._numbers)
                 self._unconfirmed[queue] = origin, self._counters.take(queue)
-        self._confirm(queue, history)
+        self._confirm(queue, store)
 
-    def _confirm(self, queue: str, history: MetricsStore) -> None:
+    def _confirm(self, queue: str, store: MetricsStore) -> None:
         if batch := self._unconfirmed.get(queue):
-            history.add(*batch)
+            store.add(*batch)
             with self._lock:
                 del self._unconfirmed[queue]
 
@@ -97,8 +97,8 @@ class MetricsFlusher(Service):
         for queue, due in self._sample_at.items():
             if time.monotonic() >= due:
                 wait: float = _SAMPLE_AGAIN_AFTER
-                with self._store_of(queue) as history:
-                    wait = max(history.sample(), get_config().idle_check or 0)
+                with self._store_of(queue) as store:
+                    wait = max(store.sample(), get_config().idle_check or 0)
                 self._sample_at[queue] = time.monotonic() + wait
 
     @contextmanager

@@ -102,17 +102,17 @@ def _log(settlement: Settlement, state: State | None) -> None:
     job = settlement.job
     level = logging.WARNING
     if state is None:
-        sequel = ", but the job had been taken from this worker"
+        next_step = ", but the job had been taken from this worker"
     elif state is State.DEAD:
-        level, sequel = logging.ERROR, " and is now a dead letter"
+        level, next_step = logging.ERROR, " and is now a dead letter"
     elif state is State.CANCELLED:
-        sequel = " and is now cancelled"
+        next_step = " and is now cancelled"
     elif state is State.SUCCEEDED:
-        sequel = ""
+        next_step = ""
     elif settlement.delay:
-        sequel = f" and runs again in {duration(settlement.delay)}"
+        next_step = f" and runs again in {duration(settlement.delay)}"
     else:
-        sequel = " and is back in the queue"
+        next_step = " and is back in the queue"
     if state is not None and not settlement.note:
         level = logging.INFO
     fields = _fields(settlement, state)
@@ -125,7 +125,7 @@ def _log(settlement: Settlement, state: State | None) -> None:
         job.attempts,
         _VERBS.get(settlement.kind, settlement.kind),
         "" if settlement.duration is None else f" after {duration(settlement.duration)}",
-        sequel,
+        next_step,
         f": {settlement.note}" if settlement.note else "",
         extra=fields,
         through=None if level == logging.INFO else sentry.describing(fields, settlement),

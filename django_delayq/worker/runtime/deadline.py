@@ -20,7 +20,7 @@ class DeadlineCaller:
         self._name = name
         self._stuck: threading.Thread | None = None
 
-    def call_with_deadline(self, answers: Iterator[T], patience: float = _PATIENCE) -> Iterator[T]:
+    def call_with_deadline(self, answers: Iterator[T], timeout: float = _PATIENCE) -> Iterator[T]:
         """Iterate on another thread. While one that timed out still hangs, fail at once."""
         if self._stuck and self._stuck.is_alive():
             raise DelayQError("The database does not answer.")
@@ -38,7 +38,7 @@ class DeadlineCaller:
         thread = threading.Thread(target=relay, name=self._name, daemon=True)
         thread.start()
         try:
-            while message := relayed.get(timeout=patience):
+            while message := relayed.get(timeout=timeout):
                 if isinstance(message, Exception):
                     raise message
                 yield from message

@@ -93,7 +93,7 @@ class SharedState:
     def phase(self, phase: Phase) -> None:
         self._phase.value = phase
 
-    def note_held_up(self, is_held_up: bool) -> None:
+    def set_held_up(self, is_held_up: bool) -> None:
         since = self.held_up_since
         since.value = min(since.value, time.monotonic()) if is_held_up else math.inf
 
@@ -103,7 +103,7 @@ class SharedState:
         text = bytes(self._stall_reason).partition(b"\0")[0]
         return text.decode(errors="ignore"), self._stall_reason_since.value
 
-    def note_stall_reason(self, cause: str) -> None:
+    def set_stall_reason(self, cause: str) -> None:
         text, since = cause.encode(errors="replace")[:_STALL_REASON_BYTES], self._stall_reason_since
         ctypes.memmove(self._stall_reason, text + b"\0", len(text) + 1)
         since.value = min(since.value, time.monotonic()) if cause else math.inf
@@ -145,7 +145,7 @@ class SharedState:
     def move_deadline(self, index: int, deadline: float) -> None:
         self._deadlines[index] = deadline
 
-    def note_interruption(self, index: int) -> None:
+    def mark_interrupted(self, index: int) -> None:
         self._interrupted[index] = True
 
     def finish(self, index: int) -> None:

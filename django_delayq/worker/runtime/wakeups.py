@@ -40,7 +40,7 @@ class WakeupListener(Service):
         pause: float = _POLL_EVERY
         try:
             if self._has_pubsub:
-                self._listen(math.ceil(between("ping")))
+                self._listen(math.ceil(idle_interval("ping")))
                 return 0
         except Exception as error:
             pause = (self._refusal if type(error) is BrokerError else self.backoff).failed(error)
@@ -62,8 +62,8 @@ def listeners(
     return [WakeupListener(server, topic, shard, on_wakeup) for shard in server.by_shard(queues)]
 
 
-def between(looks: str) -> float:
-    return get_config().idle_check or USUAL[looks]
+def idle_interval(activity: str) -> float:
+    return get_config().idle_check or USUAL[activity]
 
 
 def sleep_towards(wait: float) -> float:

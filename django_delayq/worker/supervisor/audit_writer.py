@@ -40,7 +40,7 @@ class AuditWriter(Service):
         """Give each queue that has events a turn, and then give pruning one."""
         pause, error, now = 0.0, None, time.monotonic()
         self._pending.update(
-            queue for queue, recovery in self._recoveries.items() if recovery.look_at <= now
+            queue for queue, recovery in self._recoveries.items() if recovery.due <= now
         )
         for queue in list(self._pending):
             self._pending.discard(queue)
@@ -48,7 +48,7 @@ class AuditWriter(Service):
                 self._follow_database()
                 if not _store_for_a_turn(self._streams[queue]):
                     self._pending.add(queue)
-                self._recoveries[queue].look(self._streams[queue].condition)
+                self._recoveries[queue].check(self._streams[queue].condition)
             except StreamBusy:
                 self._pending.add(queue)
                 pause = _TURN
@@ -65,9 +65,9 @@ class AuditWriter(Service):
         self.closed.wait(pause)
         if self._pending or time.monotonic() >= self._prune_at:
             return 0
-        return min(recovery.look_at for recovery in self._recoveries.values()) - time.monotonic()
+        return min(recovery.due for recovery in self._recoveries.values()) - time.monotonic()
 
-    def finish(self, patience: float, give_up: Callable[[], bool]) -> str | None:
+    def finish(self, error_timeout: float, give_up: Callable[[], bool]) -> str | None:
         """Close, store the events so far, and return what went wrong, if anything did.
 
         It gives up after `error_timeout` seconds of errors, or when `give_up` returns True.
@@ -77,7 +77,9 @@ class AuditWriter(Service):
 
         def store_rest() -> None:
             self.join()
-            problems[:] = filter(None, (_store_rest(s, patience) for s in self._streams.values()))
+            problems[:] = filter(
+                None, (_store_rest(s, error_timeout) for s in self._streams.values())
+            )
             close_databases()
 
         thread = critical_thread("delayq-last-audit", store_rest)
@@ -125,7 +127,7 @@ def _store_for_a_turn(stream: EventStream) -> bool:
     return with_reconnect(lambda: store_pending(stream, lambda: time.monotonic() < end))
 
 
-def _store_rest(stream: EventStream, patience: float) -> str | None:
+def _store_rest(stream: EventStream, error_timeout: float) -> str | None:
     backoff = Backoff("store the last audit records", longest_pause=0.5, level=logging.DEBUG)
     # Other processes may go on adding events, so stop at the one that is newest now.
     until = math.inf
@@ -141,6 +143,6 @@ def _store_rest(stream: EventStream, patience: float) -> str | None:
             time.sleep(_CHECK_EVERY)
         except Exception as error:
             close_databases()
-            if backoff.seconds >= patience:
+            if backoff.seconds >= error_timeout:
                 return describe_error(error)
             time.sleep(backoff.failed(error))

@@ -127,7 +127,7 @@ class ChildProcess:
             self.kill()
         return found
 
-    def depart(self) -> ChildExit:
+    def reap(self) -> ChildExit:
         """Clean up after the process, which has ended."""
         code = self.exit_code or 0
         how = f"was killed by {_signal_name(-code)}" if code < 0 else f"exited with status {code}"

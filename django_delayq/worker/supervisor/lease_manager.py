@@ -45,7 +45,7 @@ class LeaseManager(Service):
         super().__init__("leases")
         self.has_isolated_process = False
         self.has_poison_jobs = False
-        self.awaits_take_over = False
+        self.awaits_takeover = False
         self.released = 0  # how many jobs it has taken from processes that are gone
 
         self._profile = _profile(config, server)
@@ -75,9 +75,9 @@ class LeaseManager(Service):
             for idle in self._idle.values():
                 idle.wake()
         found: list[Renewed] = []
-        pause = min(self._tend(leases, found) for leases in self._leases)
+        pause = min(self._maintain(leases, found) for leases in self._leases)
         self.has_poison_jobs = any(renewed.has_poison_jobs for renewed in found)
-        self.awaits_take_over = any(renewed.silent_owners for renewed in found)
+        self.awaits_takeover = any(renewed.silent_owners for renewed in found)
         self.liveness.back_in(pause)
         return pause
 
@@ -96,10 +96,10 @@ class LeaseManager(Service):
     def clean_up(self) -> None:
         self._position_reader.close()
 
-    def look_after(self, owners: tuple[str, ...]) -> None:
-        is_news = not set(owners) <= set(self._profile.owners)
+    def set_owners(self, owners: tuple[str, ...]) -> None:
+        has_new_owner = not set(owners) <= set(self._profile.owners)
         self._profile = self._profile._replace(owners=owners)
-        if is_news:
+        if has_new_owner:
             # The worker registry should list a process before it can die with a job.
             self.wake()
 
@@ -117,20 +117,20 @@ class LeaseManager(Service):
             child_exits.append(child_exit)
         self.wake()
 
-    def _tend(self, leases: Leases, found: list[Renewed]) -> float:
+    def _maintain(self, leases: Leases, found: list[Renewed]) -> float:
         """Renew and settle on one queue, and return the seconds until it needs that again."""
         backoff, child_exits = self._backoffs[leases.queue], self._unsettled[leases.queue]
         grace, idle = self._graces[leases.queue], self._idle[leases.queue]
         for shared in self._shared_states().values():
             idle.notice_claim(shared.last_claim)
         if idle.is_resting and self._seems_unchanged(leases.queue):
-            return self._pause_until(idle.next_duty)
+            return self._pause_until(idle.next_check)
         try:
             while child_exits:
                 self._settle(leases, child_exits[0].owner, True, partial(_after, child_exits[0]))
                 child_exits.pop(0)
             renewed = self._renew(leases)
-            grace.note_answer()
+            grace.record_reply()
             if backoff.seconds:
                 grace.grant()
             backoff.reset()
@@ -144,18 +144,18 @@ class LeaseManager(Service):
         found.append(renewed)
         if renewed.next_expiry is not None:
             return self._pause_until(max(time.monotonic() + renewed.next_expiry, grace.until))
-        return self._pause_until(idle.next_duty) if idle.is_resting else self._lease / 3
+        return self._pause_until(idle.next_check) if idle.is_resting else self._lease / 3
 
     def _pause_until(self, moment: float) -> float:
         """Wake at least every third of a lease: it costs Redis nothing, and a child may claim."""
         return min(self._lease / 3, max(moment - time.monotonic(), 0.01))
 
     def _seems_unchanged(self, queue: str) -> bool:
-        if not self._idle[queue].begin_look():
+        if not self._idle[queue].begin_check():
             return True
         if self.liveness.ask(self._position_reader.position, queue) != self._idle[queue].position:
             return False
-        self._graces[queue].note_answer()
+        self._graces[queue].record_reply()
         return True
 
     def _may_take_over(self, grace: TakeoverGrace) -> bool:
@@ -271,10 +271,10 @@ class IdleState:
         # Short enough to stay alive in the registry, and to see a new lease before it can expire.
         self._rest = config.idle_check or config.lease * 2 / 3
         # Data loss sends no wake-up, so check for it during a rest, unless IDLE_CHECK is set.
-        self._look_after = math.inf if config.idle_check else config.lease / 3
-        self._began = self._look_at = -math.inf
+        self._check_every = math.inf if config.idle_check else config.lease / 3
+        self._began = self._check_at = -math.inf
         self._is_woken = False
-        self._is_calm = False
+        self._was_quiet = False
 
     def wake(self) -> None:
         """End the rest. Any thread may call this."""
@@ -290,25 +290,25 @@ class IdleState:
         return not self._is_woken and time.monotonic() < self.rests_until - self._rest / 50
 
     @property
-    def next_duty(self) -> float:
-        return min(self._look_at, self.rests_until)
+    def next_check(self) -> float:
+        return min(self._check_at, self.rests_until)
 
-    def begin_look(self) -> bool:
+    def begin_check(self) -> bool:
         """Return whether a loss check is due. A pass for another queue does not make it so."""
-        if (now := time.monotonic()) < self._look_at:
+        if (now := time.monotonic()) < self._check_at:
             return False
-        self._look_at = now + self._look_after
+        self._check_at = now + self._check_every
         return True
 
     def begin_renewal(self) -> bool:
         """Returns whether a rest will follow, unless the renewal finds something."""
         self._began, self.rests_until = time.monotonic(), -math.inf
-        self._look_at = self._began + self._look_after
+        self._check_at = self._began + self._check_every
         if self._is_woken:
-            self._is_woken = self._is_calm = False
-        return self._is_calm
+            self._is_woken = self._was_quiet = False
+        return self._was_quiet
 
     def end_renewal(self, renewed: Renewed) -> None:
-        if self._is_calm and renewed.is_quiet:
+        if self._was_quiet and renewed.is_quiet:
             self.rests_until = self._began + self._rest
-        self._is_calm, self.position = renewed.is_quiet, renewed.stored
+        self._was_quiet, self.position = renewed.is_quiet, renewed.stored

@@ -18,7 +18,7 @@ HELD_UP_FACTOR = 4
 _SLOW_START = 60
 
 
-def patience_for(lease: float) -> float:
+def allowed_delay(lease: float) -> float:
     """How late a loop may be. Less than 2 s would mistake a loaded machine for a stuck loop."""
     return max(lease, 2)
 
@@ -52,7 +52,7 @@ class ChildLiveness:
         self._born = time.monotonic()
         self._excused_at = -math.inf
 
-    def trouble(self, patience: float, *, is_needed: bool) -> str | None:
+    def problem(self, allowed: float, *, is_needed: bool) -> str | None:
         """What a restart would fix. Call often. Unless `is_needed`, it may wait for receivers."""
         shared, now = self._shared, time.monotonic()
         if _is_stopped(self._pid):
@@ -62,13 +62,13 @@ class ChildLiveness:
             return f"has been starting for {duration(age)}" if age > LONG_WAIT else None
 
         # Any running task may be holding the GIL. One that overstays gets its process replaced.
-        is_late = now - shared.back_by.value > patience / 2
+        is_late = now - shared.back_by.value > allowed / 2
         if is_late and any(status.deadline for status in shared.attempts().values()):
             self._excused_at = now
-        if (stalled := now - max(shared.back_by.value, self._excused_at)) > patience:
+        if (stalled := now - max(shared.back_by.value, self._excused_at)) > allowed:
             return f"has stalled for {duration(stalled)}, although it runs no job"
         held_up = now - max(shared.held_up_since.value, self._excused_at)
-        if is_needed and held_up > patience * HELD_UP_FACTOR:
+        if is_needed and held_up > allowed * HELD_UP_FACTOR:
             cause = shared.stall_reason[0] or "a signal receiver or a log handler is stuck"
             return f"has claimed nothing for {duration(held_up)}, because {cause}"
         return None

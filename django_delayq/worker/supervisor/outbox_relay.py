@@ -66,10 +66,10 @@ class OutboxRelay(Service):
             elif count < _BACKLOG and queue not in self._failures:
                 self._relay(queue, thorough[queue])
             else:
-                work = partial(self._relay_apart, queue, thorough[queue])
+                work = partial(self._relay_on_extra_thread, queue, thorough[queue])
                 self._threads[queue] = critical_thread(f"delayq-relay-{self._alias}-{queue}", work)
 
-    def _relay_apart(self, queue: str, thorough: bool) -> None:
+    def _relay_on_extra_thread(self, queue: str, thorough: bool) -> None:
         started = time.monotonic()
         held_back = self._relay(queue, thorough)
         close_databases()

@@ -33,13 +33,13 @@ class RecoveryService(Service):
         super().__init__(f"recovery-{queue}", Backoff(f"restore the lost jobs of {queue}"))
         self._stream = EventStream(server, queue)
         self._server = server
-        self.look_at = 0.0  # when to call `look` again, even without a hint
+        self.due = 0.0  # when to call `check` again, even without a wake-up
         self._queue = queue
         self._checked_at = self._repaired_at = -math.inf
         self._pause = 0.0
 
-    def look(self, condition: Condition) -> None:
-        self.look_at = time.monotonic() + wakeups.between("audit")
+    def check(self, condition: Condition) -> None:
+        self.due = time.monotonic() + wakeups.idle_interval("audit")
         checkpoint = checkpoints.read(self._queue)
         is_urgent = checkpoint.is_mending or self._is_damaged(condition)
         if is_urgent or (checkpoint.has_lost_jobs and installations.restores_unasked()):
@@ -53,10 +53,10 @@ class RecoveryService(Service):
         if condition is not Condition.CHANGED:
             return condition is Condition.DAMAGED
         check_at = (
-            self._checked_at + min(wakeups.between("audit"), wakeups.USUAL["audit"]) / _CHECKS
+            self._checked_at + min(wakeups.idle_interval("audit"), wakeups.USUAL["audit"]) / _CHECKS
         )
         if time.monotonic() < check_at:
-            self.look_at = check_at
+            self.due = check_at
             return False
         self._checked_at = time.monotonic()
         return bool(find_damage(self._server, self._queue))
@@ -74,13 +74,15 @@ class RecoveryService(Service):
             if find_damage(self._server, self._queue):
                 self._pause_before_repair()
             only_urgent = not installations.restores_unasked()
-            restored = restore_queue(self._stream, urgent_only=only_urgent, on_progress=self._go_on)
+            restored = restore_queue(
+                self._stream, urgent_only=only_urgent, on_progress=self._on_progress
+            )
             if count := restored.jobs.total():
                 logger.warning("Restored %s of the queue %s.", counted(count, "job"), self._queue)
         close_databases()
         return math.inf
 
-    def _go_on(self, restored: Restored) -> None:
+    def _on_progress(self, restored: Restored) -> None:
         reset_queries()
         if self.closed.is_set():
             raise _Closed

@@ -16,7 +16,7 @@ from ..runtime.logs import log_executor, logger
 from ..runtime.service import Backoff, Service
 from . import spawn
 
-_LOOK_EVERY = 0.5
+_CHECK_EVERY = 0.5
 
 
 class Reloader(Service):
@@ -43,7 +43,7 @@ class Reloader(Service):
 
     def run_once(self) -> float:
         if not ((path := self._changed_file()) and _project_starts(path)):
-            return _LOOK_EVERY
+            return _CHECK_EVERY
         logger.info("%s changed, so the worker restarts.", path)
         self.triggered = True
         self._stop_worker()

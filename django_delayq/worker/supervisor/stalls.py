@@ -22,11 +22,11 @@ class Stalls:
         """How long starts have been failing while no process serves."""
         return time.monotonic() - self._failing_since
 
-    def note_failed_start(self, problem: str) -> None:
+    def record_failed_start(self, problem: str) -> None:
         self._no_process = problem
         self._failing_since = min(self._failing_since, time.monotonic())
 
-    def note_retiring(self, *, are_all: bool) -> None:
+    def record_retiring(self, *, are_all: bool) -> None:
         """Record whether retiring processes leave no room for one that claims."""
         now = time.monotonic()
         self._retiring_since = min(self._retiring_since, now) if are_all else math.inf
@@ -34,7 +34,7 @@ class Stalls:
             self._no_process = _RETIRING
             logger.warning("%s", _RETIRING)
 
-    def note_serving(self) -> None:
+    def record_serving(self) -> None:
         self._no_process, self._failing_since = "", math.inf
 
     def describe(self, children: Iterable[ChildProcess]) -> str:

@@ -73,15 +73,15 @@ def check_redis(config: WorkerConfig, server: Server, status: StatusFile) -> str
             except BrokerError as error:
                 if not isinstance(error, BrokerUnavailable) or isinstance(error, AccessDenied):
                     raise WorkerError(str(error)) from error
-                trouble = error
+                outage = error
         if reached:
             for warning in dict.fromkeys(warnings):
                 logger.warning("%s", warning)
             backoff.reset()
             return reached[0]
         if config.burst or time.monotonic() >= config.stop_at:
-            raise WorkerError(str(trouble)) from trouble
-        time.sleep(backoff.failed(trouble))
+            raise WorkerError(str(outage)) from outage
+        time.sleep(backoff.failed(outage))
 
 
 def pair(server: Server, queue: str, status: StatusFile) -> None:
@@ -104,9 +104,7 @@ def pair(server: Server, queue: str, status: StatusFile) -> None:
             if uses_database():
                 # Start with a query that a healthy database answers at once.
                 list(caller.call_with_deadline(read() for read in [fingerprints.read]))
-                for reminder in filter(
-                    None, caller.call_with_deadline(steps(), patience=LONG_WAIT)
-                ):
+                for reminder in filter(None, caller.call_with_deadline(steps(), timeout=LONG_WAIT)):
                     logger.warning("%s", reminder)
         except ForeignRedis:
             raise

@@ -18,7 +18,7 @@ from ...broker import Server
 from ...core.text import duration
 from ..runtime.config import LONG_WAIT, WorkerConfig
 from ..runtime.logs import logger
-from .liveness import patience_for
+from .liveness import allowed_delay
 
 _WRITE_EVERY = 0.5
 _READS = 5
@@ -46,9 +46,9 @@ class StatusFile:
     """Only the supervisor's main thread writes the file, so that a stale file shows it stuck."""
 
     def __init__(self, config: WorkerConfig, server: Server) -> None:
-        self.patience = patience_for(server.config.lease)
+        self.allowed_delay = allowed_delay(server.config.lease)
         self._server = server
-        self._status = Status(os.getpid(), list(config.queues), self.patience)
+        self._status = Status(os.getpid(), list(config.queues), self.allowed_delay)
         self._held: tuple[Path, BinaryIO] | None = None
         self._size = 0
         self._write_at = -math.inf

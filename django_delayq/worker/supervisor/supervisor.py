@@ -31,9 +31,9 @@ from .status_file import StatusFile
 
 _TICK = 0.2
 _LONGEST_BOOT_PAUSE = 30
-_UNLUCKY_STARTS = 3
+_MAX_FAILED_STARTS = 3
 # How long each final step may hold up a stop. Other workers can do that work too.
-_LAST_DUTY = 2
+_FINAL_STEP = 2
 # Long jobs under a low limit would otherwise leave retiring children behind without end.
 _MOST_CHILDREN_PER_PROCESS = 3
 
@@ -120,7 +120,7 @@ class Supervisor:
                 logger.info("The time limit is up.")
                 return
             self._start_missing()
-            self._look_after_children()
+            self._monitor_children()
             if not self._wanted and not self._children and self._burst_is_over():
                 return
 
@@ -135,7 +135,7 @@ class Supervisor:
         ordinary = [child for child in serving if not child.config.isolated]
         missing = self._wanted - sum(not child.is_retiring for child in ordinary)
         room = self._config.processes * _MOST_CHILDREN_PER_PROCESS - len(ordinary)
-        self._stalls.note_retiring(are_all=room <= 0 and missing == self._wanted > 0)
+        self._stalls.record_retiring(are_all=room <= 0 and missing == self._wanted > 0)
         for _ in range(min(missing, room)):
             self._start(self._config)
         # Until a finished isolated child has exited, the flag may refer to the jobs that it ran.
@@ -155,20 +155,20 @@ class Supervisor:
             self._start_failed(f"A worker process could not be made: {error}.", sure=False)
             return
         self._children.append(child)
-        self._tell_lease_manager()
+        self._publish_children()
         logger.debug("Started process %d.", child.pid)
 
-    def _tell_lease_manager(self) -> None:
+    def _publish_children(self) -> None:
         self._lease_manager.has_isolated_process = any(
             child.config.isolated for child in self._children
         )
-        self._lease_manager.look_after(tuple(child.owner for child in self._children))
+        self._lease_manager.set_owners(tuple(child.owner for child in self._children))
 
     def _shared_states(self) -> dict[str, SharedState]:
         """The children's shared states by owner, for the lease manager's thread."""
         return {child.owner: child.shared for child in self._children.copy()}
 
-    def _look_after_children(self) -> None:
+    def _monitor_children(self) -> None:
         # A child that keeps a concurrency slot must be killed within the rest of its lease.
         tick = min(_TICK, self._lease * (1 - KILL_AFTER) / 2)
         ready = wait([self._wake_up, *(child.sentinel for child in self._children)], tick)
@@ -180,14 +180,14 @@ class Supervisor:
             if child.has_booted:
                 self._has_served = True
                 if not (child.is_retiring or child.is_leaving or child.config.isolated):
-                    self._stalls.note_serving()
+                    self._stalls.record_serving()
             if child.has_finished_burst and not child.config.isolated:
                 self._wanted = 0
             if child.notice_retirement():
                 # Others may have found a burst's queues empty while this one held the jobs.
                 self._wanted = max(self._wanted, 1)
             if code is not None:
-                self._departed(child, code)
+                self._on_exit(child, code)
             elif child.enforce_limits():
                 logger.warning(
                     "A task ignores its timeout or the loss of its claim, so process %d is "
@@ -195,31 +195,31 @@ class Supervisor:
                     child.pid,
                 )
         self._stalls.log(self._children)
-        self._status.report(self._trouble())
+        self._status.report(self._find_problem())
 
     def _describe_stall(self) -> str:
         """Called on the lease manager's thread, which goes on if the main thread is stuck."""
         return self._stalls.describe(self._children.copy())
 
-    def _trouble(self) -> str | None:
-        patience = self._status.patience
-        if (late := self._lease_manager.liveness.lateness) > patience:
+    def _find_problem(self) -> str | None:
+        allowed = self._status.allowed_delay
+        if (late := self._lease_manager.liveness.lateness) > allowed:
             return f"the thread that renews its leases has been stuck for {duration(late)}"
-        if not self._stop_asked and self._stalls.failing_for > patience * HELD_UP_FACTOR:
+        if not self._stop_asked and self._stalls.failing_for > allowed * HELD_UP_FACTOR:
             return f"it has been unable to start a process for {duration(self._stalls.failing_for)}"
         # A child that is leaving is killed when its time is up, whatever is wrong with it.
         staying = [child for child in self._children if not child.is_leaving]
         all_retire = all(child.is_retiring for child in staying)
         for child in staying:
             is_needed = all_retire or not child.is_retiring
-            if trouble := child.liveness.trouble(patience, is_needed=is_needed):
-                return f"its process {child.pid} {trouble}"
+            if problem := child.liveness.problem(allowed, is_needed=is_needed):
+                return f"its process {child.pid} {problem}"
         return None
 
-    def _departed(self, child: ChildProcess, code: int) -> None:
-        child_exit = child.depart()
+    def _on_exit(self, child: ChildProcess, code: int) -> None:
+        child_exit = child.reap()
         self._children.remove(child)
-        self._tell_lease_manager()
+        self._publish_children()
         if child.config.isolated:
             self._lease_manager.has_poison_jobs = False
         self._may_have_left_jobs |= child.config.isolated or child.is_retiring or code != 0
@@ -240,8 +240,8 @@ class Supervisor:
     def _start_failed(self, problem: str, *, sure: bool) -> None:
         """Schedule another try, or give up. A worker that has served waits for a better deploy."""
         self._failed_starts += 1
-        self._stalls.note_failed_start(problem)
-        hopeless = sure or self._failed_starts >= _UNLUCKY_STARTS
+        self._stalls.record_failed_start(problem)
+        hopeless = sure or self._failed_starts >= _MAX_FAILED_STARTS
         if hopeless and (self._config.burst or not self._has_served):
             raise WorkerError(problem)
         pause = min(2 ** min(self._failed_starts, 10) / 4, _LONGEST_BOOT_PAUSE)
@@ -252,7 +252,7 @@ class Supervisor:
         """Check again once the children have left, since a dead process's jobs may be due now."""
         self._wait_for_lease_manager()
         # Wait out the takeover grace, or after a promotion no burst would ever take jobs over.
-        if self._lease_manager.awaits_take_over:
+        if self._lease_manager.awaits_takeover:
             return False
         if self._lease_manager.released > self._released_before or self._may_have_left_jobs:
             self._released_before, self._may_have_left_jobs = self._lease_manager.released, False
@@ -273,22 +273,22 @@ class Supervisor:
             for child in self._children:
                 if self.signals_received > 1 or not child.has_booted:
                     child.kill()
-            self._look_after_children()
+            self._monitor_children()
         self._status.back_in()
-        self._lease_manager.sign_off(_LAST_DUTY)
-        self._reporter.flush(_LAST_DUTY)
+        self._lease_manager.sign_off(_FINAL_STEP)
+        self._reporter.flush(_FINAL_STEP)
 
     def _finish_records(self) -> None:
         if self._audit_writer is None:
             return
-        soon = time.monotonic() + _LAST_DUTY
+        soon = time.monotonic() + _FINAL_STEP
 
         def must_store() -> bool:
             has_time = time.monotonic() < self._config.stop_at + self._config.grace
             return self._config.burst and has_time and not self.signals_received
 
         problem = self._audit_writer.finish(
-            patience=5 if must_store() else 0,
+            error_timeout=5 if must_store() else 0,
             give_up=lambda: not must_store() and time.monotonic() > soon,
         )
         if problem and must_store():

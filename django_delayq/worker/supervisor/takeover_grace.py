@@ -17,7 +17,7 @@ class TakeoverGrace:
         self._queue = queue
         self._lease = server.config.lease
         self._promotion: str | None = None
-        self._last_answer = math.inf
+        self._last_reply = math.inf
         try:
             self._ask_redis()
         except BrokerError:
@@ -26,12 +26,12 @@ class TakeoverGrace:
     def grant(self) -> None:
         self.until = time.monotonic() + self._lease
 
-    def note_answer(self) -> None:
+    def record_reply(self) -> None:
         """Record a reply. A long gap since the last one may have hit other workers too."""
         now = time.monotonic()
-        if now - self._last_answer > self._lease * 2 / 3:
+        if now - self._last_reply > self._lease * 2 / 3:
             self.grant()
-        self._last_answer = now
+        self._last_reply = now
 
     def is_over(self) -> bool:
         """Call before each takeover, since Redis can restart or fail over between two renewals."""
