@@ -4,7 +4,6 @@ import copy
 import math
 from contextvars import Context
 from dataclasses import replace
-from typing import TYPE_CHECKING, cast
 
 from ..core import registry
 from ..core.job import Settlement, State, StoredJob
@@ -14,9 +13,6 @@ from ..worker.execution import invoke, outcomes
 from ..worker.execution.attempt import Attempt
 from ..worker.reporting import signals
 from .transactions import as_in_a_worker
-
-if TYPE_CHECKING:
-    from ..worker.execution.watchdog import Watchdog
 
 
 def run(job: StoredJob, now: float) -> Settlement:

@@ -4,7 +4,7 @@ import math
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 from django.conf import settings
 from django.urls import set_script_prefix
@@ -18,15 +18,16 @@ from ...core.runtime_context import running_job
 from ...exceptions import JobTimeout
 from . import outcomes
 
-if TYPE_CHECKING:
-    from .watchdog import Watchdog
-
 
 class Shutdown(BaseException):
     """Raised inside a task that is stopped through no fault of its own, and spends no retry."""
 
 
 Interruption = type[JobTimeout] | type[Shutdown]
+
+
+class Watcher(Protocol):  # the watchdog, or the test helpers' stand-in
+    def watch(self, attempt: "Attempt", began: float) -> None: ...
 
 
 class Attempt:
@@ -80,7 +81,7 @@ class Attempt:
         # When the request that took its concurrency slot was sent, or infinity if it has none.
         self.slot_claimed = math.inf
 
-    def begin(self, watchdog: "Watchdog", interrupt: Callable[[Interruption], None]) -> bool:
+    def begin(self, watchdog: Watcher, interrupt: Callable[[Interruption], None]) -> bool:
         """Prepare the run in the job's context. If it cannot run, settle it and return False."""
         self.began = time.monotonic()
         expires = self.job.get(fields.EXPIRES_AT)
@@ -152,7 +153,7 @@ class Attempt:
             return self.declaration.signature.bind(*args, **kwargs).arguments
         return {"*args": args, **kwargs}
 
-    def _watch(self, watchdog: "Watchdog") -> None:
+    def _watch(self, watchdog: Watcher) -> None:
         assert self.began is not None
         self.deadline = self.began + (self.options.timeout or math.inf)
         watchdog.watch(self, self.began)
