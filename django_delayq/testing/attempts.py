@@ -35,7 +35,7 @@ def send_signals(settlement: Settlement, state: State | None) -> None:
 
 
 def _run(attempt: Attempt, now: float) -> None:
-    if not attempt.begin(cast("Watchdog", _FakeWatchdog(now)), interrupt=lambda kind: None):
+    if not attempt.begin(_FakeWatchdog(now), interrupt=lambda kind: None):
         return
     attempt.options = _without_jitter(attempt.options)
     try:
