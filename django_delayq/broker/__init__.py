@@ -1,4 +1,4 @@
-"""The live state of jobs, in Redis. No other package imports `redis`."""
+"""The live state of jobs, in Redis. Each module wraps scripts from lua/; connection/ runs them."""
 
 from ..core import runtime
 from ..core.conf import get_config
@@ -40,7 +40,7 @@ from .workers import Worker, WorkerProfile, WorkerRegistry
 
 
 def get_server() -> Server:
-    """This process's Redis. It is made anew when the settings change."""
+    """Return this process's `Server`, which is replaced when the settings change."""
     config, current = get_config(), runtime.current
     server: Server | None = current.server
     if server is None or server.config is not config:

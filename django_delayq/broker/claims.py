@@ -1,4 +1,4 @@
-"""What worker processes do: claim jobs and settle them."""
+"""Claims and settles jobs for a worker process, through exchange.lua."""
 
 import math
 import time
@@ -16,9 +16,9 @@ from .rate_windows import Start, recount_arguments
 
 # The most claims in one script.
 MAX_BATCH = 100
-# For this long after a relay, timers that have fallen due since may be overtaken.
+# For this many seconds after a relay, lower priorities may overtake timers that need another.
 _RELAY_IS_RECENT = 0.01
-# Enough for those that have no record yet.
+# Enough to cover the starts that are not in the audit records yet.
 _STARTS_REMEMBERED = 1000
 
 
@@ -30,14 +30,14 @@ class ExchangeResult(NamedTuple):
     expired: list[list[str]]  # the token and the task of each
     jobs: list[StoredJob]
     is_paused: bool
-    needs_idle: bool  # the next job is limited, and is not given out to wait in a process
+    needs_idle: bool  # the next job has a limit, so it needs an idle thread and is not prefetched
     frees_soon: bool  # a limit is about to let a due job start
     has_chores: bool
-    needs_relay: bool  # the next job will not be given out until the outbox is read again
+    needs_relay: bool  # the next job cannot be claimed until the outbox is relayed again
 
 
 class ClaimPermit(NamedTuple):
-    """Leave to claim, good until Redis may have been away or lost writes."""
+    """Permission to claim, valid until Redis may have been unreachable or lost writes."""
 
     connection: int
     generation: str
@@ -45,13 +45,13 @@ class ClaimPermit(NamedTuple):
 
 
 class Claims:
-    """One worker process's dealings with one queue.
+    """One worker process's claims on one queue.
 
-    When an exchange fails, nobody knows whether it ran. The next one therefore repeats it under
-    the same number, and the one after that hands back the claims that never arrived.
+    When an exchange fails, nobody knows whether it ran. The next one therefore repeats it under the
+    same number, and the one after that hands back the claims that never arrived.
 
-    Whatever kept this process from Redis may have cost Redis its last writes. So if the claims
-    are `guarded`, they claim nothing unless `permit` matches their `required_permit`.
+    An outage may also have cost Redis its last writes. So a `guarded` instance claims nothing
+    unless its `permit` matches `required_permit`.
     """
 
     def __init__(
@@ -93,7 +93,7 @@ class Claims:
 
     @property
     def needs_exchange(self) -> bool:
-        """Whether Redis has yet to hear something, which the next exchange will tell it."""
+        """Whether there are settlements, starts or held claims to report to Redis."""
         return bool(self._unsent or self._unconfirmed or self._must_recount) or self._in_doubt
 
     @property
@@ -106,18 +106,18 @@ class Claims:
         return self._checked_at_connect != self._client.connects(self.queue)
 
     def redis_time(self) -> int:
-        """In microseconds, erring early."""
+        """Redis's clock in microseconds, never later than the true time."""
         return self._clock.not_after(monotonic())
 
     def record_relay(self, began: int) -> None:
-        """From now on, claim only the timers that were due at `began`, by `redis_time`."""
+        """Allow claims of the timers that were due when a relay `began`, by `redis_time()`."""
         self._relayed, self._relay_recorded_at = began // 1000, time.monotonic()
 
     def settle(self, settlement: Settlement) -> None:
         self._unsent.append(settlement)
 
     def exchange(self, want: int, idle: int = MAX_BATCH) -> ExchangeResult:
-        """Claim up to `want` jobs, of which the first `idle` can begin at once."""
+        """Send settlements and claim up to `want` jobs. The first `idle` can begin at once."""
         if self._must_recount:
             for arguments in recount_arguments(self._limits(), self._starts.values()):
                 self._client.run("recount_starts", self.queue, 0, *arguments)
@@ -128,7 +128,7 @@ class Claims:
             self._unconfirmed = self._client.next_number(), batch
             del self._unsent[: len(batch)]
             if self._unsent:
-                # Large jobs would otherwise come faster than they go, and pile up here.
+                # Otherwise large jobs would be claimed faster than they are settled.
                 want = min(want, len(batch))
         number, settlements = self._unconfirmed
         check_at = self._client.connects(self.queue) if self._in_doubt and not repeat else None
@@ -181,11 +181,11 @@ class Claims:
         for settlement in ended:
             self._held.pop(settlement.job.token + settlement.job.claim, None)
         jobs = [wire.parse_job(self.queue, text) for text in claimed]
-        # A Redis that has gone back can give a claim again. The attempt under way then ends it.
+        # After losing writes, Redis can repeat a claim. The running attempt will settle it.
         return [job for job in jobs if self._held.setdefault(job.token + job.claim, job) is job]
 
     def _remember_starts(self, now: int, jobs: list[StoredJob], ended: list[Settlement]) -> None:
-        """Redis may lose a start before its record is stored, or there may be no records."""
+        """Keep recent starts, to refill rate windows that Redis loses before they are audited."""
         for settlement in ended:
             if settlement.kind in (EventKind.RETURNED, EventKind.DEFERRED):
                 self._starts.pop(settlement.job.claim_id, None)
@@ -207,5 +207,5 @@ class Claims:
 
 
 def _weight(settlement: Settlement) -> int:
-    """Redis reads the whole job to settle it."""
+    """The bytes that settling costs Redis, which reads the whole job."""
     return len(settlement.job.payload) + len(settlement.outcome)

@@ -1,4 +1,4 @@
-"""The writes that can go to Redis directly or through the outbox, each with its script."""
+"""The writes that go to Redis directly or through the outbox. Outbox rows store their `verb`."""
 
 import json
 from collections.abc import Iterable, Mapping, Sequence
@@ -13,7 +13,7 @@ from .connection.topology import Argument
 
 
 class Target(NamedTuple):
-    """What an operation addresses within a queue: a token, or a key under a task's names."""
+    """The job that a command addresses: by token, or by key under a task's names."""
 
     token_or_key: str
     names: Sequence[str] = ()
@@ -41,7 +41,7 @@ class Enqueue(NamedTuple):
 
     @property
     def script(self) -> str:
-        """The one for a write past the outbox."""
+        """The script that applies this command when it bypasses the outbox."""
         is_plain = self.key is None and self.extras.keys() <= {fields.AUDIT_LEVEL.name}
         return "enqueue_plain" if is_plain else self.verb
 
@@ -68,7 +68,7 @@ class Cancel(NamedTuple):
     target: Target
     winner: str = ""  # the id of the job that takes over the key
     only_running: bool = False
-    by: str = ""  # the user of the admin who asked for it
+    by: str = ""  # the admin user who asked for it
 
     @property
     def verb(self) -> str:
@@ -103,7 +103,7 @@ class ReplayRequest(NamedTuple):
 
 
 class Replay(NamedTuple):
-    """The reply has "applied", "not_found" or "key_taken" for each dead letter."""
+    """Replays dead letters. The reply has "applied", "not_found" or "key_taken" for each."""
 
     letters: Sequence[ReplayRequest]
     by: str = ""
@@ -121,7 +121,7 @@ class Replay(NamedTuple):
 
 
 class Discard(NamedTuple):
-    """Each token has the version that was seen, or None. The reply has those that were given up."""
+    """Discards dead letters, each by token and expected version (None for any version)."""
 
     letters: Sequence[tuple[str, int | None]]
     by: str = ""
@@ -136,7 +136,7 @@ class Discard(NamedTuple):
 
 
 class Restore(NamedTuple):
-    """A job as its record has it. `died` is the millisecond at which a dead letter became one."""
+    """Restores a job from its audit record. `died` is a dead letter's millisecond of death."""
 
     job: StoredJob
     names: Sequence[str]
@@ -163,7 +163,7 @@ Command = Enqueue | Cancel | Reschedule | Replay | Discard
 
 
 class DirectEnqueue:
-    """For batches that differ only in their jobs. What they share is spelled once."""
+    """Enqueues repeatedly with the same options, which it encodes once. Bypasses the outbox."""
 
     def __init__(self, queue: str, batch: Enqueue) -> None:
         self.queue = queue

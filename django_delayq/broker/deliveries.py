@@ -12,11 +12,11 @@ from .loss_check import Position, SyncStatus
 
 
 class DeliveryStep(NamedTuple):
-    """`name` is unique to the write. Without a `command`, the step only expects its receipt."""
+    """One write, with a unique `name`. Without a `command`, it only requires that receipt."""
 
     name: str
     command: Command | Restore | None = None
-    note: str = ""  # reaches the auditor with the name
+    note: str = ""  # reaches the audit writer with the name
     origin: Origin | None = None
     more_follow: bool = False  # its chain goes on in a later script
 
@@ -37,11 +37,11 @@ class ReadSnapshot(NamedTuple):
 
     read_at: float
     position: Position | None = None  # None if the checkpoint was not read
-    epoch_after_loss: str | None = None  # one for which the sender brings the lost jobs along
+    epoch_after_loss: str | None = None  # a new epoch, if the steps restore their own lost jobs
 
 
 class Refused(DelayQError):
-    """Nothing was applied, since Redis does not agree with the basis."""
+    """Nothing was applied, because Redis does not agree with the sender's `ReadSnapshot`."""
 
     def __init__(self, status: SyncStatus, epoch: str | None = None) -> None:
         super().__init__(status)
@@ -62,9 +62,10 @@ class Deliveries:
         *,
         needs_room: bool = False,
     ) -> dict[str, Receipt]:
-        """The receipts by name. A step has none if it, or one before it in its chain, must wait.
+        """Apply the steps and return their receipts by name.
 
-        With `needs_room`, a full Redis is an error even if no step is an enqueue.
+        A step has no receipt if it, or an earlier one in its chain, must wait. With `needs_room`, a
+        full Redis raises even if no step is an enqueue.
         """
         steps = [step for chain in chains for step in chain]
         arguments = [argument for chain in chains for argument in _arguments(chain)]

@@ -1,4 +1,4 @@
-"""One queue's ends of dependencies. lua/lib/dependents.lua says what Redis keeps of them."""
+"""One queue's side of job dependencies. lua/lib/dependents.lua describes what Redis stores."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
@@ -17,7 +17,7 @@ _BYTES_PER_ID = 1024 * 1024 // _IDS_PER_BATCH
 
 
 class Ending(NamedTuple):
-    """How a prerequisite stands. `state` is None while it may still succeed."""
+    """A prerequisite's result. `state` is None while it may still succeed."""
 
     state: State | None = None
     outcome: bytes = b""
@@ -29,7 +29,7 @@ class Ending(NamedTuple):
 
 
 class Notification(NamedTuple):
-    """News of a prerequisite for some dependents. Unless that succeeded, they end."""
+    """A prerequisite's end, for the dependents in `tokens`. Unless it succeeded, they end too."""
 
     tokens: Sequence[str]
     prerequisite: str
@@ -43,6 +43,8 @@ class UnresolvedJob(NamedTuple):
 
 
 class Chores(NamedTuple):
+    """The pending dependency updates that a worker has taken."""
+
     now: int
     held_until: int  # the millisecond from which other workers are given them again
     unresolved_jobs: list[UnresolvedJob]
@@ -51,7 +53,7 @@ class Chores(NamedTuple):
 
 
 class Dependencies:
-    """Every write here is safe to repeat, and to make beside any other."""
+    """Runs the dependency scripts. Every write is safe to repeat and to run concurrently."""
 
     def __init__(self, runner: ScriptRunner, queue: str) -> None:
         self._runner = runner
@@ -60,7 +62,7 @@ class Dependencies:
     def watch(
         self, dependents: Mapping[str, Sequence[str]], *, link: bool
     ) -> dict[str, Ending | None]:
-        """For each prerequisite's token, how it stands, or None if Redis does not know it."""
+        """Register dependents, and return each prerequisite's `Ending`, or None if unknown."""
         mode = "link" if link else "announce"
         replies = self._for_each(
             "watch_prerequisites", [mode], dependents.items(), _with_ids, _weight
@@ -72,7 +74,7 @@ class Dependencies:
             self._runner.run("mark_notified", self._queue, *map(_with_ids, batch))
 
     def mark_needed(self, token: str, seconds: float) -> None:
-        """A job that holds a database connection waits for this one's result."""
+        """Flag that a job holding a database connection waits for this job's result."""
         self._runner.run("mark_needed", self._queue, token, round(seconds * 1000))
 
     def is_needed(self, token: str) -> bool:
@@ -97,7 +99,7 @@ class Dependencies:
         self._runner.run("schedule_relink", self._queue, held_until, *lines)
 
     def notify(self, notifications: Iterable[Notification]) -> int:
-        """Returns how many dead letters that made."""
+        """Notify dependents, and return how many of them became dead letters."""
         deaths = 0
         for batch in in_batches(notifications, _notification_weight):
             left = [
@@ -112,7 +114,7 @@ class Dependencies:
         return deaths
 
     def outcomes(self, token: str, prerequisites: Iterable[str]) -> dict[str, bytes]:
-        """Those that the dependent has been told of, by id."""
+        """Return the outcomes that the dependent has received, by prerequisite id."""
         replies = self._for_each("read_results", [token], prerequisites, str, len)
         return {job_id: outcome for job_id, outcome in replies if outcome is not None}
 
@@ -124,7 +126,7 @@ class Dependencies:
         as_argument: Callable[[T], Argument],
         weight: Callable[[T], int],
     ) -> Iterator[tuple[T, Any]]:
-        """For scripts that answer as many items as their budget allows."""
+        """Yield each item with its reply, resending the items that a script had no budget for."""
         for batch in in_batches(items, weight):
             while batch:
                 replies = self._runner.run(script, self._queue, *head, *map(as_argument, batch))
@@ -145,7 +147,7 @@ def _notification_weight(notification: Notification) -> int:
 
 
 def _notify_arguments(notifications: Iterable[tuple[str, Notification]]) -> Iterator[Argument]:
-    """An outcome can be large, and goes once for all its dependents."""
+    """Yield the script's arguments. An outcome can be large, so it is sent only once."""
     last = None
     for token, notification in notifications:
         _, prerequisite, end_state, outcome = notification

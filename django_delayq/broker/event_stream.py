@@ -10,14 +10,14 @@ from .loss_check import LossCheck, Position
 from .repair import Condition
 from .wire import parse_event
 
-# Each step reads a few hundred events. Further back, the job's record is simply behind.
+# Each step reads a few hundred events. A search gives up on events further back.
 _MAX_SEARCH_STEPS = 100
 
 
 class EventBatch(NamedTuple):
     events: list[Event]
     unreadable: int
-    deliveries: list[tuple[str, str]]  # the name and the note of each that is complete
+    deliveries: list[tuple[str, str]]  # the name and the note of each completed delivery
     last_id: str
 
 
@@ -37,10 +37,10 @@ class EventStream:
     def next_batch(self, stored: Position) -> EventBatch | LossCheck | None:
         """Drop the events that are `stored` and return the next batch, or None if there is none.
 
-        Returns the lineage instead if Redis does not know that position, and raises StreamBusy
-        while another reader is at work.
+        Returns a `LossCheck` instead if Redis does not know that position, and raises StreamBusy
+        while another reader has the lock.
         """
-        # If two primaries took turns at the checkpoint, one could miss that the other had moved it.
+        # Read from the current primary: an old one could miss that the checkpoint has moved.
         self._server.topology.refresh()
         reply = self._server.run("offer_events", self.queue, self._reader, *stored)
         if reply[0] in (b"empty", b"busy", b"batch"):

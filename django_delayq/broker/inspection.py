@@ -1,4 +1,4 @@
-"""What operators ask of one queue beyond its depths and listings. Nothing here writes."""
+"""Read-only queries on one queue, for the admin and other operator tools."""
 
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
@@ -9,7 +9,7 @@ from .connection.client import ScriptRunner
 
 
 class QueueCounts(NamedTuple):
-    """`tasks` counts unfinished jobs and dead letters. A dead category is "<task> <error>"."""
+    """Stored jobs by task, dead letters by "<task> <error>", and timers by horizon."""
 
     tasks: dict[str, int]
     categories: dict[str, int]
@@ -22,7 +22,7 @@ class Inspection:
         self._queue = queue
 
     def counts(self, horizons: Iterable[int] = ()) -> QueueCounts:
-        """It counts the timers that fall due within each horizon, which is in seconds."""
+        """Count the queue's jobs, and the timers due within each of `horizons`, in seconds."""
         millis = [seconds * 1000 for seconds in horizons]
         tasks, categories, timers = self._runner.run("read_counts", self._queue, *millis)
         return QueueCounts(_counts(tasks), _counts(categories), timers)
@@ -32,7 +32,7 @@ class Inspection:
         return self._jobs("list_about", label, str(most))
 
     def summaries(self, tokens: Sequence[str]) -> list[StoredJob]:
-        """Those that Redis knows, without their outcomes and payloads."""
+        """Return the jobs that Redis has, without their outcomes and payloads."""
         return self._jobs("read_summaries", *tokens)
 
     def dependents(self, token: str, most: int) -> list[str]:

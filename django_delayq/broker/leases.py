@@ -1,4 +1,4 @@
-"""What supervisors do: keep their children's leases, and take over from the dead."""
+"""Lets a supervisor renew its children's leases, and take over the jobs of dead processes."""
 
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
@@ -17,22 +17,22 @@ class Renewed(NamedTuple):
     has_poison_jobs: bool
     stored: Position
     silent_owners: list[str]
-    is_quiet: bool  # nobody had a lease, and no job waits to run alone
+    is_quiet: bool  # nobody had a lease, and no poison job is waiting
 
 
 class Checked(NamedTuple):
-    """Claims by their ids. One that is in neither set is of a job that Redis has forgotten."""
+    """Claim ids by status. A claim in neither set belongs to a job that Redis has forgotten."""
 
     held: set[str]
     taken: set[str]  # the job runs again under another claim, or has ended
 
 
 class Leases:
-    """A supervisor's dealings with one queue."""
+    """A supervisor's leases on one queue."""
 
     def __init__(self, server: Server, queue: str, limits: Callable[[], str] = str) -> None:
         self._lease = server.config.lease
-        # One thread renews on every node, and a silent one must not cost the others their leases.
+        # One thread renews on all nodes, so a silent node must not delay the others' renewals.
         is_sharded = server.topology.is_sharded
         self._runner: ScriptRunner = (
             ClientPool(server, _short_timeout(server)) if is_sharded else server
@@ -74,7 +74,7 @@ class Leases:
         )
 
     def claimed_by(self, owner: str, *, gone: bool) -> list[StoredJob]:
-        """Some of the owner's jobs. Unless it is known to be `gone`, none while its lease holds."""
+        """Return some of the owner's jobs, but only if it is `gone` or its lease has expired."""
         found = self._runner.run("list_claimed", self.queue, owner, "gone" if gone else "silent")
         return [wire.parse_job(self.queue, text) for text in found]
 
@@ -85,14 +85,14 @@ class Leases:
 
 
 class PositionReader:
-    """Reads where a queue stands in one plain command, since even the least script takes three."""
+    """Reads a queue's audit position in one plain command, where any script costs three."""
 
     def __init__(self, server: Server) -> None:
         self._server = server
         self._client = Client(server, timeout=_short_timeout(server))
 
     def position(self, queue: str) -> Position | None:
-        """None if Redis has no such queue, or does not say."""
+        """Return the position, or None if Redis has no such queue or does not answer."""
         meta = self._server.key(queue, "meta")
         try:
             epoch, stored = self._client.command(queue, "HMGET", meta, "epoch", "stored")

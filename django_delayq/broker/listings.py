@@ -1,4 +1,4 @@
-"""The jobs of one queue in a state, read a page at a time from wherever they stand."""
+"""Lists one queue's jobs by state, a page at a time, across its lanes and indexes."""
 
 import heapq
 import math
@@ -10,14 +10,14 @@ from ..core.job import State, StoredJob
 from . import wire
 from .connection.client import ScriptRunner
 
-# How far a listing has come in one zset or list: a score and a member, or a position and nothing.
+# A listing's place: a score and a member in a zset, or a position and b"" in a list.
 Cursor = tuple[float, bytes]
 
 _END_OF_TIME = 2**53
 
 
 class ListingEntry(NamedTuple):
-    """`job` is None where a search has only moved on. Entries of any queues merge by `order`."""
+    """A listed job. `job` is None if a search only advanced its cursor. Sorted by `order`."""
 
     order: tuple[float, float]
     source: str
@@ -31,7 +31,7 @@ def merged(parts: Iterable[Iterable[ListingEntry]]) -> Iterator[ListingEntry]:
 
 
 def jobs_of(entries: Iterable[ListingEntry]) -> Iterator[StoredJob]:
-    """A job that the reader reschedules comes by again, and its loop would never end."""
+    """Yield each job once. Otherwise a loop that reschedules its jobs would never end."""
     seen: set[str] = set()
     for entry in entries:
         if entry.job and entry.job.id not in seen:
@@ -40,9 +40,9 @@ def jobs_of(entries: Iterable[ListingEntry]) -> Iterator[StoredJob]:
 
 
 class Listing:
-    """`after` has the cursors, by source, of an earlier listing that this one continues.
+    """Pages through one queue's jobs, continuing from the cursors in `after`, by source.
 
-    It may pass over jobs whose stored form lacks one of the `needles`, which are in lower case.
+    It may skip jobs whose stored text lacks one of the `needles`, which are in lower case.
     """
 
     def __init__(
@@ -58,7 +58,7 @@ class Listing:
         self._needles = " ".join(needles)
 
     def in_state(self, state: State) -> Iterator[ListingEntry]:
-        """Ready jobs as they will start, dead ones as they died, and others by due time."""
+        """List ready jobs in start order, dead ones by time of death, and others by due time."""
         now, *found = self._runner.run("list_lanes", self._queue)
         lanes = {lane.decode(): is_throttled for lane, is_throttled in found}
         parts = []
@@ -77,11 +77,11 @@ class Listing:
         yield from merged(parts)
 
     def latest_dead(self, category: str = "") -> Iterator[ListingEntry]:
-        """`category` is as the counts names it."""
+        """List dead letters, newest first. `category` is "<task> <error>", or "" for all."""
         return self._sorted(f"dead:{category}" if category else "dead", 0, _END_OF_TIME, -1)
 
     def dead_until(self, last: int, category: str = "") -> Iterator[ListingEntry]:
-        """The earliest first."""
+        """List the dead letters that died by the millisecond `last`, oldest first."""
         return self._sorted(f"dead:{category}" if category else "dead", 0, last=last)
 
     def _due(self, lane: str, now: int, rank: float) -> Iterator[ListingEntry]:

@@ -1,4 +1,4 @@
-"""Whether a queue in Redis still has every write that the database has heard of."""
+"""Checks that a queue in Redis still has every write that the database has recorded."""
 
 from enum import StrEnum
 from typing import NamedTuple
@@ -21,20 +21,20 @@ class Position(NamedTuple):
 class SyncStatus(StrEnum):
     IN_SYNC = "sound"
     PARTIAL_LOSS = "behind"  # Redis has lost its last writes
-    TOTAL_LOSS = "foreign"  # it has lost them all, or it is another Redis
-    DATABASE_BEHIND = "ahead"  # it has seen a later checkpoint, so the database may have gone back
-    STALE_READ = "stale"  # of a delivery: what its sender has read is too old to tell
+    TOTAL_LOSS = "foreign"  # Redis has lost them all, or is another server
+    DATABASE_BEHIND = "ahead"  # Redis saw a later checkpoint, so the database may be a backup
+    STALE_READ = "stale"  # a delivery's sender read the database too long ago
 
 
 class LossCheck(NamedTuple):
-    """`stored` is how far Redis believes that the database has come."""
+    """The result of a check. `stored` is the checkpoint that Redis expects the database at."""
 
     status: SyncStatus
     stored: Position
 
     @property
     def is_fresh_start(self) -> bool:
-        """A new epoch, as opposed to an earlier one that has come back from a backup."""
+        """Whether Redis has a new epoch, rather than an earlier one restored from a backup."""
         return self.status is SyncStatus.TOTAL_LOSS and self.stored.entry == Position().entry
 
     @classmethod
@@ -46,6 +46,6 @@ class LossCheck(NamedTuple):
 def check_for_loss(
     runner: ScriptRunner, queue: str, position: Position, *, read_only: bool = False
 ) -> LossCheck:
-    """Unless told to `read_only`, this also calls an auditor to any loss that it finds."""
+    """Compare Redis with a checkpoint. Unless `read_only`, a loss wakes the audit writers."""
     mode = "look" if read_only else "alert"
     return LossCheck.parse(runner.run("check_loss", queue, position.epoch, position.entry, mode))

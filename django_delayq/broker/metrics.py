@@ -1,4 +1,4 @@
-"""What workers have counted in one queue: by the minute, by the half hour, and in all."""
+"""Stores and reads one queue's metrics: by the minute, by the half hour, and in total."""
 
 import json
 from collections.abc import Mapping, Sequence
@@ -17,7 +17,7 @@ _ROW_LENGTH = 10
 
 
 class Timing(NamedTuple):
-    """In seconds."""
+    """A summary of durations, in seconds."""
 
     count: int = 0  # type: ignore[assignment]
     total: float = 0
@@ -52,7 +52,7 @@ class TaskMetrics(NamedTuple):
 
 
 class Totals(NamedTuple):
-    """A task's metrics, and how many attempts fell into each bin."""
+    """A task's metrics, and how many attempts fell into each histogram bin."""
 
     metrics: TaskMetrics = TaskMetrics()
     duration_bins: Sequence[int] = (0,) * BINS
@@ -60,7 +60,7 @@ class Totals(NamedTuple):
 
 
 class Bucket(NamedTuple):
-    """The depths are the greatest that were seen, or None if no worker looked."""
+    """One interval's metrics. The depths are the highest sampled, or None without a sample."""
 
     start: int  # in milliseconds
     metrics: TaskMetrics
@@ -75,7 +75,7 @@ class Period(NamedTuple):
 
 
 class MetricsStore:
-    """Each call is one round trip. lua/lib/metrics.lua describes what is stored."""
+    """One queue's metrics, as lua/lib/metrics.lua describes. Each call is one round trip."""
 
     def __init__(self, runner: ScriptRunner, queue: str) -> None:
         self._runner = runner
@@ -95,12 +95,12 @@ class MetricsStore:
         }
 
     def add(self, origin: Origin, tasks: Mapping[str, Totals]) -> None:
-        """Also samples the depths. Sending the same `origin` again adds nothing."""
+        """Add counts and sample the depths. Sending the same `origin` again adds nothing."""
         rows = (f"{task} {_row(totals)}" for task, totals in tasks.items())
         self._runner.run("add_metrics", self._queue, "{} {}".format(*origin), *rows)
 
     def sample(self) -> float:
-        """Note the depths, unless this minute has them. Returns the seconds until the next."""
+        """Sample the depths, at most once a minute. Returns the seconds until the next minute."""
         return int(self._runner.run("add_metrics", self._queue)) / 1000
 
     def _period(self, name: str) -> Period:
@@ -133,7 +133,7 @@ def _task_metrics(row: list[int]) -> TaskMetrics:
 
 
 def _parse(text: bytes | None, length: int) -> tuple[dict[str, list[int]], dict[str, int]]:
-    """The rows and the depths. What cannot be read counts as empty, and breaks no page."""
+    """Return a bucket's rows and depths. Unreadable data counts as empty, to break no page."""
     try:
         sheet: dict[str, Any] = json.loads(text or b"")
         rows = {task: list(map(int, row.split())) for task, row in sheet.pop("tasks").items()}

@@ -8,15 +8,15 @@ from .loss_check import Position
 
 class Owner(NamedTuple):
     token: str  # empty until a process that knows its installation has written
-    stored: Position  # how far the owner's database has followed the queue
-    last_delivery: str  # "<name> <group> <database>" of the newest row that is not recorded yet
-    has_last_receipt: bool  # that of the newest row that is recorded
-    is_unanswered: bool  # no worker with a database has come by since the last `ask`
-    listeners: int  # how many heard the `ask`
+    stored: Position  # the checkpoint of the owner's database
+    last_delivery: str  # "<name> <partition> <database>" of the newest unrecorded outbox row
+    has_last_receipt: bool  # whether the newest recorded outbox row still has its receipt
+    is_unanswered: bool  # no worker with a database has responded since the last `ask`
+    listeners: int  # how many subscribers received the `ask`
 
 
 class Ownership:
-    """Redis refuses nobody these calls."""
+    """Reads and changes a queue's owner. Any installation may make these calls."""
 
     def __init__(self, runner: ScriptRunner, queue: str) -> None:
         self._runner = runner
@@ -30,9 +30,9 @@ class Ownership:
         return self._run("ask")
 
     def hand_over(self, old_token: str, new_token: str, *, new_epoch: bool = False) -> None:
-        """Does nothing unless the queue still has the old token.
+        """Give the queue to another installation, if it still has `old_token`.
 
-        With `new_epoch`, Redis forgets how far the old owner's database had followed it.
+        With `new_epoch`, Redis also forgets the old owner's checkpoint.
         """
         self._run("hand_over", old_token, new_token, f"{new_epoch:d}")
 

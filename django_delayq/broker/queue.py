@@ -1,4 +1,4 @@
-"""What producers and operators do to the jobs of one queue."""
+"""Operations on one queue: direct writes, look-ups, statistics and pauses."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
@@ -17,7 +17,7 @@ class QueueStore:
         self._queue = queue
 
     def apply(self, command: Command, *, fail_fast: bool = False, sender: str | None = None) -> str:
-        """Write past the outbox, and return the script's reply."""
+        """Apply a command directly, bypassing the outbox, and return the script's reply."""
         clients = self._server.breaker if fail_fast else self._server.clients
         name = command.script if isinstance(command, Enqueue) else command.verb
         return str(clients.run(name, self._queue, *command.arguments(), sender=sender).decode())
@@ -43,14 +43,14 @@ class QueueStore:
         return jobs_of(Listing(self._runner, self._queue).in_state(state))
 
     def scan(self) -> Iterator[list[StoredJob]]:
-        """Pages of all its jobs, in no order, and some perhaps twice."""
+        """Yield pages of all the queue's jobs, in no order. A job may appear twice."""
         cursor = None
         while cursor != b"0":
             cursor, *found = self._runner.run("scan", self._queue, cursor or 0)
             yield [wire.parse_job(self._queue, text) for text in found]
 
     def now(self) -> int:
-        """Redis's clock, in milliseconds, from a script that a Redis which refuses writes runs."""
+        """Read Redis's clock in milliseconds. This works even while Redis refuses writes."""
         return int(self._runner.run("list_lanes", self._queue)[0])
 
     def note_progress(self, reports: Iterable[tuple[StoredJob, Progress]]) -> None:
@@ -79,7 +79,7 @@ class Pauses:
         return PauseState(pause, int(stamp), epoch.decode())
 
     def repeat(self, decision: PauseState, *, any_epoch: bool) -> bool:
-        """Returns whether Redis had lost it."""
+        """Apply an earlier pause or resume again, and return whether Redis had lost it."""
         pause, stamp, epoch = decision
         header = f"{pause:d} {stamp} {'-' if any_epoch else epoch}"
         return bool(self._runner.run("pause", self._queue, header))

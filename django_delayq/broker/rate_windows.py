@@ -1,4 +1,4 @@
-"""The starts that count towards rates, for the day that Redis loses them."""
+"""Refills the sliding windows of rate limits, after Redis has lost the starts in them."""
 
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -20,7 +20,7 @@ def recount_arguments(limits: str, starts: Iterable[Start]) -> Iterable[list[str
 
 
 class RateWindows:
-    """The rates' windows in one queue."""
+    """The rate windows of one queue."""
 
     def __init__(self, runner: ScriptRunner, queue: str, limits: str) -> None:
         self._runner = runner
@@ -28,7 +28,7 @@ class RateWindows:
         self._limits = limits
 
     def pending_loss(self) -> int:
-        """The millisecond of a loss after which nobody has refilled them, or 0."""
+        """Return the millisecond of a loss after which the windows were not refilled, or 0."""
         return int(self._runner.run("recount_starts", self._queue, self._limits, "-"))
 
     def refill(self, starts: Iterable[Start], loss: int) -> None:

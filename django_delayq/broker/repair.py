@@ -1,4 +1,4 @@
-"""Finds the keys that Redis has evicted from a queue, and makes its indexes anew."""
+"""Finds the keys that Redis has evicted from a queue, and rebuilds its indexes."""
 
 from enum import StrEnum
 from typing import NamedTuple
@@ -7,7 +7,7 @@ from .connection.client import ScriptRunner, Server
 
 
 class Condition(StrEnum):
-    """Of a queue, since `find_damage` last looked at it."""
+    """Whether a queue has changed since `find_damage` last checked it."""
 
     UNCHANGED = "unchanged"
     CHANGED = "changed"
@@ -17,7 +17,7 @@ class Condition(StrEnum):
 class Stage(StrEnum):
     BEGAN = "began"
     GOING = "going"
-    SCANNED = "scanned"  # the indexes are whole, and the jobs that are missing can be noted
+    SCANNED = "scanned"  # the indexes are whole, and the missing jobs can be recorded
     WHOLE = "whole"
 
 
@@ -28,7 +28,7 @@ class Rebuild(NamedTuple):
 
 
 def find_damage(runner: ScriptRunner, queue: str, *, read_only: bool = False) -> list[str]:
-    """The kinds of key that are missing. Unless told to `read_only`, this calls for a repair."""
+    """Return the kinds of key that are missing. Unless `read_only`, also request a repair."""
     return list(
         runner.run("check_damage", queue, "look" if read_only else "alert").decode().split()
     )
@@ -37,7 +37,7 @@ def find_damage(runner: ScriptRunner, queue: str, *, read_only: bool = False) ->
 def rebuild(
     server: Server, queue: str, finish: Rebuild | None = None, *, may_repeat: bool = True
 ) -> Rebuild:
-    """Take the next step, which is the last if the rebuild to `finish` is still the current one."""
+    """Take a rebuild's next step. Pass the scanned rebuild as `finish` to end it."""
     lease, beginning = round(server.config.lease * 1000), finish.beginning if finish else "-"
     reply = server.run("rebuild", queue, lease, beginning, int(may_repeat))
     stage, beginning, missing = (part.decode() for part in reply)

@@ -7,12 +7,12 @@ from ..core.options.schedule import Schedule
 from .commands import Enqueue
 from .connection.client import ScriptRunner
 
-# In place of a job's token.
+# Stored in place of a job's token, for a tick that another queue has taken.
 _MOVED = "moved"
 
 
 class Watermarks:
-    """`batch` has the options of the ticks' jobs, and no jobs."""
+    """One periodic task's watermark. `batch` has the options for its jobs, and no jobs."""
 
     def __init__(
         self, runner: ScriptRunner, queue: str, schedule: Schedule, batch: Enqueue
@@ -23,7 +23,7 @@ class Watermarks:
         self._batch = batch
 
     def read(self, known: int | None = None) -> int:
-        """`known` stands in for a watermark that Redis has lost. Without it, that is now."""
+        """Return the watermark. If Redis has none, it starts at `known`, or else now."""
         header = f"{self._schedule.fingerprint} {known or '-'} {' '.join(self._batch.names)}"
         return int(self._runner.run("sync_watermark", self._queue, header))
 
@@ -32,13 +32,13 @@ class Watermarks:
         return self.mark_fired(0, "-")[0]
 
     def mark_fired(self, tick: int, token: str) -> tuple[int, str]:
-        """Returns the watermark, and the token of the job that it stands for."""
+        """Advance the watermark to a fired tick. Returns it, and its job's token."""
         header = f"{tick} {token} {' '.join(self._batch.names)}"
         watermark, latest = self._runner.run("mark_fired", self._queue, header)
         return int(watermark), latest.decode()
 
     def take(self, tick: int) -> bool:
-        """Keeps the tick from firing in this queue, which its task has left. False if too late."""
+        """Stop the tick from firing in this queue, which its task has left. False if too late."""
         return self.mark_fired(tick, _MOVED)[1] == _MOVED
 
     def advance(
@@ -46,7 +46,7 @@ class Watermarks:
     ) -> int:
         """Enqueue the ticks that have not fired yet. Returns how many would have overlapped.
 
-        If this queue `takes_precedence`, that includes a tick that another queue has taken.
+        With `takes_precedence`, this also fires a tick that another queue has taken.
         """
         delay = math.ceil(self._batch.when.delay * 1000)
         header = f"{self._schedule.overlap:d} {delay} {takes_precedence:d}"

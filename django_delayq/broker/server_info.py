@@ -1,4 +1,4 @@
-"""What Redis says about itself."""
+"""Reads Redis's version, eviction policy, persistence and uptime from INFO."""
 
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -9,17 +9,17 @@ from .connection.client import Client, Server
 
 
 class ServerInfo(NamedTuple):
-    """Each field is None where the server, or the user's permissions, hide it."""
+    """Facts about a server. A field is None if the server or the user's permissions hide it."""
 
     version: tuple[int, ...] | None
     eviction_policy: str | None
     append_only: bool | None
     uptime: int | None
-    last_promotion: str | None = None  # the replication id that it had until then
+    last_promotion: str | None = None  # its replication id before it was last promoted
 
 
 def server_infos(server: Server, queues: Iterable[str]) -> list[ServerInfo]:
-    """Of every node that has one of the queues, some perhaps twice."""
+    """Return the info of each node that has one of the queues. A node may appear twice."""
     return [server_info(server, first) for first, *_ in server.by_shard(queues)]
 
 

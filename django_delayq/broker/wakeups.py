@@ -1,4 +1,4 @@
-"""Pub/sub messages that tell a sleeping worker to look at a queue."""
+"""Listens for wake-ups: pub/sub messages that tell a sleeping worker to check a queue."""
 
 import threading
 from collections.abc import Callable, Sequence
@@ -22,10 +22,10 @@ def listen(
     stop: threading.Event,
     ping_after: int,
 ) -> None:
-    """Call `on_wakeup` with a queue's name for each hint, until `stop`, a failure or a failover.
+    """Call `on_wakeup` with the queue's name at each wake-up, until `stop`, an error or a failover.
 
-    The queues must share a shard. The start of a subscription counts as a hint, since others may
-    have been missed before it. Only an answered ping tells a quiet one from a dead connection.
+    The queues must share a shard. Subscribing counts as a wake-up, since earlier ones may have been
+    missed. After `ping_after` quiet seconds, a ping checks that the connection is alive.
     """
     by_channel = {server.key(queue, topic).encode(): queue for queue in queues}
     topology, key = server.topology, server.key(queues[0], "meta")

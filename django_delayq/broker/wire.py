@@ -1,4 +1,4 @@
-"""The text that Python and the scripts send each other. lua/lib/ describes each form."""
+"""Encodes and parses the text that Python and the scripts exchange. lua/lib/ has the formats."""
 
 import functools
 import json
@@ -11,8 +11,6 @@ from ..core.rate import Rate
 from ..core.time_values import When
 
 _STATES = {state.value[:2]: state for state in State}
-
-
 _KINDS = {kind.value.encode(): kind for kind in EventKind}
 
 
@@ -27,14 +25,14 @@ def key_target(names: Sequence[str], key: str) -> str:
 
 
 def user(name: str) -> str:
-    """One word, which no worker's name can be."""
+    """Encode an admin user's name as one word, which cannot be mistaken for a worker's."""
     return f"@{quote(name, safe='@+', errors='replace')}" if name else ""
 
 
 def describe_limits(
     rate: Rate | None, concurrency: int | None = None, names: Sequence[str] = ("*",)
 ) -> str:
-    """A task's, under each of its names. Without names, the queue's."""
+    """Encode a task's limits under each of its names, or without `names` the queue's rate."""
     starts, seconds = rate or (0, 0)
     limits = f"{starts} {seconds * 1000} {concurrency or 0} {','.join(dict.fromkeys(names))}"
     return "".join(f"\n{name} {limits}" for name in names)
@@ -88,7 +86,7 @@ def _parse_extras(text: bytes) -> dict[str, Any]:
 
 
 def parse_job_at(queue: str, text: bytes, now: int) -> StoredJob:
-    """The job as users see it: a timer is ready once it is due, though no worker has moved it."""
+    """Parse a job as users see it: a timer counts as ready once it is due."""
     job = parse_job(queue, text)
     if job.state is State.SCHEDULED and job.due <= now:
         return job._replace(state=State.READY)

@@ -1,4 +1,4 @@
-"""Which workers serve a queue, and which have gone silent."""
+"""The worker registry: which workers serve a queue, and which have gone silent."""
 
 import json
 import math
@@ -9,12 +9,12 @@ from typing import Any, NamedTuple
 
 from .connection.client import ScriptRunner
 
-# Writing a profile also renews the roster's time to live, so this is well below an hour.
+# Writing a profile also renews the registry's time to live, so this is well below an hour.
 _REWRITE_EVERY = 1800
 
 
 class WorkerProfile(NamedTuple):
-    """What a worker says of itself. Times are in milliseconds, by Redis's clock."""
+    """What a worker reports about itself. Times are in milliseconds, by Redis's clock."""
 
     name: str
     host: str
@@ -32,7 +32,7 @@ class WorkerProfile(NamedTuple):
 
 
 class Worker(NamedTuple):
-    """Times are in milliseconds, by Redis's clock."""
+    """A worker as the registry lists it. Times are in milliseconds, by Redis's clock."""
 
     name: str
     host: str
@@ -45,12 +45,12 @@ class Worker(NamedTuple):
     is_alive: bool
     is_stopping: bool
     owners: tuple[str, ...]  # what its processes claim under: a job's claim is "<owner>/<n>"
-    is_resting: bool = False  # it is taken for alive only because it announced this silence
+    is_resting: bool = False  # it counts as alive only because it announced an idle period
     stall: str = ""
 
 
 class Heartbeat:
-    """A worker's entry in one queue's roster. It travels with the renewal of the leases."""
+    """A worker's entry in one queue's registry. It is sent with each renewal of the leases."""
 
     def __init__(self) -> None:
         self._written: WorkerProfile | None = None
@@ -58,7 +58,7 @@ class Heartbeat:
 
     @contextmanager
     def sending(self, profile: WorkerProfile | None) -> Iterator[str]:
-        """The argument for renew_leases.lua, which the block must run."""
+        """Yield the heartbeat argument for renew_leases.lua, which the block must run."""
         if profile is None or profile.has_left:
             yield f"leave {profile.name} " if profile else ""
             return

@@ -1,4 +1,4 @@
-"""Keeps callers who have the outbox to fall back on from waiting for a Redis that is silent."""
+"""A circuit breaker, so that callers who can use the outbox do not wait for a silent Redis."""
 
 import os
 import threading
@@ -10,7 +10,7 @@ from typing import Any
 from ...exceptions import BrokerError, BrokerUnavailable
 from .topology import Argument
 
-# A failure that comes sooner, such as a refused connection, costs less than missing a recovery.
+# A quicker failure, such as a refused connection, is cheap to retry and opens no breaker.
 _SLOW_SECONDS = 0.1
 
 
@@ -22,7 +22,7 @@ class Breaker:
         self._shard_of = shard_of
         self._lock = threading.Lock()
         self._reason = ""
-        self._open_in: dict[str, int] = {}  # a pid, since the thread does not survive a fork
+        self._open_in: dict[str, int] = {}  # shard -> pid, since the thread does not survive a fork
 
     def is_open(self, queue: str) -> bool:
         return bool(self._open_in) and self._open_in.get(self._shard_of(queue)) == os.getpid()
@@ -39,7 +39,7 @@ class Breaker:
             raise
 
     def _open(self, queue: str, reason: str) -> None:
-        # Whoever holds the lock is opening it already.
+        # The thread that holds the lock is already opening the breaker.
         if not self._lock.acquire(blocking=False):
             return
         try:

@@ -1,4 +1,4 @@
-"""Connections to Redis: running scripts on them, and resending safely."""
+"""Runs scripts on Redis: a `Server` has pools of `Client`s, which hold the connections."""
 
 import os
 import secrets
@@ -30,9 +30,9 @@ class ScriptRunner(Protocol):
 
 
 class Client:
-    """A connection to each node in use, for one thread at a time.
+    """Runs scripts over one connection per node. Not thread-safe.
 
-    Its writes are numbered under its own name.
+    Each write carries the client's `sender` name and a number, which make it safe to resend.
     """
 
     _connection: Connection  # that of the current request
@@ -46,8 +46,8 @@ class Client:
         self._open: dict[Node, Connection] = {}
         self._node_by_queue: dict[str, Node] = {}
         self._connects: dict[str, int] = {}
-        self.unanswered = 0  # requests that Redis may have carried out, or yet may
-        self.while_waiting: Callable[[], None] | None = None  # called as each request has left
+        self.unanswered = 0  # counts requests that got no reply, but may have run
+        self.while_waiting: Callable[[], None] | None = None  # called after each send
         self.rename(sender)
 
     def rename(self, sender: str | None = None) -> None:
@@ -61,7 +61,7 @@ class Client:
         return self._number
 
     def connects(self, queue: str) -> int:
-        """Goes up whenever the queue's requests turn to another connection."""
+        """A counter that rises whenever the queue's requests switch to another connection."""
         return self._connects.get(queue, 0)
 
     def run(self, name: str, queue: str, number: int, *arguments: Argument) -> Any:
@@ -76,7 +76,7 @@ class Client:
         arguments: Callable[[], Sequence[Argument]],
         may_refresh: bool = True,
     ) -> Any:
-        """The same, for arguments that depend on the connection on which they are sent."""
+        """Like `run`, but calls `arguments` after connecting, since they may depend on that."""
         source, sha, only_reads = script(name)
         key, identity = self._server.key(queue, "meta"), self._server.identity
         keys = self._topology.keys_for(key)
@@ -90,7 +90,7 @@ class Client:
                 return self._call(queue, key, lambda: ("EVAL", source, *head, *arguments()))
         except redis.RedisError as error:
             failure = self._server.explain(error)
-            # The token may only be out of date.
+            # Our installation token may just be out of date, so refresh it and try once more.
             if not (may_refresh and isinstance(failure, ForeignRedis) and identity.refresh()):
                 raise failure from error
         return self.run_with(name, queue, number, arguments, may_refresh=False)
@@ -103,11 +103,11 @@ class Client:
             raise self._server.explain(error) from error
 
     def wait_for_replicas(self, count: int, millis: int) -> int:
-        """How many have the last write. It is never resent, as only that connection can tell."""
+        """Return how many replicas have the last write. Never resent: WAIT is per connection."""
         try:
             return int(self._send(("WAIT", count, millis)))
         except redis.RedisError as error:
-            # Whatever the error, as of a primary that is demoted meanwhile, the write is in doubt.
+            # Any error, such as the primary's demotion, leaves the write in doubt.
             self.unanswered += 1
             raise BrokerUnavailable(str(self._server.explain(error))) from error
 
@@ -125,7 +125,7 @@ class Client:
                 return self._send(command())
             except redis.RedisError as error:
                 if isinstance(error, redis.exceptions.ReadOnlyError | redis.BusyLoadingError):
-                    # The name may lead to another primary by now.
+                    # The host name may resolve to another primary by now.
                     self._disconnect(node)
                 # A connection that was idle may have been closed, which says nothing about Redis.
                 was_stale = was_open and type(error) is redis.ConnectionError
@@ -161,7 +161,7 @@ class Client:
         except (redis.ResponseError, redis.BusyLoadingError):
             raise
         except BaseException:
-            # Whatever cut this short, the reply must not be read as that of the next command.
+            # Disconnect, or the late reply would be read as that of the next command.
             self.unanswered += 1
             self._disconnect(self._node)
             raise
@@ -172,7 +172,7 @@ class Client:
 
 
 class ClientPool:
-    """As many links as there are threads that run scripts at once."""
+    """Runs scripts from any thread, with one client for each concurrent call."""
 
     def __init__(self, server: "Server", timeout: float | None = None) -> None:
         self._server = server
@@ -182,7 +182,7 @@ class ClientPool:
         self._clocks_asked: set[str] = set()
 
     def run(self, name: str, queue: str, *arguments: Argument, sender: str | None = None) -> Any:
-        """With `sender`, the script is that sender's one write."""
+        """Run a script on an idle client. `sender` is a name to use for this one write."""
         if self._pid != os.getpid():
             # After a fork, the connections and their senders' names still belong to the parent.
             self._idle, self._pid = [], os.getpid()
@@ -199,8 +199,8 @@ class ClientPool:
             else:
                 reply = client.run(name, queue, number, *arguments)
         except BrokerUnavailable as error:
-            # The outbox may take the write over. A later one from this sender would void it.
-            # Each such name costs a receipt for a day, so a plain refusal spends none.
+            # The outbox may resend this write, and a later one from the same sender would void it.
+            # So retire the name, but only if the write may have run: each costs a day's receipt.
             if client.unanswered != unanswered:
                 error._origin, name_is_spent = (client.sender, number), True
             raise
@@ -214,7 +214,7 @@ class ClientPool:
             self._idle.append(client)
 
     def _sync_clock(self, client: Client, queue: str) -> None:
-        """Once Redis is out of reach, it is too late to ask."""
+        """Read Redis's clock now, because the outbox needs it when Redis is unreachable."""
         self._clocks_asked.add(queue)
         clock, asked = self._server.clock(queue), monotonic()
         if not clock.is_known:
@@ -235,14 +235,14 @@ class Server:
         self.identity = Identity()
         self._clocks: dict[str, Clock] = {}
         self.clients = ClientPool(self)
-        # For callers who can turn to the outbox, and should do so soon.
+        # A fail-fast pool, for callers who can fall back on the outbox.
         self.breaker = Breaker(ClientPool(self, _FAIL_FAST_SECONDS).run, self.shard)
 
     def key(self, queue: str, name: str) -> str:
         return f"{self.config.prefix}:{{{queue}}}:{name}"
 
     def shard(self, queue: str) -> str:
-        """Queues with the same shard are sure to be on the same machine."""
+        """Return the queue's shard. Queues with the same shard are always on the same node."""
         return queue if self.topology.is_sharded else ""
 
     def by_shard(self, queues: Iterable[str]) -> list[list[str]]:
@@ -259,7 +259,7 @@ class Server:
         return self.clients.run(name, queue, *arguments)
 
     def set_clock(self, queue: str) -> None:
-        """Bring `clock` up to date, unless it is, or Redis is out of reach."""
+        """Refresh the estimate of Redis's clock, unless it is fresh or Redis is unreachable."""
         clock, asked = self.clock(queue), monotonic()
         if not clock.is_fresh:
             with suppress(BrokerError):

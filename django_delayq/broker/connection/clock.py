@@ -1,25 +1,25 @@
-"""Redis's clock as this process knows it, for due times that are fixed before Redis sees them."""
+"""Estimates Redis's clock, for due times that are fixed before Redis sees them."""
 
 import math
 import sys
 import time
 from typing import NamedTuple
 
-# How far two healthy clocks may run apart.
+# How fast two healthy clocks may drift apart, in seconds per second.
 _DRIFT = 1e-4
 _FRESH_SECONDS = 5
 _JUMP_SECONDS = 1
 
 
 def monotonic() -> float:
-    """Seconds by a steady clock. Where it can, it goes on while the machine is suspended."""
+    """Seconds on a monotonic clock that, on Linux, also counts time spent suspended."""
     if sys.platform == "linux":
         return time.clock_gettime(time.CLOCK_BOOTTIME)
     return time.monotonic()
 
 
 class _Offset(NamedTuple):
-    """Bounds on Redis's clock less `monotonic()`, and both local clocks when they held."""
+    """Bounds on Redis's clock minus `monotonic()`, and the local times of the measurement."""
 
     low: float
     high: float
@@ -49,27 +49,27 @@ class Clock:
         return 0 <= age < _FRESH_SECONDS and jump < _JUMP_SECONDS
 
     def observe(self, micros: int, asked: float) -> None:
-        """Redis has just answered with its time, to a request made at `asked` by ticks()."""
+        """Narrow the estimate with the time in Redis's reply to a request sent at `asked`."""
         now = monotonic()
         low, high = micros / 1e6 - now, micros / 1e6 - asked
         if self._offset is not None:
             known_low, known_high = self._offset.at(now)
-            # Otherwise one of the clocks has been set, and only the new reading counts.
+            # If the bounds do not overlap, a clock has been set, and only the new reading counts.
             if known_low <= high and low <= known_high:
                 low, high = max(low, known_low), min(high, known_high)
         self._offset = _Offset(low, high, now, time.time())
 
     def not_before(self, moment: float) -> float:
-        """Redis's time in seconds at a `moment` by ticks(), erring late.
+        """An upper bound on Redis's time, in seconds, at the `monotonic()` time `moment`.
 
-        Until Redis has been seen, it is this machine's.
+        Until Redis has replied once, this machine's time is used.
         """
         if self._offset is None:
             return time.time() - (monotonic() - moment)
         return moment + self._offset.at(moment)[1]
 
     def not_after(self, moment: float) -> int:
-        """Redis's time in microseconds at a `moment` by ticks(), erring early."""
+        """A lower bound on Redis's time, in microseconds, at the `monotonic()` time `moment`."""
         if self._offset is None:
             return 0
         return max(0, math.floor((moment + self._offset.at(moment)[0]) * 1e6))

@@ -1,4 +1,4 @@
-"""Redis Cluster: each queue lives whole on the primary that has its slot."""
+"""Redis Cluster: all of a queue's keys are on the primary that has its hash slot."""
 
 import math
 import os
@@ -20,7 +20,7 @@ _PAUSE_WHILE_MOVING = 0.025
 
 
 class Cluster(Topology):
-    """redis-py's own client would follow a slot that is half moved, and resend as it pleases."""
+    """Routes by hash slot. redis-py's client would resend writes and use half-migrated slots."""
 
     is_sharded = True
 
@@ -35,20 +35,21 @@ class Cluster(Topology):
         self._ranges: list[tuple[int, int, Address]] = []
         self._node_by_key: dict[str, Address] = {}
         self._asked_at = -math.inf
-        # Each with the pid of the process that watches it, since no thread survives a fork.
+        # Silent nodes, each with the pid of its watching thread, since no thread survives a fork.
         self._silent: dict[Address, int] = {}
 
     def keys_for(self, key: str) -> tuple[str, ...]:
-        """Scripts declare one key and derive the others, which may have moved on without it.
+        """Add a key that never exists, so that a node refuses scripts while the slot migrates.
 
-        A node refuses a script for a slot that is being moved only if a declared key is missing.
+        Scripts derive most of their keys, which may have moved already. A node only refuses a
+        script during a migration if a declared key is missing.
         """
         return key, f"{key}:absent"
 
     def node_of(self, key: str) -> Address:
         node = self._node_by_key.get(key) or self._find(key)
         if self._silent and self._silent.get(node) == os.getpid():
-            # Or each wait for it would hold up the queues on the other nodes too.
+            # Fail at once, since waiting for this node would delay the queues on other nodes.
             raise redis.ConnectionError(f"The node {node[0]}:{node[1]} does not answer.")
         return node
 
@@ -95,7 +96,7 @@ class Cluster(Topology):
         )
 
         def address(entry: list[Any]) -> Address:
-            # A node that names no host is to be reached where the one that was asked is.
+            # An empty host means the same host as the node that was asked.
             return (entry[0] or b"").decode() or asked[0], entry[1]
 
         members = [address(entry) for _, _, *entries in slots for entry in entries]
@@ -115,7 +116,7 @@ class Cluster(Topology):
                 self._silent.pop(node, None)
 
     def _watch(self, node: Address) -> None:
-        """Until the node answers, fails at once, or has been replaced."""
+        """Keep the node marked as silent until it answers, fails quickly or is replaced."""
         try:
             while self._is_silent(node):
                 with suppress(redis.RedisError):

@@ -1,4 +1,4 @@
-"""Makes a failure of the project's own code for logging in to Redis a failure to connect."""
+"""Turns errors in a project's own Redis login code into connection errors."""
 
 import ssl
 from collections.abc import Callable
@@ -9,7 +9,7 @@ import redis
 
 
 def guarded(options: dict[str, Any]) -> dict[str, Any]:
-    """A connection's options. redis-py would pass on whatever these two of them raise."""
+    """Wrap the two options that run user code, whose exceptions redis-py would pass on."""
     options = dict(options)
     if provider := options.get("credential_provider"):
         options["credential_provider"] = _GuardedProvider(provider)
@@ -36,6 +36,6 @@ def _call(name: str, function: Callable[..., Any], *arguments: object) -> Any:
 
 
 def with_host_name_check(options: dict[str, Any]) -> dict[str, Any]:
-    """redis-py 5 would send the password to a server whose certificate is another host's."""
+    """Check TLS host names by default. redis-py 5 would send the password to the wrong host."""
     is_verified = options.get("ssl_cert_reqs", "required") not in (None, "none", ssl.CERT_NONE)
     return {"ssl_check_hostname": is_verified, **options}

@@ -1,4 +1,4 @@
-"""Servers that can say where the primaries are: Sentinels, or the nodes of a Cluster."""
+"""Asks Sentinels, or the nodes of a Cluster, where the primaries are."""
 
 from collections.abc import Callable, Collection, Iterable
 from typing import Any
@@ -7,13 +7,13 @@ import redis
 
 from .topology import Address
 
-# A caller with the outbox to turn to may be the one who asks.
+# Short, because a fail-fast caller may be the one who asks.
 DISCOVERY_TIMEOUT = 0.5
 _REFUSALS = redis.AuthenticationError, redis.ResponseError
 
 
 class SeedNodes:
-    """Asks the one that answered last, and then the others. Any thread may use it."""
+    """The nodes to ask, starting with the one that answered last. Thread-safe."""
 
     def __init__(
         self, addresses: Iterable[Address], connect: Callable[[Address], redis.Redis]
@@ -27,14 +27,14 @@ class SeedNodes:
         self._clients = {key: self._clients[key] for key in self._order if key in self._clients}
 
     def rotate(self) -> None:
-        """The first may be cut off from the others, and tell of a primary that is no more."""
+        """Start with the next node, since the first may be cut off and name an old primary."""
         first, *others = self._order
         self._order = [*others, first]
 
     def ask(
         self, *command: str, unknown: str, without: Collection[Address] = ()
     ) -> tuple[Address, Any]:
-        """The first reply that is not empty, and whose it is. `unknown` explains an empty one."""
+        """Return a node and its reply, the first that is not empty, or else raise `unknown`."""
         errors: list[redis.RedisError] = []
         for address in sorted(self._order, key=without.__contains__):
             try:
@@ -47,7 +47,7 @@ class SeedNodes:
                 return address, reply
         if not errors:
             raise redis.ResponseError(unknown)
-        # While one is out of reach, it may be the one that knows, so waiting can help.
+        # An unreachable node may have the answer, so only unanimous refusals are permanent.
         if all(isinstance(each, _REFUSALS) for each in errors):
             raise errors[0]
         raise redis.ConnectionError(" ".join(dict.fromkeys(map(str, errors))))

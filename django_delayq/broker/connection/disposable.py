@@ -16,7 +16,7 @@ _used: dict[Server, set[str]] = {}
 
 
 class DisposableServer(Server):
-    """Notes its use, so that tests which never need Redis never connect to it."""
+    """Tracks its use, so that tests which never need Redis never connect to it."""
 
     def key(self, queue: str, name: str) -> str:
         if self not in _used:

@@ -32,7 +32,7 @@ class Database(NamedTuple):
 
 
 def _cache_options(alias: str) -> dict[str, Any]:
-    """A copy, since django-redis writes to the options that it is given."""
+    """Return a copy of the cache's options, since django-redis modifies what it is given."""
     cache: dict[str, Any] = settings.CACHES[alias]
     return dict(cache.get("OPTIONS", {}))
 
@@ -75,7 +75,7 @@ def describe(config: Config) -> str:
 
 
 def describe_with_machine(config: Config) -> str:
-    """Tells a laptop's `localhost` from production's."""
+    """Like `describe`, with this machine's name added if the address is local."""
     is_local = urlsplit(queue_url(config)).hostname in _LOOPBACK
     return f"{describe(config)} on {socket.gethostname()}" if is_local else describe(config)
 
@@ -104,12 +104,12 @@ def _rest(url: str, token: str) -> Topology:
 
 
 def _over_tcp(config: Config) -> Topology:
-    """The pool only lends its settings: django-redis shares pools by URL, whatever the options."""
+    """Build a topology from a pool's settings only, since django-redis shares pools by URL."""
     if config.cache is None:
         pool = ConnectionPool.from_url(queue_url(config), **_DEFAULTS)
     else:
         pool = _pool_like_cache(config.cache)
-    # Replies stay bytes, and nothing is resent behind our back.
+    # Replies stay bytes, and redis-py must not resend anything by itself.
     options = pool.connection_kwargs | {
         "decode_responses": False,
         "encoding": "utf-8",

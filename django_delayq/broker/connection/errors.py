@@ -7,7 +7,7 @@ from ...exceptions import AccessDenied, BrokerError, BrokerUnavailable, ForeignR
 # Replies that say the server cannot serve now, as opposed to the request being wrong.
 _TRANSIENT = {"BUSY", "CLUSTERDOWN", "MASTERDOWN", "MISCONF", "NOREPLICAS", "READONLY"}
 _UPSTASH_LIMITS = ("max requests limit", "max daily request limit", "max concurrent connections")
-# redis-py takes the code off the replies for which its version has a class.
+# redis-py strips the code from a reply for which it has an exception class.
 _CLASSES = {
     "AskError": "ASK",
     "ClusterDownError": "CLUSTERDOWN",
@@ -25,7 +25,7 @@ def code_of(error: redis.RedisError) -> str:
 
 
 def is_node_failure(error: redis.RedisError) -> bool:
-    """Whether another primary might have done better."""
+    """Whether the error suggests a failover, so that another primary may succeed."""
     is_lost = isinstance(error, redis.ConnectionError | redis.TimeoutError)
     return is_lost or code_of(error) in _TRANSIENT
 

@@ -1,6 +1,6 @@
--- Goes before each script on fakeredis, to make up for where its Lua differs from Redis's.
+-- Runs before each script on fakeredis, to make its Lua behave like Redis's.
 
--- It has no sha1hex. The scripts need no more than 40 hexadecimal digits that depend on the text.
+-- fakeredis has no sha1hex. Scripts only need 40 hexadecimal digits that depend on the text.
 function redis.sha1hex(text)
   local digits = ''
   for factor = 257, 265, 2 do
@@ -11,8 +11,8 @@ function redis.sha1hex(text)
   return digits
 end
 
--- Its encoder makes a list of an empty table, and escapes other characters than Redis's does,
--- which a search in the stored text would notice.
+-- Its JSON encoder turns an empty table into a list, and escapes different characters than Redis's
+-- does, which would affect searches in the stored text.
 local ESCAPES = {
   ['"'] = '\\"', ['\\'] = '\\\\', ['/'] = '\\/',
   ['\b'] = '\\b', ['\f'] = '\\f', ['\n'] = '\\n', ['\r'] = '\\r', ['\t'] = '\\t',

@@ -20,7 +20,7 @@ _CALL = b"local run = redis['%s'] if run then return run() end return {err = 'NO
 
 
 class FakeTopology(Topology):
-    """Starts empty. Whatever the settings say of the connection, it opens none."""
+    """An empty in-memory Redis. It opens no connection, whatever the settings say."""
 
     is_private = True
 
@@ -88,7 +88,7 @@ class _Adapter:
 
 
 class _SharedClock(Clock):
-    """fakeredis reads this process's clock, so there is nothing to estimate, even if it leaps."""
+    """The clock of fakeredis, which is this process's own and so needs no estimate."""
 
     @property
     def is_known(self) -> bool:

@@ -1,4 +1,4 @@
-"""What a process shows Redis with each write, so that Redis can refuse another installation's."""
+"""Identifies this installation with each write, so that Redis can refuse any other's."""
 
 import hashlib
 import threading
@@ -7,7 +7,7 @@ from typing import ClassVar
 
 from django.conf import settings
 
-# These scripts are flagged as writes, but change nothing of an installation's.
+# These scripts are flagged as writes, but any installation may run them.
 OPEN_TO_ALL = frozenset({"read_clock", "manage_ownership"})
 
 
@@ -15,10 +15,10 @@ _refreshing = threading.local()
 
 
 class Identity:
-    """`token` is the installation's, or "-" until the process has asked its database.
+    """The installation's `token`, which is "-" until the process has asked its database.
 
-    A caller that makes no query never does. Redis knows it by its `route`, which is a hash of its
-    database settings, if a process with the token has shown the same one.
+    A process that makes no query never asks. Redis accepts its `route`, a hash of its database
+    settings, if a process with the token has sent the same route.
     """
 
     # Asks the database for the token. The app sets it, since the broker knows nothing of the ORM.
@@ -34,7 +34,7 @@ class Identity:
         self.route = "route:" + hashlib.sha256(text).hexdigest()[:12]
 
     def refresh(self) -> bool:
-        """After Redis has refused a write. False for a write that a refresh itself has made."""
+        """Reload the token after a refused write. Returns False if called within a refresh."""
         if getattr(_refreshing, "is_under_way", False):
             return False
         _refreshing.is_under_way = True

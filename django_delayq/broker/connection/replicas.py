@@ -1,4 +1,4 @@
-"""DELAYQ["WAIT"]: a write that only Redis has counts once the replicas have it too."""
+"""Implements DELAYQ["WAIT"]: a write that only Redis has must reach the replicas too."""
 
 import math
 import time
@@ -9,11 +9,11 @@ from ...core.conf import Config
 from ...exceptions import BrokerUnavailable
 from .topology import Argument
 
-# Writes past the outbox; and the events whose storing deletes the outbox's rows.
+# Writes that bypass the outbox, and event batches, since storing one deletes outbox rows.
 AWAITED = frozenset({"enqueue", "enqueue_plain", "cancel", "reschedule", "offer_events"})
 
 _WAIT_MILLIS = 500
-# After a failover there may be no replica for long, and not every call is to wait for one.
+# After a failover, replicas can be missing for long. Assume so for this many seconds.
 _SHORT_FOR = 5
 
 
@@ -41,7 +41,7 @@ class Replicas:
         reply = client.run(name, queue, number, *arguments)
         if name == "offer_events" and reply[0] != b"batch":
             return reply
-        # Where every job gets a record, that takes the place of its row, and should not be held up.
+        # If every job has an audit record, that replaces its outbox row, so do not hold it up.
         is_optional = name == "offer_events" and self._records_all_jobs
         if is_optional and is_short:
             return reply

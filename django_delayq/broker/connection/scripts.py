@@ -1,10 +1,10 @@
 """Assembles each Lua script from its file and the shared pieces that `Uses:` lines name.
 
-A piece shares the names that it defines without `local`. Its others stay in a block of their own,
-since Lua allows a script no more than 200 local variables at once.
+A piece, a file in lua/lib/, exports the names that it defines without `local`. Its other names stay
+in a block of their own, since Lua allows no more than 200 local variables at once.
 
-Redis makes a script's functions and constants anew for every call, which can take longer than the
-work does. So a definition that nothing in the script refers to is left out.
+Redis creates a script's functions and constants again on every call, which can take longer than
+the work. So a definition that nothing in the script refers to is left out.
 """
 
 import functools
@@ -56,7 +56,7 @@ def script(name: str) -> Script:
 
 
 def _gather(names: str, pieces: dict[str, list[str]]) -> None:
-    """Adds each piece's statements, after those of the pieces that it uses."""
+    """Add each named piece's statements to `pieces`, after those of the pieces that it uses."""
     for name in names.split():
         if name not in pieces:
             text = (_LUA / "lib" / f"{name}.lua").read_text("utf-8")
@@ -67,7 +67,7 @@ def _gather(names: str, pieces: dict[str, list[str]]) -> None:
 
 
 def _defined_by(statement: str) -> str:
-    """The one name that it defines, or "" for a statement that always runs."""
+    """Return the name that the statement defines, or "" if it must always be included."""
     match = _DEFINED.match(statement)
     return match[1] or match[2] if match else ""
 

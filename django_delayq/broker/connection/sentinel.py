@@ -15,15 +15,15 @@ from .discovery import DISCOVERY_TIMEOUT, SeedNodes
 from .errors import is_node_failure
 from .topology import Address, Topology
 
-# A primary that has been replaced goes on taking writes until a Sentinel tells it, for seconds.
+# A replaced primary accepts writes for seconds, until a Sentinel tells it. So ask this often.
 _TRUSTED_FOR = 1
 _TRUSTED_AFTER_ERROR = 0.1
-# Each try can cost a caller the patience for every Sentinel.
+# Asking silent Sentinels costs a caller one timeout for each, so pause between tries.
 _PAUSE_WHILE_SILENT = 10
 
 
 class Sentinel(Topology):
-    """Takes the settings from django-redis's pool, whose connections would ask only once."""
+    """Finds the primary. Uses only the settings of django-redis's pool, which asks just once."""
 
     def __init__(self, pool: SentinelConnectionPool, options: dict[str, Any]) -> None:
         is_tls = issubclass(pool.connection_class, redis.SSLConnection)
@@ -65,13 +65,13 @@ class Sentinel(Topology):
         return node != self._primary
 
     def _ask_if_older_than(self, seconds: float) -> None:
-        """Without the Sentinels there is no failover either, so the last answer still holds."""
+        """Refresh the primary. If no Sentinel answers, none can fail over, so keep the old one."""
         if time.monotonic() >= max(self._asked_at + seconds, self._silent_until):
             with suppress(redis.RedisError):
                 self._ask()
 
     def _ask(self) -> Address:
-        # First, so that other threads do not queue up behind this one.
+        # Set this first, so that other threads do not queue up behind this one.
         self._asked_at = time.monotonic()
         try:
             _, (host, port) = self._sentinels.ask(

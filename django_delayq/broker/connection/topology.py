@@ -1,4 +1,4 @@
-"""Where each queue lives, and how to connect there. This base knows a single server."""
+"""Which node has each queue, and how to connect to it."""
 
 from typing import Any, Protocol
 
@@ -19,7 +19,7 @@ if HIREDIS_AVAILABLE:
     from hiredis import pack_command
 
     class _Packer:
-        """redis-py's own first looks at each argument in Python, for types that we never send."""
+        """Packs commands with hiredis, skipping redis-py's checks for types that we never send."""
 
         @staticmethod
         def pack(*arguments: Any) -> list[bytes]:
@@ -29,7 +29,7 @@ if HIREDIS_AVAILABLE:
 
 
 class Connection(Protocol):
-    """The part of redis-py's connection that a link uses. It raises redis-py's errors."""
+    """The part of redis-py's connection that a client uses. It raises redis-py's errors."""
 
     def connect(self) -> None: ...
 
@@ -41,7 +41,7 @@ class Connection(Protocol):
 
 
 class Topology:
-    """Any thread may use it. A queue is known here by one of its keys."""
+    """A single server, and the base of other topologies. Thread-safe. A `key` names a queue."""
 
     has_pubsub = True  # whether a connection can subscribe
     is_sharded = False  # whether queues can fail, and keep time, apart from each other
@@ -53,7 +53,7 @@ class Topology:
         self._options = credentials.guarded(options)
 
     def node_of(self, key: str) -> Node:
-        """The primary, as far as is known. May ask, and so raise redis-py's errors."""
+        """Return the queue's primary. May ask other nodes, and so raise redis-py's errors."""
         return None
 
     def keys_for(self, key: str) -> tuple[str, ...]:
@@ -61,10 +61,10 @@ class Topology:
         return (key,)
 
     def refresh(self) -> None:
-        """For a request that must not go to a primary which has just been replaced."""
+        """Look up the primary again, before a request that must not reach a replaced one."""
 
     def failed(self, key: str, node: Node, error: redis.RedisError) -> bool:
-        """Take note of a node's error. True if another try is worth it now."""
+        """Handle a node's error, and return whether an immediate retry is worthwhile."""
         return False
 
     def new_connection(self, node: Node, timeout: float | None = None) -> Connection:

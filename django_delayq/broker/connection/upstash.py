@@ -38,7 +38,7 @@ class _Connection:
         except (OSError, ValueError, ImportError) as error:
             problem = f"The environment's certificates or proxy cannot be used. {error}"
             raise redis.ConnectionError(problem) from error
-        # The SDK has no timeout to set, and does not tell a failed command from a failed server.
+        # The SDK has no timeout option, and reports failed commands and failed servers alike.
         http = self._client._http._client
         http.timeout = httpx.Timeout(self._timeout)
         http.event_hooks = {"response": [_check_status]}

@@ -2,18 +2,17 @@
 -- Adds a process's counts to the current buckets and to the totals, and samples the depths.
 -- Without counts it only samples, and only if this minute has no sample yet.
 --
--- ARGV[2]    "<sender> <number>" of the counts, which are added once under these
+-- ARGV[2]    "<sender> <number>" of the counts, so that a resend adds nothing
 -- ARGV[3..]  "<task> <row> <histograms>" each, as lib/metrics.lua describes
 -- Returns    milliseconds until the next minute
---
 -- Uses: queue once depths metrics
 
 local MAX_TASKS, OTHER = 200, '<other>'
 local ROW_LENGTH, IS_LONGEST = 10, { [7] = true, [10] = true }
--- So that a queue which is no longer used leaves nothing behind.
+-- The totals expire, so that a queue which is no longer used leaves nothing behind.
 local TOTALS_SECONDS = 90 * 24 * 3600
 
--- Whatever else is under one of these keys is overwritten.
+-- An unreadable value counts as empty, and is overwritten.
 local function decode(text)
   local ok, sheet = pcall(cjson.decode, text or '')
   return ok and type(sheet) == 'table' and type(sheet.tasks) == 'table' and sheet or { tasks = {} }

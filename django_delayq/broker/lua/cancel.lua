@@ -7,7 +7,6 @@
 -- ARGV[5]  the user, if there is one
 -- Returns  "applied", "running" or "not_found"
 -- Events   cancelled
---
 -- Uses: queue once states change seals
 
 return damage_error() or (once(function() return cancel_target(2, #ARGV) end))

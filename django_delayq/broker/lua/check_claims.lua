@@ -1,11 +1,10 @@
 #!lua flags=allow-oom
--- Says which claims still stand, so that a supervisor can stop the attempts of the others.
+-- Reports which claims still hold, so that a supervisor can stop the attempts of the others.
 --
 -- ARGV[2]    the owner
 -- ARGV[3..]  "<token><claim's number>" for each claim
--- Returns    a letter for each: h, the owner holds it; t, it was taken, and the job runs again or has
---            ended; f, Redis has forgotten it, and the job may never come back
---
+-- Returns    a letter for each. h: the owner holds it. t: it was taken, and the job runs again or
+--            has ended. f: Redis has forgotten it, and the job may never come back.
 -- Uses: queue
 
 local TOKEN_LENGTH = 20

@@ -1,9 +1,8 @@
 #!lua flags=allow-oom
--- Looks for keys that Redis has evicted, and calls an auditor to them.
+-- Checks for keys that Redis has evicted. If any are, marks the queue and wakes the audit writers.
 --
 -- ARGV[2]  "alert"; or "look" to change nothing, which covers the indexes alone
 -- Returns  what is missing, with spaces between, or nothing
---
 -- Uses: queue seals integrity
 
 if ARGV[2] == 'look' then

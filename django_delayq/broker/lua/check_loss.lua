@@ -1,10 +1,9 @@
 #!lua flags=allow-oom
--- Compares the queue with the database's checkpoint.
+-- Checks for lost writes by comparing the queue with the database's checkpoint.
 --
 -- ARGV[2, 3]  the checkpoint's epoch and position
--- ARGV[4]     "look" to change nothing; "alert" to open an epoch, and call an auditor to a loss
--- Returns     { "sound", "behind" or "foreign", the epoch, the stored position, its mark }
---
+-- ARGV[4]     "look" to change nothing; "alert" to open an epoch, and wake audit writers on a loss
+-- Returns     { a status as in lib/loss_check.lua, the epoch, the stored position, its mark }
 -- Uses: queue loss_check
 
 local alert = ARGV[4] == 'alert'

@@ -1,21 +1,22 @@
 #!lua
--- Applies chains of steps: outbox rows, and lost jobs from their records. No claim can come between
--- two steps, and an expected receipt that is missing holds back the rest of its chain.
+-- Applies outbox rows, and restores of lost jobs. Each is a step, which leaves a receipt and is
+-- skipped if it has one. Steps that must stay in order form a chain. No claim can come between two.
 --
--- ARGV[2]    "<read at> <epoch> <position> <mark> <accepted>": a microsecond no later than the
---            sender's look at the database; the checkpoint that it saw there, "- 0-0 0" for none,
---            or "- - 0" if it did not look; and the foreign epoch for which it brings the lost jobs
---            along, or "-"
--- ARGV[3..]  for each step "<verb> <count> <starts><goes on> <sender> <number> <name> ...", and then
---            <count> arguments. <starts> is 1 if the step starts a chain, and <goes on> is 1 if its
---            chain goes on in a later script; else each is 0.
---            <verb> is enqueue, cancel, reschedule, replay or discard, with the arguments of that
---            script; restore, with those of lib/restore.lua; or expect, which only wants a receipt.
---            <sender> <number> is the direct write that the step stands in for, or "- 0".
--- Returns    { now in microseconds, "done", "stale", "behind", "ahead" or "foreign", the epoch,
---              if done, for each step its receipt, after a "+" if it is new, or nil }
--- Events     those of the verbs, and after each step everything from <name> on
---
+-- ARGV[2]    what the sender read from the database, "<read at> <checkpoint> <accepted>":
+--              read at     a microsecond no later than that read
+--              checkpoint  "<epoch> <position> <mark>"; "- 0-0 0" if none; "- - 0" if not read
+--              accepted    the epoch after a total loss, if the steps restore their jobs; or "-"
+-- ARGV[3..]  for each step "<verb> <count> <starts><goes on> <sender> <number> <name> ...", and
+--            then the verb's <count> arguments:
+--              verb     enqueue, cancel, reschedule, replay or discard, as the script of that name;
+--                       restore (lib/restore.lua); or expect, which stops its chain if the named
+--                       receipt is missing
+--              starts   1 if the step starts a chain, else 0
+--              goes on  1 if its chain continues in a later script, else 0
+--              sender   with <number>, the unanswered direct write that the step replaces, or "- 0"
+-- Returns    { now in microseconds, "done" or why nothing was applied (see Python's SyncStatus),
+--              the epoch, and if done each step's receipt: after "+" if new, nil if it must wait }
+-- Events     those of the verbs; after each step, a `d` entry with its text from <name> on
 -- Uses: queue once states enqueue change restore loss_check seals deliver
 
 return deliver(true)

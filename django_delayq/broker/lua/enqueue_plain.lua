@@ -1,14 +1,15 @@
 #!lua
--- enqueue.lua for jobs with no key and no extra but `audit`, which are most.
+-- A faster enqueue.lua for plain jobs, which have no key and no extra but `audit`. Most jobs are
+-- plain. The arguments are the same, and the reply is always empty.
 --
--- A caller waits for each call, and Redis takes longer to set up the code behind move() than to
--- make these few writes. So this spells out what that would store, and a test holds the two alike.
---
+-- Redis takes longer to set up the code behind transition() than to make these few writes, and the
+-- caller waits for it. So this writes the same data directly, which test_plain_jobs.py checks.
 -- Uses: queue once indexes events
 
 return (once(function()
   open_epoch()
   local when, lane, keep, task = string.match(ARGV[2], '^([^ ]+) ([^ ]+) ([^ ]+) [^ ]+ ([^ \n]+)')
+  -- The extras end the options, and are either empty or {"audit": <digit>}. 125 is "}".
   local asked = string.byte(ARGV[2], -1) == 125 and tonumber(string.sub(ARGV[2], -2, -2))
   local level = audit_extra(asked, #ARGV - 2)
   local due = due_time(when)
@@ -34,7 +35,7 @@ return (once(function()
     is_first = due < first_time(scheduled_key(lane))
     redis.call('ZADD', scheduled_key(lane), unpack(entries))
   end
-  -- A lane with an earlier job is open already, and the workers know when to look at it.
+  -- A lane with an earlier job is listed already, and workers know when to check it.
   if is_first then
     redis.call('ZADD', LANES, lane, lane)
     wake('work')

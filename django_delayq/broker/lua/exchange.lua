@@ -1,44 +1,46 @@
 #!lua flags=allow-oom
--- A worker process's whole round trip: settle what it has finished, and claim more.
--- The sender is the owner of the claims.
+-- A worker process's one round trip: settles the jobs that it has finished, and claims more.
+-- The sender in ARGV[1] is the process, which becomes the owner of the claims.
 --
--- ARGV[2]    "<jobs wanted> <how many can begin at once> <lease in milliseconds> <1 for jobs that
---            must run alone, else 0> <answered> <era> <1 to claim in no other era, else 0>
---            <relayed> <1 if that is news, else 0>", and then the limits, which lib/rates.lua
---            describes. <answered> is the millisecond of the last reply to a process that wants to
---            hear of a failover, or "-". The era is "<epoch>/<term>" as the process last saw it,
---            or "-". <relayed> is a millisecond or "-", which lib/claim.lua describes.
--- ARGV[3]    "-", or after a lost connection "<token><claim's number> ..." for the claims that the
---            process holds. Its other claims never reached it, and are handed back.
--- ARGV[4..]  a settlement each
--- Returns    { now in microseconds, the era, microseconds until there is more to do (-1: never),
---              the flags, the settled states, the tokens set aside as malformed,
+-- ARGV[2]    these fields, with spaces between, and then the limits (see lib/rates.lua):
+--              want        how many jobs to claim
+--              idle        how many of them can begin at once
+--              lease       in milliseconds
+--              isolated    1 to claim poison jobs only, else 0
+--              answered    the millisecond of the last reply, or "-" not to check for a failover
+--              generation  "<epoch>/<term>" as the process last saw it (see lib/queue.lua), or "-"
+--              guarded     1 to claim nothing if the generation has changed, else 0
+--              relayed     the millisecond of its last outbox relay (see lib/claim.lua), or "-"
+--              recent      1 if that relay has only just finished, else 0
+-- ARGV[3]    "-"; or after a lost connection, "<token><claim's number> ..." for each claim that
+--            the process holds. Its other claims never reached it, and are handed back.
+-- ARGV[4..]  the settlements (see lib/settle.lua)
+-- Returns    { now in microseconds, the generation, microseconds until there is more to do or -1,
+--              the flags, two letters of each settled job's state, the tokens of malformed jobs,
 --              "<token> <task>\n..." of the jobs that expired, a claimed job, ... }
---            The flags: p, the queue is paused; i, the next job is one that must begin at once;
---            s, a limit lets a due job start soon; c, a chore is due; o, the outbox must be read
---            before the next job can be claimed.
+-- Flags      p: the queue is paused. i: the next job needs an idle thread. c: a chore is due.
+--            s: a limit lets a due job start soon. o: the next job needs an outbox relay first.
 -- Events     those of the settlements; expired; started
---
 -- Uses: queue once states settle claim
 
 local LONGEST_WAIT = 365 * 24 * 3600 * 1000000
--- A proxy can keep a connection open through a failover, but not without a silence.
+-- Check for a failover after this many milliseconds of silence, since a proxy can hide one.
 local SILENCE = 500
 
-local want, idle, lease, isolated, answered, known_generation, is_guarded, relayed, is_recent, limits =
+local want, idle, lease, isolated, answered, last_seen, is_guarded, relayed, is_recent, limits =
   string.match(ARGV[2], '^(%d+) (%d+) (%d+) ([01]) (%S+) (%S+) ([01]) (%S+) ([01])(.*)$')
 defer_wakeups = true
 set_limits(limits, lease)
 open_epoch()
 set_relayed(tonumber(relayed) or math.huge, is_recent == '1')
 if math.abs(now - (tonumber(answered) or now)) >= SILENCE then detect_failover() end
--- A worker that has no database may be alone in knowing that there was an earlier epoch.
-if not lost_at and (string.match(known_generation, '^(.*)/') or epoch) ~= epoch then record_loss() end
+-- A worker without a database may be the only one to know that there was an earlier epoch.
+if not lost_at and (string.match(last_seen, '^(.*)/') or epoch) ~= epoch then record_loss() end
 local function generation() return epoch .. '/' .. (term or '') end
 
--- Returns the jobs, the wait and the flags.
+-- Claims up to `count` jobs. Returns them, the wait and the flags.
 local function serve(count)
-  if is_guarded == '1' and known_generation ~= generation() then return {}, 0, '' end
+  if is_guarded == '1' and last_seen ~= generation() then return {}, 0, '' end
   local claimed, due, flags = claim(sender, count, tonumber(idle), isolated == '1')
   if #claimed > 0 and redis.call('ZADD', LEASES, now + lease, sender) == 1 then wake('lease') end
   local chore = first_time(CHORES)
@@ -47,16 +49,17 @@ local function serve(count)
   return claimed, math.max(0, math.min(due * 1000 - now_micros, LONGEST_WAIT)), flags
 end
 
--- An idle process only looks, and needs no receipt for that. Some hosts charge for each command.
+-- An idle process only polls, which needs no receipt. That matters where each command is billed.
 if #ARGV == 3 and ARGV[3] == '-' and isolated == '0' then
   local _, wait, flags = serve(0)
   if wait ~= 0 then return { now_micros, generation(), wait, flags, '', '', '' } end
 end
 
 local states, repeated = once(function() return settle_all(4) end)
--- Nobody may be listening for the reply to a repeat, so it claims nothing.
+-- A resent request claims nothing, since its sender may no longer be waiting for the reply.
 if repeated then return { now_micros, generation(), 0, '', states, '', '' } end
 
+-- Hand back the claims whose reply never reached the process.
 if ARGV[3] ~= '-' then
   local held = {}
   for _, claim_id in ipairs(words(ARGV[3])) do held[claim_id] = true end

@@ -1,9 +1,8 @@
 #!lua flags=no-writes
--- Which of some jobs are unfinished or dead letters.
+-- Returns those of the given jobs that are unfinished or dead letters.
 --
 -- ARGV[2..]  a token each
 -- Returns    { a token, ... }
---
 -- Uses: queue
 
 local existing = {}

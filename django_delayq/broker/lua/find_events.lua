@@ -1,11 +1,10 @@
 #!lua flags=no-writes
--- Looks for jobs' latest events among those that are not stored yet, newest first.
+-- Searches the audit stream for each job's latest event, newest first.
 --
 -- ARGV[2]  "<token> ..."
--- ARGV[3]  where to go on from: "+", or what the last call returned
+-- ARGV[3]  the cursor: "+", or what the last call returned
 -- ARGV[4]  "all" to look for their earlier events too, or nothing
--- Returns  { where to go on from, or "" if nothing is left to look at or for, an event, ... }
---
+-- Returns  { the next cursor, or "" if the search is complete, an event, ... }
 -- Uses: queue
 
 local wanted = {}

@@ -1,13 +1,12 @@
 #!lua
--- Moves a schedule's watermark over some ticks, and enqueues a job for each that it had not passed.
+-- Enqueues a job for each tick that is past the schedule's watermark, and advances the watermark.
 --
 -- ARGV[2]    "<1 if runs may overlap, else 0> <the task's delay in milliseconds> <1 to fire a tick
 --            that another queue has taken, else 0>"
 -- ARGV[3]    the options, as for enqueue.lua
 -- ARGV[4..]  "<tick> <token><payload>" for each, the earliest first
--- Returns    how many ticks were skipped because the last run is still going
+-- Returns    how many ticks were skipped because the last run has not finished
 -- Events     enqueued
---
 -- Uses: queue states enqueue schedules
 
 local overlap, delay, takes_precedence = string.match(ARGV[2], '^([01]) (%d+) ([01])$')
@@ -15,7 +14,7 @@ local options = read_options(ARGV[3])
 open_epoch()
 local mark = read_mark(options.names) or { time = 0, fingerprint = '-', token = '-' }
 
--- A run that waits for a retry is not going, and holds no tick back.
+-- A run that waits for a retry does not count as overlapping, so it makes no tick skip.
 local last = overlap == '0' and load(mark.token)
 local is_going = last and (last.state == 'running' or (UNSTARTED[last.state] and last.due <= now))
 

@@ -1,10 +1,9 @@
 #!lua flags=no-writes
--- The newest of the unfinished jobs and dead letters that are about an object.
+-- Lists the newest unfinished jobs and dead letters that are about an object.
 --
 -- ARGV[2]  the object
 -- ARGV[3]  how many
 -- Returns  { now, a job, ... }
---
 -- Uses: queue indexes
 
 -- "\v" is the character after the newline.

@@ -1,10 +1,9 @@
 #!lua flags=no-writes
--- Some of the jobs that wait to hear of a prerequisite's end.
+-- Lists some of the jobs that wait for a prerequisite to end.
 --
--- ARGV[2]  its token
+-- ARGV[2]  the prerequisite's token
 -- ARGV[3]  how many
 -- Returns  { a dependent's id, ... }
---
 -- Uses: queue dependents
 
 return redis.call('ZRANGE', dependents_key(ARGV[2]), 0, ARGV[3] - 1)

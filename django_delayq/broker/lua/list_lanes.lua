@@ -1,8 +1,7 @@
 #!lua flags=no-writes
--- Where a listing starts.
+-- Lists the queue's lanes, which a listing then pages through.
 --
 -- Returns  { now, { a lane, 1 if a limit holds it back or else 0 }, ... }
---
 -- Uses: queue lanes
 
 local reply = { now }

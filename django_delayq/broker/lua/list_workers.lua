@@ -1,8 +1,7 @@
 #!lua flags=no-writes
--- The workers that renew_leases.lua has heard from in the last hour, the most recently seen first.
+-- Lists the workers that ran renew_leases.lua in the last hour, the most recently seen first.
 --
 -- Returns  { now, { a worker's name, when it was last seen, its profile or nil }, ... }
---
 -- Uses: queue
 
 local reply = { now }

@@ -1,9 +1,8 @@
 #!lua flags=no-writes
--- One job: by its token, or the one that holds a key.
+-- Reads one job, by its token or by the key that it holds.
 --
 -- ARGV[2]  "<token>" or "<task> <earlier name> ...\n<key>"
 -- Returns  { now, the job } or { now }
---
 -- Uses: queue job keys
 
 local jobs = jobs_of_target(ARGV[2])

@@ -1,13 +1,12 @@
 #!lua flags=allow-oom
--- Says which installation the queue belongs to, and changes that.
+-- Reads or changes which installation the queue belongs to.
 --
--- ARGV[2]     "look"; "ask" to wake the owner's auditors, whose next look answers; or "hand_over"
+-- ARGV[2]     "look"; "ask" to wake the owner's audit writers, who answer if alive; or "hand_over"
 -- ARGV[3..5]  for a hand-over: the token that the queue must have, the new one, and 1 to begin a
 --             new epoch or else 0
 -- Returns     { the token, the epoch, the stored position, its mark, the note of the newest outbox
---               row among the events, whether the last stored row has its receipt, whether a
---               question is unanswered, how many heard this one }
---
+--               row among the events, whether the last stored row has its receipt, whether an
+--               "ask" is unanswered, how many subscribers received this one }
 -- Uses: queue loss_check
 
 local listeners = 0
@@ -27,7 +26,7 @@ end
 local delivery = ''
 for _, entry in ipairs(redis.call('XREVRANGE', EVENTS, '+', '-', 'COUNT', 20)) do
   local field, text = unpack(entry[2])
-  -- The name of a restore has a slash.
+  -- Skip restores, whose names have a slash.
   if field == 'd' and string.find(text, '^%w+ ') then
     delivery = text
     break

@@ -1,9 +1,8 @@
 #!lua flags=allow-oom
--- Brings a schedule's watermark up to a tick that has fired, in case this queue does not know that.
+-- Advances a schedule's watermark to a tick that has fired, in case this queue does not know of it.
 --
 -- ARGV[2]  "<tick> <its job's token> <task> <earlier name> ...". A tick of 0 changes nothing.
 -- Returns  { the watermark, or 0 if there is none; the token that came with it }
---
 -- Uses: queue schedules
 
 local tick, token, names = string.match(ARGV[2], '^(%d+) (%S+) (.+)$')

@@ -1,10 +1,9 @@
 #!lua flags=allow-oom
--- Whether a job that holds a database connection waits for this job's result.
+-- Sets or reads the flag that says a job holding a database connection waits for this job's result.
 --
 -- ARGV[2]  the token
--- ARGV[3]  for how many milliseconds to note that one does, or 0 to only ask
+-- ARGV[3]  for how many milliseconds to set the flag, or 0 to only read it
 -- Returns  1 or 0
---
 -- Uses: queue
 
 local key = BASE .. 'needed:' .. ARGV[2]

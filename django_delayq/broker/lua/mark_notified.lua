@@ -1,11 +1,10 @@
 #!lua flags=allow-oom
--- Notes that dependents have heard of their prerequisites' ends.
+-- Records that dependents have been notified of their prerequisites' ends.
 --
 -- ARGV[2..]  "<token> <dependent's id> ..." for each prerequisite
---
 -- Uses: queue job dependents
 
--- The caller goes on to the next chore by itself.
+-- The caller takes the next chore itself, so no wake-up is needed.
 defer_wakeups = true
 for i = 2, #ARGV do
   local dependents = words(ARGV[i])

@@ -1,21 +1,20 @@
 #!lua flags=allow-oom
--- Tells dependents of their prerequisites. Telling one again changes nothing.
+-- Notifies dependents that a prerequisite has ended. Repeating a notification changes nothing.
 --
--- ARGV[2..]  "<token> <verdict> <prerequisite's id>\n<outcome>" for each. The verdict is
+-- ARGV[2..]  "<token> <state> <prerequisite's id>\n<outcome>" for each. The state is
 --            "succeeded", with the prerequisite's outcome; or else "cancelled" or "dead", with
---            the dependent's error. A token alone gets the same news as the one before it.
+--            the dependent's error. A bare token repeats the previous notification.
 -- Returns    for as many as the budget allows, the first two letters of the dependent's state, or
---            "--" if there was no call to look at it
+--            "--" if the dependent did not need to be loaded
 -- Events     unblocked, cancelled, failed
---
 -- Uses: queue states unblock
 
 local is_sealed = false
 
--- Reads the dependent only when that changes, since it may list 10,000 prerequisites.
+-- Loads the dependent only if its state may change, since it can list 10,000 prerequisites.
 local function notify(token, end_state, prerequisite, outcome)
   if end_state == 'succeeded' then
-    -- A dead letter takes note too, for the day that it is replayed.
+    -- A dead letter records the success too, in case it is replayed.
     if redis.call('HEXISTS', NEEDS, token) == 0 then return end
     if redis.call('SADD', met_key(token), prerequisite) == 1 then
       if not is_sealed then seal_results() end

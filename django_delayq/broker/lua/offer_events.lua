@@ -1,15 +1,14 @@
 #!lua flags=allow-oom
--- Drops the audit events that the database's checkpoint covers, and offers the next batch.
--- The lock only saves work: the database takes each batch once.
+-- Trims the audit events that the database's checkpoint covers, and offers the next batch to store.
+-- The lock only avoids duplicate work: the database accepts each batch once.
 --
--- ARGV[2]     a name for the caller. Alone, it only gives up the caller's lock.
+-- ARGV[2]     a name for the caller. With no further argument, the script only releases its lock.
 -- ARGV[3, 4]  the checkpoint's epoch and position
--- ARGV[5]     its mark, which Redis only keeps for the day that it goes back in time
+-- ARGV[5]     its mark, which Redis keeps only to tell where a later loss of writes began
 -- Returns     { "batch", the last entry's id, { an event, ... }, { a delivery, ... }, condition },
---             { "empty", condition }, { "busy" } if another caller is at work, or what
+--             { "empty", condition }, { "busy" } if another caller has the lock, or what
 --             check_loss.lua returns, with "ahead" if Redis has seen a later checkpoint.
 --             lib/seals.lua describes the condition.
---
 -- Uses: queue loss_check seals
 
 local LOCK, LOCK_MILLIS = BASE .. 'auditor', 3000
@@ -20,12 +19,12 @@ end
 
 open_epoch()
 local position = ARGV[4]
--- The caller has just read its database, which answers a question of manage_ownership.lua.
+-- The caller has just read its database, which answers an "ask" of manage_ownership.lua.
 if asked then redis.call('HDEL', META, 'asked') end
 if is_outdated(ARGV[3], position, ARGV[5]) then return loss_reply('ahead') end
 local status = compare_with(ARGV[3], position)
--- What a sender has read before the database took note of a loss is void. So `upset` moves when
--- the loss is seen, and again when the checkpoint first shows that it has been noted.
+-- A sender's read is void if it predates the database's record of a loss. So `upset` is reset when
+-- the loss is seen, and again when the checkpoint first shows that the loss is recorded.
 if status ~= 'sound' or disputed and redis.call('HDEL', META, 'disputed') == 1 then
   redis.call('HSET', META, 'upset', string.format('%d', now_micros))
 end
@@ -51,7 +50,7 @@ if is_stored then
   redis.call('HDEL', META, 'offered', 'offered_names')
   stored, offered = position, nil
 elseif tonumber(ARGV[5]) < (tonumber(stored_mark) or 0) then
-  -- A database that has gone back uses those marks again.
+  -- A database that was restored from a backup uses the later marks again.
   redis.call('HSET', META, 'mark', ARGV[5])
 end
 
@@ -66,10 +65,10 @@ local holder = redis.call('GET', LOCK)
 if holder and holder ~= ARGV[2] then return { 'busy' } end
 redis.call('SET', LOCK, ARGV[2], 'PX', LOCK_MILLIS)
 
--- Reading is cheap beside a change of state, so a batch may be larger than other loops.
+-- Reading is cheaper than changing states, so this loop gets a larger budget.
 budget = 2 * BUDGET
 local events, deliveries, names, last, field = {}, {}, {}, nil, nil
--- An offer stands until it is stored. A delivery is never parted from its events.
+-- The same batch is offered until it is stored. A batch never splits a delivery from its events.
 while offered or budget > 0 or field == 'k' do
   local count = (offered or budget > 0) and 20 or 1
   local entries =

@@ -1,12 +1,11 @@
 #!lua flags=no-writes
--- A page of the jobs in a lane's ready list.
+-- Reads a page of the jobs in a lane's ready list.
 --
 -- ARGV[2]  the lane
 -- ARGV[3]  the position at which the page starts, counting every entry the list ever had
 -- ARGV[4]  what a search looks for, as in lib/prefilter.lua
 -- Returns  { 1 if there is more or else 0, { a due time, the next position, its job or nothing },
---            ... }. The last entry that was looked at is always among them.
---
+--            ... }. The last entry examined is always included.
 -- Uses: queue pages prefilter
 
 local lane = ARGV[2]

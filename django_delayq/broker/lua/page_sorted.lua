@@ -1,13 +1,12 @@
 #!lua flags=no-writes
--- A page of the jobs in a zset.
+-- Reads a page of the jobs in a zset.
 --
 -- ARGV[2]     "dead", "dead:<task> <error>", "running", "waiting" or "scheduled:<lane>"
 -- ARGV[3, 4]  the score and the member past which the page starts
--- ARGV[5]     the score at which the listing ends. One that is lower turns it around.
+-- ARGV[5]     the score at which the listing ends. If it is below the start, the order is reversed.
 -- ARGV[6]     what a search looks for, as in lib/prefilter.lua
 -- Returns     { 1 if there is more or else 0, { a score, its member, its job or nothing }, ... }.
---             The last entry that was looked at is always among them.
---
+--             The last entry examined is always included.
 -- Uses: queue pages prefilter
 
 local zset, score, member, last = BASE .. ARGV[2], ARGV[3], ARGV[4], ARGV[5]

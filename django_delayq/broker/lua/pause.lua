@@ -2,10 +2,9 @@
 -- Pauses or resumes the queue.
 --
 -- ARGV[2]  "<1 to pause, 0 to resume> <stamp> <epoch>". The last two are "- -" for a new decision.
---          For one from the database, they are what this script returned then: it applies only
---          if Redis has heard of none as late, and only in that epoch unless that is "-".
+--          To restore one from the database, pass what this script returned then. It applies only
+--          if Redis has no decision as recent, and only in that epoch unless that is "-".
 -- Returns  "<stamp> <epoch>" if it was applied, else nothing
---
 -- Uses: queue once
 
 local pause, stamp, only_in = string.match(ARGV[2], '^([01]) (%S+) (%S+)$')

@@ -1,11 +1,10 @@
 #!lua flags=no-writes
--- What the queue holds, by task, by cause of death and by due time.
+-- Counts the queue's jobs by task, by dead-letter category and by due time.
 --
--- ARGV[2..]  milliseconds from now, each
+-- ARGV[2..]  horizons, in milliseconds from now
 -- Returns    { { a task, how many jobs, ... }, { "<task> <error>", how many dead letters, ... },
---              { for each of those times, how many timers fall due until then } }.
+--              { for each horizon, how many timers fall due within it } }.
 --            The first two have the largest few hundred.
---
 -- Uses: queue indexes lanes
 
 local lanes, timers = #ARGV > 1 and all_lanes() or {}, {}

@@ -1,8 +1,7 @@
 #!lua flags=no-writes
--- How far the audit events that are not stored yet reach.
+-- Reads the range of the audit events that are not in the database yet.
 --
 -- Returns  { the oldest event's id, the newest event's id }, or { } if there are none
---
 -- Uses: queue
 
 local oldest = redis.call('XRANGE', EVENTS, '-', '+', 'COUNT', 1)[1]

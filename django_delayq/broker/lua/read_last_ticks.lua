@@ -1,9 +1,8 @@
 #!lua flags=no-writes
--- The job of each schedule's latest tick.
+-- Reads the token of each schedule's latest job.
 --
 -- ARGV[2..]  "<task> <earlier name> ..." for each
 -- Returns    { a token or "-", ... }
---
 -- Uses: queue schedules
 
 local tokens = {}

@@ -1,9 +1,8 @@
 #!lua flags=no-writes
--- The buckets of the last hour or day.
+-- Reads the metrics buckets of the last hour or day.
 --
 -- ARGV[2]  "hour" or "day"
--- Returns  { their width in seconds, the second at which the oldest starts, { a bucket or nil, ... } }
---
+-- Returns  { their width in seconds, the oldest one's first second, { a bucket or nil, ... } }
 -- Uses: queue metrics
 
 local period, keys = PERIODS[ARGV[2]], {}

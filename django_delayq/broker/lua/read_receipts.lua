@@ -1,9 +1,8 @@
 #!lua flags=no-writes
--- Which deliveries Redis has had.
+-- Reads the receipts of deliveries, which show that Redis has applied them.
 --
--- ARGV[2..]  a name each
+-- ARGV[2..]  the name of each delivery
 -- Returns    { "<microsecond> <reply>" or nil, ... }
---
 -- Uses: queue loss_check
 
 local keys = {}

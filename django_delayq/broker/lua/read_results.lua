@@ -1,11 +1,10 @@
 #!lua flags=no-writes
--- The outcomes that a dependent has been told of.
+-- Reads the prerequisites' outcomes that a dependent has received.
 --
--- ARGV[2]    its token
+-- ARGV[2]    the dependent's token
 -- ARGV[3..]  a prerequisite's id each
--- Returns    { for as many as the budget allows, the outcome; nil if it has not been told; or, if
+-- Returns    { for as many as the budget allows, the outcome; nil if none was received; or, if
 --              the outcome is not there, "!" after an eviction and else "-" }
---
 -- Uses: queue job dependents
 
 local outcomes, absent = {}, were_results_evicted() and '!' or '-'

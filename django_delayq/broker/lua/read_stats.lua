@@ -1,12 +1,11 @@
 #!lua flags=no-writes
--- The queue's depths, and how long its oldest due job has waited.
+-- Reads the queue's depths, and how long its oldest due job has waited.
 --
 -- Returns  { scheduled, waiting, ready, running, dead, lag in milliseconds, 1 if paused or else 0,
 --            dropped events }
---
 -- Uses: queue job depths lines
 
--- Behind more tombstones than the budget allows, the last of them stands in for the first job.
+-- The first live entry's due time. If the budget runs out first, the last tombstone's is used.
 local function first_ready_due(lane)
   local due
   for _, entry in ipairs(redis.call('LRANGE', ready_key(lane), 0, math.max(0, budget))) do
@@ -17,7 +16,7 @@ local function first_ready_due(lane)
   return due
 end
 
--- Since when a lane that a limit held back has waited for nothing but a worker.
+-- Returns the time since which a throttled lane has waited only for a worker.
 local function free_since(lane)
   local opening = tonumber(redis.call('ZSCORE', limiters_of(lane), lane)) or now
   return math.floor(math.max(opening, first_time(turns_key(lane))))

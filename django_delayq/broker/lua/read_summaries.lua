@@ -1,9 +1,8 @@
 #!lua flags=no-writes
--- Several jobs without their outcomes and payloads, which can be large.
+-- Reads several jobs without their outcomes and payloads, which can be large.
 --
 -- ARGV[2..]  a token each
 -- Returns    { now, a job that Redis knows, ... }
---
 -- Uses: queue job
 
 local reply = { now }

@@ -1,8 +1,7 @@
 #!lua flags=no-writes
--- All that workers have counted.
+-- Reads the queue's all-time metrics.
 --
--- Returns  the totals, or nil
---
+-- Returns  the JSON that lib/metrics.lua describes, or nil
 -- Uses: queue metrics
 
 return redis.call('GET', TOTALS)

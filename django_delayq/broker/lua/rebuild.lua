@@ -1,13 +1,12 @@
 #!lua flags=allow-oom
--- One step in making a damaged queue's indexes anew from its jobs. META's `rebuild` says how far
--- that has come, "<microsecond of its beginning> <cursor>", so any caller can take the next step.
+-- Takes one step in rebuilding a damaged queue's indexes from its jobs. META's `rebuild` has the
+-- progress, "<microsecond of its beginning> <cursor>", so any caller can take the next step.
 --
 -- ARGV[2]  the lease in milliseconds
--- ARGV[3]  "-" to go on; or a beginning, to end that rebuild now that the missing jobs are noted
+-- ARGV[3]  "-" to continue; or a beginning, to end that rebuild once the missing jobs are recorded
 -- ARGV[4]  1 to begin again instead if an index is still wrong, else 0
 -- Returns  { "began", "going", "scanned" or "whole", the beginning, what is missing }
 -- Events   restored, with the version that the job has, if its earlier events may be lost
---
 -- Uses: queue states seals integrity
 
 local PAGE, MAX_ARRIVALS = 50, 1000
@@ -19,7 +18,7 @@ local function delete_lane(lane)
   redis.call('UNLINK', scheduled_key(lane), ready_key(lane), tombstones_key(lane))
 end
 
--- The attempts go on, so what they hold is not deleted whole.
+-- Attempts keep running, so remove only the entries of lost jobs from RUNNING and SLOTS.
 local function drop_lost_attempts()
   -- `slots` may have gone with the jobs.
   if has_lost('jobs') and redis.call('HEXISTS', META, 'holder') == 1 then record_loss() end
@@ -57,7 +56,7 @@ end
 
 local function begin()
   record_damage(find_damage())
-  -- The note of a delivery may be gone, and its row must then be applied again.
+  -- A delivery's stream entry may be lost, and its outbox row must then be applied again.
   void_receipts()
   if not has_lost('jobs') and has_lost_events() then
     redis.call('HSET', META, 'replays_before', string.format('%d', now))
@@ -68,7 +67,7 @@ local function begin()
   return { 'began', beginning, damaged }
 end
 
--- Whether a ready job came after the lists were deleted, which was in the millisecond `cleared`.
+-- Whether a ready job is in its list. The lists were deleted in the millisecond `cleared`.
 local function is_listed(job, cleared)
   if job.due ~= cleared then return job.due > cleared end
   local own = ready_entry(job)
@@ -83,7 +82,7 @@ local function give_key_back(job)
   for _, other in ipairs(holders) do
     if other == job then return end
   end
-  -- A job that came past the outbox has found the key free.
+  -- A job that bypassed the outbox may have taken the key meanwhile.
   local rival = UNSTARTED[job.state] and unstarted_among(holders)
   if rival then return cancel(job, id_of(rival)) end
   set_holding(job, true)
@@ -104,7 +103,7 @@ local function index(job, cleared)
   elseif job.state == 'dead' then
     job.died = redis.call('ZSCORE', DEAD .. ':' .. job.category, job.token) or job.due
   elseif job.state == 'ready' and not is_listed(job, cleared) then
-    -- Among the timers it has its old place, whatever the order of the scan.
+    -- As a timer the job regains its old place, whatever the order of the scan.
     job.state = 'scheduled'
   end
   if job.state ~= 'ready' then enter(job) end

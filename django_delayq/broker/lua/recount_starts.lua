@@ -1,11 +1,10 @@
 #!lua flags=allow-oom
--- Counts starts towards their rates again, in case Redis has lost them. None is counted twice.
+-- Adds starts to their rate windows again, in case Redis has lost them. None is counted twice.
 --
 -- ARGV[2]    the limits, which lib/rates.lua describes
--- ARGV[3]    the time of a loss, if with these all the recorded starts are back; or else "-"
+-- ARGV[3]    the time of a loss, to mark its windows as refilled; or else "-"
 -- ARGV[4..]  "<millisecond> <token> <claim's number> <task>" for each start
--- Returns    the time of the last loss if the recorded starts are not back since, or else 0
---
+-- Returns    the time of the last loss if the windows have not been refilled since, or else 0
 -- Uses: queue rates
 
 set_limits(ARGV[2])

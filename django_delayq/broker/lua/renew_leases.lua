@@ -1,18 +1,17 @@
 #!lua flags=allow-oom
--- Extends the leases of a worker's processes, keeps the worker on the roster, and reports what
--- else it should see to.
+-- Extends the leases of a worker's processes, updates the worker registry, and reports expired
+-- leases and due poison jobs.
 --
--- ARGV[2]    "<the lease in milliseconds> <1 if the worker has no process for jobs that must run
---            alone, and so would start one, else 0> <the digit from its last flags, or ->"
+-- ARGV[2]    "<the lease in milliseconds> <1 if the worker has no isolated process and would
+--            start one, else 0> <the digit from its last flags, or ->"
 -- ARGV[3]    the limits, which lib/rates.lua describes
--- ARGV[4]    "<action> <the worker's name> <its profile>", or nothing. The action is "write" if the
---            profile is to be stored, "beat" if only a Redis that has lost it should, or "leave".
--- ARGV[5..]  an owner each. Only a claim begins a lease, and it ends here if the owner holds no job.
+-- ARGV[4]    "<action> <the worker's name> <its profile>", or nothing. The action is "write" to
+--            store the profile, "beat" to store it only if Redis has lost it, or "leave".
+-- ARGV[5..]  the owners. Only a claim begins a lease, and it ends here if the owner holds no job.
 -- Returns    { milliseconds until the next lease runs out or -1, the flags, the epoch,
 --              how far the events are stored, an owner whose lease ran out, ... }
---            The flags: s, a job that must run alone can start; q, the queue is quiet, since it has
+--            The flags: s, a poison job can start; q, the queue is quiet, since it has
 --            neither a lease nor such a job; a digit, how many of the watched keys exist.
---
 -- Uses: queue rates
 
 local WORKERS, PROFILES = BASE .. 'workers', BASE .. 'profiles'
@@ -23,7 +22,7 @@ local function unregister(...)
   redis.call('HDEL', PROFILES, ...)
 end
 
--- Most beats cost one command, since a metered Redis counts those in scripts too.
+-- Most heartbeats cost one command, since a metered Redis also bills the commands in scripts.
 local function update_registry(action, name, profile)
   if not action then return end
   if action == 'leave' then return unregister(name) end
@@ -32,7 +31,7 @@ local function update_registry(action, name, profile)
   redis.call('HSET', PROFILES, name, profile)
   local gone = redis.call('ZRANGE', WORKERS, '-inf', now - LISTED_FOR, 'BYSCORE', 'LIMIT', 0, 100)
   if gone[1] then unregister(unpack(gone)) end
-  -- Beats go on for minutes after the last write.
+  -- Heartbeats continue for minutes after the last write.
   redis.call('PEXPIRE', WORKERS, 2 * LISTED_FOR)
   redis.call('PEXPIRE', PROFILES, 2 * LISTED_FOR)
 end
@@ -43,7 +42,7 @@ update_registry(string.match(ARGV[4], '^(%l+) (%S+) (.*)$'))
 
 local ISOLATED_KEYS = { limiters_key(true), ready_key(ISOLATED), scheduled_key(ISOLATED) }
 
--- Without these keys timers do not fire, so an auditor looks for an eviction when one comes or goes.
+-- Timers need these keys, so an audit writer checks for an eviction when one appears or vanishes.
 local keys = { JOBS, LANES, scheduled_key('0'), limiters_key(false) }
 -- EXISTS counts a key as often as it is named, so one command answers two questions.
 local WEIGHT = #keys + 1
@@ -71,7 +70,7 @@ if soonest and soonest <= now then
       expired[#expired + 1] = owner
     else
       redis.call('ZREM', LEASES, owner)
-      -- It may have died before a chore that it had told nobody of.
+      -- The owner may have died before doing a chore for which it had sent no wake-up.
       wake('work')
     end
   end

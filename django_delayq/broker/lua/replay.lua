@@ -7,7 +7,6 @@
 --            A <keep_result> of "-" leaves the job's own.
 -- Returns    "applied", "not_found" or "key_taken" for each, with spaces between
 -- Events     replayed
---
 -- Uses: queue once states dead_letters
 
 return (once(function() return replay(2, #ARGV) end))

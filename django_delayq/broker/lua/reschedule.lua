@@ -6,7 +6,6 @@
 -- ARGV[4]  the user, if there is one
 -- Returns  "applied", "running" or "not_found"
 -- Events   rescheduled
---
 -- Uses: queue once states change seals
 
 return damage_error() or (once(function() return reschedule_target(2, #ARGV) end))

@@ -1,8 +1,7 @@
 #!lua flags=allow-oom
--- Notes how far attempts have come. An attempt's last word may arrive after its end.
+-- Stores attempts' progress reports. An attempt's last report may arrive after it has ended.
 --
 -- ARGV[2..]  "<token> <attempt> <claim> <progress>" for each
---
 -- Uses: queue indexes
 
 for i = 2, #ARGV do

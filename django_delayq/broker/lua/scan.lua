@@ -1,9 +1,8 @@
 #!lua flags=no-writes
--- A page of the unfinished jobs and dead letters. No change of state makes the scan miss one.
+-- Reads a page of the unfinished jobs and dead letters. No change of state makes the scan miss one.
 --
 -- ARGV[2]  the cursor, which is 0 at the start
 -- Returns  { the next cursor, which is 0 at the end, a job, ... }
---
 -- Uses: queue job
 
 local cursor, entries = unpack(redis.call('HSCAN', JOBS, ARGV[2], 'COUNT', 50))

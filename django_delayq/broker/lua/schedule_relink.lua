@@ -1,10 +1,9 @@
 #!lua flags=allow-oom
--- Says when dependents that a worker has just linked should be linked again.
+-- Sets when the dependents that a worker has just linked should be linked again.
 --
--- ARGV[2]    the millisecond to which take_chores.lua put them off. One that is due sooner has
---            begun to wait afresh since, and is left alone.
+-- ARGV[2]    the millisecond until which take_chores.lua held them. A chore that is due sooner
+--            was added again since, and stays unchanged.
 -- ARGV[3..]  "<token> <milliseconds from now>" for each
---
 -- Uses: queue
 
 for i = 3, #ARGV do

@@ -1,11 +1,10 @@
 #!lua flags=allow-oom
--- Ends claims on behalf of a process that is gone.
+-- Settles claims on behalf of a process that is gone.
 --
 -- ARGV[2]    the limits, which lib/rates.lua describes
--- ARGV[3..]  a settlement each
--- Returns    the settled states
+-- ARGV[3..]  the settlements, which lib/settle.lua describes
+-- Returns    the first two letters of each job's new state, or "--" if its claim had ended
 -- Events     those of the settlements
---
 -- Uses: queue once states settle
 
 set_limits(ARGV[2])

@@ -1,10 +1,10 @@
 #!lua flags=allow-oom
--- The time up to which a schedule's ticks are done with. A new or changed schedule starts now.
+-- Returns a schedule's watermark, the time up to which its ticks are handled. A new or changed
+-- schedule starts now.
 --
 -- ARGV[2]  "<fingerprint> <known> <task> <earlier name> ...". <known> is a watermark that the
---          caller has seen, which stands in for one that Redis has lost; or "-".
+--          caller has seen, used if Redis has lost its own; or "-".
 -- Returns  the watermark
---
 -- Uses: queue schedules
 
 -- A changed schedule looks back this far, for a tick that fell during its deploy.
@@ -18,7 +18,7 @@ open_epoch()
 
 local mark = read_mark(names) or { time = known or now, fingerprint = '-', token = '-' }
 local was, is_new = mark.time, mark.fingerprint == '-'
--- Only a worker that is new brings a change. One that has been running is the older.
+-- Only a newly started worker can bring a changed schedule. One that was running has the old code.
 local is_changed = not is_new and not known and mark.fingerprint ~= fingerprint
 if is_changed then mark.time = math.max(mark.time, now - DEPLOY) end
 if mark.time > now + WRONG_CLOCK then mark.time = now end

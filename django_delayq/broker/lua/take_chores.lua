@@ -1,14 +1,13 @@
 #!lua flags=allow-oom
--- Does the first chores that are due, or hands them to a worker. Those come up again unless it sees
--- them through.
+-- Takes the chores (pending dependency updates) that are due. It finishes those that need no other
+-- queue, and returns the rest to the worker. They fall due again unless the worker completes them.
 --
 -- ARGV[2]  the lease in milliseconds
--- Returns  { now, when they come up again,
+-- Returns  { now, when they fall due again,
 --            { { a dependent to link, how many of its prerequisites are met }, ... },
 --            { { a prerequisite's token, "<state> <outcome>", a dependent's id, ... }, ... },
 --            1 if more are due or else 0 }
 -- Events   unblocked
---
 -- Uses: queue states unblock
 
 local PAGE = 100
@@ -34,7 +33,7 @@ end
 
 local function free(token)
   redis.call('ZREM', CHORES, 'free ' .. token)
-  -- One that has been restored since needs them again.
+  -- A dependent that has been restored since needs its results again.
   if redis.call('HEXISTS', NEEDS, token) == 1 then return end
   free_results(token, PAGE)
   budget = budget - PAGE

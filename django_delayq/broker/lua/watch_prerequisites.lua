@@ -1,11 +1,10 @@
 #!lua flags=allow-oom
--- Reads how prerequisites stand, and in the same step sees to it that their dependents will hear.
+-- Reads prerequisites' states, and in the same step registers their dependents for a notification.
 --
 -- ARGV[2]    "announce" from a caller, whose dependents may never exist; "link" from a worker
 -- ARGV[3..]  "<token> <dependent's id> ..." for each prerequisite
 -- Returns    { for as many as the budget allows: "" if Redis does not know the job, "+" if it is
---              unfinished or dead, or else "<state> <outcome>", to a caller without the outcome }
---
+--              unfinished or dead, or else "<state> <outcome>" (no outcome for "announce") }
 -- Uses: queue job dependents
 
 local is_link = ARGV[2] == 'link'

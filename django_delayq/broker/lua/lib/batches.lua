@@ -1,11 +1,11 @@
--- A call into Redis costs more than most commands do, so the jobs of a batch share their calls.
+-- Buffers writes inside as_batch() and sends them together, since each redis.call() is costly.
 
--- Lua passes on no more than 8,000 arguments.
+-- Lua's unpack() fails at 8,000 values.
 local MAX_ARGUMENTS = 1000
 
 local buffered, last_steps
 
--- Call before reading a key to which `write` may have been used.
+-- Sends the buffered writes to `key`. Call this before reading a key that write() may have changed.
 function flush_writes(key)
   local command = buffered and buffered[key]
   if not command then return end
@@ -13,7 +13,7 @@ function flush_writes(key)
   redis.call(unpack(command))
 end
 
--- For a command that takes any number of items, each of one or two arguments.
+-- Runs or buffers a command that takes any number of items, each of one or two arguments.
 function write(name, key, first, second)
   local command = buffered and buffered[key]
   if command and command[1] == name and #command < MAX_ARGUMENTS then
@@ -27,7 +27,7 @@ function write(name, key, first, second)
   end
 end
 
--- Has `step` run at the end of the batch, and says whether there is one.
+-- Schedules `step` for the end of the batch. Returns false, and does nothing, outside a batch.
 function at_end_of_batch(step)
   if buffered then last_steps[#last_steps + 1] = step end
   return buffered ~= nil

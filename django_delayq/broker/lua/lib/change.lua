@@ -1,5 +1,4 @@
--- Cancelling and rescheduling. The scripts of those names describe the arguments, which are
--- ARGV[first] to ARGV[last].
+-- Cancels and reschedules. ARGV[first] to ARGV[last] are as in cancel.lua and reschedule.lua.
 
 local function outcome_for(job)
   return (job.state == 'running' or job.extras.adrift) and 'running' or 'applied'
@@ -22,7 +21,7 @@ function reschedule_target(first, last)
   local jobs = jobs_of_target(ARGV[first])
   local job = unstarted_among(jobs)
   if job then
-    -- The lane for jobs that must run alone is not watched to the millisecond.
+    -- Take a poison job out of isolation, since no worker watches that lane to the millisecond.
     job.extras.losses = nil
     schedule_at(job, 'rescheduled', due_time(ARGV[first + 1]))
     return outcome_for(job)

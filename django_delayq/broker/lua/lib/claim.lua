@@ -1,16 +1,15 @@
--- Takes due jobs out of their lanes. A lane is a zset of timers and a list of immediate jobs, each
--- in order of due time, so merging the two gives the order in which jobs became due.
+-- Claims due jobs for a worker. A lane holds the unstarted jobs of one priority, in a zset of
+-- timers and a list of immediate jobs. Both are sorted by due time, and a claim merges them.
 --
--- A cancel, reschedule or replacement that commits before a job is due must win. So a job that
--- has waited to be due is claimed only if the process has relayed the outbox since. Nothing of a
--- lower priority overtakes it, except to fill a batch of timers that a relay has only just cleared:
--- a stream of timers would otherwise starve those lanes.
---
+-- A cancel, reschedule or replacement that commits before a job is due must take effect, but it may
+-- still be in the outbox. So a delayed job is claimed only if the worker has relayed the outbox
+-- since the job fell due. Until then it blocks lower priorities, except just after a relay, when
+-- they may fill the batch. Otherwise a steady stream of timers would starve them.
 -- Uses: limits expiry plain
 
 local relayed, is_relay_recent, needs_relay, may_overtake = math.huge, false, false, false
 
--- Every such operation that committed before the millisecond `time` is in Redis.
+-- The worker says that Redis has every such operation committed before the millisecond `time`.
 function set_relayed(time, is_recent) relayed, is_relay_recent = time, is_recent end
 
 local function awaits_relay(due)
@@ -18,7 +17,7 @@ local function awaits_relay(due)
   return due > relayed
 end
 
--- `take_plain` says whether it has taken the job. `take` is for the others.
+-- `take_plain` is the shortcut, and returns nil for a job that is not plain. `take` handles those.
 local function take_timer(lane, token, take_plain, take)
   local record = read(token)
   if take_plain(token, record, lane) then return end
@@ -43,7 +42,7 @@ local function take_entry(lane, entry, take_plain, take)
   if redis.call('SREM', tombstones_key(lane), entry) == 0 then load_or_set_aside(token, entry) end
 end
 
--- Looks at up to `count` entries that were due by `latest`, and says whether there may be more.
+-- Takes up to `count` jobs that were due by `latest`. Returns whether the lane may have more.
 local function take_page(lane, count, latest, take_plain, take)
   local timers = redis.call(
     'ZRANGE', scheduled_key(lane), '-inf', latest, 'BYSCORE', 'LIMIT', 0, count, 'WITHSCORES')
@@ -61,7 +60,7 @@ local function take_page(lane, count, latest, take_plain, take)
       timers_seen = timers_seen + 1
       take_timer(lane, timer, take_plain, take)
     elseif entry then
-      -- A job at its first version was due as it was enqueued.
+      -- A job at version 1 was due when it was enqueued, so it needs no relay.
       if string.sub(entry, 21, 23) ~= ':1:'
         and awaits_relay(tonumber((select(2, string.match(entry, ENTRY)))) or 0) then break end
       entries_seen = entries_seen + 1
@@ -70,7 +69,7 @@ local function take_page(lane, count, latest, take_plain, take)
       break
     end
   end
-  -- Nothing undoes a script that fails, so a job leaves its lane only after it is running.
+  -- Redis does not roll back a failed script, so store the jobs as running before unlisting them.
   flush_writes(JOBS)
   flush_writes(RUNNING)
   if timers_seen > 0 then
@@ -83,8 +82,7 @@ local function take_page(lane, count, latest, take_plain, take)
   return timers_seen + entries_seen == count
 end
 
--- When the lane next has a job to give, or nil if it is empty, which closes it. The second result
--- says whether that job is a timer.
+-- Returns when the lane's next job is due, and whether it is a timer. An empty lane is closed.
 local function next_due(lane)
   if redis.call('LLEN', ready_key(lane)) > 0 then return now, false end
   local due = first_score(scheduled_key(lane))
@@ -92,9 +90,9 @@ local function next_due(lane)
   return due, true
 end
 
--- Starts up to `want` jobs, by priority and then by due time, and returns them in wire form. A
--- limited job must begin at once, so it can only be among the first `idle`. If one is next and
--- cannot be, nothing overtakes it. The second result says whether one is likely to be next.
+-- Starts up to `want` jobs, by priority and then by due time, and returns them in wire form. A job
+-- with a rate or concurrency limit must begin at once, so it can only be among the first `idle`,
+-- and nothing overtakes it meanwhile. Also returns whether such a job is likely to be next.
 local function take_in_order(owner, want, idle, isolated, lanes)
   local claimed, change = {}, { worker = owner }
   local function start(job, limits)
@@ -112,7 +110,7 @@ local function take_in_order(owner, want, idle, isolated, lanes)
   end
   local function take(job)
     if not limits_of(job.task) then return start(job) end
-    -- It was enqueued before its task had a limit.
+    -- The job was enqueued before its task had a limit, so put it into the task's own lane.
     leave(job)
     job.extras.limited, job.state, job.popped = 1, 'scheduled', nil
     enter(job)
@@ -122,7 +120,7 @@ local function take_in_order(owner, want, idle, isolated, lanes)
   local limited = first_lane(open)
   while #claimed < want and budget > 0 and (lanes[at] or limited) do
     local lane = lanes[at]
-    -- How far the ordinary lane's priority is above that of the first limited one.
+    -- Positive if the ordinary lane has a higher priority than the first limited lane.
     local lead = not limited and 1 or lane and priority_of(lane) - limited.priority or -1
     local latest = lead > 0 and now or limited.head.due
     was_limited = false
@@ -148,7 +146,8 @@ local function take_in_order(owner, want, idle, isolated, lanes)
   return claimed, was_limited and limited ~= nil
 end
 
--- Returns the jobs, when the next one is due or expires, and the flags of exchange.lua.
+-- Claims up to `want` jobs for `owner`. Returns them, the millisecond at which the next job is due
+-- or expires, and the flags that exchange.lua describes.
 function claim(owner, want, idle, isolated)
   budget = BUDGET
   if want > 0 then expire_overdue() end

@@ -1,10 +1,9 @@
--- Replaying and discarding. The scripts of those names describe the arguments, which are
--- ARGV[first] to ARGV[last].
+-- Replays and discards. ARGV[first] to ARGV[last] are as in replay.lua and discard.lua.
 
 -- The names of the extras that do not survive a replay, filled in from core/fields.py.
 local CLEARED_BY_REPLAY = {{cleared_by_replay}}
 
--- A restore raises a dead letter's version, and notes the one that it died with.
+-- A restore raises a dead letter's version, and keeps the version at its death in `dead_since`.
 local function is_same_death(job, version)
   version = tonumber(version)
   return (job.extras.dead_since or job.version) <= version and version <= job.version
@@ -41,7 +40,7 @@ function discard(first, last)
   for i = first + 1, last do
     local token, version = string.match(ARGV[i], '^(%S*) ?(%d*)')
     local job = load(token) or (redis.call('ZSCORE', DEAD, token) and as_malformed(token, token))
-    -- One that is not stored as a job has a new version at each reading.
+    -- A malformed job gets a new version each time it is read, so its version cannot be compared.
     local is_as_seen = job and (version == '' or job.malformed or is_same_death(job, version))
     if is_as_seen and job.state == 'dead' then
       transition(job, 'discarded', 'discarded')

@@ -1,5 +1,4 @@
 -- Applies outbox rows, each once. deliver.lua describes the arguments.
---
 -- Uses: dead_letters
 
 local VERBS = {
@@ -7,16 +6,16 @@ local VERBS = {
   replay = replay, discard = discard,
 }
 
--- An earlier release's auditor does not shorten this when it stores the delivery.
+-- How long DELIVERIES lists a name at most. An earlier release's audit writer never shortens that.
 local LISTED_MILLIS = 7 * 24 * 3600 * 1000
 
--- Why nothing may be applied on the strength of what the sender read, or nil.
+-- Returns why the sender's read of the database cannot be trusted, or nil if it can.
 local function find_refusal()
   if damaged then return 'behind' end
   local read_at, checkpoint_epoch, position, mark, accepted =
     string.match(ARGV[2], '^(%d+) (%S+) (%S+) (%d+) (%S+)$')
   read_at = tonumber(read_at)
-  -- A time of upset in the future is another server's, and would refuse everybody.
+  -- Ignore a reset time (`upset`) that is in the future: it came from another server's clock.
   local upset_at = tonumber(upset) or now_micros
   if read_at < upset_at and upset_at <= now_micros then return 'stale' end
   if now_micros - read_at > FRESH_MILLIS * 1000 then return 'stale' end
@@ -37,7 +36,7 @@ local function is_known(argument)
   return load(token) or load_finished(token)
 end
 
--- The tokens and "<task> <key>" of the jobs for which a full Redis has had no room.
+-- The tokens and "<task> <key>" of the jobs that a full Redis had no room for in this call.
 local postponed = {}
 
 local function is_postponed(names, key)
@@ -47,8 +46,8 @@ local function is_postponed(names, key)
   return false
 end
 
--- In a full Redis an enqueue waits, unless it takes another job's key and so needs no more room.
--- Later steps on its jobs or its key wait with it.
+-- Whether a step must wait because Redis is full. An enqueue does, unless it replaces a job with
+-- its key and so needs no more room. Later steps on the same jobs or key wait with it.
 local function waits_for_room(verb, first, last)
   if verb == 'restore' then return false end
   if verb ~= 'enqueue' then
@@ -58,21 +57,22 @@ local function waits_for_room(verb, first, last)
   local options = read_options(ARGV[first])
   if options.key then
     local names, key = options.names, options.key
-    if not is_postponed(names, key) and unstarted_among(holders_by_names(names, key)) then return false end
+    local rival = not is_postponed(names, key) and unstarted_among(holders_by_names(names, key))
+    if rival then return false end
     postponed[names[1] .. ' ' .. key] = true
   end
   for i = first + 1, last do postponed[string.sub(ARGV[i], 1, 20)] = true end
   return true
 end
 
--- Redis has lost the notes of some deliveries and kept their jobs, so those rows come a second time.
--- They must not act on a job that a later row has given their key.
+-- Whether the row may have been applied before: Redis lost some receipts but kept the jobs, so
+-- those rows come again. They must not act on a job that a later row has given their key.
 local function may_be_replay(verb, name)
   return replays_before and verb ~= 'restore'
     and (tonumber(string.sub(name, 1, 9), 32) or math.huge) <= tonumber(replays_before)
 end
 
--- The job's own row comes again, after those that may have put earlier jobs back.
+-- For a repeated row: cancels older jobs with its key, which earlier repeats may have revived.
 local function take_key_again(job, names)
   if not (job and job.extras.key and (UNSTARTED[job.state] or job.state == 'running')) then return end
   for _, rival in ipairs(holders_by_names(names, job.extras.key)) do
@@ -96,14 +96,14 @@ local function apply(verb, name, origin, origin_number, first, last, was_applied
     return reply
   end
   if was_applied then return write() end
-  -- A caller that could not tell whether its row was written has sent it under the row's name.
+  -- A caller that could not tell whether its row was written has sent it directly, under its name.
   local reply = string.match(redis.call('GET', receipt_key(name)) or '', '^%d+ (.*)$')
   if reply then return reply end
   if origin == '-' then return write() end
   return (once_as(origin, origin_number, write))
 end
 
--- Returns the receipt if it counts, and whether there is one that does not.
+-- Returns the valid receipt, if any, and whether there is a void one.
 local function find_receipt(name, stamp)
   local receipt = redis.call('GET', delivered_key(name))
   if receipt and not is_void(receipt) then return receipt end
@@ -117,7 +117,7 @@ function deliver(has_room)
   if refusal then return { now_micros, refusal, epoch } end
 
   event_field = 'k'
-  -- Another server's clock may have dated the void.
+  -- `void_before` may come from another server's clock, and new receipts must not be void.
   local stamp = string.format('%d ', math.max(now_micros, tonumber(void_before) or 0))
   local answer, at, is_broken = { now_micros, 'done', epoch }, 3, false
   while at <= #ARGV do

@@ -1,18 +1,18 @@
--- Both ends of a dependency. They may be in different queues, so a script only ever changes one
--- end, and leaves a chore for a worker to carry the news to the other.
+-- Stores both ends of a dependency. They may be in different queues, so a script changes only one
+-- end. It leaves a chore, a pending dependency update, for a worker to carry to the other.
 --
 --   chores              "link <token>", "tell <token>" or "free <token>", by when it is due
 --   waiting             the dependents, by due time
 --   needs               a dependent's token → how many prerequisites it has, until it is final
---   met:<token>         the ids of those that have succeeded. It only grows, so repeats do no harm.
---   results, readers    such an id → its outcome; and → how many such sets have it. Both have a
---                       seal while META's `results` is "sealed". It is "lost" after an eviction.
---   dependents:<token>  for a prerequisite, the ids of those to tell of its end, ordered as text
---   awaited:<token>     the ids that callers have announced, whose transactions may yet roll back
---   end:<token>         "<state> <outcome>" of a prerequisite, for as long as either has an id
+--   met:<token>         the ids of its succeeded prerequisites. It only grows, so repeats are safe.
+--   results, readers    a prerequisite's id → its outcome; and → how many dependents need it. Both
+--                       have a seal while META's `results` is "sealed", and not "lost" by eviction.
+--   dependents:<token>  for a prerequisite, the ids of the dependents to notify, ordered as text
+--   awaited:<token>     dependents that callers announced, whose transactions may yet roll back
+--   end:<token>         "<state> <outcome>" of a prerequisite, while either of those two has an id
 
 AWAIT_MILLIS = 24 * 3600 * 1000
--- How long a worker has for its chores, at most, before others are given them too.
+-- The longest that a worker may hold chores before other workers get them too.
 LONGEST_HOLD = 5000
 
 NEEDS = BASE .. 'needs'
@@ -28,8 +28,8 @@ local function add_chore(verb, token)
   redis.call('ZADD', CHORES, now, verb .. ' ' .. token)
 end
 
--- Redis does not know whose chores are held. They are the latest ones within the hold, though, and
--- doing another's again does no harm.
+-- Makes held chores due again, after a worker has died. Redis does not know who holds which, so it
+-- takes the latest ones within the hold time. Repeating another worker's chore is harmless.
 function hand_over_chores()
   local held = redis.call(
     'ZRANGE', CHORES, now + LONGEST_HOLD, now, 'BYSCORE', 'REV', 'LIMIT', 0, BUDGET)
@@ -48,7 +48,7 @@ function stop_waiting(token)
   redis.call('ZREM', CHORES, 'link ' .. token)
 end
 
--- How many of the dependent's prerequisites have succeeded, and whether those are all.
+-- Returns how many of the dependent's prerequisites have succeeded, and whether all have.
 function count_met(token)
   local count = redis.call('SCARD', met_key(token))
   return count, count >= (tonumber(redis.call('HGET', NEEDS, token)) or math.huge)
@@ -67,7 +67,7 @@ function seal_results()
   redis.call('HSET', READERS, SEAL, '')
 end
 
--- Lets go of up to `count` results of a dependent that is final, and leaves the rest as a chore.
+-- Releases up to `count` of a final dependent's results, and leaves the rest to a chore.
 function free_results(token, count)
   redis.call('HDEL', NEEDS, token)
   local ids = redis.call('SPOP', met_key(token), count)
@@ -90,11 +90,11 @@ function end_of(job)
   return job.state .. ' ' .. (job.state == 'succeeded' and job.outcome or '')
 end
 
--- Keeps a finished prerequisite's end for just as long as somebody may need it.
+-- Adds a chore if the prerequisite has dependents to notify. Otherwise lets its stored end expire.
 function review_end(token)
   if redis.call('EXISTS', dependents_key(token)) == 1 then return add_chore('tell', token) end
   redis.call('ZREM', CHORES, 'tell ' .. token)
-  -- Without that set the time to live is negative, which deletes the key.
+  -- If no dependent is announced, the time to live is negative, which deletes the key.
   redis.call('PEXPIRE', end_key(token), string.format('%d', redis.call('PTTL', awaited_key(token))))
 end
 

@@ -1,9 +1,8 @@
 -- Counts a queue's unstarted jobs from the structures themselves, so that the depths cannot drift.
 -- A timer counts as ready from the moment it is due, unless a limit holds its lane back.
---
 -- Uses: lanes
 
--- Returns the sums, and under `lanes` each lane's timers that are `due` or `held`, and its `listed`.
+-- Returns the totals, and for each of `lanes` its `due` and `held` timers and its `listed` jobs.
 function count_depths()
   local depths = { scheduled = 0, held = 0, ready = 0, lanes = {} }
   for _, lane in ipairs(all_lanes()) do

@@ -1,7 +1,7 @@
 -- Adds jobs of one task, all with the same options. enqueue.lua describes the arguments.
 
--- A worker relays the outbox before it starts a timer. So a job that is due at once goes among the
--- timers if a later script may still bring its cancel.
+-- A worker relays the outbox before it starts a timer. So an immediate job is stored as a timer
+-- when a later script of the same delivery may still cancel it.
 local as_timers
 function enqueue_as_timers(is_on) as_timers = is_on or nil end
 
@@ -15,6 +15,7 @@ function read_options(text)
   }
 end
 
+-- Builds a job table from "<token><payload>". It has no state until transition() gives it one.
 function new_job(options, argument)
   local extras, verbatim = parse_extras(options.extras)
   set_actor(extras.by)
@@ -28,11 +29,12 @@ function new_job(options, argument)
   }
 end
 
--- The latest due time passes from job to job, until one of them makes an attempt.
+-- A job inherits the ceiling of the one that it replaces, unless that one has made an attempt.
 local function ceiling_after(rival, own)
   return math.min(own, rival and rival.attempts == 0 and rival.extras.ceiling or own)
 end
 
+-- Enqueues a job with a key. If another job keeps the key, cancels the new one and returns that id.
 local function add_keyed(options, job)
   local conflict, rivals = options.conflict, holders_by_names(options.names, options.key)
   local winner = conflict ~= 'replace' and conflict ~= 'keep' and conflict

@@ -1,21 +1,22 @@
--- The audit stream. An event is "<kind> <at> <worker> <started> <duration> <token> <record>":
--- a whole snapshot, so that a record is right again after any later event.
+-- Appends events to the audit stream, which the audit writer copies into the database. An event is
+-- "<kind> <at> <worker> <started> <duration> <token> <record>". Each has a whole snapshot of the
+-- job, so any later event corrects an audit record that missed one.
 --
--- An entry's one field says what it holds:
+-- The name of a stream entry's only field says what it holds:
 --   e  an event
---   k  an event of a delivery, whose outbox row is deleted on its word
---   d  the end of a delivery
+--   k  an event caused by an outbox row, which is deleted once the event is stored
+--   d  the end of one outbox row's delivery
 --
--- A job that has a record gets an event for every change, since a restore trusts the record. So a
--- lower AUDIT and a stream at its cap only keep further jobs from getting one.
+-- A job with an audit record gets an event for every change, since a restore trusts that record.
+-- Lowering AUDIT, or filling the stream to its cap, therefore only affects jobs that have none yet.
 --
--- A job's audit level is 2 for "all", 1 for "failures" or 0 for "off". Its extra `audit` has it,
--- unless it is the queue's usual one. That is the caller's, and 2 once META says `audited`.
+-- A job's audit level is 2 for "all", 1 for "failures" or 0 for "off". The extra `audit` stores it
+-- unless it is the queue's usual level: the caller's setting, or 2 once META has `audited`.
 
 local FAILURE_KINDS = { failed = true, lost = true, expired = true }
 local WARN_SECONDS = 7 * 24 * 3600
 event_field = 'e'
--- The user of the admin who asked for the change, as "@<name>". It stands in the worker's place.
+-- The admin user who asked for the change, as "@<name>". Events show it in place of the worker.
 actor = nil
 local backlog
 local own_level = audit_level == 'all' and 2 or audit_level == 'failures' and 1 or 0
@@ -24,7 +25,7 @@ function usual_level() return audited and 2 or own_level end
 
 function set_actor(user) actor = user ~= '' and user or nil end
 
--- Whether the stream is at its cap. If so, this many events are counted as dropped.
+-- Returns whether the stream is at its cap, and if so counts `count` events as dropped.
 local function drops(count)
   backlog = backlog or redis.call('XLEN', EVENTS)
   if backlog < tonumber(audit_backlog) then return false end
@@ -33,8 +34,8 @@ local function drops(count)
   return true
 end
 
--- The extra `audit` for new jobs, or nil. `asked` is their task's own level, if it has one.
--- With a `count`, that many go without a record if the stream is at its cap.
+-- Returns the extra `audit` for new jobs, or nil. `asked` is their task's own level, if any. If the
+-- stream is at its cap, `count` jobs drop from "all" to "failures".
 function audit_extra(asked, count)
   local level = asked or own_level
   if level == 2 and count and event_field == 'e' and drops(count) then return 1 end
@@ -55,13 +56,13 @@ function append_event(kind, worker, timing, token, record)
   append(event_field, kind .. at .. worker .. ' ' .. timing .. ' ' .. token .. ' ' .. record)
 end
 
--- Whether the event is one for AUDIT="failures". A cancel is if it comes with a reason, and so is
--- whatever a user does.
+-- Whether AUDIT="failures" records the event, as it does admin actions and cancels with a reason.
 local function is_failure_event(job, kind, attempt)
   return FAILURE_KINDS[kind] or job.state == 'dead' or (kind == 'cancelled' and attempt) or actor
 end
 
--- Before the job is stored. At the level "failures", it gets its record now.
+-- Marks a job as `troubled` at a failure event, so that the level "failures" records it from now
+-- on. Call this before storing the job.
 function mark_if_troubled(job, kind, attempt)
   if not is_failure_event(job, kind, attempt) then return end
   local extras = job.extras
@@ -71,11 +72,11 @@ function mark_if_troubled(job, kind, attempt)
   extras.troubled = 1
 end
 
--- `attempt` is nil, or what the worker said of the attempt that this event ends.
+-- Appends an event if the job's audit level asks for it. `attempt` is the one that it ends, if any.
 function record_event(job, kind, worker, attempt, with_payload)
   local level = job.extras.audit or usual_level()
   if level == 0 or (level == 1 and not job.extras.troubled) then return end
-  -- Outcomes and payloads can be large, so they go only where they may be news.
+  -- Outcomes and payloads can be large, so include them only where the database may lack them.
   local outcome = attempt and attempt.outcome or ''
   with_payload = with_payload or kind == 'enqueued' or is_failure_event(job, kind, attempt)
   append_event(kind, worker or actor or '-', attempt and attempt.timing or '- -', job.token,

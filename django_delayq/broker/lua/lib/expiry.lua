@@ -11,7 +11,7 @@ function expire(job)
   expired_jobs[#expired_jobs + 1] = job.token .. ' ' .. job.task
 end
 
--- Spends at most half the budget, so that a flood of these does not stop other jobs.
+-- Spends at most half the budget, so that a flood of expired jobs does not block claims.
 function expire_overdue()
   local overdue = redis.call('ZRANGE', EXPIRIES, '-inf', now - 1, 'BYSCORE', 'LIMIT', 0, 100)
   for _, token in ipairs(overdue) do

@@ -1,11 +1,10 @@
--- Stores jobs, and keeps what lets operators find them without reading them all.
+-- Stores and deletes jobs, and maintains the indexes that let operators find them without a scan.
 --
 --   tasks                   task by how many of its jobs are stored
 --   about                   "<object>\n<token>" of the stored jobs that have one, ordered as text
 --   dead                    token by time of death
---   dead:<task> <error>     the same for one task and one class of exception
---   dead-groups             "<task> <error>" by how many dead letters it has
---
+--   dead:<task> <error>     the same for one category: a task and a class of exception
+--   dead-groups             category by how many dead letters it has
 -- Uses: job batches
 
 TASKS = BASE .. 'tasks'
@@ -31,8 +30,8 @@ end
 
 function about_entry(job) return job.extras.about .. '\n' .. job.token end
 
--- Nobody knows under which task, or which object, an entry stood before it was damaged or
--- overwritten. What it has left there goes when the queue is next empty.
+-- A damaged or overwritten job may have left entries in TASKS and ABOUT that nobody can identify.
+-- This flag has both indexes deleted when the queue is next empty.
 function doubt_indexes()
   if not doubted then redis.call('HSET', META, 'doubted', 1) end
   doubted = true

@@ -1,6 +1,5 @@
--- Whether the indexes still have every job. Redis evicts whole keys, so it is enough to compare
--- their sizes and to look for a few jobs, the witnesses, in each index that should have them.
---
+-- Checks that the indexes still have every job. Redis evicts whole keys, so it is enough to compare
+-- their sizes and to look up a few sample jobs in each index that should have them.
 -- Uses: states depths seals
 
 local MAX_SAMPLES = 100
@@ -13,7 +12,7 @@ end
 
 function are_tasks_counted() return sum_of_scores(TASKS) == count_jobs() end
 
--- The keys in which a limited job has to be for its turn to come, or nil if it is not.
+-- Returns the two keys that a limited job must be in to get its turn, or nil if it is missing.
 local function keys_of_turn(job)
   local lane, group = job.lane, group_of(job)
   local line = line_key(lane, group)
@@ -21,7 +20,7 @@ local function keys_of_turn(job)
   if redis.call('ZSCORE', turns_key(lane), group) then return line, turns_key(lane) end
   local own = blocked_key(job.task .. ' ' .. group)
   if redis.call('SISMEMBER', own, lane) == 1 then return line, own end
-  -- It may wait for a slot under another of the task's names.
+  -- The job may wait for a slot under another of the task's names.
   for _, member in ipairs(redis.call('ZRANGE', SLOTS, 0, -1)) do
     local slots, of_group = string.match(member, '^(%S* (.*))\n')
     if of_group == group and redis.call('SISMEMBER', blocked_key(slots), lane) == 1 then
@@ -30,7 +29,7 @@ local function keys_of_turn(job)
   end
 end
 
--- The name of an index that lacks the job. Adds to `keys` those whose names vary.
+-- Returns the name of an index that lacks the job. Adds the job's line and turn keys to `keys`.
 local function index_without(job, keys)
   local extras, token = job.extras, job.token
   local function lacks(key, member) return not redis.call('ZSCORE', key, member) end
@@ -81,7 +80,7 @@ local function are_categories_complete(count, keys)
   return true
 end
 
--- Returns the names of what is missing. Leaves in META what condition() and the next call go by.
+-- Returns the names of the damaged indexes. Stores in META what condition() and the next call need.
 function find_damage(read_only)
   local depths, dead = count_depths(), redis.call('ZCARD', DEAD)
   local found, keys = {}, {}
@@ -94,7 +93,7 @@ function find_damage(read_only)
   end
   if dead > 0 and not are_categories_complete(dead, keys) then found[#found + 1] = 'dead-groups' end
 
-  -- An index that is gone offers no witness, so those of the last call are heard again.
+  -- An evicted index yields no sample, so also check the previous call's, in META's `witnesses`.
   local samples, visited = table.concat(sample_tokens(depths.lanes), ' '), {}
   for _, token in ipairs(words(samples .. ' ' .. (redis.call('HGET', META, 'witnesses') or ''))) do
     local job = not visited[token] and load(token)

@@ -1,13 +1,15 @@
--- A job as it is stored, in four lines:
+-- Parses, serializes and loads jobs. A job's record is its text in the `jobs` hash, in four lines:
 --
 --   <state> <version> <due> <priority> <attempts> <keep_result> <claim> <task>
 --   <extras: a JSON object of the fields that most jobs lack, or nothing>
 --   <outcome: the result or the last error>
 --   <payload>
 --
--- The last two are opaque here, since cjson would change their numbers and empty lists. An extra
--- that this release does not know, of any type, stays with the job as it is written.
+-- Lua never decodes the last two, because cjson would change their numbers and empty lists. An
+-- extra that this release does not know is kept exactly as written, whatever its type.
 --
+-- parse() turns a record into a job table, which has those fields and the job's `token`. It also
+-- gets `lane`, `category` and `counted_as`, which say where the indexes list the job now.
 -- Uses: batches
 
 local STATES = {
@@ -15,17 +17,17 @@ local STATES = {
   su = 'succeeded', ca = 'cancelled', ex = 'expired', di = 'discarded',
 }
 UNSTARTED = { scheduled = true, waiting = true, ready = true }
--- Patterns that every job meets spell their sets out, since %d and %S ask the locale each time.
+-- Patterns on the hot path spell out their character sets, since %d and %S consult the locale.
 local RECORD = '^(..) ([0-9]+) ([0-9]+) (%-?[0-9]+) ([0-9]+) ([0-9]+) ([^ \n]+) ([^ \n]+)\n'
   .. '([^\n]*)\n([^\n]*)\n()'
 local TOKEN = '^' .. string.rep('[0-9a-v]', 20) .. '$'
--- As a time it is in the year 9892, which Python can still show.
+-- The bound on stored numbers. As milliseconds it is the year 9892, which Python can still show.
 LARGEST = 2.5e14
 MALFORMED_TASK = '<malformed>'
 local MALFORMED = '!{"type":"MalformedJob",'
   .. '"message":"Redis held an entry that is no job. Its bytes are kept as the payload."}'
 
--- From this many lost attempts in a row, a job is suspected of killing its process.
+-- After this many lost attempts in a row, a job is a poison job: it may be killing its process.
 local ISOLATE_AFTER = 2
 
 local lane_names = { [0] = '0' }
@@ -37,6 +39,7 @@ function lane_of(job)
   return extras.limited and lane .. ':' .. job.task or lane
 end
 
+-- A dead letter's category is "<task> <class of exception>".
 function category_of(job)
   return job.task .. ' ' .. (string.match(job.outcome, '^!{"type":"([^"]*)"') or '')
 end
@@ -44,7 +47,7 @@ end
 -- Each extra's type, by name. The assembler fills this in from core/fields.py.
 local EXTRA_TYPES = {{extra_types}}
 
--- Moves the extras that cjson would write differently out of the table, and returns their JSON.
+-- Removes `names`, the extras that cjson would not write back unchanged, and returns their JSON.
 local function take_verbatim(text, extras, names)
   local function blank(part) return string.rep('_', #part) end
   -- With strings and nested values blanked out, only the object's own commas and colons are left.
@@ -62,7 +65,7 @@ local function take_verbatim(text, extras, names)
   return table.concat(members, ',')
 end
 
--- Returns the extras and the job's `verbatim`, or nil if the text cannot be a job's.
+-- Returns the extras, and the JSON of those to keep verbatim. Returns nil if the text is invalid.
 function parse_extras(text)
   if text == '' then return {} end
   local ok, extras = pcall(cjson.decode, text)
@@ -81,10 +84,10 @@ function parse_extras(text)
   return extras, inexact and take_verbatim(text, extras, inexact)
 end
 
--- Bytes that are no job, as a dead letter that holds them. Nothing is stored yet.
+-- Wraps unreadable bytes in a dead letter, so that an operator can see them. Stores nothing.
 function as_malformed(token, bytes)
   if not string.find(token, TOKEN) then token = string.sub(redis.sha1hex(token), 1, 20) end
-  -- The version is a leap ahead of any that the job's record can have reached.
+  -- The version must be higher than any that the job's audit record can have reached.
   return {
     token = token, state = 'dead', version = math.floor(now / 1000), due = now, priority = 0,
     attempts = 0, keep = 0, claim = '-', task = MALFORMED_TASK, extras = {}, outcome = MALFORMED,
@@ -124,23 +127,23 @@ function dump(job, outcome, payload, state)
     .. job.claim .. ' ' .. job.task .. '\n' .. extras .. '\n' .. outcome .. '\n' .. payload
 end
 
--- A limit holds a whole lane back, and changes none of its jobs. Only a job that waits for
--- prerequisites is stored as waiting.
+-- The state that users see. A due job shows as waiting while a limit holds its lane back, although
+-- only a job that waits for prerequisites is stored as waiting.
 function shown_state(job)
   local is_due = job.extras.limited and job.state == 'scheduled' and job.due <= now
   return is_due and is_throttled(job.lane) and 'waiting' or job.state
 end
 
--- The job as Python reads it.
+-- The wire form of a job, which Python's wire.parse_job() reads.
 function wire(job)
   return job.token .. ' ' .. dump(job, job.outcome, job.payload, shown_state(job))
 end
 
--- By token. A job that was changed without a table is STALE, and its write may be held in a batch.
+-- This call's job tables by token. STALE marks a job that lib/plain.lua changed without a table.
 loaded = {}
 STALE = false
 
--- The record, unless this script has met the job before. A caller may have fetched it already.
+-- Returns the job's record, or nil if the job is in `loaded`. Pass `record` if you have it.
 function read(token, record)
   if loaded[token] ~= nil then return nil end
   if record == nil then record = redis.call('HGET', JOBS, token) end
@@ -148,8 +151,7 @@ function read(token, record)
   return record
 end
 
--- The unfinished job or dead letter, or nil. A script sees one table per job, however often it asks.
--- A caller that has read the record passes it on.
+-- Returns an unfinished job or dead letter, or nil. Every call for a token gives the same table.
 function load(token, record)
   local job = loaded[token]
   if job then return job end
@@ -163,18 +165,19 @@ function load(token, record)
   return job
 end
 
--- A job that has finished, for as long as its result is kept.
+-- Returns a finished job, for as long as its result is kept.
 function load_finished(token)
   local record = redis.call('GET', finished_key(token))
   return record and parse(token, record)
 end
 
--- The version tells a live entry of a ready list from one that the job left behind.
+-- A ready list's entry is "<token>:<version>:<due>". The version reveals an outdated entry.
 ENTRY = '^([0-9a-z]+):[0-9]+:([0-9]+)$'
 function ready_entry(job)
   return string.format('%s:%d:%d', job.token, job.version, job.due)
 end
 
+-- A claim is "<owner>/<number>", where the owner is the worker process that holds it.
 local owners = {}
 function owner_in(claim)
   owners[claim] = owners[claim] or string.match(claim, '^[^/]*')

@@ -1,6 +1,5 @@
--- Business keys. HOLDERS maps "<task> <key>" to the tokens of the unfinished jobs with that key,
--- oldest first. Only the last can be unstarted: the others were running when it arrived.
---
+-- Job keys, as in using(key=...). HOLDERS maps "<task> <key>" to the tokens of the key's unfinished
+-- jobs, oldest first. Only the last can be unstarted: the others were running when it came.
 -- Uses: indexes
 
 local function holders(task, key)
@@ -15,7 +14,7 @@ end
 local newest
 function hide_holders_after(token) newest = token end
 
--- The same across a task's names, which come with the current one first.
+-- The key's holders under all of a task's names. `names` has the current name first.
 function holders_by_names(names, key)
   local jobs = {}
   for i = #names, 1, -1 do
@@ -66,7 +65,7 @@ function newer_holder(job)
   return jobs[#jobs] ~= job and jobs[#jobs] or nil
 end
 
--- A subject is "<name> <name> ...\n<key>", or a token, for which this returns nothing.
+-- Splits a target of the form "<name> <name> ...\n<key>". Returns nothing for one that is a token.
 function names_and_key(target)
   local names, key = string.match(target, '^([^\n]+)\n(.+)$')
   if names then return words(names), key end

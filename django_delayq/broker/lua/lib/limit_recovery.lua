@@ -1,15 +1,14 @@
--- Keeps the limits whole when Redis has lost slots or starts.
+-- Keeps enforcing limits after Redis has lost slots or starts.
 --
--- After a loss of data, a job may still run in a slot that Redis has forgotten. Its worker stops it
--- within a lease, so limited jobs wait for that long. Meanwhile recount_starts.lua refills the windows.
---
+-- After a loss, a job may still run in a slot that Redis has forgotten. Its worker stops it within
+-- a lease, so limited jobs wait that long. Meanwhile recount_starts.lua refills the rate windows.
 -- Uses: rates lines job
 
 -- How much later than its claim a forgotten start may have been.
 local LATE = 500
 
--- A restart or a failover may have lost the last claims before the database heard of them. A proxy
--- can keep a worker's connection open through either. Not every user may call INFO.
+-- Detects a restart or failover, which may have lost claims that the database never saw. A proxy
+-- can keep a worker's connection open through either. INFO may be forbidden, hence pcall.
 local has_checked_primary = false
 function detect_failover()
   if has_checked_primary then return end
@@ -23,7 +22,7 @@ function detect_failover()
   end
 end
 
--- Each running job names its slots, so that key can be made again if it alone is gone.
+-- Rebuilds `slots` from the running jobs, if that key alone was evicted.
 local has_checked_slots = false
 local function check_slots()
   if has_checked_slots then return end
@@ -33,7 +32,7 @@ local function check_slots()
   redis.call('HDEL', META, 'holder')
   local budget_before, holder = budget, load(token)
   flush_writes(RUNNING)
-  -- The holder may also just have ended on an earlier release's worker, which leaves the note.
+  -- The holder may just have ended on an earlier release's worker, which does not clear the field.
   local is_whole = not (holder and holder.extras.slot)
     or redis.call('ZSCORE', RUNNING, owner_of(holder) .. ' ' .. token)
   for _, member in ipairs(redis.call('ZRANGE', RUNNING, 0, -1)) do
@@ -45,7 +44,7 @@ local function check_slots()
   budget = budget_before
 end
 
--- When what Redis has lost no longer keeps a job with these limits from starting.
+-- Returns the time from which a loss of data no longer holds back a job with these limits.
 function recovered_at(limits)
   if limits.concurrency == 0 and limits.starts == 0 then return now end
   detect_failover()

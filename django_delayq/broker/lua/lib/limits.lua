@@ -1,20 +1,19 @@
--- Finds the jobs that their tasks' limits let start. A lane's head is the one that it gives next.
---
+-- Finds the jobs that their tasks' limits allow to start. A lane's head is its next such job.
 -- Uses: rates limit_recovery
 
 -- For jobs in a line whose task this worker does not know, or knows without limits.
 local NO_LIMITS = { names = '', starts = 0, concurrency = 0 }
--- A lane that waits for its rate is looked at this often, in case a deploy has raised that.
+-- A lane that waits for its rate is checked this often, in case a deploy has raised the rate.
 local RECHECK_MILLIS = 10000
--- A burst waits for a limit that frees within this long.
+-- A burst worker waits for a limit that frees within this many milliseconds.
 SOON = 2000
 
--- It also sits out the wait after a loss of data.
+-- A burst worker also waits out the pause after a loss of data.
 function burst_waits_until() return math.max(now + SOON, lost_at and lost_at + lease_millis or 0) end
 
 function priority_of(lane) return tonumber(string.match(lane, '^[^:]*')) or 0 end
 
--- Leaves the lane alone until `time`.
+-- Makes claims skip the lane until `time`.
 local function defer_lane(lane, time)
   local due = first_score(scheduled_key(lane))
   if not due then return close_lane(lane) end
@@ -22,7 +21,7 @@ local function defer_lane(lane, time)
   redis.call(due <= now and 'SADD' or 'SREM', THROTTLED, lane)
 end
 
--- The slot comes first and the rate last: a group that is blocked uses up no start.
+-- Returns the lane's head, or nil. A group that has no free slot uses up none of the rate.
 local function find_head(lane, isolated)
   local task = string.match(lane, ':(.*)')
   local limits, turns = limits_of(task) or NO_LIMITS, turns_key(lane)
@@ -53,14 +52,14 @@ local function find_head(lane, isolated)
     elseif free == 1 and has_poison and first_time(line_key(isolated_lane, group)) <= now then
       redis.call('ZADD', turns, now + GIVE_WAY, group)
     else
-      -- Free of charge, or with many lanes no budget would be left for taking a head.
+      -- Refund this step, or many lanes would leave no budget for taking a head.
       budget = budget + 1
       return { group = group, token = token, due = tonumber(due), limits = limits }
     end
   end
 end
 
--- Those that may have a job to give now, the highest priority last.
+-- Returns the limited lanes that may have a job to start now, the highest priority last.
 function open_lanes(isolated)
   local lanes = {}
   for i, name in ipairs(redis.call('ZRANGE', limiters_key(isolated), '-inf', now, 'BYSCORE')) do
@@ -74,7 +73,7 @@ local function is_before(head, other)
   return head.due < other.due or (head.due == other.due and head.token < other.token)
 end
 
--- The open lane whose head is next. Lanes of a lower priority are not looked at.
+-- Returns the open lane whose head starts next, without checking lanes of a lower priority.
 function first_lane(lanes)
   local first
   for i = #lanes, 1, -1 do
@@ -90,7 +89,7 @@ function first_lane(lanes)
   return first
 end
 
--- Groups take turns, so one that was served goes behind all that are due, if only by a fraction.
+-- Groups take turns: one that was served goes behind all due groups, if only by a fraction.
 local function go_to_the_back(lane, group)
   local turns = turns_key(lane)
   local last = redis.call('ZRANGE', turns, string.format('(%d', now + 1), now,

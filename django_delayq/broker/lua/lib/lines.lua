@@ -1,5 +1,5 @@
--- Where a limited task's jobs stand, out of the way of all others, and the slots that they take.
--- Nothing here knows the limits: it only says where a claim should look, and when.
+-- Stores limited tasks' jobs apart from the others, in one line per lane and concurrency group, and
+-- the slots that they take. It knows no limits: it only says where and when a claim should check.
 --
 --   limiters              lane by the earliest time at which it may have a job to give
 --   scheduled:<lane>      token by due time, for counting and listing
@@ -18,7 +18,7 @@ function blocked_key(slot) return BASE .. 'blocked:' .. slot end
 function group_of(job) return job.extras.group or '' end
 function limiters_of(lane) return limiters_key(string.sub(lane, 1, #ISOLATED) == ISOLATED) end
 
--- The first time in `limiters` before this script brought any forward, which workers know.
+-- The first time in `limiters` before this call changed it. Workers already wake up for that one.
 local known_opening
 
 function wake_for_opened_lanes()
@@ -48,7 +48,7 @@ function close_lane(lane)
   redis.call('SREM', THROTTLED, lane)
 end
 
--- A turn that this leaves too early is put right by the claim that comes to it.
+-- This may leave the group's turn too early. The claim that reaches the turn corrects it.
 function leave_line(lane, group, token)
   redis.call('ZREM', line_key(lane, group), token)
   redis.call('ZREM', scheduled_key(lane), token)
@@ -57,7 +57,7 @@ function leave_line(lane, group, token)
   if redis.call('EXISTS', scheduled_key(lane)) == 0 then close_lane(lane) end
 end
 
--- A task takes its slots under each of its names. Returns the one with the most, and how many.
+-- A task takes slots under each of its names. Returns the fullest "<name> <group>" and its count.
 function fullest_slots(names, group)
   local fullest, most = nil, -1
   for name in each_name(names) do
@@ -96,7 +96,7 @@ function release_slot(job)
   for name in each_name(job.extras.slot) do release(name, group_of(job), job.token) end
 end
 
--- For a job whose record cannot be read. There are few more slots than jobs that are running.
+-- Frees the slots of a job whose record is unreadable. Only running jobs have slots to scan.
 function release_unknown_slot(token)
   for _, member in ipairs(redis.call('ZRANGE', SLOTS, 0, -1)) do
     local name, group, holder = string.match(member, '^(%S*) (.*)\n(.*)$')

@@ -1,9 +1,8 @@
--- Whether Redis still has every write that the database has heard of.
+-- Checks that Redis still has every write that the database has recorded.
 --
--- Events go to the database in batches. META has the id that ends the batch on offer, and the one
--- that ended the last batch known to be stored. The database's checkpoint can only be one of the
--- two, or older. If it is anything else, Redis has gone back in time. `upset` is the microsecond
--- before which no sender's reading of the database can be trusted.
+-- Events go to the database in batches. In META, `offered` ends the batch being stored, and
+-- `stored` the last one known to be stored. The database's checkpoint must be one of the two, or
+-- older, or Redis has lost writes. No database read before the microsecond `upset` is trusted.
 
 local fields = redis.call('HMGET', META, 'offered', 'mark', 'upset', 'disputed', 'sealed',
   'damaged', 'void_before', 'replays_before', 'checked', 'stored_at', 'asked')
@@ -17,13 +16,13 @@ local function is_after(id, other)
   return tonumber(sequence) > tonumber(other_sequence)
 end
 
--- "sound", "behind" (the last writes are lost) or "foreign" (all of them are).
+-- Returns "sound" (in sync), "behind" (a partial loss) or "foreign" (a total loss).
 function compare_with(checkpoint_epoch, position)
   if checkpoint_epoch ~= epoch then return 'foreign' end
   return (position == offered or not is_after(position, stored)) and 'sound' or 'behind'
 end
 
--- Whether Redis has seen the database further on than this checkpoint. The marks tell across epochs.
+-- Whether Redis has seen a later checkpoint than this. Marks, the database's counters, span epochs.
 function is_outdated(checkpoint_epoch, position, mark)
   if checkpoint_epoch == epoch or checkpoint_epoch == '-' then return is_after(stored, position) end
   return tonumber(mark) < (tonumber(stored_mark) or 0)
@@ -33,7 +32,7 @@ function loss_reply(status)
   return { status, epoch or '', stored, stored_mark or '0' }
 end
 
--- Holds "<microsecond> <reply>" from a delivery until a while after its row is deleted.
+-- A delivery's receipt, "<microsecond> <reply>", kept until a while after its row is deleted.
 function delivered_key(name) return BASE .. 'delivered:' .. name end
 
 function is_void(receipt)
@@ -46,5 +45,5 @@ function list_delivery(name, millis, only)
   redis.call('ZADD', DELIVERIES, only or 'CH', string.format('%d', now + millis), name)
 end
 
--- What a sender read longer ago than this may be a row whose receipt is gone.
+-- An older read is refused, since it may include a row whose receipt has expired.
 FRESH_MILLIS = 30000

@@ -1,4 +1,4 @@
--- What workers have counted, by time and in all.
+-- The metrics that workers report, in time buckets and in total.
 --
 --   history:<width>:<start>  {"tasks": {<task>: <row>}, "ready": <most>, "scheduled": <most>}
 --   totals                   {"tasks": {<task>: <row> and then the two histograms}}
@@ -10,7 +10,7 @@ TOTALS = BASE .. 'totals'
 -- The width of a bucket in seconds, and how many of them make the period.
 PERIODS = { hour = { width = 60, count = 60 }, day = { width = 1800, count = 48 } }
 
--- In seconds, for the bucket that is so many `back` from the current one.
+-- The second at which a bucket starts, `back` buckets before the current one.
 function bucket_start(period, back)
   return (math.floor(now / 1000 / period.width) - back) * period.width
 end

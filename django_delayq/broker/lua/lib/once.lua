@@ -1,19 +1,19 @@
 -- Makes a write safe to resend after a lost reply.
 
--- Long, since an outbox row that stands in for the write may be sent much later.
--- A day. Redis is slow to turn a number into an argument.
+-- A day, since an outbox row that replaces the write may be sent much later. It is a string because
+-- Redis is slow to convert numbers.
 local RECEIPT_MILLIS = '86400000'
 
 function receipt_key(name) return BASE .. 'receipt:' .. name end
 
--- Runs `change`, which returns text, unless this sender's write with this number has run before.
--- Returns that text, and whether it is a repeat. A write that arrives after a later one from
--- the same sender was given up on, and is dropped.
+-- Runs `change` and keeps its reply in a receipt, unless the sender's write with this number has
+-- run before. Returns the reply, and whether this is a repeat. A write that arrives after a later
+-- one from the same sender was abandoned, and is dropped.
 function once_as(name, count, change)
   local receipt = receipt_key(name)
   local last, reply = string.match(redis.call('GET', receipt) or '', '^(%d+) (.*)$')
   if last and tonumber(last) >= tonumber(count) then
-    -- WAIT on the connection that resends counts only if that has written something too.
+    -- WAIT only counts on a connection that has written something, so the repeat writes too.
     redis.call('PEXPIRE', receipt, RECEIPT_MILLIS)
     return last == count and reply or '', true
   end

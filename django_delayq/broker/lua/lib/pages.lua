@@ -1,6 +1,5 @@
 -- Finds a listing's place in a zset. A cursor is a score and a member, so that jobs which come or
 -- go between pages shift nothing.
---
 -- Uses: job
 
 PAGE = 100
@@ -29,7 +28,7 @@ function rank_after(zset, score, member)
   return low
 end
 
--- A dead letter whose job has vanished must still show, or nobody could discard it.
+-- A dead letter whose job is gone must still be listed, or nobody could discard it.
 function load_member(zset, member)
   local token = string.match(member, '%S*$')
   return load(token) or (string.sub(zset, 1, #DEAD) == DEAD and as_malformed(token, token))

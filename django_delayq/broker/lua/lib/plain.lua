@@ -1,18 +1,18 @@
--- Most jobs have no extra but `audit`, start once and succeed. For those two steps, this spells out
--- what move() would store, in under half of Redis's time. A test holds the two ways alike.
+-- A shortcut for plain jobs: those that have no extra but `audit`, start once and succeed. Most
+-- jobs are plain. These functions write what transition() would, in under half of Redis's time, and
+-- test_plain_jobs.py checks that both ways store the same.
 --
--- Each function takes the job's record, or nil, and leaves any other kind of job untouched.
---
+-- Each takes the job's record or nil. For any other job it does nothing, and returns nil or false.
 -- Uses: rates
 
 local NEW = '^(..) 1 ([0-9]+) (%-?[0-9]+) 0 ([0-9]+) %- ([^ \n]+)\n([^\n]*)\n\n()'
 local STARTED = '^ru 2 ([0-9]+ %-?[0-9]+) 1 ([0-9]+) ([^ ]+) ([^ \n]+)\n([^\n]*)\n\n'
--- With no more digits, a number is below LARGEST.
+-- A number with at most this many digits is below LARGEST.
 local DIGITS = 14
--- By the extras that a plain job can have, its audit level.
+-- The extras that a plain job can have, and the audit level that each means.
 local LEVELS = { ['{"audit":0}'] = 0, ['{"audit":1}'] = 1, ['{"audit":2}'] = 2 }
 
--- `entry` is the job's in a ready list, or nil for a timer. Returns the job in wire form.
+-- Claims a new job and returns its wire form. `entry` is its ready-list entry, or nil for a timer.
 function start_plain(token, record, lane, entry, owner)
   local code, due, priority, keep, task, extras, payload_at = string.match(record or '', NEW)
   local level = extras == '' and usual_level() or LEVELS[extras]
@@ -31,6 +31,7 @@ function start_plain(token, record, lane, entry, owner)
   return token .. ' ' .. record
 end
 
+-- Settles a successful first attempt, and returns true.
 function succeed_plain(token, record, claim, timing, outcome)
   local due_and_priority, keep, holder, task, extras = string.match(record or '', STARTED)
   local level = extras == '' and usual_level() or LEVELS[extras]

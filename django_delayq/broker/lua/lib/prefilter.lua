@@ -1,12 +1,12 @@
--- Passes over the jobs that a search cannot match, so that they need not travel. The caller has
--- the last word, since only it knows what the user may see.
+-- Skips the jobs that a search cannot match, so that they are not sent to Python. Python makes the
+-- final decision, since only it knows what the user may see.
 
 local needles = {}
 
 -- `text` has words in lower case, all of which must be in a job's token or its stored form.
 function set_prefilter(text) needles = words(text) end
 
--- No search looks at a traceback, and it is most of what a dead letter stores.
+-- Searches ignore the traceback, which is most of what a dead letter stores.
 local function without_traceback(record)
   local error_at = string.find(record, '\n!{"type":"', 1, true)
   if not error_at then return record end

@@ -1,8 +1,10 @@
--- What every script starts from: the queue's keys, the clock, the caller and a work budget.
+-- The start of every script: names the queue's keys, reads META and the clock, and refuses a caller
+-- of another format or installation. Also has the work budget, wake-ups and small helpers.
 --
 -- KEYS[1]  <prefix>:{<queue>}:meta. The other keys share its hash tag and are derived from it.
--- ARGV[1]  "<audit level> <audit backlog> <sender> <number> <token> <route>". The token is that of
---          the caller's installation, "-" if it does not know that, or "*" where anyone may ask.
+-- ARGV[1]  "<audit level> <audit backlog> <sender> <number> <token> <route>". <sender> and
+--          <number> identify a write (lib/once.lua). <token> is the caller's installation, "-" if
+--          unknown, or "*" for a script open to all. <route> is a hash of its database settings.
 
 local FORMAT = '1'
 
@@ -22,10 +24,10 @@ THROTTLED = BASE .. 'throttled'
 CHORES = BASE .. 'chores'
 DELIVERIES = BASE .. 'deliveries'
 
--- In some keys, a member that is no job. lib/seals.lua describes it.
+-- A dummy member whose absence reveals an eviction. See lib/seals.lua.
 SEAL = '#seal'
 
--- Unstarted jobs wait in lanes: one per priority in use, and one for jobs that must run alone.
+-- Unstarted jobs wait in lanes: one per priority in use, and one that isolates poison jobs.
 ISOLATED = 'alone'
 function scheduled_key(lane) return BASE .. 'scheduled:' .. lane end
 function ready_key(lane) return BASE .. 'ready:' .. lane end
@@ -44,7 +46,7 @@ local function ask_for(name)
   names[#names + 1] = name
   return #names
 end
--- Each of these is its field's index until META is read. A script that never uses one leaves it out.
+-- Each variable holds its field's index until META is read. The assembler drops the unused ones.
 stored = ask_for('stored')
 term = ask_for('term')
 primary = ask_for('primary')
@@ -66,7 +68,7 @@ if stored_format and stored_format ~= FORMAT then
   return redis.error_reply('FORMAT ' .. stored_format)
 end
 
--- A caller without a token passes if one with it has had the same database settings.
+-- A caller without a token passes if a caller with the token has had the same database settings.
 local shown = caller_token == '-' and token_of_route or caller_token
 if installation and shown ~= '*' and shown ~= installation then
   return redis.error_reply('FOREIGN installation')
@@ -76,7 +78,8 @@ local time = redis.call('TIME')
 now_micros = time[1] * 1000000 + time[2]
 now = math.floor(now_micros / 1000)
 
--- The epoch names one life of the queue's data: it changes only when that data is lost.
+-- Registers the caller's installation, and starts an epoch if the queue has none. An epoch names
+-- one life of the queue's data: it changes only when all that data is lost.
 function open_epoch()
   if #caller_token > 1 and not (installation and token_of_route == caller_token) then
     installation, token_of_route = caller_token, caller_token
@@ -88,20 +91,20 @@ function open_epoch()
   redis.call('HSET', META, 'format', FORMAT, 'epoch', epoch, 'upset', born)
 end
 
--- Within an epoch, a new term begins at each sign that Redis may have gone back in time.
+-- A new term begins at each sign of lost writes, and makes workers check the queue before claiming.
 function begin_term()
   term = string.format('%d', now_micros)
   redis.call('HSET', META, 'term', term)
 end
 
--- Redis may have forgotten slots and starts. lib/limit_recovery.lua says what follows.
+-- Records that Redis may have lost slots and starts. lib/limit_recovery.lua acts on that.
 function record_loss()
   lost_at = string.format('%d', now)
   redis.call('HSET', META, 'lost_at', lost_at)
 end
 
--- A due time from "+<milliseconds>", rounded up; from "@<millisecond>", or now if that is past; or
--- from "=<millisecond>", which was fixed earlier and stays even if it is past by now.
+-- Turns a <when> into a due time. "+<milliseconds>" is a delay, rounded up. "@<millisecond>" is
+-- that time, or now if it is past. "=<millisecond>" was fixed earlier, and stays even if past.
 function due_time(when)
   local form, amount = string.sub(when, 1, 1), tonumber(string.sub(when, 2))
   if form == '=' then return amount end
@@ -109,13 +112,12 @@ function due_time(when)
   return amount > 0 and math.ceil(now_micros / 1000 + amount) or now
 end
 
--- Redis serves nobody else during a script, so loops stop after this many entries, and sooner
--- if the entries are large.
+-- A script blocks Redis, so loops stop after this many entries, or sooner if the entries are large.
 BUDGET = 400
 budget = BUDGET
 function spend(bytes) budget = budget - 1 - bytes / 1024 end
 
--- A hint only, so a user who may not publish loses speed and nothing else.
+-- Publishes a wake-up, once per call. A Redis user who may not publish only has slower workers.
 woken = {}
 function wake(channel)
   if not woken[channel] then
@@ -124,7 +126,7 @@ function wake(channel)
   end
 end
 
--- Set by a script that goes on to claim, and may well see to its own news.
+-- Set by a script whose caller may do the new work itself, so that others need no wake-up yet.
 defer_wakeups = false
 
 function words(text)
@@ -139,7 +141,7 @@ function first_score(key)
   return tonumber(redis.call('ZRANGE', key, 0, 0, 'WITHSCORES')[2])
 end
 
--- For a zset of times, the earliest, which is infinity if there is none.
+-- The earliest time in a zset of times, or infinity if it is empty.
 function first_time(key) return first_score(key) or math.huge end
 
 -- Members of RUNNING are "<owner> <token>", and "!" is the character after the space.

@@ -50,7 +50,7 @@ local function read_windows()
   return windows
 end
 
--- Without a `time`, the window is struck off.
+-- Stores until when a window is needed. Without a `time`, removes the window from the list.
 local function save_window(name, time)
   local entries = {}
   read_windows()[name] = time
@@ -59,21 +59,21 @@ local function save_window(name, time)
 end
 
 local function keep_window(name, time)
-  -- A second more spares most starts this write.
+  -- The extra second saves most starts this write.
   if (read_windows()[name] or 0) < time then save_window(name, time + 1000) end
 end
 
 function delete_old_windows()
   for name, time in pairs(read_windows()) do
     if time < now then
-      -- An earlier release counts starts without a note, and has the key expire.
+      -- An earlier release does not list its windows in META, and sets a time to live instead.
       if redis.call('PTTL', starts_key(name)) == -1 then redis.call('UNLINK', starts_key(name)) end
       save_window(name, nil)
     end
   end
 end
 
--- A window that is gone too early is a loss of data. The new term has the workers refill it.
+-- Treats a window that vanished early as a loss of data. The new term makes workers refill it.
 function check_windows(limits)
   if limits.is_checked then return end
   limits.is_checked = true
@@ -87,8 +87,8 @@ function check_windows(limits)
   end
 end
 
--- A job that must run alone waits for a process of its own, and a backlog would always be quicker.
--- So other claims leave it a start and a slot, and look again after this long.
+-- A poison job waits for an isolated process, and a backlog would always beat it to the limit. So
+-- other claims leave it a start and a slot, and check again after this many milliseconds.
 GIVE_WAY = 250
 
 function is_poison_due()
@@ -96,7 +96,7 @@ function is_poison_due()
     and (redis.call('LLEN', ready_key(ISOLATED)) > 0 or first_time(scheduled_key(ISOLATED)) <= now))
 end
 
--- Says for how long such a process is on its way. No start is left for one that is busy.
+-- Records for how long an isolated process is expected. No start is reserved for a busy one.
 function expect_isolated_process(millis)
   redis.call('HSET', META, 'alone_until', string.format('%d', now + millis))
 end
@@ -105,7 +105,7 @@ local function expects_isolated_process()
   return (tonumber(redis.call('HGET', META, 'alone_until')) or 0) > now
 end
 
--- When the window holds fewer than `count` starts.
+-- Returns the time at which the window will hold fewer than `count` starts.
 local function falls_below(limits, count)
   if count == 0 then return math.huge end
   local time, rank = now, string.format('%d', -count)
@@ -116,7 +116,7 @@ local function falls_below(limits, count)
   return time
 end
 
--- When the rate next allows a start.
+-- Returns the time at which the rate next allows a start.
 function next_start(limits, has_poison)
   if not limits or limits.starts == 0 then return now end
   local time = falls_below(limits, limits.starts)
@@ -135,8 +135,7 @@ function queue_allowance(isolated)
   return not isolated and is_poison_due() and expects_isolated_process() and left - 1 or left
 end
 
--- Calls `act` with the name of each window that counts the job's claim, its length, and the claim's
--- name there.
+-- Calls act(window's name, window's length, claim's member) for each window that counts the job.
 local function in_each_window(job, act)
   local start = job.token .. string.match(job.claim, '/%d*$')
   for _, limits in ipairs({ limits_of(job.task), queue_limits }) do
@@ -158,7 +157,7 @@ function count_start(job)
     local starts = starts_key(name)
     local old = redis.call('ZCOUNT', starts, '-inf', now - window)
     if old > 0 then redis.call('ZREMRANGEBYRANK', starts, 0, math.min(old, 10) - 1) end
-    -- A Redis that has gone back in time gives a claim's number out again.
+    -- After losing writes, Redis can reuse a claim's number. Keep the earlier start too.
     local earlier = lost_at and redis.call('ZSCORE', starts, start)
     if earlier then redis.call('ZADD', starts, earlier, start .. '@' .. earlier) end
     add_start(name, window, start, now)
@@ -172,8 +171,8 @@ function recount_start(job, time)
   end)
 end
 
--- A busy process may have begun the attempt well after its claim. It cannot have been later than
--- its duration ago, and counting from then keeps the next window's starts far enough away.
+-- Corrects a start's time once the attempt has ended, since a busy process may begin well after its
+-- claim. Now minus the duration is the latest that it can have begun, which is the safe estimate.
 function correct_start(job, timing)
   local duration = tonumber(string.match(timing, '%S+$'))
   if not duration then return end
@@ -185,7 +184,7 @@ function correct_start(job, timing)
   end)
 end
 
--- Lanes and workers may be resting until a start that now comes sooner.
+-- Lanes and workers may be sleeping until a start that is now allowed sooner.
 local has_woken = false
 local function wake_deferred_lanes()
   if has_woken then return end
@@ -198,7 +197,7 @@ local function wake_deferred_lanes()
 end
 
 function refund_start(job)
-  -- Only the process's own word on this is certain.
+  -- Only the claiming process knows for certain that the attempt never began.
   if owner_of(job) ~= sender then return end
   in_each_window(job, function(name, _, start)
     if redis.call('ZREM', starts_key(name), start) == 0 then return end

@@ -1,22 +1,22 @@
--- Brings a job up to its record, after Redis has lost writes.
+-- Restores a job from its audit record, after Redis has lost writes.
 --
 -- ARGV[first]      "<task> <earlier name> ..."
 -- ARGV[first + 1]  "<millisecond of its death> <token> <record>"
--- Returns          the state that the job was put in, or nothing if Redis had it right
+-- Returns          the state that the job was put in, or nothing if Redis was up to date
 
 local FINAL = { succeeded = true, cancelled = true, expired = true, discarded = true }
 
 local function is_as_recorded(live, job)
   if FINAL[job.state] then return false end
   if live.version ~= job.version then return live.version > job.version end
-  -- Two histories can each reach the same version.
+  -- Redis and the audit record can reach the same version by different changes.
   local same_state = live.state == job.state or (UNSTARTED[live.state] and UNSTARTED[job.state])
   return same_state and live.due == job.due and live.extras.cancel == job.extras.cancel
 end
 
--- Of two unstarted jobs with one key, one that has made an attempt is back for another, and is
--- superseded like any retry. If the record's was running too, the later job stays.
--- Of two restored jobs, the later also stays: Redis has evicted the event that ended the earlier.
+-- Whether `rival`, an unstarted job with the same key, loses it to the restored `job`. A rival that
+-- has made an attempt is a retry and loses, unless `job` was running too and is the older. Of two
+-- restored jobs the newer wins, since Redis evicted the event that ended the older.
 local function gives_way(rival, job)
   if rival.attempts == 0 then
     return rival.extras.troubled and job.attempts == 0 and rival.token < job.token
@@ -24,8 +24,8 @@ local function gives_way(rival, job)
   return job.state ~= 'running' or rival.token < job.token
 end
 
--- An attempt whose claim is lost cannot be settled, so its job has to run again. Until then
--- the job is adrift: it waits, although that attempt may well be going on.
+-- Returns the state to restore the job to. A lost claim cannot be settled, so its job must run
+-- again. Until then it is `adrift`: unstarted in Redis, although that attempt may still be running.
 local function state_to_take(job, names)
   if job.state ~= 'running' and not UNSTARTED[job.state] then return job.state end
   if job.extras.cancel then return 'cancelled' end
@@ -59,7 +59,7 @@ function restore(first)
   job.died, job.counted_as = died, nil
   if not live then
     if FINAL[job.state] then return '' end
-    -- It has finished since, and only its record needs to hear of it.
+    -- The job has finished since, so only its audit record needs an update.
     local finished = load_finished(token)
     if finished and not finished.malformed then
       finished.version, finished.extras.troubled = math.max(finished.version, job.version) + 1, 1
@@ -72,7 +72,7 @@ function restore(first)
     job.version = math.max(job.version, live.version)
     -- A final record no longer says that there are prerequisites' results to delete.
     job.extras.after = job.extras.after or live.extras.after
-    -- The attempt may be going on.
+    -- The attempt may still be running, in a slot that is about to be freed.
     if live.extras.slot then record_loss() end
     leave(live)
     if live.extras.key then set_holding(live, false) end
@@ -82,7 +82,7 @@ function restore(first)
 
   -- Whatever the audit level, a job that has a record must keep it up to date.
   job.task, job.extras.troubled, job.malformed = names[1], 1, nil
-  -- A resting supervisor would not notice that the job needs a process of its own.
+  -- An idle supervisor would not notice that the job needs an isolated process.
   if job.extras.losses then wake('lease') end
   local state = state_to_take(job, names)
   job.state = nil

@@ -1,9 +1,9 @@
--- How far each periodic task has come. `schedules` maps its names to "<watermark> <fingerprint>
--- <token>": no tick up to that millisecond fires again; the schedule; and the latest tick's job.
+-- Stores how far each periodic task has fired. `schedules` maps its names to "<watermark>
+-- <fingerprint> <token>": the last millisecond handled, a hash of the schedule, and the latest job.
 
 local SCHEDULES = BASE .. 'schedules'
 
--- Old and new code can run side by side, so each of the task's names has the mark.
+-- Old and new code can run side by side, so the watermark is kept under each of the task's names.
 function read_mark(names)
   local mark
   for _, text in ipairs(redis.call('HMGET', SCHEDULES, unpack(names))) do

@@ -1,13 +1,12 @@
--- Notices that Redis has evicted a key whose loss nothing else would show.
+-- Detects the eviction of keys whose loss nothing else would show.
 --
--- Each such key carries a seal, which keeps it from ever being deleted as empty, and which a key
--- that is made anew lacks: a field in `jobs` and `keys`, a member in `deliveries`, and a consumer
--- group on `events`. In META, `sealed` says that they should be there, and `damaged` names what has
--- been found missing, until rebuild.lua is done. A receipt from before `void_before` does not count.
---
+-- Each such key has a seal, a dummy entry that keeps it from being deleted as empty and that a
+-- recreated key lacks: a field in `jobs` and `keys`, a member in `deliveries`, and a consumer group
+-- on `events`. In META, `sealed` says that the seals should exist, and `damaged` lists what is
+-- missing until rebuild.lua is done. A receipt from before `void_before` does not count.
 -- Uses: loss_check
 
--- Returns the names of the keys that lacked their seal, and whether any had it.
+-- Adds the seals. Returns the names of the keys that lacked theirs, and whether any key had one.
 local function seal_all()
   local lacking, any = {}, false
   local function report(name, was_sealed)
@@ -16,7 +15,7 @@ local function seal_all()
   report('jobs', redis.call('HSETNX', JOBS, SEAL, '') == 0)
   report('keys', redis.call('HSETNX', HOLDERS, SEAL, '') == 0)
   report('deliveries', redis.call('ZADD', DELIVERIES, 'NX', '+inf', SEAL) == 0)
-  -- A server without consumer groups fails at both, and its stream goes unsealed.
+  -- On a server without consumer groups both commands fail, and the stream stays unsealed.
   if not redis.pcall('XPENDING', EVENTS, SEAL).err then
     report('events', true)
   else
@@ -35,7 +34,7 @@ end
 
 function has_lost(name) return string.find(' ' .. (damaged or '') .. ' ', ' ' .. name .. ' ') end
 
--- Claims then wait at the gate, and deliveries are refused, until a worker has repaired the queue.
+-- Marks the queue as damaged, which stops claims and deliveries until a worker has repaired it.
 function record_damage(names)
   for _, name in ipairs(names) do
     if not has_lost(name) then damaged = damaged and damaged .. ' ' .. name or name end
@@ -59,7 +58,7 @@ function check_seals()
   if lacking[1] then record_damage(lacking) end
 end
 
--- Two commands that show nearly any change to the queue, such as the eviction of one of these keys.
+-- A cheap summary that nearly any change to the queue alters, such as the eviction of these keys.
 function key_summary(names)
   local keys = {}
   for i, name in ipairs(names) do keys[i] = BASE .. name end
@@ -67,14 +66,14 @@ function key_summary(names)
     '%s %d %d', stored, redis.call('HLEN', JOBS), redis.call('EXISTS', unpack(keys)))
 end
 
--- "damaged"; "unchanged" since check_damage.lua last ran; or "changed".
+-- Returns "damaged", or whether the queue is "changed" or "unchanged" since check_damage.lua ran.
 function condition()
   if damaged then return 'damaged' end
   local was, names = string.match(checked or '', '^([^\n]+)\n(.+)$')
   return was and was == key_summary(cjson.decode(names)) and 'unchanged' or 'changed'
 end
 
--- For a change that cannot wait in the outbox, and would miss its job.
+-- Refuses a direct cancel or reschedule on a damaged queue, where it could miss its job.
 function damage_error()
   if sealed then check_seals() end
   return damaged and redis.error_reply('DAMAGED ' .. damaged)

@@ -1,14 +1,18 @@
--- Ends a claim. A settlement is "<token> <claim> <kind> <next> <started> <duration>\n<outcome>",
--- where <next> is "dead", "same" (the job keeps its due time) or "+<milliseconds>".
+-- Settles claims: stores how an attempt ended, and finishes, retries or dead-letters its job.
 --
+-- A settlement is "<token> <claim> <kind> <next> <started> <duration>\n<outcome>". <kind> is the
+-- kind of event. Python has decided <next>: "dead", "same" (keep the due time) or
+-- "+<milliseconds>".
 -- Uses: plain
 
+-- The extra that counts each kind of settlement.
 local COUNTERS = {
   failed = 'failures', postponed = 'postponements', deferred = 'deferrals', lost = 'losses',
 }
 local NEVER_BEGAN = { returned = true, deferred = true }
 
--- The newer job took this one for running, and began its wait afresh.
+-- A ceiling is the latest due time that replacements of a keyed job can reach. The newer job got a
+-- fresh one because `job` was claimed. As `job` never began, its earlier ceiling applies again.
 local function pass_ceiling_on(job, newer)
   local ceiling, own = job.extras.ceiling, newer.extras.ceiling
   if ceiling and own and ceiling < own and UNSTARTED[newer.state] and newer.attempts == 0 then
@@ -17,6 +21,7 @@ local function pass_ceiling_on(job, newer)
   end
 end
 
+-- Ends the claim on a running job. `attempt` is { outcome, timing }, or nil if there was none.
 function release(job, kind, next_step, attempt)
   local change = { worker = owner_of(job), attempt = attempt }
   if job.extras.paced then
@@ -41,12 +46,12 @@ function release(job, kind, next_step, attempt)
     if job.attempts == 0 then pass_ceiling_on(job, newer) end
     return transition(job, 'cancelled', kind, change)
   end
-  -- A due time in the past puts the job back where it stood among the ready ones.
+  -- Keeping its old due time gives the job back its place in the queue.
   change.due = next_step ~= 'same' and due_time(next_step) or nil
   transition(job, 'scheduled', kind, change)
 end
 
--- Returns the first two letters of the job's new state, or "--" if the claim had already ended.
+-- Applies a settlement. Returns the new state's first two letters, or "--" if the claim had ended.
 local function settle(settlement, fetched)
   local token, claim, kind, next_step, timing, outcome_at =
     string.match(settlement, '^([^ ]+) ([^ ]+) ([^ ]+) ([^ ]+) ([^\n]+)\n()')
@@ -67,6 +72,7 @@ local function settle(settlement, fetched)
   return '--'
 end
 
+-- Applies the settlements from ARGV[first] on, and returns two letters for each.
 function settle_all(first)
   if first > #ARGV then return '' end
   local tokens, states = {}, {}
@@ -78,7 +84,7 @@ function settle_all(first)
   return table.concat(states)
 end
 
--- The job behind one of an owner's entries in RUNNING. An entry without one is removed.
+-- Loads a job that RUNNING lists for `owner`. If the entry is outdated, removes it and returns nil.
 function load_owned(owner, token)
   local job = load_or_set_aside(token, token)
   if job and job.state == 'running' and owner_of(job) == owner then return job end

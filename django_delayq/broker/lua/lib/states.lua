@@ -1,7 +1,9 @@
--- The one way in which a job changes state, so that every exit releases what the job held.
---
+-- The state machine. transition() takes a job out of its old state's indexes with leave(), puts it
+-- into the new state's with enter(), and records an audit event. So however a job ends, it releases
+-- its key and its slot. Only plain jobs, which hold neither, have a shortcut (lib/plain.lua).
 -- Uses: job indexes keys events lines dependents
 
+-- How many prerequisites' results a finishing job deletes itself. A chore deletes the rest.
 local FREED_AT_ONCE = 10
 
 local opened = {}
@@ -14,13 +16,12 @@ local function open_lane(job)
   return job.lane
 end
 
--- Listings address a ready list by position since its beginning, which popping must not shift.
+-- Counts the entries popped from a ready list, so that a listing's position in it stays valid.
 function count_popped(lane, count)
   redis.call('HINCRBY', META, 'popped:' .. lane, count)
 end
 
--- Removing from the middle of a list takes time in proportion to its length, so the entry stays
--- and is marked instead.
+-- Marks a job's entry in a ready list as outdated, since removing it would take linear time.
 local function leave_tombstone(job)
   local list, tombstones = ready_key(job.lane), tombstones_key(job.lane)
   redis.call('SADD', tombstones, ready_entry(job))
@@ -31,7 +32,7 @@ local function leave_tombstone(job)
   end
 end
 
--- A job that is `popped` is being taken by a claim, which removes its entry.
+-- Takes the job out of its current state's indexes. If it is `popped`, a claim removes its entry.
 function leave(job)
   local extras = job.extras
   if extras.expires then redis.call('ZREM', EXPIRIES, job.token) end
@@ -52,7 +53,7 @@ function leave(job)
   end
 end
 
--- Workers know the first time in each zset, so only a new first one is news to them.
+-- Workers sleep until the first time in each zset, so only a new first time needs a wake-up.
 local known_times = {}
 local function add_timer(timers, time, token)
   if not woken.work and time < (known_times[timers] or math.huge) then
@@ -68,6 +69,7 @@ local function line_up(job)
   if redis.call('RPUSH', ready_key(lane), ready_entry(job)) == 1 then wake('work') end
 end
 
+-- Adds the job to its state's indexes and stores it. A final job releases what it holds instead.
 function enter(job)
   local state, extras = job.state, job.extras
   if extras.expires and UNSTARTED[state] then add_timer(EXPIRIES, extras.expires, job.token) end
@@ -97,12 +99,14 @@ function enter(job)
   store(job)
 end
 
--- Redis can lose a batch of events while that is on its way into the database. A cancel or a move
--- that is made meanwhile must still outrank it, so each counts for more versions than a batch has.
+-- Redis can lose a batch of events that is on its way into the database. A cancel or reschedule
+-- made meanwhile must still outrank that batch, so it adds more versions than a batch has events.
 local VERSION_JUMPS = { cancelled = 1000, rescheduled = 1000 }
 
--- `kind` names the event. `change` may give a new `due`, and the `worker` and its `attempt`.
 local NO_CHANGE = {}
+
+-- Puts the job into `state` and records an event of `kind`. The optional `change` has a new `due`
+-- time, or the `worker` and the `attempt` ({ outcome, timing }) that the event reports.
 function transition(job, state, kind, change)
   change = change or NO_CHANGE
   leave(job)
@@ -113,29 +117,30 @@ function transition(job, state, kind, change)
   record_event(job, kind, change.worker, change.attempt)
 end
 
--- A ready list must stay in order of due time, so an overdue job goes among the timers.
+-- An unstarted job's state. Ready lists must stay sorted by due time, so an overdue job is a timer.
 function unstarted_state(job, due)
   if job.extras.waits then return 'waiting' end
   return due == now and not (job.extras.limited or job.is_timer) and 'ready' or 'scheduled'
 end
 
--- For a due time that a caller gives. Neither a retry nor a wait moves the job's expiry.
+-- Applies a due time that a caller chose, and restarts the expiry. Retries do not restart it.
 function schedule_at(job, kind, due)
   local extras = job.extras
-  -- A job from the outbox brings the time along, as of its call.
+  -- A job from the outbox arrives with its expiry, computed when enqueue() was called.
   if extras.expires_in and not (kind == 'enqueued' and extras.expires) then
     extras.expires = math.min(due + extras.expires_in, LARGEST - 1000)
   end
   transition(job, unstarted_state(job, due), kind, { due = due })
 end
 
--- Ends a job that no worker has, with an error that says why.
+-- Ends a job that is not running, with an error that says why.
 function give_up(job, state, kind, outcome)
   job.outcome = outcome
   transition(job, state, kind, { attempt = { outcome = outcome, timing = '- -' } })
 end
 
--- A running job cannot be stopped, but it is marked so that it does not come back.
+-- Cancels a job. A running one cannot be stopped, so it is only marked and will not be retried.
+-- `winner` is the id of the job that replaces it, if any.
 function cancel(job, winner)
   job.extras.winner = winner
   if job.state == 'running' then
@@ -159,10 +164,10 @@ local function set_aside(job)
   set_aside_tokens[#set_aside_tokens + 1] = job.token
 end
 
--- The job that an entry of a list or zset names. Bytes that are no job become a dead letter.
+-- Loads the job that an index entry names. A malformed one becomes a dead letter, and gives nil.
 function load_or_set_aside(token, entry, record)
   local job = load(token, record) or as_malformed(token, entry)
-  -- Redis has evicted the job. A dead letter in its place would overwrite the record that has it.
+  -- Redis evicted the job. A dead letter would overwrite the audit record needed to restore it.
   if job.token == token and not loaded[token] then
     release_unknown_slot(token)
     return wake('audit')
