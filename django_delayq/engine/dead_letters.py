@@ -213,7 +213,7 @@ class BulkAction:
 
 
 def _in_parts(letters: list[T], alias: str) -> list[list[T]]:
-    """Give each dead letter its own outbox row, so that it keeps order with its job's other rows."""
+    """Give each dead letter its own outbox row, ordered with its job's other rows."""
     return [[letter] for letter in letters] if aliases.has_outbox(alias) else [letters]
 
 
