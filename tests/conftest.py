@@ -14,8 +14,10 @@ from hypothesis import settings as hypothesis_settings
 from django_delayq.core import key_spaces, registry
 from django_delayq.db.outbox import aliases
 from tests.project.journal import VARIABLE, Journal
-from tests.support.servers import MySQLServer, PostgresServer, RedisServer
+from tests.support.servers import RedisServer
 from tests.support.workers import Process
+
+pytest_plugins = ["tests.support.databases", "tests.support.selection"]
 
 hypothesis_settings.register_profile("seeded", derandomize=True, database=None, deadline=None)
 hypothesis_settings.load_profile("seeded")
@@ -25,9 +27,12 @@ def pytest_configure():
     # These tests are of production's behaviour. tests/isolation has those of a project's own.
     key_spaces.is_test_process = lambda: False
     key_spaces.inherit("")
-    # A script's `&` has Ctrl-C ignored, which the processes that tests start would inherit.
-    if signal.getsignal(signal.SIGINT) is signal.SIG_IGN:
-        signal.signal(signal.SIGINT, signal.default_int_handler)
+    # `nohup` and a script's `&` ignore signals, and a process would inherit that from pytest.
+    # It does not inherit a handler, so one that does nothing keeps pytest as it was started.
+    for number in (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM):
+        if signal.getsignal(number) is signal.SIG_IGN:
+            is_ctrl_c = number == signal.SIGINT
+            signal.signal(number, signal.default_int_handler if is_ctrl_c else lambda *_: None)
 
 
 def pytest_collection_finish():
@@ -53,31 +58,9 @@ def _permissions_on_the_default_database_only():
 def _no_database_is_remembered(request, monkeypatch):
     """What a process has learnt of its outboxes is void once their tables are flushed."""
     monkeypatch.setattr(aliases, "cache", aliases.OutboxCache())
-    marker = request.node.get_closest_marker("django_db")
-    if not marker or "databases" not in marker.kwargs:
+    if not any(map(request.node.get_closest_marker, ("postgres", "mysql"))):
         # Collecting other modules has declared atomic tasks on databases that this test lacks.
         monkeypatch.setattr(aliases, "_of_atomic_tasks", set)
-
-
-@pytest.fixture(scope="session")
-def postgres_server():
-    with PostgresServer() as server:
-        yield server
-
-
-@pytest.fixture(scope="session")
-def mysql_server():
-    with MySQLServer() as server:
-        yield server
-
-
-@pytest.fixture(scope="session")
-def django_db_modify_db_settings(postgres_server, mysql_server, tmp_path_factory):
-    # A file, so that worker processes can open it too.
-    file = tmp_path_factory.mktemp("sqlite") / "tests.sqlite3"
-    connections["default"].settings_dict["TEST"]["NAME"] = str(file)
-    connections["postgres"].settings_dict.update(postgres_server.settings())
-    connections["mysql"].settings_dict.update(mysql_server.settings())
 
 
 @pytest.fixture(scope="session")
@@ -128,7 +111,6 @@ def own_redis(configure):
 
 @pytest.fixture
 def records_on_postgres(settings):
-    """The test also needs `django_db(transaction=True, databases="__all__")`."""
     settings.DATABASE_ROUTERS = ["tests.project.routers.RecordsOnPostgres"]
 
 
@@ -145,7 +127,7 @@ def records_on_each_database(request):
 
 @pytest.fixture(params=["default", "postgres", "mysql"])
 def each_database(request):
-    """The alias. The test also needs `django_db(transaction=True, databases="__all__")`."""
+    """The alias."""
     return request.param
 
 
@@ -177,7 +159,7 @@ def journal(tmp_path, monkeypatch):
 
 
 @pytest.fixture
-def manage(request, tmp_path, journal):
+def manage(request, tmp_path, journal, only_its_databases):
     """Starts `manage.py` with this test's Redis and databases, and any further `settings`."""
     processes, failures = [], request.session.testsfailed
 

@@ -11,7 +11,7 @@ from tests.project.tasks import echo
 from tests.support.claiming import HandWorker, store_events
 
 
-@pytest.mark.django_db(transaction=True, databases="__all__")
+@pytest.mark.django_db(transaction=True)
 @pytest.mark.usefixtures("backoffice", "nightly")
 def test_every_page_costs_a_fixed_number_of_queries_and_commands(operator, redis_server):
     urls = set_the_scene()

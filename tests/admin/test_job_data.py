@@ -9,7 +9,7 @@ from tests.admin.tour import every_page, set_the_scene
 from tests.project.tasks import cancel_unpaid
 
 pytestmark = [
-    pytest.mark.django_db(transaction=True, databases="__all__"),
+    pytest.mark.django_db(transaction=True),
     pytest.mark.usefixtures("backoffice", "nightly"),
 ]
 

@@ -11,7 +11,7 @@ from tests.outbox.helpers import delayq, unsent
 from tests.project.tasks import cancel_unpaid, echo, mark_mail
 from tests.support.claiming import HandWorker, declare_task, do_chores, store_events
 
-pytestmark = pytest.mark.django_db(transaction=True, databases="__all__")
+pytestmark = pytest.mark.django_db(transaction=True)
 
 
 @pytest.fixture

@@ -15,7 +15,7 @@ from tests.admin.browser import DEAD_LETTERS, RECORDS
 from tests.project.tasks import echo
 from tests.support.claiming import dead_letter
 
-pytestmark = pytest.mark.django_db(transaction=True, databases="__all__")
+pytestmark = pytest.mark.django_db(transaction=True)
 
 CHOICES = {
     "task": ["shop.charge", "shop.refund"],

@@ -9,7 +9,7 @@ from tests.project.models import Effect
 from tests.project.tasks import echo, explode
 from tests.support.claiming import dead_letter, store_events
 
-pytestmark = pytest.mark.django_db(transaction=True, databases="__all__")
+pytestmark = pytest.mark.django_db(transaction=True)
 
 
 @pytest.mark.usefixtures("backoffice", "nightly")

@@ -9,7 +9,7 @@ from tests.admin.browser import RECORDS, job_url
 from tests.project.tasks import cancel_unpaid, echo, explode
 from tests.support.claiming import HandWorker, dead_letter, store_events
 
-pytestmark = pytest.mark.django_db(transaction=True, databases="__all__")
+pytestmark = pytest.mark.django_db(transaction=True)
 
 
 @pytest.mark.usefixtures("records_on_each_database")

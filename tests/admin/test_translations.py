@@ -48,7 +48,7 @@ def test_each_translation_has_the_placeholders_and_the_markup_of_its_original():
         assert sorted(fixed_parts(text)) == sorted(fixed_parts(original)), original
 
 
-@pytest.mark.django_db(transaction=True, databases="__all__")
+@pytest.mark.django_db(transaction=True)
 @pytest.mark.usefixtures("backoffice", "nightly")
 def test_every_page_opens_in_chinese(operator, settings):
     urls = set_the_scene()

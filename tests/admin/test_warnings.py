@@ -14,7 +14,7 @@ from tests.outbox.helpers import delayq, relay_all, unsent
 from tests.project.tasks import cancel_unpaid, echo, explode
 from tests.support.claiming import dead_letter, declare_task, store_events
 
-pytestmark = pytest.mark.django_db(transaction=True, databases="__all__")
+pytestmark = pytest.mark.django_db(transaction=True)
 
 HEALTHY = "All queues are healthy."
 
@@ -116,7 +116,7 @@ def test_a_redis_that_has_lost_its_data(overview, redis_server):
     assert job.state == "scheduled"
 
 
-@pytest.mark.django_db(transaction=True, databases="__all__")
+@pytest.mark.django_db(transaction=True)
 def test_a_copy_of_the_database(overview, redis_server, monkeypatch, configure):
     echo.using(delay=600).enqueue()
     store_events()

@@ -12,7 +12,7 @@ from tests.support.claiming import store_events
 from tests.support.waiting import wait_for
 
 
-@pytest.mark.django_db(transaction=True, databases="__all__")
+@pytest.mark.django_db(transaction=True)
 def test_runqueue_runs_djangos_tasks(jobs, redis_server, configure, manage, journal):
     configure(IMPORTS=[JOBS])
     soon = timezone.now() + timedelta(seconds=0.5)

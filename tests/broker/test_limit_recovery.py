@@ -104,7 +104,7 @@ def test_a_worker_counts_its_own_starts_again(declare, worker, client, clock, lo
     assert len(HandWorker().run_all()) == 1
 
 
-@pytest.mark.django_db(transaction=True, databases="__all__")
+@pytest.mark.django_db(transaction=True)
 @pytest.mark.real_redis
 @pytest.mark.parametrize(("lose", "limited"), [(flush, "task"), (evict_the_windows, "queue")])
 def test_recorded_starts_are_counted_again(

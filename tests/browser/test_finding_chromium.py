@@ -11,6 +11,8 @@ from tests.support import chromium
 from tests.support.chromium import find_chromium
 from tests.support.programs import ProgramUnavailable
 
+pytestmark = pytest.mark.slow
+
 COPY = shutil.which("cp")
 
 

@@ -17,7 +17,7 @@ from tests.chaos.verdict import Check, Count
 from tests.support.waiting import wait_for
 from tests.support.workers import ROOT, is_running
 
-pytestmark = pytest.mark.timeout(300)
+pytestmark = [pytest.mark.timeout(300), pytest.mark.slow]
 
 EXERCISED = [
     *(Count.EFFECTS, Count.FOLLOW_UPS, Count.ROLLED_BACK, Count.CANCELS, Count.MOVES),

@@ -28,6 +28,7 @@ def by_job(journal, what, field):
     return {entry["id"]: entry[field] for entry in journal.entries(what)}
 
 
+@pytest.mark.quick
 def test_a_job_runs_in_the_context_of_its_call_however_it_was_enqueued(use, burst):
     older = jobs.look.enqueue()
     use(hooks.TenantHook)

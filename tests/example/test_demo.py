@@ -8,6 +8,8 @@ from tests.example.demo import Demo
 from tests.example.visitor import Visitor
 from tests.support.waiting import wait_for
 
+pytestmark = pytest.mark.slow
+
 
 def test_ctrl_c_leaves_no_process(tmp_path):
     with Demo(tmp_path) as demo:

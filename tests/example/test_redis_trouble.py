@@ -8,6 +8,8 @@ from tests.example.demo import Demo
 from tests.example.visitor import Visitor, order_id
 from tests.support.waiting import wait_for
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def demo(tmp_path):

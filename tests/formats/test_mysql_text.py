@@ -15,7 +15,11 @@ from tests.outbox.helpers import delayq, with_databases
 from tests.project.models import Effect
 from tests.support.claiming import HandWorker, dead_letter, declare_task, store_events
 
-pytestmark = [with_databases, pytest.mark.usefixtures("records_on_mysql", "scratch_registry")]
+pytestmark = [
+    with_databases,
+    pytest.mark.usefixtures("records_on_mysql", "scratch_registry"),
+    pytest.mark.whole_server,
+]
 
 TEXT = "Zoë 🎉 订单"
 SETUPS = {

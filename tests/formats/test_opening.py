@@ -14,7 +14,7 @@ from tests.outbox.helpers import delayq, with_databases
 from tests.process.helpers import history, wait_for_result
 from tests.support.waiting import wait_for
 
-pytestmark = with_databases
+pytestmark = [with_databases, pytest.mark.postgres]
 
 # Each job's state when it is opened, its state once a worker is done, and how often that runs it.
 FATES = {

@@ -1,9 +1,13 @@
 import subprocess
 import sys
 
+import pytest
+
 from tests.formats import redis_data
 from tests.formats.saved_data import FOLDER, SavedData
 from tests.support.workers import ROOT
+
+pytestmark = pytest.mark.slow
 
 
 def test_a_saved_version_is_not_overwritten_unasked():

@@ -36,10 +36,11 @@ def empty_database(each_database, tmp_path):
     if database.vendor == "sqlite":
         yield database.settings_dict | {"NAME": tmp_path / "db.sqlite3"}
         return
+    name = f"{database.settings_dict['NAME']}_upgraded"
     with database.cursor() as cursor:
-        cursor.execute("CREATE DATABASE upgraded")
-        yield database.settings_dict | {"NAME": "upgraded"}
-        cursor.execute("DROP DATABASE upgraded" + " (FORCE)" * (database.vendor == "postgresql"))
+        cursor.execute(f"CREATE DATABASE {name}")
+        yield database.settings_dict | {"NAME": name}
+        cursor.execute(f"DROP DATABASE {name}" + " (FORCE)" * (database.vendor == "postgresql"))
 
 
 class Release:

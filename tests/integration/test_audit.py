@@ -15,7 +15,7 @@ from tests.support.claiming import HandWorker, dead_letter, first_events, store_
 from tests.support.waiting import wait_for
 
 pytestmark = [
-    pytest.mark.django_db(databases="__all__", transaction=True),
+    pytest.mark.django_db(transaction=True),
     pytest.mark.usefixtures("redis_server", "records_on_each_database"),
 ]
 

@@ -62,7 +62,7 @@ def test_bad_settings_are_reported_once_and_redis_is_left_alone(configure):
     assert [message.id for message in deploy_messages()] == ["delayq.E001"]
 
 
-@pytest.mark.django_db(databases="__all__", transaction=True)
+@pytest.mark.django_db(transaction=True)
 def test_check_and_migrate_work_with_no_redis(configure, tmp_path):
     configure(URL=f"unix://{tmp_path}/none.sock")
     out, err = StringIO(), StringIO()

@@ -14,7 +14,7 @@ from tests.project.tasks import cancel_unpaid, echo, explode, mark_mail
 from tests.support.claiming import HandWorker, dead_letter, do_chores, store_events
 
 pytestmark = [
-    pytest.mark.django_db(transaction=True, databases="__all__"),
+    pytest.mark.django_db(transaction=True),
     pytest.mark.usefixtures("redis_server"),
 ]
 

@@ -21,7 +21,7 @@ from tests.support.claiming import HandWorker, store_events
 from tests.support.waiting import wait_for
 
 pytestmark = [
-    pytest.mark.django_db(transaction=True, databases="__all__"),
+    pytest.mark.django_db(transaction=True),
     pytest.mark.usefixtures("redis_server"),
 ]
 

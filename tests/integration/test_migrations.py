@@ -4,15 +4,18 @@ from django.db import connections
 
 from django_delayq.models import JobRecord
 
-pytestmark = pytest.mark.django_db(databases="__all__")
+pytestmark = pytest.mark.django_db
 
 
+@pytest.mark.postgres
+@pytest.mark.mysql
 def test_the_migrations_make_what_the_models_describe(capsys):
     call_command("makemigrations", "django_delayq", "--check", "--dry-run")
 
     assert "No changes detected" in capsys.readouterr().out
 
 
+@pytest.mark.postgres
 def test_postgresql_compares_job_ids_by_their_bytes_and_needs_no_index_for_like():
     with connections["postgres"].cursor() as cursor:
         cursor.execute(

@@ -9,7 +9,7 @@ from tests.project.tasks import echo
 from tests.support.claiming import HandWorker, dead_letter, store_events
 
 pytestmark = [
-    pytest.mark.django_db(databases="__all__", transaction=True),
+    pytest.mark.django_db(transaction=True),
     pytest.mark.usefixtures("redis_server", "records_on_each_database"),
 ]
 

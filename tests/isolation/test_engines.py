@@ -71,7 +71,8 @@ def test_a_wrapper_of_a_supported_engine_passes(monkeypatch, records_on_postgres
     assert messages() == []
 
 
-@pytest.mark.django_db(transaction=True, databases="__all__")
+@pytest.mark.postgres
+@pytest.mark.django_db(transaction=True)
 def test_an_unsupported_database_on_the_side_is_refused_only_when_it_is_used(make_oracle):
     make_oracle("postgres")
     assert messages() == []
@@ -80,6 +81,7 @@ def test_an_unsupported_database_on_the_side_is_refused_only_when_it_is_used(mak
         echo.using(database="postgres").enqueue(1)
 
 
+@pytest.mark.slow
 def test_stock_sqlite_gets_the_line_that_keeps_a_view_from_being_locked_out(tmp_path, redis):
     stock = {"ENGINE": "django.db.backends.sqlite3", "NAME": "real.db"}
     developer = Developer(tmp_path / "project", stock, redis)

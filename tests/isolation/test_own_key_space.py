@@ -5,6 +5,8 @@ import pytest
 
 from tests.isolation.developer import Developer
 
+pytestmark = pytest.mark.slow
+
 WITHOUT_WORKER = [
     f"bakery.cases.{name}" for name in ("WithoutDatabase", "InTransaction", "Committing")
 ]
@@ -31,7 +33,9 @@ def postgres(postgres_server):
 @pytest.mark.parametrize(
     ("database", "command"),
     [
-        pytest.param(None, (*DJANGO, "bakery.cases"), id="django-postgres"),
+        pytest.param(
+            None, (*DJANGO, "bakery.cases"), id="django-postgres", marks=pytest.mark.postgres
+        ),
         pytest.param(sqlite(), (*DJANGO, "--parallel=2", *WITHOUT_WORKER), id="parallel-memory"),
         pytest.param(sqlite(TEST={"NAME": "scratch.db"}), (*PYTEST, "-n2"), id="xdist-file"),
     ],

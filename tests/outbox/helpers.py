@@ -14,7 +14,7 @@ from django_delayq.engine.recovery.restore import restore_queue
 from django_delayq.models import OutboxRow
 from tests.broker.looking import listed
 
-with_databases = pytest.mark.django_db(transaction=True, databases="__all__")
+with_databases = pytest.mark.django_db(transaction=True)
 
 
 class Mishaps:

@@ -2,6 +2,7 @@
 
 from contextlib import nullcontext
 
+import pytest
 from django.db import connections, transaction
 from hypothesis import settings
 from hypothesis import strategies as st
@@ -17,6 +18,8 @@ from tests.project.models import Effect
 from tests.project.tasks import echo
 from tests.support.claiming import HandWorker, store_events
 from tests.support.indexes import mismatches
+
+pytestmark = pytest.mark.postgres
 
 NOW = 0
 ORDER = Effect(pk=1)

@@ -39,6 +39,7 @@ def test_a_tasks_own_level_decides_what_is_recorded_and_restored(configure, redi
     assert own != "all" or done.state == "succeeded"
 
 
+@pytest.mark.postgres  # A second database must not cost a query.
 def test_a_task_below_all_is_enqueued_without_a_query(django_assert_num_queries):
     task = declare_task(audit="failures")
 

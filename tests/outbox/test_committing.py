@@ -73,6 +73,7 @@ def test_every_route_follows_its_databases_commit_and_rollbacks(each_database, c
     assert timers() == dict.fromkeys(ids(jobs), hour(1)) | moves
 
 
+@pytest.mark.postgres
 def test_an_operation_joins_only_the_transaction_of_its_database():
     with transaction.atomic("postgres"):
         joined = echo.using(database="postgres", key=7).enqueue()
@@ -152,6 +153,8 @@ def test_a_call_joins_the_only_open_transaction_on_whichever_database(alias):
         assert list(timers()) == left
 
 
+@pytest.mark.postgres
+@pytest.mark.mysql
 def test_between_two_other_transactions_the_caller_must_choose():
     with transaction.atomic("postgres"), transaction.atomic("mysql"):
         with pytest.raises(DelayQError, match=r"'postgres' and 'mysql'\. Pass database="):
@@ -326,6 +329,7 @@ def test_another_prefix_has_an_outbox_of_its_own(configure):
     assert (relay_all(), depths()) == (0, {})
 
 
+@pytest.mark.postgres
 def test_a_replicas_copy_of_a_row_is_never_sent():
     with unsent():
         echo.enqueue()
@@ -350,6 +354,7 @@ def test_a_database_that_was_not_migrated_says_so(each_database, monkeypatch):
     assert "manage.py migrate" in caught.value.__notes__[0]
 
 
+@pytest.mark.postgres
 def test_a_database_left_out_of_the_setting_sends_on_commit_without_a_row(configure, caplog):
     configure(OUTBOX=["default"])
 
@@ -372,6 +377,7 @@ def test_a_rollback_that_django_keeps_no_track_of_leaves_no_job(each_database, h
     assert (depths(), heard, caplog.text) == ({}, [], "")
 
 
+@pytest.mark.postgres
 def test_a_commit_that_postgres_turns_into_a_rollback_leaves_no_job():
     with transaction.atomic("postgres"), connections["postgres"].cursor() as cursor:
         echo.using(database="postgres").enqueue()
@@ -381,6 +387,7 @@ def test_a_commit_that_postgres_turns_into_a_rollback_leaves_no_job():
     assert depths() == {}
 
 
+@pytest.mark.postgres
 def test_a_database_whose_outbox_is_unused_is_left_alone():
     with CaptureQueriesContext(connections["postgres"]) as queries:
         echo.using(key=7).enqueue().cancel()

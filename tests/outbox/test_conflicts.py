@@ -51,6 +51,7 @@ def kinds(endings):
     return sorted(type(ending).__name__ for ending in endings)
 
 
+@pytest.mark.postgres
 def test_the_markers_of_unrelated_jobs_do_not_conflict(serializable):
     with connections["postgres"].cursor() as cursor:
         # Knowing that the table is small, PostgreSQL reads all of it to find one row.
@@ -70,6 +71,7 @@ def test_the_markers_of_unrelated_jobs_do_not_conflict(serializable):
     assert side_by_side(attempt, 4) == [b"=7"] * 4
 
 
+@pytest.mark.postgres
 @pytest.mark.parametrize("swallowed", [False, True])
 def test_a_serialization_failure_over_the_outbox_postpones_an_atomic_task(serializable, swallowed):
     def attempt(job, wait):
@@ -84,6 +86,7 @@ def test_a_serialization_failure_over_the_outbox_postpones_an_atomic_task(serial
     assert kinds(side_by_side(attempt)) == ["RetryAfter", "Settlement"]
 
 
+@pytest.mark.postgres
 def test_a_conflict_over_the_tasks_own_rows_is_its_failure(serializable):
     Effect.objects.using("postgres").create()
 
@@ -97,6 +100,7 @@ def test_a_conflict_over_the_tasks_own_rows_is_its_failure(serializable):
     assert kinds(side_by_side(attempt)) == ["OperationalError", "Settlement"]
 
 
+@pytest.mark.mysql
 @pytest.mark.parametrize("is_atomic", [True, False], ids=["atomic", "plain"])
 def test_a_deadlock_in_the_outbox_of_mysql_spends_no_retry(is_atomic):
     def attempt(job, wait):

@@ -136,6 +136,7 @@ def test_an_id_that_could_not_be_checked_and_never_resolves_makes_a_dead_letter(
     assert (dependent.replay(), dependent.state) == ("applied", "waiting")
 
 
+@pytest.mark.postgres
 def test_a_prerequisite_may_commit_after_its_dependent():
     worker = HandWorker()
     with transaction.atomic("postgres"):
@@ -161,6 +162,7 @@ def test_no_id_is_refused_while_too_many_events_await_storing_to_search_them(mon
     assert do_chores_until(lambda: dependent.state == "ready") == []
 
 
+@pytest.mark.postgres
 def test_an_outbox_that_cannot_be_read_is_no_proof_that_a_job_does_not_exist(configure):
     configure(LEASE=0.5)
     with unsent("postgres"):

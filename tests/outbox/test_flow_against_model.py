@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from itertools import product
 
+import pytest
 from django.db import transaction
 
 from django_delayq import BrokerUnavailable, CurrentJob, Job
@@ -20,6 +21,8 @@ from tests.outbox.model_of_mishaps import ALIASES, COMMITS, MishapsMachine
 from tests.project.models import Effect
 from tests.support.claiming import HandWorker, declare_task, do_chores, store_events
 from tests.support.indexes import mismatches
+
+pytestmark = pytest.mark.postgres
 
 QUEUES = ("default", "mail")
 EXPIRIES = {"never": None, "later": hour(1), "at once": datetime(2020, 1, 1, tzinfo=UTC)}

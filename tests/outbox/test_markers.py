@@ -45,6 +45,7 @@ def test_only_the_old_markers_of_jobs_that_are_over_are_pruned(each_database, re
     assert not markers.filter(pk=old.id).exists()
 
 
+@pytest.mark.mysql
 def test_a_deadlock_that_the_task_swallows_on_mysql_commits_nothing():
     effects = Effect.objects.using("mysql")
     first, second = effects.create().pk, effects.create().pk

@@ -27,6 +27,7 @@ def test_a_cancel_cannot_overtake_its_enqueue(each_database, by_key):
     assert (relay_all(), job.state) == (0, "cancelled")
 
 
+@pytest.mark.postgres
 def test_another_process_knows_of_an_outbox_from_its_first_row(monkeypatch):
     with unsent("postgres"):
         job = echo.using(database="postgres").enqueue()
@@ -35,6 +36,7 @@ def test_another_process_knows_of_an_outbox_from_its_first_row(monkeypatch):
     assert job.cancel() == "applied"
 
 
+@pytest.mark.postgres
 def test_a_process_that_lacks_the_callers_atomic_task_knows_of_its_outbox(monkeypatch):
     delayed_task(name="next_release", atomic="postgres")(lambda: None)
     with unsent("postgres"):
@@ -65,6 +67,8 @@ def test_a_cancel_by_id_frees_the_key_for_a_later_keep():
     assert timers() == {second.id: hour(2)}
 
 
+@pytest.mark.postgres
+@pytest.mark.mysql
 def test_operations_that_wait_in_several_databases_keep_their_order(redis):
     with redis.down():
         echo.using(key=7, at=hour(1), database="mysql").enqueue()
@@ -76,6 +80,7 @@ def test_operations_that_wait_in_several_databases_keep_their_order(redis):
     assert (relay_all(), timers()) == (5, {job.id: hour(4)})
 
 
+@pytest.mark.postgres
 def test_a_row_that_commits_behind_a_higher_id_is_still_sent():
     other = connections.create_connection("postgres")
     with unsent("postgres"):
@@ -193,6 +198,7 @@ def test_rows_that_pile_up_are_looked_at_once_and_not_in_every_round(each_databa
     assert len(queries) == 1
 
 
+@pytest.mark.postgres
 def test_a_row_that_another_database_failed_to_delete_is_not_applied_again(redis, monkeypatch):
     assert echo.by_key(7).cancel(database="postgres") == "not_found"
     job = echo.using(key=7, at=hour(1)).enqueue()

@@ -29,6 +29,7 @@ def _routed(settings):
     settings.DATABASE_ROUTERS = [TenantRouter()]
 
 
+@pytest.mark.postgres
 def test_a_tenants_transaction_has_the_shared_outbox(redis, monkeypatch):
     with monkeypatch.context() as in_tenant, redis.down():
         in_tenant.setattr(aliases.cache, "has_table", set())
@@ -42,6 +43,7 @@ def test_a_tenants_transaction_has_the_shared_outbox(redis, monkeypatch):
     assert (rows("postgres"), relay_all(), timers()) == (1, 1, {job.id: hour(1)})
 
 
+@pytest.mark.mysql
 def test_the_records_are_where_workers_write_them_whichever_tenant_asks():
     before = tenant_database.set("mysql")
     try:

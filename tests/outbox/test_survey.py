@@ -51,6 +51,8 @@ def test_only_rows_that_redis_has_not_got_count(each_database):
     assert (stats.outbox_stats("default"), pending()) == (NOTHING, [])
 
 
+@pytest.mark.postgres
+@pytest.mark.mysql
 def test_the_databases_are_taken_together_oldest_first():
     waiting = [add_unsent(alias)[0] for alias in ("mysql", "default", "postgres", "mysql")]
 

@@ -34,12 +34,14 @@ def test_they_outlive_a_redis_that_is_emptied_before_any_worker_runs(redis, each
     assert sorted(ids(drain(HandWorker()))) == ids(jobs)
 
 
+@pytest.mark.postgres  # A second database must not cost a query.
 def test_one_statement_serves_an_enqueue_or_a_thousand():
     assert statements(echo.enqueue) == ["INSERT"]
     assert statements(lambda: echo.enqueue_many([()] * 1000)) == ["INSERT"]
     assert depths()["ready"] == 1003
 
 
+@pytest.mark.postgres  # A second database must not cost a query.
 @pytest.mark.parametrize("level", ["failures", "off"])
 def test_below_audit_all_they_make_no_query(configure, level):
     configure(AUDIT=level)

@@ -9,6 +9,8 @@ import pytest
 from tests.packaging import installs
 from tests.support.servers import RedisServer
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module", params=["wheel", "git_url"])
 def python(request, tmp_path_factory):

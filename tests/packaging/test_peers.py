@@ -4,8 +4,12 @@ import json
 import shutil
 from pathlib import Path
 
+import pytest
+
 from tests.packaging import installs
 from tests.support.servers import RedisServer
+
+pytestmark = pytest.mark.slow
 
 
 def test_it_installs_and_works_beside_celery_and_django_rq(wheel, tmp_path):

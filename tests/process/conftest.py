@@ -6,7 +6,7 @@ from tests.support.waiting import wait_for
 
 def pytest_itemcollected(item):
     # Every worker writes to the databases, and only this mark has them emptied afterwards.
-    item.add_marker(pytest.mark.django_db(transaction=True, databases="__all__"))
+    item.add_marker(pytest.mark.django_db(transaction=True))
 
 
 @pytest.fixture(autouse=True)

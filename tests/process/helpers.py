@@ -4,7 +4,6 @@ from django_delayq import get_queue
 from django_delayq.db.outbox.relay import count_unsent
 from django_delayq.models import JobRecord
 from tests.project.tasks import echo
-from tests.support import starvation
 from tests.support.waiting import wait_for
 
 DURABLE = ("--appendonly", "yes", "--appendfsync", "always")
@@ -25,10 +24,7 @@ def wait_for_record(job, state):
 
 def wait_for_result(job):
     """For a wait that includes a worker's start."""
-    try:
-        return job.result(30)
-    except TimeoutError:
-        return job.result(min(starvation.seconds(), 60))
+    return job.result(30)
 
 
 def wait_until_serving():

@@ -20,6 +20,8 @@ from tests.project.tasks import cancel_unpaid
 from tests.project.troubles import open_gate
 from tests.support.waiting import wait_for
 
+pytestmark = [pytest.mark.postgres, pytest.mark.mysql]
+
 INSERTS_IN_PROGRESS = {
     "postgres": "SELECT count(*) FROM pg_stat_activity WHERE wait_event_type = 'Lock'",
     "mysql": "SELECT count(*) FROM information_schema.processlist WHERE info LIKE 'INSERT%'",
@@ -86,6 +88,7 @@ def test_a_kill_before_the_commit_leaves_only_the_writes_of_the_rerun(start_work
     assert_committed_once(jobs, journal)
 
 
+@pytest.mark.whole_server
 def test_two_overlapping_attempts_commit_once(start_worker, configure, journal):
     configure(LEASE=2)
     jobs = enqueue(gate="gate", aliases=INSERTS_IN_PROGRESS)

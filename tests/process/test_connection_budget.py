@@ -41,6 +41,7 @@ def wait_until_all_succeed(jobs):
     assert {(job.state, job.attempts) for job in jobs} == {("succeeded", 1)}
 
 
+@pytest.mark.whole_server
 @pytest.mark.parametrize("alias", ["postgres", "mysql"])
 def test_200_async_jobs_in_two_workers_leave_the_site_room(manage, journal, alias):
     jobs = [ahold_connection.enqueue(alias, "end") for _ in range(200)]
@@ -58,6 +59,7 @@ def test_200_async_jobs_in_two_workers_leave_the_site_room(manage, journal, alia
     wait_until_all_succeed(jobs)
 
 
+@pytest.mark.postgres
 def test_a_roles_own_limit_counts_too(manage, journal):
     with connections["postgres"].cursor() as cursor:
         cursor.execute("CREATE ROLE tenant LOGIN CONNECTION LIMIT 12 IN ROLE pg_read_all_data")
@@ -91,6 +93,7 @@ def test_slow_jobs_wait_for_the_pool_and_leave_the_worker_its_own(
     wait_until_all_succeed(jobs)
 
 
+@pytest.mark.postgres
 def test_jobs_that_hold_every_connection_get_the_results_that_they_wait_for(manage, journal):
     pooled = with_postgres(OPTIONS={"pool": {"min_size": 1, "max_size": 1}})
     jobs = []
@@ -107,6 +110,8 @@ def test_jobs_that_hold_every_connection_get_the_results_that_they_wait_for(mana
     assert [wait_for_result(job) for job in jobs] == [None] * 4
 
 
+@pytest.mark.postgres
+@pytest.mark.whole_server
 def test_a_full_server_costs_a_job_neither_a_retry_nor_its_timeout_and_delays_no_stop(
     manage, journal
 ):
@@ -132,6 +137,7 @@ def test_a_full_server_costs_a_job_neither_a_retry_nor_its_timeout_and_delays_no
     assert [wait_for_result(job) for job in jobs] == [None, None]
 
 
+@pytest.mark.postgres
 def test_the_timeout_runs_again_once_the_job_has_its_connection(manage):
     job = hold_connection.using(timeout=0.5).enqueue("postgres", "never")
     manage("runqueue", DATABASES=with_postgres(OPTIONS={"pool": True}))

@@ -1,6 +1,8 @@
 import os
 import signal
 
+import pytest
+
 from django_delayq import get_queue
 from django_delayq.worker.execution.outcomes import MAX_LOSSES
 from tests.process.helpers import (
@@ -27,6 +29,7 @@ from tests.support.workers import is_running
 RERUN = [("enqueued", 0), ("started", 1), ("lost", 1), ("started", 2), ("succeeded", 2)]
 
 
+@pytest.mark.quick
 def test_a_killed_childs_jobs_rerun_without_waiting_for_the_lease(manage, configure, journal):
     configure(LEASE=3600)
     jobs = [wait_at_gate.enqueue("gate", n) for n in range(3)]

@@ -15,6 +15,7 @@ from tests.project.troubles import ERRORS, athrow, postpone, return_junk, throw
 from tests.support.waiting import wait_for
 
 
+@pytest.mark.quick
 def test_values_are_unchanged_through_delay_retry_death_and_replay(manage, journal):
     value = [10**30, [], {}, {1: "a"}, 0.1 + 0.2]
     job = flaky.using(delay=0.05).enqueue(value, succeed_on=6)

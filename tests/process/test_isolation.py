@@ -47,6 +47,7 @@ def test_a_dropped_database_connection_fails_no_job_and_no_record(manage, record
     assert wait_for_record(second, "succeeded").attempts == 1
 
 
+@pytest.mark.postgres
 def test_a_connection_serves_back_to_back_jobs_and_is_closed_when_idle(manage):
     jobs = troubles.backend_pid.enqueue_many([()] * 5)
     manage("runqueue", "--threads", "1")
@@ -56,6 +57,7 @@ def test_a_connection_serves_back_to_back_jobs_and_is_closed_when_idle(manage):
     wait_for(lambda: pid not in other_backends(), 30)
 
 
+@pytest.mark.postgres
 def test_an_async_task_leaves_no_connection_behind(manage):
     manage("runqueue")
 

@@ -18,6 +18,8 @@ from tests.support.waiting import wait_for
 NO_ROUNDS = {"DELAYQ_TEST_JAM": "django_delayq.worker.supervisor.outbox_relay.OutboxRelay._round"}
 
 
+@pytest.mark.postgres
+@pytest.mark.mysql
 def test_a_cancel_a_reschedule_and_a_replacement_win_in_each_database(manage, journal):
     troubles.open_gate("jam")
     manage("runqueue", "--queues", "default", environment=NO_ROUNDS)

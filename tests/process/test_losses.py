@@ -52,6 +52,7 @@ def restore(manage):
     return command.output
 
 
+@pytest.mark.quick
 def test_with_auto_restore_off_a_worker_announces_a_flush_and_waits_for_the_command(
     idle_worker, manage, redis_server, journal
 ):

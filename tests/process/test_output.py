@@ -2,6 +2,8 @@ import json
 import os
 import signal
 
+import pytest
+
 from django_delayq import get_queue
 from tests.process.helpers import wait_for_result
 from tests.project.logs import chatter, chatter_async
@@ -14,6 +16,7 @@ def lines_about(job, text):
     return [line for line in text.splitlines() if job.id in line]
 
 
+@pytest.mark.quick
 def test_the_banner_shows_redis_queues_and_tasks_but_no_password(burst, own_redis, configure):
     server = own_redis("--requirepass", "hunter2hunter2")
     configure(URL=server.url.replace("//", "//:hunter2hunter2@"))

@@ -9,6 +9,9 @@ import pytest
 from tests.support.servers import HOST
 from tests.support.waiting import wait_for
 
+# Each test gives its databases the same names.
+pytestmark = pytest.mark.whole_server
+
 
 class Site:
     """An installation: its commands run in processes of their own."""
@@ -71,8 +74,10 @@ class Postgres:
 
 
 @pytest.fixture
-def databases(request, tmp_path, postgres_server):
-    return Postgres(postgres_server) if getattr(request, "param", "") else SQLite(tmp_path)
+def databases(request, tmp_path):
+    if getattr(request, "param", ""):
+        return Postgres(request.getfixturevalue("postgres_server"))
+    return SQLite(tmp_path)
 
 
 @pytest.fixture

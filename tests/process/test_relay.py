@@ -70,6 +70,7 @@ def assert_only_the_control_ran(timers, replacement, journal):
     assert replacement.state == "scheduled"
 
 
+@pytest.mark.quick
 def test_a_worker_relays_the_jobs_of_a_producer_that_died_after_its_commit(manage, journal):
     manage("runqueue", "--queues", "default")
     wait_until_serving()
@@ -80,6 +81,8 @@ def test_a_worker_relays_the_jobs_of_a_producer_that_died_after_its_commit(manag
     assert sorted(journal.labels()) == sorted(connections)
 
 
+@pytest.mark.postgres
+@pytest.mark.mysql
 @pytest.mark.parametrize("outage", [down, frozen])
 def test_changes_made_in_an_outage_apply_before_a_worker_claims_overdue_timers(
     manage, own_redis, journal, outage
@@ -100,6 +103,7 @@ def test_changes_made_in_an_outage_apply_before_a_worker_claims_overdue_timers(
     assert_only_the_control_ran(timers, replacement, journal)
 
 
+@pytest.mark.mysql
 def test_a_worker_tells_of_an_outbox_that_its_caller_could_not_even_without_redis(
     manage, own_redis, monkeypatch
 ):
@@ -114,6 +118,8 @@ def test_a_worker_tells_of_an_outbox_that_its_caller_could_not_even_without_redi
         wait_for(OutboxInUse.objects.filter(database="mysql").exists)
 
 
+@pytest.mark.postgres
+@pytest.mark.mysql
 @pytest.mark.parametrize("outage", [down, frozen])
 def test_changes_made_in_an_outage_apply_before_a_later_burst_claims(
     burst, own_redis, journal, outage

@@ -3,6 +3,8 @@
 import signal
 import socket
 
+import pytest
+
 from django_delayq import State
 from django_delayq.broker import get_server, get_store
 from django_delayq.broker.workers import WorkerRegistry
@@ -15,6 +17,7 @@ def listed(queue="default"):
     return WorkerRegistry(get_server(), queue).workers()
 
 
+@pytest.mark.quick
 def test_a_worker_is_listed_from_its_start_until_its_exit(manage, configure, journal):
     # No regular renewal falls within the test, so each change must be announced.
     configure(LEASE=600)

@@ -13,6 +13,7 @@ from tests.support.waiting import wait_for
 from tests.support.workers import is_running
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
 def test_a_stop_lets_short_jobs_finish_and_returns_long_ones_uncharged(
     manage, burst, journal, number
@@ -104,6 +105,7 @@ def test_an_idle_worker_stops_without_waiting_for_a_redis_that_is_down(manage, o
     assert worker.stop() == 0
 
 
+@pytest.mark.quick
 def test_a_hang_up_is_a_graceful_stop(manage, journal):
     job = wait_at_gate.enqueue("gate")
     worker = manage("runqueue")

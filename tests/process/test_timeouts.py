@@ -16,6 +16,7 @@ from tests.support.waiting import wait_for
 from tests.support.workers import is_running
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize("task", [wait_at_gate, await_gate])
 def test_a_timeout_runs_finally_spends_a_retry_and_keeps_the_process(burst, journal, task):
     job = task.using(timeout=0.2, retry=Retry(1, backoff=0)).enqueue("never opens")

@@ -1,6 +1,7 @@
 from collections import Counter
 from datetime import timedelta
 
+import pytest
 from django.db import transaction
 from django.utils import timezone
 
@@ -16,6 +17,7 @@ from tests.project.troubles import describe_own_job, open_gate, wait_at_gate
 from tests.support.waiting import wait_for
 
 
+@pytest.mark.quick
 def test_an_unpaid_order_is_cancelled_and_a_paid_or_rolled_back_one_is_not(manage, journal):
     manage("runqueue")
     wait_until_serving()

@@ -51,7 +51,7 @@ TEMPLATES = [
 # Django asks for mysqlclient, which has no wheels for Linux or macOS.
 pymysql.install_as_MySQLdb()
 
-# conftest.py fills in where the servers and files are.
+# tests/support/databases.py fills in where the servers and files are.
 DATABASES = {
     "default": {
         "ENGINE": "django.db.backends.sqlite3",
@@ -61,8 +61,8 @@ DATABASES = {
             "init_command": "PRAGMA journal_mode=WAL; PRAGMA synchronous=NORMAL",
         },
     },
-    "postgres": {"ENGINE": "django.db.backends.postgresql", "NAME": "postgres"},
-    "mysql": {"ENGINE": "django.db.backends.mysql", "NAME": "delayq"},
+    "postgres": {"ENGINE": "django.db.backends.postgresql", "NAME": "postgres", "HOST": "/none"},
+    "mysql": {"ENGINE": "django.db.backends.mysql", "NAME": "delayq", "HOST": "/none"},
 }
 DELAYQ = {"URL": "unix:///nonexistent/redis.sock"}
 

@@ -192,7 +192,17 @@ class RedisServer(Server):
         return True
 
 
-class PostgresServer(Server):
+class DatabaseServer(Server):
+    def settings(self, *name: str) -> dict[str, Any]:
+        """An entry for Django's DATABASES."""
+        return self.settings_at(self.port, *name)
+
+    @staticmethod
+    @abstractmethod
+    def settings_at(port: int, name: str = ...) -> dict[str, Any]: ...
+
+
+class PostgresServer(DatabaseServer):
     # The "fast" shutdown: after SIGTERM, PostgreSQL waits for every client to leave.
     stop_signal = signal.SIGINT
     listening = "listening on IPv4 address"
@@ -206,12 +216,12 @@ class PostgresServer(Server):
             self._run_as = {"user": nobody.pw_uid, "group": nobody.pw_gid, "extra_groups": []}
             os.chown(self.directory, nobody.pw_uid, nobody.pw_gid)
 
-    def settings(self, name: str = "postgres") -> dict[str, Any]:
-        """An entry for Django's DATABASES."""
+    @staticmethod
+    def settings_at(port: int, name: str = "postgres") -> dict[str, Any]:
         return {
             "ENGINE": "django.db.backends.postgresql",
             "HOST": HOST,
-            "PORT": self.port,
+            "PORT": port,
             "USER": "postgres",
             "NAME": name,
         }
@@ -249,17 +259,18 @@ class PostgresServer(Server):
         return True
 
 
-class MySQLServer(Server):
+class MySQLServer(DatabaseServer):
     """Keeps MySQL's default collation and SQL mode, since those are what users have."""
 
     listening = "ready for connections"
 
-    def settings(self, name: str = "delayq") -> dict[str, Any]:
-        """An entry for Django's DATABASES. Only `delayq` exists from the start."""
+    @staticmethod
+    def settings_at(port: int, name: str = "delayq") -> dict[str, Any]:
+        """Only the database `delayq` exists from the start."""
         return {
             "ENGINE": "django.db.backends.mysql",
             "HOST": HOST,
-            "PORT": self.port,
+            "PORT": port,
             "USER": "root",
             "NAME": name,
             # The driver would load the system's certificates for each connection.

@@ -5,8 +5,6 @@ import time
 from collections.abc import Callable
 from typing import TypeVar
 
-from tests.support import starvation
-
 T = TypeVar("T")
 
 
@@ -17,18 +15,15 @@ def wait_for(
 ) -> T:
     """Return the first true value of `condition`, or fail after `timeout` seconds.
 
-    Time in which the test's processes had no core is added, up to twice the `timeout`.
     A callable `message` is called on failure, so it can quote a log as it stands by then.
     """
     __tracebackhide__ = True
     deadline = time.monotonic() + timeout
     pause = 0.002
     while not (value := condition()):
-        late = time.monotonic() - deadline
-        if late >= 0 and late >= min(starved := starvation.seconds(), 2 * timeout):
+        if time.monotonic() >= deadline:
             explanation = (message() if callable(message) else message) or _describe(condition)
-            added = f" and {starved:.0f} s without a core" if starved >= 1 else ""
-            raise AssertionError(f"Still {value!r} after {timeout:g} s{added}: {explanation}")
+            raise AssertionError(f"Still {value!r} after {timeout:g} s: {explanation}")
         time.sleep(pause)
         pause = min(pause * 2, 0.05)
     return value

@@ -11,7 +11,6 @@ from pathlib import Path
 
 import psutil
 
-from tests.support import starvation
 from tests.support.waiting import wait_for
 
 ROOT = Path(__file__).parents[2]
@@ -39,7 +38,6 @@ class Process:
                 start_new_session=True,
             )
         self.pid = self.popen.pid
-        starvation.watched.add(self.popen)
 
     @property
     def output(self):

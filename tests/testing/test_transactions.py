@@ -9,7 +9,7 @@ from django_delayq import DelayQError, current_job, delayed_task
 from django_delayq.models import JobRecord, OutboxRow
 from tests.project.models import Effect
 
-pytestmark = pytest.mark.django_db(databases="__all__")
+pytestmark = pytest.mark.django_db
 
 
 @pytest.fixture
@@ -179,6 +179,7 @@ def test_the_records_may_be_in_another_database(delayq, declare, records_on_post
     assert JobRecord.objects.using("postgres").get().state == job.state == "succeeded"
 
 
+@pytest.mark.postgres
 @pytest.mark.django_db(databases=["default"])
 def test_the_outbox_of_a_database_that_the_test_lacks_is_left_alone(
     delayq, declare, configure, caplog

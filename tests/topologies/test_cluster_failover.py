@@ -7,7 +7,7 @@ from tests.topologies.cluster import Cluster
 from tests.topologies.load import Load
 from tests.topologies.replication import stop_replicating
 
-pytestmark = pytest.mark.django_db(transaction=True, databases="__all__")
+pytestmark = [pytest.mark.django_db(transaction=True), pytest.mark.slow]
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,7 @@ from tests.project.tasks import echo, mark_mail
 from tests.support.servers import HOST, free_port
 from tests.topologies.replication import SERVICE, SentinelServer, sentinel_cache
 
-with_databases = pytest.mark.django_db(transaction=True, databases="__all__")
+with_databases = pytest.mark.django_db(transaction=True)
 
 # As docs/redis.md gives them.
 RIGHTS = "~delayq:* &delayq:* +@all -@dangerous +info"

@@ -20,7 +20,9 @@ from tests.topologies.replication import (
     stop_replicating,
 )
 
-with_databases = pytest.mark.django_db(transaction=True, databases="__all__")
+pytestmark = pytest.mark.slow
+
+with_databases = pytest.mark.django_db(transaction=True)
 
 
 @pytest.fixture

@@ -24,7 +24,7 @@ from tests.support.servers import HOST
 from tests.support.waiting import wait_for
 from tests.topologies.upstash import TOKEN, RestServer
 
-with_databases = pytest.mark.django_db(transaction=True, databases="__all__")
+with_databases = pytest.mark.django_db(transaction=True)
 
 
 @pytest.fixture(autouse=True)

@@ -21,7 +21,7 @@ from tests.topologies.replication import stop_replicating, wait_until_following
 
 __all__ = ["primary", "replica"]
 
-with_databases = pytest.mark.django_db(transaction=True, databases="__all__")
+with_databases = pytest.mark.django_db(transaction=True)
 
 
 @pytest.fixture(autouse=True)

@@ -5,7 +5,11 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 from tests.packaging.installs import CHECKOUT, clean_environment
+
+pytestmark = pytest.mark.slow
 
 CALLS = Path(__file__).with_name("calls.py")
 

@@ -9,4 +9,4 @@ from tests.process.test_dependencies import (  # noqa: F401
     test_fan_out_and_fan_in_of_10000_between_workers_of_different_queues,
 )
 
-pytestmark = pytest.mark.django_db(transaction=True, databases="__all__")
+pytestmark = pytest.mark.django_db(transaction=True)

@@ -15,7 +15,7 @@ from tests.support.servers import HOST, free_port
 from tests.support.waiting import wait_for
 from tests.topologies.load import Load
 
-with_databases = pytest.mark.django_db(transaction=True, databases="__all__")
+with_databases = pytest.mark.django_db(transaction=True)
 
 
 @pytest.fixture
