@@ -47,7 +47,7 @@ class Demo:
         self._database = state_dir / "shop.sqlite3"
         # The tests' own environment serves, so that they never install anything into the checkout.
         venv = [
-            "--assume-old=.venv/.installed",
+            "--assume-old=.venv/.installed-for-demo",
             f"BIN={shlex.quote(os.path.dirname(sys.executable))}",
         ]
         self.make = subprocess.Popen(

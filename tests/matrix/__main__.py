@@ -1,18 +1,14 @@
 """Runs the tests on several versions of Python, Django, redis-py and Redis."""
 
 import argparse
-import os
 import shlex
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 
-from tests.matrix.corners import CORNERS, QUICK
+from tests.matrix.corners import CORNERS, SMOKE
 from tests.matrix.environments import CornerFailed, Environment
 from tests.support import programs
-
-# Fewer than for the whole suite, since each starts its own PostgreSQL and MySQL.
-QUICK_PROCESSES = "2"
 
 
 def parse_options(arguments):
@@ -22,13 +18,13 @@ def parse_options(arguments):
         description=__doc__,
     )
     parser.add_argument("corners", nargs="*", metavar="CORNER", help=f"of {', '.join(CORNERS)}")
-    parser.add_argument("--quick", action="store_true", help="only what depends most on versions")
+    parser.add_argument("--smoke", action="store_true", help="only what depends most on versions")
     parser.add_argument("--fresh", action="store_true", help="install the packages anew")
     parser.add_argument(
         "--make",
-        default="test",
+        default="test-all",
         metavar="TARGET",
-        help="what to run in each corner, such as lint, or venv to only set it up; default test",
+        help="what to run in each corner: test-all (the default), test, lint, or venv to set it up",
     )
     end = arguments.index("--") if "--" in arguments else len(arguments)
     options = parser.parse_intermixed_args(arguments[:end])
@@ -38,8 +34,8 @@ def parse_options(arguments):
             f"there is no corner {unknown[0]!r}. Choose from {', '.join(CORNERS)}, "
             "and put arguments for pytest after --."
         )
-    if options.quick and options.make != "test":
-        parser.error(f"--quick chooses tests, so it does not go with --make {options.make}.")
+    if options.smoke and options.make != "test-all":
+        parser.error(f"--smoke chooses tests, so it does not go with --make {options.make}.")
     return options
 
 
@@ -67,10 +63,8 @@ def run(environment, installs, options):
         print(error, flush=True)
         return False, "could not be set up"
     print(versions, flush=True)
-    variables = {"ARGS": shlex.join((QUICK if options.quick else []) + options.passed_on)}
-    if options.quick:
-        variables["JOBS"] = os.environ.get("JOBS", QUICK_PROCESSES)
-    return environment.make(options.make, **variables), versions
+    arguments = (SMOKE if options.smoke else []) + options.passed_on
+    return environment.make(options.make, ARGS=shlex.join(arguments)), versions
 
 
 def main(arguments):

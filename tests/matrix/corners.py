@@ -71,7 +71,7 @@ CORNERS = {
 }
 
 # CI runs these on the oldest corner, and has about two minutes for them.
-QUICK = [
+SMOKE = [
     # Python, and cronsim
     "tests/unit",
     # redis-py and django-redis

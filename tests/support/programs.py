@@ -12,6 +12,7 @@ import re
 import shutil
 import subprocess
 import sys
+import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -80,13 +81,14 @@ def install(package: str, prefix: Path) -> Path:
         if not _vouches_for(receipt, package):
             print(f"Installing {package} from conda-forge into {prefix}", file=sys.stderr)
             shutil.rmtree(prefix, ignore_errors=True)
-            download = subprocess.run(
-                [_python_with_rattler(), "-P", __file__, "--download", package, prefix],
-                capture_output=True,
-                text=True,
-                # PostgreSQL may run as another user than the one who installs it.
-                umask=0o022,
-            )
+            with _python_with_rattler() as python:
+                download = subprocess.run(
+                    [python, "-P", __file__, "--download", package, prefix],
+                    capture_output=True,
+                    text=True,
+                    # PostgreSQL may run as another user than the one who installs it.
+                    umask=0o022,
+                )
             if download.returncode != 0:
                 raise ProgramUnavailable(
                     f"{download.stderr}Could not install {package} from conda-forge. "
@@ -112,25 +114,22 @@ def _vouches_for(receipt: Path, package: str) -> bool:
     return installed == package and Path(prefix).resolve() == receipt.parent
 
 
-def _python_with_rattler() -> Path:
-    """This one, except for `make matrix`, which may need an interpreter before any environment."""
+@contextmanager
+def _python_with_rattler() -> Iterator[str]:
+    """This one, or else a temporary one: py-rattler is larger than all that the demo needs."""
     if importlib.util.find_spec("rattler"):
-        return Path(sys.executable)
-    prefix = (PROGRAMS / "rattler").resolve()
-    python, receipt = prefix / "bin" / "python", prefix / ".installed"
-    with locked(prefix):
-        if not (python.exists() and _vouches_for(receipt, "py-rattler")):
-            for command in (
-                [sys.executable, "-m", "venv", "--clear", str(prefix)],
-                [str(python), "-m", "pip", "install", "py-rattler"],
-            ):
-                done = subprocess.run(command, capture_output=True, text=True)
-                if done.returncode != 0:
-                    raise ProgramUnavailable(
-                        f"{done.stdout}{done.stderr}Could not install py-rattler into {prefix}."
-                    )
-            receipt.write_text(f"py-rattler in {prefix}\n")
-    return python
+        yield sys.executable
+        return
+    with tempfile.TemporaryDirectory() as folder:
+        python = os.path.join(folder, "bin", "python")
+        for command in (
+            [sys.executable, "-m", "venv", folder],
+            [python, "-m", "pip", "install", "py-rattler"],
+        ):
+            done = subprocess.run(command, capture_output=True, text=True)
+            if done.returncode != 0:
+                raise ProgramUnavailable(f"{done.stdout}{done.stderr}Could not install py-rattler.")
+        yield python
 
 
 async def _download(package: str, prefix: str) -> NoReturn:
