@@ -36,11 +36,8 @@ def run_once(job: StoredJob, alias: str, call: Callable[[], object]) -> Settleme
     markers = CompletionMarker.objects.using(alias)
     has_begun = has_returned = False
     committed: list[Settlement] = []
-    began, own, watch = (
-        timezone.now(),
-        TaskTransaction(alias, threading.get_ident()),
-        ConflictWatch(),
-    )
+    began, watch = timezone.now(), ConflictWatch()
+    own = TaskTransaction(alias, threading.get_ident())
     task_transaction.set(own)
     try:
         with transaction.atomic(alias):
@@ -63,9 +60,8 @@ def run_once(job: StoredJob, alias: str, call: Callable[[], object]) -> Settleme
                 )
     except BaseException as error:
         if committed:
-            note = (
-                f"its writes are committed, but an on_commit hook raised {class_name(type(error))}"
-            )
+            raised = class_name(type(error))
+            note = f"its writes are committed, but an on_commit hook raised {raised}"
             return success._replace(note=note)
         if not has_begun:
             return _without_running(job, alias, error)
@@ -119,12 +115,6 @@ def _without_running(job: StoredJob, alias: str, error: BaseException) -> Settle
 
 
 def _postponement(job: StoredJob, alias: str, verb: str, error: Exception) -> RetryAfter:
-    logger.warning(
-        "%s %s cannot %s its transaction on the database %r. %s",
-        job.task,
-        job.id,
-        verb,
-        alias,
-        describe_error(error),
-    )
+    message = "%s %s cannot %s its transaction on the database %r. %s"
+    logger.warning(message, job.task, job.id, verb, alias, describe_error(error))
     return RetryAfter(postponement(job.number(fields.POSTPONEMENTS)))

@@ -4,6 +4,7 @@ import math
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 from django.conf import settings
@@ -13,6 +14,7 @@ from ... import signals
 from ...api.job import Job
 from ...core import codec, fields, hooks
 from ...core.job import EventKind, Settlement, StoredJob
+from ...core.options import Options
 from ...core.registry import Declaration
 from ...core.runtime_context import running_job
 from ...exceptions import JobTimeout
@@ -30,56 +32,29 @@ class Watcher(Protocol):  # the watchdog, or the test helpers' stand-in
     def watch(self, attempt: "Attempt", began: float) -> None: ...
 
 
+@dataclass(slots=True, eq=False, repr=False)  # A repr would show the job's arguments to Sentry.
 class Attempt:
     """One run of a job. The dispatcher creates it, an executor runs it, the watchdog times it."""
 
-    __slots__ = (
-        "awaits_result_until",
-        "began",
-        "begin_by",
-        "call",
-        "claimed",
-        "clock_offset",
-        "context",
-        "deadline",
-        "declaration",
-        "index",
-        "interrupt",
-        "interruption",
-        "job",
-        "options",
-        "settlement",
-        "slot_claimed",
-        "stop_reason",
-    )
+    job: StoredJob
+    declaration: Declaration
+    index: int  # into the shared state's arrays
+    claimed: float
+    clock_offset: float  # Redis's clock less time.monotonic()
+    began: float | None = None
+    begin_by: float = math.inf
+    slot_claimed: float = math.inf  # when the request that took its concurrency slot was sent
+    awaits_result_until: float = -math.inf
+    interruption: Interruption | None = None
+    stop_reason: str = ""  # for the log
+    # `begin` sets these.
+    options: Options = field(init=False)
+    call: codec.Call = field(init=False)
+    context: dict[str, Any] = field(init=False)  # what each hook captured, by its name
+    deadline: float = field(init=False)
+    interrupt: Callable[[Interruption], None] = field(init=False)
 
-    call: codec.Call
-    context: dict[str, Any]  # what each hook captured, by its name
-    deadline: float
-    interrupt: Callable[[Interruption], None]
-    settlement: Settlement
-
-    def __init__(
-        self,
-        job: StoredJob,
-        declaration: Declaration,
-        index: int,
-        claimed: float,
-        clock_offset: float,
-    ) -> None:
-        self.job = job
-        self.declaration = declaration
-        self.index = index
-        self.claimed = claimed
-        self.clock_offset = clock_offset  # Redis's clock less time.monotonic()
-        self.options = declaration.options
-        self.began: float | None = None
-        self.interruption: Interruption | None = None
-        self.stop_reason = ""  # for the log
-        self.begin_by = math.inf
-        self.awaits_result_until = -math.inf
-        # When the request that took its concurrency slot was sent, or infinity if it has none.
-        self.slot_claimed = math.inf
+    settlement: Settlement = field(init=False)
 
     def begin(self, watchdog: Watcher, interrupt: Callable[[Interruption], None]) -> bool:
         """Prepare the run in the job's context. If it cannot run, settle it and return False."""
@@ -91,7 +66,7 @@ class Attempt:
             # The job expired, or its claim grew too old, while it waited in this process.
             self.give_back()
             return False
-        self.interrupt = interrupt
+        self.options, self.interrupt = self.declaration.options, interrupt
         # Watch before decoding the payload, since a project's decoder may crash or hang too.
         self._watch(watchdog)
         try:

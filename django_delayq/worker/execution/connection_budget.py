@@ -5,11 +5,11 @@ The wait is inside Django's connect(), so a job that never queries pays nothing 
 
 import math
 import os
-import threading
 import time
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
+from threading import Event, Lock
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -33,6 +33,7 @@ _AWAITS_FOR = 2
 _WARN_AFTER = 1
 _WARN_EVERY = 60
 
+_Connect = Callable[[], Any]
 _budgets: dict[str, "ConnectionBudget"] = {}
 
 
@@ -106,8 +107,8 @@ class ConnectionBudget:
         self._alias = alias
         self._pool_size = pool_size
         self._watchdog = watchdog
-        self._lock = threading.Lock()
-        self._line: deque[threading.Event] = deque()
+        self._lock = Lock()
+        self._line: deque[Event] = deque()
         self._holders: WeakKeyDictionary[BaseDatabaseWrapper, Attempt] = WeakKeyDictionary()
         self._room = 1  # how many they may hold without asking, until `_room_until`
         self._room_until = self._ask_at = self._warn_at = -math.inf
@@ -116,10 +117,8 @@ class ConnectionBudget:
     def is_short(self) -> bool:
         return bool(self._line) and time.monotonic() < self.scarce_until
 
-    def connect(
-        self, database: BaseDatabaseWrapper, attempt: Attempt, connect: Callable[[], Any]
-    ) -> Any:
-        turn, arrived = threading.Event(), time.monotonic()
+    def connect(self, database: BaseDatabaseWrapper, attempt: Attempt, connect: _Connect) -> Any:
+        turn, arrived = Event(), time.monotonic()
         try:
             self._join(turn)
             # A pool can block in the first try, so with one the timeout pauses from the start.
@@ -152,11 +151,7 @@ class ConnectionBudget:
             return list(filter(self._watchdog.is_running, self._holders.values()))
 
     def _try(
-        self,
-        database: BaseDatabaseWrapper,
-        attempt: Attempt,
-        connect: Callable[[], Any],
-        turn: threading.Event,
+        self, database: BaseDatabaseWrapper, attempt: Attempt, connect: _Connect, turn: Event
     ) -> Any:
         """A connection, or None if the job has to wait."""
         # Jobs that waited for a second connection could each hold what the other needs.
@@ -221,12 +216,12 @@ class ConnectionBudget:
         with self._lock:
             self._holders[database] = attempt
 
-    def _join(self, turn: threading.Event, *, first: bool = False) -> None:
+    def _join(self, turn: Event, *, first: bool = False) -> None:
         with self._lock:
             if turn not in self._line:
                 self._line.insert(0 if first else len(self._line), turn)
 
-    def _leave(self, turn: threading.Event) -> None:
+    def _leave(self, turn: Event) -> None:
         with self._lock, suppress(ValueError):
             self._line.remove(turn)
             if self._line:

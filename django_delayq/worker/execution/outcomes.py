@@ -6,6 +6,7 @@ from collections.abc import Mapping
 
 from django.db import Error
 
+from ... import exceptions
 from ...core import codec, fields
 from ...core.conf import get_config
 from ...core.job import REFUSED_RESULT, RESULT, EventKind, Failure, Settlement, StoredJob
@@ -13,14 +14,6 @@ from ...core.options.retry import Retry, postponement
 from ...core.redaction.errors import Redactor
 from ...core.text import class_name, describe_error
 from ...core.time_values import to_seconds
-from ...exceptions import (
-    Fatal,
-    InvalidOption,
-    RetryAfter,
-    SerializationError,
-    UnknownTask,
-    WorkerLost,
-)
 from .conflicts import is_from_our_query
 
 # Past this many, a RetryAfter spends a retry like any other error.
@@ -41,7 +34,7 @@ def succeeded(job: StoredJob, result: object) -> Settlement:
         reason = (
             str(error) if isinstance(error, codec.EncodeError) else f"raised {type(error).__name__}"
         )
-        failure = Failure.cleaned(class_name(SerializationError), f"its result {reason}")
+        failure = Failure.cleaned(class_name(exceptions.SerializationError), f"its result {reason}")
         outcome = failure.to_outcome(REFUSED_RESULT)
         return Settlement(job, EventKind.SUCCEEDED, outcome, note=failure.message)
     return Settlement(job, EventKind.SUCCEEDED, outcome)
@@ -54,10 +47,10 @@ def raised(
     if postponements < MAX_POSTPONEMENTS and isinstance(error, Error) and is_from_our_query(error):
         delay, note = postponement(postponements), describe_error(error)
         return Settlement(job, EventKind.POSTPONED, delay=delay, note=note)
-    if isinstance(error, RetryAfter):
+    if isinstance(error, exceptions.RetryAfter):
         try:
             delay = max(0, to_seconds(getattr(error, "delay", None), "RetryAfter's delay"))
-        except InvalidOption as invalid:
+        except exceptions.InvalidOption as invalid:
             invalid.__cause__ = error
             return raised(job, invalid, retry, arguments)
         if postponements < MAX_POSTPONEMENTS:
@@ -66,7 +59,7 @@ def raised(
         worth_retrying = True
     else:
         delay = retry.delay(spent + 1)
-        worth_retrying = not isinstance(error, Fatal) and retry.covers(error)
+        worth_retrying = not isinstance(error, exceptions.Fatal) and retry.covers(error)
     failed = _with_error(job, EventKind.FAILED, error, arguments)
     return failed._replace(delay=delay, dead=not worth_retrying or spent >= retry.times)
 
@@ -78,7 +71,7 @@ def unretryable(job: StoredJob, error: BaseException) -> Settlement:
 
 def unknown_task(job: StoredJob) -> Settlement:
     deferrals = job.number(fields.DEFERRALS)
-    error = UnknownTask(
+    error = exceptions.UnknownTask(
         f"This worker has no task named {job.task!r}. Deploy the code that has it, "
         "or list the name in the aliases= of the task that replaced it."
     )
@@ -88,7 +81,7 @@ def unknown_task(job: StoredJob) -> Settlement:
 
 
 def lost(job: StoredJob, reason: str) -> Settlement:
-    settlement = _with_error(job, EventKind.LOST, WorkerLost(reason))
+    settlement = _with_error(job, EventKind.LOST, exceptions.WorkerLost(reason))
     return settlement._replace(dead=job.number(fields.LOSSES) + 1 >= MAX_LOSSES)
 
 

@@ -15,16 +15,8 @@ from typing import Any
 
 from django.db import connections, reset_queries
 
-from ...broker import (
-    Argument,
-    ClaimPermit,
-    Claims,
-    Position,
-    Server,
-    SyncStatus,
-    check_for_loss,
-    find_damage,
-)
+from ... import broker
+from ...broker import Argument, ClaimPermit, Claims, Position, Server, SyncStatus
 from ...core.text import describe_error, lacks_table
 from ...db import pairing
 from ...db.audit import checkpoints, installations, lost_jobs
@@ -193,9 +185,8 @@ class ClaimBarrier:
             if not self._is_recovered(queue):
                 return False
         with _collecting(failures):
-            pauses.repeat(
-                queue, any_epoch=self._server.config.auto_restore is not False, runner=self
-            )
+            any_epoch = self._server.config.auto_restore is not False
+            pauses.repeat(queue, any_epoch=any_epoch, runner=self)
         with _collecting(failures):
             scheduler.restore_watermarks(queue, self)
         with _collecting(failures):
@@ -214,11 +205,11 @@ class ClaimBarrier:
 
     def _is_recovered(self, queue: str) -> bool:
         checkpoint = checkpoints.read(queue)
-        if find_damage(self, queue):
+        if broker.find_damage(self, queue):
             return False
         if not checkpoint.exists:
             return True
-        loss_check = check_for_loss(self, queue, checkpoint.position)
+        loss_check = broker.check_for_loss(self, queue, checkpoint.position)
         if checkpoint.is_mending:
             return False
         if self._config.burst and installations.restores_unasked():

@@ -247,9 +247,8 @@ class Dispatcher:
         self._prefetch.forget()
         for attempt in executor.take_back():
             self._limits.taken -= 1
-            self._pollers[attempt.job.queue].claims.settle(
-                Settlement(attempt.job, EventKind.RETURNED)
-            )
+            claims = self._pollers[attempt.job.queue].claims
+            claims.settle(Settlement(attempt.job, EventKind.RETURNED))
 
     def _next_due(self) -> float:
         wants_jobs, now = self._capacity.room() > 0, time.monotonic()

@@ -2,7 +2,6 @@
 
 import gc
 import signal
-from collections.abc import Iterator
 
 from django.db import connections
 
@@ -33,7 +32,7 @@ def serve(config: WorkerConfig, owner: str, shared: SharedState) -> None:
     reporter = Reporter(config.verbosity)
     dispatcher = Dispatcher(config, get_server(), owner, shared, reporter)
     budget_connections(dispatcher.watchdog)
-    for service in _list_services(config, dispatcher, reporter):
+    for service in _services(config, dispatcher, reporter):
         service.start()
 
     prepare_for_forks()
@@ -54,14 +53,12 @@ def serve(config: WorkerConfig, owner: str, shared: SharedState) -> None:
         sentry.flush(2)
 
 
-def _list_services(
-    config: WorkerConfig, dispatcher: Dispatcher, reporter: Reporter
-) -> Iterator[Service]:
+def _services(config: WorkerConfig, dispatcher: Dispatcher, reporter: Reporter) -> list[Service]:
     """A child's background work. The dispatcher wakes the DependencyResolver only on demand."""
-    # Interrupts attempts that have timed out or lost their claim.
-    yield dispatcher.watchdog
-    # Sends job counts to Redis.
-    yield reporter.metrics
-    # Wakes the dispatcher for new jobs. A burst that polled might never find itself idle.
-    if get_server().topology.has_pubsub or not config.burst:
-        yield from listeners(get_server(), "work", config.queues, dispatcher.wake)
+    # A burst that polled instead of subscribing might never find itself idle.
+    queues = config.queues if get_server().topology.has_pubsub or not config.burst else ()
+    return [
+        dispatcher.watchdog,  # interrupts attempts that have timed out or lost their claim
+        reporter.metrics,  # sends job counts to Redis
+        *listeners(get_server(), "work", queues, dispatcher.wake),  # wake the loop for new jobs
+    ]

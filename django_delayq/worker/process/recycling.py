@@ -14,10 +14,8 @@ from ..runtime.logs import logger
 from ..runtime.shared_state import Retirement, SharedState
 
 _MEASURE_EVERY = 0.01
-
-MB = 1024 * 1024
-
 _PROC_PIDTASKINFO = 4
+MB = 1024 * 1024
 
 
 class RecyclingLimits:
@@ -67,12 +65,8 @@ def log_retirement(pid: int, config: WorkerConfig, retirement: Retirement) -> No
     if not size:
         logger.info("Process %d is recycled: it has reached --max-jobs %d.", pid, config.max_jobs)
     elif fresh_size <= (config.max_memory or 0):
-        logger.info(
-            "Process %d is recycled: it holds %.0f MB, over --max-memory %d.",
-            pid,
-            size,
-            config.max_memory,
-        )
+        message = "Process %d is recycled: it holds %.0f MB, over --max-memory %d."
+        logger.info(message, pid, size, config.max_memory)
     else:
         logger.warning(
             "Process %d is recycled: it held %.0f MB before its first job, over --max-memory %d. "

@@ -9,17 +9,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import count
 
-from ...broker import (
-    BINS,
-    BOUNDS,
-    OTHER,
-    MetricsStore,
-    Origin,
-    TaskMetrics,
-    Timing,
-    Totals,
-    get_server,
-)
+from ... import broker
+from ...broker import BINS, BOUNDS, OTHER, MetricsStore, Origin, Timing, Totals
 from ...core import registry
 from ...core.conf import get_config
 from ...core.job import MALFORMED, EventKind, Settlement, State
@@ -103,11 +94,10 @@ class MetricsFlusher(Service):
 
     @contextmanager
     def _store_of(self, queue: str) -> Iterator[MetricsStore]:
-        backoff = self._backoffs.setdefault(
-            queue, Backoff(f"keep the history of the queue {queue}")
-        )
+        fresh = Backoff(f"keep the history of the queue {queue}")
+        backoff = self._backoffs.setdefault(queue, fresh)
         try:
-            yield MetricsStore(get_server(), queue)
+            yield MetricsStore(broker.get_server(), queue)
         except BrokerUnavailable:
             pass  # The threads that serve the queue report that.
         except Exception as error:
@@ -156,7 +146,7 @@ class TaskCounters:
 
     def totals(self) -> Totals:
         timings = self.duration.timing(), self.lateness.timing()
-        figures = TaskMetrics(self.succeeded, self.failed, self.dead, self.expired, *timings)
+        figures = broker.TaskMetrics(self.succeeded, self.failed, self.dead, self.expired, *timings)
         return Totals(figures, self.duration.bins, self.lateness.bins)
 
 
@@ -164,9 +154,8 @@ class Counters:
     """Counters by queue and task. Unknown tasks share one, so no data can make this grow."""
 
     def __init__(self) -> None:
-        self._queues: defaultdict[str, defaultdict[str, TaskCounters]] = defaultdict(
-            lambda: defaultdict(TaskCounters)
-        )
+        self._queues: dict[str, dict[str, TaskCounters]]
+        self._queues = defaultdict(lambda: defaultdict(TaskCounters))
 
     def queues(self) -> list[str]:
         return list(self._queues)

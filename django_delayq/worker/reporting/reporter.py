@@ -4,6 +4,7 @@ import logging
 from collections.abc import Iterable, Sequence
 from contextvars import Context
 from functools import partial
+from typing import Any
 
 from django.db import connections
 from django.dispatch import Signal
@@ -62,24 +63,13 @@ class Reporter:
         for token in reply.set_aside:
             self.metrics.count_malformed(queue)
             job_id = ids.join(queue, token)
-            fields = _unattempted_fields(job_id, MALFORMED, queue, State.DEAD)
-            logger.error(
-                "Redis held an entry that is no job. It is now the dead letter %s.",
-                job_id,
-                extra=fields,
-                through=sentry.describing(fields),
-            )
+            message = "Redis held an entry that is no job. It is now the dead letter %s."
+            logger.error(message, job_id, **_log_details(job_id, MALFORMED, queue, State.DEAD))
         for token, task in reply.expired:
             self.metrics.count_expired(queue, task)
             job_id = ids.join(queue, token)
-            fields = _unattempted_fields(job_id, task, queue, State.EXPIRED)
-            logger.warning(
-                "%s %s: expired before it could start",
-                task,
-                job_id,
-                extra=fields,
-                through=sentry.describing(fields),
-            )
+            details = _log_details(job_id, task, queue, State.EXPIRED)
+            logger.warning("%s %s: expired before it could start", task, job_id, **details)
 
     def flush(self, timeout: float) -> bool:
         """Send the metrics, wait for signals and log lines, and return whether both are done."""
@@ -144,7 +134,9 @@ def _fields(settlement: Settlement, state: State | None) -> dict[str, object]:
     }
 
 
-def _unattempted_fields(job_id: str, task: str, queue: str, state: State) -> dict[str, object]:
+def _log_details(job_id: str, task: str, queue: str, state: State) -> dict[str, Any]:
+    """The logger's keyword arguments for a job that ended without an attempt."""
     known = {"job_id": job_id, "task": task, "queue": queue}
     unknown = dict.fromkeys(("key", "attempt", "duration", "lateness", "error_type"))
-    return {**known, **unknown, "outcome": str(state), "state": str(state)}
+    fields = {**known, **unknown, "outcome": str(state), "state": str(state)}
+    return {"extra": fields, "through": sentry.describing(fields)}

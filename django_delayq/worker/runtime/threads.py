@@ -10,7 +10,6 @@ from typing import TypeVar
 
 logger = logging.getLogger("django_delayq.worker")
 
-
 _LIMIT = 1000
 
 T = TypeVar("T")

@@ -39,9 +39,7 @@ class AuditWriter(Service):
     def run_once(self) -> float:
         """Give each queue that has events a turn, and then give pruning one."""
         pause, error, now = 0.0, None, time.monotonic()
-        self._pending.update(
-            queue for queue, recovery in self._recoveries.items() if recovery.due <= now
-        )
+        self._pending.update(queue for queue, each in self._recoveries.items() if each.due <= now)
         for queue in list(self._pending):
             self._pending.discard(queue)
             try:

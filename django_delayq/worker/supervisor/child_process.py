@@ -61,13 +61,9 @@ class ChildProcess:
             signal.pthread_sigmask(signal.SIG_SETMASK, mask)
             theirs.close()
         assert self._process.pid is not None
-        self.pid = self._process.pid
+        self.pid, self.sentinel = self._process.pid, self._process.sentinel
         self.owner = spawn.owner_name(self.pid, nonce)
         self.liveness = ChildLiveness(self.pid, self.shared)
-
-    @property
-    def sentinel(self) -> int:
-        return self._process.sentinel
 
     @property
     def exit_code(self) -> int | None:
@@ -80,10 +76,6 @@ class ChildProcess:
     @property
     def has_finished_burst(self) -> bool:
         return self.shared.phase is Phase.BURST_DONE
-
-    @property
-    def gave_up(self) -> bool:
-        return self.shared.phase is Phase.GAVE_UP
 
     @property
     def is_leaving(self) -> bool:
@@ -141,15 +133,9 @@ class ChildProcess:
         self._kill_group()
         self._lifeline.close()
         self._process.close()
-        return ChildExit(
-            self.owner,
-            how,
-            self._killed,
-            self.shared.attempts(),
-            self._offenders,
-            time.monotonic(),
-            self.shared.clock_offset.value,
-        )
+        attempts, now = self.shared.attempts(), time.monotonic()
+        offset = self.shared.clock_offset.value
+        return ChildExit(self.owner, how, self._killed, attempts, self._offenders, now, offset)
 
     def _kill_group(self) -> None:
         with suppress(ProcessLookupError, PermissionError):

@@ -25,6 +25,7 @@ from .liveness import ThreadLiveness
 from .spawn import owner_name
 from .takeover_grace import TakeoverGrace
 
+_Settler = Callable[[StoredJob], Settlement]
 _BLOCKED = "Its process was killed, because some job had blocked it past this one's timeout."
 
 
@@ -64,7 +65,9 @@ class LeaseManager(Service):
         }
         self._unsettled: dict[str, list[ChildExit]] = {queue: [] for queue in config.queues}
         self._idle = {queue: IdleState(server.config) for queue in config.queues}
-        self._graces = _graces(config, server)
+        self._graces: dict[str, TakeoverGrace] = {}
+        for queues in server.by_shard(config.queues):
+            self._graces |= dict.fromkeys(queues, TakeoverGrace(server, queues[0]))
         self._must_renew = False
         self.liveness = ThreadLiveness()
 
@@ -134,7 +137,7 @@ class LeaseManager(Service):
             if backoff.seconds:
                 grace.grant()
             backoff.reset()
-            if renewed.silent_owners and self._may_take_over(grace):
+            if renewed.silent_owners and bool(self.liveness.ask(grace.is_over)):
                 for owner in renewed.silent_owners:
                     self._settle(leases, owner, False, _after_silence)
                 renewed = self._renew(leases)
@@ -157,9 +160,6 @@ class LeaseManager(Service):
             return False
         self._graces[queue].record_reply()
         return True
-
-    def _may_take_over(self, grace: TakeoverGrace) -> bool:
-        return self.liveness.ask(grace.is_over)
 
     def _renew(self, leases: Leases) -> Renewed:
         idle = self._idle[leases.queue]
@@ -194,25 +194,12 @@ class LeaseManager(Service):
             elif claim_id in checked.taken or status.confirmed < math.inf:
                 shared.revoke(status, renewed_at)
 
-    def _settle(
-        self,
-        leases: Leases,
-        owner: str,
-        gone: bool,
-        settlement_for: Callable[[StoredJob], Settlement],
-    ) -> None:
+    def _settle(self, leases: Leases, owner: str, gone: bool, settlement_for: _Settler) -> None:
         while jobs := self.liveness.ask(leases.claimed_by, owner, gone=gone):
             settled = self.liveness.ask(leases.settle, [settlement_for(job) for job in jobs])
             self.released += len(jobs)
             # Another worker may have been first, and has then reported them.
             self._reporter.report(pair for pair in settled if pair[1] is not None)
-
-
-def _graces(config: WorkerConfig, server: Server) -> dict[str, TakeoverGrace]:
-    graces: dict[str, TakeoverGrace] = {}
-    for queues in server.by_shard(config.queues):
-        graces |= dict.fromkeys(queues, TakeoverGrace(server, queues[0]))
-    return graces
 
 
 def _profile(config: WorkerConfig, server: Server) -> WorkerProfile:

@@ -52,9 +52,8 @@ class RecoveryService(Service):
     def _is_damaged(self, condition: Condition) -> bool:
         if condition is not Condition.CHANGED:
             return condition is Condition.DAMAGED
-        check_at = (
-            self._checked_at + min(wakeups.idle_interval("audit"), wakeups.USUAL["audit"]) / _CHECKS
-        )
+        interval = min(wakeups.idle_interval("audit"), wakeups.USUAL["audit"])
+        check_at = self._checked_at + interval / _CHECKS
         if time.monotonic() < check_at:
             self.due = check_at
             return False

@@ -22,10 +22,8 @@ from .liveness import allowed_delay
 
 _WRITE_EVERY = 0.5
 _READS = 5
-
-VARIABLE = "DELAYQ_HEALTH_DIR"
-
 _SUFFIX = ".status"
+VARIABLE = "DELAYQ_HEALTH_DIR"
 
 
 class Status(NamedTuple):

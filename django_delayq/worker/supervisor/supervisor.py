@@ -19,7 +19,7 @@ from ..runtime.config import STOP_SIGNALS, WorkerConfig, WorkerError
 from ..runtime.db_connections import uses_database
 from ..runtime.logs import logger
 from ..runtime.service import Service
-from ..runtime.shared_state import KILL_AFTER, SharedState
+from ..runtime.shared_state import KILL_AFTER, Phase, SharedState
 from ..runtime.wakeups import listeners
 from .audit_writer import AuditWriter
 from .child_process import ChildProcess
@@ -140,9 +140,8 @@ class Supervisor:
             self._start(self._config)
         # Until a finished isolated child has exited, the flag may refer to the jobs that it ran.
         awaited = serving + [child for child in self._children if child.has_finished_burst]
-        if self._lease_manager.has_poison_jobs and not any(
-            child.config.isolated for child in awaited
-        ):
+        has_isolated = any(child.config.isolated for child in awaited)
+        if self._lease_manager.has_poison_jobs and not has_isolated:
             self._lease_manager.has_poison_jobs = False
             self._start(replace(self._config, isolated=True, burst=True, ticks_until=0))
 
@@ -159,9 +158,8 @@ class Supervisor:
         logger.debug("Started process %d.", child.pid)
 
     def _publish_children(self) -> None:
-        self._lease_manager.has_isolated_process = any(
-            child.config.isolated for child in self._children
-        )
+        has_isolated = any(child.config.isolated for child in self._children)
+        self._lease_manager.has_isolated_process = has_isolated
         self._lease_manager.set_owners(tuple(child.owner for child in self._children))
 
     def _shared_states(self) -> dict[str, SharedState]:
@@ -232,7 +230,7 @@ class Supervisor:
             self._start_failed(f"A worker process {child_exit.how} while starting.", sure=code >= 0)
             return
         self._failed_starts = 0
-        if child.gave_up and self._config.burst:
+        if child.shared.phase is Phase.GAVE_UP and self._config.burst:
             raise WorkerError("The burst could not finish, because Redis stayed out of reach.")
         if code or child_exit.attempts:
             logger.error("Process %d %s, and is replaced.", child.pid, child_exit.how)
