@@ -4,12 +4,6 @@ from django_delayq.core import registry
 from tests.outbox.helpers import Mishaps
 
 
-def pytest_itemcollected(item):
-    if item.path.name == "test_costs.py":
-        item.add_marker("postgres")
-        item.add_marker("whole_server")
-
-
 @pytest.fixture(autouse=True)
 def _no_atomic_task_puts_a_database_in_use(scratch_registry):
     """Other tests declare some, if they share this process."""

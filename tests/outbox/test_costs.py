@@ -16,7 +16,7 @@ from tests.project.tasks import echo
 from tests.support.claiming import store_events
 from tests.support.waiting import wait_for
 
-pytestmark = with_databases
+pytestmark = [with_databases, pytest.mark.whole_server]
 
 BACKLOG = 10_000
 
@@ -165,6 +165,7 @@ def test_replacing_a_large_job_sends_each_version_about_once(each_database, redi
     assert timers() == {jobs[-1].id: hour(1)}
 
 
+@pytest.mark.postgres
 def test_beside_a_long_transaction_each_call_and_each_timer_costs_the_same(other_postgres):
     task, since = echo.using(key=7, at=hour(1), database="postgres"), None
 
@@ -185,6 +186,7 @@ def test_beside_a_long_transaction_each_call_and_each_timer_costs_the_same(other
     assert costs[-1] <= 1.2 * costs[2], costs
 
 
+@pytest.mark.postgres
 @pytest.mark.parametrize("sender", ["a caller", "a timer"])
 def test_a_row_that_a_long_transaction_commits_at_last_is_not_passed_over(other_postgres, sender):
     task, since = echo.using(key=7, at=hour(1), database="postgres"), None
@@ -206,6 +208,7 @@ def test_a_row_that_a_long_transaction_commits_at_last_is_not_passed_over(other_
     assert timers() == {}
 
 
+@pytest.mark.postgres
 def test_a_busy_key_keeps_its_order_through_a_flush(redis):
     task = echo.using(key=7, database="postgres")
     jobs = [task.using(at=hour(number)).enqueue() for number in range(20)]
