@@ -58,7 +58,7 @@ test: SELECTION := --quick-by-default
 
 # Under PYTHONDONTWRITEBYTECODE, each process that a test starts would compile the package again.
 test test-all: $(INSTALLED)
-	@$(BIN)/python -m compileall -q django_delayq example_project tests/project tests/chaos/project
+	@$(BIN)/python -m compileall -q django_delayq example_project tests/project tests/tools/chaos/project
 	$(BIN)/python -m pytest --numprocesses=$(JOBS) $(SELECTION) $(ARGS)
 
 lint: $(INSTALLED)
@@ -69,13 +69,13 @@ lint: $(INSTALLED)
 
 matrix:
 	@$(REQUIRE_PYTHON)
-	exec $(PYTHON) -m tests.matrix $(ARGS)
+	exec $(PYTHON) -m tests.tools.matrix $(ARGS)
 
 bench: $(INSTALLED)
-	exec $(BIN)/python -m tests.benchmarks $(ARGS)
+	exec $(BIN)/python -m tests.tools.benchmarks $(ARGS)
 
 chaos: $(INSTALLED)
-	exec $(BIN)/python -m tests.chaos $(ARGS)
+	exec $(BIN)/python -m tests.tools.chaos $(ARGS)
 
 messages: $(INSTALLED)
 	cd django_delayq && ../$(BIN)/django-admin makemessages --all --no-location --no-obsolete --no-wrap

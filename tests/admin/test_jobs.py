@@ -7,7 +7,7 @@ from django_delayq import Progress
 from django_delayq.admin import paging
 from django_delayq.broker import get_store
 from tests.admin.browser import JOBS, job_url
-from tests.outbox.helpers import delayq, unsent
+from tests.db.helpers import delayq, unsent
 from tests.project.tasks import cancel_unpaid, echo, mark_mail
 from tests.support.claiming import HandWorker, declare_task, do_chores, store_events
 

@@ -4,7 +4,7 @@ from django.db import OperationalError, connection, connections, transaction
 from tests.admin.backoffice import object_url
 from tests.admin.browser import DEAD_LETTERS, JOBS, QUEUES, RECORDS, SCHEDULES, SECTIONS, job_url
 from tests.admin.scenery import tick_once
-from tests.outbox.helpers import Mishaps, delayq, relay_all
+from tests.db.helpers import Mishaps, delayq, relay_all
 from tests.project.models import Effect
 from tests.project.tasks import echo, explode
 from tests.support.claiming import dead_letter, store_events

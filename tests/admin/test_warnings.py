@@ -10,7 +10,7 @@ from django_delayq.db.audit import fingerprints
 from django_delayq.models import OutboxRow
 from tests.admin.browser import DEAD_LETTERS, JOBS, QUEUES
 from tests.admin.scenery import heartbeat
-from tests.outbox.helpers import delayq, relay_all, unsent
+from tests.db.helpers import delayq, relay_all, unsent
 from tests.project.tasks import cancel_unpaid, echo, explode
 from tests.support.claiming import dead_letter, declare_task, store_events
 

@@ -5,7 +5,7 @@ from django_delayq.broker import get_store
 from tests.admin.backoffice import object_url
 from tests.admin.browser import DEAD_LETTERS, JOBS, RECORDS, SECTIONS, job_url
 from tests.admin.scenery import count_attempts, heartbeat
-from tests.outbox.helpers import unsent
+from tests.db.helpers import unsent
 from tests.project.models import Effect
 from tests.project.tasks import echo
 from tests.support.claiming import HandWorker, dead_letter, store_events

@@ -1,7 +1,7 @@
 import pytest
 
 from django_delayq import SerializationError
-from tests.outbox.helpers import with_databases
+from tests.db.helpers import with_databases
 from tests.support.claiming import store_events
 
 

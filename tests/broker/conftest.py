@@ -1,4 +1,4 @@
-"""Each test here runs on Redis, and again on the in-process one that users' tests get."""
+"""A test that takes `client` runs on Redis, and again on the in-process one of users' tests."""
 
 import pytest
 
@@ -20,9 +20,9 @@ def in_process(request):
     return request.param
 
 
-@pytest.fixture(autouse=True)
+@pytest.fixture
 def client(request, in_process, configure):
-    """A plain client of the empty Redis that every test here starts with, and writes directly."""
+    """A plain client of the empty Redis that the test starts with, and writes directly."""
     if not in_process:
         server = request.getfixturevalue("redis_server")
         configure(OUTBOX=False)

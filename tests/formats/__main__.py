@@ -2,9 +2,9 @@
 
 import argparse
 
-from tests.benchmarks.rig import Rig
 from tests.formats import redis_data, rows
 from tests.formats.saved_data import FOLDER, SavedData
+from tests.tools.benchmarks.rig import Rig
 
 
 def main(argv=None):

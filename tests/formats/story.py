@@ -26,10 +26,10 @@ from django_delayq.db.outbox.operations import Operation
 from django_delayq.engine.scheduler import Ticker
 from django_delayq.engine.submit import submit, task_transaction
 from django_delayq.worker.execution import atomic, outcomes
+from tests.db.helpers import unsent
 from tests.formats import tasks
 from tests.formats.past import back_at
 from tests.formats.tasks import EVERY_TYPE, FAR_OFF, echo
-from tests.outbox.helpers import unsent
 from tests.project.models import Effect
 from tests.support.claiming import HandWorker, do_chores, store_events
 from tests.support.proxy import Proxy

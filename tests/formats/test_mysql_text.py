@@ -11,7 +11,7 @@ from django.utils import timezone
 from django_delayq.models import JobRecord
 from django_delayq.worker.execution import outcomes
 from django_delayq.worker.execution.atomic import run_once
-from tests.outbox.helpers import delayq, with_databases
+from tests.db.helpers import delayq, with_databases
 from tests.project.models import Effect
 from tests.support.claiming import HandWorker, dead_letter, declare_task, store_events
 

@@ -12,7 +12,7 @@ from django_delayq.core import fields, runtime
 from django_delayq.core.job import EventKind, Settlement
 from django_delayq.models import JobRecord, OutboxRow
 from tests.broker.looking import BASE
-from tests.outbox.helpers import delayq, relay_all, unsent, with_databases
+from tests.db.helpers import delayq, relay_all, unsent, with_databases
 from tests.project.tasks import echo
 from tests.support.claiming import HandWorker, store_events
 

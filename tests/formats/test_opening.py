@@ -10,9 +10,9 @@ from django_delayq import Outcome, Progress, SerializationError, get_job, get_qu
 from django_delayq.broker import MetricsStore, get_server
 from django_delayq.models import JobRecord, OutboxRow
 from tests.admin.browser import job_url
-from tests.outbox.helpers import delayq, with_databases
-from tests.process.helpers import history, wait_for_result
+from tests.db.helpers import delayq, with_databases
 from tests.support.waiting import wait_for
+from tests.worker.helpers import history, wait_for_result
 
 pytestmark = [with_databases, pytest.mark.postgres]
 

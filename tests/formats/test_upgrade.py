@@ -8,7 +8,7 @@ from multiprocessing.connection import Listener
 import pytest
 from django.db import connections
 
-from tests.outbox.helpers import with_databases
+from tests.db.helpers import with_databases
 from tests.support.waiting import wait_for
 from tests.support.workers import ROOT
 

@@ -19,7 +19,7 @@ from django_delayq import (
     signals,
 )
 from django_delayq.models import JobRecord
-from tests.context.hooks import setting, trouble
+from tests.core.hooks.hooks import setting, trouble
 
 
 def explode():
@@ -192,7 +192,7 @@ def test_the_admin_shows_the_jobs_and_their_records(delayq, declare, admin_clien
 def test_a_hook_that_fails_after_an_atomic_task_has_committed_fails_only_the_test(
     configure, delayq, declare, log
 ):
-    configure(CONTEXT=["tests.context.hooks.TroubleHook"])
+    configure(CONTEXT=["tests.core.hooks.hooks.TroubleHook"])
     with setting(trouble, "exit"):
         job = declare(atomic=True).enqueue()
 

@@ -1,8 +1,0 @@
-import pytest
-
-from tests.chaos.history import History
-
-
-@pytest.fixture
-def history():
-    return History()

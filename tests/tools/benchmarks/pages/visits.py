@@ -1,0 +1,137 @@
+"""The requests that are measured, and what each must show."""
+
+from datetime import timedelta
+from typing import NamedTuple
+
+from django.utils import timezone
+
+from django_delayq.admin import paging
+from django_delayq.broker import get_server
+from django_delayq.models import JobRecord
+from tests.tools.benchmarks.pages import live_jobs, past_jobs, shop
+
+_ADMIN = "/admin/django_delayq"
+OVERVIEW = f"{_ADMIN}/queuelist/"
+JOBS = f"{_ADMIN}/joblist/"
+DEAD_LETTERS = f"{_ADMIN}/deadletterlist/"
+REPLAY = f"{DEAD_LETTERS}replay/"
+DISCARD = f"{DEAD_LETTERS}discard/"
+RECORDS = f"{_ADMIN}/jobrecord/"
+
+_DEEP = "First page"
+_NONE = "No record was found."
+
+
+class Visit(NamedTuple):
+    """`rows` counts the jobs that the page links to. The page must also have the text `shows`."""
+
+    label: str
+    url: str
+    fields: dict
+    shows: str
+    rows: int = paging.SIZE
+    method: str = "get"
+
+
+def of_redis(client, size):
+    """Deep pages lie nine tenths of the way down their list."""
+    timer, key = shop.cancel_unpaid, shop.FIRST_ORDER + size.timers - 1
+    timers = _cursor(client, [timer.queue], "scheduled:0", 0.9)
+    dead = _cursor(client, [shop.send_webhook.queue, shop.charge.queue, "mail"], "dead", 0.1)
+    ready = paging.to_text({"mail/ready:0": (size.ready * 0.9, b"")})
+    large, small = {"group": live_jobs.LARGE_GROUP}, {"group": live_jobs.SMALL_GROUP}
+    running = live_jobs.WORKERS * live_jobs.THREADS
+
+    def question(label, fields, text):
+        return Visit(label, REPLAY, {"all": 1, **fields}, text, 10, "post")
+
+    return [
+        Visit("jobs, scheduled", JOBS, {}, f"of {size.timers:,}."),
+        Visit("jobs, scheduled, deep", JOBS, {"after": timers}, _DEEP),
+        Visit("jobs, waiting", JOBS, {"state": "waiting"}, f"of {size.waiting:,}."),
+        Visit("jobs, ready", JOBS, {"state": "ready"}, f"of {size.ready - running:,}."),
+        Visit("jobs, ready, deep", JOBS, {"state": "ready", "after": ready}, _DEEP),
+        Visit("jobs, running", JOBS, {"state": "running"}, f"of {running}."),
+        Visit("jobs, pending", JOBS, {"state": "pending"}, shop.charge.name),
+        Visit("jobs, by key", JOBS, {"q": key}, f"order_id={key}", 1),
+        Visit("dead letters", DEAD_LETTERS, {}, f"of {size.dead:,}."),
+        Visit("dead letters, deep", DEAD_LETTERS, {"after": dead}, _DEEP),
+        Visit("dead letters, largest group", DEAD_LETTERS, large, "TimeoutError"),
+        Visit("dead letters, smallest group", DEAD_LETTERS, small, f"of {live_jobs.FEW}."),
+        question("replay all, the question", {}, f"Replay {size.dead:,} dead letters?"),
+        question("replay a group, the question", large, "<dd>TimeoutError</dd>"),
+        Visit("discard all, the question", DISCARD, {"all": 1}, f"{size.dead:,} dead", 10, "post"),
+        Visit("workers", f"{_ADMIN}/workerlist/", {}, "Alive", running),
+    ]
+
+
+def of_records(size, dead_letter):
+    """Those that read the records, alone or beside Redis."""
+    by_age = JobRecord.objects.order_by("enqueued_at")
+    oldest, deep = by_age[0], by_age[size.records // 10]
+    after = f"{deep.enqueued_at.isoformat()} {deep.pk}"
+    day = (timezone.now() - timedelta(past_jobs.DAYS - 3)).date().isoformat()
+    week, about = timezone.now() - timedelta(7), shop.label(shop.FIRST_ORDER)
+    order = f"/admin/project/effect/{shop.FIRST_ORDER}/change/"
+    receipt, webhook, timer = shop.send_receipt, shop.send_webhook, shop.cancel_unpaid
+
+    def records(label, shows, rows=paging.SIZE, **fields):
+        return Visit(f"records, {label}", RECORDS, fields, shows, rows)
+
+    def cell(task):
+        return f">{task.name}<span"
+
+    return [
+        Visit("overview, hour", OVERVIEW, {}, f"<b>{size.timers:,}</b>", 5),
+        Visit("overview, day", OVERVIEW, {"period": "day"}, f"<b>{size.dead:,}</b>", 5),
+        Visit("schedules", f"{_ADMIN}/schedulelist/", {}, "30 2 * * *", 0),
+        Visit("a dead letter's page", f"{RECORDS}{dead_letter}/change/", {}, "attempt 5 on", 0),
+        Visit("an old job's page", f"{RECORDS}{oldest.pk}/change/", {}, shop.LONE_COUPON, 0),
+        # Four old records, a timer and two dead letters.
+        Visit("an order's page", order, {}, dead_letter, 7),
+        records("first page", dead_letter),
+        records("deep", by_age[size.records // 10 - 1].pk, after=after),
+        records("common state", "delayq-succeeded", state="succeeded"),
+        records("common state, deep", _DEEP, state="succeeded", after=after),
+        records("common state, but not of late", "delayq-dead", state="dead"),
+        records("rare state", "delayq-expired", state=past_jobs.RARE_STATE),
+        records("common queue", cell(timer), queue=timer.queue),
+        records("rare queue", cell(shop.close_books), queue=past_jobs.RARE_QUEUE),
+        records("common task", cell(receipt), task=receipt.name),
+        records("rare task", cell(past_jobs.RARE_TASK), task=past_jobs.RARE_TASK.name),
+        records("task that often dies", cell(webhook), task=webhook.name, state="dead"),
+        records("task that seldom dies", cell(receipt), task=receipt.name, state="dead"),
+        records("queue with few deaths", cell(receipt), queue=receipt.queue, state="dead"),
+        records("task that never dies", _NONE, 0, task=timer.name, state="dead"),
+        records("task in its queue", cell(receipt), task=receipt.name, queue=receipt.queue),
+        records("task in another queue", _NONE, 0, task=receipt.name, queue=timer.queue),
+        records("past 7 days", dead_letter, enqueued_at__gte=week.isoformat()),
+        records("one old day", f">{day}<", **{"from": day, "to": day}),
+        records("since an old day", dead_letter, **{"from": day}),
+        records("one old day of a task", f">{day}<", task=webhook.name, **{"from": day, "to": day}),
+        records("by id", cell(past_jobs.RARE_TASK), 1, q=oldest.pk),
+        records("by object", oldest.pk, 5, about=about),
+        records("by id and state", oldest.pk, 1, q=oldest.pk, state="succeeded"),
+        records("by object and more", oldest.pk, 1, about=about, queue="mail", state="succeeded"),
+    ]
+
+
+def searches(name, url, **fields):
+    """`rows` is the least that all the requests of one search must find together."""
+    key = str(shop.FIRST_ORDER)
+    words = [
+        ("a common word", "spring", paging.SIZE),
+        ("one job, the last reached", shop.LONE_COUPON, 1),
+        (f"part of keys, {key}", key, 1),
+        ("a word only in tracebacks", "httpclient", 0),
+        ("no match", "xylophone", 0),
+    ]
+    return [Visit(f"{name}, {what}", url, {"q": q, **fields}, "", rows) for what, q, rows in words]
+
+
+def _cursor(client, queues, zset, share):
+    """The same time in each queue: that of the job which is so far into the first one's zset."""
+    key = get_server().key(queues[0], zset)
+    rank = int(client.zcard(key) * share)
+    [(member, score)] = client.zrange(key, rank, rank, withscores=True)
+    return paging.to_text({f"{queue}/{zset}": (score, member) for queue in queues})

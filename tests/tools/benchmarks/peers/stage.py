@@ -1,0 +1,134 @@
+"""One contender with a new Redis of its own. Leaving a stage ends all that it has started."""
+
+import json
+import os
+import select
+import sys
+import tempfile
+import time
+from contextlib import ExitStack
+from pathlib import Path
+from subprocess import PIPE
+
+from tests.support.servers import PostgresServer, RedisServer
+from tests.tools.benchmarks.peers import probe
+from tests.tools.benchmarks.peers.contenders import CONTENDERS, OURS, SETUP
+from tests.tools.benchmarks.peers.environment import CHECKOUT
+from tests.tools.benchmarks.peers.processes import Tree, cpu_seconds
+
+# A rewrite would take one of the cores, in some runs and not in others.
+REDIS_OPTIONS = ("--appendonly", "yes", "--auto-aof-rewrite-percentage", "0")
+
+# Some queues prefer these to the address that they are given, or load Django because of them.
+_FOREIGN = ("CELERY_", "RQ_", "VTASKS_", "dramatiq_", "DJANGO_", "PYTHONDONTWRITEBYTECODE")
+_PROJECTS = Path(__file__).with_name("contenders")
+
+
+class TrialFailed(Exception):
+    pass
+
+
+class DurablePostgres(PostgresServer):
+    """With PostgreSQL's own defaults, under which each commit waits for the disk."""
+
+    def _prepare(self):
+        return [option for option in super()._prepare() if option != "--fsync=off"]
+
+
+class Stage(ExitStack):
+    source = str(CHECKOUT)  # where django_delayq is imported from
+
+    def __init__(self, contender, purpose, postgres=False):
+        super().__init__()
+        self.contender = contender
+        self._purpose = purpose
+        self.postgres = None
+        self._has_postgres = postgres
+        self._unread = b""
+        self._notes = []
+        self._trees = []
+
+    def __enter__(self):
+        super().__enter__()
+        try:
+            self._prepare()
+        except BaseException:
+            self.close()
+            raise
+        return self
+
+    def ask(self, method, *arguments):
+        """Calls a method of the agent."""
+        print(json.dumps([method, *arguments]), file=self._agent.popen.stdin, flush=True)
+        if not select.select([self._agent.popen.stdout], [], [], 300)[0]:
+            raise TrialFailed(f"The producer hangs in {method}:\n{self._agent.output}")
+        if not (answer := self._agent.popen.stdout.readline()):
+            raise TrialFailed(f"The producer ended in {method}:\n{self._agent.output}")
+        return json.loads(answer)
+
+    def start_worker(self):
+        command = CONTENDERS[self.contender].worker(self._purpose, self.redis.url)
+        self.worker = self._start(command, "worker.log")
+        return self.worker
+
+    def kill_processes(self):
+        """The producer and the workers. The servers stay."""
+        for tree in self._trees:
+            tree.kill()
+
+    def wait_for(self, what, timeout=60):
+        """Takes the tasks' next note of this kind."""
+        deadline = time.monotonic() + timeout
+        while not (found := self.notes(what)):
+            if self.worker.has_ended() or time.monotonic() > deadline:
+                raise TrialFailed(f"No task noted {what!r}. The worker says:\n{self.worker.output}")
+            select.select([self._pipe], [], [], 1)
+        self._notes.remove(found[0])
+        return found[0]
+
+    def notes(self, what):
+        while select.select([self._pipe], [], [], 0)[0]:
+            *lines, self._unread = (self._unread + os.read(self._pipe, 65536)).split(b"\n")
+            self._notes += map(json.loads, lines)
+        return [note for note in self._notes if note["what"] == what]
+
+    def redis_cpu_seconds(self):
+        return cpu_seconds(self.redis.process.pid)
+
+    def redis_calls(self):
+        """By command, those that scripts make included."""
+        statistics = self.redis.client.info("commandstats")
+        return {name.removeprefix("cmdstat_"): each["calls"] for name, each in statistics.items()}
+
+    def _prepare(self):
+        self._folder = Path(self.enter_context(tempfile.TemporaryDirectory(prefix="delayq-bench-")))
+        self.redis = self.enter_context(RedisServer(*REDIS_OPTIONS))
+        self._setup = {"purpose": self._purpose, "url": self.redis.url, "folder": str(self._folder)}
+        if self._has_postgres:
+            self.postgres = self.enter_context(DurablePostgres())
+            self._setup["database"] = self.postgres.settings()
+        os.mkfifo(self._folder / "notes")
+        # Open for writing too, or it would be at its end whenever no task has it open.
+        self._pipe = os.open(self._folder / "notes", os.O_RDWR)
+        self.callback(os.close, self._pipe)
+        self.callback(self.kill_processes)
+        agent = ["-m", f"{__package__}.agent"]
+        self._agent = self._start(agent, "agent.log", stdin=PIPE, stdout=PIPE)
+        if self.contender == OURS:
+            self.ask("call", "migrate")
+
+    def _start(self, arguments, log, **pipes):
+        project = _PROJECTS / self.contender
+        variables = {name: os.environ[name] for name in os.environ if not name.startswith(_FOREIGN)}
+        variables |= CONTENDERS[self.contender].variables.get(self._purpose, {})
+        variables |= {
+            SETUP: json.dumps(self._setup),
+            probe.NOTES: str(self._folder / "notes"),
+            "DELAYQ_HEALTH_DIR": str(self._folder),
+            "PYTHONPATH": os.pathsep.join([self.source, str(CHECKOUT)]),
+        }
+        if (project / "settings.py").exists():
+            variables["DJANGO_SETTINGS_MODULE"] = "settings"
+        tree = Tree([sys.executable, *arguments], project, variables, self._folder / log, **pipes)
+        self._trees.append(tree)
+        return tree

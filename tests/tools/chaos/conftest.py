@@ -1,0 +1,8 @@
+import pytest
+
+from tests.tools.chaos.history import History
+
+
+@pytest.fixture
+def history():
+    return History()

@@ -1,0 +1,64 @@
+"""What a run is judged on, and what it only counts."""
+
+from collections import Counter, defaultdict
+from dataclasses import dataclass, field
+from enum import StrEnum
+
+from tests.tools.chaos.stories import Story
+
+
+class Check(StrEnum):
+    LOST = "committed jobs lost"
+    ROLLED_BACK = "rolled-back jobs run"
+    EARLY = "early starts"
+    AFTER_CANCEL = "jobs started after an applied cancel"
+    IGNORED = "starts despite a change committed before due"
+    DOUBLED = "doubled atomic effects or jobs"
+    MISSING = "missing atomic effects"
+    RAISED = "calls that raised with PostgreSQL up"
+    STRANDED = "dependents stranded, or wrongly ended"
+    PREMATURE = "dependents started before a prerequisite"
+    WRONG_RESULTS = "dependents given wrong results"
+    OVERLAP = "overlaps within a group"
+    OVER_RATE = "starts over the rate"
+    AFTER_EXPIRY = "jobs started after their expiry"
+    WHILE_PAUSED = "starts in a paused queue"
+    DOUBLE_TICK = "ticks fired twice"
+    NO_TICKS = "schedules that stopped"
+    LEFT = "slots, lines, chores and jobs left in Redis"
+    COPY_SERVED = "copies that were not refused, or ran a job"
+
+
+class Count(StrEnum):
+    ACCEPTED = "jobs accepted"
+    FOLLOW_UPS = "follow-up jobs"
+    EFFECTS = "atomic effects"
+    ROLLED_BACK = "jobs rolled back"
+    CANCELS = "cancels"
+    MOVES = "moves"
+    UNSENT = "commits whose hooks never ran"
+    DEPENDENTS = "dependents run"
+    FORSAKEN = "dependents of a cancelled job, not run"
+    EXCLUSIVE = "starts within a group"
+    PACED = "starts under the rate limit"
+    AT_RATE = "of those, with the rate used up"
+    EXPIRED = "expiring jobs not run"
+    TICKS = "ticks run"
+    PAUSES = "pauses"
+    RERUNS = "plain reruns"
+    UNSAVED = "jobs lost, enqueued with PostgreSQL down"
+    UNKNOWN = "calls that named such a job and raised"
+    RAISED = "calls that raised with PostgreSQL down"
+    LIMITS_LAPSED = "limits lapsed in a loss with PostgreSQL down"
+    DEAD = "dead letters"
+
+
+@dataclass
+class Verdict:
+    # Each offender is a job's story, or a line of text.
+    offenders: dict[Check, list[Story | str]] = field(default_factory=lambda: defaultdict(list))
+    counts: Counter[Count] = field(default_factory=Counter)
+
+    @property
+    def failed(self):
+        return {check for check, offenders in self.offenders.items() if offenders}
