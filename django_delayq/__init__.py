@@ -1,6 +1,7 @@
 """Delayed jobs for Django on Redis.
 
-These names, `django_delayq.models` and `django_delayq.signals` are the public interface.
+The public interface is these names, `signals`, and what the modules `admin`, `backend`, `metrics`,
+`models`, `testing` and `tracing` export. docs/reference/api.md lists it all.
 """
 
 from . import signals

@@ -1,4 +1,4 @@
-"""Helpers to test a project's jobs with no Redis server, worker or sleep. See docs/testing.md."""
+"""Test a project's jobs with no Redis server, worker or sleep. See docs/how-to/testing.md."""
 
 try:
     from .mixin import DelayQTestMixin
