@@ -12,7 +12,7 @@ from tests.worker.helpers import wait_for_record, wait_for_result
 
 with_databases = pytest.mark.django_db(transaction=True)
 
-# As docs/redis.md gives them.
+# As docs/how-to/redis.md gives them.
 RIGHTS = "~delayq:* &delayq:* +@all -@dangerous +info"
 
 
