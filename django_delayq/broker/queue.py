@@ -53,7 +53,7 @@ class QueueStore:
         """Read Redis's clock in milliseconds. This works even while Redis refuses writes."""
         return int(self._runner.run("list_lanes", self._queue)[0])
 
-    def note_progress(self, reports: Iterable[tuple[StoredJob, Progress]]) -> None:
+    def save_progress(self, reports: Iterable[tuple[StoredJob, Progress]]) -> None:
         lines = [
             f"{job.token} {job.attempts} {job.claim} {progress.as_text()}"
             for job, progress in reports

@@ -51,7 +51,7 @@ class _Sender:
         for queue, reports in by_queue.items():
             try:
                 for batch in in_batches(reports, lambda report: len(report[0].payload)):
-                    get_store(queue).note_progress(batch)
+                    get_store(queue).save_progress(batch)
             except BrokerUnavailable:
                 # Keep the reports for a retry, since the task's next one may never come.
                 for job, progress in reports:

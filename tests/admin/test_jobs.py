@@ -196,7 +196,7 @@ def test_a_running_job_shows_its_worker_and_its_progress(operator):
     job = echo.enqueue()
     worker = HandWorker()
     [claimed] = worker.claim()
-    get_store("default").note_progress([(claimed, Progress(1500, 4000, "rows read"))])
+    get_store("default").save_progress([(claimed, Progress(1500, 4000, "rows read"))])
 
     for page in (operator.open(JOBS, state="running"), operator.open(job_url(job.id))):
         assert "1,500 of 4,000 rows read" in page.text

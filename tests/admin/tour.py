@@ -19,7 +19,7 @@ def set_the_scene(task=echo, arguments=("text",), key="key", echoed="text"):
     worker.succeed(*worker.claim(), result=echoed)
     dead = dead_letter(task.using(key=key), *arguments, error=ValueError(echoed))
     running = task.enqueue(*arguments)
-    get_store("default").note_progress([(*worker.claim(), Progress(1, 2, echoed))])
+    get_store("default").save_progress([(*worker.claim(), Progress(1, 2, echoed))])
     timer = task.using(key=key, delay=600).enqueue(*arguments)
     waiting = task.using(after=timer).enqueue(*arguments)
     ready = task.enqueue(*arguments)

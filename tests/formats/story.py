@@ -129,7 +129,7 @@ class Story:
         worker.settle(outcomes.lost(*worker.claim(), "Its process died."))
 
     def _running(self):
-        get_store("shop").note_progress([(self._start("running", echo), Progress(1, 4, "pages"))])
+        get_store("shop").save_progress([(self._start("running", echo), Progress(1, 4, "pages"))])
         self._start("running and cancelled", echo)
         self._jobs["running and cancelled"].cancel()
         atomic.run_once(self._start("running and committed", tasks.charge), "default", lambda: 990)

@@ -130,7 +130,7 @@ def test_a_primary_that_is_demoted_during_the_wait_fails_no_call(
     primary, replica, configure, monkeypatch
 ):
     configure(AUDIT="failures")
-    monkeypatch.setattr(client, "_HASTY_SECONDS", 60)
+    monkeypatch.setattr(client, "_FAIL_FAST_SECONDS", 60)
     monkeypatch.setattr(replicas, "_WAIT_MILLIS", 4000)
     stop_replicating(primary)
 

@@ -76,8 +76,8 @@ def test_what_is_no_amount_is_refused_by_name(running, value):
 
 
 def test_a_flood_of_reports_is_one_write_per_pause_and_the_last_arrives(job, running, monkeypatch):
-    writes, write = [], QueueStore.note_progress
-    monkeypatch.setattr(QueueStore, "note_progress", lambda *call: writes.append(write(*call)))
+    writes, write = [], QueueStore.save_progress
+    monkeypatch.setattr(QueueStore, "save_progress", lambda *call: writes.append(write(*call)))
     began = time.monotonic()
 
     for done in range(20_001):
@@ -156,7 +156,7 @@ def test_a_report_made_while_redis_is_down_arrives_once_it_is_back(client, job, 
 
 def test_reports_go_on_after_an_unforeseen_error(job, running, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(QueueStore, "note_progress", lambda *_: 1 / 0)
+        patch.setattr(QueueStore, "save_progress", lambda *_: 1 / 0)
         report(running, 1, 2)
 
     report(running, 2, 2)

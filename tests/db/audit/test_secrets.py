@@ -97,7 +97,7 @@ def test_an_error_and_a_note_that_were_stored_unmasked_outlast_no_job(log_in):
     outcome = Failure("ValueError", SECRET, f"ValueError: {SECRET}").to_outcome()
     worker.settle(Settlement(*worker.claim(), EventKind.FAILED, outcome))
     [claimed] = worker.claim()
-    get_store("default").note_progress([(claimed, Progress(1, 2, SECRET))])
+    get_store("default").save_progress([(claimed, Progress(1, 2, SECRET))])
     worker.succeed(claimed)
 
     store_events()
