@@ -6,8 +6,6 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, ParamSpec, TypeVar, cast
 
-from django.core.checks import CheckMessage, Error
-
 from ..api.enqueue import Enqueuer
 from ..core import ids, registry
 from ..core.options import Options
@@ -18,11 +16,10 @@ from ..engine import lookup
 from ..engine.submit import choose_database
 from ..exceptions import ConfigurationError, InvalidOption
 from . import declaring, results, running
-from .aliases import Alias
+from .aliases import AliasBackend
 from .framework import (
     AnyResult,
     AnyTask,
-    BaseTaskBackend,
     InvalidTask,
     Task,
     TaskResult,
@@ -37,19 +34,13 @@ P = ParamSpec("P")
 R = TypeVar("R")
 
 
-class DelayQBackend(BaseTaskBackend):
+class DelayQBackend(AliasBackend):
     """Makes a job of each call. A result's id is that of its job."""
 
     supports_defer = True
     supports_async_task = True
     supports_get_result = True
     supports_priority = True
-
-    def __init__(self, alias: str, params: dict[str, Any]) -> None:
-        # Mistakes in the settings are left for check(), which can show them all at once.
-        self._settings = Alias.read(alias, type(self), params)
-        super().__init__(alias, {**params, "QUEUES": self._settings.queues})
-        registry.declare_queues(self._settings.queues)
 
     def validate_task(self, task: AnyTask) -> None:
         """Django calls this for each task that it makes, which is how workers learn of them."""
@@ -96,9 +87,6 @@ class DelayQBackend(BaseTaskBackend):
                 "task. Import the module that declares it, or use django_delayq.get_job()."
             )
         return results.of_stored_job(task, job)
-
-    def check(self, **kwargs: Any) -> list[CheckMessage]:
-        return [Error(problem, id="delayq.E010") for problem in self._settings.problems]
 
     def _declare(self, task: AnyTask) -> tuple[Declaration, Options]:
         with _as_invalid(task):

@@ -9,16 +9,19 @@ from datetime import datetime
 from typing import Any
 
 from django.conf import settings
+from django.core.checks import CheckMessage, Error
 from django.core.signals import setting_changed
 from django.dispatch import receiver
 from django.utils.module_loading import import_string
 
+from ..core import registry
 from ..core.conf import DEFAULT_QUEUE, queue_name
 from ..core.options.retry import Retry
 from ..core.options.validators import READERS
 from ..core.text import suggest
 from ..core.time_values import When
 from ..exceptions import ConfigurationError, InvalidOption
+from .framework import BaseTaskBackend
 
 _KEYS = ("BACKEND", "QUEUES", "OPTIONS")
 
@@ -95,17 +98,27 @@ class Alias:
             self.problems.append(f'In TASKS["{self.name}"]{place}, {error}')
 
 
+class AliasBackend(BaseTaskBackend):
+    """The base of `DelayQBackend`, which reads and checks its entry in TASKS."""
+
+    def __init__(self, alias: str, params: dict[str, Any]) -> None:
+        # Mistakes in the settings are left for check(), which can show them all at once.
+        self._settings = Alias.read(alias, type(self), params)
+        super().__init__(alias, {**params, "QUEUES": self._settings.queues})
+        registry.declare_queues(self._settings.queues)
+
+    def check(self, **kwargs: Any) -> list[CheckMessage]:
+        return [Error(problem, id="delayq.E010") for problem in self._settings.problems]
+
+
 @functools.cache
 def all_aliases() -> dict[str, Alias]:
-    # That module imports this one.
-    from . import DelayQBackend
-
     found = {}
     for name, params in getattr(settings, "TASKS", {}).items():
         # Django reports another backend that cannot be loaded.
         with suppress(ImportError, KeyError):
             backend_class = import_string(params["BACKEND"])
-            if isinstance(backend_class, type) and issubclass(backend_class, DelayQBackend):
+            if isinstance(backend_class, type) and issubclass(backend_class, AliasBackend):
                 found[name] = Alias.read(name, backend_class, params)
     return found
 
