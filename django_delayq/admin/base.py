@@ -20,7 +20,7 @@ from .. import models
 from ..core.text import describe_error
 from ..exceptions import DelayQError
 from .access import Access
-from .logbook import Unanswered
+from .change_log import Unanswered
 from .summaries import Viewer
 
 if TYPE_CHECKING:

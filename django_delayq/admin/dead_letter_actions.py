@@ -18,8 +18,9 @@ from ..core.text import counted
 from ..engine import dead_letters
 from ..engine.dead_letters import BulkAction, ReplayRefusal
 from ..models import DeadLetterList
-from . import logbook, paging, selection, sources
+from . import change_log, paging, stores
 from .base import Context, PageAdmin, reporting_trouble
+from .dead_letter_filter import Filter, ticked
 from .summaries import Viewer
 
 # A request that works through very many has to end before the web server gives up on it.
@@ -35,8 +36,8 @@ class Action:
         self._request = request
         self._verb = verb
         self._viewer = Viewer(request, page.admin_site)
-        self._filter = selection.Filter.read(request.POST, self._viewer, queue)
-        self._bulk = BulkAction(logbook.user_name(request), on_key_taken=self._keep_refused)
+        self._filter = Filter.read(request.POST, self._viewer, queue)
+        self._bulk = BulkAction(change_log.user_name(request), on_key_taken=self._keep_refused)
         self._first_refused: list[StoredJob] = []
         self._expired = 0
 
@@ -60,7 +61,7 @@ class Action:
 
     def _see_to_ticked(self) -> Context | None:
         form = self._request.POST
-        chosen = selection.ticked(form, self._filter.queue)
+        chosen = ticked(form, self._filter.queue)
         if not chosen:
             messages.warning(
                 self._request, gettext("Nothing was selected, so nothing has changed.")
@@ -76,15 +77,17 @@ class Action:
         self._bulk.outcomes[Outcome.NOT_FOUND] += len(chosen) - len(jobs)
         words = f"{_DONE[self._verb]}."
         for batch in dead_letters.batches(jobs):
-            with logbook.noting_doubt(partial(logbook.note_jobs, self._request, batch), words):
+            with change_log.noting_doubt(
+                partial(change_log.note_jobs, self._request, batch), words
+            ):
                 changed = self._act(batch)
-            logbook.note_jobs(self._request, changed, words)
+            change_log.note_jobs(self._request, changed, words)
         return None
 
     def _ask_about_all(self) -> Context | None:
         # Jobs that die from now on are not what the user agrees to. Nor are those that die again
         # between the two clicks of a double click.
-        died_by = sources.now()
+        died_by = stores.now()
         count, may_be_more = self._filter.count(died_by)
         if not count and not may_be_more:
             messages.warning(self._request, gettext("None of those dead letters is left."))
@@ -113,10 +116,10 @@ class Action:
                 if entry.job:
                     yield entry.job
 
-        note = partial(logbook.note, self._request, DeadLetterList, self._filter.name)
+        note = partial(change_log.note, self._request, DeadLetterList, self._filter.name)
         try:
             for batch in dead_letters.batches(jobs()):
-                with logbook.noting_doubt(note, self._words_for(len(batch))):
+                with change_log.noting_doubt(note, self._words_for(len(batch))):
                     found += len(batch)
                     self._act(batch)
         finally:
@@ -132,7 +135,7 @@ class Action:
         """Replays or discards a batch, and returns the jobs that changed."""
         if self._verb == "discard":
             return self._bulk.discard(jobs, same_version=True)
-        now = sources.now()
+        now = stores.now()
         in_time = [job for job in jobs if not _would_expire(job, now)]
         self._expired += len(jobs) - len(in_time)
         return self._bulk.replay(in_time) if in_time else []

@@ -6,10 +6,10 @@ from django.http import HttpRequest, HttpResponse
 from django.urls import URLPattern
 from django.views.decorators.http import require_POST
 
-from . import paging, sources
+from . import paging, stores
 from .base import Context, PageAdmin
 from .dead_letter_actions import Action
-from .selection import Filter
+from .dead_letter_filter import Filter
 from .summaries import Viewer
 
 _GROUPS_IN_VIEW = 5
@@ -35,7 +35,7 @@ class DeadLetterAdmin(PageAdmin):
 def _listing(request: HttpRequest, viewer: Viewer) -> Context:
     chosen = Filter.read(request.GET, viewer)
     queues = viewer.queues_and(chosen.queue or chosen.search.queue)
-    counts = {name: sources.store(name).stats().dead for name in queues}
+    counts = {name: stores.store(name).stats().dead for name in queues}
     after = paging.from_text(request.GET.get("after", ""))
     page = chosen.page(after)
     if after and not (page.found or page.next or chosen.search):
@@ -63,5 +63,5 @@ def _listing(request: HttpRequest, viewer: Viewer) -> Context:
         "jobs": [viewer.summary(job, died) for job, died in page.found],
         "page": page,
         "is_first_page": not after,
-        "now": sources.now(),
+        "now": stores.now(),
     }

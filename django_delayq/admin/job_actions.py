@@ -18,7 +18,7 @@ from ..db.outbox.operations import Operation
 from ..engine import lookup
 from ..engine.submit import choose_database, submit
 from ..exceptions import InvalidOption
-from . import logbook, sources
+from . import change_log, stores
 from .base import PageAdmin, reporting_trouble
 from .summaries import Viewer
 
@@ -121,7 +121,7 @@ def respond(
         raise Http404(gettext("There is no such job, or its record is not kept any more."))
     origin = page.way_back(request, page.job_url(job_id))
     with reporting_trouble(request):
-        job = sources.store(parts[0]).lookup(Target(parts[1])) or lookup.by_token(*parts)
+        job = stores.store(parts[0]).lookup(Target(parts[1])) or lookup.by_token(*parts)
         if job is None or job.state in ENDED_STATES:
             messages.warning(request, gettext("The job has already ended, so nothing has changed."))
             return HttpResponseRedirect(origin)
@@ -129,7 +129,7 @@ def respond(
         form = action(request.POST if request.method == "POST" else None, initial=initial)
         if not form.is_valid():
             jobs = [Viewer(request, page.admin_site).summary(job)]
-            context = {"form": form, "jobs": jobs, "origin": origin, "now": sources.now()}
+            context = {"form": form, "jobs": jobs, "origin": origin, "now": stores.now()}
             return page.render(request, "job_action.html", context, str(form.title))
         if obstacle := form.obstacle(job):
             messages.warning(request, str(obstacle))
@@ -139,9 +139,9 @@ def respond(
 
 
 def _carry_out(request: HttpRequest, form: _Action, job: StoredJob) -> None:
-    change, words = form.change(job, logbook.user_name(request))
-    note = partial(logbook.note_jobs, request, [job])
-    with logbook.noting_doubt(note, words):
+    change, words = form.change(job, change_log.user_name(request))
+    note = partial(change_log.note_jobs, request, [job])
+    with change_log.noting_doubt(note, words):
         # Through the outbox like any other, or a restore could undo it.
         [reply] = submit([Operation(job.queue, change)], choose_database())
     outcome = Outcome(reply or Outcome.PENDING)

@@ -15,7 +15,7 @@ from ..db.audit import reader
 from ..engine import lookup
 from ..exceptions import DelayQError
 from ..models import JobRecord
-from . import relatives, sources
+from . import related_jobs, stores
 from .base import Context
 from .summaries import Viewer
 
@@ -29,9 +29,9 @@ def describe(job_id: str, viewer: Viewer) -> Context:
     if (parts := ids.split(job_id)) is None:
         raise Http404(gettext("There is no such job, or its record is not kept any more."))
     records, live, job, now, outage = viewer.records, None, None, None, ""
-    look = partial(sources.store(parts[0]).lookup, Target(parts[1]))
+    look = partial(stores.store(parts[0]).lookup, Target(parts[1]))
     try:
-        live, now = look(), sources.now()
+        live, now = look(), stores.now()
         job = live or records.read(partial(lookup.by_token, *parts))
         # Perhaps it was only on its way from the outbox.
         if not live and job and _belongs_in_redis(job):
@@ -64,8 +64,8 @@ def describe(job_id: str, viewer: Viewer) -> Context:
             for step in steps[-_MAX_EVENTS:]
         ],
         "timeline_is_cut": len(steps) > _MAX_EVENTS,
-        "prerequisites": relatives.prerequisites(job, records, has_redis=not outage),
-        "dependents": relatives.dependents(job, records, has_redis=not outage),
+        "prerequisites": related_jobs.prerequisites(job, records, has_redis=not outage),
+        "dependents": related_jobs.dependents(job, records, has_redis=not outage),
         **(_contents(job, display) if viewer.may.payload else {}),
     }
 

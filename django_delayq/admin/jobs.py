@@ -14,7 +14,7 @@ from ..core.options.validators import key_text
 from ..db.outbox import stats
 from ..engine import lookup
 from ..exceptions import InvalidOption
-from . import job_actions, paging, sources
+from . import job_actions, paging, stores
 from .base import Context, PageAdmin
 from .search import Search
 from .summaries import Viewer
@@ -39,8 +39,8 @@ def _listing(request: HttpRequest, viewer: Viewer) -> Context:
     if asked not in (*_IN_REDIS, State.PENDING):
         raise Http404(gettext("Jobs in that state are not listed here."))
     state, queue = State(asked), request.GET.get("queue", "")
-    queues = [sources.queue_name(queue)] if queue else viewer.queues
-    depths = [sources.store(name).stats() for name in queues]
+    queues = [stores.queue_name(queue)] if queue else viewer.queues
+    depths = [stores.store(name).stats() for name in queues]
     counts = {str(each): sum(getattr(stats, each) for stats in depths) for each in _IN_REDIS}
 
     search = Search(request.GET.get("q", ""), viewer.may)
@@ -53,7 +53,7 @@ def _listing(request: HttpRequest, viewer: Viewer) -> Context:
         page = paging.Page([(job, job.due) for job in exact])
     else:
         needles = search.needles()
-        listings = (Listing(sources.fail_fast(), name, after, needles) for name in queues)
+        listings = (Listing(stores.fail_fast(), name, after, needles) for name in queues)
         entries = merged(listing.in_state(state) for listing in listings)
         page = paging.take(entries, after, search.matches)
     return {
@@ -67,14 +67,14 @@ def _listing(request: HttpRequest, viewer: Viewer) -> Context:
         "jobs": [viewer.summary(job) for job, _ in page.found],
         "page": page,
         "is_first_page": not after,
-        "now": sources.now(),
+        "now": stores.now(),
     }
 
 
 def _named_by(text: str, queues: list[str]) -> Iterator[StoredJob]:
     """The jobs with this id or key, in any state. Among a million, a search would take seconds."""
     if parts := ids.split(text):
-        yield from filter(None, [sources.store(parts[0]).lookup(Target(parts[1]))])
+        yield from filter(None, [stores.store(parts[0]).lookup(Target(parts[1]))])
         return
     try:
         key = key_text(text)

@@ -16,7 +16,7 @@ from ..core.options import related_object
 from ..db.audit.reader import as_job
 from ..exceptions import DelayQError
 from ..models import JobRecord
-from . import sources
+from . import stores
 from .base import Context
 from .summaries import Viewer
 
@@ -69,8 +69,8 @@ def _panel(label: str, viewer: Viewer) -> Context:
     now, outage = None, ""
     try:
         for queue in viewer.queues:
-            live |= {job.id: job for job in sources.inspection(queue).about(label, _SHOWN + 1)}
-        now = sources.now()
+            live |= {job.id: job for job in stores.inspection(queue).about(label, _SHOWN + 1)}
+        now = stores.now()
     except DelayQError as error:
         outage = str(error)
 
@@ -81,7 +81,7 @@ def _panel(label: str, viewer: Viewer) -> Context:
         jobs = {job.id: job for job in recorded} | live
         # The record of one that has just ended is behind.
         for queue, tokens in ids.by_queue(() if outage else jobs.keys() - live).items():
-            for job in sources.inspection(queue).summaries(tokens):
+            for job in stores.inspection(queue).summaries(tokens):
                 jobs[job.id] = jobs[job.id]._replace(state=job.state, attempts=job.attempts)
 
     def urgency(job: StoredJob) -> tuple[bool, bool, str]:

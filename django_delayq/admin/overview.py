@@ -25,7 +25,7 @@ from ..core import registry
 from ..core.job import State
 from ..engine import pauses
 from ..models import QueueList
-from . import charts, logbook, sources, warnings
+from . import change_log, charts, stores, warnings
 from .base import Context, PageAdmin, reporting_trouble
 from .summaries import Viewer
 from .warnings import DEPTHS, Reading
@@ -52,9 +52,9 @@ class OverviewAdmin(PageAdmin):
 
     def pause_view(self, request: HttpRequest, queue: str, pause: bool) -> HttpResponse:
         with reporting_trouble(request):
-            was_paused = sources.store(registry.require_queue(queue)).stats().paused
-            note = partial(logbook.note, request, QueueList, queue)
-            with logbook.noting_doubt(note, words := "Paused." if pause else "Resumed."):
+            was_paused = stores.store(registry.require_queue(queue)).stats().paused
+            note = partial(change_log.note, request, QueueList, queue)
+            with change_log.noting_doubt(note, words := "Paused." if pause else "Resumed."):
                 pauses.decide(queue, pause=pause)
             if was_paused != pause:
                 note(words)
@@ -71,10 +71,10 @@ def _overview(request: HttpRequest, viewer: Viewer) -> Context:
     asked = request.GET.get("queue", "")
     charted = [reading for reading in readings if reading.queue == asked] or readings
     is_day = request.GET.get("period") == "day"
-    histories = [MetricsStore(sources.fail_fast(), reading.queue) for reading in charted]
+    histories = [MetricsStore(stores.fail_fast(), reading.queue) for reading in charted]
     periods = [history.last_day() if is_day else history.last_hour() for history in histories]
     timers = merged(
-        Listing(sources.fail_fast(), r.queue).in_state(State.SCHEDULED) for r in readings
+        Listing(stores.fail_fast(), r.queue).in_state(State.SCHEDULED) for r in readings
     )
     workers = each_once(worker for reading in readings for worker in reading.workers)
     return {
@@ -94,16 +94,16 @@ def _overview(request: HttpRequest, viewer: Viewer) -> Context:
             for index, name in enumerate(_HORIZONS)
         },
         "timers": list(map(viewer.summary, islice(jobs_of(timers), _TIMERS_SHOWN))),
-        "now": sources.now(),
+        "now": stores.now(),
     }
 
 
 def _read(queue: str) -> Reading:
     return Reading(
         queue,
-        sources.store(queue).stats(),
-        WorkerRegistry(sources.fail_fast(), queue).workers(),
-        sources.inspection(queue).counts(_HORIZONS.values()),
+        stores.store(queue).stats(),
+        WorkerRegistry(stores.fail_fast(), queue).workers(),
+        stores.inspection(queue).counts(_HORIZONS.values()),
     )
 
 

@@ -19,7 +19,7 @@ from ..core.time_values import When
 from ..db.outbox.operations import Operation
 from ..engine import limits, lookup
 from ..engine.submit import choose_database, submit
-from . import logbook, relatives, sources
+from . import change_log, related_jobs, stores
 from .base import Context, PageAdmin, reporting_trouble
 from .summaries import Viewer
 
@@ -63,33 +63,33 @@ class ScheduleAdmin(PageAdmin):
 def _start(request: HttpRequest, options: Options, token: str) -> None:
     job_id = ids.join(options.queue, token)
     # A job that keeps neither a result nor a record is soon known only to the log.
-    if lookup.by_token(options.queue, token) or logbook.has_entry(job_id, _STARTED):
+    if lookup.by_token(options.queue, token) or change_log.has_entry(job_id, _STARTED):
         messages.warning(request, gettext("That run had already been started."))
         return
     payload = codec.encode_call((), {}, {}, get_config().max_payload)
     batch = limits.enqueue_command(options, [(token, payload)])._replace(when=When())
-    batch = batch.asked_for_by(logbook.user_name(request))
+    batch = batch.asked_for_by(change_log.user_name(request))
     # Two requests with one form are the same write to Redis, whichever rows they get.
     operation = Operation(options.queue, batch, origin=(token, 1))
-    note = partial(logbook.note_jobs, request, [operation.pending_job(token, 0)])
-    with logbook.noting_doubt(note, _STARTED):
+    note = partial(change_log.note_jobs, request, [operation.pending_job(token, 0)])
+    with change_log.noting_doubt(note, _STARTED):
         submit([operation], choose_database())
     note(_STARTED)
     messages.success(request, gettext("A run was enqueued. The schedule goes on as before."))
 
 
 def _listing(viewer: Viewer) -> Context:
-    now = sources.now()
+    now = stores.now()
     rows: list[Context] = []
     for queue in registry.queue_names():
         if not (periodic := registry.periodic(queue)):
             continue
         names = [options.names_by_queue()[queue] for options in periodic]
-        tokens = sources.inspection(queue).last_ticks(names)
-        is_paused = sources.store(queue).stats().paused
+        tokens = stores.inspection(queue).last_ticks(names)
+        is_paused = stores.store(queue).stats().paused
         for options, token in zip(periodic, tokens, strict=True):
             rows.append(_row(options, token, now) | {"is_paused": is_paused})
-    runs = relatives.look_up([row["last_id"] for row in rows if row["last_id"]], viewer.records)
+    runs = related_jobs.look_up([row["last_id"] for row in rows if row["last_id"]], viewer.records)
     return {"schedules": [row | {"last": runs.get(row["last_id"])} for row in rows], "now": now}
 
 

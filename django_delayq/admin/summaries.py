@@ -16,7 +16,7 @@ from ..core import fields
 from ..core.job import MALFORMED, Failure, Progress, State, StoredJob
 from ..core.options import related_object
 from ..core.redaction.job_text import Display
-from . import sources
+from . import stores
 from .access import Access
 
 _PREVIEW = 160
@@ -60,12 +60,12 @@ class Summary:
 class Viewer:
     def __init__(self, request: HttpRequest, site: AdminSite) -> None:
         self.may = Access.of(request)
-        self.records = sources.Records()
+        self.records = stores.Records()
         self._site = site
 
     @cached_property
     def queues(self) -> list[str]:
-        return sources.all_queues()
+        return stores.all_queues()
 
     def queues_and(self, asked: str) -> list[str]:
         return sorted({*self.queues, *filter(None, [asked])})

@@ -19,7 +19,7 @@ from ..db.audit import checkpoints, lost_jobs
 from ..db.outbox.stats import outbox_stats
 from ..engine.recovery import inherited_jobs
 from ..exceptions import DelayQError, ForeignRedis
-from . import sources
+from . import stores
 
 DEPTHS = ("scheduled", "waiting", "ready", "running", "dead")
 
@@ -195,7 +195,7 @@ def _lost_data(queue: str) -> list[Trouble]:
     if not registry.keeps_records() or not (checkpoint := checkpoints.read(queue)).exists:
         return []
     # Until a worker notices the loss, the database has no note of it.
-    loss_check = check_for_loss(sources.fail_fast(), queue, checkpoint.position, read_only=True)
+    loss_check = check_for_loss(stores.fail_fast(), queue, checkpoint.position, read_only=True)
     is_noted = checkpoint.has_lost_jobs and any(lost_jobs.iter_lost(queue))
     if not is_noted and not any(lost_jobs.iter_newly_lost(checkpoint, loss_check)):
         return []

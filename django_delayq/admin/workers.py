@@ -9,7 +9,7 @@ from django.urls import URLPattern
 
 from ..broker import Worker, WorkerRegistry
 from ..core.job import State, StoredJob
-from . import sources
+from . import stores
 from .base import Context, PageAdmin
 from .summaries import Viewer
 
@@ -34,11 +34,11 @@ def each_once(workers: Iterable[Worker]) -> list[Worker]:
 def _listing(viewer: Viewer) -> Context:
     queues = viewer.queues
     workers = each_once(
-        w for queue in queues for w in WorkerRegistry(sources.fail_fast(), queue).workers()
+        w for queue in queues for w in WorkerRegistry(stores.fail_fast(), queue).workers()
     )
     held: dict[str, list[StoredJob]] = defaultdict(list)
     for queue in queues:
-        for job in islice(sources.store(queue).jobs(State.RUNNING), _JOBS_READ):
+        for job in islice(stores.store(queue).jobs(State.RUNNING), _JOBS_READ):
             held[job.owner].append(job)
 
     rows = []
@@ -46,4 +46,4 @@ def _listing(viewer: Viewer) -> Context:
         jobs = [job for owner in worker.owners for job in held.pop(owner, [])]
         shown = list(map(viewer.summary, jobs[:_JOBS_SHOWN]))
         rows.append({"worker": worker, "jobs": shown, "more": len(jobs) - len(shown)})
-    return {"rows": rows, "unaccounted": sum(map(len, held.values())), "now": sources.now()}
+    return {"rows": rows, "unaccounted": sum(map(len, held.values())), "now": stores.now()}

@@ -3,7 +3,7 @@
 from ..core.text import counted
 from ..engine import pruning
 from .console import Console
-from .interrupting import resumable, undisturbed
+from .interrupts import resumable, undisturbed
 
 
 def prune(console: Console) -> None:

@@ -13,7 +13,7 @@ from ..db import pairing
 from ..engine.recovery import inherited_jobs
 from ..engine.recovery.restore import Restored, known_queues, preview, restore_queue
 from .console import Console
-from .interrupting import resumable
+from .interrupts import resumable
 
 _PROGRESS_EVERY = 2
 _LEVELS = {

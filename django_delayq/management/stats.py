@@ -1,28 +1,38 @@
-"""`delayq stats`: each queue's figures, and what else an operator should know of it."""
+"""`delayq stats`: each queue's depths, lag and warnings, printed once or with `--watch`."""
 
 import json
+import os
+import textwrap
+import time
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import asdict
+from datetime import UTC, datetime
 from typing import Any
+
+from django.core.management.base import CommandError, OutputWrapper
+from django.db import close_old_connections
 
 from ..broker import get_store
 from ..core import registry
 from ..core.conf import get_config
 from ..core.job import QueueStats
 from ..core.text import counted, duration
+from ..core.time_values import to_local
 from ..db import pairing
 from ..db.audit import lost_jobs
 from ..db.outbox import aliases
 from ..db.outbox.relay import count_unsent
 from ..engine.recovery import inherited_jobs
-from ..exceptions import ForeignRedis
-from .console import Console
-from .output import table
+from ..exceptions import BrokerUnavailable, ForeignRedis
+from ..worker.runtime.logs import abandon_closed_output
+from .console import Console, printable, table, terminal_size
 
 _DEPTHS = ("scheduled", "waiting", "ready", "running", "dead")
 
 Queues = Mapping[str, QueueStats]
+_SHORTEST, _LONGEST = 0.1, 86_400
+_UP_AND_ERASE = "\r\x1b[{}A\x1b[J"
 
 
 def print_once(console: Console, *, as_json: bool) -> None:
@@ -77,3 +87,67 @@ def warnings(queues: Queues) -> Iterator[str]:
                     f"The outbox holds {counted(count, 'operation')} for the queue {name}, "
                     f"which {sender} will send."
                 )
+
+
+def watch(stdout: OutputWrapper, seconds: float, *, as_json: bool) -> None:
+    if not _SHORTEST <= seconds <= _LONGEST:
+        raise CommandError(
+            f"--watch must be from {_SHORTEST} to {_LONGEST} seconds, not {seconds:g}."
+        )
+    redraws = stdout.isatty() and os.environ.get("TERM") != "dumb"
+    screen = _Screen(stdout)
+    with suppress(KeyboardInterrupt, BrokenPipeError):
+        while True:
+            if as_json:
+                stdout.write(_json_line())
+            elif redraws:
+                screen.redraw(_lines())
+            else:
+                stdout.write("\n".join(_lines()) + "\n\n")
+            stdout.flush()
+            time.sleep(seconds)
+    # Or Python would complain at its exit of a reader, such as `head`, that has seen enough.
+    abandon_closed_output()
+
+
+def _now() -> datetime:
+    return to_local(datetime.now(UTC))
+
+
+def _json_line() -> str:
+    at = _now().isoformat(timespec="milliseconds")
+    try:
+        return json.dumps({"time": at, "queues": figures(read())})
+    except BrokerUnavailable as error:
+        return json.dumps({"time": at, "error": str(error)})
+
+
+def _lines() -> list[str]:
+    at = _now().isoformat(" ", "seconds")
+    try:
+        queues = read()
+    except BrokerUnavailable as error:
+        return [at, printable(str(error))]
+    try:
+        return [at, *lines(queues), *warnings(queues)]
+    finally:
+        # As after a request, or a database that restarts would end the warnings for good.
+        close_old_connections()
+
+
+class _Screen:
+    """Draws over its last lines, and leaves alone what the terminal showed before."""
+
+    def __init__(self, terminal: OutputWrapper) -> None:
+        self._terminal = terminal
+        self._height = 0
+
+    def redraw(self, lines: list[str]) -> None:
+        # The cursor finds its way back only if no line wraps and none scrolls out of sight.
+        size = terminal_size(self._terminal)
+        rows = [row for line in lines for row in textwrap.wrap(line, size.columns)]
+        if len(rows) >= size.lines > 2:
+            rows[size.lines - 2 :] = [f"and {len(rows) - size.lines + 2} more lines"]
+        back = _UP_AND_ERASE.format(self._height) if self._height else ""
+        self._terminal.write(back + "\n".join(rows))
+        self._height = len(rows)

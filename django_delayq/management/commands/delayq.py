@@ -6,13 +6,12 @@ from django.db import DatabaseError
 
 from ...api.queue import get_queue
 from ...exceptions import BrokerUnavailable, DelayQError, ForeignRedis, RedisFull
-from .. import letters, stats
+from .. import dead_letters, stats
 from ..console import Console
 from ..health import health
 from ..prune import prune
 from ..restore import disown, restore, take_over
-from ..showing import show
-from ..watching import watch
+from ..show import show
 
 Options = dict[str, Any]
 
@@ -85,7 +84,7 @@ class Command(BaseCommand):
         if options["watch"] is None:
             stats.print_once(self._console, as_json=options["json"])
         else:
-            watch(self.stdout, options["watch"], as_json=options["json"])
+            stats.watch(self.stdout, options["watch"], as_json=options["json"])
 
     def _health(self, options: Options) -> None:
         self._console.say(health(options["queue"]))
@@ -96,16 +95,10 @@ class Command(BaseCommand):
             self._console.say(f"{line}\n", level=0)
 
     def _replay(self, options: Options) -> None:
-        if options["dry_run"]:
-            letters.preview(self._console, "replay", options)
-        else:
-            letters.replay(self._console, options)
+        dead_letters.run(self._console, "replay", options)
 
     def _discard(self, options: Options) -> None:
-        if options["dry_run"]:
-            letters.preview(self._console, "discard", options)
-        else:
-            letters.discard(self._console, options)
+        dead_letters.run(self._console, "discard", options)
 
     def _pause(self, options: Options) -> None:
         name = options["queue"]

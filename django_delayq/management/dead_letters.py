@@ -1,21 +1,86 @@
-"""Which dead letters `delayq replay` and `delayq discard` are meant for."""
+"""`delayq replay` and `delayq discard`: select dead letters, and act on them in batches."""
 
 from collections.abc import Iterable, Iterator, Mapping
+from functools import partial
 from typing import Any
 
 from django.core.management.base import CommandError
 
 from ..broker import Target, get_store
 from ..core import registry
-from ..core.job import MALFORMED, State, StoredJob
-from ..core.text import suggest
+from ..core.job import MALFORMED, Failure, State, StoredJob
+from ..core.redaction.job_text import Display
+from ..core.text import counted, suggest
 from ..engine import dead_letters
-from .lookup import split_id
+from ..engine.dead_letters import BulkAction, ReplayRefusal
+from .console import Console
+from .interrupts import resumable, undisturbed
+from .show import split_id
 
+Options = Mapping[str, Any]
 _FILTERS = ("queue", "task", "error")
 
 
-def choose(verb: str, options: Mapping[str, Any]) -> Iterator[list[StoredJob]]:
+def run(console: Console, verb: str, options: Options) -> None:
+    """`verb` is "replay" or "discard". Only a replay can be refused."""
+    if options["dry_run"]:
+        _preview(console, verb, options)
+        return
+
+    def name_refused(job: StoredJob) -> None:
+        console.say(f"{job.id}: another job has its key {job.key!r}", level=2)
+
+    action = BulkAction(at_once=True, on_key_taken=name_refused)
+    _run_batches(console, verb, options, action)
+
+    left = []
+    if count := action.outcomes[ReplayRefusal.KEY_TAKEN]:
+        left.append(
+            f"Refused {counted(count, 'dead letter')} whose key another job now has. "
+            "Cancel that job, or discard the dead letter; -v2 names each."
+        )
+    if count := action.outcomes[ReplayRefusal.MALFORMED]:
+        left.append(
+            f"Left {counted(count, 'malformed dead letter')}, which no task can "
+            f"run. Use `manage.py delayq discard --task '{MALFORMED}'`."
+        )
+    if left and options["ids"]:
+        raise CommandError("\n".join(left))
+    for sentence in left:
+        console.say(sentence)
+
+
+def _preview(console: Console, verb: str, options: Options) -> None:
+    count = 0
+    for batch in choose(verb, options):
+        count += len(batch)
+        console.say("\n".join(map(_one_line, batch)), level=0)
+    console.say(f"Found {counted(count, 'dead letter')}. Nothing was changed.")
+
+
+def _one_line(job: StoredJob) -> str:
+    failure = str(Failure.from_outcome(job.outcome) or "")
+    error = " ".join(Display(job.task, job.payload).text(failure).split())
+    return f"{job.id}  {job.task}  {error:.100}"
+
+
+def _run_batches(console: Console, verb: str, options: Options, action: BulkAction) -> None:
+    def so_far() -> str:
+        return f"{verb.title()}ed {counted(action.changed, 'dead letter')}."
+
+    batches, total = choose(verb, options), partial(count_chosen, options)
+    with (
+        resumable(so_far, is_repeatable=not options["ids"]),
+        console.progress(f"{verb.title()}ing", total) as progress,
+    ):
+        for batch in batches:
+            with undisturbed():
+                getattr(action, verb)(batch)
+            progress.advance(len(batch))
+    console.say(so_far())
+
+
+def choose(verb: str, options: Options) -> Iterator[list[StoredJob]]:
     """The dead letters in batches, each from one queue."""
     filters = {name: options[name] for name in _FILTERS if options[name] is not None}
     for name, value in filters.items():
@@ -33,7 +98,7 @@ def choose(verb: str, options: Mapping[str, Any]) -> Iterator[list[StoredJob]]:
     return dead_letters.batches(jobs)
 
 
-def count_chosen(options: Mapping[str, Any]) -> int | None:
+def count_chosen(options: Options) -> int | None:
     """None if that would take reading them all."""
     if options["ids"]:
         return len(set(options["ids"]))

@@ -11,7 +11,7 @@ from django.http import QueryDict
 
 from ..broker import Listing, ListingEntry, get_server, merged
 from ..core import ids
-from . import paging, sources
+from . import paging, stores
 from .paging import Cursors
 from .search import Search
 from .summaries import Viewer
@@ -30,7 +30,7 @@ class Filter:
     def read(cls, fields: QueryDict, viewer: Viewer, queue: str = "") -> "Filter":
         queue = queue or fields.get("queue", "")
         search = Search(fields.get("q", ""), viewer.may)
-        return cls(queue and sources.queue_name(queue), fields.get("group", ""), search, viewer)
+        return cls(queue and stores.queue_name(queue), fields.get("group", ""), search, viewer)
 
     @property
     def queues(self) -> list[str]:
@@ -59,7 +59,7 @@ class Filter:
     def page(self, after: Cursors) -> paging.Page:
         """The latest first."""
         needles = self.search.needles()
-        listings = (Listing(sources.fail_fast(), queue, after, needles) for queue in self.queues)
+        listings = (Listing(stores.fail_fast(), queue, after, needles) for queue in self.queues)
         entries = merged(listing.latest_dead(self.group) for listing in listings)
         return paging.take(entries, after, self.search.matches)
 
@@ -75,13 +75,13 @@ class Filter:
         """Those of its queues, whatever else it says."""
         groups: Counter[str] = Counter()
         for queue in self.queues:
-            groups.update(sources.inspection(queue).counts().categories)
+            groups.update(stores.inspection(queue).counts().categories)
         return groups
 
     def count(self, died_by: int) -> tuple[int, bool]:
         """How many match, and whether a search that took too long has left more."""
         if not self.search:
-            sizes = (sources.store(queue).stats().dead for queue in self.queues)
+            sizes = (stores.store(queue).stats().dead for queue in self.queues)
             return self.groups()[self.group] if self.group else sum(sizes), False
         count, deadline = 0, time.monotonic() + paging.SECONDS
         for entry in self.until(died_by, {}):

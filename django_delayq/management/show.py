@@ -1,4 +1,4 @@
-"""`delayq show`: Redis's word on a job's present, and its record's on the past."""
+"""`delayq show`: a job's current state from Redis, and its history from its record."""
 
 import sys
 from collections.abc import Iterator
@@ -10,7 +10,7 @@ from django.core.management.base import CommandError
 from django.db import DatabaseError
 from django.utils import translation
 
-from ..core import fields, registry
+from ..core import fields, ids, registry
 from ..core.job import Failure, Progress, State, StoredJob
 from ..core.redaction.job_text import Display
 from ..core.redaction.secrets import MASK
@@ -21,7 +21,6 @@ from ..engine import lookup
 from ..engine.dependencies import prerequisites
 from ..exceptions import BrokerError
 from ..models import JobRecord
-from .lookup import split_id
 
 _IDS_SHOWN = 10
 
@@ -148,3 +147,12 @@ def _details(event: reader.TimelineEntry) -> str:
 
 def _moment(moment: datetime) -> str:
     return to_local(moment).isoformat(" ", "milliseconds")
+
+
+def split_id(job_id: str) -> tuple[str, str]:
+    if parts := ids.split(job_id):
+        return parts
+    raise CommandError(
+        f"{job_id!r:.80} is no job id. An id is a queue's name, a dot and 20 characters: "
+        "copy it from the worker's log or the admin."
+    )

@@ -8,8 +8,8 @@ from ..core import ids
 from ..core.job import StoredJob
 from ..exceptions import BrokerError
 from ..models import Dependency, JobRecord
-from . import sources
-from .sources import Records
+from . import stores
+from .stores import Records
 
 _SHOWN = 50
 
@@ -38,7 +38,7 @@ def dependents(job: StoredJob, records: Records, *, has_redis: bool) -> Relative
     waiting = []
     with suppress(BrokerError):
         waiting = (
-            sources.inspection(job.queue).dependents(job.token, _SHOWN + 1) if has_redis else []
+            stores.inspection(job.queue).dependents(job.token, _SHOWN + 1) if has_redis else []
         )
     return _relatives(sorted({*(job_ids or ()), *waiting}), records, has_redis)
 
@@ -51,7 +51,7 @@ def look_up(
     found = {row[0]: Relative(*row) for row in records.read(lambda: list(rows)) or ()}
     with suppress(BrokerError):
         for queue, tokens in ids.by_queue(job_ids if has_redis else ()).items():
-            for job in sources.inspection(queue).summaries(tokens):
+            for job in stores.inspection(queue).summaries(tokens):
                 found[job.id] = Relative(job.id, job.task, job.state.value)
     return {job_id: found.get(job_id, Relative(job_id)) for job_id in job_ids}
 
