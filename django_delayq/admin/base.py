@@ -20,7 +20,7 @@ from .. import models
 from ..core.text import describe_error
 from ..exceptions import DelayQError
 from .access import Access
-from .change_log import Unanswered
+from .change_log import OutcomeUnknown
 from .summaries import Viewer
 
 if TYPE_CHECKING:
@@ -82,14 +82,14 @@ class PageAdmin(_ModelAdmin):
     def job_url(self, job_id: str) -> str:
         return self.url("jobrecord_change", quote(job_id))
 
-    def way_back(self, request: HttpRequest, otherwise: str = "") -> str:
+    def return_url(self, request: HttpRequest, otherwise: str = "") -> str:
         """The page from which an action was started."""
         url = request.POST.get("next") or request.GET.get("next", "")
         if url.startswith("/") and url.isprintable() and url_has_allowed_host_and_scheme(url, None):
             return url
         return otherwise or self.url(f"{self.opts.model_name}_changelist")
 
-    def frame(self, request: HttpRequest, title: str = "") -> Context:
+    def base_context(self, request: HttpRequest, title: str = "") -> Context:
         """A page with a `title` of its own lies below this admin's list."""
         sections = [
             {
@@ -120,7 +120,7 @@ class PageAdmin(_ModelAdmin):
             site: Context = {"frame": "admin/django_delayq/bare.html"}
         else:
             site = {"frame": "admin/base_site.html", **self.admin_site.each_context(request)}
-        context = site | self.frame(request, title) | context
+        context = site | self.base_context(request, title) | context
         return TemplateResponse(request, f"admin/django_delayq/{template}", context)
 
     def render_live(
@@ -132,14 +132,14 @@ class PageAdmin(_ModelAdmin):
             context = read(viewer)
         except DelayQError as error:
             context = {"outage": str(error)}
-        return self.render(request, template, context | {"no_records": viewer.records.trouble})
+        return self.render(request, template, context | {"no_records": viewer.records.error})
 
 
 @contextmanager
-def reporting_trouble(request: HttpRequest) -> Iterator[None]:
+def report_errors(request: HttpRequest) -> Iterator[None]:
     try:
         yield
-    except Unanswered as error:
+    except OutcomeUnknown as error:
         text = gettext("The action may or may not have been carried out. %(error)s")
         messages.error(request, text % {"error": error})
     except (DelayQError, Error) as error:

@@ -22,7 +22,7 @@ from ..models import JobRecord
 logger = logging.getLogger("django_delayq")
 
 
-class Unanswered(BrokerUnavailable):
+class OutcomeUnknown(BrokerUnavailable):
     """Redis was sent a change, and may have made it."""
 
 
@@ -30,48 +30,48 @@ def user_name(request: HttpRequest) -> str:
     return str(request.user.get_username()) or f"#{request.user.pk}"
 
 
-def note_jobs(request: HttpRequest, jobs: Iterable[StoredJob], what: str) -> None:
-    _write(request, JobRecord, {job.id: f"{job.task} {job.key or job.id}" for job in jobs}, what)
+def log_jobs(request: HttpRequest, jobs: Iterable[StoredJob], message: str) -> None:
+    _write(request, JobRecord, {job.id: f"{job.task} {job.key or job.id}" for job in jobs}, message)
 
 
-def note(request: HttpRequest, page: type[Model], name: str, what: str) -> None:
+def log_object(request: HttpRequest, page: type[Model], name: str, message: str) -> None:
     """For what has no page of its own."""
-    _write(request, page, {name: name}, what)
+    _write(request, page, {name: name}, message)
 
 
-def has_entry(job_id: str, what: str) -> bool:
+def has_entry(job_id: str, message: str) -> bool:
     entries = LogEntry.objects.filter(content_type=_type_of(JobRecord), object_id=job_id)
-    return entries.filter(change_message=what).exists()
+    return entries.filter(change_message=message).exists()
 
 
 @contextmanager
-def noting_doubt(note: Callable[[str], None], what: str) -> Iterator[None]:
+def log_if_unanswered(log: Callable[[str], None], message: str) -> Iterator[None]:
     """Around a write. If its reply is lost, a second try finds nothing to do, or to log."""
     try:
         yield
     except BrokerUnavailable as error:
         if not error._origin:
             raise
-        note(f"{what} The outcome is unknown, because Redis did not answer.")
-        raise Unanswered(str(error)) from error
+        log(f"{message} The outcome is unknown, because Redis did not answer.")
+        raise OutcomeUnknown(str(error)) from error
 
 
-def _write(request: HttpRequest, model: type[Model], names: dict[str, str], what: str) -> None:
+def _write(request: HttpRequest, model: type[Model], names: dict[str, str], message: str) -> None:
     """The change has been made by now, so trouble here must not pass for its failure."""
     try:
         alias = router.db_for_write(LogEntry)
-        sql.in_savepoint(alias, partial(_insert, request, model, names, what))
+        sql.in_savepoint(alias, partial(_insert, request, model, names, message))
     except Error as error:
-        trouble = describe_error(error)
+        cause = describe_error(error)
         logger.error(
             "The admin's log lacks this change by %s to %s: %s %s",
-            *(user_name(request), ", ".join(names), what, trouble),
+            *(user_name(request), ", ".join(names), message, cause),
         )
         text = gettext("The change could not be written to the log. %(error)s")
-        messages.warning(request, text % {"error": trouble})
+        messages.warning(request, text % {"error": cause})
 
 
-def _insert(request: HttpRequest, model: type[Model], names: dict[str, str], what: str) -> None:
+def _insert(request: HttpRequest, model: type[Model], names: dict[str, str], message: str) -> None:
     LogEntry.objects.bulk_create(
         LogEntry(
             user_id=request.user.pk,
@@ -79,7 +79,7 @@ def _insert(request: HttpRequest, model: type[Model], names: dict[str, str], wha
             object_id=storable(key, 200),
             object_repr=storable(name, 200),
             action_flag=CHANGE,
-            change_message=storable(what, 2_000),
+            change_message=storable(message, 2_000),
         )
         for key, name in names.items()
     )

@@ -27,7 +27,7 @@ class Bar(NamedTuple):
     """Its numbers are text, since a template would write them in the user's locale."""
 
     x: str
-    hint: str
+    tooltip: str
     layers: list[tuple[int, str, str]]  # the series, the top and the height of each
 
 
@@ -99,7 +99,7 @@ def _chart(
     headline: str,
     buckets: Sequence[Bucket],
     series: Sequence[Series],
-    spell: Callable[[float], str] = _count,
+    format_value: Callable[[float], str] = _count,
 ) -> Chart:
     values = [[each.value(bucket) for each in series] for bucket in buckets]
     top = _round_up(max(value or 0 for row in values for value in row))
@@ -107,8 +107,9 @@ def _chart(
     for x, (bucket, row) in enumerate(zip(buckets, values, strict=True)):
         if not any(row):
             continue
-        said = (
-            f"{each.name}: {spell(value or 0)}" for each, value in zip(series, row, strict=True)
+        values_text = (
+            f"{each.name}: {format_value(value or 0)}"
+            for each, value in zip(series, row, strict=True)
         )
         heights = [value and max(_LEAST_HEIGHT, _HEIGHT * value / top) for value in row]
         layers = [
@@ -116,11 +117,18 @@ def _chart(
             for layer, height in enumerate(heights, start=3 - len(series))
             if height
         ]
-        bars.append(Bar(f"{x}.1", "\n".join([_clock(bucket.start), *said]), layers))
+        bars.append(Bar(f"{x}.1", "\n".join([_clock(bucket.start), *values_text]), layers))
     times = [_clock(buckets[0].start), _clock(buckets[len(buckets) // 2].start), gettext("now")]
     legend = [each.name for each in series]
     return Chart(
-        kind, title, headline, legend, str(len(buckets)), spell(top) if top else "", bars, times
+        kind,
+        title,
+        headline,
+        legend,
+        str(len(buckets)),
+        format_value(top) if top else "",
+        bars,
+        times,
     )
 
 

@@ -19,8 +19,8 @@ from ..engine import dead_letters
 from ..engine.dead_letters import BulkAction, ReplayRefusal
 from ..models import DeadLetterList
 from . import change_log, paging, stores
-from .base import Context, PageAdmin, reporting_trouble
-from .dead_letter_filter import Filter, ticked
+from .base import Context, PageAdmin, report_errors
+from .dead_letter_filter import DeadLetterFilter, selected_versions
 from .summaries import Viewer
 
 # A request that works through very many has to end before the web server gives up on it.
@@ -30,26 +30,26 @@ _NAMED_REFUSALS = 3
 _DONE = {"replay": "Replayed", "discard": "Discarded"}
 
 
-class Action:
+class DeadLetterAction:
     def __init__(self, page: PageAdmin, request: HttpRequest, verb: str, queue: str) -> None:
         self._page = page
         self._request = request
         self._verb = verb
         self._viewer = Viewer(request, page.admin_site)
-        self._filter = Filter.read(request.POST, self._viewer, queue)
+        self._filter = DeadLetterFilter.read(request.POST, self._viewer, queue)
         self._bulk = BulkAction(change_log.user_name(request), on_key_taken=self._keep_refused)
         self._first_refused: list[StoredJob] = []
         self._expired = 0
 
     def respond(self) -> HttpResponse:
         question = None
-        with reporting_trouble(self._request):
+        with report_errors(self._request):
             if "died_by" in self._request.POST:
                 question = self._act_on_all()
             elif "all" in self._request.POST:
                 question = self._ask_about_all()
             else:
-                question = self._see_to_ticked()
+                question = self._act_on_selected()
         # What was done before an error is reported with it.
         for level, text in self._messages():
             messages.add_message(self._request, level, text)
@@ -59,9 +59,9 @@ class Action:
         title = gettext("Go on?") if question.get("rest") else gettext("Are you sure?")
         return self._page.render(self._request, "confirm.html", context | question, title)
 
-    def _see_to_ticked(self) -> Context | None:
+    def _act_on_selected(self) -> Context | None:
         form = self._request.POST
-        chosen = ticked(form, self._filter.queue)
+        chosen = selected_versions(form, self._filter.queue)
         if not chosen:
             messages.warning(
                 self._request, gettext("Nothing was selected, so nothing has changed.")
@@ -75,13 +75,13 @@ class Action:
         if jobs and "confirmed" not in form and (self._verb == "discard" or "ask" in form):
             return {"count": len(jobs), "jobs": list(map(self._viewer.summary, jobs))}
         self._bulk.outcomes[Outcome.NOT_FOUND] += len(chosen) - len(jobs)
-        words = f"{_DONE[self._verb]}."
+        message = f"{_DONE[self._verb]}."
         for batch in dead_letters.batches(jobs):
-            with change_log.noting_doubt(
-                partial(change_log.note_jobs, self._request, batch), words
+            with change_log.log_if_unanswered(
+                partial(change_log.log_jobs, self._request, batch), message
             ):
                 changed = self._act(batch)
-            change_log.note_jobs(self._request, changed, words)
+            change_log.log_jobs(self._request, changed, message)
         return None
 
     def _ask_about_all(self) -> Context | None:
@@ -116,15 +116,15 @@ class Action:
                 if entry.job:
                     yield entry.job
 
-        note = partial(change_log.note, self._request, DeadLetterList, self._filter.name)
+        log = partial(change_log.log_object, self._request, DeadLetterList, self._filter.name)
         try:
             for batch in dead_letters.batches(jobs()):
-                with change_log.noting_doubt(note, self._words_for(len(batch))):
+                with change_log.log_if_unanswered(log, self._log_message(len(batch))):
                     found += len(batch)
                     self._act(batch)
         finally:
             if self._bulk.changed:
-                note(self._words_for(self._bulk.changed))
+                log(self._log_message(self._bulk.changed))
         if is_cut_short:
             return {"died_by": died_by, "rest": paging.to_text(cursors)}
         if not found:
@@ -187,14 +187,14 @@ class Action:
             )
             yield ERROR, text % {"n": count}
 
-    def _words_for(self, count: int) -> str:
+    def _log_message(self, count: int) -> str:
         return f"{_DONE[self._verb]} {counted(count, 'dead letter')}."
 
     def _origin(self) -> str:
         if ids.split(job_id := self._request.POST.get("from_job", "")):
             return self._page.job_url(job_id)
         listing = f"{self._page.url('deadletterlist_changelist')}?{urlencode(self._filter.fields)}"
-        return self._page.way_back(self._request, listing.removesuffix("?"))
+        return self._page.return_url(self._request, listing.removesuffix("?"))
 
 
 def _still_dead(queue: str, tokens: Sequence[str]) -> Iterator[StoredJob]:

@@ -18,16 +18,16 @@ from .summaries import Viewer
 
 
 @dataclass(frozen=True, slots=True)
-class Filter:
+class DeadLetterFilter:
     """Each part is empty if it leaves nothing out."""
 
     queue: str
-    group: str  # "<task> <error>"
+    category: str  # "<task> <error>"
     search: Search
     viewer: Viewer
 
     @classmethod
-    def read(cls, fields: QueryDict, viewer: Viewer, queue: str = "") -> "Filter":
+    def read(cls, fields: QueryDict, viewer: Viewer, queue: str = "") -> "DeadLetterFilter":
         queue = queue or fields.get("queue", "")
         search = Search(fields.get("q", ""), viewer.may)
         return cls(queue and stores.queue_name(queue), fields.get("group", ""), search, viewer)
@@ -39,50 +39,50 @@ class Filter:
     @property
     def name(self) -> str:
         """For the log, which others read: what was searched for may be a customer's data."""
-        parts = {"queue": self.queue, "group": self.group}
+        parts = {"queue": self.queue, "group": self.category}
         named = [f"{name}: {value}" for name, value in parts.items() if value]
         return ", ".join([*named, "matching a search"] if self.search else named) or "all"
 
     @property
     def task(self) -> str:
-        return self.group.partition(" ")[0]
+        return self.category.partition(" ")[0]
 
     @property
     def error(self) -> str:
-        return self.group.partition(" ")[2]
+        return self.category.partition(" ")[2]
 
     @property
     def fields(self) -> list[tuple[str, str]]:
-        fields = {"queue": self.queue, "group": self.group, "q": self.search.text}
+        fields = {"queue": self.queue, "group": self.category, "q": self.search.text}
         return [(name, value) for name, value in fields.items() if value]
 
     def page(self, after: Cursors) -> paging.Page:
         """The latest first."""
         needles = self.search.needles()
         listings = (Listing(stores.fail_fast(), queue, after, needles) for queue in self.queues)
-        entries = merged(listing.latest_dead(self.group) for listing in listings)
+        entries = merged(listing.latest_dead(self.category) for listing in listings)
         return paging.take(entries, after, self.search.matches)
 
     def until(self, died_by: int, after: Cursors) -> Iterator[ListingEntry]:
         """Queue by queue, the earliest first. Only entries that match have a job."""
         for queue in self.queues:
             listing = Listing(get_server(), queue, after, self.search.needles())
-            for entry in listing.dead_until(died_by, self.group):
+            for entry in listing.dead_until(died_by, self.category):
                 is_match = entry.job and self.search.matches(entry.job)
                 yield entry if is_match else entry._replace(job=None)
 
-    def groups(self) -> Counter[str]:
+    def categories(self) -> Counter[str]:
         """Those of its queues, whatever else it says."""
-        groups: Counter[str] = Counter()
+        categories: Counter[str] = Counter()
         for queue in self.queues:
-            groups.update(stores.inspection(queue).counts().categories)
-        return groups
+            categories.update(stores.inspection(queue).counts().categories)
+        return categories
 
     def count(self, died_by: int) -> tuple[int, bool]:
         """How many match, and whether a search that took too long has left more."""
         if not self.search:
             sizes = (stores.store(queue).stats().dead for queue in self.queues)
-            return self.groups()[self.group] if self.group else sum(sizes), False
+            return self.categories()[self.category] if self.category else sum(sizes), False
         count, deadline = 0, time.monotonic() + paging.SECONDS
         for entry in self.until(died_by, {}):
             count += entry.job is not None
@@ -91,7 +91,7 @@ class Filter:
         return count, False
 
 
-def ticked(fields: QueryDict, queue: str) -> dict[str, int]:
+def selected_versions(fields: QueryDict, queue: str) -> dict[str, int]:
     """Each job's id, with the version that the user saw. A row's button beats the ticks."""
     chosen = {}
     for value in fields.getlist("only") or fields.getlist("selected"):

@@ -8,12 +8,12 @@ from django.views.decorators.http import require_POST
 
 from . import paging, stores
 from .base import Context, PageAdmin
-from .dead_letter_actions import Action
-from .dead_letter_filter import Filter
+from .dead_letter_actions import DeadLetterAction
+from .dead_letter_filter import DeadLetterFilter
 from .summaries import Viewer
 
-_GROUPS_IN_VIEW = 5
-_MAX_GROUPS = 100
+_CATEGORIES_IN_VIEW = 5
+_MAX_CATEGORIES = 100
 
 
 class DeadLetterAdmin(PageAdmin):
@@ -29,11 +29,11 @@ class DeadLetterAdmin(PageAdmin):
         return self.render_live(request, "dead_letters.html", partial(_listing, request))
 
     def action_view(self, request: HttpRequest, verb: str, queue: str = "") -> HttpResponse:
-        return Action(self, request, verb, queue).respond()
+        return DeadLetterAction(self, request, verb, queue).respond()
 
 
 def _listing(request: HttpRequest, viewer: Viewer) -> Context:
-    chosen = Filter.read(request.GET, viewer)
+    chosen = DeadLetterFilter.read(request.GET, viewer)
     queues = viewer.queues_and(chosen.queue or chosen.search.queue)
     counts = {name: stores.store(name).stats().dead for name in queues}
     after = paging.from_text(request.GET.get("after", ""))
@@ -42,24 +42,28 @@ def _listing(request: HttpRequest, viewer: Viewer) -> Context:
         # They have all been seen to.
         after, page = {}, chosen.page({})
 
-    sizes = chosen.groups()
-    groups = [
+    sizes = chosen.categories()
+    categories = [
         {
             "name": name,
             "task": name.partition(" ")[0],
             "error": name.partition(" ")[2],
             "size": size,
         }
-        for name, size in sizes.most_common(_MAX_GROUPS)
+        for name, size in sizes.most_common(_MAX_CATEGORIES)
     ]
     in_queues = sum(counts[name] for name in chosen.queues)
     return {
         "filter": chosen,
         "counts": list(counts.items()),
         "total": sum(counts.values()),
-        "count": None if chosen.search else sizes[chosen.group] if chosen.group else in_queues,
-        "groups": groups[:_GROUPS_IN_VIEW],
-        "more_groups": groups[_GROUPS_IN_VIEW:],
+        "count": None
+        if chosen.search
+        else sizes[chosen.category]
+        if chosen.category
+        else in_queues,
+        "categories": categories[:_CATEGORIES_IN_VIEW],
+        "more_categories": categories[_CATEGORIES_IN_VIEW:],
         "jobs": [viewer.summary(job, died) for job, died in page.found],
         "page": page,
         "is_first_page": not after,

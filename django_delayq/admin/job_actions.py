@@ -19,11 +19,11 @@ from ..engine import lookup
 from ..engine.submit import choose_database, submit
 from ..exceptions import InvalidOption
 from . import change_log, stores
-from .base import PageAdmin, reporting_trouble
+from .base import PageAdmin, report_errors
 from .summaries import Viewer
 
 
-class _Action(forms.Form):
+class _ActionForm(forms.Form):
     verb: str
     needs: str
     title: Promise
@@ -39,7 +39,7 @@ class _Action(forms.Form):
         raise NotImplementedError
 
 
-class _Move(_Action):
+class _ChangeDueTime(_ActionForm):
     too_late = _("The job is already running, so it was not moved.")
 
     version = forms.IntegerField(widget=forms.HiddenInput)
@@ -53,7 +53,7 @@ class _Move(_Action):
         return None
 
 
-class _RunNow(_Move):
+class _RunNow(_ChangeDueTime):
     verb, needs = "run", "replay"
     title = _("Run this job now?")
     done = _("The job is due now.")
@@ -68,7 +68,7 @@ class _RunNow(_Move):
         return super().obstacle(job)
 
 
-class _Reschedule(_Move):
+class _Reschedule(_ChangeDueTime):
     verb, needs = "reschedule", "replay"
     title = _("Reschedule this job")
     done = _("The job was rescheduled.")
@@ -98,7 +98,7 @@ class _Reschedule(_Move):
         return Reschedule(Target(job.token), self._when, user), f"Rescheduled to run {time}."
 
 
-class _Cancel(_Action):
+class _Cancel(_ActionForm):
     verb, needs = "cancel", "discard"
     title = _("Cancel this job?")
     done = _("The job was cancelled.")
@@ -115,12 +115,12 @@ ALL = (_RunNow, _Reschedule, _Cancel)
 
 
 def respond(
-    page: PageAdmin, action: type[_Action], request: HttpRequest, job_id: str
+    page: PageAdmin, action: type[_ActionForm], request: HttpRequest, job_id: str
 ) -> HttpResponse:
     if (parts := ids.split(job_id)) is None:
         raise Http404(gettext("There is no such job, or its record is not kept any more."))
-    origin = page.way_back(request, page.job_url(job_id))
-    with reporting_trouble(request):
+    origin = page.return_url(request, page.job_url(job_id))
+    with report_errors(request):
         job = stores.store(parts[0]).lookup(Target(parts[1])) or lookup.by_token(*parts)
         if job is None or job.state in ENDED_STATES:
             messages.warning(request, gettext("The job has already ended, so nothing has changed."))
@@ -134,14 +134,14 @@ def respond(
         if obstacle := form.obstacle(job):
             messages.warning(request, str(obstacle))
         else:
-            _carry_out(request, form, job)
+            _submit(request, form, job)
     return HttpResponseRedirect(origin)
 
 
-def _carry_out(request: HttpRequest, form: _Action, job: StoredJob) -> None:
-    change, words = form.change(job, change_log.user_name(request))
-    note = partial(change_log.note_jobs, request, [job])
-    with change_log.noting_doubt(note, words):
+def _submit(request: HttpRequest, form: _ActionForm, job: StoredJob) -> None:
+    change, message = form.change(job, change_log.user_name(request))
+    log = partial(change_log.log_jobs, request, [job])
+    with change_log.log_if_unanswered(log, message):
         # Through the outbox like any other, or a restore could undo it.
         [reply] = submit([Operation(job.queue, change)], choose_database())
     outcome = Outcome(reply or Outcome.PENDING)
@@ -153,7 +153,7 @@ def _carry_out(request: HttpRequest, form: _Action, job: StoredJob) -> None:
     ):
         outcome = Outcome.APPLIED
     if outcome or (outcome is Outcome.RUNNING and isinstance(change, Cancel)):
-        note(words)
+        log(message)
     if outcome is Outcome.APPLIED:
         messages.success(request, str(form.done))
         if job.state is State.WAITING and isinstance(change, Reschedule):

@@ -40,7 +40,7 @@ def describe(job_id: str, viewer: Viewer) -> Context:
         outage = str(error)
     record = records.read(partial(reader.find_record, job_id))
     if (job := live or job or (reader.as_job(record) if record else None)) is None:
-        is_unsure = bool(outage or records.trouble)
+        is_unsure = bool(outage or records.error)
         return {"outage": outage, "refreshes": is_unsure, "is_missing": not is_unsure}
 
     job = reader.for_display(job, record)

@@ -96,5 +96,5 @@ def _panel(label: str, viewer: Viewer) -> Context:
         "may": viewer.may,
         "now": now,
         "outage": outage,
-        "no_records": viewer.records.trouble,
+        "no_records": viewer.records.error,
     }

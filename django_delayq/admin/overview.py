@@ -26,10 +26,10 @@ from ..core.job import State
 from ..engine import pauses
 from ..models import QueueList
 from . import change_log, charts, stores, warnings
-from .base import Context, PageAdmin, reporting_trouble
+from .base import Context, PageAdmin, report_errors
 from .summaries import Viewer
-from .warnings import DEPTHS, Reading
-from .workers import each_once
+from .warnings import DEPTHS, QueueSnapshot
+from .workers import unique_workers
 
 _HORIZONS = {"minute": 60, "hour": 3600, "day": 86400}
 _TIMERS_SHOWN = 5
@@ -51,46 +51,46 @@ class OverviewAdmin(PageAdmin):
         return response
 
     def pause_view(self, request: HttpRequest, queue: str, pause: bool) -> HttpResponse:
-        with reporting_trouble(request):
+        with report_errors(request):
             was_paused = stores.store(registry.require_queue(queue)).stats().paused
-            note = partial(change_log.note, request, QueueList, queue)
-            with change_log.noting_doubt(note, words := "Paused." if pause else "Resumed."):
+            log = partial(change_log.log_object, request, QueueList, queue)
+            with change_log.log_if_unanswered(log, message := "Paused." if pause else "Resumed."):
                 pauses.decide(queue, pause=pause)
             if was_paused != pause:
-                note(words)
+                log(message)
             if pause:
                 text = gettext("Paused the queue “%(name)s”. Jobs that are running will finish.")
             else:
                 text = gettext("Resumed the queue “%(name)s”.")
             messages.success(request, text % {"name": queue})
-        return HttpResponseRedirect(self.way_back(request))
+        return HttpResponseRedirect(self.return_url(request))
 
 
 def _overview(request: HttpRequest, viewer: Viewer) -> Context:
-    readings = [_read(queue) for queue in viewer.queues]
+    snapshots = [_read(queue) for queue in viewer.queues]
     asked = request.GET.get("queue", "")
-    charted = [reading for reading in readings if reading.queue == asked] or readings
+    charted = [snapshot for snapshot in snapshots if snapshot.queue == asked] or snapshots
     is_day = request.GET.get("period") == "day"
-    histories = [MetricsStore(stores.fail_fast(), reading.queue) for reading in charted]
-    periods = [history.last_day() if is_day else history.last_hour() for history in histories]
+    metric_stores = [MetricsStore(stores.fail_fast(), snapshot.queue) for snapshot in charted]
+    periods = [metrics.last_day() if is_day else metrics.last_hour() for metrics in metric_stores]
     timers = merged(
-        Listing(stores.fail_fast(), r.queue).in_state(State.SCHEDULED) for r in readings
+        Listing(stores.fail_fast(), r.queue).in_state(State.SCHEDULED) for r in snapshots
     )
-    workers = each_once(worker for reading in readings for worker in reading.workers)
+    workers = unique_workers(worker for snapshot in snapshots for worker in snapshot.workers)
     return {
-        "warnings": warnings.find(readings),
-        "queues": readings,
-        "totals": {name: sum(r.depths[name] for r in readings) for name in DEPTHS},
-        "lag": max(reading.stats.lag for reading in readings),
-        "is_behind": any(reading.is_behind for reading in readings),
+        "warnings": warnings.find(snapshots),
+        "queues": snapshots,
+        "totals": {name: sum(r.depths[name] for r in snapshots) for name in DEPTHS},
+        "lag": max(snapshot.stats.lag for snapshot in snapshots),
+        "is_behind": any(snapshot.is_behind for snapshot in snapshots),
         "other_tasks": OTHER,
         "workers": sum(worker.is_alive for worker in workers),
-        "charted": asked if charted is not readings else "",
+        "charted": asked if charted is not snapshots else "",
         "is_day": is_day,
         "charts": charts.draw(periods),
         "tasks": _busiest(periods),
         "coming_due": {
-            name: sum(reading.census.timers[index] for reading in readings)
+            name: sum(snapshot.census.timers[index] for snapshot in snapshots)
             for index, name in enumerate(_HORIZONS)
         },
         "timers": list(map(viewer.summary, islice(jobs_of(timers), _TIMERS_SHOWN))),
@@ -98,8 +98,8 @@ def _overview(request: HttpRequest, viewer: Viewer) -> Context:
     }
 
 
-def _read(queue: str) -> Reading:
-    return Reading(
+def _read(queue: str) -> QueueSnapshot:
+    return QueueSnapshot(
         queue,
         stores.store(queue).stats(),
         WorkerRegistry(stores.fail_fast(), queue).workers(),

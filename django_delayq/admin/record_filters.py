@@ -85,7 +85,9 @@ class DaysFilter(admin.ListFilter):
         return queryset
 
 
-def stretches(records: QuerySet[JobRecord], filters: Iterable[object]) -> list[QuerySet[JobRecord]]:
+def split_by_index(
+    records: QuerySet[JobRecord], filters: Iterable[object]
+) -> list[QuerySet[JobRecord]]:
     """Splits filtered records into parts, each of which lies in one index in the order of time.
 
     So three indexes serve every choice of task, queue and state. One for each choice would take

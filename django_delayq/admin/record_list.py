@@ -20,7 +20,7 @@ from ..db.audit.reader import as_job
 from ..models import JobRecord
 from . import paging
 from .access import Access
-from .record_filters import stretches
+from .record_filters import split_by_index
 from .search import Search
 
 _AFTER = "after"
@@ -31,7 +31,7 @@ _LATEST_FIRST = ("-enqueued_at", "-pk")
 _LARGE = ("payload", "result", "error", "traceback", "extras")
 
 # With an empty id, it lies past all the records of that instant.
-Place = tuple[datetime, str]
+Cursor = tuple[datetime, str]
 Records = QuerySet[JobRecord]
 
 
@@ -51,16 +51,16 @@ class RecordList(ChangeList):
         return super().get_query_string({_AFTER: None, **(new_params or {})}, remove)
 
     def get_results(self, request: HttpRequest) -> None:
-        after = _read_place(self.params.pop(_AFTER, ""))
+        after = _read_cursor(self.params.pop(_AFTER, ""))
         may = Access.of(request)
         search = Search(self.query, may)
-        sieve = Q() if ids.split(search.text) else _sieve(search, may)
-        steps = _walk(self._stretches(search), after, sieve, is_search=bool(search))
+        prefilter = Q() if ids.split(search.text) else _prefilter(search, may)
+        steps = _walk(self._index_ranges(search), after, prefilter, is_search=bool(search))
 
         found: list[JobRecord] = []
         last, self.next_page, self.is_cut_short = after, "", False
         deadline = time.monotonic() + paging.SECONDS
-        for place, record in steps:
+        for cursor, record in steps:
             is_match = record and (not search or search.matches(_as_searched(record)))
             is_full = is_match and len(found) == paging.SIZE
             self.is_cut_short = not is_full and last != after and time.monotonic() > deadline
@@ -68,7 +68,7 @@ class RecordList(ChangeList):
                 self.next_page = self.get_query_string({_AFTER: f"{last[0].isoformat()} {last[1]}"})
                 break
             found += [record] if record and is_match else []
-            last = place
+            last = cursor
 
         self.is_first_page = after is None
         self.result_list, self.result_count = found, len(found)
@@ -77,37 +77,37 @@ class RecordList(ChangeList):
         self.show_full_result_count = self.show_admin_actions = False
         self.can_show_all = self.multi_page = False
 
-    def _stretches(self, search: Search) -> list[Records]:
+    def _index_ranges(self, search: Search) -> list[Records]:
         if ids.split(search.text):
             few = Q(pk=search.text) | Q(key=search.text)
         elif labels := self.get_filters_params().get("about"):
             few = Q(about__in=labels)
         else:
-            return stretches(self.queryset, self.filter_specs)
+            return split_by_index(self.queryset, self.filter_specs)
         # Given the other filters side by side with this one, SQLite would take their index.
         return [JobRecord.objects.filter(few, Exists(self.queryset.filter(pk=OuterRef("pk"))))]
 
 
-def _sieve(search: Search, may: Access) -> Q:
+def _prefilter(search: Search, may: Access) -> Q:
     columns = ["job_id", "task", "key", "about", "error_type"]
     columns += ["error", "payload"] if may.payload else []
-    sieve = Q()
+    prefilter = Q()
     for needle in search.needles():
-        sieve &= reduce(operator.or_, (Q(**{f"{name}__icontains": needle}) for name in columns))
-    return sieve
+        prefilter &= reduce(operator.or_, (Q(**{f"{name}__icontains": needle}) for name in columns))
+    return prefilter
 
 
 def _walk(
-    parts: Sequence[Records], after: Place | None, sieve: Q, *, is_search: bool
-) -> Iterator[tuple[Place, JobRecord | None]]:
+    parts: Sequence[Records], after: Cursor | None, prefilter: Q, *, is_search: bool
+) -> Iterator[tuple[Cursor, JobRecord | None]]:
     """The latest first. There is no record where a search has only moved on."""
     size = _CHUNK if is_search else paging.SIZE + 1
     unread = ("result", "traceback", "extras") if is_search else _LARGE
     while True:
         rest = [_past(after, part) for part in parts]
-        if floor := _end_of_window(rest) if sieve else None:
+        if floor := _end_of_window(rest) if prefilter else None:
             rest = [part.filter(enqueued_at__gte=floor) for part in rest]
-        job_ids = _latest_ids([part.filter(sieve) for part in rest], size)
+        job_ids = _latest_ids([part.filter(prefilter) for part in rest], size)
         records = JobRecord.objects.filter(pk__in=job_ids).defer(*unread)
         for record in records.order_by(*_LATEST_FIRST)[:size]:
             after = record.enqueued_at, record.pk
@@ -119,10 +119,10 @@ def _walk(
             yield after, None
 
 
-def _past(place: Place | None, records: Records) -> Records:
-    if not place:
+def _past(cursor: Cursor | None, records: Records) -> Records:
+    if not cursor:
         return records
-    moment, job_id = place
+    moment, job_id = cursor
     return records.filter(enqueued_at__lte=moment).exclude(enqueued_at=moment, pk__gte=job_id)
 
 
@@ -135,8 +135,8 @@ def _end_of_window(parts: Sequence[Records]) -> datetime | None:
 def _latest_ids(parts: Sequence[Records], count: int) -> list[str]:
     """With any that tie with the last, since only the database knows how it orders ids."""
     heads = (part.order_by(*_LATEST_FIRST).values_list("enqueued_at", "pk") for part in parts)
-    places = sorted((place for head in heads for place in head[:count]), reverse=True)
-    return [job_id for moment, job_id in places if moment >= places[:count][-1][0]]
+    cursors = sorted((cursor for head in heads for cursor in head[:count]), reverse=True)
+    return [job_id for moment, job_id in cursors if moment >= cursors[:count][-1][0]]
 
 
 def _as_searched(record: JobRecord) -> StoredJob:
@@ -145,7 +145,7 @@ def _as_searched(record: JobRecord) -> StoredJob:
     return as_job(record)
 
 
-def _read_place(text: str) -> Place | None:
+def _read_cursor(text: str) -> Cursor | None:
     if not text:
         return None
     moment, _, job_id = text.partition(" ")

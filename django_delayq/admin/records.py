@@ -56,7 +56,7 @@ class RecordAdmin(PageAdmin):
         }
         config, _problems = read_config()
         own = {found.options.audit for found in registry.declarations()} - {None, config.audit}
-        context = self.frame(request) | {"note": None if own else notes.get(config.audit)}
+        context = self.base_context(request) | {"note": None if own else notes.get(config.audit)}
         try:
             return sql.in_savepoint(
                 tables.records_alias(), partial(self.changelist_view, request, context)
@@ -67,7 +67,7 @@ class RecordAdmin(PageAdmin):
     def job_view(self, request: HttpRequest, object_id: str) -> HttpResponse:
         job_id = unquote(object_id)
         viewer = Viewer(request, self.admin_site)
-        context = job_page.describe(job_id, viewer) | {"no_records": viewer.records.trouble}
+        context = job_page.describe(job_id, viewer) | {"no_records": viewer.records.error}
         response = self.render(request, "job.html", context, job_id)
         # In the site's frame, which shows the message of an action that has just ended the job.
         response.status_code = 404 if context.get("is_missing") else 200

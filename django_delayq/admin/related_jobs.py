@@ -9,12 +9,12 @@ from ..core.job import StoredJob
 from ..exceptions import BrokerError
 from ..models import Dependency, JobRecord
 from . import stores
-from .stores import Records
+from .stores import RecordReader
 
 _SHOWN = 50
 
 
-class Relative(NamedTuple):
+class RelatedJob(NamedTuple):
     """Without a task and a state if nothing is kept of it."""
 
     id: str
@@ -22,16 +22,16 @@ class Relative(NamedTuple):
     state: str = ""
 
 
-class Relatives(NamedTuple):
-    shown: list[Relative]
+class RelatedJobs(NamedTuple):
+    shown: list[RelatedJob]
     has_more: bool
 
 
-def prerequisites(job: StoredJob, records: Records, *, has_redis: bool) -> Relatives:
-    return _relatives(job.prerequisites, records, has_redis)
+def prerequisites(job: StoredJob, records: RecordReader, *, has_redis: bool) -> RelatedJobs:
+    return _first_page(job.prerequisites, records, has_redis)
 
 
-def dependents(job: StoredJob, records: Records, *, has_redis: bool) -> Relatives:
+def dependents(job: StoredJob, records: RecordReader, *, has_redis: bool) -> RelatedJobs:
     """Redis knows those that still wait, and the records those that they have heard of."""
     links = Dependency.objects.filter(prerequisite=job.id).order_by("record_id")
     job_ids = records.read(lambda: list(links.values_list("record_id", flat=True)[: _SHOWN + 1]))
@@ -40,22 +40,22 @@ def dependents(job: StoredJob, records: Records, *, has_redis: bool) -> Relative
         waiting = (
             stores.inspection(job.queue).dependents(job.token, _SHOWN + 1) if has_redis else []
         )
-    return _relatives(sorted({*(job_ids or ()), *waiting}), records, has_redis)
+    return _first_page(sorted({*(job_ids or ()), *waiting}), records, has_redis)
 
 
 def look_up(
-    job_ids: Sequence[str], records: Records, *, has_redis: bool = True
-) -> dict[str, Relative]:
+    job_ids: Sequence[str], records: RecordReader, *, has_redis: bool = True
+) -> dict[str, RelatedJob]:
     """In one query, and one script for each queue."""
     rows = JobRecord.objects.filter(pk__in=job_ids).values_list("pk", "task", "state")
-    found = {row[0]: Relative(*row) for row in records.read(lambda: list(rows)) or ()}
+    found = {row[0]: RelatedJob(*row) for row in records.read(lambda: list(rows)) or ()}
     with suppress(BrokerError):
         for queue, tokens in ids.by_queue(job_ids if has_redis else ()).items():
             for job in stores.inspection(queue).summaries(tokens):
-                found[job.id] = Relative(job.id, job.task, job.state.value)
-    return {job_id: found.get(job_id, Relative(job_id)) for job_id in job_ids}
+                found[job.id] = RelatedJob(job.id, job.task, job.state.value)
+    return {job_id: found.get(job_id, RelatedJob(job_id)) for job_id in job_ids}
 
 
-def _relatives(job_ids: Sequence[str], records: Records, has_redis: bool) -> Relatives:
+def _first_page(job_ids: Sequence[str], records: RecordReader, has_redis: bool) -> RelatedJobs:
     shown = look_up(list(filter(ids.split, job_ids[:_SHOWN])), records, has_redis=has_redis)
-    return Relatives(list(shown.values()), len(job_ids) > _SHOWN)
+    return RelatedJobs(list(shown.values()), len(job_ids) > _SHOWN)

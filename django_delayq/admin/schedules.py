@@ -20,11 +20,11 @@ from ..db.outbox.operations import Operation
 from ..engine import limits, lookup
 from ..engine.submit import choose_database, submit
 from . import change_log, related_jobs, stores
-from .base import Context, PageAdmin, reporting_trouble
+from .base import Context, PageAdmin, report_errors
 from .summaries import Viewer
 
 # Less than the time for which Redis remembers a write.
-_FORM_LASTS = timedelta(hours=12)
+_FORM_MAX_AGE = timedelta(hours=12)
 _STARTED = "Started outside its schedule."
 _SALT = "django_delayq.admin.schedules"
 
@@ -43,21 +43,21 @@ class ScheduleAdmin(PageAdmin):
         """The form names the job to be, so that sending it twice makes one."""
         ticket = request.POST.get("ticket", "")
         try:
-            name, token = signing.loads(ticket, salt=_SALT, max_age=_FORM_LASTS)
+            name, token = signing.loads(ticket, salt=_SALT, max_age=_FORM_MAX_AGE)
         except signing.BadSignature:
             messages.warning(request, gettext("The page was out of date. Please try again."))
-            return HttpResponseRedirect(self.way_back(request))
+            return HttpResponseRedirect(self.return_url(request))
         declaration = registry.find(name)
         if declaration is None or declaration.options.schedule is None:
             raise Http404(gettext("There is no such schedule."))
         options = declaration.options
         if "confirmed" not in request.POST:
-            context = {"task": options.name, "ticket": ticket, "origin": self.way_back(request)}
+            context = {"task": options.name, "ticket": ticket, "origin": self.return_url(request)}
             return self.render(request, "schedule_run.html", context, gettext("Are you sure?"))
-        with reporting_trouble(request):
+        with report_errors(request):
             _start(request, options, token)
             return HttpResponseRedirect(self.job_url(ids.join(options.queue, token)))
-        return HttpResponseRedirect(self.way_back(request))
+        return HttpResponseRedirect(self.return_url(request))
 
 
 def _start(request: HttpRequest, options: Options, token: str) -> None:
@@ -71,10 +71,10 @@ def _start(request: HttpRequest, options: Options, token: str) -> None:
     batch = batch.asked_for_by(change_log.user_name(request))
     # Two requests with one form are the same write to Redis, whichever rows they get.
     operation = Operation(options.queue, batch, origin=(token, 1))
-    note = partial(change_log.note_jobs, request, [operation.pending_job(token, 0)])
-    with change_log.noting_doubt(note, _STARTED):
+    log = partial(change_log.log_jobs, request, [operation.pending_job(token, 0)])
+    with change_log.log_if_unanswered(log, _STARTED):
         submit([operation], choose_database())
-    note(_STARTED)
+    log(_STARTED)
     messages.success(request, gettext("A run was enqueued. The schedule goes on as before."))
 
 

@@ -44,7 +44,7 @@ def queue_name(text: str) -> str:
 def all_queues() -> list[str]:
     """The declared ones, and those that only the database remembers, while they hold jobs."""
     declared = registry.queue_names()
-    former = {*(Records().read(checkpoints.queues) or ())}.difference(declared)
+    former = {*(RecordReader().read(checkpoints.queues) or ())}.difference(declared)
     return sorted([*declared, *filter(_holds_jobs, former)])
 
 
@@ -53,19 +53,19 @@ def _holds_jobs(queue: str) -> bool:
     return any((stats.scheduled, stats.waiting, stats.ready, stats.running, stats.dead))
 
 
-class Records:
+class RecordReader:
     """One request's way to the records. After a failure it asks their database no more."""
 
     def __init__(self) -> None:
-        self.trouble = ""
+        self.error = ""
 
     def read(self, work: Callable[[], T]) -> T | None:
-        if self.trouble:
+        if self.error:
             return None
         try:
             return sql.in_savepoint(tables.records_alias(), work)
         except Error as error:
             # A project that keeps no records need not have their tables.
             if registry.keeps_records() or not lacks_table(error):
-                self.trouble = describe_error(error)
+                self.error = describe_error(error)
             return None

@@ -29,7 +29,7 @@ class Link(NamedTuple):
 
 
 @dataclass(frozen=True, slots=True)
-class Summary:
+class JobSummary:
     """A job in one row of a table. `time` is the millisecond by which that table lists it."""
 
     id: str
@@ -46,7 +46,7 @@ class Summary:
     error: Failure | None
     progress: Progress | None
     is_ahead: bool
-    can_move: bool
+    can_reschedule: bool
     can_cancel: bool
     can_replay: bool
     can_discard: bool
@@ -60,7 +60,7 @@ class Summary:
 class Viewer:
     def __init__(self, request: HttpRequest, site: AdminSite) -> None:
         self.may = Access.of(request)
-        self.records = stores.Records()
+        self.records = stores.RecordReader()
         self._site = site
 
     @cached_property
@@ -70,7 +70,9 @@ class Viewer:
     def queues_and(self, asked: str) -> list[str]:
         return sorted({*self.queues, *filter(None, [asked])})
 
-    def summary(self, job: StoredJob, time: int | None = None, *, is_live: bool = True) -> Summary:
+    def summary(
+        self, job: StoredJob, time: int | None = None, *, is_live: bool = True
+    ) -> JobSummary:
         """Nothing can be done to a job that is known only from its record."""
         may, display = self.may, Display(job.task, job.payload)
         failure = Failure.from_outcome(job.outcome)
@@ -81,7 +83,7 @@ class Viewer:
         is_dead = is_live and job.state is State.DEAD
         is_unstarted = is_live and job.state in _UNSTARTED
         may_retry = is_live and job.state is State.RUNNING and not job.has(fields.CANCEL_REQUESTED)
-        return Summary(
+        return JobSummary(
             id=job.id,
             queue=job.queue,
             task=job.task,
@@ -96,7 +98,7 @@ class Viewer:
             error=error and Failure(error.type, _preview(error.message)),
             progress=progress,
             is_ahead=job.state is State.SCHEDULED or (is_unstarted and _seems_ahead(job)),
-            can_move=may.replay and is_unstarted,
+            can_reschedule=may.replay and is_unstarted,
             can_cancel=may.discard and (is_unstarted or may_retry),
             can_replay=may.replay and is_dead and job.task != MALFORMED,
             can_discard=may.discard and is_dead,

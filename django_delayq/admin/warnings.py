@@ -24,12 +24,12 @@ from . import stores
 DEPTHS = ("scheduled", "waiting", "ready", "running", "dead")
 
 # In seconds. Rows are sent at the commit, and by a worker within a few seconds if that fails.
-_OUTBOX_PATIENCE = 10
-_LAG_PATIENCE = 60
+_MAX_OUTBOX_AGE = 10
+_MAX_LAG = 60
 _TASKS_NAMED = 5
 
 
-class Reading(NamedTuple):
+class QueueSnapshot(NamedTuple):
     queue: str
     stats: QueueStats
     workers: list[Worker]
@@ -41,7 +41,7 @@ class Reading(NamedTuple):
 
     @property
     def is_behind(self) -> bool:
-        return self.stats.lag > _LAG_PATIENCE
+        return self.stats.lag > _MAX_LAG
 
     @property
     def is_declared(self) -> bool:
@@ -52,7 +52,7 @@ class Reading(NamedTuple):
         return sum(worker.is_alive for worker in self.workers)
 
     @property
-    def has_overslept(self) -> bool:
+    def missed_wakeup(self) -> bool:
         """A due job wakes a resting worker at once, unless the queue's rate holds the job back."""
         config = get_config()
         resting = sum(worker.is_resting for worker in self.workers)
@@ -60,7 +60,7 @@ class Reading(NamedTuple):
         return is_overdue and 0 < resting == self.alive
 
 
-class Trouble(NamedTuple):
+class Alert(NamedTuple):
     """`code` is a command or a setting that belongs to the `fix`."""
 
     problem: str
@@ -69,28 +69,28 @@ class Trouble(NamedTuple):
     is_urgent: bool = False
 
 
-def find(readings: Sequence[Reading]) -> list[Trouble]:
+def find(snapshots: Sequence[QueueSnapshot]) -> list[Alert]:
     """The urgent ones first."""
-    found = [*_eviction(), *_stalls(readings)]
-    for reading in readings:
-        found += [*_workers(reading), *_dropped_events(reading), *_unknown_tasks(reading)]
+    found = [*_eviction(), *_stalls(snapshots)]
+    for snapshot in snapshots:
+        found += [*_workers(snapshot), *_dropped_events(snapshot), *_unknown_tasks(snapshot)]
     try:
-        found += sql.in_savepoint(tables.records_alias(), _inheritance)
-        for reading in readings:
-            found += sql.in_savepoint(tables.records_alias(), partial(_lost_data, reading.queue))
-            found += _outbox(reading.queue, has_worker=reading.alive > 0)
+        found += sql.in_savepoint(tables.records_alias(), _inherited_jobs)
+        for snapshot in snapshots:
+            found += sql.in_savepoint(tables.records_alias(), partial(_lost_data, snapshot.queue))
+            found += _outbox(snapshot.queue, has_worker=snapshot.alive > 0)
     except ForeignRedis:
         problem = gettext("These jobs belong to another database, so Redis refuses this one.")
         fix = gettext("Give this project a Redis database of its own, or change this setting:")
-        found.append(Trouble(problem, fix, 'DELAYQ["PREFIX"]', is_urgent=True))
+        found.append(Alert(problem, fix, 'DELAYQ["PREFIX"]', is_urgent=True))
     except Error as error:
         problem = gettext("The records or the outbox cannot be read: %(error)s")
         fix = gettext("Check that the database is running and migrated.")
-        found.append(Trouble(problem % {"error": describe_error(error)}, fix, "manage.py migrate"))
-    return sorted(found, key=lambda trouble: not trouble.is_urgent)
+        found.append(Alert(problem % {"error": describe_error(error)}, fix, "manage.py migrate"))
+    return sorted(found, key=lambda alert: not alert.is_urgent)
 
 
-def during_outage() -> list[Trouble]:
+def during_outage() -> list[Alert]:
     with suppress(Error, DelayQError):
         if count := sum(outbox_stats(queue).unsent for queue in registry.queue_names()):
             problem = ngettext(
@@ -99,72 +99,72 @@ def during_outage() -> list[Trouble]:
                 count,
             )
             fix = gettext("Nothing is lost: workers send them as soon as Redis is back.")
-            return [Trouble(problem % {"n": count}, fix)]
+            return [Alert(problem % {"n": count}, fix)]
     return []
 
 
-def _workers(reading: Reading) -> Iterator[Trouble]:
-    name, stats = reading.queue, reading.stats
+def _workers(snapshot: QueueSnapshot) -> Iterator[Alert]:
+    name, stats = snapshot.queue, snapshot.stats
     due, command = stats.ready + stats.running, f"manage.py runqueue --queues {name}"
-    if not reading.is_declared:
+    if not snapshot.is_declared:
         problem = gettext("The queue “%(name)s” holds jobs, but is no longer declared.")
         fix = gettext("Cancel or discard them, or name the queue in this setting:")
-        yield Trouble(problem % {"name": name}, fix, 'DELAYQ["QUEUES"]', is_urgent=due > 0)
+        yield Alert(problem % {"name": name}, fix, 'DELAYQ["QUEUES"]', is_urgent=due > 0)
     elif stats.paused:
         problem = gettext("The queue “%(name)s” is paused, so none of its jobs starts.")
-        yield Trouble(problem % {"name": name}, gettext("Resume it below when you are ready."))
-    elif not reading.alive and (due or stats.scheduled or stats.waiting or registry.periodic(name)):
+        yield Alert(problem % {"name": name}, gettext("Resume it below when you are ready."))
+    elif not snapshot.alive and (
+        due or stats.scheduled or stats.waiting or registry.periodic(name)
+    ):
         if due:
             problem = gettext("The queue “%(name)s” has jobs that are due, and no worker.")
         else:
             problem = gettext("The queue “%(name)s” has work coming, and no worker.")
-        yield Trouble(problem % {"name": name}, gettext("Start one:"), command, is_urgent=due > 0)
-    elif reading.has_overslept:
+        yield Alert(problem % {"name": name}, gettext("Start one:"), command, is_urgent=due > 0)
+    elif snapshot.missed_wakeup:
         problem = gettext("The queue “%(name)s” has jobs that are due, and no worker has woken up.")
         fix = gettext("Its idle workers may have been killed. If so, start one:")
-        yield Trouble(problem % {"name": name}, fix, command, is_urgent=True)
-    elif reading.is_behind:
+        yield Alert(problem % {"name": name}, fix, command, is_urgent=True)
+    elif snapshot.is_behind:
         problem = gettext("The queue “%(name)s” is behind: a due job has waited for %(time)s.")
         fix = gettext("See what its workers are busy with, or start another:")
-        yield Trouble(problem % {"name": name, "time": span(stats.lag)}, fix, command)
+        yield Alert(problem % {"name": name, "time": span(stats.lag)}, fix, command)
 
 
-def _stalls(readings: Sequence[Reading]) -> Iterator[Trouble]:
-    workers = (worker for reading in readings for worker in reading.workers)
+def _stalls(snapshots: Sequence[QueueSnapshot]) -> Iterator[Alert]:
+    workers = (worker for snapshot in snapshots for worker in snapshot.workers)
     stalled = {worker.name: worker.stall for worker in workers if worker.is_alive and worker.stall}
     for name, cause in sorted(stalled.items()):
         problem = gettext("The worker “%(name)s” is held up. %(cause)s")
         fix = gettext("See its log. To find out whether a restart would help, run on its machine:")
-        yield Trouble(
-            problem % {"name": name, "cause": cause}, fix, "manage.py delayq health", True
-        )
+        yield Alert(problem % {"name": name, "cause": cause}, fix, "manage.py delayq health", True)
 
 
-def _dropped_events(reading: Reading) -> Iterator[Trouble]:
-    if count := reading.stats.dropped_events:
+def _dropped_events(snapshot: QueueSnapshot) -> Iterator[Alert]:
+    if count := snapshot.stats.dropped_events:
         problem = ngettext(
             "The queue “%(name)s” has dropped %(n)d audit event, so a record is incomplete.",
             "The queue “%(name)s” has dropped %(n)d audit events, so some records are incomplete.",
             count,
         )
         fix = gettext("Keep a worker running that can reach the database, or raise this setting:")
-        yield Trouble(problem % {"name": reading.queue, "n": count}, fix, 'DELAYQ["AUDIT_BACKLOG"]')
+        yield Alert(problem % {"name": snapshot.queue, "n": count}, fix, 'DELAYQ["AUDIT_BACKLOG"]')
 
 
-def _unknown_tasks(reading: Reading) -> Iterator[Trouble]:
-    tasks = reading.census.tasks
+def _unknown_tasks(snapshot: QueueSnapshot) -> Iterator[Alert]:
+    tasks = snapshot.census.tasks
     unknown = [task for task in tasks if task != MALFORMED and not registry.find(task)]
     for task in unknown[:_TASKS_NAMED]:
         problem = ngettext(
             "The queue “%(name)s” holds %(n)d job of “%(task)s”, a task that no longer exists.",
             "The queue “%(name)s” holds %(n)d jobs of “%(task)s”, a task that no longer exists.",
             tasks[task],
-        ) % {"name": reading.queue, "n": tasks[task], "task": task}
+        ) % {"name": snapshot.queue, "n": tasks[task], "task": task}
         fix = gettext("Cancel or discard them, or give the task that replaced it this option:")
-        yield Trouble(problem, fix, f'aliases=["{task}"]')
+        yield Alert(problem, fix, f'aliases=["{task}"]')
 
 
-def _eviction() -> Iterator[Trouble]:
+def _eviction() -> Iterator[Alert]:
     policies = {info.eviction_policy for info in server_infos(get_server(), registry.queue_names())}
     for policy in sorted(filter(None, policies - {"noeviction"})):
         if "allkeys" in policy:
@@ -179,19 +179,19 @@ def _eviction() -> Iterator[Trouble]:
             )
         fix = gettext("Use a Redis that is not also a cache, and configure it so:")
         code = "maxmemory-policy noeviction"
-        yield Trouble(problem % {"policy": policy}, fix, code, is_urgent="allkeys" in policy)
+        yield Alert(problem % {"policy": policy}, fix, code, is_urgent="allkeys" in policy)
 
 
-def _inheritance() -> list[Trouble]:
+def _inherited_jobs() -> list[Alert]:
     pairing.require()
     if not inherited_jobs.has_any():
         return []
     problem = gettext("This database is a copy or has moved, so the jobs it came with do not run.")
     fix = gettext("After a move, adopt them with “delayq restore”. On a copy, cancel them:")
-    return [Trouble(problem, fix, "manage.py delayq disown")]
+    return [Alert(problem, fix, "manage.py delayq disown")]
 
 
-def _lost_data(queue: str) -> list[Trouble]:
+def _lost_data(queue: str) -> list[Alert]:
     if not registry.keeps_records() or not (checkpoint := checkpoints.read(queue)).exists:
         return []
     # Until a worker notices the loss, the database has no note of it.
@@ -201,10 +201,10 @@ def _lost_data(queue: str) -> list[Trouble]:
         return []
     problem = gettext("Redis has lost data: jobs of the queue “%(name)s” are missing from it.")
     fix = gettext("Rebuild them from the database:")
-    return [Trouble(problem % {"name": queue}, fix, "manage.py delayq restore", is_urgent=True)]
+    return [Alert(problem % {"name": queue}, fix, "manage.py delayq restore", is_urgent=True)]
 
 
-def _outbox(queue: str, *, has_worker: bool) -> Iterator[Trouble]:
+def _outbox(queue: str, *, has_worker: bool) -> Iterator[Alert]:
     backlog = outbox_stats(queue)
     if count := backlog.unreadable:
         problem = ngettext(
@@ -214,8 +214,8 @@ def _outbox(queue: str, *, has_worker: bool) -> Iterator[Trouble]:
         )
         fix = gettext("Upgrade django-delayq if a newer release wrote them, or delete them from:")
         table = tables.OutboxRow._meta.db_table
-        yield Trouble(problem % {"n": count, "name": queue}, fix, table, is_urgent=True)
-    elif (backlog.oldest_age or 0) > _OUTBOX_PATIENCE:
+        yield Alert(problem % {"n": count, "name": queue}, fix, table, is_urgent=True)
+    elif (backlog.oldest_age or 0) > _MAX_OUTBOX_AGE:
         problem = gettext(
             "The outbox of “%(name)s” has a backlog of %(n)s, of which the oldest has waited "
             "for %(time)s."
@@ -226,7 +226,7 @@ def _outbox(queue: str, *, has_worker: bool) -> Iterator[Trouble]:
         }
         if has_worker:
             fix = gettext("Check that Redis has room. The worker's log says what holds them up.")
-            yield Trouble(problem, fix, is_urgent=True)
+            yield Alert(problem, fix, is_urgent=True)
         else:
             command = f"manage.py runqueue --queues {queue}"
-            yield Trouble(problem, gettext("Start a worker, which sends them:"), command, True)
+            yield Alert(problem, gettext("Start a worker, which sends them:"), command, True)

@@ -25,7 +25,7 @@ class WorkerAdmin(PageAdmin):
         return self.render_live(request, "workers.html", _listing)
 
 
-def each_once(workers: Iterable[Worker]) -> list[Worker]:
+def unique_workers(workers: Iterable[Worker]) -> list[Worker]:
     """A worker is on the roster of each of its queues. The silent ones come first."""
     latest = {worker.name: worker for worker in sorted(workers, key=lambda w: w.last_seen)}
     return sorted(latest.values(), key=lambda worker: (worker.is_alive, worker.name))
@@ -33,7 +33,7 @@ def each_once(workers: Iterable[Worker]) -> list[Worker]:
 
 def _listing(viewer: Viewer) -> Context:
     queues = viewer.queues
-    workers = each_once(
+    workers = unique_workers(
         w for queue in queues for w in WorkerRegistry(stores.fail_fast(), queue).workers()
     )
     held: dict[str, list[StoredJob]] = defaultdict(list)

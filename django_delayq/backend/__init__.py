@@ -64,13 +64,13 @@ class DelayQBackend(AliasBackend):
         enqueuer = Enqueuer(replace(declaration, signature=outermost), options)
         job = enqueuer.enqueue(enqueuer.prepare(plain_args, plain_kwargs))
 
-        result = results.of_new_job(task, job.id, plain_args, plain_kwargs)
-        announce = partial(running.send, signals.task_enqueued, result)
+        result = results.from_new_job(task, job.id, plain_args, plain_kwargs)
+        send_enqueued = partial(running.send, signals.task_enqueued, result)
         database = choose_database(options.database)
         if on_commit.in_transaction(database):
-            on_commit.CommitHook(database, (), announce).register()
+            on_commit.CommitHook(database, (), send_enqueued).register()
         else:
-            announce()
+            send_enqueued()
         return cast("TaskResult[P, R]", result)
 
     def get_result(self, result_id: str) -> AnyResult:
@@ -86,7 +86,7 @@ class DelayQBackend(AliasBackend):
                 f"Job {result_id} is of {job.task}, which this process does not know as a Django "
                 "task. Import the module that declares it, or use django_delayq.get_job()."
             )
-        return results.of_stored_job(task, job)
+        return results.from_stored_job(task, job)
 
     def _declare(self, task: AnyTask) -> tuple[Declaration, Options]:
         with _as_invalid(task):

@@ -65,14 +65,14 @@ class Alias:
     def read(cls, name: str, backend_class: type, params: Mapping[str, Any]) -> "Alias":
         alias = cls(name, backend_class)
         for key in params:
-            with alias._noting_problem(""):
+            with alias._collect_problem(""):
                 if key not in _KEYS:
                     is_option = str(key).lower() in _OPTIONS
                     hint = 'It belongs in "OPTIONS".' if is_option else suggest(key, _KEYS)
                     raise InvalidOption(f"the key {key!r} is unknown. {hint}")
-        with alias._noting_problem('["QUEUES"]'):
+        with alias._collect_problem('["QUEUES"]'):
             alias._read_queues(params.get("QUEUES", [DEFAULT_QUEUE]))
-        with alias._noting_problem('["OPTIONS"]'):
+        with alias._collect_problem('["OPTIONS"]'):
             alias._read_options(params.get("OPTIONS", {}))
         return alias
 
@@ -85,13 +85,13 @@ class Alias:
         if not isinstance(options, Mapping):
             raise InvalidOption(f'it must be a dict such as {{"retry": 3}}, not {options!r}.')
         for key, value in options.items():
-            with self._noting_problem('["OPTIONS"]'):
+            with self._collect_problem('["OPTIONS"]'):
                 if key not in _OPTIONS:
                     raise InvalidOption(f"the key {key!r} is unknown. {suggest(key, _OPTIONS)}")
                 self.options[key] = _OPTIONS[key](value)
 
     @contextmanager
-    def _noting_problem(self, place: str) -> Iterator[None]:
+    def _collect_problem(self, place: str) -> Iterator[None]:
         try:
             yield
         except InvalidOption as error:
@@ -133,6 +133,6 @@ def choose_alias(*names: object) -> Alias:
 
 
 @receiver(setting_changed)
-def _forget(setting: str, **kwargs: object) -> None:
+def _clear_cache(setting: str, **kwargs: object) -> None:
     if setting == "TASKS":
         all_aliases.cache_clear()

@@ -80,7 +80,7 @@ def declare(task: AnyTask) -> Declaration:
         iscoroutinefunction(original.func),
         options,
         original,
-        on_end=partial(running.announce_end, original),
+        on_end=partial(running.send_finished, original),
     )
     registry.register(declaration)
     return declaration
@@ -88,24 +88,24 @@ def declare(task: AnyTask) -> Declaration:
 
 def job_options(task: AnyTask, declaration: Declaration, alias: Alias) -> Options:
     """The worker goes by the declaration, so whatever differs from that travels with the job."""
-    usual = declaration.options
-    is_at_home = alias.name == cast(AnyTask, declaration.task).backend
-    chosen = set() if is_at_home else {"retry", "timeout"}
-    if task.priority != usual.priority:
+    declared = declaration.options
+    is_own_backend = alias.name == cast(AnyTask, declaration.task).backend
+    chosen = set() if is_own_backend else {"retry", "timeout"}
+    if task.priority != declared.priority:
         chosen.add("priority")
     options = _JobOptions(
-        usual.name,
+        declared.name,
         queue=queue_name(task.queue_name, "queue_name"),
         when=When() if task.run_after is None else When.of(None, task.run_after),
         priority=int(task.priority),
         chosen=frozenset(chosen),
-        backend=None if is_at_home else alias.name,
+        backend=None if is_own_backend else alias.name,
         run_after=task.run_after,
         **alias.options,
     )
-    if options.atomic != usual.atomic:
+    if options.atomic != declared.atomic:
         raise InvalidOption(
-            f"it runs with atomic={usual.atomic or False!r}, which the backend {alias.name!r} "
+            f"it runs with atomic={declared.atomic or False!r}, which the backend {alias.name!r} "
             f"cannot change for one job. Declare it with @task(backend={alias.name!r})."
         )
     return options

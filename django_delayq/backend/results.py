@@ -24,7 +24,7 @@ _STATUSES = {
 _MASKED = Ellipsis
 _FAILURES = (EventKind.FAILED, EventKind.LOST)
 # A claim that was handed back or deferred is no attempt, and bears the number of the one before.
-_OF_AN_ATTEMPT = (*_FAILURES, EventKind.SUCCEEDED, EventKind.POSTPONED, EventKind.INTERRUPTED)
+_ATTEMPT_ENDS = (*_FAILURES, EventKind.SUCCEEDED, EventKind.POSTPONED, EventKind.INTERRUPTED)
 
 
 class DelayQResult(TaskResult):  # type: ignore[type-arg]
@@ -39,7 +39,7 @@ class DelayQResult(TaskResult):  # type: ignore[type-arg]
         return value
 
 
-def of_new_job(task: AnyTask, job_id: str, args: list[Any], kwargs: dict[str, Any]) -> AnyResult:
+def from_new_job(task: AnyTask, job_id: str, args: list[Any], kwargs: dict[str, Any]) -> AnyResult:
     return DelayQResult(
         task=task,
         id=job_id,
@@ -56,19 +56,19 @@ def of_new_job(task: AnyTask, job_id: str, args: list[Any], kwargs: dict[str, An
     )
 
 
-def of_stored_job(declared: AnyTask, job: StoredJob) -> AnyResult:
+def from_stored_job(declared: AnyTask, job: StoredJob) -> AnyResult:
     is_untouched = not job.attempts and job.state not in ENDED_STATES
-    return of_history(
+    return from_timeline(
         declared, job, Timeline([], job.payload) if is_untouched else read_timeline(job)
     )
 
 
-def of_history(declared: AnyTask, job: StoredJob, past: Timeline) -> AnyResult:
+def from_timeline(declared: AnyTask, job: StoredJob, timeline: Timeline) -> AnyResult:
     # The context is none of the result's business, and may be the very reason that the job failed.
-    payload = hooks.without_context(past.payload)
+    payload = hooks.without_context(timeline.payload)
     call = codec.decode_call(payload) if payload else codec.Call([], {}, {})
     task = _as_enqueued(declared, job, call.overrides)
-    attempts = _attempts(job, past.steps)
+    attempts = _attempts(job, timeline.steps)
     result: AnyResult = DelayQResult(
         task=task,
         id=job.id,
@@ -76,11 +76,11 @@ def of_history(declared: AnyTask, job: StoredJob, past: Timeline) -> AnyResult:
         enqueued_at=_enqueued_at(job.id),
         started_at=attempts[0][1] if attempts else None,
         last_attempted_at=attempts[-1][1] if attempts else None,
-        finished_at=_finished_at(job, past.steps),
+        finished_at=_finished_at(job, timeline.steps),
         args=call.args,
         kwargs=call.kwargs,
         backend=task.backend,
-        errors=[_as_error(failure) for failure in _failures(job, past.steps)],
+        errors=[_as_error(failure) for failure in _failures(job, timeline.steps)],
         worker_ids=[worker for worker, _ in attempts],
     )
     if job.state is State.SUCCEEDED:
@@ -124,7 +124,7 @@ def _is_start(step: TimelineEntry) -> bool:
 
 
 def _ends_attempt(step: TimelineEntry) -> bool:
-    return step.kind in _OF_AN_ATTEMPT and bool(step.worker)
+    return step.kind in _ATTEMPT_ENDS and bool(step.worker)
 
 
 def _finished_at(job: StoredJob, steps: Sequence[TimelineEntry]) -> datetime | None:

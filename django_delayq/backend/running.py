@@ -39,7 +39,7 @@ def send(signal: Signal, result: AnyResult) -> None:
     signal.send_robust(choose_alias(result.backend).backend_class, task_result=result)
 
 
-def announce_end(task: AnyTask, settlement: Settlement, state: State) -> None:
+def send_finished(task: AnyTask, settlement: Settlement, state: State) -> None:
     """For an attempt after which the job does not run again."""
     claimed, now = settlement.job, timezone.now()
     started_at = None if settlement.started is None else from_millis(settlement.started)
@@ -48,7 +48,7 @@ def announce_end(task: AnyTask, settlement: Settlement, state: State) -> None:
         settlement.kind, state, now, claimed.attempts, claimed.owner, started_at, failure
     )
     job = claimed._replace(state=state, outcome=settlement.outcome)
-    result = results.of_history(task, job, _history_with(end, claimed))
+    result = results.from_timeline(task, job, _timeline_with(end, claimed))
     if state is State.SUCCEEDED:
         send(signals.task_finished, result)
         return
@@ -56,8 +56,8 @@ def announce_end(task: AnyTask, settlement: Settlement, state: State) -> None:
     # and a traceback would lead error reporters to the arguments.
     try:
         raise JobFailed(settlement.note or f"Job {job.id} ended {state}.") from None
-    except JobFailed as stand_in:
-        stand_in.__traceback__ = None
+    except JobFailed as substitute:
+        substitute.__traceback__ = None
         send(signals.task_finished, result)
 
 
@@ -66,12 +66,12 @@ def _start(task: AnyTask) -> tuple[object, ...]:
     job = running_job.get()
     assert job is not None
     start = TimelineEntry(EventKind.STARTED, State.RUNNING, timezone.now(), job.attempts, job.owner)
-    result = results.of_history(task, job, _history_with(start, job))
+    result = results.from_timeline(task, job, _timeline_with(start, job))
     send(signals.task_started, result)
     return (TaskContext(task_result=result),) if task.takes_context else ()
 
 
-def _history_with(step: TimelineEntry, claimed: StoredJob) -> Timeline:
+def _timeline_with(step: TimelineEntry, claimed: StoredJob) -> Timeline:
     """A first attempt has nothing to look up, so most jobs cost no query."""
     earlier = read_timeline(claimed).steps if claimed.attempts > 1 else []
     return Timeline([*earlier, step], claimed.payload)

@@ -14,7 +14,7 @@ from django.core.management.base import OutputWrapper
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 _DRAW_EVERY = 0.1
 _BAR_WIDTH = 24
-_ECHO = len("^C")
+_CTRL_C_WIDTH = len("^C")
 
 Total = Callable[[], int | None]
 
@@ -58,13 +58,13 @@ class ProgressBar:
         if self._terminal and time.monotonic() >= self._draw_at:
             self._draw_at = time.monotonic() + _DRAW_EVERY if done else -math.inf
             # A line that wraps cannot be drawn over.
-            line = self._line()[: terminal_size(self._terminal).columns - _ECHO - 1]
+            line = self._line()[: terminal_size(self._terminal).columns - _CTRL_C_WIDTH - 1]
             self._write(f"\r{line.ljust(self._width)}")
             self._width = len(line)
 
     def erase(self) -> None:
         if self._width:
-            self._write(f"\r{' ' * (self._width + _ECHO)}\r")
+            self._write(f"\r{' ' * (self._width + _CTRL_C_WIDTH)}\r")
             self._width, self._draw_at = 0, -math.inf
 
     def _line(self) -> str:

@@ -14,7 +14,7 @@ from ..core.text import counted, suggest
 from ..engine import dead_letters
 from ..engine.dead_letters import BulkAction, ReplayRefusal
 from .console import Console
-from .interrupts import resumable, undisturbed
+from .interrupts import defer_interrupt, resumable
 from .show import split_id
 
 Options = Mapping[str, Any]
@@ -52,7 +52,7 @@ def run(console: Console, verb: str, options: Options) -> None:
 
 def _preview(console: Console, verb: str, options: Options) -> None:
     count = 0
-    for batch in choose(verb, options):
+    for batch in _select(verb, options):
         count += len(batch)
         console.say("\n".join(map(_one_line, batch)), level=0)
     console.say(f"Found {counted(count, 'dead letter')}. Nothing was changed.")
@@ -68,19 +68,19 @@ def _run_batches(console: Console, verb: str, options: Options, action: BulkActi
     def so_far() -> str:
         return f"{verb.title()}ed {counted(action.changed, 'dead letter')}."
 
-    batches, total = choose(verb, options), partial(count_chosen, options)
+    batches, total = _select(verb, options), partial(_count_selected, options)
     with (
         resumable(so_far, is_repeatable=not options["ids"]),
         console.progress(f"{verb.title()}ing", total) as progress,
     ):
         for batch in batches:
-            with undisturbed():
+            with defer_interrupt():
                 getattr(action, verb)(batch)
             progress.advance(len(batch))
     console.say(so_far())
 
 
-def choose(verb: str, options: Options) -> Iterator[list[StoredJob]]:
+def _select(verb: str, options: Options) -> Iterator[list[StoredJob]]:
     """The dead letters in batches, each from one queue."""
     filters = {name: options[name] for name in _FILTERS if options[name] is not None}
     for name, value in filters.items():
@@ -98,7 +98,7 @@ def choose(verb: str, options: Options) -> Iterator[list[StoredJob]]:
     return dead_letters.batches(jobs)
 
 
-def count_chosen(options: Options) -> int | None:
+def _count_selected(options: Options) -> int | None:
     """None if that would take reading them all."""
     if options["ids"]:
         return len(set(options["ids"]))

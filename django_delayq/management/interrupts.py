@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from django.core.management.base import CommandError
 
 # What a shell reports for a command that Ctrl-C has ended.
-_STATUS = 128 + signal.SIGINT
+_SIGINT_EXIT_STATUS = 128 + signal.SIGINT
 
 
 @contextmanager
@@ -18,26 +18,27 @@ def resumable(so_far: Callable[[], str], *, is_repeatable: bool = True) -> Itera
     except KeyboardInterrupt:
         how = "again" if is_repeatable else "again with the ids that are left"
         raise CommandError(
-            f"Interrupted. {so_far()} To continue, run the command {how}.", returncode=_STATUS
+            f"Interrupted. {so_far()} To continue, run the command {how}.",
+            returncode=_SIGINT_EXIT_STATUS,
         ) from None
 
 
 @contextmanager
-def undisturbed() -> Iterator[None]:
+def defer_interrupt() -> Iterator[None]:
     """Holds one Ctrl-C back, so that a batch which is done is also counted. A second is obeyed."""
     is_main = threading.current_thread() is threading.main_thread()
     if not is_main or signal.getsignal(signal.SIGINT) is not signal.default_int_handler:
         yield
         return
-    signal.signal(signal.SIGINT, lambda *_: _obey_ctrl_c())
+    signal.signal(signal.SIGINT, lambda *_: _restore_handler())
     try:
         yield
     finally:
-        was_pressed = _obey_ctrl_c()
+        was_pressed = _restore_handler()
     if was_pressed:
         raise KeyboardInterrupt
 
 
-def _obey_ctrl_c() -> bool:
+def _restore_handler() -> bool:
     """Returns whether it was obeyed already."""
     return signal.signal(signal.SIGINT, signal.default_int_handler) is signal.default_int_handler

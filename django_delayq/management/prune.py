@@ -3,7 +3,7 @@
 from ..core.text import counted
 from ..engine import pruning
 from .console import Console
-from .interrupts import resumable, undisturbed
+from .interrupts import defer_interrupt, resumable
 
 
 def prune(console: Console) -> None:
@@ -16,7 +16,7 @@ def prune(console: Console) -> None:
     batches = pruning.in_batches()
     with resumable(so_far), console.progress("Pruning", pruning.count_old) as progress:
         while True:
-            with undisturbed():
+            with defer_interrupt():
                 if (batch := next(batches, None)) is None:
                     break
                 records, markers = records + batch.records, markers + batch.markers

@@ -16,7 +16,7 @@ from .console import Console
 from .interrupts import resumable
 
 _PROGRESS_EVERY = 2
-_LEVELS = {
+_AUDIT_CAVEATS = {
     "failures": 'Under AUDIT="failures", only jobs that have failed before have a record.',
     "off": 'Under AUDIT="off" there are no records, so only the outbox can bring jobs back.',
 }
@@ -46,7 +46,7 @@ def restore(console: Console, *, dry_run: bool) -> None:
         say("Nothing to restore: Redis has every job that the database knows of.")
     elif dry_run:
         say("Nothing was changed.")
-    if caveat := _LEVELS.get(get_config().audit):
+    if caveat := _AUDIT_CAVEATS.get(get_config().audit):
         say(caveat)
     for declaration in registry.declarations():
         if (level := declaration.options.audit_level) != get_config().audit:

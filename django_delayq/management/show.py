@@ -76,7 +76,7 @@ def _describe(
         return
     yield "\nHistory"
     for event in reader.stored_events(job.id).values():
-        yield f"  {_moment(event.at)}  {event.kind:<11}  {_details(event)}".rstrip()
+        yield f"  {_timestamp(event.at)}  {event.kind:<11}  {_details(event)}".rstrip()
         if failure := event.failure:
             error = (tracebacks and failure.traceback.rstrip()) or str(failure)
             yield indent(display.text(error), " " * 6)
@@ -94,13 +94,14 @@ def _summary(job: StoredJob, record: JobRecord | None, display: Display) -> Iter
         "About": job.about,
         "State": job.state,
         "Progress": _progress(job.progress, display) if job.progress else None,
-        "Waits for": job.state is State.WAITING and _awaited(job),
+        "Waits for": job.state is State.WAITING and _waits_for(job),
         **labelled,
         "Superseded by": job.get(fields.SUPERSEDED_BY),
         "Priority": str(job.priority),
         "Attempts": str(job.attempts),
-        "Due": _moment(from_millis(job.due)),
-        "Expires": (expires := job.get(fields.EXPIRES_AT)) and _moment(from_millis(int(expires))),
+        "Due": _timestamp(from_millis(job.due)),
+        "Expires": (expires := job.get(fields.EXPIRES_AT))
+        and _timestamp(from_millis(int(expires))),
         "Payload": _unless_masked(display.payload(), display.arguments()),
         "Result": job.result and _unless_masked(job.result, display.result(job.result)),
         "Last error": display.text(str(failure or (record.error if record else ""))),
@@ -119,7 +120,7 @@ def _progress(progress: Progress, display: Display) -> str:
     return f"{progress.done:,}{total} {display.text(progress.note)}".rstrip()
 
 
-def _awaited(job: StoredJob) -> str | None:
+def _waits_for(job: StoredJob) -> str | None:
     if not job.has(fields.WAITING_SINCE):
         return "its task's limits"
     # The rest is still worth showing from the record.
@@ -139,13 +140,13 @@ def _details(event: reader.TimelineEntry) -> str:
     if event.duration is not None:
         parts.append(f"took {duration(event.duration)}")
     if event.due_at:
-        parts.append(f"due {_moment(event.due_at)}")
+        parts.append(f"due {_timestamp(event.due_at)}")
     elif event.state != event.kind:
         parts.append(f"then {event.state}")
     return ", ".join(parts)
 
 
-def _moment(moment: datetime) -> str:
+def _timestamp(moment: datetime) -> str:
     return to_local(moment).isoformat(" ", "milliseconds")
 
 

@@ -31,29 +31,29 @@ from .console import Console, printable, table, terminal_size
 _DEPTHS = ("scheduled", "waiting", "ready", "running", "dead")
 
 Queues = Mapping[str, QueueStats]
-_SHORTEST, _LONGEST = 0.1, 86_400
-_UP_AND_ERASE = "\r\x1b[{}A\x1b[J"
+_MIN_INTERVAL, _MAX_INTERVAL = 0.1, 86_400
+_CURSOR_UP_AND_ERASE = "\r\x1b[{}A\x1b[J"
 
 
 def print_once(console: Console, *, as_json: bool) -> None:
-    queues = read()
+    queues = _read()
     if as_json:
-        console.stdout.write(json.dumps(figures(queues), indent=2))
+        console.stdout.write(json.dumps(_as_dicts(queues), indent=2))
         return
-    console.stdout.write("\n".join(lines(queues)))
-    for warning in warnings(queues):
+    console.stdout.write("\n".join(_table_lines(queues)))
+    for warning in _warnings(queues):
         console.stderr.write(warning)
 
 
-def read() -> Queues:
+def _read() -> Queues:
     return {name: get_store(name).stats() for name in registry.queue_names()}
 
 
-def figures(queues: Queues) -> dict[str, Any]:
+def _as_dicts(queues: Queues) -> dict[str, Any]:
     return {name: asdict(stats) for name, stats in queues.items()}
 
 
-def lines(queues: Queues) -> Iterator[str]:
+def _table_lines(queues: Queues) -> Iterator[str]:
     rows = [["queue", *_DEPTHS, "lag"]]
     for name, stats in queues.items():
         depths = (f"{getattr(stats, state):,}" for state in _DEPTHS)
@@ -62,7 +62,7 @@ def lines(queues: Queues) -> Iterator[str]:
     return table(rows)
 
 
-def warnings(queues: Queues) -> Iterator[str]:
+def _warnings(queues: Queues) -> Iterator[str]:
     for name, stats in queues.items():
         if stats.dropped_events:
             yield (
@@ -90,20 +90,20 @@ def warnings(queues: Queues) -> Iterator[str]:
 
 
 def watch(stdout: OutputWrapper, seconds: float, *, as_json: bool) -> None:
-    if not _SHORTEST <= seconds <= _LONGEST:
+    if not _MIN_INTERVAL <= seconds <= _MAX_INTERVAL:
         raise CommandError(
-            f"--watch must be from {_SHORTEST} to {_LONGEST} seconds, not {seconds:g}."
+            f"--watch must be from {_MIN_INTERVAL} to {_MAX_INTERVAL} seconds, not {seconds:g}."
         )
     redraws = stdout.isatty() and os.environ.get("TERM") != "dumb"
     screen = _Screen(stdout)
     with suppress(KeyboardInterrupt, BrokenPipeError):
         while True:
             if as_json:
-                stdout.write(_json_line())
+                stdout.write(_watch_json())
             elif redraws:
-                screen.redraw(_lines())
+                screen.redraw(_watch_lines())
             else:
-                stdout.write("\n".join(_lines()) + "\n\n")
+                stdout.write("\n".join(_watch_lines()) + "\n\n")
             stdout.flush()
             time.sleep(seconds)
     # Or Python would complain at its exit of a reader, such as `head`, that has seen enough.
@@ -114,22 +114,22 @@ def _now() -> datetime:
     return to_local(datetime.now(UTC))
 
 
-def _json_line() -> str:
+def _watch_json() -> str:
     at = _now().isoformat(timespec="milliseconds")
     try:
-        return json.dumps({"time": at, "queues": figures(read())})
+        return json.dumps({"time": at, "queues": _as_dicts(_read())})
     except BrokerUnavailable as error:
         return json.dumps({"time": at, "error": str(error)})
 
 
-def _lines() -> list[str]:
+def _watch_lines() -> list[str]:
     at = _now().isoformat(" ", "seconds")
     try:
-        queues = read()
+        queues = _read()
     except BrokerUnavailable as error:
         return [at, printable(str(error))]
     try:
-        return [at, *lines(queues), *warnings(queues)]
+        return [at, *_table_lines(queues), *_warnings(queues)]
     finally:
         # As after a request, or a database that restarts would end the warnings for good.
         close_old_connections()
@@ -148,6 +148,6 @@ class _Screen:
         rows = [row for line in lines for row in textwrap.wrap(line, size.columns)]
         if len(rows) >= size.lines > 2:
             rows[size.lines - 2 :] = [f"and {len(rows) - size.lines + 2} more lines"]
-        back = _UP_AND_ERASE.format(self._height) if self._height else ""
+        back = _CURSOR_UP_AND_ERASE.format(self._height) if self._height else ""
         self._terminal.write(back + "\n".join(rows))
         self._height = len(rows)

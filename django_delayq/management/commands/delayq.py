@@ -41,8 +41,8 @@ class Command(BaseCommand):
         one = add("show", "Print a job's state and history; with -v2, every traceback.")
         one.add_argument("id", metavar="ID")
         one.add_argument("--reveal", action="store_true", help="Print secrets as they are.")
-        _add_choice(add("replay", "Run dead letters again, with a fresh retry budget."))
-        _add_choice(add("discard", "Give up dead letters for good. Their records stay."))
+        _add_selection_options(add("replay", "Run dead letters again, with a fresh retry budget."))
+        _add_selection_options(add("discard", "Give up dead letters for good. Their records stay."))
         for name, summary in [
             ("pause", "Keep all workers from starting a queue's jobs. Running jobs finish."),
             ("resume", "Let workers start a paused queue's jobs again."),
@@ -131,7 +131,7 @@ def _django_options() -> ArgumentParser:
     return parser
 
 
-def _add_choice(parser: ArgumentParser) -> None:
+def _add_selection_options(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("ids", nargs="*", metavar="ID", help="The ids of dead letters.")
     add("--queue", metavar="NAME", help="Only those of this queue.")
