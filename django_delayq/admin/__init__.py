@@ -1,4 +1,4 @@
-"""The admin's pages. Django imports this package by itself, which puts them on the default site."""
+"""The admin pages. Django's autodiscovery imports this, which registers them on its site."""
 
 from django.contrib import admin
 
@@ -15,7 +15,7 @@ __all__ = ["JobsMixin", "register"]
 
 
 def register(site: admin.AdminSite) -> None:
-    """Put the pages on a site. They link to each other, so they only come together."""
+    """Register all the pages on a site. They link to each other, so none is optional."""
     pages = {
         models.QueueList: OverviewAdmin,
         models.JobList: JobAdmin,

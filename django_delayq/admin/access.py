@@ -6,6 +6,8 @@ from django.http import HttpRequest
 
 
 class Access(NamedTuple):
+    """A user's permissions. All of them require `view_jobrecord`."""
+
     view: bool = False
     payload: bool = False
     replay: bool = False  # also to reschedule a job, and to run one now

@@ -1,4 +1,4 @@
-"""What every page shares: its guard, its address and its frame."""
+"""The base class of the admin pages: permission checks, URLs and the shared template context."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -41,7 +41,7 @@ _SECTIONS = (
 
 
 class PageAdmin(_ModelAdmin):
-    """Has only the views that `get_urls` names, so none of Django's can edit or show a record."""
+    """Serves only the views in `get_urls`, so Django's own cannot edit or expose a record."""
 
     def has_module_permission(self, request: HttpRequest) -> bool:
         return Access.of(request).view
@@ -61,7 +61,7 @@ class PageAdmin(_ModelAdmin):
     def route(
         self, pattern: str, view: Callable[..., HttpResponse], name: str, needs: str = "view"
     ) -> URLPattern:
-        """`needs` is a field of Access."""
+        """A URL for `view` that requires the permission `needs`, a field of `Access`."""
 
         def guarded(request: HttpRequest, **arguments: str) -> HttpResponse:
             if not getattr(Access.of(request), needs):
@@ -69,7 +69,7 @@ class PageAdmin(_ModelAdmin):
             return view(request, **arguments)
 
         wrapped = self.admin_site.admin_view(guarded)
-        # A change that waited for a commit could not say what came of it.
+        # Opt out of ATOMIC_REQUESTS: a change deferred until commit cannot report its outcome.
         for alias in connections:
             wrapped = transaction.non_atomic_requests(alias)(wrapped)
         return path(pattern, wrapped, name=f"django_delayq_{self.opts.model_name}_{name}")
@@ -83,14 +83,14 @@ class PageAdmin(_ModelAdmin):
         return self.url("jobrecord_change", quote(job_id))
 
     def return_url(self, request: HttpRequest, otherwise: str = "") -> str:
-        """The page from which an action was started."""
+        """The URL of the page from which an action was started, if it is safe to redirect to."""
         url = request.POST.get("next") or request.GET.get("next", "")
         if url.startswith("/") and url.isprintable() and url_has_allowed_host_and_scheme(url, None):
             return url
         return otherwise or self.url(f"{self.opts.model_name}_changelist")
 
     def base_context(self, request: HttpRequest, title: str = "") -> Context:
-        """A page with a `title` of its own lies below this admin's list."""
+        """The context of every page. A `title` puts the page below this list in the breadcrumbs."""
         sections = [
             {
                 "name": capfirst(model._meta.verbose_name_plural),
@@ -116,7 +116,7 @@ class PageAdmin(_ModelAdmin):
     ) -> TemplateResponse:
         request.current_app = self.admin_site.name
         if "X-DelayQ-Refresh" in request.headers:
-            # The site's frame would use up messages that nobody then sees.
+            # The site's base template would consume messages that a background refresh drops.
             site: Context = {"frame": "admin/django_delayq/bare.html"}
         else:
             site = {"frame": "admin/base_site.html", **self.admin_site.each_context(request)}
@@ -126,7 +126,7 @@ class PageAdmin(_ModelAdmin):
     def render_live(
         self, request: HttpRequest, template: str, read: Callable[[Viewer], Context]
     ) -> TemplateResponse:
-        """A page that has nothing to show without Redis."""
+        """Renders a page that `read` fills from Redis, or an outage notice if that fails."""
         viewer = Viewer(request, self.admin_site)
         try:
             context = read(viewer)
@@ -137,6 +137,7 @@ class PageAdmin(_ModelAdmin):
 
 @contextmanager
 def report_errors(request: HttpRequest) -> Iterator[None]:
+    """Turns an action's Redis or database error into a message for the user."""
     try:
         yield
     except OutcomeUnknown as error:

@@ -1,4 +1,4 @@
-"""Notes each change in Django's own log, which is there whatever the audit level."""
+"""Writes each change to Django's admin log, which is kept whatever the audit level."""
 
 import logging
 from collections.abc import Callable, Iterable, Iterator
@@ -23,7 +23,7 @@ logger = logging.getLogger("django_delayq")
 
 
 class OutcomeUnknown(BrokerUnavailable):
-    """Redis was sent a change, and may have made it."""
+    """A change was sent to Redis, which did not reply but may have applied it."""
 
 
 def user_name(request: HttpRequest) -> str:
@@ -35,7 +35,7 @@ def log_jobs(request: HttpRequest, jobs: Iterable[StoredJob], message: str) -> N
 
 
 def log_object(request: HttpRequest, page: type[Model], name: str, message: str) -> None:
-    """For what has no page of its own."""
+    """Logs a change to something other than one job, such as a queue."""
     _write(request, page, {name: name}, message)
 
 
@@ -46,7 +46,7 @@ def has_entry(job_id: str, message: str) -> bool:
 
 @contextmanager
 def log_if_unanswered(log: Callable[[str], None], message: str) -> Iterator[None]:
-    """Around a write. If its reply is lost, a second try finds nothing to do, or to log."""
+    """Logs a write whose reply is lost, because a retry might find nothing to change or log."""
     try:
         yield
     except BrokerUnavailable as error:
@@ -57,7 +57,7 @@ def log_if_unanswered(log: Callable[[str], None], message: str) -> Iterator[None
 
 
 def _write(request: HttpRequest, model: type[Model], names: dict[str, str], message: str) -> None:
-    """The change has been made by now, so trouble here must not pass for its failure."""
+    """Writes log entries. The change is already made, so an error here is only a warning."""
     try:
         alias = router.db_for_write(LogEntry)
         sql.in_savepoint(alias, partial(_insert, request, model, names, message))

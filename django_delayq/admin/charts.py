@@ -14,7 +14,7 @@ from ..core.labels import span
 from ..core.time_values import from_millis, to_local
 
 _HEIGHT = 100
-# So that one failure among thousands still shows.
+# The minimum height of a bar, so that one failure among thousands still shows.
 _LEAST_HEIGHT = 1.5
 
 
@@ -24,7 +24,7 @@ class Series(NamedTuple):
 
 
 class Bar(NamedTuple):
-    """Its numbers are text, since a template would write them in the user's locale."""
+    """One bar. Its coordinates are strings, because a template would localize numbers."""
 
     x: str
     tooltip: str
@@ -43,7 +43,7 @@ class Chart(NamedTuple):
 
 
 def draw(periods: Sequence[Period]) -> list[Chart]:
-    """`periods` are those of several queues."""
+    """Builds the four charts from the metrics of one or more queues."""
     buckets = _combined(periods)
     whole = reduce(TaskMetrics.plus, (bucket.metrics for bucket in buckets))
     peak = max((bucket.ready or 0 for bucket in buckets), default=0)
@@ -77,7 +77,7 @@ def draw(periods: Sequence[Period]) -> list[Chart]:
 
 
 def _combined(periods: Sequence[Period]) -> list[Bucket]:
-    """By their starts, since a new bucket may have begun between the readings of two queues."""
+    """Sums the queues' buckets by start time, since a new one may begin between two reads."""
     combined: dict[int, Bucket] = {}
     for bucket in (bucket for period in periods for bucket in period.buckets):
         if other := combined.get(bucket.start):
@@ -133,7 +133,7 @@ def _chart(
 
 
 def _round_up(value: float) -> float:
-    """To a number that reads well at the top of a scale."""
+    """Rounds up to a number that reads well at the top of a scale."""
     if value <= 0:
         return 0
     unit: float = 10 ** math.floor(math.log10(value))

@@ -1,4 +1,4 @@
-"""One request to replay or discard dead letters: the question first, and then the deed."""
+"""Handles a request to replay or discard dead letters: asks for confirmation, then acts."""
 
 import re
 import time
@@ -23,7 +23,7 @@ from .base import Context, PageAdmin, report_errors
 from .dead_letter_filter import DeadLetterFilter, selected_versions
 from .summaries import Viewer
 
-# A request that works through very many has to end before the web server gives up on it.
+# Stop a large bulk action before the web server times out. The user can then continue it.
 _SECONDS_FOR_ALL = 15
 _SAMPLES = 10
 _NAMED_REFUSALS = 3
@@ -50,7 +50,7 @@ class DeadLetterAction:
                 question = self._ask_about_all()
             else:
                 question = self._act_on_selected()
-        # What was done before an error is reported with it.
+        # Report what was done even if an error cut the action short.
         for level, text in self._messages():
             messages.add_message(self._request, level, text)
         if question is None:
@@ -85,8 +85,8 @@ class DeadLetterAction:
         return None
 
     def _ask_about_all(self) -> Context | None:
-        # Jobs that die from now on are not what the user agrees to. Nor are those that die again
-        # between the two clicks of a double click.
+        # The user confirms only jobs that have died by now. This also spares a job that dies
+        # again between the two clicks of a double click.
         died_by = stores.now()
         count, may_be_more = self._filter.count(died_by)
         if not count and not may_be_more:
@@ -202,6 +202,6 @@ def _still_dead(queue: str, tokens: Sequence[str]) -> Iterator[StoredJob]:
 
 
 def _would_expire(job: StoredJob, now: int) -> bool:
-    """A replay would end it for good without running it. A duration counts anew from then."""
+    """Whether a replay would only expire the job. A relative expiry restarts with the replay."""
     expires = job.get(fields.EXPIRES_AT)
     return not job.has(fields.EXPIRES_IN) and expires is not None and expires < now

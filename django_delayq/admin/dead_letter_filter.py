@@ -1,4 +1,4 @@
-"""Which dead letters a page lists, or an action is meant for."""
+"""Selects the dead letters that a page lists or an action applies to."""
 
 import re
 import time
@@ -19,10 +19,10 @@ from .summaries import Viewer
 
 @dataclass(frozen=True, slots=True)
 class DeadLetterFilter:
-    """Each part is empty if it leaves nothing out."""
+    """A queue, a category and a search. An empty part matches everything."""
 
     queue: str
-    category: str  # "<task> <error>"
+    category: str  # "<task> <error>", from the URL parameter "group"
     search: Search
     viewer: Viewer
 
@@ -38,7 +38,7 @@ class DeadLetterFilter:
 
     @property
     def name(self) -> str:
-        """For the log, which others read: what was searched for may be a customer's data."""
+        """Describes the filter for the log, without the search text, which may be personal data."""
         parts = {"queue": self.queue, "group": self.category}
         named = [f"{name}: {value}" for name, value in parts.items() if value]
         return ", ".join([*named, "matching a search"] if self.search else named) or "all"
@@ -57,14 +57,14 @@ class DeadLetterFilter:
         return [(name, value) for name, value in fields.items() if value]
 
     def page(self, after: Cursors) -> paging.Page:
-        """The latest first."""
+        """One page of the matching dead letters, latest first."""
         needles = self.search.needles()
         listings = (Listing(stores.fail_fast(), queue, after, needles) for queue in self.queues)
         entries = merged(listing.latest_dead(self.category) for listing in listings)
         return paging.take(entries, after, self.search.matches)
 
     def until(self, died_by: int, after: Cursors) -> Iterator[ListingEntry]:
-        """Queue by queue, the earliest first. Only entries that match have a job."""
+        """Scans each queue's dead letters, oldest first. An entry has a job only if it matches."""
         for queue in self.queues:
             listing = Listing(get_server(), queue, after, self.search.needles())
             for entry in listing.dead_until(died_by, self.category):
@@ -72,14 +72,14 @@ class DeadLetterFilter:
                 yield entry if is_match else entry._replace(job=None)
 
     def categories(self) -> Counter[str]:
-        """Those of its queues, whatever else it says."""
+        """The size of each category in the filter's queues, ignoring its other parts."""
         categories: Counter[str] = Counter()
         for queue in self.queues:
             categories.update(stores.inspection(queue).counts().categories)
         return categories
 
     def count(self, died_by: int) -> tuple[int, bool]:
-        """How many match, and whether a search that took too long has left more."""
+        """The number of matches, and whether the search timed out and may have missed some."""
         if not self.search:
             sizes = (stores.store(queue).stats().dead for queue in self.queues)
             return self.categories()[self.category] if self.category else sum(sizes), False
@@ -92,7 +92,7 @@ class DeadLetterFilter:
 
 
 def selected_versions(fields: QueryDict, queue: str) -> dict[str, int]:
-    """Each job's id, with the version that the user saw. A row's button beats the ticks."""
+    """The selected ids, with the versions that the user saw. A row's button overrides the ticks."""
     chosen = {}
     for value in fields.getlist("only") or fields.getlist("selected"):
         job_id, _, version = value.partition(":")

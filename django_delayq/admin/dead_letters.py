@@ -39,7 +39,7 @@ def _listing(request: HttpRequest, viewer: Viewer) -> Context:
     after = paging.from_text(request.GET.get("after", ""))
     page = chosen.page(after)
     if after and not (page.found or page.next or chosen.search):
-        # They have all been seen to.
+        # The rest have been replayed or discarded, so go back to the first page.
         after, page = {}, chosen.page({})
 
     sizes = chosen.categories()

@@ -31,11 +31,11 @@ class _ActionForm(forms.Form):
     too_late: Promise
 
     def change(self, job: StoredJob, user: str) -> tuple[Command, str]:
-        """What to send, and the words for the log."""
+        """The command to send to Redis, and the message for the admin's log."""
         raise NotImplementedError
 
     def obstacle(self, job: StoredJob) -> Promise | None:
-        """Why nothing is to be sent, if so."""
+        """The reason to refuse the action, if there is one."""
         raise NotImplementedError
 
 
@@ -62,7 +62,7 @@ class _RunNow(_ChangeDueTime):
         return Reschedule(Target(job.token), When(), user), "Made due at once."
 
     def obstacle(self, job: StoredJob) -> Promise | None:
-        # A move would send it to the back of the queue.
+        # Rescheduling a ready job would send it to the back of the queue.
         if job.state is State.READY:
             return _("The job is due already, and keeps its place in the queue.")
         return super().obstacle(job)
@@ -142,10 +142,10 @@ def _submit(request: HttpRequest, form: _ActionForm, job: StoredJob) -> None:
     change, message = form.change(job, change_log.user_name(request))
     log = partial(change_log.log_jobs, request, [job])
     with change_log.log_if_unanswered(log, message):
-        # Through the outbox like any other, or a restore could undo it.
+        # Go through the outbox like any other change, or a restore could undo this one.
         [reply] = submit([Operation(job.queue, change)], choose_database())
     outcome = Outcome(reply or Outcome.PENDING)
-    # A job that was restored in mid-attempt is moved, although that attempt may be going on.
+    # Redis does reschedule a job restored in mid-attempt, but replies that it may be running.
     if (
         outcome is Outcome.RUNNING
         and isinstance(change, Reschedule)

@@ -1,4 +1,4 @@
-"""What a job's page shows: Redis's word on the present, and the record's on the past."""
+"""The context of a job's page: its current state from Redis, and its history from its record."""
 
 from functools import partial
 from typing import Any
@@ -25,7 +25,7 @@ _SOON_TO_CHANGE = (State.PENDING, State.READY, State.RUNNING)
 
 
 def describe(job_id: str, viewer: Viewer) -> Context:
-    """Has `is_missing` if nothing is kept of the job."""
+    """The template context for a job. It has `is_missing` if nothing is kept of the job."""
     if (parts := ids.split(job_id)) is None:
         raise Http404(gettext("There is no such job, or its record is not kept any more."))
     records, live, job, now, outage = viewer.records, None, None, None, ""
@@ -33,7 +33,7 @@ def describe(job_id: str, viewer: Viewer) -> Context:
     try:
         live, now = look(), stores.now()
         job = live or records.read(partial(lookup.by_token, *parts))
-        # Perhaps it was only on its way from the outbox.
+        # The job may have just been sent from the outbox, so check Redis again.
         if not live and job and _belongs_in_redis(job):
             live = look()
     except DelayQError as error:
@@ -48,7 +48,7 @@ def describe(job_id: str, viewer: Viewer) -> Context:
     events = record and records.read(partial(reader.stored_events, job_id, _MAX_EVENTS + 1))
     steps = list(events.values()) if events else []
     last_error = Failure._from_text(record.error, record.traceback) if record else None
-    # The record is worth waiting for only while a worker is about to write it.
+    # Keep refreshing while the record is behind, since a worker is about to update it.
     is_behind = record is not None and record.version < job.version
     is_lost = not live and not outage and _belongs_in_redis(job)
     return {
@@ -71,7 +71,7 @@ def describe(job_id: str, viewer: Viewer) -> Context:
 
 
 def _belongs_in_redis(job: StoredJob) -> bool:
-    """Without audit, an old record may be stale for good."""
+    """Whether Redis should have the job. With auditing off, its record may just be stale."""
     is_unfinished = job.state not in FINAL_STATES and job.state is not State.PENDING
     return is_unfinished and (job.get(fields.AUDIT_LEVEL) == 2 or get_config().audit != "off")
 

@@ -72,7 +72,7 @@ def _listing(request: HttpRequest, viewer: Viewer) -> Context:
 
 
 def _named_by(text: str, queues: list[str]) -> Iterator[StoredJob]:
-    """The jobs with this id or key, in any state. Among a million, a search would take seconds."""
+    """Looks up the jobs with this id or key, in any state. A scan could take seconds."""
     if parts := ids.split(text):
         yield from filter(None, [stores.store(parts[0]).lookup(Target(parts[1]))])
         return

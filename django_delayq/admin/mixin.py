@@ -52,7 +52,7 @@ class JobsMixin(_ModelAdmin):
         is_wanted = viewer.may.view and not context.get("is_popup")
         is_saved = isinstance(instance, Model) and not instance._state.adding and instance.pk != ""
         if is_wanted and is_saved and isinstance(response, TemplateResponse):
-            # Around whichever template the admin has chosen, so that a custom one keeps working.
+            # Extend whichever template the admin chose, so that a custom one keeps working.
             panel = _panel(related_object.label_of(instance), viewer) | {
                 "here": request.get_full_path()
             }
@@ -64,7 +64,7 @@ class JobsMixin(_ModelAdmin):
 
 
 def _panel(label: str, viewer: Viewer) -> Context:
-    """Trouble with Redis or the records must not keep the object's own page from opening."""
+    """The panel's context. A Redis or database error must not break the object's own page."""
     live: dict[str, StoredJob] = {}
     now, outage = None, ""
     try:
@@ -79,7 +79,7 @@ def _panel(label: str, viewer: Viewer) -> Context:
     with suppress(DelayQError):
         recorded = map(as_job, viewer.records.read(lambda: list(records)) or ())
         jobs = {job.id: job for job in recorded} | live
-        # The record of one that has just ended is behind.
+        # A job that has just ended has a stale record, so take its state from Redis.
         for queue, tokens in ids.by_queue(() if outage else jobs.keys() - live).items():
             for job in stores.inspection(queue).summaries(tokens):
                 jobs[job.id] = jobs[job.id]._replace(state=job.state, attempts=job.attempts)

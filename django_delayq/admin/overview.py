@@ -108,7 +108,7 @@ def _read(queue: str) -> QueueSnapshot:
 
 
 def _busiest(periods: Sequence[Period]) -> list[tuple[str, TaskMetrics]]:
-    """Those in trouble come first."""
+    """The tasks with the most attempts. Those with dead letters come first."""
     tasks: dict[str, TaskMetrics] = defaultdict(TaskMetrics)
     for period in periods:
         for name, figures in period.tasks.items():

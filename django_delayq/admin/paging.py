@@ -1,4 +1,4 @@
-"""Cuts a listing from Redis into pages, whose cost does not depend on how deep they lie."""
+"""Cursor pagination of listings from Redis, so that a deep page costs no more than the first."""
 
 import base64
 import json
@@ -11,14 +11,14 @@ from ..broker import Cursor, ListingEntry
 from ..core.job import StoredJob
 
 SIZE = 50
-# A search gives up after this long, and offers to go on.
+# A search stops after this long, and offers to continue.
 SECONDS = 3
 
 Cursors = Mapping[str, Cursor]
 
 
 class Page(NamedTuple):
-    found: list[tuple[StoredJob, int]]  # with the time by which it is listed
+    found: list[tuple[StoredJob, int]]  # each job with the time by which it is sorted
     next: str = ""
     is_cut_short: bool = False
 
@@ -45,7 +45,7 @@ def to_text(cursors: Cursors) -> str:
 
 
 def from_text(text: str) -> Cursors:
-    """None at all, which means the beginning, for any text that `to_text` did not make."""
+    """Parses the output of `to_text`. Anything else gives no cursors, meaning the first page."""
     try:
         plain = json.loads(base64.urlsafe_b64decode(text)).items()
         cursors = {

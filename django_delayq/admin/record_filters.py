@@ -1,4 +1,4 @@
-"""The records' filters. Their choices come from the code: collecting them would read every row."""
+"""The record list's filters. Their choices come from the code, to avoid reading every row."""
 
 from collections.abc import Iterable, Iterator
 from datetime import date, datetime, time, timedelta
@@ -88,23 +88,23 @@ class DaysFilter(admin.ListFilter):
 def split_by_index(
     records: QuerySet[JobRecord], filters: Iterable[object]
 ) -> list[QuerySet[JobRecord]]:
-    """Splits filtered records into parts, each of which lies in one index in the order of time.
+    """Splits filtered records into querysets, each a time-ordered range of one index.
 
-    So three indexes serve every choice of task, queue and state. One for each choice would take
-    seven, and slow down the workers that write the records.
+    Three indexes thus serve every combination of task, queue and state. An index for each
+    combination would make seven, and slow down the workers that write the records.
     """
     chosen = {each.parameter_name: each.chosen for each in filters if isinstance(each, _Filter)}
     parts = [records]
     if chosen["task"] and not chosen["queue"]:
         parts = [records.filter(queue=queue) for queue in _queues_of(chosen["task"])]
     if (chosen["task"] or chosen["queue"]) and not chosen["state"]:
-        # In the order of a job's life, so that one which moves on meanwhile is still met.
+        # Query in lifecycle order, so that a job that advances meanwhile is still found.
         parts = [part.filter(state=state.value) for part in parts for state in State]
     return parts
 
 
 def _queues_of(task: str) -> Iterator[str]:
-    """Hops through the index, where DISTINCT would read all of the task's records."""
+    """A task's queues, by seeking through the index. DISTINCT would read all of its records."""
     queues = JobRecord.objects.filter(task=task).order_by("queue").values_list("queue", flat=True)
     queue = queues.first()
     while queue is not None:

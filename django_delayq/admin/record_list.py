@@ -1,4 +1,4 @@
-"""Pages through the records by key. A count or an offset would read a million rows."""
+"""Keyset pagination and search of the records. A count or an offset would read every row."""
 
 import operator
 import time
@@ -30,7 +30,7 @@ _WINDOW = 20_000
 _LATEST_FIRST = ("-enqueued_at", "-pk")
 _LARGE = ("payload", "result", "error", "traceback", "extras")
 
-# With an empty id, it lies past all the records of that instant.
+# A record's enqueue time and id. An empty id points past all the records of that instant.
 Cursor = tuple[datetime, str]
 Records = QuerySet[JobRecord]
 
@@ -84,7 +84,7 @@ class RecordList(ChangeList):
             few = Q(about__in=labels)
         else:
             return split_by_index(self.queryset, self.filter_specs)
-        # Given the other filters side by side with this one, SQLite would take their index.
+        # Put the other filters in a subquery, or SQLite would choose their index instead.
         return [JobRecord.objects.filter(few, Exists(self.queryset.filter(pk=OuterRef("pk"))))]
 
 
@@ -100,7 +100,7 @@ def _prefilter(search: Search, may: Access) -> Q:
 def _walk(
     parts: Sequence[Records], after: Cursor | None, prefilter: Q, *, is_search: bool
 ) -> Iterator[tuple[Cursor, JobRecord | None]]:
-    """The latest first. There is no record where a search has only moved on."""
+    """Yields records with their cursors, latest first, or a cursor alone after a search window."""
     size = _CHUNK if is_search else paging.SIZE + 1
     unread = ("result", "traceback", "extras") if is_search else _LARGE
     while True:
@@ -127,20 +127,20 @@ def _past(cursor: Cursor | None, records: Records) -> Records:
 
 
 def _end_of_window(parts: Sequence[Records]) -> datetime | None:
-    """None if what is left of each part fits into one."""
+    """The time at which the next search window ends, or None if all that is left fits into it."""
     times = (part.order_by("-enqueued_at").values_list("enqueued_at", flat=True) for part in parts)
     return max((end for each in times for end in each[_WINDOW : _WINDOW + 1]), default=None)
 
 
 def _latest_ids(parts: Sequence[Records], count: int) -> list[str]:
-    """With any that tie with the last, since only the database knows how it orders ids."""
+    """The latest `count` ids, plus ties with the last: only the database knows their order."""
     heads = (part.order_by(*_LATEST_FIRST).values_list("enqueued_at", "pk") for part in parts)
     cursors = sorted((cursor for head in heads for cursor in head[:count]), reverse=True)
     return [job_id for moment, job_id in cursors if moment >= cursors[:count][-1][0]]
 
 
 def _as_searched(record: JobRecord) -> StoredJob:
-    """With its last error even if it has succeeded since, and without a query for the rest."""
+    """The job to search, with its last error even if it succeeded. Loads no deferred column."""
     record.result = record.traceback = record.extras = ""
     return as_job(record)
 
@@ -155,7 +155,7 @@ def _read_cursor(text: str) -> Cursor | None:
 
 
 def _read_time(text: str) -> datetime:
-    """Only what every database can compare."""
+    """Parses a time from the URL, within the range that every database can compare."""
     try:
         moment = datetime.fromisoformat(text)
     except ValueError as error:

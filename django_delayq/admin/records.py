@@ -1,4 +1,4 @@
-"""The list of records, and the way to a job's page."""
+"""The list of job records, and the view of a job's page."""
 
 from functools import partial
 
@@ -27,7 +27,7 @@ from .record_filters import DaysFilter, QueueFilter, StateFilter, TaskFilter
 from .record_list import RecordList
 from .summaries import Viewer, name_of_object
 
-# Whether a lookup finds a record would give any other column's text away, bit by bit.
+# A lookup on any other column would let a user guess its hidden text piece by piece.
 _OPEN_TO_LOOKUPS = {"job_id", "task", "queue", "key", "about", "state", "error_type"}
 _TIMES = {"enqueued_at__gte", "enqueued_at__lt", "from", "to"}
 
@@ -37,7 +37,7 @@ class RecordAdmin(PageAdmin):
     change_list_template = "admin/django_delayq/records.html"
     list_display = ["job", "subject", "state_badge", "attempts", "enqueued"]
     list_filter = [StateFilter, QueueFilter, "enqueued_at", DaysFilter, TaskFilter]
-    # They only make the box appear. RecordList does the search.
+    # This only makes the search box appear. RecordList does the search.
     search_fields = ["job_id"]
     search_help_text = _("An id, or words from anything that you may see of a job.")
     show_facets = admin.ShowFacets.NEVER
@@ -69,7 +69,7 @@ class RecordAdmin(PageAdmin):
         viewer = Viewer(request, self.admin_site)
         context = job_page.describe(job_id, viewer) | {"no_records": viewer.records.error}
         response = self.render(request, "job.html", context, job_id)
-        # In the site's frame, which shows the message of an action that has just ended the job.
+        # Render the 404 as our page, so it shows the message of an action that just ended the job.
         response.status_code = 404 if context.get("is_missing") else 200
         return response
 

@@ -15,7 +15,7 @@ _SHOWN = 50
 
 
 class RelatedJob(NamedTuple):
-    """Without a task and a state if nothing is kept of it."""
+    """A link to a job. `task` and `state` are empty if nothing is kept of the job."""
 
     id: str
     task: str = ""
@@ -32,7 +32,7 @@ def prerequisites(job: StoredJob, records: RecordReader, *, has_redis: bool) -> 
 
 
 def dependents(job: StoredJob, records: RecordReader, *, has_redis: bool) -> RelatedJobs:
-    """Redis knows those that still wait, and the records those that they have heard of."""
+    """The dependents that still wait in Redis, and those that have been recorded."""
     links = Dependency.objects.filter(prerequisite=job.id).order_by("record_id")
     job_ids = records.read(lambda: list(links.values_list("record_id", flat=True)[: _SHOWN + 1]))
     waiting = []
@@ -46,7 +46,7 @@ def dependents(job: StoredJob, records: RecordReader, *, has_redis: bool) -> Rel
 def look_up(
     job_ids: Sequence[str], records: RecordReader, *, has_redis: bool = True
 ) -> dict[str, RelatedJob]:
-    """In one query, and one script for each queue."""
+    """Finds each job's task and state, with one SQL query and one Redis call per queue."""
     rows = JobRecord.objects.filter(pk__in=job_ids).values_list("pk", "task", "state")
     found = {row[0]: RelatedJob(*row) for row in records.read(lambda: list(rows)) or ()}
     with suppress(BrokerError):

@@ -23,7 +23,7 @@ from . import change_log, related_jobs, stores
 from .base import Context, PageAdmin, report_errors
 from .summaries import Viewer
 
-# Less than the time for which Redis remembers a write.
+# This must be shorter than Redis keeps the receipt that deduplicates a write.
 _FORM_MAX_AGE = timedelta(hours=12)
 _STARTED = "Started outside its schedule."
 _SALT = "django_delayq.admin.schedules"
@@ -40,7 +40,7 @@ class ScheduleAdmin(PageAdmin):
         return self.render_live(request, "schedules.html", _listing)
 
     def run_view(self, request: HttpRequest) -> HttpResponse:
-        """The form names the job to be, so that sending it twice makes one."""
+        """Runs a periodic task now. The form holds the job's token, so a resubmit adds no job."""
         ticket = request.POST.get("ticket", "")
         try:
             name, token = signing.loads(ticket, salt=_SALT, max_age=_FORM_MAX_AGE)
@@ -62,14 +62,14 @@ class ScheduleAdmin(PageAdmin):
 
 def _start(request: HttpRequest, options: Options, token: str) -> None:
     job_id = ids.join(options.queue, token)
-    # A job that keeps neither a result nor a record is soon known only to the log.
+    # A job that keeps neither a result nor a record soon leaves no trace but the log entry.
     if lookup.by_token(options.queue, token) or change_log.has_entry(job_id, _STARTED):
         messages.warning(request, gettext("That run had already been started."))
         return
     payload = codec.encode_call((), {}, {}, get_config().max_payload)
     batch = limits.enqueue_command(options, [(token, payload)])._replace(when=When())
     batch = batch.asked_for_by(change_log.user_name(request))
-    # Two requests with one form are the same write to Redis, whichever rows they get.
+    # Use the token as the origin, so Redis treats two submissions of one form as one write.
     operation = Operation(options.queue, batch, origin=(token, 1))
     log = partial(change_log.log_jobs, request, [operation.pending_job(token, 0)])
     with change_log.log_if_unanswered(log, _STARTED):

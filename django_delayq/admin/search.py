@@ -1,4 +1,4 @@
-"""Free-text search. It matches only what the user could read, or it would give secrets away."""
+"""Free-text search. It matches only text that the user may see, so it cannot reveal secrets."""
 
 import re
 
@@ -15,7 +15,7 @@ _RUNS = re.compile(r"[^\W_]+")
 
 
 class Search:
-    """Every word, or phrase in quotes, must be somewhere in a job."""
+    """A search query. A job matches if it contains every word and every quoted phrase."""
 
     def __init__(self, text: str, may: Access) -> None:
         self.text = text.replace("\x00", "").strip()[:_MAX_LENGTH]
@@ -28,13 +28,13 @@ class Search:
         return bool(self._words)
 
     def needles(self) -> list[str]:
-        """Pieces of text that a job must have in its stored form to be worth a closer look."""
+        """Substrings that a matching job's stored form must contain, for prefiltering."""
         if not self:
             return []
         queues = " ".join([*registry.queue_names(), self.queue])
         never_stored = f"{job_text.added_words()} {queues.lower()}"
         runs = dict.fromkeys(_RUNS.findall(" ".join(self._words)))
-        # Redis and SQLite know no other letters' cases than ASCII's.
+        # Redis and SQLite ignore case only for ASCII letters.
         usable = (run for run in runs if run.isascii() or run == run.upper())
         return [run for run in usable if run not in never_stored][:_MAX_WORDS]
 

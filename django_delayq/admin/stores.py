@@ -1,4 +1,4 @@
-"""Where the pages read: a Redis that may be silent, and records that a project may not have."""
+"""The pages' access to Redis, which may be down, and to the records, which may not exist."""
 
 import re
 from collections.abc import Callable
@@ -18,7 +18,7 @@ T = TypeVar("T")
 
 
 def fail_fast() -> ScriptRunner:
-    """Gives up after a second, so that a page can say that Redis is down."""
+    """A script runner that times out after a second, so a page can say that Redis is down."""
     return get_server().breaker
 
 
@@ -35,14 +35,14 @@ def now() -> int:
 
 
 def queue_name(text: str) -> str:
-    """One that is no longer declared will do, since its jobs stay."""
+    """Validates a queue name from a request. An undeclared queue is allowed: its jobs remain."""
     if not re.fullmatch(ids.QUEUE_NAME, text):
         raise Http404(gettext("There is no such queue."))
     return text
 
 
 def all_queues() -> list[str]:
-    """The declared ones, and those that only the database remembers, while they hold jobs."""
+    """The declared queues, and former ones known to the database that still hold jobs."""
     declared = registry.queue_names()
     former = {*(RecordReader().read(checkpoints.queues) or ())}.difference(declared)
     return sorted([*declared, *filter(_holds_jobs, former)])
@@ -54,7 +54,7 @@ def _holds_jobs(queue: str) -> bool:
 
 
 class RecordReader:
-    """One request's way to the records. After a failure it asks their database no more."""
+    """Runs one request's queries on the records. After an error, it skips the remaining ones."""
 
     def __init__(self) -> None:
         self.error = ""

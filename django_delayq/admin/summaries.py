@@ -30,7 +30,7 @@ class Link(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class JobSummary:
-    """A job in one row of a table. `time` is the millisecond by which that table lists it."""
+    """One row of a job table. `time` is the timestamp, in milliseconds, that the table sorts by."""
 
     id: str
     queue: str
@@ -53,11 +53,13 @@ class JobSummary:
 
     @property
     def choice(self) -> str:
-        """Names one death of the job, so that a form which is sent twice spares its next one."""
+        """The form value for this version of the job, so a resubmit spares a later failure."""
         return f"{self.id}:{self.version}"
 
 
 class Viewer:
+    """One request's view of the jobs, limited by the user's permissions."""
+
     def __init__(self, request: HttpRequest, site: AdminSite) -> None:
         self.may = Access.of(request)
         self.records = stores.RecordReader()
@@ -73,7 +75,7 @@ class Viewer:
     def summary(
         self, job: StoredJob, time: int | None = None, *, is_live: bool = True
     ) -> JobSummary:
-        """Nothing can be done to a job that is known only from its record."""
+        """Summarizes a job. One that is known only from its record (not live) gets no actions."""
         may, display = self.may, Display(job.task, job.payload)
         failure = Failure.from_outcome(job.outcome)
         error = self.failure(failure and replace(failure, traceback=""), display)
@@ -105,7 +107,7 @@ class Viewer:
         )
 
     def failure(self, failure: Failure | None, display: Display) -> Failure | None:
-        """An exception's class is code, while its message and traceback may repeat arguments."""
+        """Masks a failure. Its text may quote arguments, so seeing it requires `view_payload`."""
         if failure is None:
             return None
         return display.failure(failure) if self.may.payload else Failure(failure.type, "")
@@ -121,7 +123,7 @@ class Viewer:
 
 
 def name_of_object(label: str) -> str:
-    """Without a query, since the object may be gone, or not be this user's to see."""
+    """Names a related object without a query, since it may be deleted or hidden from this user."""
     model, key = related_object.split(label)
     try:
         return f"{capfirst(apps.get_model(model)._meta.verbose_name)} {key or ''}".rstrip()

@@ -1,4 +1,4 @@
-"""What is wrong with the queues, in plain words, and how to put it right."""
+"""The overview's warnings: what is wrong with the queues, and how to fix it."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -53,7 +53,7 @@ class QueueSnapshot(NamedTuple):
 
     @property
     def missed_wakeup(self) -> bool:
-        """A due job wakes a resting worker at once, unless the queue's rate holds the job back."""
+        """Whether a job is overdue while all workers are idle, with no queue rate to explain it."""
         config = get_config()
         resting = sum(worker.is_resting for worker in self.workers)
         is_overdue = self.stats.lag > config.lease and not config.queues.get(self.queue)
@@ -61,7 +61,7 @@ class QueueSnapshot(NamedTuple):
 
 
 class Alert(NamedTuple):
-    """`code` is a command or a setting that belongs to the `fix`."""
+    """One warning. `code` is a command or a setting to show after the `fix`."""
 
     problem: str
     fix: str
@@ -70,7 +70,7 @@ class Alert(NamedTuple):
 
 
 def find(snapshots: Sequence[QueueSnapshot]) -> list[Alert]:
-    """The urgent ones first."""
+    """All the warnings that apply, the urgent ones first."""
     found = [*_eviction(), *_stalls(snapshots)]
     for snapshot in snapshots:
         found += [*_workers(snapshot), *_dropped_events(snapshot), *_unknown_tasks(snapshot)]
@@ -194,7 +194,7 @@ def _inherited_jobs() -> list[Alert]:
 def _lost_data(queue: str) -> list[Alert]:
     if not registry.keeps_records() or not (checkpoint := checkpoints.read(queue)).exists:
         return []
-    # Until a worker notices the loss, the database has no note of it.
+    # The database has no record of a loss until a worker notices it, so ask Redis too.
     loss_check = check_for_loss(stores.fail_fast(), queue, checkpoint.position, read_only=True)
     is_noted = checkpoint.has_lost_jobs and any(lost_jobs.iter_lost(queue))
     if not is_noted and not any(lost_jobs.iter_newly_lost(checkpoint, loss_check)):

@@ -26,7 +26,7 @@ class WorkerAdmin(PageAdmin):
 
 
 def unique_workers(workers: Iterable[Worker]) -> list[Worker]:
-    """A worker is on the roster of each of its queues. The silent ones come first."""
+    """Deduplicates workers, which register once per queue. Unresponsive ones come first."""
     latest = {worker.name: worker for worker in sorted(workers, key=lambda w: w.last_seen)}
     return sorted(latest.values(), key=lambda worker: (worker.is_alive, worker.name))
 

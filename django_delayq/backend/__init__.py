@@ -35,7 +35,7 @@ R = TypeVar("R")
 
 
 class DelayQBackend(AliasBackend):
-    """Makes a job of each call. A result's id is that of its job."""
+    """Runs Django tasks as django-delayq jobs. A result's id is its job's id."""
 
     supports_defer = True
     supports_async_task = True
@@ -43,14 +43,14 @@ class DelayQBackend(AliasBackend):
     supports_priority = True
 
     def validate_task(self, task: AnyTask) -> None:
-        """Django calls this for each task that it makes, which is how workers learn of them."""
+        """Also registers the task for the workers. Django calls this for every task it creates."""
         super().validate_task(task)
         self._declare(task)
 
     def enqueue(
         self, task: "Task[P, R]", args: Sequence[Any], kwargs: Mapping[str, Any]
     ) -> "TaskResult[P, R]":
-        """Inside `atomic()` the job commits with the transaction."""
+        """Enqueues a job. Inside `atomic()`, the job commits with the transaction."""
         if self._settings.problems:
             raise ConfigurationError(" ".join(self._settings.problems))
         self.validate_task(task)
@@ -59,7 +59,7 @@ class DelayQBackend(AliasBackend):
             registry.require_queue(options.queue)
         plain_args, plain_kwargs = to_json_types(args), to_json_types(kwargs)
 
-        # A decorator may supply some of the arguments, so the call has only to fit that.
+        # A decorator may supply some arguments, so check the call against the outermost signature.
         outermost = declaring.signature_of(task, follow_wrapped=False)
         enqueuer = Enqueuer(replace(declaration, signature=outermost), options)
         job = enqueuer.enqueue(enqueuer.prepare(plain_args, plain_kwargs))

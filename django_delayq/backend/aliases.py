@@ -52,12 +52,12 @@ _OPTIONS: dict[str, Callable[[object], Any]] = {
 
 @dataclass(slots=True)
 class Alias:
-    """The usable part of an entry, and a sentence for each thing that is wrong with it."""
+    """One entry of TASKS: its valid settings, and a message for each invalid one."""
 
     name: str
     backend_class: type
     queues: list[str] = field(default_factory=list)
-    # Django promises no second run, so a task that was written for it may not bear one.
+    # No retries by default: a task written for Django's framework may not be safe to run twice.
     options: dict[str, Any] = field(default_factory=lambda: {"retry": Retry(0)})
     problems: list[str] = field(default_factory=list)
 
@@ -115,7 +115,7 @@ class AliasBackend(BaseTaskBackend):
 def all_aliases() -> dict[str, Alias]:
     found = {}
     for name, params in getattr(settings, "TASKS", {}).items():
-        # Django reports another backend that cannot be loaded.
+        # Skip a backend that cannot be loaded. Django reports that itself.
         with suppress(ImportError, KeyError):
             backend_class = import_string(params["BACKEND"])
             if isinstance(backend_class, type) and issubclass(backend_class, AliasBackend):
@@ -124,7 +124,7 @@ def all_aliases() -> dict[str, Alias]:
 
 
 def choose_alias(*names: object) -> Alias:
-    """The first of these that uses this backend, or else the default one, or else any that does."""
+    """The first of `names` that uses this backend, else "default", else any alias that does."""
     aliases = all_aliases()
     for name in (*names, "default", *aliases):
         if isinstance(name, str) and name in aliases:

@@ -1,4 +1,4 @@
-"""Puts Django's tasks into the registry, and works out the options of their jobs."""
+"""Registers Django's tasks, and derives the options of their jobs."""
 
 import inspect
 import sys
@@ -26,7 +26,7 @@ from .framework import AnyTask, is_task
 
 @dataclass(frozen=True, slots=True)
 class _JobOptions(Options):
-    """With what else a result has to tell of the call of using() that made the job."""
+    """Adds the arguments of Django's using() that a TaskResult has to report back."""
 
     backend: str | None = None
     run_after: datetime | None = None
@@ -43,9 +43,9 @@ class _JobOptions(Options):
 def discover(imports: Iterable[str]) -> None:
     """Declare the backend's queues, and the other backends' tasks in the discovered modules.
 
-    Those never pass this backend in a worker, but using(backend=...) can send their jobs to it.
+    Django never shows us those tasks in a worker, but using(backend=...) can send us their jobs.
     """
-    # A task that was declared while a backend's module was half imported has hidden that backend.
+    # The cache may lack a backend whose module was half imported when a task was declared.
     all_aliases.cache_clear()
     for alias in all_aliases().values():
         registry.declare_queues(alias.queues)
@@ -55,7 +55,7 @@ def discover(imports: Iterable[str]) -> None:
     for name, module in sys.modules.copy().items():
         if module and f"{name}.".startswith(roots):
             for task in filter(is_task, list(vars(module).values())):
-                # It may be fine for its own backend. This one objects if it is ever sent a job.
+                # The task may be valid for its own backend. Enqueueing it here raises the error.
                 with suppress(ConfigurationError, InvalidOption):
                     declare(task)
 
@@ -66,7 +66,7 @@ def find(name: str) -> "AnyTask | None":
 
 
 def declare(task: AnyTask) -> Declaration:
-    """One declaration serves a task and every copy that using() makes of it."""
+    """Registers a task. One declaration serves it and every copy that using() makes."""
     original = _original(task)
     if original.takes_context != task.takes_context:
         raise InvalidOption("it is declared both with and without takes_context. Keep one of them.")
@@ -87,7 +87,7 @@ def declare(task: AnyTask) -> Declaration:
 
 
 def job_options(task: AnyTask, declaration: Declaration, alias: Alias) -> Options:
-    """The worker goes by the declaration, so whatever differs from that travels with the job."""
+    """A job's options. Those that differ from the declaration are stored with the job."""
     declared = declaration.options
     is_own_backend = alias.name == cast(AnyTask, declaration.task).backend
     chosen = set() if is_own_backend else {"retry", "timeout"}
@@ -112,7 +112,7 @@ def job_options(task: AnyTask, declaration: Declaration, alias: Alias) -> Option
 
 
 def signature_of(task: AnyTask, *, follow_wrapped: bool = True) -> inspect.Signature:
-    """Without the context, which is no argument of a job."""
+    """The task's signature without the context parameter, which is not a job's argument."""
     function: Callable[..., Any] = task.func
     signature = inspect.signature(function, follow_wrapped=follow_wrapped)
     parameters = list(signature.parameters.values())
@@ -122,7 +122,7 @@ def signature_of(task: AnyTask, *, follow_wrapped: bool = True) -> inspect.Signa
 
 
 def _original(task: AnyTask) -> AnyTask:
-    """As `@task` made it. While that is at work, nothing knows of the task yet."""
+    """The task as `@task` made it, before any using(). During decoration, that is `task`."""
     in_module = getattr(sys.modules.get(task.func.__module__), task.name, None)
     for known in (find(task.module_path), in_module):
         if is_task(known) and cast(AnyTask, known).func is task.func:
@@ -132,7 +132,7 @@ def _original(task: AnyTask) -> AnyTask:
 
 def _task_options(task: AnyTask) -> Options:
     alias = choose_alias(task.backend)
-    # Another backend's queue is none for the workers to serve.
+    # Our workers must not serve a queue that belongs only to another backend.
     is_served = alias.name == task.backend or task.queue_name in alias.queues
     options = Options(
         READERS["name"](task.module_path),
@@ -140,6 +140,6 @@ def _task_options(task: AnyTask) -> Options:
         priority=int(task.priority),
         **alias.options,
     )
-    # Those who show a job do not ask through which alias it came.
+    # Masking does not know which alias enqueued a job, so use the secrets of every alias.
     secrets = (other.options.get("secrets", ()) for other in all_aliases().values())
     return replace(options, secrets=options.secrets.union(*secrets))

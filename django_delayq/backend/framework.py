@@ -53,15 +53,15 @@ else:
     from django_tasks.exceptions import TaskResultDoesNotExist
     from django_tasks.utils import normalize_json
 
-    # Without the app, nothing else would have the backends checked.
+    # Register the backport's system checks, in case it is not in INSTALLED_APPS.
     importlib.import_module("django_tasks.checks")
 
-# As text, since only their stubs take these parameters.
+# These are strings, because the classes are generic only in their type stubs.
 AnyTask: TypeAlias = "Task[..., Any]"
 AnyResult: TypeAlias = "TaskResult[..., Any]"
 
 
 def is_task(value: object) -> bool:
-    """Of either package. isinstance() would wake a lazy object."""
+    """Whether `value` is a Task of either package. isinstance() would evaluate a lazy object."""
     bases = {(base.__module__, base.__name__) for base in type(value).__mro__}
     return not bases.isdisjoint((f"{package}.base", "Task") for package in (_DJANGO, _BACKPORT))

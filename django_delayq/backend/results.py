@@ -20,15 +20,15 @@ _STATUSES = {
     State.RUNNING: TaskResultStatus.RUNNING,
     State.SUCCEEDED: TaskResultStatus.SUCCESSFUL,
 }
-# No value of JSON, and still itself after pickling.
+# Stands for a masked return value. It cannot come from JSON, and survives pickling.
 _MASKED = Ellipsis
 _FAILURES = (EventKind.FAILED, EventKind.LOST)
-# A claim that was handed back or deferred is no attempt, and bears the number of the one before.
+# A returned or deferred claim is not an attempt, and carries the previous attempt's number.
 _ATTEMPT_ENDS = (*_FAILURES, EventKind.SUCCEEDED, EventKind.POSTPONED, EventKind.INTERRUPTED)
 
 
 class DelayQResult(TaskResult):  # type: ignore[type-arg]
-    """Every result is of this class, since refresh() can bring it a masked return value."""
+    """Raises for a masked return value. Every result needs this, since refresh() can load one."""
 
     __slots__ = ()
 
@@ -64,7 +64,7 @@ def from_stored_job(declared: AnyTask, job: StoredJob) -> AnyResult:
 
 
 def from_timeline(declared: AnyTask, job: StoredJob, timeline: Timeline) -> AnyResult:
-    # The context is none of the result's business, and may be the very reason that the job failed.
+    # Skip the hooks' context: the result does not need it, and it may fail to decode.
     payload = hooks.without_context(timeline.payload)
     call = codec.decode_call(payload) if payload else codec.Call([], {}, {})
     task = _as_enqueued(declared, job, call.overrides)
@@ -95,7 +95,7 @@ def _enqueued_at(job_id: str) -> datetime:
 
 
 def _as_enqueued(declared: AnyTask, job: StoredJob, overrides: dict[str, Any]) -> AnyTask:
-    """Not by using(), which would refuse a queue that has since left the settings."""
+    """The task as it was enqueued. Avoids using(), which refuses a queue no longer in TASKS."""
     run_after = overrides.get("run_after")
     values = {field.name: getattr(declared, field.name) for field in fields(declared)} | {
         "backend": choose_alias(overrides.get("backend"), declared.backend).name,
@@ -110,9 +110,9 @@ def _as_enqueued(declared: AnyTask, job: StoredJob, overrides: dict[str, Any]) -
 
 
 def _attempts(job: StoredJob, steps: Sequence[TimelineEntry]) -> list[tuple[str, datetime | None]]:
-    """Each one's worker and start. Django counts the workers, so an unknown one has its place."""
+    """Each attempt's worker and start. Unknown ones are padded, as Django counts the workers."""
     known = {step.attempt: (step.worker, step.started_at) for step in steps if _ends_attempt(step)}
-    # By Redis's clock, and the same before the attempt's end as after it.
+    # Prefer the start event's time, which is by Redis's clock and does not change at the end.
     known |= {step.attempt: (step.worker, step.at) for step in steps if _is_start(step)}
     if job.owner:
         known.setdefault(job.attempts, (job.owner, None))
@@ -128,7 +128,7 @@ def _ends_attempt(step: TimelineEntry) -> bool:
 
 
 def _finished_at(job: StoredJob, steps: Sequence[TimelineEntry]) -> datetime | None:
-    # A discarded job had finished when it died.
+    # A discarded job counts as finished from when it became a dead letter.
     state = State.DEAD if job.state is State.DISCARDED else job.state
     ends = [step.at for step in steps if step.state is state]
     return ends[-1] if ends and state in ENDED_STATES else None
@@ -136,8 +136,8 @@ def _finished_at(job: StoredJob, steps: Sequence[TimelineEntry]) -> datetime | N
 
 def _failures(job: StoredJob, steps: Sequence[TimelineEntry]) -> list[Failure]:
     failures = [step.failure for step in steps if step.failure and step.kind in _FAILURES]
-    # The job holds its last error even without an audit trail. Before any attempt, that error
-    # says only that some worker lacked the task.
+    # The job holds its last error even without an audit trail. Before the first attempt, that
+    # error only means that a worker lacked the task.
     last = Failure.from_outcome(job.outcome) if job.attempts else None
     if last and _as_error(last) not in map(_as_error, failures):
         failures.append(last)

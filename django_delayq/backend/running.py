@@ -21,7 +21,7 @@ from .values import storable_return_value
 
 
 def as_job_function(task: AnyTask) -> Callable[..., Any]:
-    """A function that takes a job's arguments."""
+    """Wraps a Django task as the function that a worker calls with a job's arguments."""
 
     def run(*args: Any, **kwargs: Any) -> Any:
         value = task.func(*_start(task), *args, **kwargs)
@@ -40,7 +40,7 @@ def send(signal: Signal, result: AnyResult) -> None:
 
 
 def send_finished(task: AnyTask, settlement: Settlement, state: State) -> None:
-    """For an attempt after which the job does not run again."""
+    """Sends task_finished, after an attempt that has ended its job."""
     claimed, now = settlement.job, timezone.now()
     started_at = None if settlement.started is None else from_millis(settlement.started)
     failure = Failure.from_outcome(settlement.outcome)
@@ -52,8 +52,8 @@ def send_finished(task: AnyTask, settlement: Settlement, state: State) -> None:
     if state is State.SUCCEEDED:
         send(signals.task_finished, result)
         return
-    # Django's receiver logs the exception that is being handled. The task's own may quote secrets,
-    # and a traceback would lead error reporters to the arguments.
+    # Django's receiver logs the current exception, so raise a substitute: the task's own may
+    # quote secrets, and a traceback would lead error reporters to the arguments.
     try:
         raise JobFailed(settlement.note or f"Job {job.id} ended {state}.") from None
     except JobFailed as substitute:
@@ -62,7 +62,7 @@ def send_finished(task: AnyTask, settlement: Settlement, state: State) -> None:
 
 
 def _start(task: AnyTask) -> tuple[object, ...]:
-    """Announces the attempt, and returns what the task takes before the job's arguments."""
+    """Sends task_started, and returns the context argument if the task takes one."""
     job = running_job.get()
     assert job is not None
     start = TimelineEntry(EventKind.STARTED, State.RUNNING, timezone.now(), job.attempts, job.owner)
@@ -72,7 +72,7 @@ def _start(task: AnyTask) -> tuple[object, ...]:
 
 
 def _timeline_with(step: TimelineEntry, claimed: StoredJob) -> Timeline:
-    """A first attempt has nothing to look up, so most jobs cost no query."""
+    """The job's timeline plus `step`. A first attempt has no history, so needs no query."""
     earlier = read_timeline(claimed).steps if claimed.attempts > 1 else []
     return Timeline([*earlier, step], claimed.payload)
 

@@ -13,7 +13,7 @@ def to_json_types(value: object) -> Any:
 
 
 def storable_return_value(value: object) -> Any:
-    """Django has no status for a success whose value is lost, so this fails the task."""
+    """Validates a return value. A bad one fails the task: Django has no success without one."""
     try:
         plain = to_json_types(value)
         codec.encode(plain, get_config().max_payload)
@@ -25,7 +25,7 @@ def storable_return_value(value: object) -> Any:
 
 
 def _exact(value: object) -> object:
-    """Django lets subclasses through, such as enums, which the codec would refuse."""
+    """Converts subclasses such as enums, which the codec would refuse, to the built-in types."""
     match value:
         case dict():
             return {_exact(key): _exact(item) for key, item in value.items()}

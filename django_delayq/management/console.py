@@ -33,14 +33,14 @@ def terminal_size(terminal: OutputWrapper) -> os.terminal_size:
 
 
 def table(rows: Sequence[Sequence[str]]) -> Iterator[str]:
-    """The first column is a name, and the others are figures."""
+    """Aligns rows as a table, with the first column to the left and the others to the right."""
     first, *others = (max(map(len, column)) for column in zip(*rows, strict=True))
     for name, *figures in rows:
         yield "  ".join([name.ljust(first), *map(str.rjust, figures, others)])
 
 
 class ProgressBar:
-    """Without a total it shows a count, and without a terminal nothing."""
+    """A one-line progress bar, or a plain count without a total. Silent without a terminal."""
 
     def __init__(self, title: str, total: int | None, terminal: OutputWrapper | None) -> None:
         self._title = title
@@ -57,7 +57,7 @@ class ProgressBar:
         self._done = done
         if self._terminal and time.monotonic() >= self._draw_at:
             self._draw_at = time.monotonic() + _DRAW_EVERY if done else -math.inf
-            # A line that wraps cannot be drawn over.
+            # Truncate the line, because a wrapped one cannot be overwritten.
             line = self._line()[: terminal_size(self._terminal).columns - _CTRL_C_WIDTH - 1]
             self._write(f"\r{line.ljust(self._width)}")
             self._width = len(line)
@@ -70,7 +70,7 @@ class ProgressBar:
     def _line(self) -> str:
         if not self._total:
             return f"{self._title}: {self._done:,}"
-        # More may have turned up since they were counted.
+        # More items may have appeared since they were counted.
         total = max(self._total, self._done)
         bar = "#" * (_BAR_WIDTH * self._done // total)
         percent = 100 * self._done // total
@@ -78,7 +78,7 @@ class ProgressBar:
 
     def _write(self, text: str) -> None:
         assert self._terminal is not None
-        # Django would paint it red, as an error.
+        # Django would otherwise color stderr red.
         self._terminal.write(text, style_func=str, ending="")
         self._terminal.flush()
 
@@ -102,7 +102,7 @@ class Console:
 
     @contextmanager
     def progress(self, title: str, total: Total = lambda: None) -> Iterator[ProgressBar]:
-        """`total` is only called if there is a bar to draw."""
+        """Shows a progress bar during the block. `total` is called only if the bar is drawn."""
         if self.shows_progress:
             self._progress = progress = ProgressBar(title, total(), self.stderr)
         else:

@@ -81,7 +81,7 @@ def _run_batches(console: Console, verb: str, options: Options, action: BulkActi
 
 
 def _select(verb: str, options: Options) -> Iterator[list[StoredJob]]:
-    """The dead letters in batches, each from one queue."""
+    """Validates the options, and returns the selected dead letters in batches."""
     filters = {name: options[name] for name in _FILTERS if options[name] is not None}
     for name, value in filters.items():
         # Typically a shell variable that is not set, which must not come to mean everything.
@@ -99,7 +99,7 @@ def _select(verb: str, options: Options) -> Iterator[list[StoredJob]]:
 
 
 def _count_selected(options: Options) -> int | None:
-    """None if that would take reading them all."""
+    """The number of selected dead letters, or None if counting would mean reading them all."""
     if options["ids"]:
         return len(set(options["ids"]))
     if options["task"] or options["error"]:
@@ -112,7 +112,7 @@ def _queues(queue: str | None) -> Iterable[str]:
 
 
 def _by_id(job_ids: Iterable[str]) -> list[StoredJob]:
-    """All are looked up first, so that one wrong id stops the command before it changes any."""
+    """Looks up every id first, so that a wrong one stops the command before it changes anything."""
     jobs = []
     for job_id in dict.fromkeys(job_ids):
         queue, token = split_id(job_id)

@@ -8,7 +8,7 @@ from ..worker.supervisor.status_file import VARIABLE, StatusFolder, read_status
 
 
 def health(queue: str | None) -> str:
-    """It asks neither Redis nor the database, since a restart would not bring those back."""
+    """Checks the local status files only, since a restart would not fix Redis or the database."""
     if queue is not None:
         registry.require_queue(queue)
     try:

@@ -1,4 +1,4 @@
-"""Ctrl-C during work that goes in batches."""
+"""Handles Ctrl-C in subcommands that work in batches."""
 
 import signal
 import threading
@@ -13,6 +13,7 @@ _SIGINT_EXIT_STATUS = 128 + signal.SIGINT
 
 @contextmanager
 def resumable(so_far: Callable[[], str], *, is_repeatable: bool = True) -> Iterator[None]:
+    """Turns Ctrl-C into an error that says what was done and how to continue."""
     try:
         yield
     except KeyboardInterrupt:
@@ -25,7 +26,7 @@ def resumable(so_far: Callable[[], str], *, is_repeatable: bool = True) -> Itera
 
 @contextmanager
 def defer_interrupt() -> Iterator[None]:
-    """Holds one Ctrl-C back, so that a batch which is done is also counted. A second is obeyed."""
+    """Defers one Ctrl-C to the end of the block, so a finished batch is counted, but not two."""
     is_main = threading.current_thread() is threading.main_thread()
     if not is_main or signal.getsignal(signal.SIGINT) is not signal.default_int_handler:
         yield
@@ -40,5 +41,5 @@ def defer_interrupt() -> Iterator[None]:
 
 
 def _restore_handler() -> bool:
-    """Returns whether it was obeyed already."""
+    """Restores Python's Ctrl-C handler, and returns whether it was already in place."""
     return signal.signal(signal.SIGINT, signal.default_int_handler) is signal.default_int_handler

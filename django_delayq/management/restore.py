@@ -1,4 +1,4 @@
-"""`delayq restore`, `disown` and `takeover`: what they say while they work, and afterwards."""
+"""`delayq restore`, `disown` and `takeover`: runs them and reports their progress."""
 
 import time
 from collections.abc import Callable, Iterator

@@ -26,7 +26,7 @@ _IDS_SHOWN = 10
 
 
 def show(job_id: str, *, tracebacks: bool, reveal: bool = False) -> Iterator[str]:
-    """If Redis or the database fails, what the other knows comes before the error."""
+    """Yields the lines to print. If one store fails, yields what the other has, then raises."""
     queue, token = split_id(job_id)
     try:
         job = lookup.by_token(queue, token)
@@ -61,7 +61,7 @@ def _record(job_id: str) -> JobRecord | None:
 
 
 def _display(job: StoredJob, reveal: bool) -> Display:
-    # Text that was cut short could lose its mask, and would then be printed as it is stored.
+    # Never truncate: `_unless_masked` would print the stored text if the mask were cut out.
     return Display(job.task, job.payload, reveal=reveal, limit=sys.maxsize)
 
 
@@ -123,7 +123,7 @@ def _progress(progress: Progress, display: Display) -> str:
 def _waits_for(job: StoredJob) -> str | None:
     if not job.has(fields.WAITING_SINCE):
         return "its task's limits"
-    # The rest is still worth showing from the record.
+    # If Redis is down, the rest of the job is still worth showing from its record.
     with suppress(BrokerError):
         unmet = prerequisites.unmet(job)
         more = f" and {len(unmet) - _IDS_SHOWN:,} more" if len(unmet) > _IDS_SHOWN else ""

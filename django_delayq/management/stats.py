@@ -70,7 +70,7 @@ def _warnings(queues: Queues) -> Iterator[str]:
                 "Keep a worker running that can reach the database, or raise "
                 'DELAYQ["AUDIT_BACKLOG"].'
             )
-    # The depths are Redis's, and are worth showing whatever the database does.
+    # The depths come from Redis, so a database error must not keep them from being shown.
     with suppress(Exception):
         try:
             pairing.require()
@@ -106,7 +106,7 @@ def watch(stdout: OutputWrapper, seconds: float, *, as_json: bool) -> None:
                 stdout.write("\n".join(_watch_lines()) + "\n\n")
             stdout.flush()
             time.sleep(seconds)
-    # Or Python would complain at its exit of a reader, such as `head`, that has seen enough.
+    # Otherwise Python complains at exit if the reader, such as `head`, has closed the pipe.
     abandon_closed_output()
 
 
@@ -131,19 +131,19 @@ def _watch_lines() -> list[str]:
     try:
         return [at, *_table_lines(queues), *_warnings(queues)]
     finally:
-        # As after a request, or a database that restarts would end the warnings for good.
+        # Drop broken connections, or a database restart would end the warnings for good.
         close_old_connections()
 
 
 class _Screen:
-    """Draws over its last lines, and leaves alone what the terminal showed before."""
+    """Redraws its own output in place, leaving the terminal's earlier lines alone."""
 
     def __init__(self, terminal: OutputWrapper) -> None:
         self._terminal = terminal
         self._height = 0
 
     def redraw(self, lines: list[str]) -> None:
-        # The cursor finds its way back only if no line wraps and none scrolls out of sight.
+        # Moving the cursor back works only if no line wraps or scrolls off the screen.
         size = terminal_size(self._terminal)
         rows = [row for line in lines for row in textwrap.wrap(line, size.columns)]
         if len(rows) >= size.lines > 2:

@@ -1,4 +1,4 @@
-"""What the admin's templates need to write times, states and addresses."""
+"""Template filters and tags for the admin pages: times, states and URLs."""
 
 from datetime import datetime
 
@@ -44,7 +44,7 @@ def short_name(dotted: str) -> str:
 
 @register.simple_tag(takes_context=True)
 def page_url(context: template.RequestContext, name: str, *args: str, **query: object) -> str:
-    """The address of one of our pages on the current site, without the empty parts of `query`."""
+    """The URL of one of our pages on the current site. Empty values in `query` are left out."""
     site = getattr(context.request, "current_app", None)
     url = reverse(f"admin:django_delayq_{name}", args=args, current_app=site)
     given = {key: str(value) for key, value in query.items() if value}

@@ -123,7 +123,7 @@ class Command(BaseCommand):
 
 
 def _django_options() -> ArgumentParser:
-    """Django's own options once more, so that they may also follow the subcommand."""
+    """A parser of Django's standard options, so that they may also follow the subcommand."""
     parser = BaseCommand().create_parser("", "", add_help=False)
     for action in parser._actions:
         # A subcommand's default would overwrite a value that was given before the subcommand.
