@@ -1,6 +1,6 @@
-"""Arguments and results as JSON, arriving with the same value and type or not at all.
+"""Encodes arguments and results as JSON. A value keeps its exact type, or is refused.
 
-What JSON lacks is written as an object with one key that starts with `$`, such as
+A type that JSON lacks is written as an object with one key that starts with `$`, such as
 `{"$decimal": "9.90"}`. A user's dict that looks like that is itself written as `$dict`.
 """
 
@@ -28,8 +28,8 @@ T = TypeVar("T")
 
 MAX_DEPTH = 50
 
-# What marks a payload and a result whose secrets the database has masked: an override, and a tag.
-# No release has a decoder for the tag, so none can return the masked value as the task's own.
+# The override that marks a masked payload, and the tag that marks a masked result.
+# No release has a decoder for the tag, so none can mistake a masked result for the real one.
 MASKED_CALL, MASKED_RESULT = "masked", "$masked"
 
 # Python refuses to turn very long ints into decimal text, at 640 digits if so configured.
@@ -53,7 +53,7 @@ _DECODERS: dict[str, Callable[[Any], Any]] = {
 def register_type(
     cls: type[T], name: str, *, encode: Callable[[T], Any], decode: Callable[[Any], T]
 ) -> None:
-    """Carry instances of exactly `cls`, as the carriable value that `encode` makes of them.
+    """Allow instances of exactly `cls` in arguments and results, stored as what `encode` returns.
 
     `name` is stored with each value, so it has to stay the same while such jobs exist.
     """
@@ -101,7 +101,7 @@ _add(
 
 
 class EncodeError(Exception):
-    """A value cannot be carried. The message continues a sentence that begins with its name."""
+    """A value cannot be encoded. The message reads on from the value's name: "is too big"..."""
 
     def __init__(self, reason: str, argument: int | str | None = None) -> None:
         super().__init__(reason)
@@ -212,9 +212,9 @@ _read_plain = json.JSONDecoder().raw_decode
 
 
 def _spell_plainly(values: Sequence[object], limit: int) -> str | None:
-    """The JSON of ints and ASCII texts, with commas between. None if there is any other value.
+    """Fast path: the comma-separated JSON of ints and ASCII strings, or None for any other value.
 
-    Most calls pass only ids and words, and setting json's encoder up costs more than writing them.
+    Most calls pass only ids and words, and setting up json's encoder costs more than writing them.
     """
     texts = []
     for value in values:
@@ -258,7 +258,7 @@ def decode(encoded: bytes) -> Any:
 
 
 def decode_result(job_id: str, outcome: bytes) -> Any:
-    """What a job that has succeeded returned."""
+    """Decodes a successful job's return value. Raises if it was refused or has been masked."""
     if failure := Failure.from_outcome(outcome):
         raise SerializationError(f"Job {job_id} succeeded, but {failure.message}")
     encoded = outcome.removeprefix(RESULT)
@@ -277,7 +277,7 @@ def masked_result_error(job_id: str) -> SerializationError:
 def is_masked_result(encoded: bytes) -> bool:
     if not encoded.startswith(b'{"%s":' % MASKED_RESULT.encode()):
         return False
-    # A dict of the task's own can start so too, but then has further keys.
+    # A dict returned by the task can start the same way, but then has more keys.
     with suppress(RecursionError, ValueError):
         return len(json.loads(encoded)) == 1
     return False
@@ -294,7 +294,7 @@ class Call(NamedTuple):
 def encode_call(
     args: Sequence[object], kwargs: Mapping[str, object], overrides: Mapping[str, Any], limit: int
 ) -> bytes:
-    """`[args, kwargs, overrides]`, without the empty parts at its end."""
+    """Encodes a payload as `[args, kwargs, overrides]`, without the empty parts at its end."""
     if not kwargs and not overrides and (plain := _spell_plainly(args, limit - len("[[]]"))):
         return f"[[{plain}]]".encode()
     flattener = _Flattener(limit)
@@ -317,14 +317,14 @@ def encode_call(
 
 
 def masked_at(payload: bytes) -> object:
-    """The job's version when its payload was masked, or None if that is as it was enqueued."""
+    """The job's version when its payload was masked, or None if the payload is the original."""
     # Most payloads need no parsing.
     return read_overrides(payload).get(MASKED_CALL) if MASKED_CALL.encode() in payload else None
 
 
 def decode_call(payload: bytes) -> Call:
     parts = decode(payload)
-    # The usual form, which a pattern would take longer to tell than JSON to read.
+    # Fast path for the usual form, because `match` would take longer than parsing the JSON.
     if type(parts) is list and len(parts) == 1 and type(parts[0]) is list:
         return Call(parts[0], {}, {})
     match parts:

@@ -22,7 +22,7 @@ from .time_values import to_positive_seconds
 DEFAULT_QUEUE = "default"
 DEFAULT_ALIAS = "delayq"
 
-# Each with the number that a job stores.
+# Each audit level, with the number that a job stores for it.
 AUDIT_LEVELS = {"all": 2, "failures": 1, "off": 0}
 
 _RETENTION: dict[State, timedelta | None] = {
@@ -33,7 +33,7 @@ _RETENTION: dict[State, timedelta | None] = {
 }
 _MIN_LEASE = 0.5
 _LONGEST_PREFIX = 100
-# The roster forgets a worker that it has not heard from for an hour.
+# The worker registry drops a worker after an hour without a heartbeat.
 _IDLE_CHECK_RANGE = 1, 1800
 
 
@@ -42,10 +42,10 @@ class Config:
     cache: str | None = None
     url: str | None = field(default=None, repr=False)
     token: str | None = field(default=None, repr=False)
-    cluster: tuple[tuple[str, int], ...] | None = None  # the seeds besides the URL's
+    cluster: tuple[tuple[str, int], ...] | None = None  # the seed nodes besides the URL's
     wait: int = 0
     prefix: str = "delayq"
-    queues: Mapping[str, Rate | None] = field(default_factory=dict)  # each with its rate limit
+    queues: Mapping[str, Rate | None] = field(default_factory=dict)  # by name, with rate limits
     lease: float = 15
     idle_check: float | None = None
     audit: str = "all"
@@ -202,7 +202,7 @@ _READERS: dict[str, Callable[[object, str], Any]] = {
 
 
 def read_config() -> tuple[Config, list[str]]:
-    """The usable part of the settings, and a sentence for each thing that is wrong with them."""
+    """The valid settings, and a message for each invalid one."""
     given = getattr(settings, "DELAYQ", {})
     if not isinstance(given, Mapping):
         return Config(), [f"DELAYQ must be a dict, not a {type(given).__name__}."]

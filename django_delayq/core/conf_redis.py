@@ -1,4 +1,4 @@
-"""The settings that say which Redis to use. No message shows a URL or a token."""
+"""Validates the settings that say which Redis to use. No message reveals a URL or a token."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -16,7 +16,7 @@ _LAST_PORT = 65535
 
 def _is_django_redis(alias: str) -> bool:
     cache = settings.CACHES[alias]
-    # A project's own subclass of the backend is known by django-redis's client option.
+    # Recognize a project's own subclass of the backend by django-redis's CLIENT_CLASS option.
     return "django_redis" in cache.get("BACKEND", "") or "CLIENT_CLASS" in cache.get("OPTIONS", {})
 
 
@@ -86,7 +86,7 @@ def read_token(value: object, name: str) -> str:
 
 
 def read_cluster(value: object, name: str) -> tuple[tuple[str, int], ...] | None:
-    """The seeds besides the URL's, or None for no Cluster."""
+    """The seed nodes besides the URL's, or None if Redis is not a Cluster."""
     if isinstance(value, bool):
         return () if value else None
     seeds = value if isinstance(value, list | tuple) and value else [""]
@@ -99,7 +99,7 @@ def read_cluster(value: object, name: str) -> tuple[tuple[str, int], ...] | None
 
 
 def conflicts(given: Mapping[str, Any], values: Mapping[str, Any]) -> Iterator[str]:
-    """What cannot go together among the `values` that were read from those `given`."""
+    """A message for each conflict between settings. `values` are the valid ones of `given`."""
     url = values.get("url") or (cache_url(values["cache"]) if "cache" in values else None)
     if url is None:
         return

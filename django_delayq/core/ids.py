@@ -1,11 +1,10 @@
 """Job ids: `<queue>.<token>`, so that an id alone leads to the job. Redis stores only the token.
 
-A token is 20 digits of lower-case base 32: 45 bits of time, 35 random bits, and a group of 20 bits.
-One process's tokens always ascend, which keeps jobs that are due in the same millisecond in the
-order of their enqueueing.
+A token is 20 digits of lower-case base 32: 45 bits of time, 35 random bits, and a 20-bit partition.
+One process's tokens always ascend, so jobs due in the same millisecond run in enqueue order.
 
-The outbox keeps the operations of a group in order. A keyed job's group is a hash of its key, so an
-operation on its id and one on its key meet there without anyone looking the job up.
+The outbox keeps the operations of a partition in order. A keyed job's partition is a hash of its
+key, so operations by id and by key stay in order without anyone looking the job up.
 """
 
 import functools
@@ -39,7 +38,7 @@ class _Tokens:
         self._last = self._spare_partition = 0
 
     def take(self, count: int, partition: str = "") -> list[str]:
-        """They share their group, which is a random one unless it is given."""
+        """Makes `count` tokens in one partition, which is random unless it is given."""
         floor = (time.time_ns() // 1_000_000) << _RANDOM_BITS
         with self._lock:
             if self._last < floor:
@@ -52,7 +51,7 @@ class _Tokens:
         return [_head(each) + partition for each in range(number + 1, number + count + 1)]
 
     def rewind(self, to: int = 0) -> int:
-        """For a clock that is set back on purpose. Returns what `to` would undo this."""
+        """Lets tokens follow a clock that a test sets back. Returns the `to` that undoes this."""
         with self._lock:
             last, self._last = self._last, to
         return last
@@ -67,7 +66,7 @@ def new_token(partition: str = "") -> str:
 
 
 def token_of_tick(task: str, millis: int) -> str:
-    """Every process gives a tick's job the same id, so one that fires again is known as that."""
+    """The token of a schedule's tick. Every process gets the same one, so a repeat is detected."""
     digest = int.from_bytes(hashlib.sha256(f"{task} {millis}".encode()).digest())
     return _head(millis << _RANDOM_BITS | digest >> 256 - _RANDOM_BITS) + _partition(digest)
 
@@ -78,7 +77,7 @@ def _head(number: int) -> str:
 
 @functools.lru_cache(1)
 def _stem(number: int) -> str:
-    """All but the last pair of digits, so tokens that follow each other mostly share it."""
+    """Encodes all but the last two digits. Cached, since consecutive tokens mostly share them."""
     return "".join([_PAIRS[number >> shift & 1023] for shift in _SHIFTS])
 
 
@@ -104,13 +103,13 @@ def join(queue: str, token: str) -> str:
 
 
 def split(job_id: object) -> tuple[str, str] | None:
-    """The queue and the token, or None for what is no job id."""
+    """The queue and the token, or None if the value is not a job id."""
     match = _ID.fullmatch(job_id) if isinstance(job_id, str) else None
     return (match[1], match[2]) if match else None
 
 
 def by_queue(job_ids: Iterable[str]) -> dict[str, list[str]]:
-    """Their tokens. What is no job id is left out."""
+    """Groups the ids' tokens by queue, skipping invalid ids."""
     tokens = defaultdict(list)
     for queue, token in filter(None, map(split, job_ids)):
         tokens[queue].append(token)

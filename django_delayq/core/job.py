@@ -11,7 +11,7 @@ from .text import storable
 
 T = TypeVar("T")
 
-# The task name of a dead letter that holds bytes which were no job.
+# The task name of a dead letter whose stored bytes could not be read as a job.
 MALFORMED = "<malformed>"
 
 # The first byte of a stored outcome says what follows it. No outcome means a result of None.
@@ -38,7 +38,7 @@ UNFINISHED_STATES = tuple(state for state in State if state not in ENDED_STATES)
 
 
 class Outcome(StrEnum):
-    """What became of a request to change a job. True if the change holds, or will on commit."""
+    """The result of a request to change a job. True if the change is applied or pending."""
 
     APPLIED = "applied"
     RUNNING = "running"
@@ -86,7 +86,7 @@ class QueueStats:
 
 @dataclass(frozen=True, slots=True)
 class Failure:
-    """Why an attempt failed, as text that any store takes."""
+    """Why an attempt failed, as text that Redis and every database can store."""
 
     type: str
     message: str
@@ -108,7 +108,7 @@ class Failure:
 
     @classmethod
     def _from_text(cls, error: str, traceback: str) -> "Failure | None":
-        """`error` is a failure's `str()`, as a record or an event stores it, or empty for none."""
+        """Parses a failure's `str()`, as a record or an event stores it. None if that is empty."""
         kind, _, message = error.partition(": ")
         return cls(kind, message, traceback) if error else None
 
@@ -121,7 +121,7 @@ class Failure:
 
 @dataclass(frozen=True, slots=True)
 class Progress:
-    """How far an attempt says that it has come. `total` is None if it does not know."""
+    """The progress that an attempt has reported. `total` is None if it is unknown."""
 
     done: float
     total: float | None
@@ -141,7 +141,7 @@ class Progress:
 
 
 def read_overrides(payload: bytes) -> dict[str, Any]:
-    """The overrides alone, which takes none of a project's decoders."""
+    """Reads only a payload's overrides, without running a project's decoders."""
     try:
         _, _, overrides = json.loads(payload)
         return dict(overrides)
@@ -171,7 +171,7 @@ class StoredJob(NamedTuple):
 
     @property
     def claim_id(self) -> str:
-        """Tells this claim from every other, also from an earlier one on the same job."""
+        """Identifies this claim uniquely, even among the claims on the same job."""
         return f"{self.token}{self.claim.rpartition('/')[2]}"
 
     @property
@@ -198,7 +198,7 @@ class StoredJob(NamedTuple):
 
     @property
     def result(self) -> bytes | None:
-        """What the task returned, encoded. None if it has not, or if that was refused."""
+        """The encoded return value. None unless the job succeeded and its result was stored."""
         if self.state is not State.SUCCEEDED or self.outcome.startswith(REFUSED_RESULT):
             return None
         return self.outcome.removeprefix(RESULT) or b"null"
@@ -234,7 +234,7 @@ class Event(NamedTuple):
 
 
 class Settlement(NamedTuple):
-    """How a claim on a job ends. Unless it succeeded, the job runs again or is `dead`."""
+    """How a claim on a job ends. Unless it succeeded, the job runs again or becomes `dead`."""
 
     job: StoredJob
     kind: EventKind
@@ -244,5 +244,5 @@ class Settlement(NamedTuple):
     started: int | None = None
     duration: float | None = None
     error: BaseException | None = None
-    note: str = ""  # the error in one line that is fit for the log
+    note: str = ""  # the error as one masked line for the log
     arguments: Mapping[str, object] | None = None  # what to mask in `error`, if the task raised it

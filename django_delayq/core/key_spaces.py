@@ -1,6 +1,6 @@
-"""Tells a test run from the real project, and names the key space that the run gets instead.
+"""Detects a test run, and gives it its own Redis key space, which is a suffix to PREFIX.
 
-The name follows from the test database, so that a process which is handed that database finds it.
+The suffix derives from the test database, so any process that uses that database finds it.
 """
 
 import functools
@@ -15,7 +15,7 @@ from typing import Any
 from django.db import DEFAULT_DB_ALIAS, connections
 from django.db.utils import load_backend
 
-# A row of Django's table of applied migrations, which a flush leaves alone and a clone copies.
+# Marks a test database with a row in django_migrations, which survives a flush and a clone.
 _MARK = "django_delayq.tests"
 _MARK_TIMEOUT = 5
 _LOCAL_HOSTS = ("", "localhost", "127.0.0.1", "::1")
@@ -36,12 +36,12 @@ def is_test_process() -> bool:
 
 
 def runs_the_tests() -> bool:
-    """False in a process that a test has started or forked, whose end is not the run's."""
+    """Whether this is a test runner's own process, not one that a test has started or forked."""
     return is_test_process() and (os.getpid() == _first_pid or _parallel_worker() > 0)
 
 
 def current() -> str:
-    """What follows PREFIX in a test run and on a test database. Elsewhere it is empty."""
+    """The suffix to PREFIX. It is empty except in a test run or on a test database."""
     if _inherited is not None:
         return _inherited
     if not (alias := main_alias()):
@@ -59,7 +59,7 @@ def current() -> str:
 
 
 def inherit(key_space: str) -> None:
-    """For a worker's child, which must agree with its supervisor."""
+    """Fixes the key space in a worker's child process, which must use its supervisor's."""
     global _inherited
     _inherited = key_space
 
@@ -72,13 +72,13 @@ def main_alias() -> str | None:
 
 
 def note_real_names() -> None:
-    """To be called at start-up, before a test runner replaces the names."""
+    """Records the database names at start-up, before a test runner replaces them."""
     for alias, database in connections.settings.items():
         _real_names.setdefault(alias, str(database["NAME"]))
 
 
 def mark_test_database(*, using: str, **kwargs: object) -> None:
-    """Receives pre_migrate."""
+    """Marks a newly created test database as one. A receiver of pre_migrate."""
     from django.db.migrations.recorder import MigrationRecorder
 
     if is_test_process() and using == main_alias() and _was_made_for_tests(using):
@@ -94,7 +94,7 @@ def _was_made_for_tests(alias: str) -> bool:
 
 
 def _has_mark(alias: str) -> bool:
-    """Asks only a database that is named like a test's. One that cannot answer counts as real."""
+    """Whether the database has the test mark. Queried only if named like a test database."""
     database = connections.settings[alias]
     name, test_name = str(database["NAME"]), database["TEST"]["NAME"]
     # Parallel runs add a suffix.
@@ -109,7 +109,10 @@ def _has_mark(alias: str) -> bool:
 
 @functools.cache
 def _read_mark(alias: str, name: str) -> bool:
-    """On a thread and a connection of its own: the caller may be async, or in a transaction."""
+    """Reads the mark, or returns False on any error or timeout.
+
+    Uses its own thread and connection, since the caller may be async or in a transaction.
+    """
     found = threading.Event()
     database = connections.settings[alias]
     options = {key: value for key, value in database["OPTIONS"].items() if key != "pool"}

@@ -32,7 +32,7 @@ _LABELS = {
     EventKind.RESTORED: pgettext_lazy("job", "Restored from its record"),
 }
 _BY_VALUE = {str(value): text for value, text in _LABELS.items()}
-# By their length in milliseconds.
+# The units of time, keyed by their length in milliseconds.
 _UNITS = {
     86_400_000: gettext_lazy("%(n)s d"),
     3_600_000: gettext_lazy("%(n)s h"),
@@ -47,7 +47,7 @@ def label(state_or_kind: str) -> str:
 
 
 def span(seconds: float) -> str:
-    """To two or three digits: 1.5 ms, 12 s, 3 min 36 s, 29 min."""
+    """Formats a duration to two or three digits: 1.5 ms, 12 s, 3 min 36 s, 29 min."""
     millis = seconds * 1000
     for size, finer in pairwise(_UNITS):
         whole, rest = divmod(round(millis / finer), size // finer)

@@ -12,7 +12,7 @@ _MAX_STARTS = 1_000_000
 
 
 class Rate(NamedTuple):
-    """At most `starts` in any stretch of `seconds`."""
+    """A rate limit: at most `starts` job starts in any window of `seconds`."""
 
     starts: int
     seconds: int

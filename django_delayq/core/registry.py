@@ -1,4 +1,4 @@
-"""The declared tasks and queues. A name read from Redis is only ever looked up here."""
+"""The declared tasks and queues. A task name from Redis is looked up here, never imported."""
 
 import importlib
 import importlib.util
@@ -27,12 +27,12 @@ class Declaration:
     is_async: bool
     options: Options
     task: object
-    # Set for a task of django.tasks, and called like a receiver when an attempt has ended its job.
+    # Set only for a django.tasks task. Called like a signal receiver when an attempt ends its job.
     on_end: Callable[[Settlement, State], None] | None = None
     _shapes: set[tuple[object, ...]] = field(default_factory=set, init=False, compare=False)
 
     def check_call(self, args: Sequence[object], kwargs: Mapping[str, object]) -> None:
-        """Raises TypeError unless the call fits the signature, which its shape alone decides."""
+        """Raises TypeError unless the call fits the signature. Cached by count and keywords."""
         shape = len(args), *kwargs
         if shape not in self._shapes:
             self.signature.bind(*args, **kwargs)
@@ -44,7 +44,7 @@ _by_name: dict[str, Declaration] = {}
 _queues = {DEFAULT_QUEUE}
 
 find = _by_name.get
-# Goes up with each declaration, so that whatever is derived from them all can tell it is stale.
+# Incremented by each declaration, so that caches derived from the registry can tell they are stale.
 generation = 0
 
 
@@ -59,7 +59,7 @@ def register(declaration: Declaration) -> None:
                 f"Both @delayed_task and Django's @task declare {name!r}. "
                 "Keep one of them, or give @delayed_task another name=."
             )
-        # The same top-level definition again is a module that is being imported anew.
+        # Allow the same top-level definition twice, which happens when a module is reimported.
         if _origin(first) != _origin(second) or "<locals>" in second.__qualname__:
             raise ConfigurationError(
                 f"Two tasks are named {name!r}: {_origin(first)} and {_origin(second)}. "
@@ -90,7 +90,7 @@ def periodic(queue: str) -> list[Options]:
 
 
 def audit_levels() -> set[str]:
-    """The setting's, and those that tasks have of their own."""
+    """The audit levels in use: the setting's, and those that tasks set for themselves."""
     own = (declaration.options.audit for declaration in list(_by_name.values()))
     return {get_config().audit, *filter(None, own)}
 

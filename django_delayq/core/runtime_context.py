@@ -1,4 +1,4 @@
-"""The job and the transaction that a task runs in, and that job in its log records."""
+"""Context variables for the running job and its transaction, and a log filter that uses them."""
 
 import logging
 from contextvars import ContextVar
@@ -13,7 +13,7 @@ _FIELDS = "job_id", "task", "queue", "key", "attempt"
 
 @dataclass(slots=True)
 class TaskTransaction:
-    """An atomic task's transaction. `thread` has its connection, and is None once it is over."""
+    """An atomic task's transaction. `thread` owns the connection, and is None once it ends."""
 
     alias: str
     thread: int | None
@@ -22,12 +22,12 @@ class TaskTransaction:
 running_job: ContextVar[StoredJob | None] = ContextVar("delayq_running_job", default=None)
 task_transaction: ContextVar[TaskTransaction | None] = ContextVar("delayq_atomic", default=None)
 
-# Sent with `queue` and `token` each time that result() finds that it has to go on waiting.
+# Sent with `queue` and `token` each time result() finds that the job has not finished yet.
 waiting_for_result = Signal()
 
 
 def job_fields(job: StoredJob) -> dict[str, object]:
-    """What a log record says of the job that it is about."""
+    """The attributes that identify a job in a log record."""
     return dict(zip(_FIELDS, (job.id, job.task, job.queue, job.key, job.attempts), strict=True))
 
 

@@ -1,4 +1,4 @@
-"""Pieces of error messages and log lines."""
+"""Text helpers for error messages, log lines and stored strings."""
 
 import difflib
 import re
@@ -24,7 +24,7 @@ def closest(wrong: object, known: Iterable[str]) -> str | None:
 
 
 def suggest(wrong: object, known: Iterable[str]) -> str:
-    """A sentence that offers the likeliest of `known`, or else all of them."""
+    """A "Did you mean" sentence with the closest of `known`, or else a list of them all."""
     names = sorted(known)
     if name := closest(wrong, names):
         return f"Did you mean {name!r}?"
@@ -32,7 +32,7 @@ def suggest(wrong: object, known: Iterable[str]) -> str:
 
 
 def storable(text: str, limit: int) -> str:
-    """`text` as any database takes it: no NUL, no lone surrogate, at most `limit` characters."""
+    """Makes text safe for any database: no NUL, no lone surrogate, at most `limit` characters."""
     if len(text) > limit:
         # Both ends are kept, since a traceback says most at its end.
         gap = f" [... cut from {len(text):,} characters ...] "
@@ -42,7 +42,7 @@ def storable(text: str, limit: int) -> str:
 
 
 def as_text(encoded: bytes) -> str:
-    """Encoded values pass unchanged. The bytes of a malformed job are escaped where needed."""
+    """Decodes stored bytes, escaping any that are not valid text, as in a malformed job."""
     return encoded.decode(errors="backslashreplace").replace("\x00", "\\x00")
 
 
@@ -69,7 +69,7 @@ def class_name(cls: type) -> str:
 
 
 def import_path(name: str) -> str:
-    """Where to import the class that `class_name` gave this name."""
+    """The import path of the class for which `class_name` returned this name."""
     for cls, stored in STORED_NAMES.items():
         if stored == name:
             return f"{cls.__module__}.{cls.__qualname__}"

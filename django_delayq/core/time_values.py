@@ -1,4 +1,4 @@
-"""Durations and moments, between what users pass and the milliseconds that Redis keeps."""
+"""Converts between users' durations and datetimes and the milliseconds that Redis stores."""
 
 import math
 from dataclasses import dataclass
@@ -15,13 +15,13 @@ Duration = timedelta | float
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MILLISECOND = timedelta(milliseconds=1)
-# Both keep a due time well inside what `datetime` can show again.
+# These limits keep a due time well within the range of `datetime`.
 _MAX_SECONDS = timedelta(days=365_000).total_seconds()
 _MAX_YEAR = 9000
 
 
 def to_seconds(value: object, name: str) -> float:
-    """The duration `value` in seconds; `name` is what the user called it."""
+    """Converts a duration to seconds. `name` is the option's name, for error messages."""
     if isinstance(value, timedelta):
         value = value.total_seconds()
     if isinstance(value, bool) or not isinstance(value, int | float | Real | Decimal):
@@ -74,7 +74,7 @@ def from_millis(millis: int) -> datetime:
 
 
 def to_local(moment: datetime) -> datetime:
-    """The moment for people to read. A naive one is local already."""
+    """Converts to the current time zone for display. A naive datetime is local already."""
     return timezone.localtime(moment) if timezone.is_aware(moment) else moment
 
 
@@ -84,14 +84,14 @@ class When:
 
     delay: float = 0
     at_millis: int | None = None
-    is_fixed: bool = False  # the moment stays as it is, even if it is past when Redis hears of it
+    is_fixed: bool = False  # keep `at_millis` even if it has passed when Redis receives it
 
     @property
     def is_now(self) -> bool:
         return self.at_millis is None and not self.delay
 
     def fixed(self, now: float) -> "When":
-        """The same time, for a call made at `now` seconds that may reach Redis much later."""
+        """Makes a future time absolute, for a call at `now` seconds that may reach Redis late."""
         due = math.ceil((now + self.delay) * 1000) if self.at_millis is None else self.at_millis
         return self if self.is_now or due <= now * 1000 else When(at_millis=due, is_fixed=True)
 

@@ -1,4 +1,4 @@
-"""What a project subclasses, and what its methods are given."""
+"""The base class of context hooks, and the values that its methods receive."""
 
 from contextlib import AbstractContextManager, ExitStack, nullcontext
 from dataclasses import dataclass, field
@@ -31,7 +31,7 @@ class ContextHook:
     async_safe: ClassVar[bool] = False
 
     def capture(self) -> Any:
-        """What the job should carry, of any type that an argument may have. None for nothing."""
+        """Returns the value for the job to carry, of any type valid as an argument, or None."""
         return None
 
     def restore(self, value: Any) -> AbstractContextManager[object]:
@@ -47,7 +47,7 @@ class ContextHook:
 
 
 def enter(stack: ExitStack, hook: ContextHook, manager: object) -> None:
-    """Like `stack.enter_context`, but the hook cannot make an error pass for a success."""
+    """Like `stack.enter_context`, except that the hook cannot suppress an exception."""
     if manager is NOTHING:
         return
     if not isinstance(manager, AbstractContextManager):

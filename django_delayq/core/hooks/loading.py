@@ -1,4 +1,4 @@
-"""Makes hooks of the paths in DELAYQ["CONTEXT"]."""
+"""Imports, validates and instantiates the hooks in DELAYQ["CONTEXT"]."""
 
 import functools
 import inspect
@@ -18,7 +18,7 @@ _BUILT_IN = (LanguageHook(), TimeZoneHook())
 
 
 class _Unusable(Exception):
-    """The message continues a sentence that ends with the hook's path."""
+    """A hook cannot be used. The message reads on from its path: "which cannot be imported"."""
 
 
 @functools.cache
@@ -31,12 +31,12 @@ def listed_hooks() -> tuple[ContextHook, ...]:
 
 @functools.cache
 def all_hooks() -> tuple[ContextHook, ...]:
-    """The outermost first. A project's hooks thus see the job's language, and may change it."""
+    """All hooks, outermost first, so a project's hooks see the job's language and may change it."""
     return _BUILT_IN + listed_hooks()
 
 
 def problems(paths: Iterable[str]) -> list[str]:
-    """A sentence for each path that gives no usable hook."""
+    """A message for each path that does not lead to a usable hook."""
     return _load(paths)[1]
 
 

@@ -23,8 +23,8 @@ class LanguageHook(ContextHook):
         language, default = translation.get_language(), settings.LANGUAGE_CODE
         if not language or language == default or language == translation.to_language(default):
             return None
-        # A project may write to people in a language that its site does not offer. The mark
-        # tells that from one which is taken out of LANGUAGES while the job waits.
+        # A project may write to people in a language that is not in LANGUAGES. "unlisted" tells
+        # such a language from one that is removed from LANGUAGES while the job waits.
         return language if _is_offered(language) else {"unlisted": language}
 
     def restore(self, value: Any) -> AbstractContextManager[object]:
@@ -74,5 +74,5 @@ class TimeZoneHook(ContextHook):
 
 
 def _key(zone: tzinfo) -> str | None:
-    """Its name in the time zone database, which pytz calls `zone`."""
+    """The zone's IANA name, which zoneinfo calls `key` and pytz calls `zone`."""
     return "UTC" if zone is UTC else getattr(zone, "key", None) or getattr(zone, "zone", None)

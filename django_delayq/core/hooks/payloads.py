@@ -1,4 +1,4 @@
-"""Where a payload keeps the hooks' values: among its overrides, each under its hook's name."""
+"""Reads and writes the hooks' values, which a payload keeps in its overrides by hook name."""
 
 import json
 from collections.abc import Mapping
@@ -11,14 +11,14 @@ CONTEXT = "context"
 
 
 def add_context(payload: bytes, context: Mapping[str, Any], limit: int) -> bytes:
-    """The values in `context` have been through `codec.flatten`."""
+    """Adds the hooks' values to a payload. They must have been through `codec.flatten`."""
     parts: list[Any] = [*json.loads(payload), {}, {}]
     args, kwargs, overrides = parts[:3]
     return codec.dump([args, kwargs, {**overrides, CONTEXT: context}], limit)
 
 
 def stored_context(payload: bytes) -> Any:
-    """As JSON has it, so that none of a project's decoders runs. None if there is none."""
+    """The hooks' values as raw JSON, without running a project's decoders, or None."""
     # Most payloads have none, and need no parsing.
     return read_overrides(payload).get(CONTEXT) if CONTEXT.encode() in payload else None
 

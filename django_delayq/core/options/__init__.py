@@ -136,7 +136,7 @@ class Options:
         return math.ceil(self.keep_result * 1000)
 
     def names_by_queue(self) -> dict[str, list[str]]:
-        """Where the task's jobs may be and under which names, the current ones first."""
+        """The queues and task names under which its jobs may be stored, the current ones first."""
         names = {self.queue: [self.name]}
         for queue, name in self.aliases:
             known = names.setdefault(queue or self.queue, [])
@@ -145,7 +145,7 @@ class Options:
         return names
 
     def overrides(self) -> dict[str, Any]:
-        """What has to travel with a job. The rest is read from the task whenever it is needed."""
+        """The options stored in a job's payload. The others are read from the task when needed."""
         overrides: dict[str, Any] = {}
         if "priority" in self.chosen:
             overrides["priority"] = self.priority
@@ -156,7 +156,7 @@ class Options:
         return overrides | self._field_values(in_payload=True)
 
     def extras(self) -> dict[str, int | str]:
-        """What Redis has to know of a job beyond the usual. Most jobs have none of it."""
+        """The options stored in a job's extras, where Lua can read them. Most jobs have none."""
         extras = self._field_values(in_payload=False)
         if self.is_limited:
             extras[fields.IS_LIMITED.name] = 1
@@ -186,7 +186,7 @@ class Options:
         )
 
     def for_payload(self, payload: bytes) -> "Options":
-        """With a stored job's overrides, if they can be read. Runs none of a project's decoders."""
+        """Applies a payload's overrides, if readable, without running a project's decoders."""
         try:
             return self.overridden(read_overrides(payload))
         except (TypeError, ValueError):

@@ -47,7 +47,7 @@ def _is_unset(pk: object) -> bool:
 
 
 def _as_text(field: Any, pk: Any) -> str:
-    """One text for 4711 and "4711", and for the spellings of a UUID."""
+    """Normalizes a primary key, so that 4711 and "4711", or two forms of a UUID, are equal."""
     if isinstance(field, CompositePrimaryKey):
         return ",".join(map(_as_text, field.fields, pk))
     return str(field.to_python(pk))

@@ -1,4 +1,4 @@
-"""When a failed job runs again."""
+"""Retry policies: whether and when a failed job runs again."""
 
 import math
 import random
@@ -31,7 +31,7 @@ class Retry:
     factor: float
     cap: float
     jitter: bool
-    # Names, so that a policy can travel with a job and nothing is imported on the other side.
+    # Class names, so that a policy can be stored with a job and read without importing anything.
     on: tuple[str, ...]
     delays: tuple[float, ...]
 
@@ -119,5 +119,5 @@ def _error_names(on: object) -> tuple[str, ...]:
 
 
 def postponement(earlier: int) -> float:
-    """The seconds for which the package itself puts off a job that cannot go on yet."""
+    """The backoff in seconds when we postpone a job ourselves, after `earlier` postponements."""
     return float(min(2**earlier, _LONGEST_POSTPONEMENT))

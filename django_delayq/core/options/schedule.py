@@ -1,4 +1,4 @@
-"""When a periodic task's ticks fall. Times are in milliseconds since 1970."""
+"""Cron and interval schedules. A tick is a time to run, in milliseconds since 1970."""
 
 import zlib
 from abc import ABC, abstractmethod
@@ -41,7 +41,7 @@ class Schedule(ABC):
 
     @abstractmethod
     def ticks_after(self, moment: int) -> Iterator[int]:
-        """In order, and each later than the one before."""
+        """Yields the ticks after `moment`, in strictly ascending order."""
 
     @property
     def zone(self) -> tzinfo:
@@ -53,12 +53,12 @@ class Schedule(ABC):
         return f"{zlib.crc32(f'{self} {self.zone}'.encode()):x}"
 
     def due(self, watermark: int, now: int) -> list[int]:
-        """The ticks to fire, of those that have fallen since the watermark."""
+        """The ticks to fire now, out of those since the watermark, the time already covered."""
         ticks = self.latest(max(self.catch_up, 1), watermark, now)
         return [tick for tick in ticks if self.catch_up or now - tick < _ON_TIME]
 
     def latest(self, most: int, after: int, now: int) -> list[int]:
-        # Looking back ever further takes few steps, however long ago `after` is.
+        # Widen the window exponentially, which takes few steps however long ago `after` is.
         span = 1000
         while True:
             since = max(after, now - span)
@@ -75,7 +75,7 @@ class Cron(Schedule):
     def ticks_after(self, moment: int) -> Iterator[int]:
         # cronsim's reverse mode misses a tick in the hour that the clocks repeat.
         for local in CronSim(self.expression, datetime.fromtimestamp(moment // 1000, self.zone)):
-            # In that hour's second pass, it goes forward to a time that came in the first.
+            # In the second pass of that hour, cronsim can yield a time from the first. Skip it.
             if (tick := round(local.timestamp()) * 1000) > moment:
                 moment = tick
                 yield tick
@@ -97,7 +97,7 @@ class Interval(Schedule):
 
 
 def read_schedule(given: Mapping[str, object]) -> Schedule | None:
-    """The schedule among a task's options."""
+    """Builds the schedule from a task's options, or returns None if they have none."""
     cron, every = given.get("cron"), given.get("every")
     if cron is not None and every is not None:
         raise InvalidOption("cron and every were both given. Pass one of them.")

@@ -1,4 +1,4 @@
-"""Checks the value of each option by itself, and says what is wrong with it."""
+"""Validates and normalizes each option's value on its own. `READERS` maps options to these."""
 
 import re
 from collections.abc import Callable, Iterable

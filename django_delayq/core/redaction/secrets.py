@@ -1,4 +1,4 @@
-"""Tells which names are those of secrets, and keeps their values out of text."""
+"""Recognizes the names of secrets, and masks their values in text."""
 
 import functools
 import json
@@ -18,7 +18,7 @@ _SECRET_PART = re.compile(
     "privatekey|secret|session(id|key)|signature|token"
 )
 _SECRET_WORD = re.compile("auth|bearer|card|csc|cvc|cvv|dsn|jwt|otp|pan|pass|pin|pwd|ssn")
-# Any other kind of key is taken for one that opens something. The "s" is that of S3.
+# Any other "..._key" is treated as a credential. The "s" is for "s3_key".
 _HARMLESS_KEY = re.compile(
     "business|cache|dedup|file|foreign|idempotency|lock|natural|object|order|partition|primary|"
     "public|routing|s|sort|storage"
@@ -26,8 +26,8 @@ _HARMLESS_KEY = re.compile(
 _HARMLESS_ENDINGS = ("count", "id", "ids", "pk", "type")
 
 _PASSWORD_IN_URL = re.compile(r"(://[^\s/:@]*:)[^\s/@]+(?=@)")
-# Each is a name with what leads to its value, and that value: in a query string, and as Python or
-# JSON writes a dict, a call or a list of pairs.
+# Pairs of patterns, for a name with its separator and for the value after it. They cover query
+# strings, and dicts, calls and lists of pairs as Python or JSON writes them.
 _QUOTED = r"""(?<=')(?:\\.|[^'\\\n])++|(?<=")(?:\\.|[^"\\\n])++"""
 _PAIRS_IN_TEXT = (
     (re.compile(r"[?&]([\w.-]{1,60})="), re.compile(r"""[^\s&#'"]+""")),
@@ -39,7 +39,7 @@ _PAIRS_IN_TEXT = (
     ),
 )
 
-# The log goes where the admin's permissions do not reach, so it hides far more.
+# Logs are not protected by the admin's permissions, so they mask far more names.
 _SUSPECT_NAME = re.compile("api|auth|card|credential|key|pass|pin|secret|signature|token", re.I)
 # Shorter text may well be part of an innocent word or number.
 _DISTINCT_LENGTH = 8
@@ -50,14 +50,14 @@ _NEVER_ESCAPED = re.compile(r"[\w.-]*", re.ASCII)
 
 
 def is_secret(name: object, declared: Collection[str] = ()) -> bool:
-    """`declared` has the further names that a task gives, in lower case."""
+    """Whether a name suggests a secret, or is in `declared`, the task's own in lower case."""
     if isinstance(name, bytes):
         name = name.decode(errors="replace")
     return isinstance(name, str) and (name.lower() in declared or _sounds_secret(name[:200]))
 
 
 def is_pair(items: object) -> bool:
-    """Whether it is a name and a text, like an HTTP header and unlike `("card", 120)`."""
+    """Whether `items` is a name and a text, like an HTTP header and unlike `("card", 120)`."""
     match items:
         case (str() | bytes() as name, str() | bytes()):
             text = name if isinstance(name, str) else name.decode(errors="replace")
@@ -78,14 +78,14 @@ def _sounds_secret(name: str) -> bool:
 
 
 class Secrets:
-    """The values that some arguments have under the names of secrets, at any depth."""
+    """Masks, in text, the values that `arguments` holds under secret names at any depth."""
 
     def __init__(self, arguments: object, declared: Collection[str] = ()) -> None:
         self._declared = declared
         self._spellings = _spellings(_values(arguments, lambda name: is_secret(name, declared)))
 
     def hide_in_error(self, text: str) -> str:
-        """Also where the text has cut a secret short."""
+        """Like `hide`, but also masks a secret of which only the start or the end appears."""
         text = self.hide(text)
         for secret in self._spellings:
             if len(secret) > _PART_LENGTH:
@@ -95,7 +95,7 @@ class Secrets:
         return text
 
     def hide(self, text: str, *, short_too: bool = True) -> str:
-        """`text` without them, nor the secrets in any URL or dict that it quotes."""
+        """Masks the known secrets, and any named as such in a URL or dict within the text."""
         for secret in self._spellings:
             if secret not in text:
                 continue
@@ -111,7 +111,7 @@ class Secrets:
     def _without_values(
         self, text: str, lead: re.Pattern[str], value: re.Pattern[str]
     ) -> Iterator[str]:
-        """The value of an innocent name is searched too, since it may quote a secret one."""
+        """Masks the values of secret names. Other values are searched too, for nested secrets."""
         at = 0
         for name in lead.finditer(text):
             is_hidden = name.end() > at and is_secret(name[1], self._declared)
@@ -129,7 +129,7 @@ def _without_starts(text: str, secret: str) -> str:
 
 
 def mask(text: str, arguments: object, declared: Collection[str] = ()) -> str:
-    """For the log: `text` without any long text among `arguments`, or anything like a secret."""
+    """Strict masking for logs: also hides every long string argument, and more names' values."""
 
     def is_suspect(name: object) -> bool:
         return bool(_SUSPECT_NAME.search(str(name))) or is_secret(name, declared)
@@ -179,13 +179,13 @@ def _values(
 
 
 def _spellings(values: Iterable[str | bytes]) -> list[str]:
-    """The longest first, since one may contain another."""
+    """Every way the values may appear in text, longest first, since one may contain another."""
     forms = {form for value in set(values) if value for form in _forms(value)}
     return sorted(forms, key=len, reverse=True)
 
 
 def _forms(value: str | bytes) -> Iterator[str]:
-    """As Python, JSON and URLs write it."""
+    """The value as it is, and as Python, JSON and URLs escape it."""
     text = value if isinstance(value, str) else value.decode(errors="replace")
     yield text
     if _NEVER_ESCAPED.fullmatch(text):
