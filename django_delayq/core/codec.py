@@ -75,14 +75,14 @@ def _add(cls: type[T], tag: str, encode: Callable[[T], Any], decode: Callable[[A
     _DECODERS[tag] = decode
 
 
-def _encode_clock(value: datetime | time) -> str | list[Any]:
+def _encode_time(value: datetime | time) -> str | list[Any]:
     zone = value.tzinfo.key if isinstance(value.tzinfo, ZoneInfo) else None
     if zone is None and not value.fold:
         return value.isoformat()
     return [(value.replace(tzinfo=None) if zone else value).isoformat(), zone, value.fold]
 
 
-def _decode_clock(cls: type[datetime | time], stored: str | list[Any]) -> Any:
+def _decode_time(cls: type[datetime | time], stored: str | list[Any]) -> Any:
     if isinstance(stored, str):
         return cls.fromisoformat(stored)
     text, zone, fold = stored
@@ -93,8 +93,8 @@ def _decode_clock(cls: type[datetime | time], stored: str | list[Any]) -> Any:
 _add(Decimal, "$decimal", str, Decimal)
 _add(UUID, "$uuid", str, UUID)
 _add(date, "$date", date.isoformat, date.fromisoformat)
-_add(time, "$time", _encode_clock, lambda stored: _decode_clock(time, stored))
-_add(datetime, "$datetime", _encode_clock, lambda stored: _decode_clock(datetime, stored))
+_add(time, "$time", _encode_time, lambda stored: _decode_time(time, stored))
+_add(datetime, "$datetime", _encode_time, lambda stored: _decode_time(datetime, stored))
 _add(
     timedelta, "$timedelta", lambda t: [t.days, t.seconds, t.microseconds], lambda p: timedelta(*p)
 )
@@ -196,7 +196,7 @@ def _describe(value: object) -> str:
     )
 
 
-def _restore(item: dict[str, Any]) -> Any:
+def _decode_tagged(item: dict[str, Any]) -> Any:
     if len(item) == 1:
         [(tag, value)] = item.items()
         if tag.startswith("$"):
@@ -207,11 +207,11 @@ def _restore(item: dict[str, Any]) -> Any:
 
 
 _to_json = json.JSONEncoder(ensure_ascii=False, check_circular=False, separators=(",", ":")).encode
-_read_tagged = json.JSONDecoder(object_hook=_restore).raw_decode
+_read_tagged = json.JSONDecoder(object_hook=_decode_tagged).raw_decode
 _read_plain = json.JSONDecoder().raw_decode
 
 
-def _spell_plainly(values: Sequence[object], limit: int) -> str | None:
+def _encode_simple(values: Sequence[object], limit: int) -> str | None:
     """Fast path: the comma-separated JSON of ints and ASCII strings, or None for any other value.
 
     Most calls pass only ids and words, and setting up json's encoder costs more than writing them.
@@ -240,7 +240,7 @@ def dump(flat: Any, limit: int) -> bytes:
 
 
 def encode(value: object, limit: int) -> bytes:
-    if plain := _spell_plainly([value], limit):
+    if plain := _encode_simple([value], limit):
         return plain.encode()
     flattener = _Flattener(limit)
     return flattener.dump(flattener.flatten(value))
@@ -295,7 +295,7 @@ def encode_call(
     args: Sequence[object], kwargs: Mapping[str, object], overrides: Mapping[str, Any], limit: int
 ) -> bytes:
     """Encodes a payload as `[args, kwargs, overrides]`, without the empty parts at its end."""
-    if not kwargs and not overrides and (plain := _spell_plainly(args, limit - len("[[]]"))):
+    if not kwargs and not overrides and (plain := _encode_simple(args, limit - len("[[]]"))):
         return f"[[{plain}]]".encode()
     flattener = _Flattener(limit)
     flat_args, flat_kwargs = [], {}

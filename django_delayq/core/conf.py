@@ -258,7 +258,7 @@ def _config_in(key_space: str) -> Config:
 
 
 @receiver(setting_changed)
-def _forget_config(*, setting: str, **kwargs: object) -> None:
+def _clear_cache(*, setting: str, **kwargs: object) -> None:
     if setting in ("DELAYQ", "CACHES"):
         _fixed_config.cache_clear()
         _config_in.cache_clear()

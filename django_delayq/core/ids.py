@@ -42,13 +42,13 @@ class _Tokens:
         floor = (time.time_ns() // 1_000_000) << _RANDOM_BITS
         with self._lock:
             if self._last < floor:
-                chance = int.from_bytes(os.urandom(8))
-                self._last, self._spare_partition = floor | chance >> 65 - _RANDOM_BITS, chance
+                entropy = int.from_bytes(os.urandom(8))
+                self._last, self._spare_partition = floor | entropy >> 65 - _RANDOM_BITS, entropy
             number = self._last
             self._last += count
             self._spare_partition += 1
             partition = partition or _partition(self._spare_partition)
-        return [_head(each) + partition for each in range(number + 1, number + count + 1)]
+        return [_encode_prefix(each) + partition for each in range(number + 1, number + count + 1)]
 
     def rewind(self, to: int = 0) -> int:
         """Lets tokens follow a clock that a test sets back. Returns the `to` that undoes this."""
@@ -68,15 +68,17 @@ def new_token(partition: str = "") -> str:
 def token_of_tick(task: str, millis: int) -> str:
     """The token of a schedule's tick. Every process gets the same one, so a repeat is detected."""
     digest = int.from_bytes(hashlib.sha256(f"{task} {millis}".encode()).digest())
-    return _head(millis << _RANDOM_BITS | digest >> 256 - _RANDOM_BITS) + _partition(digest)
+    return _encode_prefix(millis << _RANDOM_BITS | digest >> 256 - _RANDOM_BITS) + _partition(
+        digest
+    )
 
 
-def _head(number: int) -> str:
-    return _stem(number >> 10) + _PAIRS[number & 1023]
+def _encode_prefix(number: int) -> str:
+    return _encode_high_digits(number >> 10) + _PAIRS[number & 1023]
 
 
 @functools.lru_cache(1)
-def _stem(number: int) -> str:
+def _encode_high_digits(number: int) -> str:
     """Encodes all but the last two digits. Cached, since consecutive tokens mostly share them."""
     return "".join([_PAIRS[number >> shift & 1023] for shift in _SHIFTS])
 

@@ -86,7 +86,7 @@ def _check_method(name: str, method: object) -> None:
 
 
 @receiver(setting_changed)
-def _forget_hooks(*, setting: str, **kwargs: object) -> None:
+def _clear_cache(*, setting: str, **kwargs: object) -> None:
     if setting == "DELAYQ":
         listed_hooks.cache_clear()
         all_hooks.cache_clear()

@@ -46,9 +46,9 @@ class Retry:
         *,
         delays: Iterable[Duration] | None = None,
     ) -> None:
-        ladder = () if delays is None else _ladder(delays)
-        if times is None and ladder:
-            times = len(ladder)
+        waits = () if delays is None else _read_delays(delays)
+        if times is None and waits:
+            times = len(waits)
         if type(times) is not int or times < 0:
             raise InvalidOption(
                 f"Retry needs a count of 0 or more, as in Retry(3), or delays=[...]; got {times!r}."
@@ -64,7 +64,7 @@ class Retry:
             to_positive_seconds(cap, "Retry's cap", zero=True),
             jitter,
             _error_names(on),
-            ladder,
+            waits,
         )
 
     def _fill(self, *values: object) -> None:
@@ -101,11 +101,11 @@ def load_retry(values: list[Any]) -> Retry:
     return retry
 
 
-def _ladder(delays: object) -> tuple[float, ...]:
+def _read_delays(delays: object) -> tuple[float, ...]:
     if isinstance(delays, Iterable) and not isinstance(delays, str | bytes):
         name = "Each of Retry's delays"
-        if ladder := tuple(to_positive_seconds(delay, name, zero=True) for delay in delays):
-            return ladder
+        if waits := tuple(to_positive_seconds(delay, name, zero=True) for delay in delays):
+            return waits
     raise InvalidOption(f"Retry's delays must be a list such as [1, 5, 30], not {delays!r}.")
 
 

@@ -40,10 +40,10 @@ _PAIRS_IN_TEXT = (
 )
 
 # Logs are not protected by the admin's permissions, so they mask far more names.
-_SUSPECT_NAME = re.compile("api|auth|card|credential|key|pass|pin|secret|signature|token", re.I)
+_LOG_SECRET_NAME = re.compile("api|auth|card|credential|key|pass|pin|secret|signature|token", re.I)
 # Shorter text may well be part of an innocent word or number.
 _DISTINCT_LENGTH = 8
-_MOST_PARTS = 100
+_MAX_PARTS = 100
 # An error may show just the start or the end of a secret. Fewer characters could be "postgres://".
 _PART_LENGTH = 12
 _NEVER_ESCAPED = re.compile(r"[\w.-]*", re.ASCII)
@@ -53,7 +53,7 @@ def is_secret(name: object, declared: Collection[str] = ()) -> bool:
     """Whether a name suggests a secret, or is in `declared`, the task's own in lower case."""
     if isinstance(name, bytes):
         name = name.decode(errors="replace")
-    return isinstance(name, str) and (name.lower() in declared or _sounds_secret(name[:200]))
+    return isinstance(name, str) and (name.lower() in declared or _looks_secret(name[:200]))
 
 
 def is_pair(items: object) -> bool:
@@ -66,7 +66,7 @@ def is_pair(items: object) -> bool:
 
 
 @functools.lru_cache(2048)
-def _sounds_secret(name: str) -> bool:
+def _looks_secret(name: str) -> bool:
     words = [word.lower() for word in _WORDS.findall(name)]
     if not words or (words[-1] in _HARMLESS_ENDINGS and words[-2:] != ["session", "id"]):
         return False
@@ -131,10 +131,10 @@ def _without_starts(text: str, secret: str) -> str:
 def mask(text: str, arguments: object, declared: Collection[str] = ()) -> str:
     """Strict masking for logs: also hides every long string argument, and more names' values."""
 
-    def is_suspect(name: object) -> bool:
-        return bool(_SUSPECT_NAME.search(str(name))) or is_secret(name, declared)
+    def is_hidden(name: object) -> bool:
+        return bool(_LOG_SECRET_NAME.search(str(name))) or is_secret(name, declared)
 
-    for secret in _spellings(_values(arguments, is_suspect, any_of_length=_DISTINCT_LENGTH)):
+    for secret in _spellings(_values(arguments, is_hidden, any_of_length=_DISTINCT_LENGTH)):
         text = text.replace(secret, MASK)
     return Secrets(arguments, declared).hide_in_error(text)
 
@@ -169,7 +169,7 @@ def _values(
             yield value
         if under_secret:
             # An error may drop the "Bearer", and an exception group indents each line of a key.
-            parts = value.split(maxsplit=_MOST_PARTS)
+            parts = value.split(maxsplit=_MAX_PARTS)
             yield from (part for part in parts if len(part) >= _DISTINCT_LENGTH)
     elif under_secret and value is not None and not isinstance(value, bool):
         yield str(value)
