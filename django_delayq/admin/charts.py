@@ -48,7 +48,8 @@ def draw(periods: Sequence[Period]) -> list[Chart]:
     whole = reduce(TaskMetrics.plus, (bucket.metrics for bucket in buckets))
     peak = max((bucket.ready or 0 for bucket in buckets), default=0)
     step = span(periods[0].width) if periods[0].width > 60 else gettext("minute")
-    throughput = [Series(gettext("succeeded per %(step)s") % {"step": step}, _succeeded)]
+    per_step = gettext("succeeded per %(step)s") % {"step": step}
+    throughput = [Series(per_step, lambda bucket: bucket.metrics.succeeded)]
     failures = [
         Series(gettext("failed attempts"), lambda bucket: bucket.metrics.failed),
         Series(gettext("new dead letters"), lambda bucket: bucket.metrics.dead),
@@ -144,10 +145,6 @@ def _round_up(value: float) -> float:
 
 def _clock(millis: int) -> str:
     return dateformat.format(to_local(from_millis(millis)), "H:i")
-
-
-def _succeeded(bucket: Bucket) -> float:
-    return bucket.metrics.succeeded
 
 
 def _longest(timing: Timing) -> float | None:

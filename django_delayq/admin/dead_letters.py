@@ -1,5 +1,6 @@
 """The dead letters' list. It reads only Redis, so it needs no audit records."""
 
+from dataclasses import replace
 from functools import partial
 
 from django.http import HttpRequest, HttpResponse
@@ -44,13 +45,7 @@ def _listing(request: HttpRequest, viewer: Viewer) -> Context:
 
     sizes = chosen.categories()
     categories = [
-        {
-            "name": name,
-            "task": name.partition(" ")[0],
-            "error": name.partition(" ")[2],
-            "size": size,
-        }
-        for name, size in sizes.most_common(_MAX_CATEGORIES)
+        (replace(chosen, category=name), size) for name, size in sizes.most_common(_MAX_CATEGORIES)
     ]
     in_queues = sum(counts[name] for name in chosen.queues)
     return {

@@ -53,9 +53,8 @@ class JobsMixin(_ModelAdmin):
         is_saved = isinstance(instance, Model) and not instance._state.adding and instance.pk != ""
         if is_wanted and is_saved and isinstance(response, TemplateResponse):
             # Extend whichever template the admin chose, so that a custom one keeps working.
-            panel = _panel(related_object.label_of(instance), viewer) | {
-                "here": request.get_full_path()
-            }
+            panel = _panel(related_object.label_of(instance), viewer)
+            panel["here"] = request.get_full_path()
             parent = response.resolve_template(response.template_name)
             response.context_data = {**(response.context_data or {}), "delayq": panel}
             response.context_data["delayq_parent"] = parent

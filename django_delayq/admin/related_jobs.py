@@ -36,10 +36,9 @@ def dependents(job: StoredJob, records: RecordReader, *, has_redis: bool) -> Rel
     links = Dependency.objects.filter(prerequisite=job.id).order_by("record_id")
     job_ids = records.read(lambda: list(links.values_list("record_id", flat=True)[: _SHOWN + 1]))
     waiting = []
-    with suppress(BrokerError):
-        waiting = (
-            stores.inspection(job.queue).dependents(job.token, _SHOWN + 1) if has_redis else []
-        )
+    if has_redis:
+        with suppress(BrokerError):
+            waiting = stores.inspection(job.queue).dependents(job.token, _SHOWN + 1)
     return _first_page(sorted({*(job_ids or ()), *waiting}), records, has_redis)
 
 

@@ -30,8 +30,20 @@ def run(console: Console, verb: str, options: Options) -> None:
     def name_refused(job: StoredJob) -> None:
         console.say(f"{job.id}: another job has its key {job.key!r}", level=2)
 
+    def so_far() -> str:
+        return f"{verb.title()}ed {counted(action.changed, 'dead letter')}."
+
     action = BulkAction(at_once=True, on_key_taken=name_refused)
-    _run_batches(console, verb, options, action)
+    batches = _select(verb, options)
+    with (
+        resumable(so_far, is_repeatable=not options["ids"]),
+        console.progress(f"{verb.title()}ing", partial(_count_selected, options)) as progress,
+    ):
+        for batch in batches:
+            with defer_interrupt():
+                getattr(action, verb)(batch)
+            progress.advance(len(batch))
+    console.say(so_far())
 
     left = []
     if count := action.outcomes[ReplayRefusal.KEY_TAKEN]:
@@ -62,22 +74,6 @@ def _one_line(job: StoredJob) -> str:
     failure = str(Failure.from_outcome(job.outcome) or "")
     error = " ".join(Display(job.task, job.payload).text(failure).split())
     return f"{job.id}  {job.task}  {error:.100}"
-
-
-def _run_batches(console: Console, verb: str, options: Options, action: BulkAction) -> None:
-    def so_far() -> str:
-        return f"{verb.title()}ed {counted(action.changed, 'dead letter')}."
-
-    batches, total = _select(verb, options), partial(_count_selected, options)
-    with (
-        resumable(so_far, is_repeatable=not options["ids"]),
-        console.progress(f"{verb.title()}ing", total) as progress,
-    ):
-        for batch in batches:
-            with defer_interrupt():
-                getattr(action, verb)(batch)
-            progress.advance(len(batch))
-    console.say(so_far())
 
 
 def _select(verb: str, options: Options) -> Iterator[list[StoredJob]]:

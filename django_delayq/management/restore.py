@@ -1,7 +1,7 @@
 """`delayq restore`, `disown` and `takeover`: runs them and reports their progress."""
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import partial
 
 from ..broker import EventStream, get_server
@@ -76,24 +76,18 @@ def take_over(console: Console) -> None:
 
 def _restore_queue(console: Console, queue: str, total: int) -> Restored:
     run = partial(restore_queue, EventStream(get_server(), queue), thorough=True)
-    if not console.shows_progress:
-        return run(on_progress=_ProgressLines(queue, total, console.say))
-    with console.progress(f"Restoring {queue}", lambda: total) as bar:
-        return run(on_progress=lambda so_far: bar.show(so_far.jobs.total()))
+    if console.shows_progress:
+        with console.progress(f"Restoring {queue}", lambda: total) as bar:
+            return run(on_progress=lambda so_far: bar.show(so_far.jobs.total()))
+    next_line_at = 0.0
 
+    def print_line(so_far: Restored) -> None:
+        nonlocal next_line_at
+        if time.monotonic() >= next_line_at and (done := so_far.jobs.total()) < total:
+            next_line_at = time.monotonic() + _PROGRESS_EVERY
+            console.say(f"{queue}: {done:,} of {total:,} jobs ({done / total:.0%})")
 
-class _ProgressLines:
-    def __init__(self, queue: str, total: int, say: Callable[[str], None]) -> None:
-        self._queue = queue
-        self._total = total
-        self._say = say
-        self._next_line = 0.0
-
-    def __call__(self, restored: Restored) -> None:
-        done = restored.jobs.total()
-        if time.monotonic() >= self._next_line and done < self._total:
-            self._next_line = time.monotonic() + _PROGRESS_EVERY
-            self._say(f"{self._queue}: {done:,} of {self._total:,} jobs ({done / self._total:.0%})")
+    return run(on_progress=print_line)
 
 
 def _parts(restored: Restored) -> Iterator[str]:

@@ -13,8 +13,6 @@ from ..prune import prune
 from ..restore import disown, restore, take_over
 from ..show import show
 
-Options = dict[str, Any]
-
 
 class Command(BaseCommand):
     help = "Looks after job queues, their workers, dead letters and records."
@@ -62,9 +60,8 @@ class Command(BaseCommand):
         return super().execute(*args, **options)
 
     def handle(self, *args: Any, **options: Any) -> None:
-        self._console = Console(self.stdout, self.stderr, options["verbosity"])
         try:
-            getattr(self, f"_{options['subcommand']}")(options)
+            self._run(Console(self.stdout, self.stderr, options["verbosity"]), options)
         except (ForeignRedis, RedisFull) as error:
             raise CommandError(str(error)) from error
         except BrokerUnavailable as error:
@@ -80,46 +77,34 @@ class Command(BaseCommand):
                 "Check that it is running, and that `manage.py migrate` has been run."
             ) from error
 
-    def _stats(self, options: Options) -> None:
-        if options["watch"] is None:
-            stats.print_once(self._console, as_json=options["json"])
-        else:
-            stats.watch(self.stdout, options["watch"], as_json=options["json"])
-
-    def _health(self, options: Options) -> None:
-        self._console.say(health(options["queue"]))
-
-    def _show(self, options: Options) -> None:
-        tracebacks = options["verbosity"] > 1
-        for line in show(options["id"], tracebacks=tracebacks, reveal=options["reveal"]):
-            self._console.say(f"{line}\n", level=0)
-
-    def _replay(self, options: Options) -> None:
-        dead_letters.run(self._console, "replay", options)
-
-    def _discard(self, options: Options) -> None:
-        dead_letters.run(self._console, "discard", options)
-
-    def _pause(self, options: Options) -> None:
-        name = options["queue"]
-        get_queue(name).pause()
-        self._console.say(f"Paused the queue {name}. To undo it: manage.py delayq resume {name}")
-
-    def _resume(self, options: Options) -> None:
-        get_queue(options["queue"]).resume()
-        self._console.say(f"Resumed the queue {options['queue']}.")
-
-    def _prune(self, options: Options) -> None:
-        prune(self._console)
-
-    def _restore(self, options: Options) -> None:
-        restore(self._console, dry_run=options["dry_run"])
-
-    def _disown(self, options: Options) -> None:
-        disown(self._console, dry_run=options["dry_run"])
-
-    def _takeover(self, options: Options) -> None:
-        take_over(self._console)
+    def _run(self, console: Console, options: dict[str, Any]) -> None:
+        match subcommand := options["subcommand"]:
+            case "stats" if options["watch"] is None:
+                stats.print_once(console, as_json=options["json"])
+            case "stats":
+                stats.watch(self.stdout, options["watch"], as_json=options["json"])
+            case "health":
+                console.say(health(options["queue"]))
+            case "show":
+                tracebacks = options["verbosity"] > 1
+                for line in show(options["id"], tracebacks=tracebacks, reveal=options["reveal"]):
+                    console.say(f"{line}\n", level=0)
+            case "replay" | "discard":
+                dead_letters.run(console, subcommand, options)
+            case "pause":
+                get_queue(name := options["queue"]).pause()
+                console.say(f"Paused the queue {name}. To undo it: manage.py delayq resume {name}")
+            case "resume":
+                get_queue(options["queue"]).resume()
+                console.say(f"Resumed the queue {options['queue']}.")
+            case "prune":
+                prune(console)
+            case "restore":
+                restore(console, dry_run=options["dry_run"])
+            case "disown":
+                disown(console, dry_run=options["dry_run"])
+            case "takeover":
+                take_over(console)
 
 
 def _django_options() -> ArgumentParser:
