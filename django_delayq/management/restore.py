@@ -75,7 +75,7 @@ def take_over(console: Console) -> None:
 
 
 def _restore_queue(console: Console, queue: str, total: int) -> Restored:
-    run = partial(restore_queue, EventStream(get_server(), queue), thorough=True)
+    run = partial(restore_queue, EventStream(get_server(), queue), check_every_job=True)
     if console.shows_progress:
         with console.progress(f"Restoring {queue}", lambda: total) as bar:
             return run(on_progress=lambda so_far: bar.show(so_far.jobs.total()))

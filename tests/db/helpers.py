@@ -78,10 +78,10 @@ def rows(alias="default"):
     return OutboxRow.objects.using(alias).count()
 
 
-def relay_all(queue="default", *, thorough=True):
+def relay_all(queue="default", *, recheck_sent=True):
     """Returns how many rows were news to Redis."""
     outboxes = aliases.with_outbox()
-    return sum(relay.relay(alias, queue, thorough=thorough).sent for alias in outboxes)
+    return sum(relay.relay(alias, queue, recheck_sent=recheck_sent).sent for alias in outboxes)
 
 
 def catch_up(queue="default", *, unasked=False):

@@ -125,7 +125,7 @@ def migrated() -> list[str]:
     return [alias for alias in able if alias in used and has_table(alias)]
 
 
-def note_use(alias: str) -> None:
+def mark_in_use(alias: str) -> None:
     """Tell every process that the database's outbox has a row."""
     cache.in_use.add(alias)
     cache.has_table.add(alias)
@@ -145,7 +145,7 @@ def discover() -> None:
         with suppress(Exception):
             rows = tables.OutboxRow.objects.using(alias).filter(database=alias)
             if has_table(alias) and rows.exists():
-                note_use(alias)
+                mark_in_use(alias)
 
 
 def in_each(action: Callable[[str], T], required: str | None = None) -> list[T]:

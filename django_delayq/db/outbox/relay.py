@@ -22,11 +22,13 @@ class Relayed:
     held_back: int = 0
 
 
-def relay(alias: str, queue: str, *, thorough: bool, runner: ScriptRunner | None = None) -> Relayed:
+def relay(
+    alias: str, queue: str, *, recheck_sent: bool, runner: ScriptRunner | None = None
+) -> Relayed:
     """Send a queue's rows. `recheck_sent` includes marked rows, which Redis may have lost."""
     table = OutboxTable(alias, queue)
-    pages = _pages(lambda after: table.entries(after, _PAGE, sent_too=thorough))
-    return _relay(table, pages, runner, thorough=thorough)
+    pages = _pages(lambda after: table.entries(after, _PAGE, sent_too=recheck_sent))
+    return _relay(table, pages, runner, recheck_sent=recheck_sent)
 
 
 def relay_changes(
@@ -40,7 +42,7 @@ def relay_changes(
         snapshots.append(snapshot)
         return page
 
-    relayed = _relay(table, _pages(read), runner, thorough=False)
+    relayed = _relay(table, _pages(read), runner, recheck_sent=False)
     return since if relayed.held_back else snapshots[0]
 
 
@@ -49,20 +51,20 @@ def _relay(
     pages: Iterable[list[RowHeader]],
     runner: ScriptRunner | None,
     *,
-    thorough: bool,
+    recheck_sent: bool,
 ) -> Relayed:
     queue, relayed = table.queue, Relayed()
     for page in pages:
         applied = _applied(queue, page, runner)
         missing = [entry for entry in page if entry.token not in applied]
         partitions = list(dict.fromkeys(entry.partition for entry in missing))
-        sender = OutboxSender(queue, table.alias, runner, recheck_sent=thorough)
+        sender = OutboxSender(queue, table.alias, runner, recheck_sent=recheck_sent)
         for start in range(0, len(partitions), _PARTITIONS):
             _send(sender, partitions[start : start + _PARTITIONS])
         if sender.found_spent_rows:
             outbox_cleanup.sweep(table.alias)
         # Marking is worth a write only if rows pile up. Others are deleted before the next pass.
-        if not thorough and len(page) == _PAGE:
+        if not recheck_sent and len(page) == _PAGE:
             table.mark_sent({row.id: applied[row.token] for row in page if row.token in applied})
         relayed.sent += sender.applied
         relayed.held_back += sum(entry.token not in sender.receipts for entry in missing)

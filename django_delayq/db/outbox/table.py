@@ -59,7 +59,7 @@ def add(alias: str, rows: Sequence[Row]) -> None:
     insert = sql.render_sql(alias, tables.OutboxRow, _INSERT) + ", ".join([one_row] * len(rows))
     with transaction.mark_for_rollback_on_error(alias), connections[alias].cursor() as cursor:
         cursor.execute(insert, values)
-    aliases.note_use(alias)
+    aliases.mark_in_use(alias)
 
 
 def has(row: Row) -> bool:

@@ -71,7 +71,7 @@ def restore_queue(
     stream: EventStream,
     *,
     urgent_only: bool = False,
-    thorough: bool = False,
+    check_every_job: bool = False,
     on_progress: Callable[[Restored], object] = lambda restored: None,
 ) -> Restored:
     """Restore a queue. It is safe to repeat, and beside workers, callers and other restores.
@@ -87,9 +87,9 @@ def restore_queue(
     if not urgent_only:
         # A cancel that waits in the outbox must reach its job before a worker can.
         for alias in aliases.migrated():
-            restored.operations += relay.relay(alias, queue, thorough=True).sent
+            restored.operations += relay.relay(alias, queue, recheck_sent=True).sent
         _restore_all(stream, restored, on_progress, urgent=False)
-    if thorough and missing_jobs.add_to_lost(stream):
+    if check_every_job and missing_jobs.add_to_lost(stream):
         _restore_all(stream, restored, on_progress, urgent=False)
     return restored
 

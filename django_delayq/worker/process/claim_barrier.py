@@ -197,7 +197,7 @@ class ClaimBarrier:
         for alias in aliases.in_use():
             with _collecting(failures):
                 if aliases.has_table(alias):
-                    relay(alias, queue, thorough=True, runner=self)
+                    relay(alias, queue, recheck_sent=True, runner=self)
         if failures:
             raise failures[0]
         # An audit writer may just have stored events from before a loss, and deleted their rows.

@@ -13,8 +13,8 @@ from ..runtime.service import Backoff, Service
 from ..runtime.threads import critical_thread
 
 _EVERY = 1
-# A child relays thoroughly after any sign of a loss. This covers the times when it could not.
-_THOROUGH_EVERY = 60
+# A child rechecks sent rows after any sign of a loss. This covers the times when it could not.
+_RECHECK_EVERY = 60
 _BACKLOG = 100
 
 
@@ -28,7 +28,7 @@ class OutboxRelay(Service):
         backoff = Backoff(f"relay the outbox of the database {alias!r}", longest_pause=_EVERY)
         super().__init__(f"relay-{alias}", backoff)
         self._alias = alias
-        self._thorough_at = dict.fromkeys(queues, time.monotonic() + _THOROUGH_EVERY)
+        self._recheck_at = dict.fromkeys(queues, time.monotonic() + _RECHECK_EVERY)
         self._threads: dict[str, threading.Thread] = {}
         self._failures: dict[str, Exception] = {}
 
@@ -39,7 +39,7 @@ class OutboxRelay(Service):
         try:
             with_reconnect(self._round)
         except Exception:
-            self._thorough_at = dict.fromkeys(self._thorough_at, 0)
+            self._recheck_at = dict.fromkeys(self._recheck_at, 0)
             raise
         failure = next(iter(self._failures.copy().values()), None)
         return self.backoff.failed(failure) if failure else _EVERY
@@ -49,38 +49,38 @@ class OutboxRelay(Service):
             close_databases()
             return
         now = time.monotonic()
-        thorough = {
+        recheck_sent = {
             queue: now >= at or queue in self._failures
-            for queue, at in self._thorough_at.items()
+            for queue, at in self._recheck_at.items()
             if not (queue in self._threads and self._threads[queue].is_alive())
         }
-        counts = table.count_rows(self._alias, thorough, _BACKLOG) if thorough else {}
+        counts = table.count_rows(self._alias, recheck_sent, _BACKLOG) if recheck_sent else {}
         if any(counts.values()):
             # Do this even while Redis is down, so that claim barriers check this outbox afterwards.
-            aliases.note_use(self._alias)
+            aliases.mark_in_use(self._alias)
         for queue, count in counts.items():
-            if thorough[queue]:
-                self._thorough_at[queue] = now + _THOROUGH_EVERY
+            if recheck_sent[queue]:
+                self._recheck_at[queue] = now + _RECHECK_EVERY
             if not count:
                 self._failures.pop(queue, None)
             elif count < _BACKLOG and queue not in self._failures:
-                self._relay(queue, thorough[queue])
+                self._relay(queue, recheck_sent[queue])
             else:
-                work = partial(self._relay_on_extra_thread, queue, thorough[queue])
+                work = partial(self._relay_on_extra_thread, queue, recheck_sent[queue])
                 self._threads[queue] = critical_thread(f"delayq-relay-{self._alias}-{queue}", work)
 
-    def _relay_on_extra_thread(self, queue: str, thorough: bool) -> None:
+    def _relay_on_extra_thread(self, queue: str, recheck_sent: bool) -> None:
         started = time.monotonic()
-        held_back = self._relay(queue, thorough)
+        held_back = self._relay(queue, recheck_sent)
         close_databases()
         if held_back:
             # Rows that a full Redis holds back must not keep a thread busy for good.
             self.closed.wait(time.monotonic() - started)
 
-    def _relay(self, queue: str, thorough: bool) -> int:
+    def _relay(self, queue: str, recheck_sent: bool) -> int:
         """Relay one queue, and return how many rows are still waiting."""
         try:
-            relayed = relay(self._alias, queue, thorough=thorough)
+            relayed = relay(self._alias, queue, recheck_sent=recheck_sent)
         except Exception as error:
             self._failures[queue] = error
             return 0

@@ -103,8 +103,8 @@ def test_a_backlog_is_not_read_for_another_queue_nor_for_its_own_timers(alias):
         assert outbox_stats("default").unsent == 2
         relay.relay_changes(alias, "default", None)
         relay.relay_changes(alias, "orders", None)
-        relay.relay(alias, "default", thorough=True)
-        relay.relay(alias, "default", thorough=False)
+        relay.relay(alias, "default", recheck_sent=True)
+        relay.relay(alias, "default", recheck_sent=False)
         echo.using(queue="orders", database=alias).enqueue()
         store_events()
 
@@ -115,9 +115,9 @@ def test_a_backlog_is_not_read_for_another_queue_nor_for_its_own_timers(alias):
 def test_a_queue_is_relayed_while_another_works_off_its_backlog(monkeypatch):
     began, released = threading.Event(), threading.Event()
 
-    def slow_for_mail(alias, queue, *, thorough):
+    def slow_for_mail(alias, queue, *, recheck_sent):
         if queue == "default":
-            return relay.relay(alias, queue, thorough=thorough)
+            return relay.relay(alias, queue, recheck_sent=recheck_sent)
         began.set()
         released.wait(60)
         return relay.Relayed()

@@ -190,10 +190,10 @@ def test_rows_that_pile_up_are_looked_at_once_and_not_in_every_round(each_databa
     monkeypatch.setattr(relay, "_PAGE", 5)
     for key in range(10):
         echo.using(key=key, database=each_database).enqueue()
-    relay.relay(each_database, "default", thorough=False)
+    relay.relay(each_database, "default", recheck_sent=False)
 
     with CaptureQueriesContext(connections[each_database]) as queries:
-        relay.relay(each_database, "default", thorough=False)
+        relay.relay(each_database, "default", recheck_sent=False)
 
     assert len(queries) == 1
 

@@ -96,7 +96,7 @@ def test_a_row_marked_as_sent_counts_once_redis_has_lost_it(
 ):
     monkeypatch.setattr(relay, "_PAGE", 4)
     add_sent(each_database, 4)
-    relay_all(thorough=False)
+    relay_all(recheck_sent=False)
     assert stats.outbox_stats("default") == NOTHING
 
     redis.flush()
