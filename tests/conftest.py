@@ -55,12 +55,18 @@ def _permissions_on_the_default_database_only():
 
 
 @pytest.fixture(autouse=True)
-def _no_database_is_remembered(request, monkeypatch):
+def _no_database_is_remembered(monkeypatch):
     """What a process has learnt of its outboxes is void once their tables are flushed."""
     monkeypatch.setattr(aliases, "cache", aliases.OutboxCache())
-    if not any(map(request.node.get_closest_marker, ("postgres", "mysql"))):
-        # Collecting other modules has declared atomic tasks on databases that this test lacks.
-        monkeypatch.setattr(aliases, "_of_atomic_tasks", set)
+
+
+@pytest.fixture(autouse=True)
+def _no_task_needs_a_missing_database(request, monkeypatch):
+    """Collecting other modules has declared atomic tasks on databases that this test lacks."""
+    for name, declaration in list(registry._by_name.items()):
+        alias = declaration.options.atomic
+        if alias in ("postgres", "mysql") and not request.node.get_closest_marker(alias):
+            monkeypatch.delitem(registry._by_name, name)
 
 
 @pytest.fixture(scope="session")

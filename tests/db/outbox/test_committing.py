@@ -339,6 +339,7 @@ def test_a_replicas_copy_of_a_row_is_never_sent():
     assert (relay_all(), depths()) == (0, {})
 
 
+@pytest.mark.postgres
 def test_an_unknown_database_is_refused_with_a_suggestion():
     for call in (echo.using, echo.enqueue().cancel, echo.by_key(7).cancel):
         with pytest.raises(InvalidOption, match="Did you mean 'postgres'"):
