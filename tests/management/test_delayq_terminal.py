@@ -13,7 +13,7 @@ from django.core.management import CommandError, call_command
 from django.utils import timezone
 
 from django_delayq import get_queue
-from django_delayq.engine import submit
+from django_delayq.engine import dead_letters
 from django_delayq.models import JobRecord
 from tests.management.test_delayq_command import delayq
 from tests.project.tasks import echo
@@ -204,7 +204,7 @@ def test_ctrl_c_counts_the_batch_in_hand_and_a_second_run_continues(monkeypatch,
     make_dead_letters(150)
 
     with monkeypatch.context() as patch:
-        press_ctrl_c_after(patch, submit, "submit", lambda *_: True)
+        press_ctrl_c_after(patch, dead_letters, "submit", lambda *_: True)
         with pytest.raises(CommandError, match=r"ed 100 dead letters\. To continue") as caught:
             delayq(verb, "--all")
 
@@ -215,7 +215,7 @@ def test_ctrl_c_counts_the_batch_in_hand_and_a_second_run_continues(monkeypatch,
 
 def test_a_second_ctrl_c_does_not_wait_for_the_batch(monkeypatch):
     make_dead_letters(1)
-    press_ctrl_c_after(monkeypatch, submit, "submit", lambda *_: True, 2)
+    press_ctrl_c_after(monkeypatch, dead_letters, "submit", lambda *_: True, 2)
 
     with pytest.raises(CommandError, match=r"Interrupted\. Discarded 0"):
         delayq("discard", "--all")
