@@ -66,7 +66,8 @@ def describe(job_id: str, viewer: Viewer) -> Context:
         "timeline_is_cut": len(steps) > _MAX_EVENTS,
         "prerequisites": related_jobs.prerequisites(job, records, has_redis=not outage),
         "dependents": related_jobs.dependents(job, records, has_redis=not outage),
-        **(_contents(job, display) if viewer.may.payload else {}),
+        "arguments": display.arguments("\n") if viewer.may.payload and job.payload else None,
+        "result": display.result(job.result) if viewer.may.payload and job.result else None,
     }
 
 
@@ -87,11 +88,4 @@ def _facts(job: StoredJob, record: JobRecord | None) -> dict[str, Any]:
         "finished_at": record.finished_at if record and record.state == job.state else None,
         "is_held_by_limit": job.state is State.WAITING and not job.has(fields.WAITING_SINCE),
         "is_last_attempt": job.state is State.RUNNING and job.has(fields.CANCEL_REQUESTED),
-    }
-
-
-def _contents(job: StoredJob, display: Display) -> dict[str, str | None]:
-    return {
-        "arguments": display.arguments("\n") if job.payload else None,
-        "result": display.result(job.result) if job.result else None,
     }

@@ -111,20 +111,14 @@ def _as_enqueued(declared: AnyTask, job: StoredJob, overrides: dict[str, Any]) -
 
 def _attempts(job: StoredJob, steps: Sequence[TimelineEntry]) -> list[tuple[str, datetime | None]]:
     """Each attempt's worker and start. Unknown ones are padded, as Django counts the workers."""
-    known = {step.attempt: (step.worker, step.started_at) for step in steps if _ends_attempt(step)}
+    ends = (step for step in steps if step.kind in _ATTEMPT_ENDS and step.worker)
+    starts = (step for step in steps if step.kind is EventKind.STARTED)
+    known = {step.attempt: (step.worker, step.started_at) for step in ends}
     # Prefer the start event's time, which is by Redis's clock and does not change at the end.
-    known |= {step.attempt: (step.worker, step.at) for step in steps if _is_start(step)}
+    known |= {step.attempt: (step.worker, step.at) for step in starts}
     if job.owner:
         known.setdefault(job.attempts, (job.owner, None))
     return [known.get(number, ("", None)) for number in range(1, job.attempts + 1)]
-
-
-def _is_start(step: TimelineEntry) -> bool:
-    return step.kind is EventKind.STARTED
-
-
-def _ends_attempt(step: TimelineEntry) -> bool:
-    return step.kind in _ATTEMPT_ENDS and bool(step.worker)
 
 
 def _finished_at(job: StoredJob, steps: Sequence[TimelineEntry]) -> datetime | None:
