@@ -5,6 +5,7 @@ from django.db import OperationalError, connection
 
 from django_delayq import JobFailed, get_job
 from django_delayq.core.job import EventKind, Settlement
+from django_delayq.exceptions import WorkerLost
 from django_delayq.worker.execution import outcomes
 from tests.backend.conftest import Worker
 from tests.backend.framework import Status, exceptions, task_backends
@@ -155,7 +156,7 @@ def test_only_a_claim_that_began_is_an_attempt(jobs, worker):
 
     result.refresh()
     assert (result.status, result.worker_ids) == (Status.READY, [worker.owner])
-    assert [error.exception_class for error in result.errors] == [outcomes.WorkerLost]
+    assert [error.exception_class for error in result.errors] == [WorkerLost]
 
 
 def test_a_postponement_is_an_attempt_without_an_error(jobs, worker):
