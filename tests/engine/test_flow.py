@@ -182,7 +182,7 @@ def test_a_database_that_hangs_holds_up_only_the_dependents_that_need_it(monkeyp
     stuck = echo.using(after=forgotten).enqueue()
     free = echo.using(after=echo.enqueue()).enqueue()
     worker.run_all()
-    monkeypatch.setattr(deadline, "_PATIENCE", 0.01)
+    monkeypatch.setattr(deadline, "_TIMEOUT", 0.01)
     answers = threading.Event()
 
     with (
@@ -192,7 +192,7 @@ def test_a_database_that_hangs_holds_up_only_the_dependents_that_need_it(monkeyp
         ),
         pytest.raises(DelayQError, match="does not answer"),
     ):
-        resolver.do_chores("default", print, deadline.DeadlineCaller("test").ask)
+        resolver.do_chores("default", print, deadline.DeadlineCaller("test").call_with_deadline)
     answers.set()
 
     assert (stuck.state, free.state) == ("waiting", "ready")

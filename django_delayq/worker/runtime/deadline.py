@@ -10,7 +10,7 @@ from .db_connections import close_databases
 
 T = TypeVar("T")
 
-_PATIENCE = 3
+_TIMEOUT = 3
 
 
 class DeadlineCaller:
@@ -20,7 +20,7 @@ class DeadlineCaller:
         self._name = name
         self._stuck: threading.Thread | None = None
 
-    def call_with_deadline(self, answers: Iterator[T], timeout: float = _PATIENCE) -> Iterator[T]:
+    def call_with_deadline(self, answers: Iterator[T], timeout: float = _TIMEOUT) -> Iterator[T]:
         """Iterate on another thread. While one that timed out still hangs, fail at once."""
         if self._stuck and self._stuck.is_alive():
             raise DelayQError("The database does not answer.")

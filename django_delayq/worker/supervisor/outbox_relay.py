@@ -37,14 +37,14 @@ class OutboxRelay(Service):
 
     def run_once(self) -> float:
         try:
-            with_reconnect(self._round)
+            with_reconnect(self._relay_queues)
         except Exception:
             self._recheck_at = dict.fromkeys(self._recheck_at, 0)
             raise
         failure = next(iter(self._failures.copy().values()), None)
         return self.backoff.failed(failure) if failure else _EVERY
 
-    def _round(self) -> None:
+    def _relay_queues(self) -> None:
         if not aliases.has_table(self._alias):
             close_databases()
             return

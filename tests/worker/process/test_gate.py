@@ -63,7 +63,7 @@ def feed(gate):
     claims = Claims(Client(get_server(), "cleared"), "default", 15, guarded=True)
     feed = QueuePoller(claims, gate, Scheduler("default", PLAN))
     exchange(feed)
-    wait_for(lambda: feed.look_at_gate() or claims.may_claim)
+    wait_for(lambda: feed.check_barrier() or claims.may_claim)
     return feed
 
 
@@ -73,7 +73,7 @@ def exchange(feed):
 
 def relay_for_timer(feed):
     feed.relay(time.monotonic())
-    wait_for(lambda: feed.look_at_gate() or not feed.is_at_gate)
+    wait_for(lambda: feed.check_barrier() or not feed.is_at_barrier)
 
 
 def test_a_relay_for_a_timer_does_not_stand_in_for_the_look_after_an_outage(feed, redis):
@@ -86,7 +86,7 @@ def test_a_relay_for_a_timer_does_not_stand_in_for_the_look_after_an_outage(feed
     assert not feed.claims.may_claim
 
     exchange(feed)
-    wait_for(lambda: feed.look_at_gate() or feed.claims.may_claim)
+    wait_for(lambda: feed.check_barrier() or feed.claims.may_claim)
     assert job.state == "ready"
 
 
@@ -95,20 +95,20 @@ def test_a_failed_relay_is_no_stall_once_no_timer_waits_for_it(feed, redis):
     with redis.down():
         job.cancel()
         relay_for_timer(feed)
-    assert "waits for Redis to take its outbox" in feed.obstacle
+    assert "waits for Redis to take its outbox" in feed.stall_reason
 
     exchange(feed)
 
-    assert feed.obstacle == ""
+    assert feed.stall_reason == ""
 
 
 def test_a_relay_for_a_timer_is_a_stall_only_if_it_lasts(feed):
     feed.relay(time.monotonic())
     feed._request.made += 3600
-    assert feed.obstacle == ""
+    assert feed.stall_reason == ""
 
     feed._request.made -= 7200
-    assert "waits for its outbox" in feed.obstacle
+    assert "waits for its outbox" in feed.stall_reason
 
 
 def test_a_worker_that_keeps_reconnecting_waits_for_one_more_look_only(gate, redis):
@@ -123,7 +123,7 @@ def test_a_worker_that_keeps_reconnecting_waits_for_one_more_look_only(gate, red
         feed.exchanged(claims.exchange(1), 1, asked=0, now=0)
     gate.released.set()
 
-    wait_for(lambda: feed.look_at_gate() or claims.may_claim)
+    wait_for(lambda: feed.check_barrier() or claims.may_claim)
     assert gate.looks == 2
 
 

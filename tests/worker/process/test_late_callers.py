@@ -15,7 +15,9 @@ from tests.worker.helpers import wait_for_entries, wait_for_result, wait_until_s
 from tests.worker.supervisor.test_relay import UNCHECKED, down, frozen
 
 # The supervisor's rounds would otherwise often be in time.
-NO_ROUNDS = {"DELAYQ_TEST_JAM": "django_delayq.worker.supervisor.outbox_relay.OutboxRelay._round"}
+NO_ROUNDS = {
+    "DELAYQ_TEST_JAM": "django_delayq.worker.supervisor.outbox_relay.OutboxRelay._relay_queues"
+}
 
 
 @pytest.mark.postgres

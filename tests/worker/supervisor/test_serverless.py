@@ -47,9 +47,9 @@ def hide(function):
 
 os.access, os.statvfs = hide(os.access), hide(os.statvfs)
 
-from django_delayq.worker.board import Board
+from django_delayq.worker.runtime.shared_state import SharedState
 
-print(Board(10).marks())
+print(SharedState(10).attempts())
 """
 
 
