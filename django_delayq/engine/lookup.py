@@ -7,7 +7,7 @@ from ..broker import Target, get_server, get_store
 from ..core.job import State, StoredJob
 from ..core.options import Options
 from ..db import sql
-from ..db.audit.reader import recall
+from ..db.audit.reader import find_job
 from ..db.outbox import on_commit, pending
 from ..exceptions import BrokerUnavailable
 from . import former_queues
@@ -22,7 +22,7 @@ def by_token(queue: str, token: str) -> StoredJob | None:
         on_commit.uncommitted_job(token)
         or _unless_down(queue, in_redis, in_outbox)
         or in_outbox()
-        or sql.outside_event_loop(partial(recall, queue, token))
+        or sql.outside_event_loop(partial(find_job, queue, token))
         # The job may have moved from the outbox to Redis since the first check.
         or in_redis()
     )

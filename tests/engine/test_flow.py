@@ -187,7 +187,7 @@ def test_a_database_that_hangs_holds_up_only_the_dependents_that_need_it(monkeyp
 
     with (
         patch(
-            "django_delayq.engine.dependencies.prerequisites.recall_many",
+            "django_delayq.engine.dependencies.prerequisites.find_jobs",
             lambda *_: answers.wait(30),
         ),
         pytest.raises(DelayQError, match="does not answer"),

@@ -59,30 +59,30 @@ class Timeline(NamedTuple):
     payload: bytes  # Redis drops it when the job finishes
 
 
-class Recalled(NamedTuple):
+class FoundJobs(NamedTuple):
     jobs: dict[str, StoredJob]  # by token
     is_complete: bool = True  # false if the stream held too many events to search them all
 
 
-def recall(queue: str, token: str) -> StoredJob | None:
-    return recall_many(queue, [token]).jobs.get(token)
+def find_job(queue: str, token: str) -> StoredJob | None:
+    return find_jobs(queue, [token]).jobs.get(token)
 
 
-def recall_many(queue: str, tokens: Sequence[str]) -> Recalled:
+def find_jobs(queue: str, tokens: Sequence[str]) -> FoundJobs:
     """The latest state of each job, from its record or from an event that is not yet stored."""
     if not registry.keeps_records():
-        return Recalled({})
+        return FoundJobs({})
     jobs = _all_recorded(queue, tokens)
     rest = [token for token in tokens if token not in jobs or jobs[token].state not in FINAL_STATES]
     if not rest:
-        return Recalled(jobs)
+        return FoundJobs(jobs)
     # An event leaves the stream only after it is stored, so reading the stream and then the
     # record again cannot miss a job's last event.
     events, is_complete = EventStream(get_server(), queue).latest(rest)
     for token, event in events.items():
         jobs[token] = _completed(event.job, jobs[token]) if token in jobs else event.job
     jobs |= _all_recorded(queue, [token for token in rest if token not in events])
-    return Recalled(jobs, is_complete)
+    return FoundJobs(jobs, is_complete)
 
 
 def _completed(latest: StoredJob, earlier: StoredJob) -> StoredJob:

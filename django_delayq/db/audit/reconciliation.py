@@ -13,7 +13,7 @@ from ...core.text import counted
 from .. import tables
 from . import checkpoints, lost_jobs, paging, writer
 from .checkpoints import CheckpointState, ConcurrentUpdate
-from .reader import recall_many
+from .reader import find_jobs
 
 logger = logging.getLogger("django_delayq.audit")
 
@@ -121,7 +121,7 @@ def _end_missing(queue: str, job_ids: Collection[str], stored: Position) -> int:
     store = get_store(queue)
     missing = sorted(set(tokens) - store.existing(tokens)) if tokens else []
     # Jobs whose last events are still in the stream count as finished, and are stored as usual.
-    jobs = recall_many(queue, missing).jobs.values()
+    jobs = find_jobs(queue, missing).jobs.values()
     ended = [_as_ended(job) for job in jobs if job.state not in FINAL_STATES]
     _owner_in_epoch(queue, stored)
     _record(ended, store.now())

@@ -12,7 +12,7 @@ from ...core.options import Options
 from ...core.options.retry import postponement
 from ...core.text import WHY_NO_JOB
 from ...db import sql, tables
-from ...db.audit.reader import recall_many
+from ...db.audit.reader import find_jobs
 from ...db.outbox import aliases, on_commit
 from ...exceptions import BrokerUnavailable, JobNotFound, RetryAfter
 from .. import lookup
@@ -32,10 +32,10 @@ def search(queue: str, tokens: Sequence[str]) -> Iterator[SearchResult]:
     """Search the records and the outbox for jobs that Redis did not have a moment ago."""
     for start in range(0, len(tokens), _PAGE):
         page = tokens[start : start + _PAGE]
-        recalled, is_complete = recall_many(queue, page)
+        recorded, is_complete = find_jobs(queue, page)
         for token in page:
-            could_ask = token not in recalled and aliases.all_readable()
-            job = recalled.get(token) or lookup.by_token(queue, token)
+            could_ask = token not in recorded and aliases.all_readable()
+            job = recorded.get(token) or lookup.by_token(queue, token)
             yield SearchResult(token, job, is_complete and could_ask and aliases.all_readable())
 
 
