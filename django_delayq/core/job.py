@@ -150,7 +150,7 @@ def read_overrides(payload: bytes) -> dict[str, Any]:
 
 
 class StoredJob(NamedTuple):
-    """A job as Redis held it at one instant. docs/architecture.md describes the fields."""
+    """A job as Redis held it at one instant. docs/internals/redis.md has the format."""
 
     queue: str
     token: str
