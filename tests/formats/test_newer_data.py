@@ -99,6 +99,7 @@ def test_an_event_of_an_unknown_kind_is_recorded_and_shown(redis_server, admin_c
     store_events()
 
     assert JobRecord.objects.get().state == "succeeded"
+    JobRecord.objects.get().events.update(state="hibernating")
     assert "concluded_by_a" in delayq("show", job.id)
     page = admin_client.get(reverse("admin:django_delayq_jobrecord_change", args=[job.id]))
     assert "concluded_by_a" in page.text

@@ -36,14 +36,16 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 _MAX_TIMELINE = 1000
+# A later release may store others, which stay text.
 _KINDS = {kind.value: kind for kind in EventKind}
+_STATES = {state.value: state for state in State}
 
 
 class TimelineEntry(NamedTuple):
     """One event in a job's history, and the state that it led to."""
 
     kind: EventKind | str
-    state: State
+    state: State | str
     at: datetime
     attempt: int
     worker: str
@@ -193,7 +195,7 @@ def _from_stream(event: Event) -> TimelineEntry:
 
 
 def _from_row(row: "JobEvent") -> TimelineEntry:
-    kind, state = _KINDS.get(row.kind, row.kind), State(row.state)
+    kind, state = _KINDS.get(row.kind, row.kind), _STATES.get(row.state, row.state)
     failure = Failure._from_text(row.error, row.traceback)
     entry = TimelineEntry(kind, state, row.at, row.attempt, row.worker, row.started_at, failure)
     due_at = row.due_at if state is State.SCHEDULED else None

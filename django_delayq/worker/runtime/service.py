@@ -19,7 +19,6 @@ from .db_connections import close_databases
 from .logs import logger
 from .threads import critical_thread
 
-# These errors are about a store or the environment. Any other is taken for a bug.
 _OUTAGES = (DelayQError, Error, OSError, ImproperlyConfigured, StreamBusy, ConcurrentUpdate)
 _FIRST_PAUSE = 0.05
 _IDLE_SECONDS = 5
@@ -92,7 +91,7 @@ class Service(ABC):
                     raise
                 close_databases()
                 delay, pause = 0, self.backoff.failed(error)
-            if self.backoff.failures == failures:
+            if self.backoff.failures == failures and not self.closed.is_set():
                 self.backoff.reset()
             reset_queries()
             for done in flushes:
@@ -134,7 +133,7 @@ class Backoff:
 
     def failed(self, error: Exception) -> float:
         """Record a failure, and return the seconds to wait before the next try."""
-        self.reason, is_bug = explain(error), not isinstance(error, _OUTAGES)
+        self.reason, is_bug = explain(error), not _is_outage(error)
         if not self.failures or (is_bug and not self._has_logged_bug):
             level = logging.ERROR if is_bug else self._level
             logger.log(level, "Cannot %s, and will keep trying. %s", self._activity, self.reason)
@@ -156,7 +155,13 @@ def explain(error: Exception) -> str:
 
     A bug's message may quote job arguments, and with `exc_info` Sentry would send local variables.
     """
-    if isinstance(error, _OUTAGES):
+    if _is_outage(error):
         return " ".join(describe_error(error).split())
-    frames = "".join(traceback.format_tb(error.__traceback__))
-    return f"This may be a bug.\nTraceback (most recent call last):\n{frames}{type(error).__name__}"
+    chain = filter(None, [error.__cause__ or error.__context__, error])
+    parts = ("".join([*traceback.format_tb(e.__traceback__), type(e).__name__]) for e in chain)
+    return "\nTraceback (most recent call last):\n".join(["This may be a bug.", *parts])
+
+
+def _is_outage(error: Exception) -> bool:
+    """Whether the error is about a store or the environment. Any other is taken for a bug."""
+    return isinstance(error, _OUTAGES) or error.args == ("can't start new thread",)

@@ -7,7 +7,7 @@ from functools import partial
 
 from ...broker import Server, wakeups
 from ...core.conf import get_config
-from ...exceptions import BrokerError
+from ...exceptions import BrokerUnavailable
 from .service import Backoff, Service
 
 _POLL_EVERY = 1
@@ -28,7 +28,7 @@ class WakeupListener(Service):
     def __init__(
         self, server: Server, topic: wakeups.Topic, queues: Sequence[str], on_wakeup: OnWakeup
     ) -> None:
-        # Whoever is woken reports a Redis that is down, so only a refusal is a warning here.
+        # Whoever is woken reports a Redis that is down, so only other errors are warnings here.
         super().__init__(f"{topic}-wakeups", Backoff(f"listen for {topic}", 1, logging.DEBUG))
         self._refusal = Backoff(f"subscribe to {topic} wake-ups, so polling instead", _POLL_EVERY)
         self._listen = partial(wakeups.listen, server, topic, queues, self._pass_on, self.closed)
@@ -43,7 +43,8 @@ class WakeupListener(Service):
                 self._listen(math.ceil(idle_interval("ping")))
                 return 0
         except Exception as error:
-            pause = (self._refusal if type(error) is BrokerError else self.backoff).failed(error)
+            backoff = self.backoff if isinstance(error, BrokerUnavailable) else self._refusal
+            pause = backoff.failed(error)
         if not self.closed.wait(pause):
             for queue in self._queues:
                 self._on_wakeup(queue)

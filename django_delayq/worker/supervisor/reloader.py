@@ -13,7 +13,7 @@ from django.apps import apps
 from django.utils import autoreload
 
 from ..runtime.logs import log_executor, logger
-from ..runtime.service import Backoff, Service
+from ..runtime.service import Service
 from . import spawn
 
 _CHECK_EVERY = 0.5
@@ -22,8 +22,10 @@ _CHECK_EVERY = 0.5
 class Reloader(Service):
     """Unlike runserver's reloader, it lets jobs finish, and waits while the new code is broken."""
 
+    is_critical = True  # another pass would not see the same change again
+
     def __init__(self) -> None:
-        super().__init__("reloader", Backoff("watch the code for changes"))
+        super().__init__("reloader")
         self.triggered = False
         self._files = autoreload.StatReloader()
         # A module that only a task imports is never loaded in the supervisor.

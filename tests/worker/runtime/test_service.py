@@ -80,6 +80,20 @@ def test_a_bug_gets_one_traceback_a_streak_even_during_an_outage(scripted, log_o
     assert records[1].getMessage().endswith("KeyError")
 
 
+def test_a_limit_on_threads_is_an_outage(scripted, log_of):
+    start, _ = log_of(scripted(RuntimeError("can't start new thread")))
+
+    assert start.levelname == "WARNING"
+    assert start.getMessage().endswith("can't start new thread")
+
+
+def test_a_bugs_traceback_shows_its_cause(scripted, log_of):
+    def buggy():
+        raise KeyError from ZeroDivisionError()
+
+    assert "ZeroDivisionError" in log_of(scripted(buggy))[0].getMessage()
+
+
 def test_a_bugs_traceback_shows_no_values(scripted, log_of):
     bug, _ = log_of(scripted(KeyError("hunter2")))
 
