@@ -29,7 +29,7 @@ class BrokerUnavailable(BrokerError):
     """Redis is unreachable, full or not accepting writes."""
 
     # The write's sender and sequence number, if Redis may have applied it despite the error.
-    _origin: tuple[str, int] | None = None
+    _write_id: tuple[str, int] | None = None
 
 
 class JobNotFound(DelayQError, LookupError):

@@ -50,7 +50,7 @@ def log_if_unanswered(log: Callable[[str], None], message: str) -> Iterator[None
     try:
         yield
     except BrokerUnavailable as error:
-        if not error._origin:
+        if not error._write_id:
             raise
         log(f"{message} The outcome is unknown, because Redis did not answer.")
         raise OutcomeUnknown(str(error)) from error

@@ -9,7 +9,7 @@ from django.utils.translation import gettext
 from ..broker import Target
 from ..core import fields, ids
 from ..core.conf import get_config
-from ..core.job import FINAL_STATES, Failure, State, StoredJob
+from ..core.job import FINISHED_STATES, Failure, State, StoredJob
 from ..core.redaction.job_text import Display
 from ..db.audit import reader
 from ..engine import lookup
@@ -73,16 +73,16 @@ def describe(job_id: str, viewer: Viewer) -> Context:
 
 def _belongs_in_redis(job: StoredJob) -> bool:
     """Whether Redis should have the job. With auditing off, its record may just be stale."""
-    is_unfinished = job.state not in FINAL_STATES and job.state is not State.PENDING
-    return is_unfinished and (job.get(fields.AUDIT_LEVEL) == 2 or get_config().audit != "off")
+    may_change = job.state not in FINISHED_STATES and job.state is not State.PENDING
+    return may_change and (job.get(fields.AUDIT_LEVEL) == 2 or get_config().audit != "off")
 
 
 def _facts(job: StoredJob, record: JobRecord | None) -> dict[str, Any]:
-    winner = job.get(fields.SUPERSEDED_BY)
+    superseded_by = job.get(fields.SUPERSEDED_BY)
     return {
         "priority": job.priority,
         "labelled": job.labelled_fields().items(),
-        "superseded_by": winner if ids.split(winner) else None,
+        "superseded_by": superseded_by if ids.split(superseded_by) else None,
         "enqueued_at": record and record.enqueued_at,
         "expires": job.get(fields.EXPIRES_AT),
         "finished_at": record.finished_at if record and record.state == job.state else None,

@@ -90,4 +90,4 @@ def _pending(queues: list[str]) -> Iterator[StoredJob]:
         for row in stats.pending_rows(queue, paging.SIZE):
             if operation := row.operation:
                 for token in operation.tokens[: paging.SIZE]:
-                    yield operation.pending_job(token, row.called / 1e6)
+                    yield operation.pending_job(token, row.called_micros / 1e6)

@@ -90,7 +90,7 @@ def _overview(request: HttpRequest, viewer: Viewer) -> Context:
         "charts": charts.draw(periods),
         "tasks": _busiest(periods),
         "coming_due": {
-            name: sum(snapshot.census.timers[index] for snapshot in snapshots)
+            name: sum(snapshot.counts.timers[index] for snapshot in snapshots)
             for index, name in enumerate(_HORIZONS)
         },
         "timers": list(map(viewer.summary, islice(jobs_of(timers), _TIMERS_SHOWN))),

@@ -10,6 +10,7 @@ from django.urls import URLPattern
 from django.utils.translation import gettext
 from django.views.decorators.http import require_POST
 
+from ..broker import Enqueue
 from ..core import codec, ids, registry
 from ..core.conf import get_config
 from ..core.labels import exact_span
@@ -17,7 +18,7 @@ from ..core.options import Options
 from ..core.options.schedule import Cron, Interval
 from ..core.time_values import When
 from ..db.outbox.operations import Operation
-from ..engine import limits, lookup
+from ..engine import lookup
 from ..engine.submit import choose_database, submit
 from . import change_log, related_jobs, stores
 from .base import Context, PageAdmin, report_errors
@@ -67,10 +68,10 @@ def _start(request: HttpRequest, options: Options, token: str) -> None:
         messages.warning(request, gettext("That run had already been started."))
         return
     payload = codec.encode_call((), {}, {}, get_config().max_payload)
-    batch = limits.enqueue_command(options, [(token, payload)])._replace(when=When())
-    batch = batch.asked_for_by(change_log.user_name(request))
-    # Use the token as the origin, so Redis treats two submissions of one form as one write.
-    operation = Operation(options.queue, batch, origin=(token, 1))
+    command = Enqueue.of(options, [(token, payload)])._replace(when=When())
+    command = command.asked_for_by(change_log.user_name(request))
+    # Use the token as the write's id, so Redis treats two submissions of one form as one write.
+    operation = Operation(options.queue, command, write_id=(token, 1))
     log = partial(change_log.log_jobs, request, [operation.pending_job(token, 0)])
     with change_log.log_if_unanswered(log, _STARTED):
         submit([operation], choose_database())

@@ -33,7 +33,7 @@ class QueueSnapshot(NamedTuple):
     queue: str
     stats: QueueStats
     workers: list[Worker]
-    census: QueueCounts
+    counts: QueueCounts
 
     @property
     def depths(self) -> dict[str, int]:
@@ -152,7 +152,7 @@ def _dropped_events(snapshot: QueueSnapshot) -> Iterator[Alert]:
 
 
 def _unknown_tasks(snapshot: QueueSnapshot) -> Iterator[Alert]:
-    tasks = snapshot.census.tasks
+    tasks = snapshot.counts.tasks
     unknown = [task for task in tasks if task != MALFORMED and not registry.find(task)]
     for task in unknown[:_TASKS_NAMED]:
         problem = ngettext(

@@ -8,7 +8,7 @@ from itertools import repeat
 from typing import Any
 
 from .. import signals
-from ..broker import Cancel, DirectEnqueue, Target, in_batches
+from ..broker import Cancel, DirectEnqueue, Enqueue, Target, in_batches
 from ..core import codec, hooks, ids
 from ..core.conf import get_config
 from ..core.options import Options
@@ -16,7 +16,7 @@ from ..core.registry import Declaration
 from ..core.text import class_name, counted
 from ..db.outbox import on_commit
 from ..db.outbox.operations import Operation
-from ..engine import limits, lookup
+from ..engine import lookup
 from ..engine.dependencies import prerequisites
 from ..engine.submit import Replies, add_now, choose_database, submit
 from ..exceptions import InvalidOption, SerializationError
@@ -34,7 +34,7 @@ class Enqueuer:
         self._declaration = declaration
         self._options = options
         self._overrides = options.overrides()
-        self._command = limits.enqueue_command(options, [])
+        self._command = Enqueue.of(options, [])
         self._partition = "" if options.key is None else ids.partition_of_key(options.key)
         self._direct = DirectEnqueue(options.queue, self._command) if options.key is None else None
 
@@ -137,15 +137,15 @@ class Enqueuer:
     def _operations(self, new_jobs: Sequence[tuple[str, bytes]]) -> list[Operation]:
         options = self._options
         queue, key, keeps = options.queue, options.key, options.on_conflict == "keep"
-        elsewhere = {} if key is None else lookup.names_by_queue(options)
-        elsewhere.pop(queue, None)
+        former_queues = {} if key is None else lookup.names_by_queue(options)
+        former_queues.pop(queue, None)
         command = self._command._replace(jobs=new_jobs)
-        operations = [Operation(queue, command, elsewhere if keeps else {})]
+        operations = [Operation(queue, command, former_queues if keeps else {})]
         # A queue that the task has left may still have a job with this key, which is superseded.
-        for earlier_queue, earlier_names in elsewhere.items():
-            successor = ids.join(queue, new_jobs[0][0])
-            cancel = Cancel(Target(str(key), earlier_names), successor, only_running=keeps)
-            operations.append(Operation(earlier_queue, cancel))
+        for former_queue, former_names in former_queues.items():
+            winner = ids.join(queue, new_jobs[0][0])
+            cancel = Cancel(Target(str(key), former_names), winner, only_running=keeps)
+            operations.append(Operation(former_queue, cancel))
         return operations
 
     def _send_signal(self, jobs: list[Job], replies: Replies = ("",)) -> None:

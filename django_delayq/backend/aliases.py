@@ -17,7 +17,7 @@ from django.utils.module_loading import import_string
 from ..core import registry
 from ..core.conf import DEFAULT_QUEUE, queue_name
 from ..core.options.retry import Retry
-from ..core.options.validators import READERS
+from ..core.options.validators import VALIDATORS
 from ..core.text import suggest
 from ..core.time_values import When
 from ..exceptions import ConfigurationError, InvalidOption
@@ -33,20 +33,20 @@ def _retry(value: object) -> Any:
             if key not in known:
                 raise InvalidOption(f"retry has the unknown key {key!r}. {suggest(key, known)}")
         value = Retry(**value)
-    return READERS["retry"](value)
+    return VALIDATORS["retry"](value)
 
 
 def _expires(value: object) -> When | None:
     if isinstance(value, datetime):
         raise InvalidOption("expires must be a duration, since it applies to every job.")
-    expires: When | None = READERS["expires"](value)
+    expires: When | None = VALIDATORS["expires"](value)
     return expires
 
 
 _OPTIONS: dict[str, Callable[[object], Any]] = {
     "retry": _retry,
     "expires": _expires,
-    **{name: READERS[name] for name in ("timeout", "keep_result", "atomic", "database", "secrets")},
+    **{key: VALIDATORS[key] for key in ("timeout", "keep_result", "atomic", "database", "secrets")},
 }
 
 

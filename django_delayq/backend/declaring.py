@@ -15,7 +15,7 @@ from django.apps import apps
 from ..core import registry
 from ..core.conf import DEFAULT_QUEUE, queue_name
 from ..core.options import Options
-from ..core.options.validators import READERS
+from ..core.options.validators import VALIDATORS
 from ..core.registry import Declaration
 from ..core.time_values import When
 from ..exceptions import ConfigurationError, InvalidOption
@@ -135,7 +135,7 @@ def _task_options(task: AnyTask) -> Options:
     # Our workers must not serve a queue that belongs only to another backend.
     is_served = alias.name == task.backend or task.queue_name in alias.queues
     options = Options(
-        READERS["name"](task.module_path),
+        VALIDATORS["name"](task.module_path),
         queue=queue_name(task.queue_name, "queue_name") if is_served else DEFAULT_QUEUE,
         priority=int(task.priority),
         **alias.options,

@@ -16,7 +16,7 @@ from .commands import (
     Restore,
     Target,
 )
-from .connection.client import Client, Origin, ScriptRunner, Server
+from .connection.client import Client, ScriptRunner, Server, WriteId
 from .connection.clock import monotonic
 from .connection.disposable import erase_test_keys, server_for
 from .connection.identity import Identity

@@ -26,22 +26,22 @@ class ExchangeResult(NamedTuple):
     now: float  # Redis's clock, in seconds
     wait: float | None  # seconds until there may be more to do, or None if nothing is in sight
     settled: list[tuple[Settlement, State | None]]  # None: the claim had already ended
-    set_aside: list[str]
+    malformed: list[str]  # the tokens of unreadable jobs, which have become dead letters
     expired: list[list[str]]  # the token and the task of each
     jobs: list[StoredJob]
     is_paused: bool
     needs_idle: bool  # the next job has a limit, so it needs an idle thread and is not prefetched
     frees_soon: bool  # a limit is about to let a due job start
-    has_chores: bool
+    has_chores: bool  # dependency updates are waiting for the DependencyResolver
     needs_relay: bool  # the next job cannot be claimed until the outbox is relayed again
 
 
 class ClaimPermit(NamedTuple):
     """Permission to claim, valid until Redis may have been unreachable or lost writes."""
 
-    connection: int
-    generation: str
-    failures: int
+    connection: int  # how many times the client has connected
+    generation: str  # the queue's epoch and term, one of which changes at any sign of lost writes
+    failures: int  # how many exchanges have failed
 
 
 class Claims:
@@ -134,16 +134,16 @@ class Claims:
         check_at = self._client.connects(self.queue) if self._in_doubt and not repeat else None
 
         held = "-" if check_at is None else " ".join(job.claim_id for job in self._held.values())
-        endings = [wire.settlement(settlement) for settlement in settlements]
+        encoded = [wire.settlement(settlement) for settlement in settlements]
 
         asked = monotonic()
         try:
-            now, generation, wait, flags, states, set_aside, expired, *claimed = (
+            now, generation, wait, flags, states, malformed, expired, *claimed = (
                 self._client.run_with(
                     "exchange",
                     self.queue,
                     number,
-                    lambda: (self._request(want, idle), held, *endings),
+                    lambda: (self._request(want, idle), held, *encoded),
                 )
             )
         except BrokerError:
@@ -167,7 +167,7 @@ class Claims:
             now / 1e6,
             None if wait < 0 else wait / 1e6,
             list(zip(settlements, wire.parse_states(states), strict=True)),
-            set_aside.decode().split(),
+            malformed.decode().split(),
             [line.split(" ", 1) for line in expired.decode(errors="replace").splitlines()],
             jobs,
             b"p" in flags,

@@ -1,4 +1,4 @@
-"""The writes that go to Redis directly or through the outbox. Outbox rows store their `verb`."""
+"""The writes that go to Redis directly or through the outbox, whose rows store the field names."""
 
 import json
 from collections.abc import Iterable, Mapping, Sequence
@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from ..core import fields
 from ..core.job import StoredJob
+from ..core.options import Options
 from ..core.time_values import When
 from . import wire
 from .connection.client import ScriptRunner
@@ -34,6 +35,20 @@ class Enqueue(NamedTuple):
     jobs: Sequence[tuple[str, bytes]]
     extras: Mapping[str, int | str] = {}
     ceiling: When | None = None  # the latest due time for the job, and for those that replace it
+
+    @classmethod
+    def of(cls, options: Options, jobs: Sequence[tuple[str, bytes]]) -> "Enqueue":
+        return cls(
+            options.names_by_queue()[options.queue],
+            options.when,
+            options.priority,
+            options.keep_millis,
+            options.key,
+            options.on_conflict,
+            jobs,
+            options.extras(),
+            None if options.max_wait is None else When(options.max_wait),
+        )
 
     @property
     def verb(self) -> str:
@@ -165,11 +180,11 @@ Command = Enqueue | Cancel | Reschedule | Replay | Discard
 class DirectEnqueue:
     """Enqueues repeatedly with the same options, which it encodes once. Bypasses the outbox."""
 
-    def __init__(self, queue: str, batch: Enqueue) -> None:
+    def __init__(self, queue: str, command: Enqueue) -> None:
         self.queue = queue
-        self.batch = batch
-        self._script = batch.script
-        self._options = batch.options().encode()
+        self.command = command
+        self._script = command.script
+        self._options = command.options().encode()
 
     def add(self, runner: ScriptRunner, jobs: Iterable[tuple[str, bytes]]) -> None:
         runner.run(self._script, self.queue, self._options, *new_jobs(jobs))

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from ..exceptions import DelayQError, RedisFull
 from .commands import Command, Enqueue, Restore
-from .connection.client import Origin, ScriptRunner, Server
+from .connection.client import ScriptRunner, Server, WriteId
 from .connection.clock import monotonic
 from .connection.topology import Argument
 from .loss_check import Position, SyncStatus
@@ -14,15 +14,15 @@ from .loss_check import Position, SyncStatus
 class DeliveryStep(NamedTuple):
     """One write, with a unique `name`. Without a `command`, it only requires that receipt."""
 
-    name: str
+    name: str  # for an outbox row, its token
     command: Command | Restore | None = None
-    note: str = ""  # reaches the audit writer with the name
-    origin: Origin | None = None
+    location: str = ""  # a row's "<partition> <database>", by which the audit writer deletes it
+    write_id: WriteId | None = None
     more_follow: bool = False  # its chain goes on in a later script
 
 
 class Receipt(NamedTuple):
-    micros: int
+    micros: int  # when Redis applied the step
     reply: str
     is_new: bool
 
@@ -78,9 +78,8 @@ class Deliveries:
         return self._run("deliver_when_full", read_snapshot, steps, arguments)
 
     def receipts(self, names: Sequence[str]) -> dict[str, Receipt]:
-        return (
-            _by_name(names, self._runner.run("read_receipts", self._queue, *names)) if names else {}
-        )
+        found = self._runner.run("read_receipts", self._queue, *names) if names else []
+        return _by_name(names, found)
 
     def _run(
         self,
@@ -90,12 +89,8 @@ class Deliveries:
         arguments: list[Argument],
     ) -> dict[str, Receipt]:
         clock, checkpoint = self._server.clock(self._queue), read_snapshot.position or ("-", "-", 0)
-        seen = (
-            clock.not_after(read_snapshot.read_at),
-            *checkpoint,
-            read_snapshot.epoch_after_loss or "-",
-        )
-        header = " ".join(map(str, seen))
+        read_at = clock.not_after(read_snapshot.read_at)
+        header = " ".join(map(str, (read_at, *checkpoint, read_snapshot.epoch_after_loss or "-")))
         asked = monotonic()
         now, status, found, *receipts = self._runner.run(script, self._queue, header, *arguments)
         clock.observe(now, asked)
@@ -112,10 +107,10 @@ def _by_name(names: Sequence[str], receipts: list[bytes | None]) -> dict[str, Re
 
 def _arguments(chain: Sequence[DeliveryStep]) -> list[Argument]:
     arguments: list[Argument] = []
-    for name, command, note, origin, more_follow in chain:
+    for name, command, location, write_id, more_follow in chain:
         own = command.arguments() if command else []
         verb = command.verb if command else "expect"
-        sender, number = origin or ("-", 0)
+        sender, number = write_id or ("-", 0)
         flags = f"{not arguments:d}{more_follow:d}"
-        arguments += [f"{verb} {len(own)} {flags} {sender} {number} {name} {note}", *own]
+        arguments += [f"{verb} {len(own)} {flags} {sender} {number} {name} {location}", *own]
     return arguments

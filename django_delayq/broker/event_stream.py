@@ -17,7 +17,7 @@ _MAX_SEARCH_STEPS = 100
 class EventBatch(NamedTuple):
     events: list[Event]
     unreadable: int
-    deliveries: list[tuple[str, str]]  # the name and the note of each completed delivery
+    deliveries: list[tuple[str, str]]  # the name and the location of each completed delivery
     last_id: str
 
 
@@ -51,10 +51,10 @@ class EventStream:
                 return None
             case [b"busy"]:
                 raise StreamBusy
-            case [b"batch", last_id, entries, labels, condition]:
+            case [b"batch", last_id, entries, delivered, condition]:
                 self.condition = Condition(condition.decode())
                 events = [event for event in map(self._parse, entries) if event]
-                deliveries = [label.decode().partition(" ")[::2] for label in labels]
+                deliveries = [each.decode().partition(" ")[::2] for each in delivered]
                 return EventBatch(events, len(entries) - len(events), deliveries, last_id.decode())
             case _:
                 return LossCheck.parse(reply)

@@ -19,11 +19,11 @@ class Position(NamedTuple):
 
 
 class SyncStatus(StrEnum):
-    IN_SYNC = "sound"
-    PARTIAL_LOSS = "behind"  # Redis has lost its last writes
-    TOTAL_LOSS = "foreign"  # Redis has lost them all, or is another server
-    DATABASE_BEHIND = "ahead"  # Redis saw a later checkpoint, so the database may be a backup
-    STALE_READ = "stale"  # a delivery's sender read the database too long ago
+    IN_SYNC = "in_sync"
+    PARTIAL_LOSS = "partial_loss"  # Redis has lost its last writes
+    TOTAL_LOSS = "total_loss"  # Redis has lost them all, or is another server
+    DATABASE_BEHIND = "database_behind"  # Redis saw a later checkpoint, as after a backup restore
+    STALE_READ = "stale_read"  # a delivery's sender read the database too long ago
 
 
 class LossCheck(NamedTuple):

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from functools import reduce
 from typing import Any, NamedTuple
 
-from .connection.client import Origin, ScriptRunner
+from .connection.client import ScriptRunner, WriteId
 
 # Stands for the tasks that are not counted under a name of their own.
 OTHER = "<other>"
@@ -94,10 +94,10 @@ class MetricsStore:
             for task, row in rows.items()
         }
 
-    def add(self, origin: Origin, tasks: Mapping[str, Totals]) -> None:
-        """Add counts and sample the depths. Sending the same `origin` again adds nothing."""
+    def add(self, write_id: WriteId, tasks: Mapping[str, Totals]) -> None:
+        """Add counts and sample the depths. Sending the same `write_id` again adds nothing."""
         rows = (f"{task} {_row(totals)}" for task, totals in tasks.items())
-        self._runner.run("add_metrics", self._queue, "{} {}".format(*origin), *rows)
+        self._runner.run("add_metrics", self._queue, "{} {}".format(*write_id), *rows)
 
     def sample(self) -> float:
         """Sample the depths, at most once a minute. Returns the seconds until the next minute."""

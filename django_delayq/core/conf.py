@@ -14,7 +14,7 @@ from django.dispatch import receiver
 
 from ..exceptions import ConfigurationError, InvalidOption
 from . import conf_redis, ids, key_spaces
-from .job import FINAL_STATES, State
+from .job import FINISHED_STATES, State
 from .rate import Rate
 from .text import suggest
 from .time_values import to_positive_seconds
@@ -140,8 +140,8 @@ def _retention(value: object, name: str) -> dict[State, timedelta | None]:
                 f"{name} cannot name 'dead': dead letters stay until they are discarded. "
                 "Did you mean 'discarded'?"
             )
-        if state not in FINAL_STATES:
-            hint = suggest(state, map(str, FINAL_STATES))
+        if state not in FINISHED_STATES:
+            hint = suggest(state, map(str, FINISHED_STATES))
             raise InvalidOption(f"{name} names {state!r}, which is no final state. {hint}")
         if period is not None:
             period = timedelta(seconds=to_positive_seconds(period, f'{name}["{state}"]', zero=True))

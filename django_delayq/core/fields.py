@@ -22,7 +22,7 @@ class Field(Generic[T]):
     in_payload: bool = False  # else it is among the job's extras, which Lua can read and change
     is_option: bool = False  # copied from the attribute of `Options` that has this name
     survives_replay: bool = True
-    is_recorded: bool = True  # kept in `JobRecord.extras` until the job is final, for a restore
+    is_recorded: bool = True  # kept in `JobRecord.extras` until the job finishes, for a restore
     column: str = ""  # the column of `JobRecord` that keeps it for good
     label: object = None  # shows it as plain text on the job's page and in `delayq show`
 
@@ -38,21 +38,21 @@ PREREQUISITES = Field("after", list, in_payload=True, is_option=True)
 PREREQUISITE_COUNT = Field("after", int)
 EXPIRES_AT = Field("expires", int)
 EXPIRES_IN = Field("expires_in", int)  # counted from the due time
-LATEST_DUE = Field("ceiling", int, survives_replay=False)  # the deadline that max_wait sets
+CEILING = Field("ceiling", int, survives_replay=False)  # the latest due time that max_wait allows
 TICK = Field("tick", int)  # of the schedule that made the job
-IS_LIMITED = Field("limited", int)  # its task has a rate or concurrency limit
+IS_LIMITED = Field("limited", int)  # flag: its task has a rate or concurrency limit
 AUDIT_LEVEL = Field("audit", int)  # only where it differs from the queue's
 
-# What has happened to the job.
+# What has happened to the job. A flag is 1 or absent.
 WAITING_SINCE = Field("waits", int)  # for its prerequisites
-HAD_TROUBLE = Field("troubled", int)  # so AUDIT="failures" records it from now on
-SUPERSEDED_BY = Field("winner", str, survives_replay=False, column="superseded_by")
-CANCEL_REQUESTED = Field("cancel", int, survives_replay=False)  # while it was running
+HAD_TROUBLE = Field("troubled", int)  # flag: AUDIT="failures" records it from now on
+SUPERSEDED_BY = Field("winner", str, survives_replay=False, column="superseded_by")  # a job id
+CANCEL_REQUESTED = Field("cancel", int, survives_replay=False)  # flag: cancelled while running
 SLOT = Field("slot", str, survives_replay=False)  # the concurrency slot that its attempt holds
-COUNTS_FOR_RATE = Field("paced", int, survives_replay=False)  # its attempt used up a start
+COUNTS_FOR_RATE = Field("paced", int, survives_replay=False)  # flag: its start is in a rate window
 PROGRESS = Field("progress", str, survives_replay=False, is_recorded=False)
-MAY_BE_RUNNING = Field("adrift", int, survives_replay=False)  # Redis lost its attempt's claim
-DIED_AT_VERSION = Field("dead_since", int, survives_replay=False)  # a restore raises the version
+MAY_BE_RUNNING = Field("adrift", int, survives_replay=False)  # flag: Redis lost its claim
+DIED_AT_VERSION = Field("dead_since", int, survives_replay=False)  # its version when it died
 FAILURES = Field("failures", int, survives_replay=False)
 POSTPONEMENTS = Field("postponements", int, survives_replay=False)
 DEFERRALS = Field("deferrals", int, survives_replay=False)  # by workers that lacked its task

@@ -31,9 +31,9 @@ class State(StrEnum):
     EXPIRED = "expired"
 
 
-# A dead letter has ended, but a replay can still revive it.
-FINAL_STATES = frozenset({State.SUCCEEDED, State.DISCARDED, State.CANCELLED, State.EXPIRED})
-ENDED_STATES = FINAL_STATES | {State.DEAD}
+# A finished job never runs again. A dead letter has only ended, since a replay can revive it.
+FINISHED_STATES = frozenset({State.SUCCEEDED, State.DISCARDED, State.CANCELLED, State.EXPIRED})
+ENDED_STATES = FINISHED_STATES | {State.DEAD}
 UNFINISHED_STATES = tuple(state for state in State if state not in ENDED_STATES)
 
 

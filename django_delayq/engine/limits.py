@@ -1,26 +1,10 @@
-"""Translates tasks' options for Redis: into an enqueue command, and into each claim's limits."""
+"""Tells Redis, with each claim, the rate and concurrency limits that the code declares."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
-from ..broker import Enqueue, describe_limits
+from ..broker import describe_limits
 from ..core import registry
 from ..core.conf import get_config
-from ..core.options import Options
-from ..core.time_values import When
-
-
-def enqueue_command(options: Options, jobs: Sequence[tuple[str, bytes]]) -> Enqueue:
-    return Enqueue(
-        options.names_by_queue()[options.queue],
-        options.when,
-        options.priority,
-        options.keep_millis,
-        options.key,
-        options.on_conflict,
-        jobs,
-        options.extras(),
-        None if options.max_wait is None else When(options.max_wait),
-    )
 
 
 class QueueLimits:

@@ -29,10 +29,10 @@ def by_token(queue: str, token: str) -> StoredJob | None:
 
 
 def by_key(options: Options, key: str) -> StoredJob | None:
-    successor = pending.successor(*next(key_targets(options, key)))
-    if successor and not successor.yields:
-        return successor.job
-    waiting = successor.job if successor else None
+    incoming = pending.holder(*next(key_targets(options, key)))
+    if incoming and not incoming.yields:
+        return incoming.job
+    waiting = incoming.job if incoming else None
     holder = _unless_down(options.queue, partial(key_holder, options, key), lambda: waiting)
     return holder if holder and holder.state is not State.RUNNING else waiting or holder
 

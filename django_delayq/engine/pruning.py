@@ -10,7 +10,7 @@ from django.utils import timezone
 from ..broker import get_store
 from ..core import ids
 from ..core.conf import get_config
-from ..core.job import FINAL_STATES
+from ..core.job import FINISHED_STATES
 from ..db import tables
 from ..db.audit import outbox_cleanup, retention
 from ..db.outbox import aliases
@@ -84,4 +84,4 @@ def _may_run_again(job_ids: Sequence[str], aliases: Sequence[str]) -> set[str]:
     for queue, of_queue in ids.by_queue(job_ids).items():
         alive.update(ids.join(queue, token) for token in get_store(queue).existing(of_queue))
     records = tables.JobRecord.objects.using(tables.records_alias()).filter(pk__in=job_ids)
-    return alive.union(records.exclude(state__in=FINAL_STATES).values_list("pk", flat=True))
+    return alive.union(records.exclude(state__in=FINISHED_STATES).values_list("pk", flat=True))

@@ -7,14 +7,13 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from django.db.models import QuerySet
 
-from ..broker import ScriptRunner, Watermarks, get_server
+from ..broker import Enqueue, ScriptRunner, Watermarks, get_server
 from ..core import codec, ids, registry
 from ..core.conf import get_config
 from ..core.options import Options
 from ..db import tables
 from ..db.audit import lost_jobs
 from ..db.audit.checkpoints import full_name
-from . import limits
 
 if TYPE_CHECKING:
     from ..models import Watermark
@@ -139,7 +138,7 @@ def _row_name(options: Options) -> str:
 def _watermarks(options: Options, runner: ScriptRunner) -> list[Watermarks]:
     """The task's watermarks: in its own queue, and then in each queue that its aliases name."""
     assert options.schedule is not None
-    command = limits.enqueue_command(options, [])
+    command = Enqueue.of(options, [])
     return [
         Watermarks(runner, queue, options.schedule, command._replace(names=names))
         for queue, names in options.names_by_queue().items()

@@ -123,8 +123,8 @@ def add_now(direct: DirectEnqueue, jobs: Sequence[tuple[str, bytes]], alias: str
     try:
         direct.add(get_server().breaker, jobs)
     except BrokerUnavailable as error:
-        enqueue = Operation(direct.queue, direct.batch._replace(jobs=jobs), origin=error._origin)
-        rows = _rows([enqueue], alias, since)
+        command = direct.command._replace(jobs=jobs)
+        rows = _rows([Operation(direct.queue, command, write_id=error._write_id)], alias, since)
         if db_error := sql.where_writable(partial(_try_to_write, rows, alias)):
             raise _both_down(error, alias, db_error) from error
         _log_pending(error)
@@ -142,13 +142,13 @@ def _has_outbox(alias: str) -> bool:
 
 def _apply(operations: Sequence[Operation]) -> Replies:
     return [
-        get_store(each.queue).apply(each.resolved(), sender=each.origin[0] if each.origin else None)
-        for each in operations
+        get_store(op.queue).apply(op.resolved(), sender=op.write_id[0] if op.write_id else None)
+        for op in operations
     ]
 
 
 def _apply_rows(rows: Sequence[Row]) -> Replies:
-    """Apply the rows directly, under their tokens, so that Redis will not apply them again."""
+    """Apply the rows directly, each with its token as `sender`, so that a delivery will skip it."""
     return [
         get_store(operation.queue).apply(operation.resolved(), fail_fast=True, sender=token)
         for token, _, _, _, operation, _ in rows
@@ -244,7 +244,7 @@ def _was_sent(row: Row) -> bool:
 
 
 def _send_if_committed(rows: Sequence[Row], on_accepted: Callable[[Replies], object]) -> None:
-    """Send the rows if they exist. Django also runs hooks after some kinds of rollback."""
+    """The commit hook's work: send the rows if they exist. Some rollbacks run the hook too."""
     replies = _send(rows)
     if replies[0] is None:
         with suppress(Exception):
@@ -263,7 +263,7 @@ def _send_new_jobs(rows: Sequence[Row], since: float) -> Replies:
     steps = []
     for token, alias, partition, _, operation, _ in rows:
         assert operation is not None
-        step = DeliveryStep(token, operation.command, f"{partition} {alias}", operation.origin)
+        step = DeliveryStep(token, operation.command, f"{partition} {alias}", operation.write_id)
         steps.append([step])
     assert operation is not None
     deliveries, sent = Deliveries(server, operation.queue, server.breaker), set[str]()
@@ -312,5 +312,5 @@ def _both_down(error: BrokerUnavailable, alias: str, db_error: str) -> BrokerUna
     both = BrokerUnavailable(
         f"{error} The outbox of the database {alias!r} cannot take the operation either: {db_error}"
     )
-    both._origin = error._origin
+    both._write_id = error._write_id
     return both

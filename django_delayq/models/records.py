@@ -37,7 +37,7 @@ class JobRecord(models.Model):
     error_type = models.CharField(_("error type"), max_length=200, blank=True)
     error = models.TextField(_("error"), blank=True)
     traceback = models.TextField(_("traceback"), blank=True)
-    # Until the job is final, JSON of what else a restore needs, such as the retries it has spent.
+    # Until the job finishes, JSON of what else a restore needs, such as the retries it has used.
     extras = models.TextField(_("extras"), blank=True)
     # The id of the installation that first recorded the job. A copy of the database has another.
     installation = models.CharField(max_length=8, db_default="", editable=False)

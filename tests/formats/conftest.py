@@ -6,7 +6,7 @@ import pytest
 from django.db import router
 
 from django_delayq.broker import get_server
-from django_delayq.core.job import FINAL_STATES
+from django_delayq.core.job import FINISHED_STATES
 from django_delayq.db import pairing
 from django_delayq.db.audit import fingerprints
 from django_delayq.models import Installation, JobRecord
@@ -22,7 +22,7 @@ def tasks(redis_server, configure, scratch_registry):
     """Imported for each test, since other tests must not meet its queues and its schedule."""
     name = "tests.formats.tasks"
     # The saved records are old enough for a worker to prune them.
-    configure(IMPORTS=[name], LEASE=1, RETENTION=dict.fromkeys(map(str, FINAL_STATES)))
+    configure(IMPORTS=[name], LEASE=1, RETENTION=dict.fromkeys(map(str, FINISHED_STATES)))
     yield import_module(name)
     del sys.modules[name]
 

@@ -132,7 +132,9 @@ class Story:
         get_store("shop").save_progress([(self._start("running", echo), Progress(1, 4, "pages"))])
         self._start("running and cancelled", echo)
         self._jobs["running and cancelled"].cancel()
-        atomic.run_once(self._start("running and committed", tasks.charge), "default", lambda: 990)
+        atomic.run_atomically(
+            self._start("running and committed", tasks.charge), "default", lambda: 990
+        )
         task_transaction.set(None)
         self._start("holding a slot", tasks.one_at_a_time.using(group="acme"))
         self._add("waiting for a slot", tasks.one_at_a_time.using(group="acme"))

@@ -10,7 +10,7 @@ from django.utils import timezone
 
 from django_delayq.models import JobRecord
 from django_delayq.worker.execution import outcomes
-from django_delayq.worker.execution.atomic import run_once
+from django_delayq.worker.execution.atomic import run_atomically
 from tests.db.helpers import delayq, with_databases
 from tests.project.models import Effect
 from tests.support.claiming import HandWorker, dead_letter, declare_task, store_events
@@ -69,7 +69,9 @@ def test_text_is_exact_through_a_flush_and_a_restore(narrow_database, redis_serv
     finished = task.enqueue()
     [claimed] = worker.claim()
     for result in (TEXT, "the marker's is used"):
-        settlement = copy_context().run(run_once, claimed, "mysql", lambda result=result: result)
+        settlement = copy_context().run(
+            run_atomically, claimed, "mysql", lambda result=result: result
+        )
     worker.settle(settlement)
     keys = [TEXT, TEXT.upper(), TEXT.replace("ë", "e"), TEXT.replace("🎉", "📦")]
     timer = task.using(delay=60, group=TEXT, about=Effect(pk=1))

@@ -22,7 +22,7 @@ _FAIL_FAST_SECONDS = 1
 _MAX_TRIES = 10
 
 # A sender and the number of one of its writes.
-Origin = tuple[str, int]
+WriteId = tuple[str, int]
 
 
 class ScriptRunner(Protocol):
@@ -202,7 +202,7 @@ class ClientPool:
             # The outbox may resend this write, and a later one from the same sender would void it.
             # So retire the name, but only if the write may have run: each costs a day's receipt.
             if client.unanswered != unanswered:
-                error._origin, name_is_spent = (client.sender, number), True
+                error._write_id, name_is_spent = (client.sender, number), True
             raise
         else:
             if queue not in self._clocks_asked:

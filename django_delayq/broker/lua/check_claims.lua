@@ -17,9 +17,9 @@ end
 
 -- A claim that RUNNING has lost has no lease.
 local letters, is_listed = {}, redis.call('ZMSCORE', RUNNING, unpack(members))
-for i, record in ipairs(redis.call('HMGET', JOBS, unpack(tokens))) do
-  if record then
-    local claim = string.match(record, '^ru %S+ %S+ %S+ %S+ %S+ (%S+)')
+for i, text in ipairs(redis.call('HMGET', JOBS, unpack(tokens))) do
+  if text then
+    local claim = string.match(text, '^ru %S+ %S+ %S+ %S+ %S+ (%S+)')
     local is_own = claim == owner .. '/' .. string.sub(ARGV[i + 2], TOKEN_LENGTH + 1)
     letters[i] = not is_own and 't' or is_listed[i] and 'h' or 'f'
   else

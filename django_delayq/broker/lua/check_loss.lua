@@ -9,7 +9,7 @@
 local alert = ARGV[4] == 'alert'
 if alert then open_epoch() end
 local status = compare_with(ARGV[2], ARGV[3])
-if alert and status ~= 'sound' then
+if alert and status ~= 'in_sync' then
   wake('audit')
   if ARGV[2] ~= '-' and redis.call('HEXISTS', META, 'disputed') == 0 then record_loss() end
 end

@@ -17,10 +17,10 @@ return (once(function()
   local head = (is_ready and 're 1 ' or 'sc 1 ') .. millis .. ' ' .. lane .. ' 0 ' .. keep
     .. ' - ' .. task .. (level and '\n{"audit":' .. level .. '}\n\n' or '\n\n\n')
 
-  local records, entries = {}, {}
+  local texts, entries = {}, {}
   for i = 1, count do
     local token = string.sub(ARGV[i + 2], 1, 20)
-    records[2 * i - 1], records[2 * i] = token, head .. string.sub(ARGV[i + 2], 21)
+    texts[2 * i - 1], texts[2 * i] = token, head .. string.sub(ARGV[i + 2], 21)
     if is_ready then
       entries[i] = token .. ':1:' .. millis
     else
@@ -40,13 +40,13 @@ return (once(function()
     redis.call('ZADD', LANES, lane, lane)
     wake('work')
   end
-  if redis.call('HSET', JOBS, unpack(records)) < count then
+  if redis.call('HSET', JOBS, unpack(texts)) < count then
     redis.call('HSET', META, 'doubted', 1)
   end
   redis.call('ZINCRBY', TASKS, string.format('%d', count), task)
 
   if (level or usual_level()) == 2 then
-    for i = 1, #records, 2 do append_event('enqueued', '-', '- -', records[i], records[i + 1]) end
+    for i = 1, #texts, 2 do append_event('enqueued', '-', '- -', texts[i], texts[i + 1]) end
   end
   return ''
 end))

@@ -75,6 +75,6 @@ local claimed, wait, flags = serve(tonumber(want))
 wake_for_opened_lanes()
 
 return {
-  now_micros, generation(), wait, flags, states, table.concat(set_aside_tokens, ' '),
+  now_micros, generation(), wait, flags, states, table.concat(malformed_tokens, ' '),
   table.concat(expired_jobs, '\n'), unpack(claimed),
 }

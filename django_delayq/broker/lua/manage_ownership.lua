@@ -4,9 +4,9 @@
 -- ARGV[2]     "look"; "ask" to wake the owner's audit writers, who answer if alive; or "hand_over"
 -- ARGV[3..5]  for a hand-over: the token that the queue must have, the new one, and 1 to begin a
 --             new epoch or else 0
--- Returns     { the token, the epoch, the stored position, its mark, the note of the newest outbox
---               row among the events, whether the last stored row has its receipt, whether an
---               "ask" is unanswered, how many subscribers received this one }
+-- Returns     { the token, the epoch, the stored position, its mark, the `d` entry of the newest
+--               outbox row among the events, whether the last stored row has its receipt, whether
+--               an "ask" is unanswered, how many subscribers received this one }
 -- Uses: queue loss_check
 
 local listeners = 0
@@ -33,7 +33,7 @@ for _, entry in ipairs(redis.call('XREVRANGE', EVENTS, '+', '-', 'COUNT', 20)) d
   end
 end
 local last_row = redis.call('HGET', META, 'last_row')
-local has_receipt = last_row and redis.call('EXISTS', delivered_key(last_row)) or 1
+local has_receipt = last_row and redis.call('EXISTS', step_receipt_key(last_row)) or 1
 return {
   installation or '', epoch or '', stored, stored_mark or '0', delivery, has_receipt,
   asked and 1 or 0, listeners,

@@ -7,7 +7,7 @@
 -- ARGV[5]     its mark, which Redis keeps only to tell where a later loss of writes began
 -- Returns     { "batch", the last entry's id, { an event, ... }, { a delivery, ... }, condition },
 --             { "empty", condition }, { "busy" } if another caller has the lock, or what
---             check_loss.lua returns, with "ahead" if Redis has seen a later checkpoint.
+--             check_loss.lua returns, with "database_behind" if Redis saw a later checkpoint.
 --             lib/seals.lua describes the condition.
 -- Uses: queue loss_check seals
 
@@ -21,16 +21,16 @@ open_epoch()
 local position = ARGV[4]
 -- The caller has just read its database, which answers an "ask" of manage_ownership.lua.
 if asked then redis.call('HDEL', META, 'asked') end
-if is_outdated(ARGV[3], position, ARGV[5]) then return loss_reply('ahead') end
+if is_outdated(ARGV[3], position, ARGV[5]) then return loss_reply('database_behind') end
 local status = compare_with(ARGV[3], position)
--- A sender's read is void if it predates the database's record of a loss. So `upset` is reset when
+-- Redis refuses a sender's read from before the database knew of a loss. So `upset` is reset when
 -- the loss is seen, and again when the checkpoint first shows that the loss is recorded.
-if status ~= 'sound' or disputed and redis.call('HDEL', META, 'disputed') == 1 then
+if status ~= 'in_sync' or disputed and redis.call('HDEL', META, 'disputed') == 1 then
   redis.call('HSET', META, 'upset', string.format('%d', now_micros))
 end
-if status ~= 'sound' then
+if status ~= 'in_sync' then
   local is_new = redis.call('HSET', META, 'disputed', 1) == 1
-  if is_new and status == 'behind' then begin_term() end
+  if is_new and status == 'partial_loss' then begin_term() end
   if is_new and ARGV[3] ~= '-' then record_loss() end
   return loss_reply(status)
 end
@@ -41,7 +41,7 @@ if is_stored then
   redis.call('XTRIM', EVENTS, 'MINID', string.format('%s-%d', millis, sequence + 1))
   local names = words(redis.call('HGET', META, 'offered_names') or '')
   for _, name in ipairs(names) do
-    redis.call('PEXPIRE', delivered_key(name), 2 * FRESH_MILLIS)
+    redis.call('PEXPIRE', step_receipt_key(name), 2 * FRESH_MILLIS)
     list_delivery(name, 2 * FRESH_MILLIS, 'XX')
   end
   if names[1] then redis.call('HSET', META, 'last_row', names[#names]) end

@@ -6,7 +6,7 @@
 -- Uses: queue loss_check
 
 local keys = {}
-for i = 2, #ARGV do keys[i - 1] = delivered_key(ARGV[i]) end
+for i = 2, #ARGV do keys[i - 1] = step_receipt_key(ARGV[i]) end
 local receipts = redis.call('MGET', unpack(keys))
 for i, receipt in ipairs(receipts) do
   if receipt and is_void(receipt) then receipts[i] = false end

@@ -118,7 +118,7 @@ local function scan(beginning, cursor)
   local after, entries = unpack(redis.call('HSCAN', JOBS, cursor, 'COUNT', PAGE))
   for i = 1, #entries, 2 do
     local token = entries[i]
-    local job = token ~= SEAL and load_or_set_aside(token, token, entries[i + 1])
+    local job = token ~= SEAL and load_or_dead_letter(token, token, entries[i + 1])
     if job then index(job, math.floor(beginning / 1000)) end
   end
   redis.call('HSET', META, 'rebuild', beginning .. ' ' .. (after == '0' and 'done' or after))

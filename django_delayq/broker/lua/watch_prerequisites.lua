@@ -44,7 +44,7 @@ local function watch(token, dependents)
 end
 
 open_epoch()
-if not watched then redis.call('HSET', META, 'watched', 1) end
+if not any_prerequisites then redis.call('HSET', META, 'watched', 1) end
 local replies = {}
 for i = 3, #ARGV do
   if budget <= 0 then break end

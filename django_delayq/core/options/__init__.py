@@ -18,7 +18,7 @@ from ..text import suggest
 from ..time_values import Duration, When
 from .retry import Retry, dump_retry, load_retry
 from .schedule import Schedule, read_schedule
-from .validators import READERS
+from .validators import VALIDATORS
 
 Key = str | int | UUID
 
@@ -180,8 +180,8 @@ class Options:
             return self
         return replace(
             self,
-            priority=READERS["priority"](overrides.get("priority", self.priority)),
-            timeout=READERS["timeout"](overrides.get("timeout", self.timeout)),
+            priority=VALIDATORS["priority"](overrides.get("priority", self.priority)),
+            timeout=VALIDATORS["timeout"](overrides.get("timeout", self.timeout)),
             retry=load_retry(overrides["retry"]) if "retry" in overrides else self.retry,
         )
 
@@ -205,7 +205,7 @@ def _read(given: Mapping[str, object], allowed: Collection[str]) -> dict[str, An
             hint = suggest(option, allowed)
         raise TypeError(f"unknown option {option!r}. {hint}")
 
-    values = {name: READERS[name](value) for name, value in given.items() if name in READERS}
+    values = {name: VALIDATORS[name](value) for name, value in given.items() if name in VALIDATORS}
     delay, at = given.get("delay"), given.get("at")
     if delay is not None or at is not None:
         values["when"] = When.of(delay, at)

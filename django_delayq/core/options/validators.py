@@ -1,4 +1,4 @@
-"""Validates and normalizes each option's value on its own. `READERS` maps options to these."""
+"""Validates and normalizes each option's value on its own. `VALIDATORS` maps options to these."""
 
 import re
 from collections.abc import Callable, Iterable
@@ -143,7 +143,7 @@ def _secrets(value: object) -> frozenset[str]:
     return frozenset(name.lower() for name in value)
 
 
-READERS: dict[str, Callable[[object], Any]] = {
+VALIDATORS: dict[str, Callable[[object], Any]] = {
     "name": _name,
     "aliases": _aliases,
     "queue": queue_name,

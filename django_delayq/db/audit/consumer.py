@@ -75,11 +75,11 @@ def _store_batch(checkpoint: checkpoints.CheckpointState, batch: EventBatch) -> 
     if batch.unreadable:
         logger.error("Skipped %d unreadable events of %s.", batch.unreadable, checkpoint.queue)
     rows, restored = [], []
-    for name, source in batch.deliveries:
+    for name, location in batch.deliveries:
         if job := lost_jobs.job_of_step(checkpoint.queue, name):
             restored.append(job)
         else:
-            partition, _, database = source.partition(" ")
+            partition, _, database = location.partition(" ")
             rows.append(outbox_cleanup.Spent(name, partition, database))
 
     def finish() -> None:

@@ -14,7 +14,7 @@ from django.db.models import F, Q, QuerySet, Value
 from ...broker import LossCheck, SyncStatus, get_store, in_batches
 from ...core import ids
 from ...core.conf import get_config
-from ...core.job import FINAL_STATES, State
+from ...core.job import FINISHED_STATES, State
 from ...core.text import counted
 from .. import sql, tables
 from . import checkpoints, installations, paging
@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger("django_delayq.audit")
 
-IN_REDIS = [state for state in State if state not in FINAL_STATES]
+IN_REDIS = [state for state in State if state not in FINISHED_STATES]
 
 
 class LostRecord(NamedTuple):
@@ -52,7 +52,7 @@ def tracked_records(queue: str, job_ids: Collection[str] | None = None) -> Query
     # Records from earlier releases lack the "audit" flag, so the setting decides for them.
     unmarked = ~Q(extras__contains='"audit"')
     by_level = {"all": unmarked, "failures": unmarked & Q(extras__contains='"troubled"')}
-    follow = Q(state__in=FINAL_STATES) | Q(extras__contains='"audit": 2')
+    follow = Q(state__in=FINISHED_STATES) | Q(extras__contains='"audit": 2')
     return records(queue, job_ids).filter(follow | by_level.get(get_config().audit, Q()))
 
 

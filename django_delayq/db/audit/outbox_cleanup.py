@@ -15,13 +15,13 @@ from django.utils import timezone
 from .. import tables
 
 _BATCH = 500
-# A SpentRow outlives its row by far longer than Redis lets a sender act on what it has read.
+# A sender may have read a row just before it was deleted, and Redis accepts that read for 30 s.
 _KEPT_FOR = timedelta(minutes=5)
 
 
 class Spent(NamedTuple):
     token: str
-    group: str
+    partition: str
     database: str
 
 
@@ -29,7 +29,11 @@ def delete_or_defer(rows: Collection[Spent]) -> None:
     """Delete the rows or add their SpentRows, in the transaction that stores their events."""
     alias = tables.records_alias()
     _delete(alias, [row for row in rows if row.database == alias])
-    deferred = [tables.SpentRow(**row._asdict()) for row in rows if row.database != alias]
+    deferred = [
+        tables.SpentRow(token=token, group=partition, database=database)
+        for token, partition, database in rows
+        if database != alias
+    ]
     tables.SpentRow.objects.using(alias).bulk_create(deferred, ignore_conflicts=True)
 
 
@@ -43,7 +47,7 @@ def spent_among(tokens: Collection[str]) -> set[str]:
 def sweep(alias: str) -> None:
     """Delete the spent rows of a database other than that of the records."""
     entries = tables.SpentRow.objects.using(tables.records_alias()).filter(database=alias)
-    waiting = entries.filter(deleted_at=None).values_list(*Spent._fields)
+    waiting = entries.filter(deleted_at=None).values_list("token", "group", "database")
     while rows := [Spent(*values) for values in waiting[:_BATCH]]:
         _delete(alias, rows)
         entries.filter(pk__in=[row.token for row in rows]).update(deleted_at=timezone.now())
@@ -57,6 +61,6 @@ def _delete(alias: str, rows: Iterable[Spent]) -> None:
     if not tokens or alias not in connections:
         return
     table = tables.OutboxRow.objects.using(alias)
-    # MySQL would make a delete by token wait for open transactions that have a row beside one.
+    # Delete by id. By token, MySQL would wait for uncommitted rows that are next in that index.
     found = table.filter(token__in=tokens)
     table.filter(pk__in=list(found.values_list("pk", flat=True))).delete()

@@ -15,7 +15,7 @@ from ...broker import EventStream, get_server
 from ...core import codec, fields, ids, registry
 from ...core.job import (
     FAILURE,
-    FINAL_STATES,
+    FINISHED_STATES,
     REFUSED_RESULT,
     RESULT,
     Event,
@@ -75,7 +75,7 @@ def find_jobs(queue: str, tokens: Sequence[str]) -> FoundJobs:
     if not registry.keeps_records():
         return FoundJobs({})
     jobs = _all_recorded(queue, tokens)
-    rest = [token for token in tokens if token not in jobs or jobs[token].state not in FINAL_STATES]
+    rest = [each for each in tokens if each not in jobs or jobs[each].state not in FINISHED_STATES]
     if not rest:
         return FoundJobs(jobs)
     # An event leaves the stream only after it is stored, so reading the stream and then the

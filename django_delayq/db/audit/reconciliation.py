@@ -8,7 +8,7 @@ from django.db import DEFAULT_DB_ALIAS, connections
 from ...broker import Deliveries, Owner, Ownership, Position, Target, get_server, get_store
 from ...core import fields, ids
 from ...core.conf import AUDIT_LEVELS, get_config
-from ...core.job import FINAL_STATES, Event, EventKind, Failure, State, StoredJob
+from ...core.job import FINISHED_STATES, Event, EventKind, Failure, State, StoredJob
 from ...core.text import counted
 from .. import tables
 from . import checkpoints, lost_jobs, paging, writer
@@ -122,7 +122,7 @@ def _end_missing(queue: str, job_ids: Collection[str], stored: Position) -> int:
     missing = sorted(set(tokens) - store.existing(tokens)) if tokens else []
     # Jobs whose last events are still in the stream count as finished, and are stored as usual.
     jobs = find_jobs(queue, missing).jobs.values()
-    ended = [_as_ended(job) for job in jobs if job.state not in FINAL_STATES]
+    ended = [_as_ended(job) for job in jobs if job.state not in FINISHED_STATES]
     _owner_in_epoch(queue, stored)
     _record(ended, store.now())
     return len(ended)

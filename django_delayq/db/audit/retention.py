@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator
 from django.utils import timezone
 
 from ...core.conf import get_config
-from ...core.job import FINAL_STATES
+from ...core.job import FINISHED_STATES
 from .. import tables
 
 _BATCH = 500
@@ -28,7 +28,7 @@ def prune_in_batches() -> Iterator[int]:
 
 
 def _awaited(job_ids: Collection[str]) -> set[str]:
-    """The jobs that unfinished dependents wait for. After a loss, those need these records."""
+    """The prerequisites of dependents that may still run, which need these records after a loss."""
     links = tables.Dependency.objects.using(tables.records_alias()).filter(prerequisite__in=job_ids)
-    unfinished = links.exclude(record__state__in=FINAL_STATES)
-    return set(unfinished.values_list("prerequisite", flat=True).distinct())
+    needed = links.exclude(record__state__in=FINISHED_STATES)
+    return set(needed.values_list("prerequisite", flat=True).distinct())

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from ...core import fields, ids
-from ...core.job import ENDED_STATES, FINAL_STATES, Event, EventKind, Failure, StoredJob
+from ...core.job import ENDED_STATES, FINISHED_STATES, Event, EventKind, Failure, StoredJob
 from ...core.options import related_object
 from ...core.text import as_text, storable
 
@@ -55,27 +55,27 @@ def dependencies(events: Iterable[Event]) -> list[Row]:
 
 
 class RowMaker:
-    """Makes one batch's rows. `moment` converts milliseconds for the database."""
+    """Makes one batch's rows. `db_time` turns milliseconds into a datetime column's value."""
 
-    def __init__(self, moment: Callable[[int | None], object], installation: str) -> None:
-        self._moment = moment
+    def __init__(self, db_time: Callable[[int | None], object], installation: str) -> None:
+        self._db_time = db_time
         self._installation = installation
         self._task = functools.cache(lambda name: storable(name, 200))
 
     def events(self, events: Iterable[Event]) -> list[Row]:
-        moment = self._moment
+        db_time = self._db_time
         return [
             (
                 job.id,
                 job.version,
                 kind[:_KIND_LENGTH],
                 str(job.state),
-                moment(at),
-                moment(job.due),
+                db_time(at),
+                db_time(job.due),
                 job.attempts,
                 worker,
                 user and storable(user, 254),
-                moment(started),
+                db_time(started),
                 duration,
                 *(_failure(job.outcome) if job.outcome else _NO_FAILURE)[1:],
             )
@@ -104,7 +104,7 @@ class RowMaker:
         # MySQL's INSERT IGNORE would store 0, where other databases refuse the row.
         if job.attempts < 0:
             raise ValueError("The number of attempts is negative.")
-        first, moment, extras = history[0], self._moment, job.extras
+        first, db_time, extras = history[0], self._db_time, job.extras
         enqueued = first.at
         if first.kind is not EventKind.ENQUEUED:
             enqueued = min(enqueued, ids.created_millis(job.token))
@@ -119,13 +119,13 @@ class RowMaker:
             job.priority,
             job.attempts,
             storable(job.get(fields.SUPERSEDED_BY) or "", 64) if extras else "",
-            moment(enqueued),
-            moment(job.due),
-            moment(started),
-            moment(event.at) if job.state in ENDED_STATES else None,
+            db_time(enqueued),
+            db_time(job.due),
+            db_time(started),
+            db_time(event.at) if job.state in ENDED_STATES else None,
             as_text(payload) if payload else "",
             as_text(result) if result else "",
-            "" if job.state in FINAL_STATES else _extras(job),
+            "" if job.state in FINISHED_STATES else _extras(job),
             *failure,
             self._installation,
         )

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 
 from django.db import DataError, IntegrityError, connections, transaction
 
-from ...core.job import FINAL_STATES, Event
+from ...core.job import FINISHED_STATES, Event
 from ...core.redaction.job_text import Display
 from ...core.redaction.scrubber import Scrubber
 from ...core.text import as_text
@@ -63,7 +63,7 @@ def _mask_secrets(alias: str, events: Sequence[Event]) -> None:
     """Mask the records of the jobs that these events finish. Until then a restore needs secrets."""
     scrubber = functools.cache(Scrubber)
     job_ids = _may_hold_secrets(alias, events, scrubber)
-    finished = tables.JobRecord.objects.using(alias).filter(state__in=FINAL_STATES)
+    finished = tables.JobRecord.objects.using(alias).filter(state__in=FINISHED_STATES)
     columns = finished.values_list("pk", "task", "version", "payload", "result", "error_type")
     for at in range(0, len(job_ids), _RECORDS_AT_ONCE):
         changes = []
@@ -93,11 +93,11 @@ def _mask_errors(alias: str, job_id: str, display: Display) -> None:
 def _may_hold_secrets(
     alias: str, events: Sequence[Event], scrubber: Callable[[str], Scrubber]
 ) -> list[str]:
-    finished = {event.job.id: event.job for event in events if event.job.state in FINAL_STATES}
+    finished = {event.job.id: event.job for event in events if event.job.state in FINISHED_STATES}
     if not finished:
         return []
     payloads = {event.job.id: as_text(event.job.payload) for event in events if event.job.payload}
-    # Most final events lack the payload.
+    # A job's last event usually lacks the payload.
     unread = [job_id for job_id in finished if job_id not in payloads]
     payloads |= BulkTable(connections[alias], tables.JobRecord, ["payload"]).heads(
         unread, _HEAD_LENGTH

@@ -105,6 +105,6 @@ def _keep(row: Row, token: str) -> None:
             database=row.database,
             queue=queue,
             group=row.partition,
-            called=row.called,
+            called=row.called_micros,
             body=body,
         )

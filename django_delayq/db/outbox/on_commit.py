@@ -1,4 +1,4 @@
-"""Sends outbox rows on commit, and tracks the rows that this thread has yet to commit.
+"""The commit hook, which calls back into engine/submit.py, and this thread's uncommitted rows.
 
 Django drops an on_commit() hook when its atomic() block rolls back, so its list of hooks is the
 list of uncommitted rows. Other rollbacks leave the hook, so a call does not prove that rows exist.
@@ -87,5 +87,5 @@ def uncommitted_job(token: str) -> StoredJob | None:
         return None
     for row in _adding[token].rows:
         if row.operation and token in row.operation.tokens:
-            return row.operation.pending_job(token, row.called / 1e6)
+            return row.operation.pending_job(token, row.called_micros / 1e6)
     return None

@@ -10,10 +10,10 @@ from ...broker import (
     Command,
     Discard,
     Enqueue,
-    Origin,
     Replay,
     Reschedule,
     Target,
+    WriteId,
     get_store,
 )
 from ...core import fields, ids
@@ -36,9 +36,9 @@ class Operation(NamedTuple):
 
     queue: str
     command: Command
-    # For on_conflict="keep": the task's names in its former queues, where a job may hold the key.
-    elsewhere: Mapping[str, Sequence[str]] = {}
-    origin: Origin | None = None  # the failed direct write that this repeats, so it applies once
+    # For on_conflict="keep": the task's names in each queue it has left, where the key may be held.
+    former_queues: Mapping[str, Sequence[str]] = {}
+    write_id: WriteId | None = None  # of a direct write that this repeats, so it applies once
 
     @property
     def target(self) -> Target | None:
@@ -85,7 +85,7 @@ class Operation(NamedTuple):
     def resolved(self) -> Command:
         """The command to send now, with any key holder in a former queue, which Lua cannot see."""
         if isinstance(self.command, Enqueue) and self.command.key is not None:
-            for queue, names in self.elsewhere.items():
+            for queue, names in self.former_queues.items():
                 holder = get_store(queue).lookup(Target(self.command.key, names))
                 if holder and holder.state is not State.RUNNING:
                     return self.command._replace(on_conflict=holder.id)
@@ -113,12 +113,12 @@ class Operation(NamedTuple):
 
 
 class Row(NamedTuple):
-    """An outbox row. `operation` is None if it cannot be decoded. `called` is in microseconds."""
+    """An outbox row. `operation` is None if it cannot be decoded."""
 
-    token: str
+    token: str  # the row's own, not a job's
     database: str
     partition: str
-    called: int
+    called_micros: int  # when the caller asked for the operation, by Redis's clock
     operation: Operation | None
     id: int = 0
 
@@ -138,10 +138,10 @@ def encode(operation: Operation) -> str:
             del body["extras"]
     elif not command.by:
         del body["by"]
-    if operation.elsewhere:
-        body["elsewhere"] = operation.elsewhere
-    if operation.origin:
-        body["origin"] = operation.origin
+    if operation.former_queues:
+        body["elsewhere"] = operation.former_queues
+    if operation.write_id:
+        body["origin"] = operation.write_id
     return json.dumps(body, separators=(",", ":"))
 
 
@@ -150,7 +150,7 @@ def decode(queue: str, text: str) -> Operation | None:
         body = json.loads(text)
         if body.pop("format") != _FORMAT:
             return None
-        elsewhere, origin = body.pop("elsewhere", {}), body.pop("origin", None)
+        former_queues, write_id = body.pop("elsewhere", {}), body.pop("origin", None)
         for name in body.keys() & {"when", "ceiling"}:
             body[name] = When(0, *body[name])
         if "subject" in body:
@@ -160,6 +160,6 @@ def decode(queue: str, text: str) -> Operation | None:
         kind = _COMMANDS[body["verb"]]
         command = kind(**{name: body[name] for name in kind._fields if name in body})
         command.arguments()
-        return Operation(queue, command, dict(elsewhere), origin and tuple(origin))
+        return Operation(queue, command, dict(former_queues), write_id and tuple(write_id))
     except (AttributeError, KeyError, TypeError, ValueError):
         return None

@@ -22,18 +22,18 @@ def job(queue: str, token: str) -> StoredJob | None:
     """Find a job that is committed, and that Redis is not known to have."""
     for row in _unsent(queue, ids.partition_of_token(token), enqueuing=token):
         if row.operation and token in row.operation.tokens:
-            return row.operation.pending_job(token, row.called / 1e6)
+            return row.operation.pending_job(token, row.called_micros / 1e6)
     return None
 
 
-class Successor(NamedTuple):
+class PendingHolder(NamedTuple):
     """A pending job that will take a key. If it `yields`, a holder in Redis keeps the key."""
 
     job: StoredJob
     yields: bool
 
 
-def successor(queue: str, key: Target) -> Successor | None:
+def holder(queue: str, key: Target) -> PendingHolder | None:
     partition = ids.partition_of_key(key.token_or_key)
     own = merged(list(on_commit.uncommitted(alias)) for alias in connections)
     found, holder_stays = None, True
@@ -48,11 +48,11 @@ def successor(queue: str, key: Target) -> Successor | None:
             case Cancel() if found and found.token == target.token_or_key:
                 found = None
             case Enqueue(on_conflict="keep") if is_on_key:
-                found = found or operation.pending_job(operation.tokens[0], row.called / 1e6)
+                found = found or operation.pending_job(operation.tokens[0], row.called_micros / 1e6)
             case Enqueue() if is_on_key:
-                found = operation.pending_job(operation.tokens[0], row.called / 1e6)
+                found = operation.pending_job(operation.tokens[0], row.called_micros / 1e6)
                 holder_stays = False
-    return Successor(found, holder_stays) if found else None
+    return PendingHolder(found, holder_stays) if found else None
 
 
 def _unsent(queue: str, partition: str, enqueuing: str = "") -> list[Row]:

@@ -25,7 +25,7 @@ class Relayed:
 def relay(
     alias: str, queue: str, *, recheck_sent: bool, runner: ScriptRunner | None = None
 ) -> Relayed:
-    """Send a queue's rows. `recheck_sent` includes marked rows, which Redis may have lost."""
+    """Send a queue's rows. `recheck_sent` adds those marked as sent, which Redis may have lost."""
     table = OutboxTable(alias, queue)
     pages = _pages(lambda after: table.entries(after, _PAGE, sent_too=recheck_sent))
     return _relay(table, pages, runner, recheck_sent=recheck_sent)
@@ -63,7 +63,7 @@ def _relay(
             _send(sender, partitions[start : start + _PARTITIONS])
         if sender.found_spent_rows:
             outbox_cleanup.sweep(table.alias)
-        # Marking is worth a write only if rows pile up. Others are deleted before the next pass.
+        # Mark rows as sent only if they pile up. Otherwise they are deleted before the next pass.
         if not recheck_sent and len(page) == _PAGE:
             table.mark_sent({row.id: applied[row.token] for row in page if row.token in applied})
         relayed.sent += sender.applied

@@ -8,7 +8,7 @@ from django.db.models import Q
 
 from ...broker import DeliveryStep, Refused, Restore, SyncStatus, in_batches
 from ...core import codec, fields, ids, registry
-from ...core.job import FINAL_STATES, Failure, State, StoredJob
+from ...core.job import FINISHED_STATES, Failure, State, StoredJob
 from ...core.options import Options
 from ...core.time_values import to_millis
 from ..audit import checkpoints, lost_jobs
@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 # Unstarted jobs are restored last, when Redis knows the state of each earlier holder of their key.
 STATES_IN_ORDER = (
-    tuple(FINAL_STATES),
+    tuple(FINISHED_STATES),
     (State.DEAD,),
     (State.RUNNING,),
     (State.SCHEDULED, State.WAITING, State.READY),
@@ -90,7 +90,7 @@ def _step(record: "JobRecord") -> DeliveryStep:
         # The job had finished before an earlier loss revived it. It must not run with masked
         # values.
         job = job._replace(payload=b"")
-    if job.state in FINAL_STATES:
+    if job.state in FINISHED_STATES:
         job, keep_millis = job._replace(payload=b""), 0
     elif not job.payload and job.state is not State.DEAD:
         job = job._replace(state=State.DEAD, outcome=_NO_PAYLOAD.to_outcome())

@@ -1,7 +1,7 @@
 """Sends a partition's committed rows to Redis, in order, restoring lost jobs that they act on.
 
 A partition usually has few rows, and all are sent each time, since Redis skips those that it has a
-receipt for. Where rows pile up or are large, the sent ones are marked, and only the latest of them
+receipt for. Where rows pile up or are large, they are marked as sent, and only the latest of them
 is checked: if Redis still has that one, it has the others.
 """
 
@@ -44,7 +44,7 @@ T = TypeVar("T")
 _TRIES = 6
 _FEW = 16
 _PAGE = 100
-# Sending more bytes than this again costs more than marking their rows.
+# Sending more bytes than this again costs more than marking their rows as sent.
 _LARGE_BYTES = 32 * 1024
 
 
@@ -57,7 +57,7 @@ class _Loaded(NamedTuple):
 
 
 class _Checked(NamedTuple):
-    rows: list[Row]  # those that are not spent
+    rows: list[Row]  # without the spent ones, whose effect is in the records already
     position: Position | None
     restores: dict[str, list[DeliveryStep]]  # by partition
 
@@ -66,7 +66,7 @@ class OutboxSender:
     """Sends rows to one queue. Make a new one for each call or pass.
 
     `receipts` has the receipt of every row that Redis is known to have. An outbox that cannot be
-    read is skipped, unless it is in the database `alias`. `recheck_sent` resends marked rows too.
+    read is skipped, unless it is in the database `alias`. `recheck_sent` resends rows marked sent.
     """
 
     def __init__(
@@ -163,7 +163,7 @@ class OutboxSender:
                 continue
             self._in_each_outbox(partial(self._mark_sent, loaded.rows))
             page = [row.token for row in loaded.rows]
-            # The same page again means that it could not be marked.
+            # The same page again means that it could not be marked as sent.
             if not self._has_all(page) or page == last_page:
                 return
             if not loaded.more_follow:
@@ -173,7 +173,7 @@ class OutboxSender:
 
     def _next_page(self, partition: str, cursor: SendCursor | None) -> _Loaded:
         known, micros, since = cursor or SendCursor("", 0, {})
-        # Read the unsent rows first, so that one marked meanwhile precedes the last marked row.
+        # Read the unsent rows first, so that `last_sent` covers any that is sent meanwhile.
         found = self._in_each_outbox(
             lambda rows: (rows.alias, *rows.first_unsent(partition, _PAGE, since.get(rows.alias)))
         )
@@ -210,7 +210,7 @@ class OutboxSender:
             try:
                 checked = self._check_records(loaded, epoch_after_loss)
                 self._send_former_queues(checked.rows)
-                if paired and paired.inherited:
+                if paired and paired.inherited:  # This database is a copy, with another's jobs.
                     inherited.keep_changes(self._queue, checked.rows)
                 read_snapshot = ReadSnapshot(read_at, checked.position, epoch_after_loss)
                 for script in sender_batches.in_scripts(_chains(checked, loaded)):
@@ -221,8 +221,7 @@ class OutboxSender:
                     break
                 if status is SyncStatus.TOTAL_LOSS:
                     epoch_after_loss = refusal.epoch
-                    # Perhaps the database was swapped for a copy of another, and Redis lost
-                    # nothing.
+                    # Perhaps Redis lost nothing, and the database was swapped for a copy.
                     pairing.forget()
         if status is SyncStatus.DATABASE_BEHIND:
             raise BrokerUnavailable(
@@ -235,16 +234,18 @@ class OutboxSender:
         )
 
     def _check_records(self, loaded: _Loaded, epoch_after_loss: str | None) -> _Checked:
-        """Drop spent rows and find lost jobs. Call it after reading rows, to cover deleted ones."""
+        """Drop the spent rows, and find the lost jobs that the others act on."""
+        # This must follow the read of the rows. The audit writer swaps a row for a record in one
+        # commit, so in the other order a job could be missed in both tables.
         alias, rows = tables.records_alias(), loaded.rows
 
         def check() -> _Checked:
             checkpoint = loaded.checkpoint or checkpoints.read(self._queue)
-            if checkpoint.is_mending:
+            if checkpoint.is_mending:  # A worker is still restoring lost jobs.
                 raise Refused(SyncStatus.PARTIAL_LOSS)
-            gone = outbox_cleanup.spent_among([row.token for row in rows if row.database != alias])
-            self.found_spent_rows |= bool(gone)
-            live = [row for row in rows if row.token not in gone]
+            spent = outbox_cleanup.spent_among([row.token for row in rows if row.database != alias])
+            self.found_spent_rows |= bool(spent)
+            live = [row for row in rows if row.token not in spent]
             restores = restore_steps.steps_before(
                 live, checkpoint, epoch_after_loss, more_follow=loaded.more_follow
             )
@@ -265,10 +266,9 @@ class OutboxSender:
     def _send_former_queues(self, rows: list[Row]) -> None:
         """Send the partition in the task's former queues first, where a job may hold the key."""
         for row in rows if self._with_former_queues else ():
-            for queue in row.operation.elsewhere if row.operation else ():
-                OutboxSender(queue, self._alias, self._runner, with_former_queues=False).send(
-                    [row.partition]
-                )
+            for queue in row.operation.former_queues if row.operation else ():
+                sender = OutboxSender(queue, self._alias, self._runner, with_former_queues=False)
+                sender.send([row.partition])
 
     def _add_receipts(self, receipts: dict[str, Receipt]) -> None:
         self.receipts.update(receipts)
@@ -280,7 +280,7 @@ class OutboxSender:
 
 def merged(outboxes: Iterable[list[Row]]) -> list[Row]:
     """Merge several outboxes' rows: by id within a database, and by call time between databases."""
-    return list(heapq.merge(*outboxes, key=attrgetter("called")))
+    return list(heapq.merge(*outboxes, key=attrgetter("called_micros")))
 
 
 def _size(row: Row) -> int:
@@ -303,10 +303,10 @@ def _chains(checked: _Checked, loaded: _Loaded) -> list[sender_batches.Chain]:
 
 
 def _with_restores(steps: list[DeliveryStep], restores: list[DeliveryStep]) -> list[DeliveryStep]:
-    """Add the restore steps: first, or right after the job's own row if that is among the steps.
+    """Put the restores first, except that a job's restore follows the row that enqueues the job.
 
-    Before its own row, an earlier row would replace the restored job. A job has both a record and a
-    row if Redis has evicted that row's receipt.
+    A job has both if Redis evicted that row's receipt. If such a job were restored first, an
+    earlier row with the same key would replace it.
     """
     if not restores:
         return steps
@@ -331,6 +331,6 @@ def _steps(rows: list[Row]) -> list[DeliveryStep]:
             )
             break
         steps.append(
-            DeliveryStep(token, operation.resolved(), f"{partition} {database}", operation.origin)
+            DeliveryStep(token, operation.resolved(), f"{partition} {database}", operation.write_id)
         )
     return steps

@@ -1,7 +1,7 @@
 """Counts a queue's outbox rows that Redis has not applied, at a bounded cost.
 
 A row stays until it is audited and is seldom marked as sent, so only Redis's receipts can tell.
-While Redis is down, every unmarked row counts. Database errors are raised.
+While Redis is down, every row not so marked counts. Database errors are raised.
 """
 
 from collections.abc import Sequence
@@ -43,7 +43,7 @@ def outbox_stats(queue: str) -> OutboxStats:
     unreadable = sum(row.operation is None for row in _with_operations(queue, rows[:_BODIES]))
     server = get_server()
     server.set_clock(queue)
-    age = server.clock(queue).not_before(monotonic()) - min(row.called for row in rows) / 1e6
+    age = server.clock(queue).not_before(monotonic()) - min(row.called_micros for row in rows) / 1e6
     return OutboxStats(len(rows), is_capped, max(0.0, age), unreadable)
 
 
@@ -68,7 +68,7 @@ def _unsent_in(alias: str, queue: str) -> tuple[list[Row], bool]:
         # Rows that only await their audit can fill the front, while an outage adds to the back.
         newest, is_capped = _window(unmarked.filter(id__gt=rows[-1].id).reverse())
         rows += newest
-    # Check the latest marked rows too: if Redis has lost any writes, it has lost those.
+    # Check the latest rows marked as sent too: if Redis has lost any writes, it has lost those.
     marked, has_more_marked = _window(table.filter(sent__lt=no_mark).order_by("-sent"))
 
     server = get_server()

@@ -25,12 +25,12 @@ _INSERT = (
     "{place}, {sent}) VALUES "
 )
 _SELECT = "SELECT {id}, {token}, {group}, {called}, {body}"
-_SELECT_UNMARKED = "SELECT {id}, {token}, {group}, {called}, CASE WHEN {sent} = %s THEN {body} END"
+_SELECT_IF_UNSENT = "SELECT {id}, {token}, {group}, {called}, CASE WHEN {sent} = %s THEN {body} END"
 _SELECT_ENTRIES = "SELECT {id}, {token}, {group}, {sent}, {xid}"
 _BY_PARTITION, _BY_QUEUE = "delayq_outbox_by_group", "delayq_outbox_by_queue"
 _CHANGES = "delayq_outbox_changes"
 _HINTS = {"mysql": " FORCE INDEX ({})", "sqlite": " INDEXED BY {}"}
-_MARK = "UPDATE {table} SET {sent} = %s WHERE {id} = %s"
+_MARK_SENT = "UPDATE {table} SET {sent} = %s WHERE {id} = %s"
 _BY_ID = attrgetter("id")
 
 
@@ -67,7 +67,7 @@ def has(row: Row) -> bool:
 
 
 def count_rows(alias: str, sent_too: Mapping[str, bool], limit: int) -> dict[str, int]:
-    """Count up to `limit` rows per queue in `sent_too`, which says whether marked rows count."""
+    """Count up to `limit` rows per queue in `sent_too`, which says whether sent rows count."""
     source = _from(alias, _BY_QUEUE)
     rows = f"SELECT 1{source}{{sent}} >= %s ORDER BY {{sent}}, {{id}} LIMIT {limit}"
     select = "SELECT " + ", ".join([f"(SELECT COUNT(*) FROM ({rows}) found)"] * len(sent_too))
@@ -85,7 +85,7 @@ def all_queues(alias: str) -> set[str]:
 
 
 class OutboxTable:
-    """One queue's committed rows. A row is marked once `sent` says when Redis applied it."""
+    """One queue's committed rows. A row marked as sent has the time of its receipt in `sent`."""
 
     def __init__(self, alias: str, queue: str) -> None:
         self.alias = alias
@@ -97,11 +97,11 @@ class OutboxTable:
     def of_partitions(
         self, partitions: Collection[str], limit: int, *, sent_too: bool = False
     ) -> list[Row] | None:
-        """The rows in order. None if over `limit`, or if any is marked and not `sent_too`."""
-        marks = ", ".join(["%s"] * len(partitions))
-        columns = _SELECT if sent_too else _SELECT_UNMARKED
+        """The rows in order. None if over `limit`, or if any was marked sent, unless `sent_too`."""
+        params = ", ".join(["%s"] * len(partitions))
+        columns = _SELECT if sent_too else _SELECT_IF_UNSENT
         unsent = () if sent_too else (tables.OutboxRow.UNSENT,)
-        select = f"{columns}{_from(self.alias, _BY_PARTITION)}{{group}} IN ({marks}) LIMIT %s"
+        select = f"{columns}{_from(self.alias, _BY_PARTITION)}{{group}} IN ({params}) LIMIT %s"
         values = *unsent, *self._own, *partitions, limit + 1
         return self._if_few(sql.fetch(self.alias, tables.OutboxRow, select, *values), limit)
 
@@ -112,7 +112,7 @@ class OutboxTable:
         columns = sql.render_sql(self.alias, tables.Checkpoint, checkpoints.COLUMNS)
         join = sql.render_sql(self.alias, tables.Checkpoint, "LEFT JOIN {table} ON {name} = %s")
         source, name = _from(self.alias, _BY_PARTITION, join), checkpoints.full_name(self.queue)
-        select = f"{_SELECT_UNMARKED}, {columns}{source}{{group}} = %s LIMIT %s"
+        select = f"{_SELECT_IF_UNSENT}, {columns}{source}{{group}} = %s LIMIT %s"
         values = tables.OutboxRow.UNSENT, name, *self._own, partition, limit + 1
         found = sql.fetch(self.alias, tables.OutboxRow, select, *values)
         if not found or (rows := self._if_few(found, limit)) is None:
@@ -132,7 +132,7 @@ class OutboxTable:
         return sorted(self._committed(self._row(*each) for each in found), key=_BY_ID), snapshot
 
     def last_sent(self, partition: str, after: int) -> str | None:
-        """The token of the last marked row that Redis applied after the microsecond `after`."""
+        """The token of the last row that is marked as sent later than the microsecond `after`."""
         select = (
             f"SELECT {{token}}{_from(self.alias, _BY_PARTITION)}"
             "{group} = %s AND {sent} > %s AND {sent} < %s "
@@ -154,7 +154,7 @@ class OutboxTable:
         return self._committed(self._row(*each) for each in found)[::-1]
 
     def entries(self, after: RowHeader | None, limit: int, *, sent_too: bool) -> list[RowHeader]:
-        """Read the page of row headers that follows `after`. Marked rows come first."""
+        """Read the page of row headers that follows `after`. Rows marked as sent come first."""
         unsent = tables.OutboxRow.UNSENT
         sent, row_id = (after.sent, after.id) if after else (0 if sent_too else unsent, 0)
         later, bounds = self._after("{sent}", sent, row_id, is_last=sent == unsent)
@@ -166,7 +166,7 @@ class OutboxTable:
     def changes(
         self, after: RowHeader | None, limit: int, since: PgSnapshot | None
     ) -> tuple[list[RowHeader], PgSnapshot | None]:
-        """Read a page of the unmarked rows that can cancel, reschedule or replace a job."""
+        """Read a page of the unsent rows that can cancel, reschedule or replace a job."""
         select = (
             f"{_SELECT_ENTRIES}{_from(self.alias, _CHANGES)}{{is_change}} = %s AND {{sent}} = %s"
         )
@@ -188,7 +188,7 @@ class OutboxTable:
                 rows = _all(self.alias).filter(id__in=free).select_for_update(skip_locked=True)
                 free = list(rows.values_list("id", flat=True))
             cursor.executemany(
-                sql.render_sql(self.alias, tables.OutboxRow, _MARK),
+                sql.render_sql(self.alias, tables.OutboxRow, _MARK_SENT),
                 [(micros_by_id[row_id], row_id) for row_id in free],
             )
 
@@ -201,7 +201,7 @@ class OutboxTable:
     ) -> tuple[str, list[int]]:
         """The condition for the next page, in a form for which the database seeks in an index.
 
-        `is_last` says that no row has a greater value, unless on PostgreSQL.
+        `is_last` says that no row has a greater value in `column`. PostgreSQL does not rely on it.
         """
         if connections[self.alias].vendor == "postgresql":
             return f"({column}, {{id}}) > (%s, %s)", [value, row_id]

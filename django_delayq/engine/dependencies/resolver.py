@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from ...broker import Dependencies, Ending, Notification, UnresolvedJob, get_server
 from ...core import fields, ids
 from ...core.conf import get_config
-from ...core.job import FINAL_STATES, Failure, State, StoredJob
+from ...core.job import FINISHED_STATES, Failure, State, StoredJob
 from ...core.text import WHY_NO_JOB, class_name
 from ...db.outbox.sender import OutboxSender
 from ...exceptions import DelayQError, PrerequisiteFailed, UnknownPrerequisite
@@ -129,7 +129,7 @@ class _Dependents:
             return
         endings, arrived = {}, []
         for token, job, is_certain in self.iterate(_search_and_send(queue, unknown)):
-            if job and job.state in FINAL_STATES:
+            if job and job.state in FINISHED_STATES:
                 endings[token] = Ending(job.state, job.outcome)
             elif job:
                 arrived.append(token)

@@ -88,7 +88,7 @@ def _jobs(known: InstallationState | None, queue: str) -> Iterator[StoredJob]:
     for alias in reconciliation.outboxes():
         for row in inherited.read(alias, queue):
             if operation := row.operation:
-                called = row.called / 1e6
+                called = row.called_micros / 1e6
                 jobs = [operation.pending_job(token, called) for token in operation.tokens]
                 found = lost_jobs.all_records(queue, [job.id for job in jobs])
                 recorded = set(found.values_list("pk", flat=True))

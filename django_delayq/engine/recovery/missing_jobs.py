@@ -6,7 +6,7 @@ from django.db import transaction
 
 from ...broker import EventStream, get_store
 from ...core import ids
-from ...core.job import FINAL_STATES
+from ...core.job import FINISHED_STATES
 from ...db import tables
 from ...db.audit import checkpoints, consumer, lost_jobs, paging
 from ...db.audit.lost_jobs import LostRecord
@@ -49,10 +49,10 @@ def preview(stream: EventStream, known: set[str]) -> Iterator[LostRecord]:
     for absent in _absent(stream.queue):
         if jobs := {_token(job_id): job for job_id, job in absent.items() if job_id not in known}:
             events = stream.latest(jobs).events
-            ended = {token for token, event in events.items() if event.job.state in FINAL_STATES}
+            finished = {key for key, last in events.items() if last.job.state in FINISHED_STATES}
             now = dict(lost_jobs.records(stream.queue, absent).values_list("pk", "version"))
             for token, job in jobs.items():
-                if token not in ended and now.get(job.job_id) == job.version:
+                if token not in finished and now.get(job.job_id) == job.version:
                     yield job
 
 

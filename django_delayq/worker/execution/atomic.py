@@ -31,7 +31,7 @@ _COMPLETE_WITHOUT_READING = (
 )
 
 
-def run_once(job: StoredJob, alias: str, call: Callable[[], object]) -> Settlement:
+def run_atomically(job: StoredJob, alias: str, call: Callable[[], object]) -> Settlement:
     """Run the task unless an earlier attempt has committed, and return the success of either."""
     markers = CompletionMarker.objects.using(alias)
     has_begun = has_returned = False

@@ -21,7 +21,7 @@ class Executor(ABC):
         self._on_finish = on_finish
         self._inbox: deque[Attempt] = deque()
         self._lowest_priority = math.inf  # that the inbox may have
-        self._unreleased: list[Attempt] = []
+        self._staged: list[Attempt] = []
         self._submitted: deque[Attempt] = deque()
 
     @property
@@ -32,15 +32,15 @@ class Executor(ABC):
     @property
     def is_full(self) -> bool:
         """Whether it runs as many attempts as it can."""
-        return self.load - len(self._inbox) - len(self._unreleased) >= self.size
+        return self.load - len(self._inbox) - len(self._staged) >= self.size
 
     def submit(self, attempts: list[Attempt]) -> None:
-        """Take one queue's attempts, sorted by priority. They count now, and begin on `release`."""
+        """Stage one queue's attempts, sorted by priority. They count as load, but do not begin."""
         self.load += len(attempts)
-        self._unreleased += attempts
+        self._staged += attempts
 
-    def release(self) -> None:
-        attempts, self._unreleased = self._unreleased, []
+    def start_staged(self) -> None:
+        attempts, self._staged = self._staged, []
         if not attempts:
             return
         first, last = attempts[0].job, attempts[-1].job
@@ -65,14 +65,14 @@ class Executor(ABC):
         while submitted and (began := submitted[0].began) is not None:
             submitted.popleft()
             self.last_began = began
-        waiting = submitted or self._unreleased
+        waiting = submitted or self._staged
         return waiting[0].claimed if waiting else None
 
     def take_back(self) -> Iterator[Attempt]:
         """Remove the attempts that have not begun."""
         self._submitted.clear()
-        unreleased, self._unreleased = self._unreleased, []
-        for attempt in chain(iter(self._take, None), unreleased):
+        staged, self._staged = self._staged, []
+        for attempt in chain(iter(self._take, None), staged):
             self.load -= 1
             yield attempt
 

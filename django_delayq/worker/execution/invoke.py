@@ -10,7 +10,7 @@ from asgiref.sync import async_to_sync
 from ...core.text import class_name
 from ...db.outbox import on_commit
 from ...signals import job_started
-from .atomic import run_once
+from .atomic import run_atomically
 from .attempt import Attempt
 from .hooks import HookScope, needs_hooks
 
@@ -44,7 +44,7 @@ def _start(task: Callable[[Attempt], Any], attempt: Attempt) -> Any:
     if job_started.receivers:
         attempt.announce_start()
     if alias := attempt.options.atomic:
-        return run_once(attempt.job, alias, partial(task, attempt))
+        return run_atomically(attempt.job, alias, partial(task, attempt))
     return task(attempt)
 
 

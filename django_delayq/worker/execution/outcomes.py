@@ -1,4 +1,4 @@
-"""Builds the settlement, the job's next state, for each way in which an attempt can end."""
+"""Builds a `Settlement`, the report to Redis, from an attempt's outcome: its result or error."""
 
 import os
 import traceback
@@ -43,7 +43,7 @@ def succeeded(job: StoredJob, result: object) -> Settlement:
 def raised(
     job: StoredJob, error: BaseException, retry: Retry, arguments: Mapping[str, object]
 ) -> Settlement:
-    spent, postponements = job.number(fields.FAILURES), job.number(fields.POSTPONEMENTS)
+    failures, postponements = job.number(fields.FAILURES), job.number(fields.POSTPONEMENTS)
     if postponements < MAX_POSTPONEMENTS and isinstance(error, Error) and is_from_our_query(error):
         delay, note = postponement(postponements), describe_error(error)
         return Settlement(job, EventKind.POSTPONED, delay=delay, note=note)
@@ -58,10 +58,10 @@ def raised(
         error.add_note(f"The job has used up its {MAX_POSTPONEMENTS} free postponements.")
         worth_retrying = True
     else:
-        delay = retry.delay(spent + 1)
+        delay = retry.delay(failures + 1)
         worth_retrying = not isinstance(error, exceptions.Fatal) and retry.covers(error)
     failed = _with_error(job, EventKind.FAILED, error, arguments)
-    return failed._replace(delay=delay, dead=not worth_retrying or spent >= retry.times)
+    return failed._replace(delay=delay, dead=not worth_retrying or failures >= retry.times)
 
 
 def unretryable(job: StoredJob, error: BaseException) -> Settlement:

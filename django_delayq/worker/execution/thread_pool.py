@@ -29,14 +29,14 @@ class ThreadPool(Executor):
 
     def submit(self, attempts: list[Attempt]) -> None:
         super().submit(attempts)
-        # Only prefetched attempts wait for the next request, since waiting ones may be handed back.
+        # With a thread for each, start now: an attempt that is left staged may be handed back.
         if self.load <= self.size:
-            self.release()
+            self.start_staged()
 
     def waiting_since(self) -> float | None:
         since = super().waiting_since()
         # With a thread for each, an attempt waits only for the GIL.
-        return since if self.load > self.size or self._unreleased else None
+        return since if self.load > self.size or self._staged else None
 
     def _wake(self) -> None:
         while self._started < min(self.size, self.load):

@@ -1,6 +1,6 @@
 """A child's main loop: collect finished attempts, settle and claim, start the claimed jobs.
 
-An exchange is one request to Redis, which both settles a queue's finished jobs and claims new ones.
+An exchange is one request to Redis, which both settles a queue's attempts and claims new jobs.
 """
 
 import math
@@ -102,7 +102,7 @@ class Dispatcher:
             if not self._capacity.load():
                 self._prefetch.forget()  # The jobs after a lull may be of any length.
         self._collect(until)
-        now = self._shared.back_by.value = time.monotonic()
+        now = self._shared.busy_until.value = time.monotonic()
 
         # Hand back the prefetched jobs that have waited too long, or that will not run here.
         self._limits.review(now)
@@ -132,7 +132,7 @@ class Dispatcher:
 
     def _collect(self, until: float) -> None:
         now = time.monotonic()
-        self._shared.back_by.value = until = max(until, now)
+        self._shared.busy_until.value = until = max(until, now)
         for message in drain(self._mailbox, until - now):
             if isinstance(message, Attempt):
                 self._finished(message)
@@ -169,7 +169,7 @@ class Dispatcher:
 
     def _exchange(self, poller: QueuePoller, want: int) -> bool:
         asked = time.monotonic()
-        self._shared.back_by.value = asked + LONG_WAIT
+        self._shared.busy_until.value = asked + LONG_WAIT
         self._shared.begin_claim()
         try:
             reply = poller.claims.exchange(want, max(0, self._capacity.free()))
@@ -192,7 +192,7 @@ class Dispatcher:
                 self._hand_back(executor)
         poller.exchanged(reply, want, asked, now)
         # Set this only now, since firing a schedule's tick waits for Redis too.
-        self._shared.back_by.value = time.monotonic()
+        self._shared.busy_until.value = time.monotonic()
         if reply.has_chores and poller.claims.may_claim:
             self._resolver.wake_queue(poller.claims.queue)
         self._reporter.report_unattempted(poller.claims.queue, reply)
@@ -230,12 +230,11 @@ class Dispatcher:
         self._catch_up()
 
     def _catch_up(self) -> None:
-        """Start new jobs and report settled ones. After a full batch, the next request goes first.
-
-        Redis then works while the jobs run. Started sooner, they would keep the GIL from the send.
-        """
+        """Start the staged attempts, and report the settled ones."""
+        # After a full batch, this is put off until the next request is sent, so that Redis works
+        # while the jobs run. Started any sooner, the jobs would hold the GIL and delay the request.
         for executor in self._executors:
-            executor.release()
+            executor.start_staged()
         settled, self._unreported = self._unreported, []
         for settlement, _ in settled:
             if (index := self._indexes.pop(id(settlement.job), None)) is not None:

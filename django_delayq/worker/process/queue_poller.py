@@ -14,10 +14,10 @@ from .spare_threads import IDLE_SECONDS
 _CHECK_WHILE_BUSY = 1
 # A relay this long before a timer opens the database connection, and reads Redis's clock afresh.
 _WARM_UP = 0.5
-# A quicker relay is no stall, even if with several queues one is always under way.
+# Only a relay that takes longer is a stall. With several queues, some relay may always be running.
 _SLOW_RELAY = 1
-# These make up for `redis_time`'s allowance for drift, and for rounding in seconds.
-_SLOWER, _ROUNDING = 1.0002, 5e-6
+# A relay must not begin early by `redis_time`, which runs slow on purpose. So waits are stretched.
+_STRETCH, _ROUNDING = 1.0002, 5e-6
 
 
 class QueuePoller:
@@ -75,7 +75,7 @@ class QueuePoller:
         # Count from the request, so that the next one reaches Redis just as a job falls due.
         self.due = asked + min(sleep, self._longest_sleep)
         self._relay_at = math.inf
-        # An earlier sleep towards a far timer needs no relay at its end.
+        # A far timer is reached in several sleeps, and only the last one ends in a relay.
         if reply.needs_relay and sleep == reply.wait:
             self._relay_at = self._time_to_relay(reply.now + sleep)
             self.due = min(self._relay_at, asked + self._longest_sleep)
@@ -97,7 +97,7 @@ class QueuePoller:
         if wait > 2 * _WARM_UP:
             return now + wait - _WARM_UP
         is_warm = now + wait < self._relayed_at + IDLE_SECONDS
-        return now + wait * _SLOWER + _ROUNDING if is_warm and wait > 0 else 0
+        return now + wait * _STRETCH + _ROUNDING if is_warm and wait > 0 else 0
 
     def needs_relay(self, now: float) -> bool:
         """Whether the outbox must be relayed before the next claim can get a job."""

@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from itertools import count
 
 from ... import broker
-from ...broker import BINS, BOUNDS, OTHER, MetricsStore, Origin, Timing, Totals
+from ...broker import BINS, BOUNDS, OTHER, MetricsStore, Timing, Totals, WriteId
 from ...core import registry
 from ...core.conf import get_config
 from ...core.job import MALFORMED, EventKind, Settlement, State
@@ -33,7 +33,7 @@ class MetricsFlusher(Service):
         self._lock = threading.Lock()
         self._counters = Counters()
         # Batches by queue. Redis may already have them, so they are sent again unchanged.
-        self._unconfirmed: dict[str, tuple[Origin, dict[str, Totals]]] = {}
+        self._unconfirmed: dict[str, tuple[WriteId, dict[str, Totals]]] = {}
         self._sender, self._numbers = secrets.token_hex(8), count(1)
         self._sample_at = dict.fromkeys(watched, 0.0)
         self._backoffs: dict[str, Backoff] = {}
@@ -74,8 +74,8 @@ class MetricsFlusher(Service):
         self._confirm(queue, store)
         with self._lock:
             if queue in self._counters.queues():
-                origin = self._sender, next(self._numbers)
-                self._unconfirmed[queue] = origin, self._counters.take(queue)
+                write_id = self._sender, next(self._numbers)
+                self._unconfirmed[queue] = write_id, self._counters.take(queue)
         self._confirm(queue, store)
 
     def _confirm(self, queue: str, store: MetricsStore) -> None:

@@ -60,7 +60,7 @@ class Reporter:
 
     def report_unattempted(self, queue: str, reply: ExchangeResult) -> None:
         """Report the jobs that Redis ended without an attempt: malformed and expired ones."""
-        for token in reply.set_aside:
+        for token in reply.malformed:
             self.metrics.count_malformed(queue)
             job_id = ids.join(queue, token)
             message = "Redis held an entry that is no job. It is now the dead letter %s."

@@ -64,8 +64,8 @@ class SharedState:
     def __init__(self, capacity: int) -> None:
         self._phase = RawValue(ctypes.c_int, Phase.BOOTING)
         self.last_supervised = RawValue(ctypes.c_double, time.monotonic())  # by the supervisor
-        # When the dispatcher expects to be done with what it is doing or waiting for.
-        self.back_by = RawValue(ctypes.c_double, math.inf)
+        # When the dispatcher's current sleep or request should end. Long after that, it is stuck.
+        self.busy_until = RawValue(ctypes.c_double, math.inf)
         # Since when something other than a job has kept the child from claiming.
         self.held_up_since = RawValue(ctypes.c_double, math.inf)
         # Redis's clock less time.monotonic(), as of the last claim.

@@ -27,14 +27,14 @@ class ThreadLiveness:
     """When a thread will be back, for another thread to read."""
 
     def __init__(self) -> None:
-        self._back_by = time.monotonic()
+        self._busy_until = time.monotonic()
 
     @property
     def lateness(self) -> float:
-        return time.monotonic() - self._back_by
+        return time.monotonic() - self._busy_until
 
     def back_in(self, seconds: float) -> None:
-        self._back_by = time.monotonic() + seconds
+        self._busy_until = time.monotonic() + seconds
 
     def ask(self, request: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
         """Make a call that waits for Redis."""
@@ -62,10 +62,10 @@ class ChildLiveness:
             return f"has been starting for {duration(age)}" if age > LONG_WAIT else None
 
         # Any running task may be holding the GIL. One that overstays gets its process replaced.
-        is_late = now - shared.back_by.value > allowed / 2
+        is_late = now - shared.busy_until.value > allowed / 2
         if is_late and any(status.deadline for status in shared.attempts().values()):
             self._excused_at = now
-        if (stalled := now - max(shared.back_by.value, self._excused_at)) > allowed:
+        if (stalled := now - max(shared.busy_until.value, self._excused_at)) > allowed:
             return f"has stalled for {duration(stalled)}, although it runs no job"
         held_up = now - max(shared.held_up_since.value, self._excused_at)
         if is_needed and held_up > allowed * HELD_UP_FACTOR:
@@ -80,9 +80,9 @@ class ChildLiveness:
             return "it is stopped"
         if shared.phase is Phase.BOOTING:
             return "it has not finished starting" if now - self._born > _SLOW_START else ""
-        if now - shared.back_by.value > STALL_AFTER:
+        if (late := now - shared.busy_until.value) > STALL_AFTER:
             return "it has stalled, as when a job or another thread holds the GIL"
-        if shared.last_claim == math.inf and now - (shared.back_by.value - LONG_WAIT) > STALL_AFTER:
+        if shared.last_claim == math.inf and late + LONG_WAIT > STALL_AFTER:
             return "Redis has not answered its request"
         cause, since = shared.stall_reason
         if now - since > STALL_AFTER:

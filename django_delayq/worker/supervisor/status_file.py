@@ -30,7 +30,7 @@ class Status(NamedTuple):
     pid: int
     queues: list[str]
     patience: float
-    back_by: float = 0  # by time.monotonic(), which all processes of a machine share
+    back_by: float = 0  # when the next write is due, by the machine's time.monotonic()
     finding: str | None = None
 
     @property

@@ -71,14 +71,14 @@ class Supervisor:
         # Renews leases and the heartbeat, and settles the jobs of processes that are gone.
         yield self._lease_manager
         if server.config.idle_check:
-            # Wakes it for another worker's lease, which could otherwise expire within a rest.
+            # Wakes an idle lease manager when another worker takes a lease, in case that expires.
             yield from listeners(server, "lease", queues, self._lease_manager.end_rest)
         # Sends job counts to Redis, and samples the queues' depths.
         yield self._reporter.metrics
         if self._audit_writer:
             # Stores events as records and prunes old ones. After a loss it wakes a RecoveryService.
             yield self._audit_writer
-            # Wakes it when a queue has new events.
+            # Wakes the audit writer when a queue has new events.
             yield from listeners(server, "audit", queues, self._audit_writer.wake_queue)
         if not self._config.burst:
             # Sends the outbox rows that callers could not. In a burst, the children do that.

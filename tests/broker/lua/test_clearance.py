@@ -46,7 +46,7 @@ def test_a_setback_that_an_auditor_has_found_claims_nothing(claims, clock):
     epoch = stream.next_batch(Position()).stored.epoch
     assert stream.next_batch(Position(epoch)).events
 
-    assert stream.next_batch(Position(epoch, "9999999999999-0")).status == "behind"
+    assert stream.next_batch(Position(epoch, "9999999999999-0")).status == "partial_loss"
 
     assert_stopped_until_cleared(claims)
 

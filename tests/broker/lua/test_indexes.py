@@ -24,7 +24,7 @@ from tests.support.indexes import mismatches
 ORDER = Effect(pk=1)
 
 
-def census():
+def counts():
     return Inspection(get_server(), "default").counts()
 
 
@@ -32,8 +32,8 @@ def test_jobs_are_counted_by_task_and_dead_letters_by_their_error_too(client):
     dead_letter(echo), dead_letter(echo), dead_letter(mark, "a", error=KeyError())
     echo.using(delay=60).enqueue_many([()] * 150)
 
-    assert census().tasks == {echo.name: 152, mark.name: 1}
-    assert census().categories == {f"{echo.name} ValueError": 2, f"{mark.name} KeyError": 1}
+    assert counts().tasks == {echo.name: 152, mark.name: 1}
+    assert counts().categories == {f"{echo.name} ValueError": 2, f"{mark.name} KeyError": 1}
 
 
 def test_a_replay_under_a_new_name_leaves_nothing_under_the_old(client, declare):
@@ -42,7 +42,7 @@ def test_a_replay_under_a_new_name_leaves_nothing_under_the_old(client, declare)
 
     job.replay()
 
-    assert (census().tasks, census().categories) == ({"new": 1}, {})
+    assert (counts().tasks, counts().categories) == ({"new": 1}, {})
     assert (ids(jobs_about(ORDER)), mismatches(client)) == ([job.id], [])
 
 
@@ -51,10 +51,10 @@ def test_a_running_job_that_takes_on_a_new_name_is_counted_under_it(client, decl
     [running] = worker.claim()
 
     declare("new", aliases=["old"]).using(key=1).enqueue()
-    assert census().tasks == {"new": 2}
+    assert counts().tasks == {"new": 2}
 
     worker.succeed(running)
-    assert (census().tasks, mismatches(client)) == ({"new": 1}, [])
+    assert (counts().tasks, mismatches(client)) == ({"new": 1}, [])
 
 
 @pytest.mark.parametrize(
@@ -71,8 +71,8 @@ def test_what_a_damaged_job_leaves_in_the_indexes_goes_with_the_last_job(
     assert drain(worker) == []
 
     assert get_queue().discard() == 1
-    assert (jobs_about(ORDER), census().categories) == ([], {})
-    assert census().tasks[mark.name] == 1
+    assert (jobs_about(ORDER), counts().categories) == ([], {})
+    assert counts().tasks[mark.name] == 1
 
     sound.cancel()
     assert lasting_keys(client) == set()
@@ -85,7 +85,7 @@ def test_the_same_stray_bytes_twice_are_one_dead_letter_and_count_as_one(client,
 
     drain(worker)
 
-    assert (census().tasks, mismatches(client)) == ({echo.name: 1, MALFORMED: 1}, [])
+    assert (counts().tasks, mismatches(client)) == ({echo.name: 1, MALFORMED: 1}, [])
 
 
 def test_a_restore_takes_the_job_that_it_replaces_out_of_the_indexes(client):
@@ -96,4 +96,4 @@ def test_a_restore_takes_the_job_that_it_replaces_out_of_the_indexes(client):
 
     Deliveries(get_server(), "default").deliver([[step]], ReadSnapshot(monotonic()))
 
-    assert (census().tasks, mismatches(client)) == ({"renamed": 1}, [])
+    assert (counts().tasks, mismatches(client)) == ({"renamed": 1}, [])

@@ -41,7 +41,7 @@ def test_a_broken_record_is_set_aside_and_the_next_job_runs(worker, client, cloc
 
     exchanged = worker.claims.exchange(1)
 
-    assert (ids(exchanged.jobs), exchanged.set_aside) == ([good.id], [token_of(broken)])
+    assert (ids(exchanged.jobs), exchanged.malformed) == ([good.id], [token_of(broken)])
     assert (kept_bytes(), depths()) == ([record], {"running": 1, "dead": 1})
     with pytest.raises(JobFailed, match="MalformedJob"):
         broken.result()

@@ -63,7 +63,7 @@ def use_every_script(worker):
     assert event.kind == "discarded"
     assert len(first_events()) == 12
     assert get_store("default").existing([job.id.rpartition(".")[2]]) == set()
-    assert check_for_loss(get_server(), "default", Position()).status == "foreign"
+    assert check_for_loss(get_server(), "default", Position()).status == "total_loss"
     # Otherwise a slow reading of Redis's clock would date the basis before the batch above.
     after_the_batch = get_server().run("read_clock", "default")
     wait_for(lambda: get_server().clock("default").not_after(monotonic()) > after_the_batch)

@@ -60,7 +60,7 @@ def test_each_ending_is_counted_as_what_it_is(reporter, job, kind, state, expect
 def test_jobs_that_end_without_an_attempt_are_no_failures(reporter, job, worker):
     dependent = job._replace(state=State.WAITING)
     reporter.report([(Settlement(dependent, EventKind.FAILED, dead=True), State.DEAD)])
-    reply = worker.claims.exchange(0)._replace(set_aside=["junk"], expired=[["late", echo.name]])
+    reply = worker.claims.exchange(0)._replace(malformed=["junk"], expired=[["late", echo.name]])
     reporter.report_unattempted("default", reply)
     reporter.flush(5)
 

@@ -5,11 +5,11 @@ from contextlib import nullcontext
 import pytest
 from django.db import transaction
 
-from django_delayq.broker import Cancel, Reschedule, Target, get_store
+from django_delayq.broker import Cancel, Enqueue, Reschedule, Target, get_store
 from django_delayq.core import ids
 from django_delayq.core.time_values import When
 from django_delayq.db.outbox.operations import Operation
-from django_delayq.engine import dead_letters, limits
+from django_delayq.engine import dead_letters
 from django_delayq.engine import submit as submit_module
 from django_delayq.models import JobEvent, JobRecord
 from tests.db.helpers import delayq, relay_all, unsent
@@ -71,7 +71,7 @@ def test_an_enqueue_in_the_same_delivery_does_not_inherit_the_user():
 def test_a_run_that_a_user_starts_names_the_user_once():
     token = ids.new_token()
     with unsent():
-        submit(limits.enqueue_command(echo._options, [(token, b"[[]]")]).asked_for_by("ann"))
+        submit(Enqueue.of(echo._options, [(token, b"[[]]")]).asked_for_by("ann"))
     relay_all()
 
     HandWorker().run_all()

@@ -17,7 +17,7 @@ from django_delayq.core import codec, hooks
 from django_delayq.core.job import EventKind, Failure, Progress, Settlement
 from django_delayq.core.redaction.scrubber import Scrubber
 from django_delayq.models import CompletionMarker, JobRecord
-from django_delayq.worker.execution.atomic import run_once
+from django_delayq.worker.execution.atomic import run_atomically
 from tests.broker.looking import BASE
 from tests.db.helpers import delayq, with_databases
 from tests.project.tasks import echo
@@ -127,8 +127,8 @@ def test_a_marker_holds_no_secret_and_still_keeps_the_task_from_running_again(
     log_in.enqueue("ada", SECRET)
     [job] = HandWorker().claim()
 
-    first = copy_context().run(run_once, job, each_database, lambda: [SECRET])
-    again = copy_context().run(run_once, job, each_database, pytest.fail)
+    first = copy_context().run(run_atomically, job, each_database, lambda: [SECRET])
+    again = copy_context().run(run_atomically, job, each_database, pytest.fail)
 
     assert SECRET not in CompletionMarker.objects.using(each_database).get().outcome
     assert codec.decode_result(job.id, first.outcome) == [SECRET]

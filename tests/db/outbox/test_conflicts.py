@@ -14,7 +14,7 @@ from django_delayq import Retry, RetryAfter
 from django_delayq.core.job import EventKind
 from django_delayq.models import CompletionMarker, OutboxRow
 from django_delayq.worker.execution import outcomes
-from django_delayq.worker.execution.atomic import run_once
+from django_delayq.worker.execution.atomic import run_atomically
 from tests.db.helpers import with_databases
 from tests.project.models import Effect
 from tests.project.tasks import echo
@@ -66,7 +66,7 @@ def test_the_markers_of_unrelated_jobs_do_not_conflict(serializable):
             return result
 
         with connections["postgres"].execute_wrapper(wait_after_marker):
-            return run_once(job, "postgres", lambda: 7).outcome
+            return run_atomically(job, "postgres", lambda: 7).outcome
 
     assert side_by_side(attempt, 4) == [b"=7"] * 4
 
@@ -81,7 +81,7 @@ def test_a_serialization_failure_over_the_outbox_postpones_an_atomic_task(serial
             with suppress(*[OperationalError] * swallowed):
                 echo.enqueue()
 
-        return run_once(job, "postgres", task)
+        return run_atomically(job, "postgres", task)
 
     assert kinds(side_by_side(attempt)) == ["RetryAfter", "Settlement"]
 
@@ -95,7 +95,7 @@ def test_a_conflict_over_the_tasks_own_rows_is_its_failure(serializable):
             wait()
             Effect.objects.using("postgres").update(label=job.id)
 
-        return run_once(job, "postgres", task)
+        return run_atomically(job, "postgres", task)
 
     assert kinds(side_by_side(attempt)) == ["OperationalError", "Settlement"]
 
@@ -114,7 +114,7 @@ def test_a_deadlock_in_the_outbox_of_mysql_spends_no_retry(is_atomic):
             cursor.execute("SET SESSION TRANSACTION ISOLATION LEVEL SERIALIZABLE")
         try:
             if is_atomic:
-                return run_once(job, "mysql", task).kind
+                return run_atomically(job, "mysql", task).kind
             with transaction.atomic("mysql"):
                 task()
         except (OperationalError, RetryAfter) as error:

@@ -12,7 +12,7 @@ from django.utils import timezone
 
 from django_delayq import DelayQError
 from django_delayq.models import CompletionMarker
-from django_delayq.worker.execution.atomic import RolledBack, run_once
+from django_delayq.worker.execution.atomic import RolledBack, run_atomically
 from tests.broker.looking import listed
 from tests.db.helpers import delayq, with_databases
 from tests.project.models import Effect
@@ -71,7 +71,7 @@ def test_a_deadlock_that_the_task_swallows_on_mysql_commits_nothing():
     thread = Thread(target=rival)
     thread.start()
     with pytest.raises(RolledBack):
-        copy_context().run(run_once, *HandWorker().claim(), "mysql", task)
+        copy_context().run(run_atomically, *HandWorker().claim(), "mysql", task)
     thread.join()
 
     assert not effects.filter(label="charge").exists()
@@ -87,7 +87,7 @@ def test_the_marker_of_another_attempt_does_not_pass_for_ones_own(each_database)
         markers.create(job_id=job.id, created_at=timezone.now() + timedelta(seconds=1))
 
     with pytest.raises(RolledBack):
-        copy_context().run(run_once, job, each_database, lose_the_marker_to_a_rival)
+        copy_context().run(run_atomically, job, each_database, lose_the_marker_to_a_rival)
 
 
 def test_a_call_from_another_thread_is_refused_while_the_transaction_lasts():
@@ -99,7 +99,7 @@ def test_a_call_from_another_thread_is_refused_while_the_transaction_lasts():
             return thread.submit(context.run, echo.enqueue).result()
 
     with pytest.raises(DelayQError, match="another thread"):
-        context.run(run_once, job, "default", lambda: enqueue_in_a_thread(copy_context()))
+        context.run(run_atomically, job, "default", lambda: enqueue_in_a_thread(copy_context()))
 
     afterwards = enqueue_in_a_thread(context)
     assert listed("ready") == [afterwards]

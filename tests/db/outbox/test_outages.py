@@ -123,7 +123,7 @@ def test_a_write_that_reaches_redis_after_its_row_adds_nothing(proxy, configure)
     worker = HandWorker()
     worker.succeed(*worker.claim())
 
-    sender, number = row.operation.origin
+    sender, number = row.operation.write_id
     Client(get_server(), sender).run(
         "enqueue", "default", number, *row.operation.command.arguments()
     )

@@ -24,7 +24,7 @@ class ByHand(Executor):
             for token, priority in pairs
         ]
         self.submit([Attempt(job, echo._declaration, 0, claimed, 0) for job in stored])
-        self.release()
+        self.start_staged()
 
     def begin(self, at=0):
         attempt = self._take()
@@ -81,15 +81,15 @@ def test_nothing_goes_back_once_all_have_begun():
 def test_jobs_that_are_not_released_yet_can_be_taken_back():
     executor = ByHand(1)
     executor.give("a")
-    executor.release = lambda: None
+    executor.start_staged = lambda: None
     executor.give("b")
 
     assert (executor.waiting(), executor.load) == (["a", "b"], 0)
 
 
-def test_no_thread_gets_an_unreleased_job_while_it_is_being_taken_back():
+def test_no_thread_gets_a_staged_job_while_it_is_being_taken_back():
     executor = ByHand(1)
-    executor.release = lambda: None
+    executor.start_staged = lambda: None
     executor.give("a", "b")
 
     assert [executor._take() for _ in executor.take_back()] == [None, None]

@@ -19,9 +19,9 @@ end
 
 -- `take_plain` is the shortcut, and returns nil for a job that is not plain. `take` handles those.
 local function take_timer(lane, token, take_plain, take)
-  local record = read(token)
-  if take_plain(token, record, lane) then return end
-  local job = load_or_set_aside(token, token, record)
+  local text = read(token)
+  if take_plain(token, text, lane) then return end
+  local job = load_or_dead_letter(token, token, text)
   if job and job.state == 'scheduled' and job.lane == lane then
     job.popped = true
     return take(job)
@@ -31,15 +31,15 @@ end
 
 local function take_entry(lane, entry, take_plain, take)
   local token = string.match(entry, ENTRY) or entry
-  local record = read(token)
-  if take_plain(token, record, lane, entry) then return end
-  local job = load(token, record)
+  local text = read(token)
+  if take_plain(token, text, lane, entry) then return end
+  local job = load(token, text)
   if job and job.state == 'ready' and ready_entry(job) == entry then
     job.popped = true
     return take(job)
   end
   spend(0)
-  if redis.call('SREM', tombstones_key(lane), entry) == 0 then load_or_set_aside(token, entry) end
+  if redis.call('SREM', tombstones_key(lane), entry) == 0 then load_or_dead_letter(token, entry) end
 end
 
 -- Takes up to `count` jobs that were due by `latest`. Returns whether the lane may have more.
@@ -101,10 +101,10 @@ local function take_in_order(owner, want, idle, isolated, lanes)
     job.claim = string.format('%s/%d', owner, job.version)
     if limits or queue_limits then charge(job, limits) end
     transition(job, 'running', 'started', change)
-    claimed[#claimed + 1] = job.token .. ' ' .. job.record
+    claimed[#claimed + 1] = job.token .. ' ' .. job.text
   end
-  local function take_plain(token, record, lane, entry)
-    local started = start_plain(token, record, lane, entry, owner)
+  local function take_plain(token, text, lane, entry)
+    local started = start_plain(token, text, lane, entry, owner)
     claimed[#claimed + 1] = started
     return started
   end

@@ -1,4 +1,4 @@
--- Applies outbox rows, each once. deliver.lua describes the arguments.
+-- Applies a delivery's steps, each once. ../deliver.lua describes the arguments.
 -- Uses: dead_letters
 
 local VERBS = {
@@ -9,26 +9,26 @@ local VERBS = {
 -- How long DELIVERIES lists a name at most. An earlier release's audit writer never shortens that.
 local LISTED_MILLIS = 7 * 24 * 3600 * 1000
 
--- Returns why the sender's read of the database cannot be trusted, or nil if it can.
+-- Returns why the sender's read of the database cannot be trusted, as a SyncStatus, or nil.
 local function find_refusal()
-  if damaged then return 'behind' end
+  if damaged then return 'partial_loss' end -- A key was evicted. See lib/seals.lua.
   local read_at, checkpoint_epoch, position, mark, accepted =
     string.match(ARGV[2], '^(%d+) (%S+) (%S+) (%d+) (%S+)$')
   read_at = tonumber(read_at)
-  -- Ignore a reset time (`upset`) that is in the future: it came from another server's clock.
-  local upset_at = tonumber(upset) or now_micros
-  if read_at < upset_at and upset_at <= now_micros then return 'stale' end
-  if now_micros - read_at > FRESH_MILLIS * 1000 then return 'stale' end
+  -- Refuse a read from before the last loss. A time in the future is another server's: ignore it.
+  local earliest = tonumber(trust_reads_from) or now_micros
+  if read_at < earliest and earliest <= now_micros then return 'stale_read' end
+  if now_micros - read_at > FRESH_MILLIS * 1000 then return 'stale_read' end
   local is_newer = position ~= '-' and read_at > (tonumber(stored_at) or 0)
   if is_newer and is_outdated(checkpoint_epoch, position, mark) then
     wake('audit')
-    return 'ahead'
+    return 'database_behind'
   end
-  if accepted ~= '-' and accepted ~= epoch then return 'foreign' end
-  local status = checkpoint_epoch == '-' and 'sound' or compare_with(checkpoint_epoch, position)
-  if status == 'sound' then return nil end
+  if accepted ~= '-' and accepted ~= epoch then return 'total_loss' end
+  local status = checkpoint_epoch == '-' and 'in_sync' or compare_with(checkpoint_epoch, position)
+  if status == 'in_sync' then return nil end
   wake('audit')
-  if status == 'behind' or accepted == '-' then return status end
+  if status == 'partial_loss' or accepted == '-' then return status end
 end
 
 local function is_known(argument)
@@ -37,11 +37,11 @@ local function is_known(argument)
 end
 
 -- The tokens and "<task> <key>" of the jobs that a full Redis had no room for in this call.
-local postponed = {}
+local without_room = {}
 
-local function is_postponed(names, key)
+local function key_waits(names, key)
   for _, name in ipairs(names) do
-    if postponed[name .. ' ' .. key] then return true end
+    if without_room[name .. ' ' .. key] then return true end
   end
   return false
 end
@@ -52,24 +52,24 @@ local function waits_for_room(verb, first, last)
   if verb == 'restore' then return false end
   if verb ~= 'enqueue' then
     local names, key = names_and_key(ARGV[first])
-    return names and is_postponed(names, key) or postponed[ARGV[first]]
+    return names and key_waits(names, key) or without_room[ARGV[first]]
   end
   local options = read_options(ARGV[first])
   if options.key then
     local names, key = options.names, options.key
-    local rival = not is_postponed(names, key) and unstarted_among(holders_by_names(names, key))
+    local rival = not key_waits(names, key) and unstarted_among(holders_by_names(names, key))
     if rival then return false end
-    postponed[names[1] .. ' ' .. key] = true
+    without_room[names[1] .. ' ' .. key] = true
   end
-  for i = first + 1, last do postponed[string.sub(ARGV[i], 1, 20)] = true end
+  for i = first + 1, last do without_room[string.sub(ARGV[i], 1, 20)] = true end
   return true
 end
 
--- Whether the row may have been applied before: Redis lost some receipts but kept the jobs, so
--- those rows come again. They must not act on a job that a later row has given their key.
-local function may_be_replay(verb, name)
-  return replays_before and verb ~= 'restore'
-    and (tonumber(string.sub(name, 1, 9), 32) or math.huge) <= tonumber(replays_before)
+-- Whether the row predates an eviction of receipts, by the time in its token. If so, Redis may be
+-- applying it a second time, and it must not touch a newer job that has taken its key since.
+local function may_be_repeat(verb, name)
+  return repeats_before and verb ~= 'restore'
+    and (tonumber(string.sub(name, 1, 9), 32) or math.huge) <= tonumber(repeats_before)
 end
 
 -- For a repeated row: cancels older jobs with its key, which earlier repeats may have revived.
@@ -80,32 +80,32 @@ local function take_key_again(job, names)
   end
 end
 
-local function apply(verb, name, origin, origin_number, first, last, was_applied)
+local function apply(verb, name, write_sender, write_number, first, last, was_applied)
   local function write()
     set_actor(nil)
-    local is_replay = may_be_replay(verb, name)
+    local is_repeat = may_be_repeat(verb, name)
     if verb == 'enqueue' and (is_known(ARGV[first + 1]) or is_known(ARGV[last])) then
-      if is_replay then
+      if is_repeat then
         take_key_again(load(string.sub(ARGV[last], 1, 20)), read_options(ARGV[first]).names)
       end
       return ''
     end
-    hide_holders_after(is_replay and name)
+    hide_holders_after(is_repeat and name)
     local reply = VERBS[verb](first, last)
     hide_holders_after(nil)
     return reply
   end
   if was_applied then return write() end
-  -- A caller that could not tell whether its row was written has sent it directly, under its name.
-  local reply = string.match(redis.call('GET', receipt_key(name)) or '', '^%d+ (.*)$')
+  -- A caller that was unsure of its INSERT has also written directly, with this name as <sender>.
+  local reply = string.match(redis.call('GET', write_receipt_key(name)) or '', '^%d+ (.*)$')
   if reply then return reply end
-  if origin == '-' then return write() end
-  return (once_as(origin, origin_number, write))
+  if write_sender == '-' then return write() end
+  return (once_as(write_sender, write_number, write))
 end
 
--- Returns the valid receipt, if any, and whether there is a void one.
+-- Returns the step's receipt, if any, and whether it has a void one, which predates lost writes.
 local function find_receipt(name, stamp)
-  local receipt = redis.call('GET', delivered_key(name))
+  local receipt = redis.call('GET', step_receipt_key(name))
   if receipt and not is_void(receipt) then return receipt end
   return redis.call('ZSCORE', DELIVERIES, name) and stamp, receipt
 end
@@ -121,18 +121,18 @@ function deliver(has_room)
   local stamp = string.format('%d ', math.max(now_micros, tonumber(void_before) or 0))
   local answer, at, is_broken = { now_micros, 'done', epoch }, 3, false
   while at <= #ARGV do
-    local verb, count, starts_chain, goes_on, origin, origin_number, label =
+    local verb, count, starts_chain, goes_on, write_sender, write_number, entry =
       string.match(ARGV[at], '^(%l+) (%d+) ([01])([01]) (%S+) (%d+) (.+)$')
-    local name, first, last = string.match(label, '^%S+'), at + 1, at + count
+    local name, first, last = string.match(entry, '^%S+'), at + 1, at + count
     local receipt, was_applied = find_receipt(name, stamp)
     if starts_chain == '1' then is_broken = false end
     enqueue_as_timers(goes_on == '1')
     if verb == 'expect' and not receipt then is_broken = true end
     if not receipt and not is_broken and (has_room or not waits_for_room(verb, first, last)) then
-      receipt = stamp .. apply(verb, name, origin, origin_number, first, last, was_applied)
-      redis.call('SET', delivered_key(name), receipt)
+      receipt = stamp .. apply(verb, name, write_sender, write_number, first, last, was_applied)
+      redis.call('SET', step_receipt_key(name), receipt)
       list_delivery(name, LISTED_MILLIS)
-      append('d', label)
+      append('d', entry)
       answer[#answer + 1] = '+' .. receipt
     else
       answer[#answer + 1] = receipt

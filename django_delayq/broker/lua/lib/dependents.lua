@@ -3,7 +3,7 @@
 --
 --   chores              "link <token>", "tell <token>" or "free <token>", by when it is due
 --   waiting             the dependents, by due time
---   needs               a dependent's token → how many prerequisites it has, until it is final
+--   needs               a dependent's token → how many prerequisites it has, until it finishes
 --   met:<token>         the ids of its succeeded prerequisites. It only grows, so repeats are safe.
 --   results, readers    a prerequisite's id → its outcome; and → how many dependents need it. Both
 --                       have a seal while META's `results` is "sealed", and not "lost" by eviction.
@@ -67,7 +67,7 @@ function seal_results()
   redis.call('HSET', READERS, SEAL, '')
 end
 
--- Releases up to `count` of a final dependent's results, and leaves the rest to a chore.
+-- Releases up to `count` of a finished dependent's results, and leaves the rest to a chore.
 function free_results(token, count)
   redis.call('HDEL', NEEDS, token)
   local ids = redis.call('SPOP', met_key(token), count)

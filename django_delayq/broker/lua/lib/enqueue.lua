@@ -29,7 +29,7 @@ function new_job(options, argument)
   }
 end
 
--- A job inherits the ceiling of the one that it replaces, unless that one has made an attempt.
+-- A job takes the ceiling (latest due time) of the one it replaces, unless that made an attempt.
 local function ceiling_after(rival, own)
   return math.min(own, rival and rival.attempts == 0 and rival.extras.ceiling or own)
 end

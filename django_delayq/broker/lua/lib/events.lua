@@ -1,6 +1,6 @@
 -- Appends events to the audit stream, which the audit writer copies into the database. An event is
--- "<kind> <at> <worker> <started> <duration> <token> <record>". Each has a whole snapshot of the
--- job, so any later event corrects an audit record that missed one.
+-- "<kind> <at> <worker> <started> <duration> <token> <job text>". Each has a snapshot of the
+-- whole job, so any later event corrects an audit record that missed one.
 --
 -- The name of a stream entry's only field says what it holds:
 --   e  an event
@@ -50,10 +50,10 @@ function append(field, text)
 end
 
 local at
-function append_event(kind, worker, timing, token, record)
+function append_event(kind, worker, timing, token, text)
   if own_level == 2 and not audited then audited = redis.call('HSETNX', META, 'audited', 1) end
   at = at or string.format(' %d ', now)
-  append(event_field, kind .. at .. worker .. ' ' .. timing .. ' ' .. token .. ' ' .. record)
+  append(event_field, kind .. at .. worker .. ' ' .. timing .. ' ' .. token .. ' ' .. text)
 end
 
 -- Whether AUDIT="failures" records the event, as it does admin actions and cancels with a reason.

@@ -33,17 +33,17 @@ function about_entry(job) return job.extras.about .. '\n' .. job.token end
 -- A damaged or overwritten job may have left entries in TASKS and ABOUT that nobody can identify.
 -- This flag has both indexes deleted when the queue is next empty.
 function doubt_indexes()
-  if not doubted then redis.call('HSET', META, 'doubted', 1) end
-  doubted = true
+  if not indexes_in_doubt then redis.call('HSET', META, 'doubted', 1) end
+  indexes_in_doubt = true
 end
 
 function count_jobs() return redis.call('HLEN', JOBS) - redis.call('HEXISTS', JOBS, SEAL) end
 
 function store(job)
-  job.record = dump(job, job.outcome, job.payload)
-  if job.counted_as == job.task then return write('HSET', JOBS, job.token, job.record) end
+  job.text = dump(job, job.outcome, job.payload)
+  if job.counted_as == job.task then return write('HSET', JOBS, job.token, job.text) end
   flush_writes(JOBS)
-  local is_new = redis.call('HSET', JOBS, job.token, job.record) == 1
+  local is_new = redis.call('HSET', JOBS, job.token, job.text) == 1
   if job.task == MALFORMED_TASK or not (is_new or job.counted_as) then doubt_indexes() end
   if job.counted_as then recount_task(job.counted_as, -1) end
   job.counted_as = job.task
@@ -57,12 +57,12 @@ function forget(job)
   if job.counted_as then recount_task(job.counted_as, -1) end
   job.counted_as = nil
   if job.malformed then doubt_indexes() end
-  if not doubted then return end
+  if not indexes_in_doubt then return end
   flush_writes(JOBS)
   if count_jobs() == 0 then
     redis.call('UNLINK', TASKS, ABOUT)
     redis.call('HDEL', META, 'doubted')
-    doubted, uncounted = false, {}
+    indexes_in_doubt, uncounted = false, {}
   end
 end
 

@@ -87,8 +87,8 @@ function find_damage(read_only)
   local placed = depths.scheduled + depths.held + depths.ready + dead
     + redis.call('ZCARD', RUNNING) + redis.call('ZCARD', WAITING)
   if placed ~= count_jobs() then found[#found + 1] = 'indexes' end
-  if doubted and placed > 0 and redis.call('EXISTS', TASKS) == 0
-    or not doubted and not are_tasks_counted() then
+  if indexes_in_doubt and placed > 0 and redis.call('EXISTS', TASKS) == 0
+    or not indexes_in_doubt and not are_tasks_counted() then
     found[#found + 1] = 'tasks'
   end
   if dead > 0 and not are_categories_complete(dead, keys) then found[#found + 1] = 'dead-groups' end

@@ -1,4 +1,4 @@
--- Parses, serializes and loads jobs. A job's record is its text in the `jobs` hash, in four lines:
+-- Parses, serializes and loads jobs. A job's text, its value in the `jobs` hash, has four lines:
 --
 --   <state> <version> <due> <priority> <attempts> <keep_result> <claim> <task>
 --   <extras: a JSON object of the fields that most jobs lack, or nothing>
@@ -8,7 +8,7 @@
 -- Lua never decodes the last two, because cjson would change their numbers and empty lists. An
 -- extra that this release does not know is kept exactly as written, whatever its type.
 --
--- parse() turns a record into a job table, which has those fields and the job's `token`. It also
+-- parse() turns that text into a job table, which has those fields and the job's `token`. It also
 -- gets `lane`, `category` and `counted_as`, which say where the indexes list the job now.
 -- Uses: batches
 
@@ -18,7 +18,7 @@ local STATES = {
 }
 UNSTARTED = { scheduled = true, waiting = true, ready = true }
 -- Patterns on the hot path spell out their character sets, since %d and %S consult the locale.
-local RECORD = '^(..) ([0-9]+) ([0-9]+) (%-?[0-9]+) ([0-9]+) ([0-9]+) ([^ \n]+) ([^ \n]+)\n'
+local JOB_TEXT = '^(..) ([0-9]+) ([0-9]+) (%-?[0-9]+) ([0-9]+) ([0-9]+) ([^ \n]+) ([^ \n]+)\n'
   .. '([^\n]*)\n([^\n]*)\n()'
 local TOKEN = '^' .. string.rep('[0-9a-v]', 20) .. '$'
 -- The bound on stored numbers. As milliseconds it is the year 9892, which Python can still show.
@@ -44,7 +44,7 @@ function category_of(job)
   return job.task .. ' ' .. (string.match(job.outcome, '^!{"type":"([^"]*)"') or '')
 end
 
--- Each extra's type, by name. The assembler fills this in from core/fields.py.
+-- Each extra's type, by name. connection/scripts.py fills this in from core/fields.py.
 local EXTRA_TYPES = {{extra_types}}
 
 -- Removes `names`, the extras that cjson would not write back unchanged, and returns their JSON.
@@ -95,22 +95,22 @@ function as_malformed(token, bytes)
   }
 end
 
-function parse(token, record)
+function parse(token, text)
   local code, version, due, priority, attempts, keep, claim, task, extras, outcome, payload_at =
-    string.match(record, RECORD)
-  if not STATES[code] then return as_malformed(token, record) end
+    string.match(text, JOB_TEXT)
+  if not STATES[code] then return as_malformed(token, text) end
   local verbatim
   extras, verbatim = parse_extras(extras)
-  if not extras then return as_malformed(token, record) end
+  if not extras then return as_malformed(token, text) end
   local job = {
     token = token, state = STATES[code], version = tonumber(version), due = tonumber(due),
     priority = tonumber(priority), attempts = tonumber(attempts), keep = tonumber(keep),
     claim = claim, task = task, extras = extras, outcome = outcome,
-    payload = string.sub(record, payload_at), counted_as = task, verbatim = verbatim,
+    payload = string.sub(text, payload_at), counted_as = task, verbatim = verbatim,
   }
   if math.max(job.version, job.due, job.attempts, job.keep) >= LARGEST
     or math.abs(job.priority) > 100 then
-    return as_malformed(token, record)
+    return as_malformed(token, text)
   end
   job.lane = lane_of(job)
   if code == 'de' then job.category = category_of(job) end
@@ -143,32 +143,32 @@ end
 loaded = {}
 STALE = false
 
--- Returns the job's record, or nil if the job is in `loaded`. Pass `record` if you have it.
-function read(token, record)
+-- Returns the job's text, or nil if the job is in `loaded`. Pass `text` if you have it.
+function read(token, text)
   if loaded[token] ~= nil then return nil end
-  if record == nil then record = redis.call('HGET', JOBS, token) end
-  spend(record and #record or 0)
-  return record
+  if text == nil then text = redis.call('HGET', JOBS, token) end
+  spend(text and #text or 0)
+  return text
 end
 
--- Returns an unfinished job or dead letter, or nil. Every call for a token gives the same table.
-function load(token, record)
+-- Returns an unfinished job or a dead letter, or nil. Every call for a token gives the same table.
+function load(token, text)
   local job = loaded[token]
   if job then return job end
   if job == STALE then
     flush_writes(JOBS)
     loaded[token] = nil
   end
-  if record == nil then record = read(token) end
-  job = record and parse(token, record) or nil
+  if text == nil then text = read(token) end
+  job = text and parse(token, text) or nil
   loaded[token] = job
   return job
 end
 
 -- Returns a finished job, for as long as its result is kept.
 function load_finished(token)
-  local record = redis.call('GET', finished_key(token))
-  return record and parse(token, record)
+  local text = redis.call('GET', finished_key(token))
+  return text and parse(token, text)
 end
 
 -- A ready list's entry is "<token>:<version>:<due>". The version reveals an outdated entry.

@@ -99,7 +99,7 @@ end
 
 function take_head(lanes, lane, start)
   local name, head = lane.name, lane.head
-  local job = load_or_set_aside(head.token, head.token)
+  local job = load_or_dead_letter(head.token, head.token)
   if job and job.state == 'scheduled' and job.lane == name and group_of(job) == head.group then
     start(job, head.limits)
     go_to_the_back(name, head.group)

@@ -96,7 +96,7 @@ function release_slot(job)
   for name in each_name(job.extras.slot) do release(name, group_of(job), job.token) end
 end
 
--- Frees the slots of a job whose record is unreadable. Only running jobs have slots to scan.
+-- Frees the slots of a job whose text is unreadable. Only running jobs have slots to scan.
 function release_unknown_slot(token)
   for _, member in ipairs(redis.call('ZRANGE', SLOTS, 0, -1)) do
     local name, group, holder = string.match(member, '^(%S*) (.*)\n(.*)$')

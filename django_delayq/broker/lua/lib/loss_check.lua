@@ -2,12 +2,12 @@
 --
 -- Events go to the database in batches. In META, `offered` ends the batch being stored, and
 -- `stored` the last one known to be stored. The database's checkpoint must be one of the two, or
--- older, or Redis has lost writes. No database read before the microsecond `upset` is trusted.
+-- older, or Redis has lost writes. Database reads are trusted from the microsecond in `upset` on.
 
 local fields = redis.call('HMGET', META, 'offered', 'mark', 'upset', 'disputed', 'sealed',
   'damaged', 'void_before', 'replays_before', 'checked', 'stored_at', 'asked')
-offered, stored_mark, upset, disputed, sealed, damaged, void_before = unpack(fields)
-replays_before, checked, stored_at, asked = unpack(fields, 8)
+offered, stored_mark, trust_reads_from, disputed, sealed, damaged, void_before = unpack(fields)
+repeats_before, checked, stored_at, asked = unpack(fields, 8)
 
 local function is_after(id, other)
   local millis, sequence = string.match(id, '(%d+)-(%d+)')
@@ -16,10 +16,10 @@ local function is_after(id, other)
   return tonumber(sequence) > tonumber(other_sequence)
 end
 
--- Returns "sound" (in sync), "behind" (a partial loss) or "foreign" (a total loss).
+-- Returns a value of Python's SyncStatus.
 function compare_with(checkpoint_epoch, position)
-  if checkpoint_epoch ~= epoch then return 'foreign' end
-  return (position == offered or not is_after(position, stored)) and 'sound' or 'behind'
+  if checkpoint_epoch ~= epoch then return 'total_loss' end
+  return (position == offered or not is_after(position, stored)) and 'in_sync' or 'partial_loss'
 end
 
 -- Whether Redis has seen a later checkpoint than this. Marks, the database's counters, span epochs.
@@ -32,8 +32,8 @@ function loss_reply(status)
   return { status, epoch or '', stored, stored_mark or '0' }
 end
 
--- A delivery's receipt, "<microsecond> <reply>", kept until a while after its row is deleted.
-function delivered_key(name) return BASE .. 'delivered:' .. name end
+-- A delivered step's receipt, "<microsecond> <reply>", kept until a while after its row is deleted.
+function step_receipt_key(name) return BASE .. 'delivered:' .. name end
 
 function is_void(receipt)
   return void_before and tonumber(string.match(receipt, '^%d+')) < tonumber(void_before)

@@ -7,22 +7,22 @@ local needles = {}
 function set_prefilter(text) needles = words(text) end
 
 -- Searches ignore the traceback, which is most of what a dead letter stores.
-local function without_traceback(record)
-  local error_at = string.find(record, '\n!{"type":"', 1, true)
-  if not error_at then return record end
-  local from = string.find(record, '","traceback":"', error_at, true)
-  local payload_at = string.find(record, '\n', error_at + 1, true)
-  if not (from and payload_at and from < payload_at) then return record end
-  return string.sub(record, 1, from) .. string.sub(record, payload_at)
+local function without_traceback(text)
+  local error_at = string.find(text, '\n!{"type":"', 1, true)
+  if not error_at then return text end
+  local from = string.find(text, '","traceback":"', error_at, true)
+  local payload_at = string.find(text, '\n', error_at + 1, true)
+  if not (from and payload_at and from < payload_at) then return text end
+  return string.sub(text, 1, from) .. string.sub(text, payload_at)
 end
 
 function may_match(token)
   if #needles == 0 then return true end
-  local record = redis.call('HGET', JOBS, token) or ''
-  spend(#record)
-  record = string.lower(without_traceback(record))
+  local text = redis.call('HGET', JOBS, token) or ''
+  spend(#text)
+  text = string.lower(without_traceback(text))
   for _, needle in ipairs(needles) do
-    if not (string.find(record, needle, 1, true) or string.find(token, needle, 1, true)) then
+    if not (string.find(text, needle, 1, true) or string.find(token, needle, 1, true)) then
       return false
     end
   end

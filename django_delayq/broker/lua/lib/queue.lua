@@ -46,13 +46,13 @@ local function ask_for(name)
   names[#names + 1] = name
   return #names
 end
--- Each variable holds its field's index until META is read. The assembler drops the unused ones.
+-- Each holds its field's index until META is read. connection/scripts.py drops the unused ones.
 stored = ask_for('stored')
 term = ask_for('term')
 primary = ask_for('primary')
 paused = ask_for('paused')
-watched = ask_for('watched')
-doubted = ask_for('doubted')
+any_prerequisites = ask_for('watched') -- whether any job here was ever a prerequisite
+indexes_in_doubt = ask_for('doubted') -- see doubt_indexes() in lib/indexes.lua
 lost_at = ask_for('lost_at')
 
 local fields = redis.call('HMGET', META, unpack(names))
@@ -61,8 +61,8 @@ stored = fields[stored] or '0-0'
 term = fields[term]
 primary = fields[primary]
 paused = fields[paused]
-watched = fields[watched]
-doubted = fields[doubted]
+any_prerequisites = fields[any_prerequisites]
+indexes_in_doubt = fields[indexes_in_doubt]
 lost_at = fields[lost_at]
 if stored_format and stored_format ~= FORMAT then
   return redis.error_reply('FORMAT ' .. stored_format)

@@ -1,13 +1,13 @@
 -- Restores a job from its audit record, after Redis has lost writes.
 --
 -- ARGV[first]      "<task> <earlier name> ..."
--- ARGV[first + 1]  "<millisecond of its death> <token> <record>"
+-- ARGV[first + 1]  "<millisecond of its death> <token> <job text>"
 -- Returns          the state that the job was put in, or nothing if Redis was up to date
 
-local FINAL = { succeeded = true, cancelled = true, expired = true, discarded = true }
+local FINISHED = { succeeded = true, cancelled = true, expired = true, discarded = true }
 
 local function is_as_recorded(live, job)
-  if FINAL[job.state] then return false end
+  if FINISHED[job.state] then return false end
   if live.version ~= job.version then return live.version > job.version end
   -- Redis and the audit record can reach the same version by different changes.
   local same_state = live.state == job.state or (UNSTARTED[live.state] and UNSTARTED[job.state])
@@ -51,14 +51,14 @@ end
 
 function restore(first)
   local names = words(ARGV[first])
-  local died, token, record_at = string.match(ARGV[first + 1], '^(%d+) (%S+) ()')
-  local job = parse(token, string.sub(ARGV[first + 1], record_at))
+  local died, token, text_at = string.match(ARGV[first + 1], '^(%d+) (%S+) ()')
+  local job = parse(token, string.sub(ARGV[first + 1], text_at))
   job.extras.slot, job.extras.paced = nil, nil
   if job.state == 'dead' then job.extras.dead_since = job.extras.dead_since or job.version end
   local live = load(token)
   job.died, job.counted_as = died, nil
   if not live then
-    if FINAL[job.state] then return '' end
+    if FINISHED[job.state] then return '' end
     -- The job has finished since, so only its audit record needs an update.
     local finished = load_finished(token)
     if finished and not finished.malformed then
@@ -70,7 +70,7 @@ function restore(first)
     return ''
   else
     job.version = math.max(job.version, live.version)
-    -- A final record no longer says that there are prerequisites' results to delete.
+    -- A finished job's record no longer says that there are prerequisites' results to delete.
     job.extras.after = job.extras.after or live.extras.after
     -- The attempt may still be running, in a slot that is about to be freed.
     if live.extras.slot then record_loss() end

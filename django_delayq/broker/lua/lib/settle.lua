@@ -1,8 +1,7 @@
 -- Settles claims: stores how an attempt ended, and finishes, retries or dead-letters its job.
 --
 -- A settlement is "<token> <claim> <kind> <next> <started> <duration>\n<outcome>". <kind> is the
--- kind of event. Python has decided <next>: "dead", "same" (keep the due time) or
--- "+<milliseconds>".
+-- kind of event. Python has decided <next>: "dead", "same" (keep the due time) or "+<millis>".
 -- Uses: plain
 
 -- The extra that counts each kind of settlement.
@@ -55,11 +54,11 @@ end
 local function settle(settlement, fetched)
   local token, claim, kind, next_step, timing, outcome_at =
     string.match(settlement, '^([^ ]+) ([^ ]+) ([^ ]+) ([^ ]+) ([^\n]+)\n()')
-  local record, outcome = read(token, fetched), string.sub(settlement, outcome_at)
-  if kind == 'succeeded' and succeed_plain(token, record, claim, timing, outcome) then
+  local text, outcome = read(token, fetched), string.sub(settlement, outcome_at)
+  if kind == 'succeeded' and succeed_plain(token, text, claim, timing, outcome) then
     return 'su'
   end
-  local job = load(token, record)
+  local job = load(token, text)
   if job and job.claim == claim then
     release(job, kind, next_step, { timing = timing, outcome = outcome })
     return string.sub(job.state, 1, 2)
@@ -67,7 +66,7 @@ local function settle(settlement, fetched)
   local member = owner_in(claim) .. ' ' .. token
   flush_writes(RUNNING)
   if (not job or job.malformed) and redis.call('ZREM', RUNNING, member) == 1 then
-    load_or_set_aside(token, token)
+    load_or_dead_letter(token, token)
   end
   return '--'
 end
@@ -77,16 +76,16 @@ function settle_all(first)
   if first > #ARGV then return '' end
   local tokens, states = {}, {}
   for i = first, #ARGV do tokens[i - first + 1] = string.match(ARGV[i], '^[^ ]+') end
-  local records = redis.call('HMGET', JOBS, unpack(tokens))
+  local texts = redis.call('HMGET', JOBS, unpack(tokens))
   as_batch(function()
-    for i = 1, #tokens do states[i] = settle(ARGV[first + i - 1], records[i]) end
+    for i = 1, #tokens do states[i] = settle(ARGV[first + i - 1], texts[i]) end
   end)
   return table.concat(states)
 end
 
 -- Loads a job that RUNNING lists for `owner`. If the entry is outdated, removes it and returns nil.
 function load_owned(owner, token)
-  local job = load_or_set_aside(token, token)
+  local job = load_or_dead_letter(token, token)
   if job and job.state == 'running' and owner_of(job) == owner then return job end
   redis.call('ZREM', RUNNING, owner .. ' ' .. token)
 end

@@ -41,9 +41,9 @@ function leave(job)
   elseif job.state == 'running' then
     write('ZREM', RUNNING, owner_of(job) .. ' ' .. job.token)
     if extras.slot then release_slot(job) end
-    job.claim, extras.slot, extras.paced = '-', nil, nil
+    job.claim, extras.slot, extras.paced = '-', nil, nil -- paced: its start counted to a rate
   elseif job.state == 'scheduled' and extras.limited then
-    leave_line(job.lane, group_of(job), job.token)
+    leave_line(job.lane, group_of(job), job.token) -- its group's waiting jobs: see lib/lines.lua
   elseif job.state == 'scheduled' then
     if not job.popped then redis.call('ZREM', scheduled_key(job.lane), job.token) end
   elseif job.state == 'waiting' then
@@ -69,7 +69,7 @@ local function line_up(job)
   if redis.call('RPUSH', ready_key(lane), ready_entry(job)) == 1 then wake('work') end
 end
 
--- Adds the job to its state's indexes and stores it. A final job releases what it holds instead.
+-- Adds the job to its state's indexes and stores it. A finished job releases what it holds.
 function enter(job)
   local state, extras = job.state, job.extras
   if extras.expires and UNSTARTED[state] then add_timer(EXPIRIES, extras.expires, job.token) end
@@ -86,7 +86,7 @@ function enter(job)
     if state ~= 'dead' then
       forget(job)
       if extras.after then free_results(job.token, FREED_AT_ONCE) end
-      if watched then publish_end(job) end
+      if any_prerequisites then publish_end(job) end
       if job.keep > 0 then
         -- Redis 7.2.4 would pass a round number on as 1e+8, and then refuse it.
         local keep = string.format('%d', job.keep)
@@ -154,19 +154,19 @@ function cancel(job, winner)
   end
 end
 
-set_aside_tokens = {}
-local function set_aside(job)
+malformed_tokens = {}
+local function dead_letter_malformed(job)
   job.malformed, loaded[job.token] = nil, job
   release_unknown_slot(job.token)
   stop_waiting(job.token)
   free_results(job.token, FREED_AT_ONCE)
   give_up(job, 'dead', 'failed', job.outcome)
-  set_aside_tokens[#set_aside_tokens + 1] = job.token
+  malformed_tokens[#malformed_tokens + 1] = job.token
 end
 
 -- Loads the job that an index entry names. A malformed one becomes a dead letter, and gives nil.
-function load_or_set_aside(token, entry, record)
-  local job = load(token, record) or as_malformed(token, entry)
+function load_or_dead_letter(token, entry, text)
+  local job = load(token, text) or as_malformed(token, entry)
   -- Redis evicted the job. A dead letter would overwrite the audit record needed to restore it.
   if job.token == token and not loaded[token] then
     release_unknown_slot(token)
@@ -175,8 +175,8 @@ function load_or_set_aside(token, entry, record)
   if not job.malformed then return job end
   if job.token ~= token then
     redis.call('HDEL', JOBS, token)
-    -- The same bytes may have been set aside before.
+    -- The same bytes may have become a dead letter before.
     job.counted_as = load(job.token) and MALFORMED_TASK
   end
-  set_aside(job)
+  dead_letter_malformed(job)
 end

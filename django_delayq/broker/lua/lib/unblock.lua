@@ -10,7 +10,7 @@ end
 
 -- Loads a job that WAITING lists. If the entry is outdated, removes it and returns nil.
 function load_waiting(token)
-  local job = load_or_set_aside(token, token)
+  local job = load_or_dead_letter(token, token)
   if job and job.state == 'waiting' then return job end
   stop_waiting(token)
 end

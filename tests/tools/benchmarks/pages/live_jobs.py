@@ -8,6 +8,7 @@ from django.db import connection, transaction
 
 from django_delayq.broker import (
     MAX_BATCH,
+    Enqueue,
     Leases,
     MetricsStore,
     TaskMetrics,
@@ -20,7 +21,6 @@ from django_delayq.broker.connection.scripts import script
 from django_delayq.core import codec, ids
 from django_delayq.core.job import EventKind, Settlement
 from django_delayq.core.time_values import When
-from django_delayq.engine import limits
 from tests.support.claiming import HandWorker
 from tests.tools.benchmarks.pages import shop
 
@@ -99,9 +99,7 @@ def _enqueue_keyed(client, calls):
     """What `using(key=, about=, delay=).enqueue()` sends, without a round trip for each job."""
     server, sender = get_server(), secrets.token_hex(8)
     sha = client.script_load(script("enqueue")[0])
-    batches = {
-        task: limits.enqueue_command(task._options, []) for task in {call[0] for call in calls}
-    }
+    batches = {task: Enqueue.of(task._options, []) for task in {call[0] for call in calls}}
     pipeline = client.pipeline(transaction=False)
     for number, (task, order, delay, is_lone) in enumerate(calls, 1):
         details = shop.details(order, shop.LONE_COUPON) if is_lone else shop.details(order)
