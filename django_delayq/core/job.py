@@ -218,7 +218,7 @@ class StoredJob(NamedTuple):
 
     def labelled_fields(self) -> dict[str, Any]:
         """The values to show on the job's page, by their labels in the active language."""
-        return {str(each.label): value for each in fields.LABELLED if (value := self.get(each))}
+        return {str(each.label): self.get(each) for each in fields.LABELLED if self.has(each)}
 
 
 class Event(NamedTuple):

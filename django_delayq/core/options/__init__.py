@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
 from datetime import datetime, tzinfo
 from typing import Any, Literal, Protocol, TypedDict
 from uuid import UUID
@@ -171,9 +171,9 @@ class Options:
         return extras
 
     def _field_values(self, *, in_payload: bool) -> dict[str, Any]:
-        """The options that a job carries as they are, if they are set."""
+        """The options that a job carries as they are: those that differ from their defaults."""
         names = (field.name for field in fields.OPTIONS if field.in_payload == in_payload)
-        return {name: value for name in names if (value := getattr(self, name))}
+        return {name: value for name in names if (value := getattr(self, name)) != _DEFAULTS[name]}
 
     def overridden(self, overrides: Mapping[str, Any]) -> "Options":
         if not overrides:
@@ -191,6 +191,9 @@ class Options:
             return self.overridden(read_overrides(payload))
         except (TypeError, ValueError):
             return self
+
+
+_DEFAULTS = asdict(Options(""))
 
 
 def _read(given: Mapping[str, object], allowed: Collection[str]) -> dict[str, Any]:

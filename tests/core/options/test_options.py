@@ -3,11 +3,14 @@
 import asyncio
 import inspect
 from datetime import UTC, datetime
+from types import SimpleNamespace
 from uuid import UUID
 
 import pytest
 
 from django_delayq import InvalidOption, Retry, SerializationError, delayed_task, get_queue
+from django_delayq.core import fields
+from django_delayq.core.job import State, StoredJob
 from django_delayq.core.options import Options
 from django_delayq.core.options.validators import key_text
 from tests.project.tasks import cancel_unpaid, echo
@@ -204,3 +207,13 @@ def test_the_decorator_refuses_a_generator():
 def test_a_bad_request_to_a_queue_is_refused(call, complaint):
     with pytest.raises(InvalidOption, match=complaint):
         call()
+
+
+def test_a_job_carries_and_shows_a_falsy_option_that_is_not_the_default(monkeypatch):
+    field = SimpleNamespace(name="keep_result", in_payload=False, label="Kept")
+    monkeypatch.setattr(fields, "OPTIONS", [field])
+    monkeypatch.setattr(fields, "LABELLED", [field])
+    assert Options("task").extras() == {}
+    extras = Options("task", keep_result=0).extras()
+    job = StoredJob("default", "token", State.READY, 1, 0, 0, 0, "-", "task", extras, b"", b"")
+    assert job.labelled_fields() == {"Kept": 0}
