@@ -39,7 +39,8 @@ django_delayq.worker.verdicts.WorkerLost
 """
 # The package catches these itself, so that none becomes a job's error.
 NEVER_STORED = """
-Overtaken Refusal Refused Shutdown StaleSnapshot StreamBusy Unanswered WorkerError _Closed _Unusable
+ConcurrentUpdate EncodeError OutcomeUnknown Refused Shutdown StaleSnapshot StreamBusy WorkerError
+_Closed _Unusable
 """
 
 

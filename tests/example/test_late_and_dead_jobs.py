@@ -92,7 +92,7 @@ def test_an_unrecoverable_dead_letter_is_reported_once_per_death_and_archived(de
 
 def test_the_shop_looks_for_dead_letters_in_each_of_its_queues(demo):
     demo.shell(
-        "from django_delayq import registry\n"
+        "from django_delayq.core import registry\n"
         "from shop.dead_letters import QUEUES\n"
         "assert set(QUEUES) == set(registry.queue_names()), registry.queue_names()"
     )
