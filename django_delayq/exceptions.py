@@ -28,7 +28,7 @@ class BrokerError(DelayQError):
 class BrokerUnavailable(BrokerError):
     """Redis is unreachable, full or not accepting writes."""
 
-    # The write's sender and sequence number, if Redis may have applied it despite the error.
+    # The client's name and the write's number, if Redis may have applied it despite the error.
     _write_id: tuple[str, int] | None = None
 
 

@@ -16,7 +16,7 @@ from .rate_windows import Start, recount_arguments
 
 # The most claims in one script.
 MAX_BATCH = 100
-# For this many seconds after a relay, lower priorities may overtake timers that need another.
+# For this long after a relay, lower priorities may start ahead of timers that fell due since.
 _RELAY_IS_RECENT = 0.01
 # Enough to cover the starts that are not in the audit records yet.
 _STARTS_REMEMBERED = 1000
@@ -50,7 +50,7 @@ class Claims:
     When an exchange fails, nobody knows whether it ran. The next one therefore repeats it under the
     same number, and the one after that hands back the claims that never arrived.
 
-    An outage may also have cost Redis its last writes. So a `guarded` instance claims nothing
+    An outage may also have cost Redis its last writes. So with a claim barrier, it claims nothing
     unless its `permit` matches `required_permit`.
     """
 
@@ -62,12 +62,12 @@ class Claims:
         limits: Callable[[], str] = str,
         *,
         isolated: bool = False,
-        guarded: bool = False,
+        has_barrier: bool = False,
     ) -> None:
         self.queue = queue
         self.permit: ClaimPermit | None = None
         self._client = client
-        self._guarded = guarded
+        self._has_barrier = has_barrier
         self._generation = ""
         self._failures = 0
         self._answered = 0  # in milliseconds, by Redis's clock
@@ -89,7 +89,7 @@ class Claims:
 
     @property
     def may_claim(self) -> bool:
-        return not self._guarded or self.permit == self.required_permit
+        return not self._has_barrier or self.permit == self.required_permit
 
     @property
     def needs_exchange(self) -> bool:
@@ -200,8 +200,8 @@ class Claims:
         want = min(want, MAX_BATCH) if self.may_claim else 0
         is_recent = time.monotonic() - self._relay_recorded_at < _RELAY_IS_RECENT
         return (
-            f"{want} {idle} {self._lease_and_mode} {self._answered if self._guarded else '-'} "
-            f"{self._generation or '-'} {bool(want and self._guarded):d} "
+            f"{want} {idle} {self._lease_and_mode} {self._answered if self._has_barrier else '-'} "
+            f"{self._generation or '-'} {bool(want and self._has_barrier):d} "
             f"{'-' if self._relayed is None else self._relayed} {is_recent:d}{self._limits()}"
         )
 

@@ -110,7 +110,7 @@ def _arguments(chain: Sequence[DeliveryStep]) -> list[Argument]:
     for name, command, location, write_id, more_follow in chain:
         own = command.arguments() if command else []
         verb = command.verb if command else "expect"
-        sender, number = write_id or ("-", 0)
+        client_name, number = write_id or ("-", 0)
         flags = f"{not arguments:d}{more_follow:d}"
-        arguments += [f"{verb} {len(own)} {flags} {sender} {number} {name} {location}", *own]
+        arguments += [f"{verb} {len(own)} {flags} {client_name} {number} {name} {location}", *own]
     return arguments

@@ -16,11 +16,15 @@ class QueueStore:
         self._runner = runner or server
         self._queue = queue
 
-    def apply(self, command: Command, *, fail_fast: bool = False, sender: str | None = None) -> str:
+    def apply(
+        self, command: Command, *, fail_fast: bool = False, client_name: str | None = None
+    ) -> str:
         """Apply a command directly, bypassing the outbox, and return the script's reply."""
         clients = self._server.breaker if fail_fast else self._server.clients
         name = command.script if isinstance(command, Enqueue) else command.verb
-        return str(clients.run(name, self._queue, *command.arguments(), sender=sender).decode())
+        return str(
+            clients.run(name, self._queue, *command.arguments(), client_name=client_name).decode()
+        )
 
     def lookup(self, target: Target) -> StoredJob | None:
         now, *found = self._runner.run("lookup", self._queue, str(target))

@@ -142,15 +142,15 @@ def _has_outbox(alias: str) -> bool:
 
 def _apply(operations: Sequence[Operation]) -> Replies:
     return [
-        get_store(op.queue).apply(op.resolved(), sender=op.write_id[0] if op.write_id else None)
+        get_store(op.queue).apply(op.resolved(), client_name=op.write_id and op.write_id[0])
         for op in operations
     ]
 
 
 def _apply_rows(rows: Sequence[Row]) -> Replies:
-    """Apply the rows directly, each with its token as `sender`, so that a delivery will skip it."""
+    """Apply the rows directly, with each token as the client's name, so a delivery skips it."""
     return [
-        get_store(operation.queue).apply(operation.resolved(), fail_fast=True, sender=token)
+        get_store(operation.queue).apply(operation.resolved(), fail_fast=True, client_name=token)
         for token, _, _, _, operation, _ in rows
         if operation
     ]
@@ -244,7 +244,7 @@ def _was_sent(row: Row) -> bool:
 
 
 def _send_if_committed(rows: Sequence[Row], on_accepted: Callable[[Replies], object]) -> None:
-    """The commit hook's work: send the rows if they exist. Some rollbacks run the hook too."""
+    """The commit hook: send the rows, unless a savepoint_rollback() has removed them."""
     replies = _send(rows)
     if replies[0] is None:
         with suppress(Exception):

@@ -24,7 +24,7 @@ class OutboxRow(models.Model):
     sent = models.BigIntegerField(default=UNSENT)
     # Whether it can cancel, reschedule or replace a job. Rows of earlier releases default to true.
     is_change = models.BooleanField(db_default=True)
-    # Finds the rows committed since an earlier read. It means nothing in another database.
+    # PostgreSQL's transaction id, to find the rows committed since an earlier read. Not portable.
     xid = models.BigIntegerField(db_default=TransactionId(), serialize=False)
     # The fingerprint of the database that the row was written in. A copy has a different one.
     place = models.CharField(max_length=12, db_default="")

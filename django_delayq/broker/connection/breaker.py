@@ -27,12 +27,14 @@ class Breaker:
     def is_open(self, queue: str) -> bool:
         return bool(self._open_in) and self._open_in.get(self._shard_of(queue)) == os.getpid()
 
-    def run(self, name: str, queue: str, *arguments: Argument, sender: str | None = None) -> Any:
+    def run(
+        self, name: str, queue: str, *arguments: Argument, client_name: str | None = None
+    ) -> Any:
         if self.is_open(queue):
             raise BrokerUnavailable(self._reason)
         started = time.monotonic()
         try:
-            return self._run(name, queue, *arguments, sender=sender)
+            return self._run(name, queue, *arguments, client_name=client_name)
         except BrokerUnavailable as error:
             if time.monotonic() - started >= _SLOW_SECONDS:
                 self._open(queue, str(error))

@@ -21,7 +21,7 @@ from .topology import Argument, Connection, Node, Topology
 _FAIL_FAST_SECONDS = 1
 _MAX_TRIES = 10
 
-# A sender and the number of one of its writes.
+# A client's name and the number of one of its writes.
 WriteId = tuple[str, int]
 
 
@@ -32,13 +32,13 @@ class ScriptRunner(Protocol):
 class Client:
     """Runs scripts over one connection per node. Not thread-safe.
 
-    Each write carries the client's `sender` name and a number, which make it safe to resend.
+    Each write carries the client's name and a number, which make it safe to resend.
     """
 
     _connection: Connection  # that of the current request
 
     def __init__(
-        self, server: "Server", sender: str | None = None, timeout: float | None = None
+        self, server: "Server", client_name: str | None = None, timeout: float | None = None
     ) -> None:
         self._server = server
         self._topology = server.topology
@@ -48,12 +48,12 @@ class Client:
         self._connects: dict[str, int] = {}
         self.unanswered = 0  # counts requests that got no reply, but may have run
         self.while_waiting: Callable[[], None] | None = None  # called after each send
-        self.rename(sender)
+        self.rename(client_name)
 
-    def rename(self, sender: str | None = None) -> None:
+    def rename(self, client_name: str | None = None) -> None:
         config = self._server.config
-        self.sender = sender or secrets.token_hex(8)
-        self._caller = f"{config.audit} {config.audit_backlog} {self.sender} "
+        self.client_name = client_name or secrets.token_hex(8)
+        self._caller = f"{config.audit} {config.audit_backlog} {self.client_name} "
         self._number = 0
 
     def next_number(self) -> int:
@@ -181,8 +181,10 @@ class ClientPool:
         self._pid = os.getpid()
         self._clocks_asked: set[str] = set()
 
-    def run(self, name: str, queue: str, *arguments: Argument, sender: str | None = None) -> Any:
-        """Run a script on an idle client. `sender` is a name to use for this one write."""
+    def run(
+        self, name: str, queue: str, *arguments: Argument, client_name: str | None = None
+    ) -> Any:
+        """Run a script on an idle client. `client_name` is a name to use for this one write."""
         if self._pid != os.getpid():
             # After a fork, the connections and their senders' names still belong to the parent.
             self._idle, self._pid = [], os.getpid()
@@ -190,19 +192,23 @@ class ClientPool:
             client = self._idle.pop()
         except IndexError:
             client = Client(self._server, timeout=self._timeout)
-        if sender:
-            client.rename(sender)
-        number, name_is_spent, unanswered = client.next_number(), bool(sender), client.unanswered
+        if client_name:
+            client.rename(client_name)
+        number, name_is_spent, unanswered = (
+            client.next_number(),
+            bool(client_name),
+            client.unanswered,
+        )
         try:
             if self._server.replicas and name in AWAITED:
                 reply = self._server.replicas.run(client, name, queue, number, *arguments)
             else:
                 reply = client.run(name, queue, number, *arguments)
         except BrokerUnavailable as error:
-            # The outbox may resend this write, and a later one from the same sender would void it.
+            # The outbox may resend this write, and a later one from the same client would void it.
             # So retire the name, but only if the write may have run: each costs a day's receipt.
             if client.unanswered != unanswered:
-                error._write_id, name_is_spent = (client.sender, number), True
+                error._write_id, name_is_spent = (client.client_name, number), True
             raise
         else:
             if queue not in self._clocks_asked:

@@ -2,7 +2,7 @@
 -- Adds a process's counts to the current buckets and to the totals, and samples the depths.
 -- Without counts it only samples, and only if this minute has no sample yet.
 --
--- ARGV[2]    "<sender> <number>" of the counts, so that a resend adds nothing
+-- ARGV[2]    "<client> <number>" of the counts, so that a resend adds nothing
 -- ARGV[3..]  "<task> <row> <histograms>" each, as lib/metrics.lua describes
 -- Returns    milliseconds until the next minute
 -- Uses: queue once depths metrics

@@ -1,6 +1,6 @@
 #!lua flags=allow-oom
 -- A worker process's one round trip: settles the jobs that it has finished, and claims more.
--- The sender in ARGV[1] is the process, which becomes the owner of the claims.
+-- The client in ARGV[1] is the process, which becomes the owner of the claims.
 --
 -- ARGV[2]    these fields, with spaces between, and then the limits (see lib/rates.lua):
 --              want        how many jobs to claim
@@ -9,7 +9,7 @@
 --              isolated    1 to claim poison jobs only, else 0
 --              answered    the millisecond of the last reply, or "-" not to check for a failover
 --              generation  "<epoch>/<term>" as the process last saw it (see lib/queue.lua), or "-"
---              guarded     1 to claim nothing if the generation has changed, else 0
+--              barrier     1 if the child has a claim barrier: claim nothing in a new generation
 --              relayed     the millisecond of its last outbox relay (see lib/claim.lua), or "-"
 --              recent      1 if that relay has only just finished, else 0
 -- ARGV[3]    "-"; or after a lost connection, "<token><claim's number> ..." for each claim that
@@ -27,7 +27,7 @@ local LONGEST_WAIT = 365 * 24 * 3600 * 1000000
 -- Check for a failover after this many milliseconds of silence, since a proxy can hide one.
 local SILENCE = 500
 
-local want, idle, lease, isolated, answered, last_seen, is_guarded, relayed, is_recent, limits =
+local want, idle, lease, isolated, answered, last_seen, has_barrier, relayed, is_recent, limits =
   string.match(ARGV[2], '^(%d+) (%d+) (%d+) ([01]) (%S+) (%S+) ([01]) (%S+) ([01])(.*)$')
 defer_wakeups = true
 set_limits(limits, lease)
@@ -40,9 +40,9 @@ local function generation() return epoch .. '/' .. (term or '') end
 
 -- Claims up to `count` jobs. Returns them, the wait and the flags.
 local function serve(count)
-  if is_guarded == '1' and last_seen ~= generation() then return {}, 0, '' end
-  local claimed, due, flags = claim(sender, count, tonumber(idle), isolated == '1')
-  if #claimed > 0 and redis.call('ZADD', LEASES, now + lease, sender) == 1 then wake('lease') end
+  if has_barrier == '1' and last_seen ~= generation() then return {}, 0, '' end
+  local claimed, due, flags = claim(client, count, tonumber(idle), isolated == '1')
+  if #claimed > 0 and redis.call('ZADD', LEASES, now + lease, client) == 1 then wake('lease') end
   local chore = first_time(CHORES)
   if chore <= now then flags = flags .. 'c' else due = math.min(due, chore) end
   if due == math.huge then return claimed, -1, flags end
@@ -56,15 +56,15 @@ if #ARGV == 3 and ARGV[3] == '-' and isolated == '0' then
 end
 
 local states, repeated = once(function() return settle_all(4) end)
--- A resent request claims nothing, since its sender may no longer be waiting for the reply.
+-- A resent request claims nothing, since its client may no longer be waiting for the reply.
 if repeated then return { now_micros, generation(), 0, '', states, '', '' } end
 
 -- Hand back the claims whose reply never reached the process.
 if ARGV[3] ~= '-' then
   local held = {}
   for _, claim_id in ipairs(words(ARGV[3])) do held[claim_id] = true end
-  for _, token in ipairs(owned_by(sender, -1)) do
-    local job = load_owned(sender, token)
+  for _, token in ipairs(owned_by(client, -1)) do
+    local job = load_owned(client, token)
     if job and not held[token .. string.match(job.claim, '%d*$')] then
       release(job, 'returned', 'same')
     end

@@ -3,16 +3,3 @@
 from .base import ContextHook, EnqueueCall, enter
 from .loading import all_hooks, listed_hooks, problems
 from .payloads import CONTEXT, add_context, stored_context, without_context
-
-__all__ = [
-    "CONTEXT",
-    "ContextHook",
-    "EnqueueCall",
-    "add_context",
-    "all_hooks",
-    "enter",
-    "listed_hooks",
-    "problems",
-    "stored_context",
-    "without_context",
-]

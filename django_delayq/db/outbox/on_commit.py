@@ -1,7 +1,7 @@
 """The commit hook, which calls back into engine/submit.py, and this thread's uncommitted rows.
 
 Django drops an on_commit() hook when its atomic() block rolls back, so its list of hooks is the
-list of uncommitted rows. Other rollbacks leave the hook, so a call does not prove that rows exist.
+list of uncommitted rows. savepoint_rollback() leaves the hook, so its rows may still be gone.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Sequence

@@ -110,7 +110,7 @@ class OutboxSender:
         return aliases.in_each(lambda alias: action(OutboxTable(alias, self._queue)), self._alias)
 
     def _is_busy(self, partition: str) -> bool:
-        """Count this send. Return whether PostgreSQL may have many deleted rows to scan here."""
+        """Count this send. After many, resume from a cursor to skip PostgreSQL's dead rows."""
         if self._recheck_sent or not self._alias or connections[self._alias].vendor != "postgresql":
             return False
         use = use_of(self._queue, partition)

@@ -41,7 +41,7 @@ class RowHeader(NamedTuple):
     token: str
     partition: str
     sent: int
-    xid: int
+    xid: int  # PostgreSQL's id of the transaction that wrote the row
 
 
 def add(alias: str, rows: Sequence[Row]) -> None:

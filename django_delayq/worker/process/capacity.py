@@ -31,7 +31,7 @@ class Capacity:
     ) -> None:
         self.is_stopping = False
         self.free_indexes = list(range(config.capacity))  # into the shared state's arrays
-        self.limits = RecyclingLimits(config, shared, executors)
+        self.recycling = RecyclingLimits(config, shared, executors)
         self.prefetch = Prefetch(config.threads)
         self._is_isolated = config.isolated
         self._shared = shared
@@ -51,7 +51,7 @@ class Capacity:
 
     def room(self) -> int:
         """How many more jobs to claim now."""
-        jobs_left = self.limits.jobs_left
+        jobs_left = self.recycling.jobs_left
         if self.is_stopping or not jobs_left:
             return 0
         free, is_behind = self.free(), bool(self._reporter.stall_reason())

@@ -51,13 +51,15 @@ class Dispatcher:
         # Receives finished attempts, the names of queues to check, and None as a bare wake-up.
         self._mailbox: SimpleQueue[Attempt | str | None] = SimpleQueue()
 
-        client, guarded = Client(server, owner), uses_database()
+        client, has_barrier = Client(server, owner), uses_database()
         client.while_waiting = self._after_request
         self._pollers: dict[str, QueuePoller] = {}
         for queue in config.queues:
             limits, isolated = QueueLimits(queue), config.isolated
-            claims = Claims(client, queue, self._lease, limits, isolated=isolated, guarded=guarded)
-            barrier = ClaimBarrier(config, server, self.wake) if guarded else None
+            claims = Claims(
+                client, queue, self._lease, limits, isolated=isolated, has_barrier=has_barrier
+            )
+            barrier = ClaimBarrier(config, server, self.wake) if has_barrier else None
             self._pollers[queue] = QueuePoller(claims, barrier, Scheduler(queue, config))
         self._resolver = DependencyResolver(reporter, self._mailbox.put)
         self._turns = deque(self._pollers.values())
@@ -67,7 +69,7 @@ class Dispatcher:
         self._loop = EventLoop(config.coroutines, self.watchdog, self._mailbox.put)
         self._executors = self._threads, self._loop
         self._capacity = capacity = Capacity(config, shared, reporter, self._executors, self._turns)
-        self._limits, self._prefetch = capacity.limits, capacity.prefetch
+        self._recycling, self._prefetch = capacity.recycling, capacity.prefetch
         self._free_indexes = capacity.free_indexes
         self._indexes: dict[int, int] = {}  # by id() of each StoredJob that is not settled yet
         self._unreported: list[Settled] = []
@@ -80,7 +82,7 @@ class Dispatcher:
         """Serve until stopped, recycled or out of work in a burst. Then finish the running jobs."""
         while not self._capacity.is_stopping and not self._is_done():
             self._step()
-        leaving = self._capacity.is_stopping or self._limits.is_spent
+        leaving = self._capacity.is_stopping or self._recycling.is_due
         self._shared.phase = Phase.LEAVING if leaving else Phase.BURST_DONE
         self.watchdog.shut_down_at(time.monotonic() + self._config.grace)
         for poller in self._turns:
@@ -105,10 +107,10 @@ class Dispatcher:
         now = self._shared.busy_until.value = time.monotonic()
 
         # Hand back the prefetched jobs that have waited too long, or that will not run here.
-        self._limits.review(now)
+        self._recycling.review(now)
         for executor in self._executors:
             at = hand_back_at(executor, now)
-            if at <= now or (at < math.inf and self._limits.is_spent):
+            if at <= now or (at < math.inf and self._recycling.is_due):
                 self._hand_back(executor)
 
         # Settle and claim, in one exchange with Redis per queue, and start the claimed jobs.
@@ -215,7 +217,7 @@ class Dispatcher:
                 attempt.begin_by = asked + self._lease * INTERRUPT_AFTER
                 attempt.slot_claimed = asked if job.has(fields.SLOT) else math.inf
             (for_loop if declaration.is_async else for_threads).append(attempt)
-        self._limits.taken += len(for_threads) + len(for_loop)
+        self._recycling.taken += len(for_threads) + len(for_loop)
         if for_threads:
             self._threads.submit(for_threads)
         if for_loop:
@@ -245,7 +247,7 @@ class Dispatcher:
     def _hand_back(self, executor: Executor) -> None:
         self._prefetch.forget()
         for attempt in executor.take_back():
-            self._limits.taken -= 1
+            self._recycling.taken -= 1
             claims = self._pollers[attempt.job.queue].claims
             claims.settle(Settlement(attempt.job, EventKind.RETURNED))
 
@@ -267,7 +269,7 @@ class Dispatcher:
         )
 
     def _is_done(self) -> bool:
-        if self._limits.is_spent:
+        if self._recycling.is_due:
             # Leaving starts the grace period, and recycling must cut no job or receiver short.
             if self._holds_jobs():
                 return False

@@ -16,7 +16,7 @@ _CHECK_WHILE_BUSY = 1
 _WARM_UP = 0.5
 # Only a relay that takes longer is a stall. With several queues, some relay may always be running.
 _SLOW_RELAY = 1
-# A relay must not begin early by `redis_time`, which runs slow on purpose. So waits are stretched.
+# `redis_time` underestimates Redis's clock. Wait a bit longer, or the relay would seem too early.
 _STRETCH, _ROUNDING = 1.0002, 5e-6
 
 
@@ -92,7 +92,7 @@ class QueuePoller:
             self.due = 0
 
     def _time_to_relay(self, due: float) -> float:
-        """When to relay for a timer `due` by Redis's clock. An earlier relay only warms up."""
+        """When to relay for a timer: early once to open the connection, then when due. 0 is now."""
         wait, now = due - self.claims.redis_time() / 1e6, time.monotonic()
         if wait > 2 * _WARM_UP:
             return now + wait - _WARM_UP

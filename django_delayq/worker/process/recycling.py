@@ -25,7 +25,7 @@ class RecyclingLimits:
         self, config: WorkerConfig, shared: SharedState, executors: Sequence[Executor]
     ) -> None:
         self.taken = 0  # jobs given to an executor and not taken back
-        self.is_spent = False
+        self.is_due = False
         self._shared = shared
         self._executors = executors
         self._max_jobs = config.max_jobs or sys.maxsize
@@ -35,10 +35,10 @@ class RecyclingLimits:
 
     @property
     def jobs_left(self) -> int:
-        return 0 if self.is_spent else self._max_jobs - self.taken
+        return 0 if self.is_due else self._max_jobs - self.taken
 
     def review(self, now: float) -> None:
-        if self.is_spent:
+        if self.is_due:
             return
         # A job that waits for its turn may yet be handed back, and would then not count.
         if self.taken >= self._max_jobs and not self._any_waiting():
@@ -56,7 +56,7 @@ class RecyclingLimits:
         return self.taken > sum(executor.load for executor in self._executors)
 
     def _retire(self, retirement: Retirement) -> None:
-        self.is_spent = True
+        self.is_due = True
         self._shared.retire(retirement)
 
 

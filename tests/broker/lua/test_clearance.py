@@ -12,7 +12,7 @@ from tests.support.claiming import HandWorker, declare_task, do_chores
 
 @pytest.fixture
 def claims(clock):
-    claims = Claims(Client(get_server(), "guarded"), "default", 15, guarded=True)
+    claims = Claims(Client(get_server(), "guarded"), "default", 15, has_barrier=True)
     echo.enqueue()
     assert claims.exchange(1).jobs == []
     claims.permit = claims.required_permit

@@ -60,7 +60,7 @@ def pass_through(gate, queue="default"):
 @pytest.fixture
 def feed(gate):
     """It has passed the gate."""
-    claims = Claims(Client(get_server(), "cleared"), "default", 15, guarded=True)
+    claims = Claims(Client(get_server(), "cleared"), "default", 15, has_barrier=True)
     feed = QueuePoller(claims, gate, Scheduler("default", PLAN))
     exchange(feed)
     wait_for(lambda: feed.check_barrier() or claims.may_claim)
@@ -113,7 +113,7 @@ def test_a_relay_for_a_timer_is_a_stall_only_if_it_lasts(feed):
 
 def test_a_worker_that_keeps_reconnecting_waits_for_one_more_look_only(gate, redis):
     gate.released.clear()
-    claims = Claims(Client(get_server(), "flapping"), "default", 15, guarded=True)
+    claims = Claims(Client(get_server(), "flapping"), "default", 15, has_barrier=True)
     feed = QueuePoller(claims, gate, Scheduler("default", PLAN))
     feed.exchanged(claims.exchange(1), 1, asked=0, now=0)
     wait_for(lambda: gate.looks == 1)

@@ -6,7 +6,7 @@ local VERBS = {
   replay = replay, discard = discard,
 }
 
--- How long DELIVERIES lists a name at most. An earlier release's audit writer never shortens that.
+-- A name stays in DELIVERIES this long, unless the audit writer expires it. Older releases do not.
 local LISTED_MILLIS = 7 * 24 * 3600 * 1000
 
 -- Returns why the sender's read of the database cannot be trusted, as a SyncStatus, or nil.
@@ -19,8 +19,8 @@ local function find_refusal()
   local earliest = tonumber(trust_reads_from) or now_micros
   if read_at < earliest and earliest <= now_micros then return 'stale_read' end
   if now_micros - read_at > FRESH_MILLIS * 1000 then return 'stale_read' end
-  local is_newer = position ~= '-' and read_at > (tonumber(stored_at) or 0)
-  if is_newer and is_outdated(checkpoint_epoch, position, mark) then
+  local read_since_last_batch = position ~= '-' and read_at > (tonumber(stored_at) or 0)
+  if read_since_last_batch and is_outdated(checkpoint_epoch, position, mark) then
     wake('audit')
     return 'database_behind'
   end
@@ -96,7 +96,7 @@ local function apply(verb, name, write_sender, write_number, first, last, was_ap
     return reply
   end
   if was_applied then return write() end
-  -- A caller that was unsure of its INSERT has also written directly, with this name as <sender>.
+  -- A caller that was unsure of its INSERT has also written directly, with this name as <client>.
   local reply = string.match(redis.call('GET', write_receipt_key(name)) or '', '^%d+ (.*)$')
   if reply then return reply end
   if write_sender == '-' then return write() end

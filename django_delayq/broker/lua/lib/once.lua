@@ -6,9 +6,9 @@ local RECEIPT_MILLIS = '86400000'
 
 function write_receipt_key(name) return BASE .. 'receipt:' .. name end
 
--- Runs `change` and keeps its reply in a receipt, unless the sender's write with this number has
+-- Runs `change` and keeps its reply in a receipt, unless the client's write with this number has
 -- run before. Returns the reply, and whether this is a repeat. A write that arrives after a later
--- one from the same sender was abandoned, and is dropped.
+-- one from the same client was abandoned, and is dropped.
 function once_as(name, count, change)
   local receipt = write_receipt_key(name)
   local last, reply = string.match(redis.call('GET', receipt) or '', '^(%d+) (.*)$')
@@ -22,4 +22,4 @@ function once_as(name, count, change)
   return reply, false
 end
 
-function once(change) return once_as(sender, number, change) end
+function once(change) return once_as(client, number, change) end

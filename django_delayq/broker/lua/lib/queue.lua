@@ -2,7 +2,7 @@
 -- of another format or installation. Also has the work budget, wake-ups and small helpers.
 --
 -- KEYS[1]  <prefix>:{<queue>}:meta. The other keys share its hash tag and are derived from it.
--- ARGV[1]  "<audit level> <audit backlog> <sender> <number> <token> <route>". <sender> and
+-- ARGV[1]  "<audit level> <audit backlog> <client> <number> <token> <route>". <client> and
 --          <number> identify a write (lib/once.lua). <token> is the caller's installation, "-" if
 --          unknown, or "*" for a script open to all. <route> is a hash of its database settings.
 
@@ -38,7 +38,7 @@ function finished_key(token) return BASE .. 'finished:' .. token end
 function limiters_key(isolated) return BASE .. (isolated and 'limiters:alone' or 'limiters') end
 function is_throttled(lane) return redis.call('SISMEMBER', THROTTLED, lane) == 1 end
 
-audit_level, audit_backlog, sender, number, caller_token, route =
+audit_level, audit_backlog, client, number, caller_token, route =
   string.match(ARGV[1], '([^ ]+) ([0-9]+) ([^ ]+) ([0-9]+) ([^ ]+) ([^ ]+)')
 
 local names = { 'format', 'epoch', 'installation', route, 'audited' }
@@ -87,7 +87,7 @@ function open_epoch()
   end
   if epoch then return end
   local born = string.format('%d', now_micros)
-  epoch = string.sub(redis.sha1hex(born .. sender), 1, 16)
+  epoch = string.sub(redis.sha1hex(born .. client), 1, 16)
   redis.call('HSET', META, 'format', FORMAT, 'epoch', epoch, 'upset', born)
 end
 

@@ -198,7 +198,7 @@ end
 
 function refund_start(job)
   -- Only the claiming process knows for certain that the attempt never began.
-  if owner_of(job) ~= sender then return end
+  if owner_of(job) ~= client then return end
   in_each_window(job, function(name, _, start)
     if redis.call('ZREM', starts_key(name), start) == 0 then return end
     if redis.call('EXISTS', starts_key(name)) == 0 then save_window(name, nil) end

@@ -112,7 +112,7 @@ def test_what_is_enqueued_during_a_move_waits_in_the_outbox(cluster):
 
 def test_a_clearance_ends_when_its_queue_moves_to_a_node_that_is_connected_already(cluster, client):
     link = Client(get_server(), "guarded")
-    claims = Claims(link, "default", 15, guarded=True)
+    claims = Claims(link, "default", 15, has_barrier=True)
     link.command("mail", "PING")
     claims.exchange(0)
     claims.permit = claims.required_permit
@@ -127,7 +127,7 @@ def test_a_clearance_ends_when_its_queue_moves_to_a_node_that_is_connected_alrea
 
 
 def test_a_clearance_ends_with_an_outage_that_broke_no_connection(cluster, client):
-    claims = Claims(Client(get_server(), "guarded"), "default", 15, guarded=True)
+    claims = Claims(Client(get_server(), "guarded"), "default", 15, has_barrier=True)
     claims.exchange(0)
     claims.permit = claims.required_permit
     node = cluster.homes["default"].client
