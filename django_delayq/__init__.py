@@ -10,7 +10,7 @@ from .api.job import Job, JobInfo, KeyHandle, aget_job, get_job
 from .api.queue import Queue, get_queue
 from .api.task import Task, delayed_task
 from .core.codec import register_type
-from .core.hooks import ContextHook, EnqueueCall
+from .core.hooks.base import ContextHook, EnqueueCall
 from .core.job import Failure, Outcome, Progress, QueueStats, State
 from .core.options.retry import Retry
 from .core.runtime_context import JobLogFilter

@@ -1,20 +1,8 @@
 """The models. Only `JobRecord` and `JobEvent` are public."""
 
-from .outbox import CompletionMarker as CompletionMarker
-from .outbox import OutboxRow as OutboxRow
-from .pages import DeadLetterList as DeadLetterList
-from .pages import JobList as JobList
-from .pages import QueueList as QueueList
-from .pages import ScheduleList as ScheduleList
-from .pages import WorkerList as WorkerList
-from .records import Dependency as Dependency
-from .records import JobEvent, JobRecord
-from .recovery import Checkpoint as Checkpoint
-from .recovery import Installation as Installation
-from .recovery import LostJob as LostJob
-from .recovery import OutboxInUse as OutboxInUse
-from .recovery import Pause as Pause
-from .recovery import SpentRow as SpentRow
-from .recovery import Watermark as Watermark
+from .outbox import CompletionMarker, OutboxRow
+from .pages import DeadLetterList, JobList, QueueList, ScheduleList, WorkerList
+from .records import Dependency, JobEvent, JobRecord
+from .recovery import Checkpoint, Installation, LostJob, OutboxInUse, Pause, SpentRow, Watermark
 
 __all__ = ["JobEvent", "JobRecord"]
