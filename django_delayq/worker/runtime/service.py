@@ -5,21 +5,15 @@ import math
 import random
 import threading
 import time
-import traceback
 from abc import ABC, abstractmethod
 
-from django.core.exceptions import ImproperlyConfigured
-from django.db import Error, reset_queries
+from django.db import reset_queries
 
-from ...broker import StreamBusy
-from ...core.text import describe_error
-from ...db.audit.checkpoints import ConcurrentUpdate
-from ...exceptions import DelayQError
 from .db_connections import close_databases
+from .errors import explain, is_outage
 from .logs import logger
 from .threads import critical_thread
 
-_OUTAGES = (DelayQError, Error, OSError, ImproperlyConfigured, StreamBusy, ConcurrentUpdate)
 _FIRST_PAUSE = 0.05
 _IDLE_SECONDS = 5
 
@@ -133,7 +127,7 @@ class Backoff:
 
     def failed(self, error: Exception) -> float:
         """Record a failure, and return the seconds to wait before the next try."""
-        self.reason, is_bug = explain(error), not _is_outage(error)
+        self.reason, is_bug = explain(error), not is_outage(error)
         if not self.failures or (is_bug and not self._has_logged_bug):
             level = logging.ERROR if is_bug else self._level
             logger.log(level, "Cannot %s, and will keep trying. %s", self._activity, self.reason)
@@ -148,20 +142,3 @@ class Backoff:
             level = min(self._level, logging.INFO)
             logger.log(level, "Can %s again, after %.1f s.", self._activity, self.seconds)
             self.failures, self.reason, self._has_logged_bug = 0, "", False
-
-
-def explain(error: Exception) -> str:
-    """Describe an outage in one line, or a bug by its traceback.
-
-    A bug's message may quote job arguments, and with `exc_info` Sentry would send local variables.
-    """
-    if _is_outage(error):
-        return " ".join(describe_error(error).split())
-    chain = filter(None, [error.__cause__ or error.__context__, error])
-    parts = ("".join([*traceback.format_tb(e.__traceback__), type(e).__name__]) for e in chain)
-    return "\nTraceback (most recent call last):\n".join(["This may be a bug.", *parts])
-
-
-def _is_outage(error: Exception) -> bool:
-    """Whether the error is about a store or the environment. Any other is taken for a bug."""
-    return isinstance(error, _OUTAGES) or error.args == ("can't start new thread",)

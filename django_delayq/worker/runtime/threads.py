@@ -8,6 +8,8 @@ from contextlib import suppress
 from queue import Empty, SimpleQueue
 from typing import TypeVar
 
+from .errors import explain
+
 logger = logging.getLogger("django_delayq.worker")
 
 _LIMIT = 1000
@@ -21,8 +23,8 @@ def critical_thread(name: str, target: Callable[[], object]) -> threading.Thread
     def run() -> None:
         try:
             target()
-        except BaseException:
-            logger.critical("The thread %s failed, so this process ends.", name, exc_info=True)
+        except BaseException as error:
+            logger.critical("The thread %s failed, so this process ends. %s", name, explain(error))
             os._exit(os.EX_SOFTWARE)
 
     thread = threading.Thread(target=run, name=name, daemon=True)

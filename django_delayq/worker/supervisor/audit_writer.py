@@ -13,8 +13,9 @@ from ...engine import pruning
 from ...exceptions import BrokerError
 from ..runtime.config import WorkerConfig
 from ..runtime.db_connections import close_databases, with_reconnect
+from ..runtime.errors import explain
 from ..runtime.logs import logger
-from ..runtime.service import Backoff, Service, explain
+from ..runtime.service import Backoff, Service
 from ..runtime.threads import critical_thread
 from .recovery import RecoveryService
 

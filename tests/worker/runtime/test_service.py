@@ -120,6 +120,19 @@ def test_a_critical_service_that_fails_ends_the_process(scripted, monkeypatch):
     end.assert_called_once_with(os.EX_SOFTWARE)
 
 
+def test_a_fatal_error_is_logged_without_values(scripted, monkeypatch, caplog):
+    monkeypatch.setattr(os, "_exit", Mock())
+    running = scripted(KeyError("hunter2"))
+    running.is_critical = True
+    running.start()
+    running.join(30)
+
+    [fatal] = [record for record in caplog.records if record.levelname == "CRITICAL"]
+    assert fatal.getMessage().endswith("KeyError")
+    assert "hunter2" not in repr(vars(fatal))
+    assert fatal.exc_info is None
+
+
 def test_a_wake_up_during_a_pass_brings_another(scripted):
     def wake_and_sleep():
         running.wake()
