@@ -80,7 +80,7 @@ PARTS = [
         "to set up even if a test case's setUp() does not call super()",
     ),
     # The rest of Django
-    (lambda: gettext_lazy("a"), "_proxy____cast", "core.codec", "to evaluate a lazy value"),
+    (lambda: gettext_lazy("a"), "_proxy____cast", "core.conversions", "to evaluate a lazy value"),
     (lambda: TaskResult, "_return_value", "backend.results", "to fill in a result"),
     (
         "django.contrib.admin.views.main:ChangeList",

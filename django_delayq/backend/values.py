@@ -25,7 +25,7 @@ def storable_return_value(value: object) -> Any:
 
 
 def _exact(value: object) -> object:
-    """Converts subclasses such as enums, which the codec would refuse, to the built-in types."""
+    """Converts subclasses such as enums to the built-in types, even if they are registered."""
     match value:
         case dict():
             return {_exact(key): _exact(item) for key, item in value.items()}

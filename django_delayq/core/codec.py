@@ -1,4 +1,4 @@
-"""Encodes arguments and results as JSON. A value keeps its exact type, or is refused.
+"""Encodes arguments and results as JSON. A value keeps its type or its base type, or is refused.
 
 A type that JSON lacks is written as an object with one key that starts with `$`, such as
 `{"$decimal": "9.90"}`. A user's dict that looks like that is itself written as `$dict`.
@@ -10,19 +10,22 @@ import math
 import re
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from datetime import date, datetime, time, timedelta
+from datetime import date, datetime, time, timedelta, timezone
 from decimal import Decimal
+from functools import partial
+from http.cookies import Morsel
+from pathlib import Path, PosixPath, PurePosixPath, PureWindowsPath, WindowsPath
 from typing import Any, NamedTuple, TypeVar
 from uuid import UUID
 from zoneinfo import ZoneInfo
 
 from django.db.models import Choices, Model, QuerySet
-from django.utils.functional import Promise
-from django.utils.safestring import SafeString
 
 from ..exceptions import ConfigurationError, SerializationError
+from . import conversions
 from .job import RESULT, Failure, read_overrides
 from .text import class_name
+from .time_values import to_zoneinfo
 
 T = TypeVar("T")
 
@@ -47,14 +50,29 @@ _DECODERS: dict[str, Callable[[Any], Any]] = {
     "$tuple": tuple,
     "$set": set,
     "$frozenset": frozenset,
+    "$path": Path,
+    "$posixpath": PurePosixPath,
+    "$windowspath": PureWindowsPath,
+}
+# These are not in _ENCODERS, so that a project may register them under a name of its own.
+_PATH_TAGS: dict[type, str] = {
+    PosixPath: "$path",
+    WindowsPath: "$path",
+    PurePosixPath: "$posixpath",
+    PureWindowsPath: "$windowspath",
 }
 
 
 def register_type(
-    cls: type[T], name: str, *, encode: Callable[[T], Any], decode: Callable[[Any], T]
+    cls: type[T],
+    name: str,
+    *,
+    encode: Callable[[T], Any] | None = None,
+    decode: Callable[[Any], T] | None = None,
 ) -> None:
-    """Allow instances of exactly `cls` in arguments and results, stored as what `encode` returns.
+    """Allow instances of `cls` and its subclasses in arguments and results.
 
+    An enum, a dataclass or a named tuple needs no `encode` and `decode`, and arrives as itself.
     `name` is stored with each value, so it has to stay the same while such jobs exist.
     """
     if not isinstance(cls, type) or not isinstance(name, str) or not re.fullmatch(r"[\w.]+", name):
@@ -67,6 +85,13 @@ def register_type(
         raise ConfigurationError(f"{class_name(cls)} is already carried. Register it only once.")
     if cls not in _ENCODERS and tag in _DECODERS:
         raise ConfigurationError(f"The type name {name!r} is taken. Choose another.")
+    if encode is None and decode is None and conversions.is_convertible(cls):
+        encode, decode = conversions.to_data, partial(conversions.from_data, cls)
+    if not callable(encode) or not callable(decode):
+        raise ConfigurationError(
+            f"register_type needs both an encode and a decode function for {class_name(cls)}. "
+            "Only an enum, a dataclass or a named tuple can do without the two."
+        )
     _add(cls, tag, encode, decode)
 
 
@@ -76,10 +101,22 @@ def _add(cls: type[T], tag: str, encode: Callable[[T], Any], decode: Callable[[A
 
 
 def _encode_time(value: datetime | time) -> str | list[Any]:
+    if value.tzinfo is not None and not isinstance(value.tzinfo, (timezone, ZoneInfo)):
+        value = _in_zoneinfo(value)
     zone = value.tzinfo.key if isinstance(value.tzinfo, ZoneInfo) else None
     if zone is None and not value.fold:
         return value.isoformat()
     return [(value.replace(tzinfo=None) if zone else value).isoformat(), zone, value.fold]
+
+
+def _in_zoneinfo(value: datetime | time) -> datetime | time:
+    """Swaps another library's time zone for the `ZoneInfo` of that name, if the offsets agree."""
+    if value.tzinfo and (zone := to_zoneinfo(value.tzinfo)) and zone.key != "UTC":
+        # pytz does not set `fold` in the hour that the clocks repeat.
+        for fold in (value.fold, 1 - value.fold):
+            if (swapped := value.replace(tzinfo=zone, fold=fold)).utcoffset() == value.utcoffset():
+                return swapped
+    return value
 
 
 def _decode_time(cls: type[datetime | time], stored: str | list[Any]) -> Any:
@@ -158,12 +195,33 @@ class _Flattener:
         if kind in _ENCODERS:
             tag, encode = _ENCODERS[kind]
             return {tag: flatten(encode(value), depth)}
-        if isinstance(value, Choices):
+        return self._flatten_subclass(value, kind, depth)
+
+    def _flatten_subclass(self, value: Any, kind: type, depth: int) -> Any:
+        flatten = self.flatten
+        for base in kind.__mro__:
+            if base in _ENCODERS and _ENCODERS[base][0].startswith("$:"):
+                tag, encode = _ENCODERS[base]
+                if encode is conversions.to_data:
+                    tag = f"{tag}:{_subclass_name(base, kind)}"
+                return {tag: flatten(encode(value), depth)}
+        if kind in _PATH_TAGS:
+            return {_PATH_TAGS[kind]: flatten(str(value), depth)}
+        if issubclass(kind, Choices):
             return flatten(value.value, depth)
-        if isinstance(value, SafeString):
-            return flatten(str.__str__(value), depth)
-        if isinstance(value, Promise):
-            return flatten(value._proxy____cast(), depth)  # type: ignore[attr-defined]
+        if (plain := conversions.to_plain(value)) is not value:
+            return flatten(plain, depth)
+        if issubclass(kind, list):
+            return self._flatten_composite(value, list, depth)
+        # The items of a QueryDict or of a cookie are only a part of its data.
+        if issubclass(kind, dict) and not hasattr(kind, "getlist") and not issubclass(kind, Morsel):
+            return self._flatten_composite(value, dict, depth)
+        # freezegun's dates are subclasses. So is pandas's Timestamp, which can be more precise.
+        if issubclass(kind, datetime):
+            if not getattr(value, "nanosecond", 0):
+                return {"$datetime": flatten(_encode_time(value), depth)}
+        elif issubclass(kind, date):
+            return {"$date": flatten(date.isoformat(value), depth)}
         raise EncodeError(f"{'is' if depth == 1 else 'contains'} {_describe(value)}")
 
     def dump(self, flat: Any) -> bytes:
@@ -179,6 +237,16 @@ class _Flattener:
         )
 
 
+def _subclass_name(base: type, cls: type) -> str:
+    name = class_name(cls)
+    if conversions.find_subclass(base, name) is not cls or not conversions.is_convertible(cls):
+        raise EncodeError(
+            f"has a value of type {name}, which could not be rebuilt as a subclass of "
+            f"{class_name(base)}. Give it a django_delayq.register_type() of its own."
+        )
+    return name
+
+
 def _describe(value: object) -> str:
     if isinstance(value, Model):
         return (
@@ -190,6 +258,11 @@ def _describe(value: object) -> str:
             f"a queryset ({value.model._meta.label}). Pass the primary keys, "
             'list(queryset.values_list("pk", flat=True)), and load them in the task.'
         )
+    if isinstance(value, dict) and hasattr(value, "getlist"):
+        return (
+            f"a {type(value).__name__}, which can have several values for a key. Pass "
+            "dict(data.lists()) for all of them, or data.dict() for the last of each."
+        )
     return (
         f"a value of type {class_name(type(value))}, which cannot be carried. "
         "Pass plain data, or add the type with django_delayq.register_type()."
@@ -200,10 +273,19 @@ def _decode_tagged(item: dict[str, Any]) -> Any:
     if len(item) == 1:
         [(tag, value)] = item.items()
         if tag.startswith("$"):
-            if tag not in _DECODERS:
-                raise LookupError(f"the type {tag.lstrip('$:')!r} is not registered here")
-            return _DECODERS[tag](value)
+            return _DECODERS[tag](value) if tag in _DECODERS else _decode_subclass(tag, value)
     return item
+
+
+def _decode_subclass(tag: str, data: Any) -> Any:
+    """Decodes a value whose tag is "$:<registered name>:<the subclass's name>"."""
+    name, _, subclass = tag.lstrip("$:").partition(":")
+    base = next((cls for cls, (known, _) in _ENCODERS.items() if known == f"$:{name}"), None)
+    if base is None or not subclass:
+        raise LookupError(f"the type {name!r} is not registered here")
+    if cls := conversions.find_subclass(base, subclass):
+        return conversions.from_data(cls, data)
+    raise LookupError(f"{subclass}, a subclass of the type {name!r}, is not imported here")
 
 
 _to_json = json.JSONEncoder(ensure_ascii=False, check_circular=False, separators=(",", ":")).encode

@@ -2,9 +2,10 @@
 
 import math
 from dataclasses import dataclass
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime, timedelta, tzinfo
 from decimal import Decimal
 from numbers import Real
+from zoneinfo import ZoneInfo
 
 from django.conf import settings
 from django.utils import timezone
@@ -76,6 +77,22 @@ def from_millis(millis: int) -> datetime:
 def to_local(moment: datetime) -> datetime:
     """Converts to the current time zone for display. A naive datetime is local already."""
     return timezone.localtime(moment) if timezone.is_aware(moment) else moment
+
+
+def to_zoneinfo(zone: tzinfo) -> ZoneInfo | None:
+    """The `ZoneInfo` for a zone of pytz, its deprecation shim or dateutil, if it has a name."""
+    if hasattr(zone, "unwrap_shim"):
+        # The shim warns of any use of pytz's attributes.
+        zone = zone.unwrap_shim()
+    if isinstance(zone, ZoneInfo):
+        return zone if zone.key else None
+    name = getattr(zone, "key", None) or getattr(zone, "zone", None)
+    # dateutil 2 knows only the path of the zone's file.
+    name = name or str(getattr(zone, "_filename", "")).rpartition("zoneinfo/")[2]
+    try:
+        return ZoneInfo(name) if name else None
+    except (LookupError, OSError, TypeError, ValueError):
+        return None
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,7 +1,7 @@
 import enum
 import json
 import math
-from collections import OrderedDict, namedtuple
+from collections import namedtuple
 from dataclasses import dataclass
 from datetime import UTC, datetime, time, timedelta, timezone
 from decimal import Decimal
@@ -147,10 +147,9 @@ def test_a_queryset_is_refused_without_being_run():
         range(3),
         bytearray(b"a"),
         iter([1]),
-        OrderedDict(a=1),
         namedtuple("Point", "x")(1),
-        enum.IntEnum("Level", "LOW").LOW,
-        type("Name", (str,), {})("a"),
+        enum.Enum("Level", "LOW").LOW,
+        type("Bag", (set,), {})("a"),
     ],
     ids=lambda value: type(value).__name__,
 )
@@ -241,8 +240,8 @@ class TestRegisterType:
 
         assert exactly(carried({price: [price]})) == exactly({price: [price]})
 
-    def test_a_subclass_is_refused(self):
-        assert "Tip, which cannot be carried" in refusal_of(type("Tip", (Money,), {})(1))
+    def test_a_subclass_arrives_as_the_decoder_makes_it(self):
+        assert carried(type("Tip", (Money,), {})(1)) == Money(1)
 
     def test_a_process_that_lacks_the_type_names_it(self):
         encoded = codec.encode(Money(Decimal(1)), LIMIT)

@@ -10,6 +10,7 @@ from zoneinfo import ZoneInfo
 from django.conf import settings
 from django.utils import timezone, translation
 
+from ..time_values import to_zoneinfo
 from .base import NOTHING, ContextHook
 
 logger = logging.getLogger("django_delayq.worker")
@@ -74,5 +75,7 @@ class TimeZoneHook(ContextHook):
 
 
 def _key(zone: tzinfo) -> str | None:
-    """The zone's IANA name, which zoneinfo calls `key` and pytz calls `zone`."""
-    return "UTC" if zone is UTC else getattr(zone, "key", None) or getattr(zone, "zone", None)
+    """The zone's IANA name, if it has one."""
+    if named := to_zoneinfo(zone):
+        return named.key
+    return "UTC" if zone is UTC else None

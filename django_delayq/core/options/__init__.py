@@ -12,6 +12,7 @@ from django.db.models import Model
 from ...exceptions import InvalidOption
 from .. import fields
 from ..conf import AUDIT_LEVELS, DEFAULT_QUEUE, get_config
+from ..conversions import to_plain
 from ..job import read_overrides
 from ..rate import Rate
 from ..text import suggest
@@ -208,6 +209,7 @@ def _read(given: Mapping[str, object], allowed: Collection[str]) -> dict[str, An
             hint = suggest(option, allowed)
         raise TypeError(f"unknown option {option!r}. {hint}")
 
+    given = {name: to_plain(value) for name, value in given.items()}
     values = {name: VALIDATORS[name](value) for name, value in given.items() if name in VALIDATORS}
     delay, at = given.get("delay"), given.get("at")
     if delay is not None or at is not None:

@@ -7,6 +7,7 @@ from django.core.exceptions import ValidationError
 from django.db.models import CompositePrimaryKey, Model
 
 from ...exceptions import InvalidOption
+from ..conversions import to_plain
 
 MAX_LENGTH = 255
 
@@ -43,14 +44,14 @@ def label_of(instance: object) -> str:
 
 def _is_unset(pk: object) -> bool:
     # Until it is saved, a key with a db_default is an expression.
-    return pk is None or pk == "" or hasattr(pk, "resolve_expression")
+    return pk is None or to_plain(pk) == "" or hasattr(pk, "resolve_expression")
 
 
 def _as_text(field: Any, pk: Any) -> str:
     """Normalizes a primary key, so that 4711 and "4711", or two forms of a UUID, are equal."""
     if isinstance(field, CompositePrimaryKey):
         return ",".join(map(_as_text, field.fields, pk))
-    return str(field.to_python(pk))
+    return str(to_plain(field.to_python(to_plain(pk))))
 
 
 def split(label: str) -> tuple[str, str | None]:

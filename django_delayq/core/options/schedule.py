@@ -1,5 +1,6 @@
 """Cron and interval schedules. A tick is a time to run, in milliseconds since 1970."""
 
+import re
 import zlib
 from abc import ABC, abstractmethod
 from collections import deque
@@ -13,8 +14,9 @@ from cronsim import CronSim, CronSimError
 from django.utils.timezone import get_default_timezone
 
 from ...exceptions import InvalidOption
+from ..conversions import to_plain
 from ..text import closest, suggest
-from ..time_values import to_positive_seconds
+from ..time_values import to_positive_seconds, to_zoneinfo
 
 _NICKNAMES = {
     "@hourly": "0 * * * *",
@@ -31,6 +33,7 @@ _SHORTEST_INTERVAL = 0.01
 _MAX_CATCH_UP = 100
 # The latest tick counts as missed only once it is this old.
 _ON_TIME = 60_000
+_ADDRESS = re.compile(" at 0x[0-9a-f]+", re.IGNORECASE)
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,7 +53,12 @@ class Schedule(ABC):
 
     @property
     def fingerprint(self) -> str:
-        return f"{zlib.crc32(f'{self} {self.zone}'.encode()):x}"
+        zone, addresses = _ADDRESS.subn("", str(self.zone))
+        if addresses:
+            # An object's address differs in each process, so its offsets identify the zone.
+            seasons = (_ORIGIN.replace(month=month, tzinfo=self.zone) for month in (1, 7))
+            zone += "".join(f"{moment:%z}" for moment in seasons)
+        return f"{zlib.crc32(f'{self} {zone}'.encode()):x}"
 
     def due(self, watermark: int, now: int) -> list[int]:
         """The ticks to fire now, out of those since the watermark, the time already covered."""
@@ -142,15 +150,29 @@ def _interval(value: object) -> int:
 
 
 def _zone(value: object) -> tzinfo | None:
-    if value is None or isinstance(value, tzinfo):
-        return value
+    if value is None:
+        return None
+    if isinstance(value, tzinfo):
+        # A pytz zone gives the offset of the 19th century to a datetime that it has not localized.
+        return _complete((hasattr(value, "localize") and to_zoneinfo(value)) or value)
     try:
-        return ZoneInfo(str(value))
+        return ZoneInfo(str(to_plain(value)).strip())
     except (OSError, ValueError, ZoneInfoNotFoundError):
         example = closest(value, available_timezones()) or "Europe/Berlin"
         raise InvalidOption(
             f"timezone {value!r} is not known. Pass a name such as {example!r}."
         ) from None
+
+
+def _complete(zone: tzinfo) -> tzinfo:
+    try:
+        datetime.fromtimestamp(0, zone)
+    except (NotImplementedError, TypeError, ValueError) as error:
+        raise InvalidOption(
+            f"timezone {zone!r} cannot convert from UTC: {error}. Give its class utcoffset() and "
+            'dst(), or pass a name such as "Europe/Berlin".'
+        ) from None
+    return zone
 
 
 def _catch_up(value: object) -> int:

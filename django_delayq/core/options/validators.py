@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Iterable
 from datetime import datetime
+from pathlib import PurePath
 from typing import Any
 from uuid import UUID
 
@@ -11,6 +12,7 @@ from django.db import DEFAULT_DB_ALIAS
 from ...exceptions import InvalidOption, JobNotFound
 from .. import ids
 from ..conf import audit_level, database_alias, queue_name
+from ..conversions import to_plain
 from ..rate import Rate
 from ..text import suggest
 from ..time_values import When, to_millis, to_positive_seconds
@@ -27,14 +29,15 @@ _UNPRINTABLE = re.compile("[\x00-\x1f\ud800-\udfff]")
 
 
 def key_text(value: object, name: str = "key") -> str:
-    if isinstance(value, bool) or not isinstance(value, str | int | UUID):
+    value = to_plain(value)
+    if isinstance(value, bool) or not isinstance(value, str | int | UUID | PurePath):
         hint = "Is the object saved yet?" if value is None else "Pass an id, such as order.pk."
         raise InvalidOption(
             f"{name} must be a str, int or UUID, not {type(value).__name__}. {hint}"
         )
     if isinstance(value, int) and value.bit_length() > 4 * MAX_KEY_LENGTH:
         raise InvalidOption(f"{name} must have at most {MAX_KEY_LENGTH} digits. Pass a hash of it.")
-    text = str.__str__(value) if isinstance(value, str) else str(value)
+    text = str(value)
     if not 0 < len(text) <= MAX_KEY_LENGTH:
         raise InvalidOption(
             f"{name} must have 1 to {MAX_KEY_LENGTH} characters, not {len(text):,}. "
@@ -61,7 +64,7 @@ def _aliases(value: object) -> tuple[tuple[str | None, str], ...]:
         )
     return tuple(
         (queue_name(queue, "an alias's queue") if moved else None, _name(name))
-        for queue, moved, name in (alias.rpartition(":") for alias in value)
+        for queue, moved, name in (to_plain(alias).rpartition(":") for alias in value)
     )
 
 

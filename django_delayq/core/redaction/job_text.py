@@ -10,7 +10,7 @@ from ..text import as_text, storable
 from .stored import UNREADABLE, Argument, Masker, TaskSecrets, contents, untag
 
 _LIMIT = 50_000
-_CLASS_NAMES = {"$decimal": "Decimal", "$uuid": "UUID"}
+_CLASS_NAMES = {"$decimal": "Decimal", "$uuid": "UUID", "$path": "Path"}
 # Words that rendering adds to values: JSON spells None as null, and an empty set as a tag.
 _RENDERED_WORDS = "none set"
 

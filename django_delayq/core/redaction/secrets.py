@@ -6,8 +6,10 @@ import operator
 import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from inspect import Signature
-from itertools import chain, takewhile
+from itertools import chain, repeat, takewhile
 from urllib.parse import quote, quote_plus
+
+from ..conversions import fields_of
 
 MASK = "***"
 
@@ -146,7 +148,7 @@ def secret_defaults(signature: Signature, declared: Collection[str]) -> list[str
     plain = {
         name: value
         for name, value in defaults.items()
-        if isinstance(value, str | bytes | dict | list | tuple)
+        if isinstance(value, str | bytes | dict | list | tuple) or fields_of(value)
     }
     found = _values(plain, lambda name: is_secret(name, declared))
     return [value for value in found if len(value) >= _DISTINCT_LENGTH]
@@ -163,7 +165,7 @@ def _values(
         items = value.items()
     elif isinstance(value, list | tuple | set | frozenset):
         pairs = filter(is_pair, value)
-        items = chain(((None, item) for item in value), pairs)
+        items = chain((fields_of(value) or {}).items() or zip(repeat(None), value), pairs)
     elif isinstance(value, str | bytes):
         if under_secret or (any_of_length and len(value) >= any_of_length):
             yield value
@@ -171,6 +173,8 @@ def _values(
             # An error may drop the "Bearer", and an exception group indents each line of a key.
             parts = value.split(maxsplit=_MAX_PARTS)
             yield from (part for part in parts if len(part) >= _DISTINCT_LENGTH)
+    elif fields := fields_of(value):
+        items = fields.items()
     elif under_secret and value is not None and not isinstance(value, bool):
         yield str(value)
     for name, item in items:
