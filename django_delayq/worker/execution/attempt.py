@@ -47,6 +47,7 @@ class Attempt:
     awaits_result_until: float = -math.inf
     interruption: Interruption | None = None
     stop_reason: str = ""  # for the log
+    has_left_loop_running: bool = False
     # `begin` sets these.
     options: Options = field(init=False)
     call: codec.Call = field(init=False)

@@ -1,5 +1,6 @@
 """Calls a task for an attempt, in the caller's thread."""
 
+import asyncio
 from collections.abc import Callable, Coroutine
 from functools import partial
 from types import CoroutineType
@@ -50,7 +51,15 @@ def _start(task: Callable[[Attempt], Any], attempt: Attempt) -> Any:
 
 def _call_task(attempt: Attempt) -> Any:
     args, kwargs, _ = attempt.call
-    result = attempt.declaration.function(*args, **kwargs)
+    loop = asyncio._get_running_loop()
+    try:
+        result = attempt.declaration.function(*args, **kwargs)
+    finally:
+        # Playwright's sync API marks its loop as running until it is stopped. Django then refuses
+        # every query on this thread, starting with an atomic task's commit.
+        if asyncio._get_running_loop() is not loop:
+            asyncio._set_running_loop(loop)
+            attempt.has_left_loop_running = True
     # An async function under a plain decorator looks like a sync one until it is called.
     return async_to_sync(_await)(result) if type(result) is CoroutineType else result
 

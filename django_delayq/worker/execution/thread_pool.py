@@ -1,5 +1,6 @@
 """Runs `def` tasks on a pool of threads."""
 
+import asyncio
 import ctypes
 import threading
 import time
@@ -8,7 +9,7 @@ from contextvars import Context
 from queue import Empty, SimpleQueue
 from typing import Any
 
-from ..runtime.logs import release_logging_locks
+from ..runtime.logs import logger, release_logging_locks
 from ..runtime.threads import critical_thread
 from .attempt import Attempt, Interruption
 from .executor import Executor
@@ -65,6 +66,23 @@ class ThreadPool(Executor):
                 # An empty context has no language, time zone or context variable of an earlier job.
                 Context().run(self._run, attempt, databases)
                 self._finish(attempt)
+                if attempt.has_left_loop_running:
+                    databases.close()
+                    self._replace_thread(attempt)
+                    return
+                # A task may have set an event loop for this thread, and even closed it.
+                asyncio.set_event_loop(None)
+
+    def _replace_thread(self, attempt: Attempt) -> None:
+        """Start a successor to this thread, whose thread-locals may refer to the abandoned loop."""
+        logger.warning(
+            "%s %s left an event loop running, so its thread is replaced. Stop the loop before the "
+            "task returns, as `with sync_playwright():` does.",
+            attempt.job.task,
+            attempt.job.id,
+        )
+        critical_thread(threading.current_thread().name, self._work)
+        self._wake_one()
 
     def _run(self, attempt: Attempt, databases: ThreadDatabases) -> None:
         trigger = _Trigger(attempt, self._watchdog)

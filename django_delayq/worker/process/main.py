@@ -1,7 +1,9 @@
 """The entry point of a child process, once Django is set up."""
 
 import gc
+import io
 import signal
+import sys
 
 from django.db import connections
 
@@ -12,6 +14,7 @@ from ...exceptions import BrokerError
 from ..execution.connection_budget import budget_connections
 from ..execution.forks import prepare_for_forks
 from ..execution.hooks import flush_hooks
+from ..execution.job_connections import watch_sessions
 from ..reporting import sentry
 from ..reporting.reporter import Reporter
 from ..runtime.config import STOP_SIGNALS, WorkerConfig
@@ -24,6 +27,9 @@ from .dispatcher import Dispatcher
 
 def serve(config: WorkerConfig, owner: str, shared: SharedState) -> None:
     configure_logging(config.verbosity)
+    if isinstance(sys.__stdout__, io.TextIOWrapper):
+        # On a pipe or a file, what tasks print would wait for a full buffer, and be lost in a kill.
+        sys.__stdout__.reconfigure(line_buffering=True)
     # Importing the database drivers and the hooks now keeps that from making the first job late.
     connections.all()
     hooks.all_hooks()
@@ -32,6 +38,7 @@ def serve(config: WorkerConfig, owner: str, shared: SharedState) -> None:
     reporter = Reporter(config.verbosity)
     dispatcher = Dispatcher(config, get_server(), owner, shared, reporter)
     budget_connections(dispatcher.watchdog)
+    watch_sessions()
     for service in _services(config, dispatcher, reporter):
         service.start()
 

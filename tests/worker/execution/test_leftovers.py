@@ -1,0 +1,94 @@
+import pytest
+from django.conf import settings
+from django.contrib.auth.models import Group
+
+from tests.project import leftovers
+
+CLEAN = {
+    "loop": None,
+    "user": None,
+    "urls": [None, "/"],
+    "precision": 28,
+    "autocommit": True,
+    "has database": True,
+}
+
+
+@pytest.fixture(autouse=True)
+def _leftovers_are_declared(_troubles_are_declared, configure):
+    configure(IMPORTS=["tests.project.leftovers"])
+
+
+def test_a_loop_left_running_fails_neither_its_own_commit_nor_a_later_job(burst):
+    careless = [
+        leftovers.start_a_loop.enqueue("plain"),
+        leftovers.start_a_loop_atomically.enqueue("atomic"),
+        leftovers.start_a_loop_atomically.enqueue("rolled back", fail=True),
+    ]
+    following = leftovers.describe_thread.enqueue()
+
+    worker = burst("--threads", "1")
+
+    assert following.result() == CLEAN
+    assert [job.state for job in careless] == ["succeeded", "succeeded", "dead"]
+    assert {group.name for group in Group.objects.all()} == {"plain", "atomic"}
+    assert f"{careless[0].id} left an event loop running" in worker.output
+
+
+def test_a_job_inherits_no_loop_local_url_setting_precision_or_transaction_mode(burst):
+    careless, following = leftovers.change_everything.enqueue(), leftovers.describe_thread.enqueue()
+
+    burst("--threads", "1")
+
+    assert "left a transaction open" in careless.info().error.message
+    assert following.result() == CLEAN
+
+
+# A statement that changes the session, a query that would show it, and the clean answer.
+SESSION_CHANGES = [
+    ("postgres", "SET search_path TO acme", "SELECT current_schema()", "public"),
+    (
+        "postgres",
+        "select set_config('search_path', '', false)",
+        "SELECT current_schema()",
+        "public",
+    ),
+    ("postgres", "CREATE TEMP TABLE rows (n int)", "SELECT to_regclass('rows')", None),
+    ("postgres", "SELECT pg_advisory_lock(7)", "SELECT pg_advisory_unlock(7)", False),
+    ("default", "PRAGMA foreign_keys = OFF", "PRAGMA foreign_keys", 1),
+]
+
+
+@pytest.mark.postgres
+def test_a_job_inherits_no_database_session(burst):
+    jobs = []
+    for alias, change, look, _ in SESSION_CHANGES:
+        jobs += leftovers.execute.enqueue_many([(alias, change), (alias, look)])
+
+    burst("--threads", "1")
+
+    assert [job.result() for job in jobs][1::2] == [clean for *_, clean in SESSION_CHANGES]
+
+
+@pytest.mark.postgres
+@pytest.mark.parametrize(
+    ("max_age", "statement"),
+    [(0, "SET LOCAL search_path TO acme"), (60, "SET search_path TO acme")],
+)
+def test_a_connection_is_kept_if_its_session_is_as_set_up_or_persistent(burst, max_age, statement):
+    pid = "SELECT pg_backend_pid()"
+    first, _, last = leftovers.execute.enqueue_many(("postgres", q) for q in (pid, statement, pid))
+    postgres = {**settings.DATABASES["postgres"], "CONN_MAX_AGE": max_age}
+
+    burst("--threads", "1", DATABASES={**settings.DATABASES, "postgres": postgres})
+
+    assert first.result() == last.result()
+
+
+def test_what_a_task_prints_shows_while_it_runs(manage, monkeypatch, journal):
+    monkeypatch.delenv("PYTHONUNBUFFERED", raising=False)
+    job = leftovers.print_and_wait.enqueue("half way")
+
+    manage("runqueue").wait_for_output("half way")
+
+    assert job.state == "running"
