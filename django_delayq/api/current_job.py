@@ -1,6 +1,9 @@
 """What a running task can learn about its own job."""
 
+from collections.abc import Awaitable, Callable
+from contextvars import ContextVar
 from datetime import datetime
+from types import CoroutineType
 from typing import Any
 
 from asgiref.sync import sync_to_async
@@ -11,6 +14,9 @@ from ..core.runtime_context import running_job
 from ..core.time_values import from_millis
 from ..engine import progress
 from ..engine.dependencies import prerequisites
+
+# `running_job` stays set meanwhile, since log lines and connections still belong to that job.
+_in_plain_call = ContextVar("delayq_plain_call", default=False)
 
 
 class CurrentJob:
@@ -80,4 +86,24 @@ class CurrentJob:
 def current_job() -> CurrentJob | None:
     """The job that is being run, or None when the task was called as a plain function."""
     job = running_job.get()
-    return None if job is None else CurrentJob(job)
+    return None if job is None or _in_plain_call.get() else CurrentJob(job)
+
+
+def call_plainly(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """Call a task's function so that it does not take its caller's job for its own."""
+    if running_job.get() is None:
+        return function(*args, **kwargs)
+    token = _in_plain_call.set(True)
+    try:
+        result = function(*args, **kwargs)
+    finally:
+        _in_plain_call.reset(token)
+    return _await_plainly(result) if type(result) is CoroutineType else result
+
+
+async def _await_plainly(coroutine: Awaitable[Any]) -> Any:
+    token = _in_plain_call.set(True)
+    try:
+        return await coroutine
+    finally:
+        _in_plain_call.reset(token)

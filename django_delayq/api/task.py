@@ -14,6 +14,7 @@ from ..core.options import JobOptions, Key, Options, TaskOptions
 from ..core.options.validators import key_text
 from ..core.time_values import Duration
 from ..exceptions import InvalidOption, JobNotFound
+from .current_job import call_plainly
 from .enqueue import Enqueuer
 from .job import Job, KeyHandle
 
@@ -45,7 +46,7 @@ class Task(Generic[P, R]):
 
     def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
         """Run the function here and now."""
-        result: R = self._declaration.function(*args, **kwargs)
+        result: R = call_plainly(self._declaration.function, *args, **kwargs)
         return result
 
     def using(self, **options: Unpack[JobOptions]) -> "Task[P, R]":

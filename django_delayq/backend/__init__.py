@@ -6,6 +6,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, ParamSpec, TypeVar, cast
 
+from ..api.current_job import call_plainly
 from ..api.enqueue import Enqueuer
 from ..core import ids, registry
 from ..core.options import Options
@@ -34,9 +35,22 @@ P = ParamSpec("P")
 R = TypeVar("R")
 
 
+class DelayQTask(Task):  # type: ignore[type-arg]
+    """A Django task for which `current_job()` is None in a plain call, even from inside a job."""
+
+    __slots__ = ()
+
+    def call(self, /, *args: Any, **kwargs: Any) -> Any:
+        return call_plainly(super().call, *args, **kwargs)
+
+    async def acall(self, /, *args: Any, **kwargs: Any) -> Any:
+        return await call_plainly(super().acall, *args, **kwargs)
+
+
 class DelayQBackend(AliasBackend):
     """Runs Django tasks as django-delayq jobs. A result's id is its job's id."""
 
+    task_class = DelayQTask
     supports_defer = True
     supports_async_task = True
     supports_get_result = True

@@ -1,10 +1,11 @@
 """Charge, invoice, mail: three jobs, so that a retry of one never repeats the one before it."""
 
+from typing import Any
 from uuid import UUID
 
 from django.core.mail import send_mail
 
-from django_delayq import CurrentJob, Job, current_job, delayed_task
+from django_delayq import Job, current_job, delayed_task
 from shop import provider
 from shop.models import Invoice, Order
 
@@ -24,24 +25,26 @@ def bill(order: Order) -> Job:
 @delayed_task(queue="billing", concurrency=1)
 def charge(order_id: UUID) -> str:
     order = Order.objects.get(pk=order_id)
-    return provider.capture(order.total, idempotency_key=_this_job().id)
+    # An order is charged once, whether by a retry, a second job or a plain call of this function.
+    return provider.capture(order.total, idempotency_key=f"order-{order.pk}")
 
 
 @delayed_task(queue="billing", atomic=True)
-def issue_invoice(order_id: UUID) -> int:
-    [reference] = _this_job().results()
+def issue_invoice(order_id: UUID, reference: str | None = None) -> int:
+    reference = reference or _previous_result()
     return Invoice.objects.create(order_id=order_id, charge_reference=reference).pk
 
 
 @delayed_task(queue="mail")
-def mail_invoice(address: str) -> None:
-    [invoice_id] = _this_job().results()
+def mail_invoice(address: str, invoice_id: int | None = None) -> None:
+    invoice_id = invoice_id or _previous_result()
     invoice = Invoice.objects.select_related("order").get(pk=invoice_id)
     body = f"We charged €{invoice.order.total} for {invoice.order} ({invoice.charge_reference})."
     send_mail(str(invoice), body, from_email=None, recipient_list=[address])
 
 
-def _this_job() -> CurrentJob:
-    job = current_job()
-    assert job is not None, "The steps of billing run only as jobs. Call bill()."
-    return job
+def _previous_result() -> Any:
+    if (job := current_job()) is None:
+        raise TypeError("A plain call has no previous step, so pass its result as an argument.")
+    [result] = job.results()
+    return result

@@ -6,6 +6,8 @@ import functools
 import os
 import time
 
+from asgiref.sync import async_to_sync
+
 from django_delayq import RetryAfter, current_job
 from tests.backend.framework import signals, task
 from tests.project.journal import VARIABLE, note
@@ -138,3 +140,20 @@ def _note_end(sender, task_result, **kwargs):
 
 
 signals.task_finished.connect(_note_end)
+
+
+@task
+def has_job():
+    return current_job() is not None
+
+
+@task
+async def ahas_job():
+    return current_job() is not None
+
+
+@task
+def call_other_tasks():
+    others = has_job, ahas_job.using(priority=1)
+    called = [call() for other in others for call in (other.call, async_to_sync(other.acall))]
+    return [*called, current_job() is not None]

@@ -71,3 +71,11 @@ def test_a_job_whose_context_cannot_be_read_still_has_its_arguments_and_a_result
     assert (result.status, result.args) == (Status.FAILED, [1, 2])
     assert [error.exception_class for error in result.errors] == [SerializationError]
     assert [name for name, *_ in heard] == ["task_enqueued", "task_finished"]
+
+
+def test_a_task_that_a_job_calls_has_no_current_job(jobs, simulation):
+    result = jobs.call_other_tasks.enqueue()
+    simulation.advance(seconds=1)
+
+    result.refresh()
+    assert result.return_value == [False, False, False, False, True]

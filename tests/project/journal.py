@@ -5,16 +5,17 @@ import os
 import time
 from pathlib import Path
 
-from django_delayq import current_job
+from django_delayq.core.runtime_context import running_job
 
 VARIABLE = "DELAYQ_TEST_JOURNAL"
 
 
 def note(what, **details):
-    job = current_job()
+    # Unlike current_job(), this also knows the job in a task that the job has called plainly.
+    job = running_job.get()
     entry = {"what": what, "time": time.time(), "pid": os.getpid(), **details}
     if job:
-        entry |= {"id": job.id, "attempt": job.attempt}
+        entry |= {"id": job.id, "attempt": job.attempts}
     # One write to a file in append mode, so that processes cannot mix their lines.
     descriptor = os.open(os.environ[VARIABLE], os.O_WRONLY | os.O_APPEND | os.O_CREAT)
     try:
