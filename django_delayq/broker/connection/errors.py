@@ -46,9 +46,20 @@ def explain(error: redis.RedisError, address: str, *, is_cluster: bool) -> Broke
         return RedisFull(f"{where} is full. Raise its maxmemory, or let queues drain.")
     if "capacity quota exceeded" in text:
         return RedisFull(f"{where} is full: {text}")
+    if "max single record size exceeded" in text:
+        return RedisFull(
+            f"{where} limits the size of a key, and a queue has reached that limit. "
+            "Raise the limit, or spread the jobs over more queues."
+        )
     if isinstance(error, redis.TimeoutError):
         return BrokerUnavailable(
             f"{where} did not answer in time, so the request may or may not have reached it."
+        )
+    if isinstance(error, redis.ConnectionError) and "IP address mismatch" in text:
+        return AccessDenied(
+            f"{where} has a certificate that lacks the IP address at which it was reached. Connect "
+            "by host name, or add ssl_check_hostname=false if a Cluster or Sentinel announces "
+            f"IP addresses. {text}"
         )
     if isinstance(error, redis.ConnectionError):
         return BrokerUnavailable(f"{where} cannot be reached: {text}")
@@ -72,6 +83,15 @@ def explain(error: redis.RedisError, address: str, *, is_cluster: bool) -> Broke
             f"{where} holds jobs in format {text.split()[1]}, which this version of "
             "django-delayq cannot read. Upgrade it."
         )
-    if "unexpected symbol near '#'" in text:
-        return BrokerError(f"{where} is too old. Use Redis 7.0 or later, or Valkey.")
+    if code == "DENIED":
+        _, command, reason = text.split(" ", 2)
+        return BrokerError(
+            f"{where} does not let scripts call {command}, which the queue needs. Allow it for "
+            f"this Redis user, or use a host that does. Redis says: {reason}"
+        )
+    if "unexpected symbol near '#'" in text or "accessing undeclared key" in text:
+        return BrokerError(
+            f"{where} does not run scripts as Redis 7 does. Use Redis 7.0 or later, or Valkey; "
+            f"Dragonfly does not work. It says: {text}"
+        )
     return BrokerError(f"{where} refused a command: {text}")

@@ -28,6 +28,10 @@ return (once(function()
     end
   end
 
+  -- The jobs come before their index entries, since a host may refuse to let JOBS grow.
+  if redis.call('HSET', JOBS, unpack(texts)) < count then
+    redis.call('HSET', META, 'doubted', 1)
+  end
   local is_first
   if is_ready then
     is_first = redis.call('RPUSH', ready_key(lane), unpack(entries)) == count
@@ -39,9 +43,6 @@ return (once(function()
   if is_first then
     redis.call('ZADD', LANES, lane, lane)
     wake('work')
-  end
-  if redis.call('HSET', JOBS, unpack(texts)) < count then
-    redis.call('HSET', META, 'doubted', 1)
   end
   redis.call('ZINCRBY', TASKS, string.format('%d', count), task)
 

@@ -11,7 +11,7 @@ from django.core.checks import run_checks
 from django.db import transaction
 
 from django_delayq import BrokerError, BrokerUnavailable, get_queue
-from django_delayq.broker import get_server
+from django_delayq.broker import find_damage, get_server
 from django_delayq.core import codec
 from django_delayq.exceptions import AccessDenied
 from django_delayq.models import JobRecord
@@ -20,6 +20,7 @@ from tests.broker.looking import depths
 from tests.db.helpers import relay_all
 from tests.project.tasks import cancel_unpaid, echo, explode, mark_mail
 from tests.support.claiming import HandWorker
+from tests.support.indexes import mismatches
 from tests.support.servers import HOST
 from tests.support.waiting import wait_for
 from tests.worker.helpers import wait_for_result
@@ -133,6 +134,64 @@ def test_a_service_that_cannot_serve_leaves_the_job_in_the_outbox(rest, answer):
     rest.before = lambda command: None
     relay_all()
     assert depths() == {"ready": 1}
+
+
+def limit_jobs_per_key(rest, most):
+    """Has scripts fail midway, at the command that would put more jobs than that into one key."""
+    guard = """
+        local real = redis
+        local redis = setmetatable({}, { __index = real })
+        function redis.call(name, key, ...)
+          if name == 'HSET' and string.sub(key, -5) == ':jobs' then
+            local items, size = { ... }, real.call('HLEN', key) - real.call('HEXISTS', key, '#seal')
+            for i = 1, #items, 2 do size = size + 1 - real.call('HEXISTS', key, items[i]) end
+            if size > MOST then error({ err = 'ERR max single record size exceeded' }) end
+          end
+          if key then return real.call(name, key, ...) end
+          return real.call(name)
+        end
+    """.replace("MOST", str(most))
+
+    def add_guard(command):
+        if command[0] == "EVALSHA":
+            return 400, {"error": "NOSCRIPT No matching script. Please use EVAL."}
+        if command[0] == "EVAL":
+            command[1] = command[1].replace("\n", guard, 1)
+        return None
+
+    rest.before = add_guard
+
+
+@with_databases
+@pytest.mark.parametrize("audit", ["all", "off"])
+@pytest.mark.parametrize("options", [{}, {"key": 1}, {"delay": 60, "expires": 600}], ids=str)
+def test_a_job_that_a_full_key_has_no_room_for_is_pending_and_leaves_no_trace(
+    rest, configure, redis_server, audit, options
+):
+    configure(AUDIT=audit)
+    limit_jobs_per_key(rest, 1)
+    first, second = echo.enqueue(1), echo.using(**options).enqueue(2)
+
+    assert (second.state, depths()) == ("pending", {"ready": 1})
+    assert find_damage(get_server(), "default") == mismatches(redis_server.client) == []
+
+    assert first.cancel() == "applied"
+    relay_all()
+    assert second.state == ("scheduled" if "delay" in options else "ready")
+    assert sum(depths().values()) == 1
+
+
+@with_databases
+def test_a_batch_that_a_full_key_stops_midway_is_completed_later(rest, redis_server):
+    limit_jobs_per_key(rest, 3)
+    jobs = echo.enqueue_many([(number,) for number in range(5)])
+    assert [job.state for job in jobs] == ["ready"] * 3 + ["pending"] * 2
+
+    limit_jobs_per_key(rest, 5)
+    relay_all()
+
+    assert [claimed.id for claimed in HandWorker().claim(10)] == [job.id for job in jobs]
+    assert redis_server.client.keys("*partial") == []
 
 
 def test_a_request_that_can_never_work_is_no_outage(rest, direct):

@@ -31,11 +31,6 @@ local function find_refusal()
   if status == 'partial_loss' or accepted == '-' then return status end
 end
 
-local function is_known(argument)
-  local token = string.sub(argument, 1, 20)
-  return load(token) or load_finished(token)
-end
-
 -- The tokens and "<task> <key>" of the jobs that a full Redis had no room for in this call.
 local without_room = {}
 
@@ -84,7 +79,7 @@ local function apply(verb, name, write_sender, write_number, first, last, was_ap
   local function write()
     set_actor(nil)
     local is_repeat = may_be_repeat(verb, name)
-    if verb == 'enqueue' and (is_known(ARGV[first + 1]) or is_known(ARGV[last])) then
+    if verb == 'enqueue' and was_enqueued(first, last) then
       if is_repeat then
         take_key_again(load(string.sub(ARGV[last], 1, 20)), read_options(ARGV[first]).names)
       end

@@ -53,13 +53,35 @@ local function add_keyed(options, job)
   return ''
 end
 
+-- The first tokens of the batches whose script failed midway, as when a host limits a key's size.
+-- Redis does not roll such a script back, so the next delivery adds the rest of the batch.
+local PARTIAL = BASE .. 'partial'
+
+local function is_known(argument)
+  local token = string.sub(argument, 1, 20)
+  return load(token) or load_finished(token)
+end
+
+-- Whether enqueue() has already added these jobs.
+function was_enqueued(first, last)
+  return (is_known(ARGV[first + 1]) or is_known(ARGV[last]))
+    and redis.call('SISMEMBER', PARTIAL, string.sub(ARGV[first + 1], 1, 20)) == 0
+end
+
 -- The options are ARGV[first], and the jobs follow them up to ARGV[last].
 function enqueue(first, last)
   local options = read_options(ARGV[first])
   options.count = last - first
   if options.key then return add_keyed(options, new_job(options, ARGV[last])) end
+  local batch = options.count > 1 and string.sub(ARGV[first + 1], 1, 20)
+  local is_resumed = batch and redis.call('SADD', PARTIAL, batch) == 0
   as_batch(function()
-    for i = first + 1, last do schedule_at(new_job(options, ARGV[i]), 'enqueued', options.due) end
+    for i = first + 1, last do
+      if not (is_resumed and is_known(ARGV[i])) then
+        schedule_at(new_job(options, ARGV[i]), 'enqueued', options.due)
+      end
+    end
   end)
+  if batch then redis.call('SREM', PARTIAL, batch) end
   return ''
 end

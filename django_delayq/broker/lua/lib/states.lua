@@ -72,6 +72,8 @@ end
 -- Adds the job to its state's indexes and stores it. A finished job releases what it holds.
 function enter(job)
   local state, extras = job.state, job.extras
+  -- The job comes before its index entries, since a host may refuse to let JOBS grow.
+  if UNSTARTED[state] or state == 'running' or state == 'dead' then store(job) end
   if extras.expires and UNSTARTED[state] then add_timer(EXPIRIES, extras.expires, job.token) end
   if state == 'running' then
     write('ZADD', RUNNING, '0', owner_of(job) .. ' ' .. job.token)
@@ -96,7 +98,6 @@ function enter(job)
     end
     list_as_dead(job)
   end
-  store(job)
 end
 
 -- Redis can lose a batch of events that is on its way into the database. A cancel or reschedule
