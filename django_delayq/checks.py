@@ -6,14 +6,14 @@ from django.conf import settings
 from django.core.checks import CheckMessage, Error, Warning
 from django.db import DEFAULT_DB_ALIAS, connections
 
-from .broker import ServerInfo, get_server, server_infos
+from .broker import Server, ServerInfo, get_server, server_info
 from .broker.connection import endpoint
 from .core import hooks, registry
 from .core.conf import Config, read_config
 from .core.text import suggest
 from .db import sql, tables
 from .db.outbox.aliases import may_have_table
-from .exceptions import ConfigurationError, DelayQError
+from .exceptions import BrokerUnavailable, ConfigurationError, DelayQError
 
 TAG = "delayq"
 
@@ -128,24 +128,34 @@ def check_redis(**kwargs: object) -> list[CheckMessage]:
     if read_config()[1]:
         return []
     try:
-        infos = server_infos(get_server(), registry.queue_names())
+        server = get_server()
+        shards = server.by_shard(registry.queue_names())
+        found = [message for queue, *_ in shards for message in check_node(server, queue)]
     except DelayQError as error:
-        hint = "Start Redis, or correct its address and password in the settings."
+        # The other errors say what to do.
+        is_outage = type(error) is BrokerUnavailable
+        hint = "Start Redis, or correct its address in the settings." if is_outage else None
         return [Error(str(error), hint=hint, id="delayq.E002")]
-    found = [message for info in infos for message in server_messages(info)]
     return list({message.msg: message for message in found}.values())
+
+
+def check_node(server: Server, queue: str) -> list[CheckMessage]:
+    """Check the queue's node. Raises BrokerError if it is unreachable, or refuses our scripts."""
+    messages = server_messages(server_info(server, queue))
+    if not any(message.is_serious() for message in messages):
+        server.run("try_commands", queue)
+    return messages
 
 
 def server_messages(info: ServerInfo) -> list[CheckMessage]:
     messages: list[CheckMessage] = []
-    if info.version is not None and info.version < _OLDEST_REDIS:
-        messages.append(
-            Error(
-                f"Redis {'.'.join(map(str, info.version))} is too old.",
-                hint="Use Redis 7.0 or later, or Valkey.",
-                id="delayq.E003",
-            )
-        )
+    unfit = None
+    if info.is_dragonfly:
+        unfit = "The server is Dragonfly, whose Lua scripts differ from Redis's."
+    elif info.version is not None and info.version < _OLDEST_REDIS:
+        unfit = f"Redis {'.'.join(map(str, info.version))} is too old."
+    if unfit:
+        messages.append(Error(unfit, hint="Use Redis 7.0 or later, or Valkey.", id="delayq.E003"))
     if info.eviction_policy not in (None, "noeviction"):
         harm = "figures, and results that have no record"
         if "allkeys" in str(info.eviction_policy):

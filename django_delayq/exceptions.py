@@ -73,7 +73,7 @@ class RedisFull(BrokerUnavailable):
 
 
 class AccessDenied(BrokerUnavailable):
-    """Redis refused the credentials. Retrying will not help."""
+    """Redis refused the credentials, or its certificate is unfit. Retrying will not help."""
 
 
 class ForeignRedis(BrokerUnavailable):

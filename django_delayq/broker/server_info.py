@@ -16,6 +16,7 @@ class ServerInfo(NamedTuple):
     append_only: bool | None
     uptime: int | None
     last_promotion: str | None = None  # its replication id before it was last promoted
+    is_dragonfly: bool = False
 
 
 def server_infos(server: Server, queues: Iterable[str]) -> list[ServerInfo]:
@@ -47,4 +48,5 @@ def server_info(server: Server, queue: str = DEFAULT_QUEUE) -> ServerInfo:
         info["aof_enabled"] == "1" if "aof_enabled" in info else None,
         int(info["uptime_in_seconds"]) if "uptime_in_seconds" in info else None,
         info.get("master_replid2", "").lstrip("0") or None,
+        "dragonfly_version" in info,
     )

@@ -11,7 +11,7 @@ KEY = "test-clock"
 @functools.cache
 def _with_stopped_clock(name):
     stopped = f"redis.call('HMGET', '{KEY}', 'seconds', 'micros')".encode()
-    source = scripts.script(name).source.replace(b"redis.call('TIME')", stopped)
+    source = scripts.script(name).source.replace(b"redis.pcall('TIME')", stopped)
     return scripts.Script.of(source)
 
 

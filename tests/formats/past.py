@@ -17,7 +17,7 @@ from django.test import override_settings
 
 from django_delayq.broker.connection import scripts
 
-_TIME = "redis.call('TIME')"
+_TIME = "redis.pcall('TIME')"
 
 
 @contextmanager

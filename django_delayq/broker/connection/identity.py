@@ -8,7 +8,7 @@ from typing import ClassVar
 from django.conf import settings
 
 # These scripts are flagged as writes, but any installation may run them.
-OPEN_TO_ALL = frozenset({"read_clock", "manage_ownership"})
+OPEN_TO_ALL = frozenset({"read_clock", "manage_ownership", "try_commands"})
 
 
 _refreshing = threading.local()

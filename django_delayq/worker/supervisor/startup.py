@@ -6,8 +6,8 @@ from importlib import metadata
 
 from django.core.checks import ERROR
 
-from ...broker import Position, QueueStore, Server, check_for_loss, server_info
-from ...checks import server_messages
+from ...broker import Position, QueueStore, Server, check_for_loss
+from ...checks import check_node
 from ...core import registry
 from ...core.options import Options
 from ...core.text import describe_error
@@ -120,7 +120,7 @@ def pair(server: Server, queue: str, status: StatusFile) -> None:
 
 def _warnings(server: Server, queues: list[str]) -> list[str]:
     warnings = []
-    for message in server_messages(server_info(server, queues[0])):
+    for message in check_node(server, queues[0]):
         if message.is_silenced():
             continue
         if message.is_serious(ERROR):

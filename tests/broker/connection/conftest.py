@@ -9,11 +9,11 @@ __all__ = ["burst", "workers"]
 
 @pytest.fixture(scope="session")
 def certificates(tmp_path_factory):
-    """A folder with ca.pem, and server.pem and client.pem signed by it, each with its key."""
+    """A folder with ca.pem, and the certificates that it has signed, each with its key."""
     folder, authority = tmp_path_factory.mktemp("tls"), trustme.CA()
     authority.cert_pem.write_to_path(folder / "ca.pem")
-    for name in ("server", "client"):
-        pair = authority.issue_cert(HOST).private_key_and_cert_chain_pem
+    for name, host in {"server": HOST, "client": HOST, "named": "localhost"}.items():
+        pair = authority.issue_cert(host).private_key_and_cert_chain_pem
         pair.write_to_path(folder / f"{name}.pem")
     return folder
 

@@ -8,6 +8,7 @@ from django_delayq import BrokerError, BrokerUnavailable
 from tests.broker.connection.replication import SERVICE, SentinelServer, sentinel_cache
 from tests.project.tasks import echo, mark_mail
 from tests.support.servers import HOST, free_port
+from tests.support.waiting import wait_for
 from tests.worker.helpers import wait_for_record, wait_for_result
 
 with_databases = pytest.mark.django_db(transaction=True)
@@ -16,8 +17,8 @@ with_databases = pytest.mark.django_db(transaction=True)
 RIGHTS = "~delayq:* &delayq:* +@all -@dangerous +info"
 
 
-def tls_options(certificates, port):
-    server = str(certificates / "server.pem")
+def tls_options(certificates, port, name="server"):
+    server = str(certificates / f"{name}.pem")
     return {
         "tls-port": str(port),
         "tls-cert-file": server,
@@ -120,6 +121,29 @@ def test_a_certificate_for_another_host_is_refused_unless_that_is_turned_off(
     for option in ("ssl_check_hostname=false", "ssl_cert_reqs=none"):
         configure(URL=f"{url}&{option}")
         assert echo.enqueue().state == "ready"
+
+
+def test_a_cluster_that_announces_addresses_its_certificate_lacks_gets_the_fix(
+    own_redis, certificates, client_tls, configure
+):
+    options = tls_options(certificates, port := free_port(), "named") | {
+        "appendonly": "yes",
+        "cluster-enabled": "yes",
+        "cluster-port": str(free_port()),
+        "cluster-announce-ip": HOST,
+        "tls-cluster": "yes",
+    }
+    node = own_redis(*(word for name, value in options.items() for word in (f"--{name}", value)))
+    node.client.execute_command("CLUSTER", "ADDSLOTSRANGE", 0, 16383)
+    wait_for(lambda: b"cluster_state:ok" in node.client.execute_command("CLUSTER", "INFO"))
+    url = f"rediss://localhost:{port}?" + "&".join(map("=".join, client_tls.items()))
+
+    configure(URL=url, CLUSTER=True)
+    [error] = run_checks(tags=["delayq"], include_deployment_checks=True)
+    assert ("add ssl_check_hostname=false" in error.msg, error.hint) == (True, None)
+
+    configure(URL=f"{url}&ssl_check_hostname=false", CLUSTER=True)
+    assert run_checks(tags=["delayq"], include_deployment_checks=True) == []
 
 
 def test_sentinels_lead_to_a_primary_over_tls(tls_redis, certificates, client_tls, use_cache):

@@ -110,6 +110,7 @@ def use_inspection(worker):
     assert job.id in ids(*get_store("default").scan())
     assert Ownership(get_server(), "default").look().token == ""
     assert WorkerRegistry(get_server(), "default").workers() == []
+    assert get_server().run("try_commands", "default") is None
 
 
 def test_nobody_notices_a_script_flush_before_each_operation(worker, client, monkeypatch):

@@ -74,7 +74,8 @@ if installation and shown ~= '*' and shown ~= installation then
   return redis.error_reply('FOREIGN installation')
 end
 
-local time = redis.call('TIME')
+local time = redis.pcall('TIME')
+if time.err then return redis.error_reply('DENIED TIME ' .. time.err) end
 now_micros = time[1] * 1000000 + time[2]
 now = math.floor(now_micros / 1000)
 

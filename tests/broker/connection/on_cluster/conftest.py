@@ -40,7 +40,7 @@ class Clock:
 
     def script(self, name):
         now = b"{%d, %d}" % (self.millis // 1000, self.millis % 1000 * 1000)
-        source = scripts.script(name).source.replace(b"redis.call('TIME')", now)
+        source = scripts.script(name).source.replace(b"redis.pcall('TIME')", now)
         return scripts.Script.of(source)
 
 
