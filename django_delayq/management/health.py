@@ -4,11 +4,17 @@ from django.core.management.base import CommandError
 
 from ..broker import get_server
 from ..core import registry
-from ..worker.supervisor.status_file import VARIABLE, StatusFolder, read_status
+from ..worker.runtime.config import WorkerError, require_posix
 
 
 def health(queue: str | None) -> str:
     """Checks the local status files only, since a restart would not fix Redis or the database."""
+    try:
+        require_posix()
+    except WorkerError as error:
+        raise CommandError(f"No worker runs here. {error}") from None
+    from ..worker.supervisor.status_file import VARIABLE, StatusFolder, read_status
+
     if queue is not None:
         registry.require_queue(queue)
     try:

@@ -14,12 +14,8 @@ from ...broker import get_server, get_store
 from ...core import registry
 from ...exceptions import DelayQError
 from ...worker.execution.connection_limits import widen_pools
-from ...worker.runtime.config import WorkerConfig, WorkerError
+from ...worker.runtime.config import WorkerConfig, WorkerError, require_posix
 from ...worker.runtime.logs import configure_logging, log_executor
-from ...worker.supervisor import startup
-from ...worker.supervisor.reloader import Reloader
-from ...worker.supervisor.status_file import StatusFile
-from ...worker.supervisor.supervisor import Supervisor
 
 
 class Command(BaseCommand):
@@ -67,13 +63,21 @@ class Command(BaseCommand):
 
     def handle(self, *args: Any, **options: Any) -> None:
         try:
-            self._run(_config(options), Reloader() if options["reload"] else None)
+            require_posix()
+            self._run(_config(options), options["reload"])
         except (DelayQError, WorkerError) as error:
             raise CommandError(str(error)) from error
         finally:
             log_executor().flush(2)
 
-    def _run(self, config: WorkerConfig, reloader: Reloader | None) -> None:
+    def _run(self, config: WorkerConfig, reloads: bool) -> None:
+        # Imported here, so that the command can be loaded on a system that is not POSIX.
+        from ...worker.supervisor import startup
+        from ...worker.supervisor.reloader import Reloader
+        from ...worker.supervisor.status_file import StatusFile
+        from ...worker.supervisor.supervisor import Supervisor
+
+        reloader = Reloader() if reloads else None
         configure_logging(config.verbosity)
         server = get_server()
         status = StatusFile(config, server)

@@ -38,3 +38,14 @@ class WorkerConfig:
 
 class WorkerError(Exception):
     """The worker cannot go on. The message is for the person who started it."""
+
+
+def require_posix() -> None:
+    """Refuse a system that cannot run workers. Call this before importing `worker.supervisor`."""
+    try:
+        import fcntl  # noqa: F401
+    except ImportError:
+        raise WorkerError(
+            "Workers need a POSIX system, such as Linux or macOS. On Windows, run them in WSL or "
+            'in a container, or set DELAYQ["EAGER"] = True for development.'
+        ) from None
