@@ -56,13 +56,13 @@ CORNERS = {
         ),
         Corner(
             "valkey",
-            python="3.12",
+            python="3.13",
             server="valkey-9",
             pins={"django": "==6.0.*", "redis": "==7.*"},
         ),
         Corner(
             "newest",
-            python="3.13",
+            python="3.14",
             server="redis-8",
             pins={"django": "==6.1.*", "redis": ">=8"},
             without=("django-tasks",),
