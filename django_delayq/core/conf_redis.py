@@ -8,10 +8,12 @@ from urllib.parse import parse_qs, urlsplit
 from django.conf import settings
 
 from ..exceptions import InvalidOption
+from .redis_url import read_redis_url, unquoted
 from .text import suggest
 
 REST_SCHEMES = ("https", "http")
 _LAST_PORT = 65535
+_NODE = re.compile(r"\[?([\w.:-]+?)\]?:(\d{1,5})", re.ASCII)
 
 
 def _is_django_redis(alias: str) -> bool:
@@ -20,12 +22,17 @@ def _is_django_redis(alias: str) -> bool:
     return "django_redis" in cache.get("BACKEND", "") or "CLIENT_CLASS" in cache.get("OPTIONS", {})
 
 
-def cache_url(alias: str) -> str:
+def cache_location(alias: str) -> str:
     """The cache's first location, which is the one it writes to."""
     location: Any = settings.CACHES[alias].get("LOCATION") or ""
     if isinstance(location, str):
-        location = re.split("," if _is_django_redis(alias) else "[,;]", location)
-    return str(next(iter(location))).strip()
+        location = re.split("," if _is_django_redis(alias) else "[,;]", unquoted(location))
+    return unquoted(str(next(iter(location))))
+
+
+def cache_url(alias: str) -> str:
+    """The validated location of the cache that the queue takes its settings from."""
+    return read_redis_url(cache_location(alias), f'The LOCATION of CACHES["{alias}"]')
 
 
 def read_cache(value: object, name: str) -> str:
@@ -39,27 +46,7 @@ def read_cache(value: object, name: str) -> str:
         )
     if not settings.CACHES[value].get("LOCATION"):
         raise InvalidOption(f"{name} is {value!r}, which has no LOCATION. Give it a Redis URL.")
-    _redis_url(cache_url(value), f'The LOCATION of CACHES["{value}"]')
-    return value
-
-
-def _redis_url(value: object, name: str) -> str:
-    # The value is never shown, since it may hold a password.
-    example = 'such as "redis://localhost:6379/1"'
-    if not isinstance(value, str) or not value.startswith(("redis://", "rediss://", "unix://")):
-        raise InvalidOption(f"{name} must be a redis://, rediss:// or unix:// URL, {example}.")
-    try:
-        parts = urlsplit(value)
-        if parts.scheme != "unix":
-            _ = parts.port, int(parts.path.strip("/") or 0)
-            # A "?" or "#" in the password turns its start into the port, and pushes the host here.
-            if "@" in re.sub("=[^&]*", "", parts.query) + parts.fragment:
-                raise ValueError
-    except ValueError:
-        raise InvalidOption(
-            f"{name} has a port or a database that is no number. Write a URL {example}, "
-            "and percent-encode the password."
-        ) from None
+    cache_url(value)
     return value
 
 
@@ -68,8 +55,9 @@ def _is_rest(url: object) -> bool:
 
 
 def read_url(value: object, name: str) -> str:
+    value = unquoted(value) if isinstance(value, str) else value
     if not _is_rest(value):
-        return _redis_url(value, name)
+        return read_redis_url(value, name)
     match = re.fullmatch(r"https?://[\w.-]+(?::(\d{1,5}))?(/[\w./-]*)?", str(value), re.ASCII)
     if not match or int(match[1] or 0) > _LAST_PORT:
         raise InvalidOption(
@@ -80,9 +68,9 @@ def read_url(value: object, name: str) -> str:
 
 
 def read_token(value: object, name: str) -> str:
-    if not isinstance(value, str) or not re.fullmatch("[!-~]+", value):
+    if not isinstance(value, str) or not re.fullmatch("[!-~]+", unquoted(value)):
         raise InvalidOption(f"{name} must be Upstash's REST token: text with no spaces in it.")
-    return value
+    return unquoted(value)
 
 
 def read_cluster(value: object, name: str) -> tuple[tuple[str, int], ...] | None:
@@ -90,7 +78,7 @@ def read_cluster(value: object, name: str) -> tuple[tuple[str, int], ...] | None
     if isinstance(value, bool):
         return () if value else None
     seeds = value if isinstance(value, list | tuple) and value else [""]
-    found = [re.fullmatch(r"\[?([\w.:-]+?)\]?:(\d{1,5})", str(seed), re.ASCII) for seed in seeds]
+    found = [_NODE.fullmatch(unquoted(str(seed))) for seed in seeds]
     if not all(match and int(match[2]) <= _LAST_PORT for match in found):
         raise InvalidOption(
             f'{name} must be True, False or a list of further nodes such as ["10.0.0.2:6379"].'

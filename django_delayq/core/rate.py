@@ -1,12 +1,15 @@
 """Rate limits, as tasks and queues declare them."""
 
 import re
+from fractions import Fraction
 from typing import NamedTuple
 
 from ..exceptions import InvalidOption
+from .time_values import NUMBER, parse_seconds
 
-_RATE = re.compile(r"(\d{1,9})/(\d{0,6})([smhd])", re.ASCII)
-_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 24 * 3600}
+_RATE = re.compile(rf"({NUMBER})\s*(?:/|\sper\s)\s*(.+)", re.IGNORECASE)
+_THOUSANDS_SEPARATOR = re.compile(r"(?<=[0-9])(?<!^0)[,_](?=[0-9]{3}(?![0-9]))")
+_MAX_SECONDS = 10**11
 # Redis remembers each start for as long as the period lasts.
 _MAX_STARTS = 1_000_000
 
@@ -21,9 +24,8 @@ class Rate(NamedTuple):
     def parse(cls, value: object, name: str = "rate_limit") -> "Rate | None":
         if value is None:
             return None
-        match = _RATE.fullmatch(value) if isinstance(value, str) else None
-        rate = match and cls(int(match[1]), int(match[2] or 1) * _SECONDS[match[3]])
-        if not rate or not rate.starts or not rate.seconds:
+        rate = cls._from_text(value.strip()) if isinstance(value, str) else None
+        if not rate or not rate.starts or not 0 < rate.seconds < _MAX_SECONDS:
             raise InvalidOption(
                 f'{name} must be like "10/s", "5/10s", "100/m", "1000/h" or "50/d", not {value!r}.'
             )
@@ -33,3 +35,13 @@ class Rate(NamedTuple):
                 "Write it for a shorter period."
             )
         return rate
+
+    @classmethod
+    def _from_text(cls, text: str) -> "Rate | None":
+        match = _RATE.fullmatch(_THOUSANDS_SEPARATOR.sub("", text))
+        seconds = match and parse_seconds(f"1{match[2]}" if match[2].isalpha() else match[2])
+        # A window is whole seconds, and a longer one would allow a burst that was not asked for.
+        if not match or not seconds or seconds % 1:
+            return None
+        starts = Fraction(match[1])
+        return cls(starts.numerator, int(seconds) * starts.denominator)

@@ -1,6 +1,8 @@
 """Converts between users' durations and datetimes and the milliseconds that Redis stores."""
 
 import math
+import re
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta, tzinfo
 from decimal import Decimal
@@ -9,10 +11,27 @@ from zoneinfo import ZoneInfo
 
 from django.conf import settings
 from django.utils import timezone
+from django.utils.dateparse import parse_duration
 
 from ..exceptions import InvalidOption
 
-Duration = timedelta | float
+Duration = timedelta | float | str
+
+# The seconds in each unit. There is no month or year, since their lengths vary.
+_UNITS = {
+    name: seconds
+    for names, seconds in [
+        ("ms msec msecs millisecond milliseconds", Decimal("0.001")),
+        ("s sec secs second seconds", Decimal(1)),
+        ("m min mins minute minutes", Decimal(60)),
+        ("h hr hrs hour hours", Decimal(3600)),
+        ("d day days", Decimal(86_400)),
+        ("w week weeks", Decimal(604_800)),
+    ]
+    for name in names.split()
+}
+NUMBER = r"(?:[0-9]{1,12}(?:\.[0-9]{1,9})?|\.[0-9]{1,9})"
+_AMOUNT = rf"({NUMBER})\s*([A-Za-z]++)(?:,?\s*)"
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MILLISECOND = timedelta(milliseconds=1)
@@ -21,14 +40,36 @@ _MAX_SECONDS = timedelta(days=365_000).total_seconds()
 _MAX_YEAR = 9000
 
 
+def parse_seconds(text: str) -> Decimal | None:
+    """The seconds in a text such as "90s", "1h 30m" or "2 days", or None if it is no such text."""
+    amounts = re.findall(_AMOUNT, text) if re.fullmatch(f"(?:{_AMOUNT})+", text) else []
+    # "M" is a minute to some and a month to others.
+    if not amounts or any(unit == "M" or unit.lower() not in _UNITS for _, unit in amounts):
+        return None
+    return sum((Decimal(count) * _UNITS[unit.lower()] for count, unit in amounts), Decimal())
+
+
+def _parse_duration(text: str) -> Decimal | timedelta | None:
+    if re.fullmatch(rf"[-+]?{NUMBER}(?:e[-+]?[0-9]{{1,3}})?", text):
+        return Decimal(text)
+    # Django also reads "1:30", which may be meant as hours or as minutes.
+    if re.fullmatch(r"P.*[DHMS]|.*:.*:.*", text):
+        with suppress(OverflowError):
+            return parse_duration(text)
+    return parse_seconds(text)
+
+
 def to_seconds(value: object, name: str) -> float:
     """Converts a duration to seconds. `name` is the option's name, for error messages."""
+    if isinstance(value, str) and (parsed := _parse_duration(value.strip())) is not None:
+        value = parsed
     if isinstance(value, timedelta):
         value = value.total_seconds()
     if isinstance(value, bool) or not isinstance(value, int | float | Real | Decimal):
         hint = " For a moment, use at=." if isinstance(value, datetime) else ""
         raise InvalidOption(
-            f"{name} must be a timedelta or a number of seconds, not {value!r}.{hint}"
+            f'{name} must be a timedelta, a number of seconds or a text such as "5 min", '
+            f"not {value!r}.{hint}"
         )
     try:
         seconds = float(value)

@@ -61,7 +61,7 @@ def test_a_duration_is_a_timedelta_or_seconds(hour):
 
 @pytest.mark.parametrize(
     "delay",
-    [math.nan, math.inf, -math.inf, Decimal("sNaN"), 10**400, timedelta.max, "5", True, [5]],
+    [math.nan, math.inf, -math.inf, Decimal("sNaN"), 10**400, timedelta.max, "five", True, [5]],
     ids=lambda delay: repr(delay)[:20],
 )
 def test_a_delay_that_is_no_finite_duration_is_refused(delay):

@@ -52,7 +52,7 @@ async def wrong_arguments() -> None:
 
 def wrong_options() -> None:
     cancel_unpaid.using(dealy=60)  # error: call-arg
-    cancel_unpaid.using(delay="60")  # error: arg-type
+    cancel_unpaid.using(delay=[60])  # error: arg-type
     cancel_unpaid.using(priority="urgent")  # error: arg-type
     cancel_unpaid.using(on_conflict="ignore")  # error: arg-type
     cancel_unpaid.using(about=1)  # error: arg-type

@@ -7,13 +7,13 @@ from urllib.parse import parse_qs, urlsplit
 from django.conf import settings
 from django.core.exceptions import ImproperlyConfigured
 from django_redis.pool import get_connection_factory  # type: ignore[import-untyped]
-from redis import ConnectionPool, SSLConnection
+from redis import ConnectionPool, RedisError, SSLConnection
 from redis.backoff import NoBackoff
 from redis.retry import Retry
 from redis.sentinel import SentinelConnectionPool
 
 from ...core.conf import Config
-from ...core.conf_redis import REST_SCHEMES, cache_url
+from ...core.conf_redis import REST_SCHEMES, cache_location, cache_url
 from ...exceptions import ConfigurationError
 from . import credentials
 from .cluster import Cluster
@@ -21,6 +21,7 @@ from .sentinel import Sentinel
 from .topology import Topology
 
 _DEFAULTS = {"protocol": 2, "socket_timeout": 5, "socket_connect_timeout": 5}
+_BAD_OPTION = (AttributeError, ImportError, ImproperlyConfigured, RedisError, TypeError, ValueError)
 _LOOPBACK = {None, "", "localhost", "127.0.0.1", "::1", "0.0.0.0"}
 
 
@@ -41,18 +42,21 @@ def queue_url(config: Config) -> str:
     return config.url or cache_url(str(config.cache))
 
 
-def cache_database(alias: str) -> Database:
+def _number_in_options(alias: str) -> object:
     options = _cache_options(alias)
     # Django's own backend takes the number as an option, django-redis among the pool's.
-    number = options.get("db", options.get("CONNECTION_POOL_KWARGS", {}).get("db", 0))
-    return _database_of(cache_url(alias), number)
+    return options.get("db", options.get("CONNECTION_POOL_KWARGS", {}).get("db", 0))
+
+
+def cache_database(alias: str) -> Database:
+    return _database_of(cache_location(alias), _number_in_options(alias))
 
 
 def queue_database(config: Config) -> Database:
-    return _database_of(config.url) if config.url else cache_database(str(config.cache))
+    return _database_of(queue_url(config), _number_in_options(config.cache) if config.cache else 0)
 
 
-def _database_of(url: str, default_number: object = 0) -> Database:
+def _database_of(url: str, default_number: object) -> Database:
     parts = urlsplit(url)
     if parts.scheme == "unix":
         server, in_path = parts.path, ""
@@ -87,7 +91,7 @@ def make_topology(config: Config) -> Topology:
         topology = _over_tcp(config)
         # Only a connection checks the options' names. Making one opens no socket.
         topology.new_connection(None)
-    except (ImportError, ImproperlyConfigured, TypeError, ValueError) as error:
+    except _BAD_OPTION as error:
         raise ConfigurationError(f"The Redis URL cannot be used: {error}") from None
     topology.replicas = config.wait
     return topology
@@ -117,7 +121,7 @@ def _over_tcp(config: Config) -> Topology:
         "health_check_interval": 0,
     }
     if issubclass(pool.connection_class, SSLConnection):
-        options = credentials.with_host_name_check(options)
+        options = credentials.with_tls_checks(options)
     if isinstance(pool, SentinelConnectionPool):
         return Sentinel(pool, options)
     if config.cache and "SENTINELS" in _cache_options(config.cache):

@@ -32,7 +32,7 @@ class Sentinel(Topology):
         self._service = pool.service_name
         self._sentinel_options = {
             **credentials.guarded(
-                credentials.with_host_name_check(pool.sentinel_manager.sentinel_kwargs)
+                credentials.with_tls_checks(pool.sentinel_manager.sentinel_kwargs)
             ),
             "socket_timeout": DISCOVERY_TIMEOUT,
             "socket_connect_timeout": DISCOVERY_TIMEOUT,

@@ -10,23 +10,15 @@ from datetime import datetime, tzinfo
 from itertools import count, takewhile
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError, available_timezones
 
-from cronsim import CronSim, CronSimError
+from cronsim import CronSim
 from django.utils.timezone import get_default_timezone
 
 from ...exceptions import InvalidOption
 from ..conversions import to_plain
-from ..text import closest, suggest
+from ..text import closest
 from ..time_values import to_positive_seconds, to_zoneinfo
+from .cron import read_cron
 
-_NICKNAMES = {
-    "@hourly": "0 * * * *",
-    "@daily": "0 0 * * *",
-    "@midnight": "0 0 * * *",
-    "@weekly": "0 0 * * 0",
-    "@monthly": "0 0 1 * *",
-    "@yearly": "0 0 1 1 *",
-    "@annually": "0 0 1 1 *",
-}
 # Intervals are counted from this midnight, which began a Monday.
 _ORIGIN = datetime(2024, 1, 1)
 _SHORTEST_INTERVAL = 0.01
@@ -118,28 +110,9 @@ def read_schedule(given: Mapping[str, object]) -> Schedule | None:
     if not isinstance(overlap, bool):
         raise InvalidOption(f"overlap must be True or False, not {overlap!r}.")
     shared = _zone(given.get("timezone")), _catch_up(given.get("catch_up", 1)), overlap
-    return Interval(*shared, _interval(every)) if cron is None else Cron(*shared, _cron(cron))
-
-
-def _cron(value: object) -> str:
-    fields = value.split() if isinstance(value, str) else []
-    if len(fields) == 1 and fields[0].startswith("@"):
-        if fields[0].lower() not in _NICKNAMES:
-            raise InvalidOption(f"cron cannot be {value!r}. {suggest(value, _NICKNAMES)}")
-        return _NICKNAMES[fields[0].lower()]
-    if len(fields) != 5:
-        raise InvalidOption(
-            "cron must have five fields (minute, hour, day of month, month, day of week), as in "
-            f'"30 2 * * *", or be "@daily" or the like, not {value!r}.'
-        )
-    expression = " ".join(fields)
-    try:
-        next(CronSim(expression, _ORIGIN))
-    except CronSimError as error:
-        raise InvalidOption(f"cron {value!r} is not valid: {str(error).lower()}.") from None
-    except StopIteration:
-        raise InvalidOption(f"cron {value!r} would never fire: no date matches it.") from None
-    return expression
+    if cron is None:
+        return Interval(*shared, _interval(every))
+    return Cron(*shared, read_cron(to_plain(cron)))
 
 
 def _interval(value: object) -> int:

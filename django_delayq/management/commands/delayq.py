@@ -6,7 +6,7 @@ from django.db import DatabaseError
 
 from ...api.queue import get_queue
 from ...exceptions import BrokerUnavailable, DelayQError, ForeignRedis, RedisFull
-from .. import dead_letters, stats
+from .. import dead_letters, flags, stats
 from ..console import Console
 from ..health import health
 from ..prune import prune
@@ -22,7 +22,9 @@ class Command(BaseCommand):
         common = _django_options()
 
         def add(name: str, summary: str) -> ArgumentParser:
-            return subcommands.add_parser(name, help=summary, description=summary, parents=[common])
+            return flags.refuse_repeats(
+                subcommands.add_parser(name, help=summary, description=summary, parents=[common])
+            )
 
         depths = add("stats", "Print each queue's depths and lag.")
         depths.add_argument("--json", action="store_true", help="Print JSON, keyed by queue.")
@@ -30,7 +32,7 @@ class Command(BaseCommand):
             "--watch",
             nargs="?",
             const=2,
-            type=float,
+            type=flags.seconds,
             metavar="SECONDS",
             help="Print them again at this interval, until Ctrl-C. Default: 2.",
         )

@@ -27,7 +27,7 @@ def test_a_rate_is_a_count_and_a_period(text, rate):
     [
         *[
             ({"rate_limit": value}, 'must be like "10/s"')
-            for value in (10, "10", "0/s", "1/0s", "1.5/s", "-1/s", "10/w", "10/s\n", "")
+            for value in (10, "10", "0/s", "1/0s", "-1/s", "")
         ],
         ({"rate_limit": "2000000/d"}, "at most 1,000,000"),
         *[({"concurrency": value}, "an int from 1") for value in (0, -1, True, 1.0, "2")],
@@ -42,7 +42,7 @@ def test_a_rate_is_a_count_and_a_period(text, rate):
         ({"cron": "@daily", "every": 5}, "both given"),
         ({"every": 0}, "more than 0"),
         ({"every": 0.001}, "at least 0.01"),
-        ({"every": "5m"}, "a timedelta or a number"),
+        ({"every": "often"}, "a timedelta, a number"),
         ({"cron": "@daily", "timezone": "Europe/Berln"}, "such as 'Europe/Berlin'"),
         ({"cron": "@daily", "timezone": "../x"}, "is not known"),
         ({"cron": "@daily", "catch_up": -1}, "from 0 to 100"),

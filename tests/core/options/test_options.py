@@ -72,7 +72,7 @@ def test_using_leaves_the_task_as_it_was():
         {"retry": True},
         {"retry": None},
         {"timeout": 0},
-        {"timeout": "5"},
+        {"timeout": "five"},
     ],
     ids=str,
 )
