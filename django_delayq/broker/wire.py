@@ -39,8 +39,10 @@ def describe_limits(
 
 
 def settlement(ending: Settlement) -> bytes:
-    job, kind, outcome, delay, dead, started, duration, _, _, _ = ending
+    job, kind, outcome, delay, dead, started, duration, _, _, _, isolate = ending
     next_step = "dead" if dead else "same" if delay is None else when(When(delay))
+    if isolate:
+        next_step = f"isolate:{next_step}"
     timing = "- -" if duration is None else f"{started} {duration:.6f}"
     return f"{job.token} {job.claim} {kind} {next_step} {timing}\n".encode() + outcome
 

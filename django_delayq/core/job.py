@@ -246,3 +246,4 @@ class Settlement(NamedTuple):
     error: BaseException | None = None
     note: str = ""  # the error as one masked line for the log
     arguments: Mapping[str, object] | None = None  # what to mask in `error`, if the task raised it
+    isolate: bool = False  # whether its next attempt runs as a poison job, in a process of its own

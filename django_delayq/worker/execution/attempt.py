@@ -105,7 +105,7 @@ class Attempt:
 
     def fail(self, error: BaseException) -> None:
         if self.interruption is Shutdown:
-            self._settle(Settlement(self.job, EventKind.INTERRUPTED, note=self.stop_reason))
+            self._settle(outcomes.interrupted(self.job, self.stop_reason))
             return
         # The traceback starts at the executor, which is of no interest to the task's author.
         trace = error.__traceback__
@@ -135,7 +135,7 @@ class Attempt:
         watchdog.watch(self, self.began)
 
     def _settle(self, settlement: Settlement) -> None:
-        job, kind, outcome, delay, dead, _, _, error, note, arguments = settlement
+        job, kind, outcome, delay, dead, _, _, error, note, arguments, _ = settlement
         self.settlement = Settlement(
             job, kind, outcome, delay, dead, *self._timing(), error, note, arguments
         )

@@ -80,6 +80,11 @@ def unknown_task(job: StoredJob) -> Settlement:
     return _with_error(job, EventKind.DEFERRED, error)._replace(delay=2**deferrals)
 
 
+def interrupted(job: StoredJob, reason: str = "") -> Settlement:
+    """Send the job to the back of its queue, or it would take the thread after every restart."""
+    return Settlement(job, EventKind.INTERRUPTED, delay=0, note=reason)
+
+
 def lost(job: StoredJob, reason: str) -> Settlement:
     settlement = _with_error(job, EventKind.LOST, exceptions.WorkerLost(reason))
     return settlement._replace(dead=job.number(fields.LOSSES) + 1 >= MAX_LOSSES)

@@ -90,7 +90,10 @@ class Watchdog(Service):
         now = time.monotonic()
         # A planned check stays planned, or each short job would have to ask for one.
         soonest = planned if planned > now else math.inf
-        for attempt in self._running.copy():
+        running = self._running.copy()
+        if not _all_wait_for_loop(running, now):
+            self._shared.last_progress.value = now
+        for attempt in running:
             soonest = min(soonest, self._check(attempt, now))
         self._next_check = soonest = min(soonest, now + _CHECK_EVERY)
         return soonest - now
@@ -125,3 +128,10 @@ class Watchdog(Service):
         self._shared.phase = Phase.KILLED
         # A child leads a process group, which includes whatever its tasks have started.
         os.killpg(os.getpid(), signal.SIGKILL)
+
+
+def _all_wait_for_loop(attempts: set[Attempt], now: float) -> bool:
+    """Whether the event loop has yet to deliver a timeout, and no thread's job has time left."""
+    overdue = {attempt for attempt in attempts if attempt.deadline <= now}
+    is_blocked = any(each.declaration.is_async and not each.interruption for each in overdue)
+    return is_blocked and all(attempt.declaration.is_async for attempt in attempts - overdue)

@@ -20,6 +20,8 @@ from .liveness import ChildLiveness
 # How long an interrupted task gets for its `finally` blocks before its process is killed.
 TIMEOUT_MARGIN = 3
 SHUTDOWN_MARGIN = 1
+# After this long without progress, some job holds the child's GIL or blocks its event loop.
+_FROZEN_AFTER = 2
 
 
 class ChildExit(NamedTuple):
@@ -30,6 +32,7 @@ class ChildExit(NamedTuple):
     killed_on_purpose: bool
     attempts: dict[str, AttemptStatus]
     offenders: frozenset[str]  # the claims that were past their timeout
+    was_frozen: bool
     at: float
     clock_offset: float
 
@@ -42,6 +45,7 @@ class ChildProcess:
         self._kill_at = math.inf
         self._killed = False
         self._kept_slot = False
+        self._is_frozen = False
         self._offenders: frozenset[str] = frozenset()
 
         nonce = secrets.token_hex(3)
@@ -115,7 +119,10 @@ class ChildProcess:
         # The child's watchdog cannot act while a task holds the GIL.
         overdue = now - get_config().lease * KILL_AFTER
         self._kept_slot |= any(status.confirmed <= overdue for status in attempts.values())
-        if self._kept_slot or now >= self._kill_at or (stuck and len(stuck) == len(attempts)):
+        self._is_frozen |= bool(stuck) and now - self.shared.last_progress.value > _FROZEN_AFTER
+        # The grace period is for the other jobs, so it ends once none of them can finish.
+        is_hopeless = self._is_frozen or (stuck and len(stuck) == len(attempts))
+        if self._kept_slot or now >= self._kill_at or is_hopeless:
             self.kill()
         return found
 
@@ -135,7 +142,9 @@ class ChildProcess:
         self._process.close()
         attempts, now = self.shared.attempts(), time.monotonic()
         offset = self.shared.clock_offset.value
-        return ChildExit(self.owner, how, self._killed, attempts, self._offenders, now, offset)
+        return ChildExit(
+            self.owner, how, self._killed, attempts, self._offenders, self._is_frozen, now, offset
+        )
 
     def _kill_group(self) -> None:
         with suppress(ProcessLookupError, PermissionError):

@@ -27,6 +27,7 @@ from .takeover_grace import TakeoverGrace
 
 _Settler = Callable[[StoredJob], Settlement]
 _BLOCKED = "Its process was killed, because some job had blocked it past this one's timeout."
+_FROZEN = "Its process was killed, because some job had blocked it past another's timeout."
 
 
 class LeaseManager(Service):
@@ -227,8 +228,13 @@ def _after(child_exit: ChildExit, job: StoredJob) -> Settlement:
         # Unless its timeout reached it, another job may have been holding the GIL or the loop.
         guilty = status.interrupted or len(child_exit.attempts) == 1
         settlement = _timed_out(job) if guilty else outcomes.lost(job, _BLOCKED)
+        # Beside other jobs, the next attempt might freeze those too.
+        settlement = settlement._replace(isolate=child_exit.was_frozen or not status.interrupted)
+    elif child_exit.was_frozen:
+        # This may be the culprit, with time left. Counting the loss isolates it the second time.
+        settlement = outcomes.lost(job, _FROZEN)
     elif child_exit.killed_on_purpose:
-        settlement = Settlement(job, EventKind.INTERRUPTED)
+        settlement = outcomes.interrupted(job)
     else:
         settlement = outcomes.lost(job, f"Its process {child_exit.how}.")
     started = status.began + child_exit.clock_offset

@@ -50,6 +50,20 @@ def test_a_job_that_cannot_be_interrupted_is_returned_too(manage, journal):
     assert not is_running(began["pid"])
 
 
+@pytest.mark.parametrize("task", [wait_at_gate, block_in_c])
+def test_a_job_that_a_restart_interrupts_goes_behind_those_that_waited(manage, journal, task):
+    task.enqueue("never ends")
+    following = mark.enqueue("following")
+    worker = manage("runqueue", "--threads", "1", "--grace", "0")
+    wait_for_entries(journal, "began", 1)
+    assert worker.stop() == 0
+
+    manage("runqueue", "--threads", "1")
+
+    wait_for_entries(journal, "began", 2)
+    assert following.state == "succeeded"
+
+
 def test_a_second_ctrl_c_does_not_wait_for_the_grace(manage, journal):
     job = wait_at_gate.enqueue("never opens")
     worker = manage("runqueue", "--grace", "3600")

@@ -28,7 +28,7 @@ local MALFORMED = '!{"type":"MalformedJob",'
   .. '"message":"Redis held an entry that is no job. Its bytes are kept as the payload."}'
 
 -- After this many lost attempts in a row, a job is a poison job: it may be killing its process.
-local ISOLATE_AFTER = 2
+ISOLATE_AFTER = 2
 
 local lane_names = { [0] = '0' }
 

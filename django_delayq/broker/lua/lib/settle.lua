@@ -2,6 +2,7 @@
 --
 -- A settlement is "<token> <claim> <kind> <next> <started> <duration>\n<outcome>". <kind> is the
 -- kind of event. Python has decided <next>: "dead", "same" (keep the due time) or "+<millis>".
+-- With "isolate:" before it, the job becomes a poison job at once.
 -- Uses: plain
 
 -- The extra that counts each kind of settlement.
@@ -34,6 +35,10 @@ function release(job, kind, next_step, attempt)
   local extras, counter = job.extras, COUNTERS[kind]
   if counter then extras[counter] = (extras[counter] or 0) + 1 end
   if kind == 'failed' or kind == 'postponed' then extras.losses = nil end
+  if string.sub(next_step, 1, #'isolate:') == 'isolate:' then
+    next_step = string.sub(next_step, #'isolate:' + 1)
+    extras.losses = math.max(extras.losses or 0, ISOLATE_AFTER)
+  end
   if NEVER_BEGAN[kind] then job.attempts = math.max(0, job.attempts - 1) end
   if attempt and attempt.outcome ~= '' then job.outcome = attempt.outcome end
 
