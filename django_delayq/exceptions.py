@@ -108,6 +108,14 @@ class InvalidReturnValue(Fatal, TypeError):
     """A task returned what cannot be stored. Its work is done, so it is not retried."""
 
 
+class MailNotSent(DelayQError):
+    """The real mail backend failed in a way that may pass, so the message is tried again."""
+
+
+class MailRefused(Fatal):
+    """The real mail backend or its server refused a message for good."""
+
+
 # Failures and retry policies store an error's class by name, and workers of several releases
 # compare those names. The name is the class's path, so every error that can be stored lives in
 # this module, which never moves. These keep the names under which they were first stored.

@@ -27,6 +27,8 @@ django_delayq.exceptions.JobFailed
 django_delayq.exceptions.JobNotFound
 django_delayq.exceptions.JobTimeout
 django_delayq.exceptions.KeyTaken
+django_delayq.exceptions.MailNotSent
+django_delayq.exceptions.MailRefused
 django_delayq.exceptions.NotReplayable
 django_delayq.exceptions.RetryAfter
 django_delayq.exceptions.SerializationError
