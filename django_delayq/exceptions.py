@@ -53,11 +53,14 @@ class Fatal(DelayQError):
 
 
 class RetryAfter(DelayQError):
-    """Raise it in a task to run the job again after `delay`, without spending a retry."""
+    """Raise it in a task to run the job again after `delay`. Only with `spend` is that a retry."""
 
-    def __init__(self, delay: float | timedelta) -> None:
+    spend = False
+
+    def __init__(self, delay: float | timedelta, *, spend: bool = False) -> None:
         super().__init__(delay)
         self.delay = delay
+        self.spend = spend
 
 
 class JobTimeout(BaseException):

@@ -5,14 +5,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, ClassVar
 
-from .core import fields
 from .core.hooks import ContextHook, EnqueueCall
 from .core.redaction.errors import Redactor
 from .core.text import class_name
-from .exceptions import ConfigurationError, RetryAfter
+from .exceptions import ConfigurationError
 from .worker.execution.attempt import Attempt, Shutdown
+from .worker.execution.error_policy import Action, decide
 from .worker.execution.hooks import hooked_attempt
-from .worker.execution.outcomes import MAX_POSTPONEMENTS
 
 try:
     from opentelemetry import context, propagate, trace
@@ -25,6 +24,7 @@ except ImportError as error:
 __all__ = ["OpenTelemetryHook"]
 
 _FLUSH_MILLIS = 2_000
+_NO_FAILURES = {Action.POSTPONE: "postponed", Action.DISCARD: "discarded"}
 
 
 class OpenTelemetryHook(ContextHook):
@@ -121,16 +121,15 @@ def _current(span: trace.Span, parent: context.Context) -> Iterator[None]:
 def _record(span: trace.Span, attempt: Attempt, error: BaseException) -> None:
     if isinstance(error, Shutdown):
         span.set_attribute("delayq.outcome", "interrupted")
-    elif (
-        isinstance(error, RetryAfter)
-        and attempt.job.number(fields.POSTPONEMENTS) < MAX_POSTPONEMENTS
-    ):
-        span.set_attribute("delayq.outcome", "postponed")
-    else:
-        redactor = Redactor(attempt.job, attempt.arguments())
-        name, message = class_name(type(error)), redactor.message(error)
-        span.set_attributes({"delayq.outcome": "failed", "error.type": name})
-        span.set_status(trace.StatusCode.ERROR, message)
-        # `record_exception` would take the message and the traceback unmasked.
-        details = {"type": name, "message": message, "stacktrace": redactor.traceback(error)}
-        span.add_event("exception", {f"exception.{key}": text for key, text in details.items()})
+        return
+    action, cause, _ = decide(attempt.job, error, attempt.options)
+    if action in _NO_FAILURES:
+        span.set_attribute("delayq.outcome", _NO_FAILURES[action])
+        return
+    redactor = Redactor(attempt.job, attempt.arguments())
+    name, message = class_name(type(cause)), redactor.message(cause)
+    span.set_attributes({"delayq.outcome": "failed", "error.type": name})
+    span.set_status(trace.StatusCode.ERROR, message)
+    # `record_exception` would take the message and the traceback unmasked.
+    details = {"type": name, "message": message, "stacktrace": redactor.traceback(error)}
+    span.add_event("exception", {f"exception.{key}": text for key, text in details.items()})

@@ -46,6 +46,7 @@ def _expires(value: object) -> When | None:
 _OPTIONS: dict[str, Callable[[object], Any]] = {
     "retry": _retry,
     "expires": _expires,
+    "expected": VALIDATORS["expected"],
     **{key: VALIDATORS[key] for key in ("timeout", "keep_result", "atomic", "database", "secrets")},
 }
 

@@ -22,7 +22,8 @@ _STATUSES = {
 }
 # Stands for a masked return value. It cannot come from JSON, and survives pickling.
 _MASKED = Ellipsis
-_FAILURES = (EventKind.FAILED, EventKind.LOST)
+# A discard has a worker and an error only if the task raised one that it expects.
+_FAILURES = (EventKind.FAILED, EventKind.LOST, EventKind.DISCARDED)
 # A returned or deferred claim is not an attempt, and carries the previous attempt's number.
 _ATTEMPT_ENDS = (*_FAILURES, EventKind.SUCCEEDED, EventKind.POSTPONED, EventKind.INTERRUPTED)
 
@@ -122,10 +123,12 @@ def _attempts(job: StoredJob, steps: Sequence[TimelineEntry]) -> list[tuple[str,
 
 
 def _finished_at(job: StoredJob, steps: Sequence[TimelineEntry]) -> datetime | None:
-    # A discarded job counts as finished from when it became a dead letter.
-    state = State.DEAD if job.state is State.DISCARDED else job.state
-    ends = [step.at for step in steps if step.state is state]
-    return ends[-1] if ends and state in ENDED_STATES else None
+    # A discarded dead letter counts as finished from its death.
+    if job.state is State.DISCARDED:
+        ends = [step.at for step in steps if step.state is State.DEAD or step.failure]
+    else:
+        ends = [step.at for step in steps if step.state is job.state]
+    return ends[-1] if ends and job.state in ENDED_STATES else None
 
 
 def _failures(job: StoredJob, steps: Sequence[TimelineEntry]) -> list[Failure]:

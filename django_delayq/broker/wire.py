@@ -39,7 +39,7 @@ def describe_limits(
 
 
 def settlement(ending: Settlement) -> bytes:
-    job, kind, outcome, delay, dead, started, duration, _, _, _, isolate = ending
+    job, kind, outcome, delay, dead, started, duration, _, _, _, _, _, isolate = ending
     next_step = "dead" if dead else "same" if delay is None else when(When(delay))
     if isolate:
         next_step = f"isolate:{next_step}"

@@ -64,7 +64,7 @@ class EventKind(StrEnum):
     RETURNED = "returned"  # claimed, then handed back before it began
     DEFERRED = "deferred"  # the worker did not know the task
     REPLAYED = "replayed"
-    DISCARDED = "discarded"
+    DISCARDED = "discarded"  # as a dead letter, or by an error that its task expects
     UNBLOCKED = "unblocked"  # the last of its prerequisites succeeded
     EXPIRED = "expired"
     RESTORED = "restored"  # put back from its record, after Redis had lost writes
@@ -234,7 +234,7 @@ class Event(NamedTuple):
 
 
 class Settlement(NamedTuple):
-    """How a claim on a job ends. Unless it succeeded, the job runs again or becomes `dead`."""
+    """How a claim on a job ends. Unless `kind` finishes the job, it runs again or is `dead`."""
 
     job: StoredJob
     kind: EventKind
@@ -246,4 +246,6 @@ class Settlement(NamedTuple):
     error: BaseException | None = None
     note: str = ""  # the error as one masked line for the log
     arguments: Mapping[str, object] | None = None  # what to mask in `error`, if the task raised it
+    cause: BaseException | None = None  # `error`, or the member of that group that `outcome` names
+    is_intended: bool = False  # the task expects `error`, or asked for the retry that follows it
     isolate: bool = False  # whether its next attempt runs as a poison job, in a process of its own

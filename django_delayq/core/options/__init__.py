@@ -17,7 +17,7 @@ from ..job import read_overrides
 from ..rate import Rate
 from ..text import suggest
 from ..time_values import Duration, When
-from .retry import Retry, dump_retry, load_retry
+from .retry import ErrorClass, Retry, dump_retry, load_retry
 from .schedule import Schedule, read_schedule
 from .validators import VALIDATORS
 
@@ -40,6 +40,7 @@ class _SharedOptions(TypedDict, total=False):
 class TaskOptions(_SharedOptions, total=False):
     name: str
     aliases: Sequence[str]
+    expected: ErrorClass | Iterable[ErrorClass]
     keep_result: Duration
     atomic: bool | str
     expires: Duration | None
@@ -76,6 +77,7 @@ class Options:
     when: When = field(default_factory=When)
     priority: int = 0
     retry: Retry = field(default_factory=lambda: Retry(3))
+    expected: tuple[ErrorClass, ...] = ()
     timeout: float | None = 600
     keep_result: float = 600
     atomic: str | None = None  # the alias of the database in whose transaction the task runs

@@ -63,7 +63,7 @@ class Retry:
             float(factor),
             to_positive_seconds(cap, "Retry's cap", zero=True),
             jitter,
-            _error_names(on),
+            tuple(map(class_name, error_classes(on, "Retry's on"))),
             waits,
         )
 
@@ -109,13 +109,11 @@ def _read_delays(delays: object) -> tuple[float, ...]:
     raise InvalidOption(f"Retry's delays must be a list such as [1, 5, 30], not {delays!r}.")
 
 
-def _error_names(on: object) -> tuple[str, ...]:
-    classes = tuple(on) if isinstance(on, Iterable) else (on,)
+def error_classes(value: object, name: str) -> tuple[ErrorClass, ...]:
+    classes = tuple(value) if isinstance(value, Iterable) else (value,)
     if not all(isinstance(cls, type) and issubclass(cls, BaseException) for cls in classes):
-        raise InvalidOption(
-            f"Retry's on must be exception classes, such as (OSError,), not {on!r}."
-        )
-    return tuple(map(class_name, classes))
+        raise InvalidOption(f"{name} must be exception classes, such as (OSError,), not {value!r}.")
+    return classes
 
 
 def postponement(earlier: int) -> float:

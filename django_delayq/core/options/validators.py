@@ -9,7 +9,7 @@ from uuid import UUID
 
 from django.db import DEFAULT_DB_ALIAS
 
-from ...exceptions import InvalidOption, JobNotFound
+from ...exceptions import InvalidOption, JobNotFound, RetryAfter
 from .. import ids
 from ..conf import audit_level, database_alias, queue_name
 from ..conversions import to_plain
@@ -17,7 +17,7 @@ from ..rate import Rate
 from ..text import suggest
 from ..time_values import When, to_millis, to_positive_seconds
 from . import related_object
-from .retry import Retry
+from .retry import ErrorClass, Retry, error_classes
 
 MAX_KEY_LENGTH = 200
 MAX_NAME_LENGTH = 200
@@ -86,6 +86,13 @@ def _retry(value: object) -> Retry:
     return Retry(value)
 
 
+def _expected(value: object) -> tuple[ErrorClass, ...]:
+    classes = () if value is None else error_classes(value, "expected")
+    if any(issubclass(cls, RetryAfter) for cls in classes):
+        raise InvalidOption("expected cannot have RetryAfter, which runs the job again. Remove it.")
+    return classes
+
+
 def _timeout(value: object) -> float | None:
     return None if value is None else to_positive_seconds(value, "timeout (None for no limit)")
 
@@ -152,6 +159,7 @@ VALIDATORS: dict[str, Callable[[object], Any]] = {
     "queue": queue_name,
     "priority": _priority,
     "retry": _retry,
+    "expected": _expected,
     "timeout": _timeout,
     "keep_result": lambda value: to_positive_seconds(value, "keep_result", zero=True),
     "atomic": _atomic,

@@ -33,14 +33,17 @@ class Redactor:
             # The task made its arguments unsearchable, as by a cycle, so search the stored ones.
             self._values, self._secrets = [self._stored], Secrets(self._stored, self._declared)
 
-    def failure(self, error: BaseException) -> tuple[Failure, str]:
-        """The failure to store, which can outlive the job's arguments, and a line for the log."""
+    def failure(self, error: BaseException, cause: BaseException) -> tuple[Failure, str]:
+        """The failure to store, which can outlive the job's arguments, and a line for the log.
+
+        Both have the type and message of `cause`. The traceback is that of the whole `error`.
+        """
         try:
-            message, trace = str(error), "".join(traceback.format_exception(error))
+            message, trace = str(cause), "".join(traceback.format_exception(error))
         except BaseException:
             message, trace = _NO_MESSAGE, "".join(traceback.format_tb(error.__traceback__))
         hidden, trace = map(self._secrets.hide_in_error, (message, trace))
-        failure = Failure.cleaned(class_name(type(error)), hidden, trace)
+        failure = Failure.cleaned(class_name(type(cause)), hidden, trace)
         # Mask before cutting, because half of a secret would not be recognized.
         head = message if len(message) <= _SEARCHED_FOR_LOG else hidden[:_SEARCHED_FOR_LOG]
         line = storable(self._mask(head)[:_LONGEST_LOG_LINE], _LONGEST_LOG_LINE)

@@ -8,7 +8,7 @@ from datetime import datetime
 from django.db import IntegrityError, InterfaceError, OperationalError, connections, transaction
 from django.utils import timezone
 
-from ...core import fields
+from ...core import exception_groups, fields
 from ...core.job import RESULT, EventKind, Settlement, StoredJob
 from ...core.options.retry import postponement
 from ...core.redaction.scrubber import Scrubber
@@ -66,8 +66,9 @@ def run_atomically(job: StoredJob, alias: str, call: Callable[[], object]) -> Se
         if not has_begun:
             return _without_running(job, alias, error)
         conflict = error if has_returned and is_conflict(error) else watch.conflict
-        is_failure = isinstance(error, Exception) and not isinstance(error, Fatal | RetryAfter)
-        if is_failure and isinstance(conflict, Exception):
+        members = exception_groups.members(error)
+        is_request = any(isinstance(each, Fatal | RetryAfter) for each in members)
+        if isinstance(error, Exception) and not is_request and isinstance(conflict, Exception):
             raise _postponement(job, alias, "complete", conflict) from error
         raise
     finally:

@@ -114,7 +114,7 @@ class Attempt:
         ):
             trace = trace.tb_next
         error = self.true_error(error).with_traceback(trace)
-        self._settle(outcomes.raised(self.job, error, self.options.retry, self.arguments()))
+        self._settle(outcomes.raised(self.job, error, self.options, self.arguments()))
 
     def true_error(self, error: BaseException) -> BaseException:
         """The error to report. An interrupted task may raise anything, or just be cancelled."""
@@ -135,10 +135,7 @@ class Attempt:
         watchdog.watch(self, self.began)
 
     def _settle(self, settlement: Settlement) -> None:
-        job, kind, outcome, delay, dead, _, _, error, note, arguments, _ = settlement
-        self.settlement = Settlement(
-            job, kind, outcome, delay, dead, *self._timing(), error, note, arguments
-        )
+        self.settlement = Settlement._make((*settlement[:5], *self._timing(), *settlement[7:]))
 
     def _timing(self) -> tuple[int, float]:
         """The start in milliseconds by Redis's clock, and the seconds since then."""

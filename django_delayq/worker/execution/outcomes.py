@@ -7,17 +7,14 @@ from collections.abc import Mapping
 from django.db import Error
 
 from ... import exceptions
-from ...core import codec, fields
+from ...core import codec, exception_groups, fields
 from ...core.conf import get_config
 from ...core.job import REFUSED_RESULT, RESULT, EventKind, Failure, Settlement, StoredJob
-from ...core.options.retry import Retry, postponement
+from ...core.options import Options
 from ...core.redaction.errors import Redactor
-from ...core.text import class_name, describe_error
-from ...core.time_values import to_seconds
-from .conflicts import is_from_our_query
+from ...core.text import class_name, counted, describe_error
+from .error_policy import Action, decide
 
-# Past this many, a RetryAfter spends a retry like any other error.
-MAX_POSTPONEMENTS = 100
 # The waits double from one second, which gives a deploy a good hour to bring the task.
 MAX_DEFERRALS = 12
 # The last three attempts run isolated in a process, so those losses are the job's own doing.
@@ -41,27 +38,19 @@ def succeeded(job: StoredJob, result: object) -> Settlement:
 
 
 def raised(
-    job: StoredJob, error: BaseException, retry: Retry, arguments: Mapping[str, object]
+    job: StoredJob, error: BaseException, options: Options, arguments: Mapping[str, object]
 ) -> Settlement:
-    failures, postponements = job.number(fields.FAILURES), job.number(fields.POSTPONEMENTS)
-    if postponements < MAX_POSTPONEMENTS and isinstance(error, Error) and is_from_our_query(error):
-        delay, note = postponement(postponements), describe_error(error)
+    action, cause, delay = decide(job, error, options)
+    if action is Action.POSTPONE:
+        note = describe_error(cause) if isinstance(cause, Error) else ""
         return Settlement(job, EventKind.POSTPONED, delay=delay, note=note)
-    if isinstance(error, exceptions.RetryAfter):
-        try:
-            delay = max(0, to_seconds(getattr(error, "delay", None), "RetryAfter's delay"))
-        except exceptions.InvalidOption as invalid:
-            invalid.__cause__ = error
-            return raised(job, invalid, retry, arguments)
-        if postponements < MAX_POSTPONEMENTS:
-            return Settlement(job, EventKind.POSTPONED, delay=delay)
-        error.add_note(f"The job has used up its {MAX_POSTPONEMENTS} free postponements.")
-        worth_retrying = True
-    else:
-        delay = retry.delay(failures + 1)
-        worth_retrying = not isinstance(error, exceptions.Fatal) and retry.covers(error)
-    failed = _with_error(job, EventKind.FAILED, error, arguments)
-    return failed._replace(delay=delay, dead=not worth_retrying or failures >= retry.times)
+    if action is Action.DISCARD:
+        discarded = _with_error(job, EventKind.DISCARDED, error, arguments, cause)
+        return discarded._replace(is_intended=True)
+    dead = action is Action.GIVE_UP or job.number(fields.FAILURES) >= options.retry.times
+    return _with_error(job, EventKind.FAILED, error, arguments, cause)._replace(
+        delay=delay, dead=dead, is_intended=action is Action.RETRY_ON_REQUEST and not dead
+    )
 
 
 def unretryable(job: StoredJob, error: BaseException) -> Settlement:
@@ -95,11 +84,28 @@ def _with_error(
     kind: EventKind,
     error: BaseException,
     arguments: Mapping[str, object] | None = None,
+    cause: BaseException | None = None,
 ) -> Settlement:
     """Settle with a masked error. `arguments` is None if the error is the worker's own."""
-    failure, line = Redactor(job, arguments).failure(error)
-    note = line + _location(error)
-    return Settlement(job, kind, failure.to_outcome(), error=error, note=note, arguments=arguments)
+    cause = error if cause is None else cause
+    failure, line = Redactor(job, arguments).failure(error, cause)
+    return Settlement(
+        job,
+        kind,
+        failure.to_outcome(),
+        error=cause if isinstance(error, exceptions.RetryAfter) else error,
+        note=line + (_location(cause) or _location(error)) + _other_members(error, cause),
+        arguments=arguments,
+        cause=cause,
+    )
+
+
+def _other_members(error: BaseException, cause: BaseException) -> str:
+    members = exception_groups.members(error)
+    if len(members) == 1:
+        return ""
+    names = dict.fromkeys(class_name(type(each)) for each in members if each is not cause)
+    return f", with {counted(len(members) - 1, 'other error')}: {', '.join(names):.200}"
 
 
 def _location(error: BaseException) -> str:

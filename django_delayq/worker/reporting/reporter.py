@@ -20,6 +20,7 @@ from . import sentry, signals
 from .metrics import MetricsFlusher, lateness
 
 _VERBS = {
+    EventKind.DISCARDED: "met an expected error",
     EventKind.POSTPONED: "was postponed",
     EventKind.LOST: "was lost",
     EventKind.INTERRUPTED: "was interrupted",
@@ -95,6 +96,8 @@ def _log(settlement: Settlement, state: State | None) -> None:
         next_step = ", but the job had been taken from this worker"
     elif state is State.DEAD:
         level, next_step = logging.ERROR, " and is now a dead letter"
+    elif state is State.DISCARDED:
+        level, next_step = logging.INFO, " and is now discarded"
     elif state is State.CANCELLED:
         next_step = " and is now cancelled"
     elif state is State.SUCCEEDED:
@@ -123,14 +126,14 @@ def _log(settlement: Settlement, state: State | None) -> None:
 
 
 def _fields(settlement: Settlement, state: State | None) -> dict[str, object]:
-    error = settlement.error
+    cause = settlement.cause
     return {
         **job_fields(settlement.job),
         "outcome": str(settlement.kind),
         "state": None if state is None else str(state),
         "duration": settlement.duration,
         "lateness": lateness(settlement),
-        "error_type": None if error is None else class_name(type(error)),
+        "error_type": None if cause is None else class_name(type(cause)),
     }
 
 

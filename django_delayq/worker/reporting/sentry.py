@@ -9,7 +9,7 @@ import linecache
 import sys
 import traceback
 from collections.abc import Callable, Iterator, Mapping
-from itertools import islice
+from itertools import chain, islice
 from types import FrameType
 from typing import Any
 
@@ -39,9 +39,12 @@ def describing(
     """
 
     def complete(event: Event, hint: object) -> Event:
-        if settlement and settlement.error:
+        if settlement and settlement.error is not None and settlement.cause is not None:
             redactor = Redactor(settlement.job, settlement.arguments)
-            errors = list(islice(_chain(settlement.error, set()), _MOST_ERRORS))
+            # Sentry names the issue after the last error, which for a group is the deciding member.
+            seen: set[int] = set()
+            related = chain(_chain(settlement.cause, seen), _chain(settlement.error, seen))
+            errors = list(islice(related, _MOST_ERRORS))
             event["exception"] = {"values": [_exception(e, redactor) for e in reversed(errors)]}
         # By default Sentry groups by the stack, which tasks may share, or by the log template.
         cause = fields["error_type"] or fields["outcome"]

@@ -5,7 +5,7 @@ from django.dispatch import Signal
 from ... import signals
 from ...api.job import Job
 from ...core import registry
-from ...core.job import EventKind, Settlement, State
+from ...core.job import ENDED_STATES, EventKind, Settlement, State
 
 
 def _signal_of_end(state: State) -> Signal:
@@ -19,7 +19,8 @@ def _signal_of_end(state: State) -> Signal:
 
 
 # Private signals that call a task's `on_end`, so that it runs on the same terms as receivers.
-_ENDS = {state: _signal_of_end(state) for state in (State.SUCCEEDED, State.DEAD, State.CANCELLED)}
+_ENDS = {state: _signal_of_end(state) for state in ENDED_STATES}
+_FAILURES = (EventKind.FAILED, EventKind.LOST, EventKind.DISCARDED)
 
 
 def signals_for(settlement: Settlement, state: State | None) -> tuple[Signal, ...]:
@@ -34,7 +35,7 @@ def _public_signals(settlement: Settlement, state: State | None) -> tuple[Signal
         return (signals.job_succeeded,)
     if state is State.DEAD:
         return signals.job_failed, signals.job_dead
-    if state is not None and settlement.kind in (EventKind.FAILED, EventKind.LOST):
+    if state is not None and settlement.kind in _FAILURES:
         return (signals.job_failed,)
     return ()
 

@@ -249,7 +249,7 @@ def _timed_out(job: StoredJob) -> Settlement:
     options = declaration.options.for_payload(job.payload)
     error = timeout_error(options.timeout)
     error.add_note("It did not react to being interrupted, so its process was killed.")
-    return outcomes.raised(job, error, options.retry, {})
+    return outcomes.raised(job, error, options, {})
 
 
 class IdleState:

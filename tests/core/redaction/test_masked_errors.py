@@ -10,6 +10,7 @@ import pytest
 from django_delayq import InvalidOption, Retry, delayed_task
 from django_delayq.core import codec
 from django_delayq.core.job import Failure, State, StoredJob
+from django_delayq.core.options import Options
 from django_delayq.core.redaction.job_text import Display
 from django_delayq.worker.execution import outcomes
 
@@ -30,7 +31,7 @@ def job_of(*args, **kwargs):
 
 def told(job, error, left_as=None):
     """All that Redis and the log get."""
-    settlement = outcomes.raised(job, error, Retry(0), left_as or {})
+    settlement = outcomes.raised(job, error, Options(job.task, retry=Retry(0)), left_as or {})
     failure = Failure.from_outcome(settlement.outcome)
     return "\n".join([failure.message, failure.traceback, settlement.note])
 

@@ -12,6 +12,7 @@ from psycopg import IsolationLevel
 
 from django_delayq import Retry, RetryAfter
 from django_delayq.core.job import EventKind
+from django_delayq.core.options import Options
 from django_delayq.models import CompletionMarker, OutboxRow
 from django_delayq.worker.execution import outcomes
 from django_delayq.worker.execution.atomic import run_atomically
@@ -118,7 +119,7 @@ def test_a_deadlock_in_the_outbox_of_mysql_spends_no_retry(is_atomic):
             with transaction.atomic("mysql"):
                 task()
         except (OperationalError, RetryAfter) as error:
-            return outcomes.raised(job, error, Retry(0), {}).kind
+            return outcomes.raised(job, error, Options(job.task, retry=Retry(0)), {}).kind
         return EventKind.SUCCEEDED
 
     assert sorted(side_by_side(attempt)) == ["postponed", "succeeded"]

@@ -8,7 +8,8 @@ from django_delayq import (
     get_queue,
 )
 from django_delayq.models import JobRecord
-from django_delayq.worker.execution.outcomes import MAX_DEFERRALS, MAX_POSTPONEMENTS
+from django_delayq.worker.execution.error_policy import MAX_POSTPONEMENTS
+from django_delayq.worker.execution.outcomes import MAX_DEFERRALS
 from tests.project.tasks import echo, flaky, mark
 from tests.project.troubles import ERRORS, athrow, postpone, return_junk, throw
 from tests.support.waiting import wait_for

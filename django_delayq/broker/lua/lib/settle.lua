@@ -43,6 +43,7 @@ function release(job, kind, next_step, attempt)
   if attempt and attempt.outcome ~= '' then job.outcome = attempt.outcome end
 
   if extras.cancel then return transition(job, 'cancelled', kind, change) end
+  if kind == 'discarded' then return transition(job, 'discarded', kind, change) end
   if next_step == 'dead' then return transition(job, 'dead', kind, change) end
   local newer = newer_holder(job)
   if newer then
