@@ -16,14 +16,20 @@ from ...exceptions import DelayQError
 from ...worker.execution.connection_limits import widen_pools
 from ...worker.runtime.config import WorkerConfig, WorkerError, require_posix
 from ...worker.runtime.logs import configure_logging, log_executor
+from .. import flags
 
 
 class Command(BaseCommand):
     help = "Runs jobs as they fall due, until SIGTERM or Ctrl-C."
 
     def add_arguments(self, parser: ArgumentParser) -> None:
-        add = parser.add_argument
-        add("--queues", metavar="A,B", help="The queues to serve. Default: all that are declared.")
+        add = flags.refuse_repeats(parser).add_argument
+        add(
+            "--queues",
+            action=flags.CommaSeparated,
+            metavar="A,B",
+            help="The queues to serve. Default: all that are declared.",
+        )
         add("--processes", type=int, default=1, metavar="N", help="Default: 1.")
         add("--threads", type=int, default=8, metavar="N", help="Per process. Default: 8.")
         add(
@@ -35,7 +41,7 @@ class Command(BaseCommand):
         )
         add(
             "--grace",
-            type=float,
+            type=flags.seconds,
             default=20,
             metavar="SECONDS",
             help="How long running jobs get to finish when the worker stops. Default: 20.",
@@ -55,7 +61,7 @@ class Command(BaseCommand):
         add("--burst", action="store_true", help="Run what is due, store its records and exit.")
         add(
             "--time-limit",
-            type=float,
+            type=flags.seconds,
             metavar="SECONDS",
             help="Stop after this long, as on SIGTERM. Running jobs then still get --grace.",
         )
