@@ -65,8 +65,8 @@ class Site:
     def reschedule(self, job_id):
         return str(get_job(job_id).reschedule(delay=0))
 
-    def replay(self):
-        return get_queue().replay(error=django_delayq.BrokerUnavailable)
+    def replay(self, error=django_delayq.BrokerUnavailable):
+        return get_queue().replay(error=error)
 
     def count_timers(self):
         return get_queue().stats().scheduled

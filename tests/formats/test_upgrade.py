@@ -4,6 +4,7 @@ import os
 import subprocess
 from collections import Counter
 from multiprocessing.connection import Listener
+from pathlib import Path
 
 import pytest
 from django.db import connections
@@ -157,6 +158,7 @@ def test_the_first_release_and_this_one_serve_side_by_side(
     shop.change_timers()
     shop.enqueue("old worker")
     shop.states[later := new.enqueue_with_later_field("later field", TEXT)] = "dead"
+    shop.states[with_path := new.enqueue("new type", password=Path(TEXT))] = "dead"
     flush()
     old.run("delayq", "restore")
     shop.change_timers()
@@ -176,6 +178,9 @@ def test_the_first_release_and_this_one_serve_side_by_side(
     shop.settle()
 
     assert old_worker.stop() == 0
+    assert new.replay("'path' is not registered") == 1
+    assert new.result(with_path) == ["new type", Path(TEXT)]
+    shop.expect_run(with_path, "new type")
     shop.enqueue("new worker")
     shop.expect_run(with_secret := old.enqueue("secret", password="hunter2-hunter2"), "secret")
     flush()

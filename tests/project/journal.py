@@ -5,7 +5,11 @@ import os
 import time
 from pathlib import Path
 
-from django_delayq.core.runtime_context import running_job
+try:
+    from django_delayq.core.runtime_context import running_job
+except ModuleNotFoundError:
+    # tests/formats also runs this module on the first release.
+    from django_delayq.context import running_job
 
 VARIABLE = "DELAYQ_TEST_JOURNAL"
 
