@@ -65,7 +65,7 @@ class SharedState:
         self._phase = RawValue(ctypes.c_int, Phase.BOOTING)
         self.last_supervised = RawValue(ctypes.c_double, time.monotonic())  # by the supervisor
         # When the watchdog last ran, and found that not all jobs wait for a blocked event loop.
-        self.last_progress = RawValue(ctypes.c_double, math.inf)
+        self.last_progress = RawValue(ctypes.c_double, time.monotonic())
         # When the dispatcher's current sleep or request should end. Long after that, it is stuck.
         self.busy_until = RawValue(ctypes.c_double, math.inf)
         # Since when something other than a job has kept the child from claiming.

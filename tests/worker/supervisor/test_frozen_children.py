@@ -1,5 +1,7 @@
+import psutil
 import pytest
 
+from django_delayq import Retry
 from tests.project.troubles import await_gate, block_the_loop, hold_the_gil, open_gate, wait_at_gate
 from tests.worker.helpers import wait_for_entries, wait_for_state
 
@@ -26,13 +28,12 @@ def test_a_frozen_process_gets_no_grace_and_its_other_jobs_are_hit_once(
 
 
 def test_the_retry_of_a_job_that_froze_its_process_runs_isolated(manage, journal):
-    frozen = hold_the_gil.using(timeout=0.2, retry=1).enqueue(120)
-    manage("runqueue")
-    wait_for_state(frozen, "scheduled")
-    wait_at_gate.enqueue("never opens")
+    hold_the_gil.using(timeout=0.2, retry=Retry(1, backoff=0)).enqueue(120)
+    worker = manage("runqueue")
     wait_for_entries(journal, "began", 2)
+    beside_the_retry = {child.pid for child in psutil.Process(worker.pid).children()}
 
-    frozen.reschedule(delay=0)
+    wait_at_gate.enqueue("never opens")
 
-    _, other, retry = wait_for_entries(journal, "began", 3)
-    assert retry["pid"] != other["pid"]
+    *_, other = wait_for_entries(journal, "began", 3)
+    assert other["pid"] in beside_the_retry
