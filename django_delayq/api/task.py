@@ -5,12 +5,24 @@ import inspect
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from datetime import datetime
-from typing import Any, Generic, ParamSpec, Protocol, TypeVar, Unpack, cast, overload
+from typing import (
+    TYPE_CHECKING,
+    Any,
+    Generic,
+    Literal,
+    Never,
+    ParamSpec,
+    Protocol,
+    TypeVar,
+    Unpack,
+    cast,
+    overload,
+)
 
 from asgiref.sync import iscoroutinefunction, markcoroutinefunction, sync_to_async
 
 from ..core import registry
-from ..core.options import JobOptions, Key, Options, TaskOptions
+from ..core.options import JobOptions, Key, Options, TaskOptions, celery
 from ..core.options.validators import key_text
 from ..core.time_values import Duration
 from ..exceptions import InvalidOption, JobNotFound
@@ -84,11 +96,17 @@ class Task(Generic[P, R]):
         countdown: Duration | None = None,
         eta: datetime | None = None,
         queue: str | None = None,
+        expires: Duration | datetime | None = None,
+        priority: int | Literal["high", "medium", "low"] | None = None,
+        **others: Never,
     ) -> Job:
-        """Celery's name for `using(delay=countdown, at=eta, queue=queue).enqueue(...)`."""
-        task: Task[..., R] = self.using(delay=countdown, at=eta)
-        if queue is not None:
-            task = task.using(queue=queue)
+        """Celery's name for `using(...).enqueue(...)`. As there, `expires` counts from the call."""
+        with _naming(self.name):
+            for option in others:
+                hint = celery.advice_for_apply_async(option, option in JobOptions.__optional_keys__)
+                raise TypeError(f"apply_async() has no option {option!r}. {hint}")
+            options = celery.job_options(countdown, eta, queue, expires, priority)
+        task: Task[..., R] = self.using(**options)
         return task.enqueue(*self._as_arguments(() if args is None else args), **(kwargs or {}))
 
     async def aenqueue(self, /, *args: P.args, **kwargs: P.kwargs) -> Job:
@@ -105,12 +123,32 @@ class Task(Generic[P, R]):
         countdown: Duration | None = None,
         eta: datetime | None = None,
         queue: str | None = None,
+        expires: Duration | datetime | None = None,
+        priority: int | Literal["high", "medium", "low"] | None = None,
+        **others: Never,
     ) -> Job:
         send = sync_to_async(self.apply_async)
-        return await send(args, kwargs, countdown=countdown, eta=eta, queue=queue)
+        return await send(
+            args,
+            kwargs,
+            countdown=countdown,
+            eta=eta,
+            queue=queue,
+            expires=expires,
+            priority=priority,
+            **others,
+        )
 
     delay = enqueue
     adelay = aenqueue
+
+    # A type checker would take this method to mean that any attribute exists.
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> object:
+            if advice := celery.ATTRIBUTES.get(name):
+                raise AttributeError(f"{self.name}: .{name} is Celery's. {advice}")
+            return object.__getattribute__(self, name)
 
     def __repr__(self) -> str:
         return f"<Task {self.name}>"

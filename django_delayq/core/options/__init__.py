@@ -17,6 +17,7 @@ from ..job import read_overrides
 from ..rate import Rate
 from ..text import suggest
 from ..time_values import Duration, When
+from . import celery
 from .retry import ErrorClass, Retry, dump_retry, load_retry
 from .schedule import Schedule, read_schedule
 from .validators import VALIDATORS
@@ -208,7 +209,7 @@ def _read(given: Mapping[str, object], allowed: Collection[str]) -> dict[str, An
         elif option in TaskOptions.__optional_keys__:
             hint = "It belongs to the task: pass it to @delayed_task."
         else:
-            hint = suggest(option, allowed)
+            hint = celery.advice(option) or suggest(option, allowed)
         raise TypeError(f"unknown option {option!r}. {hint}")
 
     given = {name: to_plain(value) for name, value in given.items()}
