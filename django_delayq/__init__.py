@@ -7,6 +7,7 @@ The public interface is these names, `signals`, and what the modules `admin`, `b
 from . import signals
 from .api.current_job import CurrentJob, current_job
 from .api.job import Job, JobInfo, KeyHandle, aget_job, get_job
+from .api.overview import QueueInfo, WorkerInfo, aget_queues, aget_workers, get_queues, get_workers
 from .api.queue import Queue, get_queue
 from .api.task import Task, delayed_task
 from .core.codec import register_type
@@ -62,6 +63,7 @@ __all__ = [
     "PrerequisiteFailed",
     "Progress",
     "Queue",
+    "QueueInfo",
     "QueueStats",
     "Retry",
     "RetryAfter",
@@ -70,12 +72,17 @@ __all__ = [
     "Task",
     "UnknownPrerequisite",
     "UnknownTask",
+    "WorkerInfo",
     "WorkerLost",
     "aget_job",
+    "aget_queues",
+    "aget_workers",
     "current_job",
     "delayed_task",
     "get_job",
     "get_queue",
+    "get_queues",
+    "get_workers",
     "register_type",
     "signals",
 ]

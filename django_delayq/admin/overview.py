@@ -24,12 +24,12 @@ from ..broker import (
 from ..core import registry
 from ..core.job import State
 from ..engine import pauses
+from ..engine.overview import unique_workers
 from ..models import QueueList
 from . import change_log, charts, stores, warnings
 from .base import Context, PageAdmin, report_errors
 from .summaries import Viewer
 from .warnings import DEPTHS, QueueSnapshot
-from .workers import unique_workers
 
 _HORIZONS = {"minute": 60, "hour": 3600, "day": 86400}
 _TIMERS_SHOWN = 5

@@ -12,7 +12,6 @@ from ..broker import Inspection, QueueStore, ScriptRunner, get_server
 from ..core import ids, registry
 from ..core.text import describe_error, lacks_table
 from ..db import sql, tables
-from ..db.audit import checkpoints
 
 T = TypeVar("T")
 
@@ -39,18 +38,6 @@ def queue_name(text: str) -> str:
     if not re.fullmatch(ids.QUEUE_NAME, text):
         raise Http404(gettext("There is no such queue."))
     return text
-
-
-def all_queues() -> list[str]:
-    """The declared queues, and former ones known to the database that still hold jobs."""
-    declared = registry.queue_names()
-    former = {*(RecordReader().read(checkpoints.queues) or ())}.difference(declared)
-    return sorted([*declared, *filter(_holds_jobs, former)])
-
-
-def _holds_jobs(queue: str) -> bool:
-    stats = store(queue).stats()
-    return any((stats.scheduled, stats.waiting, stats.ready, stats.running, stats.dead))
 
 
 class RecordReader:

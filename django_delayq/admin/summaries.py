@@ -16,6 +16,7 @@ from ..core import fields
 from ..core.job import MALFORMED, Failure, Progress, State, StoredJob
 from ..core.options import related_object
 from ..core.redaction.job_text import Display
+from ..engine import overview
 from . import stores
 from .access import Access
 
@@ -67,7 +68,7 @@ class Viewer:
 
     @cached_property
     def queues(self) -> list[str]:
-        return stores.all_queues()
+        return overview.queue_names(stores.fail_fast())
 
     def queues_and(self, asked: str) -> list[str]:
         return sorted({*self.queues, *filter(None, [asked])})
