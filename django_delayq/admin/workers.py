@@ -1,6 +1,5 @@
 """The workers, with their heartbeats and the jobs that they hold."""
 
-
 from django.http import HttpRequest, HttpResponse
 from django.urls import URLPattern
 

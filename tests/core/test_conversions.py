@@ -34,6 +34,7 @@ SECRET = "hunter2-hunter2"
 # str() of these two gives "Word.MAIL" and "Number.SEVEN".
 Word = enum.Enum("Word", {"MAIL": "mail", "KEEP": "keep", "OFF": "off"}, type=str)
 Number = enum.Enum("Number", {"SEVEN": 7}, type=int)
+Setting = enum.StrEnum("Setting", "PASSWORD")
 Bits = enum.IntFlag("Bits", "READ WRITE")
 
 
@@ -205,6 +206,11 @@ class Login(NamedTuple):
     password: str = ""
 
 
+class Header(NamedTuple):
+    name: str
+    value: str
+
+
 class AdminLogin(Login):
     def __new__(cls, password):
         return super().__new__(cls, "admin", password)
@@ -308,12 +314,16 @@ def test_any_other_registration_needs_both_functions(cls, functions):
         Account("ann", SECRET),
         [Login("ann", SECRET)],
         AdminLogin(SECRET),
+        [Header("Authorization", SECRET)],
+        {Setting.PASSWORD: SECRET},
     ],
     ids=lambda value: type(value).__name__,
 )
 def test_a_secret_inside_such_a_value_is_masked_on_pages_in_records_and_in_errors(value):
     register_type(Account, "account")
     register_type(Login, "login")
+    register_type(Header, "header")
+    register_type(Setting, "setting")
     payload, result = codec.encode_call([value], {}, {}, LIMIT), codec.encode(value, LIMIT)
     display, scrubber = Display(echo.name, payload), Scrubber(echo.name)
     assert SECRET.encode() in payload

@@ -17,7 +17,7 @@ _KEYS = re.compile(r'"((?:[^"\\]++|\\.)*+)"(?::|())')
 _FIRST_ITEMS = re.compile(r'\["([^"\\]++)",')
 _NAMES_IN_TEXT = re.compile(r"""(?<![\w.-])([\w.-]++)(?:=|'|\\+"):?""")
 # Encodings that the patterns above cannot search, and a payload that is already masked.
-_OPAQUE = re.compile(rf'"(\$dict|\$str|\$bytes|{codec.MASKED_CALL})":')
+_OPAQUE = re.compile(rf'"(\$dict|\$str|\$bytes|\$:[^"]+|{codec.MASKED_CALL})":')
 _WITHHELD = f'{{"{codec.MASKED_RESULT}":"{MASK}"}}'
 
 

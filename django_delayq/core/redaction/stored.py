@@ -121,7 +121,10 @@ class Masker:
         if not pair or not is_secret(name := contents(pair[0]), self._declared):
             return self.value(value)
         masked = [self.value(pair[0]), self._named(name, pair[1])]
-        return masked if isinstance(value, list) else {"$tuple": masked}
+        if isinstance(value, list):
+            return masked
+        tag, content = untag(value)
+        return {tag: masked if tag == "$tuple" else dict(zip(content, masked, strict=True))}
 
     def _named(self, name: object, value: Any) -> Any:
         if is_secret(name, self._declared) and not self._is_harmless(str(name).lower(), value):
@@ -154,8 +157,12 @@ def untag(value: dict[str, Any]) -> tuple[str, Any]:
 
 
 def _as_pair(value: Any) -> list[Any] | None:
-    """The two items of a stored list or tuple, if they are a name and a text."""
-    items = value.get("$tuple") if isinstance(value, dict) and len(value) == 1 else value
+    """The two items of a stored list, tuple or named tuple, if they are a name and a text."""
+    tag, items = untag(value) if isinstance(value, dict) else ("$tuple", value)
+    if tag.startswith("$:") and isinstance(items, dict):
+        items = list(items.values())
+    elif tag != "$tuple":
+        return None
     if not isinstance(items, list) or len(items) != 2 or list in map(type, items):
         return None
     return items if is_pair(contents(items)) else None
@@ -179,4 +186,6 @@ def contents(value: Any) -> object:
         case "$decimal" | "$uuid" | "$date" | "$time" | "$datetime":
             # The log hides every long `str` argument, but should show ids and dates.
             return UserString(content[0] if content and isinstance(content, list) else content)
+    if isinstance(content, dict) and (pair := _as_pair(value)):
+        return [contents(pair), contents(content)]
     return contents(content)
