@@ -40,6 +40,8 @@ EXPIRES_AT = Field("expires", int)
 EXPIRES_IN = Field("expires_in", int)  # counted from the due time
 CEILING = Field("ceiling", int, survives_replay=False)  # the latest due time that max_wait allows
 TICK = Field("tick", int)  # of the schedule that made the job
+# Only on a job that its key's running job enqueued: `ids.number_of` the first job of that series.
+SERIES = Field("series", int)
 IS_LIMITED = Field("limited", int)  # flag: its task has a rate or concurrency limit
 AUDIT_LEVEL = Field("audit", int)  # only where it differs from the queue's
 

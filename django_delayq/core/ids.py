@@ -73,6 +73,11 @@ def token_of_tick(task: str, millis: int) -> str:
     )
 
 
+def number_of(token: str) -> int:
+    """40 bits that tell a token from others with its key. lua/lib/keys.lua computes the same."""
+    return int(token[8:16], 32)
+
+
 def _encode_prefix(number: int) -> str:
     return _encode_high_digits(number >> 10) + _PAIRS[number & 1023]
 

@@ -83,7 +83,7 @@ local function give_key_back(job)
     if other == job then return end
   end
   -- A job that bypassed the outbox may have taken the key meanwhile.
-  local rival = UNSTARTED[job.state] and unstarted_among(holders)
+  local rival = UNSTARTED[job.state] and unstarted_among(rivals_of(job, holders))
   if rival then return cancel(job, id_of(rival)) end
   set_holding(job, true)
   for _, other in ipairs(holders) do

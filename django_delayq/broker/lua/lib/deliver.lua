@@ -70,8 +70,8 @@ end
 -- For a repeated row: cancels older jobs with its key, which earlier repeats may have revived.
 local function take_key_again(job, names)
   if not (job and job.extras.key and (UNSTARTED[job.state] or job.state == 'running')) then return end
-  for _, rival in ipairs(holders_by_names(names, job.extras.key)) do
-    if rival.token < job.token and UNSTARTED[rival.state] then cancel(rival, id_of(job)) end
+  for _, rival in ipairs(rivals_of(job, holders_by_names(names, job.extras.key))) do
+    if rival.token < job.token then cancel(rival, id_of(job)) end
   end
 end
 

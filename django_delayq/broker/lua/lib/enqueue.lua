@@ -36,7 +36,8 @@ end
 
 -- Enqueues a job with a key. If another job keeps the key, cancels the new one and returns that id.
 local function add_keyed(options, job)
-  local conflict, rivals = options.conflict, holders_by_names(options.names, options.key)
+  local conflict = options.conflict
+  local rivals = rivals_of(job, holders_by_names(options.names, options.key))
   local winner = conflict ~= 'replace' and conflict ~= 'keep' and conflict
   if conflict == 'keep' and unstarted_among(rivals) then winner = id_of(unstarted_among(rivals)) end
   if winner then
@@ -45,9 +46,7 @@ local function add_keyed(options, job)
     return winner
   end
   job.extras.ceiling = options.ceiling and ceiling_after(unstarted_among(rivals), options.ceiling)
-  for _, rival in ipairs(rivals) do
-    if UNSTARTED[rival.state] then cancel(rival, id_of(job)) end
-  end
+  for _, rival in ipairs(rivals) do cancel(rival, id_of(job)) end
   take_key(job, options.names)
   schedule_at(job, 'enqueued', math.min(options.due, job.extras.ceiling or math.huge))
   return ''

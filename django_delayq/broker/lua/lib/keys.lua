@@ -1,5 +1,8 @@
 -- Job keys, as in using(key=...). HOLDERS maps "<task> <key>" to the tokens of the key's unfinished
 -- jobs, oldest first. Only the last can be unstarted: the others were running when it came.
+--
+-- The exception is a series: keyed jobs that each enqueue the next. A successor is more work and
+-- not a newer version of the same, so a job's retry waits beside the rest of its series.
 -- Uses: indexes
 
 local function holders(task, key)
@@ -25,10 +28,35 @@ function holders_by_names(names, key)
   return jobs
 end
 
+-- The newest unstarted job. A retry comes after a successor that has yet to make an attempt.
 function unstarted_among(jobs)
+  local retry
   for i = #jobs, 1, -1 do
-    if UNSTARTED[jobs[i].state] then return jobs[i] end
+    if UNSTARTED[jobs[i].state] then
+      if jobs[i].attempts == 0 then return jobs[i] end
+      retry = retry or jobs[i]
+    end
   end
+  return retry
+end
+
+-- A series is known by a part of its first job's token, as in Python's ids.number_of().
+local function series_of(job)
+  return job.extras.series or tonumber(string.sub(job.token, 9, 16), 32)
+end
+
+-- Whether two jobs with one key compete for it, so that only one of them may be unstarted.
+function are_rivals(job, other)
+  return job.attempts + other.attempts == 0 or series_of(job) ~= series_of(other)
+end
+
+-- The unstarted jobs among `jobs` that compete with `job` for its key.
+function rivals_of(job, jobs)
+  local rivals = {}
+  for _, other in ipairs(jobs) do
+    if UNSTARTED[other.state] and are_rivals(job, other) then rivals[#rivals + 1] = other end
+  end
+  return rivals
 end
 
 function set_holding(job, holds)
@@ -59,10 +87,15 @@ function take_key(job, names)
   set_holding(job, true)
 end
 
-function newer_holder(job)
-  if not job.extras.key then return nil end
+-- The newest rival that took the key while `job` ran, if any, and how many jobs hold the key.
+function newer_rival(job)
+  if not job.extras.key then return nil, 0 end
   local jobs = holders(job.task, job.extras.key)
-  return jobs[#jobs] ~= job and jobs[#jobs] or nil
+  for i = #jobs, 1, -1 do
+    if jobs[i] == job then break end
+    if are_rivals(job, jobs[i]) then return jobs[i], #jobs end
+  end
+  return nil, #jobs
 end
 
 -- Splits a target of the form "<name> <name> ...\n<key>". Returns nothing for one that is a token.

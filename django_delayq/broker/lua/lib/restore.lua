@@ -30,12 +30,13 @@ local function state_to_take(job, names)
   if job.state ~= 'running' and not UNSTARTED[job.state] then return job.state end
   if job.extras.cancel then return 'cancelled' end
   if job.extras.key then
-    local rival = unstarted_among(holders_by_names(names, job.extras.key))
+    local rivals = rivals_of(job, holders_by_names(names, job.extras.key))
+    local rival = unstarted_among(rivals)
     if rival and not gives_way(rival, job) then
       job.extras.winner = id_of(rival)
       return 'cancelled'
     end
-    if rival then cancel(rival, id_of(job)) end
+    for _, loser in ipairs(rivals) do cancel(loser, id_of(job)) end
     take_key(job, names)
   end
   if job.state == 'running' then job.extras.adrift = 1 end

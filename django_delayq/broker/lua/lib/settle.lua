@@ -10,6 +10,10 @@ local COUNTERS = {
   failed = 'failures', postponed = 'postponements', deferred = 'deferrals', lost = 'losses',
 }
 local NEVER_BEGAN = { returned = true, deferred = true }
+-- Every operation on a key reads all its jobs, so a series may not pile up retries without end.
+local MAX_HOLDERS = 200
+local TOO_MANY = '!{"type":"TooManyRetries",'
+  .. '"message":"Too many jobs with its key, each enqueued by the last, wait to run again."}'
 
 -- A ceiling is the latest due time that replacements of a keyed job can reach. The newer job got a
 -- fresh one because `job` was claimed. As `job` never began, its earlier ceiling applies again.
@@ -45,11 +49,15 @@ function release(job, kind, next_step, attempt)
   if extras.cancel then return transition(job, 'cancelled', kind, change) end
   if kind == 'discarded' then return transition(job, 'discarded', kind, change) end
   if next_step == 'dead' then return transition(job, 'dead', kind, change) end
-  local newer = newer_holder(job)
+  local newer, holder_count = newer_rival(job)
   if newer then
     extras.winner = id_of(newer)
     if job.attempts == 0 then pass_ceiling_on(job, newer) end
     return transition(job, 'cancelled', kind, change)
+  end
+  if extras.series and holder_count > MAX_HOLDERS and not NEVER_BEGAN[kind] then
+    if attempt.outcome == '' then job.outcome, attempt.outcome = TOO_MANY, TOO_MANY end
+    return transition(job, 'dead', kind, change)
   end
   -- Keeping its old due time gives the job back its place in the queue.
   change.due = next_step ~= 'same' and due_time(next_step) or nil
