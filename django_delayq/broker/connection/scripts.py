@@ -1,7 +1,8 @@
 """Assembles each Lua script from its file and the shared pieces that `Uses:` lines name.
 
 A piece, a file in lua/lib/, exports the names that it defines without `local`. Its other names stay
-in a block of their own, since Lua allows no more than 200 local variables at once.
+in a block of their own, since Lua allows no more than 200 local variables at once. So does an
+exported name that the rest of the script never uses.
 
 Redis creates a script's functions and constants again on every call, which can take longer than
 the work. So a definition that nothing in the script refers to is left out.
@@ -48,9 +49,11 @@ def script(name: str) -> Script:
     pieces: dict[str, list[str]] = {}
     _gather(uses, pieces)
     needed = _needed_names(body, [each for piece in pieces.values() for each in piece])
+    texts = [
+        "".join(each for each in piece if _defined_by(each) in needed) for piece in pieces.values()
+    ]
     blocks = [
-        _block("".join(each for each in piece if _defined_by(each) in needed))
-        for piece in pieces.values()
+        _block(text, rest="".join([*texts[index + 1 :], body])) for index, text in enumerate(texts)
     ]
     return Script.of("".join([head, *blocks, body]).encode())
 
@@ -84,6 +87,14 @@ def _needed_names(body: str, statements: list[str]) -> set[str]:
     return needed
 
 
-def _block(text: str) -> str:
-    shared = ", ".join(dict.fromkeys(map("".join, _SHARED.findall(text))))
-    return (f"local {shared}\n" if shared else "") + f"do\n{text}end\n"
+def _block(text: str, rest: str) -> str:
+    """Wrap a piece in a block, and declare outside it only the names that the `rest` uses."""
+    names = dict.fromkeys(", ".join(map("".join, _SHARED.findall(text))).replace(",", "").split())
+    used = set(_NAME.findall(rest))
+    outer = _declaration([name for name in names if name in used])
+    inner = _declaration([name for name in names if name not in used])
+    return f"{outer}do\n{inner}{text}end\n"
+
+
+def _declaration(names: list[str]) -> str:
+    return f"local {', '.join(names)}\n" if names else ""
