@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from django.apps import AppConfig, apps
 from django.conf import settings
 from django.core.checks import register
+from django.core.signals import setting_changed
 from django.db.backends.signals import connection_created
 from django.db.models.signals import post_migrate, pre_migrate
 from django.utils.module_loading import import_string
@@ -12,7 +13,7 @@ from django.utils.translation import gettext_lazy as _
 from . import checks
 from .broker import Identity, erase_test_keys
 from .core import key_spaces, registry
-from .core.conf import read_config
+from .core.conf import config_loaded, read_config
 from .db import pairing
 
 
@@ -32,6 +33,9 @@ class DelayQConfig(AppConfig):
         post_migrate.connect(_erase_test_keys_after_flush)
         post_migrate.connect(pairing.register_database, sender=self)
         Identity.on_refusal = pairing.after_refusal
+        setting_changed.connect(_follow_eager_setting)
+        config_loaded.connect(_follow_eager_setting)
+        _follow_eager_setting()
         # Mistakes in the settings are left for the checks, which can show them all at once.
         config, _problems = read_config()
         has_backend = _load_task_backends()
@@ -40,6 +44,18 @@ class DelayQConfig(AppConfig):
             from .backend import declaring
 
             declaring.discover(config.imports)
+
+
+def _follow_eager_setting(setting: str = "DELAYQ", **kwargs: object) -> None:
+    if setting != "DELAYQ":
+        return
+    # Import eager mode only if it is used, since it needs an extra.
+    if read_config()[0].eager:
+        from .testing import eager
+
+        eager.turn_on()
+    elif loaded := sys.modules.get(f"{__package__}.testing.eager"):
+        loaded.turn_off()
 
 
 def _erase_test_keys_after_flush(sender: AppConfig, using: str, **kwargs: object) -> None:

@@ -22,7 +22,8 @@ _OLDEST_REDIS = (7, 0)
 
 def check_settings(**kwargs: object) -> list[CheckMessage]:
     config, problems = read_config()
-    problems = problems or _connection_problems(config)
+    if config.has_address:
+        problems = problems or _connection_problems(config)
     problems += [
         f'DELAYQ["IMPORTS"] names {name!r}, which is no module. Correct or remove it.'
         for name in config.imports
@@ -31,7 +32,12 @@ def check_settings(**kwargs: object) -> list[CheckMessage]:
     problems += hooks.problems(config.context)
     if problems:
         return [Error(problem, id="delayq.E001") for problem in problems]
-    return [*_database_messages(config), *_engine_messages(config), *_cache_messages(config)]
+    messages = list(_database_messages(config))
+    if not config.eager:
+        messages += _engine_messages(config)
+    if config.has_address:
+        messages += _cache_messages(config)
+    return messages
 
 
 def _connection_problems(config: Config) -> list[str]:
@@ -125,8 +131,18 @@ def _caches_sharing_the_database(config: Config) -> Iterator[str]:
 
 
 def check_redis(**kwargs: object) -> list[CheckMessage]:
-    if read_config()[1]:
+    config, problems = read_config()
+    if problems:
         return []
+    if config.eager:
+        return [
+            Warning(
+                'DELAYQ["EAGER"] is on, so jobs run inside requests, no schedule fires, and timers '
+                "and retries are lost when the process ends.",
+                hint='Turn it off in production, set DELAYQ["URL"], and run `manage.py runqueue`.',
+                id="delayq.W006",
+            )
+        ]
     try:
         server = get_server()
         shards = server.by_shard(registry.queue_names())

@@ -9,7 +9,7 @@ from typing import Any
 
 from .. import signals
 from ..broker import Cancel, DirectEnqueue, Enqueue, Target, in_batches
-from ..core import codec, hooks, ids
+from ..core import codec, hooks, ids, runtime
 from ..core.conf import get_config
 from ..core.options import Options
 from ..core.registry import Declaration
@@ -63,14 +63,15 @@ class Enqueuer:
         if not hooks.listed_hooks():
             return self._enqueue_one(payload)
         jobs: list[Job] = []
-        with _wrapped(self._options, jobs):
+        with runtime.sending(), _wrapped(self._options, jobs):
             jobs.append(self._enqueue_one(payload))
         return jobs[0]
 
     def enqueue_many(self, calls: Iterable[Sequence[object]]) -> list[Job]:
         payloads = map(self._encode, calls, repeat({}), repeat(get_config().max_payload))
         jobs: list[Job] = []
-        with _wrapped(self._options, jobs) if hooks.listed_hooks() else nullcontext():
+        wrapped = _wrapped(self._options, jobs) if hooks.listed_hooks() else nullcontext()
+        with runtime.sending(), wrapped:
             self._enqueue_batches(payloads, jobs)
         return jobs
 
@@ -126,13 +127,14 @@ class Enqueuer:
         options = self._options
         if options.after:
             prerequisites.register(options, [job.id for job in jobs])
-        if self._direct and not self._needs_row() and not on_commit.in_transaction(alias):
-            for batch in new_jobs:
-                add_now(self._direct, batch, alias)
-            self._send_signal(jobs)
-        else:
-            operations = [each for batch in new_jobs for each in self._operations(batch)]
-            submit(operations, alias, partial(self._send_signal, jobs))
+        with runtime.sending(job.id for job in jobs):
+            if self._direct and not self._needs_row() and not on_commit.in_transaction(alias):
+                for batch in new_jobs:
+                    add_now(self._direct, batch, alias)
+                self._send_signal(jobs)
+            else:
+                operations = [each for batch in new_jobs for each in self._operations(batch)]
+                submit(operations, alias, partial(self._send_signal, jobs))
 
     def _operations(self, new_jobs: Sequence[tuple[str, bytes]]) -> list[Operation]:
         options = self._options

@@ -13,7 +13,7 @@ from typing import Any
 
 from asgiref.sync import sync_to_async
 
-from ..broker import Cancel, Command, Reschedule, Target
+from ..broker import Cancel, Command, Reschedule, Target, monotonic
 from ..core import codec, fields, ids, runtime
 from ..core.job import ENDED_STATES, Failure, Outcome, Progress, State, StoredJob
 from ..core.options import Options
@@ -205,6 +205,9 @@ class Job(_Handle):
                 "never return. Call it after the atomic() block."
             )
         job = self._read()
+        if job.state not in ENDED_STATES and (worker := runtime.eager_worker()):
+            worker.run_for_result()
+            job = self._read()
         if job.state in ENDED_STATES:
             return job
         waiting_for_result.send(Job, queue=self._queue, token=self._token)
@@ -212,12 +215,13 @@ class Job(_Handle):
 
     def _poll_intervals(self, timeout: Duration | None) -> Iterator[float]:
         seconds = math.inf if timeout is None else to_seconds(timeout, "timeout")
-        deadline = time.monotonic() + seconds
+        # freezegun stops time.monotonic(), but not this clock.
+        began = monotonic()
 
         def growing(pause: float) -> Iterator[float]:
-            runtime.current.on_result_wait(self.id, timeout)
-            while (left := deadline - time.monotonic()) > 0:
-                yield min(pause, left)
+            while (waited := monotonic() - began) < seconds:
+                runtime.current.on_result_wait(self.id, timeout, waited)
+                yield min(pause, seconds - waited)
                 pause = min(pause * 1.5, 0.25)
             raise TimeoutError(f"Job {self.id} has not ended within {seconds:g} s.")
 

@@ -8,7 +8,7 @@ from typing import Any, ParamSpec, TypeVar, cast
 
 from ..api.current_job import call_plainly
 from ..api.enqueue import Enqueuer
-from ..core import ids, registry
+from ..core import ids, registry, runtime
 from ..core.options import Options
 from ..core.registry import Declaration
 from ..core.text import WHY_NO_JOB
@@ -76,15 +76,16 @@ class DelayQBackend(AliasBackend):
         # A decorator may supply some arguments, so check the call against the outermost signature.
         outermost = declaring.signature_of(task, follow_wrapped=False)
         enqueuer = Enqueuer(replace(declaration, signature=outermost), options)
-        job = enqueuer.enqueue(enqueuer.prepare(plain_args, plain_kwargs))
+        with runtime.sending():
+            job = enqueuer.enqueue(enqueuer.prepare(plain_args, plain_kwargs))
 
-        result = results.from_new_job(task, job.id, plain_args, plain_kwargs)
-        send_enqueued = partial(running.send, signals.task_enqueued, result)
-        database = choose_database(options.database)
-        if on_commit.in_transaction(database):
-            on_commit.CommitHook(database, (), send_enqueued).register()
-        else:
-            send_enqueued()
+            result = results.from_new_job(task, job.id, plain_args, plain_kwargs)
+            send_enqueued = partial(running.send, signals.task_enqueued, result)
+            database = choose_database(options.database)
+            if on_commit.in_transaction(database):
+                on_commit.CommitHook(database, (), send_enqueued).register()
+            else:
+                send_enqueued()
         return cast("TaskResult[P, R]", result)
 
     def get_result(self, result_id: str) -> AnyResult:

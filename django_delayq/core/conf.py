@@ -10,7 +10,7 @@ from typing import Any
 from django.conf import settings
 from django.core.signals import setting_changed
 from django.db import DEFAULT_DB_ALIAS
-from django.dispatch import receiver
+from django.dispatch import Signal, receiver
 
 from ..exceptions import ConfigurationError, InvalidOption
 from . import conf_redis, ids, key_spaces
@@ -21,6 +21,15 @@ from .time_values import to_positive_seconds
 
 DEFAULT_QUEUE = "default"
 DEFAULT_ALIAS = "delayq"
+
+NO_ADDRESS = (
+    "django-delayq does not know which Redis to use. Add this to your settings: "
+    'DELAYQ = {"URL": "redis://localhost:6379/1"} or, to run jobs in the caller with no Redis, '
+    'DELAYQ = {"EAGER": True}'
+)
+
+# Sent when the settings are about to be used, since a test runner may assign them without a signal.
+config_loaded = Signal()
 
 # Each audit level, with the number that a job stores for it.
 AUDIT_LEVELS = {"all": 2, "failures": 1, "off": 0}
@@ -56,7 +65,12 @@ class Config:
     auto_restore: bool | None = None
     imports: tuple[str, ...] = ()
     context: tuple[str, ...] = ()
+    eager: bool = False
     is_test: bool = False  # whether `prefix` is the key space of a test run
+
+    @property
+    def has_address(self) -> bool:
+        return bool(self.url or self.cache)
 
 
 def queue_name(value: object, name: str = "queue") -> str:
@@ -198,7 +212,9 @@ _READERS: dict[str, Callable[[object, str], Any]] = {
     "AUTO_RESTORE": lambda value, name: None if value is None else _flag(value, name),
     "IMPORTS": functools.partial(_dotted_paths, "shop.jobs"),
     "CONTEXT": functools.partial(_dotted_paths, "shop.tenants.TenantHook"),
+    "EAGER": _flag,
 }
+_UNUSED_IF_EAGER = ("CACHE", "URL", "TOKEN", "CLUSTER", "WAIT", "AUTO_RESTORE")
 
 
 def read_config() -> tuple[Config, list[str]]:
@@ -208,16 +224,18 @@ def read_config() -> tuple[Config, list[str]]:
         return Config(), [f"DELAYQ must be a dict, not a {type(given).__name__}."]
 
     problems = []
-    if "CACHE" in given and "URL" in given:
+    if given.get("EAGER") is True:
+        # Eager mode reaches no Redis, and writes no row that a real worker would find later.
+        given = {key: given[key] for key in given if key not in _UNUSED_IF_EAGER}
+        given["OUTBOX"] = False
+    elif "CACHE" in given and "URL" in given:
         problems.append('DELAYQ has both "CACHE" and "URL". Keep one of them.')
     elif "CACHE" not in given and "URL" not in given:
         if DEFAULT_ALIAS in settings.CACHES:
             given = {**given, "CACHE": DEFAULT_ALIAS}
-        else:
-            problems.append(
-                "django-delayq does not know which Redis to use. Add this to your settings: "
-                'DELAYQ = {"URL": "redis://localhost:6379/1"}'
-            )
+        # The test helpers need no address. A test without them gets this error when it connects.
+        elif not key_spaces.is_test_process():
+            problems.append(NO_ADDRESS)
 
     values = {}
     for key, value in given.items():
@@ -253,6 +271,7 @@ def _config_in(key_space: str) -> Config:
     config, problems = read_config()
     if problems:
         raise ConfigurationError(" ".join(problems))
+    config_loaded.send(None)
     prefix = config.prefix[: _LONGEST_PREFIX - len(key_space)] + key_space
     return replace(config, prefix=prefix, is_test=bool(key_space))
 

@@ -95,8 +95,13 @@ def audit_levels() -> set[str]:
     return {get_config().audit, *filter(None, own)}
 
 
-def keeps_records() -> bool:
+def keeps_events() -> bool:
     return audit_levels() != {"off"}
+
+
+def keeps_records() -> bool:
+    """Whether events become records. In eager mode they stay in the stream instead."""
+    return keeps_events() and not get_config().eager
 
 
 def queue_names() -> list[str]:

@@ -1,19 +1,25 @@
-"""Everything that the package does differently under the test helpers, as one object.
+"""Everything that the package does differently under the test helpers and in eager mode.
 
 Read it as `runtime.current` at each use. It is a global and no context variable, so that every
 thread of the process sees the same one.
 """
 
-from collections.abc import Callable, Collection, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Collection, Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Protocol
 
 from django.db.backends.base.base import BaseDatabaseWrapper
 
-from .conf import Config
+from .conf import Config, get_config
 from .job import Progress, StoredJob
 from .time_values import Duration
+
+
+class InCallerWorker(Protocol):  # eager mode's worker
+    def sending(self, job_ids: Iterable[str]) -> AbstractContextManager[None]: ...
+
+    def run_for_result(self) -> None: ...
 
 
 @dataclass(slots=True)
@@ -30,21 +36,45 @@ class Runtime:
     shared_connections: Callable[[], list[BaseDatabaseWrapper]] = list
     # If set, collects progress reports for `progress.send_held`, and no thread sends them.
     held_progress: dict[str, tuple[StoredJob, Progress]] | None = None
-    # Called with a job's id and the timeout before `result()` starts to wait. It may raise.
-    on_result_wait: Callable[[str, Duration | None], None] = lambda job_id, timeout: None
+    # Called with a job's id, the timeout and the time so far before `result()` sleeps. May raise.
+    on_result_wait: Callable[[str, Duration | None, float], None] = lambda *arguments: None
+    # Runs the due jobs in the caller, while DELAYQ["EAGER"] is on.
+    eager_worker: InCallerWorker | None = None
     # The `Server` that `broker.get_server` has made for this runtime.
     server: Any = field(default=None, init=False)
 
 
 current = Runtime()
+# The default runtime, and then those that `use` has put in force.
+_stack = [current]
+_NOTHING = nullcontext()
+
+
+def set_default(runtime: Runtime) -> None:
+    """Replace the runtime that is in force outside any `use`."""
+    global current
+    _stack[0] = runtime
+    current = _stack[-1]
 
 
 @contextmanager
 def use(runtime: Runtime) -> Iterator[None]:
     """Put a runtime in force for the whole process until the block ends."""
     global current
-    previous, current = current, runtime
+    _stack.append(current := runtime)
     try:
         yield
     finally:
-        current = previous
+        _stack.pop()
+        current = _stack[-1]
+
+
+def eager_worker() -> InCallerWorker | None:
+    worker = current.eager_worker
+    return worker if worker and get_config().eager else None
+
+
+def sending(job_ids: Iterable[str] = ()) -> AbstractContextManager[None]:
+    """Marks a block that may make jobs due. Eager mode runs them after the outermost such block."""
+    worker = eager_worker()
+    return worker.sending(job_ids) if worker else _NOTHING

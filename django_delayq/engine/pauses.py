@@ -7,7 +7,7 @@ from functools import partial
 from django.db import IntegrityError, connections, transaction
 
 from ..broker import Pauses, PauseState, ScriptRunner, get_server, get_store
-from ..core import registry
+from ..core import registry, runtime
 from ..core.text import describe_error
 from ..db import sql, tables
 from ..db.audit.checkpoints import full_name
@@ -19,7 +19,8 @@ _STORE_TIMEOUT = 5
 
 def decide(queue: str, *, pause: bool) -> None:
     """Pause or resume a queue, in Redis first, since a database outage may be the reason."""
-    decision = Pauses(get_server(), queue).decide(pause=pause)
+    with runtime.sending():
+        decision = Pauses(get_server(), queue).decide(pause=pause)
     if not registry.keeps_records():
         return
     database = connections[tables.records_alias()]

@@ -20,7 +20,7 @@ from ..broker import (
     get_store,
     monotonic,
 )
-from ..core import ids
+from ..core import ids, runtime
 from ..core.conf import database_alias, get_config
 from ..core.runtime_context import task_transaction
 from ..core.text import MIGRATE_HINT, describe_error, lacks_table
@@ -90,6 +90,16 @@ def submit(
 
     `on_accepted` is called once the operations are in Redis or committed to the outbox.
     """
+    with runtime.sending():
+        return _submit(operations, alias, on_accepted, at_once)
+
+
+def _submit(
+    operations: Sequence[Operation],
+    alias: str,
+    on_accepted: Callable[[Replies], object],
+    at_once: bool,
+) -> Replies:
     since = monotonic()
     has_outbox = _has_outbox(alias)
     is_in_transaction = on_commit.in_transaction(alias)

@@ -1,11 +1,13 @@
-"""The pytest fixture `delayq`.
+"""The pytest fixture `delayq`, and the isolation of each test in eager mode.
 
 pytest loads this in every project that has django-delayq installed. So it is installed outside
 the package, as `django_delayq_pytest`, and imports neither the package nor Django until a test
 asks for the fixture.
 """
 
+import sys
 from collections.abc import Iterator
+from contextlib import nullcontext
 from typing import TYPE_CHECKING
 
 import pytest
@@ -24,6 +26,14 @@ def delayq(request: pytest.FixtureRequest, db: None) -> Iterator["Simulation"]:
     aliases = marker.kwargs.get("databases") if marker else None
     with Simulation._start(["default"] if aliases is None else aliases) as simulation:
         yield simulation
+
+
+@pytest.fixture(autouse=True)
+def _delayq_eager() -> Iterator[None]:
+    """Keep the jobs of one test from the next, in a project that uses eager mode."""
+    eager = sys.modules.get("django_delayq.testing.eager")
+    with eager.one_test() if eager else nullcontext():
+        yield
 
 
 @pytest.fixture(autouse=True)

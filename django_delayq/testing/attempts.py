@@ -1,7 +1,8 @@
-"""Runs one attempt in the test's thread, through the worker's own code."""
+"""Runs one attempt in the caller's thread, through the worker's own code."""
 
 import copy
 import math
+import threading
 from contextvars import Context
 from dataclasses import replace
 
@@ -14,24 +15,27 @@ from ..worker.execution.attempt import Attempt
 from ..worker.reporting import signals
 from .transactions import as_in_a_worker
 
+_progress_lock = threading.Lock()
 
-def run(job: StoredJob, now: float) -> Settlement:
+
+def run(job: StoredJob, now: float, context: Context) -> Settlement:
+    """`context` is a new one, with no language, time zone or context variable of the caller."""
     declaration = registry.find(job.task)
     if declaration is None:
         return outcomes.unknown_task(job)
     # Redis has already checked the job's expiry, and no time has passed since.
     attempt = Attempt(job, declaration, index=0, claimed=0, clock_offset=-math.inf)
-    # An empty context has no language, time zone or context variable of the test.
-    Context().run(_run, attempt, now)
-    progress.send_held()
+    context.run(_run, attempt, now)
+    with _progress_lock:
+        progress.send_held()
     return attempt.settlement
 
 
-def send_signals(settlement: Settlement, state: State | None) -> None:
+def send_signals(settlement: Settlement, state: State | None, context: Context) -> None:
     for signal in signals.signals_for(settlement, state):
         if signal.receivers:
             with as_in_a_worker():
-                Context().run(signals.send, signal, settlement)
+                context.copy().run(signals.send, signal, settlement)
 
 
 def _run(attempt: Attempt, now: float) -> None:

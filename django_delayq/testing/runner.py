@@ -3,21 +3,18 @@
 import math
 from collections import Counter
 from collections.abc import Callable, Collection
+from contextvars import Context
 from itertools import islice, takewhile
 
-from ..broker import Claims, Client, EventStream, ExchangeResult, get_server
+from ..broker import EventStream, get_server
 from ..broker.connection.fake import FakeTopology
 from ..core import registry
 from ..core.job import EventKind, Settlement, State, StoredJob
 from ..core.options import Options
 from ..db.audit.consumer import store_pending
-from ..engine.dependencies import resolver
-from ..engine.limits import QueueLimits
 from ..engine.scheduler import Ticker
-from ..exceptions import DelayQError
-from ..worker.execution import outcomes
 from ..worker.runtime.db_connections import uses_database
-from . import attempts
+from . import attempts, in_process
 from .clock import StoppedClock
 from .snapshots import JobSnapshot
 
@@ -39,8 +36,7 @@ class SimulatedWorker:
         self._is_allowed = is_allowed
         self._max_attempts = max_attempts
         self._server = get_server()
-        self._client = Client(self._server)
-        self._claims: dict[str, Claims] = {}
+        self._claims = in_process.AllClaims(self._server)
         self._idle_until: dict[str, float] = {}
         self._stored: set[str] = set()  # the queues that have no events to store
         self._periodic = [
@@ -63,7 +59,7 @@ class SimulatedWorker:
                 self._clock.move_to(int(min(following, end)))
         finally:
             self._store_events()
-            self._client.close()
+            self._claims.close()
 
     def _run_due(self) -> float:
         """Run everything that is due, and return the millisecond at which there is more to do."""
@@ -82,11 +78,12 @@ class SimulatedWorker:
         now = self._clock.millis
         if not self._was_touched(queue) and now < self._idle_until.get(queue, now):
             return self._idle_until[queue]
-        reply = self._exchange(queue, want=1)
+        reply = self._claims.claim_one(queue)
         for job in reply.jobs:
             self._attempt(job, reply.now)
         if reply.jobs or reply.has_chores or reply.expired:
-            self._do_chores(queue)
+            for death in in_process.do_chores(queue):
+                self._report(death, State.DEAD)
             return now
         self._was_touched(queue)
         wait = math.inf if reply.wait is None else round(reply.wait * 1000)
@@ -101,51 +98,26 @@ class SimulatedWorker:
 
     def _attempt(self, job: StoredJob, now: float) -> None:
         if len(self.ran) == self._max_attempts:
-            self._settle(Settlement(job, EventKind.RETURNED))
+            self._claims.settle(Settlement(job, EventKind.RETURNED))
             [(task, count)] = Counter(seen.task for seen in self.ran).most_common(1)
             raise AssertionError(
                 f"Stopped after {len(self.ran):,} attempts, {count:,} of them of {task}. Does it "
                 "enqueue itself without end? If so many are meant, raise delayq.max_attempts."
             )
-        settlement = attempts.run(job, now)
-        self._report(settlement, self._settle(settlement))
-
-    def _settle(self, settlement: Settlement) -> State | None:
-        self._claims[settlement.job.queue].settle(settlement)
-        [(_, state)] = self._exchange(settlement.job.queue, want=0).settled
-        return state
+        settlement = attempts.run(job, now, Context())
+        self._report(settlement, self._claims.settle(settlement))
 
     def _report(self, settlement: Settlement, state: State | None) -> None:
-        job, error = settlement.job, settlement.error
+        job, error = settlement.job, in_process.error_of(settlement, state)
         ended = job._replace(state=state or job.state, outcome=settlement.outcome)
         self.ran.append(JobSnapshot._of(ended))
-        attempts.send_signals(settlement, state)
-        if state is State.SUCCEEDED and settlement.note and ended.result is not None:
-            # If the result is intact, the note means that an atomic task's commit hook raised.
-            error = DelayQError(f"{job.task} has succeeded: {settlement.note}.")
+        attempts.send_signals(settlement, state, Context())
         if error is not None and not self._is_allowed(error):
             error.add_note(
                 f"This is from attempt {job.attempts} of {self.ran[-1]._call()}. To see what a "
                 "worker makes of it, call delayq.allow_failures() first."
             )
             raise error
-
-    def _do_chores(self, queue: str) -> None:
-        deaths: list[Settlement] = []
-
-        def on_death(job: StoredJob, error: DelayQError) -> None:
-            deaths.append(outcomes.unretryable(job, error))
-
-        while resolver.do_chores(queue, on_death):
-            pass
-        for death in deaths:
-            self._report(death, State.DEAD)
-
-    def _exchange(self, queue: str, want: int) -> ExchangeResult:
-        if queue not in self._claims:
-            lease = self._server.config.lease
-            self._claims[queue] = Claims(self._client, queue, lease, QueueLimits(queue))
-        return self._claims[queue].exchange(want)
 
     def _store_events(self) -> None:
         for queue in registry.queue_names() if uses_database() else ():

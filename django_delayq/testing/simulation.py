@@ -21,6 +21,7 @@ from ..exceptions import ConfigurationError, DelayQError, InvalidOption
 from ..worker.runtime.db_connections import uses_database
 from . import snapshots, transactions
 from .clock import StoppedClock
+from .eager_worker import EagerWorker
 from .runner import SimulatedWorker
 from .snapshots import Conditions, JobSnapshot, Pattern
 
@@ -164,6 +165,7 @@ class Simulation:
             shared_connections=lambda: [db for db in own_connections if db.in_atomic_block],
             held_progress={},
             on_result_wait=_refuse_to_wait,
+            eager_worker=EagerWorker(self._redis, self._is_allowed, lambda: self._is_running),
         )
         # A failure in an earlier test says nothing about this one.
         aliases.cache.read_failed_at.clear()
@@ -223,7 +225,7 @@ def _why_missing() -> str:
     return ""
 
 
-def _refuse_to_wait(job_id: str, timeout: Duration | None) -> None:
+def _refuse_to_wait(job_id: str, timeout: Duration | None, waited: float) -> None:
     """Nothing runs while result() waits in a test, so it fails at once."""
     raise (DelayQError if timeout is None else TimeoutError)(
         f"Job {job_id} has not ended, and in a test it runs only in delayq.run() or "

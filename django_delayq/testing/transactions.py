@@ -13,17 +13,36 @@ from unittest import mock
 from django.db import connections, transaction
 from django.db.backends.base.base import BaseDatabaseWrapper
 
+from ..core.conf import get_config
 from ..db.outbox import on_commit
 from ..exceptions import DelayQError, OpenTransaction
 
 _FAILED_TRANSACTION = 3  # libpq's state
 
 # The connections on which a task, or a receiver of a job's signal, is running.
-_in_task: set[BaseDatabaseWrapper] = set()
+_in_task: list[BaseDatabaseWrapper] = []
+
+_patches = ExitStack()
+_users = 0
 
 
 @contextmanager
 def emulating_commits() -> Iterator[None]:
+    """Counts its users, since eager mode may go on or off in the middle of a simulation."""
+    global _users
+    if not _users:
+        _patches.enter_context(_patching_django())
+    _users += 1
+    try:
+        yield
+    finally:
+        _users -= 1
+        if not _users:
+            _patches.close()
+
+
+@contextmanager
+def _patching_django() -> Iterator[None]:
     leave, register = transaction.Atomic.__exit__, BaseDatabaseWrapper.on_commit
 
     def leave_and_commit(block: Any, *error: Any) -> None:
@@ -65,18 +84,20 @@ def _task_savepoint(database: BaseDatabaseWrapper) -> Iterator[None]:
     database.validate_no_broken_transaction()
     savepoint: Any = transaction.atomic(database.alias)
     savepoint._from_testcase = True
-    savepoint.__enter__()
+    with _uncounted_if_eager(database):
+        savepoint.__enter__()
     hooks_of_test, database.run_on_commit = database.run_on_commit, []
-    _in_task.add(database)
+    _in_task.append(database)
     try:
         yield
     finally:
-        _in_task.discard(database)
+        _in_task.remove(database)
         left_open = database.atomic_blocks[-1] is not savepoint
         while database.atomic_blocks[-1] is not savepoint:
             database.atomic_blocks[-1].__exit__(OpenTransaction, None, None)
         database.needs_rollback = is_broken = _is_broken(database)
-        savepoint.__exit__(None, None, None)
+        with _uncounted_if_eager(database):
+            savepoint.__exit__(None, None, None)
         database.run_on_commit = hooks_of_test
     if left_open:
         raise OpenTransaction(
@@ -89,6 +110,18 @@ def _task_savepoint(database: BaseDatabaseWrapper) -> Iterator[None]:
             "undoes its writes. Put what may fail in an atomic() of its own, or use a "
             "TransactionTestCase."
         )
+
+
+@contextmanager
+def _uncounted_if_eager(database: BaseDatabaseWrapper) -> Iterator[None]:
+    """Keep queries out of assertNumQueries(), which should count only the caller's and tasks'."""
+    log = database.queries_log
+    if get_config().eager:
+        database.queries_log = type(log)()
+    try:
+        yield
+    finally:
+        database.queries_log = log
 
 
 def _wrapped() -> list[BaseDatabaseWrapper]:

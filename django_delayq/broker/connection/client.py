@@ -8,8 +8,8 @@ from typing import Any, Protocol
 
 import redis
 
-from ...core.conf import Config
-from ...exceptions import BrokerError, BrokerUnavailable, ForeignRedis
+from ...core.conf import NO_ADDRESS, Config
+from ...exceptions import BrokerError, BrokerUnavailable, ConfigurationError, ForeignRedis
 from . import endpoint, errors
 from .breaker import Breaker
 from .clock import Clock, monotonic
@@ -233,8 +233,13 @@ class Server:
 
     def __init__(self, config: Config, topology: Topology | None = None) -> None:
         self.config = config
-        self.address = endpoint.describe(config)
-        self.full_address = endpoint.describe_with_machine(config)
+        if config.has_address:
+            self.address = endpoint.describe(config)
+            self.full_address = endpoint.describe_with_machine(config)
+        elif topology:
+            self.address = self.full_address = "memory"
+        else:
+            raise ConfigurationError(NO_ADDRESS)
         self.topology = topology or endpoint.make_topology(config)
         waits = self.topology.replicas > 0
         self.replicas = Replicas(config, self.address, self.shard) if waits else None

@@ -1,4 +1,4 @@
-"""A Redis in this process's memory, for tests. It runs the same scripts, on fakeredis."""
+"""A Redis in this process's memory, for tests and eager mode. It runs the same scripts."""
 
 import time
 from importlib import resources
@@ -43,6 +43,9 @@ class FakeTopology(Topology):
     @property
     def is_empty(self) -> bool:
         return not self.client.dbsize()
+
+    def has(self, key: str) -> bool:
+        return bool(self.client.exists(key))
 
     def take_touch(self, key: str) -> bool:
         """Whether a script has run on the queue of this key since the last call."""

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 from ...broker import EventStream, get_server
 from ...core import codec, fields, ids, registry
+from ...core.conf import get_config
 from ...core.job import (
     FAILURE,
     FINISHED_STATES,
@@ -72,7 +73,7 @@ def find_job(queue: str, token: str) -> StoredJob | None:
 
 def find_jobs(queue: str, tokens: Sequence[str]) -> FoundJobs:
     """The latest state of each job, from its record or from an event that is not yet stored."""
-    if not registry.keeps_records():
+    if not registry.keeps_events():
         return FoundJobs({})
     jobs = _all_recorded(queue, tokens)
     rest = [each for each in tokens if each not in jobs or jobs[each].state not in FINISHED_STATES]
@@ -105,6 +106,8 @@ def recorded(queue: str, token: str) -> StoredJob | None:
 
 
 def _all_recorded(queue: str, tokens: Sequence[str]) -> dict[str, StoredJob]:
+    if get_config().eager:
+        return {}
     records = tables.JobRecord.objects.using(tables.records_alias())
     found = records.filter(pk__in=[ids.join(queue, token) for token in tokens])
     return {job.token: job for job in map(as_job, found)}
@@ -163,22 +166,24 @@ def read_timeline(job: StoredJob) -> Timeline:
     It has gaps where the audit trail has gaps or cannot be read. Safe in async code.
     """
 
-    def query(read: Callable[[], T]) -> T:
+    def query(read: Callable[[], T]) -> T | None:
+        if not registry.keeps_records():
+            return None
         return sql.outside_event_loop(partial(sql.in_savepoint, tables.records_alias(), read))
 
     stored = partial(stored_events, job.id, _MAX_TIMELINE)
     steps: dict[int, TimelineEntry] = {}
     payload = job.payload
     try:
-        if registry.keeps_records():
-            steps = query(stored)
+        if registry.keeps_events():
+            steps = query(stored) or {}
             if job.version not in steps:
                 stream = EventStream(get_server(), job.queue)
                 for event in stream.of_job(job.token, after=max(steps, default=0)):
                     steps[event.job.version] = _from_stream(event)
                     payload = payload or event.job.payload
                 # An event leaves the stream only after it is stored, so this order misses none.
-                steps |= query(stored)
+                steps |= query(stored) or {}
             if not payload and (record := query(partial(find_record, job.id))):
                 payload = record.payload.encode()
     # Catch more than database errors, because a test case may forbid queries.
