@@ -111,6 +111,10 @@ class InvalidReturnValue(Fatal, TypeError):
     """A task returned what cannot be stored. Its work is done, so it is not retried."""
 
 
+class UndecodableReturnValue(InvalidReturnValue, ValueError):
+    """A Django task returned bytes that are not UTF-8."""
+
+
 class MailNotSent(DelayQError):
     """The real mail backend failed in a way that may pass, so the message is tried again."""
 

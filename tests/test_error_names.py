@@ -32,6 +32,7 @@ django_delayq.exceptions.MailRefused
 django_delayq.exceptions.NotReplayable
 django_delayq.exceptions.RetryAfter
 django_delayq.exceptions.SerializationError
+django_delayq.exceptions.UndecodableReturnValue
 django_delayq.linking.PrerequisiteFailed
 django_delayq.linking.UnknownPrerequisite
 django_delayq.worker.atomic.RolledBack

@@ -26,6 +26,7 @@ from .framework import (
     TaskResult,
     TaskResultDoesNotExist,
     signals,
+    unvalidated_copy,
 )
 from .values import to_json_types
 
@@ -58,7 +59,9 @@ class DelayQBackend(AliasBackend):
 
     def validate_task(self, task: AnyTask) -> None:
         """Also registers the task for the workers. Django calls this for every task it creates."""
-        super().validate_task(task)
+        # Django documents a timedelta for run_after, but its own check takes only a datetime.
+        with _as_invalid(task):
+            super().validate_task(unvalidated_copy(task, run_after=declaring.run_after_of(task)))
         self._declare(task)
 
     def enqueue(

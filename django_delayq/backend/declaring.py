@@ -5,19 +5,21 @@ import sys
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from datetime import datetime
+from datetime import UTC, datetime, timedelta
 from functools import partial
 from typing import Any, cast
 
 from asgiref.sync import iscoroutinefunction
 from django.apps import apps
+from django.conf import settings
+from django.utils import timezone
 
 from ..core import registry
 from ..core.conf import DEFAULT_QUEUE, queue_name
 from ..core.options import Options
 from ..core.options.validators import VALIDATORS
 from ..core.registry import Declaration
-from ..core.time_values import When
+from ..core.time_values import When, to_seconds
 from ..exceptions import ConfigurationError, InvalidOption
 from . import running
 from .aliases import Alias, all_aliases, choose_alias
@@ -93,14 +95,15 @@ def job_options(task: AnyTask, declaration: Declaration, alias: Alias) -> Option
     chosen = set() if is_own_backend else {"retry", "timeout"}
     if task.priority != declared.priority:
         chosen.add("priority")
+    run_after = run_after_of(task)
     options = _JobOptions(
         declared.name,
         queue=queue_name(task.queue_name, "queue_name"),
-        when=When() if task.run_after is None else When.of(None, task.run_after),
+        when=When() if run_after is None else When.of(None, run_after),
         priority=int(task.priority),
         chosen=frozenset(chosen),
         backend=None if is_own_backend else alias.name,
-        run_after=task.run_after,
+        run_after=run_after,
         **alias.options,
     )
     if options.atomic != declared.atomic:
@@ -109,6 +112,21 @@ def job_options(task: AnyTask, declaration: Declaration, alias: Alias) -> Option
             f"cannot change for one job. Declare it with @task(backend={alias.name!r})."
         )
     return options
+
+
+def run_after_of(task: AnyTask) -> datetime | None:
+    """The task's `run_after` as a moment. A timedelta counts from now."""
+    run_after: object = task.run_after
+    if isinstance(run_after, timedelta):
+        moment = datetime.now(UTC) + timedelta(seconds=to_seconds(run_after, "run_after"))
+        return (
+            moment
+            if settings.USE_TZ
+            else timezone.make_naive(moment, timezone.get_default_timezone())
+        )
+    if run_after is None or isinstance(run_after, datetime):
+        return run_after
+    raise InvalidOption(f"run_after must be a datetime or a timedelta, not {run_after!r}.")
 
 
 def signature_of(task: AnyTask, *, follow_wrapped: bool = True) -> inspect.Signature:

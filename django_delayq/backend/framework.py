@@ -6,6 +6,7 @@ has both says which by listing the backport in INSTALLED_APPS, as its instructio
 
 import importlib
 import importlib.util
+from dataclasses import fields
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from django.conf import settings
@@ -24,6 +25,7 @@ __all__ = [
     "is_task",
     "normalize_json",
     "signals",
+    "unvalidated_copy",
 ]
 
 _DJANGO, _BACKPORT = "django.tasks", "django_tasks"
@@ -65,3 +67,11 @@ def is_task(value: object) -> bool:
     """Whether `value` is a Task of either package. isinstance() would evaluate a lazy object."""
     bases = {(base.__module__, base.__name__) for base in type(value).__mro__}
     return not bases.isdisjoint((f"{package}.base", "Task") for package in (_DJANGO, _BACKPORT))
+
+
+def unvalidated_copy(task: AnyTask, **changes: object) -> AnyTask:
+    """Like dataclasses.replace(), but without asking the backend to validate the copy."""
+    copy = object.__new__(type(task))
+    for name, value in ({f.name: getattr(task, f.name) for f in fields(task)} | changes).items():
+        object.__setattr__(copy, name, value)
+    return copy

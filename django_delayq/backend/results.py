@@ -1,7 +1,6 @@
 """Describes a job as Django's TaskResult."""
 
 from collections.abc import Sequence
-from dataclasses import fields
 from datetime import datetime
 from typing import Any
 
@@ -10,15 +9,20 @@ from ..core.job import ENDED_STATES, EventKind, Failure, State, StoredJob
 from ..core.text import class_name, import_path
 from ..core.time_values import from_millis
 from ..db.audit.reader import Timeline, TimelineEntry, read_timeline
-from ..exceptions import JobFailed
+from ..exceptions import InvalidReturnValue, JobFailed, UndecodableReturnValue
 from .aliases import choose_alias
-from .framework import AnyResult, AnyTask, TaskError, TaskResult, TaskResultStatus
+from .framework import AnyResult, AnyTask, TaskError, TaskResult, TaskResultStatus, unvalidated_copy
 
 _STATUSES = {
     **dict.fromkeys(State, TaskResultStatus.READY),
     **dict.fromkeys(ENDED_STATES, TaskResultStatus.FAILED),
     State.RUNNING: TaskResultStatus.RUNNING,
     State.SUCCEEDED: TaskResultStatus.SUCCESSFUL,
+}
+# Our classes only keep such a job from being retried. A result has the class that Django raises.
+_DJANGOS_ERRORS = {
+    class_name(InvalidReturnValue): "TypeError",
+    class_name(UndecodableReturnValue): "ValueError",
 }
 # Stands for a masked return value. It cannot come from JSON, and survives pickling.
 _MASKED = Ellipsis
@@ -98,16 +102,13 @@ def _enqueued_at(job_id: str) -> datetime:
 def _as_enqueued(declared: AnyTask, job: StoredJob, overrides: dict[str, Any]) -> AnyTask:
     """The task as it was enqueued. Avoids using(), which refuses a queue no longer in TASKS."""
     run_after = overrides.get("run_after")
-    values = {field.name: getattr(declared, field.name) for field in fields(declared)} | {
-        "backend": choose_alias(overrides.get("backend"), declared.backend).name,
-        "queue_name": job.queue,
-        "priority": job.priority,
-        "run_after": datetime.fromisoformat(run_after) if run_after else None,
-    }
-    task = object.__new__(type(declared))
-    for name, value in values.items():
-        object.__setattr__(task, name, value)
-    return task
+    return unvalidated_copy(
+        declared,
+        backend=choose_alias(overrides.get("backend"), declared.backend).name,
+        queue_name=job.queue,
+        priority=job.priority,
+        run_after=datetime.fromisoformat(run_after) if run_after else None,
+    )
 
 
 def _attempts(job: StoredJob, steps: Sequence[TimelineEntry]) -> list[tuple[str, datetime | None]]:
@@ -144,5 +145,5 @@ def _failures(job: StoredJob, steps: Sequence[TimelineEntry]) -> list[Failure]:
 
 
 def _as_error(failure: Failure) -> TaskError:
-    path = import_path(failure.type)
+    path = import_path(_DJANGOS_ERRORS.get(failure.type, failure.type))
     return TaskError(exception_class_path=path, traceback=failure.traceback or f"{failure}\n")

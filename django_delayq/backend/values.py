@@ -4,7 +4,7 @@ from typing import Any
 
 from ..core import codec
 from ..core.conf import get_config
-from ..exceptions import InvalidReturnValue
+from ..exceptions import InvalidReturnValue, UndecodableReturnValue
 from .framework import normalize_json
 
 
@@ -20,7 +20,8 @@ def storable_return_value(value: object) -> Any:
     except codec.EncodeError as refusal:
         raise InvalidReturnValue(f"The return value {refusal}") from None
     except (RecursionError, TypeError, ValueError) as error:
-        raise InvalidReturnValue(f"The return value must be of JSON's types. {error}") from None
+        kind = UndecodableReturnValue if isinstance(error, ValueError) else InvalidReturnValue
+        raise kind(f"The return value must be of JSON's types. {error}") from None
     return plain
 
 

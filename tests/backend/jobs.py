@@ -4,6 +4,7 @@ import asyncio
 import enum
 import functools
 import os
+import threading
 import time
 
 from asgiref.sync import async_to_sync
@@ -12,6 +13,8 @@ from django_delayq import RetryAfter, current_job
 from tests.backend.framework import signals, task
 from tests.project.journal import VARIABLE, note
 from tests.project.models import Effect
+
+_BOTH_HAVE_LOOKED = threading.Barrier(2)
 
 
 class Size(enum.IntEnum):
@@ -82,8 +85,28 @@ def charge(context, order, password, iban=""):
 
 
 @task(backend="patient")
-def unstorable(size=0):
-    return "x" * size if size else {1}
+def unstorable(kind):
+    return {"set": {1}, "big": "x" * 2**20, "bytes": [b"\xff"]}[kind]
+
+
+@task
+def leave():
+    raise SystemExit("Goodbye")
+
+
+@task(takes_context=True)
+def index_page(context, page_id):
+    """Looks for a row and then adds it, as Wagtail's search index does on SQLite and MySQL."""
+    is_indexed = Effect.objects.filter(pk=page_id).exists()
+    if context.attempt == 1:
+        _BOTH_HAVE_LOOKED.wait(30)
+    if not is_indexed:
+        Effect.objects.create(pk=page_id)
+
+
+@task
+def load_page(page_id):
+    return Effect.objects.get(pk=page_id).label
 
 
 @task(backend="patient", takes_context=True)

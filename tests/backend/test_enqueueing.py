@@ -1,4 +1,4 @@
-from datetime import datetime, timedelta
+from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
 
 import pytest
@@ -62,6 +62,36 @@ def test_run_after_defers_the_job(jobs, worker):
     assert timedelta(0) <= get_job(result.id).due_at - later < timedelta(milliseconds=1)
     found = jobs.add.get_result(result.id)
     assert (found.status, found.task.run_after) == (Status.READY, later)
+
+
+@pytest.mark.parametrize("use_tz", [True, False])
+def test_a_timedelta_for_run_after_counts_from_each_enqueue(jobs, delayq, settings, use_tz):
+    settings.USE_TZ, settings.TIME_ZONE = use_tz, "Europe/Berlin"
+    # The clocks go back during the wait.
+    delayq.start_at(datetime(2030, 10, 27, 0, 10, tzinfo=UTC))
+    delayq.only_schedules()
+    in_an_hour = jobs.add.using(run_after=timedelta(hours=1))
+    delayq.advance(minutes=10)
+
+    result = in_an_hour.enqueue(1)
+
+    assert result.task == in_an_hour
+    assert delayq.advance(minutes=59) == []
+    assert [job.id for job in delayq.advance(minutes=1)] == [result.id]
+    assert jobs.add.get_result(result.id).task.run_after == timezone.now()
+
+
+@pytest.mark.parametrize("delta", [timedelta(0), timedelta(days=-1)])
+def test_a_timedelta_that_is_not_ahead_runs_at_once(jobs, delayq, delta):
+    result = jobs.add.using(run_after=delta).enqueue(1)
+
+    assert result.id in [job.id for job in delayq.run()]
+
+
+@pytest.mark.parametrize("value", [60, "tomorrow", date(2030, 1, 1), timedelta.max, timedelta.min])
+def test_any_other_run_after_is_an_invalid_task(jobs, value):
+    with pytest.raises(InvalidTask, match="run_after must"):
+        jobs.add.using(run_after=value)
 
 
 def test_without_time_zones_moments_are_naive(jobs, worker, settings):

@@ -195,14 +195,23 @@ def test_a_replay_makes_a_failed_result_ready_and_a_discard_changes_nothing(jobs
     assert fresh(result) == result
 
 
-@pytest.mark.parametrize(("size", "text"), [(0, "Unsupported type: <class 'set'>"), (2**20, "big")])
-def test_a_value_that_cannot_be_stored_fails_the_task_without_a_retry(jobs, worker, size, text):
-    result = jobs.unstorable.enqueue(size)
+@pytest.mark.parametrize(
+    ("kind", "cls", "text"),
+    [
+        ("set", TypeError, "Unsupported type: <class 'set'>"),
+        ("bytes", ValueError, "Unsupported value: <class 'bytes'>"),
+        ("big", TypeError, "too big"),
+    ],
+)
+def test_a_value_that_cannot_be_stored_fails_as_in_django_without_a_retry(
+    jobs, worker, kind, cls, text
+):
+    result = jobs.unstorable.enqueue(kind)
 
     assert worker.run() == "dead"
 
     [error] = fresh(result).errors
-    assert issubclass(error.exception_class, TypeError)
+    assert error.exception_class is cls
     assert text in error.traceback
 
 

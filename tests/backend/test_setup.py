@@ -125,7 +125,7 @@ def test_options_take_what_delayed_task_takes(jobs, change_alias):
         ({"OPTIONS": {"retry": -1}}, "retry must be a Retry or a count"),
         ({"OPTIONS": {"retry": {"time": 2}}}, "Did you mean 'times'?"),
         ({"OPTIONS": {"retry": {"times": 2, "factor": 0}}}, "factor must be a number"),
-        ({"OPTIONS": {"keep_result": "1h"}}, "keep_result must be a timedelta"),
+        ({"OPTIONS": {"keep_result": "a while"}}, "keep_result must be a timedelta"),
         ({"OPTIONS": {"expires": datetime.now(UTC)}}, "expires must be a duration"),
         ({"OPTIONS": {"database": "postgre"}}, "Did you mean 'postgres'?"),
         ({"OPTIONS": None}, '["OPTIONS"], it must be a dict'),
