@@ -1,7 +1,7 @@
 """Delayed jobs for Django on Redis.
 
-The public interface is these names, `signals`, and what the modules `admin`, `backend`, `metrics`,
-`models`, `testing` and `tracing` export. docs/reference/api.md lists it all.
+The public interface is these names, `signals`, and what the modules `admin`, `backend`, `mail`,
+`metrics`, `models`, `testing` and `tracing` export. docs/reference/api.md lists it all.
 """
 
 from . import signals

@@ -15,6 +15,7 @@ from .broker import Identity, erase_test_keys
 from .core import key_spaces, registry
 from .core.conf import config_loaded, read_config
 from .db import pairing
+from .mail.real_backend import check_mail
 
 
 class DelayQConfig(AppConfig):
@@ -27,6 +28,7 @@ class DelayQConfig(AppConfig):
 
         connection_created.connect(widen_connection)
         register(checks.check_settings, checks.TAG)
+        register(check_mail, checks.TAG)
         register(checks.check_redis, checks.TAG, deploy=True)
         key_spaces.note_real_names()
         pre_migrate.connect(key_spaces.mark_test_database, sender=self)

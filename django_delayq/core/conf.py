@@ -21,6 +21,7 @@ from .time_values import to_positive_seconds
 
 DEFAULT_QUEUE = "default"
 DEFAULT_ALIAS = "delayq"
+SMTP_BACKEND = "django.core.mail.backends.smtp.EmailBackend"
 
 NO_ADDRESS = (
     "django-delayq does not know which Redis to use. Add this to your settings: "
@@ -66,6 +67,8 @@ class Config:
     imports: tuple[str, ...] = ()
     context: tuple[str, ...] = ()
     eager: bool = False
+    email_backend: str = SMTP_BACKEND
+    email_queue: str = DEFAULT_QUEUE
     is_test: bool = False  # whether `prefix` is the key space of a test run
 
     @property
@@ -194,6 +197,12 @@ def _dotted_paths(example: str, value: object, name: str) -> tuple[str, ...]:
     return tuple(value)
 
 
+def _email_backend(value: object, name: str) -> str:
+    if not isinstance(value, str) or not value:
+        raise InvalidOption(f"{name} must be a path such as {SMTP_BACKEND!r}, not {value!r}.")
+    return value
+
+
 _READERS: dict[str, Callable[[object, str], Any]] = {
     "CACHE": conf_redis.read_cache,
     "URL": conf_redis.read_url,
@@ -212,6 +221,8 @@ _READERS: dict[str, Callable[[object, str], Any]] = {
     "AUTO_RESTORE": lambda value, name: None if value is None else _flag(value, name),
     "IMPORTS": functools.partial(_dotted_paths, "shop.jobs"),
     "CONTEXT": functools.partial(_dotted_paths, "shop.tenants.TenantHook"),
+    "EMAIL_BACKEND": _email_backend,
+    "EMAIL_QUEUE": queue_name,
     "EAGER": _flag,
 }
 _UNUSED_IF_EAGER = ("CACHE", "URL", "TOKEN", "CLUSTER", "WAIT", "AUTO_RESTORE")
