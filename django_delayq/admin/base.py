@@ -17,6 +17,7 @@ from django.utils.text import capfirst
 from django.utils.translation import gettext
 
 from .. import models
+from ..core import discovery
 from ..core.text import describe_error
 from ..exceptions import DelayQError
 from .access import Access
@@ -66,6 +67,7 @@ class PageAdmin(_ModelAdmin):
         def guarded(request: HttpRequest, **arguments: str) -> HttpResponse:
             if not getattr(Access.of(request), needs):
                 raise PermissionDenied
+            discovery.import_all_once()
             return view(request, **arguments)
 
         wrapped = self.admin_site.admin_view(guarded)

@@ -5,6 +5,7 @@ from django.core.management.base import BaseCommand, CommandError
 from django.db import DatabaseError
 
 from ...api.queue import get_queue
+from ...core import discovery
 from ...exceptions import BrokerUnavailable, DelayQError, ForeignRedis, RedisFull
 from .. import dead_letters, flags, stats
 from ..console import Console
@@ -80,6 +81,9 @@ class Command(BaseCommand):
             ) from error
 
     def _run(self, console: Console, options: dict[str, Any]) -> None:
+        # A health probe runs often, and needs no task.
+        if options["subcommand"] != "health" or options["queue"]:
+            discovery.import_all_once()
         match subcommand := options["subcommand"]:
             case "stats" if options["watch"] is None:
                 stats.print_once(console, as_json=options["json"])

@@ -1,5 +1,6 @@
 import math
 import signal
+import sys
 import threading
 import time
 from argparse import ArgumentParser
@@ -11,9 +12,10 @@ from typing import Any
 from django.core.management.base import BaseCommand, CommandError
 
 from ...broker import get_server, get_store
-from ...core import registry
+from ...core import discovery, registry
 from ...exceptions import DelayQError
 from ...worker.execution.connection_limits import widen_pools
+from ...worker.runtime import project
 from ...worker.runtime.config import WorkerConfig, WorkerError, require_posix
 from ...worker.runtime.logs import configure_logging, log_executor
 from .. import flags
@@ -21,6 +23,7 @@ from .. import flags
 
 class Command(BaseCommand):
     help = "Runs jobs as they fall due, until SIGTERM or Ctrl-C."
+    _is_command = False
 
     def add_arguments(self, parser: ArgumentParser) -> None:
         add = flags.refuse_repeats(parser).add_argument
@@ -67,10 +70,16 @@ class Command(BaseCommand):
         )
         add("--reload", action="store_true", help="Restart when the project's code changes.")
 
+    def run_from_argv(self, argv: list[str]) -> None:
+        project.take_over()
+        self._is_command = argv[1:] == sys.argv[1:]
+        super().run_from_argv(argv)
+
     def handle(self, *args: Any, **options: Any) -> None:
         try:
             require_posix()
-            self._run(_config(options), options["reload"])
+            discovery.import_all()
+            self._run(replace(_config(options), is_command=self._is_command), options["reload"])
         except (DelayQError, WorkerError) as error:
             raise CommandError(str(error)) from error
         finally:
@@ -83,13 +92,14 @@ class Command(BaseCommand):
         from ...worker.supervisor.status_file import StatusFile
         from ...worker.supervisor.supervisor import Supervisor
 
-        reloader = Reloader() if reloads else None
+        reloader = Reloader(config) if reloads else None
         configure_logging(config.verbosity)
         server = get_server()
         status = StatusFile(config, server)
         with suppress(KeyboardInterrupt), _sigterm_as_ctrl_c(), closing(status):
             self.stdout.write(startup.banner(config, server))
             self.stdout.flush()
+            startup.log_skipped_modules()
             reached = startup.check_redis(config, server, status)
             startup.pair(server, reached, status)
             if config.burst:

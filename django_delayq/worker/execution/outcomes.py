@@ -61,8 +61,8 @@ def unretryable(job: StoredJob, error: BaseException) -> Settlement:
 def unknown_task(job: StoredJob) -> Settlement:
     deferrals = job.number(fields.DEFERRALS)
     error = exceptions.UnknownTask(
-        f"This worker has no task named {job.task!r}. Deploy the code that has it, "
-        "or list the name in the aliases= of the task that replaced it."
+        f"This worker has no task named {job.task!r}. Deploy the code that has it, add its module "
+        'to DELAYQ["IMPORTS"], or list the name in the aliases= of the task that replaced it.'
     )
     if deferrals >= MAX_DEFERRALS:
         return _with_error(job, EventKind.FAILED, error)._replace(dead=True)

@@ -26,6 +26,7 @@ class WorkerConfig:
     max_jobs: int | None = None
     max_memory: int | None = None  # in MB
     stop_at: float = math.inf  # by time.monotonic()
+    is_command: bool = False  # the process was started with runqueue on its command line
     isolated: bool = False  # runs poison jobs, suspected of killing their process, one at a time
     # By Redis's clock, in seconds. With a short interval, a burst would otherwise never end.
     ticks_until: float = math.inf

@@ -13,6 +13,7 @@ from ...core.conf import get_config
 from ..process.recycling import log_retirement
 from ..runtime.config import STOP_SIGNALS, WorkerConfig
 from ..runtime.logs import abandon_closed_output, logger
+from ..runtime.project import Project
 from ..runtime.shared_state import KILL_AFTER, AttemptStatus, Phase, SharedState
 from . import spawn
 from .liveness import ChildLiveness
@@ -50,9 +51,9 @@ class ChildProcess:
 
         nonce = secrets.token_hex(3)
         theirs, self._lifeline = spawn.context.Pipe(duplex=False)
+        project = Project.of_this_process(config.is_command)
         self._process = spawn.context.Process(
-            target=spawn.child_main,
-            args=(config, nonce, self.shared, theirs, spawn.InheritedSettings.of_this_process()),
+            target=spawn.child_main, args=(config, nonce, self.shared, theirs, project)
         )
         # The child inherits the mask, so a stop signal waits until it has a handler. Starting
         # multiprocessing's helper process would lift the mask, so that comes first.
@@ -60,7 +61,7 @@ class ChildProcess:
         abandon_closed_output()
         mask = signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
         try:
-            self._process.start()
+            project.start(self._process)
         finally:
             signal.pthread_sigmask(signal.SIG_SETMASK, mask)
             theirs.close()

@@ -2,6 +2,7 @@
 
 import math
 import os
+import sys
 import sysconfig
 import time
 from collections.abc import Callable
@@ -12,7 +13,9 @@ from typing import NoReturn
 from django.apps import apps
 from django.utils import autoreload
 
+from ..runtime.config import WorkerConfig
 from ..runtime.logs import log_executor, logger
+from ..runtime.project import Project
 from ..runtime.service import Service
 from . import spawn
 
@@ -24,9 +27,10 @@ class Reloader(Service):
 
     is_critical = True  # another pass would not see the same change again
 
-    def __init__(self) -> None:
+    def __init__(self, config: WorkerConfig) -> None:
         super().__init__("reloader")
         self.triggered = False
+        self._project = Project.of_this_process(config.is_command)
         self._files = autoreload.StatReloader()
         # A module that only a task imports is never loaded in the supervisor.
         installed = [sysconfig.get_path(name) for name in ("purelib", "platlib")]
@@ -44,7 +48,7 @@ class Reloader(Service):
         self.start()
 
     def run_once(self) -> float:
-        if not ((path := self._changed_file()) and _project_starts(path)):
+        if not ((path := self._changed_file()) and _starts(self._project, path)):
             return _CHECK_EVERY
         logger.info("%s changed, so the worker restarts.", path)
         self.triggered = True
@@ -53,8 +57,7 @@ class Reloader(Service):
 
     def restart(self) -> NoReturn:
         log_executor().flush(1)
-        arguments = [str(argument) for argument in autoreload.get_child_arguments()]
-        os.execv(arguments[0], arguments)
+        os.execv(sys.executable, [sys.executable, *sys.orig_argv[1:]])
 
     def _changed_file(self) -> Path | None:
         before, self._times = self._times, dict(self._files.snapshot_files())
@@ -64,9 +67,9 @@ class Reloader(Service):
         return None
 
 
-def _project_starts(changed: Path) -> bool:
-    process = spawn.context.Process(target=spawn.check_main, daemon=True)
-    process.start()
+def _starts(project: Project, changed: Path) -> bool:
+    process = spawn.context.Process(target=spawn.check_main, args=[project], daemon=True)
+    project.start(process)
     process.join()
     if process.exitcode:
         logger.error("%s changed, but the project does not start. The old code runs on.", changed)

@@ -9,37 +9,14 @@ import sys
 import threading
 from contextlib import suppress
 from multiprocessing.connection import Connection
-from typing import Any, NamedTuple
 
-import django
-from django.conf import settings
-
-from ...core import key_spaces
+from ...core import discovery
 from ..runtime.config import WorkerConfig
+from ..runtime.project import Project
 from ..runtime.shared_state import SharedState
 
 # Forking would copy the supervisor's threads' locks, and its connections.
 context = multiprocessing.get_context("spawn")
-
-
-class InheritedSettings(NamedTuple):
-    """Settings that a test run changes in memory. Without them, a child would use real data."""
-
-    delayq: Any
-    database_names: dict[str, Any]
-    key_space: str
-
-    @classmethod
-    def of_this_process(cls) -> "InheritedSettings":
-        names = {alias: db["NAME"] for alias, db in settings.DATABASES.items() if "NAME" in db}
-        return cls(getattr(settings, "DELAYQ", {}), names, key_spaces.current())
-
-    def apply(self) -> None:
-        settings.DELAYQ = self.delayq
-        key_spaces.inherit(self.key_space)
-        for alias, name in self.database_names.items():
-            if alias in settings.DATABASES:
-                settings.DATABASES[alias]["NAME"] = name
 
 
 def owner_name(pid: int, nonce: str) -> str:
@@ -53,19 +30,20 @@ def child_main(
     nonce: str,
     shared: SharedState,
     lifeline: Connection,
-    inherited: InheritedSettings,
+    project: Project,
 ) -> None:
     # In a group of its own, the child can be killed together with whatever its tasks start.
     os.setsid()
     _die_with_supervisor(lifeline)
     # Tasks that use multiprocessing get the platform's default, as they would anywhere else.
     multiprocessing.set_start_method(None, force=True)
-    inherited.apply()
-    django.setup()
 
-    from ..process.main import serve
+    def work() -> None:
+        from ..process.main import serve
 
-    serve(config, owner_name(os.getpid(), nonce), shared)
+        serve(config, owner_name(os.getpid(), nonce), shared)
+
+    project.run(work)
 
 
 def _die_with_supervisor(lifeline: Connection) -> None:
@@ -84,13 +62,16 @@ def _die_with_supervisor(lifeline: Connection) -> None:
     threading.Thread(target=wait, name="delayq-lifeline", daemon=True).start()
 
 
-def check_main() -> None:
+def check_main(project: Project) -> None:
     """Exits with 0 if the project, as it is on disk now, can start."""
     from django.core.management import CommandError
     from django.core.management.base import BaseCommand
 
-    django.setup()
-    try:
-        BaseCommand().check()
-    except CommandError as error:
-        sys.exit(str(error))
+    def check() -> None:
+        discovery.import_all()
+        try:
+            BaseCommand().check()
+        except CommandError as error:
+            sys.exit(str(error))
+
+    project.as_on_disk().run(check)

@@ -8,7 +8,7 @@ from django.core.checks import ERROR
 
 from ...broker import Position, QueueStore, Server, check_for_loss
 from ...checks import check_node
-from ...core import registry
+from ...core import discovery, registry
 from ...core.options import Options
 from ...core.text import describe_error
 from ...db import pairing
@@ -31,6 +31,8 @@ def banner(config: WorkerConfig, server: Server) -> str:
         _describe(declaration.options)
         for declaration in registry.declarations()
         if declaration.options.queue in config.queues
+        # Under call_command(), this process may have tests' tasks, which its children do not.
+        and (config.is_command or not discovery.is_test(declaration.function.__module__))
     ]
     if len(tasks) > _TASKS_SHOWN and config.verbosity < 2:
         tasks[_TASKS_SHOWN:] = [f"and {len(tasks) - _TASKS_SHOWN} more (-v2 lists all)"]
@@ -43,6 +45,11 @@ def banner(config: WorkerConfig, server: Server) -> str:
     }
     title = f"django-delayq {_version()}".rstrip()
     return "\n".join([title, *(f"  {name:<9}{text}" for name, text in lines.items())])
+
+
+def log_skipped_modules() -> None:
+    for name, error in discovery.skipped.items():
+        logger.warning("%s cannot be imported, so the worker goes without it. %s", name, error)
 
 
 def _describe(options: Options) -> str:

@@ -1,0 +1,139 @@
+"""Reads modules' source without importing them, to tell which ones may declare tasks."""
+
+import ast
+import importlib.util
+import re
+import sys
+import warnings
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from functools import cached_property
+from pathlib import Path
+
+_FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
+_INDENTED_IMPORT = re.compile(rb"^[ \t]+(from \S+ )?import ", re.MULTILINE)
+_DOTTED_PATH = re.compile(rb"""["']([A-Za-z_]\w*(?:\.\w+)+)["']""")
+
+
+class Source:
+    """The file of one module."""
+
+    def __init__(self, name: str, path: Path) -> None:
+        self.name = name
+        self._package = name if path.stem == "__init__" else name.rpartition(".")[0]
+        self._text = path.read_bytes()
+
+    def uses(self, packages: Iterable[str]) -> bool:
+        """Whether the module imports one of the packages, or names `delayed_task`."""
+        names = "|".join(name.replace(".", r"(\.| import )") for name in packages)
+        pattern = rf"^[ \t]*(from|import) ({names})\b|\bdelayed_task\b"
+        return re.search(pattern.encode(), self._text, re.MULTILINE) is not None
+
+    def imports(self) -> Iterator[str]:
+        """The dotted paths of all that the module imports, at any time."""
+        for _, path in self._imported(self._statements):
+            yield path
+
+    def lazy_imports(self) -> Iterator[str]:
+        """The dotted paths that the module's functions import when they are called."""
+        if not _INDENTED_IMPORT.search(self._text):
+            return
+        for function in self._statements:
+            # An AppConfig's ready() has run, so what it has not imported was left out on purpose.
+            if isinstance(function, _FUNCTIONS) and function.name != "ready":
+                yield from (path for _, path in self._imported(_statements_in(function)))
+
+    def imports_by_string(self) -> list[str]:
+        """The dotted paths that the module may pass to `import_string` or `import_module`."""
+        if b"import_string(" not in self._text and b"import_module(" not in self._text:
+            return []
+        return [path.decode() for path in _DOTTED_PATH.findall(self._text)]
+
+    def decorators(self) -> set[str]:
+        """The dotted paths of the imported decorators on the module's functions."""
+        paths, found = dict(self._imported(self._statements)), set()
+        for function in self._statements:
+            for decorator in function.decorator_list if isinstance(function, _FUNCTIONS) else ():
+                first, dot, rest = ast.unparse(decorator).partition("(")[0].partition(".")
+                if first in paths:
+                    found.add(paths[first] + dot + rest)
+        return found
+
+    def origin_of(self, name: str) -> str | None:
+        """The dotted path from which the module imports this name."""
+        return dict(self._imported(self._statements)).get(name)
+
+    @cached_property
+    def _statements(self) -> list[ast.AST]:
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                return list(_statements_in(ast.parse(self._text)))
+        except (SyntaxError, ValueError):
+            return []
+
+    def _imported(self, statements: Iterable[ast.AST]) -> Iterator[tuple[str, str]]:
+        """Each name that the import statements bind, with its dotted path."""
+        for node in statements:
+            if isinstance(node, ast.Import):
+                for alias in node.names:
+                    yield alias.asname or alias.name, alias.name
+                    if not alias.asname:
+                        yield (top := alias.name.partition(".")[0]), top
+            elif isinstance(node, ast.ImportFrom):
+                with suppress(ImportError):
+                    relative = "." * node.level + (node.module or "")
+                    module = importlib.util.resolve_name(relative, self._package)
+                    for alias in node.names:
+                        yield alias.asname or alias.name, f"{module}.{alias.name}"
+
+
+def _statements_in(node: ast.AST) -> Iterator[ast.AST]:
+    """Like `ast.walk`, but much faster, since it does not enter expressions."""
+    for field in ("body", "orelse", "finalbody", "handlers", "cases"):
+        for child in getattr(node, field, ()):
+            yield child
+            yield from _statements_in(child)
+
+
+def read(name: str) -> Source | None:
+    """The module's source, or None if there is no such module or it has no source."""
+    for location in locations(name):
+        for path in (location / "__init__.py", location.with_name(f"{location.name}.py")):
+            with suppress(OSError):
+                return Source(name, path)
+    return None
+
+
+def along(path: str) -> list[Source]:
+    """The modules that importing a dotted path loads, outermost first. It may end in any name."""
+    parts = path.split(".")
+    names = (".".join(parts[:length]) for length in range(1, len(parts) + 1))
+    return list(filter(None, map(read, names)))
+
+
+def submodules(package: str) -> list[str]:
+    """The names of the modules in a package, at any depth. A folder needs no `__init__.py`."""
+    names = set()
+    for folder in filter(Path.is_dir, locations(package)):
+        for path in folder.rglob("*.py"):
+            parts = path.relative_to(folder).with_suffix("").parts
+            if parts[-1] != "__main__" and not re.search(r"[.\s]", "".join(parts)):
+                names.add(".".join([package, *parts]).removesuffix(".__init__"))
+    return sorted(names - {package})
+
+
+def locations(name: str) -> list[Path]:
+    """Where the module may be: its folder, or its file without the suffix."""
+    if (module := sys.modules.get(name)) is not None:
+        # Not getattr(), which would make a lazy module load.
+        spec = object.__getattribute__(module, "__dict__").get("__spec__")
+    elif "." in name:
+        package, _, last = name.rpartition(".")
+        return [folder / last for folder in locations(package)]
+    else:
+        spec = importlib.util.find_spec(name)
+    if spec is None:
+        return []
+    if spec.submodule_search_locations is not None:
+        return list(map(Path, spec.submodule_search_locations))
+    return [Path(spec.origin).with_suffix("")] if spec.has_location and spec.origin else []

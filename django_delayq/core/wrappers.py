@@ -1,0 +1,148 @@
+"""What the other decorators on a task mean for its jobs."""
+
+import ast
+import functools
+import inspect
+import sys
+import textwrap
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from types import CodeType, FunctionType
+from typing import Any, NamedTuple
+
+from ..exceptions import ConfigurationError
+
+NO_METHODS = (
+    "a method cannot be a task, since a job has no `self` or `cls`. Make it a function or a "
+    "@staticmethod that takes the object's id."
+)
+
+
+class _Forwarding(NamedTuple):
+    """Describes a wrapper of `(*args, **kwargs)` whose only calls of `f` are with just those."""
+
+    callee: str  # the name `f`
+    returns_result: bool
+
+
+def call_signature(function: Callable[..., Any]) -> inspect.Signature:
+    """The signature that a call must fit.
+
+    A decorator may supply, add or remove arguments, so this looks only through those that plainly
+    pass them on.
+    """
+    outermost = inspect.unwrap(function, stop=lambda wrapper: not _forwarding(wrapper))
+    return inspect.signature(outermost, follow_wrapped=False)
+
+
+def is_generator(function: Callable[..., Any]) -> bool:
+    """Whether a call is sure to return a generator. A decorator might consume a hidden one."""
+
+    def decides_result(wrapper: Any) -> bool:
+        forwarding = _forwarding(wrapper)
+        return _yields(wrapper) or not (forwarding and forwarding.returns_result)
+
+    return _yields(inspect.unwrap(function, stop=decides_result))
+
+
+def _yields(function: Callable[..., Any]) -> bool:
+    return inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function)
+
+
+def _forwarding(wrapper: Any) -> _Forwarding | None:
+    if hasattr(wrapper, "__signature__"):
+        return None
+    if type(wrapper).__name__ in ("_lru_cache_wrapper", "SyncToAsync", "AsyncToSync"):
+        return _Forwarding("", returns_result=True)
+    if type(wrapper) is not FunctionType or not (found := _read_forwarding(wrapper.__code__)):
+        return None
+    return found if _closure(wrapper).get(found.callee) is vars(wrapper)["__wrapped__"] else None
+
+
+@functools.cache
+def _read_forwarding(code: CodeType) -> _Forwarding | None:
+    named, args, kwargs = inspect.getargs(code)
+    if named or not (args and kwargs):
+        return None
+    try:
+        nodes = list(ast.walk(ast.parse(textwrap.dedent(inspect.getsource(code)))))
+    except (OSError, SyntaxError):
+        return None
+    names = [node for node in nodes if isinstance(node, ast.Name)]
+    calls = [
+        node
+        for node in nodes
+        if isinstance(node, ast.Call) and ast.unparse(node).endswith(f"(*{args}, **{kwargs})")
+    ]
+    callees = [ast.unparse(call.func) for call in calls]
+    if (
+        len(set(callees)) != 1
+        or sum(isinstance(n, ast.Call) and ast.unparse(n.func) in callees for n in nodes)
+        > len(calls)
+        # The tuple can only be replaced, while any other use of the dict might change it.
+        or any(name.id == args and not isinstance(name.ctx, ast.Load) for name in names)
+        or sum(name.id == kwargs for name in names) > len(calls)
+    ):
+        return None
+    returned = [node.value for node in nodes if isinstance(node, ast.Return)]
+    return _Forwarding(callees[0], all(call in returned for call in calls))
+
+
+def is_unbound_method(function: Callable[..., Any], signature: inspect.Signature) -> bool:
+    """Whether the function wants `self` or `cls`, and its class is still being defined."""
+    owner = function.__qualname__.rpartition(".")[0]
+    return (
+        next(iter(signature.parameters), None) in ("self", "cls")
+        and bool(owner)
+        and not owner.endswith("<locals>")
+        and _bound_to_its_name(function) is not function
+    )
+
+
+def refuse_decorator_above(task: object, function: Callable[..., Any]) -> None:
+    """Raise if the task's name is bound to a wrapper of the task, which its jobs would skip."""
+    found = _bound_to_its_name(function)
+    if type(found) is staticmethod:
+        found = found.__func__
+    if issubclass(type(found), type(task)) or not _wraps(found, task, set()):
+        return
+    name = f"{function.__module__}.{function.__qualname__}"
+    if type(found) is classmethod:
+        raise ConfigurationError(f"{name}: {NO_METHODS}")
+    raise ConfigurationError(
+        f"{name} has a decorator above @delayed_task, which its jobs would skip. "
+        "Put @delayed_task first, above the other decorators."
+    )
+
+
+def _bound_to_its_name(function: Callable[..., Any]) -> Any:
+    found: Any = sys.modules.get(function.__module__)
+    for name in function.__qualname__.split("."):
+        found = inspect.getattr_static(found, name, None)
+    return found
+
+
+def _wraps(wrapper: Any, task: object, seen: set[int]) -> bool:
+    if wrapper is task:
+        return True
+    if id(wrapper) in seen or not (callable(wrapper) or type(wrapper) is classmethod):
+        return False
+    seen.add(id(wrapper))
+    return any(_wraps(held, task, seen) for held in _held_by(wrapper))
+
+
+def _held_by(wrapper: Any) -> Iterator[object]:
+    """Where a decorator may keep what it wraps, with or without `functools.wraps`."""
+    if type(wrapper) is FunctionType:
+        yield from _closure(wrapper).values()
+    if not inspect.ismethod(wrapper):
+        yield getattr(wrapper, "__wrapped__", None)
+        yield from list(getattr(wrapper, "__dict__", {}).values())
+
+
+def _closure(function: FunctionType) -> dict[str, object]:
+    values = {}
+    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
+        with suppress(ValueError):
+            values[name] = cell.cell_contents
+    return values
