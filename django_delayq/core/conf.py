@@ -14,6 +14,7 @@ from django.dispatch import Signal, receiver
 
 from ..exceptions import ConfigurationError, InvalidOption
 from . import conf_redis, ids, key_spaces
+from .conversions import to_plain
 from .job import FINISHED_STATES, State
 from .rate import Rate
 from .text import suggest
@@ -77,6 +78,7 @@ class Config:
 
 
 def queue_name(value: object, name: str = "queue") -> str:
+    value = to_plain(value)
     if not isinstance(value, str) or not re.fullmatch(ids.QUEUE_NAME, value):
         raise InvalidOption(
             f"{name} must be 1 to 40 letters, digits, '_', '-' or '.', not {value!r}."
@@ -254,7 +256,7 @@ def read_config() -> tuple[Config, list[str]]:
             problems.append(f"DELAYQ has the unknown key {key!r}. {suggest(key, _READERS)}")
             continue
         try:
-            values[key.lower()] = _READERS[key](value, f'DELAYQ["{key}"]')
+            values[key.lower()] = _READERS[key](to_plain(value), f'DELAYQ["{key}"]')
         except InvalidOption as error:
             problems.append(str(error))
     problems += conf_redis.conflicts(given, values)

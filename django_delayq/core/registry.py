@@ -11,6 +11,7 @@ from django.utils.module_loading import autodiscover_modules
 
 from ..exceptions import ConfigurationError, InvalidOption
 from .conf import DEFAULT_QUEUE, get_config
+from .conversions import to_plain
 from .job import Settlement, State
 from .options import Options
 from .text import suggest
@@ -109,6 +110,7 @@ def queue_names() -> list[str]:
 
 
 def require_queue(name: object) -> str:
+    name = to_plain(name)
     if not isinstance(name, str) or (name not in _queues and name not in get_config().queues):
         raise InvalidOption(
             f"the queue {name!r} is not declared. {suggest(name, queue_names())} To add a queue, "

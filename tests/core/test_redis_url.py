@@ -1,10 +1,12 @@
 """Redis URLs as people write them, in DELAYQ and in CACHES. Nothing here connects."""
 
+import enum
 import ssl
 
 import pytest
 import redis
 
+from django_delayq import get_queue
 from django_delayq.broker.connection.endpoint import make_topology, queue_url
 from django_delayq.core.conf import get_config
 from tests.core.test_settings import DJANGO_REDIS, DJANGOS_OWN, IN_MEMORY, URL, messages, only_error
@@ -115,3 +117,11 @@ def test_a_rest_url_and_its_token_lose_their_quotes(settings):
     settings.DELAYQ = {"URL": '"https://a.invalid" ', "TOKEN": '"t="\n'}
 
     assert (get_config().url, get_config().token) == ("https://a.invalid", "t=")
+
+
+def test_an_enum_in_the_settings_counts_as_its_value(settings):
+    name = enum.Enum("Name", {"BULK": "bulk"}, type=str).BULK
+    settings.DELAYQ = {"URL": URL, "PREFIX": name, "QUEUES": {name: {}}}
+
+    assert f"{get_config().prefix}".startswith("bulk")
+    assert f"{get_queue(name).name}" == "bulk"
