@@ -2,7 +2,7 @@
 
 from django.db import models
 
-from .fields import TransactionId
+from .fields import AnyTextField, TransactionId
 from .indexes import ChangesIndex
 
 
@@ -48,7 +48,7 @@ class CompletionMarker(models.Model):
     """Committed with an atomic task's writes, so that no other attempt of its job repeats them."""
 
     job_id = models.CharField(primary_key=True, max_length=64)
-    outcome = models.TextField(blank=True)
+    outcome = AnyTextField(blank=True)
     created_at = models.DateTimeField()
 
     class Meta:

@@ -5,7 +5,7 @@ from django.utils.translation import gettext_lazy as _
 
 from ..core.job import EventKind, State
 from ..core.options import related_object as objects
-from .fields import JobIdField
+from .fields import AnyCharField, AnyTextField, JobIdField
 from .indexes import SparseIndex
 
 _STATES = [(state.value, state.value) for state in State]
@@ -17,10 +17,10 @@ class JobRecord(models.Model):
 
     job_id = JobIdField(_("job id"), primary_key=True, max_length=64)
     version = models.PositiveBigIntegerField(_("version"))
-    task = models.CharField(_("task"), max_length=200)
+    task = AnyCharField(_("task"), max_length=200)
     queue = models.CharField(_("queue"), max_length=40)
-    key = models.CharField(_("key"), max_length=200, blank=True)
-    about = models.CharField(_("about"), max_length=objects.MAX_LENGTH, blank=True)
+    key = AnyCharField(_("key"), max_length=200, blank=True)
+    about = AnyCharField(_("about"), max_length=objects.MAX_LENGTH, blank=True)
     state = models.CharField(_("state"), max_length=16, choices=_STATES)
     priority = models.SmallIntegerField(_("priority"), default=0)
     attempts = models.PositiveIntegerField(_("attempts"), default=0)
@@ -32,13 +32,13 @@ class JobRecord(models.Model):
     finished_at = models.DateTimeField(_("finished at"), null=True, blank=True)
 
     # Text, since JSON columns refuse NUL and do not keep every number as it was.
-    payload = models.TextField(_("payload"), blank=True)
-    result = models.TextField(_("result"), blank=True)
-    error_type = models.CharField(_("error type"), max_length=200, blank=True)
-    error = models.TextField(_("error"), blank=True)
-    traceback = models.TextField(_("traceback"), blank=True)
+    payload = AnyTextField(_("payload"), blank=True)
+    result = AnyTextField(_("result"), blank=True)
+    error_type = AnyCharField(_("error type"), max_length=200, blank=True)
+    error = AnyTextField(_("error"), blank=True)
+    traceback = AnyTextField(_("traceback"), blank=True)
     # Until the job finishes, JSON of what else a restore needs, such as the retries it has used.
-    extras = models.TextField(_("extras"), blank=True)
+    extras = AnyTextField(_("extras"), blank=True)
     # The id of the installation that first recorded the job. A copy of the database has another.
     installation = models.CharField(max_length=8, db_default="", editable=False)
 
@@ -89,11 +89,11 @@ class JobEvent(models.Model):
 
     attempt = models.PositiveIntegerField(_("attempt"), default=0)
     worker = models.CharField(_("worker"), max_length=100, blank=True)
-    user = models.CharField(_("user"), max_length=254, blank=True)
+    user = AnyCharField(_("user"), max_length=254, blank=True)
     started_at = models.DateTimeField(_("started at"), null=True, blank=True)
     duration = models.FloatField(_("duration in seconds"), null=True, blank=True)
-    error = models.TextField(_("error"), blank=True)
-    traceback = models.TextField(_("traceback"), blank=True)
+    error = AnyTextField(_("error"), blank=True)
+    traceback = AnyTextField(_("traceback"), blank=True)
 
     class Meta:
         verbose_name = _("event")
