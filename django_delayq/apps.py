@@ -12,7 +12,7 @@ from django.utils.translation import gettext_lazy as _
 
 from . import checks
 from .broker import Identity, erase_test_keys
-from .core import key_spaces, registry
+from .core import discovery, key_spaces
 from .core.conf import config_loaded, read_config
 from .db import pairing
 from .mail.real_backend import check_mail
@@ -41,7 +41,7 @@ class DelayQConfig(AppConfig):
         # Mistakes in the settings are left for the checks, which can show them all at once.
         config, _problems = read_config()
         has_backend = _load_task_backends()
-        registry.discover(config.imports)
+        discovery.import_task_modules(config.imports)
         if has_backend:
             from .backend import declaring
 

@@ -8,7 +8,7 @@ from django.db import DEFAULT_DB_ALIAS, connections
 
 from .broker import Server, ServerInfo, get_server, server_info
 from .broker.connection import endpoint
-from .core import hooks, registry
+from .core import discovery, hooks, registry
 from .core.conf import Config, read_config
 from .core.text import suggest
 from .db import sql, tables
@@ -27,7 +27,7 @@ def check_settings(**kwargs: object) -> list[CheckMessage]:
     problems += [
         f'DELAYQ["IMPORTS"] names {name!r}, which is no module. Correct or remove it.'
         for name in config.imports
-        if not registry.module_exists(name)
+        if not discovery.module_exists(name)
     ]
     problems += hooks.problems(config.context)
     if problems:

@@ -11,6 +11,8 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 from django.conf import settings
 
+from ..core import discovery
+
 __all__ = [
     "AnyResult",
     "AnyTask",
@@ -41,6 +43,8 @@ def _choose() -> str:
         'backport: pip install "django-tasks>=0.12", or the extra "tasks" of django-delayq.'
     )
 
+
+discovery.task_packages.add(_choose())
 
 if TYPE_CHECKING or _choose() == _DJANGO:
     from django.tasks import Task, TaskContext, TaskResult, TaskResultStatus, signals

@@ -1,13 +1,11 @@
 """The declared tasks and queues. A task name from Redis is looked up here, never imported."""
 
-import importlib
-import importlib.util
 import inspect
+import os
+import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
-
-from django.utils.module_loading import autodiscover_modules
 
 from ..exceptions import ConfigurationError, InvalidOption
 from .conf import DEFAULT_QUEUE, get_config
@@ -30,6 +28,8 @@ class Declaration:
     task: object
     # Set only for a django.tasks task. Called like a signal receiver when an attempt ends its job.
     on_end: Callable[[Settlement, State], None] | None = None
+    # The signature of the function itself, if a decorator may change the arguments on their way.
+    inner_signature: inspect.Signature | None = None
     _shapes: set[tuple[object, ...]] = field(default_factory=set, init=False, compare=False)
 
     def check_call(self, args: Sequence[object], kwargs: Mapping[str, object]) -> None:
@@ -43,6 +43,7 @@ class Declaration:
 
 _by_name: dict[str, Declaration] = {}
 _queues = {DEFAULT_QUEUE}
+_module_of_file: dict[str, str] = {}
 
 find = _by_name.get
 # Incremented by each declaration, so that caches derived from the registry can tell they are stale.
@@ -51,6 +52,7 @@ generation = 0
 
 def register(declaration: Declaration) -> None:
     global generation
+    _refuse_second_import(declaration)
     names_by_queue = declaration.options.names_by_queue()
     names = {name for names in names_by_queue.values() for name in names}
     for name in names & _by_name.keys():
@@ -64,11 +66,34 @@ def register(declaration: Declaration) -> None:
         if _origin(first) != _origin(second) or "<locals>" in second.__qualname__:
             raise ConfigurationError(
                 f"Two tasks are named {name!r}: {_origin(first)} and {_origin(second)}. "
-                "Give one of them another name=, or remove it from aliases=."
+                "Give one of them another name=, or remove it from aliases=. If that is a "
+                "decorator's wrapper, give it functools.wraps."
             )
     _by_name.update(dict.fromkeys(names, declaration))
     _queues.update(names_by_queue)
     generation += 1
+
+
+def _refuse_second_import(declaration: Declaration) -> None:
+    """Raise if the task's file is loaded under two names, which would make two tasks of it."""
+    module = declaration.function.__module__
+    path = _file_of(module)
+    # A script may import itself. That does harm only if it has schedules.
+    if not path or (module in ("__main__", "__mp_main__") and not declaration.options.schedule):
+        return
+    first = _module_of_file.get(path, module)
+    if first != module and _file_of(first) == path:
+        raise ConfigurationError(
+            f"{path} is imported as both {first} and {module}, so each of its tasks would exist "
+            "twice: ticks would run twice, and cancels would miss. Import it by one name "
+            "everywhere, including INSTALLED_APPS."
+        )
+    _module_of_file[path] = module
+
+
+def _file_of(module: str) -> str | None:
+    path = getattr(sys.modules.get(module), "__file__", None)
+    return path and os.path.realpath(path)
 
 
 def declare_queues(names: Iterable[str]) -> None:
@@ -117,19 +142,3 @@ def require_queue(name: object) -> str:
             'name it in a @delayed_task or in DELAYQ["QUEUES"].'
         )
     return name
-
-
-def module_exists(name: str) -> bool:
-    try:
-        return importlib.util.find_spec(name) is not None
-    except ModuleNotFoundError as error:
-        if f"{name}.".startswith(f"{error.name}."):
-            return False
-        raise
-
-
-def discover(imports: Iterable[str]) -> None:
-    """Import each app's `tasks` module, and `imports`. A missing one is left to the checks."""
-    autodiscover_modules("tasks")
-    for name in filter(module_exists, imports):
-        importlib.import_module(name)

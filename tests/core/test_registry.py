@@ -57,32 +57,6 @@ def test_the_settings_can_declare_a_queue(configure):
     assert get_queue("reports").name == "reports"
 
 
-def test_an_installed_apps_tasks_module_is_found(package, settings):
-    (package / "tasks.py").write_text(TASKS)
-
-    settings.INSTALLED_APPS = ["django_delayq", "bakery"]
-
-    assert registry.find("bakery.tasks.work")
-
-
-def test_modules_in_imports_are_found(package, settings, configure):
-    (package / "jobs.py").write_text(TASKS)
-    configure(IMPORTS=["bakery.missing", "bakery.jobs"])
-
-    settings.INSTALLED_APPS = ["django_delayq"]
-
-    assert registry.find("bakery.jobs.work")
-
-
-@pytest.mark.parametrize("file", ["__init__.py", "jobs.py"])
-def test_a_module_that_fails_to_import_is_not_passed_over(package, file):
-    (package / "jobs.py").touch()
-    (package / file).write_text("import bake")
-
-    with pytest.raises(ModuleNotFoundError, match="'bake'"):
-        registry.discover(["bakery.jobs"])
-
-
 def test_a_module_can_be_imported_anew(package):
     (package / "jobs.py").write_text(TASKS)
 

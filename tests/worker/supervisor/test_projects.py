@@ -164,3 +164,14 @@ def test_a_reload_starts_as_the_command_did(start, package):
 
     wait_for(lambda: "added" in worker.output(), 60)
     assert enqueue("added").result(60) == "rye"
+
+
+def test_a_worker_says_which_module_it_went_without(start, package):
+    (package.parent / "manage.py").write_text(GUARDED)
+    (package / "tasks.py").write_text("import absent_queue")
+
+    worker = start("manage.py", "rye", "runqueue", "--burst")
+
+    assert worker.wait(120) == 0
+    assert worker.output().count("bakery.tasks cannot be imported") == 1
+    assert "No module named 'absent_queue'" in worker.output()
