@@ -12,11 +12,12 @@ from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
 from django.utils.http import urlencode
 from django.utils.translation import gettext, ngettext
 
-from ..core import fields, ids
+from ..core import ids
 from ..core.job import Outcome, StoredJob
 from ..core.text import counted
 from ..engine import dead_letters
-from ..engine.dead_letters import BulkAction, ReplayRefusal
+from ..engine.dead_letters import BulkAction
+from ..engine.replay_checks import ReplayRefusal
 from ..models import DeadLetterList
 from . import change_log, paging, stores
 from .base import Context, PageAdmin, report_errors
@@ -37,9 +38,8 @@ class DeadLetterAction:
         self._verb = verb
         self._viewer = Viewer(request, page.admin_site)
         self._filter = DeadLetterFilter.read(request.POST, self._viewer, queue)
-        self._bulk = BulkAction(change_log.user_name(request), on_key_taken=self._keep_refused)
+        self._bulk = BulkAction(change_log.user_name(request), on_refused=self._keep_refused)
         self._first_refused: list[StoredJob] = []
-        self._expired = 0
 
     def respond(self) -> HttpResponse:
         question = None
@@ -135,13 +135,10 @@ class DeadLetterAction:
         """Replays or discards a batch, and returns the jobs that changed."""
         if self._verb == "discard":
             return self._bulk.discard(jobs, same_version=True)
-        now = stores.now()
-        in_time = [job for job in jobs if not _would_expire(job, now)]
-        self._expired += len(jobs) - len(in_time)
-        return self._bulk.replay(in_time) if in_time else []
+        return self._bulk.replay(jobs)
 
-    def _keep_refused(self, job: StoredJob) -> None:
-        if len(self._first_refused) < _NAMED_REFUSALS:
+    def _keep_refused(self, job: StoredJob, refusal: ReplayRefusal) -> None:
+        if refusal is ReplayRefusal.KEY_TAKEN and len(self._first_refused) < _NAMED_REFUSALS:
             self._first_refused.append(job)
 
     def _messages(self) -> Iterator[tuple[int, str]]:
@@ -166,7 +163,7 @@ class DeadLetterAction:
                 count,
             )
             yield WARNING, text % {"n": count}
-        if count := self._expired:
+        if count := outcomes[ReplayRefusal.EXPIRED]:
             text = ngettext(
                 "%(n)d job was not replayed, because its expiry time has passed. Discard it.",
                 "%(n)d jobs were not replayed, because their expiry time has passed. Discard them.",
@@ -199,9 +196,3 @@ class DeadLetterAction:
 
 def _still_dead(queue: str, tokens: Sequence[str]) -> Iterator[StoredJob]:
     return filter(None, (dead_letters.find(queue, token) for token in tokens))
-
-
-def _would_expire(job: StoredJob, now: int) -> bool:
-    """Whether a replay would only expire the job. A relative expiry restarts with the replay."""
-    expires = job.get(fields.EXPIRES_AT)
-    return not job.has(fields.EXPIRES_IN) and expires is not None and expires < now

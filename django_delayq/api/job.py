@@ -1,7 +1,6 @@
 """Handles on a job and on a key. They hold no state: every read looks the job up again."""
 
 import asyncio
-import logging
 import math
 import time
 from abc import ABC, abstractmethod
@@ -22,8 +21,8 @@ from ..core.text import WHY_NO_JOB
 from ..core.time_values import Duration, When, from_millis, to_seconds
 from ..db.outbox import on_commit
 from ..db.outbox.operations import Operation
-from ..engine import dead_letters, lookup
-from ..engine.submit import choose_database, in_transaction, submit
+from ..engine import dead_letters, lookup, replay_checks
+from ..engine.submit import choose_database, submit
 from ..exceptions import DelayQError, JobFailed, JobNotFound, KeyTaken, NotReplayable
 
 # If a change reaches several queues, the caller gets the outcome that comes first here.
@@ -137,20 +136,15 @@ class Job(_Handle):
         return _result_of(job)
 
     def replay(self) -> Outcome:
-        """Run a dead letter again. Raises KeyTaken while another unstarted job has its key."""
-        job = dead_letters.find_even_in_outage(self._queue, self._token)
+        """Run a dead letter again. Raises NotReplayable if it would not run, as for a taken key."""
+        job = replay_checks.find_even_in_outage(self._queue, self._token)
         if job is None:
             return Outcome.NOT_FOUND
         [outcome] = dead_letters.replay(self._queue, [job])
         if isinstance(outcome, Outcome):
             return outcome
-        reason = dead_letters.why_refused(job, outcome)
-        if in_transaction():
-            # Only log it, as for a refusal that is not known until the commit.
-            logging.getLogger("django_delayq").warning("%s", reason)
-            return Outcome.PENDING
-        error = KeyTaken if outcome is dead_letters.ReplayRefusal.KEY_TAKEN else NotReplayable
-        raise error(reason)
+        error = KeyTaken if outcome is replay_checks.ReplayRefusal.KEY_TAKEN else NotReplayable
+        raise error(replay_checks.why_refused(job, outcome))
 
     def discard(self) -> Outcome:
         """Give up a dead letter. Its record stays."""

@@ -46,7 +46,7 @@ class Queue:
         return (Job(job.queue, job.token) for job in get_store(self._name).jobs(State(state)))
 
     def replay(self, task: TaskFilter = None, error: ErrorFilter = None) -> int:
-        """Replay the matching dead letters and count them. One whose key is taken stays dead."""
+        """Replay the matching dead letters and count them. One that would not run stays dead."""
         return self._for_dead_letters(task, error, BulkAction().replay)
 
     def discard(self, task: TaskFilter = None, error: ErrorFilter = None) -> int:

@@ -3,10 +3,7 @@
 import logging
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field
-from enum import Enum, auto
-from functools import partial
 from itertools import chain, groupby
 from operator import attrgetter
 from typing import TypeVar
@@ -14,24 +11,21 @@ from typing import TypeVar
 from ..broker import (
     Cancel,
     Discard,
-    QueueStore,
     Replay,
     ReplayRequest,
     Target,
-    get_server,
     get_store,
     in_batches,
 )
 from ..core import registry
-from ..core.job import MALFORMED, Failure, Outcome, State, StoredJob
+from ..core.job import Failure, Outcome, State, StoredJob
 from ..core.options import Options
 from ..core.text import class_name
-from ..db import sql, tables
-from ..db.audit.reader import recorded
 from ..db.outbox import aliases, on_commit
 from ..db.outbox.operations import Operation
-from ..exceptions import BrokerUnavailable, InvalidOption
+from ..exceptions import InvalidOption
 from . import lookup
+from .replay_checks import ReplayRefusal, refusals, why_refused
 from .submit import Replies, choose_database, submit
 
 logger = logging.getLogger("django_delayq")
@@ -42,32 +36,8 @@ ErrorFilter = type[BaseException] | tuple[type[BaseException], ...] | str | None
 _ACCEPTED = (Outcome.APPLIED, Outcome.PENDING)
 
 
-class ReplayRefusal(Enum):
-    """Why a dead letter stays dead."""
-
-    KEY_TAKEN = auto()
-    MALFORMED = auto()
-
-
 def find(queue: str, token: str) -> StoredJob | None:
     job = get_store(queue).lookup(Target(token))
-    return job if job and job.state is State.DEAD else None
-
-
-def find_even_in_outage(queue: str, token: str) -> StoredJob | None:
-    """Find a dead letter in Redis or, while Redis is down, in its record."""
-    server = get_server()
-    try:
-        job = QueueStore(server, queue, server.breaker).lookup(Target(token))
-    except BrokerUnavailable:
-        # Catch more than database errors, since a test case may forbid queries.
-        with suppress(Exception):
-            read = partial(
-                sql.in_savepoint, tables.records_alias(), partial(recorded, queue, token)
-            )
-            if (job := sql.outside_event_loop(read)) and job.state is State.DEAD:
-                return job
-        raise
     return job if job and job.state is State.DEAD else None
 
 
@@ -116,17 +86,19 @@ def replay(
     queue: str, jobs: Sequence[StoredJob], by: str = "", *, at_once: bool = False
 ) -> list[Outcome | ReplayRefusal]:
     """Replay jobs as the admin user `by`. With `at_once`, do not wait for an open transaction."""
+    alias = choose_database()
+    is_deferred = on_commit.in_transaction(alias) and not at_once
     holders = {job.token: holder for job in jobs if (holder := _holder_elsewhere(job))}
     results: dict[str, Outcome | ReplayRefusal] = {
         token: ReplayRefusal.KEY_TAKEN
         for token, holder in holders.items()
         if holder.state is not State.RUNNING
     }
-    results |= {job.token: ReplayRefusal.MALFORMED for job in jobs if job.task == MALFORMED}
+    letters = [(job, _replay_request(job)) for job in jobs if job.token not in results]
+    if letters:
+        results |= refusals(queue, letters, is_deferred=is_deferred)
     free = [job for job in jobs if job.token not in results]
-    alias = choose_database()
-    is_deferred = on_commit.in_transaction(alias) and not at_once
-    parts = _in_parts([_replay_request(job) for job in free], alias)
+    parts = _in_parts([request for job, request in letters if job.token not in results], alias)
 
     def outcomes(replies: Replies) -> Iterator[tuple[StoredJob, Outcome | ReplayRefusal]]:
         return zip(free, chain(*map(_outcomes, replies, map(len, parts))), strict=True)
@@ -145,15 +117,6 @@ def replay(
         replies = submit(operations, alias, follow_up, at_once=at_once)
         results |= {job.token: outcome for job, outcome in outcomes(replies)}
     return [results[job.token] for job in jobs]
-
-
-def why_refused(job: StoredJob, refusal: ReplayRefusal) -> str:
-    if refusal is ReplayRefusal.MALFORMED:
-        return f"Job {job.id} holds bytes that no task can run. Discard it."
-    return (
-        f"Job {job.id} cannot be replayed, because another job of {job.task} now has its "
-        f"key {job.key!r}. Cancel that job, or discard this one."
-    )
 
 
 def discard(
@@ -183,7 +146,7 @@ class BulkAction:
 
     by: str = ""
     at_once: bool = False
-    on_key_taken: Callable[[StoredJob], None] = lambda job: None
+    on_refused: Callable[[StoredJob, ReplayRefusal], None] = lambda job, refusal: None
     outcomes: Counter[Outcome | ReplayRefusal] = field(default_factory=Counter)
 
     @property
@@ -207,8 +170,8 @@ class BulkAction:
         for job, outcome in zip(jobs, outcomes, strict=True):
             if outcome in _ACCEPTED:
                 changed.append(job)
-            elif outcome is ReplayRefusal.KEY_TAKEN:
-                self.on_key_taken(job)
+            elif isinstance(outcome, ReplayRefusal):
+                self.on_refused(job, outcome)
         return changed
 
 

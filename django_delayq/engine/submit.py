@@ -75,10 +75,6 @@ def _with_open_transaction() -> str:
     return writable[0] if writable else DEFAULT_DB_ALIAS
 
 
-def in_transaction() -> bool:
-    return on_commit.in_transaction(choose_database())
-
-
 def submit(
     operations: Sequence[Operation],
     alias: str,

@@ -12,7 +12,8 @@ from ..core.job import MALFORMED, Failure, State, StoredJob
 from ..core.redaction.job_text import Display
 from ..core.text import counted, suggest
 from ..engine import dead_letters
-from ..engine.dead_letters import BulkAction, ReplayRefusal
+from ..engine.dead_letters import BulkAction
+from ..engine.replay_checks import ReplayRefusal, why_refused
 from .console import Console
 from .interrupts import defer_interrupt, resumable
 from .show import split_id
@@ -27,13 +28,13 @@ def run(console: Console, verb: str, options: Options) -> None:
         _preview(console, verb, options)
         return
 
-    def name_refused(job: StoredJob) -> None:
-        console.say(f"{job.id}: another job has its key {job.key!r}", level=2)
+    def name_refused(job: StoredJob, refusal: ReplayRefusal) -> None:
+        console.say(why_refused(job, refusal), level=2)
 
     def so_far() -> str:
         return f"{verb.title()}ed {counted(action.changed, 'dead letter')}."
 
-    action = BulkAction(at_once=True, on_key_taken=name_refused)
+    action = BulkAction(at_once=True, on_refused=name_refused)
     batches = _select(verb, options)
     with (
         resumable(so_far, is_repeatable=not options["ids"]),
@@ -51,10 +52,15 @@ def run(console: Console, verb: str, options: Options) -> None:
             f"Refused {counted(count, 'dead letter')} whose key another job now has. "
             "Cancel that job, or discard the dead letter; -v2 names each."
         )
+    if count := action.outcomes[ReplayRefusal.EXPIRED]:
+        left.append(
+            f"Refused {counted(count, 'dead letter')} whose expiry time has passed. "
+            "Use `manage.py delayq discard`; -v2 names each."
+        )
     if count := action.outcomes[ReplayRefusal.MALFORMED]:
         left.append(
             f"Left {counted(count, 'malformed dead letter')}, which no task can "
-            f"run. Use `manage.py delayq discard --task '{MALFORMED}'`."
+            "run. Use `manage.py delayq discard`; -v2 names each."
         )
     if left and options["ids"]:
         raise CommandError("\n".join(left))

@@ -7,6 +7,7 @@ from django.db import transaction
 from django.test import TestCase
 
 from django_delayq import BrokerUnavailable, DelayQError, JobNotFound, get_job, get_queue
+from django_delayq.broker import Enqueue, get_store
 from django_delayq.core import codec
 from tests.broker.looking import depths, drain, ids
 from tests.project.tasks import cancel_unpaid, echo
@@ -117,12 +118,14 @@ def test_one_bad_call_among_many_sends_none_of_them():
     assert depths() == {}
 
 
-def test_a_replay_that_finds_its_key_taken_does_not_fail_the_commit(caplog):
+def test_a_replay_whose_key_is_taken_after_the_call_does_not_fail_the_commit(caplog):
     dead = dead_letter(echo.using(key=7))
 
     with transaction.atomic():
-        echo.using(key=7).enqueue()
         dead.replay()
+        # As another process would, before this transaction commits.
+        rival = Enqueue.of(echo.using(key=7)._options, [("0" * 20, b"[[]]")])
+        get_store("default").apply(rival)
 
     assert dead.state == "dead"
     assert "cannot be replayed" in caplog.text

@@ -177,6 +177,10 @@ class FlowModel(Model):
             newer.ceiling = job.ceiling
             self._set_due(newer, min(newer.due, job.ceiling))
 
+    def replay(self, job):
+        is_too_late = job.phase == "dead" and not job.lifetime and job.deadline < self.now
+        return "expired" if is_too_late else super().replay(job)
+
     def since_start(self, job):
         return self.now - self._starts[job.task][job, self._claims[job]]
 

@@ -1,11 +1,13 @@
-"""Looks up jobs that are still in the outbox."""
+"""Looks up jobs and commands that are still in the outbox."""
 
+from collections import defaultdict
+from collections.abc import Callable, Collection
 from contextlib import suppress
 from typing import NamedTuple
 
 from django.db import connections
 
-from ...broker import Cancel, Deliveries, Enqueue, Target, get_server
+from ...broker import Cancel, Command, Deliveries, Discard, Enqueue, Replay, Target, get_server
 from ...core import ids
 from ...core.job import StoredJob
 from ...exceptions import BrokerUnavailable
@@ -55,10 +57,42 @@ def holder(queue: str, key: Target) -> PendingHolder | None:
     return PendingHolder(found, holder_stays) if found else None
 
 
+def commands(
+    queue: str, partitions: Collection[str], *, uncommitted_too: bool
+) -> defaultdict[str, list[Command]]:
+    """By partition, what Redis has yet to apply, in order. Each has at most one dead letter."""
+
+    def read(alias: str) -> list[Row]:
+        limit = _LATEST * len(partitions)
+        return OutboxTable(alias, queue).of_partitions(partitions, limit, sent_too=True) or []
+
+    rows = _without_receipts(queue, read)
+    if uncommitted_too:
+        rows += merged(list(on_commit.uncommitted(alias)) for alias in connections)
+    found: defaultdict[str, list[Command]] = defaultdict(list)
+    for row in rows:
+        if not row.operation or row.operation.queue != queue:
+            continue
+        match row.operation.command:
+            case Replay(requests):
+                for request in requests:
+                    found[ids.partition_of_token(request[0])].append(Replay([request]))
+            case Discard(letters):
+                for letter in letters:
+                    found[ids.partition_of_token(letter[0])].append(Discard([letter]))
+            case command:
+                found[row.partition].append(command)
+    return found
+
+
 def _unsent(queue: str, partition: str, enqueuing: str = "") -> list[Row]:
     def read(alias: str) -> list[Row]:
         return OutboxTable(alias, queue).latest(partition, _LATEST, enqueuing)
 
+    return _without_receipts(queue, read)
+
+
+def _without_receipts(queue: str, read: Callable[[str], list[Row]]) -> list[Row]:
     rows = merged(sql.outside_event_loop(lambda: aliases.in_each(read)))
     server = get_server()
     with suppress(BrokerUnavailable):
