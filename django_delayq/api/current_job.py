@@ -8,7 +8,7 @@ from typing import Any
 
 from asgiref.sync import sync_to_async
 
-from ..core import codec, fields
+from ..core import codec, fields, registry
 from ..core.job import StoredJob
 from ..core.runtime_context import running_job
 from ..core.time_values import from_millis
@@ -43,6 +43,14 @@ class CurrentJob:
     def attempt(self) -> int:
         """The number of this attempt, from 1. A replay does not reset it."""
         return self._job.attempts
+
+    @property
+    def is_last_attempt(self) -> bool:
+        """Whether the job has no retry left, so that a failure now would make a dead letter."""
+        declaration = registry.find(self._job.task)
+        assert declaration is not None
+        retry = declaration.options.for_payload(self._job.payload).retry
+        return self._job.number(fields.FAILURES) >= retry.times
 
     @property
     def key(self) -> str | None:

@@ -1,18 +1,20 @@
 """Turns calls of a task into jobs: encodes the arguments, runs the hooks, and submits them."""
 
+import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, nullcontext
 from functools import partial
 from inspect import Parameter
-from itertools import repeat
+from itertools import chain, repeat
 from typing import Any
 
 from .. import signals
 from ..broker import Cancel, DirectEnqueue, Enqueue, Target, in_batches
-from ..core import codec, hooks, ids, runtime
+from ..core import codec, fields, hooks, ids, registry, runtime
 from ..core.conf import get_config
 from ..core.options import Options
 from ..core.registry import Declaration
+from ..core.runtime_context import running_job, signalling
 from ..core.text import class_name, counted
 from ..db.outbox import on_commit
 from ..db.outbox.operations import Operation
@@ -131,17 +133,21 @@ class Enqueuer:
             if self._direct and not self._needs_row() and not on_commit.in_transaction(alias):
                 for batch in new_jobs:
                     add_now(self._direct, batch, alias)
-                self._send_signal(jobs)
+                self._send_signal(new_jobs)
             else:
                 operations = [each for batch in new_jobs for each in self._operations(batch)]
-                submit(operations, alias, partial(self._send_signal, jobs))
+                submit(operations, alias, partial(self._send_signal, new_jobs))
 
     def _operations(self, new_jobs: Sequence[tuple[str, bytes]]) -> list[Operation]:
         options = self._options
         queue, key, keeps = options.queue, options.key, options.on_conflict == "keep"
+        command = self._command._replace(jobs=new_jobs)
+        if key is not None and (series := self._series()) is not None:
+            # A cancel in a former queue could hit the very job that makes this call.
+            extras = {**command.extras, fields.SERIES.name: series}
+            return [Operation(queue, command._replace(extras=extras))]
         former_queues = {} if key is None else lookup.names_by_queue(options)
         former_queues.pop(queue, None)
-        command = self._command._replace(jobs=new_jobs)
         operations = [Operation(queue, command, former_queues if keeps else {})]
         # A queue that the task has left may still have a job with this key, which is superseded.
         for former_queue, former_names in former_queues.items():
@@ -150,11 +156,28 @@ class Enqueuer:
             operations.append(Operation(former_queue, cancel))
         return operations
 
-    def _send_signal(self, jobs: list[Job], replies: Replies = ("",)) -> None:
+    def _series(self) -> int | None:
+        """The running job's series, if the new job is its successor: same task, same key."""
+        job = running_job.get()
+        if job is None or job.key != self._options.key:
+            return None
+        if registry.find(job.task) is not registry.find(self._options.name):
+            return None
+        series = job.get(fields.SERIES)
+        return ids.number_of(job.token) if series is None else series
+
+    def _send_signal(
+        self, new_jobs: list[list[tuple[str, bytes]]], replies: Replies = ("",)
+    ) -> None:
         lost_its_key = replies[0]
-        if signals.job_enqueued.receivers and not lost_its_key:
-            for job in jobs:
-                signals.job_enqueued.send_robust(self._declaration.task, job=job)
+        if lost_its_key or not signals.job_enqueued.receivers:
+            return
+        queue = self._options.queue
+        for token, payload in chain(*new_jobs):
+            # A worker may finish the job before a receiver reads it.
+            operation = Operation(queue, self._command._replace(jobs=[(token, payload)]))
+            with signalling(operation.pending_job(token, time.time())):
+                signals.job_enqueued.send_robust(self._declaration.task, job=Job(queue, token))
 
 
 def _size(payloads: Sequence[bytes]) -> int:

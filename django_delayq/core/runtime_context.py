@@ -1,6 +1,8 @@
 """Context variables for the running job and its transaction, and a log filter that uses them."""
 
 import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 
@@ -21,9 +23,20 @@ class TaskTransaction:
 
 running_job: ContextVar[StoredJob | None] = ContextVar("delayq_running_job", default=None)
 task_transaction: ContextVar[TaskTransaction | None] = ContextVar("delayq_atomic", default=None)
+# The job that a signal is being sent about, with the arguments that Redis may have dropped by now.
+signalled_job: ContextVar[StoredJob | None] = ContextVar("delayq_signalled_job", default=None)
 
 # Sent with `queue` and `token` each time result() finds that the job has not finished yet.
 waiting_for_result = Signal()
+
+
+@contextmanager
+def signalling(job: StoredJob) -> Iterator[None]:
+    token = signalled_job.set(job)
+    try:
+        yield
+    finally:
+        signalled_job.reset(token)
 
 
 def job_fields(job: StoredJob) -> dict[str, object]:

@@ -3,11 +3,12 @@
 from collections.abc import Callable, Iterator
 from functools import partial
 
-from ..broker import Target, get_server, get_store
+from ..broker import EventStream, Target, get_server, get_store
+from ..core import registry
 from ..core.job import State, StoredJob
 from ..core.options import Options
 from ..db import sql
-from ..db.audit.reader import find_job
+from ..db.audit.reader import find_job, find_record
 from ..db.outbox import on_commit, pending
 from ..exceptions import BrokerUnavailable
 from . import former_queues
@@ -26,6 +27,23 @@ def by_token(queue: str, token: str) -> StoredJob | None:
         # The job may have moved from the outbox to Redis since the first check.
         or in_redis()
     )
+
+
+def payload_of(job: StoredJob) -> bytes:
+    """The job's payload, which for a finished job only the audit trail has. Empty if none does."""
+    if job.payload or not registry.keeps_records():
+        return job.payload
+
+    def in_record() -> bytes:
+        record = find_record(job.id)
+        return record.payload.encode() if record else b""
+
+    def in_stream() -> bytes:
+        events = EventStream(get_server(), job.queue).of_job(job.token, after=0)
+        return next((event.job.payload for event in events if event.job.payload), b"")
+
+    # An event leaves the stream only after it is stored, so this order misses none.
+    return sql.outside_event_loop(lambda: in_record() or in_stream() or in_record())
 
 
 def by_key(options: Options, key: str) -> StoredJob | None:

@@ -11,7 +11,7 @@ from asgiref.sync import sync_to_async
 from django.db import connections
 
 from ..broker.connection.fake import FakeTopology
-from ..core import runtime
+from ..core import exception_groups, runtime
 from ..core.job import State
 from ..core.text import suggest
 from ..core.time_values import Duration, from_millis, to_millis, to_positive_seconds
@@ -202,16 +202,13 @@ class Simulation:
         self._clock.require_control()
 
     def _is_allowed(self, error: BaseException) -> bool:
+        members = exception_groups.members(error)
         # A mock's assertion, or Django's about a forbidden database, must fail the test.
-        if _holds_assertion(error) and AssertionError not in self._allowed:
+        has_assertion = any(isinstance(each, AssertionError) for each in members)
+        if has_assertion and AssertionError not in self._allowed:
             return False
-        return isinstance(error, self._allowed)
-
-
-def _holds_assertion(error: BaseException) -> bool:
-    if isinstance(error, BaseExceptionGroup):
-        return any(map(_holds_assertion, error.exceptions))
-    return isinstance(error, AssertionError)
+        allowed = self._allowed
+        return isinstance(error, allowed) or all(isinstance(each, allowed) for each in members)
 
 
 def _why_missing() -> str:

@@ -49,6 +49,22 @@ def test_an_error_fails_the_test_unless_retries_are_wanted(jobs, simulation):
     assert (result.status, result.attempts, len(result.errors)) == (Status.SUCCESSFUL, 3, 2)
 
 
+def test_an_expected_error_fails_the_task_at_once_without_a_dead_letter(
+    jobs, simulation, heard, change_alias
+):
+    change_alias("default", OPTIONS={"retry": 3, "expected": [ValueError]})
+    result = jobs.explode.enqueue("no stock")
+
+    with simulation.allow_failures(ValueError):
+        simulation.advance(days=1)
+
+    result.refresh()
+    assert (result.status, result.attempts) == (Status.FAILED, 1)
+    assert [error.exception_class for error in result.errors] == [ValueError]
+    assert (result.finished_at, simulation.jobs(state="dead")) == (result.started_at, [])
+    assert [name for name, *_ in heard] == ["task_enqueued", "task_started", "task_finished"]
+
+
 class DiscountHook(ContextHook):
     name = "discount"
 

@@ -1,6 +1,6 @@
 """What the state machines choose from."""
 
-from django_delayq import Job, KeyTaken
+from django_delayq import Job, KeyTaken, NotReplayable
 from django_delayq.core.ids import split
 from django_delayq.core.job import EventKind, Failure
 
@@ -10,6 +10,7 @@ ENDINGS = [
     (EventKind.FAILED, 0, False),
     (EventKind.FAILED, 2, False),
     (EventKind.SUCCEEDED, None, False),
+    (EventKind.DISCARDED, None, False),
     (EventKind.POSTPONED, 1, False),
     (EventKind.DEFERRED, 1, False),
     (EventKind.RETURNED, None, False),
@@ -39,4 +40,6 @@ def replay_or_discard(model, job, replay):
         outcome = handle(job).replay() if replay else handle(job).discard()
     except KeyTaken:
         outcome = "key_taken"
+    except NotReplayable:
+        outcome = "expired"
     return outcome, model.replay(job) if replay else model.discard(job)

@@ -19,6 +19,15 @@ class ModelJob:
     doomed: bool = False
     winner: str | None = None
     owner: str | None = None
+    predecessor: "ModelJob | None" = None  # the running job with its key that enqueued it
+
+    @property
+    def first_of_series(self):
+        return self.predecessor.first_of_series if self.predecessor else self
+
+    def competes_with(self, other):
+        is_one_series = self.first_of_series is other.first_of_series
+        return not (is_one_series and (self.attempts or other.attempts))
 
 
 class Model:
@@ -40,17 +49,24 @@ class Model:
         live = [job for job in self.jobs if job.phase in ("unstarted", "running")]
         return sorted((job for job in live if key and job.key == key), key=lambda j: j.took_key)
 
+    def by_key(self, key):
+        holders = self.holders(key)
+        return self._unstarted(holders) or next(reversed(holders), None)
+
     def next_up(self, alone):
         ready = [job for job in self.in_state("ready") if (job.losses >= 2) == alone]
         return sorted(ready, key=lambda job: (0 if alone else -job.priority, job.due, job.tie))
 
     def enqueue(self, job, delay, on_conflict):
-        rival = self._unstarted(self.holders(job.key))
+        unstarted = [each for each in self.holders(job.key) if each.phase == "unstarted"]
+        rivals = list(filter(job.competes_with, unstarted))
         self.jobs.append(job)
         self._admit(job, delay)
-        if rival:
-            loser, winner = (job, rival) if on_conflict == "keep" else (rival, job)
-            loser.phase, loser.winner = "cancelled", winner.id
+        if rivals and on_conflict == "keep":
+            job.phase, job.winner = "cancelled", self._unstarted(rivals).id
+            return
+        for rival in rivals:
+            rival.phase, rival.winner = "cancelled", job.id
 
     def cancel(self, jobs):
         outcome = self._outcome(jobs)
@@ -75,15 +91,18 @@ class Model:
     def settle(self, job, kind, delay, dead):
         job.attempts -= kind in ("returned", "deferred")
         job.losses = 0 if kind in ("failed", "postponed") else job.losses + (kind == "lost")
-        latest = self.holders(job.key)[-1] if job.key else job
+        newer = [each for each in self.holders(job.key) if each.took_key > job.took_key]
+        rivals = list(filter(job.competes_with, newer))
         if kind == "succeeded":
             job.phase = "succeeded"
         elif job.doomed:
             job.phase = "cancelled"
+        elif kind == "discarded":
+            job.phase = "discarded"
         elif dead:
             job.phase = "dead"
-        elif latest is not job:
-            job.phase, job.winner = "cancelled", latest.id
+        elif rivals:
+            job.phase, job.winner = "cancelled", rivals[-1].id
         else:
             job.phase, job.tie = "unstarted", (0, job.id)
             if delay is not None:
@@ -113,7 +132,9 @@ class Model:
         job.tie = (0, job.id) if delay else (1, next(self._turns))
 
     def _unstarted(self, jobs):
-        return next((job for job in jobs if job.phase == "unstarted"), None)
+        """The newest, but a successor that has made no attempt comes before any retry."""
+        unstarted = [job for job in jobs if job.phase == "unstarted"]
+        return max(unstarted, key=lambda job: (not job.attempts, job.took_key), default=None)
 
     def _outcome(self, jobs):
         if self._unstarted(jobs):

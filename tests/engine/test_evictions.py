@@ -15,7 +15,14 @@ from tests.broker.looking import BASE, depths, drain, ids, listed
 from tests.db.helpers import delayq, hour, relay_all, rows, timers, with_databases
 from tests.project.tasks import echo
 from tests.support import indexes
-from tests.support.claiming import HandWorker, dead_letter, declare_task, do_chores, store_events
+from tests.support.claiming import (
+    HandWorker,
+    dead_letter,
+    declare_task,
+    do_chores,
+    enqueue_from,
+    store_events,
+)
 from tests.support.waiting import wait_for
 
 pytestmark = with_databases
@@ -312,3 +319,20 @@ def test_a_dependent_that_commits_after_its_prerequisites_end_was_evicted_runs(e
     do_chores()
 
     assert ids(worker.claim()) == [dependent.id]
+
+
+@pytest.mark.parametrize("kinds", [["keys"], ["jobs"], ["events", "deliveries", "delivered:*"]])
+def test_a_retry_stays_beside_the_successor_that_its_job_enqueued(evict, kinds):
+    first, worker = echo.using(key=7).enqueue(), HandWorker()
+    store_events()
+    [running] = worker.claim()
+    successor = enqueue_from(running, echo.using(key=7, at=hour(1)))
+    worker.retry(running)
+    if "events" not in kinds:
+        store_events()
+    evict(*kinds)
+
+    recover()
+
+    assert (first.state, timers()) == ("ready", {successor.id: hour(1)})
+    assert (echo.by_key(7).cancel(), depths()) == ("applied", {})

@@ -16,7 +16,7 @@ from django_delayq.models import JobEvent, JobRecord, LostJob
 from tests.broker.looking import depths, drain, ids, listed
 from tests.db.helpers import delayq, hour, rows, timers, unsent, with_databases
 from tests.project.tasks import echo, mark_mail
-from tests.support.claiming import HandWorker, dead_letter, store_events
+from tests.support.claiming import HandWorker, dead_letter, enqueue_from, store_events
 
 pytestmark = with_databases
 
@@ -203,6 +203,21 @@ def test_a_job_that_was_running_yields_to_its_keys_newer_job_and_to_a_cancel(los
 
     assert (superseded.state, doomed.state) == ("cancelled", "cancelled")
     assert (timers(), depths()) == ({newer.id: hour(1)}, {"scheduled": 1})
+
+
+@pytest.mark.parametrize("has_failed", [False, True])
+def test_a_job_comes_back_beside_the_successor_that_it_enqueued(lose_all, has_failed):
+    first, worker = echo.using(key=7).enqueue(), HandWorker()
+    [running] = worker.claim()
+    successor = enqueue_from(running, echo.using(key=7, at=hour(1)))
+    if has_failed:
+        worker.retry(running)
+    lose_all()
+
+    delayq("restore")
+
+    assert (first.state, timers()) == ("ready", {successor.id: hour(1)})
+    assert (echo.by_key(7).cancel(), depths()) == ("applied", {})
 
 
 @pytest.mark.parametrize("level", ["all", "failures", "off"])

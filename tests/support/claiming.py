@@ -6,6 +6,7 @@ from django_delayq import delayed_task
 from django_delayq.broker import Claims, Client, EventStream, Position, get_server
 from django_delayq.core import registry
 from django_delayq.core.job import EventKind, Failure, Settlement
+from django_delayq.core.runtime_context import running_job
 from django_delayq.db.audit.consumer import store_pending
 from django_delayq.engine.dependencies import resolver
 from django_delayq.engine.limits import QueueLimits
@@ -65,6 +66,15 @@ def dead_letter(task, *args, error=None):
     assert claimed.id == job.id
     worker.bury(claimed, error)
     return job
+
+
+def enqueue_from(claimed, task, *args):
+    """Enqueue as the task of a claimed job would."""
+    token = running_job.set(claimed)
+    try:
+        return task.enqueue(*args)
+    finally:
+        running_job.reset(token)
 
 
 def do_chores(*queues):

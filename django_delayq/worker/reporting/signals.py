@@ -6,6 +6,7 @@ from ... import signals
 from ...api.job import Job
 from ...core import registry
 from ...core.job import ENDED_STATES, EventKind, Settlement, State
+from ...core.runtime_context import signalling
 
 
 def _signal_of_end(state: State) -> Signal:
@@ -20,6 +21,7 @@ def _signal_of_end(state: State) -> Signal:
 
 # Private signals that call a task's `on_end`, so that it runs on the same terms as receivers.
 _ENDS = {state: _signal_of_end(state) for state in ENDED_STATES}
+_FINISHES = {EventKind.SUCCEEDED: State.SUCCEEDED, EventKind.DISCARDED: State.DISCARDED}
 _FAILURES = (EventKind.FAILED, EventKind.LOST, EventKind.DISCARDED)
 
 
@@ -46,5 +48,8 @@ def send(signal: Signal, settlement: Settlement) -> None:
         return
     job = settlement.job
     declaration = registry.find(job.task)
-    details = {} if settlement.error is None else {"error": settlement.error}
-    signal.send_robust(declaration and declaration.task, job=Job(job.queue, job.token), **details)
+    details = {} if signal is signals.job_succeeded else {"error": settlement.error}
+    state = State.DEAD if settlement.dead else _FINISHES.get(settlement.kind, State.SCHEDULED)
+    with signalling(job._replace(state=state, outcome=settlement.outcome)):
+        sender = declaration and declaration.task
+        signal.send_robust(sender, job=Job(job.queue, job.token), **details)

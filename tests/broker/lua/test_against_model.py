@@ -19,7 +19,7 @@ from tests.broker.looking import BASE, depths, ids, jobs_about, lasting_keys, li
 from tests.broker.model import Model, ModelJob
 from tests.project.models import Effect
 from tests.project.tasks import echo
-from tests.support.claiming import HandWorker
+from tests.support.claiming import HandWorker, enqueue_from
 from tests.support.indexes import mismatches
 
 LISTED = ("scheduled", "ready", "running", "dead")
@@ -54,6 +54,19 @@ class QueueAndModel(RuleBasedStateMachine):
         job = (task.using(key=key, on_conflict=on_conflict) if key else task).enqueue()
         self.model.enqueue(ModelJob(job.id, priority, key), delay, on_conflict)
         self.objects[job.id] = about and about.pk
+
+    @rule(number=picks, delay=delays, on_conflict=conflicts, ending=st.sampled_from(ENDINGS))
+    def enqueue_a_successor(self, number, delay, on_conflict, ending):
+        self.claim(number, 1)
+        if keyed := [job for job in self.claims if job.key]:
+            running = pick(keyed, number)
+            task = echo.using(key=running.key, delay=delay, on_conflict=on_conflict)
+            job = enqueue_from(self.claims[running][1], task)
+            successor = ModelJob(job.id, 0, running.key, predecessor=running)
+            self.model.enqueue(successor, delay, on_conflict)
+            self.objects[job.id] = None
+            if number % 2:
+                self.settle(list(self.claims).index(running), ending)
 
     @rule()
     def let_time_pass(self):
@@ -134,8 +147,8 @@ class QueueAndModel(RuleBasedStateMachine):
     @invariant()
     def each_key_leads_to_its_latest_job(self):
         for key in "ab":
-            holders, info = self.model.holders(key), echo.by_key(key).info()
-            assert ([info.id] if info else []) == ids(holders[-1:])
+            expected, info = self.model.by_key(key), echo.by_key(key).info()
+            assert (info and info.id) == (expected and expected.id)
 
     @invariant()
     def the_indexes_agree_with_the_jobs(self):

@@ -2,9 +2,10 @@ import pytest
 
 from django_delayq import JobFailed, KeyTaken, delayed_task, get_queue
 from django_delayq.core import registry
+from django_delayq.core.job import EventKind, Settlement
 from tests.broker.looking import BASE, depths, drain, ids
 from tests.project.tasks import echo, mark
-from tests.support.claiming import HandWorker, dead_letter
+from tests.support.claiming import HandWorker, dead_letter, enqueue_from
 
 keyed = echo.using(key=7)
 handle = echo.by_key(7)
@@ -153,6 +154,85 @@ def test_of_two_dead_letters_with_one_key_only_one_is_replayed():
     assert (handle.state, depths()) == ("ready", {"ready": 1, "dead": 1})
 
 
+class TestAJobThatEnqueuesItsSuccessor:
+    @pytest.fixture(autouse=True)
+    def started(self, _route, worker):
+        self.first = keyed.enqueue()
+        [self.running] = worker.claim()
+
+    @pytest.mark.parametrize("on_conflict", ["replace", "keep"])
+    @pytest.mark.parametrize(
+        "kind", [EventKind.FAILED, EventKind.LOST, EventKind.POSTPONED, EventKind.INTERRUPTED]
+    )
+    def test_it_runs_again_and_leaves_one_successor(self, worker, kind, on_conflict):
+        later = keyed.using(delay=60, on_conflict=on_conflict)
+        successor = enqueue_from(self.running, later)
+
+        assert worker.settle(Settlement(self.running, kind)) == "scheduled"
+        assert (successor.state, handle.info().id) == ("scheduled", successor.id)
+
+        [again] = worker.claim()
+        repeated = enqueue_from(again, later)
+        worker.succeed(again)
+        assert (self.first.state, depths()) == ("succeeded", {"scheduled": 1})
+        assert handle.info().id == (successor if on_conflict == "keep" else repeated).id
+
+    @pytest.mark.parametrize("on_conflict", ["replace", "keep"])
+    def test_the_series_goes_on_beside_its_retry(self, worker, on_conflict):
+        enqueue_from(self.running, keyed)
+        worker.retry(self.running, delay=60)
+        [second] = worker.claim()
+
+        third = enqueue_from(second, keyed.using(on_conflict=on_conflict))
+
+        assert worker.retry(second, delay=60) == "scheduled"
+        assert (self.first.state, third.state) == ("scheduled", "ready")
+
+    def test_a_successor_that_arrives_after_the_failure_spares_the_retry(self, worker):
+        worker.retry(self.running, delay=60)
+
+        assert enqueue_from(self.running, keyed).state == "ready"
+        assert self.first.state == "scheduled"
+
+    def test_a_cancel_or_a_replacement_by_key_covers_the_retry_and_the_successor(self, worker):
+        successor = enqueue_from(self.running, keyed.using(delay=60))
+        worker.retry(self.running, delay=60)
+
+        new = keyed.enqueue()
+        assert [job.info().superseded_by for job in (self.first, successor)] == [new.id] * 2
+
+        [running] = worker.claim()
+        enqueue_from(running, keyed.using(delay=60))
+        worker.retry(running, delay=60)
+        assert (handle.cancel(), depths()) == ("applied", {})
+
+    def test_another_callers_job_still_supersedes_the_retry(self, worker):
+        enqueue_from(self.running, keyed.using(delay=60))
+        new = keyed.using(delay=60).enqueue()
+
+        assert worker.retry(self.running) == "cancelled"
+        assert self.first.info().superseded_by == new.id
+
+    def test_a_job_of_another_task_with_that_key_is_no_successor(self, worker):
+        mark.using(key=7).enqueue(1)
+        [other] = worker.claim()
+        enqueue_from(other, keyed.using(delay=60))
+
+        assert worker.retry(self.running) == "cancelled"
+
+
+@pytest.mark.real_redis
+def test_a_series_that_piles_up_retries_makes_dead_letters_instead(worker):
+    keyed.enqueue()
+    for _ in range(201):
+        [running] = worker.claim()
+        enqueue_from(running, keyed)
+        worker.settle(Settlement(running, EventKind.POSTPONED, delay=3600))
+
+    assert depths() == {"ready": 1, "scheduled": 199, "dead": 2}
+    assert get_queue().discard(error="TooManyRetries") == 2
+
+
 @pytest.mark.parametrize("new_queue", ["default", "mail"])
 class TestAfterARename:
     """`before` is the task as an earlier release declared it, and `after` as this one does."""
@@ -189,6 +269,13 @@ class TestAfterARename:
 
         assert worker.retry(running) == "cancelled"
         assert old.info().superseded_by == new.id
+
+    def test_the_old_job_is_retried_after_it_has_enqueued_its_successor(self, worker):
+        self.before.enqueue()
+        [running] = worker.claim()
+        successor = enqueue_from(running, self.after.using(delay=60))
+
+        assert (worker.retry(running), successor.state) == ("scheduled", "scheduled")
 
     def test_an_old_dead_letter_is_replayed_only_onto_a_free_key(self):
         old, new = dead_letter(self.before), self.after.enqueue()

@@ -100,7 +100,7 @@ def test_a_task_groups_dead_letter_is_found_by_its_member_and_keeps_no_secret(si
             tasks.create_task(refuse(KeyError(password)))
 
     job = fetch.enqueue("correct horse\nbattery staple")
-    simulation.allow_failures()
+    simulation.allow_failures(ConnectionError, KeyError)
 
     simulation.run()
 
@@ -134,7 +134,6 @@ def test_an_expected_error_discards_the_job_at_once(simulation, atomic):
     signals.job_dead.connect(hear, sender=reserve)
     job = reserve.using(key=7).enqueue()
     dependent = raising(KeyError()).using(after=job).enqueue()
-    simulation.allow_failures(SoldOut)
 
     simulation.advance(days=1)
 
@@ -183,9 +182,10 @@ def test_a_spent_retry_waits_as_asked_and_dies_of_the_error_behind_it(simulation
             raise RetryAfter(7, spend=True)  # noqa: B904 - as people write it
 
     began, job = [], upload.enqueue()
-    simulation.allow_failures(ConnectionError)
 
-    simulation.advance(days=1)
+    simulation.advance(20)
+    with pytest.raises(ConnectionError, match="throttled"):
+        simulation.advance(days=1)
 
     assert [(moment - began[0]).seconds for moment in began] == [0, 7, 14, 21]
     assert (job.state, str(job.info().error)) == ("dead", "ConnectionError: throttled")
