@@ -6,7 +6,8 @@ The public interface is these names, `signals`, and what the modules `admin`, `b
 
 from . import signals
 from .api.current_job import CurrentJob, current_job
-from .api.job import Job, JobInfo, KeyHandle, aget_job, get_job
+from .api.job import Job, KeyHandle, aget_job, get_job
+from .api.job_info import JobInfo
 from .api.overview import QueueInfo, WorkerInfo, aget_queues, aget_workers, get_queues, get_workers
 from .api.queue import Queue, get_queue
 from .api.task import Task, delayed_task

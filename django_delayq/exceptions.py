@@ -1,8 +1,12 @@
 """Everything that the package raises, and what a task raises to steer its job."""
 
 from datetime import timedelta
+from typing import TYPE_CHECKING
 
 from django.core.exceptions import ImproperlyConfigured
+
+if TYPE_CHECKING:
+    from .core.job import Failure
 
 
 class DelayQError(Exception):
@@ -38,6 +42,10 @@ class JobNotFound(DelayQError, LookupError):
 
 class JobFailed(DelayQError):
     """The job ended without a result: dead, discarded, cancelled or expired."""
+
+    def __init__(self, message: str = "", error: "Failure | None" = None) -> None:
+        super().__init__(message)
+        self.error = error  # the job's last failure, if it had one
 
 
 class NotReplayable(DelayQError):

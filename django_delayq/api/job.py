@@ -5,7 +5,7 @@ import math
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, field
+from contextlib import suppress
 from datetime import datetime
 from functools import partial
 from typing import Any
@@ -14,9 +14,9 @@ from asgiref.sync import sync_to_async
 
 from ..broker import Cancel, Command, Reschedule, Target, monotonic
 from ..core import codec, fields, ids, runtime
-from ..core.job import ENDED_STATES, Failure, Outcome, Progress, State, StoredJob
+from ..core.job import ENDED_STATES, Failure, Outcome, State, StoredJob
 from ..core.options import Options
-from ..core.runtime_context import waiting_for_result
+from ..core.runtime_context import signalled_job, waiting_for_result
 from ..core.text import WHY_NO_JOB
 from ..core.time_values import Duration, When, from_millis, to_seconds
 from ..db.outbox import on_commit
@@ -24,42 +24,10 @@ from ..db.outbox.operations import Operation
 from ..engine import dead_letters, lookup, replay_checks
 from ..engine.submit import choose_database, submit
 from ..exceptions import DelayQError, JobFailed, JobNotFound, KeyTaken, NotReplayable
+from .job_info import JobInfo
 
 # If a change reaches several queues, the caller gets the outcome that comes first here.
 _PRECEDENCE = (Outcome.PENDING, Outcome.APPLIED, Outcome.RUNNING, Outcome.NOT_FOUND)
-
-
-@dataclass(frozen=True, slots=True)
-class JobInfo:
-    """A job at one instant. `error` is the last failure, unless the job has since succeeded."""
-
-    id: str
-    task: str
-    queue: str
-    key: str | None
-    state: State
-    priority: int
-    attempts: int
-    due_at: datetime
-    superseded_by: str | None
-    error: Failure | None = field(repr=False)
-    progress: Progress | None = None
-
-    @classmethod
-    def _of(cls, job: StoredJob) -> "JobInfo":
-        return cls(
-            id=job.id,
-            task=job.task,
-            queue=job.queue,
-            key=job.key,
-            state=job.state,
-            priority=job.priority,
-            attempts=job.attempts,
-            due_at=from_millis(job.due),
-            superseded_by=job.get(fields.SUPERSEDED_BY),
-            error=Failure.from_outcome(job.outcome),
-            progress=job.progress,
-        )
 
 
 class _Handle(ABC):
@@ -151,16 +119,23 @@ class Job(_Handle):
         return dead_letters.discard(self._queue, {self._token: None})[0]
 
     async def astate(self) -> State:
-        return (await self.ainfo()).state
+        return (await self._aread()).state
 
     async def adue_at(self) -> datetime:
-        return (await self.ainfo()).due_at
+        return from_millis((await self._aread()).due)
 
     async def aattempts(self) -> int:
-        return (await self.ainfo()).attempts
+        return (await self._aread()).attempts
 
     async def ainfo(self) -> JobInfo:
-        return await sync_to_async(self.info)()
+        def read() -> JobInfo:
+            info = self.info()
+            # Fetch a finished job's arguments off the event loop. If that fails, `args` raises.
+            with suppress(Exception):
+                info._load_payload()
+            return info
+
+        return await sync_to_async(read)()
 
     async def aresult(self, timeout: Duration | None = None) -> Any:
         intervals = self._poll_intervals(timeout)
@@ -187,10 +162,15 @@ class Job(_Handle):
         return [(self._queue, Target(self._token))]
 
     def _read(self) -> StoredJob:
-        job = lookup.by_token(self._queue, self._token)
+        job, signalled = lookup.by_token(self._queue, self._token), signalled_job.get()
+        if signalled and signalled.id == self.id:
+            return (job or signalled)._replace(payload=signalled.payload)
         if job is None:
             raise JobNotFound(f"There is no job {self.id}: it {WHY_NO_JOB}")
         return job
+
+    async def _aread(self) -> StoredJob:
+        return await sync_to_async(self._read)()
 
     def _read_if_ended(self) -> StoredJob | None:
         if on_commit.uncommitted_job(self._token):
@@ -226,7 +206,7 @@ def _result_of(job: StoredJob) -> Any:
     if job.state is not State.SUCCEEDED:
         failure, winner = Failure.from_outcome(job.outcome), job.get(fields.SUPERSEDED_BY)
         reason = f": job {winner} has its key" if winner else f": {failure}" if failure else ""
-        raise JobFailed(f"Job {job.id} of {job.task} ended {job.state}{reason}")
+        raise JobFailed(f"Job {job.id} of {job.task} ended {job.state}{reason}", failure)
     return codec.decode_result(job.id, job.outcome)
 
 

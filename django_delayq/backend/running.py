@@ -55,7 +55,7 @@ def send_finished(task: AnyTask, settlement: Settlement, state: State) -> None:
     # Django's receiver logs the current exception, so raise a substitute: the task's own may
     # quote secrets, and a traceback would lead error reporters to the arguments.
     try:
-        raise JobFailed(settlement.note or f"Job {job.id} ended {state}.") from None
+        raise JobFailed(settlement.note or f"Job {job.id} ended {state}.", failure) from None
     except JobFailed as substitute:
         substitute.__traceback__ = None
         send(signals.task_finished, result)
