@@ -12,6 +12,14 @@ from typing import Any, NamedTuple
 
 from ..exceptions import ConfigurationError
 
+if sys.version_info >= (3, 14):
+    from annotationlib import Format
+
+    # An annotation is evaluated when it is read, and may name what only a type checker imports.
+    read_signature = functools.partial(inspect.signature, annotation_format=Format.FORWARDREF)
+else:
+    read_signature = inspect.signature
+
 NO_METHODS = (
     "a method cannot be a task, since a job has no `self` or `cls`. Make it a function or a "
     "@staticmethod that takes the object's id."
@@ -32,7 +40,7 @@ def call_signature(function: Callable[..., Any]) -> inspect.Signature:
     pass them on.
     """
     outermost = inspect.unwrap(function, stop=lambda wrapper: not _forwarding(wrapper))
-    return inspect.signature(outermost, follow_wrapped=False)
+    return read_signature(outermost, follow_wrapped=False)
 
 
 def is_generator(function: Callable[..., Any]) -> bool:
