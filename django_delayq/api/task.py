@@ -100,7 +100,7 @@ class Task(Generic[P, R]):
         priority: int | Literal["high", "medium", "low"] | None = None,
         **others: Never,
     ) -> Job:
-        """Celery's name for `using(...).enqueue(...)`. As there, `expires` counts from the call."""
+        """Celery's name for `using(...).enqueue(...)`."""
         with _naming(self.name):
             for option in others:
                 hint = celery.advice_for_apply_async(option, option in JobOptions.__optional_keys__)

@@ -7,7 +7,7 @@ import pytest
 from asgiref.sync import async_to_sync
 from django.utils import timezone
 
-from django_delayq import InvalidOption, delayed_task, get_queue
+from django_delayq import delayed_task, get_queue
 from django_delayq.testing._pytest_plugin import delayq  # noqa: F401 - not the installed copy
 from tests.project.tasks import echo
 
@@ -29,15 +29,15 @@ def after(seconds):
     [
         lambda: {"expires": 100},
         lambda: {"expires": after(100)},
-        lambda: {"expires": 100, "countdown": 60},
+        lambda: {"expires": 40, "countdown": 60},
         lambda: {"expires": 100, "countdown": -60},
-        lambda: {"expires": timedelta(seconds=100), "eta": after(60)},
+        lambda: {"expires": timedelta(seconds=40), "eta": after(60)},
         lambda: {"expires": 100, "eta": after(-600)},
         lambda: {"expires": after(100).isoformat(), "eta": after(60).isoformat()},
     ],
 )
 @pytest.mark.parametrize(("wait", "state"), [(99, "succeeded"), (101, "expired")])
-def test_expires_counts_from_the_call(clock, options, wait, state):
+def test_expires_counts_from_the_due_time_as_in_using(clock, options, wait, state):
     get_queue().pause()
     job = echo.apply_async((1,), **options())
     clock.advance(wait)
@@ -45,12 +45,6 @@ def test_expires_counts_from_the_call(clock, options, wait, state):
     clock.run()
 
     assert job.state == state
-
-
-def test_a_job_that_would_expire_before_it_is_due_is_refused():
-    for due in ({"countdown": 60}, {"eta": after(600)}):
-        with pytest.raises(InvalidOption, match=r"expire before it is due.* using\(expires="):
-            echo.apply_async(expires=60, **due)
 
 
 def test_a_higher_priority_runs_first_and_none_keeps_the_tasks_own(clock):

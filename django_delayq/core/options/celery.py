@@ -2,14 +2,12 @@
 
 from collections.abc import Mapping
 from contextlib import suppress
-from datetime import datetime, timedelta
+from datetime import datetime
 from typing import Any
-
-from django.utils import timezone
 
 from ...exceptions import InvalidOption
 from ..text import suggest
-from ..time_values import to_millis, to_positive_seconds, to_seconds
+from ..time_values import to_seconds
 
 _APPLY_ASYNC = ("args", "kwargs", "countdown", "eta", "queue", "expires", "priority")
 
@@ -89,7 +87,7 @@ def advice(option: str) -> str | None:
 def advice_for_apply_async(option: str, is_job_option: bool) -> str:
     if option == "retry":
         return (
-            "Celery's is about reaching the broker, which the outbox sees to. For the job's own "
+            "Celery's is about reaching the broker, which the outbox handles. For the job's own "
             "retries, call using(retry=...).enqueue()."
         )
     if is_job_option:
@@ -100,13 +98,11 @@ def advice_for_apply_async(option: str, is_job_option: bool) -> str:
 def job_options(
     countdown: object, eta: object, queue: object, expires: object, priority: object
 ) -> dict[str, Any]:
-    """The options of `using()` that mean what these mean to Celery, where None is "not given"."""
+    """The options of `using()` that these stand for, where None is "not given"."""
     if countdown is not None and eta is not None:
         raise InvalidOption("countdown and eta were both given. Pass one of them.")
     delay = None if countdown is None else to_seconds(countdown, "countdown")
     at, expires = _moment(eta), _moment(expires)
-    if expires is not None and not isinstance(expires, datetime) and (delay or at):
-        expires = _from_now(to_positive_seconds(expires, "expires"), delay, at)
     given = {"delay": delay, "at": at, "queue": queue, "expires": expires, "priority": priority}
     return {name: value for name, value in given.items() if value is not None}
 
@@ -117,17 +113,3 @@ def _moment(value: object) -> object:
         with suppress(ValueError):
             return datetime.fromisoformat(value)
     return value
-
-
-def _from_now(seconds: float, delay: float | None, at: object) -> datetime | float:
-    """Celery counts a duration in `expires` from the call, and `using()` from the due time."""
-    if delay is None:
-        deadline = timezone.now() + timedelta(seconds=seconds)
-        if to_millis(deadline, "expires") > to_millis(at, "eta"):
-            return deadline
-    elif seconds > delay:
-        return seconds - max(0, delay)
-    raise InvalidOption(
-        "the job would expire before it is due, because apply_async() counts expires from the "
-        "call, as Celery does. To count from the due time, call using(expires=...)."
-    )
