@@ -48,6 +48,10 @@ class JobFailed(DelayQError):
         self.error = error  # the job's last failure, if it had one
 
 
+class Deadlock(DelayQError, TimeoutError):
+    """A job waits in `result()` for a job that cannot end until that wait does."""
+
+
 class NotReplayable(DelayQError):
     """A dead letter cannot be replayed."""
 

@@ -19,6 +19,7 @@ django_delayq.broker.errors.RedisFull
 django_delayq.exceptions.BrokerError
 django_delayq.exceptions.BrokerUnavailable
 django_delayq.exceptions.ConfigurationError
+django_delayq.exceptions.Deadlock
 django_delayq.exceptions.DelayQError
 django_delayq.exceptions.Fatal
 django_delayq.exceptions.ForeignRedis

@@ -16,14 +16,15 @@ from ..broker import Cancel, Command, Reschedule, Target, monotonic
 from ..core import codec, fields, ids, runtime
 from ..core.job import ENDED_STATES, Failure, Outcome, State, StoredJob
 from ..core.options import Options
-from ..core.runtime_context import signalled_job, waiting_for_result
+from ..core.runtime_context import ResultWait, signalled_job, waiting_for_result
 from ..core.text import WHY_NO_JOB
 from ..core.time_values import Duration, When, from_millis, to_seconds
 from ..db.outbox import on_commit
 from ..db.outbox.operations import Operation
+from ..db.sql import is_on_event_loop
 from ..engine import dead_letters, lookup, replay_checks
 from ..engine.submit import choose_database, submit
-from ..exceptions import DelayQError, JobFailed, JobNotFound, KeyTaken, NotReplayable
+from ..exceptions import Deadlock, DelayQError, JobFailed, JobNotFound, KeyTaken, NotReplayable
 from .job_info import JobInfo
 
 # If a change reaches several queues, the caller gets the outcome that comes first here.
@@ -98,9 +99,10 @@ class Job(_Handle):
 
     def result(self, timeout: Duration | None = None) -> Any:
         """Wait for the job to end, and return what its task returned."""
-        intervals = self._poll_intervals(timeout)
-        while not (job := self._read_if_ended()):
-            time.sleep(next(intervals))
+        with ResultWait(blocks_event_loop=is_on_event_loop()) as wait:
+            intervals = self._poll_intervals(wait, timeout)
+            while not (job := self._read_if_ended(wait)):
+                time.sleep(next(intervals))
         return _result_of(job)
 
     def replay(self) -> Outcome:
@@ -138,9 +140,10 @@ class Job(_Handle):
         return await sync_to_async(read)()
 
     async def aresult(self, timeout: Duration | None = None) -> Any:
-        intervals = self._poll_intervals(timeout)
-        while not (job := await sync_to_async(self._read_if_ended)()):
-            await asyncio.sleep(next(intervals))
+        with ResultWait() as wait:
+            intervals = self._poll_intervals(wait, timeout)
+            while not (job := await sync_to_async(self._read_if_ended)(wait)):
+                await asyncio.sleep(next(intervals))
         return _result_of(job)
 
     async def areplay(self) -> Outcome:
@@ -172,11 +175,12 @@ class Job(_Handle):
     async def _aread(self) -> StoredJob:
         return await sync_to_async(self._read)()
 
-    def _read_if_ended(self) -> StoredJob | None:
+    def _read_if_ended(self, wait: ResultWait) -> StoredJob | None:
         if on_commit.uncommitted_job(self._token):
             raise DelayQError(
                 f"Job {self.id} starts only once this transaction commits, so result() would "
-                "never return. Call it after the atomic() block."
+                "never return. Call it after the atomic() block, or move the rest of the work to "
+                "a task that you enqueue with using(after=job)."
             )
         job = self._read()
         if job.state not in ENDED_STATES and (worker := runtime.eager_worker()):
@@ -184,11 +188,19 @@ class Job(_Handle):
             job = self._read()
         if job.state in ENDED_STATES:
             return job
+        if wait.deadlock:
+            raise Deadlock(
+                f"Job {self.id} of {job.task} cannot end while this job waits for it: "
+                f"{wait.deadlock}. Do not wait inside a task. Move the rest of the work to a task "
+                "that you enqueue with using(after=job), and read current_job().results() there."
+            )
+        wait.awaited = job
         waiting_for_result.send(Job, queue=self._queue, token=self._token)
         return None
 
-    def _poll_intervals(self, timeout: Duration | None) -> Iterator[float]:
+    def _poll_intervals(self, wait: ResultWait, timeout: Duration | None) -> Iterator[float]:
         seconds = math.inf if timeout is None else to_seconds(timeout, "timeout")
+        wait.deadline = wait.began + seconds
         # freezegun stops time.monotonic(), but not this clock.
         began = monotonic()
 

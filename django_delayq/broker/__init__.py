@@ -35,6 +35,7 @@ from .rate_windows import RateWindows, Start
 from .repair import Condition, Stage, find_damage, rebuild
 from .schedules import Watermarks
 from .server_info import ServerInfo, server_info, server_infos
+from .waits import share_waits
 from .wire import describe_limits
 from .workers import Worker, WorkerProfile, WorkerRegistry
 

@@ -1,10 +1,12 @@
 """Context variables for the running job and its transaction, and a log filter that uses them."""
 
 import logging
+import math
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from django.dispatch import Signal
 
@@ -21,6 +23,26 @@ class TaskTransaction:
     thread: int | None
 
 
+@dataclass(slots=True, eq=False, repr=False)  # A repr would show the jobs' arguments to Sentry.
+class ResultWait:
+    """A call of result(). While its block runs, the worker checks it for a deadlock."""
+
+    blocks_event_loop: bool = False
+    began: float = field(default_factory=time.monotonic)
+    deadline: float = math.inf
+    waiter: StoredJob | None = field(default_factory=lambda: running_job.get())
+    awaited: StoredJob | None = None  # as it was last read
+    deadlock: str = ""  # the worker sets this to the reason why the awaited job cannot end
+
+    def __enter__(self) -> "ResultWait":
+        result_waits.add(self)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        result_waits.remove(self)
+
+
+result_waits: set[ResultWait] = set()
 running_job: ContextVar[StoredJob | None] = ContextVar("delayq_running_job", default=None)
 task_transaction: ContextVar[TaskTransaction | None] = ContextVar("delayq_atomic", default=None)
 # The job that a signal is being sent about, with the arguments that Redis may have dropped by now.

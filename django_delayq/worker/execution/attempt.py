@@ -45,6 +45,7 @@ class Attempt:
     begin_by: float = math.inf
     slot_claimed: float = math.inf  # when the request that took its concurrency slot was sent
     awaits_result_until: float = -math.inf
+    awaits_connection: bool = False  # for one that another job of this process holds
     interruption: Interruption | None = None
     stop_reason: str = ""  # for the log
     has_left_loop_running: bool = False

@@ -127,6 +127,7 @@ class ConnectionBudget:
                 return connection
             with self._watchdog.paused(attempt):
                 while (connection := self._try(database, attempt, connect, turn)) is None:
+                    attempt.awaits_connection = bool(self._holders)
                     turn.wait(_ASK_EVERY / 2)
                     turn.clear()
                     if attempt.interruption:
@@ -138,6 +139,7 @@ class ConnectionBudget:
             self.release(database)
             raise
         finally:
+            attempt.awaits_connection = False
             self._leave(turn)
 
     def release(self, database: BaseDatabaseWrapper) -> None:

@@ -53,6 +53,9 @@ class Watchdog(Service):
         self._running.discard(attempt)
         self._shared.finish(attempt.index)
 
+    def running(self) -> set[Attempt]:
+        return self._running.copy()
+
     def is_running(self, attempt: Attempt) -> bool:
         return attempt in self._running
 

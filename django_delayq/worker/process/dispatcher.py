@@ -26,6 +26,7 @@ from ..runtime.shared_state import INTERRUPT_AFTER, Phase, SharedState
 from ..runtime.threads import drain
 from .capacity import Capacity
 from .claim_barrier import ClaimBarrier
+from .deadlock_detector import DeadlockDetector
 from .dependency_resolver import DependencyResolver
 from .prefetch import hand_back_at, is_overdue
 from .queue_poller import QueuePoller
@@ -68,6 +69,7 @@ class Dispatcher:
         self._threads = ThreadPool(config.threads, self.watchdog, self._mailbox.put)
         self._loop = EventLoop(config.coroutines, self.watchdog, self._mailbox.put)
         self._executors = self._threads, self._loop
+        self.deadlock_detector = DeadlockDetector(config, owner, shared, self.watchdog, self._loop)
         self._capacity = capacity = Capacity(config, shared, reporter, self._executors, self._turns)
         self._recycling, self._prefetch = capacity.recycling, capacity.prefetch
         self._free_indexes = capacity.free_indexes

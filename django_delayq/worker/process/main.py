@@ -66,6 +66,7 @@ def _services(config: WorkerConfig, dispatcher: Dispatcher, reporter: Reporter) 
     queues = config.queues if get_server().topology.has_pubsub or not config.burst else ()
     return [
         dispatcher.watchdog,  # interrupts attempts that have timed out or lost their claim
+        dispatcher.deadlock_detector,  # fails the waits for a result that can never end
         reporter.metrics,  # sends job counts to Redis
         *listeners(get_server(), "work", queues, dispatcher.wake),  # wake the loop for new jobs
     ]

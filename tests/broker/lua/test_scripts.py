@@ -26,6 +26,7 @@ from django_delayq.broker import (
     get_store,
     monotonic,
     rebuild,
+    share_waits,
 )
 from django_delayq.broker.connection import client as client_module
 from django_delayq.broker.connection import scripts
@@ -86,6 +87,7 @@ def use_flow_control(worker):
     [claimed] = worker.claim()
     assert (claimed.id, CurrentJob(claimed).results()) == (dependent.id, ["result"])
     assert not Dependencies(get_server(), "default").is_needed(claimed.token)
+    assert share_waits(get_server(), "owner", [], 60) == {"owner": []}
     get_queue().pause()
     get_queue().resume()
     ticker = Ticker(declare_task(every=3600, rate_limit="1/s")._options)
