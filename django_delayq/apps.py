@@ -15,6 +15,7 @@ from .broker import Identity, erase_test_keys
 from .core import discovery, key_spaces
 from .core.conf import config_loaded, read_config
 from .db import pairing
+from .exceptions import ConfigurationError
 from .mail.real_backend import check_mail
 
 
@@ -51,13 +52,21 @@ class DelayQConfig(AppConfig):
 def _follow_eager_setting(setting: str = "DELAYQ", **kwargs: object) -> None:
     if setting != "DELAYQ":
         return
-    # Import eager mode only if it is used, since it needs an extra.
     if read_config()[0].eager:
-        from .testing import eager
-
-        eager.turn_on()
-    elif loaded := sys.modules.get(f"{__package__}.testing.eager"):
+        _turn_on_eager_mode()
+    elif loaded := sys.modules.get(f"{__package__}.worker.in_process.eager"):
         loaded.turn_off()
+
+
+def _turn_on_eager_mode() -> None:
+    try:
+        from .worker.in_process import eager
+    except ModuleNotFoundError as error:
+        raise ConfigurationError(
+            f'DELAYQ["EAGER"] needs the module {error.name!r}. Install django-delayq with its '
+            'extra "testing", or run: pip install "fakeredis[lua]"'
+        ) from error
+    eager.turn_on()
 
 
 def _erase_test_keys_after_flush(sender: AppConfig, using: str, **kwargs: object) -> None:

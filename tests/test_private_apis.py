@@ -34,7 +34,12 @@ PARTS = [
     (connection, "run_on_commit", "db.outbox.on_commit", "to see which rows were rolled back"),
     (connection, "in_atomic_block autocommit", "db.outbox.on_commit", "to ask without connecting"),
     (connection, "validate_no_broken_transaction", "engine.submit", "to fail as the ORM would"),
-    (connection, "needs_rollback on_commit", "testing.transactions", "to commit in a TestCase"),
+    (
+        connection,
+        "needs_rollback on_commit queries_log",
+        "worker.in_process",
+        "to commit in a TestCase",
+    ),
     (connection, "inc_thread_sharing dec_thread_sharing", "db.sql", "to lend it to a thread"),
     (connection, "is_usable display_name", "db.sql", "to reconnect, and to name the engine"),
     (connection, "execute_wrappers wrap_database_errors", "models.charsets", "to use utf8mb4"),
@@ -51,7 +56,7 @@ PARTS = [
         "db.outbox.table",
         "so that a failed raw INSERT breaks the caller's transaction, as save() does",
     ),
-    ("django.db.transaction", "Atomic get_connection", "testing.transactions", "to run hooks"),
+    ("django.db.transaction", "Atomic get_connection", "worker.in_process", "to run hooks"),
     ("django.db.utils", "load_backend", "core.key_spaces", "to open a connection of its own"),
     # Django's SQL
     (

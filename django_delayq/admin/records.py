@@ -56,7 +56,10 @@ class RecordAdmin(PageAdmin):
         }
         config, _problems = read_config()
         own = {found.options.audit for found in registry.declarations()} - {None, config.audit}
-        context = self.base_context(request) | {"note": None if own else notes.get(config.audit)}
+        note = None if own else notes.get(config.audit)
+        if config.eager:
+            note = gettext("Eager mode keeps no records. Dead letters are listed on their page.")
+        context = self.base_context(request) | {"note": note}
         try:
             return sql.in_savepoint(
                 tables.records_alias(), partial(self.changelist_view, request, context)

@@ -71,6 +71,10 @@ class Alert(NamedTuple):
 
 def find(snapshots: Sequence[QueueSnapshot]) -> list[Alert]:
     """All the warnings that apply, the urgent ones first."""
+    if get_config().eager:
+        problem = gettext("Eager mode is on: jobs run in their callers, and end with this process.")
+        fix = gettext("To use Redis and workers, turn off this setting:")
+        return [Alert(problem, fix, 'DELAYQ["EAGER"]')]
     found = [*_eviction(), *_stalls(snapshots)]
     for snapshot in snapshots:
         found += [*_workers(snapshot), *_dropped_events(snapshot), *_unknown_tasks(snapshot)]

@@ -184,7 +184,7 @@ class Job(_Handle):
             )
         job = self._read()
         if job.state not in ENDED_STATES and (worker := runtime.eager_worker()):
-            worker.run_for_result()
+            worker.run_due()
             job = self._read()
         if job.state in ENDED_STATES:
             return job

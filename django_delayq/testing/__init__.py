@@ -1,4 +1,4 @@
-"""The test helpers and eager mode: jobs with no Redis or worker. See docs/how-to/testing.md."""
+"""Test a project's jobs with no Redis server, worker or sleep. See docs/how-to/testing.md."""
 
 try:
     from .mixin import DelayQTestMixin
@@ -8,8 +8,8 @@ except ModuleNotFoundError as error:
     if error.name not in ("fakeredis", "lupa", "time_machine"):
         raise
     raise ModuleNotFoundError(
-        f"django-delayq's test helpers and eager mode need the module {error.name!r}. Install "
-        'django-delayq with its extra "testing", or run: pip install "fakeredis[lua]" time-machine',
+        f"django-delayq's test helpers need the module {error.name!r}. Install django-delayq with "
+        'its extra "testing", or run: pip install "fakeredis[lua]" time-machine',
         name=error.name,
     ) from None
 

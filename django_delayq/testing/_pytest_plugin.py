@@ -31,7 +31,7 @@ def delayq(request: pytest.FixtureRequest, db: None) -> Iterator["Simulation"]:
 @pytest.fixture(autouse=True)
 def _delayq_eager() -> Iterator[None]:
     """Keep the jobs of one test from the next, in a project that uses eager mode."""
-    eager = sys.modules.get("django_delayq.testing.eager")
+    eager = sys.modules.get("django_delayq.worker.in_process.eager")
     with eager.one_test() if eager else nullcontext():
         yield
 

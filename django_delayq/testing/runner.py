@@ -13,8 +13,9 @@ from ..core.job import EventKind, Settlement, State, StoredJob
 from ..core.options import Options
 from ..db.audit.consumer import store_pending
 from ..engine.scheduler import Ticker
+from ..worker.in_process import attempts
+from ..worker.in_process.claims import AllClaims, do_chores, error_of
 from ..worker.runtime.db_connections import uses_database
-from . import attempts, in_process
 from .clock import StoppedClock
 from .snapshots import JobSnapshot
 
@@ -36,7 +37,7 @@ class SimulatedWorker:
         self._is_allowed = is_allowed
         self._max_attempts = max_attempts
         self._server = get_server()
-        self._claims = in_process.AllClaims(self._server)
+        self._claims = AllClaims(self._server)
         self._idle_until: dict[str, float] = {}
         self._stored: set[str] = set()  # the queues that have no events to store
         self._periodic = [
@@ -82,7 +83,7 @@ class SimulatedWorker:
         for job in reply.jobs:
             self._attempt(job, reply.now)
         if reply.jobs or reply.has_chores or reply.expired:
-            for death in in_process.do_chores(queue):
+            for death in do_chores(queue):
                 self._report(death, State.DEAD)
             return now
         self._was_touched(queue)
@@ -108,7 +109,7 @@ class SimulatedWorker:
         self._report(settlement, self._claims.settle(settlement))
 
     def _report(self, settlement: Settlement, state: State | None) -> None:
-        job, error = settlement.job, in_process.error_of(settlement, state)
+        job, error = settlement.job, error_of(settlement, state)
         ended = job._replace(state=state or job.state, outcome=settlement.outcome)
         self.ran.append(JobSnapshot._of(ended))
         attempts.send_signals(settlement, state, Context())

@@ -18,10 +18,11 @@ from ..core.time_values import Duration, from_millis, to_millis, to_positive_sec
 from ..db import sql, tables
 from ..db.outbox import aliases
 from ..exceptions import ConfigurationError, DelayQError, InvalidOption
+from ..worker.in_process import transactions
+from ..worker.in_process.eager_worker import EagerWorker
 from ..worker.runtime.db_connections import uses_database
-from . import snapshots, transactions
+from . import snapshots
 from .clock import StoppedClock
-from .eager_worker import EagerWorker
 from .runner import SimulatedWorker
 from .snapshots import Conditions, JobSnapshot, Pattern
 

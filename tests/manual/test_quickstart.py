@@ -9,30 +9,35 @@ from tests.manual.newcomer import Newcomer
 from tests.support.servers import RedisServer
 from tests.support.waiting import wait_for
 
+PASSED = re.compile(r"^Ran 1 test .*\n\nOK$", re.MULTILINE)
 
-def test_the_quickstart_fires_a_timer_and_passes_its_time_travel_test(tmp_path):
-    *setup, start, log, test_file, test = pages.blocks(pages.section(pages.README, "Quickstart"))
-    *preparations, runqueue = start.text.splitlines()
+
+def test_the_quickstart_needs_no_server_and_then_fires_a_timer_on_a_worker(tmp_path):
+    *setup, printed, test_file, test = pages.blocks(pages.section(pages.README, "Quickstart"))
+    settings, start, log = pages.blocks(pages.section(pages.README, "Add Redis and a worker"))
+    checkout, runqueue = start.text.splitlines()
 
     with RedisServer() as redis:
         user = Newcomer(tmp_path, redis.port)
         for block in setup:
+            assert "redis://" not in block.text
             if block.language == "python":
                 user.save(block.text)
             else:
-                for line in block.text.splitlines():
-                    user.type(line)
-        for line in preparations:
-            user.type(line)
-        assert statuses(user) == ["unpaid"]
+                outputs = [user.type(line) for line in block.text.splitlines()]
+        assert outputs[-1] == printed.text
+        user.save(test_file.text)
+        assert PASSED.search(user.type(test.text))
 
+        user.save(settings.text)
+        user.type(checkout)
+        assert statuses(user) == ["cancelled", "unpaid"]
         with user.running(runqueue) as output:
             wait_for(lambda: alike(log.text) in alike(output()), timeout=60, message=output)
-        assert statuses(user) == ["cancelled"]
+        assert statuses(user) == ["cancelled", "cancelled"]
 
         connections = connections_to(redis)
-        user.save(test_file.text)
-        assert re.search(r"^Ran 1 test .*\n\nOK$", user.type(test.text), re.MULTILINE)
+        assert PASSED.search(user.type(test.text))
         assert connections_to(redis) == connections
 
 

@@ -6,6 +6,7 @@ from django.db import DatabaseError
 
 from ...api.queue import get_queue
 from ...core import discovery
+from ...core.conf import get_config
 from ...exceptions import BrokerUnavailable, DelayQError, ForeignRedis, RedisFull
 from .. import dead_letters, flags, stats
 from ..console import Console
@@ -85,6 +86,13 @@ class Command(BaseCommand):
         if options["subcommand"] != "health" or options["queue"]:
             discovery.import_all_once()
         match subcommand := options["subcommand"]:
+            case "health" if get_config().eager:
+                console.say('DELAYQ["EAGER"] is on, so no worker is needed.')
+            case "prune" | "restore" | "disown" | "takeover" if get_config().eager:
+                # They would compare the database's real jobs with this process's empty Redis.
+                console.say(
+                    'Nothing to do: DELAYQ["EAGER"] is on, which leaves the database alone.'
+                )
             case "stats" if options["watch"] is None:
                 stats.print_once(console, as_json=options["json"])
             case "stats":

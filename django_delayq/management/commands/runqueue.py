@@ -12,7 +12,8 @@ from typing import Any
 from django.core.management.base import BaseCommand, CommandError
 
 from ...broker import get_server, get_store
-from ...core import discovery, registry
+from ...core import discovery, registry, runtime
+from ...core.conf import read_config
 from ...exceptions import DelayQError
 from ...worker.execution.connection_limits import widen_pools
 from ...worker.runtime import project
@@ -76,6 +77,9 @@ class Command(BaseCommand):
         super().run_from_argv(argv)
 
     def handle(self, *args: Any, **options: Any) -> None:
+        if read_config()[0].eager:
+            _run_eagerly(burst=options["burst"])
+            return
         try:
             require_posix()
             discovery.import_all()
@@ -111,6 +115,16 @@ class Command(BaseCommand):
             supervisor.run()
             if reloader and reloader.triggered and not supervisor.signals_received:
                 reloader.restart()
+
+
+def _run_eagerly(*, burst: bool) -> None:
+    if not burst:
+        raise CommandError(
+            'DELAYQ["EAGER"] is on, so jobs run in the process that enqueues them, and a worker '
+            'would get none. Turn it off and set DELAYQ["URL"] to run one.'
+        )
+    if worker := runtime.eager_worker():
+        worker.run_due()
 
 
 def _config(options: dict[str, Any]) -> WorkerConfig:

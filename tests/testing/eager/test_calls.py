@@ -136,7 +136,7 @@ def test_a_long_chain_of_jobs_does_not_overflow_the_stack(log):
 
 
 def test_a_task_that_enqueues_itself_without_end_is_stopped(monkeypatch):
-    monkeypatch.setattr("django_delayq.testing.eager_worker._MAX_ROUNDS", 2)
+    monkeypatch.setattr("django_delayq.worker.in_process.eager_worker._MAX_ROUNDS", 2)
 
     @delayed_task
     def endless():
@@ -207,3 +207,29 @@ def test_progress_is_kept():
     task = delayed_task(lambda: current_job().progress(1, 2), name="slow")
 
     assert task.enqueue().info().progress.done == 1
+
+
+def test_an_expected_error_discards_the_job_and_is_not_raised():
+    @delayed_task(expected=(KeyError,))
+    def sold_out():
+        raise KeyError("seat")
+
+    job = sold_out.enqueue()
+
+    assert job.state == "discarded"
+    with pytest.raises(JobFailed, match="seat"):
+        job.result()
+
+
+def test_a_spent_retry_is_raised_only_if_none_is_left():
+    @delayed_task
+    def throttled():
+        raise RetryAfter(3600, spend=True)
+
+    assert throttled.using(retry=1).enqueue().state == "scheduled"
+    with pytest.raises(RetryAfter):
+        throttled.using(retry=0).enqueue()
+
+
+def test_a_finished_job_still_has_its_arguments(note):
+    assert note.enqueue("a").info().args == ("a",)

@@ -1,11 +1,11 @@
 """What the test helpers' worker and eager mode's share: claiming and settling jobs one by one."""
 
-from ..broker import Claims, Client, ExchangeResult, Server
-from ..core.job import Settlement, State, StoredJob
-from ..engine.dependencies import resolver
-from ..engine.limits import QueueLimits
-from ..exceptions import DelayQError
-from ..worker.execution import outcomes
+from ...broker import Claims, Client, ExchangeResult, Server
+from ...core.job import Settlement, State, StoredJob
+from ...engine.dependencies import resolver
+from ...engine.limits import QueueLimits
+from ...exceptions import DelayQError
+from ..execution import outcomes
 
 
 class AllClaims:

@@ -8,9 +8,9 @@ from unittest import mock
 
 from django.db import connections
 
-from ..broker.connection.fake import FakeTopology
-from ..core import ids, runtime
-from ..db.outbox import on_commit
+from ...broker.connection.fake import FakeTopology
+from ...core import ids, runtime
+from ...db.outbox import on_commit
 from . import transactions
 from .eager_worker import EagerWorker
 

@@ -6,13 +6,13 @@ import threading
 from contextvars import Context
 from dataclasses import replace
 
-from ..core import registry
-from ..core.job import Settlement, State, StoredJob
-from ..core.options import Options
-from ..engine import progress
-from ..worker.execution import invoke, outcomes
-from ..worker.execution.attempt import Attempt
-from ..worker.reporting import signals
+from ...core import registry
+from ...core.job import Settlement, State, StoredJob
+from ...core.options import Options
+from ...engine import progress
+from ..execution import invoke, outcomes
+from ..execution.attempt import Attempt
+from ..reporting import signals
 from .transactions import as_in_a_worker
 
 _progress_lock = threading.Lock()

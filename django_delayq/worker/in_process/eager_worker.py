@@ -14,16 +14,17 @@ from weakref import WeakValueDictionary
 from django.db import connections
 from django.db.backends.base.base import BaseDatabaseWrapper
 
-from ..broker import get_server
-from ..broker.connection.fake import FakeTopology
-from ..core import fields, registry
-from ..core.job import Settlement, State, StoredJob
-from ..core.runtime_context import task_transaction
-from ..core.time_values import Duration, to_seconds
-from ..db import sql
-from ..db.outbox import on_commit
-from ..exceptions import DelayQError
-from . import attempts, in_process
+from ...broker import get_server
+from ...broker.connection.fake import FakeTopology
+from ...core import fields, registry
+from ...core.job import Settlement, State, StoredJob
+from ...core.runtime_context import task_transaction
+from ...core.time_values import Duration, to_seconds
+from ...db import sql
+from ...db.outbox import on_commit
+from ...exceptions import DelayQError
+from . import attempts
+from .claims import AllClaims, do_chores, error_of
 
 logger = logging.getLogger("django_delayq.worker")
 
@@ -76,7 +77,7 @@ class EagerWorker:
         self._is_allowed = is_allowed
         self._is_suspended = is_suspended
         self._lock = threading.RLock()
-        self._claims: in_process.AllClaims | None = None
+        self._claims: AllClaims | None = None
         self._claimed: list[StoredJob] = []
         self._deaths: list[Settlement] = []
         # By job id. A rollback drops the commit hook, and with it the call.
@@ -102,7 +103,7 @@ class EagerWorker:
         if not enclosing:
             self._run_when_committed(call)
 
-    def run_for_result(self) -> None:
+    def run_due(self) -> None:
         if _open_transaction() is None:
             sql.outside_event_loop(partial(self._run, _Call(_running.get(), waits_for_result=True)))
 
@@ -189,7 +190,7 @@ class EagerWorker:
 
     def _report(self, settlement: Settlement, state: State | None, call: _Call) -> None:
         """Send the signals, and keep the call's first error for it to raise. Log the others."""
-        job, error = settlement.job, in_process.error_of(settlement, state)
+        job, error = settlement.job, error_of(settlement, state)
         attempts.send_signals(settlement, state, _context_inside(call))
         if error is None or self._is_allowed(error):
             return
@@ -233,7 +234,7 @@ class EagerWorker:
             if reply.jobs:
                 return True
             if reply.has_chores or reply.expired:
-                self._deaths += in_process.do_chores(queue)
+                self._deaths += do_chores(queue)
                 # That may have freed a job of a queue which has had its turn.
                 more_at = -math.inf
             elif reply.wait is not None:
@@ -243,10 +244,10 @@ class EagerWorker:
         self._looked_at, self._more_at = time.time(), more_at
         return False
 
-    def _current_claims(self) -> in_process.AllClaims:
+    def _current_claims(self) -> AllClaims:
         server = get_server()
         if self._claims is None or self._claims.server is not server:
-            self._claims = in_process.AllClaims(server)
+            self._claims = AllClaims(server)
         return self._claims
 
 

@@ -13,9 +13,9 @@ from unittest import mock
 from django.db import connections, transaction
 from django.db.backends.base.base import BaseDatabaseWrapper
 
-from ..core.conf import get_config
-from ..db.outbox import on_commit
-from ..exceptions import DelayQError, OpenTransaction
+from ...core.conf import get_config
+from ...db.outbox import on_commit
+from ...exceptions import DelayQError, OpenTransaction
 
 _FAILED_TRANSACTION = 3  # libpq's state
 
