@@ -31,11 +31,11 @@ def by_token(queue: str, token: str) -> StoredJob | None:
 
 def payload_of(job: StoredJob) -> bytes:
     """The job's payload, which for a finished job only the audit trail has. Empty if none does."""
-    if job.payload or not registry.keeps_records():
+    if job.payload or not registry.keeps_events():
         return job.payload
 
     def in_record() -> bytes:
-        record = find_record(job.id)
+        record = find_record(job.id) if registry.keeps_records() else None
         return record.payload.encode() if record else b""
 
     def in_stream() -> bytes:
