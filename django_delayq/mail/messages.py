@@ -50,12 +50,15 @@ class StoredMessage(EmailMultiAlternatives):
     """A message as the worker hands it to the real backend."""
 
     _envelope: list[Any]
+    _addressees: list[Any] | None  # `to`, `cc` and `bcc` as stored; None if the envelope is final
     _generated_headers: dict[str, str]
     _rendered: bytes | None  # only if the original's class rendered it in a way of its own
 
     def recipients(self) -> list[str]:
         """Those who have yet to get the message, whoever its headers name."""
-        return list(self._envelope)
+        # The real backend may have changed the addresses, as to keep mail from a staging site.
+        addressees = super().recipients()
+        return list(self._envelope) if self._addressees in (None, addressees) else addressees
 
     def message(self, **options: Any) -> Any:
         if self._rendered is not None:
@@ -100,13 +103,17 @@ def pack(message: EmailMessage, backend: RealBackend) -> str:
     return urlsafe_base64_encode(zlib.compress(_require_carried(stored, "The message")))
 
 
-def unpack(packed: str, recipients: list[Any]) -> tuple[StoredMessage, RealBackend]:
+def unpack(
+    packed: str, recipients: list[Any], *, is_final: bool = False
+) -> tuple[StoredMessage, RealBackend]:
+    """Decode a message for `recipients`. If they are final, the real backend cannot change them."""
     stored = codec.decode(zlib.decompress(urlsafe_base64_decode(packed)))
     fields, message = stored["fields"], StoredMessage()
     vars(message).update(fields)
     message.alternatives = [EmailAlternative(*each) for each in fields["alternatives"]]
     message.attachments = [_unpack_attachment(each) for each in fields["attachments"]]
     message._envelope = recipients
+    message._addressees = None if is_final else EmailMessage.recipients(message)
     message._generated_headers = stored["generated"]
     message._rendered = stored["rendered"]
     return message, RealBackend(*stored["backend"])

@@ -27,24 +27,28 @@ _ANYMAIL_REFUSALS = ("failed", "invalid", "rejected")
 _LINK = re.compile(r"""\w{1,20}://[^\s<>"']+""")
 
 
-@delayed_task(name="django_delayq.mail.send", retry=_RETRY, secrets=["message"])
-def send(recipients: list[Any], message: str) -> dict[str, Any] | None:
+# A secret named "message" would also mask the "message" in a provider's JSON reply.
+@delayed_task(name="django_delayq.mail.send", retry=_RETRY, secrets=["packed"])
+def send(recipients: list[Any], packed: str, were_refused: bool = False) -> dict[str, Any] | None:
     """Send a packed message. If only some recipients were refused, return which."""
-    unpacked, real_backend = unpack(message, recipients)
+    message, real_backend = unpack(packed, recipients, is_final=were_refused)
     try:
-        refused = _send_through(real_backend.create(), unpacked)
+        refused = _send_through(real_backend.create(), message)
     except Exception as error:
         # The error itself is not chained, since a server's reply may quote the message.
         kind = MailRefused if _is_permanent(error) else MailNotSent
-        text = _without_content(f"{class_name(type(error))}: {error}", unpacked)
+        text = _without_content(f"{class_name(type(error))}: {error}", message)
         raise kind(text).with_traceback(error.__traceback__) from None
+    if were_refused and len(refused) >= len(recipients):
+        # Only someone whom the real backend added was accepted, and so it would go on for ever.
+        raise MailRefused(f"The mail server again refused {counted(len(refused), 'recipient')}.")
     if refused:
         # The others have the message, so a retry of this job would send it to them twice.
-        job = send.using(queue=get_config().email_queue).enqueue(refused, message)
+        job = send.using(queue=get_config().email_queue).enqueue(refused, packed, True)
         count = counted(len(refused), "recipient")
         logger.warning("The mail server refused %s of a message. Job %s takes over.", count, job.id)
         return {"refused": refused, "job": job.id}
-    if refused := _refused_by_provider(unpacked):
+    if refused := _refused_by_provider(message):
         logger.warning("The provider refused %s of a message.", counted(len(refused), "recipient"))
         return {"refused": refused}
     return None
@@ -102,6 +106,5 @@ def _without_content(text: str, message: StoredMessage) -> str:
     bodies = [message.subject, message.body, *(content for content, _ in message.alternatives)]
     content = "\n".join(body for body in bodies if isinstance(body, str))
     data = [getattr(message, name, None) for name in ("merge_data", "merge_global_data")]
-    return Secrets({"secret": [content.splitlines(), _LINK.findall(content), data]}).hide_in_error(
-        text
-    )
+    secrets = Secrets({"secret": [content.splitlines(), _LINK.findall(content), data]})
+    return secrets.hide_in_error(text)

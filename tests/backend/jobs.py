@@ -96,7 +96,7 @@ def leave():
 
 @task(takes_context=True)
 def index_page(context, page_id):
-    """Looks for a row and then adds it, as Wagtail's search index does on SQLite and MySQL."""
+    """Looks for a row and then adds it, as Wagtail's search index does on SQLite."""
     is_indexed = Effect.objects.filter(pk=page_id).exists()
     if context.attempt == 1:
         _BOTH_HAVE_LOOKED.wait(30)

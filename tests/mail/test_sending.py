@@ -105,6 +105,26 @@ def test_a_partly_refused_message_reaches_each_recipient_once(smtp, delayq):
     assert "No such user" in dead.error.message
 
 
+def test_a_real_backend_may_change_the_recipients(smtp, configure, delayq):
+    configure(EMAIL_BACKEND="tests.mail.providers.Redirecting")
+    smtp.refusals["dev@shop.example"] = "450 Greylisted"
+    send(ANN)
+    delayq.run()
+
+    smtp.refusals.clear()
+    delayq.advance(hours=1)
+
+    assert smtp.recipients() == [["qa@shop.example"], ["dev@shop.example"]]
+
+
+def test_a_recipient_that_the_real_backend_always_adds_causes_no_loop(smtp, configure, delayq):
+    configure(EMAIL_BACKEND="tests.mail.providers.Archiving")
+    smtp.refusals[ANN] = "550 No such user"
+    send(ANN)
+
+    assert [job.state for job in delayq.run()] == ["succeeded", "dead"]
+
+
 def test_a_failure_after_the_server_took_the_message_does_not_resend_it(smtp, delayq, monkeypatch):
     def fail_to_quit(connection):
         connection.close()
@@ -137,7 +157,10 @@ def test_a_providers_status_decides_on_a_retry(stopped_smtp, configure, delayq, 
     message.esp_extra = {"status": status}
     message.send()
 
-    assert [job.state for job in delayq.run()] == [state]
+    [job] = delayq.run()
+
+    assert job.state == state
+    assert "The sender is not verified." in job.error.message
 
 
 def test_a_recipient_that_a_provider_rejects_is_reported(stopped_smtp, configure, delayq, caplog):
