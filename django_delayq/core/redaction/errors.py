@@ -3,6 +3,7 @@
 import traceback
 from collections.abc import Mapping
 
+from .. import exception_groups
 from ..job import Failure, StoredJob
 from ..text import class_name, storable
 from .secrets import Secrets, mask
@@ -40,6 +41,9 @@ class Redactor:
         """
         try:
             message, trace = str(cause), "".join(traceback.format_exception(error))
+            if len(exception_groups.members(error)) > 1:
+                # Python shows only a group's first members, and a long traceback is cut.
+                trace += "\nThe error that decided:\n" + "".join(traceback.format_exception(cause))
         except BaseException:
             message, trace = _NO_MESSAGE, "".join(traceback.format_tb(error.__traceback__))
         hidden, trace = map(self._secrets.hide_in_error, (message, trace))

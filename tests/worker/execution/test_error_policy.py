@@ -111,6 +111,15 @@ def test_a_task_groups_dead_letter_is_found_by_its_member_and_keeps_no_secret(si
     assert get_queue().replay(error=ConnectionError) == 1
 
 
+def test_the_traceback_of_a_large_group_shows_the_member_that_decided(simulation):
+    job = raising(group(*(ConnectionError() for _ in range(50)), Fatal("gone"))).enqueue()
+    simulation.allow_failures()
+
+    simulation.run()
+
+    assert job.info().error.traceback.endswith("Fatal: gone\n")
+
+
 def test_a_member_that_the_test_has_not_allowed_fails_it(simulation):
     raising(group(ConnectionError(), KeyError())).enqueue()
     simulation.allow_failures(ConnectionError)
