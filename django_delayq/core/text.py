@@ -2,18 +2,20 @@
 
 import difflib
 import re
+import traceback
 from collections.abc import Iterable
 
 from django.db import DatabaseError
 
 from ..exceptions import STORED_NAMES, DelayQError
 
-MIGRATE_HINT = "Has `manage.py migrate` been run?"
 WHY_NO_JOB = (
     "was never committed, or it finished and neither its result nor its record is kept any more."
 )
 
-_NO_TABLE = re.compile(r"no such .*django_delayq_|django_delayq_.* (does not|doesn't) exist")
+_NO_TABLE = re.compile(
+    r"no such .*django_delayq_|django_delayq_.* (does not exist|doesn't exist|has no column)"
+)
 _UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
 
 
@@ -50,12 +52,24 @@ def lacks_table(error: Exception) -> bool:
     return isinstance(error, DatabaseError) and bool(_NO_TABLE.search(str(error)))
 
 
+def migrate_hint() -> str:
+    """What to do about a missing table. Inside a migration, ours have only not had their turn."""
+    from django.db.migrations.loader import MigrationLoader
+
+    for frame, _ in traceback.walk_stack(None):
+        if frame.f_code.co_qualname == "Migration.apply":
+            for latest in MigrationLoader(None).graph.leaf_nodes("django_delayq"):
+                migration = frame.f_locals["self"]
+                return f"Add {latest} to the dependencies of the migration {migration}."
+    return "Has `manage.py migrate` been run?"
+
+
 def describe_error(error: Exception) -> str:
     """The error in one line."""
     if isinstance(error, DelayQError):
         return str(error)
     text = f"{type(error).__name__}: {' '.join(str(error).split())[:300]}"
-    return f"{text}. {MIGRATE_HINT}" if lacks_table(error) else text
+    return f"{text}. {migrate_hint()}" if lacks_table(error) else text
 
 
 def counted(count: int, noun: str) -> str:

@@ -23,7 +23,7 @@ from ..broker import (
 from ..core import ids, runtime
 from ..core.conf import database_alias, get_config
 from ..core.runtime_context import task_transaction
-from ..core.text import MIGRATE_HINT, describe_error, lacks_table
+from ..core.text import describe_error, lacks_table, migrate_hint
 from ..db import pairing, sql
 from ..db.outbox import aliases, on_commit, sender_batches, table
 from ..db.outbox.operations import Operation, Row
@@ -211,7 +211,7 @@ def _add_to_transaction(rows: Sequence[Row], alias: str) -> None:
         table.add(alias, rows)
     except DatabaseError as error:
         if lacks_table(error):
-            error.add_note(f"The database {alias!r} lacks django-delayq's outbox. {MIGRATE_HINT}")
+            error.add_note(f"The database {alias!r} lacks django-delayq's outbox. {migrate_hint()}")
         elif connections[alias].vendor == "sqlite" and "locked" in str(error):
             error.add_note(
                 "An operation on jobs is a write, and something else holds SQLite's lock. If this "
