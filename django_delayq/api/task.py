@@ -19,9 +19,9 @@ from typing import (
     overload,
 )
 
-from asgiref.sync import iscoroutinefunction, markcoroutinefunction, sync_to_async
+from asgiref.sync import AsyncToSync, iscoroutinefunction, markcoroutinefunction, sync_to_async
 
-from ..core import registry
+from ..core import registry, wrappers
 from ..core.options import JobOptions, Key, Options, TaskOptions, celery
 from ..core.options.validators import key_text
 from ..core.time_values import Duration
@@ -43,8 +43,9 @@ class Task(Generic[P, R]):
         if is_async:
             markcoroutinefunction(self)
         self._options = options
+        signature, inner_signature = wrappers.signatures(function)
         self._declaration = registry.Declaration(
-            function, inspect.signature(function), is_async, options, self
+            function, signature, is_async, options, self, inner_signature=inner_signature
         )
         self._enqueuer = Enqueuer(self._declaration, options)
 
@@ -199,14 +200,23 @@ def delayed_task(
     """Declare a task: `@delayed_task` or `@delayed_task(queue="orders", delay=1800)`."""
     if function is None:
         return cast(_Decorator, functools.partial(delayed_task, **options))
-    if not inspect.isroutine(inspect.unwrap(function)) or isinstance(function, Task):
+    if type(function) is AsyncToSync:
+        functools.update_wrapper(function, function.awaitable, updated=())
+    is_function = inspect.isroutine(inspect.unwrap(function)) and hasattr(function, "__name__")
+    if not is_function or isinstance(function, Task):
         raise TypeError(
             f"@delayed_task goes on a function, not on {function!r}. "
             'Options are passed by name, as in @delayed_task(queue="orders").'
         )
-    default_name = f"{function.__module__}.{function.__name__}"
+    if isinstance(function, staticmethod):
+        function = function.__func__
+    # In a worker's child process, multiprocessing may give the main script this other name.
+    module = "__main__" if function.__module__ == "__mp_main__" else function.__module__
+    default_name = f"{module}.{function.__name__}"
     with _naming(default_name):
-        if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+        if wrappers.is_unbound_method(function):
+            raise TypeError(wrappers.NO_METHODS)
+        if wrappers.is_generator(function):
             raise TypeError("a generator would never run as a job. Return a list instead.")
         task = Task(function, Options.for_task(default_name, options))
         if task._options.schedule:

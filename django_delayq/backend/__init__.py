@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
 from functools import partial
 from typing import Any, ParamSpec, TypeVar, cast
 
@@ -76,9 +75,7 @@ class DelayQBackend(AliasBackend):
             registry.require_queue(options.queue)
         plain_args, plain_kwargs = to_json_types(args), to_json_types(kwargs)
 
-        # A decorator may supply some arguments, so check the call against the outermost signature.
-        outermost = declaring.signature_of(task, follow_wrapped=False)
-        enqueuer = Enqueuer(replace(declaration, signature=outermost), options)
+        enqueuer = Enqueuer(declaration, options)
         with runtime.sending():
             job = enqueuer.enqueue(enqueuer.prepare(plain_args, plain_kwargs))
 

@@ -2,7 +2,7 @@
 
 import inspect
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
@@ -14,7 +14,7 @@ from django.apps import apps
 from django.conf import settings
 from django.utils import timezone
 
-from ..core import registry
+from ..core import registry, wrappers
 from ..core.conf import DEFAULT_QUEUE, queue_name
 from ..core.options import Options
 from ..core.options.validators import VALIDATORS
@@ -76,13 +76,15 @@ def declare(task: AnyTask) -> Declaration:
     known = registry.find(options.name)
     if known and known.task is original and known.options == options:
         return known
+    signature, inner_signature = wrappers.signatures(original.func)
     declaration = Declaration(
         running.as_job_function(original),
-        signature_of(original),
+        _without_context(original, signature),
         iscoroutinefunction(original.func),
         options,
         original,
         on_end=partial(running.send_finished, original),
+        inner_signature=inner_signature and _without_context(original, inner_signature),
     )
     registry.register(declaration)
     return declaration
@@ -129,10 +131,8 @@ def run_after_of(task: AnyTask) -> datetime | None:
     raise InvalidOption(f"run_after must be a datetime or a timedelta, not {run_after!r}.")
 
 
-def signature_of(task: AnyTask, *, follow_wrapped: bool = True) -> inspect.Signature:
-    """The task's signature without the context parameter, which is not a job's argument."""
-    function: Callable[..., Any] = task.func
-    signature = inspect.signature(function, follow_wrapped=follow_wrapped)
+def _without_context(task: AnyTask, signature: inspect.Signature) -> inspect.Signature:
+    """The signature without the context parameter, which is not a job's argument."""
     parameters = list(signature.parameters.values())
     if task.takes_context and parameters and parameters[0].kind != inspect.Parameter.VAR_POSITIONAL:
         del parameters[0]

@@ -33,14 +33,19 @@ class _Forwarding(NamedTuple):
     returns_result: bool
 
 
-def call_signature(function: Callable[..., Any]) -> inspect.Signature:
-    """The signature that a call must fit.
+def signatures(function: Callable[..., Any]) -> tuple[inspect.Signature, inspect.Signature | None]:
+    """The signature that a call must fit and, if that is a decorator's, the function's own.
 
-    A decorator may supply, add or remove arguments, so this looks only through those that plainly
-    pass them on.
+    A decorator may supply, add or remove arguments, so the first looks only through those that
+    plainly pass them on.
     """
     outermost = inspect.unwrap(function, stop=lambda wrapper: not _forwarding(wrapper))
-    return read_signature(outermost, follow_wrapped=False)
+    own = read_signature(function)
+    # A wrapper that is written in C may have no signature.
+    with suppress(ValueError):
+        outer = read_signature(outermost, follow_wrapped=False)
+        return outer, None if list(outer.parameters) == list(own.parameters) else own
+    return own, None
 
 
 def is_generator(function: Callable[..., Any]) -> bool:
@@ -96,13 +101,13 @@ def _read_forwarding(code: CodeType) -> _Forwarding | None:
     return _Forwarding(callees[0], all(call in returned for call in calls))
 
 
-def is_unbound_method(function: Callable[..., Any], signature: inspect.Signature) -> bool:
+def is_unbound_method(function: Callable[..., Any]) -> bool:
     """Whether the function wants `self` or `cls`, and its class is still being defined."""
     owner = function.__qualname__.rpartition(".")[0]
-    return (
-        next(iter(signature.parameters), None) in ("self", "cls")
-        and bool(owner)
+    return isinstance(function, classmethod) or (
+        bool(owner)
         and not owner.endswith("<locals>")
+        and next(iter(read_signature(function).parameters), None) in ("self", "cls")
         and _bound_to_its_name(function) is not function
     )
 

@@ -1,6 +1,7 @@
 """Snapshots of jobs for tests, and the patterns that assertions match them with."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, TypedDict
@@ -144,6 +145,10 @@ class Pattern:
 
     def _bind(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
         bound = self._declaration.signature.bind(*args, **kwargs)
+        # A decorator's (*args, **kwargs) would tell a keyword argument from a positional one.
+        if inner := self._declaration.inner_signature:
+            with suppress(TypeError):
+                bound = inner.bind(*args, **kwargs)
         bound.apply_defaults()
         return bound.arguments
 

@@ -29,6 +29,7 @@ class Scrubber(TaskSecrets):
         self._takes_secret = (
             self.parameters is None
             or bool(self.defaults)
+            or self.has_secret_behind_decorator
             or any(is_secret(name, self.declared) for name in self.parameters)
         )
 

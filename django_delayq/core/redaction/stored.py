@@ -29,7 +29,15 @@ class TaskSecrets:
         self.task = task
         self.parameters = found.signature.parameters if found else None
         self.declared = found.options.secrets if found else frozenset()
-        self.defaults = secret_defaults(found.signature, self.declared) if found else []
+        inner = found and (found.inner_signature or found.signature)
+        self.defaults = secret_defaults(inner, self.declared) if inner else []
+        # A decorator that changes the arguments may pass any of its own on as one of these.
+        self._behind_decorator = (
+            inner.parameters if inner and found and found.inner_signature else {}
+        )
+        self.has_secret_behind_decorator = any(
+            is_secret(name, self.declared) for name in self._behind_decorator
+        )
 
     def arguments(self, payload: bytes) -> list[Argument]:
         """Names the payload's arguments. Raises one of `UNREADABLE` if it holds no call."""
@@ -45,9 +53,13 @@ class TaskSecrets:
         rest = next((p.name for p in parameters if p.kind is Parameter.VAR_POSITIONAL), None)
         given = zip(chain(names, repeat(("", rest))), args, strict=False)
         return [
-            *(Argument(label, name, value) for (label, name), value in given),
+            *(Argument(label, self._masked_as(name), value) for (label, name), value in given),
             *(Argument(str(name), str(name), value) for name, value in named),
         ]
+
+    def _masked_as(self, name: str | None) -> str | None:
+        may_be_secret = self.has_secret_behind_decorator and name not in self._behind_decorator
+        return "secret" if may_be_secret else name
 
     def quotable_values(self, payload: bytes) -> list[object]:
         """What an error may quote, by name: the arguments, the context and the secret defaults."""

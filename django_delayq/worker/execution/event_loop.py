@@ -19,7 +19,7 @@ from .attempt import Attempt, Interruption
 from .executor import Executor
 from .forks import exit_if_fork
 from .hooks import HookScope, hooks_may_block, needs_hooks
-from .invoke import call_through
+from .invoke import call_through, require_ran
 from .job_connections import ThreadDatabases
 from .watchdog import Watchdog
 
@@ -125,7 +125,7 @@ class EventLoop(Executor):
             self._in_task[attempt] = asyncio.current_task()
             try:
                 args, kwargs, _ = attempt.call
-                return await attempt.declaration.function(*args, **kwargs)
+                return require_ran(await attempt.declaration.function(*args, **kwargs))
             finally:
                 exit_if_fork(sys.exception())
 
@@ -143,7 +143,7 @@ async def _call_on_loop(attempt: Attempt) -> Any:
     if job_started.receivers:
         await sync_to_async(attempt.announce_start)()
     args, kwargs, _ = attempt.call
-    return await attempt.declaration.function(*args, **kwargs)
+    return require_ran(await attempt.declaration.function(*args, **kwargs))
 
 
 def _close_databases() -> OpenTransaction | None:

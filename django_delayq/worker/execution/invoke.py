@@ -2,18 +2,29 @@
 
 import asyncio
 from collections.abc import Callable, Coroutine
+from contextlib import AsyncContextDecorator, ContextDecorator
 from functools import partial
-from types import CoroutineType
+from types import AsyncGeneratorType, CoroutineType, GeneratorType
 from typing import Any
 
 from asgiref.sync import async_to_sync
 
 from ...core.text import class_name
 from ...db.outbox import on_commit
+from ...exceptions import Fatal
 from ...signals import job_started
 from .atomic import run_atomically
 from .attempt import Attempt
 from .hooks import HookScope, needs_hooks
+
+# The last two are what @contextmanager and @asynccontextmanager make of a generator.
+_NOT_YET_RUN = (
+    GeneratorType,
+    AsyncGeneratorType,
+    CoroutineType,
+    ContextDecorator,
+    AsyncContextDecorator,
+)
 
 
 def call(attempt: Attempt) -> Any:
@@ -61,7 +72,19 @@ def _call_task(attempt: Attempt) -> Any:
             asyncio._set_running_loop(loop)
             attempt.has_left_loop_running = True
     # An async function under a plain decorator looks like a sync one until it is called.
-    return async_to_sync(_await)(result) if type(result) is CoroutineType else result
+    if type(result) is CoroutineType:
+        result = async_to_sync(_await)(result)
+    return result if result is None else require_ran(result)
+
+
+def require_ran(result: Any) -> Any:
+    """Fail the job if the task's result is its work, not yet begun, as a decorator can cause."""
+    if not issubclass(type(result), _NOT_YET_RUN):
+        return result
+    raise Fatal(
+        f"The task returned a {type(result).__name__} object, whose code never ran. A task cannot "
+        "be a generator: return a list instead. An async wrapper must await what it calls."
+    )
 
 
 async def _await(coroutine: Coroutine[Any, Any, Any]) -> Any:
