@@ -2,6 +2,7 @@
 
 import asyncio
 import decimal
+import subprocess
 import threading
 from contextlib import suppress
 
@@ -32,6 +33,7 @@ def _start_a_loop(name, fail=False):
     asyncio._set_running_loop(per_thread.loop)
     if fail:
         raise ValueError("The page did not load.")
+    return subprocess.Popen(["sleep", "120"]).pid
 
 
 start_a_loop = delayed_task(_start_a_loop, name="start_a_loop", retry=0)

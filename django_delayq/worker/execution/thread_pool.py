@@ -74,10 +74,10 @@ class ThreadPool(Executor):
                 asyncio.set_event_loop(None)
 
     def _replace_thread(self, attempt: Attempt) -> None:
-        """Start a successor to this thread, whose thread-locals may refer to the abandoned loop."""
+        """Start a clean thread for the jobs that this process has claimed before it retires."""
         logger.warning(
-            "%s %s left an event loop running, so its thread is replaced. Stop the loop before the "
-            "task returns, as `with sync_playwright():` does.",
+            "%s %s left an event loop running, so its process is recycled. Stop the loop before "
+            "the task returns, as `with sync_playwright():` does.",
             attempt.job.task,
             attempt.job.id,
         )

@@ -150,6 +150,8 @@ class Dispatcher:
         if attempt.job.extras and attempt.job.has(fields.SLOT):
             # The exchange that frees the slot can claim the job that waits for it.
             poller.due = 0
+        if attempt.has_left_loop_running:
+            self._recycling.retire_for_running_loop()
         self._prefetch.observe(settlement.duration)
         self._last_finish = self._review_at
         self._has_rechecked = False

@@ -1,4 +1,4 @@
-"""Retires a child that has reached `--max-jobs` or `--max-memory`."""
+"""Retires a child that has reached `--max-jobs` or `--max-memory`, or that a task has spoilt."""
 
 import ctypes
 import math
@@ -49,6 +49,11 @@ class RecyclingLimits:
             if (size := resident_size()) > self._max_size:
                 self._retire(Retirement(size, self._fresh_size))
 
+    def retire_for_running_loop(self) -> None:
+        """End the process, and with it whatever the loop drives, such as Playwright's browser."""
+        if not self.is_due:
+            self._retire(Retirement(0, self._fresh_size, has_loop_running=True))
+
     def _any_waiting(self) -> bool:
         return any(executor.waiting_since() is not None for executor in self._executors)
 
@@ -62,7 +67,9 @@ class RecyclingLimits:
 
 def log_retirement(pid: int, config: WorkerConfig, retirement: Retirement) -> None:
     size, fresh_size = retirement.size / MB, retirement.fresh_size / MB
-    if not size:
+    if retirement.has_loop_running:
+        logger.info("Process %d is recycled: a task has left an event loop running.", pid)
+    elif not size:
         logger.info("Process %d is recycled: it has reached --max-jobs %d.", pid, config.max_jobs)
     elif fresh_size <= (config.max_memory or 0):
         message = "Process %d is recycled: it holds %.0f MB, over --max-memory %d."

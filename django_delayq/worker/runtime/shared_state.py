@@ -54,6 +54,7 @@ class Retirement(NamedTuple):
 
     size: int
     fresh_size: int
+    has_loop_running: int = False  # a flag: it retired because a task left an event loop running
 
 
 class _Claim(ctypes.Structure):

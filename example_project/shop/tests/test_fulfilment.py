@@ -24,6 +24,14 @@ class FulfilmentTests(ShopTestCase):
         self.assertEqual(message.to, ["ann@example.com"])
         self.assertIn(Invoice.objects.get(order=order).charge_reference, message.body)
 
+    def test_each_step_of_billing_also_works_as_a_plain_call(self) -> None:
+        order = self.buy()
+
+        reference = billing.charge(order.pk)
+        billing.mail_invoice("ann@example.com", billing.issue_invoice(order.pk, reference))
+
+        self.assertIn(reference, mail.outbox[0].body)
+
     def test_a_vip_is_charged_first(self) -> None:
         guest = self.buy()
         vip = self.buy(customer=Customer.objects.create(email="vip@example.com", is_vip=True))

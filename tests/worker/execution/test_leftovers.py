@@ -3,6 +3,8 @@ from django.conf import settings
 from django.contrib.auth.models import Group
 
 from tests.project import leftovers
+from tests.support.waiting import wait_for
+from tests.support.workers import is_running
 
 CLEAN = {
     "loop": None,
@@ -33,6 +35,15 @@ def test_a_loop_left_running_fails_neither_its_own_commit_nor_a_later_job(burst)
     assert [job.state for job in careless] == ["succeeded", "succeeded", "dead"]
     assert {group.name for group in Group.objects.all()} == {"plain", "atomic"}
     assert f"{careless[0].id} left an event loop running" in worker.output
+
+
+def test_what_a_loop_left_running_drives_ends_while_the_worker_goes_on(manage):
+    manage("runqueue")
+
+    browser = leftovers.start_a_loop.enqueue("plain").result(30)
+
+    wait_for(lambda: not is_running(browser), 30)
+    assert leftovers.describe_thread.enqueue().result(30) == CLEAN
 
 
 def test_a_job_inherits_no_loop_local_url_setting_precision_or_transaction_mode(burst):
