@@ -9,7 +9,9 @@ from importlib.util import find_spec
 from operator import attrgetter
 from pkgutil import resolve_name
 
+import django
 import pytest
+from django.core.mail.backends import smtp
 from django.db import connections, transaction
 from django.utils.translation import gettext_lazy
 
@@ -21,6 +23,10 @@ def connection():
     return connections.create_connection("default")
 
 
+def smtp_backend():
+    return smtp.EmailBackend(alias="default", host="127.0.0.1")
+
+
 def upstash_client():
     return resolve_name("upstash_redis:Redis")("http://127.0.0.1", "token", allow_telemetry=False)
 
@@ -28,6 +34,17 @@ def upstash_client():
 # The owner, its attributes, the module that uses them, and why. An owner is a name to import, or
 # a function that makes an object.
 PARTS = [
+    # Django's mail
+    (smtp_backend, "connection timeout", "mail.sending", "to see who was refused, and not to hang"),
+    (
+        *(
+            (smtp_backend, "prep_address")
+            if django.VERSION >= (6, 0)
+            else ("django.core.mail.message", "sanitize_address")
+        ),
+        "mail.real_backend",
+        "to refuse a malformed address at the call",
+    ),
     # Django's transactions and connections
     (transaction.atomic, "_from_testcase", "db.outbox.on_commit", "to spot a TestCase's block"),
     (connection, "atomic_blocks", "db.outbox.on_commit", "to find the innermost block"),
