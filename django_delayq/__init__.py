@@ -6,6 +6,7 @@ The public interface is these names, `signals`, and what the modules `admin`, `b
 
 from . import signals
 from .api.current_job import CurrentJob, current_job
+from .api.erasure import aforget, forget
 from .api.job import Job, KeyHandle, aget_job, get_job
 from .api.job_info import JobInfo
 from .api.overview import QueueInfo, WorkerInfo, aget_queues, aget_workers, get_queues, get_workers
@@ -77,11 +78,13 @@ __all__ = [
     "UnknownTask",
     "WorkerInfo",
     "WorkerLost",
+    "aforget",
     "aget_job",
     "aget_queues",
     "aget_workers",
     "current_job",
     "delayed_task",
+    "forget",
     "get_job",
     "get_queue",
     "get_queues",

@@ -58,6 +58,7 @@ def describe(job_id: str, viewer: Viewer) -> Context:
         "facts": _facts(job, record),
         "refreshes": job.state in _SOON_TO_CHANGE or is_behind or is_lost or bool(outage),
         "is_lost": is_lost,
+        "is_forgotten": job.is_forgotten,
         "error": viewer.failure(Failure.from_outcome(job.outcome) or last_error, display),
         "timeline": [
             step._replace(failure=viewer.failure(step.failure, display))

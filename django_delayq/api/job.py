@@ -20,9 +20,10 @@ from ..core.runtime_context import ResultWait, signalled_job, waiting_for_result
 from ..core.text import WHY_NO_JOB
 from ..core.time_values import Duration, When, from_millis, to_seconds
 from ..db.outbox import on_commit
+from ..db.outbox.erasures import Erasure
 from ..db.outbox.operations import Operation
 from ..db.sql import is_on_event_loop
-from ..engine import dead_letters, lookup, replay_checks
+from ..engine import dead_letters, erasure, lookup, replay_checks
 from ..engine.submit import choose_database, submit
 from ..exceptions import Deadlock, DelayQError, JobFailed, JobNotFound, KeyTaken, NotReplayable
 from .job_info import JobInfo
@@ -120,6 +121,11 @@ class Job(_Handle):
         """Give up a dead letter. Its record stays."""
         return dead_letters.discard(self._queue, {self._token: None})[0]
 
+    def forget(self, *, database: str | None = None) -> Outcome:
+        """Cancel or discard the job, and erase its arguments, result and errors everywhere."""
+        request = Erasure(ids.new_token(), queue=self._queue, tokens=[self._token])
+        return erasure.forget(request, choose_database(database))
+
     async def astate(self) -> State:
         return (await self._aread()).state
 
@@ -151,6 +157,9 @@ class Job(_Handle):
 
     async def adiscard(self) -> Outcome:
         return await sync_to_async(self.discard)()
+
+    async def aforget(self, *, database: str | None = None) -> Outcome:
+        return await sync_to_async(self.forget)(database=database)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Job) and self.id == other.id

@@ -23,6 +23,7 @@ from .connection.identity import Identity
 from .connection.topology import Argument
 from .deliveries import Deliveries, DeliveryStep, ReadSnapshot, Receipt, Refused
 from .dependencies import Dependencies, Ending, Notification, UnresolvedJob
+from .erasure import Eraser
 from .event_stream import EventBatch, EventStream, StreamBusy
 from .inspection import Inspection, QueueCounts
 from .leases import Leases, PositionReader, Renewed

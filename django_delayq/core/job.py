@@ -119,6 +119,12 @@ class Failure:
         return f"{self.type}: {self.message}" if self.message else self.type
 
 
+# What forget() leaves in place of a job's result or error. Every release reads it as a result that
+# could not be stored.
+FORGOTTEN_ERROR = Failure("Forgotten", "its data was erased by forget().")
+FORGOTTEN = FORGOTTEN_ERROR.to_outcome(REFUSED_RESULT)
+
+
 @dataclass(frozen=True, slots=True)
 class Progress:
     """The progress that an attempt has reported. `total` is None if it is unknown."""
@@ -202,6 +208,11 @@ class StoredJob(NamedTuple):
         if self.state is not State.SUCCEEDED or self.outcome.startswith(REFUSED_RESULT):
             return None
         return self.outcome.removeprefix(RESULT) or b"null"
+
+    @property
+    def is_forgotten(self) -> bool:
+        # An outcome that is read from a record may begin as a failure's.
+        return self.outcome[1:] == FORGOTTEN[1:]
 
     def get(self, field: fields.Field[T]) -> T | None:
         values = read_overrides(self.payload) if field.in_payload else self.extras

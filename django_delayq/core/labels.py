@@ -30,6 +30,7 @@ _LABELS = {
     EventKind.REPLAYED: pgettext_lazy("job", "Replayed"),
     EventKind.UNBLOCKED: pgettext_lazy("job", "Prerequisites succeeded"),
     EventKind.RESTORED: pgettext_lazy("job", "Restored from its record"),
+    "forgotten": pgettext_lazy("job", "Forgotten"),
 }
 _BY_VALUE = {str(value): text for value, text in _LABELS.items()}
 # The units of time, keyed by their length in milliseconds.

@@ -10,6 +10,7 @@ from ..core.conf import get_config
 from ..core.job import State
 from ..core.text import counted
 from ..db import pairing
+from ..engine import erasure
 from ..engine.recovery import inherited_jobs
 from ..engine.recovery.restore import Restored, known_queues, preview, restore_queue
 from .console import Console
@@ -42,6 +43,7 @@ def restore(console: Console, *, dry_run: bool) -> None:
             say(f"{queue}: {'would restore' if dry_run else 'restored'} {', '.join(parts)}.")
     if not dry_run:
         pairing.trust_redis()
+        erasure.finish_all()
     if not found:
         say("Nothing to restore: Redis has every job that the database knows of.")
     elif dry_run:

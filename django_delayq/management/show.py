@@ -93,6 +93,7 @@ def _summary(job: StoredJob, record: JobRecord | None, display: Display) -> Iter
         "Key": job.key,
         "About": job.about,
         "State": job.state,
+        "Forgotten": job.is_forgotten and "its arguments, result and errors are erased",
         "Progress": _progress(job.progress, display) if job.progress else None,
         "Waits for": job.state is State.WAITING and _waits_for(job),
         **labelled,
@@ -104,7 +105,8 @@ def _summary(job: StoredJob, record: JobRecord | None, display: Display) -> Iter
         and _timestamp(from_millis(int(expires))),
         "Payload": _unless_masked(display.payload(), display.arguments()),
         "Result": job.result and _unless_masked(job.result, display.result(job.result)),
-        "Last error": display.text(str(failure or (record.error if record else ""))),
+        "Last error": not job.is_forgotten
+        and display.text(str(failure or (record.error if record else ""))),
     }
     yield from (f"{name:<14} {value}" for name, value in facts.items() if value)
     if traceback := failure.traceback if failure else record.traceback if record else "":

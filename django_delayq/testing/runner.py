@@ -12,6 +12,7 @@ from ..core import registry
 from ..core.job import EventKind, Settlement, State, StoredJob
 from ..core.options import Options
 from ..db.audit.consumer import store_pending
+from ..engine import erasure
 from ..engine.scheduler import Ticker
 from ..worker.in_process import attempts
 from ..worker.in_process.claims import AllClaims, do_chores, error_of
@@ -60,6 +61,8 @@ class SimulatedWorker:
                 self._clock.move_to(int(min(following, end)))
         finally:
             self._store_events()
+            # A job that was forgotten while it ran has ended by now.
+            erasure.finish_all()
             self._claims.close()
 
     def _run_due(self) -> float:

@@ -20,7 +20,8 @@ local function notify(token, end_state, prerequisite, outcome)
       if not is_sealed then seal_results() end
       is_sealed = true
       if redis.call('HINCRBY', READERS, prerequisite, 1) == 1 then
-        redis.call('HSET', RESULTS, prerequisite, outcome)
+        local erased = redis.call('GET', erased_key(prerequisite))
+        redis.call('HSET', RESULTS, prerequisite, erased or outcome)
       end
     end
     if not select(2, count_met(token)) then return end

@@ -8,7 +8,8 @@ for i = 2, #ARGV do
   local token, attempt, claim, progress = string.match(ARGV[i], '^(%S+) (%d+) (%S+) (.*)$')
   local unfinished = load(token)
   local job = unfinished or load_finished(token)
-  local is_latest = job and not job.malformed and job.attempts == tonumber(attempt)
+  local takes_reports = job and not job.malformed and not job.extras.forgotten
+  local is_latest = takes_reports and job.attempts == tonumber(attempt)
   -- After Redis has lost writes, two attempts can have one number.
   if is_latest and (job.state ~= 'running' or job.claim == claim) then
     job.extras.progress = progress

@@ -90,6 +90,8 @@ def _step(record: "JobRecord") -> DeliveryStep:
         # The job had finished before an earlier loss revived it. It must not run with masked
         # values.
         job = job._replace(payload=b"")
+    if job.is_forgotten and job.state not in FINISHED_STATES:
+        job = job._replace(state=State.DISCARDED if job.state is State.DEAD else State.CANCELLED)
     if job.state in FINISHED_STATES:
         job, keep_millis = job._replace(payload=b""), 0
     elif not job.payload and job.state is not State.DEAD:

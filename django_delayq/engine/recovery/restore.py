@@ -21,7 +21,7 @@ from ...core.job import State
 from ...db.audit import checkpoints, consumer, lost_jobs
 from ...db.outbox import aliases, relay, restore_steps, sender_batches, table
 from ...exceptions import BrokerUnavailable
-from .. import pauses
+from .. import erasure, pauses
 from . import missing_jobs, repair
 
 _PASSES = 10
@@ -125,6 +125,8 @@ def _lost_ids(queue: str, urgent: bool) -> Iterator[list[str]]:
 
 
 def _restore_batch(queue: str, job_ids: list[str], urgent: bool) -> Iterator[State]:
+    if urgent:
+        erasure.repeat(queue, job_ids)
     read_at = monotonic()
     steps = restore_steps.steps(lost_jobs.lost_records(queue, job_ids))
     read_snapshot = ReadSnapshot(read_at, checkpoints.read(queue).position)

@@ -24,7 +24,7 @@ from ...db.outbox import aliases
 from ...db.outbox.relay import relay, relay_changes
 from ...db.outbox.snapshots import PgSnapshot
 from ...db.sql import in_savepoint
-from ...engine import pauses, scheduler
+from ...engine import erasure, pauses, scheduler
 from ...engine.limits import QueueLimits
 from ...engine.recovery import rate_windows
 from ...exceptions import BrokerError
@@ -197,6 +197,7 @@ class ClaimBarrier:
         for alias in aliases.in_use():
             with _collecting(failures):
                 if aliases.has_table(alias):
+                    erasure.cancel_pending(alias, queue)
                     relay(alias, queue, recheck_sent=True, runner=self)
         if failures:
             raise failures[0]

@@ -5,8 +5,9 @@ import time
 from collections.abc import Sequence
 from functools import partial
 
-from ...db.outbox import aliases, table
+from ...db.outbox import aliases, erasures, table
 from ...db.outbox.relay import relay
+from ...engine import erasure
 from ..runtime.db_connections import close_databases, with_reconnect
 from ..runtime.logs import logger
 from ..runtime.service import Backoff, Service
@@ -16,12 +17,14 @@ _EVERY = 1
 # A child rechecks sent rows after any sign of a loss. This covers the times when it could not.
 _RECHECK_EVERY = 60
 _BACKLOG = 100
+# Stands for the erasures among the queues' threads and failures. No queue has this name.
+_ERASURES = ""
 
 
 class OutboxRelay(Service):
     """Relays one database, so that a database that hangs holds up no other.
 
-    A queue that has a backlog, or has just failed, is relayed on an extra thread.
+    A queue that has a backlog, or has just failed, is relayed on an extra thread. So are erasures.
     """
 
     def __init__(self, queues: Sequence[str], alias: str) -> None:
@@ -52,7 +55,7 @@ class OutboxRelay(Service):
         recheck_sent = {
             queue: now >= at or queue in self._failures
             for queue, at in self._recheck_at.items()
-            if not (queue in self._threads and self._threads[queue].is_alive())
+            if not self._is_busy(queue)
         }
         counts = table.count_rows(self._alias, recheck_sent, _BACKLOG) if recheck_sent else {}
         if any(counts.values()):
@@ -68,6 +71,29 @@ class OutboxRelay(Service):
             else:
                 work = partial(self._relay_on_extra_thread, queue, recheck_sent[queue])
                 self._threads[queue] = critical_thread(f"delayq-relay-{self._alias}-{queue}", work)
+        if not self._is_busy(_ERASURES):
+            if erasures.exist(self._alias):
+                aliases.mark_in_use(self._alias)
+                self._threads[_ERASURES] = critical_thread(
+                    f"delayq-erase-{self._alias}", self._erase
+                )
+            else:
+                self._failures.pop(_ERASURES, None)
+
+    def _is_busy(self, queue: str) -> bool:
+        return queue in self._threads and self._threads[queue].is_alive()
+
+    def _erase(self) -> None:
+        started = time.monotonic()
+        try:
+            erasure.finish(self._alias)
+        except Exception as error:
+            self._failures[_ERASURES] = error
+        else:
+            self._failures.pop(_ERASURES, None)
+        close_databases()
+        # An erasure is repeated until its last job has ended, and must not keep a thread busy.
+        self.closed.wait(time.monotonic() - started)
 
     def _relay_on_extra_thread(self, queue: str, recheck_sent: bool) -> None:
         started = time.monotonic()

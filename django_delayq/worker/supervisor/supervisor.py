@@ -14,9 +14,11 @@ from multiprocessing.connection import wait
 from ...broker import Position, Server
 from ...core.text import duration
 from ...db.outbox.aliases import with_outbox
+from ...engine import erasure
 from ..reporting.reporter import Reporter
 from ..runtime.config import STOP_SIGNALS, WorkerConfig, WorkerError
 from ..runtime.db_connections import uses_database
+from ..runtime.errors import explain
 from ..runtime.logs import logger
 from ..runtime.service import Service
 from ..runtime.shared_state import KILL_AFTER, Phase, SharedState
@@ -99,6 +101,8 @@ class Supervisor:
             finally:
                 self._stop_children()
             self._finish_records()
+            if self._config.burst and not self.signals_received:
+                _finish_erasures()
 
     def close(self) -> None:
         """Release threads and sockets, since a program that runs a burst may live on."""
@@ -322,3 +326,11 @@ def _announce_loss(epochs: dict[str, str], queue: str, position: Position) -> No
             queue,
         )
     epochs[queue] = position.epoch
+
+
+def _finish_erasures() -> None:
+    """Do what an outbox relay would, since a burst has none."""
+    try:
+        erasure.finish_all()
+    except Exception as error:
+        logger.warning("An erasure stays in the outbox for the next worker. %s", explain(error))

@@ -8,6 +8,7 @@ from django_delayq.broker import (
     Deliveries,
     DeliveryStep,
     Dependencies,
+    Eraser,
     EventStream,
     Inspection,
     Leases,
@@ -113,6 +114,11 @@ def use_inspection(worker):
     assert Ownership(get_server(), "default").look().token == ""
     assert WorkerRegistry(get_server(), "default").workers() == []
     assert get_server().run("try_commands", "default") is None
+    eraser = Eraser(get_server(), "default")
+    tokens = list(eraser.tokens_about("project.effect:7"))
+    assert eraser.erase_jobs(tokens, record=False) == {claimed.token: "running"}
+    eraser.erase_results([job.id])
+    eraser.delete_events("", tokens)
 
 
 def test_nobody_notices_a_script_flush_before_each_operation(worker, client, monkeypatch):

@@ -10,6 +10,7 @@
 --   dependents:<token>  for a prerequisite, the ids of the dependents to notify, ordered as text
 --   awaited:<token>     dependents that callers announced, whose transactions may yet roll back
 --   end:<token>         "<state> <outcome>" of a prerequisite, while either of those two has an id
+--   erased:<id>         for ten minutes, what to store instead of a forgotten job's result
 
 AWAIT_MILLIS = 24 * 3600 * 1000
 -- The longest that a worker may hold chores before other workers get them too.
@@ -22,6 +23,7 @@ function met_key(token) return BASE .. 'met:' .. token end
 function dependents_key(token) return BASE .. 'dependents:' .. token end
 function awaited_key(token) return BASE .. 'awaited:' .. token end
 function end_key(token) return BASE .. 'end:' .. token end
+function erased_key(id) return BASE .. 'erased:' .. id end
 
 local function add_chore(verb, token)
   if not defer_wakeups and not woken.work and first_time(CHORES) > now then wake('work') end

@@ -2,6 +2,7 @@
 --
 --   tasks                   task by how many of its jobs are stored
 --   about                   "<object>\n<token>" of the stored jobs that have one, ordered as text
+--   finished-about:<object> the tokens of its finished jobs, while their results are kept
 --   dead                    token by time of death
 --   dead:<task> <error>     the same for one category: a task and a class of exception
 --   dead-groups             category by how many dead letters it has
@@ -30,6 +31,21 @@ end
 
 function about_entry(job) return job.extras.about .. '\n' .. job.token end
 
+function finished_about_key(object) return BASE .. 'finished-about:' .. object end
+
+-- Lets forget() find a finished job that has no record. Each new entry checks two old ones, so the
+-- index of an object that always has jobs does not grow for ever.
+function list_as_finished(job)
+  local index = finished_about_key(job.extras.about)
+  for _, token in ipairs(redis.call('ZRANGE', index, 0, 1)) do
+    if redis.call('EXISTS', finished_key(token)) == 0 then redis.call('ZREM', index, token) end
+  end
+  redis.call('ZADD', index, 0, job.token)
+  if redis.call('PTTL', index) < job.keep then
+    redis.call('PEXPIRE', index, string.format('%d', job.keep))
+  end
+end
+
 -- A damaged or overwritten job may have left entries in TASKS and ABOUT that nobody can identify.
 -- This flag has both indexes deleted when the queue is next empty.
 function doubt_indexes()
@@ -51,7 +67,7 @@ function store(job)
   if job.extras.about then redis.call('ZADD', ABOUT, 0, about_entry(job)) end
 end
 
-function forget(job)
+function delete(job)
   write('HDEL', JOBS, job.token)
   if job.extras.about then redis.call('ZREM', ABOUT, about_entry(job)) end
   if job.counted_as then recount_task(job.counted_as, -1) end

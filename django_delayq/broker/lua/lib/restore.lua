@@ -77,7 +77,7 @@ function restore(first)
     if live.extras.slot then record_loss() end
     leave(live)
     if live.extras.key then set_holding(live, false) end
-    forget(live)
+    delete(live)
     loaded[token] = nil
   end
 

@@ -28,6 +28,7 @@ end
 -- Ends the claim on a running job. `attempt` is { outcome, timing }, or nil if there was none.
 function release(job, kind, next_step, attempt)
   local change = { worker = owner_of(job), attempt = attempt }
+  if job.extras.forgotten and attempt then attempt.outcome = job.outcome end
   if job.extras.paced then
     if NEVER_BEGAN[kind] then refund_start(job) else correct_start(job, attempt.timing) end
   end

@@ -86,13 +86,15 @@ function enter(job)
   else
     if extras.key then set_holding(job, false) end
     if state ~= 'dead' then
-      forget(job)
+      delete(job)
+      if extras.forgotten then extras.group = nil end
       if extras.after then free_results(job.token, FREED_AT_ONCE) end
       if any_prerequisites then publish_end(job) end
       if job.keep > 0 then
         -- Redis 7.2.4 would pass a round number on as 1e+8, and then refuse it.
         local keep = string.format('%d', job.keep)
         redis.call('SET', finished_key(job.token), dump(job, job.outcome, ''), 'PX', keep)
+        if extras.about then list_as_finished(job) end
       end
       return
     end

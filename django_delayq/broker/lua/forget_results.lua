@@ -1,0 +1,17 @@
+#!lua flags=allow-oom
+-- Erases the copies of forgotten jobs' results that this queue keeps for their dependents.
+--
+-- ARGV[2]    the outcome that replaces each result
+-- ARGV[3..]  a job's id each
+-- Uses: queue dependents
+
+-- A worker may have read a result before it was erased, and be about to deliver it.
+local IN_TRANSIT_MILLIS = '600000'
+
+local has_dependents = redis.call('EXISTS', NEEDS) == 1
+for i = 3, #ARGV do
+  if redis.call('HEXISTS', RESULTS, ARGV[i]) == 1 then
+    redis.call('HSET', RESULTS, ARGV[i], ARGV[2])
+  end
+  if has_dependents then redis.call('SET', erased_key(ARGV[i]), ARGV[2], 'PX', IN_TRANSIT_MILLIS) end
+end
