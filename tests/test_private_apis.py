@@ -4,6 +4,7 @@ This is the list to check when a new version of a dependency comes out, and to a
 package uses another such part. A test here shows only that a part exists, not how it behaves.
 """
 
+import asyncio
 from argparse import ArgumentParser
 from importlib.util import find_spec
 from operator import attrgetter
@@ -11,6 +12,7 @@ from pkgutil import resolve_name
 
 import django
 import pytest
+from asgiref.sync import async_to_sync
 from django.core.mail.backends import smtp
 from django.db import connections, transaction
 from django.utils.translation import gettext_lazy
@@ -118,9 +120,28 @@ PARTS = [
     ),
     (
         "django.utils.autoreload",
-        "StatReloader.watch_dir StatReloader.snapshot_files get_child_arguments",
+        "StatReloader.watch_dir StatReloader.snapshot_files",
         "worker.supervisor.reloader",
         "to watch the files that runserver watches",
+    ),
+    (
+        "django.conf:settings",
+        "_wrapped.is_overridden",
+        "core.discovery",
+        "to read the project's settings without their warnings",
+    ),
+    (
+        "django.core.serializers.xml_serializer",
+        "Serializer.handle_field Deserializer._handle_object",
+        "models.fields",
+        "to escape text only when this module asks for it",
+    ),
+    ("django.db.migrations:Migration", "apply", "core.text", "to see that a migration is running"),
+    (
+        "django.db.migrations.graph:MigrationGraph",
+        "leaf_nodes",
+        "core.text",
+        "to name our latest migration",
     ),
     # The standard library
     (
@@ -149,6 +170,7 @@ PARTS = [
     ),
     (ArgumentParser, "_actions", "management.commands.delayq", "to repeat Django's options"),
     # Other packages
+    (lambda: async_to_sync(asyncio.sleep), "awaitable", "api.task", "to name a task after it"),
     (
         "asgiref.sync:SyncToAsync",
         "context_to_thread_executor",

@@ -12,6 +12,7 @@ import re
 import site
 import sys
 import sysconfig
+import threading
 import traceback
 from collections.abc import Iterable, Iterator
 from typing import Any, cast
@@ -29,6 +30,9 @@ _TESTS = re.compile(r"(^|\.)(tests?|conftest|tests?_\w*|\w*_tests?)(\.|$)")
 task_packages = {"django_delayq"}
 # The modules that failed to import and were passed over, with their errors. A worker logs them.
 skipped: dict[str, str] = {}
+
+_importing = threading.Lock()
+_has_imported_all = False
 
 
 def import_task_modules(imports: Iterable[str]) -> None:
@@ -55,7 +59,13 @@ def import_all() -> None:
     _check_decorators()
 
 
-import_all_once = functools.cache(import_all)
+def import_all_once() -> None:
+    """`import_all` for a web process or a command, which may ask often and from many threads."""
+    global _has_imported_all
+    with _importing:
+        if not _has_imported_all:
+            import_all()
+            _has_imported_all = True
 
 
 def import_site(modules: Iterable[str] = ()) -> None:
@@ -166,7 +176,6 @@ def _lazy_modules() -> Iterator[str]:
             pending.append(path.rpartition(".")[0])
         if not (source := sources.read(path)) or is_test(path):
             continue
-        pending += source.imports_by_string()
         if path in sys.modules:
             pending += source.lazy_imports()
         else:

@@ -2,6 +2,7 @@
 
 import ast
 import importlib.util
+import inspect
 import re
 import sys
 import warnings
@@ -12,6 +13,7 @@ from pathlib import Path
 
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
 _INDENTED_IMPORT = re.compile(rb"^[ \t]+(from \S+ )?import ", re.MULTILINE)
+_IMPORTS_BY_NAME = (b"import_string(", b"import_module(", b"urlconf")
 _DOTTED_PATH = re.compile(rb"""["']([A-Za-z_]\w*(?:\.\w+)+)["']""")
 
 
@@ -33,21 +35,17 @@ class Source:
         """The dotted paths of all that the module imports, at any time."""
         for _, path in self._imported(self._statements):
             yield path
+        yield from self._quoted_paths(*_IMPORTS_BY_NAME, b"include(")
 
     def lazy_imports(self) -> Iterator[str]:
         """The dotted paths that the module's functions import when they are called."""
+        yield from self._quoted_paths(*_IMPORTS_BY_NAME)
         if not _INDENTED_IMPORT.search(self._text):
             return
         for function in self._statements:
             # An AppConfig's ready() has run, so what it has not imported was left out on purpose.
             if isinstance(function, _FUNCTIONS) and function.name != "ready":
                 yield from (path for _, path in self._imported(_statements_in(function)))
-
-    def imports_by_string(self) -> list[str]:
-        """The dotted paths that the module may pass to `import_string` or `import_module`."""
-        if b"import_string(" not in self._text and b"import_module(" not in self._text:
-            return []
-        return [path.decode() for path in _DOTTED_PATH.findall(self._text)]
 
     def decorators(self) -> set[str]:
         """The dotted paths of the imported decorators on the module's functions."""
@@ -62,6 +60,11 @@ class Source:
     def origin_of(self, name: str) -> str | None:
         """The dotted path from which the module imports this name."""
         return dict(self._imported(self._statements)).get(name)
+
+    def _quoted_paths(self, *signs: bytes) -> list[str]:
+        """The strings that look like dotted paths, if the module shows a sign of importing one."""
+        found = _DOTTED_PATH.findall(self._text) if any(s in self._text for s in signs) else []
+        return [path.decode() for path in found]
 
     @cached_property
     def _statements(self) -> list[ast.AST]:
@@ -126,7 +129,7 @@ def locations(name: str) -> list[Path]:
     """Where the module may be: its folder, or its file without the suffix."""
     if (module := sys.modules.get(name)) is not None:
         # Not getattr(), which would make a lazy module load.
-        spec = object.__getattribute__(module, "__dict__").get("__spec__")
+        spec = inspect.getattr_static(module, "__spec__", None)
     elif "." in name:
         package, _, last = name.rpartition(".")
         return [folder / last for folder in locations(package)]

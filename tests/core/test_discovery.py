@@ -171,6 +171,10 @@ def test_the_site_starts_without_its_urlconf_or_middleware(start, settings):
         {"management/commands/bake.py": "from bakery.lazy import work"},
         {"templatetags/cakes.py": LAZY.replace(".", "..")},
         {"context.py": LAZY},
+        {
+            "models.py": "def route(request): request.urlconf = 'bakery.tenant_urls'",
+            "tenant_urls.py": "urlpatterns = [path('', include('bakery.lazy'))]",
+        },
     ],
 )
 def test_a_worker_finds_the_tasks_that_the_site_imports_on_demand(start, settings, files):

@@ -39,7 +39,8 @@ class CommandLine(NamedTuple):
     def of_this_process(cls) -> "CommandLine | None":
         """None under `python -c`, or if the program came from standard input."""
         main = sys.modules["__main__"]
-        path, module = getattr(main, "__file__", ""), getattr(main.__spec__, "name", None)
+        path = getattr(main, "__file__", None) or ""
+        module = getattr(getattr(main, "__spec__", None), "name", None)
         if module == "__main__":
             path, module = os.path.dirname(path), None  # a folder or a zip file
         if not module and not os.path.exists(path):
