@@ -64,7 +64,6 @@ def _table_lines(queues: Queues) -> Iterator[str]:
 
 def _warnings(queues: Queues) -> Iterator[str]:
     if get_config().eager:
-        yield """DELAYQ["EAGER"] is on, so these are only this process's jobs."""
         return
     for name, stats in queues.items():
         if stats.dropped_events:

@@ -28,12 +28,16 @@ def delayq(request: pytest.FixtureRequest, db: None) -> Iterator["Simulation"]:
         yield simulation
 
 
-@pytest.fixture(autouse=True)
-def _delayq_eager() -> Iterator[None]:
-    """Keep the jobs of one test from the next, in a project that uses eager mode."""
+def _isolated_if_eager() -> Iterator[None]:
+    """In eager mode, end each scope's jobs with it."""
     eager = sys.modules.get("django_delayq.worker.in_process.eager")
-    with eager.one_test() if eager else nullcontext():
+    with eager.isolated() if eager else nullcontext():
         yield
+
+
+_delayq_eager_module = pytest.fixture(_isolated_if_eager, scope="module", autouse=True)
+_delayq_eager_class = pytest.fixture(_isolated_if_eager, scope="class", autouse=True)
+_delayq_eager_test = pytest.fixture(_isolated_if_eager, autouse=True)
 
 
 @pytest.fixture(autouse=True)

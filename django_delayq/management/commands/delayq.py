@@ -15,6 +15,9 @@ from ..prune import prune
 from ..restore import disown, restore, take_over
 from ..show import show
 
+# All but `health` would compare the database's real jobs with this process's empty Redis.
+_IDLE_IF_EAGER = ("health", "prune", "restore", "disown", "takeover")
+
 
 class Command(BaseCommand):
     help = "Looks after job queues, their workers, dead letters and records."
@@ -85,14 +88,15 @@ class Command(BaseCommand):
         # A health probe runs often, and needs no task.
         if options["subcommand"] != "health" or options["queue"]:
             discovery.import_all_once()
-        match subcommand := options["subcommand"]:
-            case "health" if get_config().eager:
-                console.say('DELAYQ["EAGER"] is on, so no worker is needed.')
-            case "prune" | "restore" | "disown" | "takeover" if get_config().eager:
-                # They would compare the database's real jobs with this process's empty Redis.
-                console.say(
-                    'Nothing to do: DELAYQ["EAGER"] is on, which leaves the database alone.'
-                )
+        subcommand = options["subcommand"]
+        if get_config().eager:
+            if subcommand in _IDLE_IF_EAGER:
+                console.say('Nothing to do: under DELAYQ["EAGER"] there is no Redis or worker.')
+                return
+            console.stderr.write(
+                """DELAYQ["EAGER"] is on, so this is about this process's jobs only."""
+            )
+        match subcommand:
             case "stats" if options["watch"] is None:
                 stats.print_once(console, as_json=options["json"])
             case "stats":

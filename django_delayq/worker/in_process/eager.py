@@ -35,8 +35,8 @@ def turn_off() -> None:
 
 
 @contextmanager
-def one_test() -> Iterator[None]:
-    """Give a test a copy of the jobs that its class or its wider fixtures have enqueued."""
+def isolated() -> Iterator[None]:
+    """Give a block, such as a test, a copy of the jobs so far, and drop that copy afterwards."""
     shared = _redis
     if shared is not None:
         _use(shared.copy())
@@ -69,12 +69,13 @@ def _isolating_test_cases() -> Iterator[None]:
     run, clean_up = unittest.TestCase.run, vars(unittest.TestCase)["doClassCleanups"].__func__
 
     def run_isolated(test: unittest.TestCase, result: Any = None) -> Any:
-        with one_test():
+        with isolated():
             return run(test, result)
 
     def clean_up_and_forget(cls: type[unittest.TestCase]) -> None:
         clean_up(cls)
-        if _redis is not None:
+        # pytest-django also cleans up a class with no tests, after each of pytest's functions.
+        if _redis is not None and unittest.TestLoader().getTestCaseNames(cls):
             _use(FakeTopology())
 
     with mock.patch.multiple(

@@ -52,7 +52,7 @@ def test_the_command_shows_and_discards_this_processes_jobs(note, fail):
         fail.using(retry=0).enqueue()
 
     assert "succeeded" in command("delayq", "show", note.enqueue("a").id)
-    assert "only this process's jobs" in command("delayq", "stats")
+    assert "this process's jobs only" in command("delayq", "stats")
     command("delayq", "discard", "--all")
     assert get_queue().stats().dead == 0
 
