@@ -145,6 +145,12 @@ PARTS = [
     ),
     # The standard library
     (
+        "asyncio",
+        "_get_running_loop _set_running_loop",
+        "worker.execution.invoke",
+        "to clear a loop that a task has left running",
+    ),
+    (
         "multiprocessing.heap",
         "Arena._dir_candidates",
         "worker.runtime.shared_state",
