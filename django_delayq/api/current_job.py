@@ -9,11 +9,12 @@ from typing import Any
 from asgiref.sync import sync_to_async
 
 from ..core import codec, fields, registry
-from ..core.job import StoredJob
+from ..core.job import FAILURE, Failure, StoredJob
 from ..core.runtime_context import running_job
 from ..core.time_values import from_millis
 from ..engine import progress
 from ..engine.dependencies import prerequisites
+from ..exceptions import JobFailed
 
 # `running_job` stays set meanwhile, since log lines and connections still belong to that job.
 _in_plain_call = ContextVar("delayq_plain_call", default=False)
@@ -69,13 +70,19 @@ class CurrentJob:
 
     @property
     def prerequisites(self) -> list[str]:
-        """The ids of the jobs in `after`, each once."""
+        """The ids of the jobs in `after`, each once. For an `on_dead` handler, the dead job's."""
         return self._job.prerequisites
 
     def results(self) -> list[Any]:
-        """What the prerequisites returned, in their order."""
-        outcomes = prerequisites.outcomes(self._job)
-        return [codec.decode_result(job_id, outcome) for job_id, outcome in outcomes]
+        """What the prerequisites returned, in their order. Raises JobFailed if one failed."""
+        return [_result(*each) for each in prerequisites.outcomes(self._job)]
+
+    def errors(self) -> list[Failure | None]:
+        """Why each prerequisite did not succeed, in their order, or None for one that did."""
+        return [_error(outcome) for _, outcome in prerequisites.outcomes(self._job)]
+
+    async def aerrors(self) -> list[Failure | None]:
+        return await sync_to_async(self.errors)()
 
     async def aresults(self) -> list[Any]:
         return await sync_to_async(self.results)()
@@ -89,6 +96,16 @@ class CurrentJob:
 
     def __repr__(self) -> str:
         return f"<CurrentJob {self.id}, attempt {self.attempt}>"
+
+
+def _error(outcome: bytes) -> Failure | None:
+    return Failure.from_outcome(outcome) if outcome.startswith(FAILURE) else None
+
+
+def _result(job_id: str, outcome: bytes) -> Any:
+    if error := _error(outcome):
+        raise JobFailed(f"The prerequisite {job_id} did not succeed: {error}")
+    return codec.decode_result(job_id, outcome)
 
 
 def current_job() -> CurrentJob | None:

@@ -10,7 +10,7 @@ from typing import Any
 
 from .. import signals
 from ..broker import Cancel, DirectEnqueue, Enqueue, Target, in_batches
-from ..core import codec, fields, hooks, ids, registry, runtime
+from ..core import codec, fields, gates, handlers, hooks, ids, registry, runtime
 from ..core.conf import get_config
 from ..core.options import Options
 from ..core.registry import Declaration
@@ -51,10 +51,17 @@ class Enqueuer:
                 f"{options.name}: max_wait limits how long replacing a key puts its job off, but "
                 "no key was given. Pass key= as well."
             )
+        if "condition" in options.chosen and "after" not in options.chosen:
+            raise InvalidOption(
+                f"{options.name}: when says how the jobs in after must end, but no after was "
+                "given. Pass after= as well."
+            )
         try:
             declaration.check_call(args, kwargs)
         except TypeError as error:
             raise TypeError(f"{options.name}: {error}. It takes {declaration.signature}.") from None
+        if options.on_dead:
+            handlers.check_call(options, args, kwargs)
         try:
             return codec.encode_call(args, kwargs, self._overrides, limit)
         except codec.EncodeError as error:
@@ -127,6 +134,8 @@ class Enqueuer:
     def _send(self, alias: str, new_jobs: list[list[tuple[str, bytes]]], jobs: list[Job]) -> None:
         """Send batches of (token, payload): straight to Redis if that is safe, else by `submit`."""
         options = self._options
+        if options.is_gated:
+            new_jobs = [[_gated(options.queue, *job) for job in batch] for batch in new_jobs]
         if options.after:
             prerequisites.register(options, [job.id for job in jobs])
         with runtime.sending(job.id for job in jobs):
@@ -178,6 +187,10 @@ class Enqueuer:
             operation = Operation(queue, self._command._replace(jobs=[(token, payload)]))
             with signalling(operation.pending_job(token, time.time())):
                 signals.job_enqueued.send_robust(self._declaration.task, job=Job(queue, token))
+
+
+def _gated(queue: str, token: str, payload: bytes) -> tuple[str, bytes]:
+    return token, gates.gated(payload, ids.join(queue, token))
 
 
 def _size(payloads: Sequence[bytes]) -> int:

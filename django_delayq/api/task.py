@@ -21,7 +21,7 @@ from typing import (
 
 from asgiref.sync import AsyncToSync, iscoroutinefunction, markcoroutinefunction, sync_to_async
 
-from ..core import registry, wrappers
+from ..core import handlers, registry, wrappers
 from ..core.options import JobOptions, Key, Options, TaskOptions, celery
 from ..core.options.validators import key_text
 from ..core.time_values import Duration
@@ -221,5 +221,7 @@ def delayed_task(
         task = Task(function, Options.for_task(default_name, options))
         if task._options.schedule:
             _require_no_arguments(task._declaration.signature)
+        if handler := task._options.on_dead:
+            handlers.check_signature(task._declaration.signature, handler)
     registry.register(task._declaration)
     return task

@@ -1,9 +1,9 @@
 """One queue's side of job dependencies. lua/lib/dependents.lua describes what Redis stores."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, Literal, NamedTuple, TypeVar
 
-from ..core.job import State, StoredJob
+from ..core.job import Handling, State, StoredJob
 from . import wire
 from .batching import in_batches
 from .connection.client import ScriptRunner
@@ -14,10 +14,12 @@ T = TypeVar("T")
 # Ids are given a weight in bytes, so that a batch ends at about this many.
 _IDS_PER_BATCH = 400
 _BYTES_PER_ID = 1024 * 1024 // _IDS_PER_BATCH
+# Precedes the id of a gated dependent (core/gates.py). The first release skips such an id.
+GATED = "!"
 
 
 class Ending(NamedTuple):
-    """A prerequisite's result. `state` is None while it may still succeed."""
+    """A prerequisite's result. `state` is None until it ends, and is dead only for a gated job."""
 
     state: State | None = None
     outcome: bytes = b""
@@ -33,7 +35,9 @@ class Notification(NamedTuple):
 
     tokens: Sequence[str]
     prerequisite: str
-    end_state: State  # succeeded, cancelled or dead
+    # Succeeded, cancelled or dead. For gated dependents, "relink" has them linked again, and
+    # "keep" only stores the outcome.
+    end_state: State | Literal["relink", "keep"]
     outcome: bytes
 
 
@@ -112,6 +116,24 @@ class Dependencies:
                 deaths += states.count(State.DEAD)
                 del left[: len(states)]
         return deaths
+
+    def make_dead_letter(
+        self, token: str, prerequisite: str, outcome: bytes, handling: Handling | None
+    ) -> bool:
+        """Make a waiting job a dead letter, and return whether it was still waiting."""
+        outcome = wire.with_handling(outcome, handling)
+        return bool(self.notify([Notification([token], prerequisite, State.DEAD, outcome)]))
+
+    def sweep_deaths(self, handle: Callable[[StoredJob, bytes], Handling | None]) -> None:
+        """Add the handlers' jobs of the dead letters that were made without them."""
+        arguments: list[Argument] = ["-"]
+        while reply := self._runner.run("sweep_deaths", self._queue, *arguments):
+            jobs = [wire.parse_job(self._queue, text) for text in reply[1:]]
+            arguments = [reply[0]] + [
+                wire.with_handling(f"{job.token} {job.version}".encode(), handling)
+                for job in jobs
+                if (handling := handle(job, job.outcome))
+            ]
 
     def outcomes(self, token: str, prerequisites: Iterable[str]) -> dict[str, bytes]:
         """Return the outcomes that the dependent has received, by prerequisite id."""

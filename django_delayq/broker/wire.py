@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 from urllib.parse import quote, unquote
 
-from ..core.job import Event, EventKind, Settlement, State, StoredJob
+from ..core.job import Event, EventKind, Handling, Settlement, State, StoredJob
 from ..core.rate import Rate
 from ..core.time_values import When
 
@@ -39,12 +39,20 @@ def describe_limits(
 
 
 def settlement(ending: Settlement) -> bytes:
-    job, kind, outcome, delay, dead, started, duration, _, _, _, _, _, isolate = ending
+    job, kind, outcome, delay, dead, started, duration, _, _, _, _, _, isolate, handling = ending
     next_step = "dead" if dead else "same" if delay is None else when(When(delay))
     if isolate:
         next_step = f"isolate:{next_step}"
     timing = "- -" if duration is None else f"{started} {duration:.6f}"
-    return f"{job.token} {job.claim} {kind} {next_step} {timing}\n".encode() + outcome
+    text = f"{job.token} {job.claim} {kind} {next_step} {timing}\n".encode() + outcome
+    return with_handling(text, handling) if handling else text
+
+
+def with_handling(text: bytes, handling: Handling | None) -> bytes:
+    """Append a death's handling, if any, as lua/lib/handlers.lua takes it."""
+    if handling is None:
+        return text
+    return b"\n".join([text, handling.payload, job(handling.job, handling.keep_millis)])
 
 
 def job(stored: StoredJob, keep_millis: int) -> bytes:

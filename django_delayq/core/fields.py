@@ -35,6 +35,9 @@ KEY = Field("key", str, is_recorded=False, column="key")
 ABOUT = Field("about", str, is_option=True, is_recorded=False, column="about")
 GROUP = Field("group", str, is_option=True, label=gettext_lazy("Group"))
 PREREQUISITES = Field("after", list, in_payload=True, is_option=True)
+GATED_PREREQUISITES = Field("awaits", list, in_payload=True)  # see core/gates.py
+CONDITION = Field("condition", str, in_payload=True, is_option=True)  # using(when=)
+ON_DEAD = Field("on_dead", str, in_payload=True, is_option=True)  # "<queue>:<task>"
 PREREQUISITE_COUNT = Field("after", int)
 EXPIRES_AT = Field("expires", int)
 EXPIRES_IN = Field("expires_in", int)  # counted from the due time
@@ -44,6 +47,12 @@ TICK = Field("tick", int)  # of the schedule that made the job
 SERIES = Field("series", int)
 IS_LIMITED = Field("limited", int)  # flag: its task has a rate or concurrency limit
 AUDIT_LEVEL = Field("audit", int)  # only where it differs from the queue's
+
+# What the job of an `on_dead` handler has. See core/handlers.py.
+IS_HANDLER = Field("handles", int)  # flag
+CAUSE = Field("cause", list, in_payload=True)  # the dead job's error
+SECRETS = Field("secrets", list, in_payload=True)  # the names and positions of the dead job's
+HANDLER_QUEUE = Field("carry_to", str, in_payload=True)  # only a carrier has it
 
 # What has happened to the job. A flag is 1 or absent.
 WAITING_SINCE = Field("waits", int)  # for its prerequisites
@@ -56,6 +65,8 @@ COUNTS_FOR_RATE = Field("paced", int, survives_replay=False)  # flag: its start 
 PROGRESS = Field("progress", str, survives_replay=False, is_recorded=False)
 MAY_BE_RUNNING = Field("adrift", int, survives_replay=False)  # flag: Redis lost its claim
 DIED_AT_VERSION = Field("dead_since", int, survives_replay=False)  # its version when it died
+IS_HANDLED = Field("handled", int, survives_replay=False)  # flag: this death has its handler's job
+DEATHS = Field("deaths", int, in_payload=True)  # counted only if it has a handler
 FAILURES = Field("failures", int, survives_replay=False)
 POSTPONEMENTS = Field("postponements", int, survives_replay=False)
 DEFERRALS = Field("deferrals", int, survives_replay=False)  # by workers that lacked its task

@@ -199,7 +199,9 @@ class StoredJob(NamedTuple):
 
     @property
     def prerequisites(self) -> list[str]:
-        job_ids = self.get(fields.PREREQUISITES)
+        overrides = read_overrides(self.payload)
+        after = overrides.get(fields.PREREQUISITES.name)
+        job_ids = overrides.get(fields.GATED_PREREQUISITES.name, after)
         return list(map(str, job_ids)) if isinstance(job_ids, list) else []
 
     @property
@@ -244,6 +246,14 @@ class Event(NamedTuple):
     user: str = ""  # who asked for it in the admin
 
 
+class Handling(NamedTuple):
+    """What Redis stores along with the death of a job that has an `on_dead` handler."""
+
+    payload: bytes  # the dead letter's, which now counts this death
+    job: StoredJob  # the handler's job or its carrier. Its `due` is a delay.
+    keep_millis: int
+
+
 class Settlement(NamedTuple):
     """How a claim on a job ends. Unless `kind` finishes the job, it runs again or is `dead`."""
 
@@ -260,3 +270,4 @@ class Settlement(NamedTuple):
     cause: BaseException | None = None  # `error`, or the member of that group that `outcome` names
     is_intended: bool = False  # the task expects `error`, or asked for the retry that follows it
     isolate: bool = False  # whether its next attempt runs as a poison job, in a process of its own
+    handling: Handling | None = None  # applies only if the job becomes a dead letter

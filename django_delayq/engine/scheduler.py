@@ -40,6 +40,7 @@ class Ticker:
         self.name = options.name
         self.next_tick = 0
         self._schedule = options.schedule
+        self._overrides = options.overrides()
         self._watermarks, *self._in_former_queues = _watermarks(options, get_server())
         # If two versions of the task name each other's queues, each can take the other's tick.
         queues = list(options.names_by_queue())
@@ -52,7 +53,7 @@ class Ticker:
         due, fired, skipped = self._schedule.due(self._known, now), 0, 0
         for ticks in self._own_among(due):
             tokens = {tick: ids.token_of_tick(self.name, tick) for tick in ticks}
-            payload = codec.encode_call((), {}, {}, get_config().max_payload)
+            payload = codec.encode_call((), {}, self._overrides, get_config().max_payload)
             skipped += self._watermarks.advance(tokens, payload, takes_precedence=self._wins_ties)
             fired += len(ticks)
         self._known = max([self._known, *due])

@@ -50,9 +50,8 @@ local function forget_finished(job)
 end
 
 local function forget(token)
-  if redis.call('GETRANGE', end_key(token), 0, #'succeeded' - 1) == 'succeeded' then
-    redis.call('SET', end_key(token), 'succeeded ' .. outcome, 'KEEPTTL')
-  end
+  local state = string.match(redis.call('GETRANGE', end_key(token), 0, #'succeeded'), '^%l+ ')
+  if state then redis.call('SET', end_key(token), state .. outcome, 'KEEPTTL') end
   local job = load(token)
   if job then return forget_stored(job) end
   job = load_finished(token)

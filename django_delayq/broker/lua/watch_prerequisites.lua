@@ -4,7 +4,8 @@
 -- ARGV[2]    "announce" from a caller, whose dependents may never exist; "link" from a worker
 -- ARGV[3..]  "<token> <dependent's id> ..." for each prerequisite
 -- Returns    { for as many as the budget allows: "" if Redis does not know the job, "+" if it is
---              unfinished or dead, or else "<state> <outcome>" (no outcome for "announce") }
+--              unfinished, or else "<state> <outcome>" (no outcome for "announce") }. For a link,
+--            a dead letter counts as unfinished unless the dependent is gated.
 -- Uses: queue job dependents
 
 local is_link = ARGV[2] == 'link'
@@ -29,7 +30,14 @@ end
 local function watch(token, dependents)
   budget = budget - #dependents
   if redis.call('HEXISTS', JOBS, token) == 1 then
-    if is_link then link(token, dependents) else await(token, dependents) end
+    if not is_link then
+      await(token, dependents)
+      return redis.call('ZSCORE', DEAD, token) and 'dead ' or '+'
+    end
+    if is_gated(dependents[1]) and redis.call('ZSCORE', DEAD, token) then
+      return end_of(load(token))
+    end
+    link(token, dependents)
     return '+'
   end
   local ending = find_end(token)

@@ -30,12 +30,18 @@ class _HasId(Protocol):
     def id(self) -> str: ...
 
 
+class _IsTask(Protocol):
+    @property
+    def enqueue_many(self) -> object: ...
+
+
 class _SharedOptions(TypedDict, total=False):
     queue: str
     delay: Duration | None
     priority: int | Literal["high", "medium", "low"]
     retry: Retry | int
     timeout: Duration | None
+    on_dead: _IsTask | None
 
 
 class TaskOptions(_SharedOptions, total=False):
@@ -65,6 +71,7 @@ class JobOptions(_SharedOptions, total=False):
     expires: Duration | datetime | None
     group: Key
     after: Iterable[_HasId | str] | _HasId | str | None
+    when: Literal["succeeded", "finished", "failed"]
     about: Model | None
 
 
@@ -91,6 +98,8 @@ class Options:
     concurrency: int | None = None
     group: str | None = None
     after: tuple[str, ...] = ()
+    condition: str = "succeeded"  # the option `when`
+    on_dead: str | None = None  # "<queue>:<task>"
     about: str | None = None
     secrets: frozenset[str] = frozenset()  # in lower case
     audit: str | None = None  # None follows the setting
@@ -132,6 +141,10 @@ class Options:
         return self.rate_limit is not None or self.concurrency is not None
 
     @property
+    def is_gated(self) -> bool:
+        return self.condition != "succeeded"
+
+    @property
     def audit_level(self) -> str:
         return self.audit or get_config().audit
 
@@ -157,6 +170,8 @@ class Options:
             overrides["timeout"] = self.timeout
         if "retry" in self.chosen:
             overrides["retry"] = dump_retry(self.retry)
+        if "on_dead" in self.chosen:
+            overrides[fields.ON_DEAD.name] = self.on_dead
         return overrides | self._field_values(in_payload=True)
 
     def extras(self) -> dict[str, int | str]:
@@ -166,8 +181,8 @@ class Options:
             extras[fields.IS_LIMITED.name] = 1
         if self.audit:
             extras[fields.AUDIT_LEVEL.name] = AUDIT_LEVELS[self.audit]
-        if self.after:
-            extras[fields.PREREQUISITE_COUNT.name] = len(self.after)
+        if self.after or self.is_gated:
+            extras[fields.PREREQUISITE_COUNT.name] = 1 if self.is_gated else len(self.after)
         if self.expires and self.expires.at_millis is not None:
             extras[fields.EXPIRES_AT.name] = self.expires.at_millis
         elif self.expires:
@@ -214,6 +229,8 @@ def _read(given: Mapping[str, object], allowed: Collection[str]) -> dict[str, An
 
     given = {name: to_plain(value) for name, value in given.items()}
     values = {name: VALIDATORS[name](value) for name, value in given.items() if name in VALIDATORS}
+    if "when" in values:
+        values["condition"] = values.pop("when")
     delay, at = given.get("delay"), given.get("at")
     if delay is not None or at is not None:
         values["when"] = When.of(delay, at)

@@ -25,6 +25,7 @@ MAX_NAME_LENGTH = 200
 _MAX_CONCURRENCY = 1_000_000
 _PRIORITIES = {"high": 10, "medium": 0, "low": -10}
 _CONFLICT_RULES = ("replace", "keep")
+_CONDITIONS = ("succeeded", "finished", "failed")
 _UNPRINTABLE = re.compile("[\x00-\x1f\ud800-\udfff]")
 
 
@@ -145,6 +146,34 @@ def _job_id(job: object) -> str:
     return str.__str__(job_id)
 
 
+def _when(value: object) -> str:
+    if not isinstance(value, str):
+        raise InvalidOption(
+            f"when must be 'succeeded', 'finished' or 'failed', not {value!r:.80}. "
+            "For a time, pass at= or delay=."
+        )
+    if value not in _CONDITIONS:
+        raise InvalidOption(f"when cannot be {value!r}. {suggest(value, _CONDITIONS)}")
+    return str(value)
+
+
+def _on_dead(value: object) -> str | None:
+    if value is None:
+        return None
+    options = getattr(value, "_options", None)
+    if options is None or not hasattr(value, "enqueue_many"):
+        raise InvalidOption(
+            f"on_dead must be a task, not {value!r:.80}. Put @delayed_task on the handler, "
+            "declare it first, and pass the task itself."
+        )
+    if options.chosen:
+        raise InvalidOption(
+            f"on_dead takes the task {options.name} itself, not a copy from using(). "
+            "Set its options in its @delayed_task."
+        )
+    return f"{options.queue}:{options.name}"
+
+
 def _secrets(value: object) -> frozenset[str]:
     if not isinstance(value, list | tuple | set | frozenset) or not all(
         isinstance(name, str) and name for name in value
@@ -172,6 +201,8 @@ VALIDATORS: dict[str, Callable[[object], Any]] = {
     "concurrency": _concurrency,
     "group": lambda value: key_text(value, "group"),
     "after": _after,
+    "when": _when,
+    "on_dead": _on_dead,
     "about": lambda value: None if value is None else related_object.label_of(value),
     "secrets": _secrets,
     "audit": lambda value: None if value is None else audit_level(value),

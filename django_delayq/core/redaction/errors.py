@@ -24,7 +24,7 @@ class Redactor:
     """
 
     def __init__(self, job: StoredJob, arguments: Mapping[str, object] | None) -> None:
-        task = TaskSecrets(job.task)
+        task = TaskSecrets(job.task, job.payload)
         self._declared = task.declared
         self._stored = [] if arguments is None else task.quotable_values(job.payload)
         self._values = [self._stored, arguments]

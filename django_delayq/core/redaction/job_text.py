@@ -21,7 +21,7 @@ class Display:
     def __init__(
         self, task: str, payload: bytes, *, reveal: bool = False, limit: int = _LIMIT
     ) -> None:
-        task_secrets = TaskSecrets(task)
+        task_secrets = TaskSecrets(task, payload)
         self._masker = Masker(task_secrets, for_display=True)
         self._reveal = reveal
         self._limit = limit

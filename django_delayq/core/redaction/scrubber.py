@@ -9,7 +9,7 @@ from .. import codec
 from ..hooks import CONTEXT
 from ..job import MALFORMED
 from .secrets import MASK, is_secret
-from .stored import UNREADABLE, Masker, TaskSecrets
+from .stored import UNREADABLE, Masker, TaskSecrets, inherited_secrets
 
 # Text without any of these contains no named value, and no URL with a password.
 _PUNCTUATION = re.compile("""[{=@]|['"][:,]""")
@@ -24,8 +24,8 @@ _WITHHELD = f'{{"{codec.MASKED_RESULT}":"{MASK}"}}'
 class Scrubber(TaskSecrets):
     """Masks the payloads and results of one task's jobs."""
 
-    def __init__(self, task: str) -> None:
-        super().__init__(task)
+    def __init__(self, task: str, payload: bytes = b"") -> None:
+        super().__init__(task, payload)
         self._takes_secret = (
             self.parameters is None
             or bool(self.defaults)
@@ -47,6 +47,11 @@ class Scrubber(TaskSecrets):
         if earlier:
             # The job has ended again. Its new result may repeat secrets that we no longer know.
             return payload, result and _WITHHELD
+        stored = payload.encode()
+        scrubber = Scrubber(self.task, stored) if inherited_secrets(stored) else self
+        return scrubber._mask(payload, result, version)
+
+    def _mask(self, payload: str, result: str, version: int) -> tuple[str, str]:
         # The first pass finds the secrets, and the second masks the places that repeat them too.
         finder = Masker(self)
         self._payload(payload, finder, version)

@@ -7,8 +7,9 @@ from inspect import Parameter
 from itertools import chain, repeat
 from typing import Any, NamedTuple
 
-from .. import registry
+from .. import fields, registry
 from ..hooks import stored_context
+from ..job import read_overrides
 from .secrets import MASK, Secrets, is_pair, is_secret, secret_defaults
 
 UNREADABLE = (LookupError, RecursionError, TypeError, ValueError)
@@ -22,13 +23,19 @@ class Argument(NamedTuple):
 
 
 class TaskSecrets:
-    """What a task's declaration says about the secrets in its jobs. The task may be unknown."""
+    """What a task's declaration says about the secrets in its jobs. The task may be unknown.
 
-    def __init__(self, task: str) -> None:
+    Given the `payload` of an `on_dead` handler's job, it also has the dead job's secrets.
+    """
+
+    def __init__(self, task: str, payload: bytes = b"") -> None:
         found = registry.find(task)
         self.task = task
         self.parameters = found.signature.parameters if found else None
         self.declared = found.options.secrets if found else frozenset()
+        inherited = inherited_secrets(payload)
+        self.declared |= {each for each in inherited if isinstance(each, str)}
+        self._positions = {each for each in inherited if isinstance(each, int)}
         inner = found and (found.inner_signature or found.signature)
         self.defaults = secret_defaults(inner, self.declared) if inner else []
         # A decorator that changes the arguments may pass any of its own on as one of these.
@@ -38,6 +45,16 @@ class TaskSecrets:
         self.has_secret_behind_decorator = any(
             is_secret(name, self.declared) for name in self._behind_decorator
         )
+
+    def to_inherit(self, payload: bytes) -> list[str | int]:
+        """The names and positions that a task with other parameters must mask in this call."""
+        positional = self.arguments(payload)[: len(json.loads(payload)[0])]
+        positions = [
+            position
+            for position, (_, name, value) in enumerate(positional)
+            if is_secret(name, self.declared) or (name is None and isinstance(value, str))
+        ]
+        return [*sorted(self.declared), *positions]
 
     def arguments(self, payload: bytes) -> list[Argument]:
         """Names the payload's arguments. Raises one of `UNREADABLE` if it holds no call."""
@@ -53,13 +70,16 @@ class TaskSecrets:
         rest = next((p.name for p in parameters if p.kind is Parameter.VAR_POSITIONAL), None)
         given = zip(chain(names, repeat(("", rest))), args, strict=False)
         return [
-            *(Argument(label, self._masked_as(name), value) for (label, name), value in given),
+            *(
+                Argument(label, self._masked_as(name, position), value)
+                for position, ((label, name), value) in enumerate(given)
+            ),
             *(Argument(str(name), str(name), value) for name, value in named),
         ]
 
-    def _masked_as(self, name: str | None) -> str | None:
+    def _masked_as(self, name: str | None, position: int) -> str | None:
         may_be_secret = self.has_secret_behind_decorator and name not in self._behind_decorator
-        return "secret" if may_be_secret else name
+        return "secret" if may_be_secret or position in self._positions else name
 
     def quotable_values(self, payload: bytes) -> list[object]:
         """What an error may quote, by name: the arguments, the context and the secret defaults."""
@@ -68,6 +88,13 @@ class TaskSecrets:
             return [*arguments, {None: contents(stored_context(payload)), "secret": self.defaults}]
         except UNREADABLE:
             return []
+
+
+def inherited_secrets(payload: bytes) -> list[object]:
+    name = fields.SECRETS.name
+    # Most payloads have none, and need no parsing.
+    found = read_overrides(payload).get(name) if name.encode() in payload else None
+    return found if isinstance(found, list) else []
 
 
 class _Mask(str):

@@ -45,7 +45,8 @@ def dependencies(events: Iterable[Event]) -> list[Row]:
     jobs = {
         job.id: job
         for event in events
-        if (job := event.job).extras and job.payload and job.has(fields.PREREQUISITE_COUNT)
+        if (job := event.job).extras and job.payload
+        if job.has(fields.PREREQUISITE_COUNT) or job.has(fields.IS_HANDLER)
     }
     return [
         (job_id, prerequisite)

@@ -8,7 +8,7 @@ from django.db.models import Q
 
 from ...broker import DeliveryStep, Refused, Restore, SyncStatus, in_batches
 from ...core import codec, fields, ids, registry
-from ...core.job import FINISHED_STATES, Failure, State, StoredJob
+from ...core.job import ENDED_STATES, FINISHED_STATES, Failure, State, StoredJob
 from ...core.options import Options
 from ...core.time_values import to_millis
 from ..audit import checkpoints, lost_jobs
@@ -105,15 +105,16 @@ def _step(record: "JobRecord") -> DeliveryStep:
 
 
 def _must_wait_again(job: StoredJob) -> bool:
-    """Whether the job stopped waiting for a prerequisite whose success the database lacks."""
+    """Whether the job stopped waiting for a prerequisite whose end the database lacks."""
     if not job.has(fields.PREREQUISITE_COUNT) or job.has(fields.WAITING_SINCE):
         return False
+    awaited = ENDED_STATES if job.has(fields.CONDITION) else [State.SUCCEEDED]
     for queue, tokens in ids.by_queue(job.prerequisites).items():
         # The newest may have only a row. Storing its record deletes that, so read the outbox first.
         if _is_in_outbox(queue, max(tokens)):
             return True
         for page in in_batches((ids.join(queue, token) for token in tokens), len):
-            if lost_jobs.all_records(queue, page).exclude(state=State.SUCCEEDED).exists():
+            if lost_jobs.all_records(queue, page).exclude(state__in=awaited).exists():
                 return True
     return False
 

@@ -5,21 +5,24 @@ from contextlib import suppress
 from functools import partial
 from typing import NamedTuple
 
-from ...broker import Dependencies, get_server
+from ...broker import Dependencies, Ending, Inspection, get_server, in_batches
 from ...core import fields, ids
-from ...core.job import ENDED_STATES, State, StoredJob
+from ...core.job import ENDED_STATES, FAILURE, Failure, State, StoredJob
 from ...core.options import Options
 from ...core.options.retry import postponement
-from ...core.text import WHY_NO_JOB
+from ...core.text import WHY_NO_JOB, class_name
 from ...db import sql, tables
 from ...db.audit.reader import find_jobs
 from ...db.outbox import aliases, on_commit
-from ...exceptions import BrokerUnavailable, JobNotFound, RetryAfter
+from ...exceptions import BrokerUnavailable, JobNotFound, PrerequisiteFailed, RetryAfter
 from .. import lookup
 
 _PAGE = 500
 # Placeholders for an outcome that Redis lacks. The first release stored no result of None.
 _NOT_STORED, _EVICTED = b"-", b"!"
+# Redis shares a result among dependents by its job's id. An error has this prefix before the id,
+# since a dead letter may yet succeed.
+_ERROR_OF = "error:"
 
 
 class SearchResult(NamedTuple):
@@ -76,10 +79,38 @@ def unmet(job: StoredJob) -> list[str]:
     return [job_id for job_id in job_ids if job_id not in met]
 
 
+def unended(job: StoredJob) -> list[str]:
+    """The ids of the prerequisites that Redis has, and that have not ended."""
+    return [
+        found.id
+        for queue, tokens in ids.by_queue(job.prerequisites).items()
+        for batch in in_batches(tokens, len)
+        for found in Inspection(get_server(), queue).summaries(batch)
+        if found.state not in ENDED_STATES
+    ]
+
+
+def as_kept(job_id: str, ending: Ending) -> tuple[str, bytes]:
+    """The name and the outcome under which Redis keeps a prerequisite's end for a gated job."""
+    state, outcome = ending
+    if state is State.SUCCEEDED:
+        return job_id, outcome
+    # The outcome of a job that was cancelled or expired may be that of an earlier attempt.
+    if state not in (State.DEAD, State.DISCARDED) or not outcome.startswith(FAILURE):
+        message = f"Its prerequisite {job_id} ended {state}."
+        outcome = Failure.cleaned(class_name(PrerequisiteFailed), message).to_outcome()
+    return _ERROR_OF + job_id, outcome
+
+
 def outcomes(job: StoredJob) -> list[tuple[str, bytes]]:
     """The id and the outcome of each prerequisite of a job that has started."""
     job_ids = job.prerequisites
-    found = Dependencies(get_server(), job.queue).outcomes(job.token, job_ids)
+    if cause := job.get(fields.CAUSE):
+        return [(job_id, Failure(*cause).to_outcome()) for job_id in job_ids]
+    may_have_failed = job.has(fields.CONDITION) or job.has(fields.IS_HANDLER)
+    names = [*job_ids, *(_ERROR_OF + job_id for job_id in job_ids if may_have_failed)]
+    kept = Dependencies(get_server(), job.queue).outcomes(job.token, names)
+    found = {name.removeprefix(_ERROR_OF): outcome for name, outcome in kept.items()}
     # A job that was restored after its wait was over has none of these outcomes in Redis.
     missing = [each for each in job_ids if found.get(each) in (None, _NOT_STORED, _EVICTED)]
     for queue, tokens in ids.by_queue(missing).items():
@@ -92,9 +123,9 @@ def outcomes(job: StoredJob) -> list[tuple[str, bytes]]:
             if lost and lost.state not in ENDED_STATES:
                 # Redis has lost the prerequisite's success too, so wait until it has run again.
                 raise RetryAfter(postponement(job.number(fields.POSTPONEMENTS)))
-            if lost is None or lost.state is not State.SUCCEEDED:
+            if lost is None or not (may_have_failed or lost.state is State.SUCCEEDED):
                 raise JobNotFound(
                     f"Redis has lost the result of {ids.join(queue, token)}, and no record has it."
                 )
-            found[lost.id] = lost.outcome
+            _, found[lost.id] = as_kept(lost.id, Ending(lost.state, lost.outcome))
     return [(job_id, found[job_id]) for job_id in job_ids]

@@ -3,18 +3,30 @@
 Each such pending update, a chore, stays in Redis until it is done, so a worker may die at any line.
 """
 
+import random
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
-from ...broker import Dependencies, Ending, Notification, UnresolvedJob, get_server
-from ...core import fields, ids
+from ...broker import (
+    Cancel,
+    Dependencies,
+    Ending,
+    Notification,
+    Target,
+    UnresolvedJob,
+    get_server,
+    get_store,
+)
+from ...broker.dependencies import GATED
+from ...core import fields, handlers, ids
 from ...core.conf import get_config
 from ...core.job import FINISHED_STATES, Failure, State, StoredJob
 from ...core.text import WHY_NO_JOB, class_name
 from ...db.outbox.sender import OutboxSender
 from ...exceptions import DelayQError, PrerequisiteFailed, UnknownPrerequisite
-from . import prerequisites
+from . import carriers, prerequisites
 from .prerequisites import SearchResult
 
 # A dependent is linked again after as long as it has waited, within these bounds in seconds. _RETRY
@@ -24,7 +36,7 @@ _RECHECK = (60, 3600)
 
 OnDeath = Callable[[StoredJob, DelayQError], object]
 # Wraps an iterator that queries the database, so that a worker can give it a deadline.
-Iterate = Callable[[Iterator[SearchResult]], Iterator[SearchResult]]
+Iterate = Callable[[Iterator[Any]], Iterator[Any]]
 
 
 def do_chores(queue: str, on_death: OnDeath, iterate: Iterate = iter) -> bool:
@@ -64,6 +76,9 @@ def _notify(
             end_state, outcome = State.CANCELLED, _as_outcome(error)
         for their_queue, tokens in ids.by_queue(dependents[token]).items():
             notifications[their_queue].append(Notification(tokens, job_id, end_state, outcome))
+        gated = (each.removeprefix(GATED) for each in dependents[token] if each.startswith(GATED))
+        for their_queue, tokens in ids.by_queue(gated).items():
+            notifications[their_queue].append(Notification(tokens, job_id, "relink", b""))
     for their_queue, theirs in notifications.items():
         _dependencies(their_queue).notify(theirs)
     _dependencies(queue).mark_notified({token: dependents[token] for token in endings})
@@ -97,6 +112,9 @@ class _Dependents:
         wanted: dict[str, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
         for job, met in unresolved_jobs:
             self.jobs[job.id] = job
+            if job.has(fields.GATED_PREREQUISITES):
+                self._link_gated(job)
+                continue
             for queue, tokens in ids.by_queue(self._unmet(job, met)).items():
                 for token in tokens:
                     wanted[queue][token].append(job.id)
@@ -148,6 +166,69 @@ class _Dependents:
         )
         return [token for token, end in found.items() if end is None]
 
+    def _link_gated(self, job: StoredJob) -> None:
+        try:
+            if job.has(fields.HANDLER_QUEUE):
+                self._hand_over(job)
+            else:
+                self._check_condition(job)
+        except Exception as error:
+            self.failure = error
+            self.unresolved.add(job.id)
+
+    def _hand_over(self, carrier: StoredJob) -> None:
+        self.unresolved.add(carrier.id)
+        for handler_id in self.iterate(carriers.hand_over(carrier)):
+            get_store(self.queue).apply(Cancel(Target(carrier.token), winner=handler_id))
+
+    def _check_condition(self, job: StoredJob) -> None:
+        """Release or cancel a job that has `when`, if all its prerequisites have ended by now."""
+        job_ids = job.prerequisites
+        states = self._endings(job, job_ids, link=False)
+        if unended := [job_id for job_id, (state, _) in states.items() if state is None]:
+            # All must end, so it is enough to hear of one. A random one halves the rest on average.
+            chosen = self._endings(job, [random.choice(unended)], link=True)
+            if not any(state for state, _ in chosen.values()):
+                return
+        if job.id in self.unresolved:
+            return
+        endings = self._endings(job, job_ids, link=True)
+        if job.id in self.unresolved or not all(state for state, _ in endings.values()):
+            return
+
+        have_succeeded = all(state is State.SUCCEEDED for state, _ in endings.values())
+        if have_succeeded and job.get(fields.CONDITION) == "failed":
+            get_store(self.queue).apply(Cancel(Target(job.token)))
+        else:
+            kept = (prerequisites.as_kept(*each) for each in endings.items())
+            outcomes = [Notification([job.token], name, "keep", outcome) for name, outcome in kept]
+            release = Notification([job.token], job.id, State.SUCCEEDED, b"")
+            _dependencies(self.queue).notify([*outcomes, release])
+        for queue, tokens in ids.by_queue(job_ids).items():
+            _dependencies(queue).mark_notified({token: [job.id] for token in tokens})
+
+    def _endings(self, job: StoredJob, job_ids: Iterable[str], *, link: bool) -> dict[str, Ending]:
+        """Read a gated job's prerequisites, and have Redis keep their ends for another day.
+
+        With `link`, it also reads their outcomes and subscribes the job to those that have not
+        ended. It leaves out any that cannot be found now, and marks the job as unresolved.
+        """
+        endings: dict[str, Ending] = {}
+        dependent = [GATED + job.id if link else job.id]
+        for queue, tokens in ids.by_queue(job_ids).items():
+            found = _dependencies(queue).watch(dict.fromkeys(tokens, dependent), link=link)
+            endings |= {ids.join(queue, token): end for token, end in found.items() if end}
+            if not (unknown := [token for token, end in found.items() if end is None]):
+                continue
+            for token, other, is_certain in self.iterate(_search_and_send(queue, unknown)):
+                if other and other.state in FINISHED_STATES:
+                    endings[other.id] = Ending(other.state, other.outcome)
+                elif other:
+                    self.unresolved.add(job.id)
+                else:
+                    self._handle_missing(ids.join(queue, token), [job.id], is_certain)
+        return endings
+
     def _handle_missing(self, job_id: str, dependents: Sequence[str], is_certain: bool) -> None:
         """Give up on a prerequisite after one lease, since another database may yet commit it."""
         for job in map(self.jobs.__getitem__, dependents):
@@ -157,6 +238,7 @@ class _Dependents:
 
     def _make_dead_letter(self, job: StoredJob, prerequisite: str, reason: str) -> None:
         error = UnknownPrerequisite(reason)
-        notification = Notification([job.token], prerequisite, State.DEAD, _as_outcome(error))
-        if _dependencies(self.queue).notify([notification]):
+        outcome = _as_outcome(error)
+        handling = handlers.for_death(job, outcome)
+        if _dependencies(self.queue).make_dead_letter(job.token, prerequisite, outcome, handling):
             self.on_death(job, error)

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from django.db import Error
 
 from ... import exceptions
-from ...core import codec, exception_groups, fields
+from ...core import codec, exception_groups, fields, handlers
 from ...core.conf import get_config
 from ...core.job import REFUSED_RESULT, RESULT, EventKind, Failure, Settlement, StoredJob
 from ...core.options import Options
@@ -43,19 +43,20 @@ def raised(
     action, cause, delay = decide(job, error, options)
     if action is Action.POSTPONE:
         note = describe_error(cause) if isinstance(cause, Error) else ""
-        return Settlement(job, EventKind.POSTPONED, delay=delay, note=note)
+        return _ending(Settlement(job, EventKind.POSTPONED, delay=delay, note=note), dead=False)
     if action is Action.DISCARD:
         discarded = _with_error(job, EventKind.DISCARDED, error, arguments, cause)
         return discarded._replace(is_intended=True)
     dead = action is Action.GIVE_UP or job.number(fields.FAILURES) >= options.retry.times
-    return _with_error(job, EventKind.FAILED, error, arguments, cause)._replace(
-        delay=delay, dead=dead, is_intended=action is Action.RETRY_ON_REQUEST and not dead
+    failed = _with_error(job, EventKind.FAILED, error, arguments, cause)._replace(
+        delay=delay, is_intended=action is Action.RETRY_ON_REQUEST and not dead
     )
+    return _ending(failed, dead=dead)
 
 
 def unretryable(job: StoredJob, error: BaseException) -> Settlement:
     """Fail the job for good, as when its payload cannot be read."""
-    return _with_error(job, EventKind.FAILED, error, {})._replace(dead=True)
+    return _ending(_with_error(job, EventKind.FAILED, error, {}), dead=True)
 
 
 def unknown_task(job: StoredJob) -> Settlement:
@@ -65,7 +66,7 @@ def unknown_task(job: StoredJob) -> Settlement:
         'to DELAYQ["IMPORTS"], or list the name in the aliases= of the task that replaced it.'
     )
     if deferrals >= MAX_DEFERRALS:
-        return _with_error(job, EventKind.FAILED, error)._replace(dead=True)
+        return _ending(_with_error(job, EventKind.FAILED, error), dead=True)
     return _with_error(job, EventKind.DEFERRED, error)._replace(delay=2**deferrals)
 
 
@@ -76,7 +77,16 @@ def interrupted(job: StoredJob, reason: str = "") -> Settlement:
 
 def lost(job: StoredJob, reason: str) -> Settlement:
     settlement = _with_error(job, EventKind.LOST, exceptions.WorkerLost(reason))
-    return settlement._replace(dead=job.number(fields.LOSSES) + 1 >= MAX_LOSSES)
+    return _ending(settlement, dead=job.number(fields.LOSSES) + 1 >= MAX_LOSSES)
+
+
+def _ending(settlement: Settlement, *, dead: bool) -> Settlement:
+    """Say whether the job dies, and if it may, add the job of its `on_dead` handler."""
+    job = settlement.job
+    # Redis itself gives up on a job whose series has too many retries waiting.
+    if not dead and not job.has(fields.SERIES):
+        return settlement
+    return settlement._replace(dead=dead, handling=handlers.for_death(job, settlement.outcome))
 
 
 def _with_error(

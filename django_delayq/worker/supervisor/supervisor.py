@@ -25,6 +25,7 @@ from ..runtime.shared_state import KILL_AFTER, Phase, SharedState
 from ..runtime.wakeups import listeners
 from .audit_writer import AuditWriter
 from .child_process import ChildProcess
+from .death_sweep import DeathSweep
 from .lease_manager import LeaseManager
 from .liveness import HELD_UP_FACTOR
 from .outbox_relay import OutboxRelay
@@ -77,6 +78,8 @@ class Supervisor:
             yield from listeners(server, "lease", queues, self._lease_manager.end_rest)
         # Sends job counts to Redis, and samples the queues' depths.
         yield self._reporter.metrics
+        # Enqueues the on_dead handlers of jobs that died on a worker of the first release.
+        yield DeathSweep(queues)
         if self._audit_writer:
             # Stores events as records and prunes old ones. After a loss it wakes a RecoveryService.
             yield self._audit_writer

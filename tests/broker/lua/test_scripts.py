@@ -89,6 +89,7 @@ def use_flow_control(worker):
     assert (claimed.id, CurrentJob(claimed).results()) == (dependent.id, ["result"])
     assert not Dependencies(get_server(), "default").is_needed(claimed.token)
     assert share_waits(get_server(), "owner", [], 60) == {"owner": []}
+    Dependencies(get_server(), "default").sweep_deaths(lambda job, outcome: None)
     get_queue().pause()
     get_queue().resume()
     ticker = Ticker(declare_task(every=3600, rate_limit="1/s")._options)

@@ -10,6 +10,9 @@
 --   dependents:<token>  for a prerequisite, the ids of the dependents to notify, ordered as text
 --   awaited:<token>     dependents that callers announced, whose transactions may yet roll back
 --   end:<token>         "<state> <outcome>" of a prerequisite, while either of those two has an id
+--
+-- A gated dependent (core/gates.py) is in `dependents` as "!<id>". It is told of a death too, and
+-- any notification only has it linked again. It stays in `awaited` until it stops waiting.
 --   erased:<id>         for ten minutes, what to store instead of a forgotten job's result
 
 AWAIT_MILLIS = 24 * 3600 * 1000
@@ -25,7 +28,7 @@ function awaited_key(token) return BASE .. 'awaited:' .. token end
 function end_key(token) return BASE .. 'end:' .. token end
 function erased_key(id) return BASE .. 'erased:' .. id end
 
-local function add_chore(verb, token)
+function add_chore(verb, token)
   if not defer_wakeups and not woken.work and first_time(CHORES) > now then wake('work') end
   redis.call('ZADD', CHORES, now, verb .. ' ' .. token)
 end
@@ -89,7 +92,17 @@ function free_results(token, count)
 end
 
 function end_of(job)
-  return job.state .. ' ' .. (job.state == 'succeeded' and job.outcome or '')
+  return job.state .. ' ' .. job.outcome
+end
+
+function is_gated(id) return string.byte(id) == 33 end
+
+function gated_dependents(token, count)
+  return redis.call('ZRANGE', dependents_key(token), '[!', '("', 'BYLEX', 'LIMIT', 0, count)
+end
+
+function publish_death(token)
+  if gated_dependents(token, 1)[1] then add_chore('tell', token) end
 end
 
 -- Adds a chore if the prerequisite has dependents to notify. Otherwise lets its stored end expire.

@@ -186,6 +186,11 @@ end
 
 function owner_of(job) return owner_in(job.claim) end
 
+-- Whether a dead letter may name an `on_dead` handler that has no job. Python checks the payload.
+function lacks_handler(job)
+  return not job.extras.handled and string.find(job.payload, '"on_dead":"', 1, true)
+end
+
 function id_of(job)
   return string.match(BASE, '{(.*)}') .. '.' .. job.token
 end

@@ -56,6 +56,8 @@ function restore(first)
   local job = parse(token, string.sub(ARGV[first + 1], text_at))
   job.extras.slot, job.extras.paced = nil, nil
   if job.state == 'dead' then job.extras.dead_since = job.extras.dead_since or job.version end
+  -- Its death may be older than those that sweep_deaths.lua has seen.
+  if job.state == 'dead' and lacks_handler(job) then redis.call('HDEL', META, 'swept') end
   local live = load(token)
   job.died, job.counted_as = died, nil
   if not live then

@@ -3,7 +3,8 @@
 -- A settlement is "<token> <claim> <kind> <next> <started> <duration>\n<outcome>". <kind> is the
 -- kind of event. Python has decided <next>: "dead", "same" (keep the due time) or "+<millis>".
 -- With "isolate:" before it, the job becomes a poison job at once.
--- Uses: plain
+-- If the job may die, a handling can follow on further lines (see lib/handlers.lua).
+-- Uses: plain handlers
 
 -- The extra that counts each kind of settlement.
 local COUNTERS = {
@@ -25,7 +26,11 @@ local function pass_ceiling_on(job, newer)
   end
 end
 
--- Ends the claim on a running job. `attempt` is { outcome, timing }, or nil if there was none.
+local function die(job, kind, change)
+  with_handler(job, change.attempt.handling, function() transition(job, 'dead', kind, change) end)
+end
+
+-- Ends the claim on a running job. `attempt` is { outcome, timing, handling }, or nil if none.
 function release(job, kind, next_step, attempt)
   local change = { worker = owner_of(job), attempt = attempt }
   if job.extras.forgotten and attempt then attempt.outcome = job.outcome end
@@ -49,7 +54,7 @@ function release(job, kind, next_step, attempt)
 
   if extras.cancel then return transition(job, 'cancelled', kind, change) end
   if kind == 'discarded' then return transition(job, 'discarded', kind, change) end
-  if next_step == 'dead' then return transition(job, 'dead', kind, change) end
+  if next_step == 'dead' then return die(job, kind, change) end
   local newer, holder_count = newer_rival(job)
   if newer then
     extras.winner = id_of(newer)
@@ -58,7 +63,7 @@ function release(job, kind, next_step, attempt)
   end
   if extras.series and holder_count > MAX_HOLDERS and not NEVER_BEGAN[kind] then
     if attempt.outcome == '' then job.outcome, attempt.outcome = TOO_MANY, TOO_MANY end
-    return transition(job, 'dead', kind, change)
+    return die(job, kind, change)
   end
   -- Keeping its old due time gives the job back its place in the queue.
   change.due = next_step ~= 'same' and due_time(next_step) or nil
@@ -75,7 +80,9 @@ local function settle(settlement, fetched)
   end
   local job = load(token, text)
   if job and job.claim == claim then
-    release(job, kind, next_step, { timing = timing, outcome = outcome })
+    local attempt = { timing = timing, outcome = outcome }
+    if kind ~= 'succeeded' then attempt.outcome, attempt.handling = split_handling(outcome) end
+    release(job, kind, next_step, attempt)
     return string.sub(job.state, 1, 2)
   end
   local member = owner_in(claim) .. ' ' .. token

@@ -99,6 +99,7 @@ function enter(job)
       return
     end
     list_as_dead(job)
+    if any_prerequisites then publish_death(job.token) end
   end
 end
 

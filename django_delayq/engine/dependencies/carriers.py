@@ -1,0 +1,30 @@
+"""Enqueues the job of an `on_dead` handler that is in another queue than the dead job."""
+
+from collections.abc import Iterator
+
+from ...broker import Enqueue
+from ...core import fields, gates, handlers, ids
+from ...core.job import StoredJob
+from ...db.outbox.operations import Operation
+from ..submit import choose_database, submit
+from . import prerequisites
+
+
+def hand_over(carrier: StoredJob) -> Iterator[str]:
+    """Enqueue the handler's job unless it exists, and yield its id. Yields nothing if unsure.
+
+    It is an iterator so that a worker can give its queries a deadline.
+    """
+    queue, token = str(carrier.get(fields.HANDLER_QUEUE)), carrier.token
+    [(_, existing, is_certain)] = prerequisites.search(queue, [token])
+    if not existing and not is_certain:
+        return
+    if not existing:
+        options = handlers.options_of(queue, carrier.task)
+        payload = gates.ungated(carrier.payload, fields.HANDLER_QUEUE.name)
+        command = Enqueue.of(options, [(token, payload)])._replace(
+            extras=handlers.extras_of(options, carrier.about)
+        )
+        # Redis applies a write's id once, also for two workers that both found no job.
+        submit([Operation(queue, command, write_id=(token, 1))], choose_database())
+    yield ids.join(queue, token)
