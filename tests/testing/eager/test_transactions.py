@@ -8,7 +8,8 @@ from django.db import connection, transaction
 from django.http import HttpResponse
 from django.urls import path
 
-from django_delayq import delayed_task, get_queue
+from django_delayq import delayed_task, forget, get_queue
+from django_delayq.broker import get_server
 from django_delayq.exceptions import DelayQError
 from tests.project.models import Effect
 
@@ -168,3 +169,16 @@ def test_a_job_waits_for_the_callers_transactions_on_every_database(note, log):
         assert log == []
 
     assert log == ["a"]
+
+
+def test_forget_erases_an_eager_jobs_data(either, note, log):
+    effect = Effect.objects.create()
+    done = note.using(about=effect).enqueue("private")
+    timer = note.using(about=effect, delay=3600).enqueue("private too")
+
+    forget(about=effect)
+
+    assert timer.state == "cancelled"
+    redis = get_server().topology.client
+    assert [key for key in redis.keys() if b"private" in redis.dump(key)] == []
+    assert (log, done.state) == (["private"], "succeeded")
