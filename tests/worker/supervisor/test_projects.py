@@ -175,3 +175,23 @@ def test_a_worker_says_which_module_it_went_without(start, package):
     assert worker.wait(120) == 0
     assert worker.output().count("bakery.tasks cannot be imported") == 1
     assert "No module named 'absent_queue'" in worker.output()
+
+
+@pytest.mark.parametrize(
+    "last_line",
+    ["execute_from_command_line(sys.argv)", "call_command(*sys.argv[1:])"],
+)
+def test_a_project_in_one_file_runs_its_own_tasks(start, package, last_line):
+    (package.parent / "app.py").write_text(
+        "import builtins, django, os, sys\n"
+        "from django.core.management import call_command, execute_from_command_line\n"
+        "from django_delayq import delayed_task\n"
+        "builtins.flavour = os.environ['DJANGO_SETTINGS_MODULE'] = 'bakery.settings'\n"
+        "@delayed_task\n"
+        "def bake(): return 'baked'\n"
+        f"if __name__ == '__main__':\n    django.setup()\n    {last_line}"
+    )
+    job = delayed_task(name="__main__.bake")(lambda: None).enqueue()
+
+    assert start("app.py", "runqueue", "--burst").wait(120) == 0
+    assert job.result(0) == "baked"
