@@ -180,5 +180,5 @@ def test_forget_erases_an_eager_jobs_data(either, note, log):
 
     assert timer.state == "cancelled"
     redis = get_server().topology.client
-    assert [key for key in redis.keys() if b"private" in redis.dump(key)] == []
+    assert [key for key in redis.scan_iter() if b"private" in redis.dump(key)] == []
     assert (log, done.state) == (["private"], "succeeded")
