@@ -13,6 +13,7 @@ from pathlib import Path
 
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
 _INDENTED_IMPORT = re.compile(rb"^[ \t]+(from \S+ )?import ", re.MULTILINE)
+_TOP_IMPORT = re.compile(rb"^(?:from \S+ )?import (?:\([^)]*\)|.*)", re.MULTILINE)
 _IMPORTS_BY_NAME = (b"import_string(", b"import_module(", b"urlconf")
 _DOTTED_PATH = re.compile(rb"""["']([A-Za-z_]\w*(?:\.\w+)+)["']""")
 
@@ -50,6 +51,9 @@ class Source:
     def decorators(self) -> set[str]:
         """The dotted paths of the imported decorators on the module's functions."""
         paths, found = dict(self._imported(self._statements)), set()
+        if self._tree is None:
+            # In a file with a syntax error, any imported name may be one.
+            return set(paths.values())
         for function in self._statements:
             for decorator in function.decorator_list if isinstance(function, _FUNCTIONS) else ():
                 first, dot, rest = ast.unparse(decorator).partition("(")[0].partition(".")
@@ -67,12 +71,14 @@ class Source:
         return [path.decode() for path in found]
 
     @cached_property
+    def _tree(self) -> ast.AST | None:
+        return _parse(self._text)
+
+    @cached_property
     def _statements(self) -> list[ast.AST]:
-        try:
-            with warnings.catch_warnings(action="ignore"):
-                return list(_statements_in(ast.parse(self._text)))
-        except (SyntaxError, ValueError):
-            return []
+        """Every statement or, if the file has a syntax error, its top-level imports."""
+        trees = [self._tree] if self._tree else map(_parse, _TOP_IMPORT.findall(self._text))
+        return [statement for tree in trees if tree for statement in _statements_in(tree)]
 
     def _imported(self, statements: Iterable[ast.AST]) -> Iterator[tuple[str, str]]:
         """Each name that the import statements bind, with its dotted path."""
@@ -88,6 +94,14 @@ class Source:
                     module = importlib.util.resolve_name(relative, self._package)
                     for alias in node.names:
                         yield alias.asname or alias.name, f"{module}.{alias.name}"
+
+
+def _parse(text: bytes) -> ast.AST | None:
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            return ast.parse(text)
+    except (SyntaxError, ValueError):
+        return None
 
 
 def _statements_in(node: ast.AST) -> Iterator[ast.AST]:

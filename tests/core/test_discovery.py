@@ -128,6 +128,7 @@ def test_another_queues_module_cannot_stop_the_site(start, configure, files):
         ({"tasks.py": TASK.replace("task\ndef", "task(delay='x')\ndef")}, InvalidOption),
         ({"tasks.py": "from .jobs import *", "jobs.py": f"{TASK}("}, SyntaxError),
         ({"tasks.py": "import absent\nfrom . import jobs", "jobs.py": TASK}, ModuleNotFoundError),
+        ({"queue.py": OWN_DECORATOR, "tasks.py": "from .queue import job\n@job\ndef"}, SyntaxError),
         ({"tasks/__init__.py": "import absent", "tasks/mail.py": TASK}, ModuleNotFoundError),
         ({"tasks/__init__.py": "", "tasks/mail.py": f"{TASK}1 / 0"}, ZeroDivisionError),
         (
