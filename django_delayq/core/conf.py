@@ -68,6 +68,7 @@ class Config:
     imports: tuple[str, ...] = ()
     context: tuple[str, ...] = ()
     eager: bool = False
+    eager_propagates: bool = True
     email_backend: str = SMTP_BACKEND
     email_queue: str = DEFAULT_QUEUE
     is_test: bool = False  # whether `prefix` is the key space of a test run
@@ -226,6 +227,7 @@ _READERS: dict[str, Callable[[object, str], Any]] = {
     "EMAIL_BACKEND": _email_backend,
     "EMAIL_QUEUE": queue_name,
     "EAGER": _flag,
+    "EAGER_PROPAGATES": _flag,
 }
 _UNUSED_IF_EAGER = ("CACHE", "URL", "TOKEN", "CLUSTER", "WAIT", "AUTO_RESTORE")
 

@@ -17,6 +17,7 @@ from django.db.backends.base.base import BaseDatabaseWrapper
 from ...broker import get_server
 from ...broker.connection.fake import FakeTopology
 from ...core import fields, registry
+from ...core.conf import get_config
 from ...core.job import Settlement, State, StoredJob
 from ...core.runtime_context import task_transaction
 from ...core.time_values import Duration, to_seconds
@@ -197,7 +198,7 @@ class EagerWorker:
         if not isinstance(error, Exception):
             raise error
         # A retry's failure is not news, and would break a caller that has nothing to do with it.
-        if call.error or job.number(fields.FAILURES):
+        if call.error or job.number(fields.FAILURES) or not get_config().eager_propagates:
             message = "%s %s: attempt %d failed, and the job is now %s: %s"
             logger.error(message, job.task, job.id, job.attempts, state, settlement.note)
             return

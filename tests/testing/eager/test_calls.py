@@ -76,7 +76,22 @@ def test_all_due_jobs_run_before_the_first_error_is_raised(fail, log, caplog):
     assert "ValueError: a" not in caplog.text
 
 
-def test_ctrl_c_stops_at_once(log):
+def test_a_failure_can_stay_out_of_the_caller_as_on_a_worker(fail, configure, caplog):
+    configure(EAGER_PROPAGATES=False)
+
+    retried, dead = fail.enqueue("a"), fail.using(retry=0).enqueue("b")
+
+    assert (retried.state, dead.state) == ("scheduled", "dead")
+    assert [record.levelname for record in caplog.records] == ["ERROR", "ERROR"]
+    assert "the job is now dead: ValueError: b" in caplog.text
+    with pytest.raises(JobFailed, match="ValueError: b"):
+        dead.result()
+
+
+@pytest.mark.parametrize("propagates", [True, False])
+def test_ctrl_c_stops_at_once(log, configure, propagates):
+    configure(EAGER_PROPAGATES=propagates)
+
     @delayed_task
     def interrupted(label):
         log.append(label)
