@@ -3,10 +3,8 @@
 from asgiref.sync import sync_to_async
 from django.db.models import Model
 
-from ..core import ids
 from ..core.job import Outcome
 from ..core.options import related_object
-from ..db.outbox.erasures import Erasure
 from ..engine import erasure
 from ..engine.submit import choose_database
 from ..exceptions import InvalidOption
@@ -19,8 +17,7 @@ def forget(*, about: Model, database: str | None = None) -> Outcome:
             f"about is a {about._meta.label} without a primary key. Call forget() before delete(), "
             "which clears it."
         )
-    request = Erasure(ids.new_token(), about=related_object.label_of(about))
-    return erasure.forget(request, choose_database(database))
+    return erasure.forget(choose_database(database), about=related_object.label_of(about))
 
 
 async def aforget(*, about: Model, database: str | None = None) -> Outcome:

@@ -20,7 +20,6 @@ from ..core.runtime_context import ResultWait, signalled_job, waiting_for_result
 from ..core.text import WHY_NO_JOB
 from ..core.time_values import Duration, When, from_millis, to_seconds
 from ..db.outbox import on_commit
-from ..db.outbox.erasures import Erasure
 from ..db.outbox.operations import Operation
 from ..db.sql import is_on_event_loop
 from ..engine import dead_letters, erasure, lookup, replay_checks
@@ -123,8 +122,7 @@ class Job(_Handle):
 
     def forget(self, *, database: str | None = None) -> Outcome:
         """Cancel or discard the job, and erase its arguments, result and errors everywhere."""
-        request = Erasure(ids.new_token(), queue=self._queue, tokens=[self._token])
-        return erasure.forget(request, choose_database(database))
+        return erasure.forget(choose_database(database), job_id=self.id)
 
     async def astate(self) -> State:
         return (await self._aread()).state

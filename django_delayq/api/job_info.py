@@ -35,7 +35,10 @@ class _Arguments:
 
     def _decoded(self) -> codec.Call:
         if not hasattr(self, "_call"):
-            if not (payload := self._load_payload()):
+            payload = self._load_payload()
+            if not payload and hasattr(self, "_job") and self._job.is_forgotten:
+                raise SerializationError(f"The arguments of job {self.id} were erased by forget().")
+            if not payload:
                 raise SerializationError(
                     f"The arguments of job {self.id} are not kept any more. A finished job has "
                     'them only in its record: see DELAYQ["AUDIT"] and DELAYQ["RETENTION"].'

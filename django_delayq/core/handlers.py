@@ -81,6 +81,11 @@ def extras_of(options: Options, about: str | None) -> dict[str, int | str]:
     return extras | {fields.ABOUT.name: about} if about else extras
 
 
+def token_of(job_id: str, death: int) -> str:
+    """The token of the handler's job for a job's nth death, even if Redis loses and repeats it."""
+    return ids.token_of_tick(f"{job_id} {death}", ids.created_millis(job_id.rpartition(".")[2]))
+
+
 def for_death(job: StoredJob, outcome: bytes) -> Handling | None:
     """The handling of a job that dies with `outcome`, or None if it has no handler."""
     try:
@@ -99,9 +104,8 @@ def _for_death(job: StoredJob, outcome: bytes) -> Handling | None:
         return None
     options = options_of(*handler.split(":"))
 
-    # If Redis loses a death and the job dies again, the handler's job has the same id.
     deaths = int(overrides.get(fields.DEATHS.name, 0)) + 1
-    token = ids.token_of_tick(f"{job.id} {deaths}", ids.created_millis(job.token))
+    token = token_of(job.id, deaths)
     own = options.overrides() | _inherited(job, overrides, outcome)
     payload = gates.join_payload(args, kwargs, own)
     if options.queue == job.queue:

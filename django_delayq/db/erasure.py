@@ -12,7 +12,7 @@ from django.utils import timezone
 from ..broker import Enqueue
 from ..core import fields, ids
 from ..core.conf import get_config
-from ..core.job import FINISHED_STATES, FORGOTTEN, FORGOTTEN_ERROR, UNFINISHED_STATES, State
+from ..core.job import FORGOTTEN, FORGOTTEN_ERROR, UNFINISHED_STATES, State
 from . import pairing, tables
 from .audit import installations, paging
 from .outbox.operations import Operation, decode, encode
@@ -50,14 +50,23 @@ def pending_about(alias: str, label: str) -> list[str]:
     ]
 
 
-def finished_among(job_ids: Collection[str]) -> set[str]:
-    states = _records().filter(pk__in=job_ids).values_list("pk", "state")
-    return {job_id for job_id, state in states if state in FINISHED_STATES}
+def pending_among(alias: str, tokens: Collection[str]) -> list[str]:
+    """The ids of the jobs with these tokens that the database's outbox rows enqueue."""
+    return [
+        ids.join(operation.queue, token)
+        for _, operation, _ in _enqueues(_rows_of(alias, tokens))
+        for token in operation.tokens
+        if token in tokens
+    ]
+
+
+def recorded_states(job_ids: Collection[str]) -> dict[str, str]:
+    return dict(_records().filter(pk__in=job_ids).values_list("pk", "state"))
 
 
 def erase_in_outbox(alias: str, queue: str, tokens: Collection[str]) -> bool:
     """Take the jobs' payloads out of the rows that enqueue them. Return whether any is unsent."""
-    rows = _rows(alias).filter(queue=queue, group__in=set(map(ids.partition_of_token, tokens)))
+    rows = _rows_of(alias, tokens).filter(queue=queue)
     is_pending = False
     for row, operation, command in _enqueues(rows):
         if not any(token in tokens for token in operation.tokens):
@@ -142,6 +151,10 @@ def _records() -> QuerySet["JobRecord"]:
 def _rows(alias: str) -> QuerySet["OutboxRow"]:
     prefixes = get_config().prefix, pairing.inherited_prefix()
     return tables.OutboxRow.objects.using(alias).filter(prefix__in=prefixes)
+
+
+def _rows_of(alias: str, tokens: Collection[str]) -> QuerySet["OutboxRow"]:
+    return _rows(alias).filter(group__in=set(map(ids.partition_of_token, tokens)))
 
 
 def _enqueues(

@@ -23,7 +23,7 @@ from django_delayq.broker import Dependencies, Notification, get_server, get_sto
 from django_delayq.core import ids
 from django_delayq.core.job import EventKind, Failure, Settlement, State
 from django_delayq.engine import erasure
-from django_delayq.engine.dependencies import prerequisites
+from django_delayq.engine.dependencies import carriers, prerequisites
 from django_delayq.models import CompletionMarker, JobRecord
 from django_delayq.worker.execution.atomic import run_atomically
 from tests.db.helpers import catch_up, delayq, relay_all, rows, unsent, with_databases
@@ -273,7 +273,7 @@ def test_it_works_while_redis_is_down(redis, configure, task, traces, audit, mis
     configure()  # The callers that follow have not seen the outage.
     if mishap == "outage and flush":
         redis.flush()
-    erasure.cancel_pending("default", "default")
+    erasure.cancel_pending("default")
     catch_up(unasked=True)
 
     assert HandWorker().claim() == []
@@ -454,3 +454,78 @@ def test_show_says_that_a_job_was_forgotten(task):
     shown = delayq("show", job.id, "--reveal")
     assert "Forgotten      its arguments, result and errors are erased" in shown
     assert ("Last error" in shown, "forgotten" in shown.splitlines()[-1]) == (False, True)
+
+
+@pytest.fixture(params=["default", "mail"], ids=["same queue", "other queue"])
+def handled(request):
+    """Gives a task whose `on_dead` handler has a handler too, and a worker for those two."""
+    second = declare_task("second_handler", queue=request.param)
+    handler = declare_task("handler", queue=request.param, on_dead=second)
+    return lambda: (declare_task("handled", on_dead=handler), HandWorker(request.param))
+
+
+def forget_by(by, job):
+    return forget(about=USER) if by == "object" else job.forget()
+
+
+def claim_handler(worker):
+    do_chores("default", "mail")
+    [claimed] = worker.claim()
+    return claimed
+
+
+@pytest.mark.parametrize("audit", ["all", "off"])
+@pytest.mark.parametrize("by", ["object", "job"])
+@pytest.mark.parametrize("handler_is", ["new", "ready", "succeeded", "dead"])
+def test_a_handlers_copy_is_erased_too(configure, handled, traces, audit, by, handler_is):
+    configure(AUDIT=audit)
+    (task, handlers), worker = handled(), HandWorker()
+    job, claimed = start(task, worker)
+    worker.bury(claimed, ValueError(SECRET))
+    if handler_is == "ready":
+        do_chores("default", "mail")
+    elif handler_is == "succeeded":
+        handlers.succeed(claim_handler(handlers), SECRET)
+    elif handler_is == "dead":
+        handlers.bury(claim_handler(handlers), ValueError(SECRET))
+
+    assert forget_by(by, job) is Outcome.APPLIED
+
+    do_chores("default", "mail")
+    assert (traces(), worker.claim(), handlers.claim()) == ([], [], [])
+
+
+def test_a_forgotten_attempt_that_fails_starts_no_handler(handled, traces):
+    (task, handlers), worker = handled(), HandWorker()
+    job, claimed = start(task, worker)
+    job.forget()
+
+    assert worker.bury(claimed, ValueError(SECRET)) is State.CANCELLED
+
+    do_chores("default", "mail")
+    assert (traces(), worker.claim(), handlers.claim()) == ([], [], [])
+
+
+@pytest.mark.parametrize("by", ["object", "job"])
+def test_a_death_between_the_call_and_its_commit_leaves_no_copy(handled, traces, by):
+    (task, handlers), worker = handled(), HandWorker()
+    job, claimed = start(task, worker)
+
+    with transaction.atomic():
+        forget_by(by, job)
+        assert worker.bury(claimed, ValueError(SECRET)) is State.DEAD
+
+    do_chores("default", "mail")
+    assert (traces(), worker.claim(), handlers.claim()) == ([], [], [])
+
+
+def test_a_handler_on_its_way_to_another_queue_is_erased_on_arrival(traces):
+    task, worker = declare_task(on_dead=declare_task("handler", queue="mail")), HandWorker()
+    job, claimed = start(task, worker)
+    worker.bury(claimed)
+    [carrier] = get_store("default").jobs(State.WAITING)
+
+    job.forget()
+    list(carriers.hand_over(carrier))
+
+    assert (traces(), HandWorker("mail").claim()) == ([], [])

@@ -48,5 +48,5 @@ def test_eager_mode_keeps_no_event_with_the_arguments(settings, delayq):
 
     for job in jobs:
         assert job.state == "succeeded"
-        with pytest.raises(SerializationError, match="arguments"):
+        with pytest.raises(SerializationError, match="erased by forget"):
             _ = job.info().args

@@ -1,15 +1,16 @@
 """The erasures that callers have committed, and that are not complete yet.
 
-Each is a row in the outbox's table, so that it commits with the caller's transaction. The rows have
-a prefix of their own: they outlast their delivery, and the first release must not try to send them.
+They are rows in the outbox's table, so that they commit with the caller's transaction. They have a
+prefix of their own: they outlast any delivery, and the first release must not try to send them.
 """
 
 import json
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from django.db.models import QuerySet
 
+from ...core import ids
 from ...core.conf import get_config
 from .. import pairing, tables
 from . import aliases
@@ -17,56 +18,79 @@ from . import aliases
 if TYPE_CHECKING:
     from ...models import OutboxRow
 
-_PARTITION = "-"  # no job's
 _PAGE = 100
 
 
 class Erasure(NamedTuple):
-    """A request to erase the jobs that are `about` an object, or a batch of one queue's jobs."""
+    """A call of forget(), for the jobs that are `about` an object or for one job."""
 
-    call: str  # a token made by the call of forget(), which tells the jobs that came later
-    about: str = ""
-    queue: str = ""
-    tokens: Sequence[str] = ()
+    call: str  # a token made at the call, which tells the jobs that came later
+    about: str
+    job_id: str
     id: int = 0
 
 
-def add(alias: str, erasure: Erasure) -> None:
+class Batch(NamedTuple):
+    """Some of the jobs that an erasure has found in one queue."""
+
+    call: str
+    queue: str
+    tokens: Sequence[str]
+    id: int = 0
+
+    @property
+    def job_ids(self) -> list[str]:
+        return [ids.join(self.queue, token) for token in self.tokens]
+
+
+# The kind of row is its partition, and no job has one of these.
+_PARTITIONS = {Erasure: "-", Batch: "--"}
+
+
+def add(alias: str, entry: Erasure | Batch) -> None:
     pairing.before_writing()
+    body = entry._asdict()
+    del body["id"]
     tables.OutboxRow.objects.using(alias).create(
-        token=erasure.call,
+        token=entry.call,
         prefix=_prefix(),
         database=alias,
-        queue=erasure.queue,
-        group=_PARTITION,
+        group=_PARTITIONS[type(entry)],
         called=0,
-        body=json.dumps({"about": erasure.about, "tokens": erasure.tokens}),
+        body=json.dumps(body),
         is_change=False,
     )
     aliases.mark_in_use(alias)
 
 
 def exist(alias: str) -> bool:
-    return _rows(alias).exists()
+    return _rows(alias).filter(group__in=_PARTITIONS.values()).exists()
 
 
-def pending(alias: str, call: str | None = None) -> Iterator[Erasure]:
-    """Yield the erasures in order: all, or those of one call."""
-    rows = _rows(alias) if call is None else _rows(alias).filter(token=call)
-    columns, after = rows.order_by("pk").values_list("pk", "token", "queue", "body"), 0
+def pending(alias: str, call: str | None = None) -> list[Erasure]:
+    """The erasures whose jobs may not all have been found: all, or that of one call."""
+    return [Erasure(**values) for values in _read(alias, Erasure, call)]
+
+
+def batches(alias: str, call: str | None = None) -> list[Batch]:
+    """The jobs that are not completely erased: all, or those of one call."""
+    return [Batch(**values) for values in _read(alias, Batch, call)]
+
+
+def remove(alias: str, entry: Erasure | Batch) -> None:
+    tables.OutboxRow.objects.using(alias).filter(pk=entry.id).delete()
+
+
+def _read(alias: str, kind: type[Erasure | Batch], call: str | None) -> Iterator[dict[str, Any]]:
+    rows = _rows(alias).filter(group=_PARTITIONS[kind]).order_by("pk")
+    columns, after = (rows.filter(token=call) if call else rows).values_list("pk", "body"), 0
     while page := list(columns.filter(pk__gt=after)[:_PAGE]):
-        for after, token, queue, text in page:
-            body = json.loads(text)
-            yield Erasure(token, body["about"], queue, body["tokens"], after)
-
-
-def remove(alias: str, erasure: Erasure) -> None:
-    tables.OutboxRow.objects.using(alias).filter(pk=erasure.id).delete()
+        for after, body in page:
+            yield json.loads(body) | {"id": after}
 
 
 def _rows(alias: str) -> QuerySet["OutboxRow"]:
-    rows = tables.OutboxRow.objects.using(alias)
-    return rows.filter(group=_PARTITION, prefix=_prefix(), database=alias)
+    return tables.OutboxRow.objects.using(alias).filter(prefix=_prefix(), database=alias)
 
 
 def _prefix() -> str:

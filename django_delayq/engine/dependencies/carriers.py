@@ -6,6 +6,7 @@ from ...broker import Enqueue
 from ...core import fields, gates, handlers, ids
 from ...core.job import StoredJob
 from ...db.outbox.operations import Operation
+from .. import erasure, lookup
 from ..submit import choose_database, submit
 from . import prerequisites
 
@@ -27,4 +28,7 @@ def hand_over(carrier: StoredJob) -> Iterator[str]:
         )
         # Redis applies a write's id once, also for two workers that both found no job.
         submit([Operation(queue, command, write_id=(token, 1))], choose_database())
+        # An erasure since the carrier was read has searched too early to find this copy.
+        if (now := lookup.by_token(carrier.queue, token)) and now.is_forgotten:
+            erasure.forget(choose_database(), job_id=ids.join(queue, token))
     yield ids.join(queue, token)

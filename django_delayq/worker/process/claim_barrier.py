@@ -197,7 +197,7 @@ class ClaimBarrier:
         for alias in aliases.in_use():
             with _collecting(failures):
                 if aliases.has_table(alias):
-                    erasure.cancel_pending(alias, queue)
+                    erasure.cancel_pending(alias)
                     relay(alias, queue, recheck_sent=True, runner=self)
         if failures:
             raise failures[0]

@@ -1,0 +1,133 @@
+"""Finds the jobs that an erasure covers: those about an object, or one job and its handlers' jobs.
+
+A job moves from the outbox to Redis, and from there through the stream to its record. A search asks
+in that order, so that it cannot miss a job that moves meanwhile.
+"""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+from itertools import chain, count
+
+from ..broker import Eraser, EventStream, Inspection, get_server
+from ..core import handlers, ids, registry
+from ..db import erasure as in_tables
+from ..db import sql, tables
+from ..db.audit import checkpoints, consumer
+from ..db.outbox import aliases
+from ..db.outbox.erasures import Erasure
+from ..exceptions import DelayQError
+
+# A handler's job has an id for each death. The search ends after this many unused ones in a row.
+_DEATHS_AT_ONCE = 100
+
+
+class Search:
+    """One search for an erasure's jobs. It skips a store that fails, and lists it in `failures`.
+
+    It also finds the jobs that are only in a stream if it `stores_events`, which it must not do
+    inside a transaction.
+    """
+
+    def __init__(self, erasure: Erasure, *, stores_events: bool) -> None:
+        self.failures: list[Exception] = []
+        self._erasure = erasure
+        self._stores_events = stores_events
+        self._queues = sorted({*registry.queue_names(), *self._in_records(checkpoints.queues)})
+
+    def job_ids(self) -> set[str]:
+        if self._erasure.about:
+            return self._about(self._erasure.about)
+        found = self._with_handlers(self._erasure.job_id)
+        # Only a job that has handlers is worth storing every queue's events for.
+        if len(found) > 1:
+            self._store_events()
+            found |= self._with_handlers(self._erasure.job_id)
+        return found
+
+    def earlier_job_ids(self) -> set[str]:
+        """Like `job_ids`, without the jobs that were enqueued after the call of forget()."""
+        call, about = self._erasure.call, self._erasure.about
+        return {each for each in self.job_ids() if not about or each.rpartition(".")[2] < call}
+
+    def _about(self, label: str) -> set[str]:
+        found = self._in_outboxes(partial(in_tables.pending_about, label=label))
+        found |= self._in_redis(lambda queue: eraser(queue).tokens_about(label))
+        self._store_events()
+        return found | self._in_records(partial(in_tables.recorded_about, label))
+
+    def _with_handlers(self, job_id: str) -> set[str]:
+        """The job, the jobs of its `on_dead` handler, and those of that handler's own."""
+        found = {job_id}
+        for first in count(1, _DEATHS_AT_ONCE):
+            deaths = range(first, first + _DEATHS_AT_ONCE)
+            if not (existing := self._existing([handlers.token_of(job_id, n) for n in deaths])):
+                break
+            found.update(*map(self._with_handlers, existing))
+        return found
+
+    def _existing(self, tokens: Sequence[str]) -> set[str]:
+        """The ids of the jobs that have one of these tokens, in any queue."""
+
+        def in_redis(queue: str) -> Iterator[str]:
+            return (job.token for job in Inspection(get_server().breaker, queue).summaries(tokens))
+
+        found = self._in_outboxes(partial(in_tables.pending_among, tokens=tokens))
+        found |= self._in_redis(in_redis)
+        for queue in self._queues:
+            job_ids = [ids.join(queue, token) for token in tokens]
+            found |= self._in_records(partial(in_tables.recorded_states, job_ids))
+        return found
+
+    def _in_outboxes(self, find: Callable[[str], list[str]]) -> set[str]:
+        found = set(chain(*aliases.in_each(find)))
+        if not aliases.all_readable():
+            self.failures.append(DelayQError("The outbox of a database cannot be read."))
+        return found
+
+    def _in_redis(self, find_tokens: Callable[[str], Iterable[str]]) -> set[str]:
+        found: set[str] = set()
+        for queue in self._queues:
+            with collecting(self.failures):
+                found.update(ids.join(queue, token) for token in find_tokens(queue))
+        return found
+
+    def _in_records(self, find: Callable[[], Iterable[str]]) -> set[str]:
+        with collecting(self.failures):
+            if has_records():
+                return sql.in_savepoint(tables.records_alias(), lambda: set(find()))
+        return set()
+
+    def _store_events(self) -> None:
+        for queue in self._queues if self._stores_events else ():
+            with collecting(self.failures):
+                store_events(queue)
+
+
+def store_events(queue: str) -> None:
+    """Empty the queue's stream of what it holds now, since Redis cannot change an entry."""
+    if has_records() and (stream := EventStream(get_server(), queue)).span():
+        consumer.store_all_so_far(stream)
+
+
+def has_records() -> bool:
+    """Whether streams are stored. With an outbox they are, whatever the audit level."""
+    is_in_use = registry.keeps_records() or bool(aliases.with_outbox())
+    return is_in_use and aliases.is_allowed(tables.records_alias())
+
+
+def all_queues() -> list[str]:
+    return sorted({*registry.queue_names(), *(checkpoints.queues() if has_records() else ())})
+
+
+def eraser(queue: str) -> Eraser:
+    return Eraser(get_server().breaker, queue)
+
+
+@contextmanager
+def collecting(failures: list[Exception]) -> Iterator[None]:
+    """Keep one queue's or database's failure from holding up the others."""
+    try:
+        yield
+    except Exception as error:
+        failures.append(error)
