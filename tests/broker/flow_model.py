@@ -44,7 +44,9 @@ class FlowJob(ModelJob):
     queue: Scope | None = None
     group: str | None = None
     after: tuple = ()
+    when: str = "succeeded"
     is_blocked: bool = False
+    successes: list | tuple = ()  # whether each prerequisite had succeeded at its release
     lifetime: int | None = None
     deadline: float = inf
     ceiling: float = inf
@@ -116,6 +118,10 @@ class FlowModel(Model):
         phases = {prerequisite.phase for prerequisite in job.after}
         if job.phase != "unstarted" or not job.is_blocked:
             return None
+        if job.when != "succeeded":
+            if not phases <= {"dead", *FINAL}:
+                return None
+            return "cancelled" if job.when == "failed" and phases == {"succeeded"} else "unblocked"
         if phases.intersection(FAILED):
             return "cancelled"
         return "unblocked" if phases == {"succeeded"} else None
@@ -124,6 +130,7 @@ class FlowModel(Model):
         if self.news_for(job) == "cancelled":
             job.phase = "cancelled"
         else:
+            job.successes = [each.phase == "succeeded" for each in job.after]
             job.is_blocked, job.due = False, max(job.due, min(self.now, job.ceiling))
 
     def objections(self, job, alone):

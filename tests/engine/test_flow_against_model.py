@@ -1,6 +1,10 @@
-"""Limited, expiring and dependent jobs, and mishaps. No job is stranded and no slot leaks."""
+"""Limited, expiring and dependent jobs, and mishaps. No job is stranded and no slot leaks.
+
+Each death has one handler, and no handler runs without a death.
+"""
 
 import time
+from collections import Counter
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -37,6 +41,8 @@ NEW_JOB = {
     "queue": ANY_QUEUE,
     "group": ("x", "x", "y", None),
     "after": lambda random: random.sample(range(4), random.choice([0, 0, 1, 1, 2])),
+    "when": ("succeeded", "succeeded", "finished", "failed"),
+    "handler": (None, *QUEUES),
     "expiry": ["never"] * 5 + ["later"] * 4 + ["at once"],
 }
 
@@ -47,6 +53,10 @@ class Expected:
     group: str | None  # without one, the job is not limited
     after: list["Expected"]
     is_overdue: bool
+    when: str
+    has_handler: bool
+    replays: int = 0
+    has_died: bool = False
     is_cancelled: bool = False
     is_discarded: bool = False
     has_succeeded: bool = False
@@ -61,17 +71,31 @@ class Expected:
             "succeeded": self.has_succeeded,
             "discarded": self.is_discarded,
             "expired": self.is_overdue,
-            "cancelled": self.is_cancelled or not all(job.has_succeeded for job in self.after),
+            "cancelled": self.is_cancelled or not self.may_start(),
         }
         return {state for state, applies in reasons.items() if applies}
+
+    def may_start(self):
+        if self.when == "succeeded":
+            return all(job.has_succeeded for job in self.after)
+        failed = [job for job in self.after if job.has_died or job.ends() - {"succeeded"}]
+        have_ended = all(job.has_succeeded or job in failed for job in self.after)
+        return have_ended and (self.when == "finished" or bool(failed))
+
+    def final_states(self):
+        """A failure may have been replayed, or a cancel may have come too late."""
+        is_spared = self.when == "failed" and all(job.has_succeeded for job in self.after)
+        return self.ends() | ({"cancelled"} if is_spared else set())
 
 
 class FlowAndMishaps(MishapsMachine):
     queues = QUEUES
 
-    def __init__(self, redis, limited, free):
+    def __init__(self, redis, limited, free, handlers):
         super().__init__(redis)
-        self.limited, self.free = limited, free
+        self.limited, self.free, self.handlers = limited, free, handlers
+        # Each death as the job's id and its replays so far, and the dead job's id by its handler's.
+        self.deaths, self.handled = set(), {}
         self.jobs, self.claims, self.dead = {}, [], set()
 
     @step(0, batch=lambda random: [draw(random, NEW_JOB) for _ in range(5)])
@@ -83,16 +107,18 @@ class FlowAndMishaps(MishapsMachine):
         self.snapshot()
 
     @step(6, **NEW_JOB)
-    def enqueue(self, route, queue, group, after, expiry):
+    def enqueue(self, route, queue, group, after, when, handler, expiry):
         commit, alias = route
         known = list(self.jobs.values())
         after = list(dict.fromkeys(pick(known, -1 - back) for back in after if known))
         task = self.limited[queue].using(group=group) if group else self.free
         task = task.using(queue=queue, database=alias, after=ids(after), expires=EXPIRIES[expiry])
+        when = when if after else "succeeded"
+        task = task.using(when=when, on_dead=self.handlers.get(handler))
         # Without a transaction or a key, a job is only as safe as Redis.
         with commit(alias), transaction.atomic(alias):
             job = task.using(about=Effect(pk=len(known) % 3)).enqueue()
-        self.jobs[job.id] = Expected(job, group, after, expiry == "at once")
+        self.jobs[job.id] = Expected(job, group, after, expiry == "at once", when, bool(handler))
 
     @step(1, route=ROUTES, number=PICKS)
     def cancel(self, route, number):
@@ -109,19 +135,24 @@ class FlowAndMishaps(MishapsMachine):
         worker = HandWorker(queue, lease=0.001)
         started = drain(worker)
         for claimed in started:
+            if claimed.task.startswith("handler"):
+                [self.handled[claimed.id]] = claimed.prerequisites
+                worker.succeed(claimed)
+                continue
             job = self.jobs[claimed.id]
             assert job.ends() == set()
-            assert CurrentJob(claimed).results() == ids(job.after)
-            self.claims.append((worker, claimed))
+            if job.when == "succeeded":
+                assert CurrentJob(claimed).results() == ids(job.after)
+            self.claims.append((worker, claimed, job.replays))
         store_events(queue)
 
-    @step(5, number=PICKS, ending=("succeed", "succeed", "retry", "bury"))
+    @step(5, number=PICKS, ending=("succeed", "succeed", "retry", "bury", "bury"))
     def settle(self, number, ending):
         """The claim may be one that Redis has lost, or one that a setback has brought back."""
         if not self.claims:
             return
         self.redis.come_back()
-        worker, claimed = self.claims.pop(number % len(self.claims))
+        worker, claimed, replays = self.claims.pop(number % len(self.claims))
         if ending == "bury" and self.jobs[claimed.id].is_cancelled:
             # A cancel that is still on its way would find a dead letter, and come to nothing.
             self.catch_up()
@@ -132,6 +163,8 @@ class FlowAndMishaps(MishapsMachine):
         self.jobs[claimed.id].has_succeeded |= state == "succeeded"
         if state == "dead":
             self.dead.add(claimed.id)
+            self.jobs[claimed.id].has_died = True
+            self.deaths.add((claimed.id, replays))
         store_events(claimed.queue)
 
     @step(1, number=PICKS, replay=(False, True))
@@ -141,6 +174,7 @@ class FlowAndMishaps(MishapsMachine):
             job = pick(dead, number)
             assert (job.replay() if replay else job.discard()) == "applied"
             self.jobs[job.id].is_discarded = not replay
+            self.jobs[job.id].replays += replay
             self.dead.discard(job.id)
             self.store()
 
@@ -196,7 +230,9 @@ class FlowAndMishaps(MishapsMachine):
         self.store()
         recorded = dict(JobRecord.objects.values_list("pk", "state"))
         for job in self.jobs.values():
-            assert recorded[job.id] in job.ends()
+            assert recorded[job.id] in job.final_states()
+        owed = Counter(job_id for job_id, _ in self.deaths if self.jobs[job_id].has_handler)
+        assert Counter(self.handled.values()) == owed
         assert [*map(rows, ALIASES), LostJob.objects.count()] == [0, 0, 0]
         assert lasting_keys(self.redis.client) == set()
 
@@ -207,5 +243,6 @@ def test_no_mix_of_outages_and_losses_strands_a_job_or_leaks_a_slot(redis, confi
     limits = {"concurrency": 1, "rate_limit": "1000/s"}
     limited = {queue: declare_task(f"limited_{queue}", queue=queue, **limits) for queue in QUEUES}
     free = declare_task("free")
+    handlers = {queue: declare_task(f"handler_{queue}", queue=queue) for queue in QUEUES}
     for seed in range(8):
-        walk(FlowAndMishaps(redis, limited, free), seed, length=30)
+        walk(FlowAndMishaps(redis, limited, free, handlers), seed, length=30)

@@ -26,6 +26,11 @@ def charge(label):
     return echo(label)
 
 
+@delayed_task(name="handler", queue="mail")
+def handler(label):
+    echo(" ".join([label, *current_job().prerequisites]))
+
+
 @delayed_task(name="third_time_lucky", retry=Retry(1, backoff=0))
 def third_time_lucky(label):
     if current_job().attempt < 3:
@@ -43,6 +48,8 @@ class Site:
 
     def enqueue(self, label, task="echo", password=None, **options):
         arguments = {"password": password} if password else {}
+        if "on_dead" in options:
+            options["on_dead"] = globals()[options["on_dead"]]
         return globals()[task].using(**options).enqueue(label, **arguments).id
 
     def enqueue_and_die(self, label, **options):

@@ -57,6 +57,7 @@ NEW_JOB = {
     "key": (None, None, None, None, "a", "b"),
     "conflict": ("replace", "keep", "debounce"),
     "after": lambda random: random.sample(range(6), random.choice([0, 0, 0, 0, 1, 1, 2, 3])),
+    "when": ("succeeded", "succeeded", "finished", "failed"),
     "expires": (None, None, None, None, "duration", "moment"),
 }
 
@@ -123,7 +124,7 @@ class FlowAndModel:
             )
             self.clock.advance(seconds)
 
-    def enqueue_one(self, *, number, priority, delay, group, key, conflict, after, expires):
+    def enqueue_one(self, *, number, priority, delay, group, key, conflict, after, when, expires):
         task, now = pick(self.in_use, number), self.clock.millis
         job = FlowJob("", priority, key and (task, key), task=task, queue=TASKS[task])
         options = {"priority": priority, "delay": delay, "about": pick(OBJECTS, number // 2)}
@@ -137,6 +138,7 @@ class FlowAndModel:
         if after and (known := [other for other in self.model.jobs if not is_forgotten(other)]):
             job.after = tuple(dict.fromkeys(pick(known, -1 - back) for back in after))
             options["after"] = ids(job.after)
+            options["when"] = job.when = when
         if expires == "duration":
             options["expires"], job.lifetime = 1, 1000
         elif expires == "moment":
@@ -307,7 +309,9 @@ class FlowAndModel:
             [job] = [job for job in model.jobs if job.id == claimed.id]
             assert model.objections(job, child.alone) == []
             assert position < (idle if job.task.is_limited or queue.is_limited else want)
-            assert CurrentJob(claimed).results() == ids(job.after)
+            assert [not error for error in CurrentJob(claimed).errors()] == list(job.successes)
+            if all(job.successes):
+                assert CurrentJob(claimed).results() == ids(job.after)
             model.start(job, child.owner)
             self.claims[job] = child, claimed
         if not child.alone:
@@ -331,7 +335,7 @@ class FlowAndModel:
                 blocked = f"delayq:{{{job.queue.name}}}:waiting"
                 if self.client.zscore(blocked, job.id[-20:]) is None:
                     self.model.hear(job)
-                    if news == "cancelled" and not is_forgotten(job):
+                    if (news, job.when) == ("cancelled", "succeeded") and not is_forgotten(job):
                         assert handle(job).info().error.type.endswith("PrerequisiteFailed")
 
     def work_until_idle(self):

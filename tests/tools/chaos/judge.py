@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 
-from tests.tools.chaos import leftovers, limits, ticks
+from tests.tools.chaos import failures, leftovers, limits, ticks
 from tests.tools.chaos.dependents import Dependents
 from tests.tools.chaos.ledger import follow_up_label
 from tests.tools.chaos.stories import stories
@@ -35,6 +35,7 @@ def judge(ledger, timeline, left=()):
         verdict.counts[Count.EXPIRED] += unstarted and story.may_have_expired()
 
     dependents.judge(verdict)
+    failures.judge(verdict, ledger)
     limits.judge(verdict, jobs, ledger, timeline)
     ticks.judge(verdict, ledger, timeline)
     verdict.offenders[Check.LEFT] += leftovers.unexplained(left, dependents.waiting_on)

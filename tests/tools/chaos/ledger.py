@@ -106,6 +106,8 @@ class Ledger:
     job_ids: dict[str, str] = field(default_factory=dict)
     # The name of each dead letter's error, by its id.
     deaths: dict[str, str] = field(default_factory=dict)
+    # Whether each job that tries the failure handling dies, by the call that enqueued it.
+    trials: dict[str, bool] = field(default_factory=dict)
     # These two are the project's tables: the calls that committed, and (label, follow-up's id).
     marks: set[str] = field(default_factory=set)
     effects: list[tuple[str, str]] = field(default_factory=list)
@@ -160,5 +162,7 @@ class Ledger:
                 self.readings.setdefault(entry["label"], []).append((time, entry["results"]))
             case "tick":
                 self.ticks.setdefault(entry["tick"], []).append((time, entry["job_id"]))
+            case "trial":
+                self.trials[entry["call"]] = entry["dies"]
             case "dead":
                 self.deaths[entry["job_id"]] = entry["error"]

@@ -17,7 +17,10 @@ JOBS_A_SECOND = 280
 QUIET_SECONDS = 2
 PROGRESS_SECONDS = 10
 # These fail for as long as there is work to do.
-MENDED_BY_WAITING = {Check.LOST, Check.MISSING, Check.STRANDED, Check.LEFT, Check.NO_TICKS}
+MENDED_BY_WAITING = {
+    *(Check.LOST, Check.MISSING, Check.STRANDED),
+    *(Check.HANDLER_LOST, Check.LEFT, Check.NO_TICKS),
+}
 
 
 class RunFailed(Exception):

@@ -22,7 +22,7 @@ pytestmark = [pytest.mark.timeout(300), pytest.mark.slow]
 EXERCISED = [
     *(Count.EFFECTS, Count.FOLLOW_UPS, Count.ROLLED_BACK, Count.CANCELS, Count.MOVES),
     *(Count.DEPENDENTS, Count.FORSAKEN, Count.EXCLUSIVE, Count.PACED, Count.EXPIRED),
-    *(Count.TICKS, Count.PAUSES, Count.UNSENT),
+    *(Count.TICKS, Count.PAUSES, Count.UNSENT, Count.HANDLERS, Count.AFTER_FAILURE),
 ]
 
 

@@ -8,5 +8,8 @@ from tests.worker.process.test_dependencies import (  # noqa: F401
     test_a_replay_resumes_the_dependents_of_a_dead_letter,
     test_fan_out_and_fan_in_of_10000_between_workers_of_different_queues,
 )
+from tests.worker.process.test_handlers import (  # noqa: F401
+    test_a_timeout_is_handled_in_another_queue_through_a_kill_and_a_flush,
+)
 
 pytestmark = pytest.mark.django_db(transaction=True)

@@ -64,6 +64,15 @@ class Caller:
         note("return", call=call, job_ids=ids)
         return subject._replace(name=labels[-1], job=jobs[-1], label=labels[-1])
 
+    def enqueue_trial(self, dies):
+        """A job with a handler, and a dependent for each `when`. Only inside a transaction."""
+        call = next(self._names)
+        note("trial", call=call, dies=dies)
+        Mark.objects.create(call=call)
+        job = tasks.trial.using(queue=self._random.choice(["plain", "atomic"])).enqueue(call, dies)
+        for when in ("finished", "failed"):
+            tasks.sequel.using(after=job, when=when).enqueue(f"{call} {when}")
+
     def cancel(self, subject):
         call, _ = self._announce("cancel", {subject.name: None}, subject)
         note("return", call=call, outcome=self._handle(subject).cancel())

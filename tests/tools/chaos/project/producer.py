@@ -59,6 +59,8 @@ class Producer:
                 done.append((count, self._caller.enqueue_many(count, self._delay())))
             if self._chance(0.05):
                 done += self._random.choice([self._chain, self._fan_in, self._fan_out])()
+            if self._chance(0.05):
+                self._caller.enqueue_trial(dies=self._chance(0.7))
             if self._chance(0.1):
                 raise Rollback
             if self._chance(0.1):

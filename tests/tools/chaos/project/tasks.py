@@ -6,7 +6,7 @@ from pathlib import Path
 
 from django.dispatch import receiver
 
-from django_delayq import Retry, current_job, delayed_task
+from django_delayq import Fatal, Retry, current_job, delayed_task
 from django_delayq.exceptions import JobNotFound
 from django_delayq.signals import job_dead
 from tests.tools.chaos.ledger import LINGER_VARIABLE, follow_up_label, note
@@ -87,6 +87,26 @@ def exclusive(label):
         return label
 
 
+class Doom(Fatal):
+    pass
+
+
+@delayed_task(queue="atomic", retry=AMPLE, atomic=True)
+def sequel(label):
+    Effect.objects.create(label=label, follow_up_id="")
+
+
+@delayed_task(queue="atomic", retry=AMPLE, atomic=True)
+def handler(call, dies):
+    Effect.objects.create(label=f"{call} handler", follow_up_id="")
+
+
+@delayed_task(queue="plain", retry=AMPLE, on_dead=handler)
+def trial(call, dies):
+    if dies:
+        raise Doom
+
+
 @delayed_task(queue="plain", every=0.5)
 def periodic():
     job = current_job()
@@ -95,4 +115,5 @@ def periodic():
 
 @receiver(job_dead)
 def note_death(job, error, **kwargs):
-    note("dead", job_id=job.id, error=type(error).__name__)
+    if not isinstance(error, Doom):
+        note("dead", job_id=job.id, error=type(error).__name__)
