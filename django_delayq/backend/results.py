@@ -5,7 +5,7 @@ from datetime import datetime
 from typing import Any
 
 from ..core import codec, hooks, ids
-from ..core.job import ENDED_STATES, EventKind, Failure, State, StoredJob
+from ..core.job import ENDED_STATES, FORGOTTEN, EventKind, Failure, State, StoredJob
 from ..core.text import class_name, import_path
 from ..core.time_values import from_millis
 from ..db.audit.reader import Timeline, TimelineEntry, read_timeline
@@ -26,6 +26,8 @@ _DJANGOS_ERRORS = {
 }
 # Stands for a masked return value. It cannot come from JSON, and survives pickling.
 _MASKED = Ellipsis
+# The same for one that forget() has erased.
+_ERASED = NotImplemented
 # A discard has a worker and an error only if the task raised one that it expects.
 _FAILURES = (EventKind.FAILED, EventKind.LOST, EventKind.DISCARDED)
 # A returned or deferred claim is not an attempt, and carries the previous attempt's number.
@@ -33,7 +35,7 @@ _ATTEMPT_ENDS = (*_FAILURES, EventKind.SUCCEEDED, EventKind.POSTPONED, EventKind
 
 
 class DelayQResult(TaskResult):  # type: ignore[type-arg]
-    """Raises for a masked return value. Every result needs this, since refresh() can load one."""
+    """Raises for a masked or erased return value, which refresh() can load into any result."""
 
     __slots__ = ()
 
@@ -41,6 +43,8 @@ class DelayQResult(TaskResult):  # type: ignore[type-arg]
     def return_value(self) -> Any:
         if (value := super().return_value) is _MASKED:
             raise codec.masked_result_error(self.id)
+        if value is _ERASED:
+            return codec.decode_result(self.id, FORGOTTEN)
         return value
 
 
@@ -89,10 +93,15 @@ def from_timeline(declared: AnyTask, job: StoredJob, timeline: Timeline) -> AnyR
         worker_ids=[worker for worker, _ in attempts],
     )
     if job.state is State.SUCCEEDED:
-        is_masked = codec.is_masked_result(job.result or b"")
-        value = _MASKED if is_masked else codec.decode_result(job.id, job.outcome)
-        object.__setattr__(result, "_return_value", value)
+        object.__setattr__(result, "_return_value", _return_value(job))
     return result
+
+
+def _return_value(job: StoredJob) -> object:
+    if job.is_forgotten:
+        return _ERASED
+    is_masked = codec.is_masked_result(job.result or b"")
+    return _MASKED if is_masked else codec.decode_result(job.id, job.outcome)
 
 
 def _enqueued_at(job_id: str) -> datetime:
@@ -128,11 +137,14 @@ def _finished_at(job: StoredJob, steps: Sequence[TimelineEntry]) -> datetime | N
     if job.state is State.DISCARDED:
         ends = [step.at for step in steps if step.state is State.DEAD or step.failure]
     else:
-        ends = [step.at for step in steps if step.state is job.state]
+        ends = [step.at for step in steps if step.state is job.state and step.kind != "forgotten"]
     return ends[-1] if ends and job.state in ENDED_STATES else None
 
 
 def _failures(job: StoredJob, steps: Sequence[TimelineEntry]) -> list[Failure]:
+    if job.is_forgotten:
+        reason = Failure(class_name(JobFailed), f"Job {job.id} was forgotten.")
+        return [reason] if _STATUSES[job.state] is TaskResultStatus.FAILED else []
     failures = [step.failure for step in steps if step.failure and step.kind in _FAILURES]
     # The job holds its last error even without an audit trail. Before the first attempt, that
     # error only means that a worker lacked the task.
