@@ -88,5 +88,7 @@ def _facts(job: StoredJob, record: JobRecord | None) -> dict[str, Any]:
         "expires": job.get(fields.EXPIRES_AT),
         "finished_at": record.finished_at if record and record.state == job.state else None,
         "is_held_by_limit": job.state is State.WAITING and not job.has(fields.WAITING_SINCE),
+        "condition": job.has(fields.WAITING_SINCE) and job.get(fields.CONDITION),
+        "handler_queue": job.get(fields.HANDLER_QUEUE),
         "is_last_attempt": job.state is State.RUNNING and job.has(fields.CANCEL_REQUESTED),
     }

@@ -39,7 +39,8 @@ def dependents(job: StoredJob, records: RecordReader, *, has_redis: bool) -> Rel
     if has_redis:
         with suppress(BrokerError):
             waiting = stores.inspection(job.queue).dependents(job.token, _SHOWN + 1)
-    return _first_page(sorted({*(job_ids or ()), *waiting}), records, has_redis)
+    # The first release records a gated job as its own prerequisite.
+    return _first_page(sorted({*(job_ids or ()), *waiting} - {job.id}), records, has_redis)
 
 
 def look_up(

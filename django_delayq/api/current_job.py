@@ -104,7 +104,7 @@ def _error(outcome: bytes) -> Failure | None:
 
 def _result(job_id: str, outcome: bytes) -> Any:
     if error := _error(outcome):
-        raise JobFailed(f"The prerequisite {job_id} did not succeed: {error}")
+        raise JobFailed(f"The prerequisite {job_id} did not succeed: {error}", error)
     return codec.decode_result(job_id, outcome)
 
 

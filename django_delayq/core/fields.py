@@ -36,8 +36,8 @@ ABOUT = Field("about", str, is_option=True, is_recorded=False, column="about")
 GROUP = Field("group", str, is_option=True, label=gettext_lazy("Group"))
 PREREQUISITES = Field("after", list, in_payload=True, is_option=True)
 GATED_PREREQUISITES = Field("awaits", list, in_payload=True)  # see core/gates.py
-CONDITION = Field("condition", str, in_payload=True, is_option=True)  # using(when=)
-ON_DEAD = Field("on_dead", str, in_payload=True, is_option=True)  # "<queue>:<task>"
+CONDITION = Field("condition", str, in_payload=True, is_option=True, label=gettext_lazy("When"))
+ON_DEAD = Field("on_dead", str, in_payload=True, is_option=True, label=gettext_lazy("On dead"))
 PREREQUISITE_COUNT = Field("after", int)
 EXPIRES_AT = Field("expires", int)
 EXPIRES_IN = Field("expires_in", int)  # counted from the due time

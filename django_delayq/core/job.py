@@ -65,7 +65,7 @@ class EventKind(StrEnum):
     DEFERRED = "deferred"  # the worker did not know the task
     REPLAYED = "replayed"
     DISCARDED = "discarded"  # as a dead letter, or by an error that its task expects
-    UNBLOCKED = "unblocked"  # the last of its prerequisites succeeded
+    UNBLOCKED = "unblocked"  # its prerequisites have ended as it asked
     EXPIRED = "expired"
     RESTORED = "restored"  # put back from its record, after Redis had lost writes
 

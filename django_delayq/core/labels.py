@@ -28,7 +28,7 @@ _LABELS = {
     EventKind.RETURNED: pgettext_lazy("job", "Returned unstarted"),
     EventKind.DEFERRED: pgettext_lazy("job", "Unknown to the worker"),
     EventKind.REPLAYED: pgettext_lazy("job", "Replayed"),
-    EventKind.UNBLOCKED: pgettext_lazy("job", "Prerequisites succeeded"),
+    EventKind.UNBLOCKED: pgettext_lazy("job", "Stopped waiting"),
     EventKind.RESTORED: pgettext_lazy("job", "Restored from its record"),
     "forgotten": pgettext_lazy("job", "Forgotten"),
 }

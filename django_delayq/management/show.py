@@ -96,6 +96,7 @@ def _summary(job: StoredJob, record: JobRecord | None, display: Display) -> Iter
         "Forgotten": job.is_forgotten and "its arguments, result and errors are erased",
         "Progress": _progress(job.progress, display) if job.progress else None,
         "Waits for": job.state is State.WAITING and _waits_for(job),
+        "Handles": job.has(fields.CAUSE) and f"the death of {', '.join(job.prerequisites)}",
         **labelled,
         "Superseded by": job.get(fields.SUPERSEDED_BY),
         "Priority": str(job.priority),
@@ -125,9 +126,11 @@ def _progress(progress: Progress, display: Display) -> str:
 def _waits_for(job: StoredJob) -> str | None:
     if not job.has(fields.WAITING_SINCE):
         return "its task's limits"
+    if queue := job.get(fields.HANDLER_QUEUE):
+        return f"a worker to enqueue it in the queue {queue}"
     # If Redis is down, the rest of the job is still worth showing from its record.
     with suppress(BrokerError):
-        unmet = prerequisites.unmet(job)
+        unmet = (prerequisites.unended if job.has(fields.CONDITION) else prerequisites.unmet)(job)
         more = f" and {len(unmet) - _IDS_SHOWN:,} more" if len(unmet) > _IDS_SHOWN else ""
         return ", ".join(unmet[:_IDS_SHOWN]) + more
     return None

@@ -204,6 +204,21 @@ def test_a_running_job_shows_its_worker_and_its_progress(operator):
         assert ("progress", {"value": "1500", "max": "4000", "aria-label": "Progress"}) in page.tags
 
 
+@pytest.mark.parametrize(
+    ("when", "rule"), [("finished", "even as dead letters"), ("failed", "unless they all succeed")]
+)
+def test_a_job_with_when_says_what_it_waits_for(operator, when, rule):
+    first = echo.enqueue()
+    second = echo.using(after=first, when=when).enqueue()
+    do_chores()
+
+    page = operator.open(job_url(first.id)).follow(echo.name)
+
+    assert page.url == job_url(second.id)
+    assert f"It runs once all its prerequisites have ended, {rule}." in page.text
+    assert f"Prerequisites Ready {echo.name} {first.id}" in page.text
+
+
 @pytest.mark.parametrize("has_run", [False, True])
 def test_prerequisites_and_dependents_link_to_each_other(operator, redis_server, has_run):
     first = echo.enqueue()

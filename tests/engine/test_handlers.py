@@ -6,8 +6,9 @@ from unittest.mock import patch
 import pytest
 from django.db import transaction
 
-from django_delayq import CurrentJob, delayed_task, get_job
-from django_delayq.broker import EventStream, Leases, QueueStore, get_server
+from django_delayq import CurrentJob, delayed_task, forget, get_job
+from django_delayq.broker import Dependencies, EventStream, Leases, QueueStore, get_server
+from django_delayq.core import handlers
 from django_delayq.core.ids import new_token
 from django_delayq.core.job import State
 from django_delayq.db.audit.consumer import store_pending
@@ -19,6 +20,7 @@ from tests.db.helpers import catch_up, delayq, relay_all, with_databases
 from tests.project.models import Effect
 from tests.project.tasks import echo, mark_mail
 from tests.support.claiming import HandWorker, dead_letter, declare_task, do_chores, store_events
+from tests.support.dumps import keys_with, tables_with
 from tests.support.waiting import wait_for
 
 pytestmark = with_databases
@@ -220,6 +222,42 @@ def test_two_workers_that_both_find_no_handler_enqueue_one():
     assert depths("mail") == {"ready": 1}
 
 
+def test_deaths_without_a_handlers_job_get_it_once_even_through_a_flush(task, redis):
+    jobs, worker = task.enqueue_many([()] * 120), HandWorker()
+    for claimed in drain(worker):
+        # The first release's workers settle like this.
+        worker.settle(outcomes.unretryable(claimed, ValueError())._replace(handling=None))
+    handled = []
+
+    def sweep():
+        Dependencies(get_server(), "default").sweep_deaths(handlers.for_death)
+        handled.extend(claimed.prerequisites[0] for claimed in run_everything())
+        return len(handled) >= len(jobs)
+
+    wait_for(sweep)
+    store()
+    redis.flush()
+    delayq("restore")
+    sweep()
+
+    assert sorted(handled) == ids(jobs)
+    assert jobs[0].replay() == "applied"
+
+
+def test_show_says_what_a_job_waits_for():
+    task = declare_task("export", on_dead=declare_task("handler", queue="mail"))
+    dead, later = dead_letter(task), echo.using(delay=3600).enqueue()
+    [carrier] = listed("waiting")
+    dependent = echo.using(after=[dead, later], when="failed").enqueue()
+
+    def show(job):
+        return " ".join(delayq("show", job.id).split())
+
+    assert f"Waits for {later.id} When failed" in show(dependent)
+    assert "On dead mail:handler" in show(dead)
+    assert f"enqueue it in the queue mail Handles the death of {dead.id}" in show(carrier)
+
+
 def test_the_handler_runs_with_its_own_options_about_the_same_object(handler):
     options = {"priority": 9, "delay": 3600, "concurrency": 1}
     task = declare_task("export", on_dead=declare_task("handler", queue=handler.queue, **options))
@@ -252,6 +290,23 @@ def test_the_dead_jobs_secrets_stay_masked_under_the_handlers_names(handler):
     stored = str([*JobRecord.objects.values(), *JobEvent.objects.values()])
     assert "order-7" in shown
     assert [secret for secret in secrets if secret in shown + stored] == []
+
+
+@pytest.mark.parametrize("by", ["id", "id once discarded", "about"])
+@pytest.mark.parametrize("is_handed_over", [False, True])
+def test_forgetting_a_dead_job_erases_its_handlers_copy(task, redis, by, is_handed_over):
+    job = dead_letter(task.using(about=Effect(pk=3)), "Zora", error=ValueError("Zora"))
+    echo.using(after=job, when="failed").enqueue()
+    if is_handed_over:
+        do_chores(*QUEUES)
+    if by == "id once discarded":
+        job.discard()
+    assert keys_with("Zora", redis.client)
+
+    forget(about=Effect(pk=3)) if by == "about" else job.forget()
+
+    do_chores(*QUEUES)
+    assert keys_with("Zora", redis.client) + tables_with("Zora") == []
 
 
 def test_a_job_with_when_commits_with_the_transaction():

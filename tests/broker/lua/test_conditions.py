@@ -9,10 +9,9 @@ from django_delayq import CurrentJob, InvalidOption, JobFailed, JobNotFound
 from django_delayq.broker import Dependencies
 from django_delayq.core.ids import new_token
 from tests.broker.looking import commands_run, depths, drain, ids, lasting_keys
+from tests.broker.lua.test_dependencies import FAILURES, QUEUES
 from tests.project.tasks import echo, mark_mail
 from tests.support.claiming import HandWorker, do_chores
-
-QUEUES = ("default", "mail")
 
 
 @pytest.fixture(autouse=True)
@@ -20,23 +19,11 @@ def _without_records(client, configure):
     configure(AUDIT="off")
 
 
-def expire(job, worker, clock):
-    clock.advance(100)
-    worker.claim()
-
-
-def discard(job, worker, clock):
-    worker.bury(*worker.claim())
-    job.discard()
-
-
 ENDS = {
     "succeeded": lambda job, worker, _: worker.succeed(*worker.claim(), "done"),
     "dead": lambda job, worker, _: worker.bury(*worker.claim()),
-    "cancelled": lambda job, *_: job.cancel(),
     "superseded": lambda *_: echo.using(key="k", delay=1000).enqueue(),
-    "expired": expire,
-    "discarded": discard,
+    **FAILURES,
 }
 
 
