@@ -2,6 +2,7 @@
 
 import asyncio
 import math
+import threading
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
@@ -21,7 +22,6 @@ from ..core.text import WHY_NO_JOB
 from ..core.time_values import Duration, When, from_millis, to_seconds
 from ..db.outbox import on_commit
 from ..db.outbox.operations import Operation
-from ..db.sql import is_on_event_loop
 from ..engine import dead_letters, erasure, lookup, replay_checks
 from ..engine.submit import choose_database, submit
 from ..exceptions import Deadlock, DelayQError, JobFailed, JobNotFound, KeyTaken, NotReplayable
@@ -99,7 +99,7 @@ class Job(_Handle):
 
     def result(self, timeout: Duration | None = None) -> Any:
         """Wait for the job to end, and return what its task returned."""
-        with ResultWait(blocks_event_loop=is_on_event_loop()) as wait:
+        with ResultWait(threading.get_ident()) as wait:
             intervals = self._poll_intervals(wait, timeout)
             while not (job := self._read_if_ended(wait)):
                 time.sleep(next(intervals))

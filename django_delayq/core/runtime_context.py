@@ -27,7 +27,7 @@ class TaskTransaction:
 class ResultWait:
     """A call of result(). While its block runs, the worker checks it for a deadlock."""
 
-    blocks_event_loop: bool = False
+    thread: int | None = None  # the one that it blocks, unless it is awaited
     began: float = field(default_factory=time.monotonic)
     deadline: float = math.inf
     waiter: StoredJob | None = field(default_factory=lambda: running_job.get())

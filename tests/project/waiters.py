@@ -1,5 +1,7 @@
 """Tasks that wait for another job's result."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 from django.db import connections
 
 from django_delayq import current_job, delayed_task, get_job
@@ -22,8 +24,11 @@ async def await_echo():
 
 
 @delayed_task(retry=0)
-async def block_the_loop_for_a_result():
-    return (await await_gate.aenqueue("never opens")).result()
+async def block_the_loop_for_a_result(job_id=None):
+    with ThreadPoolExecutor(1) as thread:
+        call = (get_job, job_id) if job_id else (await_gate.enqueue, "never opens")
+        job = thread.submit(*call).result()
+    return job.result()
 
 
 @delayed_task(retry=0)

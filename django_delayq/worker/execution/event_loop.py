@@ -32,7 +32,7 @@ class EventLoop(Executor):
         self._loop = asyncio.new_event_loop()
         self._runners: set[asyncio.Task[None]] = set()
         self._in_task: dict[Attempt, asyncio.Task[Any] | None] = {}  # what to cancel
-        self._started = False
+        self.thread = 0  # its identifier, once it has started
         self._unanswered_since = math.inf
 
     @property
@@ -46,9 +46,8 @@ class EventLoop(Executor):
 
     def _wake(self) -> None:
         self._unanswered_since = min(self._unanswered_since, time.monotonic())
-        if not self._started:
-            self._started = True
-            critical_thread("delayq-loop", self._run_loop)
+        if not self.thread:
+            self.thread = critical_thread("delayq-loop", self._run_loop).ident or 0
         self._loop.call_soon_threadsafe(self._fill)
 
     def _run_loop(self) -> None:

@@ -48,9 +48,8 @@ class DeadlockDetector(Service):
         earlier, self._sightings = self._sightings, Counter()
         # A process that is stopping is about to hand its jobs back.
         if self._shared.phase is Phase.SERVING and result_waits and (waits := self._own_waits()):
-            everyones = share_waits(
-                get_server().breaker, self._owner, list(waits.values()), _SHARED_FOR
-            )
+            own = [*waits.values(), *self._waits_for_loop(waits)]
+            everyones = share_waits(get_server().breaker, self._owner, own, _SHARED_FOR)
             causes = find_deadlocks(everyones, _owners_of)
             for call, wait in waits.items():
                 if wait in causes:
@@ -76,11 +75,21 @@ class DeadlockDetector(Service):
             if call.awaited
         }
 
+    def _waits_for_loop(self, waits: dict[ResultWait, Wait]) -> list[Wait]:
+        """While result() blocks the event loop, every other async job waits for its caller."""
+        return [
+            Wait(attempt.job.id, wait.waiter)
+            for call, wait in waits.items()
+            if call.thread == self._loop.thread
+            for attempt in self._watchdog.running()
+            if attempt.declaration.is_async and attempt.job is not call.waiter
+        ]
+
     def _blockers(
         self, calls: dict[ResultWait, Attempt], running: Collection[Attempt]
     ) -> set[Attempt]:
         """The waiting attempts of which one must go on before this process claims again."""
-        on_loop = {attempt for call, attempt in calls.items() if call.blocks_event_loop}
+        on_loop = {attempt for call, attempt in calls.items() if call.thread == self._loop.thread}
         if on_loop and self._loop.is_blocked:
             return on_loop
         waiting = set(calls.values())

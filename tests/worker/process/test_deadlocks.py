@@ -7,7 +7,7 @@ from django_delayq import JobFailed
 from django_delayq.worker.process import deadlock_detector
 from tests.broker.looking import BASE
 from tests.project import waiters
-from tests.project.troubles import open_gate, wait_at_gate
+from tests.project.troubles import await_gate, open_gate, wait_at_gate
 from tests.support.waiting import wait_for
 from tests.worker.helpers import wait_for_entries
 
@@ -102,11 +102,14 @@ def test_a_wait_that_no_free_thread_would_end_fails_with_its_own_cause(manage, j
 
 
 def test_a_blocking_wait_on_the_event_loop_for_an_async_job_fails(manage, journal):
-    job = waiters.block_the_loop_for_a_result.enqueue()
-
+    running = await_gate.enqueue("never opens")
     manage("runqueue")
+    wait_for_entries(journal, "began", 1)
 
-    assert_deadlock_is_broken([job])
+    [for_running] = outcomes([waiters.block_the_loop_for_a_result.enqueue(running.id)])
+
+    assert "it waits for this job in turn" in for_running
+    assert_deadlock_is_broken([waiters.block_the_loop_for_a_result.enqueue()])
 
 
 def test_a_full_worker_waits_for_another_that_is_only_busy(manage, journal, redis_server):
