@@ -261,7 +261,7 @@ def test_the_marker_of_a_running_atomic_task_is_erased_once_it_ends(task, traces
 @pytest.mark.parametrize("mishap", ["outage", "outage and flush"])
 def test_it_works_while_redis_is_down(redis, configure, task, traces, audit, mishap):
     configure(AUDIT=audit)
-    in_every_state(task)
+    jobs = in_every_state(task)
     store_events()
     catch_up()
 
@@ -280,6 +280,8 @@ def test_it_works_while_redis_is_down(redis, configure, task, traces, audit, mis
     erasure.finish("default")
     assert (traces(), rows()) == ([], 0)
     assert not JobRecord.objects.filter(finished_at=None).exists()
+    if audit == "all":
+        assert {job: job.state for job in jobs} == jobs
 
 
 def test_it_works_on_a_full_redis(redis, task, traces):
