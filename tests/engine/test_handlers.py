@@ -15,7 +15,7 @@ from django_delayq.db.audit.consumer import store_pending
 from django_delayq.engine.dependencies import carriers, prerequisites
 from django_delayq.models import Dependency, JobEvent, JobRecord
 from django_delayq.worker.execution import outcomes
-from tests.broker.looking import commands_run, depths, drain, ids, lasting_keys, listed
+from tests.broker.looking import commands_run, drain, ids, lasting_keys, listed
 from tests.db.helpers import catch_up, delayq, relay_all, with_databases
 from tests.project.models import Effect
 from tests.project.tasks import echo, mark_mail
@@ -187,8 +187,9 @@ def test_no_batch_of_events_has_a_death_without_its_handler(task):
     worker = HandWorker()
     claimed = drain(worker)
     store()
-    # An odd event, so that a batch of even length would end between two.
+    # These are three entries, so a batch of even length would end within a later pair.
     echo.enqueue()
+    worker.claim()
     for job in claimed:
         worker.bury(job)
 
@@ -213,13 +214,16 @@ def test_a_worker_that_dies_with_a_carrier_does_not_double_the_handler(configure
 
 
 def test_two_workers_that_both_find_no_handler_enqueue_one():
-    dead_letter(declare_task("export", on_dead=declare_task("handler", queue="mail")))
+    handler = declare_task("handler", queue="mail", keep_result=0)
+    dead_letter(declare_task("export", on_dead=handler))
+    runs = []
     [carrier] = QueueStore(get_server(), "default").jobs(State.WAITING)
     with patch.object(prerequisites, "search", return_value=[(carrier.token, None, True)]):
         for _ in range(2):
             list(carriers.hand_over(carrier))
+            runs += HandWorker("mail").run_all()
 
-    assert depths("mail") == {"ready": 1}
+    assert len(runs) == 1
 
 
 def test_deaths_without_a_handlers_job_get_it_once_even_through_a_flush(task, redis):
