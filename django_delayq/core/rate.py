@@ -9,6 +9,8 @@ from .time_values import NUMBER, parse_seconds
 
 _RATE = re.compile(rf"({NUMBER})\s*(?:/|\sper\s)\s*(.+)", re.IGNORECASE)
 _THOUSANDS_SEPARATOR = re.compile(r"(?<=[0-9])(?<!^0)[,_](?=[0-9]{3}(?![0-9]))")
+# "10.000" is ten to some and ten thousand to others.
+_DOT_AS_SEPARATOR = re.compile(r"[1-9][0-9]{0,2}\.[0-9]{3}")
 _MAX_SECONDS = 10**11
 # Redis remembers each start for as long as the period lasts.
 _MAX_STARTS = 1_000_000
@@ -41,7 +43,10 @@ class Rate(NamedTuple):
         match = _RATE.fullmatch(_THOUSANDS_SEPARATOR.sub("", text))
         seconds = match and parse_seconds(f"1{match[2]}" if match[2].isalpha() else match[2])
         # A window is whole seconds, and a longer one would allow a burst that was not asked for.
-        if not match or not seconds or seconds % 1:
+        if not match or not seconds or seconds % 1 or _DOT_AS_SEPARATOR.fullmatch(match[1]):
             return None
         starts = Fraction(match[1])
-        return cls(starts.numerator, int(seconds) * starts.denominator)
+        if starts.denominator == 1:
+            return cls(int(starts), int(seconds))
+        interval = int(seconds) / starts
+        return cls(1, int(interval)) if interval.denominator == 1 else None

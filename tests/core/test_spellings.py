@@ -18,14 +18,30 @@ from django_delayq.core.time_values import to_seconds
         ("1,000/Day", (1000, 86_400)),
         ("7/week", (7, 604_800)),
         ("0.5/s", (1, 2)),
-        ("1.5/m", (3, 120)),
+        ("1.5/m", (1, 40)),
+        ("10.0/s", (10, 1)),
+        ("0.125/s", (1, 8)),
     ],
 )
 def test_a_rate_may_be_written_out(text, rate):
     assert Rate.parse(text) == rate
 
 
-@pytest.mark.parametrize("text", ["10/M", "10/month", "1,5/s", "0,500/s", "1/100ms", "10/60", "/s"])
+@pytest.mark.parametrize(
+    "text",
+    [
+        "10/M",
+        "10/month",
+        "1,5/s",
+        "0,500/s",
+        "10.000/d",
+        "16.67/s",
+        "0.0/s",
+        "1/100ms",
+        "10/60",
+        "/s",
+    ],
+)
 def test_a_rate_that_is_ambiguous_or_cannot_be_kept_is_refused(text):
     with pytest.raises(InvalidOption, match="must be like"):
         Rate.parse(text)
