@@ -85,7 +85,7 @@ def _has_token(request: HttpRequest, token: str) -> bool:
 
 def _read_redis(queues: Sequence[str]) -> tuple[dict[str, QueueStats], _Tasks]:
     # increase() would miss the first failure of a counter that did not start at zero.
-    declared = (found.options for found in registry.declarations())
+    declared = (found.options for found in registry.listed())
     tasks = {(options.queue, options.name): Totals() for options in declared}
     tasks |= {(queue, OTHER): Totals() for queue in queues}
     stats = {}

@@ -37,6 +37,7 @@ def upstash_client():
 # a function that makes an object.
 PARTS = [
     # Django's mail
+    ("django.conf:settings", "_wrapped", "mail.real_backend", "to read EMAIL_BACKEND quietly"),
     (smtp_backend, "connection timeout", "mail.sending", "to see who was refused, and not to hang"),
     (
         *(

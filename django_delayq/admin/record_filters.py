@@ -54,7 +54,7 @@ class TaskFilter(_Filter):
     parameter_name = "task"
 
     def lookups(self, request: HttpRequest, model_admin: object) -> list[tuple[str, str]]:
-        return [(found.options.name, found.options.name) for found in registry.declarations()]
+        return [(found.options.name, found.options.name) for found in registry.listed()]
 
 
 class DaysFilter(admin.ListFilter):

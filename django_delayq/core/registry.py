@@ -3,8 +3,8 @@
 import inspect
 import os
 import sys
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from ..exceptions import ConfigurationError, InvalidOption
@@ -44,6 +44,8 @@ class Declaration:
 _by_name: dict[str, Declaration] = {}
 _queues = {DEFAULT_QUEUE}
 _module_of_file: dict[str, str] = {}
+# For each of the package's own tasks, a function that gives its queue if the project uses the task.
+built_in: dict[str, Callable[[], str | None]] = {}
 
 find = _by_name.get
 # Incremented by each declaration, so that caches derived from the registry can tell they are stale.
@@ -108,6 +110,15 @@ def _origin(function: Callable[..., Any]) -> str:
 
 def declarations() -> list[Declaration]:
     return [found for name, found in sorted(_by_name.items()) if name == found.options.name]
+
+
+def listed() -> Iterator[Declaration]:
+    """The tasks to show to people: the project's own, and the built-in ones that it uses."""
+    for found in declarations():
+        if found.options.name not in built_in:
+            yield found
+        elif queue := built_in[found.options.name]():
+            yield replace(found, options=replace(found.options, queue=queue))
 
 
 def periodic(queue: str) -> list[Options]:

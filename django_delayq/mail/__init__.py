@@ -78,9 +78,9 @@ class EmailBackend(QueueingBackend):
             codec.encode_call(arguments, {}, {}, limit)
         except codec.EncodeError:
             raise SerializationError(
-                f"The message is too big to enqueue: it takes {len(packed):,} bytes, and the limit "
-                f"is {limit:,}. Send a link instead of the attachment, or raise "
-                'DELAYQ["MAX_PAYLOAD"].'
+                f"The message is too big to enqueue: once encoded it takes {len(packed):,} bytes, "
+                f'and the limit is {limit:,}. Raise DELAYQ["MAX_PAYLOAD"] above that size, or '
+                "send a link instead of the attachment."
             ) from None
         return arguments
 

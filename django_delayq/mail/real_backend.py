@@ -26,7 +26,7 @@ class QueueingBackend(BaseEmailBackend):
 class RealBackend(NamedTuple):
     """What a job stores of its backend. The settings, and so their passwords, are read at use."""
 
-    alias: str | None  # in MAILERS
+    alias: str | None  # in MAILERS, or "default" for EMAIL_BACKEND; None if neither chose us
     overrides: dict[str, Any]  # the caller's own options, such as `username`
 
     @classmethod
@@ -37,7 +37,8 @@ class RealBackend(NamedTuple):
             for name, value in options.items()
             if value is not None and value != configured.get(name)
         }
-        return cls(alias, overrides)
+        is_setting = not _mailers() and queueing_aliases()
+        return cls("default" if is_setting else alias, overrides)
 
     @property
     def path(self) -> str:
@@ -88,7 +89,7 @@ class RealBackend(NamedTuple):
 
     def _mailer(self) -> Mapping[str, Any]:
         if not (mailers := _mailers()):
-            return {}
+            return {"BACKEND": _backend_setting()} if self.alias else {}
         if (alias := self.alias or "default") not in mailers:
             raise ConfigurationError(
                 f"MAILERS has no entry {alias!r} to send this message. Add it."
@@ -104,10 +105,22 @@ def _mailers() -> Mapping[str | None, Mapping[str, Any]]:
     return getattr(settings, "MAILERS", {}) if django.VERSION >= (6, 1) else {}
 
 
+def _backend_setting() -> str:
+    # Django 6.1 warns of a plain read, even in a project that has never had this setting.
+    return getattr(settings._wrapped, "EMAIL_BACKEND", SMTP_BACKEND)  # type: ignore[misc]
+
+
+def queueing_aliases() -> list[str]:
+    """The mailers that use our backend. Without MAILERS, EMAIL_BACKEND counts as "default"."""
+    mailers = _mailers() or {"default": {"BACKEND": _backend_setting()}}
+    return [str(name) for name, each in mailers.items() if _is_queueing(each.get("BACKEND", ""))]
+
+
 def _is_queueing(path: str) -> bool:
     try:
         found = import_string(path)
-    except ImportError:
+    # Another backend's trouble is for Django to report, when that backend is used.
+    except Exception:
         return False
     return isinstance(found, type) and issubclass(found, QueueingBackend)
 
@@ -117,11 +130,7 @@ def check_mail(**kwargs: object) -> list[CheckMessage]:
     config, problems = read_config()
     if problems:
         return []
-    if mailers := _mailers():
-        aliases = [name for name in mailers if _is_queueing(mailers[name].get("BACKEND", ""))]
-    else:
-        aliases = [None]
-    for alias in aliases:
+    for alias in queueing_aliases() if _mailers() else [None]:
         try:
             RealBackend(alias, {}).load_class()
         except ConfigurationError as error:

@@ -11,12 +11,14 @@ from django.core.exceptions import ImproperlyConfigured
 from django.core.mail.backends.base import BaseEmailBackend
 
 from ..api.task import delayed_task
+from ..core import registry
 from ..core.conf import get_config
 from ..core.options.retry import Retry
 from ..core.redaction.secrets import Secrets
 from ..core.text import class_name, counted
 from ..exceptions import MailNotSent, MailRefused
 from .messages import StoredMessage, unpack
+from .real_backend import queueing_aliases
 
 logger = logging.getLogger("django_delayq.mail")
 
@@ -52,6 +54,9 @@ def send(recipients: list[Any], packed: str, were_refused: bool = False) -> dict
         logger.warning("The provider refused %s of a message.", counted(len(refused), "recipient"))
         return {"refused": refused}
     return None
+
+
+registry.built_in[send.name] = lambda: get_config().email_queue if queueing_aliases() else None
 
 
 def _send_through(backend: BaseEmailBackend, message: StoredMessage) -> list[str]:

@@ -139,7 +139,7 @@ def _matching(
             yield job
     # Checked last, because a task that has been removed can still have dead letters.
     if task and not found and task != MALFORMED and not registry.find(task):
-        names = [declaration.options.name for declaration in registry.declarations()]
+        names = [declaration.options.name for declaration in registry.listed()]
         raise CommandError(
             f"No task is named {task!r}, and no dead letter matches. "
             f"{suggest(task, [*names, MALFORMED])}"

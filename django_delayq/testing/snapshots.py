@@ -81,11 +81,10 @@ def as_lines(jobs: Sequence[JobSnapshot]) -> str:
 
 def declaration_of(task: object) -> Declaration:
     """Find a task, or raise: an assertion that a misspelt task has no job could never fail."""
-    declarations = registry.declarations()
     name = task if isinstance(task, str) else getattr(task, "module_path", None)
     if found := registry.find(name or getattr(task, "name", "")):
         return found
-    hint = suggest(task, [found.options.name for found in declarations])
+    hint = suggest(task, [found.options.name for found in registry.listed()])
     raise InvalidOption(f"{task!r} is neither a task nor the name of one. {hint}")
 
 

@@ -5,6 +5,8 @@ from django.core import checks, mail
 
 from django_delayq import ConfigurationError, SerializationError
 from django_delayq.mail import messages
+from django_delayq.metrics import metrics_view
+from tests.admin.browser import RECORDS, Browser
 from tests.mail.conftest import BACKEND, LOCMEM, SMTP, needs_mailers
 
 TO = ["ann@example.com"]
@@ -76,6 +78,46 @@ def test_a_test_can_follow_mail_through_the_queue_to_the_outbox(settings, config
 
     [sent] = mail.outbox
     assert (sent.subject, sent.to, sent.body_contains("Hello")) == ("Hi", TO, True)
+
+
+def test_waiting_mail_follows_the_setting_that_has_replaced_the_backend(smtp, settings, delayq):
+    send()
+    settings.EMAIL_BACKEND = LOCMEM
+
+    delayq.run()
+
+    assert ([sent.to for sent in mail.outbox], smtp.received) == ([TO], [])
+
+
+def test_a_connection_of_this_backend_does_not_follow_the_setting(smtp, settings, delayq):
+    settings.EMAIL_BACKEND = LOCMEM
+    send(connection=mail.get_connection(BACKEND))
+
+    delayq.run()
+
+    assert (mail.outbox, smtp.recipients()) == ([], [TO])
+
+
+@pytest.mark.django_db
+@pytest.mark.filterwarnings("error::PendingDeprecationWarning:django_delayq")
+def test_only_a_project_that_uses_the_backend_is_shown_its_task(
+    redis_server, settings, configure, admin_user, rf
+):
+    def pages():
+        metrics = metrics_view(rf.get("/", headers={"Authorization": "Bearer t"}), token="t")
+        return Browser(admin_user).open(RECORDS).text, metrics.content.decode()
+
+    for page in pages():
+        assert "tests.project.tasks" in page
+        assert "django_delayq.mail" not in page
+
+    settings.EMAIL_BACKEND = BACKEND
+    configure(EMAIL_QUEUE="mail")
+
+    admin, metrics = pages()
+    assert "django_delayq.mail.send" in admin
+    assert 'queue="mail",task="django_delayq.mail.send"' in metrics
+    assert 'queue="default",task="django_delayq.mail.send"' not in metrics
 
 
 def test_mail_can_have_a_queue_of_its_own(smtp, configure, delayq):

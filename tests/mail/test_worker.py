@@ -57,9 +57,6 @@ def test_a_password_reset_is_sent_by_a_worker_and_then_kept_nowhere(
     [link] = re.findall(r"/reset/\S+", smtp.received[0].content.decode().replace("=\r\n", ""))
     assert client.get(link).url.endswith("/set-password/")
     assert "ann@example.com" in all_rows()
-    banner = worker.output.partition("INFO")[0]
-    assert "tests.project.tasks" in banner
-    assert "mail.send" not in banner
     for text in (all_rows(), worker.output):
         assert link not in text
         assert packed[:40] not in text

@@ -29,10 +29,8 @@ _TASKS_SHOWN = 12
 def banner(config: WorkerConfig, server: Server) -> str:
     tasks = [
         _describe(declaration.options)
-        for declaration in registry.declarations()
+        for declaration in registry.listed()
         if declaration.options.queue in config.queues
-        # Every project has the task that sends mail, so it says nothing of what was discovered.
-        and not declaration.options.name.startswith("django_delayq.")
         # Under call_command(), this process may have tests' tasks, which its children do not.
         and (config.is_command or not discovery.is_test(declaration.function.__module__))
     ]
