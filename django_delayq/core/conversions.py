@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import operator
 from enum import Enum, Flag
 from typing import Any
 
@@ -43,8 +42,9 @@ def to_data(value: Any) -> Any:
     secrets are recognized by name.
     """
     if isinstance(value, Flag):
-        unnamed_bits = functools.reduce(operator.xor, (bit.value for bit in value), value.value)
-        return [*(bit.name for bit in value), *([unnamed_bits] if unnamed_bits else [])]
+        named = [bit for bit in type(value) if bit in value]
+        unnamed_bits = value.value - sum(bit.value for bit in named)
+        return [*(bit.name for bit in named), *([unnamed_bits] if unnamed_bits else [])]
     return value.name if isinstance(value, Enum) else fields_of(value)
 
 

@@ -36,6 +36,7 @@ Word = enum.Enum("Word", {"MAIL": "mail", "KEEP": "keep", "OFF": "off"}, type=st
 Number = enum.Enum("Number", {"SEVEN": 7}, type=int)
 Setting = enum.StrEnum("Setting", "PASSWORD")
 Bits = enum.IntFlag("Bits", "READ WRITE")
+Access = enum.Flag("Access", {"READ": 1, "ADMIN": 0b110})  # the bits of ADMIN have no names
 
 
 class Labelled(str, enum.Enum):  # noqa: UP042 (projects write this)
@@ -229,6 +230,7 @@ class Account:
         (Colour, Colour.RED),
         (Bits, Bits.READ | Bits.WRITE | 64),
         (Bits, Bits(0)),
+        (Access, Access.READ | Access.ADMIN),
         (enum.Enum, Word.MAIL),
         (Price, Price(Decimal("9.90"), currency="CHF")),
         (Price, Discount(Decimal(1), "SALE")),
