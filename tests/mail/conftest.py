@@ -12,8 +12,8 @@ needs_mailers = pytest.mark.skipif(django.VERSION < (6, 1), reason="MAILERS came
 
 
 def pytest_itemcollected(item):
-    # Django 6.1 deprecates the settings and arguments that 5.2 needs.
-    item.add_marker(pytest.mark.filterwarnings("ignore::PendingDeprecationWarning"))
+    # Django 6.1 deprecates the settings and arguments that 5.2 needs. A test's own filter wins.
+    item.add_marker(pytest.mark.filterwarnings("ignore::PendingDeprecationWarning"), append=False)
 
 
 @pytest.fixture

@@ -25,6 +25,10 @@ class MailServer:
         self._server = self._loop.run_until_complete(listening)
         self._thread.start()
 
+    def hang(self):
+        """Take connections, and never greet them."""
+        self._socket.listen()
+
     def close(self):
         if self._thread.is_alive():
             self._loop.call_soon_threadsafe(self._server.close)

@@ -80,6 +80,17 @@ def test_mail_outlasts_a_weekend_without_the_server(stopped_smtp, delayq):
     assert stopped_smtp.recipients() == [[ANN]]
 
 
+def test_a_server_that_hangs_is_timed_out_and_tried_again(stopped_smtp, delayq, monkeypatch):
+    monkeypatch.setattr("django_delayq.mail.real_backend._SMTP_TIMEOUT", 0.1)
+    stopped_smtp.hang()
+    send(ANN)
+
+    [job] = delayq.run()
+
+    assert job.state == "scheduled"
+    assert "timed out" in job.error.message
+
+
 def test_retries_end_after_about_three_days(stopped_smtp, delayq):
     send(ANN)
 
