@@ -66,7 +66,9 @@ def _with_open_transaction() -> str:
     ]
     if DEFAULT_DB_ALIAS in open_aliases:
         return DEFAULT_DB_ALIAS
-    writable = list(filter(aliases.takes_rows, open_aliases))
+    # Eager mode has no outbox, but its jobs must roll back with the same transaction.
+    can_join = aliases.may_have_table if get_config().eager else aliases.takes_rows
+    writable = list(filter(can_join, open_aliases))
     if len(writable) > 1:
         raise DelayQError(
             f"Transactions are open on the databases {' and '.join(map(repr, writable))}. "

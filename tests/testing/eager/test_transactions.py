@@ -171,6 +171,18 @@ def test_a_job_waits_for_the_callers_transactions_on_every_database(note, log):
     assert log == ["a"]
 
 
+@pytest.mark.postgres
+@pytest.mark.django_db(databases=["default", "postgres"])
+@pytest.mark.parametrize("commits", [True, False])
+def test_a_job_joins_the_only_open_transaction_as_in_production(note, log, commits):
+    with transaction.atomic("postgres"):
+        assert note.enqueue("a").state == "pending"
+        transaction.set_rollback(not commits, "postgres")
+    note.enqueue("later")
+
+    assert log == ["a"] * commits + ["later"]
+
+
 def test_forget_erases_an_eager_jobs_data(either, note, log):
     effect = Effect.objects.create()
     done = note.using(about=effect).enqueue("private")
