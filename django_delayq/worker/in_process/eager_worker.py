@@ -1,6 +1,5 @@
 """Eager mode's worker: each caller runs the jobs that are due once it has sent its own."""
 
-import logging
 import math
 import threading
 import time
@@ -16,9 +15,8 @@ from django.db.backends.base.base import BaseDatabaseWrapper
 
 from ...broker import get_server
 from ...broker.connection.fake import FakeTopology
-from ...core import fields, registry
-from ...core.conf import get_config
-from ...core.job import Settlement, State, StoredJob
+from ...core import registry
+from ...core.job import EventKind, Settlement, State, StoredJob
 from ...core.runtime_context import task_transaction
 from ...core.time_values import Duration, to_seconds
 from ...db import sql
@@ -26,15 +24,14 @@ from ...db.outbox import on_commit
 from ...exceptions import DelayQError
 from . import attempts
 from .claims import AllClaims, do_chores, error_of
-
-logger = logging.getLogger("django_delayq.worker")
+from .failures import Failures
 
 # Deeper jobs run after the job that enqueued them, or a long chain would overflow the stack.
 _MAX_DEPTH = 10
 # How often a chain may reach that depth in one call, before it counts as endless.
 _MAX_ROUNDS = 200
 # How long result() waits for a timer if it has no timeout, in seconds.
-_DEFAULT_PATIENCE = 10
+_DEFAULT_WAIT = 10
 
 
 @dataclass(eq=False)
@@ -44,8 +41,8 @@ class _Call:
     parent: "_Call | None"  # the call that is running the job which makes this one
     job_ids: set[str] = field(default_factory=set)  # of the jobs that it has enqueued
     waits_for_result: bool = False
-    rounds: int = 0
-    error: BaseException | None = None
+    rounds: int = 0  # how often a chain of its jobs has reached _MAX_DEPTH
+    failures: Failures = field(default_factory=Failures)
 
     def with_ancestors(self) -> list["_Call"]:
         return [self, *(self.parent.with_ancestors() if self.parent else ())]
@@ -84,7 +81,7 @@ class EagerWorker:
         # By job id. A rollback drops the commit hook, and with it the call.
         self._owners: WeakValueDictionary[str, _Call] = WeakValueDictionary()
         self._busy: set[_Call] = set()
-        self._looked_at = self._more_at = math.inf  # by Redis's clock
+        self._checked_at = self._next_due = math.inf  # by Redis's clock
 
     @contextmanager
     def sending(self, job_ids: Iterable[str]) -> Iterator[None]:
@@ -111,12 +108,12 @@ class EagerWorker:
     def require_progress(self, job_id: str, timeout: Duration | None, waited: float) -> None:
         """Let result() wait only for another thread's job, or for a timer that is soon due."""
         own = _Call(_running.get()).with_ancestors()
-        patience = _DEFAULT_PATIENCE if timeout is None else to_seconds(timeout, "timeout")
+        longest_wait = _DEFAULT_WAIT if timeout is None else to_seconds(timeout, "timeout")
         with self._lock:
             now = time.time()
-            clock_moves = abs(now - self._looked_at) > 1e-6
+            clock_moves = abs(now - self._checked_at) > 1e-6
             if self._busy.difference(own) or (
-                clock_moves and self._more_at - now <= patience - waited
+                clock_moves and self._next_due - now <= longest_wait - waited
             ):
                 return
         raise (DelayQError if timeout is None else TimeoutError)(
@@ -151,7 +148,7 @@ class EagerWorker:
             sql.outside_event_loop(partial(self._run, call))
 
     def _defer(self, call: _Call, database: BaseDatabaseWrapper) -> None:
-        """Keep one hook behind the transaction's operations, since a later one may be a cancel."""
+        """Run the jobs on commit, after all the transaction's operations: one may cancel them."""
         hooks = database.run_on_commit
         for index in reversed(range(len(hooks))):
             if isinstance(hook := hooks[index][1], _RunOnCommit):
@@ -168,8 +165,7 @@ class EagerWorker:
             self._report_deaths(call)
         finally:
             self._release(call)
-        if call.error:
-            raise call.error
+        call.failures.raise_first(call.job_ids)
 
     def _attempt(self, job: StoredJob, call: _Call) -> None:
         settlement = attempts.run(job, time.time(), _context_inside(call))
@@ -190,21 +186,17 @@ class EagerWorker:
             self._report(death, State.DEAD, call)
 
     def _report(self, settlement: Settlement, state: State | None, call: _Call) -> None:
-        """Send the signals, and keep the call's first error for it to raise. Log the others."""
-        job, error = settlement.job, error_of(settlement, state)
+        """Send the signals, and keep the attempt's error for the end of the call."""
         attempts.send_signals(settlement, state, _context_inside(call))
-        if error is None or self._is_allowed(error):
-            return
-        if not isinstance(error, Exception):
+        error = error_of(settlement, state)
+        # An expected error is an answer to the call that enqueued the job, and to no other.
+        if settlement.kind is EventKind.DISCARDED and settlement.job.id in call.job_ids:
+            error = settlement.error
+        if error is not None and self._is_allowed(error):
+            error = None
+        if not isinstance(error, Exception | None):
             raise error
-        # A retry's failure is not news, and would break a caller that has nothing to do with it.
-        if call.error or job.number(fields.FAILURES) or not get_config().eager_propagates:
-            message = "%s %s: attempt %d failed, and the job is now %s: %s"
-            logger.error(message, job.task, job.id, job.attempts, state, settlement.note)
-            return
-        if job.id not in call.job_ids:
-            error.add_note(f'This is from the job {job.id} of {job.task}, under DELAYQ["EAGER"].')
-        call.error = error
+        call.failures.add(settlement, state, error)
 
     def _next_job(self, call: _Call) -> StoredJob | None:
         with self._lock:
@@ -214,7 +206,7 @@ class EagerWorker:
                 if self._may_run(self._claimed[passed], call):
                     return self._claimed.pop(passed)
                 passed += 1
-            # Under the lock, so that no other call leaves a job for this one after its last look.
+            # Under the lock, so that no other call leaves a job for this one after its last check.
             self._release(call)
             return None
 
@@ -226,7 +218,7 @@ class EagerWorker:
 
     def _claim_more(self) -> bool:
         """Claim a due job of any queue, and return whether there was one."""
-        claims, more_at = self._current_claims(), math.inf
+        claims, next_due, did_chores = self._current_claims(), math.inf, False
         for queue in registry.queue_names():
             if not self._redis.has(claims.server.key(queue, "meta")):
                 continue
@@ -236,13 +228,13 @@ class EagerWorker:
                 return True
             if reply.has_chores or reply.expired:
                 self._deaths += do_chores(queue)
-                # That may have freed a job of a queue which has had its turn.
-                more_at = -math.inf
+                did_chores = True
             elif reply.wait is not None:
-                more_at = min(more_at, reply.now + reply.wait)
-        if more_at == -math.inf:
+                next_due = min(next_due, reply.now + reply.wait)
+        if did_chores:
+            # They may have freed a job of a queue which has had its turn.
             return self._claim_more()
-        self._looked_at, self._more_at = time.time(), more_at
+        self._checked_at, self._next_due = time.time(), next_due
         return False
 
     def _current_claims(self) -> AllClaims:

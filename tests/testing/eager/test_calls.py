@@ -67,6 +67,27 @@ def test_retries_without_a_delay_run_in_the_same_call(fail, log):
     assert log == ["fail"] * 3
 
 
+def test_the_last_attempts_error_is_raised_and_none_if_that_succeeds(caplog):
+    @delayed_task(retry=Retry(2, backoff=0))
+    def flaky(failures):
+        if (attempt := current_job().attempt) <= failures:
+            raise ValueError(f"try {attempt}")
+
+    assert flaky.enqueue(2).state == "succeeded"
+    assert [record.levelname for record in caplog.records] == ["ERROR", "ERROR"]
+    with pytest.raises(ValueError, match=r"^try 3$"):
+        flaky.enqueue(3)
+
+
+def test_a_job_that_spends_all_its_retries_in_the_call_raises():
+    @delayed_task(retry=2)
+    def throttled():
+        raise RetryAfter(0, spend=True) from ConnectionError()
+
+    with pytest.raises(ConnectionError):
+        throttled.enqueue()
+
+
 def test_all_due_jobs_run_before_the_first_error_is_raised(fail, log, caplog):
     with pytest.raises(ValueError, match=r"^a$"):
         fail.enqueue_many([("a",), ("b",)])
@@ -84,6 +105,7 @@ def test_a_failure_can_stay_out_of_the_caller_as_on_a_worker(fail, configure, ca
     assert (retried.state, dead.state) == ("scheduled", "dead")
     assert [record.levelname for record in caplog.records] == ["ERROR", "ERROR"]
     assert "the job is now dead: ValueError: b" in caplog.text
+    assert "raise ValueError(label)" in caplog.text
     with pytest.raises(JobFailed, match="ValueError: b"):
         dead.result()
 
@@ -224,16 +246,45 @@ def test_progress_is_kept():
     assert task.enqueue().info().progress.done == 1
 
 
-def test_an_expected_error_discards_the_job_and_is_not_raised():
+@pytest.fixture
+def sold_out():
     @delayed_task(expected=(KeyError,))
     def sold_out():
         raise KeyError("seat")
 
+    return sold_out
+
+
+def test_an_expected_error_discards_the_job_and_propagates(sold_out):
+    with pytest.raises(KeyError, match="seat"):
+        sold_out.enqueue()
+
+    stats = get_queue().stats()
+    assert (stats.scheduled, stats.dead) == (0, 0)
+
+
+def test_an_expected_error_is_not_logged_and_reaches_no_other_call(sold_out, configure, caplog):
+    timer = sold_out.using(delay=3600).enqueue()
+    timer.reschedule(delay=0)
+    configure(EAGER_PROPAGATES=False)
     job = sold_out.enqueue()
 
-    assert job.state == "discarded"
+    assert (timer.state, job.state, caplog.records) == ("discarded", "discarded", [])
     with pytest.raises(JobFailed, match="seat"):
         job.result()
+
+
+def test_a_logged_traceback_masks_secrets(configure, caplog):
+    configure(EAGER_PROPAGATES=False)
+
+    @delayed_task
+    def log_in(password):
+        raise ValueError(f"wrong: {password}")
+
+    log_in.enqueue("hunter2hunter2")
+
+    assert "Traceback" in caplog.text
+    assert "hunter2" not in caplog.text
 
 
 def test_a_spent_retry_is_raised_only_if_none_is_left():
