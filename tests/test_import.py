@@ -86,6 +86,9 @@ for command in (["runqueue"], ["delayq", "health"]):
         call_command(*command)
     except CommandError as error:
         print(error)
+
+with django.test.override_settings(DELAYQ={"EAGER": True}):
+    print(double.enqueue(4).result())
 """
 
 
@@ -100,7 +103,7 @@ def test_only_workers_need_a_posix_system(redis_server):
     )
 
     assert ran.stderr == ""
-    state, _, result, *_, verdict, runqueue, health = ran.stdout.splitlines()
-    assert (state, result, verdict) == ("ready", "42", "OK")
+    state, _, result, *_, verdict, runqueue, health, eager = ran.stdout.splitlines()
+    assert (state, result, verdict, eager) == ("ready", "42", "OK", "8")
     assert runqueue.startswith("Workers need a POSIX system")
     assert health.startswith("No worker runs here. Workers need a POSIX system")

@@ -170,6 +170,11 @@ def _retention(value: object, name: str) -> dict[State, timedelta | None]:
 
 
 def _flag(value: object, name: str) -> bool:
+    if isinstance(value, str):
+        raise InvalidOption(
+            f"{name} must be True or False, not the text {value!r}. If it comes from an "
+            'environment variable, compare that, as in os.environ.get("NAME") == "1".'
+        )
     if not isinstance(value, bool):
         raise InvalidOption(f"{name} must be True or False, not {value!r}.")
     return value
@@ -239,6 +244,9 @@ def read_config() -> tuple[Config, list[str]]:
         return Config(), [f"DELAYQ must be a dict, not a {type(given).__name__}."]
 
     problems = []
+    if key_spaces.is_test_process() and not given.get("URL"):
+        # os.environ.get("REDIS_URL") gives None where only the tests run.
+        given = {key: given[key] for key in given if key != "URL"}
     if given.get("EAGER") is True:
         # Eager mode reaches no Redis, and writes no row that a real worker would find later.
         given = {key: given[key] for key in given if key not in _UNUSED_IF_EAGER}

@@ -29,7 +29,8 @@ def test_text_is_not_taken_for_true(settings):
     settings.DELAYQ = {"EAGER": "False", "URL": "unix:///nonexistent"}
 
     [error] = checks.run_checks(tags=["delayq"])
-    assert error.msg == """DELAYQ["EAGER"] must be True or False, not 'False'."""
+    assert """DELAYQ["EAGER"] must be True or False, not the text 'False'.""" in error.msg
+    assert "environment variable" in error.msg
 
 
 def test_runqueue_says_why_it_has_nothing_to_do():
