@@ -63,6 +63,21 @@ def test_only_a_test_run_can_do_without_an_address(developer):
     assert 'DELAYQ = {"EAGER": True}' in error
 
 
+def test_a_test_run_takes_an_unset_environment_variable_for_no_address(developer):
+    unset = json.dumps({"URL": None})
+
+    developer.run(*PYTEST, "bakery/helper_cases.py", BAKERY_DELAYQ=unset)
+
+
+def test_a_process_that_ends_says_which_jobs_it_loses(developer):
+    def log_of(code):
+        program = f"import django; django.setup(); from bakery.tasks import bake; {code}; exit(1)"
+        return failure_of(developer, "-c", program, BAKERY_DELAYQ=EAGER)
+
+    assert log_of("bake.enqueue(); bake.using(delay=60).enqueue().cancel()") == ""
+    assert "2 jobs that had yet to run" in log_of("bake.using(delay=60).enqueue_many([(), ()])")
+
+
 def test_a_missing_extra_is_named(developer):
     program = "import sys, django; sys.modules['fakeredis'] = None; django.setup()"
 

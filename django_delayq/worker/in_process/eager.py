@@ -1,5 +1,7 @@
 """Turns eager mode on and off, and gives each test its own in-memory Redis while it is on."""
 
+import atexit
+import logging
 import unittest
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -8,11 +10,15 @@ from unittest import mock
 
 from django.db import connections
 
+from ...broker import get_store
 from ...broker.connection.fake import FakeTopology
-from ...core import ids, runtime
+from ...core import ids, key_spaces, registry, runtime
+from ...core.text import counted
 from ...db.outbox import on_commit
 from . import transactions
 from .eager_worker import EagerWorker
+
+logger = logging.getLogger("django_delayq.worker")
 
 _redis: FakeTopology | None = None  # None while eager mode is off
 _patches = ExitStack()
@@ -47,6 +53,19 @@ def isolated() -> Iterator[None]:
             _use(shared or FakeTopology())
 
 
+@atexit.register
+def _warn_of_lost_jobs() -> None:
+    if _redis is None or _redis.is_empty or key_spaces.is_test_process():
+        return
+    queues = [get_store(queue).stats() for queue in registry.queue_names()]
+    if lost := sum(stats.scheduled + stats.waiting + stats.ready for stats in queues):
+        logger.warning(
+            'This process ends and loses %s that had yet to run, since DELAYQ["EAGER"] keeps '
+            "jobs in memory. To keep timers and retries, use Redis and a worker.",
+            counted(lost, "job"),
+        )
+
+
 def _use(redis: FakeTopology) -> None:
     global _redis
     # Ids hold a time and never go back, so they would carry one test's future into the next.
@@ -65,7 +84,7 @@ def _use(redis: FakeTopology) -> None:
 
 @contextmanager
 def _isolating_test_cases() -> Iterator[None]:
-    """Patch unittest, since existing test cases have no mixin, and it has no hook round a test."""
+    """Patch unittest, which has no hook round a test, since existing test cases have no mixin."""
     run, clean_up = unittest.TestCase.run, vars(unittest.TestCase)["doClassCleanups"].__func__
 
     def run_isolated(test: unittest.TestCase, result: Any = None) -> Any:
