@@ -19,7 +19,7 @@ _progress_lock = threading.Lock()
 
 
 def run(job: StoredJob, now: float, context: Context) -> Settlement:
-    """`context` is a new one, with no language, time zone or context variable of the caller."""
+    """Run the job in `context`, a new one without the caller's language, zone or variables."""
     declaration = registry.find(job.task)
     if declaration is None:
         return outcomes.unknown_task(job)
@@ -46,7 +46,9 @@ def _run(attempt: Attempt, now: float) -> None:
         with as_in_a_worker():
             result = invoke.call(attempt)
     except BaseException as error:
-        attempt.fail(error)
+        # Drop this frame, so that the traceback starts at the task, as it does on a worker.
+        trace = error.__traceback__
+        attempt.fail(error.with_traceback(trace and trace.tb_next))
     else:
         attempt.succeed(result)
 

@@ -283,7 +283,7 @@ def test_a_logged_traceback_masks_secrets(configure, caplog):
 
     log_in.enqueue("hunter2hunter2")
 
-    assert "Traceback" in caplog.text
+    assert f'Traceback (most recent call last):\n  File "{__file__}"' in caplog.text
     assert "hunter2" not in caplog.text
 
 
