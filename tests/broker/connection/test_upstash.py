@@ -186,6 +186,9 @@ def test_a_batch_that_a_full_key_stops_midway_is_completed_later(rest, redis_ser
     limit_jobs_per_key(rest, 3)
     jobs = echo.enqueue_many([(number,) for number in range(5)])
     assert [job.state for job in jobs] == ["ready"] * 3 + ["pending"] * 2
+    with transaction.atomic():
+        jobs.pop(1).cancel()
+    assert depths() == {"ready": 2}
 
     limit_jobs_per_key(rest, 5)
     relay_all()

@@ -56,7 +56,8 @@ local function waits_for_room(verb, first, last)
     if rival then return false end
     without_room[names[1] .. ' ' .. key] = true
   end
-  for i = first + 1, last do without_room[string.sub(ARGV[i], 1, 20)] = true end
+  -- Part of a batch may be in Redis already, and a cancel of those jobs must not wait.
+  for i = first + 1, last do without_room[string.sub(ARGV[i], 1, 20)] = not is_known(ARGV[i]) end
   return true
 end
 

@@ -56,7 +56,7 @@ end
 -- Redis does not roll such a script back, so the next delivery adds the rest of the batch.
 local PARTIAL = BASE .. 'partial'
 
-local function is_known(argument)
+function is_known(argument)
   local token = string.sub(argument, 1, 20)
   return load(token) or load_finished(token)
 end
