@@ -218,7 +218,7 @@ class EagerWorker:
 
     def _claim_more(self) -> bool:
         """Claim a due job of any queue, and return whether there was one."""
-        claims, next_due, did_chores = self._current_claims(), math.inf, False
+        claims, next_due, has_more = self._current_claims(), math.inf, False
         for queue in registry.queue_names():
             if not self._redis.has(claims.server.key(queue, "meta")):
                 continue
@@ -228,11 +228,14 @@ class EagerWorker:
                 return True
             if reply.has_chores or reply.expired:
                 self._deaths += do_chores(queue)
-                did_chores = True
+                has_more = True
+            elif reply.wait == 0:
+                # The script has used up its budget, or moved a job to the lane of a new limit.
+                has_more = True
             elif reply.wait is not None:
                 next_due = min(next_due, reply.now + reply.wait)
-        if did_chores:
-            # They may have freed a job of a queue which has had its turn.
+        if has_more:
+            # Chores may also have freed a job of a queue which has had its turn.
             return self._claim_more()
         self._checked_at, self._next_due = time.time(), next_due
         return False
