@@ -67,9 +67,12 @@ class Task(Generic[P, R]):
             changed = self._options.for_job(options)
             if "queue" in options:
                 registry.require_queue(changed.queue)
+        return self._with_options(changed)
+
+    def _with_options(self, options: Options) -> "Task[P, R]":
         task = object.__new__(type(self))
-        enqueuer = Enqueuer(self._declaration, changed)
-        task.__dict__.update(self.__dict__, _options=changed, _enqueuer=enqueuer)
+        enqueuer = Enqueuer(self._declaration, options)
+        task.__dict__.update(self.__dict__, _options=options, _enqueuer=enqueuer)
         return task
 
     def by_key(self, key: Key) -> KeyHandle:

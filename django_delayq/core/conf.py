@@ -71,6 +71,8 @@ class Config:
     eager_propagates: bool = True
     email_backend: str = SMTP_BACKEND
     email_queue: str = DEFAULT_QUEUE
+    # Half of a default worker's threads, so that a mail server that hangs cannot hold them all.
+    email_concurrency: int = 4
     is_test: bool = False  # whether `prefix` is the key space of a test run
 
     @property
@@ -231,6 +233,7 @@ _READERS: dict[str, Callable[[object, str], Any]] = {
     "CONTEXT": functools.partial(_dotted_paths, "shop.tenants.TenantHook"),
     "EMAIL_BACKEND": _email_backend,
     "EMAIL_QUEUE": queue_name,
+    "EMAIL_CONCURRENCY": _count,
     "EAGER": _flag,
     "EAGER_PROPAGATES": _flag,
 }

@@ -44,8 +44,9 @@ class Declaration:
 _by_name: dict[str, Declaration] = {}
 _queues = {DEFAULT_QUEUE}
 _module_of_file: dict[str, str] = {}
-# For each of the package's own tasks, a function that gives its queue if the project uses the task.
-built_in: dict[str, Callable[[], str | None]] = {}
+# For each of the package's own tasks, a function that returns the options which the settings give
+# it, or None if the project does not use the task.
+built_in: dict[str, Callable[[], Options | None]] = {}
 
 find = _by_name.get
 # Incremented by each declaration, so that caches derived from the registry can tell they are stale.
@@ -113,12 +114,12 @@ def declarations() -> list[Declaration]:
 
 
 def listed() -> Iterator[Declaration]:
-    """The tasks to show to people: the project's own, and the built-in ones that it uses."""
+    """The tasks in use: the project's own, and the built-in ones that its settings turn on."""
     for found in declarations():
         if found.options.name not in built_in:
             yield found
-        elif queue := built_in[found.options.name]():
-            yield replace(found, options=replace(found.options, queue=queue))
+        elif options := built_in[found.options.name]():
+            yield replace(found, options=options)
 
 
 def periodic(queue: str) -> list[Options]:

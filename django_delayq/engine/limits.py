@@ -26,7 +26,7 @@ class QueueLimits:
         if rate := get_config().queues.get(self._queue):
             yield describe_limits(rate)
         # Include every queue's tasks: a job may have been sent anywhere before its task had limits.
-        for declaration in registry.declarations():
+        for declaration in registry.listed():
             options = declaration.options
             if options.is_limited:
                 names = [options.name, *(name for _, name in options.aliases)]

@@ -59,7 +59,7 @@ class EmailBackend(QueueingBackend):
             except SerializationError as error:
                 self._fail(error)
         try:
-            return len(sending.send.using(queue=get_config().email_queue).enqueue_many(calls))
+            return len(sending.configured_send().enqueue_many(calls))
         except _SILENCED as error:
             self._fail(error)
             return 0

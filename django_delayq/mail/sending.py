@@ -4,13 +4,14 @@ import logging
 import re
 import smtplib
 from contextlib import suppress
+from dataclasses import replace
 from email.utils import parseaddr
 from typing import Any
 
 from django.core.exceptions import ImproperlyConfigured
 from django.core.mail.backends.base import BaseEmailBackend
 
-from ..api.task import delayed_task
+from ..api.task import Task, delayed_task
 from ..core import registry
 from ..core.conf import get_config
 from ..core.options.retry import Retry
@@ -46,7 +47,7 @@ def send(recipients: list[Any], packed: str, were_refused: bool = False) -> dict
         raise MailRefused(f"The mail server again refused {counted(len(refused), 'recipient')}.")
     if refused:
         # The others have the message, so a retry of this job would send it to them twice.
-        job = send.using(queue=get_config().email_queue).enqueue(refused, packed, True)
+        job = configured_send().enqueue(refused, packed, True)
         count = counted(len(refused), "recipient")
         logger.warning("The mail server refused %s of a message. Job %s takes over.", count, job.id)
         return {"refused": refused, "job": job.id}
@@ -56,7 +57,14 @@ def send(recipients: list[Any], packed: str, were_refused: bool = False) -> dict
     return None
 
 
-registry.built_in[send.name] = lambda: get_config().email_queue if queueing_aliases() else None
+def configured_send() -> Task[..., Any]:
+    """The task with the queue and the concurrency that the settings give it."""
+    config = get_config()
+    options = send.using(queue=config.email_queue)._options
+    return send._with_options(replace(options, concurrency=config.email_concurrency))
+
+
+registry.built_in[send.name] = lambda: configured_send()._options if queueing_aliases() else None
 
 
 def _send_through(backend: BaseEmailBackend, message: StoredMessage) -> list[str]:

@@ -13,7 +13,9 @@ from django_delayq.models import JobRecord
 from tests.admin.browser import DEAD_LETTERS, Browser, job_url
 from tests.mail.conftest import BACKEND, LINK
 from tests.project import urls
+from tests.project.tasks import echo
 from tests.support.waiting import wait_for
+from tests.worker.helpers import wait_for_result
 
 urlpatterns = [*urls.urlpatterns, path("", include("django.contrib.auth.urls"))]
 
@@ -60,6 +62,17 @@ def test_a_password_reset_is_sent_by_a_worker_and_then_kept_nowhere(
     for text in (all_rows(), worker.output):
         assert link not in text
         assert packed[:40] not in text
+
+
+def test_a_server_that_hangs_leaves_threads_for_other_jobs(redis_server, stopped_smtp, manage):
+    stopped_smtp.hang()
+    mail.send_mass_mail([("Hello", "", None, [f"{n}@example.com"]) for n in range(12)])
+    job = echo.enqueue(1)
+
+    manage("runqueue", EMAIL_BACKEND=BACKEND, EMAIL_HOST="127.0.0.1", EMAIL_PORT=stopped_smtp.port)
+
+    assert wait_for_result(job) == 1
+    wait_for(lambda: get_queue().stats().running == 4)
 
 
 def test_a_refused_message_is_reported_once_and_shown_nowhere(
