@@ -13,8 +13,9 @@ class _Once(Action):
         self, parser: ArgumentParser, namespace: Namespace, values: Any, flag: str | None = None
     ) -> None:
         given = vars(namespace).setdefault("given_flags", {})
-        if (earlier := given.setdefault(self.dest, values)) != values:
+        if self.dest in given and (earlier := given[self.dest]) != values:
             raise ArgumentError(self, f"given twice, as {earlier!r} and {values!r}. It takes one.")
+        given[self.dest] = values
         setattr(namespace, self.dest, values)
 
 
