@@ -27,17 +27,17 @@ NO_METHODS = (
 
 
 class _Forwarding(NamedTuple):
-    """Describes a wrapper of `(*args, **kwargs)` whose only calls of `f` are with just those."""
+    """A wrapper that takes `(*args, **kwargs)` and passes them to its function unchanged."""
 
-    callee: str  # the name `f`
+    callee: str  # the name by which it calls the function
     returns_result: bool
 
 
 def signatures(function: Callable[..., Any]) -> tuple[inspect.Signature, inspect.Signature | None]:
-    """The signature that a call must fit and, if that is a decorator's, the function's own.
+    """Return the signature that a call must fit, and the function's own if that differs.
 
-    A decorator may supply, add or remove arguments, so the first looks only through those that
-    plainly pass them on.
+    A decorator may supply, add or remove arguments. So a call must fit the outermost wrapper that
+    does more than pass them on, or the function if there is none.
     """
     outermost = inspect.unwrap(function, stop=lambda wrapper: not _forwarding(wrapper))
     own = read_signature(function)
@@ -74,6 +74,7 @@ def _forwarding(wrapper: Any) -> _Forwarding | None:
 
 @functools.cache
 def _read_forwarding(code: CodeType) -> _Forwarding | None:
+    """Read from a wrapper's source whether it passes its arguments on. None if in doubt."""
     named, args, kwargs = inspect.getargs(code)
     if named or not (args and kwargs):
         return None
@@ -117,6 +118,9 @@ def refuse_decorator_above(task: object, function: Callable[..., Any]) -> None:
     found = _bound_to_its_name(function)
     if type(found) is staticmethod:
         found = found.__func__
+    # A decorator that got the bare function has made the task itself, and keeps it on purpose.
+    if found is function or inspect.getattr_static(found, "__wrapped__", None) is function:
+        return
     if issubclass(type(found), type(task)) or not _wraps(found, task, set()):
         return
     name = f"{function.__module__}.{function.__qualname__}"

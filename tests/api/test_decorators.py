@@ -307,6 +307,10 @@ def test_a_classmethod_is_refused_whatever_it_calls_its_class(start_with):
         "@delayed_task\ndef work(): return 7\ntask = work = work.using(priority='high')",
         "class A:\n  @staticmethod\n  @delayed_task\n  def work(): return 7\ntask = A().work",
         "class A:\n  @delayed_task\n  @staticmethod\n  def work(): return 7\ntask = A().work",
+        "def work(): return 7\ntask = work.task = delayed_task(work)",
+        # A project's own decorator, under which a call enqueues.
+        "def job(function):\n  global task\n  task = made = delayed_task(function)\n"
+        "  return functools.wraps(function)(lambda: made.enqueue())\n@job\ndef work(): return 7",
     ],
 )
 def test_what_leaves_the_task_as_it_is_may_go_above_it(delayq, start_with, source):
