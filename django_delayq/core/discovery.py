@@ -20,17 +20,21 @@ from typing import Any, cast
 from django.apps import apps
 from django.conf import settings
 
-from ..exceptions import DelayQError
+from ..exceptions import ConfigurationError, InvalidOption
 from . import registry, sources, wrappers
 from .conf import read_config
 
 _TESTS = re.compile(r"(^|\.)(tests?|conftest|tests?_\w*|\w*_tests?)(\.|$)")
 
+# A mistake in a task's declaration stops the process, whichever module it is in.
+_DECLARATION_ERRORS = (ConfigurationError, InvalidOption)
+
 # A module that imports one of these may declare tasks. The django.tasks backend adds its framework.
-task_packages = {"django_delayq"}
-# The modules that failed to import and were passed over, with their errors. A worker logs them.
+task_packages: set[str] = set()
+# The modules that failed to import and were skipped, with their errors. A worker logs them.
 skipped: dict[str, str] = {}
 
+_imported_on_demand: list[str] = []
 _importing = threading.Lock()
 _has_imported_all = False
 
@@ -45,7 +49,8 @@ def import_task_modules(imports: Iterable[str]) -> None:
         elif package in sys.modules or module_exists(package):
             _import_unless_foreign(package)
         for name in sources.submodules(package):
-            if not _TESTS.search(name.removeprefix(package)) and _declares_tasks(name):
+            is_unwanted = name in sys.modules or _TESTS.search(name.removeprefix(package))
+            if not is_unwanted and _declares_tasks(name):
                 importlib.import_module(name)
     _check_decorators()
 
@@ -56,6 +61,7 @@ def import_all() -> None:
     for name in _lazy_modules():
         if _declares_tasks(name):
             _import_if_possible(name)
+            _imported_on_demand.append(name)
     _check_decorators()
 
 
@@ -81,7 +87,9 @@ def import_site(modules: Iterable[str] = ()) -> None:
 def task_modules() -> list[str]:
     """The modules that another process must import to have this one's tasks, except tests."""
     declaring = {found.function.__module__ for found in registry.declarations()}
-    return [name for name in list(sys.modules) if name in declaring and _is_importable(name)]
+    # A module may make a task of another's function, and a cycle may import in only one order.
+    names = [*_imported_on_demand, *(name for name in list(sys.modules) if name in declaring)]
+    return [name for name in dict.fromkeys(names) if name in sys.modules and _is_importable(name)]
 
 
 def is_test(module: str) -> bool:
@@ -101,20 +109,22 @@ def module_exists(name: str) -> bool:
 
 
 def _is_importable(name: str) -> bool:
-    return name != "__main__" and not is_test(name) and sources.read(name) is not None
+    return name != "__main__" and not is_test(name) and bool(sources.locations(name))
 
 
 def _import_unless_foreign(name: str) -> None:
     """Import a `tasks` module. It may be meant for another queue, whose package is absent."""
     try:
         importlib.import_module(name)
-    except Exception as error:
-        if isinstance(error, DelayQError) or any(map(_declares_tasks, _lost_with(name, error))):
+    except _DECLARATION_ERRORS:
+        raise
+    except (Exception, SystemExit) as error:
+        if any(map(_declares_tasks, _lost_with(name, error))):
             raise
         _skip(name, error)
 
 
-def _lost_with(name: str, error: Exception) -> set[str]:
+def _lost_with(name: str, error: BaseException) -> set[str]:
     """The modules that are not loaded because the import of this one has failed."""
     frames = traceback.walk_tb(error.__traceback__)
     lost = {name, *(frame.f_globals.get("__name__", name) for frame, _ in frames)}
@@ -127,13 +137,13 @@ def _import_if_possible(name: str) -> None:
     """Import a module that the site may be able to do without, or only in other processes."""
     try:
         importlib.import_module(name)
-    except DelayQError:
+    except _DECLARATION_ERRORS:
         raise
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         _skip(name, error)
 
 
-def _skip(name: str, error: Exception) -> None:
+def _skip(name: str, error: BaseException) -> None:
     skipped[name] = f"{type(error).__name__}: {error}"
 
 
@@ -142,16 +152,22 @@ def _declares_tasks(name: str) -> bool:
     source = sources.read(name)
     if source is None:
         return False
-    return source.uses(task_packages) or any(map(_is_task_decorator, source.decorators()))
+    return _uses_our_decorator(source) or any(map(_is_task_decorator, source.decorators()))
+
+
+def _uses_our_decorator(source: sources.Source) -> bool:
+    return source.mentions("delayed_task") or any(map(source.imports_package, task_packages))
 
 
 def _is_task_decorator(path: str | None) -> bool:
     """Follow a decorator's dotted path through the modules that pass it on, to one that is ours."""
     seen = set()
     while path and path not in seen and (modules := sources.along(path)):
+        if modules[0].name == "django" or modules[0].name in sys.stdlib_module_names:
+            return False
         seen.add(path)
         source = modules[-1]
-        if source.uses(task_packages):
+        if _uses_our_decorator(source):
             return True
         path = source.origin_of(path.removeprefix(f"{source.name}.").partition(".")[0])
     return False

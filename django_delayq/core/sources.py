@@ -3,12 +3,14 @@
 import ast
 import importlib.util
 import inspect
+import pkgutil
 import re
 import sys
 import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import cached_property
+from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
 
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
@@ -19,17 +21,19 @@ _DOTTED_PATH = re.compile(rb"""["']([A-Za-z_]\w*(?:\.\w+)+)["']""")
 
 
 class Source:
-    """The file of one module."""
+    """The file of one module. A compiled one shows the names that it uses, but no imports."""
 
-    def __init__(self, name: str, path: Path) -> None:
+    def __init__(self, name: str, text: bytes, is_package: bool) -> None:
         self.name = name
-        self._package = name if path.stem == "__init__" else name.rpartition(".")[0]
-        self._text = path.read_bytes()
+        self._package = name if is_package else name.rpartition(".")[0]
+        self._text = text
 
-    def uses(self, packages: Iterable[str]) -> bool:
-        """Whether the module imports one of the packages, or names `delayed_task`."""
-        names = "|".join(name.replace(".", r"(\.| import )") for name in packages)
-        pattern = rf"^[ \t]*(from|import) ({names})\b|\bdelayed_task\b"
+    def mentions(self, word: str) -> bool:
+        return word.encode() in self._text
+
+    def imports_package(self, package: str) -> bool:
+        name = package.replace(".", r"(\.| import )")
+        pattern = rf"^[ \t]*(from|import) {name}\b"
         return re.search(pattern.encode(), self._text, re.MULTILINE) is not None
 
     def imports(self) -> Iterator[str]:
@@ -50,6 +54,8 @@ class Source:
 
     def decorators(self) -> set[str]:
         """The dotted paths of the imported decorators on the module's functions."""
+        if not self.mentions("@"):
+            return set()
         paths, found = dict(self._imported(self._statements)), set()
         if self._tree is None:
             # In a file with a syntax error, any imported name may be one.
@@ -113,11 +119,12 @@ def _statements_in(node: ast.AST) -> Iterator[ast.AST]:
 
 
 def read(name: str) -> Source | None:
-    """The module's source, or None if there is no such module or it has no source."""
-    for location in locations(name):
-        for path in (location / "__init__.py", location.with_name(f"{location.name}.py")):
-            with suppress(OSError):
-                return Source(name, path)
+    """The module's file, or None if there is no such module or it has no file."""
+    spec = _find_spec(name)
+    if spec and spec.origin and spec.loader and hasattr(spec.loader, "get_data"):
+        with suppress(OSError):
+            is_package = spec.submodule_search_locations is not None
+            return Source(name, spec.loader.get_data(spec.origin), is_package)
     return None
 
 
@@ -128,29 +135,38 @@ def along(path: str) -> list[Source]:
     return list(filter(None, map(read, names)))
 
 
-def submodules(package: str) -> list[str]:
+def submodules(package: str) -> Iterator[str]:
     """The names of the modules in a package, at any depth. A folder needs no `__init__.py`."""
-    names = set()
-    for folder in filter(Path.is_dir, locations(package)):
-        for path in folder.rglob("*.py"):
-            parts = path.relative_to(folder).with_suffix("").parts
-            if parts[-1] != "__main__" and not re.search(r"[.\s]", "".join(parts)):
-                names.add(".".join([package, *parts]).removesuffix(".__init__"))
-    return sorted(names - {package})
+    folders = _folders(package)
+    names = {module.name for module in pkgutil.iter_modules(folders)}
+    names.update(found.name for folder in folders for found in Path(folder).glob("*/"))
+    for name in sorted(names - {"__main__", "__pycache__"}):
+        if not re.search(r"[.\s]", name):
+            yield f"{package}.{name}"
+            yield from submodules(f"{package}.{name}")
 
 
 def locations(name: str) -> list[Path]:
-    """Where the module may be: its folder, or its file without the suffix."""
+    """Where the module is: its file, or its folders if it has no `__init__.py`."""
+    spec = _find_spec(name)
+    if spec and spec.has_location and spec.origin:
+        return [Path(spec.origin)]
+    return list(map(Path, _folders(name)))
+
+
+def _folders(package: str) -> list[str]:
+    spec = _find_spec(package)
+    return list((spec and spec.submodule_search_locations) or ())
+
+
+def _find_spec(name: str) -> ModuleSpec | None:
+    """Like `importlib.util.find_spec`, but without importing the module's packages."""
     if (module := sys.modules.get(name)) is not None:
         # Not getattr(), which would make a lazy module load.
-        spec = inspect.getattr_static(module, "__spec__", None)
-    elif "." in name:
-        package, _, last = name.rpartition(".")
-        return [folder / last for folder in locations(package)]
-    else:
-        spec = importlib.util.find_spec(name)
-    if spec is None:
-        return []
-    if spec.submodule_search_locations is not None:
-        return list(map(Path, spec.submodule_search_locations))
-    return [Path(spec.origin).with_suffix("")] if spec.has_location and spec.origin else []
+        spec: ModuleSpec | None = inspect.getattr_static(module, "__spec__", None)
+        return spec
+    package, _, last = name.rpartition(".")
+    if not package:
+        return importlib.util.find_spec(name)
+    # Given the full name of a folder with no `__init__.py`, it would need the package loaded.
+    return PathFinder.find_spec(last, _folders(package))

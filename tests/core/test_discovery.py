@@ -1,4 +1,6 @@
+import compileall
 import importlib
+import shutil
 import sys
 
 import pytest
@@ -11,13 +13,15 @@ pytestmark = pytest.mark.usefixtures("scratch_registry")
 TASK = "from django_delayq import delayed_task\n@delayed_task\ndef work(): ...\n"
 OWN_DECORATOR = "import django_delayq\ndef job(f): return django_delayq.delayed_task(f)\n"
 LAZY = "def view():\n    from . import lazy\n"
-UNWANTED = "raise SystemExit('It was imported.')\n"
+UNWANTED = "raise BaseException('It was imported.')\n"
+SCRIPT = f"from django_delayq import get_queue\n{UNWANTED}"
 
 
 @pytest.fixture
 def start(package, settings, monkeypatch):
     """Writes files into the app `bakery`, and starts Django with it."""
     monkeypatch.setattr(discovery, "skipped", {})
+    monkeypatch.setattr(discovery, "_imported_on_demand", [])
 
     def start(files):
         for name, source in files.items():
@@ -50,7 +54,7 @@ def test_a_tasks_package_is_searched_at_any_depth_but_not_its_tests_or_other_cod
             "tasks/contest.py": TASK,
             "tasks/orders/__init__.py": TASK,
             "tasks/orders/no_init/refunds.py": TASK,
-            "tasks/script.py": UNWANTED,
+            "tasks/script.py": SCRIPT,
             **{f"tasks/{name}.py": TASK + UNWANTED for name in never},
         }
     )
@@ -108,6 +112,7 @@ def test_a_module_in_imports_that_fails_is_not_passed_over(package, file):
         {"tasks.py": "from json import removed_long_ago"},
         {"tasks.py": "from django.conf import settings\nsettings.RQ_QUEUES"},
         {"tasks.py": "print 'Python 2'"},
+        {"tasks.py": "raise SystemExit('Install the extra.')"},
         {"tasks/__init__.py": "from . import mail", "tasks/mail.py": "import absent_queue"},
     ],
 )
@@ -202,6 +207,7 @@ def test_a_worker_finds_tasks_in_the_projects_modules_outside_its_apps(start, re
     "files",
     [
         {},
+        {"management/commands/purge.py": SCRIPT},
         {"models.py": "if False:\n    from . import lazy"},
         {"models.py": "def ready(self):\n    if False:\n        from . import lazy"},
         {"models.py": "def check():\n    from . import tests", "tests.py": "from . import lazy"},
@@ -215,12 +221,48 @@ def test_a_worker_leaves_alone_the_tasks_that_the_site_does_not_use(start, files
     assert found() == []
 
 
-def test_a_worker_starts_without_a_module_that_the_site_may_never_import(start):
-    start({"models.py": LAZY, "lazy.py": f"import absent\n{TASK}"})
+@pytest.mark.parametrize(
+    ("line", "error"),
+    [
+        ("import absent", "ModuleNotFoundError: No module named 'absent'"),
+        ("raise SystemExit('usage: bake')", "SystemExit: usage: bake"),
+        ("import django_delayq as d; raise d.BrokerUnavailable('down')", "BrokerUnavailable: down"),
+    ],
+)
+def test_a_worker_starts_without_a_module_that_the_site_may_never_import(start, line, error):
+    start({"models.py": LAZY, "lazy.py": f"{line}\n{TASK}"})
 
     discovery.import_all()
 
-    assert discovery.skipped == {"bakery.lazy": "ModuleNotFoundError: No module named 'absent'"}
+    assert discovery.skipped == {"bakery.lazy": error}
+
+
+def test_a_workers_processes_import_the_module_that_made_a_task_of_anothers_function(start):
+    lazy = "from django_delayq import delayed_task\nfrom .plain import work\ndelayed_task(work)"
+    start({"models.py": LAZY, "lazy.py": lazy, "plain.py": "def work(): ..."})
+
+    discovery.import_all()
+
+    assert "bakery.lazy" in discovery.task_modules()
+
+
+@pytest.mark.parametrize("form", ["bytecode", "zip"])
+def test_a_tasks_package_is_searched_without_its_source_files(start, package, monkeypatch, form):
+    (package / "tasks").mkdir()
+    for name, source in {"__init__": "", "mail": TASK, "script": SCRIPT}.items():
+        (package / f"tasks/{name}.py").write_text(source)
+    if form == "zip":
+        archive = shutil.make_archive(str(package), "zip", package.parent, package.name)
+        monkeypatch.syspath_prepend(archive)
+    else:
+        compileall.compile_dir(package, legacy=True, quiet=1)
+    for source in list(package.rglob("*.py")):
+        source.unlink()
+
+    start({})
+
+    assert found() == ["tasks.mail.work"]
+    assert "bakery.tasks.mail" in discovery.task_modules()
 
 
 @pytest.fixture

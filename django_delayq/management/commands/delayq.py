@@ -5,7 +5,7 @@ from django.core.management.base import BaseCommand, CommandError
 from django.db import DatabaseError
 
 from ...api.queue import get_queue
-from ...core import discovery
+from ...core import discovery, registry
 from ...core.conf import get_config
 from ...exceptions import BrokerUnavailable, DelayQError, ForeignRedis, RedisFull
 from .. import dead_letters, flags, stats
@@ -85,10 +85,10 @@ class Command(BaseCommand):
             ) from error
 
     def _run(self, console: Console, options: dict[str, Any]) -> None:
-        # A health probe runs often, and needs no task.
-        if options["subcommand"] != "health" or options["queue"]:
-            discovery.import_all_once()
         subcommand = options["subcommand"]
+        # A health probe runs often, and needs the tasks only to check a queue's name.
+        if subcommand != "health" or options["queue"] not in (None, *registry.queue_names()):
+            discovery.import_all_once()
         if get_config().eager:
             if subcommand in _IDLE_IF_EAGER:
                 console.say('Nothing to do: under DELAYQ["EAGER"] there is no Redis or worker.')

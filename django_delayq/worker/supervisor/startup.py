@@ -1,5 +1,6 @@
 """The checks that a worker makes, and the banner that it prints, before it takes a job."""
 
+import sys
 import time
 from collections.abc import Iterator
 from importlib import metadata
@@ -31,6 +32,8 @@ def banner(config: WorkerConfig, server: Server) -> str:
         _describe(declaration.options)
         for declaration in registry.listed()
         if declaration.options.queue in config.queues
+        # A module that was skipped may have declared tasks before it failed.
+        and declaration.function.__module__ in sys.modules
         # Under call_command(), this process may have tests' tasks, which its children do not.
         and (config.is_command or not discovery.is_test(declaration.function.__module__))
     ]

@@ -169,12 +169,14 @@ def test_a_reload_starts_as_the_command_did(start, package):
 def test_a_worker_says_which_module_it_went_without(start, package):
     (package.parent / "manage.py").write_text(GUARDED)
     (package / "tasks.py").write_text("import absent_queue")
+    (package / "lazy.py").write_text(f"{TASK.format('unfinished')}raise SystemExit(2)")
 
     worker = start("manage.py", "rye", "runqueue", "--burst")
 
     assert worker.wait(120) == 0
     assert worker.output().count("bakery.tasks cannot be imported") == 1
     assert "No module named 'absent_queue'" in worker.output()
+    assert "tasks    viewed\n" in worker.output()
 
 
 @pytest.mark.parametrize(
