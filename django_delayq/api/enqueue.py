@@ -151,10 +151,9 @@ class Enqueuer:
         options = self._options
         queue, key, keeps = options.queue, options.key, options.on_conflict == "keep"
         command = self._command._replace(jobs=new_jobs)
-        if key is not None and (series := self._series()) is not None:
+        if key is not None and (series := self._series_extras()):
             # A cancel in a former queue could hit the very job that makes this call.
-            extras = {**command.extras, fields.SERIES.name: series}
-            return [Operation(queue, command._replace(extras=extras))]
+            return [Operation(queue, command._replace(extras={**command.extras, **series}))]
         former_queues = {} if key is None else lookup.names_by_queue(options)
         former_queues.pop(queue, None)
         operations = [Operation(queue, command, former_queues if keeps else {})]
@@ -165,15 +164,18 @@ class Enqueuer:
             operations.append(Operation(former_queue, cancel))
         return operations
 
-    def _series(self) -> int | None:
-        """The running job's series, if the new job is its successor: same task, same key."""
+    def _series_extras(self) -> dict[str, int]:
+        """The new job's place in a series, if the running job has the same task and key."""
         job = running_job.get()
         if job is None or job.key != self._options.key:
-            return None
+            return {}
         if registry.find(job.task) is not registry.find(self._options.name):
-            return None
+            return {}
         series = job.get(fields.SERIES)
-        return ids.number_of(job.token) if series is None else series
+        return {
+            fields.SERIES.name: ids.number_of(job.token) if series is None else series,
+            fields.SERIES_POSITION.name: job.number(fields.SERIES_POSITION) + 1,
+        }
 
     def _send_signal(
         self, new_jobs: list[list[tuple[str, bytes]]], replies: Replies = ("",)

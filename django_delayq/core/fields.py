@@ -45,6 +45,7 @@ CEILING = Field("ceiling", int, survives_replay=False)  # the latest due time th
 TICK = Field("tick", int)  # of the schedule that made the job
 # Only on a job that its key's running job enqueued: `ids.number_of` the first job of that series.
 SERIES = Field("series", int)
+SERIES_POSITION = Field("position", int)  # the first job's successor has 1
 IS_LIMITED = Field("limited", int)  # flag: its task has a rate or concurrency limit
 AUDIT_LEVEL = Field("audit", int)  # only where it differs from the queue's
 

@@ -25,6 +25,14 @@ class ModelJob:
     def first_of_series(self):
         return self.predecessor.first_of_series if self.predecessor else self
 
+    @property
+    def position(self):
+        return self.predecessor.position + 1 if self.predecessor else 0
+
+    def is_further_than(self, new):
+        is_one_series = self.first_of_series is new.first_of_series
+        return is_one_series and (self.position, self.attempts) > (new.position, 0)
+
     def competes_with(self, other):
         is_one_series = self.first_of_series is other.first_of_series
         return not (is_one_series and (self.attempts or other.attempts))
@@ -60,10 +68,14 @@ class Model:
     def enqueue(self, job, delay, on_conflict):
         unstarted = [each for each in self.holders(job.key) if each.phase == "unstarted"]
         rivals = list(filter(job.competes_with, unstarted))
+        further = [each for each in self.holders(job.key) if each.is_further_than(job)]
         self.jobs.append(job)
         self._admit(job, delay)
         if rivals and on_conflict == "keep":
             job.phase, job.winner = "cancelled", self._unstarted(rivals).id
+            return
+        if further and job.predecessor.attempts > 1:
+            job.phase, job.winner = "cancelled", further[-1].id
             return
         for rival in rivals:
             rival.phase, rival.winner = "cancelled", job.id

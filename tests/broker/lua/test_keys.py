@@ -188,6 +188,37 @@ class TestAJobThatEnqueuesItsSuccessor:
         assert worker.retry(second, delay=60) == "scheduled"
         assert (self.first.state, third.state) == ("scheduled", "ready")
 
+    def test_its_retry_does_not_set_back_a_series_that_has_gone_on(self, worker):
+        enqueue_from(self.running, keyed)
+        [second] = worker.claim()
+        third = enqueue_from(second, keyed.using(delay=60))
+        worker.succeed(second)
+        worker.retry(self.running)
+        [again] = worker.claim()
+
+        repeated = enqueue_from(again, keyed)
+
+        assert (repeated.info().superseded_by, third.state) == (third.id, "scheduled")
+
+    def test_its_retry_can_go_on_with_a_series_that_has_ended(self, worker):
+        enqueue_from(self.running, keyed)
+        worker.run_all()
+        worker.retry(self.running)
+        [again] = worker.claim()
+
+        assert enqueue_from(again, keyed).state == "ready"
+
+    def test_a_series_that_always_fails_has_one_job_for_each_step(self, worker):
+        steps, waiting = {self.first.id: 1}, [self.running]
+        while waiting:
+            job = waiting.pop(0)
+            if steps[job.id] < 4:
+                steps[enqueue_from(job, keyed).id] = steps[job.id] + 1
+            worker.retry(job) if job.attempts < 3 else worker.bury(job)
+            waiting += worker.claim(10)
+
+        assert depths() == {"dead": 4}
+
     def test_a_successor_that_arrives_after_the_failure_spares_the_retry(self, worker):
         worker.retry(self.running, delay=60)
 

@@ -36,10 +36,11 @@ end
 
 -- Enqueues a job with a key. If another job keeps the key, cancels the new one and returns that id.
 local function add_keyed(options, job)
-  local conflict = options.conflict
-  local rivals = rivals_of(job, holders_by_names(options.names, options.key))
+  local conflict, holders = options.conflict, holders_by_names(options.names, options.key)
+  local rivals = rivals_of(job, holders)
   local winner = conflict ~= 'replace' and conflict ~= 'keep' and conflict
-  if conflict == 'keep' and unstarted_among(rivals) then winner = id_of(unstarted_among(rivals)) end
+  local kept = conflict == 'keep' and unstarted_among(rivals) or further_in_series(job, holders)
+  if kept then winner = id_of(kept) end
   if winner then
     job.extras.winner = winner
     transition(job, 'cancelled', 'enqueued', { due = options.due })

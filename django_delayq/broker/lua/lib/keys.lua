@@ -50,6 +50,20 @@ function are_rivals(job, other)
   return job.attempts + other.attempts == 0 or series_of(job) ~= series_of(other)
 end
 
+-- If `job` repeats a successor that has already started, returns the newest of `jobs` that carries
+-- its series on. Otherwise every retry would run the rest of the series again, with its retries.
+function further_in_series(job, jobs)
+  local position, is_from_retry, further = job.extras.position, false, nil
+  for _, other in ipairs(position and jobs or {}) do
+    if series_of(other) == series_of(job) then
+      local lead = (other.extras.position or 0) - position
+      if lead == -1 and other.attempts > 1 then is_from_retry = true end
+      if lead > 0 or (lead == 0 and other.attempts > 0) then further = other end
+    end
+  end
+  return is_from_retry and further
+end
+
 -- The unstarted jobs among `jobs` that compete with `job` for its key.
 function rivals_of(job, jobs)
   local rivals = {}
