@@ -66,9 +66,15 @@ class EventStream:
     def span(self) -> tuple[int, int] | None:
         """The milliseconds of the oldest and the newest event, or None if there is none."""
         match self._server.run("read_event_span", self.queue):
-            case [oldest, newest]:
+            case [oldest, newest, _]:
                 return int(oldest.partition(b"-")[0]), int(newest.partition(b"-")[0])
         return None
+
+    def length(self) -> int:
+        match self._server.run("read_event_span", self.queue):
+            case [_, _, length]:
+                return int(length)
+        return 0
 
     def newest(self) -> int:
         """The millisecond of the newest event, or 0."""

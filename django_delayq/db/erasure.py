@@ -40,11 +40,18 @@ def recorded_about(label: str) -> Iterator[str]:
         rest = rows.filter(Q(enqueued_at__gt=moment) | Q(pk__gt=last), enqueued_at__gte=moment)
 
 
-def pending_about(alias: str, label: str) -> list[str]:
-    """The ids of the jobs about the object that the database's outbox rows enqueue."""
+def row_before_latest(alias: str, count: int) -> int:
+    """The id of the newest outbox row apart from the latest `count`, or 0 if there is none."""
+    row_ids = _rows(alias).order_by("-pk").values_list("pk", flat=True)
+    return next(iter(row_ids[count : count + 1]), 0)
+
+
+def pending_about(alias: str, label: str, after: int = 0) -> list[str]:
+    """The ids of the jobs about the object that the outbox rows after the id `after` enqueue."""
+    rows = _rows(alias).filter(pk__gt=after)
     return [
         ids.join(operation.queue, token)
-        for _, operation, command in _enqueues(_rows(alias), containing=json.dumps(label))
+        for _, operation, command in _enqueues(rows, containing=json.dumps(label))
         if command.extras.get(fields.ABOUT.name) == label
         for token in operation.tokens
     ]

@@ -25,11 +25,22 @@ from ..db.outbox.operations import Operation
 from ..db.outbox.sender import OutboxSender
 from ..db.throttled_log import log_throttled
 from ..exceptions import BrokerError
-from .erasure_search import Search, all_queues, collecting, eraser, has_records, store_events
+from .erasure_search import (
+    LongBacklog,
+    Search,
+    all_queues,
+    collecting,
+    eraser,
+    has_records,
+    store_events,
+    successors,
+)
 from .submit import submit
 
 # Of several jobs' outcomes, the caller gets the one that comes first here.
 _PRECEDENCE = (Outcome.PENDING, Outcome.RUNNING, Outcome.APPLIED, Outcome.NOT_FOUND)
+# The caller, which may be a request, leaves an outbox or a stream that is longer to the workers.
+_CALLERS_BACKLOG = 10_000
 
 
 def forget(alias: str, *, about: str = "", job_id: str = "") -> Outcome:
@@ -47,7 +58,8 @@ def forget(alias: str, *, about: str = "", job_id: str = "") -> Outcome:
             erasures.add(alias, erasure)
             _after_commit(alias, lambda: outcomes.append(_try_to_finish(alias, erasure.call)))
             # What this search cannot reach is left to the one after the commit.
-            _add_batches(alias, erasure, Search(erasure, stores_events=False).job_ids())
+            search = Search(erasure, stores_events=False, limit=_CALLERS_BACKLOG)
+            _add_batches(alias, erasure, search.job_ids())
 
     sql.where_writable(with_outbox if aliases.has_outbox(alias) else without_outbox)
     return Outcome.PENDING if is_in_transaction else outcomes[-1]
@@ -55,24 +67,28 @@ def forget(alias: str, *, about: str = "", job_id: str = "") -> Outcome:
 
 def finish(alias: str, call: str | None = None) -> Outcome:
     """Carry out the database's pending erasures, or one call's. Raises after doing all it can."""
-    pending = erasures.pending(alias, call)
+    pending, batches = erasures.pending(alias, call), erasures.batches(alias, call)
+    limit = _CALLERS_BACKLOG if call else None
     failures: list[Exception] = []
     outcomes: list[Outcome] = []
     seen: set[str] = set()
     # A search follows each round, since a job can die and get a handler until it has been stopped.
     while True:
-        batches = erasures.batches(alias, call)
         seen.update(*(batch.job_ids for batch in batches))
         for queue in {batch.queue for batch in batches}:
             with collecting(failures):
-                outcomes += _finish_batches(alias, [one for one in batches if one.queue == queue])
-        known = len(seen)
+                of_queue = [batch for batch in batches if batch.queue == queue]
+                outcomes += _finish_batches(alias, of_queue, limit)
+        new: set[str] = set()
         for erasure in pending:
-            search = Search(erasure, stores_events=True)
-            _add_batches(alias, erasure, found := search.earlier_job_ids() - seen)
-            seen |= found
+            search = Search(erasure, stores_events=True, limit=limit)
+            _add_batches(alias, erasure, found := search.earlier_job_ids() - seen - new)
+            new |= found
             failures += search.failures
-        if len(seen) == known:
+        batches = [one for one in erasures.batches(alias, call) if not seen.issuperset(one.job_ids)]
+        seen |= new
+        # Another process may already have finished the new batches.
+        if not batches and not new:
             break
     if failures:
         raise failures[0]
@@ -84,7 +100,7 @@ def finish(alias: str, call: str | None = None) -> Outcome:
 
 def finish_all() -> None:
     for alias in aliases.in_use():
-        if aliases.has_table(alias) and erasures.exist(alias):
+        if aliases.has_table(alias):
             finish(alias)
 
 
@@ -98,7 +114,7 @@ def cancel_pending(alias: str) -> None:
 
 def repeat(queue: str, job_ids: Sequence[str]) -> None:
     """Erase those of the jobs again that were forgotten, after Redis has gone back in time."""
-    if batches := list(_in_batches("", in_tables.forgotten_among(job_ids))):
+    if batches := list(_in_batches("", "", in_tables.forgotten_among(job_ids))):
         _erase(queue, batches)
 
 
@@ -136,7 +152,7 @@ def _erase_at_once(erasure: Erasure) -> Outcome:
     search = Search(erasure, stores_events=True)
     while found := search.job_ids() - seen:
         seen |= found
-        for batch in _in_batches(erasure.call, found):
+        for batch in _in_batches(erasure.call, erasure.about, found):
             outcomes += _erase(batch.queue, [batch])
     if search.failures:
         raise search.failures[0]
@@ -147,18 +163,18 @@ def _erase_at_once(erasure: Erasure) -> Outcome:
     return _combined(outcomes)
 
 
-def _add_batches(alias: str, erasure: Erasure, job_ids: Iterable[str]) -> None:
+def _add_batches(alias: str, source: Erasure | Batch, job_ids: Iterable[str]) -> None:
     """Commit the jobs' ids, since an erased job no longer says what it was about, and stop them."""
-    for batch in _in_batches(erasure.call, job_ids):
+    for batch in _in_batches(source.call, source.about, job_ids):
         with transaction.atomic(alias):
             erasures.add(alias, batch)
             for operations in in_batches(_stops(batch), len):
                 submit(operations, alias)
 
 
-def _in_batches(call: str, job_ids: Iterable[str]) -> Iterator[Batch]:
+def _in_batches(call: str, about: str, job_ids: Iterable[str]) -> Iterator[Batch]:
     for queue, tokens in ids.by_queue(sorted(job_ids)).items():
-        yield from (Batch(call, queue, batch) for batch in in_batches(tokens, len))
+        yield from (Batch(call, about, queue, batch) for batch in in_batches(tokens, len))
 
 
 def _stops(batch: Batch) -> Iterator[Operation]:
@@ -173,21 +189,22 @@ def _stops(batch: Batch) -> Iterator[Operation]:
             yield Operation(batch.queue, Discard([(token, None)]))
 
 
-def _finish_batches(alias: str, batches: Sequence[Batch]) -> list[Outcome]:
-    outcomes = _erase(batches[0].queue, batches)
+def _finish_batches(alias: str, batches: Sequence[Batch], limit: int | None) -> list[Outcome]:
+    outcomes = _erase(batches[0].queue, batches, limit)
     for batch, outcome in zip(batches, outcomes, strict=True):
         if outcome not in (Outcome.PENDING, Outcome.RUNNING):
+            _add_batches(alias, batch, successors(batch))
             erasures.remove(alias, batch)
     return outcomes
 
 
-def _erase(queue: str, batches: Sequence[Batch]) -> list[Outcome]:
-    """Erase batches of one queue's jobs. If Redis fails, still erase what the tables have."""
+def _erase(queue: str, batches: Sequence[Batch], limit: int | None = None) -> list[Outcome]:
+    """Erase batches of one queue's jobs. If Redis has to wait, still erase what the tables have."""
     try:
         pairing.before_sending()
         in_redis = [_erase_in_redis(batch) for batch in batches]
-        store_events(queue)
-    except BrokerError:
+        store_events(queue, limit)
+    except (BrokerError, LongBacklog):
         for batch in batches:
             _erase_in_tables(batch)
         raise

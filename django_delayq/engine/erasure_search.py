@@ -10,29 +10,34 @@ from functools import partial
 from itertools import chain, count
 
 from ..broker import Eraser, EventStream, Inspection, get_server
-from ..core import handlers, ids, registry
+from ..core import fields, handlers, ids, registry
 from ..db import erasure as in_tables
 from ..db import sql, tables
 from ..db.audit import checkpoints, consumer
 from ..db.outbox import aliases
-from ..db.outbox.erasures import Erasure
+from ..db.outbox.erasures import Batch, Erasure
 from ..exceptions import DelayQError
 
 # A handler's job has an id for each death. The search ends after this many unused ones in a row.
 _DEATHS_AT_ONCE = 100
 
 
+class LongBacklog(DelayQError):
+    """There are more outbox rows or audit events than this process should go through."""
+
+
 class Search:
     """One search for an erasure's jobs. It skips a store that fails, and lists it in `failures`.
 
     It also finds the jobs that are only in a stream if it `stores_events`, which it must not do
-    inside a transaction.
+    inside a transaction. With a `limit`, an outbox or a stream that is longer counts as failed.
     """
 
-    def __init__(self, erasure: Erasure, *, stores_events: bool) -> None:
+    def __init__(self, erasure: Erasure, *, stores_events: bool, limit: int | None = None) -> None:
         self.failures: list[Exception] = []
         self._erasure = erasure
         self._stores_events = stores_events
+        self._limit = limit
         self._queues = sorted({*registry.queue_names(), *self._in_records(checkpoints.queues)})
 
     def job_ids(self) -> set[str]:
@@ -51,10 +56,16 @@ class Search:
         return {each for each in self.job_ids() if not about or each.rpartition(".")[2] < call}
 
     def _about(self, label: str) -> set[str]:
-        found = self._in_outboxes(partial(in_tables.pending_about, label=label))
+        found = self._in_outboxes(partial(self._pending_about, label=label))
         found |= self._in_redis(lambda queue: eraser(queue).tokens_about(label))
         self._store_events()
         return found | self._in_records(partial(in_tables.recorded_about, label))
+
+    def _pending_about(self, alias: str, label: str) -> list[str]:
+        # The latest rows are always searched, since they include the caller's own transaction.
+        if after := in_tables.row_before_latest(alias, self._limit) if self._limit else 0:
+            self.failures.append(LongBacklog(f"The outbox has over {self._limit:,} rows."))
+        return in_tables.pending_about(alias, label, after)
 
     def _with_handlers(self, job_id: str) -> set[str]:
         """The job, the jobs of its `on_dead` handler, and those of that handler's own."""
@@ -101,13 +112,30 @@ class Search:
     def _store_events(self) -> None:
         for queue in self._queues if self._stores_events else ():
             with collecting(self.failures):
-                store_events(queue)
+                store_events(queue, self._limit)
 
 
-def store_events(queue: str) -> None:
+def successors(batch: Batch) -> list[str]:
+    """The later jobs about the object that the batch's attempts have enqueued with their own key.
+
+    The key is erased by now, but jobs with the same key have the same partition.
+    """
+    partitions = set(map(ids.partition_of_token, batch.tokens))
+    tokens = eraser(batch.queue).tokens_about(batch.about) if batch.about else ()
+    later = [each for each in tokens if each > batch.call]
+    later = [each for each in later if ids.partition_of_token(each) in partitions]
+    jobs = Inspection(get_server().breaker, batch.queue).summaries(later) if later else []
+    return [job.id for job in jobs if job.has(fields.SERIES)]
+
+
+def store_events(queue: str, limit: int | None = None) -> None:
     """Empty the queue's stream of what it holds now, since Redis cannot change an entry."""
-    if has_records() and (stream := EventStream(get_server(), queue)).span():
-        consumer.store_all_so_far(stream)
+    stream = EventStream(get_server(), queue)
+    if not has_records() or not (length := stream.length()):
+        return
+    if limit and length > limit:
+        raise LongBacklog(f"The queue {queue} has {length:,} audit events to store first.")
+    consumer.store_all_so_far(stream)
 
 
 def has_records() -> bool:

@@ -28,7 +28,7 @@ from django_delayq.models import CompletionMarker, JobRecord
 from django_delayq.worker.execution.atomic import run_atomically
 from tests.db.helpers import catch_up, delayq, relay_all, rows, unsent, with_databases
 from tests.project.models import Effect
-from tests.support.claiming import HandWorker, declare_task, do_chores, store_events
+from tests.support.claiming import HandWorker, declare_task, do_chores, enqueue_from, store_events
 from tests.support.dumps import keys_with, tables_with
 from tests.support.indexes import mismatches
 
@@ -230,8 +230,8 @@ def test_nothing_of_a_running_attempt_is_stored(configure, task, traces, audit, 
     get_store("default").save_progress([(claimed, Progress(2, 2, SECRET))])
     store_events()
 
-    assert (job.state, traces(), worker.claim()) == (state, [], [])
-    assert (erasure.finish("default"), rows()) == (Outcome.APPLIED, 0)
+    assert (job.state, traces(texts=[SECRET]), worker.claim()) == (state, [], [])
+    assert (erasure.finish("default"), traces(), rows()) == (Outcome.APPLIED, [], 0)
 
 
 def test_a_running_job_keeps_its_slot(scratch_registry):
@@ -531,3 +531,46 @@ def test_a_handler_on_its_way_to_another_queue_is_erased_on_arrival(traces):
     list(carriers.hand_over(carrier))
 
     assert (traces(), HandWorker("mail").claim()) == ([], [])
+
+
+@pytest.mark.parametrize("backlog_in", ["stream", "outbox"])
+def test_a_caller_leaves_a_long_backlog_to_the_workers(monkeypatch, task, traces, backlog_in):
+    monkeypatch.setattr(erasure, "_CALLERS_BACKLOG", 20)
+    job = task.using(about=USER).enqueue(SECRET)
+    with unsent() if backlog_in == "outbox" else nullcontext():
+        for _ in range(30):
+            task.using(delay=60).enqueue()
+
+    with transaction.atomic():
+        latest = task.using(about=USER).enqueue(SECRET)
+        forget(about=USER)
+
+    assert forget(about=USER) is Outcome.PENDING
+    assert JobRecord.objects.count() <= 2
+    assert (job.state, latest.state, HandWorker().claim()) == ("cancelled", "cancelled", [])
+    erasure.finish("default")
+    assert traces() == []
+
+
+def test_the_successor_that_a_forgotten_attempt_enqueues_is_erased_too(task, traces):
+    worker, keyed = HandWorker(), task.using(about=USER, key="poll", delay=60)
+    _, claimed = start(task, worker, key="poll")
+    forget(about=USER)
+
+    successor = enqueue_from(claimed, keyed, SECRET)
+    worker.succeed(claimed)
+    erasure.finish("default")
+
+    assert (successor.state, traces(), rows()) == ("cancelled", [], 0)
+
+
+def test_a_later_job_with_a_forgotten_attempts_key_is_spared(task):
+    worker = HandWorker()
+    _, claimed = start(task, worker, key="poll")
+    forget(about=USER)
+
+    later = task.using(about=USER, key="poll").enqueue("later")
+    worker.succeed(claimed)
+    erasure.finish("default")
+
+    assert [job.id for job in worker.run_all()] == [later.id]

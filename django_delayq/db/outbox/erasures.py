@@ -18,6 +18,9 @@ from . import aliases
 if TYPE_CHECKING:
     from ...models import OutboxRow
 
+# The rows' value in the column `queue`. No queue has this name.
+QUEUE = ""
+
 _PAGE = 100
 
 
@@ -34,6 +37,7 @@ class Batch(NamedTuple):
     """Some of the jobs that an erasure has found in one queue."""
 
     call: str
+    about: str
     queue: str
     tokens: Sequence[str]
     id: int = 0
@@ -53,8 +57,9 @@ def add(alias: str, entry: Erasure | Batch) -> None:
     del body["id"]
     tables.OutboxRow.objects.using(alias).create(
         token=entry.call,
-        prefix=_prefix(),
+        prefix=prefix(),
         database=alias,
+        queue=QUEUE,
         group=_PARTITIONS[type(entry)],
         called=0,
         body=json.dumps(body),
@@ -63,8 +68,8 @@ def add(alias: str, entry: Erasure | Batch) -> None:
     aliases.mark_in_use(alias)
 
 
-def exist(alias: str) -> bool:
-    return _rows(alias).filter(group__in=_PARTITIONS.values()).exists()
+def prefix() -> str:
+    return f"forget {get_config().prefix}"[:100]
 
 
 def pending(alias: str, call: str | None = None) -> list[Erasure]:
@@ -90,8 +95,4 @@ def _read(alias: str, kind: type[Erasure | Batch], call: str | None) -> Iterator
 
 
 def _rows(alias: str) -> QuerySet["OutboxRow"]:
-    return tables.OutboxRow.objects.using(alias).filter(prefix=_prefix(), database=alias)
-
-
-def _prefix() -> str:
-    return f"forget {get_config().prefix}"[:100]
+    return tables.OutboxRow.objects.using(alias).filter(prefix=prefix(), database=alias)

@@ -11,7 +11,7 @@ from ...core.conf import get_config
 from .. import pairing, sql, tables
 from ..audit import checkpoints
 from ..audit.checkpoints import CheckpointState
-from . import aliases, on_commit, snapshots
+from . import aliases, erasures, on_commit, snapshots
 from .operations import Row, decode, encode
 from .snapshots import PgSnapshot
 
@@ -67,14 +67,20 @@ def has(row: Row) -> bool:
 
 
 def count_rows(alias: str, sent_too: Mapping[str, bool], limit: int) -> dict[str, int]:
-    """Count up to `limit` rows per queue in `sent_too`, which says whether sent rows count."""
+    """Count up to `limit` rows per queue in `sent_too`, which says whether sent rows count.
+
+    The name `erasures.QUEUE` counts the erasures' rows, which saves idle workers a query.
+    """
     source = _from(alias, _BY_QUEUE)
     rows = f"SELECT 1{source}{{sent}} >= %s ORDER BY {{sent}}, {{id}} LIMIT {limit}"
     select = "SELECT " + ", ".join([f"(SELECT COUNT(*) FROM ({rows}) found)"] * len(sent_too))
     values = [
         value
         for queue, is_all in sent_too.items()
-        for value in (get_config().prefix, alias, queue, 0 if is_all else tables.OutboxRow.UNSENT)
+        for value in (
+            erasures.prefix() if queue == erasures.QUEUE else get_config().prefix,
+            *(alias, queue, 0 if is_all else tables.OutboxRow.UNSENT),
+        )
     ]
     [counts] = sql.fetch(alias, tables.OutboxRow, select, *values)
     return dict(zip(sent_too, counts, strict=True))

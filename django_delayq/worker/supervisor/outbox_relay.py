@@ -17,8 +17,6 @@ _EVERY = 1
 # A child rechecks sent rows after any sign of a loss. This covers the times when it could not.
 _RECHECK_EVERY = 60
 _BACKLOG = 100
-# Stands for the erasures among the queues' threads and failures. No queue has this name.
-_ERASURES = ""
 
 
 class OutboxRelay(Service):
@@ -31,7 +29,9 @@ class OutboxRelay(Service):
         backoff = Backoff(f"relay the outbox of the database {alias!r}", longest_pause=_EVERY)
         super().__init__(f"relay-{alias}", backoff)
         self._alias = alias
-        self._recheck_at = dict.fromkeys(queues, time.monotonic() + _RECHECK_EVERY)
+        # Erasures are polled like one more queue.
+        recheck_at = time.monotonic() + _RECHECK_EVERY
+        self._recheck_at = dict.fromkeys([*queues, erasures.QUEUE], recheck_at)
         self._threads: dict[str, threading.Thread] = {}
         self._failures: dict[str, Exception] = {}
 
@@ -66,19 +66,13 @@ class OutboxRelay(Service):
                 self._recheck_at[queue] = now + _RECHECK_EVERY
             if not count:
                 self._failures.pop(queue, None)
+            elif queue == erasures.QUEUE:
+                self._threads[queue] = critical_thread(f"delayq-erase-{self._alias}", self._erase)
             elif count < _BACKLOG and queue not in self._failures:
                 self._relay(queue, recheck_sent[queue])
             else:
                 work = partial(self._relay_on_extra_thread, queue, recheck_sent[queue])
                 self._threads[queue] = critical_thread(f"delayq-relay-{self._alias}-{queue}", work)
-        if not self._is_busy(_ERASURES):
-            if erasures.exist(self._alias):
-                aliases.mark_in_use(self._alias)
-                self._threads[_ERASURES] = critical_thread(
-                    f"delayq-erase-{self._alias}", self._erase
-                )
-            else:
-                self._failures.pop(_ERASURES, None)
 
     def _is_busy(self, queue: str) -> bool:
         return queue in self._threads and self._threads[queue].is_alive()
@@ -88,9 +82,9 @@ class OutboxRelay(Service):
         try:
             erasure.finish(self._alias)
         except Exception as error:
-            self._failures[_ERASURES] = error
+            self._failures[erasures.QUEUE] = error
         else:
-            self._failures.pop(_ERASURES, None)
+            self._failures.pop(erasures.QUEUE, None)
         close_databases()
         # An erasure is repeated until its last job has ended, and must not keep a thread busy.
         self.closed.wait(time.monotonic() - started)

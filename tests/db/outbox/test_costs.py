@@ -216,3 +216,11 @@ def test_a_busy_key_keeps_its_order_through_a_flush(redis):
 
     assert echo.by_key(7).reschedule(at=hour(99), database="postgres") == "applied"
     assert timers() == {jobs[-1].id: hour(99)}
+
+
+def test_an_idle_relay_makes_one_query_for_its_queues_and_the_erasures(django_assert_num_queries):
+    idle = outbox_relay.OutboxRelay(["mail", "default"], "default")
+    idle.run_once()
+
+    with django_assert_num_queries(1):
+        idle.run_once()
