@@ -38,6 +38,7 @@ PREREQUISITES = Field("after", list, in_payload=True, is_option=True)
 GATED_PREREQUISITES = Field("awaits", list, in_payload=True)  # see core/gates.py
 CONDITION = Field("condition", str, in_payload=True, is_option=True, label=gettext_lazy("When"))
 ON_DEAD = Field("on_dead", str, in_payload=True, is_option=True, label=gettext_lazy("On dead"))
+HAS_OWN_HANDLER = Field("own_handler", int, in_payload=True)  # flag: using() set its `on_dead`
 PREREQUISITE_COUNT = Field("after", int)
 EXPIRES_AT = Field("expires", int)
 EXPIRES_IN = Field("expires_in", int)  # counted from the due time

@@ -97,9 +97,10 @@ def for_death(job: StoredJob, outcome: bytes) -> Handling | None:
 
 def _for_death(job: StoredJob, outcome: bytes) -> Handling | None:
     args, kwargs, overrides = gates.split_payload(job.payload)
-    # The declaration covers the jobs that were enqueued before it had a handler.
-    declaration = registry.find(job.task)
-    handler = overrides.get(fields.ON_DEAD.name, declaration and declaration.options.on_dead)
+    handler = overrides.get(fields.ON_DEAD.name)
+    # The payload's copy of the task's handler is for a worker whose code lacks the option.
+    if fields.HAS_OWN_HANDLER.name not in overrides and (declaration := registry.find(job.task)):
+        handler = declaration.options.on_dead or handler
     if not isinstance(handler, str) or fields.HANDLER_QUEUE.name in overrides:
         return None
     options = options_of(*handler.split(":"))

@@ -1,7 +1,7 @@
 """`on_dead` and `when=` through transactions, kills and lost data."""
 
 from contextlib import suppress
-from unittest.mock import patch
+from unittest.mock import DEFAULT, Mock, patch
 
 import pytest
 from django.db import transaction
@@ -41,6 +41,10 @@ def task(handler):
 def store():
     for queue in QUEUES:
         store_events(queue)
+
+
+def sweep():
+    Dependencies(get_server(), "default").sweep_deaths(handlers.for_death)
 
 
 def run_everything():
@@ -130,6 +134,21 @@ def test_a_job_from_before_its_task_had_a_handler_is_handled(handler):
     declare_task("export", on_dead=handler)
 
     assert len(run_everything()) == 1
+
+
+def test_a_queued_job_gets_its_tasks_current_handler_unless_its_call_chose_one():
+    former = declare_task("former")
+    task = declare_task("export", on_dead=former)
+    task.enqueue("usual")
+    task.using(on_dead=former).enqueue("chosen")
+    declare_task("export", on_dead=declare_task("current"))
+    worker = HandWorker()
+
+    for claimed in worker.claim(2):
+        worker.bury(claimed)
+
+    handled = {get_job(job.id).info().args: job.task for job in worker.claim(5)}
+    assert handled == {("usual",): "current", ("chosen",): "former"}
 
 
 def test_a_job_whose_prerequisite_does_not_exist_is_handled(task, configure, redis):
@@ -233,19 +252,30 @@ def test_deaths_without_a_handlers_job_get_it_once_even_through_a_flush(task, re
         worker.settle(outcomes.unretryable(claimed, ValueError())._replace(handling=None))
     handled = []
 
-    def sweep():
-        Dependencies(get_server(), "default").sweep_deaths(handlers.for_death)
+    def sweep_and_run():
+        sweep()
         handled.extend(claimed.prerequisites[0] for claimed in run_everything())
         return len(handled) >= len(jobs)
 
-    wait_for(sweep)
+    wait_for(sweep_and_run)
     store()
     redis.flush()
     delayq("restore")
-    sweep()
+    sweep_and_run()
 
     assert sorted(handled) == ids(jobs)
     assert jobs[0].replay() == "applied"
+
+
+def test_a_sweep_ends_when_the_queue_has_lost_its_epoch(task, redis):
+    dead_letter(task)
+    wait_for(lambda: sweep() or redis.client.hexists("delayq:{default}:meta", "swept"))
+    redis.client.delete("delayq:{default}:meta")
+    runs = Mock(side_effect=[DEFAULT] * 5, wraps=get_server().run)
+
+    Dependencies(Mock(run=runs), "default").sweep_deaths(handlers.for_death)
+
+    assert runs.call_count == 1
 
 
 def test_show_says_what_a_job_waits_for():

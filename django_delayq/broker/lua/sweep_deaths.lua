@@ -10,6 +10,9 @@
 
 local PAGE = 100
 
+-- Without META there is nowhere to keep the cursor, and each call would return the same page.
+if not epoch then return {} end
+
 for i = 3, #ARGV do
   local token, version, handling = string.match(ARGV[i], '^(%S+) (%d+)\n(.+)$')
   local job = load(token)
@@ -19,7 +22,7 @@ for i = 3, #ARGV do
     with_handler(job, handling, function() transition(job, 'dead', 'restored') end)
   end
 end
-if ARGV[2] ~= '-' and epoch then redis.call('HSET', META, 'swept', ARGV[2]) end
+if ARGV[2] ~= '-' then redis.call('HSET', META, 'swept', ARGV[2]) end
 
 local after = '(' .. (redis.call('HGET', META, 'swept') or '-1')
 local page = redis.call('ZRANGE', DEAD, after, now - 1, 'BYSCORE', 'LIMIT', 0, PAGE, 'WITHSCORES')

@@ -171,7 +171,7 @@ class Options:
         if "retry" in self.chosen:
             overrides["retry"] = dump_retry(self.retry)
         if "on_dead" in self.chosen:
-            overrides[fields.ON_DEAD.name] = self.on_dead
+            overrides[fields.HAS_OWN_HANDLER.name] = 1
         return overrides | self._field_values(in_payload=True)
 
     def extras(self) -> dict[str, int | str]:
