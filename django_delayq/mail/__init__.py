@@ -4,6 +4,8 @@ import inspect
 import logging
 import traceback
 from collections.abc import Iterable
+from itertools import groupby
+from operator import itemgetter
 from typing import Any
 
 from django.core.mail import EmailMessage, mail_admins
@@ -11,6 +13,7 @@ from django.core.mail import EmailMessage, mail_admins
 from ..api.current_job import current_job
 from ..core import codec
 from ..core.conf import get_config
+from ..core.options.related_object import label_of
 from ..exceptions import (
     BrokerError,
     ConfigurationError,
@@ -54,15 +57,19 @@ class EmailBackend(QueueingBackend):
         # Check every message first, so that a call which raises has enqueued none.
         calls = []
         for message in addressed:
+            about = getattr(message, "about", None)
+            label = None if about is None else label_of(about)
             try:
-                calls.append(self._job_arguments(message))
+                calls.append((label, self._job_arguments(message)))
             except SerializationError as error:
                 self._fail(error)
+        count = 0
         try:
-            return len(sending.configured_send().enqueue_many(calls))
+            for label, alike in groupby(calls, itemgetter(0)):
+                count += len(sending.configured_send(label).enqueue_many(call for _, call in alike))
         except _SILENCED as error:
             self._fail(error)
-            return 0
+        return count
 
     def _job_arguments(self, message: EmailMessage) -> tuple[list[Any], str]:
         if isinstance(message, messages.StoredMessage) and current_job():

@@ -29,7 +29,7 @@ from ..exceptions import SerializationError
 from .real_backend import RealBackend
 
 _ADDRESS_LISTS = ("to", "cc", "bcc", "reply_to")
-_NOT_CARRIED = ("connection", "anymail_status")
+_NOT_CARRIED = ("about", "connection", "anymail_status")
 _ANYMAIL_ATTRIBUTES = (
     *("envelope_sender", "esp_extra", "metadata", "send_at", "tags", "template_id"),
     *("merge_data", "merge_global_data", "merge_headers", "merge_metadata"),

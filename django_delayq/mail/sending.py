@@ -16,6 +16,7 @@ from ..core import registry
 from ..core.conf import get_config
 from ..core.options.retry import Retry
 from ..core.redaction.secrets import Secrets
+from ..core.runtime_context import running_job
 from ..core.text import class_name, counted
 from ..exceptions import MailNotSent, MailRefused
 from .messages import StoredMessage, unpack
@@ -47,7 +48,8 @@ def send(recipients: list[Any], packed: str, were_refused: bool = False) -> dict
         raise MailRefused(f"The mail server again refused {counted(len(refused), 'recipient')}.")
     if refused:
         # The others have the message, so a retry of this job would send it to them twice.
-        job = configured_send().enqueue(refused, packed, True)
+        running = running_job.get()
+        job = configured_send(running.about if running else None).enqueue(refused, packed, True)
         count = counted(len(refused), "recipient")
         logger.warning("The mail server refused %s of a message. Job %s takes over.", count, job.id)
         return {"refused": refused, "job": job.id}
@@ -57,11 +59,11 @@ def send(recipients: list[Any], packed: str, were_refused: bool = False) -> dict
     return None
 
 
-def configured_send() -> Task[..., Any]:
-    """The task with the queue and the concurrency that the settings give it."""
+def configured_send(about: str | None = None) -> Task[..., Any]:
+    """The task with the settings' queue and concurrency, and the label of its jobs' object."""
     config = get_config()
     options = send.using(queue=config.email_queue)._options
-    return send._with_options(replace(options, concurrency=config.email_concurrency))
+    return send._with_options(replace(options, concurrency=config.email_concurrency, about=about))
 
 
 registry.built_in[send.name] = lambda: configured_send()._options if queueing_aliases() else None
