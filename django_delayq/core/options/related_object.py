@@ -3,7 +3,9 @@
 import hashlib
 from typing import Any
 
+from django.conf import settings
 from django.core.exceptions import ValidationError
+from django.db import DEFAULT_DB_ALIAS, connections, router
 from django.db.models import CompositePrimaryKey, Model
 
 from ...exceptions import InvalidOption
@@ -39,7 +41,15 @@ def label_of(instance: object) -> str:
         ) from None
     if len(key) > _MAX_KEY or not key.isprintable() or key.startswith(_HASHED):
         key = _HASHED + hashlib.sha256(key.encode(errors="surrogatepass")).hexdigest()
-    return f"{field.model._meta.label_lower}:{key}"[-MAX_LENGTH:]
+    return f"{field.model._meta.label_lower}{_tenant_suffix(field.model)}:{key}"[-MAX_LENGTH:]
+
+
+def _tenant_suffix(model: type[Model]) -> str:
+    """Names the django-tenants schema that has the model's table, since its keys repeat in each."""
+    alias = getattr(settings, "TENANT_DB_ALIAS", DEFAULT_DB_ALIAS)
+    public = getattr(settings, "PUBLIC_SCHEMA_NAME", "public")
+    schema = getattr(connections[alias], "schema_name", public)
+    return f"@{schema}" if schema != public and router.allow_migrate_model(alias, model) else ""
 
 
 def _is_unset(pk: object) -> bool:
@@ -57,4 +67,4 @@ def _as_text(field: Any, pk: Any) -> str:
 def split(label: str) -> tuple[str, str | None]:
     """The model's label, and the primary key unless only a hash of it is known."""
     model, _, key = label.partition(":")
-    return model, None if key.startswith(_HASHED) else key
+    return model.partition("@")[0], None if key.startswith(_HASHED) else key

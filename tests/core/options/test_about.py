@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 import pytest
 from django.contrib.auth.models import AnonymousUser
-from django.db import models
+from django.db import connections, models
 from django.db.models.functions import Pi
 from django.test.utils import isolate_apps
 from django.utils.functional import SimpleLazyObject
@@ -114,3 +114,22 @@ def test_anything_else_is_refused_with_the_task_s_name(value, complaint):
 def test_about_belongs_to_a_job_and_not_to_a_task():
     with pytest.raises(TypeError, match=r"pass it to using\(\)"):
         delayed_task(lambda: None, name="nameless", about=Effect(pk=1))
+
+
+class TenantRouter:
+    """Like django-tenants', with orders in each tenant's schema and carts in the public one."""
+
+    def allow_migrate(self, db, app_label, model_name=None, **hints):
+        return (model_name == "cart") == (connections[db].schema_name == "public")
+
+
+def test_tenants_share_only_the_objects_of_shared_models(shop, settings, monkeypatch):
+    settings.DATABASE_ROUTERS = [TenantRouter()]
+    orders, carts = set(), set()
+    for schema in ("acme", "globex", "public"):
+        monkeypatch.setattr(connections["default"], "schema_name", schema, raising=False)
+        orders.add(label_of(shop.Order(pk=7)))
+        carts.add(label_of(shop.Cart(pk=UUID)))
+
+    assert (len(orders), carts) == (3, {f"project.cart:{UUID}"})
+    assert set(map(split, orders)) == {("project.order", "7")}
