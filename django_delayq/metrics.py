@@ -33,7 +33,7 @@ except ModuleNotFoundError as error:
 __all__ = ["Collector", "metrics_view"]
 
 _STATES = "scheduled", "waiting", "ready", "running", "dead"
-_OUTCOMES = "succeeded", "failed", "dead", "expired"
+_OUTCOMES = "succeeded", "failed", "dead", "expired", "discarded"
 _BIN_NAMES = *(str(float(bound)) for bound in BOUNDS), "+Inf"
 
 # By queue and task.

@@ -39,6 +39,7 @@ class TaskMetrics(NamedTuple):
     expired: int = 0
     duration: Timing = Timing()
     lateness: Timing = Timing()
+    discarded: int = 0  # by an error that the task expects
 
     def plus(self, other: "TaskMetrics") -> "TaskMetrics":
         return TaskMetrics(
@@ -48,6 +49,7 @@ class TaskMetrics(NamedTuple):
             self.expired + other.expired,
             self.duration.plus(other.duration),
             self.lateness.plus(other.lateness),
+            self.discarded + other.discarded,
         )
 
 
@@ -88,15 +90,15 @@ class MetricsStore:
         return self._period("day")
 
     def totals(self) -> dict[str, Totals]:
-        rows, _ = _parse(self._runner.run("read_totals", self._queue), _ROW_LENGTH + 2 * BINS)
+        rows, numbers = _parse(self._runner.run("read_totals", self._queue), _ROW_LENGTH + 2 * BINS)
         return {
-            task: Totals(_task_metrics(row), row[_ROW_LENGTH:-BINS], row[-BINS:])
+            task: Totals(_task_metrics(task, row, numbers), row[_ROW_LENGTH:-BINS], row[-BINS:])
             for task, row in rows.items()
         }
 
     def add(self, write_id: WriteId, tasks: Mapping[str, Totals]) -> None:
         """Add counts and sample the depths. Sending the same `write_id` again adds nothing."""
-        rows = (f"{task} {_row(totals)}" for task, totals in tasks.items())
+        rows = (f"{task} {each.metrics.discarded} {_row(each)}" for task, each in tasks.items())
         self._runner.run("add_metrics", self._queue, "{} {}".format(*write_id), *rows)
 
     def sample(self) -> float:
@@ -107,14 +109,14 @@ class MetricsStore:
         width, first, texts = self._runner.run("read_metrics", self._queue, name)
         period = Period(width, [], {})
         for index, text in enumerate(texts):
-            rows, depths = _parse(text, _ROW_LENGTH)
-            tasks = {task: _task_metrics(row) for task, row in rows.items()}
+            rows, numbers = _parse(text, _ROW_LENGTH)
+            tasks = {task: _task_metrics(task, row, numbers) for task, row in rows.items()}
             for task, metrics in tasks.items():
                 period.tasks[task] = metrics.plus(period.tasks.get(task, TaskMetrics()))
             together = reduce(TaskMetrics.plus, tasks.values(), TaskMetrics())
             start = (first + index * width) * 1000
             period.buckets.append(
-                Bucket(start, together, depths.get("ready"), depths.get("scheduled"))
+                Bucket(start, together, numbers.get("ready"), numbers.get("scheduled"))
             )
         return period
 
@@ -127,17 +129,18 @@ def _row(totals: Totals) -> str:
     return " ".join(map(str, (*numbers, *totals.duration_bins, *totals.lateness_bins)))
 
 
-def _task_metrics(row: list[int]) -> TaskMetrics:
+def _task_metrics(task: str, row: list[int], numbers: Mapping[str, int]) -> TaskMetrics:
     duration, lateness = (Timing(row[at], row[at + 1] / 1e6, row[at + 2] / 1e6) for at in (4, 7))
-    return TaskMetrics(row[0], row[1], row[2], row[3], duration, lateness)
+    discarded = numbers.get(f"discarded {task}", 0)
+    return TaskMetrics(row[0], row[1], row[2], row[3], duration, lateness, discarded)
 
 
 def _parse(text: bytes | None, length: int) -> tuple[dict[str, list[int]], dict[str, int]]:
-    """Return a bucket's rows and depths. Unreadable data counts as empty, to break no page."""
+    """Return a bucket's rows and other numbers. Unreadable data is empty, to break no page."""
     try:
         sheet: dict[str, Any] = json.loads(text or b"")
         rows = {task: list(map(int, row.split())) for task, row in sheet.pop("tasks").items()}
-        depths = {state: int(depth) for state, depth in sheet.items()}
+        numbers = {name: int(number) for name, number in sheet.items()}
     except (AttributeError, KeyError, TypeError, ValueError):
         return {}, {}
-    return {task: row for task, row in rows.items() if len(row) == length}, depths
+    return {task: row for task, row in rows.items() if len(row) == length}, numbers

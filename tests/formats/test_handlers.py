@@ -1,8 +1,9 @@
-"""`on_dead` and `when=` beside the first release, which knows neither."""
+"""`on_dead`, `when=` and `expected=` beside the first release, which knows none of them."""
 
 import pytest
 from django.db import connection
 
+from django_delayq.broker import MetricsStore, TaskMetrics, Totals, get_server
 from tests.db.helpers import with_databases
 from tests.formats.test_upgrade import PROJECT, Release, first_release  # noqa: F401
 from tests.support.waiting import wait_for
@@ -67,3 +68,25 @@ def test_the_first_release_harms_neither_a_handler_nor_a_job_with_when(
     labels = ["after a cancel", "after a death", f"dies {dies}", "succeeds"]
     assert sorted(journal.labels()) == labels
     assert "Traceback" not in old_worker.output + new_worker.output
+
+
+def test_the_first_release_keeps_and_ignores_the_count_of_expected_errors(
+    first_release,  # noqa: F811
+    tmp_path,
+    manage,
+):
+    database = connection.settings_dict | {"NAME": tmp_path / "db.sqlite3"}
+    store = MetricsStore(get_server(), "default")
+    store.add(("new", 1), {"task": Totals(TaskMetrics(succeeded=1, discarded=2))})
+    code = """
+from django_delayq.broker import get_server
+from django_delayq.broker.history import Figures, History, Totals
+history = History(get_server(), "default")
+history.add(("old", 1), {"task": Totals(Figures(succeeded=1))})
+assert history.totals()["task"].figures == history.last_hour().tasks["task"] == Figures(2)
+"""
+
+    Release(first_release, manage, database).run("shell", "--no-imports", "-c", code)
+
+    counts = TaskMetrics(succeeded=2, discarded=2)
+    assert store.totals()["task"].metrics == store.last_hour().tasks["task"] == counts

@@ -3,7 +3,7 @@
 -- Without counts it only samples, and only if this minute has no sample yet.
 --
 -- ARGV[2]    "<client> <number>" of the counts, so that a resend adds nothing
--- ARGV[3..]  "<task> <row> <histograms>" each, as lib/metrics.lua describes
+-- ARGV[3..]  "<task> <discarded> <row> <histograms>" each, as lib/metrics.lua describes
 -- Returns    milliseconds until the next minute
 -- Uses: queue once depths metrics
 
@@ -33,6 +33,10 @@ local function add_rows(sheet, rows, length)
       after[i] = string.format('%.0f', IS_LONGEST[i] and math.max(old, new) or old + new)
     end
     tasks[task] = table.concat(after, ' ')
+    if row.discarded > 0 then
+      local name = 'discarded ' .. task
+      sheet[name] = (tonumber(sheet[name]) or 0) + row.discarded
+    end
   end
 end
 
@@ -62,6 +66,7 @@ local function add_counts()
   for i = 3, #ARGV do
     local row = words(ARGV[i])
     row.task = table.remove(row, 1)
+    row.discarded = tonumber(table.remove(row, 1))
     rows[#rows + 1] = row
   end
   local totals = decode(redis.call('GET', TOTALS))

@@ -126,10 +126,10 @@ class _Histogram:
 class TaskCounters:
     """One task's counts, since they were last sent."""
 
-    __slots__ = ("dead", "duration", "expired", "failed", "lateness", "succeeded")
+    __slots__ = ("dead", "discarded", "duration", "expired", "failed", "lateness", "succeeded")
 
     def __init__(self) -> None:
-        self.succeeded = self.failed = self.dead = self.expired = 0
+        self.succeeded = self.failed = self.dead = self.expired = self.discarded = 0
         self.duration, self.lateness = _Histogram(), _Histogram()
 
     def count(self, settlement: Settlement, state: State) -> None:
@@ -137,6 +137,7 @@ class TaskCounters:
             self.succeeded += 1
         else:
             self.dead += state is State.DEAD
+            self.discarded += state is State.DISCARDED
             # A job that dies of a prerequisite has made no attempt.
             self.failed += settlement.kind in _FAILURES and settlement.job.state is State.RUNNING
         if settlement.duration is not None:
@@ -146,7 +147,8 @@ class TaskCounters:
 
     def totals(self) -> Totals:
         timings = self.duration.timing(), self.lateness.timing()
-        figures = broker.TaskMetrics(self.succeeded, self.failed, self.dead, self.expired, *timings)
+        counts = self.succeeded, self.failed, self.dead, self.expired
+        figures = broker.TaskMetrics(*counts, *timings, self.discarded)
         return Totals(figures, self.duration.bins, self.lateness.bins)
 
 

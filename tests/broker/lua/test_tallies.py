@@ -44,6 +44,7 @@ def counted():
         (EventKind.FAILED, State.SCHEDULED, TaskMetrics(failed=1)),
         (EventKind.FAILED, State.DEAD, TaskMetrics(failed=1, dead=1)),
         (EventKind.LOST, State.SCHEDULED, TaskMetrics(failed=1)),
+        (EventKind.DISCARDED, State.DISCARDED, TaskMetrics(discarded=1)),
         (EventKind.POSTPONED, State.SCHEDULED, TaskMetrics()),
         (EventKind.INTERRUPTED, State.SCHEDULED, TaskMetrics()),
         (EventKind.RETURNED, State.SCHEDULED, None),

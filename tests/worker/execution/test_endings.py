@@ -55,6 +55,7 @@ def test_every_report_names_the_cause_and_no_secret(
         (0, 0, 1),
         (4, 1, 4),
     ]
+    assert [each.discarded for each in counts] == [0, 1, 0]
 
     shown = [delayq("show", job.id, "-v2") for job in jobs]
     pages = [

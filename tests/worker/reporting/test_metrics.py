@@ -67,12 +67,12 @@ def test_a_scrape_shows_what_workers_have_done_even_without_audit(burst, client,
 
     found = scrape(client)
 
-    # Succeeded, failed, dead and expired.
-    assert found("outcomes_total", task=echo.name) == [30, 0, 0, 1]
-    assert found("outcomes_total", task=explode.name) == [0, 1, 1, 0]
-    assert found("outcomes_total", task=flaky.name) == [1, 1, 0, 0]
-    assert found("outcomes_total", task=mark.name) == [0, 0, 0, 0]
-    assert found("outcomes_total", queue="default", task="<other>") == [0, 0, 0, 0]
+    # Succeeded, failed, dead, expired and discarded.
+    assert found("outcomes_total", task=echo.name) == [30, 0, 0, 1, 0]
+    assert found("outcomes_total", task=explode.name) == [0, 1, 1, 0, 0]
+    assert found("outcomes_total", task=flaky.name) == [1, 1, 0, 0, 0]
+    assert found("outcomes_total", task=mark.name) == [0, 0, 0, 0, 0]
+    assert found("outcomes_total", queue="default", task="<other>") == [0, 0, 0, 0, 0]
     for name in ("duration_seconds", "lateness_seconds"):
         bins = found(f"{name}_bucket", task=echo.name)
         assert bins == sorted(bins)

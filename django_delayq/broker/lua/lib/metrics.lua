@@ -5,6 +5,8 @@
 --
 -- A row is "<succeeded> <failed> <dead> <expired>", and then "<count> <sum> <longest>" of the
 -- durations and of the lateness, in microseconds. It is text, since cjson keeps only 14 digits.
+--
+-- Both can also have "discarded <task>": <count>, since the first release ignores a longer row.
 
 TOTALS = BASE .. 'totals'
 -- The width of a bucket in seconds, and how many of them make the period.
