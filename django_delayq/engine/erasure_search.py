@@ -12,7 +12,7 @@ from itertools import chain, count
 from ..broker import Eraser, EventStream, Inspection, get_server
 from ..core import fields, handlers, ids, registry
 from ..db import erasure as in_tables
-from ..db import sql, tables
+from ..db import pairing, sql, tables
 from ..db.audit import checkpoints, consumer
 from ..db.outbox import aliases
 from ..db.outbox.erasures import Batch, Erasure
@@ -135,6 +135,8 @@ def store_events(queue: str, limit: int | None = None) -> None:
         return
     if limit and length > limit:
         raise LongBacklog(f"The queue {queue} has {length:,} audit events to store first.")
+    # A copy of the database must not take the original's events.
+    pairing.before_sending()
     consumer.store_all_so_far(stream)
 
 

@@ -19,9 +19,10 @@ from django_delayq import (
     aforget,
     forget,
 )
-from django_delayq.broker import Dependencies, Notification, get_server, get_store
+from django_delayq.broker import Dependencies, EventStream, Notification, get_server, get_store
 from django_delayq.core import ids
 from django_delayq.core.job import EventKind, Failure, Settlement, State
+from django_delayq.db.audit import fingerprints
 from django_delayq.engine import erasure
 from django_delayq.engine.dependencies import carriers, prerequisites
 from django_delayq.models import CompletionMarker, JobRecord
@@ -574,3 +575,17 @@ def test_a_later_job_with_a_forgotten_attempts_key_is_spared(task):
     erasure.finish("default")
 
     assert [job.id for job in worker.run_all()] == [later.id]
+
+
+def test_a_copy_of_the_database_takes_nothing_from_the_originals_redis(
+    configure, monkeypatch, task
+):
+    catch_up()
+    task.using(about=USER).enqueue(SECRET)
+    events = EventStream(get_server(), "default").length()
+    monkeypatch.setattr(fingerprints, "read", lambda: fingerprints.Fingerprint("copy", "copy"))
+    configure()  # The process finds out anew which database it has.
+
+    assert forget(about=USER) is Outcome.PENDING
+
+    assert EventStream(get_server(), "default").length() == events > 0
