@@ -39,7 +39,7 @@ def dependents(job: StoredJob, records: RecordReader, *, has_redis: bool) -> Rel
     if has_redis:
         with suppress(BrokerError):
             waiting = stores.inspection(job.queue).dependents(job.token, _SHOWN + 1)
-    # The first release records a gated job as its own prerequisite.
+    # The first release records a conditional job as its own prerequisite.
     return _first_page(sorted({*(job_ids or ()), *waiting} - {job.id}), records, has_redis)
 
 

@@ -10,7 +10,7 @@ from typing import Any
 
 from .. import signals
 from ..broker import Cancel, DirectEnqueue, Enqueue, Target, in_batches
-from ..core import codec, fields, gates, handlers, hooks, ids, registry, runtime
+from ..core import codec, conditional, fields, handlers, hooks, ids, registry, runtime
 from ..core.conf import get_config
 from ..core.options import Options
 from ..core.registry import Declaration
@@ -134,8 +134,10 @@ class Enqueuer:
     def _send(self, alias: str, new_jobs: list[list[tuple[str, bytes]]], jobs: list[Job]) -> None:
         """Send batches of (token, payload): straight to Redis if that is safe, else by `submit`."""
         options = self._options
-        if options.is_gated:
-            new_jobs = [[_gated(options.queue, *job) for job in batch] for batch in new_jobs]
+        if options.is_conditional:
+            new_jobs = [
+                [_as_conditional(options.queue, *job) for job in batch] for batch in new_jobs
+            ]
         if options.after:
             prerequisites.register(options, [job.id for job in jobs])
         with runtime.sending(job.id for job in jobs):
@@ -191,8 +193,8 @@ class Enqueuer:
                 signals.job_enqueued.send_robust(self._declaration.task, job=Job(queue, token))
 
 
-def _gated(queue: str, token: str, payload: bytes) -> tuple[str, bytes]:
-    return token, gates.gated(payload, ids.join(queue, token))
+def _as_conditional(queue: str, token: str, payload: bytes) -> tuple[str, bytes]:
+    return token, conditional.hide_prerequisites(payload, ids.join(queue, token))
 
 
 def _size(payloads: Sequence[bytes]) -> int:

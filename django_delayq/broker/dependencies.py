@@ -14,12 +14,12 @@ T = TypeVar("T")
 # Ids are given a weight in bytes, so that a batch ends at about this many.
 _IDS_PER_BATCH = 400
 _BYTES_PER_ID = 1024 * 1024 // _IDS_PER_BATCH
-# Precedes the id of a gated dependent (core/gates.py). The first release skips such an id.
-GATED = "!"
+# Precedes the id of a conditional job (core/conditional.py). The first release skips such an id.
+CONDITIONAL = "!"
 
 
 class Ending(NamedTuple):
-    """A prerequisite's result. `state` is None until it ends, and is dead only for a gated job."""
+    """A prerequisite's result. `state` is None until it ends. Only conditional jobs see dead."""
 
     state: State | None = None
     outcome: bytes = b""
@@ -35,7 +35,7 @@ class Notification(NamedTuple):
 
     tokens: Sequence[str]
     prerequisite: str
-    # Succeeded, cancelled or dead. For gated dependents, "relink" has them linked again, and
+    # Succeeded, cancelled or dead. For conditional dependents, "relink" has them linked again, and
     # "keep" only stores the outcome.
     end_state: State | Literal["relink", "keep"]
     outcome: bytes

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from ..core.job import StoredJob
 from . import wire
 from .connection.client import ScriptRunner
-from .dependencies import GATED
+from .dependencies import CONDITIONAL
 
 
 class QueueCounts(NamedTuple):
@@ -39,7 +39,7 @@ class Inspection:
     def dependents(self, token: str, most: int) -> list[str]:
         """The ids of jobs that wait for this one to end."""
         job_ids = self._texts("list_dependents", token, str(most))
-        return [job_id.removeprefix(GATED) for job_id in job_ids]
+        return [job_id.removeprefix(CONDITIONAL) for job_id in job_ids]
 
     def last_ticks(self, names_of_each: Iterable[Sequence[str]]) -> list[str | None]:
         """For each periodic task, the token of its latest tick's job."""

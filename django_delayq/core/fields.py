@@ -35,7 +35,7 @@ KEY = Field("key", str, is_recorded=False, column="key")
 ABOUT = Field("about", str, is_option=True, is_recorded=False, column="about")
 GROUP = Field("group", str, is_option=True, label=gettext_lazy("Group"))
 PREREQUISITES = Field("after", list, in_payload=True, is_option=True)
-GATED_PREREQUISITES = Field("awaits", list, in_payload=True)  # see core/gates.py
+HIDDEN_PREREQUISITES = Field("awaits", list, in_payload=True)  # see core/conditional.py
 CONDITION = Field("condition", str, in_payload=True, is_option=True, label=gettext_lazy("When"))
 ON_DEAD = Field("on_dead", str, in_payload=True, is_option=True, label=gettext_lazy("On dead"))
 HAS_OWN_HANDLER = Field("own_handler", int, in_payload=True)  # flag: using() set its `on_dead`
@@ -54,7 +54,7 @@ AUDIT_LEVEL = Field("audit", int)  # only where it differs from the queue's
 IS_HANDLER = Field("handles", int)  # flag
 CAUSE = Field("cause", list, in_payload=True)  # the dead job's error
 SECRETS = Field("secrets", list, in_payload=True)  # the names and positions of the dead job's
-HANDLER_QUEUE = Field("carry_to", str, in_payload=True)  # only a carrier has it
+HANDLER_QUEUE = Field("handler_queue", str, in_payload=True)  # only a placeholder has it
 
 # What has happened to the job. A flag is 1 or absent.
 WAITING_SINCE = Field("waits", int)  # for its prerequisites

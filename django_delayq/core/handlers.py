@@ -1,8 +1,8 @@
 """`on_dead`: checks a task's handler, and builds the handler's job for a death.
 
 The script that makes the dead letter also stores that job (lua/lib/handlers.lua), so neither exists
-without the other. A script cannot reach another queue. For a handler there it stores a carrier, a
-waiting job that the resolver replaces with the handler's.
+without the other. A script cannot reach another queue. For a handler there it stores a
+placeholder, a waiting job that the resolver replaces with the handler's.
 """
 
 import math
@@ -12,7 +12,8 @@ from inspect import Parameter, Signature
 from typing import Any
 
 from ..exceptions import InvalidOption
-from . import codec, fields, gates, ids, registry
+from . import codec, fields, ids, registry
+from .conditional import hide_prerequisites, join_payload, split_payload
 from .conf import AUDIT_LEVELS
 from .hooks import CONTEXT
 from .job import Failure, Handling, State, StoredJob
@@ -96,7 +97,7 @@ def for_death(job: StoredJob, outcome: bytes) -> Handling | None:
 
 
 def _for_death(job: StoredJob, outcome: bytes) -> Handling | None:
-    args, kwargs, overrides = gates.split_payload(job.payload)
+    args, kwargs, overrides = split_payload(job.payload)
     handler = overrides.get(fields.ON_DEAD.name)
     # The payload's copy of the task's handler is for a worker whose code lacks the option.
     if fields.HAS_OWN_HANDLER.name not in overrides and (declaration := registry.find(job.task)):
@@ -108,7 +109,7 @@ def _for_death(job: StoredJob, outcome: bytes) -> Handling | None:
     deaths = int(overrides.get(fields.DEATHS.name, 0)) + 1
     token = token_of(job.id, deaths)
     own = options.overrides() | _inherited(job, overrides, outcome)
-    payload = gates.join_payload(args, kwargs, own)
+    payload = join_payload(args, kwargs, own)
     if options.queue == job.queue:
         extras, delay = extras_of(options, job.about), math.ceil(options.when.delay * 1000)
     else:
@@ -116,7 +117,7 @@ def _for_death(job: StoredJob, outcome: bytes) -> Handling | None:
         extras = extras_of(Options(options.name, audit=options.audit), job.about)
         extras[fields.PREREQUISITE_COUNT.name], delay = 1, 0
         destination = {fields.HANDLER_QUEUE.name: options.queue}
-        payload = gates.gated(payload, ids.join(job.queue, token), **destination)
+        payload = hide_prerequisites(payload, ids.join(job.queue, token), **destination)
     successor = StoredJob(
         queue=job.queue,
         token=token,
@@ -131,7 +132,7 @@ def _for_death(job: StoredJob, outcome: bytes) -> Handling | None:
         outcome=b"",
         payload=payload,
     )
-    counted = gates.join_payload(args, kwargs, overrides | {fields.DEATHS.name: deaths})
+    counted = join_payload(args, kwargs, overrides | {fields.DEATHS.name: deaths})
     return Handling(counted, successor, options.keep_millis)
 
 

@@ -201,7 +201,7 @@ class StoredJob(NamedTuple):
     def prerequisites(self) -> list[str]:
         overrides = read_overrides(self.payload)
         after = overrides.get(fields.PREREQUISITES.name)
-        job_ids = overrides.get(fields.GATED_PREREQUISITES.name, after)
+        job_ids = overrides.get(fields.HIDDEN_PREREQUISITES.name, after)
         return list(map(str, job_ids)) if isinstance(job_ids, list) else []
 
     @property
@@ -250,7 +250,7 @@ class Handling(NamedTuple):
     """What Redis stores along with the death of a job that has an `on_dead` handler."""
 
     payload: bytes  # the dead letter's, which now counts this death
-    job: StoredJob  # the handler's job or its carrier. Its `due` is a delay.
+    job: StoredJob  # the handler's job or its placeholder. Its `due` is a delay.
     keep_millis: int
 
 

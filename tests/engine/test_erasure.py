@@ -24,7 +24,7 @@ from django_delayq.core import ids
 from django_delayq.core.job import EventKind, Failure, Settlement, State
 from django_delayq.db.audit import fingerprints
 from django_delayq.engine import erasure
-from django_delayq.engine.dependencies import carriers, prerequisites
+from django_delayq.engine.dependencies import placeholders, prerequisites
 from django_delayq.models import CompletionMarker, JobRecord
 from django_delayq.worker.execution.atomic import run_atomically
 from tests.db.helpers import catch_up, delayq, relay_all, rows, unsent, with_databases
@@ -526,10 +526,10 @@ def test_a_handler_on_its_way_to_another_queue_is_erased_on_arrival(traces):
     task, worker = declare_task(on_dead=declare_task("handler", queue="mail")), HandWorker()
     job, claimed = start(task, worker)
     worker.bury(claimed)
-    [carrier] = get_store("default").jobs(State.WAITING)
+    [placeholder] = get_store("default").jobs(State.WAITING)
 
     job.forget()
-    list(carriers.hand_over(carrier))
+    list(placeholders.hand_over(placeholder))
 
     assert (traces(), HandWorker("mail").claim()) == ([], [])
 

@@ -12,7 +12,7 @@ from django_delayq.core import handlers
 from django_delayq.core.ids import new_token
 from django_delayq.core.job import State
 from django_delayq.db.audit.consumer import store_pending
-from django_delayq.engine.dependencies import carriers, prerequisites
+from django_delayq.engine.dependencies import placeholders, prerequisites
 from django_delayq.models import Dependency, JobEvent, JobRecord
 from django_delayq.worker.execution import outcomes
 from tests.broker.looking import commands_run, drain, ids, lasting_keys, listed
@@ -219,7 +219,7 @@ def test_no_batch_of_events_has_a_death_without_its_handler(task):
 
 
 @pytest.mark.parametrize("audit", ["all", "failures", "off"])
-def test_a_worker_that_dies_with_a_carrier_does_not_double_the_handler(configure, audit):
+def test_a_worker_that_dies_with_a_placeholder_does_not_double_the_handler(configure, audit):
     configure(AUDIT=audit, LEASE=0.5)
     handler = declare_task("handler", queue="mail", keep_result=0)
     dead_letter(declare_task("export", on_dead=handler))
@@ -236,10 +236,10 @@ def test_two_workers_that_both_find_no_handler_enqueue_one():
     handler = declare_task("handler", queue="mail", keep_result=0)
     dead_letter(declare_task("export", on_dead=handler))
     runs = []
-    [carrier] = QueueStore(get_server(), "default").jobs(State.WAITING)
-    with patch.object(prerequisites, "search", return_value=[(carrier.token, None, True)]):
+    [placeholder] = QueueStore(get_server(), "default").jobs(State.WAITING)
+    with patch.object(prerequisites, "search", return_value=[(placeholder.token, None, True)]):
         for _ in range(2):
-            list(carriers.hand_over(carrier))
+            list(placeholders.hand_over(placeholder))
             runs += HandWorker("mail").run_all()
 
     assert len(runs) == 1
@@ -281,7 +281,7 @@ def test_a_sweep_ends_when_the_queue_has_lost_its_epoch(task, redis):
 def test_show_says_what_a_job_waits_for():
     task = declare_task("export", on_dead=declare_task("handler", queue="mail"))
     dead, later = dead_letter(task), echo.using(delay=3600).enqueue()
-    [carrier] = listed("waiting")
+    [placeholder] = listed("waiting")
     dependent = echo.using(after=[dead, later], when="failed").enqueue()
 
     def show(job):
@@ -289,7 +289,7 @@ def test_show_says_what_a_job_waits_for():
 
     assert f"Waits for {later.id} When failed" in show(dependent)
     assert "On dead mail:handler" in show(dead)
-    assert f"enqueue it in the queue mail Handles the death of {dead.id}" in show(carrier)
+    assert f"enqueue it in the queue mail Handles the death of {dead.id}" in show(placeholder)
 
 
 def test_the_handler_runs_with_its_own_options_about_the_same_object(handler):

@@ -14,10 +14,10 @@ for i = 2, #ARGV do
     redis.call('ZREM', dependents_key(token), unpack(dependents))
     review_end(token)
   else
-    -- The prerequisite is a dead letter, and only its gated dependents were told.
+    -- The prerequisite is a dead letter, and only its conditional dependents were told.
     for _, id in ipairs(dependents) do
-      if is_gated(id) then redis.call('ZREM', dependents_key(token), id) end
+      if is_conditional(id) then redis.call('ZREM', dependents_key(token), id) end
     end
-    if is_gated(dependents[1]) then add_chore('tell', token) end
+    if is_conditional(dependents[1]) then add_chore('tell', token) end
   end
 end

@@ -3,9 +3,9 @@
 --
 -- ARGV[2..]  "<token> <state> <prerequisite's id>\n<outcome>" for each. The state is
 --            "succeeded", with the prerequisite's outcome; or else "cancelled" or "dead", with
---            the dependent's error, and for "dead" any handling (see lib/handlers.lua). For a gated
---            dependent it can also be "relink", or "keep" to only store the outcome. A bare token
---            repeats the previous notification.
+--            the dependent's error, and for "dead" any handling (see lib/handlers.lua). For a
+--            conditional job it can also be "relink", or "keep" to only store the outcome. A bare
+--            token repeats the previous notification.
 -- Returns    for as many as the budget allows, the first two letters of the dependent's state, or
 --            "--" if the dependent did not need to be loaded
 -- Events     unblocked, cancelled, failed; enqueued for a handler

@@ -25,7 +25,7 @@ local function take_end(token)
   local ending = redis.call('GET', end_key(token))
   local dependents = redis.call('ZRANGE', dependents_key(token), 0, PAGE - 1)
   if not ending and redis.call('ZSCORE', DEAD, token) then
-    ending, dependents = 'dead ', gated_dependents(token, PAGE)
+    ending, dependents = 'dead ', conditional_dependents(token, PAGE)
   end
   -- If the end was deleted, the dependents find it out when they are next linked.
   if not ending or #dependents == 0 then return redis.call('ZREM', CHORES, 'tell ' .. token) end

@@ -5,7 +5,7 @@
 -- ARGV[3..]  "<token> <dependent's id> ..." for each prerequisite
 -- Returns    { for as many as the budget allows: "" if Redis does not know the job, "+" if it is
 --              unfinished, or else "<state> <outcome>" (no outcome for "announce") }. For a link,
---            a dead letter counts as unfinished unless the dependent is gated.
+--            a dead letter counts as unfinished unless the dependent is conditional.
 -- Uses: queue job dependents
 
 local is_link = ARGV[2] == 'link'
@@ -34,7 +34,7 @@ local function watch(token, dependents)
       await(token, dependents)
       return redis.call('ZSCORE', DEAD, token) and 'dead ' or '+'
     end
-    if is_gated(dependents[1]) and redis.call('ZSCORE', DEAD, token) then
+    if is_conditional(dependents[1]) and redis.call('ZSCORE', DEAD, token) then
       return end_of(load(token))
     end
     link(token, dependents)

@@ -141,7 +141,7 @@ class Options:
         return self.rate_limit is not None or self.concurrency is not None
 
     @property
-    def is_gated(self) -> bool:
+    def is_conditional(self) -> bool:
         return self.condition != "succeeded"
 
     @property
@@ -181,8 +181,8 @@ class Options:
             extras[fields.IS_LIMITED.name] = 1
         if self.audit:
             extras[fields.AUDIT_LEVEL.name] = AUDIT_LEVELS[self.audit]
-        if self.after or self.is_gated:
-            extras[fields.PREREQUISITE_COUNT.name] = 1 if self.is_gated else len(self.after)
+        if self.after or self.is_conditional:
+            extras[fields.PREREQUISITE_COUNT.name] = 1 if self.is_conditional else len(self.after)
         if self.expires and self.expires.at_millis is not None:
             extras[fields.EXPIRES_AT.name] = self.expires.at_millis
         elif self.expires:

@@ -91,7 +91,7 @@ def unended(job: StoredJob) -> list[str]:
 
 
 def as_kept(job_id: str, ending: Ending) -> tuple[str, bytes]:
-    """The name and the outcome under which Redis keeps a prerequisite's end for a gated job."""
+    """The name and outcome under which Redis keeps a prerequisite's end for a conditional job."""
     state, outcome = ending
     if state is State.SUCCEEDED:
         return job_id, outcome

@@ -19,14 +19,14 @@ from ...broker import (
     get_server,
     get_store,
 )
-from ...broker.dependencies import GATED
+from ...broker.dependencies import CONDITIONAL
 from ...core import fields, handlers, ids
 from ...core.conf import get_config
 from ...core.job import FINISHED_STATES, Failure, State, StoredJob
 from ...core.text import WHY_NO_JOB, class_name
 from ...db.outbox.sender import OutboxSender
 from ...exceptions import DelayQError, PrerequisiteFailed, UnknownPrerequisite
-from . import carriers, prerequisites
+from . import placeholders, prerequisites
 from .prerequisites import SearchResult
 
 # A dependent is linked again after as long as it has waited, within these bounds in seconds. _RETRY
@@ -76,8 +76,12 @@ def _notify(
             end_state, outcome = State.CANCELLED, _as_outcome(error)
         for their_queue, tokens in ids.by_queue(dependents[token]).items():
             notifications[their_queue].append(Notification(tokens, job_id, end_state, outcome))
-        gated = (each.removeprefix(GATED) for each in dependents[token] if each.startswith(GATED))
-        for their_queue, tokens in ids.by_queue(gated).items():
+        conditional = (
+            each.removeprefix(CONDITIONAL)
+            for each in dependents[token]
+            if each.startswith(CONDITIONAL)
+        )
+        for their_queue, tokens in ids.by_queue(conditional).items():
             notifications[their_queue].append(Notification(tokens, job_id, "relink", b""))
     for their_queue, theirs in notifications.items():
         _dependencies(their_queue).notify(theirs)
@@ -112,8 +116,8 @@ class _Dependents:
         wanted: dict[str, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
         for job, met in unresolved_jobs:
             self.jobs[job.id] = job
-            if job.has(fields.GATED_PREREQUISITES):
-                self._link_gated(job)
+            if job.has(fields.HIDDEN_PREREQUISITES):
+                self._link_conditional(job)
                 continue
             for queue, tokens in ids.by_queue(self._unmet(job, met)).items():
                 for token in tokens:
@@ -166,7 +170,7 @@ class _Dependents:
         )
         return [token for token, end in found.items() if end is None]
 
-    def _link_gated(self, job: StoredJob) -> None:
+    def _link_conditional(self, job: StoredJob) -> None:
         try:
             if job.has(fields.HANDLER_QUEUE):
                 self._hand_over(job)
@@ -176,10 +180,10 @@ class _Dependents:
             self.failure = error
             self.unresolved.add(job.id)
 
-    def _hand_over(self, carrier: StoredJob) -> None:
-        self.unresolved.add(carrier.id)
-        for handler_id in self.iterate(carriers.hand_over(carrier)):
-            get_store(self.queue).apply(Cancel(Target(carrier.token), winner=handler_id))
+    def _hand_over(self, placeholder: StoredJob) -> None:
+        self.unresolved.add(placeholder.id)
+        for handler_id in self.iterate(placeholders.hand_over(placeholder)):
+            get_store(self.queue).apply(Cancel(Target(placeholder.token), winner=handler_id))
 
     def _check_condition(self, job: StoredJob) -> None:
         """Release or cancel a job that has `when`, if all its prerequisites have ended by now."""
@@ -208,13 +212,13 @@ class _Dependents:
             _dependencies(queue).mark_notified({token: [job.id] for token in tokens})
 
     def _endings(self, job: StoredJob, job_ids: Iterable[str], *, link: bool) -> dict[str, Ending]:
-        """Read a gated job's prerequisites, and have Redis keep their ends for another day.
+        """Read a conditional job's prerequisites, and have Redis keep their ends for another day.
 
         With `link`, it also reads their outcomes and subscribes the job to those that have not
         ended. It leaves out any that cannot be found now, and marks the job as unresolved.
         """
         endings: dict[str, Ending] = {}
-        dependent = [GATED + job.id if link else job.id]
+        dependent = [CONDITIONAL + job.id if link else job.id]
         for queue, tokens in ids.by_queue(job_ids).items():
             found = _dependencies(queue).watch(dict.fromkeys(tokens, dependent), link=link)
             endings |= {ids.join(queue, token): end for token, end in found.items() if end}

@@ -10,10 +10,10 @@
 --   dependents:<token>  for a prerequisite, the ids of the dependents to notify, ordered as text
 --   awaited:<token>     dependents that callers announced, whose transactions may yet roll back
 --   end:<token>         "<state> <outcome>" of a prerequisite, while either of those two has an id
---
--- A gated dependent (core/gates.py) is in `dependents` as "!<id>". It is told of a death too, and
--- any notification only has it linked again. It stays in `awaited` until it stops waiting.
 --   erased:<id>         for ten minutes, what to store instead of a forgotten job's result
+--
+-- A conditional job (core/conditional.py) is in `dependents` as "!<id>". It is notified of a death
+-- too, and any notification only has it linked again. It stays in `awaited` until it stops waiting.
 
 AWAIT_MILLIS = 24 * 3600 * 1000
 -- The longest that a worker may hold chores before other workers get them too.
@@ -95,14 +95,14 @@ function end_of(job)
   return job.state .. ' ' .. job.outcome
 end
 
-function is_gated(id) return string.byte(id) == 33 end
+function is_conditional(id) return string.byte(id) == 33 end
 
-function gated_dependents(token, count)
+function conditional_dependents(token, count)
   return redis.call('ZRANGE', dependents_key(token), '[!', '("', 'BYLEX', 'LIMIT', 0, count)
 end
 
 function publish_death(token)
-  if gated_dependents(token, 1)[1] then add_chore('tell', token) end
+  if conditional_dependents(token, 1)[1] then add_chore('tell', token) end
 end
 
 -- Adds a chore if the prerequisite has dependents to notify. Otherwise lets its stored end expire.
