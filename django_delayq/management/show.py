@@ -97,6 +97,7 @@ def _summary(job: StoredJob, record: JobRecord | None, display: Display) -> Iter
         "Progress": _progress(job.progress, display) if job.progress else None,
         "Waits for": job.state is State.WAITING and _waits_for(job),
         "Handles": job.has(fields.CAUSE) and f"the death of {', '.join(job.prerequisites)}",
+        "After": job.has(fields.CONDITION) and _first_ids(job.prerequisites),
         **labelled,
         "Superseded by": job.get(fields.SUPERSEDED_BY),
         "Priority": str(job.priority),
@@ -104,7 +105,7 @@ def _summary(job: StoredJob, record: JobRecord | None, display: Display) -> Iter
         "Due": _timestamp(from_millis(job.due)),
         "Expires": (expires := job.get(fields.EXPIRES_AT))
         and _timestamp(from_millis(int(expires))),
-        "Payload": _unless_masked(display.payload(), display.arguments()),
+        "Payload": _payload(job, display),
         "Result": job.result and _unless_masked(job.result, display.result(job.result)),
         "Last error": not job.is_forgotten
         and display.text(str(failure or (record.error if record else ""))),
@@ -112,6 +113,13 @@ def _summary(job: StoredJob, record: JobRecord | None, display: Display) -> Iter
     yield from (f"{name:<14} {value}" for name, value in facts.items() if value)
     if traceback := failure.traceback if failure else record.traceback if record else "":
         yield "\n" + indent(display.text(traceback).rstrip(), "  ")
+
+
+def _payload(job: StoredJob, display: Display) -> str:
+    # The stored payload of a conditional job would say that the job waits for itself.
+    if job.has(fields.HIDDEN_PREREQUISITES):
+        return display.arguments()
+    return _unless_masked(display.payload(), display.arguments())
 
 
 def _unless_masked(stored: bytes, shown: str) -> str:
@@ -131,9 +139,13 @@ def _waits_for(job: StoredJob) -> str | None:
     # If Redis is down, the rest of the job is still worth showing from its record.
     with suppress(BrokerError):
         unmet = (prerequisites.unended if job.has(fields.CONDITION) else prerequisites.unmet)(job)
-        more = f" and {len(unmet) - _IDS_SHOWN:,} more" if len(unmet) > _IDS_SHOWN else ""
-        return ", ".join(unmet[:_IDS_SHOWN]) + more
+        return _first_ids(unmet)
     return None
+
+
+def _first_ids(job_ids: list[str]) -> str:
+    more = f" and {len(job_ids) - _IDS_SHOWN:,} more" if len(job_ids) > _IDS_SHOWN else ""
+    return ", ".join(job_ids[:_IDS_SHOWN]) + more
 
 
 def _details(event: reader.TimelineEntry) -> str:

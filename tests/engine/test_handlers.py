@@ -287,7 +287,8 @@ def test_show_says_what_a_job_waits_for():
     def show(job):
         return " ".join(delayq("show", job.id).split())
 
-    assert f"Waits for {later.id} When failed" in show(dependent)
+    assert f"Waits for {later.id} After {dead.id}, {later.id} When failed" in show(dependent)
+    assert show(dependent).count(dependent.id) == 1
     assert "On dead mail:handler" in show(dead)
     assert f"enqueue it in the queue mail Handles the death of {dead.id}" in show(placeholder)
 
