@@ -100,6 +100,12 @@ def hold_the_gil(seconds):
 
 
 @delayed_task(retry=0)
+def compute_with_the_gil(seconds):
+    # A loop that runs no Python code never lets another thread have the GIL.
+    all(map((time.monotonic() + seconds).__gt__, iter(time.monotonic, None)))
+
+
+@delayed_task(retry=0)
 def leave_a_thread_that_takes_the_gil(gate):
     def run():
         while not gate_path(gate).exists():

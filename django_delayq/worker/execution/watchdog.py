@@ -3,6 +3,7 @@
 import math
 import os
 import signal
+import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -34,7 +35,10 @@ class Watchdog(Service):
 
     def watch(self, attempt: Attempt, began: float) -> None:
         claim = f"{attempt.job.queue} {attempt.job.claim_id}"
-        self._shared.begin(attempt.index, claim, began, attempt.deadline, attempt.slot_claimed)
+        thread = 0 if attempt.declaration.is_async else threading.current_thread().native_id or 0
+        self._shared.begin(
+            attempt.index, claim, began, attempt.deadline, attempt.slot_claimed, thread
+        )
         self._running.add(attempt)
         planned = self._next_check
         if (

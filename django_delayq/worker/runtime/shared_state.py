@@ -47,6 +47,7 @@ class AttemptStatus(NamedTuple):
     shared_index: int
     # When its lease was last confirmed. Infinity unless it runs and has a concurrency slot.
     confirmed: float
+    thread: int  # the system's id of the thread that it has to itself, or 0 for an async job
 
 
 class Retirement(NamedTuple):
@@ -84,6 +85,7 @@ class SharedState:
         self._began = RawArray(ctypes.c_double, capacity)
         self._deadlines = RawArray(ctypes.c_double, capacity)
         self._slot_claimed = RawArray(ctypes.c_double, capacity)
+        self._threads = RawArray(ctypes.c_int64, capacity)
         # The supervisor writes these two. A time from before an attempt began does not apply to it.
         self._confirmed = RawArray(ctypes.c_double, capacity)
         self._revoked = RawArray(ctypes.c_double, capacity)
@@ -135,11 +137,18 @@ class SharedState:
         self._is_retiring.value = True
 
     def begin(
-        self, index: int, claim: str, began: float, deadline: float, slot_claimed: float
+        self,
+        index: int,
+        claim: str,
+        began: float,
+        deadline: float,
+        slot_claimed: float,
+        thread: int,
     ) -> None:
         """Publish an attempt that has begun. `claim` is "<queue> <claim id>"."""
         self._claims[index].id = claim.encode()
         self._slot_claimed[index] = slot_claimed
+        self._threads[index] = thread
         self._began[index] = began
         self._interrupted[index] = False
         # Write the deadline last, since it marks the entry as in use.
@@ -180,8 +189,9 @@ class SharedState:
             if deadline == _NOT_BEGUN:
                 continue
             queue, _, claim_id = self._claims[index].id.decode().partition(" ")
+            began, thread = self._began[index], self._threads[index]
             status = AttemptStatus(
-                self._began[index], None, self._interrupted[index], queue, index, math.inf
+                began, None, self._interrupted[index], queue, index, math.inf, thread
             )
             if deadline != _FINISHED:
                 revoked = self._revoked[index] if self.is_revoked(index) else math.inf

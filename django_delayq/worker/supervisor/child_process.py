@@ -16,13 +16,12 @@ from ..runtime.logs import abandon_closed_output, logger
 from ..runtime.project import Project
 from ..runtime.shared_state import KILL_AFTER, AttemptStatus, Phase, SharedState
 from . import spawn
+from .freezes import FreezeDetector
 from .liveness import ChildLiveness
 
 # How long an interrupted task gets for its `finally` blocks before its process is killed.
 TIMEOUT_MARGIN = 3
 SHUTDOWN_MARGIN = 1
-# After this long without progress, some job holds the child's GIL or blocks its event loop.
-_FROZEN_AFTER = 2
 
 
 class ChildExit(NamedTuple):
@@ -69,6 +68,7 @@ class ChildProcess:
         self.pid, self.sentinel = self._process.pid, self._process.sentinel
         self.owner = spawn.owner_name(self.pid, nonce)
         self.liveness = ChildLiveness(self.pid, self.shared)
+        self._freezes = FreezeDetector(self.pid, self.shared)
 
     @property
     def exit_code(self) -> int | None:
@@ -120,7 +120,7 @@ class ChildProcess:
         # The child's watchdog cannot act while a task holds the GIL.
         overdue = now - get_config().lease * KILL_AFTER
         self._kept_slot |= any(status.confirmed <= overdue for status in attempts.values())
-        self._is_frozen |= bool(stuck) and now - self.shared.last_progress.value > _FROZEN_AFTER
+        self._is_frozen |= self._freezes.is_frozen(attempts.values(), now) and bool(stuck)
         # The grace period is for the other jobs, so it ends once none of them can finish.
         is_hopeless = self._is_frozen or (stuck and len(stuck) == len(attempts))
         if self._kept_slot or now >= self._kill_at or is_hopeless:
