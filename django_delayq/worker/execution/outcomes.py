@@ -72,7 +72,9 @@ def unknown_task(job: StoredJob) -> Settlement:
 
 def interrupted(job: StoredJob, reason: str = "") -> Settlement:
     """Send the job to the back of its queue, or it would take the thread after every restart."""
-    return Settlement(job, EventKind.INTERRUPTED, delay=0, note=reason)
+    # One deploy should not change the order of the jobs that take turns at a concurrency slot.
+    keeps_place = job.attempts == 1 and job.has(fields.SLOT)
+    return Settlement(job, EventKind.INTERRUPTED, delay=None if keeps_place else 0, note=reason)
 
 
 def lost(job: StoredJob, reason: str) -> Settlement:

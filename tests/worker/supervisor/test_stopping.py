@@ -6,6 +6,7 @@ from django.db import connections, transaction
 
 from django_delayq import get_queue
 from django_delayq.models import JobRecord
+from tests.project.flow import alone_at_gate
 from tests.project.tasks import mark
 from tests.project.troubles import await_gate, block_in_c, open_gate, wait_at_gate
 from tests.support.waiting import wait_for
@@ -62,6 +63,18 @@ def test_a_job_that_a_restart_interrupts_goes_behind_those_that_waited(manage, j
 
     wait_for_entries(journal, "began", 2)
     assert following.state == "succeeded"
+
+
+def test_one_restart_keeps_the_order_of_jobs_that_share_a_limit(manage, journal, configure):
+    configure(IMPORTS=["tests.project.flow"])
+    alone_at_gate.enqueue_many([("first",), ("second",)])
+
+    for count in 1, 2, 3:
+        worker = manage("runqueue", "--grace", "0")
+        began = wait_for_entries(journal, "began", count)
+        assert worker.stop() == 0
+
+    assert [entry["label"] for entry in began] == ["first", "first", "second"]
 
 
 def test_a_second_ctrl_c_does_not_wait_for_the_grace(manage, journal):
