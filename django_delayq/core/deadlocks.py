@@ -1,9 +1,13 @@
 """Finds the jobs that wait in `result()` for something that only their own end would free."""
 
+import math
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from functools import cache
 from typing import NamedTuple
+
+# Timeouts that end within this many seconds of each other count as ending together.
+_TOGETHER = 5
 
 
 class Wait(NamedTuple):
@@ -18,6 +22,7 @@ class Wait(NamedTuple):
     slot: str = ""
     concurrency: int = 0
     prerequisites: Sequence[str] = ()
+    seconds_left: float = math.inf  # of the call's own timeout
 
 
 class _Obstacle(NamedTuple):
@@ -30,8 +35,9 @@ class _Obstacle(NamedTuple):
 def find_deadlocks(
     waits_by_owner: Mapping[str, Sequence[Wait]], owners_of: Callable[[str], Collection[str]]
 ) -> dict[Wait, str]:
-    """Return each wait that is part of a deadlock, with the reason why its job cannot end.
+    """Return the waits that must fail to break a deadlock, each with the cause.
 
+    Those are the ones that would time out first, after which the others may well finish.
     `owners_of` lists the processes that serve a queue.
     """
     obstacles = _obstacles(waits_by_owner, owners_of)
@@ -47,8 +53,10 @@ def find_deadlocks(
         groups = {obstacle.waiters for found in in_force.values() for obstacle in found}
         remaining = (stuck - can_go_on).intersection(frozenset().union(*groups))
         if remaining == stuck:
-            return {wait: found[0].cause for wait, found in in_force.items()}
+            break
         stuck = remaining
+    cutoff = min((wait.seconds_left for wait in in_force), default=0) + _TOGETHER
+    return {wait: found[0].cause for wait, found in in_force.items() if wait.seconds_left <= cutoff}
 
 
 def _obstacles(

@@ -1,3 +1,5 @@
+import math
+
 from django_delayq.core.deadlocks import Wait, find_deadlocks
 
 
@@ -31,6 +33,13 @@ def test_a_full_process_is_not_stuck_while_one_of_its_jobs_waits_for_a_working_j
     waits = [Wait("a", "child", True, queue="default"), Wait("b", "working", True)]
 
     assert deadlocked({"one": waits}, ["one"]) == set()
+
+
+def test_the_waits_that_would_time_out_first_fail_and_so_let_the_others_finish():
+    left = {"a": 20, "b": 21, "patient": 600, "endless": math.inf}
+    waits = [Wait(name, "child", True, queue="default", seconds_left=left[name]) for name in left]
+
+    assert deadlocked({"one": waits}, ["one"]) == {"a", "b"}
 
 
 def test_a_limit_is_stuck_only_if_waiters_hold_all_its_slots():

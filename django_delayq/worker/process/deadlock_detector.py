@@ -70,7 +70,7 @@ class DeadlockDetector(Service):
         }
         blockers = self._blockers(calls, running.values())
         return {
-            call: _describe(attempt.job, call.awaited, attempt in blockers)
+            call: _describe(attempt.job, call.awaited, attempt in blockers, call.deadline - now)
             for call, attempt in calls.items()
             if call.awaited
         }
@@ -105,9 +105,11 @@ class DeadlockDetector(Service):
         return waiting if is_full and is_idle else set()
 
 
-def _describe(waiter: StoredJob, awaited: StoredJob, blocks_process: bool) -> Wait:
+def _describe(
+    waiter: StoredJob, awaited: StoredJob, blocks_process: bool, seconds_left: float
+) -> Wait:
     held_slot = _limit_of(waiter)[0] if waiter.has(fields.SLOT) else ""
-    wait = Wait(waiter.id, awaited.id, blocks_process, held_slot)
+    wait = Wait(waiter.id, awaited.id, blocks_process, held_slot, seconds_left=seconds_left)
     if awaited.state is State.RUNNING:
         return wait
     slot, concurrency = _limit_of(awaited)

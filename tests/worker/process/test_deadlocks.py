@@ -125,10 +125,12 @@ def test_a_full_worker_waits_for_another_that_is_only_busy(manage, journal, redi
     assert job.result(30) == "echo"
 
 
-def test_a_short_wait_ends_by_its_own_timeout(manage, journal):
-    job = waiters.wait_for_echo.enqueue(timeout=2)
+@pytest.mark.parametrize(("timeout", "error"), [(2, r"TimeoutError: .* within 2 s"), (60, FULL)])
+def test_a_wait_with_a_timeout_makes_room_for_one_with_none(manage, journal, timeout, error):
+    timed, endless = waiters.wait_for_echo.enqueue(timeout=timeout), waiters.wait_for_echo.enqueue()
 
-    manage("runqueue", "--threads", "1")
+    manage("runqueue", "--threads", "2")
 
-    with pytest.raises(JobFailed, match=r"TimeoutError: .* within 2 s"):
-        job.result(30)
+    assert endless.result(30) == "echo"
+    with pytest.raises(JobFailed, match=error):
+        timed.result(30)
