@@ -82,18 +82,24 @@ def test_a_job_inherits_no_database_session(burst):
 
 
 @pytest.mark.postgres
-@pytest.mark.parametrize(
-    ("max_age", "statement"),
-    [(0, "SET LOCAL search_path TO acme"), (60, "SET search_path TO acme")],
-)
-def test_a_connection_is_kept_if_its_session_is_as_set_up_or_persistent(burst, max_age, statement):
+def test_a_connection_is_kept_if_its_session_is_as_set_up_or_persistent(burst):
+    statements = {
+        "postgres": ["SET LOCAL search_path TO acme", "UPDATE auth_group\nSET name = name"],
+        "persistent": ["SET search_path TO acme"],
+    }
     pid = "SELECT pg_backend_pid()"
-    first, _, last = leftovers.execute.enqueue_many(("postgres", q) for q in (pid, statement, pid))
-    postgres = {**settings.DATABASES["postgres"], "CONN_MAX_AGE": max_age}
+    runs = [
+        leftovers.execute.enqueue_many((alias, query) for query in (pid, *queries, pid))
+        for alias, queries in statements.items()
+    ]
+    postgres = {**settings.DATABASES["postgres"], "TIME_ZONE": "Asia/Tokyo"}
+    databases = {"postgres": postgres, "persistent": {**postgres, "CONN_MAX_AGE": 60}}
 
-    burst("--threads", "1", DATABASES={**settings.DATABASES, "postgres": postgres})
+    burst("--threads", "1", DATABASES={**settings.DATABASES, **databases})
 
-    assert first.result() == last.result()
+    for jobs in runs:
+        first, *_, last = (job.result() for job in jobs)
+        assert first == last
 
 
 def test_what_a_task_prints_shows_while_it_runs(manage, monkeypatch, journal):
