@@ -163,7 +163,7 @@ def test_a_project_that_had_registered_a_type_that_is_now_carried_keeps_its_code
 
 
 class Planet(enum.Enum):
-    EARTH = object()
+    EARTH = 1j  # a value that no job can carry
 
 
 @dataclass(frozen=True, slots=True)

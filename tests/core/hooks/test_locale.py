@@ -1,6 +1,7 @@
 from datetime import UTC, timedelta, tzinfo
 from zoneinfo import ZoneInfo
 
+import pytz
 from django.utils import timezone, translation
 
 from tests.core.hooks import jobs
@@ -18,8 +19,9 @@ class HomeMade(tzinfo):
         return "home"
 
 
-class OnlyOnTheSite(HomeMade):
-    key = "Mars/Olympus_Mons"
+def only_on_the_site():
+    with pytz.open_resource("EST") as rules:
+        return ZoneInfo.from_file(rules, key="Mars/Olympus_Mons")
 
 
 def test_the_language_and_the_time_zone_travel_as_far_as_the_worker_knows_them(burst):
@@ -34,7 +36,7 @@ def test_the_language_and_the_time_zone_travel_as_far_as_the_worker_knows_them(b
         enqueued("tlh", timezone.get_fixed_timezone(330)): ["tlh", "+0530"],
         enqueued("en-us", HomeMade()): ["en-us", "home"],
         # The worker has neither.
-        enqueued("fr", OnlyOnTheSite()): ["en-us", "UTC"],
+        enqueued("fr", only_on_the_site()): ["en-us", "UTC"],
         jobs.look.enqueue(): ["en-us", "UTC"],
     }
     spoken = enqueued("de", timezone.get_fixed_timezone(-90), jobs.speak)
