@@ -9,6 +9,7 @@ from itertools import islice, takewhile
 from ..broker import EventStream, get_server
 from ..broker.connection.fake import FakeTopology
 from ..core import registry
+from ..core.conf import get_config
 from ..core.job import EventKind, Settlement, State, StoredJob
 from ..core.options import Options
 from ..db.audit.consumer import store_pending
@@ -124,7 +125,10 @@ class SimulatedWorker:
             raise error
 
     def _store_events(self) -> None:
-        for queue in registry.queue_names() if uses_database() else ():
+        # Eager mode looks finished jobs up in the stream, so their events must stay there.
+        if get_config().eager or not uses_database():
+            return
+        for queue in registry.queue_names():
             if self._was_touched(queue) or queue not in self._stored:
                 store_pending(EventStream(self._server, queue))
                 self._was_touched(queue)

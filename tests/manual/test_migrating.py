@@ -36,6 +36,8 @@ def eager_settings():
 def simulation(request, settings, scratch_registry):
     if request.param == "eager":
         settings.DELAYQ = eager_settings()
+    # Most projects have such a task, for which a worker uses the database even in eager mode.
+    delayed_task(lambda: None, name="atomic", atomic=True)
     simulation = request.getfixturevalue("delayq")
     simulation.only_schedules()
     simulation.allow_failures()
