@@ -1,7 +1,7 @@
 """Job ids: `<queue>.<token>`, so that an id alone leads to the job. Redis stores only the token.
 
 A token is 20 digits of lower-case base 32: 45 bits of time, 35 random bits, and a 20-bit partition.
-One process's tokens always ascend, so jobs due in the same millisecond run in enqueue order.
+One process's tokens ascend, so jobs due in the same millisecond run in enqueue order.
 
 The outbox keeps the operations of a partition in order. A keyed job's partition is a hash of its
 key, so operations by id and by key stay in order without anyone looking the job up.
@@ -25,6 +25,9 @@ _PAIRS = [first + second for first in _DIGITS for second in _DIGITS]
 _SHIFTS = range(60, -1, -10)
 _RANDOM_BITS = 35
 _PARTITION_DIGITS = 4
+# Tokens ascend through a step back of the clock of up to a minute. After a larger one they follow
+# the clock again, since erasure and recovery rely on the time in a token.
+_MAX_LEAD = 60_000 << _RANDOM_BITS
 
 
 class _Tokens:
@@ -41,7 +44,7 @@ class _Tokens:
         """Makes `count` tokens in one partition, which is random unless it is given."""
         floor = (time.time_ns() // 1_000_000) << _RANDOM_BITS
         with self._lock:
-            if self._last < floor:
+            if not floor <= self._last < floor + _MAX_LEAD:
                 entropy = int.from_bytes(os.urandom(8))
                 self._last, self._spare_partition = floor | entropy >> 65 - _RANDOM_BITS, entropy
             number = self._last

@@ -8,10 +8,17 @@ from django_delayq.core import ids
 
 def test_tokens_ascend_even_when_the_clock_steps_back(monkeypatch):
     tokens = [ids.new_token() for _ in range(2000)]
-    monkeypatch.setattr(time, "time_ns", lambda: 10**18)
+    earlier = time.time_ns() - 30 * 10**9
+    monkeypatch.setattr(time, "time_ns", lambda: earlier)
     tokens += [ids.new_token() for _ in range(2000)]
 
     assert tokens == sorted(set(tokens))
+
+
+def test_tokens_do_not_stay_in_a_future_that_the_clock_has_left(monkeypatch):
+    for millis in (5 * 10**12, 10**12):
+        monkeypatch.setattr(time, "time_ns", lambda millis=millis: millis * 10**6)
+        assert ids.created_millis(ids.new_token()) == millis
 
 
 def test_threads_never_get_the_same_token():
