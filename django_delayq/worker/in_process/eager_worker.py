@@ -16,11 +16,12 @@ from django.db.backends.base.base import BaseDatabaseWrapper
 from ...broker import get_server
 from ...broker.connection.fake import FakeTopology
 from ...core import registry
-from ...core.job import EventKind, Settlement, State, StoredJob
+from ...core.job import ENDED_STATES, EventKind, Settlement, State, StoredJob
 from ...core.runtime_context import task_transaction
 from ...core.time_values import Duration, to_seconds
 from ...db import sql
 from ...db.outbox import on_commit
+from ...engine import lookup
 from ...exceptions import DelayQError
 from . import attempts
 from .claims import AllClaims, do_chores, error_of
@@ -116,6 +117,10 @@ class EagerWorker:
                 clock_moves and self._next_due - now <= longest_wait - waited
             ):
                 return
+        # Another thread may have finished the job since result() read it.
+        queue, _, token = job_id.rpartition(".")
+        if (job := lookup.by_token(queue, token)) and job.state in ENDED_STATES:
+            return
         raise (DelayQError if timeout is None else TimeoutError)(
             f'Job {job_id} has not ended. Under DELAYQ["EAGER"] no worker runs, and a delay or a '
             "retry never starts early. Move the clock first, as with delayq.advance() or freezegun."

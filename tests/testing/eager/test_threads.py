@@ -8,6 +8,7 @@ import pytest
 from asgiref.sync import async_to_sync
 
 from django_delayq import delayed_task
+from django_delayq.core.runtime_context import waiting_for_result
 from tests.project.models import Effect
 
 
@@ -48,6 +49,27 @@ def test_result_waits_for_a_job_that_another_thread_runs(monkeypatch):
         assert started.wait(60)
         monkeypatch.setattr("django_delayq.api.job.time.sleep", lambda seconds: may_end.set())
         assert job.result() is True
+
+
+def test_result_returns_what_another_thread_finishes_just_after_it_was_read():
+    started, may_end = threading.Event(), threading.Event()
+
+    @delayed_task(delay=3600)
+    def slow():
+        started.set()
+        return may_end.wait(60)
+
+    def let_it_end(**details):
+        may_end.set()
+        running.result()
+
+    job = slow.enqueue()
+    with ThreadPoolExecutor(1) as thread:
+        running = thread.submit(job.reschedule, delay=0)
+        assert started.wait(60)
+        waiting_for_result.connect(let_it_end)
+        assert job.result() is True
+    waiting_for_result.disconnect(let_it_end)
 
 
 @pytest.mark.django_db
