@@ -69,6 +69,7 @@ def _notify(
 ) -> None:
     """Notify the dependents of ended jobs in `queue`, and only then let Redis forget them."""
     notifications: dict[str, list[Notification]] = defaultdict(list)
+    of_deaths: dict[str, list[Notification]] = defaultdict(list)
     for token, (state, outcome) in endings.items():
         job_id, end_state = ids.join(queue, token), State.SUCCEEDED
         if state is not State.SUCCEEDED:
@@ -82,10 +83,15 @@ def _notify(
             if each.startswith(CONDITIONAL)
         )
         for their_queue, tokens in ids.by_queue(conditional).items():
-            notifications[their_queue].append(Notification(tokens, job_id, "relink", b""))
+            notifications[their_queue].append(relink := Notification(tokens, job_id, "relink", b""))
+            if state is State.DEAD:
+                of_deaths[their_queue].append(relink)
     for their_queue, theirs in notifications.items():
         _dependencies(their_queue).notify(theirs)
     _dependencies(queue).mark_notified({token: dependents[token] for token in endings})
+    # If a dead letter was replayed meanwhile, that may have removed a link that was already new.
+    for their_queue, theirs in of_deaths.items():
+        _dependencies(their_queue).notify(theirs)
 
 
 def _search_and_send(queue: str, tokens: Sequence[str]) -> Iterator[SearchResult]:

@@ -174,3 +174,27 @@ def test_a_when_that_cannot_work_is_an_error_at_the_call(options, error, message
     with pytest.raises(error, match=message):
         echo.using(**options).enqueue()
     assert depths() == {}
+
+
+def test_a_job_that_another_worker_links_to_a_replay_meanwhile_stays_linked(worker, monkeypatch):
+    first = echo.enqueue()
+    dependent = mark_mail.using(after=first, when="finished").enqueue("x")
+    do_chores(*QUEUES)
+    worker.bury(*worker.claim())
+    mark_notified = Dependencies.mark_notified
+
+    def after_a_replay(self, dependents):
+        monkeypatch.setattr(Dependencies, "mark_notified", mark_notified)
+        first.replay()
+        do_chores("mail")
+        mark_notified(self, dependents)
+
+    monkeypatch.setattr(Dependencies, "mark_notified", after_a_replay)
+    do_chores("default")
+    do_chores(*QUEUES)
+    assert (first.state, dependent.state) == ("ready", "waiting")
+
+    worker.succeed(*worker.claim())
+    do_chores(*QUEUES)
+
+    assert ids(HandWorker("mail").run_all()) == [dependent.id]
