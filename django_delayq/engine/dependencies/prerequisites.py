@@ -90,6 +90,12 @@ def unended(job: StoredJob) -> list[str]:
     ]
 
 
+def failed_outcome(job_id: str, state: State | None) -> bytes:
+    """The error that a dependent gets for a prerequisite that ended without succeeding."""
+    message = f"Its prerequisite {job_id} ended {state}."
+    return Failure.cleaned(class_name(PrerequisiteFailed), message).to_outcome()
+
+
 def as_kept(job_id: str, ending: Ending) -> tuple[str, bytes]:
     """The name and outcome under which Redis keeps a prerequisite's end for a conditional job."""
     state, outcome = ending
@@ -97,8 +103,7 @@ def as_kept(job_id: str, ending: Ending) -> tuple[str, bytes]:
         return job_id, outcome
     # The outcome of a job that was cancelled or expired may be that of an earlier attempt.
     if state not in (State.DEAD, State.DISCARDED) or not outcome.startswith(FAILURE):
-        message = f"Its prerequisite {job_id} ended {state}."
-        outcome = Failure.cleaned(class_name(PrerequisiteFailed), message).to_outcome()
+        outcome = failed_outcome(job_id, state)
     return _ERROR_OF + job_id, outcome
 
 

@@ -25,7 +25,7 @@ from ...core.conf import get_config
 from ...core.job import FINISHED_STATES, Failure, State, StoredJob
 from ...core.text import WHY_NO_JOB, class_name
 from ...db.outbox.sender import OutboxSender
-from ...exceptions import DelayQError, PrerequisiteFailed, UnknownPrerequisite
+from ...exceptions import DelayQError, UnknownPrerequisite
 from . import placeholders, prerequisites
 from .prerequisites import SearchResult
 
@@ -73,8 +73,7 @@ def _notify(
     for token, (state, outcome) in endings.items():
         job_id, end_state = ids.join(queue, token), State.SUCCEEDED
         if state is not State.SUCCEEDED:
-            error = PrerequisiteFailed(f"Its prerequisite {job_id} ended {state}.")
-            end_state, outcome = State.CANCELLED, _as_outcome(error)
+            end_state, outcome = State.CANCELLED, prerequisites.failed_outcome(job_id, state)
         for their_queue, tokens in ids.by_queue(dependents[token]).items():
             notifications[their_queue].append(Notification(tokens, job_id, end_state, outcome))
         conditional = (
@@ -89,7 +88,8 @@ def _notify(
     for their_queue, theirs in notifications.items():
         _dependencies(their_queue).notify(theirs)
     _dependencies(queue).mark_notified({token: dependents[token] for token in endings})
-    # If a dead letter was replayed meanwhile, that may have removed a link that was already new.
+    # Another worker may have linked a dependent to a replayed dead letter meanwhile. The line above
+    # removes that link too, so have those dependents linked once more.
     for their_queue, theirs in of_deaths.items():
         _dependencies(their_queue).notify(theirs)
 
@@ -196,7 +196,8 @@ class _Dependents:
         job_ids = job.prerequisites
         states = self._endings(job, job_ids, link=False)
         if unended := [job_id for job_id, (state, _) in states.items() if state is None]:
-            # All must end, so it is enough to hear of one. A random one halves the rest on average.
+            # All must end, so subscribing to one is enough. By the time a random one ends, half of
+            # the others have ended too, on average.
             chosen = self._endings(job, [random.choice(unended)], link=True)
             if not any(state for state, _ in chosen.values()):
                 return
