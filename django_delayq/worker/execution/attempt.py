@@ -136,6 +136,7 @@ class Attempt:
         watchdog.watch(self, self.began)
 
     def _settle(self, settlement: Settlement) -> None:
+        # This sets the start and the duration. It runs for every job, and _replace() is slower.
         self.settlement = Settlement._make((*settlement[:5], *self._timing(), *settlement[7:]))
 
     def _timing(self) -> tuple[int, float]:

@@ -74,12 +74,12 @@ def _call_task(attempt: Attempt) -> Any:
     # An async function under a plain decorator looks like a sync one until it is called.
     if type(result) is CoroutineType:
         result = async_to_sync(_await)(result)
-    return result if result is None else require_ran(result)
+    return require_ran(result)
 
 
 def require_ran(result: Any) -> Any:
-    """Fail the job if the task's result is its work, not yet begun, as a decorator can cause."""
-    if not issubclass(type(result), _NOT_YET_RUN):
+    """Return the result, or fail the job if that is a generator or coroutine that has not run."""
+    if result is None or not issubclass(type(result), _NOT_YET_RUN):
         return result
     raise Fatal(
         f"The task returned a {type(result).__name__} object, whose code never ran. A task cannot "

@@ -97,7 +97,7 @@ class Watchdog(Service):
         now = time.monotonic()
         # A planned check stays planned, or each short job would have to ask for one.
         soonest = planned if planned > now else math.inf
-        running = self._running.copy()
+        running = self.running()
         if not _all_wait_for_loop(running, now):
             self._shared.last_progress.value = now
         for attempt in running:

@@ -1,4 +1,4 @@
-"""Retires a child that has reached `--max-jobs` or `--max-memory`, or that a task has spoilt."""
+"""Retires a child that has reached `--max-jobs` or `--max-memory`, or has a leftover event loop."""
 
 import ctypes
 import math
