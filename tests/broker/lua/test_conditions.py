@@ -1,6 +1,5 @@
 """`using(after=, when=)`, as far as Redis alone decides it."""
 
-from contextlib import suppress
 from itertools import product
 
 import pytest
@@ -9,7 +8,7 @@ from django_delayq import CurrentJob, InvalidOption, JobFailed, JobNotFound
 from django_delayq.broker import Dependencies
 from django_delayq.core.ids import new_token
 from tests.broker.looking import commands_run, depths, drain, ids, lasting_keys
-from tests.broker.lua.test_dependencies import FAILURES, QUEUES
+from tests.broker.lua.test_dependencies import FAILURES, QUEUES, do_chores_until_killed
 from tests.project.tasks import echo, mark_mail
 from tests.support.claiming import HandWorker, do_chores
 
@@ -133,12 +132,7 @@ def test_a_worker_that_dies_in_mid_chore_leaves_the_condition_to_another(
         do_chores(*QUEUES)
     worker.bury(*worker.claim())
 
-    def die(*args, **kwargs):
-        raise SystemExit
-
-    with monkeypatch.context() as patch, suppress(SystemExit):
-        patch.setattr(Dependencies, step, die)
-        do_chores(*QUEUES)
+    do_chores_until_killed(monkeypatch, step)
     clock.advance(5)
     do_chores(*QUEUES)
 

@@ -219,6 +219,15 @@ def test_thousands_of_dependents_are_let_go_in_order_and_in_steps(worker, client
     assert ids(drain(worker)) == ids(dependents)
 
 
+def do_chores_until_killed(monkeypatch, step):
+    def die(*args, **kwargs):
+        raise SystemExit
+
+    with monkeypatch.context() as patch, suppress(SystemExit):
+        patch.setattr(Dependencies, step, die)
+        do_chores(*QUEUES)
+
+
 @pytest.mark.parametrize("step", ["watch", "notify", "mark_notified", "relink"])
 @pytest.mark.parametrize("linked", ["before", "after"])
 def test_a_worker_that_dies_in_mid_chore_leaves_it_to_another(
@@ -230,12 +239,7 @@ def test_a_worker_that_dies_in_mid_chore_leaves_it_to_another(
         do_chores(*QUEUES)
     worker.succeed(*worker.claim(), "kept")
 
-    def die(*args, **kwargs):
-        raise SystemExit
-
-    with monkeypatch.context() as patch, suppress(SystemExit):
-        patch.setattr(Dependencies, step, die)
-        do_chores(*QUEUES)
+    do_chores_until_killed(monkeypatch, step)
     clock.advance(5)
     do_chores(*QUEUES)
 
