@@ -13,6 +13,7 @@ class Access(NamedTuple):
     replay: bool = False  # also to reschedule a job, and to run one now
     discard: bool = False  # also to cancel
     pause: bool = False
+    server: bool = False  # whether to expect that the user can run commands and change settings
 
     @classmethod
     def of(cls, request: HttpRequest) -> "Access":
@@ -21,7 +22,14 @@ class Access(NamedTuple):
 
         if not holds("view_jobrecord"):
             return cls()
-        return cls(True, *map(holds, ("view_payload", "replay_job", "discard_job", "pause_queue")))
+        return cls(
+            view=True,
+            payload=holds("view_payload"),
+            replay=holds("replay_job"),
+            discard=holds("discard_job"),
+            pause=holds("pause_queue"),
+            server=getattr(request.user, "is_superuser", False),
+        )
 
     @property
     def change(self) -> bool:
