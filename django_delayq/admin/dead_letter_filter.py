@@ -29,7 +29,7 @@ class DeadLetterFilter:
     @classmethod
     def read(cls, fields: QueryDict, viewer: Viewer, queue: str = "") -> "DeadLetterFilter":
         queue = queue or fields.get("queue", "")
-        search = Search(fields.get("q", ""), viewer.may)
+        search = Search(fields.get("q", ""), viewer)
         return cls(queue and stores.queue_name(queue), fields.get("group", ""), search, viewer)
 
     @property
@@ -58,15 +58,17 @@ class DeadLetterFilter:
 
     def page(self, after: Cursors) -> paging.Page:
         """One page of the matching dead letters, latest first."""
-        needles = self.search.needles()
-        listings = (Listing(stores.fail_fast(), queue, after, needles) for queue in self.queues)
+        wanted = self.search.needles(), self.search.objects
+        listings = (Listing(stores.fail_fast(), queue, after, *wanted) for queue in self.queues)
         entries = merged(listing.latest_dead(self.category) for listing in listings)
         return paging.take(entries, after, self.search.matches)
 
     def until(self, died_by: int, after: Cursors) -> Iterator[ListingEntry]:
         """Scans each queue's dead letters, oldest first. An entry has a job only if it matches."""
         for queue in self.queues:
-            listing = Listing(get_server(), queue, after, self.search.needles())
+            listing = Listing(
+                get_server(), queue, after, self.search.needles(), self.search.objects
+            )
             for entry in listing.dead_until(died_by, self.category):
                 is_match = entry.job and self.search.matches(entry.job)
                 yield entry if is_match else entry._replace(job=None)

@@ -43,7 +43,7 @@ def _listing(request: HttpRequest, viewer: Viewer) -> Context:
     depths = [stores.store(name).stats() for name in queues]
     counts = {str(each): sum(getattr(stats, each) for stats in depths) for each in _IN_REDIS}
 
-    search = Search(request.GET.get("q", ""), viewer.may)
+    search = Search(request.GET.get("q", ""), viewer)
     after = paging.from_text(request.GET.get("after", ""))
     if state is State.PENDING:
         pending = viewer.records.read(lambda: list(_pending(queues)))
@@ -52,8 +52,8 @@ def _listing(request: HttpRequest, viewer: Viewer) -> Context:
     elif exact := [] if "all" in request.GET else list(_named_by(search.text, queues)):
         page = paging.Page([(job, job.due) for job in exact])
     else:
-        needles = search.needles()
-        listings = (Listing(stores.fail_fast(), name, after, needles) for name in queues)
+        wanted = search.needles(), search.objects
+        listings = (Listing(stores.fail_fast(), name, after, *wanted) for name in queues)
         entries = merged(listing.in_state(state) for listing in listings)
         page = paging.take(entries, after, search.matches)
     return {

@@ -2,31 +2,21 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple
 
-from django.apps import apps
 from django.contrib.admin import AdminSite
-from django.contrib.admin.utils import quote
 from django.http import HttpRequest
-from django.urls import NoReverseMatch, reverse
-from django.utils.text import capfirst
 
 from ..broker import get_server, monotonic
 from ..core import fields
 from ..core.job import MALFORMED, Failure, Progress, State, StoredJob
-from ..core.options import related_object
 from ..core.redaction.job_text import Display
 from ..engine import overview
 from . import stores
 from .access import Access
+from .objects import ObjectLink, RelatedObjects, short_name
 
 _PREVIEW = 160
 _UNSTARTED = (State.PENDING, State.SCHEDULED, State.WAITING, State.READY)
-
-
-class Link(NamedTuple):
-    text: str
-    url: str = ""
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,7 +27,7 @@ class JobSummary:
     queue: str
     task: str
     key: str
-    about: Link | None
+    about: ObjectLink | None
     state: str
     version: int
     attempts: int
@@ -64,7 +54,8 @@ class Viewer:
     def __init__(self, request: HttpRequest, site: AdminSite) -> None:
         self.may = Access.of(request)
         self.records = stores.RecordReader()
-        self._site = site
+        self.objects = RelatedObjects(request, site)
+        self.request = request
 
     @cached_property
     def queues(self) -> list[str]:
@@ -91,7 +82,7 @@ class Viewer:
             queue=job.queue,
             task=job.task,
             key=job.key or "",
-            about=self.link_to(job.about) if job.about else None,
+            about=self.objects.link(job.about) if job.about else None,
             state=job.state.value,
             version=job.version,
             attempts=job.attempts,
@@ -113,23 +104,9 @@ class Viewer:
             return None
         return display.failure(failure) if self.may.payload else Failure(failure.type, "")
 
-    def link_to(self, label: str) -> Link:
-        model, key = related_object.split(label)
-        name = f"admin:{model.replace('.', '_')}_change"
-        try:
-            url = reverse(name, args=[quote(key or "")], current_app=self._site.name)
-        except NoReverseMatch:
-            url = ""
-        return Link(name_of_object(label), url)
-
 
 def name_of_object(label: str) -> str:
-    """Names a related object without a query, since it may be deleted or hidden from this user."""
-    model, key = related_object.split(label)
-    try:
-        return f"{capfirst(apps.get_model(model)._meta.verbose_name)} {key or ''}".rstrip()
-    except (LookupError, ValueError):
-        return label
+    return short_name(label)
 
 
 def _seems_ahead(job: StoredJob) -> bool:

@@ -32,6 +32,10 @@ class Inspection:
         """The newest of the unfinished jobs and dead letters that are about an object."""
         return self._jobs("list_about", label, str(most))
 
+    def models_in_use(self, models: Iterable[str]) -> list[str]:
+        """Those of the models, by label, that an unfinished job or a dead letter is about."""
+        return self._texts("filter_models", *models)
+
     def summaries(self, tokens: Sequence[str]) -> list[StoredJob]:
         """Return the jobs that Redis has, without their outcomes and payloads."""
         return self._jobs("read_summaries", *tokens)

@@ -2,6 +2,7 @@
 
 import heapq
 import math
+import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from operator import attrgetter
 from typing import NamedTuple
@@ -14,6 +15,8 @@ from .connection.client import ScriptRunner
 Cursor = tuple[float, bytes]
 
 _END_OF_TIME = 2**53
+# The start of an object's label, as far as a job stores it unescaped and Lua can lower its case.
+_PLAIN_START = re.compile(r"[\w.:@-]*", re.ASCII)
 
 
 class ListingEntry(NamedTuple):
@@ -42,7 +45,8 @@ def jobs_of(entries: Iterable[ListingEntry]) -> Iterator[StoredJob]:
 class Listing:
     """Pages through one queue's jobs, continuing from the cursors in `after`, by source.
 
-    It may skip jobs whose stored text lacks one of the `needles`, which are in lower case.
+    It may skip jobs whose stored text lacks one of the `needles`, which are in lower case,
+    unless they are about one of the `objects`.
     """
 
     def __init__(
@@ -51,11 +55,13 @@ class Listing:
         queue: str,
         after: Mapping[str, Cursor] = {},
         needles: Sequence[str] = (),
+        objects: Iterable[str] = (),
     ) -> None:
         self._runner = runner
         self._queue = queue
         self._after = after
-        self._needles = " ".join(needles)
+        starts = (f"={_PLAIN_START.findall(label)[0].lower()}" for label in objects)
+        self._needles = " ".join([*needles, *starts] if needles else ())
 
     def in_state(self, state: State) -> Iterator[ListingEntry]:
         """List ready jobs in start order, dead ones by time of death, and others by due time."""

@@ -60,7 +60,7 @@ def test_a_job_s_page_links_to_its_object(operator, effect):
     page = operator.open(object_url(effect)).follow(echo.name)
 
     assert page.url.startswith(ROOT)
-    assert page.follow(f"Effect {effect.pk}").url == object_url(effect)
+    assert page.follow("mine").url == object_url(effect)
 
 
 def test_an_object_with_many_jobs_links_to_their_records(operator, effect, monkeypatch):

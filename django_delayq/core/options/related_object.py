@@ -29,10 +29,7 @@ def label_of(instance: object) -> str:
     model, pk = instance._meta.label, instance.pk
     if any(map(_is_unset, pk if isinstance(pk, tuple) else [pk])):
         raise InvalidOption(f"about is a {model} without a primary key. Save it first.")
-    # A proxy, or a child that shares its parent's key, is the same object under another name.
-    field: Any = instance._meta.pk
-    while field.remote_field and field.remote_field.parent_link:
-        field = field.related_model._meta.pk
+    field = key_field(instance._meta.model)
     try:
         key = _as_text(field, pk)
     except ValidationError:
@@ -42,6 +39,14 @@ def label_of(instance: object) -> str:
     if len(key) > _MAX_KEY or not key.isprintable() or key.startswith(_HASHED):
         key = _HASHED + hashlib.sha256(key.encode(errors="surrogatepass")).hexdigest()
     return f"{field.model._meta.label_lower}{_tenant_suffix(field.model)}:{key}"[-MAX_LENGTH:]
+
+
+def key_field(model: type[Model]) -> Any:
+    """The primary key that labels use. A proxy or a child is its parent under another name."""
+    field: Any = model._meta.pk
+    while field.remote_field and field.remote_field.parent_link:
+        field = field.related_model._meta.pk
+    return field
 
 
 def _tenant_suffix(model: type[Model]) -> str:

@@ -109,6 +109,7 @@ def use_inspection(worker):
     assert inspection.counts([60]).tasks == {echo.name: 2}
     assert inspection.dependents(claimed.token, 5) == []
     assert inspection.last_ticks([["unheard-of"]]) == [None]
+    assert inspection.models_in_use(["shop.unheard"]) == []
     history.add(("sender", 1), {"task": Totals(TaskMetrics(succeeded=1))})
     assert history.last_hour().tasks["task"] == history.totals()["task"].metrics
     assert job.id in ids(*get_store("default").scan())
