@@ -23,6 +23,10 @@ ARGUMENTS = [
     "--disable-sync",
     f"--host-resolver-rules=MAP localhost {HOST}, MAP * ~NOTFOUND, EXCLUDE {HOST}",
 ]
+STRICT = (
+    "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; "
+    "form-action 'self'; base-uri 'none'"
+)
 
 _CHROMIUM = pytest.StashKey[Path | ProgramUnavailable]()
 
@@ -114,3 +118,10 @@ def open_admin(live_server, redis_server, open_page):
         return page
 
     return open_admin
+
+
+@pytest.fixture
+def strict_policy(settings):
+    """Serves the admin and the back office under a strict Content Security Policy."""
+    settings.ROOT_URLCONF = "tests.admin.backoffice"
+    settings.TEST_POLICY = STRICT
