@@ -1,15 +1,11 @@
 """The record list's filters. Their choices come from the code, to avoid reading every row."""
 
 from collections.abc import Iterable, Iterator
-from datetime import date, datetime, time, timedelta
 from typing import Any
 
-from django.conf import settings
 from django.contrib import admin
-from django.contrib.admin.options import IncorrectLookupParameters
 from django.db.models import QuerySet
 from django.http import HttpRequest
-from django.utils import timezone
 from django.utils.translation import gettext_lazy as _
 
 from ..core import registry
@@ -57,43 +53,19 @@ class TaskFilter(_Filter):
         return [(found.options.name, found.options.name) for found in registry.listed()]
 
 
-class DaysFilter(admin.ListFilter):
-    """From one day to another, both included, in the user's time zone."""
-
-    title = _("days")
-    template = "admin/django_delayq/days_filter.html"
-
-    def __init__(self, request: HttpRequest, params: dict[str, Any], *arguments: Any) -> None:
-        super().__init__(request, params, *arguments)
-        self.days = {name: params.pop(name, [""])[-1] for name in self.expected_parameters()}
-
-    def has_output(self) -> bool:
-        return True
-
-    def expected_parameters(self) -> list[Any]:
-        return ["from", "to"]
-
-    def choices(self, changelist: Any) -> Iterator[Any]:
-        others = changelist.params.keys() - {*self.days, "after"}
-        yield {"kept": [(name, changelist.params[name]) for name in sorted(others)]}
-
-    def queryset(self, request: HttpRequest, queryset: QuerySet[Any]) -> QuerySet[Any]:
-        if first := self.days["from"]:
-            queryset = queryset.filter(enqueued_at__gte=_midnight(first))
-        if last := self.days["to"]:
-            queryset = queryset.filter(enqueued_at__lt=_midnight(last, days_later=1))
-        return queryset
+def choices_of(filters: Iterable[object]) -> dict[str, str]:
+    """The chosen task, queue and state. Each is "" if there is none."""
+    return {each.parameter_name: each.chosen for each in filters if isinstance(each, _Filter)}
 
 
 def split_by_index(
-    records: QuerySet[JobRecord], filters: Iterable[object]
+    records: QuerySet[JobRecord], chosen: dict[str, str]
 ) -> list[QuerySet[JobRecord]]:
     """Splits filtered records into querysets, each a time-ordered range of one index.
 
     Three indexes thus serve every combination of task, queue and state. An index for each
     combination would make seven, and slow down the workers that write the records.
     """
-    chosen = {each.parameter_name: each.chosen for each in filters if isinstance(each, _Filter)}
     parts = [records]
     if chosen["task"] and not chosen["queue"]:
         parts = [records.filter(queue=queue) for queue in _queues_of(chosen["task"])]
@@ -110,12 +82,3 @@ def _queues_of(task: str) -> Iterator[str]:
     while queue is not None:
         yield queue
         queue = queues.filter(queue__gt=queue).first()
-
-
-def _midnight(text: str, days_later: int = 0) -> datetime:
-    try:
-        day = min(max(date.fromisoformat(text), date(1970, 1, 2)), date(9000, 1, 1))
-    except ValueError as error:
-        raise IncorrectLookupParameters(error) from error
-    moment = datetime.combine(day + timedelta(days_later), time.min)
-    return timezone.make_aware(moment) if settings.USE_TZ else moment

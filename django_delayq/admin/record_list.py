@@ -1,11 +1,12 @@
 """Keyset pagination and search of the records. A count or an offset would read every row."""
 
 import operator
+import re
 import time
 from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
 from functools import reduce
-from typing import Any
+from typing import Any, NamedTuple
 
 from django.conf import settings
 from django.contrib.admin.options import IncorrectLookupParameters
@@ -13,38 +14,51 @@ from django.contrib.admin.views.main import ChangeList
 from django.db.models import Exists, OuterRef, Q, QuerySet
 from django.http import HttpRequest
 from django.utils import timezone
+from django.utils.text import Truncator
 
 from ..core import ids
-from ..core.job import StoredJob
+from ..core.job import Failure, StoredJob
+from ..core.redaction.job_text import Display
 from ..db.audit.reader import as_job
-from ..models import JobRecord
-from . import paging
+from ..models import JobEvent, JobRecord
+from . import paging, record_failures
 from .access import Access
-from .record_filters import split_by_index
+from .record_filters import choices_of, split_by_index
+from .record_period import PARAMETERS, PeriodFilter
 from .search import Search
+from .summaries import Viewer
 
 _AFTER = "after"
 _CHUNK = 200
+_PREVIEW = 100
 # How many records one query of a search reads, so that the search can give up between two.
 _WINDOW = 20_000
 _LATEST_FIRST = ("-enqueued_at", "-pk")
 _LARGE = ("payload", "result", "error", "traceback", "extras")
 
-# A record's enqueue time and id. An empty id points past all the records of that instant.
+# A record's enqueue time and id, or a failure's time and event id. An empty id points past all the
+# records of that instant.
 Cursor = tuple[datetime, str]
 Records = QuerySet[JobRecord]
+Steps = Iterator[tuple[Cursor, JobRecord | None]]
+
+
+class ListedFailure(NamedTuple):
+    """A failure as this user may see it. `attempt` is 0 if it ended none."""
+
+    at: datetime
+    attempt: int
+    type: str
+    message: str
 
 
 class RecordList(ChangeList):
     def get_filters_params(self, params: dict[str, Any] | None = None) -> dict[str, Any]:
         lookups = dict(super().get_filters_params(params))
         lookups.pop(_AFTER, None)
-        for name, values in lookups.items():
-            for value in values:
-                if name.startswith("enqueued_at"):
-                    _read_time(value)
-                elif "\x00" in value:
-                    raise IncorrectLookupParameters
+        for name in lookups.keys() - PARAMETERS:
+            if any("\x00" in value for value in lookups[name]):
+                raise IncorrectLookupParameters
         return lookups
 
     def get_query_string(self, new_params: Any = None, remove: Any = None) -> str:
@@ -52,10 +66,12 @@ class RecordList(ChangeList):
 
     def get_results(self, request: HttpRequest) -> None:
         after = _read_cursor(self.params.pop(_AFTER, ""))
-        may = Access.of(request)
-        search = Search(self.query, may)
-        prefilter = Q() if ids.split(search.text) else _prefilter(search, may)
-        steps = _walk(self._index_ranges(search), after, prefilter, is_search=bool(search))
+        viewer = Viewer(request, self.model_admin.admin_site)
+        search = Search(self.query, viewer)
+        [dates] = (each for each in self.filter_specs if isinstance(each, PeriodFilter))
+        self.period, self.problem = dates.period, dates.problem
+        self.chosen = choices_of(self.filter_specs)
+        steps = () if self.problem else self._steps(search, viewer.may, after)
 
         found: list[JobRecord] = []
         last, self.next_page, self.is_cut_short = after, "", False
@@ -70,6 +86,8 @@ class RecordList(ChangeList):
             found += [record] if record and is_match else []
             last = cursor
 
+        for each in found:
+            each.object_link = each.about and viewer.objects.link(each.about)  # type: ignore[attr-defined]
         self.is_first_page = after is None
         self.result_list, self.result_count = found, len(found)
         # Django shows a count of results beside a search unless it equals this one.
@@ -77,29 +95,69 @@ class RecordList(ChangeList):
         self.show_full_result_count = self.show_admin_actions = False
         self.can_show_all = self.multi_page = False
 
-    def _index_ranges(self, search: Search) -> list[Records]:
-        if ids.split(search.text):
-            few = Q(pk=search.text) | Q(key=search.text)
-        elif labels := self.get_filters_params().get("about"):
-            few = Q(about__in=labels)
+    def _steps(self, search: Search, may: Access, after: Cursor | None) -> Steps:
+        # Given both a cursor and an end, SQLite would search its index by only one of them.
+        if (end := self.period.end) and (after is None or after[0] >= end):
+            after = end, ""
+        few = self._few(search)
+        if self.period.is_of_failures:
+            prefilter = _prefilter(search, may, "failure_type", "failure")
+            return self._failed(few, prefilter, after, may)
+        if few:
+            # Put the other filters in a subquery, or SQLite would choose their index instead.
+            parts = [JobRecord.objects.filter(few, Exists(self.queryset.filter(pk=OuterRef("pk"))))]
         else:
-            return split_by_index(self.queryset, self.filter_specs)
-        # Put the other filters in a subquery, or SQLite would choose their index instead.
-        return [JobRecord.objects.filter(few, Exists(self.queryset.filter(pk=OuterRef("pk"))))]
+            parts = split_by_index(self.queryset, self.chosen)
+        prefilter = _prefilter(search, may, "error_type", "error")
+        return _walk(parts, after, prefilter, is_search=bool(search))
+
+    def _few(self, search: Search) -> Q:
+        """A condition that leads straight to a few records, if the request has one."""
+        if ids.split(search.text):
+            return Q(pk=search.text) | Q(key=search.text)
+        labels = self.get_filters_params().get("about")
+        return Q(about__in=labels) if labels else Q()
+
+    def _failed(self, few: Q, prefilter: Q, after: Cursor | None, may: Access) -> Steps:
+        """The jobs that failed in the period. The error that is listed replaces their last one."""
+        if few:
+            ranges = record_failures.of_jobs(JobRecord.objects.filter(few), self.period)
+        else:
+            ranges = record_failures.of_task(self.chosen["task"], self.period)
+        records = record_failures.with_errors(self.queryset).filter(prefilter)
+        position = (after[0], _read_event_id(after[1])) if after else None
+        for (at, pk), event in record_failures.walk(ranges, self.period, records, position):
+            if event:
+                event.record.error_type = event.error.partition(": ")[0]
+                event.record.error = event.error
+                event.record.listed_failure = _describe(event, may)  # type: ignore[attr-defined]
+            yield (at, str(pk)), event.record if event else None
 
 
-def _prefilter(search: Search, may: Access) -> Q:
-    columns = ["job_id", "task", "key", "about", "error_type"]
-    columns += ["error", "payload"] if may.payload else []
+def _describe(event: JobEvent, may: Access) -> ListedFailure:
+    failure = Failure._from_text(event.error, "") or Failure("", "")
+    message = ""
+    if may.payload:
+        message = Display(event.record.task, event.record.payload.encode()).text(failure.message)
+    # A job can die without an attempt, as when its prerequisite has died.
+    attempt = event.attempt if event.worker else 0
+    return ListedFailure(event.at, attempt, failure.type, Truncator(message).chars(_PREVIEW))
+
+
+def _prefilter(search: Search, may: Access, error_type: str, error: str) -> Q:
+    if ids.split(search.text):
+        return Q()
+    columns = ["job_id", "task", "key", "about", error_type]
+    columns += [error, "payload"] if may.payload else []
     prefilter = Q()
     for needle in search.needles():
         prefilter &= reduce(operator.or_, (Q(**{f"{name}__icontains": needle}) for name in columns))
-    return prefilter
+    return prefilter | Q(about__in=search.objects) if prefilter and search.objects else prefilter
 
 
 def _walk(
     parts: Sequence[Records], after: Cursor | None, prefilter: Q, *, is_search: bool
-) -> Iterator[tuple[Cursor, JobRecord | None]]:
+) -> Steps:
     """Yields records with their cursors, latest first, or a cursor alone after a search window."""
     size = _CHUNK if is_search else paging.SIZE + 1
     unread = ("result", "traceback", "extras") if is_search else _LARGE
@@ -152,6 +210,12 @@ def _read_cursor(text: str) -> Cursor | None:
     if not job_id.isprintable():
         raise IncorrectLookupParameters
     return _read_time(moment), job_id
+
+
+def _read_event_id(text: str) -> int:
+    if not re.fullmatch("[0-9]{0,18}", text):
+        raise IncorrectLookupParameters
+    return int(text or 0)
 
 
 def _read_time(text: str) -> datetime:

@@ -1,19 +1,21 @@
 """The list of job records, and the view of a job's page."""
 
+from datetime import datetime
 from functools import partial
+from typing import Any
 
 from django.contrib import admin
 from django.contrib.admin.utils import unquote
 from django.db import Error
 from django.db.models import QuerySet
 from django.http import HttpRequest, HttpResponse
+from django.template.loader import render_to_string
 from django.urls import URLPattern
 from django.utils import dateformat
 from django.utils.html import format_html
 from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
 
-from ..core import registry
 from ..core.conf import read_config
 from ..core.job import State
 from ..core.labels import label
@@ -21,22 +23,22 @@ from ..core.text import describe_error
 from ..core.time_values import to_local
 from ..db import sql, tables
 from ..models import JobRecord
-from . import job_page
+from . import job_page, record_gaps
 from .base import PageAdmin
-from .record_filters import DaysFilter, QueueFilter, StateFilter, TaskFilter
-from .record_list import RecordList
-from .summaries import Viewer, name_of_object
+from .record_filters import QueueFilter, StateFilter, TaskFilter
+from .record_list import ListedFailure, RecordList
+from .record_period import PARAMETERS, Period, PeriodFilter, asks_for_failures
+from .summaries import Viewer
 
 # A lookup on any other column would let a user guess its hidden text piece by piece.
 _OPEN_TO_LOOKUPS = {"job_id", "task", "queue", "key", "about", "state", "error_type"}
-_TIMES = {"enqueued_at__gte", "enqueued_at__lt", "from", "to"}
 
 
 class RecordAdmin(PageAdmin):
     actions = None
     change_list_template = "admin/django_delayq/records.html"
     list_display = ["job", "subject", "state_badge", "attempts", "enqueued"]
-    list_filter = [StateFilter, QueueFilter, "enqueued_at", DaysFilter, TaskFilter]
+    list_filter = [PeriodFilter, StateFilter, QueueFilter, TaskFilter]
     # This only makes the search box appear. RecordList does the search.
     search_fields = ["job_id"]
     search_help_text = _("An id, or words from anything that you may see of a job.")
@@ -50,22 +52,15 @@ class RecordAdmin(PageAdmin):
         ]
 
     def list_view(self, request: HttpRequest) -> HttpResponse:
-        notes = {
-            "failures": gettext("Only jobs that have failed, or were changed here, are recorded."),
-            "off": gettext("Recording is off. The dead letters are still listed on their page."),
-        }
-        config, _problems = read_config()
-        own = {found.options.audit for found in registry.declarations()} - {None, config.audit}
-        note = None if own else notes.get(config.audit)
-        if config.eager:
-            note = gettext("Eager mode keeps no records. Dead letters are listed on their page.")
-        context = self.base_context(request) | {"note": note}
+        show = partial(self.changelist_view, request, self.base_context(request))
         try:
-            return sql.in_savepoint(
-                tables.records_alias(), partial(self.changelist_view, request, context)
-            )
+            response = sql.in_savepoint(tables.records_alias(), show)
         except Error as error:
             return self.render(request, "page.html", {"no_records": describe_error(error)})
+        if (context := getattr(response, "context_data", None)) and (found := context.get("cl")):
+            context["notes"] = _notes(found)
+            response.status_code = 400 if found.problem else 200
+        return response
 
     def job_view(self, request: HttpRequest, object_id: str) -> HttpResponse:
         job_id = unquote(object_id)
@@ -76,6 +71,11 @@ class RecordAdmin(PageAdmin):
         response.status_code = 404 if context.get("is_missing") else 200
         return response
 
+    def get_list_display(self, request: HttpRequest) -> Any:
+        if asks_for_failures(request):
+            return ["job", "subject", "failure", "state_now"]
+        return self.list_display
+
     def get_changelist(self, request: HttpRequest, **kwargs: object) -> type[RecordList]:
         return RecordList
 
@@ -85,28 +85,58 @@ class RecordAdmin(PageAdmin):
         return queryset, False
 
     def lookup_allowed(self, lookup: str, value: str, request: HttpRequest | None = None) -> bool:
-        return lookup in _OPEN_TO_LOOKUPS or lookup in _TIMES
+        return lookup in _OPEN_TO_LOOKUPS or lookup in PARAMETERS
 
     @admin.display(description=_("job"))
     def job(self, record: JobRecord) -> str:
         return format_html('{}<span class="delayq-subline">{}</span>', record.task, record.job_id)
 
     @admin.display(description=_("key and object"))
-    def subject(self, record: JobRecord) -> str:
-        about = record.about and name_of_object(record.about)
+    def subject(self, record: Any) -> str:
+        template = "admin/django_delayq/parts/object_name.html"
+        about = record.about and render_to_string(template, {"object": record.object_link})
         return format_html('{}<span class="delayq-note">{}</span>', record.key, about)
 
     @admin.display(description=_("state"))
     def state_badge(self, record: JobRecord) -> str:
         error = "" if record.state == State.SUCCEEDED else record.error_type.rpartition(".")[2]
-        return format_html(
-            '<span class="delayq-badge delayq-{}">{}</span><span class="delayq-subline">{}</span>',
-            record.state,
-            label(record.state),
-            error,
-        )
+        return format_html('{}<span class="delayq-subline">{}</span>', _badge(record.state), error)
 
     @admin.display(description=_("enqueued at"))
     def enqueued(self, record: JobRecord) -> str:
-        day, time = dateformat.format(to_local(record.enqueued_at), "Y-m-d H:i:s").split()
-        return format_html('<span class="nowrap">{}</span> {}', day, time)
+        return _moment(record.enqueued_at)
+
+    @admin.display(description=_("failure"))
+    def failure(self, record: Any) -> str:
+        failure: ListedFailure = record.listed_failure
+        attempt = gettext("attempt %(number)s") % {"number": failure.attempt}
+        return format_html(
+            '{} <span class="delayq-quiet">{}</span>'
+            '<span class="delayq-note"><b title="{}">{}</b> {}</span>',
+            _moment(failure.at),
+            attempt if failure.attempt else gettext("without an attempt"),
+            failure.type,
+            failure.type.rpartition(".")[2] or label("forgotten"),
+            failure.message,
+        )
+
+    @admin.display(description=_("state now"))
+    def state_now(self, record: JobRecord) -> str:
+        return _badge(record.state)
+
+
+def _notes(found: RecordList) -> list[str]:
+    config, _problems = read_config()
+    notes = list(record_gaps.unrecorded(config, found.chosen["task"], found.period))
+    if found.period != Period() or not (found.result_list or found.problem):
+        notes += filter(None, [record_gaps.pruned(config, found.chosen["state"], found.period)])
+    return notes
+
+
+def _badge(state: str) -> str:
+    return format_html('<span class="delayq-badge delayq-{}">{}</span>', state, label(state))
+
+
+def _moment(moment: datetime) -> str:
+    day, time = dateformat.format(to_local(moment), "Y-m-d H:i:s").split()
+    return format_html('<span class="nowrap">{}</span> {}', day, time)

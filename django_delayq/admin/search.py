@@ -15,7 +15,6 @@ from ..core.redaction import job_text
 from ..exceptions import DelayQError
 from ..models import JobRecord
 from . import objects, stores
-from .access import Access
 from .summaries import Viewer
 
 _MAX_LENGTH = 500
@@ -29,11 +28,11 @@ class Search:
     It also matches if the name that the user sees for its object contains them all.
     """
 
-    def __init__(self, text: str, viewer: Viewer | Access) -> None:
+    def __init__(self, text: str, viewer: Viewer) -> None:
         self.text = text.replace("\x00", "").strip()[:_MAX_LENGTH]
         self.queue = (ids.split(self.text) or [""])[0]  # if the text is a job's id
         self._viewer = viewer
-        self._may = viewer if isinstance(viewer, Access) else viewer.may
+        self._may = viewer.may
         words = (word.strip("\"'").removeprefix("#") for word in smart_split(self.text.lower()))
         # A name that the page has cut short ends in an ellipsis.
         self._words = list(filter(None, (word.removesuffix("…") for word in words)))[:_MAX_WORDS]
@@ -44,7 +43,7 @@ class Search:
     @cached_property
     def objects(self) -> list[str]:
         """The labels of the objects whose names match. Their jobs match whatever else they hold."""
-        if not self or self.queue or isinstance(self._viewer, Access):
+        if not self or self.queue:
             return []
         labels = []
         for model in _models_with_jobs(self._viewer):

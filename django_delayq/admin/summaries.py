@@ -13,7 +13,7 @@ from ..core.redaction.job_text import Display
 from ..engine import overview
 from . import stores
 from .access import Access
-from .objects import ObjectLink, RelatedObjects, short_name
+from .objects import ObjectLink, RelatedObjects
 
 _PREVIEW = 160
 _UNSTARTED = (State.PENDING, State.SCHEDULED, State.WAITING, State.READY)
@@ -103,10 +103,6 @@ class Viewer:
         if failure is None:
             return None
         return display.failure(failure) if self.may.payload else Failure(failure.type, "")
-
-
-def name_of_object(label: str) -> str:
-    return short_name(label)
 
 
 def _seems_ahead(job: StoredJob) -> bool:

@@ -70,6 +70,10 @@ class EventKind(StrEnum):
     RESTORED = "restored"  # put back from its record, after Redis had lost writes
 
 
+# Every death is one of these, with or without an attempt. A change needs new `FailuresIndex`es.
+FAILURE_KINDS = (EventKind.FAILED, EventKind.LOST)
+
+
 @dataclass(frozen=True, slots=True)
 class QueueStats:
     """A queue's depths at one instant. `lag` is how many seconds the oldest due job has waited."""

@@ -66,6 +66,11 @@ class Migration(migrations.Migration):
             field=models.CharField(db_default="", editable=False, max_length=8),
         ),
         migrations.AddField(
+            model_name="jobevent",
+            name="failed_task",
+            field=models.CharField(db_default="", editable=False, max_length=200),
+        ),
+        migrations.AddField(
             model_name="outboxrow",
             name="place",
             field=models.CharField(db_default="", max_length=12),

@@ -6,7 +6,7 @@ from django.utils.translation import gettext_lazy as _
 from ..core.job import EventKind, State
 from ..core.options import related_object as objects
 from .fields import AnyCharField, AnyTextField, JobIdField
-from .indexes import SparseIndex
+from .indexes import FailuresIndex, SparseIndex
 
 _STATES = [(state.value, state.value) for state in State]
 _KINDS = [(kind.value, kind.value) for kind in EventKind]
@@ -94,6 +94,8 @@ class JobEvent(models.Model):
     duration = models.FloatField(_("duration in seconds"), null=True, blank=True)
     error = AnyTextField(_("error"), blank=True)
     traceback = AnyTextField(_("traceback"), blank=True)
+    # A failure's copy of its record's task, for an index. The first release leaves it empty.
+    failed_task = AnyCharField(max_length=200, db_default="", editable=False)
 
     class Meta:
         verbose_name = _("event")
@@ -102,6 +104,13 @@ class JobEvent(models.Model):
         ordering = ["version"]
         constraints = [
             models.UniqueConstraint(fields=["record", "version"], name="delayq_event_once"),
+        ]
+        indexes = [
+            # A query asks for `version` to rule out the other index, which MySQL would then sort.
+            FailuresIndex(fields=["kind", "at", "id", "version"], name="delayq_failure_by_time"),
+            FailuresIndex(
+                fields=["kind", "failed_task", "at", "id"], name="delayq_failure_by_task"
+            ),
         ]
 
     def __str__(self) -> str:

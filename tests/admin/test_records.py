@@ -105,7 +105,7 @@ def test_days_are_those_of_the_user_s_time_zone(operator):
 
 @pytest.mark.parametrize(
     "query",
-    [{"after": "nonsense"}, {"after": "2030-01-01 x"}, {"from": "yesterday"}, {"q": "\x00"}],
+    [{"after": "nonsense"}, {"after": "2030-01-01 x"}, {"q": "\x00"}],
     ids=str,
 )
 def test_a_mistyped_address_leads_back_to_the_list(operator, query):

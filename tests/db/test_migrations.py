@@ -1,6 +1,8 @@
 import pytest
 from django.core.management import call_command
 from django.db import connections
+from django.db.migrations.recorder import MigrationRecorder
+from django.test.utils import CaptureQueriesContext
 
 from django_delayq.models import JobRecord
 
@@ -38,3 +40,17 @@ def test_a_record_is_found_by_its_key_or_object_in_an_index(alias, column, index
     plan = JobRecord.objects.using(alias).filter(**{column: "4711"}).explain()
 
     assert f"delayq_record_{index}" in plan
+
+
+@pytest.mark.django_db(transaction=True)
+def test_the_failure_indexes_block_no_writes_and_survive_an_interruption(each_database):
+    database = connections[each_database]
+    MigrationRecorder(database).record_unapplied("django_delayq", "0003_failure_indexes")
+
+    with CaptureQueriesContext(database) as queries:
+        call_command("migrate", "django_delayq", database=each_database, verbosity=0)
+
+    built = [each["sql"] for each in queries if each["sql"].startswith("CREATE INDEX")]
+    assert ["CONCURRENTLY" in each for each in built] == [each_database == "postgres"] * 2
+    # A job that succeeds writes to neither.
+    assert ["WHERE" in each for each in built] == [each_database != "mysql"] * 2

@@ -7,7 +7,15 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from ...core import fields, ids
-from ...core.job import ENDED_STATES, FINISHED_STATES, Event, EventKind, Failure, StoredJob
+from ...core.job import (
+    ENDED_STATES,
+    FAILURE_KINDS,
+    FINISHED_STATES,
+    Event,
+    EventKind,
+    Failure,
+    StoredJob,
+)
 from ...core.options import related_object
 from ...core.text import as_text, storable
 
@@ -24,6 +32,7 @@ RECORD_COLUMNS = (
 EVENT_COLUMNS = (
     *("record_id", "version", "kind", "state", "at", "due_at"),
     *("attempt", "worker", "user", "started_at", "duration", "error", "traceback"),
+    "failed_task",
 )
 DEPENDENCY_COLUMNS = ("record_id", "prerequisite")
 
@@ -79,6 +88,7 @@ class RowMaker:
                 db_time(started),
                 duration,
                 *(_failure(job.outcome) if job.outcome else _NO_FAILURE)[1:],
+                self._task(job.task) if kind in FAILURE_KINDS else "",
             )
             for kind, at, worker, started, duration, job, user in events
         ]

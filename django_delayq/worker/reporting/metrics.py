@@ -13,7 +13,7 @@ from ... import broker
 from ...broker import BINS, BOUNDS, OTHER, MetricsStore, Timing, Totals, WriteId
 from ...core import registry
 from ...core.conf import get_config
-from ...core.job import MALFORMED, EventKind, Settlement, State
+from ...core.job import FAILURE_KINDS, MALFORMED, EventKind, Settlement, State
 from ...exceptions import BrokerUnavailable
 from ..runtime.service import Backoff, Service
 
@@ -21,8 +21,6 @@ _SEND_EVERY = 2
 _SAMPLE_AGAIN_AFTER = 30
 # Metrics are not worth holding up an exit while Redis is silent.
 _LONGEST_FLUSH = 2
-
-_FAILURES = EventKind.FAILED, EventKind.LOST
 
 
 class MetricsFlusher(Service):
@@ -139,7 +137,9 @@ class TaskCounters:
             self.dead += state is State.DEAD
             self.discarded += state is State.DISCARDED
             # A job that dies of a prerequisite has made no attempt.
-            self.failed += settlement.kind in _FAILURES and settlement.job.state is State.RUNNING
+            self.failed += (
+                settlement.kind in FAILURE_KINDS and settlement.job.state is State.RUNNING
+            )
         if settlement.duration is not None:
             self.duration.observe(settlement.duration)
         if (late := lateness(settlement)) is not None:

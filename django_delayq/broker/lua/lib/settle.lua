@@ -62,7 +62,9 @@ function release(job, kind, next_step, attempt)
     return transition(job, 'cancelled', kind, change)
   end
   if extras.series and holder_count > MAX_HOLDERS and not NEVER_BEGAN[kind] then
-    if attempt.outcome == '' then job.outcome, attempt.outcome = TOO_MANY, TOO_MANY end
+    if attempt.outcome == '' then
+      kind, job.outcome, attempt.outcome = 'failed', TOO_MANY, TOO_MANY
+    end
     return die(job, kind, change)
   end
   -- Keeping its old due time gives the job back its place in the queue.
