@@ -9,7 +9,7 @@ from django.db import connections
 from django_delayq import Outcome, Progress, SerializationError, get_job, get_queue
 from django_delayq.broker import MetricsStore, get_server
 from django_delayq.models import JobRecord, OutboxRow
-from tests.admin.browser import job_url
+from tests.admin.browser import RECORDS, job_url
 from tests.db.helpers import delayq, with_databases
 from tests.support.waiting import wait_for
 from tests.worker.helpers import history, wait_for_result
@@ -147,6 +147,14 @@ def test_the_command_and_the_admin_show_every_job(saved, admin_client):
         assert job_id in delayq("show", job_id)
         page = admin_client.get(job_url(job_id))
         assert job_id in page.text
+
+
+def test_the_admin_finds_a_task_s_failures(saved, admin_client):
+    for label in ("dead", "succeeded at last", "discarded"):
+        task = JobRecord.objects.get(pk=saved[label]).task
+        page = admin_client.get(RECORDS, {"time": "failed", "task": task})
+        assert saved[label] in page.text
+        assert saved["succeeded"] not in page.text
 
 
 def test_a_worker_relays_runs_and_records_it_all(
