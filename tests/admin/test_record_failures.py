@@ -69,6 +69,7 @@ def test_yesterday_s_failures_include_jobs_that_have_moved_on(operator, clock):
     page = operator.open(RECORDS, task=echo.name).follow("Failed yesterday")
 
     assert page.shows(jobs) == [retried, dead, twice, discarded, replayed]
+    assert f"Task: {echo.name}" in page.text
     assert page.text.count("attempt 1 ValueError boom") == 5
     assert page.follow("Succeeded").shows(jobs) == [retried, replayed]
     assert page.follow("Failed today").shows(jobs) == [today, twice]
