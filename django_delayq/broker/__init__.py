@@ -36,9 +36,10 @@ from .rate_windows import RateWindows, Start
 from .repair import Condition, Stage, find_damage, rebuild
 from .schedules import Watermarks
 from .server_info import ServerInfo, server_info, server_infos
+from .start_conditions import read_start_conditions
 from .waits import share_waits
-from .wire import describe_limits
-from .workers import Worker, WorkerProfile, WorkerRegistry
+from .wire import describe_limits, read_limits
+from .workers import Worker, WorkerProfile, WorkerRegistry, task_digests, worker_name
 
 
 def get_server() -> Server:

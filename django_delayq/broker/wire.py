@@ -2,6 +2,7 @@
 
 import functools
 import json
+import re
 from collections.abc import Sequence
 from typing import Any
 from urllib.parse import quote, unquote
@@ -36,6 +37,14 @@ def describe_limits(
     starts, seconds = rate or (0, 0)
     limits = f"{starts} {seconds * 1000} {concurrency or 0} {','.join(dict.fromkeys(names))}"
     return "".join(f"\n{name} {limits}" for name in names)
+
+
+def read_limits(text: str, name: str = "*") -> tuple[Rate | None, int]:
+    """A task's rate and concurrency from `describe_limits`, or without `name` the queue's."""
+    if not (match := re.search(rf"\n{re.escape(name)} (\d+) (\d+) (\d+) ", text)):
+        return None, 0
+    starts, period, concurrency = map(int, match.groups())
+    return Rate(starts, period // 1000) if starts else None, concurrency
 
 
 def settlement(ending: Settlement) -> bytes:

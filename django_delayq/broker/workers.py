@@ -1,12 +1,15 @@
 """The worker registry: which workers serve a queue, and which have gone silent."""
 
+import base64
+import hashlib
 import json
 import math
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple
 
+from ..core.worker_names import worker_of
 from .connection.client import ScriptRunner
 
 # Writing a profile also renews the registry's time to live, so this is well below an hour.
@@ -29,6 +32,8 @@ class WorkerProfile(NamedTuple):
     rest: int = 0  # how much later than usual its next heartbeat may be, since it is idle
     has_left: bool = False
     stall: str = ""  # what keeps it from claiming jobs
+    tasks: str | None = None  # the `task_digests` of the tasks that its code declares
+    limits: str | None = None  # the limits that its code declares, as the scripts read them
 
 
 class Worker(NamedTuple):
@@ -47,6 +52,24 @@ class Worker(NamedTuple):
     owners: tuple[str, ...]  # what its processes claim under: a job's claim is "<owner>/<n>"
     is_resting: bool = False  # it counts as alive only because it announced an idle period
     stall: str = ""
+    # A worker of the first release reports neither of these.
+    tasks: str | None = None
+    limits: str | None = None
+
+    def knows(self, task: str) -> bool | None:
+        """Whether the worker's code declares the task, or None if the worker does not say."""
+        return None if self.tasks is None else task_digests([task]) in self.tasks.split()
+
+
+def task_digests(names: Iterable[str]) -> str:
+    """Shortens task names to four characters each, since every heartbeat carries them."""
+    digests = (hashlib.blake2s(name.encode(), digest_size=3).digest() for name in names)
+    return b" ".join(sorted(map(base64.b64encode, digests))).decode()
+
+
+def worker_name(owner: str, workers: Iterable[Worker]) -> str:
+    """The name of the worker that a process belongs to, as far as that can be told."""
+    return next((worker.name for worker in workers if owner in worker.owners), worker_of(owner))
 
 
 class Heartbeat:
@@ -86,6 +109,11 @@ class WorkerRegistry:
                 workers.append(_parse(name.decode(), last_seen, json.loads(text), now))
         return workers
 
+    def count_claims(self, owners: Sequence[str]) -> dict[str, int]:
+        """How many of the queue's jobs each of these processes holds."""
+        counts = self._runner.run("count_claims", self._queue, *owners)
+        return dict(zip(owners, counts, strict=True))
+
 
 def _as_json(profile: WorkerProfile) -> str:
     values = profile._asdict()
@@ -109,4 +137,10 @@ def _parse(name: str, last_seen: int, values: Any, now: int) -> Worker:
         owners=tuple(map(str, values["owners"])),
         is_resting=0 <= overdue < rest,
         stall=str(values.get("stall", "")),
+        tasks=_text_or_none(values.get("tasks")),
+        limits=_text_or_none(values.get("limits")),
     )
+
+
+def _text_or_none(value: object) -> str | None:
+    return value if isinstance(value, str) else None

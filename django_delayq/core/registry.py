@@ -113,6 +113,11 @@ def declarations() -> list[Declaration]:
     return [found for name, found in sorted(_by_name.items()) if name == found.options.name]
 
 
+def names() -> list[str]:
+    """Every name under which a task is found, including the aliases."""
+    return list(_by_name)
+
+
 def listed() -> Iterator[Declaration]:
     """The tasks in use: the project's own, and the built-in ones that its settings turn on."""
     for found in declarations():

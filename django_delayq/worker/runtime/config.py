@@ -2,7 +2,9 @@
 
 import math
 import signal
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+
+from ...core import worker_names
 
 # The most jobs that a process holds beyond those it can run.
 MAX_PREFETCH = 256
@@ -30,6 +32,7 @@ class WorkerConfig:
     isolated: bool = False  # runs poison jobs, suspected of killing their process, one at a time
     # By Redis's clock, in seconds. With a short interval, a burst would otherwise never end.
     ticks_until: float = math.inf
+    name: str = field(default_factory=worker_names.new_name)
 
     @property
     def capacity(self) -> int:

@@ -1,8 +1,8 @@
 """The supervisor's handle on one child process: starts it, stops it and enforces its limits."""
 
+import itertools
 import math
 import os
-import secrets
 import signal
 import time
 from contextlib import suppress
@@ -10,6 +10,7 @@ from multiprocessing import resource_tracker
 from typing import NamedTuple
 
 from ...core.conf import get_config
+from ...core.worker_names import owner_name
 from ..process.recycling import log_retirement
 from ..runtime.config import STOP_SIGNALS, WorkerConfig
 from ..runtime.logs import abandon_closed_output, logger
@@ -22,6 +23,8 @@ from .liveness import ChildLiveness
 # How long an interrupted task gets for its `finally` blocks before its process is killed.
 TIMEOUT_MARGIN = 3
 SHUTDOWN_MARGIN = 1
+
+_numbers = itertools.count(1)
 
 
 class ChildExit(NamedTuple):
@@ -48,11 +51,11 @@ class ChildProcess:
         self._is_frozen = False
         self._offenders: frozenset[str] = frozenset()
 
-        nonce = secrets.token_hex(3)
+        number = next(_numbers)
         theirs, self._lifeline = spawn.context.Pipe(duplex=False)
         project = Project.of_this_process(config.is_command)
         self._process = spawn.context.Process(
-            target=spawn.child_main, args=(config, nonce, self.shared, theirs, project)
+            target=spawn.child_main, args=(config, number, self.shared, theirs, project)
         )
         # The child inherits the mask, so a stop signal waits until it has a handler. Starting
         # multiprocessing's helper process would lift the mask, so that comes first.
@@ -66,7 +69,7 @@ class ChildProcess:
             theirs.close()
         assert self._process.pid is not None
         self.pid, self.sentinel = self._process.pid, self._process.sentinel
-        self.owner = spawn.owner_name(self.pid, nonce)
+        self.owner = owner_name(config.name, self.pid, number)
         self.liveness = ChildLiveness(self.pid, self.shared)
         self._freezes = FreezeDetector(self.pid, self.shared)
 

@@ -2,13 +2,21 @@
 
 import math
 import os
-import secrets
 import socket
 import time
 from collections.abc import Callable
 from functools import partial
 
-from ...broker import Leases, Position, PositionReader, Renewed, Server, WorkerProfile, monotonic
+from ...broker import (
+    Leases,
+    Position,
+    PositionReader,
+    Renewed,
+    Server,
+    WorkerProfile,
+    monotonic,
+    task_digests,
+)
 from ...core import registry
 from ...core.conf import Config
 from ...core.job import EventKind, Settlement, StoredJob
@@ -22,7 +30,6 @@ from ..runtime.service import Backoff, Service
 from ..runtime.shared_state import SharedState
 from .child_process import ChildExit
 from .liveness import ThreadLiveness
-from .spawn import owner_name
 from .takeover_grace import TakeoverGrace
 
 _Settler = Callable[[StoredJob], Settlement]
@@ -59,7 +66,8 @@ class LeaseManager(Service):
         self._lease = server.config.lease
         self._idle_check = server.config.idle_check
         self._position_reader = PositionReader(server)
-        self._leases = [Leases(server, queue, QueueLimits(queue)) for queue in config.queues]
+        self._limits = {queue: QueueLimits(queue) for queue in config.queues}
+        self._leases = [Leases(server, queue, self._limits[queue]) for queue in config.queues]
         self._backoffs = {
             queue: Backoff(f"renew leases on {queue}", longest_pause=min(2, self._lease / 3))
             for queue in config.queues
@@ -165,7 +173,7 @@ class LeaseManager(Service):
     def _renew(self, leases: Leases) -> Renewed:
         idle = self._idle[leases.queue]
         will_rest = idle.begin_renewal()
-        profile = self._profile._replace(stall=self._stall)
+        profile = self._profile._replace(stall=self._stall, limits=self._limits[leases.queue]())
         if will_rest and self._idle_check:
             profile = profile._replace(rest=round(self._idle_check * 1000))
         asked = time.monotonic()
@@ -205,7 +213,7 @@ class LeaseManager(Service):
 
 def _profile(config: WorkerConfig, server: Server) -> WorkerProfile:
     return WorkerProfile(
-        name=owner_name(os.getpid(), secrets.token_hex(3)),
+        name=config.name,
         host=socket.gethostname(),
         pid=os.getpid(),
         queues=config.queues,
@@ -213,6 +221,7 @@ def _profile(config: WorkerConfig, server: Server) -> WorkerProfile:
         threads=config.threads,
         started=int(server.clock(config.queues[0]).not_before(monotonic()) * 1000),
         lease=round(server.config.lease * 1000),
+        tasks=task_digests(registry.names()),
     )
 
 

@@ -4,13 +4,13 @@ import fcntl
 import multiprocessing
 import os
 import signal
-import socket
 import sys
 import threading
 from contextlib import suppress
 from multiprocessing.connection import Connection
 
 from ...core import discovery
+from ...core.worker_names import owner_name
 from ..runtime.config import WorkerConfig
 from ..runtime.project import Project
 from ..runtime.shared_state import SharedState
@@ -19,15 +19,9 @@ from ..runtime.shared_state import SharedState
 context = multiprocessing.get_context("spawn")
 
 
-def owner_name(pid: int, nonce: str) -> str:
-    """What Redis and the records call a process. The nonce tells apart two with the same pid."""
-    host = "".join(char for char in socket.gethostname() if char.isalnum() or char in ".-_")
-    return f"{host[:64]}:{pid}:{nonce}"
-
-
 def child_main(
     config: WorkerConfig,
-    nonce: str,
+    number: int,
     shared: SharedState,
     lifeline: Connection,
     project: Project,
@@ -41,7 +35,7 @@ def child_main(
     def work() -> None:
         from ..process.main import serve
 
-        serve(config, owner_name(os.getpid(), nonce), shared)
+        serve(config, owner_name(config.name, os.getpid(), number), shared)
 
     project.run(work)
 

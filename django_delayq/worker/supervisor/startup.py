@@ -41,6 +41,7 @@ def banner(config: WorkerConfig, server: Server) -> str:
         tasks[_TASKS_SHOWN:] = [f"and {len(tasks) - _TASKS_SHOWN} more (-v2 lists all)"]
     processes = f"{config.processes} process{'es' if config.processes > 1 else ''}"
     lines = {
+        "worker": config.name,
         "redis": f"{server.address}, prefix {server.config.prefix}",
         "queues": ", ".join(config.queues),
         "running": f"{processes} of {config.threads} threads and {config.coroutines} coroutines",

@@ -44,13 +44,18 @@ local function check_slots()
   budget = budget_before
 end
 
--- Returns the time from which a loss of data no longer holds back a job with these limits.
+-- Returns the time from which a known loss of data no longer holds back a job with these limits.
+function end_of_recovery(limits)
+  if not lost_at then return now end
+  local wait = limits.concurrency > 0 and lease_millis or math.min(limits.window + LATE, lease_millis)
+  return math.max(now, lost_at + wait)
+end
+
+-- Looks for a new loss of data, and then returns end_of_recovery().
 function recovered_at(limits)
   if limits.concurrency == 0 and limits.starts == 0 then return now end
   detect_failover()
   if limits.concurrency > 0 then check_slots() end
   if limits.starts > 0 then check_windows(limits) end
-  if not lost_at then return now end
-  local wait = limits.concurrency > 0 and lease_millis or math.min(limits.window + LATE, lease_millis)
-  return math.max(now, lost_at + wait)
+  return end_of_recovery(limits)
 end

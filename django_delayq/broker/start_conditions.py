@@ -1,0 +1,30 @@
+"""Reads what Redis would consult before it lets a job start."""
+
+from typing import NamedTuple
+
+from ..core.job import StoredJob
+from .connection.client import ScriptRunner
+
+
+class StartConditions(NamedTuple):
+    """One job's place in its queue at one instant. Times are in milliseconds, by Redis's clock."""
+
+    now: int
+    is_stored: bool
+    is_paused: bool
+    is_isolated: bool
+    slots_taken: int  # in the job's group. It is 0 for a job that is not due.
+    task_rate_opens: int
+    queue_rate_opens: int
+    recovery_ends: int  # until then, a loss of data holds back the jobs that have limits
+    jobs_ahead: int  # a lower bound
+    lease_ends: int  # 0 unless the job is running under a lease
+
+
+def read_start_conditions(
+    runner: ScriptRunner, job: StoredJob, limits: str, lease: float
+) -> StartConditions:
+    header = f"{job.token} {round(lease * 1000)} {job.task}"
+    reply = runner.run("read_start_conditions", job.queue, header, limits)
+    now, is_stored, is_paused, is_isolated, *figures = reply
+    return StartConditions(now, bool(is_stored), bool(is_paused), bool(is_isolated), *figures)
