@@ -37,7 +37,7 @@ _OPEN_TO_LOOKUPS = {"job_id", "task", "queue", "key", "about", "state", "error_t
 class RecordAdmin(PageAdmin):
     actions = None
     change_list_template = "admin/django_delayq/records.html"
-    list_display = ["job", "subject", "state_badge", "attempts", "enqueued"]
+    list_display = ["job", "subject", "state_badge", "attempt_count", "enqueued"]
     list_filter = [PeriodFilter, StateFilter, QueueFilter, TaskFilter]
     # This only makes the search box appear. RecordList does the search.
     search_fields = ["job_id"]
@@ -102,9 +102,13 @@ class RecordAdmin(PageAdmin):
         error = "" if record.state == State.SUCCEEDED else record.error_type.rpartition(".")[2]
         return format_html('{}<span class="delayq-subline">{}</span>', _badge(record.state), error)
 
+    @admin.display(description=_("Attempts"))
+    def attempt_count(self, record: JobRecord) -> str:
+        return _headed(gettext("Attempts"), record.attempts)
+
     @admin.display(description=_("enqueued at"))
     def enqueued(self, record: JobRecord) -> str:
-        return _moment(record.enqueued_at)
+        return _headed(gettext("Enqueued at"), _moment(record.enqueued_at))
 
     @admin.display(description=_("failure"))
     def failure(self, record: Any) -> str:
@@ -131,6 +135,11 @@ def _notes(found: RecordList) -> list[str]:
     if found.period != Period() or not (found.result_list or found.problem):
         notes += filter(None, [record_gaps.pruned(config, found.chosen["state"], found.period)])
     return notes
+
+
+def _headed(heading: str, value: object) -> str:
+    """A value that shows its own heading where the table is too narrow to have columns."""
+    return format_html('<span data-heading="{}">{}</span>', heading, value)
 
 
 def _badge(state: str) -> str:

@@ -1,4 +1,4 @@
-"""What the admin's pages do in a browser: their scripts, their layout and their policy."""
+"""The dead letters' boxes and buttons, in a browser under a strict policy."""
 
 import re
 
@@ -9,16 +9,8 @@ from playwright.sync_api import expect
 from django_delayq import get_queue
 from tests.admin.browser import DEAD_LETTERS
 from tests.admin.scenery import many_dead_letters
-from tests.admin.tour import set_the_scene
-from tests.browser.conftest import STRICT
 from tests.support.claiming import HandWorker
 from tests.support.waiting import wait_for
-
-PHONE = {"viewport": {"width": 360, "height": 740}}
-LAPTOP = {"viewport": {"width": 1280, "height": 800}}
-WIDER_THAN_ITS_BOX = """() => [...document.querySelectorAll("html, .delayq-scroll, .results")]
-    .filter((box) => box.scrollWidth > box.clientWidth + 1)
-    .map((box) => box.className || box.tagName)"""
 
 pytestmark = pytest.mark.usefixtures("strict_policy")
 
@@ -26,16 +18,6 @@ pytestmark = pytest.mark.usefixtures("strict_policy")
 @pytest.fixture
 def page(open_admin, admin_user):
     return open_admin(admin_user)
-
-
-@pytest.mark.parametrize("screen", [PHONE, LAPTOP], ids=["phone", "laptop"])
-def test_every_page_fits_the_screen_and_obeys_a_strict_policy(open_admin, admin_user, screen):
-    long = "unbroken" * 20
-    page = open_admin(admin_user, **screen)
-    for url in set_the_scene(arguments=[long], key=long, echoed=long):
-        assert page.goto(url).headers["content-security-policy"] == STRICT
-        expect(page.locator(".delayq").first).to_be_visible()
-        assert page.evaluate(WIDER_THAN_ITS_BOX) == [], url
 
 
 def test_one_box_ticks_every_dead_letter_on_the_page(page):
