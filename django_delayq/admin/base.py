@@ -130,11 +130,8 @@ class PageAdmin(_ModelAdmin):
     ) -> TemplateResponse:
         """Renders a page that `read` fills from Redis, or an outage notice if that fails."""
         viewer = Viewer(request, self.admin_site)
-        try:
-            context = read(viewer)
-        except DelayQError as error:
-            context = {"outage": str(error)}
-        return self.render(request, template, context | {"no_records": viewer.records.error})
+        context = viewer.redis.read(lambda: read(viewer)) or {}
+        return self.render(request, template, viewer.notices() | context)
 
 
 @contextmanager

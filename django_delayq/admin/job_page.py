@@ -12,10 +12,11 @@ from ..core.conf import get_config
 from ..core.job import FINISHED_STATES, Failure, State, StoredJob
 from ..core.redaction.job_text import Display
 from ..db.audit import reader
+from ..db.outbox import listing as outbox
 from ..engine import lookup
-from ..exceptions import DelayQError
 from ..models import JobRecord
-from . import related_jobs, stores
+from . import known_jobs, related_jobs, stores
+from .advice import advise
 from .base import Context
 from .summaries import Viewer
 
@@ -28,21 +29,17 @@ def describe(job_id: str, viewer: Viewer) -> Context:
     """The template context for a job. It has `is_missing` if nothing is kept of the job."""
     if (parts := ids.split(job_id)) is None:
         raise Http404(gettext("There is no such job, or its record is not kept any more."))
-    records, live, job, now, outage = viewer.records, None, None, None, ""
-    look = partial(stores.store(parts[0]).lookup, Target(parts[1]))
-    try:
-        live, now = look(), stores.now()
-        job = live or records.read(partial(lookup.by_token, *parts))
-        # The job may have just been sent from the outbox, so check Redis again.
-        if not live and job and _belongs_in_redis(job):
-            live = look()
-    except DelayQError as error:
-        outage = str(error)
+    records, redis = viewer.records, viewer.redis
+    live, job = redis.read(partial(_look_up, *parts, viewer)) or (None, None)
+    if not live and (redis.error or records.error):
+        # Storing a record deletes the job's outbox row, so this order misses no job.
+        job = viewer.outbox.read(partial(outbox.find, *parts))
     record = records.read(partial(reader.find_record, job_id))
     if (job := live or job or (reader.as_job(record) if record else None)) is None:
-        is_unsure = bool(outage or records.error)
-        return {"outage": outage, "refreshes": is_unsure, "is_missing": not is_unsure}
+        is_unsure = bool(redis.error or records.error)
+        return {"refreshes": is_unsure, "is_missing": not is_unsure, **viewer.notices()}
 
+    outage = bool(redis.error)
     job = reader.for_display(job, record)
     display = Display(job.task, job.payload)
     events = record and records.read(partial(reader.stored_events, job_id, _MAX_EVENTS + 1))
@@ -51,12 +48,13 @@ def describe(job_id: str, viewer: Viewer) -> Context:
     # Keep refreshing while the record is behind, since a worker is about to update it.
     is_behind = record is not None and record.version < job.version
     is_lost = not live and not outage and _belongs_in_redis(job)
+    summary = viewer.summary(job) if live else known_jobs.unconfirmed(viewer, [(job, job.due)])[0]
     return {
-        "outage": outage,
-        "now": now,
-        "job": viewer.summary(job, is_live=live is not None or job.state is State.PENDING),
+        "now": redis.read(stores.now),
+        "job": summary,
+        "restore_advice": advise(viewer.may, gettext("restore it"), "manage.py delayq restore"),
         "facts": _facts(job, record),
-        "refreshes": job.state in _SOON_TO_CHANGE or is_behind or is_lost or bool(outage),
+        "refreshes": job.state in _SOON_TO_CHANGE or is_behind or is_lost or outage,
         "is_lost": is_lost,
         "is_forgotten": job.is_forgotten,
         "error": viewer.failure(Failure.from_outcome(job.outcome) or last_error, display),
@@ -69,7 +67,18 @@ def describe(job_id: str, viewer: Viewer) -> Context:
         "dependents": related_jobs.dependents(job, records, has_redis=not outage),
         "arguments": display.arguments("\n") if viewer.may.payload and job.payload else None,
         "result": display.result(job.result) if viewer.may.payload and job.result else None,
+        **viewer.notices(),
     }
+
+
+def _look_up(queue: str, token: str, viewer: Viewer) -> tuple[StoredJob | None, StoredJob | None]:
+    """The job as Redis has it, and otherwise as the outbox or the audit trail has it."""
+    look = partial(stores.store(queue).lookup, Target(token))
+    if live := look():
+        return live, None
+    job = viewer.records.read(partial(lookup.by_token, queue, token))
+    # The job may have just been sent from the outbox, so check Redis again.
+    return look() if job and _belongs_in_redis(job) else None, job
 
 
 def _belongs_in_redis(job: StoredJob) -> bool:

@@ -1,6 +1,8 @@
-"""The unfinished jobs by state, live from Redis."""
+"""The unfinished jobs by state: live from Redis, or else as the database knows them."""
 
+import time
 from collections.abc import Iterator
+from dataclasses import dataclass
 from functools import partial
 
 from django.http import Http404, HttpRequest, HttpResponse
@@ -11,10 +13,10 @@ from ..broker import Listing, Target, merged
 from ..core import ids, registry
 from ..core.job import State, StoredJob
 from ..core.options.validators import key_text
-from ..db.outbox import stats
 from ..engine import lookup
 from ..exceptions import InvalidOption
-from . import job_actions, paging, stores
+from . import job_actions, known_jobs, paging, stores
+from .advice import advise
 from .base import Context, PageAdmin
 from .search import Search
 from .summaries import Viewer
@@ -31,44 +33,129 @@ class JobAdmin(PageAdmin):
         return urls
 
     def list_view(self, request: HttpRequest) -> HttpResponse:
-        return self.render_live(request, "jobs.html", partial(_listing, request))
+        viewer = Viewer(request, self.admin_site)
+        context = _JobList.read(request, viewer).context()
+        return self.render(request, "jobs.html", context | viewer.notices())
 
 
-def _listing(request: HttpRequest, viewer: Viewer) -> Context:
-    asked = request.GET.get("state") or State.SCHEDULED
-    if asked not in (*_IN_REDIS, State.PENDING):
-        raise Http404(gettext("Jobs in that state are not listed here."))
-    state, queue = State(asked), request.GET.get("queue", "")
-    queues = [stores.queue_name(queue)] if queue else viewer.queues
-    depths = [stores.store(name).stats() for name in queues]
-    counts = {str(each): sum(getattr(stats, each) for stats in depths) for each in _IN_REDIS}
+@dataclass(frozen=True, slots=True)
+class _JobList:
+    """The tab, queue, search and page that a request asks for."""
 
-    search = Search(request.GET.get("q", ""), viewer)
-    after = paging.from_text(request.GET.get("after", ""))
-    if state is State.PENDING:
-        pending = viewer.records.read(lambda: list(_pending(queues)))
-        jobs = list(filter(search.matches, pending or ()))
-        page = paging.Page([(job, job.due) for job in jobs[: paging.SIZE]])
-    elif exact := [] if "all" in request.GET else list(_named_by(search.text, queues)):
-        page = paging.Page([(job, job.due) for job in exact])
-    else:
-        wanted = search.needles(), search.objects
-        listings = (Listing(stores.fail_fast(), name, after, *wanted) for name in queues)
-        entries = merged(listing.in_state(state) for listing in listings)
-        page = paging.take(entries, after, search.matches)
-    return {
-        "state": state.value,
-        "queue": queue,
-        "queues": viewer.queues_and(queue),
-        "counts": list(counts.items()),
-        "count": None if search else counts.get(state),
-        "q": search.text,
-        "is_exact": state is not State.PENDING and bool(exact),
-        "jobs": [viewer.summary(job) for job, _ in page.found],
-        "page": page,
-        "is_first_page": not after,
-        "now": stores.now(),
-    }
+    viewer: Viewer
+    state: State
+    queue: str
+    search: Search
+    after: paging.Cursors
+    exact: str  # the text to try as an id or a key first
+    source: str
+
+    @classmethod
+    def read(cls, request: HttpRequest, viewer: Viewer) -> "_JobList":
+        fields = request.GET
+        state, queue = fields.get("state") or State.SCHEDULED, fields.get("queue", "")
+        if state not in (*_IN_REDIS, State.PENDING):
+            raise Http404(gettext("Jobs in that state are not listed here."))
+        search = Search(fields.get("q", ""), viewer)
+        return cls(
+            viewer,
+            State(state),
+            queue and stores.queue_name(queue),
+            search,
+            paging.from_text(fields.get("after", "")),
+            "" if "all" in fields or state == State.PENDING else search.text,
+            fields.get("source", ""),
+        )
+
+    def context(self) -> Context:
+        viewer = self.viewer
+        queues = [self.queue] if self.queue else viewer.redis.known_queues
+        has_lost = known_jobs.is_preferred(viewer, queues, self.source)
+        listed = None if has_lost else viewer.redis.read(partial(self._from_redis, queues))
+        step = gettext("start a worker, or read the log of one that is running")
+        return (listed or self._from_database(queues)) | {
+            "state": self.state.value,
+            "queue": self.queue,
+            "q": self.search.text,
+            "source": self.source,
+            "is_first_page": not self.after,
+            "pending_advice": advise(viewer.may, step, "manage.py runqueue"),
+            "now": viewer.redis.read(stores.now),
+            "controls": viewer.may.change and not viewer.redis.error,
+        }
+
+    def _from_redis(self, known_queues: list[str]) -> Context:
+        viewer, state, search = self.viewer, self.state, self.search
+        queues = [self.queue] if self.queue else viewer.queues
+        depths = [stores.store(name).stats() for name in queues]
+        counts = {str(each): sum(getattr(stats, each) for stats in depths) for each in _IN_REDIS}
+        if exact := list(_named_by(self.exact, queues)):
+            page = paging.Page([(job, job.due) for job in exact])
+        elif state is State.PENDING:
+            page = self._pending(known_queues)
+        else:
+            wanted = search.needles(), search.objects
+            listings = (Listing(stores.fail_fast(), name, self.after, *wanted) for name in queues)
+            entries = merged(listing.in_state(state) for listing in listings)
+            page = paging.take(entries, self.after, search.matches)
+        return {
+            "queues": viewer.queues_and(self.queue),
+            "counts": list(counts.items()),
+            "count": None if search else counts.get(state),
+            "is_exact": bool(exact),
+            "jobs": [viewer.summary(job) for job, _ in page.found],
+            "page": page,
+            # An emptied Redis shows no sign of the jobs that had no record yet.
+            **({} if page.found else self._on_their_way(known_queues, sent_too=False)),
+        }
+
+    def _from_database(self, queues: list[str]) -> Context:
+        viewer = self.viewer
+        exact = known_jobs.named_by(viewer, queues, self.exact)
+        if exact.found:
+            page = exact
+        elif self.state is State.PENDING:
+            page = self._pending(queues)
+        else:
+            matches = self.search.matches
+            page = known_jobs.from_records(viewer, queues, self.state, self.after, matches)
+        return {
+            "from_database": True,
+            "queues": sorted({*viewer.redis.known_queues, *queues}),
+            "counts": [(str(each), None) for each in _IN_REDIS],
+            "is_exact": bool(exact.found),
+            "jobs": known_jobs.summaries(viewer, page.found),
+            "page": page,
+            **self._on_their_way(queues, sent_too=True),
+            **known_jobs.limits(),
+        }
+
+    def _pending(self, queues: list[str]) -> paging.Page:
+        return known_jobs.from_outbox(
+            self.viewer, queues, self.search.matches, after=self.after, is_search=bool(self.search)
+        )
+
+    def _on_their_way(self, queues: list[str], *, sent_too: bool) -> Context:
+        """The latest jobs in the outbox that belong on this tab. A search covers every state."""
+        if self.after or self.state is State.PENDING:
+            return {}
+        now = time.time() * 1000
+
+        def belongs(job: StoredJob) -> bool:
+            return self.search.matches(job) if self.search else _next_state(job, now) is self.state
+
+        page = known_jobs.from_outbox(self.viewer, queues, belongs, sent_too=sent_too)
+        return {
+            "in_outbox": known_jobs.summaries(self.viewer, page.found),
+            "outbox_has_more": bool(page.next and (page.found or sent_too)),
+        }
+
+
+def _next_state(job: StoredJob, now: float) -> State:
+    """The state that Redis would give a job from the outbox."""
+    if job.prerequisites:
+        return State.WAITING
+    return State.SCHEDULED if job.due > now else State.READY
 
 
 def _named_by(text: str, queues: list[str]) -> Iterator[StoredJob]:
@@ -83,11 +170,3 @@ def _named_by(text: str, queues: list[str]) -> Iterator[StoredJob]:
     for declaration in registry.declarations():
         if (job := lookup.key_holder(declaration.options, key)) and job.queue in queues:
             yield job
-
-
-def _pending(queues: list[str]) -> Iterator[StoredJob]:
-    for queue in queues:
-        for row in stats.pending_rows(queue, paging.SIZE):
-            if operation := row.operation:
-                for token in operation.tokens[: paging.SIZE]:
-                    yield operation.pending_job(token, row.called_micros / 1e6)

@@ -1,7 +1,7 @@
 """Shows the jobs that are about an object on that object's own page."""
 
-from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from django.contrib import admin
@@ -10,15 +10,13 @@ from django.db.models import Model
 from django.http import HttpRequest, HttpResponse
 from django.template.response import TemplateResponse
 
-from ..core import ids
-from ..core.job import State, StoredJob
+from ..core.job import FINISHED_STATES, State, StoredJob
 from ..core.options import related_object
 from ..db.audit.reader import as_job
-from ..exceptions import DelayQError
 from ..models import JobRecord
-from . import stores
+from . import known_jobs, stores
 from .base import Context
-from .summaries import Viewer
+from .summaries import JobSummary, Viewer
 
 if TYPE_CHECKING:
     _ModelAdmin = admin.ModelAdmin[Any]
@@ -64,36 +62,32 @@ class JobsMixin(_ModelAdmin):
 
 def _panel(label: str, viewer: Viewer) -> Context:
     """The panel's context. A Redis or database error must not break the object's own page."""
-    live: dict[str, StoredJob] = {}
-    now, outage = None, ""
-    try:
-        for queue in viewer.queues:
-            live |= {job.id: job for job in stores.inspection(queue).about(label, _SHOWN + 1)}
-        now = stores.now()
-    except DelayQError as error:
-        outage = str(error)
-
-    jobs = dict(live)
+    live = viewer.redis.read(partial(_in_redis, label, viewer)) or {}
+    # Storing a record deletes the job's outbox row, so this order misses no job.
+    queues = viewer.redis.known_queues
+    outbox = known_jobs.from_outbox(viewer, queues, bool, about=label, sent_too=True)
     records = JobRecord.objects.filter(about=label).order_by("-enqueued_at")[: _SHOWN + 1]
-    with suppress(DelayQError):
-        recorded = map(as_job, viewer.records.read(lambda: list(records)) or ())
-        jobs = {job.id: job for job in recorded} | live
-        # A job that has just ended has a stale record, so take its state from Redis.
-        for queue, tokens in ids.by_queue(() if outage else jobs.keys() - live).items():
-            for job in stores.inspection(queue).summaries(tokens):
-                jobs[job.id] = jobs[job.id]._replace(state=job.state, attempts=job.attempts)
+    recorded = map(as_job, viewer.records.read(lambda: list(records)) or ())
+    known = {job.id: job for job in (*(job for job, _ in outbox.found), *recorded)}
+    others = [(job, job.due) for job in known.values() if job.id not in live]
 
-    def urgency(job: StoredJob) -> tuple[bool, bool, str]:
-        return job.state is State.DEAD, job.id in live, job.token
+    def urgency(job: JobSummary) -> tuple[bool, bool, str]:
+        return job.state == State.DEAD, job.state not in FINISHED_STATES, job.id.rpartition(".")[2]
 
-    ordered = sorted(jobs.values(), key=urgency, reverse=True)
-    shown = (viewer.summary(job, is_live=job.id in live) for job in ordered[:_SHOWN])
+    jobs = [*map(viewer.summary, live.values()), *known_jobs.summaries(viewer, others)]
+    jobs.sort(key=urgency, reverse=True)
     return {
         "label": label,
-        "jobs": [replace(summary, about=None) for summary in shown],
-        "has_more": len(ordered) > _SHOWN,
+        "jobs": [replace(summary, about=None) for summary in jobs[:_SHOWN]],
+        "has_more": len(jobs) > _SHOWN,
+        "is_cut_short": outbox.is_cut_short,
         "may": viewer.may,
-        "now": now,
-        "outage": outage,
-        "no_records": viewer.records.error,
+        "now": viewer.redis.read(stores.now),
+        **known_jobs.limits(),
+        **viewer.notices(),
     }
+
+
+def _in_redis(label: str, viewer: Viewer) -> dict[str, StoredJob]:
+    found = (stores.inspection(queue).about(label, _SHOWN + 1) for queue in viewer.queues)
+    return {job.id: job for jobs in found for job in jobs}

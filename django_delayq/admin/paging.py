@@ -1,4 +1,4 @@
-"""Cursor pagination of listings from Redis, so that a deep page costs no more than the first."""
+"""Cursor pagination of listings, so that a deep page costs no more than the first."""
 
 import base64
 import json
@@ -24,17 +24,21 @@ class Page(NamedTuple):
 
 
 def take(
-    entries: Iterable[ListingEntry], after: Cursors, matches: Callable[[StoredJob], bool]
+    entries: Iterable[ListingEntry],
+    after: Cursors,
+    matches: Callable[[StoredJob], bool],
+    max_skipped: int | None = None,
 ) -> Page:
+    """Takes a page of matches. It is cut short after SECONDS, or `max_skipped` other entries."""
     cursors, found = dict(after), list[tuple[StoredJob, int]]()
     deadline = time.monotonic() + SECONDS
-    for entry in entries:
+    for count, entry in enumerate(entries, 1):
         if entry.job and matches(entry.job):
             if len(found) == SIZE:
                 return Page(found, to_text(cursors))
             found.append((entry.job, entry.time))
         cursors[entry.source] = entry.cursor
-        if time.monotonic() > deadline:
+        if time.monotonic() > deadline or count - len(found) == max_skipped:
             return Page(found, to_text(cursors), is_cut_short=True)
     return Page(found)
 

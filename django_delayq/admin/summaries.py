@@ -11,7 +11,7 @@ from ..core import fields
 from ..core.job import MALFORMED, Failure, Progress, State, StoredJob
 from ..core.redaction.job_text import Display
 from ..engine import overview
-from . import stores
+from . import outages, stores
 from .access import Access
 from .objects import ObjectLink, RelatedObjects
 
@@ -41,6 +41,9 @@ class JobSummary:
     can_cancel: bool
     can_replay: bool
     can_discard: bool
+    # For a job that Redis did not confirm: "record", "lost" (also from its record) or "outbox".
+    source: str = ""
+    change: str = ""  # for such a job, the verb of a command for it that is in the outbox
 
     @property
     def choice(self) -> str:
@@ -54,6 +57,8 @@ class Viewer:
     def __init__(self, request: HttpRequest, site: AdminSite) -> None:
         self.may = Access.of(request)
         self.records = stores.RecordReader()
+        self.outbox = stores.RecordReader()  # it may be in another database than the records
+        self.redis = outages.RedisReader(self.records)
         self.objects = RelatedObjects(request, site)
         self.request = request
 
@@ -63,6 +68,18 @@ class Viewer:
 
     def queues_and(self, asked: str) -> list[str]:
         return sorted({*self.queues, *filter(None, [asked])})
+
+    def notices(self) -> dict[str, object]:
+        """The context of parts/outage.html: what this request's reads have found to be wrong."""
+        losses, error = self.redis.losses, self.redis.error
+        found = {
+            "outage": error and outages.outage_notice(error, self.may),
+            "loss": losses and outages.loss_notice(losses, self.may),
+            "no_records": self.records.error,
+            "no_outbox": self.outbox.error,
+            "database_advice": outages.database_advice(self.may),
+        }
+        return {name: value for name, value in found.items() if value}
 
     def summary(
         self, job: StoredJob, time: int | None = None, *, is_live: bool = True

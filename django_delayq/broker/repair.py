@@ -4,6 +4,8 @@ from enum import StrEnum
 from typing import NamedTuple
 
 from .connection.client import ScriptRunner, Server
+from .loss_check import LossCheck, Position, check_for_loss
+from .ownership import Ownership
 
 
 class Condition(StrEnum):
@@ -27,10 +29,25 @@ class Rebuild(NamedTuple):
     missing: list[str]  # the kinds of key
 
 
+class Integrity(NamedTuple):
+    owner: str  # the installation's token, if any has written
+    missing_keys: list[str]  # the kinds of key
+    loss_check: LossCheck
+
+
 def find_damage(runner: ScriptRunner, queue: str, *, read_only: bool = False) -> list[str]:
     """Return the kinds of key that are missing. Unless `read_only`, also request a repair."""
     return list(
         runner.run("check_damage", queue, "look" if read_only else "alert").decode().split()
+    )
+
+
+def read_integrity(runner: ScriptRunner, queue: str, position: Position) -> Integrity:
+    """Compare the queue with a checkpoint and look for evicted indexes, changing nothing."""
+    return Integrity(
+        Ownership(runner, queue).look().token,
+        find_damage(runner, queue, read_only=True),
+        check_for_loss(runner, queue, position, read_only=True),
     )
 
 

@@ -111,6 +111,13 @@ class Operation(NamedTuple):
             payload=dict(command.jobs)[token],
         )
 
+    def pending_jobs(self, now: float) -> list[StoredJob]:
+        """Describe all the jobs that this operation adds, the last first."""
+        if not isinstance(self.command, Enqueue) or not (jobs := self.command.jobs):
+            return []
+        first = self.pending_job(jobs[0][0], now)
+        return [first._replace(token=token, payload=payload) for token, payload in reversed(jobs)]
+
 
 class Row(NamedTuple):
     """An outbox row. `operation` is None if it cannot be decoded."""

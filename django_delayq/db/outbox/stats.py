@@ -40,17 +40,11 @@ def outbox_stats(queue: str) -> OutboxStats:
     rows, is_capped = _unsent(queue)
     if not rows:
         return OutboxStats(0, is_capped, None, 0)
-    unreadable = sum(row.operation is None for row in _with_operations(queue, rows[:_BODIES]))
+    unreadable = sum(row.operation is None for row in with_operations(queue, rows[:_BODIES]))
     server = get_server()
     server.set_clock(queue)
     age = server.clock(queue).not_before(monotonic()) - min(row.called_micros for row in rows) / 1e6
     return OutboxStats(len(rows), is_capped, max(0.0, age), unreadable)
-
-
-def pending_rows(queue: str, limit: int) -> list[Row]:
-    """The oldest of the rows that `outbox_stats` counts."""
-    rows, _ = _unsent(queue)
-    return _with_operations(queue, rows[: min(limit, _WINDOW)])
 
 
 def _unsent(queue: str) -> tuple[list[Row], bool]:
@@ -60,7 +54,7 @@ def _unsent(queue: str) -> tuple[list[Row], bool]:
 
 
 def _unsent_in(alias: str, queue: str) -> tuple[list[Row], bool]:
-    table, no_mark = _table(alias, queue), tables.OutboxRow.UNSENT
+    table, no_mark = rows_of(alias, queue), tables.OutboxRow.UNSENT
     # Only the index by queue has this order. With another, PostgreSQL may walk the primary key.
     unmarked = table.filter(sent__gte=no_mark).order_by("sent", "id")
     rows, is_capped = _window(unmarked)
@@ -92,11 +86,11 @@ def _window(rows: QuerySet["OutboxRow"]) -> tuple[list[Row], bool]:
     return first, len(found) > _WINDOW
 
 
-def _with_operations(queue: str, rows: Sequence[Row]) -> list[Row]:
+def with_operations(queue: str, rows: Sequence[Row]) -> list[Row]:
     """Load the rows' operations, leaving out rows that have been deleted meanwhile."""
     bodies: dict[str, str] = {}
     for alias in {row.database for row in rows}:
-        wanted = _table(alias, queue).filter(id__in=[r.id for r in rows if r.database == alias])
+        wanted = rows_of(alias, queue).filter(id__in=[r.id for r in rows if r.database == alias])
         bodies.update(in_savepoint(alias, partial(_bodies, wanted)))
     return [
         row._replace(operation=decode(queue, bodies[row.token]))
@@ -109,6 +103,6 @@ def _bodies(rows: QuerySet["OutboxRow"]) -> dict[str, str]:
     return dict(rows.values_list("token", "body"))
 
 
-def _table(alias: str, queue: str) -> QuerySet["OutboxRow"]:
+def rows_of(alias: str, queue: str) -> QuerySet["OutboxRow"]:
     rows = tables.OutboxRow.objects.using(alias)
     return rows.filter(prefix=get_config().prefix, database=alias, queue=queue)

@@ -3,8 +3,9 @@ from django.db import connections, transaction
 from django.db.models import F
 from django.test.utils import CaptureQueriesContext
 
-from django_delayq.db.outbox import relay, stats
-from django_delayq.db.outbox.stats import OutboxStats, pending_rows
+from django_delayq.broker import get_server, jobs_of
+from django_delayq.db.outbox import listing, relay, stats
+from django_delayq.db.outbox.stats import OutboxStats
 from django_delayq.models import OutboxRow
 from tests.db.helpers import relay_all, rows, unsent, with_databases
 from tests.project.tasks import echo, mark_mail
@@ -25,8 +26,8 @@ def add_unsent(alias, count=1):
         return [echo.using(database=alias).enqueue().id for _ in range(count)]
 
 
-def pending(limit=100):
-    return [f"default.{row.operation.tokens[0]}" for row in pending_rows("default", limit)]
+def pending():
+    return [job.id for job in jobs_of(listing.jobs(["default"], {}, get_server()))][::-1]
 
 
 @pytest.fixture
@@ -46,7 +47,7 @@ def test_only_rows_that_redis_has_not_got_count(each_database):
         mark_mail.using(database=each_database).enqueue("in another queue")
 
     assert stats.outbox_stats("default") == (3, False, pytest.approx(660, abs=61), 0)
-    assert (pending(), pending(2)) == (waiting, waiting[:2])
+    assert pending() == waiting
     relay_all()
     assert (stats.outbox_stats("default"), pending()) == (NOTHING, [])
 
@@ -60,7 +61,7 @@ def test_the_databases_are_taken_together_oldest_first():
     assert pending() == waiting
 
 
-def test_a_row_that_cannot_be_read_is_counted_and_listed(each_database):
+def test_a_row_that_cannot_be_read_is_counted_but_is_no_job(each_database):
     add_unsent(each_database)
     OutboxRow.objects.using(each_database).update(body='{"format": 2}')
     add_unsent(each_database)
@@ -68,7 +69,7 @@ def test_a_row_that_cannot_be_read_is_counted_and_listed(each_database):
 
     backlog = stats.outbox_stats("default")
     assert (backlog.unsent, backlog.unreadable) == (1, 1)
-    assert [row.operation for row in pending_rows("default", 5)] == [None]
+    assert pending() == []
 
 
 def test_more_rows_cost_no_more_queries(each_database, small_window):
@@ -109,9 +110,9 @@ def test_without_redis_every_row_without_a_mark_counts(each_database, own_redis)
     add_sent(each_database)
     OutboxRow.objects.using(each_database).update(sent=1)
     server.kill()
-    waiting = add_unsent(each_database, 2)
+    add_unsent(each_database, 2)
 
-    assert (stats.outbox_stats("default").unsent, pending()) == (2, waiting)
+    assert stats.outbox_stats("default").unsent == 2
 
 
 def test_the_callers_own_open_transaction_is_no_backlog(each_database):

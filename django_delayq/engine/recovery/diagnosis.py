@@ -1,0 +1,57 @@
+"""Finds out whether Redis has all of this database's jobs, so that a reader can trust its lists."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from ...broker import ScriptRunner, SyncStatus, WorkerRegistry, get_server
+from ...broker.repair import Integrity, read_integrity
+from ...core import registry
+from ...db import pairing
+from ...db.audit import checkpoints, installations, lost_jobs
+from ...db.audit.checkpoints import CheckpointState
+from ...exceptions import BrokerUnavailable, ForeignRedis
+
+
+class Loss(NamedTuple):
+    """A queue that Redis lacks jobs of, and what will bring them back."""
+
+    queue: str
+    needs_command: bool  # workers leave the jobs to `delayq restore`
+    has_worker: bool
+
+
+def find_losses(runner: ScriptRunner, queues: Iterable[str]) -> list[Loss]:
+    """The queues that wait for a restore. Raises ForeignRedis if Redis is another database's."""
+    try:
+        pairing.require()
+    except BrokerUnavailable as error:
+        # Pairing writes, so it fails on a read-only Redis, which can still be compared.
+        if isinstance(error, ForeignRedis):
+            raise
+    known, losses = installations.read(), []
+    for queue in queues:
+        checkpoint = checkpoints.read(queue)
+        try:
+            integrity = read_integrity(runner, queue, checkpoint.position)
+        except BrokerUnavailable:
+            break
+        # This process may have paired before another database took Redis over.
+        if known and integrity.owner not in ("", known.token, known.earlier_token):
+            raise get_server().ownership_error()
+        if integrity.missing_keys or _lacks_jobs(checkpoint, integrity):
+            is_total = integrity.loss_check.status is SyncStatus.TOTAL_LOSS
+            may_be_another_redis = is_total or checkpoint.has_lost_jobs
+            needs_command = may_be_another_redis and not installations.restores_unasked()
+            has_worker = any(worker.is_alive for worker in WorkerRegistry(runner, queue).workers())
+            losses.append(Loss(queue, needs_command, has_worker))
+    return losses
+
+
+def _lacks_jobs(checkpoint: CheckpointState, integrity: Integrity) -> bool:
+    if not registry.keeps_records():
+        return False
+    is_noted = checkpoint.has_lost_jobs or checkpoint.is_mending
+    if is_noted and any(lost_jobs.iter_lost(checkpoint.queue)):
+        return True
+    # The database has no note of a loss until a worker notices it.
+    return any(lost_jobs.iter_newly_lost(checkpoint, integrity.loss_check))
