@@ -1,9 +1,13 @@
-"""Handles a request to replay or discard dead letters: asks for confirmation, then acts."""
+"""Replaying and discarding dead letters.
+
+The list posts the ticks or the filter, and is redirected to the question, whose answer acts.
+"""
 
 import re
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
+from itertools import chain
 
 from django.contrib import messages
 from django.contrib.messages import ERROR, SUCCESS, WARNING
@@ -17,16 +21,16 @@ from ..core.job import Outcome, StoredJob
 from ..core.text import counted
 from ..engine import dead_letters
 from ..engine.dead_letters import BulkAction
+from ..engine.dependencies.affected_jobs import AffectedJobs
 from ..engine.replay_checks import ReplayRefusal
 from ..models import DeadLetterList
-from . import change_log, paging, stores
-from .base import Context, PageAdmin, report_errors
-from .dead_letter_filter import DeadLetterFilter, selected_versions
+from . import change_log, dead_letter_scope, paging, questions, stores
+from .base import PageAdmin, report_errors
+from .dead_letter_filter import DeadLetterFilter, selected_versions, selection_query
 from .summaries import Viewer
 
 # Stop a large bulk action before the web server times out. The user can then continue it.
 _SECONDS_FOR_ALL = 15
-_SAMPLES = 10
 _NAMED_REFUSALS = 3
 _DONE = {"replay": "Replayed", "discard": "Discarded"}
 
@@ -36,44 +40,87 @@ class DeadLetterAction:
         self._page = page
         self._request = request
         self._verb = verb
+        self._form = request.POST if request.method == "POST" else request.GET
         self._viewer = Viewer(request, page.admin_site)
-        self._filter = DeadLetterFilter.read(request.POST, self._viewer, queue)
+        self._filter = DeadLetterFilter.read(self._form, self._viewer, queue)
         self._bulk = BulkAction(change_log.user_name(request), on_refused=self._keep_refused)
         self._first_refused: list[StoredJob] = []
+        self._affected = AffectedJobs(stores.fail_fast())
+        self._holdups: dict[str, list[str]] = {}  # by queue
 
     def respond(self) -> HttpResponse:
-        question = None
+        response = None
         with report_errors(self._request):
-            if "died_by" in self._request.POST:
-                question = self._act_on_all()
-            elif "all" in self._request.POST:
-                question = self._ask_about_all()
+            if self._request.method != "POST":
+                response = self._ask()
+            elif "died_by" in self._form:
+                response = self._act_on_all()
+            elif "all" in self._form:
+                # The user confirms only jobs that have died by now. This also spares a job that
+                # dies again between the two clicks of a double click.
+                response = self._redirect_to_question({"died_by": stores.now()})
             else:
-                question = self._act_on_selected()
+                response = self._act_on_selected()
         # Report what was done even if an error cut the action short.
         for level, text in self._messages():
             messages.add_message(self._request, level, text)
-        if question is None:
-            return HttpResponseRedirect(self._origin())
-        context = {"action": self._verb, "filter": self._filter, "origin": self._origin()}
-        title = gettext("Go on?") if question.get("rest") else gettext("Are you sure?")
-        return self._page.render(self._request, "confirm.html", context | question, title)
+        return response or HttpResponseRedirect(self._origin())
 
-    def _act_on_selected(self) -> Context | None:
-        form = self._request.POST
-        chosen = selected_versions(form, self._filter.queue)
+    def _redirect_to_question(self, query: Mapping[str, object]) -> HttpResponse:
+        origin = self._origin()
+        back = {} if origin == self._list_url() else {"next": origin}
+        return questions.redirect_to_question(
+            self._request, {**query, **dict(self._filter.fields), **back}
+        )
+
+    def _ask(self) -> HttpResponse | None:
+        rest, died_by = paging.from_text(self._form.get("rest", "")), 0
+        if "died_by" in self._form:
+            died_by = self._died_by()
+            scope = dead_letter_scope.of_all(self._filter, died_by, rest)
+        elif chosen := selected_versions(self._form, self._filter.queue):
+            scope = dead_letter_scope.of_selected(chosen)
+        else:
+            # The login page turns a POST that it intercepts into a GET, without its fields.
+            text = gettext(
+                "Nothing was replayed or discarded. If you had to log in first, choose the dead "
+                "letters again."
+            )
+            messages.warning(self._request, text)
+            return None
+        if not scope.shown and not scope.may_be_more:
+            self._say_none_is_left()
+            return None
+        if questions.was_interrupted(self._request):
+            return questions.ask_again(self._request)
+        context = questions.form_context(self._request, self._origin()) | {
+            "action": self._verb,
+            "filter": self._filter,
+            "died_by": str(died_by or ""),
+            "rest": paging.to_text(rest) if rest else "",
+            "count": scope.count,
+            "may_be_more": scope.may_be_more,
+            "jobs": list(map(self._viewer.summary, scope.shown)),
+        }
+        if self._verb == "discard":
+            affected = dead_letter_scope.affected_by_discard(scope, self._filter, died_by)
+            context |= questions.dependents_context(affected)
+        else:
+            queues = self._filter.queues if scope.may_be_more else sorted(scope.queues)
+            context["holdups"] = list(questions.queue_holdups(self._page, self._request, queues))
+        title = gettext("Go on?") if rest else gettext("Are you sure?")
+        return self._page.render(self._request, "confirm.html", context, title)
+
+    def _act_on_selected(self) -> HttpResponse | None:
+        chosen = selected_versions(self._form, self._filter.queue)
         if not chosen:
             messages.warning(
                 self._request, gettext("Nothing was selected, so nothing has changed.")
             )
             return None
-        jobs = [
-            job._replace(version=chosen[job.id])
-            for queue, tokens in ids.by_queue(chosen).items()
-            for job in _still_dead(queue, tokens)
-        ]
-        if jobs and "confirmed" not in form and (self._verb == "discard" or "ask" in form):
-            return {"count": len(jobs), "jobs": list(map(self._viewer.summary, jobs))}
+        if "confirmed" not in self._form and (self._verb == "discard" or "ask" in self._form):
+            return self._redirect_to_question(selection_query(chosen))
+        jobs = list(dead_letter_scope.still_dead(chosen))
         self._bulk.outcomes[Outcome.NOT_FOUND] += len(chosen) - len(jobs)
         message = f"{_DONE[self._verb]}."
         for batch in dead_letters.batches(jobs):
@@ -84,31 +131,13 @@ class DeadLetterAction:
             change_log.log_jobs(self._request, changed, message)
         return None
 
-    def _ask_about_all(self) -> Context | None:
-        # The user confirms only jobs that have died by now. This also spares a job that dies
-        # again between the two clicks of a double click.
-        died_by = stores.now()
-        count, may_be_more = self._filter.count(died_by)
-        if not count and not may_be_more:
-            messages.warning(self._request, gettext("None of those dead letters is left."))
-            return None
-        samples = self._filter.page({}).found[:_SAMPLES]
-        return {
-            "died_by": str(died_by),
-            "count": count,
-            "may_be_more": may_be_more,
-            "jobs": [self._viewer.summary(job) for job, _ in samples],
-        }
-
-    def _act_on_all(self) -> Context | None:
-        if not re.fullmatch("[0-9]{1,15}", died_by := self._request.POST["died_by"]):
-            raise BadRequest("The form names no time.")
-        cursors = dict(paging.from_text(self._request.POST.get("rest", "")))
+    def _act_on_all(self) -> HttpResponse | None:
+        died_by, cursors = self._died_by(), dict(paging.from_text(self._form.get("rest", "")))
         deadline, is_cut_short, found = time.monotonic() + _SECONDS_FOR_ALL, False, 0
 
         def jobs() -> Iterator[StoredJob]:
             nonlocal is_cut_short
-            for number, entry in enumerate(self._filter.until(int(died_by), dict(cursors))):
+            for number, entry in enumerate(self._filter.until(died_by, dict(cursors))):
                 if number >= paging.SIZE and time.monotonic() > deadline:
                     is_cut_short = True
                     return
@@ -126,15 +155,27 @@ class DeadLetterAction:
             if self._bulk.changed:
                 log(self._log_message(self._bulk.changed))
         if is_cut_short:
-            return {"died_by": died_by, "rest": paging.to_text(cursors)}
+            return self._redirect_to_question({"died_by": died_by, "rest": paging.to_text(cursors)})
         if not found:
-            messages.warning(self._request, gettext("None of those dead letters is left."))
+            self._say_none_is_left()
         return None
+
+    def _died_by(self) -> int:
+        if not re.fullmatch("[0-9]{1,15}", text := self._form.get("died_by", "")):
+            raise BadRequest("The form names no time.")
+        return int(text)
+
+    def _say_none_is_left(self) -> None:
+        text = gettext("None of those dead letters is left. They have been replayed or discarded.")
+        messages.warning(self._request, text)
 
     def _act(self, jobs: Sequence[StoredJob]) -> list[StoredJob]:
         """Replays or discards a batch, and returns the jobs that changed."""
         if self._verb == "discard":
+            self._affected.add(job.id for job in jobs)
             return self._bulk.discard(jobs, same_version=True)
+        if (queue := jobs[0].queue) not in self._holdups:
+            self._holdups[queue] = list(questions.queue_holdups(self._page, self._request, [queue]))
         return self._bulk.replay(jobs)
 
     def _keep_refused(self, job: StoredJob, refusal: ReplayRefusal) -> None:
@@ -143,12 +184,22 @@ class DeadLetterAction:
 
     def _messages(self) -> Iterator[tuple[int, str]]:
         outcomes = self._bulk.outcomes
-        if (count := self._bulk.changed) and self._verb == "replay":
+        if (count := outcomes[Outcome.APPLIED]) and self._verb == "replay":
             text = ngettext("Replayed %(n)d dead letter.", "Replayed %(n)d dead letters.", count)
             yield SUCCESS, text % {"n": count}
         elif count:
             text = ngettext("Discarded %(n)d dead letter.", "Discarded %(n)d dead letters.", count)
             yield SUCCESS, text % {"n": count}
+        if count := outcomes[Outcome.PENDING]:
+            text = ngettext(
+                "The change is saved for %(n)d dead letter, which stays until Redis takes it.",
+                "The change is saved for %(n)d dead letters, which stay until Redis takes it.",
+                count,
+            )
+            yield WARNING, text % {"n": count}
+        if self._bulk.changed:
+            notes = [questions.about_dependents(self._affected), *chain(*self._holdups.values())]
+            yield from ((WARNING, note) for note in notes if note)
         if count := outcomes[Outcome.NOT_FOUND]:
             text = ngettext(
                 "%(n)d job had already been replayed or discarded.",
@@ -188,11 +239,10 @@ class DeadLetterAction:
         return f"{_DONE[self._verb]} {counted(count, 'dead letter')}."
 
     def _origin(self) -> str:
-        if ids.split(job_id := self._request.POST.get("from_job", "")):
+        if ids.split(job_id := self._form.get("from_job", "")):
             return self._page.job_url(job_id)
-        listing = f"{self._page.url('deadletterlist_changelist')}?{urlencode(self._filter.fields)}"
-        return self._page.return_url(self._request, listing.removesuffix("?"))
+        return self._page.return_url(self._request, self._list_url())
 
-
-def _still_dead(queue: str, tokens: Sequence[str]) -> Iterator[StoredJob]:
-    return filter(None, (dead_letters.find(queue, token) for token in tokens))
+    def _list_url(self) -> str:
+        url = f"{self._page.url('deadletterlist_changelist')}?{urlencode(self._filter.fields)}"
+        return url.removesuffix("?")

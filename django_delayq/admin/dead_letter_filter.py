@@ -1,7 +1,6 @@
 """Selects the dead letters that a page lists or an action applies to."""
 
 import re
-import time
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -80,26 +79,29 @@ class DeadLetterFilter:
             categories.update(stores.inspection(queue).counts().categories)
         return categories
 
-    def count(self, died_by: int) -> tuple[int, bool]:
-        """The number of matches, and whether the search timed out and may have missed some."""
-        if not self.search:
-            sizes = (stores.store(queue).stats().dead for queue in self.queues)
-            return self.categories()[self.category] if self.category else sum(sizes), False
-        count, deadline = 0, time.monotonic() + paging.SECONDS
-        for entry in self.until(died_by, {}):
-            count += entry.job is not None
-            if time.monotonic() > deadline:
-                return count, True
-        return count, False
-
 
 def selected_versions(fields: QueryDict, queue: str) -> dict[str, int]:
     """The selected ids, with the versions that the user saw. A row's button overrides the ticks."""
     chosen = {}
-    for value in fields.getlist("only") or fields.getlist("selected"):
+    for value in fields.getlist("only") or fields.getlist("selected") or _unpacked(fields):
         job_id, _, version = value.partition(":")
         job_id = job_id if "." in job_id else ids.join(queue, job_id)
         if not ids.split(job_id) or not re.fullmatch("[0-9]{1,15}", version):
             raise BadRequest("The form names something that is no job.")
         chosen[job_id] = int(version)
     return chosen
+
+
+def selection_query(versions: dict[str, int]) -> dict[str, list[str]]:
+    """Packs a selection as "<queue>~<token>.<version>~...", so that 50 jobs fit in any URL."""
+    packed = [
+        "~".join([queue, *(f"{token}.{versions[ids.join(queue, token)]}" for token in tokens)])
+        for queue, tokens in ids.by_queue(versions).items()
+    ]
+    return {"jobs": packed}
+
+
+def _unpacked(fields: QueryDict) -> Iterator[str]:
+    for packed in fields.getlist("jobs"):
+        queue, *jobs = packed.split("~")
+        yield from (ids.join(queue, job.replace(".", ":")) for job in jobs)

@@ -5,7 +5,6 @@ from functools import partial
 
 from django.http import HttpRequest, HttpResponse
 from django.urls import URLPattern
-from django.views.decorators.http import require_POST
 
 from . import paging, stores
 from .base import Context, PageAdmin
@@ -21,7 +20,7 @@ class DeadLetterAdmin(PageAdmin):
     def get_urls(self) -> list[URLPattern]:
         urls = [self.route("", self.list_view, "changelist")]
         for verb in ("replay", "discard"):
-            view = require_POST(partial(self.action_view, verb=verb))
+            view = partial(self.action_view, verb=verb)
             for pattern in (f"{verb}/", f"<queue>/{verb}/"):
                 urls.append(self.route(pattern, view, verb, needs=verb))
         return urls

@@ -1,6 +1,7 @@
 """Running a job now, rescheduling it and cancelling it. A GET asks, and a POST acts."""
 
-from functools import partial
+from collections.abc import Iterator, Mapping
+from functools import cached_property, partial
 from typing import Any
 
 from django import forms
@@ -13,102 +14,194 @@ from django.utils.translation import gettext_lazy as _
 from ..broker import Cancel, Command, Reschedule, Target
 from ..core import fields, ids
 from ..core.job import ENDED_STATES, Outcome, State, StoredJob
-from ..core.time_values import When, from_millis, to_local
+from ..core.labels import label
+from ..core.time_values import When, from_millis
 from ..db.outbox.operations import Operation
 from ..engine import lookup
+from ..engine.dependencies.affected_jobs import AffectedJobs
 from ..engine.submit import choose_database, submit
 from ..exceptions import InvalidOption
-from . import change_log, stores
-from .base import PageAdmin, report_errors
+from . import change_log, questions, stores
+from .base import Context, PageAdmin, report_errors
+from .due_time_fields import LocalTimeField, MinutesField, time_with_zone, user_zone
 from .summaries import Viewer
+
+# A refused form comes back with its values in the URL. Nothing this long is a time or a number.
+_MAX_TYPED = 100
 
 
 class _ActionForm(forms.Form):
     verb: str
     needs: str
     title: Promise
-    done: Promise
     too_late: Promise
+    sets_due_time = False
+    makes_due = False  # whether the job would start at once, if nothing held it up
 
-    def change(self, job: StoredJob, user: str) -> tuple[Command, str]:
-        """The command to send to Redis, and the message for the admin's log."""
-        raise NotImplementedError
+    def __init__(self, job: StoredJob, data: Mapping[str, Any] | None) -> None:
+        super().__init__(data)
+        self.job = job
 
-    def obstacle(self, job: StoredJob) -> Promise | None:
+    @cached_property
+    def now(self) -> int:
+        return stores.now()
+
+    def is_complete(self) -> bool:
+        """Whether the user has said all that the action needs."""
+        return self.is_valid()
+
+    def obstacle(self) -> str | None:
         """The reason to refuse the action, if there is one."""
         raise NotImplementedError
 
+    def effects(self) -> Context:
+        """What the question shows of the action's effects."""
+        raise NotImplementedError
 
-class _ChangeDueTime(_ActionForm):
-    too_late = _("The job is already running, so it was not moved.")
+    def change(self, user: str) -> tuple[Command, str]:
+        """The command to send to Redis, and the message for the admin's log."""
+        raise NotImplementedError
 
-    version = forms.IntegerField(widget=forms.HiddenInput)
-
-    def obstacle(self, job: StoredJob) -> Promise | None:
-        if job.state is State.RUNNING:
-            return self.too_late
-        # A double click must not cut the wait for a retry short, nor one user undo another.
-        if self.cleaned_data["version"] not in (0, job.version):
-            return _("The job has changed meanwhile, so it was left alone.")
-        return None
+    def report(self) -> tuple[str, str]:
+        """The message for when Redis applies the change, and for when only the outbox has it."""
+        raise NotImplementedError
 
 
-class _RunNow(_ChangeDueTime):
+class _RunNow(_ActionForm):
     verb, needs = "run", "replay"
     title = _("Run this job now?")
-    done = _("The job is due now.")
+    too_late = _("The job is already running, so it was not rescheduled.")
+    sets_due_time = makes_due = True
 
-    def change(self, job: StoredJob, user: str) -> tuple[Command, str]:
-        return Reschedule(Target(job.token), When(), user), "Made due at once."
+    @property
+    def deadline(self) -> int | None:
+        """The time by which the job must start. An `expires` duration moves with the due time."""
+        return None if self.job.has(fields.EXPIRES_IN) else self.job.get(fields.EXPIRES_AT)
 
-    def obstacle(self, job: StoredJob) -> Promise | None:
+    def obstacle(self) -> str | None:
+        if self.job.state is State.RUNNING:
+            return str(self.too_late)
+        if self.deadline is not None and self.deadline < self.now:
+            text = gettext("The job had to start by %(time)s, so it can no longer run.")
+            return text % {"time": time_with_zone(self.deadline)}
         # Rescheduling a ready job would send it to the back of the queue.
-        if job.state is State.READY:
-            return _("The job is due already, and keeps its place in the queue.")
-        return super().obstacle(job)
+        if self.job.state is State.READY and self.makes_due:
+            return gettext("The job is due already, and keeps its place in the queue.")
+        return None
+
+    def effects(self) -> Context:
+        return {"due": time_with_zone(self.job.due)}
+
+    def change(self, user: str) -> tuple[Command, str]:
+        return Reschedule(Target(self.job.token), When(), user), "Made due at once."
+
+    def report(self) -> tuple[str, str]:
+        done = gettext("The job is due now. It was due at %(time)s.")
+        saved = gettext("The change is saved. The job becomes due once Redis takes the change.")
+        return done % {"time": time_with_zone(self.job.due)}, saved
 
 
-class _Reschedule(_ChangeDueTime):
-    verb, needs = "reschedule", "replay"
+class _Reschedule(_RunNow):
+    """Sets a due time that the user gives. A time that is not ahead runs the job now."""
+
+    verb = "reschedule"
     title = _("Reschedule this job")
-    done = _("The job was rescheduled.")
+    makes_due = is_past = False
 
-    at = forms.DateTimeField(
-        label=_("Run it at"),
-        required=False,
-        widget=forms.DateTimeInput({"type": "datetime-local", "step": 1}, "%Y-%m-%dT%H:%M:%S"),
-    )
-    minutes = forms.FloatField(label=_("Or in this many minutes"), required=False, min_value=0)
+    at = LocalTimeField(label=_("Run it at"), required=False)
+    minutes = MinutesField(label=_("Or in this many minutes"), required=False)
 
     def clean(self) -> dict[str, Any]:
-        at, minutes = self.cleaned_data.get("at"), self.cleaned_data.get("minutes")
+        at, seconds = self.cleaned_data.get("at"), self.cleaned_data.get("minutes")
         if self.errors:
             return self.cleaned_data
-        if at is None and minutes is None:
+        if at is None and seconds is None:
             raise forms.ValidationError(gettext("Give a time, or a number of minutes."))
+        if at is not None and seconds is not None:
+            raise forms.ValidationError(
+                gettext("You gave both a time and a number of minutes. Clear one of them.")
+            )
         try:
-            self._when = When.of(None, at) if minutes is None else When.of(minutes * 60, None)
+            self._when = When.of(seconds, at)
         except InvalidOption:
             raise forms.ValidationError(gettext("That is too far in the future.")) from None
+        given = self._when.at_millis
+        self._due = self.now + round(self._when.delay * 1000) if given is None else given
+        if self.deadline is not None and self._due >= self.deadline:
+            text = gettext(
+                "The job expires at %(time)s, so it would never run. Choose an earlier time."
+            )
+            raise forms.ValidationError(text % {"time": time_with_zone(self.deadline)})
+        self.makes_due = self._due <= self.now
+        self.is_past = self.makes_due and given is not None
         return self.cleaned_data
 
-    def change(self, job: StoredJob, user: str) -> tuple[Command, str]:
-        at = self._when.at_millis
-        time = f"in {self._when.delay / 60:g} minutes" if at is None else f"at {from_millis(at)}"
-        return Reschedule(Target(job.token), self._when, user), f"Rescheduled to run {time}."
+    def is_complete(self) -> bool:
+        return self.is_valid() and (not self.is_past or "past" in self.data)
+
+    def effects(self) -> Context:
+        # The typed time is shown, since one before 1970 has no milliseconds.
+        typed = self.is_past and self.cleaned_data["at"]
+        return super().effects() | {
+            "zone": str(user_zone()),
+            "deadline": self.deadline and time_with_zone(self.deadline),
+            "past_time": typed and f"{typed:%Y-%m-%d %H:%M} ({typed.tzinfo})",
+        }
+
+    def change(self, user: str) -> tuple[Command, str]:
+        if self.makes_due:
+            return super().change(user)
+        delay = self._when.delay
+        time = f"in {delay / 60:g} minutes" if delay else f"at {from_millis(self._due)}"
+        # Send minutes as a time too, so that the message names the time that Redis stores.
+        command = Reschedule(Target(self.job.token), When(at_millis=self._due), user)
+        return command, f"Rescheduled to run {time}."
+
+    def report(self) -> tuple[str, str]:
+        if self.makes_due:
+            return super().report()
+        done = gettext("The job was rescheduled to %(time)s.")
+        saved = gettext(
+            "The change is saved. The job is rescheduled to %(time)s once Redis takes the change."
+        )
+        time = {"time": time_with_zone(self._due)}
+        return done % time, saved % time
 
 
 class _Cancel(_ActionForm):
     verb, needs = "cancel", "discard"
     title = _("Cancel this job?")
-    done = _("The job was cancelled.")
-    too_late = _("The job is already running. This attempt goes on, but it will not be retried.")
+    too_late = _(
+        "The job is already running. This attempt goes on, but it will not be retried. "
+        "If the attempt fails, the job is cancelled, and so is any job that needs it to succeed."
+    )
 
-    def change(self, job: StoredJob, user: str) -> tuple[Command, str]:
-        return Cancel(Target(job.token), by=user), "Cancelled."
+    def obstacle(self) -> str | None:
+        return str(self.too_late) if self.job.has(fields.CANCEL_REQUESTED) else None
 
-    def obstacle(self, job: StoredJob) -> Promise | None:
-        return self.too_late if job.has(fields.CANCEL_REQUESTED) else None
+    def effects(self) -> Context:
+        return questions.dependents_context(self._affected()) | {"same_key": self._same_key()}
+
+    def change(self, user: str) -> tuple[Command, str]:
+        return Cancel(Target(self.job.token), by=user), "Cancelled."
+
+    def report(self) -> tuple[str, str]:
+        done = gettext("The job was cancelled. It was due at %(time)s.")
+        done %= {"time": time_with_zone(self.job.due)}
+        saved = gettext("The change is saved. The job is cancelled once Redis takes the change.")
+        dependents = questions.about_dependents(self._affected())
+        return f"{done} {dependents}".strip(), f"{saved} {dependents}".strip()
+
+    def _affected(self) -> AffectedJobs:
+        affected = AffectedJobs(stores.fail_fast())
+        affected.add([self.job.id])
+        return affected
+
+    def _same_key(self) -> str | None:
+        """The id of the job's successor, or of another job with its key. A cancel spares it."""
+        job = self.job
+        holder = stores.store(job.queue).lookup(Target(job.key, [job.task])) if job.key else None
+        return holder.id if holder and holder.id != job.id else None
 
 
 ALL = (_RunNow, _Reschedule, _Cancel)
@@ -119,48 +212,105 @@ def respond(
 ) -> HttpResponse:
     if (parts := ids.split(job_id)) is None:
         raise Http404(gettext("There is no such job, or its record is not kept any more."))
-    origin = page.return_url(request, page.job_url(job_id))
+    origin, response = page.return_url(request, page.job_url(job_id)), None
     with report_errors(request):
         job = stores.store(parts[0]).lookup(Target(parts[1])) or lookup.by_token(*parts)
         if job is None or job.state in ENDED_STATES:
-            messages.warning(request, gettext("The job has already ended, so nothing has changed."))
-            return HttpResponseRedirect(origin)
-        initial = {"version": job.version, "at": to_local(from_millis(job.due))}
-        form = action(request.POST if request.method == "POST" else None, initial=initial)
-        if not form.is_valid():
-            jobs = [Viewer(request, page.admin_site).summary(job)]
-            context = {"form": form, "jobs": jobs, "origin": origin, "now": stores.now()}
-            return page.render(request, "job_action.html", context, str(form.title))
-        if obstacle := form.obstacle(job):
-            messages.warning(request, str(obstacle))
+            messages.warning(request, _already_ended(job))
+        elif request.method == "POST":
+            response = _answer(page, request, action(job, request.POST), origin)
         else:
-            _submit(request, form, job)
-    return HttpResponseRedirect(origin)
+            form = action(job, request.GET if "check" in request.GET else None)
+            response = _ask(page, request, form, origin)
+    return response or HttpResponseRedirect(origin)
 
 
-def _submit(request: HttpRequest, form: _ActionForm, job: StoredJob) -> None:
-    change, message = form.change(job, change_log.user_name(request))
+def _already_ended(job: StoredJob | None) -> str:
+    if job is None:
+        return gettext("The job has already ended, so nothing has changed.")
+    text = gettext("The job has already ended, so nothing more was done. Its state: %(state)s.")
+    return text % {"state": label(job.state)}
+
+
+def _ask(
+    page: PageAdmin, request: HttpRequest, form: _ActionForm, origin: str
+) -> HttpResponse | None:
+    form.full_clean()
+    if obstacle := form.obstacle():
+        messages.warning(request, obstacle)
+        return None
+    version, seen = str(form.job.version), request.GET.get("version")
+    if form.sets_due_time and not seen:
+        # With the version in its URL, the page can tell after Back that it has been answered.
+        return questions.redirect_to_question(request, request.GET.dict() | {"version": version})
+    has_changed = form.sets_due_time and seen != version
+    if questions.was_interrupted(request) and not has_changed:
+        return questions.ask_again(request)
+    context = {
+        "form": form,
+        "jobs": [Viewer(request, page.admin_site).summary(form.job)],
+        "now": form.now,
+        "version": version,
+        "has_changed": has_changed,
+        "holdups": list(_holdups(page, request, form)),
+    }
+    context |= questions.form_context(request, origin) | form.effects()
+    return page.render(request, "job_action.html", context, str(form.title))
+
+
+def _answer(
+    page: PageAdmin, request: HttpRequest, form: _ActionForm, origin: str
+) -> HttpResponse | None:
+    is_complete, seen = form.is_complete(), request.POST.get("version", "")
+    if obstacle := form.obstacle():
+        messages.warning(request, obstacle)
+    elif not is_complete or (form.sets_due_time and not seen):
+        typed = {name: request.POST.get(name, "")[:_MAX_TYPED] for name in form.fields}
+        query = {"version": seen, "check": "1", **typed, "next": origin}
+        return questions.redirect_to_question(request, query)
+    elif form.sets_due_time and seen not in ("0", str(form.job.version)):
+        # A double click must not cut the wait for a retry short, nor one user undo another.
+        text = gettext(
+            "The job has changed meanwhile, so it was left alone. It is due at %(time)s."
+        )
+        messages.warning(request, text % {"time": time_with_zone(form.job.due)})
+    else:
+        _submit(page, request, form)
+    return None
+
+
+def _submit(page: PageAdmin, request: HttpRequest, form: _ActionForm) -> None:
+    job = form.job
+    change, message = form.change(change_log.user_name(request))
+    # Read all that the messages need first, so that an error cannot hide a change that was made.
+    (done, saved), holdups = form.report(), list(_holdups(page, request, form))
     log = partial(change_log.log_jobs, request, [job])
     with change_log.log_if_unanswered(log, message):
         # Go through the outbox like any other change, or a restore could undo this one.
         [reply] = submit([Operation(job.queue, change)], choose_database())
     outcome = Outcome(reply or Outcome.PENDING)
     # Redis does reschedule a job restored in mid-attempt, but replies that it may be running.
-    if (
-        outcome is Outcome.RUNNING
-        and isinstance(change, Reschedule)
-        and job.has(fields.MAY_BE_RUNNING)
-    ):
+    if outcome is Outcome.RUNNING and form.sets_due_time and job.has(fields.MAY_BE_RUNNING):
         outcome = Outcome.APPLIED
     if outcome or (outcome is Outcome.RUNNING and isinstance(change, Cancel)):
         log(message)
     if outcome is Outcome.APPLIED:
-        messages.success(request, str(form.done))
-        if job.state is State.WAITING and isinstance(change, Reschedule):
-            messages.info(request, gettext("It still has to wait for its prerequisites or limits."))
+        messages.success(request, done)
+        for holdup in holdups:
+            messages.warning(request, holdup)
     elif outcome is Outcome.PENDING:
-        messages.warning(request, gettext("The change is saved, and waits for Redis to take it."))
+        messages.warning(request, saved)
     elif outcome is Outcome.RUNNING:
         messages.warning(request, str(form.too_late))
     else:
-        messages.warning(request, gettext("The job has already ended, so nothing has changed."))
+        messages.warning(request, _already_ended(None))
+
+
+def _holdups(page: PageAdmin, request: HttpRequest, form: _ActionForm) -> Iterator[str]:
+    """What would keep the job from starting at its new due time."""
+    if form.sets_due_time and form.job.has(fields.WAITING_SINCE):
+        yield gettext("It still has to wait for its prerequisites.")
+    if form.makes_due:
+        if form.job.has(fields.IS_LIMITED):
+            yield gettext("Its task's rate or concurrency limit still applies.")
+        yield from questions.queue_holdups(page, request, [form.job.queue])

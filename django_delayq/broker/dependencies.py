@@ -140,6 +140,17 @@ class Dependencies:
         replies = self._for_each("read_results", [token], prerequisites, str, len)
         return {job_id: outcome for job_id, outcome in replies if outcome is not None}
 
+    def find_dependents(self, tokens: Sequence[str], most: int) -> list[str]:
+        """Return up to `most` ids, with repeats, of jobs that may wait for one of these."""
+        found = self._runner.run("find_dependents", self._queue, most, *tokens)
+        return [job_id.decode(errors="replace").removeprefix(CONDITIONAL) for job_id in found]
+
+    def still_waiting(self, tokens: Iterable[str]) -> Iterator[tuple[StoredJob, bool]]:
+        """Yield each job that waits for prerequisites, and whether it is conditional."""
+        for _, text in self._for_each("read_dependents", [], tokens, str, len):
+            if text:
+                yield wire.parse_job(self._queue, text[1:]), text.startswith(b"1")
+
     def _for_each(
         self,
         script: str,

@@ -6,13 +6,14 @@ from typing import Any
 
 from django.core.management.base import CommandError
 
-from ..broker import Target, get_store
+from ..broker import Target, get_server, get_store
 from ..core import registry
 from ..core.job import MALFORMED, Failure, State, StoredJob
 from ..core.redaction.job_text import Display
 from ..core.text import counted, suggest
 from ..engine import dead_letters
 from ..engine.dead_letters import BulkAction
+from ..engine.dependencies.affected_jobs import AffectedJobs
 from ..engine.replay_checks import ReplayRefusal, why_refused
 from .console import Console
 from .interrupts import defer_interrupt, resumable
@@ -35,16 +36,19 @@ def run(console: Console, verb: str, options: Options) -> None:
         return f"{verb.title()}ed {counted(action.changed, 'dead letter')}."
 
     action = BulkAction(at_once=True, on_refused=name_refused)
-    batches = _select(verb, options)
+    batches, affected = _select(verb, options), AffectedJobs(get_server())
     with (
         resumable(so_far, is_repeatable=not options["ids"]),
         console.progress(f"{verb.title()}ing", partial(_count_selected, options)) as progress,
     ):
         for batch in batches:
+            if verb == "discard":
+                affected.add(job.id for job in batch)
             with defer_interrupt():
                 getattr(action, verb)(batch)
             progress.advance(len(batch))
     console.say(so_far())
+    _report_dependents(console, affected, "will", level=2)
 
     left = []
     if count := action.outcomes[ReplayRefusal.KEY_TAKEN]:
@@ -69,11 +73,28 @@ def run(console: Console, verb: str, options: Options) -> None:
 
 
 def _preview(console: Console, verb: str, options: Options) -> None:
-    count = 0
+    count, affected = 0, AffectedJobs(get_server())
     for batch in _select(verb, options):
         count += len(batch)
         console.say("\n".join(map(_one_line, batch)), level=0)
+        if verb == "discard":
+            affected.add(job.id for job in batch)
+    _report_dependents(console, affected, "would", level=1)
     console.say(f"Found {counted(count, 'dead letter')}. Nothing was changed.")
+
+
+def _report_dependents(console: Console, affected: AffectedJobs, will: str, level: int) -> None:
+    """Counts the dependents of discarded jobs, and names them from the verbosity `level` on."""
+    for jobs, fate in [
+        (affected.cancelled, "be cancelled"),
+        (affected.conditional, "run, once all prerequisites have ended"),
+    ]:
+        if jobs:
+            at_least = "At least " if affected.is_cut_short else ""
+            console.say(f"{at_least}{counted(len(jobs), 'dependent job')} {will} {fate}.")
+            console.say("\n".join(f"  {job.id}  {job.task}" for job in jobs), level=level)
+    if affected.is_cut_short:
+        console.say("There were too many dependent jobs to check them all.")
 
 
 def _one_line(job: StoredJob) -> str:

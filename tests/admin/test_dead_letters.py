@@ -181,12 +181,13 @@ def test_the_admin_opens_on_a_malformed_entry_and_discards_it(
 
 
 def test_a_dead_letter_whose_job_has_vanished_can_be_discarded(operator, redis_server):
-    dead_letter(explode)
-    redis_server.client.delete(get_server().key("default", "jobs"))
+    job = dead_letter(explode)
+    redis_server.client.hdel(get_server().key("default", "jobs"), job.id.split(".")[1])
 
     page = operator.open(DEAD_LETTERS).press("Discard").press("Yes, discard")
 
     assert "Discarded 1 dead letter." in page.text
+    assert get_queue().stats().dead == 0
 
 
 def test_a_mistyped_address_or_form_changes_nothing(operator):

@@ -1,4 +1,4 @@
-from datetime import UTC, datetime, timedelta
+from datetime import timedelta
 
 import pytest
 from django.utils import timezone
@@ -128,38 +128,6 @@ def test_a_cancel_that_leaves_nothing_of_the_job_is_still_confirmed(
     assert "There is no such job" in page.text
 
 
-def test_a_job_is_rescheduled_to_a_time_in_the_user_s_zone_or_by_minutes(operator, timer):
-    with timezone.override("Asia/Shanghai"):
-        form = operator.open(job_url(timer.id)).follow("Reschedule")
-        assert "Asia/Shanghai" in form.text
-        form.press("Reschedule", at="2050-01-01T08:00:00")
-    assert timer.due_at == datetime(2050, 1, 1, tzinfo=UTC)
-
-    before, form = timezone.now(), operator.open(job_url(timer.id)).follow("Reschedule")
-    assert "was rescheduled" in form.press("Reschedule", at="2050-01-01T08:00", minutes="90").text
-    due_from = timer.due_at - timedelta(minutes=90)
-    assert before - timedelta(seconds=1) < due_from < timezone.now() + timedelta(seconds=1)
-
-
-@pytest.mark.parametrize(
-    ("fields", "complaint"),
-    [
-        ({}, "Give a time, or a number of minutes."),
-        ({"at": "soon"}, "Enter a valid date/time."),
-        ({"at": "9999-12-31T23:59"}, "too far in the future"),
-        ({"minutes": "-1"}, "greater than or equal to 0"),
-        ({"minutes": "1e300"}, "too far in the future"),
-        ({"minutes": "nan"}, "Enter a number."),
-    ],
-    ids=str,
-)
-def test_a_senseless_time_is_refused(operator, timer, fields, complaint):
-    due_at = timer.due_at
-
-    assert complaint in operator.open(JOBS).follow("Reschedule").press("Reschedule", **fields).text
-    assert timer.due_at == due_at
-
-
 @pytest.mark.usefixtures("in_each_request_mode")
 def test_cancelling_asks_first_and_a_second_click_changes_nothing(operator, timer):
     question = operator.open(JOBS).follow("Cancel")
@@ -177,7 +145,7 @@ def test_a_job_that_has_started_meanwhile_is_not_moved_and_after_a_cancel_not_re
     worker = HandWorker()
     [claimed] = worker.claim()
 
-    assert "already running, so it was not moved" in move.press("Reschedule", minutes="5").text
+    assert "so it was not rescheduled" in move.press("Reschedule", minutes="5").text
     assert "it will not be retried" in cancel.press("Yes, cancel it").text
     assert "Cancel" not in operator.open(job_url(job.id)).labels
     assert worker.retry(claimed) == "cancelled"

@@ -33,6 +33,8 @@ def set_the_scene(task=echo, arguments=("text",), key="key", echoed="text"):
         *(f"{JOBS}?state={state}" for state in ("waiting", "ready", "running", "pending")),
         *(job_url(job.id) for job in (done, dead, running, timer, waiting, ready, pending)),
         *(f"{JOBS}{timer.id}/{verb}/" for verb in ("run", "reschedule", "cancel")),
+        f"{JOBS}{timer.id}/reschedule/?check=1&at=2001-01-01T00:00",
+        *(f"{DEAD_LETTERS}{verb}/?died_by={'9' * 14}" for verb in ("replay", "discard")),
         object_url(effect),
     ]
 

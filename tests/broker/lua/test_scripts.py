@@ -31,6 +31,7 @@ from django_delayq.broker import (
 )
 from django_delayq.broker.connection import client as client_module
 from django_delayq.broker.connection import scripts
+from django_delayq.broker.dead_letters import DeadLetterSet
 from django_delayq.engine.scheduler import Ticker
 from django_delayq.worker.execution import outcomes
 from tests.broker.looking import BASE, commands_run, depths, ids, listed
@@ -108,6 +109,10 @@ def use_inspection(worker):
     assert [found.progress for found in inspection.summaries([claimed.token])] == [Progress(1, 2)]
     assert inspection.counts([60]).tasks == {echo.name: 2}
     assert inspection.dependents(claimed.token, 5) == []
+    dependencies = Dependencies(get_server(), "default")
+    assert dependencies.find_dependents([claimed.token], 5) == []
+    assert list(dependencies.still_waiting([claimed.token])) == []
+    assert DeadLetterSet(get_server(), "default", "", claimed.due).count() == 0
     assert inspection.last_ticks([["unheard-of"]]) == [None]
     assert inspection.models_in_use(["shop.unheard"]) == []
     history.add(("sender", 1), {"task": Totals(TaskMetrics(succeeded=1))})

@@ -73,13 +73,13 @@ class Visitor:
         times = []
         while "died_by" in (form := dict(_HIDDEN.findall(text))):
             fields = {name: html.unescape(value) for name, value in form.items()}
-            text, millis = self._request("post", visits.REPLAY, fields, follow=True)
+            text, millis = self._request("post", visits.REPLAY, fields)
             times.append(millis)
         return times
 
-    def _request(self, method, url, fields=None, follow=False):
+    def _request(self, method, url, fields=None):
         start = time.perf_counter()
-        response = getattr(self._client, method)(url, fields, follow=follow)
+        response = getattr(self._client, method)(url, fields, follow=True)
         millis = (time.perf_counter() - start) * 1000
         text = response.content.decode()
         assert response.status_code == 200, f"{url} {fields}: status {response.status_code}"

@@ -1,0 +1,110 @@
+"""Finds the dead letters that a replay or a discard would change, and their dependents."""
+
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from itertools import chain, islice
+
+from ..broker import Listing, jobs_of
+from ..broker.dead_letters import DeadLetterSet
+from ..core import fields, ids
+from ..core.job import MALFORMED, State, StoredJob
+from ..engine import dead_letters
+from ..engine.dependencies.affected_jobs import AffectedJobs
+from . import paging, stores
+from .dead_letter_filter import DeadLetterFilter
+from .paging import Cursors
+
+_SAMPLES = 10
+# Up to this many dead letters are each checked for dependents. For the rest, the waiting jobs are
+# checked for dead prerequisites instead, since they are usually far fewer.
+_MAX_CHECKED = 100
+_MAX_WAITING = 1000
+_MAX_PREREQUISITES = 5000
+
+
+@dataclass(slots=True)
+class Scope:
+    """The dead letters that an action would change."""
+
+    count: int = 0
+    may_be_more: bool = False  # a search ran out of time
+    queues: set[str] = field(default_factory=set)
+    shown: list[StoredJob] = field(default_factory=list)
+    known_ids: list[str] = field(default_factory=list)  # all of them, unless there are many
+
+    def add(self, job: StoredJob) -> None:
+        self.count += 1
+        self.queues.add(job.queue)
+        self.known_ids.append(job.id)
+        if len(self.shown) < _SAMPLES:
+            self.shown.append(job)
+
+
+def still_dead(versions: dict[str, int]) -> Iterator[StoredJob]:
+    """The selected jobs that are dead letters, and have not been replayed since they were seen."""
+    for queue, tokens in ids.by_queue(versions).items():
+        for job in filter(None, (dead_letters.find(queue, token) for token in tokens)):
+            # A restore raises a dead letter's version, and so does each read of a malformed one.
+            seen, died_at = versions[job.id], job.get(fields.DIED_AT_VERSION) or job.version
+            if died_at <= seen <= job.version or job.task == MALFORMED:
+                yield job._replace(version=seen)
+
+
+def of_selected(versions: dict[str, int]) -> Scope:
+    jobs = list(still_dead(versions))
+    queues, job_ids = {job.queue for job in jobs}, [job.id for job in jobs]
+    return Scope(len(jobs), queues=queues, shown=jobs, known_ids=job_ids)
+
+
+def of_all(chosen: DeadLetterFilter, died_by: int, after: Cursors) -> Scope:
+    """The matching dead letters that died by a time. Only a search has to read them all."""
+    scope, entries = Scope(), chosen.until(died_by, after)
+    if chosen.search:
+        deadline = time.monotonic() + paging.SECONDS
+        for entry in entries:
+            if entry.job:
+                scope.add(entry.job)
+            if time.monotonic() > deadline:
+                scope.may_be_more = True
+                break
+        return scope
+    for job in islice(jobs_of(entries), _MAX_CHECKED):
+        scope.add(job)
+    counts = {queue: each.count() for queue, each in _sets(chosen, died_by).items()}
+    scope.count, scope.queues = sum(counts.values()), {queue for queue in counts if counts[queue]}
+    return scope
+
+
+def affected_by_discard(scope: Scope, chosen: DeadLetterFilter, died_by: int) -> AffectedJobs:
+    affected = AffectedJobs(stores.fail_fast())
+    affected.add(scope.known_ids)
+    if scope.count > len(scope.known_ids) and not affected.is_cut_short:
+        awaited, is_complete = _awaited(chosen.viewer.queues)
+        tokens = ids.by_queue(sorted(awaited))
+        affected.add(
+            ids.join(queue, token)
+            for queue, dead in _sets(chosen, died_by).items()
+            for token in dead.members_among(tokens.get(queue, ()))
+        )
+        affected.is_cut_short |= not is_complete
+    affected.is_cut_short |= scope.may_be_more
+    return affected
+
+
+def _sets(chosen: DeadLetterFilter, died_by: int) -> dict[str, DeadLetterSet]:
+    return {
+        queue: DeadLetterSet(stores.fail_fast(), queue, chosen.category, died_by)
+        for queue in chosen.queues
+    }
+
+
+def _awaited(queues: list[str]) -> tuple[set[str], bool]:
+    """The ids of the waiting jobs' prerequisites, and whether those are all of them."""
+    listings = (Listing(stores.fail_fast(), queue).in_state(State.WAITING) for queue in queues)
+    awaited: set[str] = set()
+    for number, job in enumerate(jobs_of(chain.from_iterable(listings))):
+        if number == _MAX_WAITING or len(awaited) > _MAX_PREREQUISITES:
+            return awaited, False
+        awaited.update(job.prerequisites)
+    return awaited, True

@@ -1,0 +1,82 @@
+"""Every question is a page with a URL of its own, which can be opened again at any time."""
+
+import pytest
+
+from django_delayq import get_queue
+from django_delayq.admin import dead_letter_actions
+from tests.admin.browser import DEAD_LETTERS, JOBS
+from tests.admin.scenery import bury_all, many_dead_letters
+from tests.project.tasks import echo, mark_mail
+
+pytestmark = pytest.mark.django_db(transaction=True)
+
+
+@pytest.mark.parametrize("which", ["", " selected", " group", " all"])
+def test_a_question_opens_again_until_it_is_answered_and_then_says_so(operator, which):
+    [job] = many_dead_letters(1)
+    letters = operator.open(DEAD_LETTERS)
+    url = letters.press(f"Replay{which}", selected=letters.ticks).url
+
+    assert "csrf" not in url
+    assert "Replayed 1 dead letter." in operator.open(url).press("Yes, replay").text
+    bury_all()
+    page = operator.open(url)
+    assert (page.url, job.state) == (DEAD_LETTERS, "dead")
+    assert "They have been replayed or discarded." in page.text
+
+
+def test_a_full_page_of_ticks_fits_in_a_short_url(operator):
+    jobs = many_dead_letters(25) + many_dead_letters(25, mark_mail)
+    letters = operator.open(DEAD_LETTERS)
+
+    url = letters.press("Discard selected", selected=letters.ticks).url
+
+    assert len(url) < 1500
+    assert len(operator.open(url).shows(jobs)) == 50
+
+
+def test_the_offer_to_go_on_opens_again(operator, monkeypatch):
+    monkeypatch.setattr(dead_letter_actions, "_SECONDS_FOR_ALL", 0)
+    many_dead_letters(70)
+    url = operator.open(DEAD_LETTERS).press("Discard all").press("Yes, discard").url
+
+    question = operator.open(url)
+
+    assert get_queue().stats().dead == 20
+    assert "Discarded 20 dead letters." in question.press("Yes, go on").text
+    assert "None of those dead letters is left." in operator.open(url).text
+
+
+@pytest.mark.parametrize(
+    ("link", "button", "said"),
+    [
+        ("Run now", "Yes, run it now", "The job is due already"),
+        ("Reschedule", "Reschedule", "The job has changed since this page was first opened"),
+        ("Cancel", "Yes, cancel it", "nothing more was done. Its state: Cancelled."),
+    ],
+)
+def test_a_job_s_question_says_when_it_has_been_answered(operator, link, button, said):
+    echo.using(delay=600).enqueue()
+    question = operator.open(JOBS).follow(link)
+    assert said not in operator.open(question.url).text
+
+    question.press(button, minutes="5")
+
+    assert said in operator.open(question.url).text
+
+
+@pytest.mark.parametrize(
+    ("url", "said", "listing"),
+    [
+        (f"{DEAD_LETTERS}replay/", "Nothing was replayed or discarded.", DEAD_LETTERS),
+        (f"{DEAD_LETTERS}discard/", "Nothing was replayed or discarded.", DEAD_LETTERS),
+    ],
+)
+def test_opening_a_button_s_url_leads_to_the_list_and_changes_nothing(operator, url, said, listing):
+    many_dead_letters(1)
+
+    page = operator.open(url)
+
+    assert page.url == listing
+    assert said in page.text
+    assert (get_queue().stats().dead, get_queue().stats().paused) == (1, False)
