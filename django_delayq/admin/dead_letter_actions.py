@@ -108,6 +108,7 @@ class DeadLetterAction:
         else:
             queues = self._filter.queues if scope.may_be_more else sorted(scope.queues)
             context["holdups"] = list(questions.queue_holdups(self._page, self._request, queues))
+            context["may_refuse"] = scope.may_refuse_replay
         title = gettext("Go on?") if rest else gettext("Are you sure?")
         return self._page.render(self._request, "confirm.html", context, title)
 

@@ -33,6 +33,13 @@ class Scope:
     shown: list[StoredJob] = field(default_factory=list)
     known_ids: list[str] = field(default_factory=list)  # all of them, unless there are many
 
+    @property
+    def may_refuse_replay(self) -> bool:
+        """Whether a replay might leave one of them dead. Only the replay itself can tell."""
+        return self.count > len(self.shown) or any(
+            job.key or job.has(fields.EXPIRES_AT) or job.task == MALFORMED for job in self.shown
+        )
+
     def add(self, job: StoredJob) -> None:
         self.count += 1
         self.queues.add(job.queue)

@@ -109,8 +109,10 @@ def test_a_replay_onto_a_taken_key_says_so(operator):
     job = keyed_dead_letter()
     cancel_unpaid.using(key=4711).enqueue(4711)
 
-    text = operator.open(DEAD_LETTERS).press("Replay").press("Yes, replay").text
+    question = operator.open(DEAD_LETTERS).press("Replay")
+    text = question.press("Yes, replay").text
 
+    assert "stays a dead letter if another has taken its key" in question.text
     assert f"Job {job.id} was not replayed" in text
     assert "now has its key “4711”" in text
     assert "Replayed" not in text

@@ -150,3 +150,13 @@ def test_a_check_that_was_cut_short_does_not_pass_for_no_dependents(operator, mo
     question = operator.open(DEAD_LETTERS).press("Discard all")
 
     assert "Dependent jobs may be cancelled too." in question.text
+
+
+def test_in_eager_mode_a_cancel_names_the_dependents_and_no_worker_is_missed(operator, configure):
+    configure(EAGER=True)
+    job = echo.using(delay=600).enqueue()
+    echo.using(after=job).enqueue()
+    page = operator.open(job_url(job.id))
+
+    assert "no worker" not in page.follow("Run now").text
+    assert "1 dependent job will be cancelled." in page.follow("Cancel").text
