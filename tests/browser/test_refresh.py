@@ -211,6 +211,16 @@ def test_a_page_whose_timers_stood_still_is_out_of_date_until_its_answer(overvie
     expect(healthy(overview)).to_have_css("background-color", GREEN)
 
 
+def test_a_tab_in_the_background_sends_no_requests(overview):
+    requests = hold_requests(overview)
+    overview.evaluate("Object.defineProperty(document, 'hidden', {value: true})")
+
+    overview.clock.run_for(60_000)
+
+    assert_says(overview, "Out of date: waiting")
+    assert requests == []
+
+
 def test_an_expired_login_is_named_and_its_link_leads_back(overview, admin_user):
     overview.context.clear_cookies()
     refresh(overview)
@@ -269,6 +279,17 @@ def test_a_warning_shows_but_moves_no_button_that_is_in_use_even_for_an_hour(ove
     overview.clock.run_for(1000)
     expect(warnings(overview)).to_have_count(2)
     expect(status(overview).get_by_role("alert")).to_be_empty()
+
+
+def test_a_held_page_shows_the_warning_that_is_new(overview):
+    heartbeat("web:8:bb", stall="It cannot reach the database.")
+    refresh(overview)
+    pause_button(overview).hover()
+    heartbeat("web:9:cc", stall="It cannot reach the database.")
+
+    refresh(overview)
+
+    expect(status(overview).get_by_role("alert")).to_contain_text("web:9")
 
 
 def test_a_warning_that_goes_moves_no_button_to_the_pointer(overview):

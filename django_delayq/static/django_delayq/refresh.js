@@ -169,17 +169,24 @@
     if (element.textContent !== text) element.textContent = text;
   };
 
+  const headlineOf = (warning) => (warning.querySelector("strong") ?? warning).textContent;
+
+  // Among warnings of equal urgency, one that the page does not show yet comes first.
+  const worstWarning = (root) => {
+    const urgent = root.querySelectorAll(".delayq-urgent");
+    const warnings = [...(urgent.length ? urgent : root.querySelectorAll(".delayq-notice:not(.delayq-fine)"))];
+    return warnings.find((warning) => !live.textContent.includes(headlineOf(warning))) ?? warnings[0];
+  };
+
   const report = () => {
     const state = currentState();
     line.classList.toggle("delayq-stale", state !== "live" && state !== "still");
     for (const message of line.querySelectorAll("[data-for]")) message.hidden = message.dataset.for !== state;
     write(line.querySelector("time"), live.dataset.asOf);
 
-    const latest = held ?? live;
-    const warning = latest.querySelector(".delayq-urgent") ?? latest.querySelector(".delayq-notice:not(.delayq-fine)");
+    const warning = worstWarning(held ?? live);
     const isUnseen = warning && (state === "held" || (state === "live" && !isInView(warning)));
-    const headline = line.querySelector("strong");
-    write(headline, isUnseen ? (warning.querySelector("strong") ?? warning).textContent : "");
+    write(line.querySelector("strong"), isUnseen ? headlineOf(warning) : "");
     line.classList.toggle("delayq-urgent", Boolean(isUnseen) && warning.matches(".delayq-urgent"));
   };
 
