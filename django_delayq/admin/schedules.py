@@ -1,5 +1,7 @@
-"""The periodic tasks, with their last and next runs."""
+"""The periodic tasks, with their last runs, missed ticks and next runs."""
 
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from datetime import timedelta
 from functools import partial
 
@@ -7,20 +9,27 @@ from django.contrib import messages
 from django.core import signing
 from django.http import Http404, HttpRequest, HttpResponse, HttpResponseRedirect
 from django.urls import URLPattern
-from django.utils.translation import gettext
-from django.views.decorators.http import require_POST
+from django.utils.html import format_html
+from django.utils.translation import gettext, gettext_lazy
 
 from ..broker import Enqueue
+from ..broker.schedules import note_manual_run
 from ..core import codec, ids, registry
 from ..core.conf import get_config
+from ..core.job import State
 from ..core.labels import exact_span
 from ..core.options import Options
 from ..core.options.schedule import Cron, Interval
 from ..core.time_values import When
 from ..db.outbox.operations import Operation
 from ..engine import lookup
+from ..engine.schedule_status import Obstacle, ScheduleStatus, read_statuses
 from ..engine.submit import choose_database, submit
-from . import change_log, related_jobs, stores
+from ..exceptions import BrokerError
+from ..templatetags.delayq_admin import moment
+from . import change_log, questions, stores
+from .access import Access
+from .advice import advise
 from .base import Context, PageAdmin, report_errors
 from .summaries import Viewer
 
@@ -29,84 +38,188 @@ _FORM_MAX_AGE = timedelta(hours=12)
 _STARTED = "Started outside its schedule."
 _SALT = "django_delayq.admin.schedules"
 
+# What stands in place of the next run.
+_IN_BRIEF = {
+    Obstacle.EAGER: gettext_lazy("Not in eager mode"),
+    Obstacle.NO_REDIS: gettext_lazy("Unknown without Redis"),
+    Obstacle.NO_WORKER: gettext_lazy("No worker"),
+    Obstacle.STALLED: gettext_lazy("Workers are held up"),
+    Obstacle.UNSEEN: gettext_lazy("Not picked up"),
+    Obstacle.OVERDUE: gettext_lazy("Not picked up"),
+    Obstacle.PAUSED: gettext_lazy("Paused"),
+}
+# These stop any job of the queue. The others stop only ticks.
+_OF_THE_QUEUE = (Obstacle.NO_WORKER, Obstacle.STALLED, Obstacle.PAUSED)
+
 
 class ScheduleAdmin(PageAdmin):
     def get_urls(self) -> list[URLPattern]:
         return [
             self.route("", self.list_view, "changelist"),
-            self.route("run/", require_POST(self.run_view), "run", needs="replay"),
+            self.route("run/", self.run_view, "run", needs="replay"),
         ]
 
     def list_view(self, request: HttpRequest) -> HttpResponse:
-        return self.render_live(request, "schedules.html", _listing)
+        viewer = Viewer(request, self.admin_site)
+        periodic = [each for queue in registry.queue_names() for each in registry.periodic(queue)]
+        statuses = _read(periodic, viewer)
+        notices = (
+            self._notice(obstacle, status.options, viewer.may)
+            for status in statuses
+            for obstacle in status.obstacles
+        )
+        context = {
+            "schedules": list(map(_row, statuses)),
+            "notices": list(dict.fromkeys(filter(None, notices))),
+        }
+        return self.render(request, "schedules.html", context | viewer.notices())
 
     def run_view(self, request: HttpRequest) -> HttpResponse:
-        """Runs a periodic task now. The form holds the job's token, so a resubmit adds no job."""
-        ticket = request.POST.get("ticket", "")
+        """Runs a periodic task now. A GET asks, and a POST acts.
+
+        The question's URL holds the job's token, so neither Back nor a resubmit adds a job.
+        """
+        origin = self.return_url(request)
+        ticket = request.POST.get("ticket") or request.GET.get("ticket", "")
+        if not ticket and "task" in request.GET:
+            run = [_periodic(request.GET["task"]).name, ids.new_token()]
+            ticket = signing.dumps(run, salt=_SALT)
+            return questions.redirect_to_question(request, {"ticket": ticket})
         try:
             name, token = signing.loads(ticket, salt=_SALT, max_age=_FORM_MAX_AGE)
         except signing.BadSignature:
             messages.warning(request, gettext("The page was out of date. Please try again."))
-            return HttpResponseRedirect(self.return_url(request))
-        declaration = registry.find(name)
-        if declaration is None or declaration.options.schedule is None:
-            raise Http404(gettext("There is no such schedule."))
-        options = declaration.options
-        if "confirmed" not in request.POST:
-            context = {"task": options.name, "ticket": ticket, "origin": self.return_url(request)}
-            return self.render(request, "schedule_run.html", context, gettext("Are you sure?"))
-        with report_errors(request):
-            _start(request, options, token)
-            return HttpResponseRedirect(self.job_url(ids.join(options.queue, token)))
-        return HttpResponseRedirect(self.return_url(request))
+            return HttpResponseRedirect(origin)
+        options = _periodic(name)
+        if "confirmed" in request.POST:
+            with report_errors(request):
+                _start(request, options, token)
+                return HttpResponseRedirect(self.job_url(ids.join(options.queue, token)))
+            return HttpResponseRedirect(origin)
+        if request.method == "POST":
+            return questions.redirect_to_question(request, {"ticket": ticket})
+        if questions.was_interrupted(request):
+            return questions.ask_again(request)
+        context = self._question(request, options, token) | questions.form_context(request, origin)
+        return self.render(request, "schedule_run.html", context, gettext("Are you sure?"))
+
+    def _question(self, request: HttpRequest, options: Options, token: str) -> Context:
+        viewer = Viewer(request, self.admin_site)
+        [status] = _read([options], viewer)
+        is_started = viewer.redis.read(partial(_is_started, options, token))
+        return {
+            "task": options.name,
+            "started_id": ids.join(options.queue, token) if is_started else "",
+            "consequences": list(_consequences(status)),
+            "notices": [
+                self._notice(obstacle, options, viewer.may)
+                for obstacle in status.obstacles
+                if obstacle in _OF_THE_QUEUE
+            ],
+            **viewer.notices(),
+        }
+
+    def _notice(self, obstacle: Obstacle, options: Options, may: Access) -> str:
+        """Says what the obstacle is, and what this user can do about it."""
+        command = f"manage.py runqueue --queues {options.queue}"
+        if obstacle is Obstacle.NO_WORKER:
+            text = gettext("The queue “%(name)s” has no worker, so none of its jobs starts.")
+            step = advise(may, gettext("start a worker"), command)
+        elif obstacle is Obstacle.STALLED:
+            text = gettext("Every worker of the queue “%(name)s” is held up.")
+            url = self.url("workerlist_changelist")
+            step = advise(may, gettext("see what holds them up"), needs="view", url=url)
+        elif obstacle is Obstacle.PAUSED:
+            text = gettext("The queue “%(name)s” is paused, so none of its jobs starts.")
+            url = self.url("queuelist_changelist")
+            step = advise(may, gettext("resume the queue"), needs="pause", url=url)
+        elif obstacle in (Obstacle.UNSEEN, Obstacle.OVERDUE):
+            text = gettext(
+                "The workers of “%(name)s” have not picked up the schedule of “%(task)s”. "
+                "They may be starting, or running other code."
+            )
+            step = advise(may, gettext("restart them if this lasts"))
+        elif obstacle is Obstacle.EAGER:
+            text = gettext("In eager mode, schedules do not fire.")
+            step = advise(may, gettext("use Run now"), needs="replay")
+        else:
+            return ""
+        return format_html("{} {}", text % {"name": options.queue, "task": options.name}, step)
+
+
+def _periodic(name: str) -> Options:
+    declaration = registry.find(name)
+    if declaration is None or declaration.options.schedule is None:
+        raise Http404(gettext("There is no such schedule."))
+    return declaration.options
+
+
+def _read(periodic: Sequence[Options], viewer: Viewer) -> list[ScheduleStatus]:
+    read = partial(read_statuses, periodic, read_records=viewer.records.read)
+    return viewer.redis.read(lambda: read(stores.fail_fast())) or read(None)
+
+
+def _row(status: ScheduleStatus) -> Context:
+    schedule, last = status.schedule, status.last_run
+    is_stale = bool(status.missed or status.obstacles)
+    return {
+        **status._asdict(),
+        "task": status.options.name,
+        "queue": status.options.queue,
+        "cron": schedule.expression if isinstance(schedule, Cron) else "",
+        "every": exact_span(schedule.millis) if isinstance(schedule, Interval) else "",
+        "zone": str(schedule.zone),
+        "catch_up": schedule.catch_up,
+        # A green badge would suggest that the schedule still works.
+        "colour": last and not (is_stale and last.state is State.SUCCEEDED) and last.state,
+        "obstacles": [_IN_BRIEF[obstacle] for obstacle in status.obstacles],
+    }
+
+
+def _consequences(status: ScheduleStatus) -> Iterator[str]:
+    """Says when a run that is enqueued now would start."""
+    last, limit = status.last_run, status.options.concurrency
+    is_held = any(obstacle in _OF_THE_QUEUE for obstacle in status.obstacles)
+    is_going = status.skips_ticks or bool(last and last.is_going)
+    if Obstacle.EAGER in status.obstacles:
+        yield gettext("It runs at once, in this process.")
+        return
+    if is_held:
+        yield gettext("It will not start yet, and waits in the queue.")
+    elif not (is_going and limit == 1):
+        yield gettext("It starts as soon as a worker is free and the task's limits allow.")
+    if is_going and limit == 1:
+        yield gettext("An earlier run is not over. The two run one after the other.")
+    elif is_going:
+        yield gettext("An earlier run is not over. The two may run at the same time.")
+    if status.missed and status.schedule.catch_up:
+        yield gettext("It is in addition to any missed tick that a worker catches up on.")
+
+
+def _is_started(options: Options, token: str) -> bool:
+    # A job that keeps neither a result nor a record soon leaves no trace but the log entry.
+    job_id = ids.join(options.queue, token)
+    return bool(lookup.by_token(options.queue, token)) or change_log.has_entry(job_id, _STARTED)
 
 
 def _start(request: HttpRequest, options: Options, token: str) -> None:
-    job_id = ids.join(options.queue, token)
-    # A job that keeps neither a result nor a record soon leaves no trace but the log entry.
-    if lookup.by_token(options.queue, token) or change_log.has_entry(job_id, _STARTED):
+    if _is_started(options, token):
         messages.warning(request, gettext("That run had already been started."))
         return
+    user, now = change_log.user_name(request), stores.now()
     payload = codec.encode_call((), {}, {}, get_config().max_payload)
-    command = Enqueue.of(options, [(token, payload)])._replace(when=When())
-    command = command.asked_for_by(change_log.user_name(request))
+    command = Enqueue.of(options, [(token, payload)])._replace(when=When()).asked_for_by(user)
     # Use the token as the write's id, so Redis treats two submissions of one form as one write.
     operation = Operation(options.queue, command, write_id=(token, 1))
     log = partial(change_log.log_jobs, request, [operation.pending_job(token, 0)])
     with change_log.log_if_unanswered(log, _STARTED):
-        submit([operation], choose_database())
+        [reply] = submit([operation], choose_database())
     log(_STARTED)
-    messages.success(request, gettext("A run was enqueued. The schedule goes on as before."))
-
-
-def _listing(viewer: Viewer) -> Context:
-    now = stores.now()
-    rows: list[Context] = []
-    for queue in registry.queue_names():
-        if not (periodic := registry.periodic(queue)):
-            continue
-        names = [options.names_by_queue()[queue] for options in periodic]
-        tokens = stores.inspection(queue).last_ticks(names)
-        is_paused = stores.store(queue).stats().paused
-        for options, token in zip(periodic, tokens, strict=True):
-            rows.append(_row(options, token, now) | {"is_paused": is_paused})
-    runs = related_jobs.look_up([row["last_id"] for row in rows if row["last_id"]], viewer.records)
-    return {"schedules": [row | {"last": runs.get(row["last_id"])} for row in rows], "now": now}
-
-
-def _row(options: Options, last_token: str | None, now: int) -> Context:
-    schedule = options.schedule
-    assert schedule is not None
-    last_id = ids.join(options.queue, last_token or "")
-    has_run = last_token is not None and ids.split(last_id) is not None
-    return {
-        "task": options.name,
-        "queue": options.queue,
-        "cron": schedule.expression if isinstance(schedule, Cron) else "",
-        "every": exact_span(schedule.millis) if isinstance(schedule, Interval) else "",
-        "zone": str(schedule.zone),
-        "last_id": last_id if has_run else None,
-        "last_tick": ids.created_millis(str(last_token)) if has_run else None,
-        "next_tick": next(schedule.ticks_after(now), None),
-        "ticket": signing.dumps([options.name, ids.new_token()], salt=_SALT),
-    }
+    if reply is None:
+        messages.warning(request, gettext("The run is saved, and waits for Redis to take it."))
+        return
+    # The run is enqueued, so failing to note it must not be reported as a failure to start it.
+    with suppress(BrokerError):
+        note_manual_run(stores.fail_fast(), options.queue, options.name, token, user)
+    text = gettext("One run of “%(task)s” was enqueued at %(time)s. Its schedule stays as it is.")
+    messages.success(request, text % {"task": options.name, "time": moment(now)})

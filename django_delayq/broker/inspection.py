@@ -45,11 +45,6 @@ class Inspection:
         job_ids = self._texts("list_dependents", token, str(most))
         return [job_id.removeprefix(CONDITIONAL) for job_id in job_ids]
 
-    def last_ticks(self, names_of_each: Iterable[Sequence[str]]) -> list[str | None]:
-        """For each periodic task, the token of its latest tick's job."""
-        tokens = self._texts("read_last_ticks", *map(" ".join, names_of_each))
-        return [None if token == "-" else token for token in tokens]
-
     def _jobs(self, script: str, *arguments: str) -> list[StoredJob]:
         now, *found = self._runner.run(script, self._queue, *arguments)
         return [wire.parse_job_at(self._queue, text, now) for text in found]

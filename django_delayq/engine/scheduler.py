@@ -51,10 +51,13 @@ class Ticker:
         """Enqueue the ticks that are due at `now`, in milliseconds by Redis's clock."""
         self._known = self._watermarks.read(self._known)
         due, fired, skipped = self._schedule.due(self._known, now), 0, 0
+        dropped = self._schedule.between(self._known, due[0] - 1) if due else None
         for ticks in self._own_among(due):
             tokens = {tick: ids.token_of_tick(self.name, tick) for tick in ticks}
             payload = codec.encode_call((), {}, self._overrides, get_config().max_payload)
-            skipped += self._watermarks.advance(tokens, payload, takes_precedence=self._wins_ties)
+            skipped += self._watermarks.advance(
+                tokens, payload, takes_precedence=self._wins_ties, dropped=dropped
+            )
             fired += len(ticks)
         self._known = max([self._known, *due])
         self.next_tick = next(self._schedule.ticks_after(max(now, self._known)), _NEVER)
@@ -93,7 +96,7 @@ def restore_watermarks(queue: str, runner: ScriptRunner) -> None:
             millis = _last_recorded_tick(options, millis, now) or millis
         if saved is None or (saved.millis, saved.fingerprint) != (millis, fingerprint):
             values = {"millis": millis, "fingerprint": fingerprint}
-            _saved(options).update_or_create(pk=_row_name(options), defaults=values)
+            _saved(options).update_or_create(pk=row_name(options), defaults=values)
         watermarks.mark_fired(millis, ids.token_of_tick(options.name, millis))
 
 
@@ -128,10 +131,10 @@ def _last_recorded_tick(options: Options, after: int, until: int) -> int | None:
 
 
 def _saved(options: Options) -> QuerySet["Watermark"]:
-    return tables.Watermark.objects.using(tables.records_alias()).filter(pk=_row_name(options))
+    return tables.Watermark.objects.using(tables.records_alias()).filter(pk=row_name(options))
 
 
-def _row_name(options: Options) -> str:
+def row_name(options: Options) -> str:
     """The Watermark's primary key. The task's name is hashed to fit MySQL's limit on keys."""
     return f"{full_name(options.queue)} {hashlib.sha256(options.name.encode()).hexdigest():.32}"
 

@@ -66,7 +66,7 @@ def test_replaying_all_is_one_entry_and_an_event_for_each(operator):
 
 def test_pausing_resuming_and_running_a_schedule(operator, nightly):
     operator.open(QUEUES).press("Pause").press("Resume")
-    operator.open(SCHEDULES).press("Run now").press("Yes, run it now")
+    operator.open(SCHEDULES).follow("Run now").press("Yes, run it now")
 
     said = ["Paused.", "Resumed.", "Started outside its schedule."]
     assert entries() == [("ada", words) for words in said]

@@ -24,7 +24,7 @@ def test_with_redis_down_pages_say_so_and_records_still_open(operator, own_redis
         *((letters, button) for button in ("Replay", "Discard", "Replay all", "Replay group")),
         (operator.open(QUEUES), "Pause"),
         (operator.open(JOBS).follow("Run now"), "Yes, run it now"),
-        (operator.open(SCHEDULES).press("Run now"), "Yes, run it now"),
+        (operator.open(SCHEDULES).follow("Run now"), "Yes, run it now"),
     ]
     server.stop()
 

@@ -7,7 +7,8 @@ from collections import deque
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from datetime import datetime, tzinfo
-from itertools import count, takewhile
+from itertools import count, islice, takewhile
+from typing import NamedTuple
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError, available_timezones
 
 from cronsim import CronSim
@@ -25,7 +26,18 @@ _SHORTEST_INTERVAL = 0.01
 _MAX_CATCH_UP = 100
 # The latest tick counts as missed only once it is this old.
 _ON_TIME = 60_000
+# A cron schedule's ticks are counted one by one, so counting stops here.
+_MAX_COUNTED = 200
 _ADDRESS = re.compile(" at 0x[0-9a-f]+", re.IGNORECASE)
+
+
+class Ticks(NamedTuple):
+    """Some ticks of a schedule: how many, and the first and the last of them."""
+
+    number: int
+    first: int
+    last: int
+    is_cut: bool = False  # there are more than `number`
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,6 +68,13 @@ class Schedule(ABC):
         """The ticks to fire now, out of those since the watermark, the time already covered."""
         ticks = self.latest(max(self.catch_up, 1), watermark, now)
         return [tick for tick in ticks if self.catch_up or now - tick < _ON_TIME]
+
+    def between(self, after: int, until: int) -> Ticks | None:
+        """Counts the ticks after one moment and up to another, at a cost that is bounded."""
+        ticks = list(islice(takewhile(until.__ge__, self.ticks_after(after)), _MAX_COUNTED + 1))
+        if len(ticks) > _MAX_COUNTED:
+            return Ticks(_MAX_COUNTED, ticks[0], self.latest(1, after, until)[0], is_cut=True)
+        return Ticks(len(ticks), ticks[0], ticks[-1]) if ticks else None
 
     def latest(self, most: int, after: int, now: int) -> list[int]:
         # Widen the window exponentially, which takes few steps however long ago `after` is.
@@ -91,6 +110,10 @@ class Interval(Schedule):
     def ticks_after(self, moment: int) -> Iterator[int]:
         origin = round(_ORIGIN.replace(tzinfo=self.zone).timestamp() * 1000)
         return count(moment - (moment - origin) % self.millis + self.millis, self.millis)
+
+    def between(self, after: int, until: int) -> Ticks | None:
+        ticks = range(next(self.ticks_after(after)), until + 1, self.millis)
+        return Ticks(len(ticks), ticks[0], ticks[-1]) if ticks else None
 
     def __str__(self) -> str:
         return f"every {self.millis / 1000:.15g} s"

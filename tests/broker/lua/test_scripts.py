@@ -32,6 +32,7 @@ from django_delayq.broker import (
 from django_delayq.broker.connection import client as client_module
 from django_delayq.broker.connection import scripts
 from django_delayq.broker.dead_letters import DeadLetterSet
+from django_delayq.broker.schedules import note_manual_run, read_schedules
 from django_delayq.engine.scheduler import Ticker
 from django_delayq.worker.execution import outcomes
 from tests.broker.looking import BASE, commands_run, depths, ids, listed
@@ -113,7 +114,8 @@ def use_inspection(worker):
     assert dependencies.find_dependents([claimed.token], 5) == []
     assert list(dependencies.still_waiting([claimed.token])) == []
     assert DeadLetterSet(get_server(), "default", "", claimed.due).count() == 0
-    assert inspection.last_ticks([["unheard-of"]]) == [None]
+    note_manual_run(get_server(), "default", "nightly", claimed.token, "Ada L")
+    assert read_schedules(get_server(), "default", [["nightly"]])[0].manual.user == "Ada L"
     assert inspection.models_in_use(["shop.unheard"]) == []
     history.add(("sender", 1), {"task": Totals(TaskMetrics(succeeded=1))})
     assert history.last_hour().tasks["task"] == history.totals()["task"].metrics

@@ -19,3 +19,14 @@ function write_mark(names, mark)
   local text = string.format('%d %s %s', mark.time, mark.fingerprint, mark.token)
   for _, name in ipairs(names) do redis.call('HSET', SCHEDULES, name, text) end
 end
+
+-- A note is only shown, so it may be lost. Its field is "<task> <kind>", which is no task's name.
+function read_note(names, kind)
+  for _, name in ipairs(names) do
+    local note = redis.call('HGET', SCHEDULES, name .. ' ' .. kind)
+    if note then return note end
+  end
+  return ''
+end
+
+function write_note(name, kind, note) redis.call('HSET', SCHEDULES, name .. ' ' .. kind, note) end
