@@ -1,4 +1,4 @@
-"""The dead letters' list. It reads only Redis, so it needs no audit records."""
+"""The dead letters' list: live from Redis, or else as they were last recorded."""
 
 from dataclasses import replace
 from functools import partial
@@ -6,7 +6,8 @@ from functools import partial
 from django.http import HttpRequest, HttpResponse
 from django.urls import URLPattern
 
-from . import paging, stores
+from ..core.job import Failure, State, StoredJob
+from . import known_jobs, paging, stores
 from .base import Context, PageAdmin
 from .dead_letter_actions import DeadLetterAction
 from .dead_letter_filter import DeadLetterFilter
@@ -26,17 +27,47 @@ class DeadLetterAdmin(PageAdmin):
         return urls
 
     def list_view(self, request: HttpRequest) -> HttpResponse:
-        return self.render_live(request, "dead_letters.html", partial(_listing, request))
+        viewer = Viewer(request, self.admin_site)
+        return self.render(request, "dead_letters.html", _listing(request, viewer))
 
     def action_view(self, request: HttpRequest, verb: str, queue: str = "") -> HttpResponse:
         return DeadLetterAction(self, request, verb, queue).respond()
 
 
 def _listing(request: HttpRequest, viewer: Viewer) -> Context:
-    chosen = DeadLetterFilter.read(request.GET, viewer)
+    chosen, source = DeadLetterFilter.read(request.GET, viewer), request.GET.get("source", "")
+    after = paging.from_text(request.GET.get("after", ""))
+    queues = [chosen.queue] if chosen.queue else viewer.redis.known_queues
+    has_lost = known_jobs.is_preferred(viewer, queues, source)
+    listed = None if has_lost else viewer.redis.read(partial(_from_redis, chosen, after))
+    listed = listed or _from_database(chosen, queues, after)
+    now = viewer.redis.read(stores.now)
+    return listed | {"filter": chosen, "source": source, "now": now} | viewer.notices()
+
+
+def _from_database(chosen: DeadLetterFilter, queues: list[str], after: paging.Cursors) -> Context:
+    def matches(job: StoredJob) -> bool:
+        failure = Failure.from_outcome(job.outcome)
+        category = f"{job.task} {failure.type if failure else ''}"
+        return chosen.category in ("", category) and chosen.search.matches(job)
+
+    viewer = chosen.viewer
+    page = known_jobs.from_records(viewer, queues, State.DEAD, after, matches)
+    return {
+        "from_database": True,
+        "counts": [(name, None) for name in sorted({*viewer.redis.known_queues, *queues})],
+        "total": None,
+        "jobs": known_jobs.summaries(viewer, page.found),
+        "page": page,
+        "is_first_page": not after,
+        **known_jobs.limits(),
+    }
+
+
+def _from_redis(chosen: DeadLetterFilter, after: paging.Cursors) -> Context:
+    viewer = chosen.viewer
     queues = viewer.queues_and(chosen.queue or chosen.search.queue)
     counts = {name: stores.store(name).stats().dead for name in queues}
-    after = paging.from_text(request.GET.get("after", ""))
     page = chosen.page(after)
     if after and not (page.found or page.next or chosen.search):
         # The rest have been replayed or discarded, so go back to the first page.
@@ -48,7 +79,6 @@ def _listing(request: HttpRequest, viewer: Viewer) -> Context:
     ]
     in_queues = sum(counts[name] for name in chosen.queues)
     return {
-        "filter": chosen,
         "counts": list(counts.items()),
         "total": sum(counts.values()),
         "count": None
@@ -61,5 +91,4 @@ def _listing(request: HttpRequest, viewer: Viewer) -> Context:
         "jobs": [viewer.summary(job, died) for job, died in page.found],
         "page": page,
         "is_first_page": not after,
-        "now": stores.now(),
     }

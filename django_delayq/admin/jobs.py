@@ -137,7 +137,8 @@ class _JobList:
 
     def _on_their_way(self, queues: list[str], *, sent_too: bool) -> Context:
         """The latest jobs in the outbox that belong on this tab. A search covers every state."""
-        if self.after or self.state is State.PENDING:
+        is_never_next = self.state is State.RUNNING and not self.search
+        if self.after or self.state is State.PENDING or is_never_next:
             return {}
         now = time.time() * 1000
 

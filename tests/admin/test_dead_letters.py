@@ -186,7 +186,7 @@ def test_a_dead_letter_whose_job_has_vanished_can_be_discarded(operator, redis_s
     job = dead_letter(explode)
     redis_server.client.hdel(get_server().key("default", "jobs"), job.id.split(".")[1])
 
-    page = operator.open(DEAD_LETTERS).press("Discard").press("Yes, discard")
+    page = operator.open(DEAD_LETTERS, source="redis").press("Discard").press("Yes, discard")
 
     assert "Discarded 1 dead letter." in page.text
     assert get_queue().stats().dead == 0

@@ -31,7 +31,7 @@ def test_each_state_lists_its_own_jobs(operator, timer):
         page = operator.open(JOBS, state=state)
         assert page.shows(jobs.values()) == [job]
         assert "Scheduled 1 Waiting 1 Ready 1 Running 1" in page.text
-    assert "No job is in this state." in operator.open(JOBS, state="ready", queue="default").text
+    assert "No job is in this state." in operator.open(JOBS, state="running", queue="mail").text
     assert operator.open(JOBS, state="succeeded").status == 404
 
 

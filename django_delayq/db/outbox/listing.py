@@ -7,8 +7,6 @@ from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Se
 from functools import partial
 from typing import NamedTuple
 
-from django.db.models import BooleanField, ExpressionWrapper, Q, Value
-
 from ...broker import (
     Cursor,
     Deliveries,
@@ -20,12 +18,12 @@ from ...broker import (
 )
 from ...core import ids
 from ...core.job import StoredJob
-from .. import tables
 from ..sql import in_savepoint
 from . import aliases, sender, stats
 from .operations import Operation, Row
 from .table import OutboxTable
 
+_MAX = 2**63 - 1
 _HEADERS = 500
 # Bodies can be large.
 _BODIES = 50
@@ -117,8 +115,8 @@ class _Scan(NamedTuple):
     def entries(self, after: Mapping[str, Cursor]) -> Iterator[ListingEntry]:
         source = f"{self.queue}/outbox:{self.alias}"
         place = _PLACE.fullmatch(after.get(source, (0, b""))[1])
-        first_sent, first_id, listed = map(int, place.groups()) if place else (0, 0, 0)
-        for sent, row, is_applied in self._rows((first_sent, first_id) if place else None):
+        first_sent, first_id, listed = map(int, place.groups()) if place else (_MAX, _MAX, 0)
+        for sent, row, is_applied in self._rows((min(first_sent, _MAX), first_id)):
             added = row.operation.pending_jobs(row.called_micros / 1e6) if row.operation else []
             wanted: Sequence[StoredJob | None] = [
                 job._replace(version=int(is_applied))
@@ -130,10 +128,12 @@ class _Scan(NamedTuple):
                 cursor, due = (0, f"{sent} {row.id} {number}".encode()), job.due if job else 0
                 yield ListingEntry((0, -row.called_micros), source, cursor, due, job)
 
-    def _rows(self, first: tuple[int, int] | None) -> Iterator[tuple[int, Row, bool]]:
+    def _rows(self, first: tuple[int, int]) -> Iterator[tuple[int, Row, bool]]:
         """Yields each row with its `sent` and whether Redis has it. Unwanted rows stay unread."""
+        table, label = OutboxTable(self.alias, self.queue), self.about and json.dumps(self.about)
         while True:
-            page = in_savepoint(self.alias, partial(self._headers, first))
+            read = partial(table.entries_backwards, first, _HEADERS, label)
+            page = in_savepoint(self.alias, read)
             unread = [row for _, row, may_match in page if may_match]
             applied = self._applied([row.token for row in unread])
             unread = [row for row in unread if self.sent_too or row.token not in applied]
@@ -146,21 +146,6 @@ class _Scan(NamedTuple):
             if len(page) < _HEADERS:
                 return
             first = page[-1][0], page[-1][1].id - 1
-
-    def _headers(self, first: tuple[int, int] | None) -> list[tuple[int, Row, bool]]:
-        rows = stats.rows_of(self.alias, self.queue).order_by("-sent", "-id")
-        if first:
-            sent = min(first[0], tables.OutboxRow.UNSENT)
-            rows = rows.filter(Q(sent__lt=sent) | Q(id__lte=first[1]), sent__lte=sent)
-        # As a condition, the label would make the query read on until it had a page of matches.
-        has_label = ExpressionWrapper(Q(body__contains=json.dumps(self.about)), BooleanField())
-        columns = rows.annotate(may_match=has_label if self.about else Value(True)).values_list(
-            "sent", "id", "token", "group", "called", "may_match"
-        )
-        return [
-            (sent, Row(token, self.alias, partition, called, None, row_id), may_match)
-            for sent, row_id, token, partition, called, may_match in columns[:_HEADERS]
-        ]
 
     def _applied(self, tokens: Sequence[str]) -> Container[str]:
         if self.runner is None:

@@ -54,7 +54,7 @@ def _unsent(queue: str) -> tuple[list[Row], bool]:
 
 
 def _unsent_in(alias: str, queue: str) -> tuple[list[Row], bool]:
-    table, no_mark = rows_of(alias, queue), tables.OutboxRow.UNSENT
+    table, no_mark = _table(alias, queue), tables.OutboxRow.UNSENT
     # Only the index by queue has this order. With another, PostgreSQL may walk the primary key.
     unmarked = table.filter(sent__gte=no_mark).order_by("sent", "id")
     rows, is_capped = _window(unmarked)
@@ -90,7 +90,7 @@ def with_operations(queue: str, rows: Sequence[Row]) -> list[Row]:
     """Load the rows' operations, leaving out rows that have been deleted meanwhile."""
     bodies: dict[str, str] = {}
     for alias in {row.database for row in rows}:
-        wanted = rows_of(alias, queue).filter(id__in=[r.id for r in rows if r.database == alias])
+        wanted = _table(alias, queue).filter(id__in=[r.id for r in rows if r.database == alias])
         bodies.update(in_savepoint(alias, partial(_bodies, wanted)))
     return [
         row._replace(operation=decode(queue, bodies[row.token]))
@@ -103,6 +103,6 @@ def _bodies(rows: QuerySet["OutboxRow"]) -> dict[str, str]:
     return dict(rows.values_list("token", "body"))
 
 
-def rows_of(alias: str, queue: str) -> QuerySet["OutboxRow"]:
+def _table(alias: str, queue: str) -> QuerySet["OutboxRow"]:
     rows = tables.OutboxRow.objects.using(alias)
     return rows.filter(prefix=get_config().prefix, database=alias, queue=queue)

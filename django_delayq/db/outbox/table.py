@@ -1,5 +1,6 @@
 """The SQL that reads and writes one database's outbox rows."""
 
+import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from operator import attrgetter
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -168,6 +169,33 @@ class OutboxTable:
         select = f"{_SELECT_ENTRIES}{_from(self.alias, _BY_QUEUE)}{later} {order}"
         found = sql.fetch(self.alias, tables.OutboxRow, select, *self._own, *bounds)
         return [RowHeader(*each) for each in found]
+
+    def entries_backwards(
+        self, first: tuple[int, int], limit: int, containing: str = ""
+    ) -> list[tuple[int, Row, bool]]:
+        """Read rows without their operations, from the `sent` and id in `first` downwards.
+
+        Each comes with its `sent`, and whether it is this table's own and may contain the text.
+        """
+        vendor, (sent, row_id) = connections[self.alias].vendor, first
+        bound, bounds = "{sent} <= %s AND ({sent} < %s OR {id} <= %s)", [sent, sent, row_id]
+        if vendor == "postgresql":
+            bound, bounds = "({sent}, {id}) <= (%s, %s)", [sent, row_id]
+        # As conditions, these would let the query read on without limit, or make PostgreSQL sort.
+        is_wanted = "{prefix} = %s AND {database} = %s AND {body} LIKE %s"
+        select = (
+            f"SELECT {{sent}}, {{id}}, {{token}}, {{group}}, {{called}}, ({is_wanted}) "
+            f"FROM {{table}}{_HINTS.get(vendor, '').format(_BY_QUEUE)} "
+            f"WHERE {{queue}} = %s AND {bound} ORDER BY {{sent}} DESC, {{id}} DESC LIMIT {limit}"
+        )
+        pattern = "%" + re.sub(r"[%\\]", "_", containing) + "%"
+        values = *self._own[:2], pattern, self.queue, *bounds
+        return [
+            (sent, Row(token, self.alias, partition, called, None, row_id), bool(wanted))
+            for sent, row_id, token, partition, called, wanted in sql.fetch(
+                self.alias, tables.OutboxRow, select, *values
+            )
+        ]
 
     def changes(
         self, after: RowHeader | None, limit: int, since: PgSnapshot | None
