@@ -35,6 +35,8 @@ def set_the_scene(task=echo, arguments=("text",), key="key", echoed="text"):
         *(f"{JOBS}{timer.id}/{verb}/" for verb in ("run", "reschedule", "cancel")),
         f"{JOBS}{timer.id}/reschedule/?check=1&at=2001-01-01T00:00",
         *(f"{DEAD_LETTERS}{verb}/?died_by={'9' * 14}" for verb in ("replay", "discard")),
+        f"{RECORDS}?time=failed",
+        f"{RECORDS}?time=failed&from=2001-01-01&task={task.name}&state=dead",
         object_url(effect),
     ]
 
@@ -43,6 +45,7 @@ def every_page(browser, urls, search="text"):
     """With the questions that the dead letters' buttons ask, and the results of a search."""
     pages = [browser.open(url) for url in urls]
     pages += [browser.open(url, q=search) for url in (JOBS, DEAD_LETTERS, RECORDS)]
+    pages.append(browser.open(RECORDS, time="failed", q=search))
     letters = browser.open(DEAD_LETTERS)
     pages += [letters.press(button) for button in ("Discard", "Discard group", "Discard all")]
     assert [page.url for page in pages if page.status != 200] == []

@@ -65,7 +65,9 @@ def _measure(client, size, dead_letter, runs):
         )
     for name, routers in past_jobs.ROUTERS.items():
         with override_settings(DATABASE_ROUTERS=routers):
-            results.searches[name] = search_each(visits.searches("records", visits.RECORDS))
+            results.searches[name] = search_each(
+                visits.searches("records", visits.RECORDS) + visits.walks_of_failures()
+            )
     return results
 
 

@@ -1,7 +1,7 @@
 """Fills both databases with the same month of records. The audit writer stores them."""
 
 import random
-from functools import partial
+from dataclasses import replace
 
 from django.db import connections
 from django.test import override_settings
@@ -73,7 +73,9 @@ def _history(n, task, state, at):
             task.queue, token, state, version, at, 0, attempts, "-", task.name, extras, outcome,
             payload if version == 1 else b"",
         )  # fmt: skip
-        return Event(kind, at + version - 1, "host:1" * attempts, started, started and 0.001, job)
+        return Event(
+            kind, at + version - 1, "host:1" * bool(attempts), started, started and 0.001, job
+        )
 
     if task is shop.cancel_unpaid:
         enqueued = event(1, EventKind.ENQUEUED, State.SCHEDULED)
@@ -83,9 +85,23 @@ def _history(n, task, state, at):
         return [enqueued]
     if state in (State.CANCELLED, State.EXPIRED):
         return [enqueued, event(2, EventKind(state), state)]
-    end = partial(event, 3, state=state, attempts=1, started=at + 1)
-    started = event(2, EventKind.STARTED, State.RUNNING, 1)
+    # A dead letter has used up its retries, and every third webhook needs one.
+    failures = 3 if state is State.DEAD else int(task is shop.send_webhook and n % 3 == 0)
+    ends = [(EventKind.FAILED, State.SCHEDULED)] * failures
     if state is State.DEAD:
-        outcome = shop.failure("TimeoutError", order).to_outcome()
-        return [enqueued, started, end(EventKind.FAILED, outcome=outcome)]
-    return [enqueued, started, end(EventKind.SUCCEEDED)]
+        ends[-1] = EventKind.FAILED, state
+    else:
+        ends.append((EventKind.SUCCEEDED, state))
+    history = [enqueued]
+    for attempt, (kind, after) in enumerate(ends, 1):
+        outcome = b""
+        if kind is EventKind.FAILED:
+            failure = shop.failure("TimeoutError", order)
+            # A traceback for every retry would add a gigabyte that no list reads.
+            kept = failure if after is State.DEAD else replace(failure, traceback="")
+            outcome = kept.to_outcome()
+        history += [
+            event(2 * attempt, EventKind.STARTED, State.RUNNING, attempt),
+            event(2 * attempt + 1, kind, after, attempt, outcome, at + 2 * attempt - 1),
+        ]
+    return history

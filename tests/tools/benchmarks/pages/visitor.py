@@ -42,7 +42,8 @@ class Visitor:
     def time(self, visit, runs):
         def request():
             text, millis = self._request(visit.method, visit.url, visit.fields)
-            rows = len(set(_JOB_LINK.findall(text)))
+            # A job's page has a link that reloads it.
+            rows = len({job_id for job_id in _JOB_LINK.findall(text) if job_id not in visit.url})
             assert rows == visit.rows, f"{visit.label}: {rows} rows instead of {visit.rows}"
             assert visit.shows in text, f"{visit.label}: the page lacks {visit.shows!r}"
             return millis

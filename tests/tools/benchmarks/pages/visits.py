@@ -71,12 +71,16 @@ def of_records(size, dead_letter):
     oldest, deep = by_age[0], by_age[size.records // 10]
     after = f"{deep.enqueued_at.isoformat()} {deep.pk}"
     day = (timezone.now() - timedelta(past_jobs.DAYS - 3)).date().isoformat()
-    week, about = timezone.now() - timedelta(7), shop.label(shop.FIRST_ORDER)
+    week, about = (timezone.now() - timedelta(6)).date().isoformat(), shop.label(shop.FIRST_ORDER)
+    incident = {"from": day, "to": day}
     order = f"/admin/project/effect/{shop.FIRST_ORDER}/change/"
     receipt, webhook, timer = shop.send_receipt, shop.send_webhook, shop.cancel_unpaid
 
     def records(label, shows, rows=paging.SIZE, **fields):
         return Visit(f"records, {label}", RECORDS, fields, shows, rows)
+
+    def failed(label, shows, rows=paging.SIZE, **fields):
+        return Visit(f"failed, {label}", RECORDS, {"time": "failed", **fields}, shows, rows)
 
     def cell(task):
         return f">{task.name}<span"
@@ -105,14 +109,41 @@ def of_records(size, dead_letter):
         records("task that never dies", _NONE, 0, task=timer.name, state="dead"),
         records("task in its queue", cell(receipt), task=receipt.name, queue=receipt.queue),
         records("task in another queue", _NONE, 0, task=receipt.name, queue=timer.queue),
-        records("past 7 days", dead_letter, enqueued_at__gte=week.isoformat()),
-        records("one old day", f">{day}<", **{"from": day, "to": day}),
+        records("past 7 days", dead_letter, **{"from": week}),
+        records("one old day", f">{day}<", **incident),
         records("since an old day", dead_letter, **{"from": day}),
-        records("one old day of a task", f">{day}<", task=webhook.name, **{"from": day, "to": day}),
+        records("one old day of a task", f">{day}<", task=webhook.name, **incident),
         records("by id", cell(past_jobs.RARE_TASK), 1, q=oldest.pk),
         records("by object", oldest.pk, 5, about=about),
         records("by id and state", oldest.pk, 1, q=oldest.pk, state="succeeded"),
         records("by object and more", oldest.pk, 1, about=about, queue="mail", state="succeeded"),
+        failed("at any time", dead_letter),
+        failed("deep", _DEEP, after=f"{deep.enqueued_at.isoformat()} 1"),
+        failed("past 7 days, of a task", "delayq-succeeded", task=webhook.name, **{"from": week}),
+        failed("a day when nearly all did", f">{day}<", **incident),
+        failed("that day, of a task", cell(webhook), task=webhook.name, **incident),
+        failed("that day, and still dead", "attempt 3", state="dead", **incident),
+        failed("that day, a task that never did", _NONE, 0, task=timer.name, **incident),
+        failed("a task that seldom does", cell(receipt), task=receipt.name),
+        failed("a day when none did", _NONE, 0, **{"from": "2020-01-01", "to": "2020-01-01"}),
+        failed("by id", dead_letter, 1, q=dead_letter),
+        failed("by object", dead_letter, 2, about=about),
+    ]
+
+
+def walks_of_failures():
+    """Filters that no index of the failures serves, so that they cost what a search does."""
+    day = (timezone.now() - timedelta(past_jobs.DAYS - 3)).date().isoformat()
+    incident = {"time": "failed", "from": day, "to": day}
+    filters = {
+        "a common word": ({"q": "spring"}, paging.SIZE),
+        "no match": ({"q": "xylophone"}, 0),
+        "a state that none has": ({"state": past_jobs.RARE_STATE}, 0),
+        "a queue that none has": ({"queue": past_jobs.RARE_QUEUE}, 0),
+    }
+    return [
+        Visit(f"failed that day, {what}", RECORDS, incident | fields, "", rows)
+        for what, (fields, rows) in filters.items()
     ]
 
 
