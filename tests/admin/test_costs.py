@@ -4,6 +4,8 @@ import pytest
 from django.db import connection
 from django.test.utils import CaptureQueriesContext
 
+from tests.admin.backoffice import ROOT
+from tests.admin.browser import JOBS, SCHEDULES
 from tests.admin.scenery import many_dead_letters
 from tests.admin.tour import set_the_scene
 from tests.project.models import Effect
@@ -14,7 +16,8 @@ from tests.support.claiming import HandWorker, store_events
 @pytest.mark.django_db(transaction=True)
 @pytest.mark.usefixtures("backoffice", "nightly")
 def test_every_page_costs_a_fixed_number_of_queries_and_commands(operator, redis_server):
-    urls = set_the_scene()
+    urls = [*set_the_scene(), f"{SCHEDULES}run/?task=nightly"]
+    urls.append(JOBS.replace("/admin/", ROOT))  # this site names the jobs' objects
     task = echo.using(about=Effect.objects.get())
     HandWorker().claim()
 
