@@ -8,6 +8,7 @@ from itertools import islice
 from django.contrib import messages
 from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
 from django.urls import URLPattern
+from django.utils.http import urlencode
 from django.utils.translation import gettext
 from django.views.decorators.http import require_POST
 
@@ -27,9 +28,11 @@ from ..engine import pauses
 from ..engine.overview import unique_workers
 from ..models import QueueList
 from . import change_log, charts, stores, warnings
+from .access import Access
+from .advice import advise
+from .alerts import DEPTHS, Alert, QueueSnapshot, Remedy
 from .base import Context, PageAdmin, report_errors
 from .summaries import Viewer
-from .warnings import DEPTHS, QueueSnapshot
 
 _HORIZONS = {"minute": 60, "hour": 3600, "day": 86400}
 _TIMERS_SHOWN = 5
@@ -46,9 +49,21 @@ class OverviewAdmin(PageAdmin):
 
     def list_view(self, request: HttpRequest) -> HttpResponse:
         response = self.render_live(request, "overview.html", partial(_overview, request))
-        if response.context_data and "outage" in response.context_data:
-            response.context_data["warnings"] = warnings.during_outage()
+        if context := response.context_data:
+            alerts: list[Alert] = context.get("alerts") or []
+            if "outage" in context:
+                alerts = warnings.during_outage()
+            context["warnings"] = [
+                (alert, [self._advice(context["may"], remedy) for remedy in alert.remedies])
+                for alert in alerts
+            ]
         return response
+
+    def _advice(self, may: Access, remedy: Remedy) -> str:
+        url = self.url(f"{remedy.page}_changelist") if remedy.page else remedy.anchor
+        if remedy.query:
+            url += f"?{urlencode(remedy.query)}"
+        return advise(may, remedy.step, remedy.code, needs=remedy.needs, url=url)
 
     def pause_view(self, request: HttpRequest, queue: str, pause: bool) -> HttpResponse:
         with report_errors(request):
@@ -71,14 +86,20 @@ def _overview(request: HttpRequest, viewer: Viewer) -> Context:
     asked = request.GET.get("queue", "")
     charted = [snapshot for snapshot in snapshots if snapshot.queue == asked] or snapshots
     is_day = request.GET.get("period") == "day"
-    metric_stores = [MetricsStore(stores.fail_fast(), snapshot.queue) for snapshot in charted]
-    periods = [metrics.last_day() if is_day else metrics.last_hour() for metrics in metric_stores]
+    periods = [_metrics(each.queue).last_day() if is_day else each.last_hour for each in charted]
+    histories = [
+        charts.QueueHistory(snapshot.queue, period, snapshot.stats.ready)
+        for snapshot, period in zip(charted, periods, strict=True)
+    ]
     timers = merged(
         Listing(stores.fail_fast(), r.queue).in_state(State.SCHEDULED) for r in snapshots
     )
     workers = unique_workers(worker for snapshot in snapshots for worker in snapshot.workers)
+    findings = warnings.find(snapshots)
     return {
-        "warnings": warnings.find(snapshots),
+        "alerts": findings.alerts,
+        "unchecked": findings.unchecked,
+        "retries": sum(sum(snapshot.retries.values()) for snapshot in snapshots),
         "queues": snapshots,
         "totals": {name: sum(r.depths[name] for r in snapshots) for name in DEPTHS},
         "lag": max(snapshot.stats.lag for snapshot in snapshots),
@@ -87,7 +108,8 @@ def _overview(request: HttpRequest, viewer: Viewer) -> Context:
         "workers": sum(worker.is_alive for worker in workers),
         "charted": asked if charted is not snapshots else "",
         "is_day": is_day,
-        "charts": charts.draw(periods),
+        "charts": charts.draw(histories),
+        "coverage": charts.coverage(histories),
         "tasks": _busiest(periods),
         "coming_due": {
             name: sum(snapshot.counts.timers[index] for snapshot in snapshots)
@@ -104,7 +126,13 @@ def _read(queue: str) -> QueueSnapshot:
         stores.store(queue).stats(),
         WorkerRegistry(stores.fail_fast(), queue).workers(),
         stores.inspection(queue).counts(_HORIZONS.values()),
+        stores.store(queue).retries(),
+        _metrics(queue).last_hour(),
     )
+
+
+def _metrics(queue: str) -> MetricsStore:
+    return MetricsStore(stores.fail_fast(), queue)
 
 
 def _busiest(periods: Sequence[Period]) -> list[tuple[str, TaskMetrics]]:

@@ -28,6 +28,7 @@ class ExchangeResult(NamedTuple):
     settled: list[tuple[Settlement, State | None]]  # None: the claim had already ended
     malformed: list[str]  # the tokens of unreadable jobs, which have become dead letters
     expired: list[list[str]]  # the token and the task of each
+    ready: int  # how many jobs were ready before the claim, or 0 if they were not counted
     jobs: list[StoredJob]
     is_paused: bool
     needs_idle: bool  # the next job has a limit, so it needs an idle thread and is not prefetched
@@ -138,7 +139,7 @@ class Claims:
 
         asked = monotonic()
         try:
-            now, generation, wait, flags, states, malformed, expired, *claimed = (
+            now, generation, wait, flags, states, malformed, expired, ready, *claimed = (
                 self._client.run_with(
                     "exchange",
                     self.queue,
@@ -169,6 +170,7 @@ class Claims:
             list(zip(settlements, wire.parse_states(states), strict=True)),
             malformed.decode().split(),
             [line.split(" ", 1) for line in expired.decode(errors="replace").splitlines()],
+            ready,
             jobs,
             b"p" in flags,
             b"i" in flags,

@@ -62,18 +62,30 @@ class Totals(NamedTuple):
 
 
 class Bucket(NamedTuple):
-    """One interval's metrics. The depths are the highest sampled, or None without a sample."""
+    """One interval's metrics. The depths are the highest seen, or None if no worker reported."""
 
     start: int  # in milliseconds
     metrics: TaskMetrics
     ready: int | None
     scheduled: int | None
+    has_peak: bool = False  # else `ready` was only sampled, by workers of the first release
 
 
 class Period(NamedTuple):
     width: int  # of a bucket, in seconds
     buckets: list[Bucket]  # oldest first and without gaps; the last is not over yet
-    tasks: dict[str, TaskMetrics]
+    by_task: list[dict[str, TaskMetrics]]  # for each bucket
+
+    @property
+    def tasks(self) -> dict[str, TaskMetrics]:
+        return self.tasks_in_last(len(self.buckets))
+
+    def tasks_in_last(self, buckets: int) -> dict[str, TaskMetrics]:
+        found: dict[str, TaskMetrics] = {}
+        for tasks in self.by_task[-buckets:]:
+            for task, metrics in tasks.items():
+                found[task] = metrics.plus(found.get(task, TaskMetrics()))
+        return found
 
 
 class MetricsStore:
@@ -96,10 +108,10 @@ class MetricsStore:
             for task, row in rows.items()
         }
 
-    def add(self, write_id: WriteId, tasks: Mapping[str, Totals]) -> None:
-        """Add counts and sample the depths. Sending the same `write_id` again adds nothing."""
+    def add(self, write_id: WriteId, tasks: Mapping[str, Totals], peak: int = 0) -> None:
+        """Add counts and a `peak` of ready jobs. Sending one `write_id` again adds nothing."""
         rows = (f"{task} {each.metrics.discarded} {_row(each)}" for task, each in tasks.items())
-        self._runner.run("add_metrics", self._queue, "{} {}".format(*write_id), *rows)
+        self._runner.run("add_metrics", self._queue, "{} {} {}".format(*write_id, peak), *rows)
 
     def sample(self) -> float:
         """Sample the depths, at most once a minute. Returns the seconds until the next minute."""
@@ -107,17 +119,15 @@ class MetricsStore:
 
     def _period(self, name: str) -> Period:
         width, first, texts = self._runner.run("read_metrics", self._queue, name)
-        period = Period(width, [], {})
+        period = Period(width, [], [])
         for index, text in enumerate(texts):
             rows, numbers = _parse(text, _ROW_LENGTH)
             tasks = {task: _task_metrics(task, row, numbers) for task, row in rows.items()}
-            for task, metrics in tasks.items():
-                period.tasks[task] = metrics.plus(period.tasks.get(task, TaskMetrics()))
+            period.by_task.append(tasks)
             together = reduce(TaskMetrics.plus, tasks.values(), TaskMetrics())
             start = (first + index * width) * 1000
-            period.buckets.append(
-                Bucket(start, together, numbers.get("ready"), numbers.get("scheduled"))
-            )
+            depths = numbers.get("ready"), numbers.get("scheduled")
+            period.buckets.append(Bucket(start, together, *depths, "peaks" in numbers))
         return period
 
 

@@ -43,6 +43,11 @@ class QueueStore:
             scheduled, waiting, ready, running, dead, lag / 1000, bool(paused), dropped
         )
 
+    def retries(self) -> dict[str, int]:
+        """How many jobs wait to run again after a failure, by "<task> <its next retry's error>"."""
+        found = self._runner.run("read_retries", self._queue)
+        return {category.decode(errors="replace"): count for category, count in found}
+
     def jobs(self, state: State) -> Iterator[StoredJob]:
         return jobs_of(Listing(self._runner, self._queue).in_state(state))
 
@@ -81,6 +86,10 @@ class Pauses:
     def decide(self, *, pause: bool) -> PauseState:
         stamp, epoch = self._runner.run("pause", self._queue, f"{pause:d} - -").split()
         return PauseState(pause, int(stamp), epoch.decode())
+
+    def has_lost(self, decision: PauseState) -> bool:
+        """Whether Redis has neither this decision nor a later one."""
+        return int(self._runner.run("read_pause", self._queue)) < decision.stamp
 
     def repeat(self, decision: PauseState, *, any_epoch: bool) -> bool:
         """Apply an earlier pause or resume again, and return whether Redis had lost it."""

@@ -6,7 +6,7 @@ from functools import partial
 
 from django.db import IntegrityError, connections, transaction
 
-from ..broker import Pauses, PauseState, ScriptRunner, get_server, get_store
+from ..broker import Pauses, PauseState, ScriptRunner, get_server
 from ..core import registry, runtime
 from ..core.text import describe_error
 from ..db import sql, tables
@@ -61,9 +61,12 @@ def repeat(queue: str, *, any_epoch: bool, runner: ScriptRunner | None = None) -
     return False
 
 
-def is_lost(queue: str) -> bool:
+def is_lost(queue: str, runner: ScriptRunner | None = None) -> bool:
+    """Whether the database has a pause that Redis has lost, and that `repeat` would restore."""
     decision = _stored(queue)
-    return bool(decision and decision.is_paused) and not get_store(queue).stats().paused
+    if decision is None or not decision.is_paused:
+        return False
+    return Pauses(runner or get_server(), queue).has_lost(decision)
 
 
 def _stored(queue: str) -> PauseState | None:

@@ -33,7 +33,8 @@ class Page(HTMLParser):
         self.tags = []
         self.buttons = []
         self.links = []
-        self.feed(response.content.decode())
+        self.html = response.content.decode()
+        self.feed(self.html)
         self.text = " ".join(self._words)
 
     def handle_starttag(self, tag, attrs):

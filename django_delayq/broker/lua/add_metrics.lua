@@ -1,8 +1,9 @@
 #!lua flags=allow-oom
 -- Adds a process's counts to the current buckets and to the totals, and samples the depths.
--- Without counts it only samples, and only if this minute has no sample yet.
+-- Without arguments it only samples, and only if this minute has no sample yet.
 --
--- ARGV[2]    "<client> <number>" of the counts, so that a resend adds nothing
+-- ARGV[2]    "<client> <number> <peak>". The first two make a resend add nothing. <peak> is the
+--            most jobs that the process's claims found ready.
 -- ARGV[3..]  "<task> <discarded> <row> <histograms>" each, as lib/metrics.lua describes
 -- Returns    milliseconds until the next minute
 -- Uses: queue once depths metrics
@@ -41,7 +42,8 @@ local function add_rows(sheet, rows, length)
 end
 
 local function update_bucket(period, bucket, rows, depths)
-  local has_changed = #rows > 0
+  local has_changed = #rows > 0 or not bucket.peaks
+  bucket.peaks = 1
   add_rows(bucket, rows, ROW_LENGTH)
   for _, state in ipairs({ 'ready', 'scheduled' }) do
     if depths[state] > (tonumber(bucket[state]) or -1) then
@@ -53,15 +55,16 @@ local function update_bucket(period, bucket, rows, depths)
   end
 end
 
-local function update_buckets(rows)
+local function update_buckets(rows, peak)
   local found = redis.call('MGET', bucket_key(PERIODS.hour, 0), bucket_key(PERIODS.day, 0))
-  if found[1] and #rows == 0 then return end
+  if found[1] and not peak then return end
   local depths = count_depths()
+  depths.ready = math.max(depths.ready, peak or 0)
   update_bucket(PERIODS.hour, decode(found[1]), rows, depths)
   update_bucket(PERIODS.day, decode(found[2]), rows, depths)
 end
 
-local function add_counts()
+local function add_counts(peak)
   local rows = {}
   for i = 3, #ARGV do
     local row = words(ARGV[i])
@@ -71,15 +74,15 @@ local function add_counts()
   end
   local totals = decode(redis.call('GET', TOTALS))
   add_rows(totals, rows)
-  update_buckets(rows)
+  update_buckets(rows, peak)
   redis.call('SET', TOTALS, cjson.encode(totals), 'EX', TOTALS_SECONDS)
   return ''
 end
 
+local name, count, peak = string.match(ARGV[2] or '', '^(%S+) (%d+) (%d+)$')
 if ARGV[3] then
-  local name, count = string.match(ARGV[2], '^(%S+) (%d+)$')
-  once_as(name, count, add_counts)
+  once_as(name, count, function() return add_counts(tonumber(peak)) end)
 else
-  update_buckets({})
+  update_buckets({}, peak and tonumber(peak))
 end
 return bucket_start(PERIODS.hour, -1) * 1000 - now

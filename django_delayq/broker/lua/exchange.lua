@@ -17,7 +17,8 @@
 -- ARGV[4..]  the settlements (see lib/settle.lua)
 -- Returns    { now in microseconds, the generation, microseconds until there is more to do or -1,
 --              the flags, two letters of each settled job's state, the tokens of malformed jobs,
---              "<token> <task>\n..." of the jobs that expired, a claimed job, ... }
+--              "<token> <task>\n..." of the jobs that expired, how many jobs were ready before the
+--              claim (or 0 if they were not counted), a claimed job, ... }
 -- Flags      p: the queue is paused. i: the next job needs an idle thread. c: a chore is due.
 --            s: a limit lets a due job start soon. o: the next job needs an outbox relay first.
 -- Events     those of the settlements; expired; started
@@ -38,26 +39,26 @@ if math.abs(now - (tonumber(answered) or now)) >= SILENCE then detect_failover()
 if not lost_at and (string.match(last_seen, '^(.*)/') or epoch) ~= epoch then record_loss() end
 local function generation() return epoch .. '/' .. (term or '') end
 
--- Claims up to `count` jobs. Returns them, the wait and the flags.
+-- Claims up to `count` jobs. Returns them, the wait, the flags and how many were ready.
 local function serve(count)
-  if has_barrier == '1' and last_seen ~= generation() then return {}, 0, '' end
-  local claimed, due, flags = claim(client, count, tonumber(idle), isolated == '1')
+  if has_barrier == '1' and last_seen ~= generation() then return {}, 0, '', 0 end
+  local claimed, due, flags, ready = claim(client, count, tonumber(idle), isolated == '1')
   if #claimed > 0 and redis.call('ZADD', LEASES, now + lease, client) == 1 then wake('lease') end
   local chore = first_time(CHORES)
   if chore <= now then flags = flags .. 'c' else due = math.min(due, chore) end
-  if due == math.huge then return claimed, -1, flags end
-  return claimed, math.max(0, math.min(due * 1000 - now_micros, LONGEST_WAIT)), flags
+  if due == math.huge then return claimed, -1, flags, ready end
+  return claimed, math.max(0, math.min(due * 1000 - now_micros, LONGEST_WAIT)), flags, ready
 end
 
 -- An idle process only polls, which needs no receipt. That matters where each command is billed.
 if #ARGV == 3 and ARGV[3] == '-' and isolated == '0' then
-  local _, wait, flags = serve(0)
-  if wait ~= 0 then return { now_micros, generation(), wait, flags, '', '', '' } end
+  local _, wait, flags, ready = serve(0)
+  if wait ~= 0 then return { now_micros, generation(), wait, flags, '', '', '', ready } end
 end
 
 local states, repeated = once(function() return settle_all(4) end)
 -- A resent request claims nothing, since its client may no longer be waiting for the reply.
-if repeated then return { now_micros, generation(), 0, '', states, '', '' } end
+if repeated then return { now_micros, generation(), 0, '', states, '', '', 0 } end
 
 -- Hand back the claims whose reply never reached the process.
 if ARGV[3] ~= '-' then
@@ -71,10 +72,10 @@ if ARGV[3] ~= '-' then
   end
 end
 
-local claimed, wait, flags = serve(tonumber(want))
+local claimed, wait, flags, ready = serve(tonumber(want))
 wake_for_opened_lanes()
 
 return {
   now_micros, generation(), wait, flags, states, table.concat(malformed_tokens, ' '),
-  table.concat(expired_jobs, '\n'), unpack(claimed),
+  table.concat(expired_jobs, '\n'), ready, unpack(claimed),
 }

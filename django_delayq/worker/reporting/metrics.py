@@ -31,7 +31,8 @@ class MetricsFlusher(Service):
         self._lock = threading.Lock()
         self._counters = Counters()
         # Batches by queue. Redis may already have them, so they are sent again unchanged.
-        self._unconfirmed: dict[str, tuple[WriteId, dict[str, Totals]]] = {}
+        self._unconfirmed: dict[str, tuple[WriteId, dict[str, Totals], int]] = {}
+        self._peaks: dict[str, int] = {}
         self._sender, self._numbers = secrets.token_hex(8), count(1)
         self._sample_at = dict.fromkeys(watched, 0.0)
         self._backoffs: dict[str, Backoff] = {}
@@ -59,6 +60,12 @@ class MetricsFlusher(Service):
         with self._lock:
             self._counters.of(queue, MALFORMED).dead += 1
 
+    def observe_ready(self, queue: str, ready: int) -> None:
+        """Note the depth before a claim. Claims are what lower it, so they see its peaks."""
+        with self._lock:
+            if ready > self._peaks.get(queue, 0):
+                self._peaks[queue] = ready
+
     def flush(self, timeout: float) -> None:
         """Wait for one try at sending what has been counted."""
         if self._queues_to_send():
@@ -66,14 +73,14 @@ class MetricsFlusher(Service):
 
     def _queues_to_send(self) -> set[str]:
         with self._lock:
-            return {*self._counters.queues(), *self._unconfirmed}
+            return {*self._counters.queues(), *self._peaks, *self._unconfirmed}
 
     def _send(self, queue: str, store: MetricsStore) -> None:
         self._confirm(queue, store)
         with self._lock:
-            if queue in self._counters.queues():
-                write_id = self._sender, next(self._numbers)
-                self._unconfirmed[queue] = write_id, self._counters.take(queue)
+            tasks, peak = self._counters.take(queue), self._peaks.pop(queue, 0)
+            if tasks or peak:
+                self._unconfirmed[queue] = (self._sender, next(self._numbers)), tasks, peak
         self._confirm(queue, store)
 
     def _confirm(self, queue: str, store: MetricsStore) -> None:
@@ -167,7 +174,8 @@ class Counters:
         return self._queues[queue][declaration.options.name if declaration else OTHER]
 
     def take(self, queue: str) -> dict[str, Totals]:
-        return {task: counters.totals() for task, counters in self._queues.pop(queue).items()}
+        tasks = self._queues.pop(queue, {})
+        return {task: counters.totals() for task, counters in tasks.items()}
 
 
 def lateness(settlement: Settlement) -> float | None:

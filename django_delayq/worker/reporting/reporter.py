@@ -60,7 +60,9 @@ class Reporter:
                     self._signals.add(partial(Context().run, _send, signal, settlement))
 
     def report_unattempted(self, queue: str, reply: ExchangeResult) -> None:
-        """Report the jobs that Redis ended without an attempt: malformed and expired ones."""
+        """Report the jobs that had no attempt: those found ready, malformed or expired."""
+        if reply.ready:
+            self.metrics.observe_ready(queue, reply.ready)
         for token in reply.malformed:
             self.metrics.count_malformed(queue)
             job_id = ids.join(queue, token)

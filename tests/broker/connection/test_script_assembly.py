@@ -47,7 +47,7 @@ def test_every_script_compiles_and_uses_only_the_globals_that_redis_provides():
 def test_the_lint_finds_planted_mistakes():
     mistakes = {
         "'expier' not declared": ("return expire(job)", "return expier(job)"),
-        "'claimed' not declared": ("local claimed, wait, flags =", "claimed, wait, flags ="),
+        "'claimed' not declared": ("local claimed, wait, flags,", "claimed, wait, flags,"),
         "const variable 'type'": ("defer_wakeups = true", "type = true"),
         "more than 200 local variables": ("defer_wakeups = true", "local a " * 200),
     }

@@ -21,7 +21,8 @@ def test_an_empty_history_has_every_bucket_and_ends_with_the_current_one(history
 
     for period, width, count in ((history.last_hour(), 60, 60), (history.last_day(), 1800, 48)):
         starts = [start - back * width * 1000 for back in reversed(range(count))]
-        assert period == (width, [(each, TaskMetrics(), None, None) for each in starts], {})
+        assert (period.width, period.tasks) == (width, {})
+        assert period.buckets == [(each, TaskMetrics(), None, None, False) for each in starts]
     assert history.totals() == {}
 
 
@@ -86,9 +87,30 @@ def test_a_bucket_keeps_the_greatest_depths(history, clock, worker):
     clock.advance(135)
 
     assert history.sample() == 45
-    depths = [bucket[2:] for bucket in history.last_hour().buckets[-3:]]
+    depths = [bucket[2:4] for bucket in history.last_hour().buckets[-3:]]
     assert depths == [(3, 1), (None, None), (0, 1)]
-    assert history.last_day().buckets[-1][2:] == (3, 1)
+    assert history.last_day().buckets[-1][2:4] == (3, 1)
+
+
+def test_a_peak_that_a_claim_saw_is_kept_with_or_without_counts(history):
+    history.sample()
+    history.add(("one", 1), {}, peak=200)
+    assert history.last_hour().buckets[-1].ready == 200
+
+    history.add(("one", 2), {"a": ONE}, peak=300)
+    history.add(("one", 3), {"a": ONE}, peak=5)
+    assert history.last_hour().buckets[-1].ready == history.last_day().buckets[-1].ready == 300
+
+
+def test_a_claim_counts_the_ready_jobs_of_every_priority_and_the_due_timers(clock, worker):
+    cancelled, *_ = echo.enqueue_many([()] * 5)
+    cancelled.cancel()
+    echo.using(delay=1).enqueue_many([()] * 20)
+    echo.using(delay=1, priority=-5).enqueue_many([()] * 100)
+    echo.using(delay=600).enqueue()
+    clock.advance(2)
+
+    assert [worker.claims.exchange(want).ready for want in (2, 100, 100, 1)] == [124, 122, 22, 0]
 
 
 @pytest.mark.real_redis

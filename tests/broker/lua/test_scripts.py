@@ -14,6 +14,8 @@ from django_delayq.broker import (
     Leases,
     MetricsStore,
     Ownership,
+    Pauses,
+    PauseState,
     Position,
     RateWindows,
     ReadSnapshot,
@@ -109,6 +111,8 @@ def use_inspection(worker):
     assert ids(inspection.about("project.effect:7", 5)) == [job.id]
     assert [found.progress for found in inspection.summaries([claimed.token])] == [Progress(1, 2)]
     assert inspection.counts([60]).tasks == {echo.name: 2}
+    assert get_store("default").retries() == {}
+    assert not Pauses(get_server(), "default").has_lost(PauseState(True, 0, "-"))
     assert inspection.dependents(claimed.token, 5) == []
     dependencies = Dependencies(get_server(), "default")
     assert dependencies.find_dependents([claimed.token], 5) == []

@@ -136,6 +136,16 @@ def test_a_reporter_with_nothing_to_tell_leaves_redis_alone(reporter, client):
     assert "evalsha" not in commands_run(client)
 
 
+def test_a_backlog_that_is_gone_before_the_next_sample_leaves_its_peak(reporter, worker):
+    echo.enqueue_many([()] * 200)
+    for reply in [worker.claims.exchange(100) for _ in range(3)]:
+        reporter.report_unattempted("default", reply)
+    reporter.flush(5)
+
+    buckets = MetricsStore(get_server(), "default").last_hour().buckets
+    assert max(bucket.ready or 0 for bucket in buckets) == 200
+
+
 def test_a_watched_queue_is_sampled_though_no_job_ends():
     echo.enqueue()
     history = MetricsStore(get_server(), "default")

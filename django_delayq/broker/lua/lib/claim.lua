@@ -82,12 +82,17 @@ local function take_page(lane, count, latest, take_plain, take)
   return timers_seen + entries_seen == count
 end
 
--- Returns when the lane's next job is due, and whether it is a timer. An empty lane is closed.
+-- Returns when the lane's next job is due, whether it is a timer, and how many jobs are ready.
+-- Only a backlog costs commands to count. An empty lane is closed.
 local function next_due(lane)
-  if redis.call('LLEN', ready_key(lane)) > 0 then return now, false end
-  local due = first_score(scheduled_key(lane))
+  local timers, listed = scheduled_key(lane), redis.call('LLEN', ready_key(lane))
+  if listed > 0 then
+    listed = listed - redis.call('SCARD', tombstones_key(lane))
+    return now, false, listed + redis.call('ZCOUNT', timers, '-inf', now)
+  end
+  local due = first_score(timers)
   if not due then redis.call('ZREM', LANES, lane) end
-  return due, true
+  return due, true, due and due <= now and redis.call('ZCOUNT', timers, '-inf', now) or 0
 end
 
 -- Starts up to `want` jobs, by priority and then by due time, and returns them in wire form. A job
@@ -147,11 +152,11 @@ local function take_in_order(owner, want, idle, isolated, lanes)
 end
 
 -- Claims up to `want` jobs for `owner`. Returns them, the millisecond at which the next job is due
--- or expires, and the flags that exchange.lua describes.
+-- or expires, the flags that exchange.lua describes, and how many jobs were ready before the claim.
 function claim(owner, want, idle, isolated)
   budget = BUDGET
   if want > 0 then expire_overdue() end
-  if paused then return {}, next_expiry(), 'p' end
+  if paused then return {}, next_expiry(), 'p', 0 end
 
   local lanes = {}
   for _, lane in ipairs(redis.call('ZRANGE', LANES, 0, -1, 'REV')) do
@@ -170,9 +175,10 @@ function claim(owner, want, idle, isolated)
 
   local due = first_time(limiters_key(isolated))
   local frees_soon = due < math.huge and a_limit_frees_soon(isolated)
-  local is_timer_next = false
+  local is_timer_next, ready = false, #claimed
   for _, lane in ipairs(lanes) do
-    local time, is_timer = next_due(lane)
+    local time, is_timer, left = next_due(lane)
+    ready = ready + left
     if time and time < due then due, is_timer_next = time, is_timer end
   end
   if is_timer_next then awaits_relay(due) end
@@ -184,5 +190,5 @@ function claim(owner, want, idle, isolated)
   end
   local flags = (needs_idle and 'i' or '') .. (frees_soon and 's' or '')
     .. (needs_relay and 'o' or '')
-  return claimed, math.min(due, next_expiry()), flags
+  return claimed, math.min(due, next_expiry()), flags, ready
 end

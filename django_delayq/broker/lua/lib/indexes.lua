@@ -3,6 +3,7 @@
 --   tasks                   task by how many of its jobs are stored
 --   about                   "<object>\n<token>" of the stored jobs that have one, ordered as text
 --   finished-about:<object> the tokens of its finished jobs, while their results are kept
+--   retries:<task>          token by due time, of the jobs that will run again after a failure
 --   dead                    token by time of death
 --   dead:<task> <error>     the same for one category: a task and a class of exception
 --   dead-groups             category by how many dead letters it has
@@ -43,6 +44,18 @@ function list_as_finished(job)
   redis.call('ZADD', index, 0, job.token)
   if redis.call('PTTL', index) < job.keep then
     redis.call('PEXPIRE', index, string.format('%d', job.keep))
+  end
+end
+
+function retries_key(task) return BASE .. 'retries:' .. task end
+
+-- The first release leaves entries behind. So only those still ahead count, and the key expires.
+function list_as_retry(job)
+  if job.due <= now then return end
+  local index = retries_key(job.task)
+  redis.call('ZADD', index, job.due, job.token)
+  if redis.call('PTTL', index) < job.due - now then
+    redis.call('PEXPIRE', index, string.format('%d', job.due - now))
   end
 end
 

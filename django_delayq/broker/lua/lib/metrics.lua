@@ -7,6 +7,7 @@
 -- durations and of the lateness, in microseconds. It is text, since cjson keeps only 14 digits.
 --
 -- Both can also have "discarded <task>": <count>, since the first release ignores a longer row.
+-- A bucket has "peaks": 1 unless only that release wrote it, which misses peaks between samples.
 
 TOTALS = BASE .. 'totals'
 -- The width of a bucket in seconds, and how many of them make the period.

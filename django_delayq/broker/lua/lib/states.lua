@@ -32,10 +32,16 @@ local function leave_tombstone(job)
   end
 end
 
+local function is_retry(job)
+  local extras = job.extras
+  return job.state == 'scheduled' and (extras.failures or extras.losses or extras.deferrals)
+end
+
 -- Takes the job out of its current state's indexes. If it is `popped`, a claim removes its entry.
 function leave(job)
   local extras = job.extras
   if extras.expires then redis.call('ZREM', EXPIRIES, job.token) end
+  if is_retry(job) then redis.call('ZREM', retries_key(job.task), job.token) end
   if job.state == 'ready' then
     if not job.popped then leave_tombstone(job) end
   elseif job.state == 'running' then
@@ -75,6 +81,7 @@ function enter(job)
   -- The job comes before its index entries, since a host may refuse to let JOBS grow.
   if UNSTARTED[state] or state == 'running' or state == 'dead' then store(job) end
   if extras.expires and UNSTARTED[state] then add_timer(EXPIRIES, extras.expires, job.token) end
+  if is_retry(job) then list_as_retry(job) end
   if state == 'running' then
     write('ZADD', RUNNING, '0', owner_of(job) .. ' ' .. job.token)
   elseif state == 'scheduled' and extras.limited then
