@@ -14,7 +14,8 @@ from django_delayq.core.job import EventKind, Failure, Settlement
 from django_delayq.db import tables
 from django_delayq.models import JobEvent, JobRecord
 from django_delayq.worker.execution import outcomes
-from tests.admin.browser import RECORDS
+from tests.admin.browser import QUEUES, RECORDS
+from tests.admin.scenery import count_attempts
 from tests.admin.test_large_lists import FILTERS, add_records, listed, pages_of
 from tests.broker.looking import BASE
 from tests.project.tasks import echo, explode
@@ -165,6 +166,14 @@ def test_a_death_that_redis_decides_is_a_failure(operator):
 
     assert state == "dead"
     assert "TooManyRetries" in operator.open(RECORDS, time="failed", q=running.id).text
+
+
+def test_a_task_s_failed_figure_on_the_overview_leads_to_its_failures(operator):
+    jobs = [dead_letter(explode), dead_letter(echo), explode.enqueue()]
+    store_events()
+    count_attempts(explode, failed=417)
+
+    assert operator.open(QUEUES).follow("417").shows(jobs) == jobs[:1]
 
 
 def test_only_a_failure_stores_its_task(redis_server):
