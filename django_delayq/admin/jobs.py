@@ -22,6 +22,8 @@ from .search import Search
 from .summaries import Viewer
 
 _IN_REDIS = (State.SCHEDULED, State.WAITING, State.READY, State.RUNNING)
+# Only its body says on which tab a job in the outbox belongs, so a tab reads past fewer of them.
+_MAX_DECODED = 100
 
 
 class JobAdmin(PageAdmin):
@@ -131,8 +133,9 @@ class _JobList:
         }
 
     def _pending(self, queues: list[str]) -> paging.Page:
+        limit = None if self.search else known_jobs.MAX_SKIPPED
         return known_jobs.from_outbox(
-            self.viewer, queues, self.search.matches, after=self.after, is_search=bool(self.search)
+            self.viewer, queues, self.search.matches, after=self.after, max_skipped=limit
         )
 
     def _on_their_way(self, queues: list[str], *, sent_too: bool) -> Context:
@@ -145,7 +148,9 @@ class _JobList:
         def belongs(job: StoredJob) -> bool:
             return self.search.matches(job) if self.search else _next_state(job, now) is self.state
 
-        page = known_jobs.from_outbox(self.viewer, queues, belongs, sent_too=sent_too)
+        page = known_jobs.from_outbox(
+            self.viewer, queues, belongs, sent_too=sent_too, max_skipped=_MAX_DECODED
+        )
         return {
             "in_outbox": known_jobs.summaries(self.viewer, page.found),
             "outbox_has_more": bool(page.next and (page.found or sent_too)),

@@ -20,8 +20,8 @@ from .summaries import JobSummary, Viewer
 
 Matcher = Callable[[StoredJob], bool]
 
-# How many unwanted rows or jobs of the outbox a page reads past. A search has only a time limit.
-_MAX_SKIPPED = 1000
+# How many unwanted rows or jobs of the outbox a page reads past.
+MAX_SKIPPED = 1000
 
 
 def is_preferred(viewer: Viewer, queues: Iterable[str], source: str) -> bool:
@@ -54,14 +54,14 @@ def from_outbox(
     after: Cursors | None = None,
     about: str = "",
     sent_too: bool = False,
-    is_search: bool = False,
+    max_skipped: int | None,
 ) -> Page:
     """The jobs in the outbox. Without Redis, those that were sent cannot be told from the rest."""
 
     def read(runner: ScriptRunner | None) -> Page:
         def take() -> Page:
             entries = outbox.jobs(queues, after or {}, runner, about=about, sent_too=sent_too)
-            return paging.take(entries, after or {}, matches, None if is_search else _MAX_SKIPPED)
+            return paging.take(entries, after or {}, matches, max_skipped)
 
         return viewer.outbox.read(take) or Page([])
 

@@ -64,8 +64,10 @@ def _panel(label: str, viewer: Viewer) -> Context:
     """The panel's context. A Redis or database error must not break the object's own page."""
     live = viewer.redis.read(partial(_in_redis, label, viewer)) or {}
     # Storing a record deletes the job's outbox row, so this order misses no job.
-    queues = viewer.redis.known_queues
-    outbox = known_jobs.from_outbox(viewer, queues, bool, about=label, sent_too=True)
+    queues, limit = viewer.redis.known_queues, known_jobs.MAX_SKIPPED
+    outbox = known_jobs.from_outbox(
+        viewer, queues, lambda job: True, about=label, sent_too=True, max_skipped=limit
+    )
     records = JobRecord.objects.filter(about=label).order_by("-enqueued_at")[: _SHOWN + 1]
     recorded = map(as_job, viewer.records.read(lambda: list(records)) or ())
     known = {job.id: job for job in (*(job for job, _ in outbox.found), *recorded)}
