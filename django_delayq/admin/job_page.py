@@ -8,21 +8,19 @@ from django.utils.translation import gettext
 
 from ..broker import Target
 from ..core import fields, ids
-from ..core.conf import get_config
-from ..core.job import FINISHED_STATES, Failure, State, StoredJob
+from ..core.job import FINISHED_STATES, Failure, StoredJob
 from ..core.redaction.job_text import Display
 from ..db.audit import reader
 from ..db.outbox import listing as outbox
 from ..engine import lookup
+from ..engine.explanation.sentence import belongs_in_redis, during_outage, explain
 from ..models import JobRecord
-from . import known_jobs, related_jobs, stores
-from .advice import advise
+from . import job_steps, known_jobs, related_jobs, stores
 from .base import Context
 from .summaries import Viewer
 
 # Enough for any ordinary retry policy, while a job with endless retries still opens.
 _MAX_EVENTS = 500
-_SOON_TO_CHANGE = (State.PENDING, State.READY, State.RUNNING)
 
 
 def describe(job_id: str, viewer: Viewer) -> Context:
@@ -47,19 +45,22 @@ def describe(job_id: str, viewer: Viewer) -> Context:
     last_error = Failure._from_text(record.error, record.traceback) if record else None
     # Keep refreshing while the record is behind, since a worker is about to update it.
     is_behind = record is not None and record.version < job.version
-    is_lost = not live and not outage and _belongs_in_redis(job)
+    is_lost = not live and not outage and belongs_in_redis(job)
     summary = viewer.summary(job) if live else known_jobs.unconfirmed(viewer, [(job, job.due)])[0]
     return {
         "now": redis.read(stores.now),
         "job": summary,
-        "restore_advice": advise(viewer.may, gettext("restore it"), "manage.py delayq restore"),
+        "explanation": _explanation(job, viewer),
         "facts": _facts(job, record),
-        "refreshes": job.state in _SOON_TO_CHANGE or is_behind or is_lost or outage,
+        "refreshes": job.state not in FINISHED_STATES or is_behind or outage,
         "is_lost": is_lost,
         "is_forgotten": job.is_forgotten,
         "error": viewer.failure(Failure.from_outcome(job.outcome) or last_error, display),
         "timeline": [
-            step._replace(failure=viewer.failure(step.failure, display))
+            step._replace(
+                failure=viewer.failure(step.failure, display),
+                worker=viewer.worker(job.queue, step.worker),
+            )
             for step in steps[-_MAX_EVENTS:]
         ],
         "timeline_is_cut": len(steps) > _MAX_EVENTS,
@@ -78,13 +79,15 @@ def _look_up(queue: str, token: str, viewer: Viewer) -> tuple[StoredJob | None, 
         return live, None
     job = viewer.records.read(partial(lookup.by_token, queue, token))
     # The job may have just been sent from the outbox, so check Redis again.
-    return look() if job and _belongs_in_redis(job) else None, job
+    return look() if job and belongs_in_redis(job) else None, job
 
 
-def _belongs_in_redis(job: StoredJob) -> bool:
-    """Whether Redis should have the job. With auditing off, its record may just be stale."""
-    may_change = job.state not in FINISHED_STATES and job.state is not State.PENDING
-    return may_change and (job.get(fields.AUDIT_LEVEL) == 2 or get_config().audit != "off")
+def _explanation(job: StoredJob, viewer: Viewer) -> Context | None:
+    error = viewer.redis.error
+    if found := during_outage(job, error) if error else explain(job):
+        advice = [job_steps.advice(step, job.id, viewer) for step in found.steps]
+        return {"sentence": found.sentence, "advice": advice}
+    return None
 
 
 def _facts(job: StoredJob, record: JobRecord | None) -> dict[str, Any]:
@@ -96,8 +99,4 @@ def _facts(job: StoredJob, record: JobRecord | None) -> dict[str, Any]:
         "enqueued_at": record and record.enqueued_at,
         "expires": job.get(fields.EXPIRES_AT),
         "finished_at": record.finished_at if record and record.state == job.state else None,
-        "is_held_by_limit": job.state is State.WAITING and not job.has(fields.WAITING_SINCE),
-        "condition": job.has(fields.WAITING_SINCE) and job.get(fields.CONDITION),
-        "handler_queue": job.get(fields.HANDLER_QUEUE),
-        "is_last_attempt": job.state is State.RUNNING and job.has(fields.CANCEL_REQUESTED),
     }

@@ -5,8 +5,10 @@ from functools import cached_property
 
 from django.contrib.admin import AdminSite
 from django.http import HttpRequest
+from django.urls import reverse
+from django.utils.html import format_html
 
-from ..broker import get_server, monotonic
+from ..broker import Worker, WorkerRegistry, get_server, monotonic, worker_name
 from ..core import fields
 from ..core.job import MALFORMED, Failure, Progress, State, StoredJob
 from ..core.redaction.job_text import Display
@@ -32,7 +34,7 @@ class JobSummary:
     version: int
     attempts: int
     time: int
-    worker: str
+    worker: str  # HTML
     arguments: str
     error: Failure | None
     progress: Progress | None
@@ -61,6 +63,8 @@ class Viewer:
         self.redis = outages.RedisReader(self.records)
         self.objects = RelatedObjects(request, site)
         self.request = request
+        self._site = site
+        self._workers: dict[str, list[Worker]] = {}  # by queue
 
     @cached_property
     def queues(self) -> list[str]:
@@ -104,7 +108,7 @@ class Viewer:
             version=job.version,
             attempts=job.attempts,
             time=job.due if time is None else time,
-            worker=job.owner,
+            worker=self.worker(job.queue, job.owner),
             arguments=_preview(display.arguments()) if may.payload else "",
             error=error and Failure(error.type, _preview(error.message)),
             progress=progress,
@@ -114,6 +118,22 @@ class Viewer:
             can_replay=may.replay and is_dead and job.task != MALFORMED,
             can_discard=may.discard and is_dead,
         )
+
+    def worker(self, queue: str, owner: str) -> str:
+        """The name of a process's worker, as a link to the worker's card if it still has one."""
+        if not owner:
+            return ""
+        if queue not in self._workers:
+            registry = WorkerRegistry(stores.fail_fast(), queue)
+            self._workers[queue] = self.redis.read(registry.workers) or []
+        name = worker_name(owner, self._workers[queue])
+        if all(worker.name != name for worker in self._workers[queue]):
+            return name
+        url = self.url("workerlist_changelist")
+        return format_html('<a href="{}#worker-{}">{}</a>', url, name, name)
+
+    def url(self, name: str, *arguments: str) -> str:
+        return reverse(f"admin:django_delayq_{name}", args=arguments, current_app=self._site.name)
 
     def failure(self, failure: Failure | None, display: Display) -> Failure | None:
         """Masks a failure. Its text may quote arguments, so seeing it requires `view_payload`."""

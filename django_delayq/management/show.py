@@ -10,15 +10,16 @@ from django.core.management.base import CommandError
 from django.db import DatabaseError
 from django.utils import translation
 
+from ..broker import Worker, WorkerRegistry, get_server, worker_name
 from ..core import fields, ids, registry
-from ..core.job import Failure, Progress, State, StoredJob
+from ..core.job import Failure, Progress, StoredJob
 from ..core.redaction.job_text import Display
 from ..core.redaction.secrets import MASK
 from ..core.text import WHY_NO_JOB, as_text, duration
 from ..core.time_values import from_millis, to_local
 from ..db.audit import reader
 from ..engine import lookup
-from ..engine.dependencies import prerequisites
+from ..engine.explanation.sentence import explain
 from ..exceptions import BrokerError
 from ..models import JobRecord
 
@@ -75,8 +76,9 @@ def _describe(
         yield '\nNo history: no worker has stored it yet, or DELAYQ["AUDIT"] leaves it out.'
         return
     yield "\nHistory"
+    workers = _workers(job.queue)
     for event in reader.stored_events(job.id).values():
-        yield f"  {_timestamp(event.at)}  {event.kind:<11}  {_details(event)}".rstrip()
+        yield f"  {_timestamp(event.at)}  {event.kind:<11}  {_details(event, workers)}".rstrip()
         if failure := event.failure:
             error = (tracebacks and failure.traceback.rstrip()) or str(failure)
             yield indent(display.text(error), " " * 6)
@@ -93,9 +95,9 @@ def _summary(job: StoredJob, record: JobRecord | None, display: Display) -> Iter
         "Key": job.key,
         "About": job.about,
         "State": job.state,
+        "Why": _why(job),
         "Forgotten": job.is_forgotten and "its arguments, result and errors are erased",
         "Progress": _progress(job.progress, display) if job.progress else None,
-        "Waits for": job.state is State.WAITING and _waits_for(job),
         "Handles": job.has(fields.CAUSE) and f"the death of {', '.join(job.prerequisites)}",
         "After": job.has(fields.CONDITION) and _first_ids(job.prerequisites),
         **labelled,
@@ -131,16 +133,17 @@ def _progress(progress: Progress, display: Display) -> str:
     return f"{progress.done:,}{total} {display.text(progress.note)}".rstrip()
 
 
-def _waits_for(job: StoredJob) -> str | None:
-    if not job.has(fields.WAITING_SINCE):
-        return "its task's limits"
-    if queue := job.get(fields.HANDLER_QUEUE):
-        return f"a worker to enqueue it in the queue {queue}"
-    # If Redis is down, the rest of the job is still worth showing from its record.
+def _why(job: StoredJob) -> str | None:
+    with translation.override(None):
+        explanation = explain(job)
+    return explanation.sentence if explanation else None
+
+
+def _workers(queue: str) -> list[Worker]:
+    # Without the registry, only a process of the first release goes by its own name.
     with suppress(BrokerError):
-        unmet = (prerequisites.unended if job.has(fields.CONDITION) else prerequisites.unmet)(job)
-        return _first_ids(unmet)
-    return None
+        return WorkerRegistry(get_server().breaker, queue).workers()
+    return []
 
 
 def _first_ids(job_ids: list[str]) -> str:
@@ -148,10 +151,10 @@ def _first_ids(job_ids: list[str]) -> str:
     return ", ".join(job_ids[:_IDS_SHOWN]) + more
 
 
-def _details(event: reader.TimelineEntry) -> str:
+def _details(event: reader.TimelineEntry, workers: list[Worker]) -> str:
     parts = []
     if event.worker:
-        parts.append(f"attempt {event.attempt} on {event.worker}")
+        parts.append(f"attempt {event.attempt} on {worker_name(event.worker, workers)}")
     if event.user:
         parts.append(f"by {event.user}")
     if event.duration is not None:

@@ -173,7 +173,8 @@ def test_a_running_job_shows_its_worker_and_its_progress(operator):
 
 
 @pytest.mark.parametrize(
-    ("when", "rule"), [("finished", "even as dead letters"), ("failed", "unless they all succeed")]
+    ("when", "rule"),
+    [("finished", ", even as dead letters"), ("failed", " and at least one has not succeeded")],
 )
 def test_a_job_with_when_says_what_it_waits_for(operator, when, rule):
     first = echo.enqueue()
@@ -183,7 +184,7 @@ def test_a_job_with_when_says_what_it_waits_for(operator, when, rule):
     page = operator.open(job_url(first.id)).follow(echo.name)
 
     assert page.url == job_url(second.id)
-    assert f"It runs once all its prerequisites have ended, {rule}." in page.text
+    assert f"its prerequisites have all ended{rule}" in page.text
     assert f"Prerequisites Ready {echo.name} {first.id}" in page.text
 
 

@@ -287,10 +287,12 @@ def test_show_says_what_a_job_waits_for():
     def show(job):
         return " ".join(delayq("show", job.id).split())
 
-    assert f"Waits for {later.id} After {dead.id}, {later.id} When failed" in show(dependent)
+    assert f"waits for its prerequisite {later.id} (scheduled)" in show(dependent)
+    assert f"After {dead.id}, {later.id} When failed" in show(dependent)
     assert show(dependent).count(dependent.id) == 1
     assert "On dead mail:handler" in show(dead)
-    assert f"enqueue it in the queue mail Handles the death of {dead.id}" in show(placeholder)
+    assert "yet to be enqueued in the queue “mail”" in show(placeholder)
+    assert f"Handles the death of {dead.id}" in show(placeholder)
 
 
 def test_the_handler_runs_with_its_own_options_about_the_same_object(handler):

@@ -265,8 +265,7 @@ def test_show_names_the_prerequisites_that_a_job_still_waits_for():
     (worker := HandWorker()).succeed(*worker.claim())
     do_chores()
 
-    shown = ", ".join(job.id for job in unmet[:10])
-    assert f"Waits for {shown} and 2 more" in words(delayq("show", dependent.id))
+    assert f"{unmet[0].id} (ready) and at least 11 more" in words(delayq("show", dependent.id))
 
 
 def test_show_masks_a_secret_in_the_middle_of_a_long_payload_and_result():

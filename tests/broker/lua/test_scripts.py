@@ -28,6 +28,7 @@ from django_delayq.broker import (
     get_server,
     get_store,
     monotonic,
+    read_start_conditions,
     rebuild,
     share_waits,
 )
@@ -126,6 +127,8 @@ def use_inspection(worker):
     assert job.id in ids(*get_store("default").scan())
     assert Ownership(get_server(), "default").look().token == ""
     assert WorkerRegistry(get_server(), "default").workers() == []
+    assert WorkerRegistry(get_server(), "default").count_claims([worker.owner]) == {worker.owner: 2}
+    assert read_start_conditions(get_server(), claimed, "", 15).lease_ends > 0
     assert get_server().run("try_commands", "default") is None
     eraser = Eraser(get_server(), "default")
     tokens = list(eraser.tokens_about("project.effect:7"))
