@@ -5,12 +5,9 @@ from collections.abc import Sequence
 from functools import partial
 from itertools import islice
 
-from django.contrib import messages
-from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
+from django.http import HttpRequest, HttpResponse
 from django.urls import URLPattern
 from django.utils.http import urlencode
-from django.utils.translation import gettext
-from django.views.decorators.http import require_POST
 
 from ..broker import (
     OTHER,
@@ -22,16 +19,13 @@ from ..broker import (
     jobs_of,
     merged,
 )
-from ..core import registry
 from ..core.job import State
-from ..engine import pauses
 from ..engine.overview import unique_workers
-from ..models import QueueList
-from . import change_log, charts, stores, warnings
+from . import charts, queue_actions, stores, warnings
 from .access import Access
 from .advice import advise
 from .alerts import DEPTHS, Alert, QueueSnapshot, Remedy
-from .base import Context, PageAdmin, report_errors
+from .base import Context, PageAdmin
 from .summaries import Viewer
 
 _HORIZONS = {"minute": 60, "hour": 3600, "day": 86400}
@@ -43,7 +37,7 @@ class OverviewAdmin(PageAdmin):
     def get_urls(self) -> list[URLPattern]:
         urls = [self.route("", self.list_view, "changelist")]
         for verb in ("pause", "resume"):
-            view = require_POST(partial(self.pause_view, pause=verb == "pause"))
+            view = partial(queue_actions.respond, self, pause=verb == "pause")
             urls.append(self.route(f"<queue>/{verb}/", view, verb, needs="pause"))
         return urls
 
@@ -64,21 +58,6 @@ class OverviewAdmin(PageAdmin):
         if remedy.query:
             url += f"?{urlencode(remedy.query)}"
         return advise(may, remedy.step, remedy.code, needs=remedy.needs, url=url)
-
-    def pause_view(self, request: HttpRequest, queue: str, pause: bool) -> HttpResponse:
-        with report_errors(request):
-            was_paused = stores.store(registry.require_queue(queue)).stats().paused
-            log = partial(change_log.log_object, request, QueueList, queue)
-            with change_log.log_if_unanswered(log, message := "Paused." if pause else "Resumed."):
-                pauses.decide(queue, pause=pause)
-            if was_paused != pause:
-                log(message)
-            if pause:
-                text = gettext("Paused the queue “%(name)s”. Jobs that are running will finish.")
-            else:
-                text = gettext("Resumed the queue “%(name)s”.")
-            messages.success(request, text % {"name": queue})
-        return HttpResponseRedirect(self.return_url(request))
 
 
 def _overview(request: HttpRequest, viewer: Viewer) -> Context:

@@ -102,7 +102,7 @@ def test_a_change_needs_a_post_with_the_csrf_token(operator, changes):
     fields = EVERYTHING | {"version": 0, "minutes": 0, "confirmed": 1}
 
     for url in chain(*changes.values()):
-        assert operator.open(url, **fields).status in (200, 405)
+        assert operator.open(url, **fields).status == 200
         assert operator.post(url, fields).status == 403
     assert nothing_has_changed()
 

@@ -4,7 +4,7 @@ import pytest
 
 from django_delayq import get_queue
 from django_delayq.admin import dead_letter_actions
-from tests.admin.browser import DEAD_LETTERS, JOBS
+from tests.admin.browser import DEAD_LETTERS, JOBS, QUEUES
 from tests.admin.scenery import bury_all, many_dead_letters
 from tests.project.tasks import echo, mark_mail
 
@@ -68,6 +68,8 @@ def test_a_job_s_question_says_when_it_has_been_answered(operator, link, button,
 @pytest.mark.parametrize(
     ("url", "said", "listing"),
     [
+        (f"{QUEUES}default/pause/", "“default” was not paused.", QUEUES),
+        (f"{QUEUES}default/resume/", "“default” is not paused.", QUEUES),
         (f"{DEAD_LETTERS}replay/", "Nothing was replayed or discarded.", DEAD_LETTERS),
         (f"{DEAD_LETTERS}discard/", "Nothing was replayed or discarded.", DEAD_LETTERS),
     ],

@@ -6,7 +6,7 @@ import pytest
 from django.utils import timezone
 
 from django_delayq import get_queue
-from tests.admin.browser import DEAD_LETTERS, JOBS, job_url
+from tests.admin.browser import DEAD_LETTERS, JOBS, QUEUES, job_url
 from tests.admin.scenery import heartbeat
 from tests.db.helpers import Mishaps, relay_all
 from tests.project.tasks import echo, explode
@@ -204,3 +204,15 @@ def test_a_cancel_names_the_time_at_which_the_job_was_due(operator, timer):
     page = operator.open(JOBS).follow("Cancel").press("Yes, cancel it")
 
     assert "The job was cancelled. It was due at 2040-01-01 12:00:00 (Europe/Berlin)." in page.text
+
+
+def test_a_pause_and_a_resume_count_the_jobs_and_do_not_claim_a_repeat(operator):
+    echo.enqueue_many([(n,) for n in range(3)])
+    HandWorker().claim()
+    running = operator.open(QUEUES)
+
+    paused = running.press("Pause")
+    assert "Running jobs (1) will finish, and ready jobs (2) wait" in paused.text
+    assert "The queue “default” is paused already." in running.press("Pause").text
+    assert f"Resumed the queue “default”. Ready jobs: 2. {NO_WORKER}" in paused.press("Resume").text
+    assert "The queue “default” is not paused." in paused.press("Resume").text

@@ -6,7 +6,7 @@ from playwright.sync_api import expect
 
 from django_delayq import get_queue
 from django_delayq.admin import dead_letter_actions
-from tests.admin.browser import DEAD_LETTERS, JOBS
+from tests.admin.browser import DEAD_LETTERS, JOBS, QUEUES
 from tests.admin.scenery import many_dead_letters
 from tests.project.tasks import echo
 
@@ -115,6 +115,7 @@ def test_a_login_during_a_question_leads_back_to_it(page, listing, button, answe
 @pytest.mark.parametrize(
     ("listing", "button", "said"),
     [
+        (QUEUES, "Pause", "The queue “default” was not paused."),
         (DEAD_LETTERS, "Replay all", "Nothing was replayed or discarded."),
     ],
 )
