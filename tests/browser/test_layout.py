@@ -4,7 +4,7 @@ import pytest
 from playwright.sync_api import expect
 
 from django_delayq import get_queue
-from tests.admin.browser import DEAD_LETTERS, QUEUES, RECORDS
+from tests.admin.browser import DEAD_LETTERS, QUEUES, RECORDS, SECTIONS
 from tests.admin.scenery import count_attempts, heartbeat, tick_once
 from tests.admin.tour import set_the_scene
 from tests.browser.conftest import STRICT
@@ -90,6 +90,17 @@ def test_every_page_fits_its_room_and_obeys_a_strict_policy(page, urls):
         faults += faults_at_each_width(page)
 
     assert not faults, "\n".join(faults)
+
+
+def test_the_lists_fit_their_room_while_redis_is_down(open_admin, admin_user, own_redis, request):
+    server = own_redis()
+    request.getfixturevalue("urls")
+    server.stop()
+    page = open_admin(admin_user)
+
+    for url in SECTIONS:
+        page.goto(url)
+        assert faults_at_each_width(page) == []
 
 
 def test_each_message_of_the_status_line_fits(page):

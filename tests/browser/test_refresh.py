@@ -332,7 +332,7 @@ def test_a_button_that_came_with_a_refresh_works(overview):
 def test_a_focused_button_stays_with_its_row(page):
     declare_task("weekly", cron="0 0 * * 1")
     page.goto(SCHEDULES)
-    button = page.get_by_role("row").filter(has_text="weekly").get_by_role("button")
+    button = page.get_by_role("row").filter(has_text="weekly").get_by_text("Run now")
     button.focus()
     refresh(page, 10)
     assert_says(page, "This page refreshes itself.")

@@ -174,7 +174,7 @@
   // Among warnings of equal urgency, one that the page does not show yet comes first.
   const worstWarning = (root) => {
     const urgent = root.querySelectorAll(".delayq-urgent");
-    const warnings = [...(urgent.length ? urgent : root.querySelectorAll(".delayq-notice:not(.delayq-fine)"))];
+    const warnings = [...(urgent.length ? urgent : root.querySelectorAll(".delayq-notice:not(.delayq-fine, .delayq-unknown)"))];
     return warnings.find((warning) => !live.textContent.includes(headlineOf(warning))) ?? warnings[0];
   };
 
