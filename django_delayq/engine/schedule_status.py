@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 from enum import StrEnum
 from typing import Any, NamedTuple
 
-from django.db.models import OuterRef, Subquery
+from django.db.models import Func, OuterRef, QuerySet, Subquery
 
 from ..broker import Inspection, QueueStore, ScriptRunner, Worker, WorkerRegistry, get_server
 from ..broker.schedules import StoredSchedule, read_schedules
@@ -225,9 +225,8 @@ def _read_records(periodic: Sequence[Options]) -> Iterator[tuple[str, _InRecords
 def _latest_records(periodic: Sequence[Options]) -> dict[str, Run]:
     """Each task's latest record. Its index is ordered within a state, so each state is read."""
     records = tables.JobRecord.objects.using(tables.records_alias())
-    newest = records.order_by("-enqueued_at", "-pk").values("pk")
     heads = [
-        Subquery(newest.filter(task=options.name, queue=options.queue, state=state)[:1])
+        _newest_id(records.filter(task=options.name, queue=options.queue, state=state))
         for options in periodic
         for state in _RECORDED_STATES
     ]
@@ -244,3 +243,10 @@ def _latest_records(periodic: Sequence[Options]) -> dict[str, Run]:
         moment = to_millis(enqueued_at, "enqueued_at") if is_manual else tick
         latest[task] = Run(job_id, moment, is_manual, user or "", State(state), True)
     return latest
+
+
+def _newest_id(records: QuerySet[Any]) -> Subquery:
+    # Given only an order and a limit, MySQL may read other tasks' records through another index.
+    latest = records.values_list(Func("enqueued_at", function="MAX"))
+    newest = records.filter(enqueued_at=latest[:1]).order_by("-enqueued_at", "-pk")
+    return Subquery(newest.values("pk")[:1])

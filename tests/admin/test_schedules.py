@@ -3,13 +3,14 @@ from datetime import UTC, datetime
 import pytest
 from django.contrib.admin.models import LogEntry
 from django.contrib.sessions.models import Session
-from django.db import connection
+from django.db import connection, connections
 from django.test.utils import CaptureQueriesContext
 
 from django_delayq import get_queue
 from django_delayq.broker import get_server
 from django_delayq.engine.scheduler import Ticker, restore_watermarks
 from django_delayq.exceptions import BrokerUnavailable
+from django_delayq.models import JobRecord
 from tests.admin.browser import SCHEDULES, job_url
 from tests.admin.scenery import heartbeat, tick_once
 from tests.support.claiming import HandWorker, declare_task, store_events
@@ -296,6 +297,33 @@ def test_the_page_s_cost_does_not_grow_with_the_schedules(operator, nightly):
         declare_task(f"sweep{number}", every=60)
 
     assert queries() == few
+
+
+@pytest.mark.django_db(transaction=True)
+@pytest.mark.usefixtures("records_on_mysql", "nightly")
+def test_the_last_run_is_found_without_reading_other_tasks_later_records(operator):
+    JobRecord.objects.bulk_create(
+        JobRecord(
+            job_id=f"default.{number:020}",
+            version=1,
+            task="nightly" if number < 5000 else "busy",
+            queue="default",
+            state="succeeded",
+            enqueued_at=datetime.fromtimestamp(NOON + number, UTC),
+            due_at=datetime.fromtimestamp(NOON, UTC),
+        )
+        for number in range(20_000)
+    )
+    with connections["mysql"].cursor() as cursor:
+
+        def rows_read():
+            cursor.execute("SHOW SESSION STATUS LIKE 'Handler_read%%'")
+            return sum(int(count) for _, count in cursor.fetchall())
+
+        cursor.execute(f"ANALYZE TABLE {JobRecord._meta.db_table}")
+        before = rows_read()
+        assert "2050-01-01 13:23:19" in operator.open(SCHEDULES).text
+        assert rows_read() - before < 200
 
 
 def test_the_question_says_what_keeps_the_run_from_starting(operator, nightly):
