@@ -20,7 +20,10 @@ class _Advice(NamedTuple):
 
 
 _ADVICE = {
-    Action.RUN_NOW: _Advice(gettext_lazy("run it now, if it should not wait"), needs="replay"),
+    Action.RUN_NOW: _Advice(
+        gettext_lazy("use “Run now” to make it due at once, if it should not wait for its time"),
+        needs="replay",
+    ),
     Action.REPLAY: _Advice(gettext_lazy("replay the dead letter %(name)s"), needs="replay"),
     Action.DISCARD: _Advice(gettext_lazy("discard the dead letter %(name)s"), needs="discard"),
     Action.RESUME: _Advice(

@@ -1,6 +1,8 @@
 """The sentence on why a job has not started agrees with what a claim then does."""
 
 import pytest
+from django.db import connection
+from django.test.utils import CaptureQueriesContext
 from django.utils import translation
 
 from django_delayq import RetryAfter, get_queue
@@ -203,8 +205,8 @@ def test_a_prerequisite_is_named_with_its_state_until_a_worker_has_seen_it_succe
     first, second = echo.enqueue(), echo.enqueue()
     job = echo.using(after=[first, second]).enqueue()
     assert why(job) == (
-        f"It has not started because it waits for its prerequisite {first.id} (ready) and at "
-        "least 1 more; it can start once its prerequisites have all succeeded."
+        f"It has not started because it waits for its prerequisites {first.id} (ready), "
+        f"{second.id} (ready); it can start once its prerequisites have all succeeded."
     )
 
     worker.succeed(*worker.claim())
@@ -222,9 +224,7 @@ def test_a_dead_prerequisite_comes_first_and_needs_a_replay(worker):
     job = echo.using(after=[timer, dead]).enqueue()
     do_chores()
 
-    assert f"{dead.id} (dead) and at least 1 more; it can start once that job is replayed" in why(
-        job
-    )
+    assert f"{dead.id} (dead), {timer.id} (scheduled); it can start once each dead" in why(job)
     assert explained(job).steps == (Step(Action.REPLAY, dead.id),)
 
 
@@ -251,7 +251,7 @@ def test_a_job_that_a_worker_is_bound_to_cancel_is_promised_no_start(worker):
 
     assert why(on_failure).startswith("It will not start, because it runs only after a failure")
     assert why(on_success) == (
-        f"It will not start, because its prerequisite {cancelled.id} did not succeed (cancelled)."
+        f"It will not start, because its prerequisite {cancelled.id} (cancelled) did not succeed."
     )
     do_chores()
     assert (on_failure.state, on_success.state) == ("cancelled", "cancelled")
@@ -266,6 +266,18 @@ def test_a_prerequisite_that_redis_lacks_is_sought_in_the_outbox(worker, redis):
 
     assert f"{pending.id} (pending)" in why(echo.using(after=pending).enqueue())
     assert f"its prerequisite {nobody} cannot be found" in why(orphan)
+
+
+def test_a_job_that_died_of_a_missing_prerequisite_needs_more_than_a_replay(worker, clock, redis):
+    with redis.down():
+        job = echo.using(after=(nobody := f"mail.{ids.new_token()}"), delay=3600).enqueue()
+    relay_all()
+    clock.advance(20)
+    assert do_chores() == [job.id]
+
+    assert f"because it is a dead letter, and its prerequisite {nobody} cannot be found;" in why(
+        job
+    )
 
 
 def test_a_handler_in_another_queue_waits_for_both_queues(worker):
@@ -341,6 +353,20 @@ def test_the_jobs_ahead_are_those_that_claims_take_first(worker, clock):
 
     assert "because at least 3 jobs are ahead of it; it can start once its turn comes" in why(job)
     assert [each.id for each in worker.run_all()].index(job.id) == 3
+
+
+def test_a_longer_backlog_costs_no_more_commands_or_queries(worker, redis):
+    def cost(backlog):
+        echo.enqueue_many([()] * backlog)
+        stored = lookup.by_token(*ids.split(echo.enqueue().id))
+        explain(stored)
+        redis.client.config_resetstat()
+        with CaptureQueriesContext(connection) as queries:
+            assert "jobs are ahead of it" in explain(stored).sentence
+        calls = sum(each["calls"] for each in redis.client.info("commandstats").values())
+        return len(queries), calls
+
+    assert cost(5) == cost(2000)
 
 
 def test_only_what_the_workers_report_says_that_none_knows_the_task(clock):

@@ -265,7 +265,8 @@ def test_show_names_the_prerequisites_that_a_job_still_waits_for():
     (worker := HandWorker()).succeed(*worker.claim())
     do_chores()
 
-    assert f"{unmet[0].id} (ready) and at least 11 more" in words(delayq("show", dependent.id))
+    shown = ", ".join(f"{job.id} (ready)" for job in unmet[:3])
+    assert f"{shown} and at least 9 more" in words(delayq("show", dependent.id))
 
 
 def test_show_masks_a_secret_in_the_middle_of_a_long_payload_and_result():

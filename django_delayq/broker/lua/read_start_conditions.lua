@@ -10,7 +10,7 @@
 --            it, when its owner's lease ends or 0 }
 -- Uses: queue job depths limits
 
-local token, lease, task = string.match(ARGV[2], '^(%S+) (%d+) (%S+)$')
+local token, lease, task = string.match(ARGV[2], '^(%S+) (%d+) (.+)$')
 set_limits(ARGV[3], lease)
 local job, limits = load(token), limits_of(task)
 

@@ -14,7 +14,7 @@ from typing import NamedTuple, TypeVar
 
 from django.db import Error
 from django.utils import dateformat
-from django.utils.translation import gettext, ngettext
+from django.utils.translation import gettext, ngettext, pgettext
 
 from ...broker import (
     Cancel,
@@ -48,6 +48,7 @@ T = TypeVar("T")
 
 # How many prerequisites that Redis lacks are looked for in the outbox and the records.
 _SEARCHED = 3
+_NAMED = 3
 
 
 class Action(Enum):
@@ -185,7 +186,8 @@ def _dead_letter(situation: Situation) -> Iterator[Cause]:
 
 def _due_time(situation: Situation) -> Iterator[Cause]:
     job = situation.job
-    if job.due <= situation.redis.now or (job.state is State.PENDING and _is_immediate(job)):
+    # A replay makes a dead letter due at once.
+    if job.due <= situation.redis.now or job.state is State.DEAD or _is_immediate(job):
         return
     if changes := list(_unsent_changes(situation)):
         yield from changes
@@ -232,12 +234,13 @@ def _unsent_changes(situation: Situation) -> Iterator[Cause]:
 
 def _is_immediate(job: StoredJob) -> bool:
     """Whether a pending job is due as it was enqueued, by a clock that may be ahead of Redis's."""
-    return job.due <= time.time() * 1000
+    return job.state is State.PENDING and job.due <= time.time() * 1000
 
 
 def _prerequisites(situation: Situation) -> Iterator[Cause]:
     job = situation.job
-    is_waiting = job.state is State.WAITING and job.has(fields.WAITING_SINCE)
+    # A job that died while it waited goes back to waiting when it is replayed.
+    is_waiting = job.has(fields.WAITING_SINCE)
     if not is_waiting and not (job.state is State.PENDING and job.prerequisites):
         return
     when = job.get(fields.CONDITION)
@@ -257,7 +260,7 @@ def _prerequisites(situation: Situation) -> Iterator[Cause]:
         job.prerequisites
     ):
         yield Cause(gettext("it runs only after a failure, and its prerequisites succeeded"), "")
-    elif is_waiting:
+    elif job.state is State.WAITING:
         reason = gettext("no worker has yet seen all its prerequisites end")
         yield Cause(reason, gettext("a worker has checked them"))
 
@@ -281,17 +284,26 @@ def _look_up(situation: Situation, job_ids: Sequence[str]) -> tuple[list[StoredJ
 
 
 def _awaited(awaited: Sequence[StoredJob], when: str | None) -> Cause:
-    first, others = awaited[0], len(awaited) - 1
-    values = {"id": first.id, "state": label(first.state).lower(), "n": others}
+    def named(job: StoredJob) -> str:
+        return gettext("%(id)s (%(state)s)") % {"id": job.id, "state": label(job.state).lower()}
+
+    first = awaited[0]
     if first.state in FINISHED_STATES:
-        return Cause(gettext("its prerequisite %(id)s did not succeed (%(state)s)") % values, "")
-    if others:
-        reason = gettext("it waits for its prerequisite %(id)s (%(state)s) and at least %(n)d more")
+        return Cause(
+            gettext("its prerequisite %(job)s did not succeed") % {"job": named(first)}, ""
+        )
+    jobs = pgettext("between clauses", ", ").join(map(named, awaited[:_NAMED]))
+    if len(awaited) > _NAMED:
+        reason = gettext("it waits for its prerequisites %(jobs)s and at least %(n)d more")
     else:
-        reason = gettext("it waits for its prerequisite %(id)s (%(state)s)")
+        reason = ngettext(
+            "it waits for its prerequisite %(jobs)s",
+            "it waits for its prerequisites %(jobs)s",
+            len(awaited),
+        )
     step = None
     if first.state is State.DEAD:
-        condition = gettext("that job is replayed and its prerequisites have all succeeded")
+        condition = gettext("each dead prerequisite is replayed and all have succeeded")
         step = Step(Action.REPLAY, first.id)
     elif when == "failed":
         condition = gettext("its prerequisites have all ended and at least one has not succeeded")
@@ -299,7 +311,7 @@ def _awaited(awaited: Sequence[StoredJob], when: str | None) -> Cause:
         condition = gettext("its prerequisites have all ended, even as dead letters")
     else:
         condition = gettext("its prerequisites have all succeeded")
-    return Cause(reason % values, condition, step)
+    return Cause(reason % {"jobs": jobs, "n": len(awaited) - _NAMED}, condition, step)
 
 
 def _placeholder(situation: Situation, handler: Situation) -> Iterator[Cause]:

@@ -111,7 +111,7 @@ def _running(situation: Situation) -> Explanation:
 def _unstarted(situation: Situation, found: list[Cause]) -> Explanation:
     job = situation.job
     # A replay renews an expiry, or else the dead letter's own cause says that it has passed.
-    expires = 0 if job.state is State.DEAD else job.number(fields.EXPIRES_AT)
+    expires = 0 if job.state is State.DEAD else max(0, job.number(fields.EXPIRES_AT))
     values = {"time": timestamp(expires)}
     if final := [cause for cause in found if not cause.condition]:
         text, found = gettext("It will not start, because %(reasons)s."), final
