@@ -4,8 +4,7 @@ from enum import StrEnum
 from typing import NamedTuple
 
 from .connection.client import ScriptRunner, Server
-from .loss_check import LossCheck, Position, check_for_loss
-from .ownership import Ownership
+from .loss_check import LossCheck, Position
 
 
 class Condition(StrEnum):
@@ -37,18 +36,15 @@ class Integrity(NamedTuple):
 
 def find_damage(runner: ScriptRunner, queue: str, *, read_only: bool = False) -> list[str]:
     """Return the kinds of key that are missing. Unless `read_only`, also request a repair."""
-    return list(
-        runner.run("check_damage", queue, "look" if read_only else "alert").decode().split()
-    )
+    if read_only:
+        return read_integrity(runner, queue, Position()).missing_keys
+    return list(runner.run("check_damage", queue).decode().split())
 
 
 def read_integrity(runner: ScriptRunner, queue: str, position: Position) -> Integrity:
     """Compare the queue with a checkpoint and look for evicted indexes, changing nothing."""
-    return Integrity(
-        Ownership(runner, queue).look().token,
-        find_damage(runner, queue, read_only=True),
-        check_for_loss(runner, queue, position, read_only=True),
-    )
+    owner, missing, loss = runner.run("read_integrity", queue, position.epoch, position.entry)
+    return Integrity(owner.decode(), missing.decode().split(), LossCheck.parse(loss))
 
 
 def rebuild(

@@ -79,12 +79,12 @@ def test_the_page_of_a_job_that_redis_has_lost_names_the_cure(operator, redis_se
     redis_server.client.flushall()
 
     page = operator.open(job_url(job.id))
-    assert "manage.py delayq restore" in page.text
+    assert "start a worker, which restores them" in page.text
     assert "Cancel" not in page.labels
 
     delayq("restore")
     page = operator.open(job_url(job.id))
-    assert "manage.py delayq restore" not in page.text
+    assert "has lost data" not in page.text
     assert "Cancel" in page.labels
 
 

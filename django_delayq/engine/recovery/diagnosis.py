@@ -31,10 +31,7 @@ def find_losses(runner: ScriptRunner, queues: Iterable[str]) -> list[Loss]:
     known, losses = installations.read(), []
     for queue in queues:
         checkpoint = checkpoints.read(queue)
-        try:
-            integrity = read_integrity(runner, queue, checkpoint.position)
-        except BrokerUnavailable:
-            break
+        integrity = read_integrity(runner, queue, checkpoint.position)
         # This process may have paired before another database took Redis over.
         if known and integrity.owner not in ("", known.token, known.earlier_token):
             raise get_server().ownership_error()

@@ -82,6 +82,7 @@ def use_every_script(worker):
     use_flow_control(worker)
     use_inspection(worker)
     assert find_damage(get_server(), "default") == []
+    assert find_damage(get_server(), "default", read_only=True) == []
     assert rebuild(get_server(), "default").stage == "whole"
 
 
