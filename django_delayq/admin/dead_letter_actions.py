@@ -51,6 +51,7 @@ class DeadLetterAction:
     def respond(self) -> HttpResponse:
         response = None
         with report_errors(self._request):
+            self._viewer.redis.require()
             if self._request.method != "POST":
                 response = self._ask()
             elif "died_by" in self._form:
@@ -168,7 +169,16 @@ class DeadLetterAction:
 
     def _say_none_is_left(self) -> None:
         text = gettext("None of those dead letters is left. They have been replayed or discarded.")
-        messages.warning(self._request, text)
+        messages.warning(self._request, self._unless_lost(text))
+
+    def _unless_lost(self, text: str) -> str:
+        """After a loss, a dead letter that Redis lacks may not have been replayed or discarded."""
+        if not self._viewer.redis.losses:
+            return text
+        return gettext(
+            "Redis has lost data, and the dead letters that it lacks were left alone. "
+            "Try again once they are restored."
+        )
 
     def _act(self, jobs: Sequence[StoredJob]) -> list[StoredJob]:
         """Replays or discards a batch, and returns the jobs that changed."""
@@ -207,7 +217,7 @@ class DeadLetterAction:
                 "%(n)d jobs had already been replayed or discarded.",
                 count,
             )
-            yield WARNING, text % {"n": count}
+            yield WARNING, self._unless_lost(text % {"n": count})
         if count := outcomes[ReplayRefusal.MALFORMED]:
             text = ngettext(
                 "%(n)d entry is malformed and cannot be replayed. Discard it.",

@@ -227,7 +227,7 @@ def respond(
 
 def _already_ended(job: StoredJob | None) -> str:
     if job is None:
-        return gettext("The job has already ended, so nothing has changed.")
+        return gettext("Nothing has changed: the job has already ended, or Redis has lost it.")
     text = gettext("The job has already ended, so nothing more was done. Its state: %(state)s.")
     return text % {"state": label(job.state)}
 

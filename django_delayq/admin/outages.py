@@ -47,6 +47,12 @@ class RedisReader:
             self.error = error
             return None
 
+    def require(self) -> None:
+        """Raises the error that a read would meet, before slower clients wait for Redis."""
+        self.read(bool)
+        if self.error:
+            raise self.error
+
     @cached_property
     def known_queues(self) -> list[str]:
         """The declared queues, and any others that the database has seen. It needs no Redis."""

@@ -46,7 +46,7 @@ class OverviewAdmin(PageAdmin):
         if context := response.context_data:
             alerts: list[Alert] = context.get("alerts") or []
             if "outage" in context:
-                alerts = warnings.during_outage()
+                alerts, context["totals"] = warnings.during_outage(), dict.fromkeys(DEPTHS)
             context["warnings"] = [
                 (alert, [self._advice(context["may"], remedy) for remedy in alert.remedies])
                 for alert in alerts
@@ -74,12 +74,13 @@ def _overview(request: HttpRequest, viewer: Viewer) -> Context:
         Listing(stores.fail_fast(), r.queue).in_state(State.SCHEDULED) for r in snapshots
     )
     workers = unique_workers(worker for snapshot in snapshots for worker in snapshot.workers)
-    findings = warnings.find(snapshots)
+    findings = warnings.find(snapshots, has_records=not viewer.records.error)
     return {
         "alerts": findings.alerts,
         "unchecked": findings.unchecked,
         "retries": sum(sum(snapshot.retries.values()) for snapshot in snapshots),
         "queues": snapshots,
+        "lost_queues": {loss.queue for loss in viewer.redis.losses},
         "totals": {name: sum(r.depths[name] for r in snapshots) for name in DEPTHS},
         "lag": max(snapshot.stats.lag for snapshot in snapshots),
         "is_behind": any(snapshot.is_behind for snapshot in snapshots),

@@ -8,17 +8,16 @@ from typing import NamedTuple
 from django.db import Error
 from django.utils.translation import gettext, ngettext
 
-from ..broker import check_for_loss, get_server, server_infos
+from ..broker import get_server, server_infos
 from ..core import registry
 from ..core.conf import get_config
 from ..core.labels import span
 from ..core.text import describe_error
-from ..db import pairing, sql, tables
-from ..db.audit import checkpoints, lost_jobs
+from ..db import sql, tables
 from ..db.outbox.stats import outbox_stats
 from ..engine import pauses
 from ..engine.recovery import inherited_jobs
-from ..exceptions import DelayQError, ForeignRedis
+from ..exceptions import DelayQError
 from . import queue_warnings, stores
 from .alerts import QUEUE_TABLE, Alert, QueueSnapshot, Remedy
 
@@ -33,7 +32,8 @@ class Findings(NamedTuple):
     unchecked: list[str]  # a sentence for each check that could not be made
 
 
-def find(snapshots: Sequence[QueueSnapshot]) -> Findings:
+def find(snapshots: Sequence[QueueSnapshot], *, has_records: bool) -> Findings:
+    """Lost jobs and unreadable records are left out: every page has a notice for those."""
     found = Findings([], [])
     if get_config().eager:
         problem = gettext("Eager mode is on: jobs run in their callers, and end with this process.")
@@ -41,7 +41,9 @@ def find(snapshots: Sequence[QueueSnapshot]) -> Findings:
         found.alerts.append(Alert(problem, [Remedy(step, 'DELAYQ["EAGER"]')]))
     else:
         _check_eviction(found)
-        _check_database(found, snapshots)
+        if not (has_records and _check_database(found, snapshots)):
+            text = gettext("Lost jobs, lost pauses and a stuck outbox may not show.")
+            found.unchecked.append(text)
         found.alerts.extend([*_no_workers(snapshots), *_stalls(snapshots)])
     for snapshot in snapshots:
         found.alerts.extend(queue_warnings.find(snapshot))
@@ -51,13 +53,16 @@ def find(snapshots: Sequence[QueueSnapshot]) -> Findings:
 
 def during_outage() -> list[Alert]:
     with suppress(Error, DelayQError):
-        if count := sum(outbox_stats(queue).unsent for queue in registry.queue_names()):
+        backlogs = [outbox_stats(queue) for queue in registry.queue_names()]
+        if count := sum(backlog.unsent for backlog in backlogs):
             problem = ngettext(
-                "About %(n)d operation waits in the outbox.",
-                "About %(n)d operations wait in the outbox.",
+                "The outbox holds %(n)d operation that Redis may lack.",
+                "The outbox holds %(n)d operations that Redis may lack.",
                 count,
             )
-            fix = gettext("Nothing is lost: workers send them as soon as Redis is back.")
+            if any(backlog.is_capped for backlog in backlogs):
+                problem = gettext("The outbox holds over %(n)d operations that Redis may lack.")
+            fix = gettext("They are safe there, and workers send them once they can use Redis.")
             return [Alert(f"{problem % {'n': count}} {fix}", [])]
     return []
 
@@ -101,7 +106,8 @@ def _check_eviction(found: Findings) -> None:
         found.alerts.append(Alert(problem % {"policy": policy}, [remedy], "allkeys" in policy))
 
 
-def _check_database(found: Findings, snapshots: Sequence[QueueSnapshot]) -> None:
+def _check_database(found: Findings, snapshots: Sequence[QueueSnapshot]) -> bool:
+    """Returns whether the database could be read."""
     if not registry.keeps_records():
         text = gettext("No records are kept, so a job or a pause that Redis lost would not show.")
         found.unchecked.append(text)
@@ -109,44 +115,24 @@ def _check_database(found: Findings, snapshots: Sequence[QueueSnapshot]) -> None
     try:
         found.alerts.extend(in_savepoint(_inherited_jobs))
         for snapshot in snapshots:
-            found.alerts.extend(in_savepoint(partial(_lost_data, snapshot.queue)))
             found.alerts.extend(in_savepoint(partial(_lost_pause, snapshot)))
             found.alerts.extend(_outbox(snapshot))
-        return
-    except ForeignRedis:
-        problem = gettext("These jobs belong to another database, so Redis refuses this one.")
-        step = gettext("give this project a Redis database of its own, or change this setting")
-        remedy = Remedy(step, 'DELAYQ["PREFIX"]')
     except Error as error:
         problem = gettext("The records or the outbox cannot be read: %(error)s")
         problem %= {"error": describe_error(error)}
         step = gettext("check that the database is running and migrated")
-        remedy = Remedy(step, "manage.py migrate")
-    found.alerts.append(Alert(problem, [remedy], is_urgent=True))
-    found.unchecked.append(gettext("Lost jobs, lost pauses and a stuck outbox may not show."))
+        found.alerts.append(Alert(problem, [Remedy(step, "manage.py migrate")], is_urgent=True))
+        return False
+    return True
 
 
 def _inherited_jobs() -> list[Alert]:
-    pairing.require()
     if not inherited_jobs.has_any():
         return []
     problem = gettext("This database is a copy or has moved, so the jobs it came with do not run.")
     adopt = Remedy(gettext("adopt them if it has moved"), "manage.py delayq restore")
     cancel = Remedy(gettext("cancel them if it is a copy"), "manage.py delayq disown")
     return [Alert(problem, [adopt, cancel])]
-
-
-def _lost_data(queue: str) -> list[Alert]:
-    if not registry.keeps_records() or not (checkpoint := checkpoints.read(queue)).exists:
-        return []
-    # The database has no record of a loss until a worker notices it, so ask Redis too.
-    loss_check = check_for_loss(stores.fail_fast(), queue, checkpoint.position, read_only=True)
-    is_noted = checkpoint.has_lost_jobs and any(lost_jobs.iter_lost(queue))
-    if not is_noted and not any(lost_jobs.iter_newly_lost(checkpoint, loss_check)):
-        return []
-    problem = gettext("Redis has lost data: jobs of the queue “%(name)s” are missing from it.")
-    remedy = Remedy(gettext("restore them from the database"), "manage.py delayq restore")
-    return [Alert(problem % {"name": queue}, [remedy], is_urgent=True)]
 
 
 def _lost_pause(snapshot: QueueSnapshot) -> list[Alert]:

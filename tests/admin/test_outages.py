@@ -47,7 +47,7 @@ def test_with_redis_down_the_overview_counts_what_waits_in_the_outbox(operator, 
     with transaction.atomic():
         echo.enqueue()
 
-    assert "About 1 operation waits in the outbox. Nothing is lost" in operator.open(QUEUES).text
+    assert "The outbox holds 1 operation that Redis may lack." in operator.open(QUEUES).text
 
 
 @pytest.mark.usefixtures("nightly")

@@ -313,7 +313,7 @@ def test_a_redis_that_has_lost_its_data(overview, redis_server):
     assert "has lost data" not in overview()
 
     redis_server.client.flushall()
-    assert "“default” are missing from it. Restore them from the database: manage.py" in overview()
+    assert "“default” are missing from it. Start a worker, which restores them" in overview()
 
     delayq("restore")
     assert "has lost data" not in overview()
