@@ -13,6 +13,7 @@ from django.contrib import messages
 from django.contrib.messages import ERROR, SUCCESS, WARNING
 from django.core.exceptions import BadRequest
 from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
+from django.utils.html import format_html
 from django.utils.http import urlencode
 from django.utils.translation import gettext, ngettext
 
@@ -25,6 +26,7 @@ from ..engine.dependencies.affected_jobs import AffectedJobs
 from ..engine.replay_checks import ReplayRefusal
 from ..models import DeadLetterList
 from . import change_log, dead_letter_scope, paging, questions, stores
+from .advice import advise
 from .base import PageAdmin, report_errors
 from .dead_letter_filter import DeadLetterFilter, selected_versions, selection_query
 from .summaries import Viewer
@@ -220,24 +222,26 @@ class DeadLetterAction:
             yield WARNING, self._unless_lost(text % {"n": count})
         if count := outcomes[ReplayRefusal.MALFORMED]:
             text = ngettext(
-                "%(n)d entry is malformed and cannot be replayed. Discard it.",
-                "%(n)d entries are malformed and cannot be replayed. Discard them.",
+                "%(n)d entry is malformed and cannot be replayed.",
+                "%(n)d entries are malformed and cannot be replayed.",
                 count,
             )
-            yield WARNING, text % {"n": count}
+            step = ngettext("discard it", "discard them", count)
+            yield WARNING, self._refusal(text % {"n": count}, step)
         if count := outcomes[ReplayRefusal.EXPIRED]:
             text = ngettext(
-                "%(n)d job was not replayed, because its expiry time has passed. Discard it.",
-                "%(n)d jobs were not replayed, because their expiry time has passed. Discard them.",
+                "%(n)d job was not replayed, because its expiry time has passed.",
+                "%(n)d jobs were not replayed, because their expiry time has passed.",
                 count,
             )
-            yield WARNING, text % {"n": count}
+            step = ngettext("discard it", "discard them", count)
+            yield WARNING, self._refusal(text % {"n": count}, step)
         for job in self._first_refused:
             text = gettext(
                 "Job %(id)s was not replayed, because another job of %(task)s now has its key "
-                "“%(key)s”. Cancel that job, or discard this one."
-            )
-            yield ERROR, text % {"id": job.id, "task": job.task, "key": job.key}
+                "“%(key)s”."
+            ) % {"id": job.id, "task": job.task, "key": job.key}
+            yield ERROR, self._refusal(text, gettext("cancel that job, or discard this one"))
         if count := outcomes[ReplayRefusal.KEY_TAKEN] - len(self._first_refused):
             text = ngettext(
                 "%(n)d more job was not replayed, because its key is taken.",
@@ -245,6 +249,9 @@ class DeadLetterAction:
                 count,
             )
             yield ERROR, text % {"n": count}
+
+    def _refusal(self, cause: str, step: str) -> str:
+        return format_html("{} {}", cause, advise(self._viewer.may, step, needs="discard"))
 
     def _log_message(self, count: int) -> str:
         return f"{_DONE[self._verb]} {counted(count, 'dead letter')}."

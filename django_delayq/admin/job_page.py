@@ -16,6 +16,7 @@ from ..engine import lookup
 from ..engine.explanation.sentence import belongs_in_redis, during_outage, explain
 from ..models import JobRecord
 from . import job_steps, known_jobs, related_jobs, stores
+from .advice import advise
 from .base import Context
 from .summaries import Viewer
 
@@ -63,6 +64,9 @@ def describe(job_id: str, viewer: Viewer) -> Context:
             )
             for step in steps[-_MAX_EVENTS:]
         ],
+        "timeline_advice": advise(
+            viewer.may, gettext("list them all"), f"manage.py delayq show {job_id}"
+        ),
         "timeline_is_cut": len(steps) > _MAX_EVENTS,
         "prerequisites": related_jobs.prerequisites(job, records, has_redis=not outage),
         "dependents": related_jobs.dependents(job, records, has_redis=not outage),

@@ -71,6 +71,9 @@ class ScheduleAdmin(PageAdmin):
         context = {
             "schedules": list(map(_row, statuses)),
             "notices": list(dict.fromkeys(filter(None, notices))),
+            "empty_advice": advise(
+                viewer.may, gettext("declare one like this"), '@delayed_task(cron="30 2 * * *")'
+            ),
         }
         return self.render(request, "schedules.html", context | viewer.notices())
 

@@ -2,9 +2,11 @@
 
 from django.http import HttpRequest, HttpResponse
 from django.urls import URLPattern
+from django.utils.translation import gettext
 
 from ..engine import overview
 from . import stores
+from .advice import advise
 from .base import Context, PageAdmin
 from .summaries import Viewer
 
@@ -25,4 +27,5 @@ def _listing(viewer: Viewer) -> Context:
     for worker, jobs in workers:
         shown = list(map(viewer.summary, jobs[:_JOBS_SHOWN]))
         rows.append({"worker": worker, "jobs": shown, "more": len(jobs) - len(shown)})
-    return {"rows": rows, "unaccounted": unaccounted, "now": stores.now()}
+    advice = advise(viewer.may, gettext("start a worker"), "manage.py runqueue")
+    return {"rows": rows, "unaccounted": unaccounted, "now": stores.now(), "advice": advice}

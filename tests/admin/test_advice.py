@@ -7,6 +7,9 @@ from django.contrib.auth.models import Permission
 
 from django_delayq.admin.access import Access
 from django_delayq.admin.advice import advise
+from tests.admin.browser import DEAD_LETTERS, SCHEDULES, WORKERS, Browser
+from tests.project.tasks import echo
+from tests.support.claiming import dead_letter
 
 SUPPORT = Access(view=True)
 
@@ -38,3 +41,35 @@ def test_only_a_superuser_is_expected_to_reach_the_servers(django_user_model, is
     advice = advise(Access.of(SimpleNamespace(user=user)), "start a worker")
 
     assert (advice == "Start a worker.") is is_superuser
+
+
+@pytest.fixture(params=["superuser", "support"])
+def reader(request, staff, admin_user):
+    """A browser, and how advice that needs the servers begins for its user."""
+    if request.param == "superuser":
+        return Browser(admin_user), str.capitalize
+    return staff("view_jobrecord"), "Ask a developer or system administrator to {}".format
+
+
+@pytest.mark.parametrize(
+    ("url", "step"), [(WORKERS, "start a worker"), (SCHEDULES, "declare one like this")]
+)
+def test_an_empty_pages_advice_fits_its_reader(reader, url, step):
+    browser, worded = reader
+
+    assert f". {worded(step)}: " in browser.open(url).text
+
+
+@pytest.mark.parametrize(
+    ("permissions", "advice"),
+    [
+        (["discard_job"], "Cancel that job, or discard this one."),
+        ([], "Ask someone who may cancel and discard jobs to cancel that job"),
+    ],
+)
+def test_a_refused_replays_advice_fits_its_reader(staff, permissions, advice):
+    dead_letter(echo.using(key="<b>"))
+    echo.using(key="<b>", delay=600).enqueue()
+    letters = staff("view_jobrecord", "replay_job", *permissions).open(DEAD_LETTERS)
+
+    assert f"“<b>”. {advice}" in letters.press("Replay").press("Yes, replay").text

@@ -5,7 +5,7 @@ from tests.support.claiming import HandWorker
 
 
 def test_with_no_worker_the_page_says_how_to_start_one(operator):
-    assert "No worker is running. Start one: manage.py runqueue" in operator.open(WORKERS).text
+    assert "No worker is running. Ask a developer or system" in operator.open(WORKERS).text
 
 
 def test_each_worker_is_listed_once_with_the_jobs_that_it_runs(operator):
