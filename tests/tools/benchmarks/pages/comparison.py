@@ -4,9 +4,11 @@ import time
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
+from django.conf import settings
 from django.test import override_settings
 
 from django_delayq.db.outbox import relay
+from tests.support.servers import HOST, free_port
 from tests.tools.benchmarks.pages import filling, past_jobs, shop, visits
 from tests.tools.benchmarks.pages.visitor import Visitor
 
@@ -58,6 +60,7 @@ def _measure(client, size, dead_letter, runs):
         for name, routers in past_jobs.ROUTERS.items():
             with override_settings(DATABASE_ROUTERS=routers):
                 results.pages[name] = time_each(visits.of_records(size, dead_letter))
+                results.pages[name] |= _time_without_redis(dead_letter, runs)
     with _noting_longest_script(client, results, "searches"):
         results.searches["Redis"] = search_each(
             visits.searches("jobs", visits.JOBS, all=1)
@@ -69,6 +72,13 @@ def _measure(client, size, dead_letter, runs):
                 visits.searches("records", visits.RECORDS) + visits.walks_of_failures()
             )
     return results
+
+
+def _time_without_redis(dead_letter, runs):
+    nowhere = {"URL": f"redis://{HOST}:{free_port()}/0"}
+    with override_settings(DELAYQ=settings.DELAYQ | nowhere):
+        visitor = Visitor(has_redis=False)
+        return {each.label: visitor.time(each, runs) for each in visits.without_redis(dead_letter)}
 
 
 def _replay_all(size):

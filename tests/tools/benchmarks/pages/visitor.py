@@ -33,7 +33,9 @@ class Searched(NamedTuple):
 
 
 class Visitor:
-    def __init__(self):
+    def __init__(self, *, has_redis=True):
+        self._unexpected = ["cannot be read", "was not completed", "Redis has lost data"]
+        self._unexpected += ["Redis is unavailable"] if has_redis else []
         user, _ = User.objects.get_or_create(username="operator", is_staff=True)
         user.user_permissions.set(Permission.objects.all())
         self._client = Client()
@@ -84,6 +86,6 @@ class Visitor:
         millis = (time.perf_counter() - start) * 1000
         text = response.content.decode()
         assert response.status_code == 200, f"{url} {fields}: status {response.status_code}"
-        for notice in ("Redis is unavailable", "cannot be read", "was not completed"):
+        for notice in self._unexpected:
             assert notice not in text, f"{url} {fields}: the page says {notice!r}"
         return text, millis

@@ -88,7 +88,7 @@ def of_records(size, dead_letter):
     return [
         Visit("overview, hour", OVERVIEW, {}, f"<b>{size.timers:,}</b>", 5),
         Visit("overview, day", OVERVIEW, {"period": "day"}, f"<b>{size.dead:,}</b>", 5),
-        Visit("schedules", f"{_ADMIN}/schedulelist/", {}, "30 2 * * *", 0),
+        Visit("schedules", f"{_ADMIN}/schedulelist/", {}, "30 2 * * *", 1),
         Visit("a dead letter's page", f"{RECORDS}{dead_letter}/change/", {}, "attempt 5 on", 0),
         Visit("an old job's page", f"{RECORDS}{oldest.pk}/change/", {}, shop.LONE_COUPON, 0),
         # Four old records, a timer and two dead letters.
@@ -144,6 +144,17 @@ def walks_of_failures():
     return [
         Visit(f"failed that day, {what}", RECORDS, incident | fields, "", rows)
         for what, (fields, rows) in filters.items()
+    ]
+
+
+def without_redis(dead_letter):
+    """Those that list from the records and the outbox while Redis is down."""
+    order = f"/admin/project/effect/{shop.FIRST_ORDER}/change/"
+    return [
+        Visit("Redis down: jobs, scheduled", JOBS, {}, "As last recorded"),
+        Visit("Redis down: jobs, pending", JOBS, {"state": "pending"}, "May have reached Redis"),
+        Visit("Redis down: dead letters", DEAD_LETTERS, {}, dead_letter),
+        Visit("Redis down: an order's page", order, {}, "As last recorded", 5),
     ]
 
 
