@@ -386,3 +386,20 @@ def test_a_queue_that_is_no_longer_declared_is_shown_while_it_holds_jobs(
     operator.open(DEAD_LETTERS).press("Discard all").press("Yes, discard")
     operator.open(JOBS, state="ready").follow("Cancel").press("Yes, cancel it")
     assert "webhooks" not in operator.open(QUEUES).text
+
+
+def test_a_worker_that_is_held_up(overview):
+    heartbeat(stall="Its log handler is stuck.")
+    assert "is held up. Its log handler is stuck. Read its log" in overview()
+
+    heartbeat()
+    assert HEALTHY in overview()
+
+
+def test_eager_mode_hides_no_other_warning(overview, configure):
+    configure(EAGER=True)
+    get_queue().pause()
+
+    assert "Eager mode is on" in overview()
+    assert "“default” is paused" in overview()
+    assert "no worker." not in overview()
