@@ -1,6 +1,6 @@
 """The names of workers and of their processes.
 
-A worker is `<host>:<pid>:<nonce>`. Its processes claim jobs as `<worker>:<pid>.<number>`, so a job
+A worker is `<host>:<pid>:<nonce>`. Its processes claim jobs as `<worker>:<pid>:<number>`, so a job
 or an event names its worker for good. The first release named each process like a worker, and only
 the worker registry can tell whose such a process is.
 """
@@ -10,7 +10,7 @@ import re
 import secrets
 import socket
 
-_OWNER = re.compile(r"(.*):\d+\.\d+")
+_OWNER = re.compile(r"(.*:\d+:[0-9a-f]+):\d+:\d+")
 
 
 def new_name() -> str:
@@ -21,7 +21,7 @@ def new_name() -> str:
 
 def owner_name(worker: str, pid: int, number: int) -> str:
     """The name of a worker's child process. `number` counts the children, since a pid recurs."""
-    return f"{worker}:{pid}.{number}"
+    return f"{worker}:{pid}:{number}"
 
 
 def worker_of(owner: str) -> str:
