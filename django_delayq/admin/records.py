@@ -23,7 +23,8 @@ from ..core.text import describe_error
 from ..core.time_values import to_local
 from ..db import sql, tables
 from ..models import JobRecord
-from . import job_page, record_gaps
+from . import job_page, outages, record_gaps
+from .access import Access
 from .base import PageAdmin
 from .record_filters import QueueFilter, StateFilter, TaskFilter
 from .record_list import ListedFailure, RecordList
@@ -56,7 +57,9 @@ class RecordAdmin(PageAdmin):
         try:
             response = sql.in_savepoint(tables.records_alias(), show)
         except Error as error:
-            return self.render(request, "page.html", {"no_records": describe_error(error)})
+            advice = outages.database_advice(Access.of(request))
+            notice = {"no_records": describe_error(error), "database_advice": advice}
+            return self.render(request, "page.html", notice)
         if (context := getattr(response, "context_data", None)) and (found := context.get("cl")):
             context["notes"] = _notes(found)
             response.status_code = 400 if found.problem else 200

@@ -415,6 +415,18 @@ def test_no_page_shows_the_password_of_redis(superuser, server, configure):
     assert "Correct the settings" in superuser.open(QUEUES).text
 
 
+def test_in_eager_mode_nothing_is_reported_as_missing(operator, effect, configure):
+    configure(EAGER=True)
+    timer = echo.using(about=effect, delay=600).enqueue()
+
+    for url in (JOBS, object_url(effect), job_url(timer.id)):
+        page = operator.open(url)
+        assert page.shows([timer]) == [timer]
+        assert "Ask a developer or system administrator to check" not in page.text
+        assert "has lost data" not in page.text
+    assert "No job is in this state." in operator.open(JOBS, state="pending").text
+
+
 def test_a_forged_cursor_gives_a_page(operator, server):
     echo.using(delay=600).enqueue()
     server.stop()
