@@ -3,11 +3,11 @@
 from django.contrib import admin
 
 from .. import models
-from .dead_letters import DeadLetterAdmin
-from .jobs import JobAdmin
+from .dead_letters.views import DeadLetterAdmin
+from .jobs.views import JobAdmin
 from .mixin import JobsMixin
-from .overview import OverviewAdmin
-from .records import RecordAdmin
+from .overview.views import OverviewAdmin
+from .records.views import RecordAdmin
 from .schedules import ScheduleAdmin
 from .workers import WorkerAdmin
 

@@ -4,7 +4,8 @@ import pytest
 from django.utils import timezone
 
 from django_delayq import get_queue
-from django_delayq.admin import dead_letter_actions, paging
+from django_delayq.admin import paging
+from django_delayq.admin.dead_letters import actions
 from django_delayq.broker import get_server
 from tests.admin.browser import DEAD_LETTERS, QUEUES, RECORDS, job_url
 from tests.admin.scenery import bury_all, many_dead_letters
@@ -145,7 +146,7 @@ def test_discard_all_spares_other_queues_and_jobs_that_die_after_the_question(op
 
 @pytest.mark.parametrize("verb", ["Replay", "Discard"])
 def test_a_request_that_runs_out_of_time_offers_to_go_on(operator, monkeypatch, verb):
-    monkeypatch.setattr(dead_letter_actions, "_SECONDS_FOR_ALL", 0)
+    monkeypatch.setattr(actions, "_SECONDS_FOR_ALL", 0)
     many_dead_letters(120)
 
     page = operator.open(DEAD_LETTERS).press(f"{verb} all").press(f"Yes, {verb.lower()}")

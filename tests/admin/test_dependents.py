@@ -2,7 +2,7 @@
 
 import pytest
 
-from django_delayq.admin import dead_letter_scope
+from django_delayq.admin.dead_letters import scope
 from django_delayq.engine.dependencies import affected_jobs
 from tests.admin.browser import DEAD_LETTERS, job_url
 from tests.admin.scenery import many_dead_letters
@@ -112,7 +112,7 @@ def test_the_cancel_of_a_running_job_says_what_only_a_failure_does_and_what_stay
 
 
 def test_among_many_dead_letters_just_the_dependents_of_those_that_go_are_found(operator):
-    letters = many_dead_letters(dead_letter_scope._MAX_CHECKED + 20, error=TimeoutError())
+    letters = many_dead_letters(scope._MAX_CHECKED + 20, error=TimeoutError())
     other_group = dead_letter(explode)
     jobs = [echo.using(after=letter).enqueue() for letter in (letters[-1], other_group)]
 
@@ -141,8 +141,8 @@ def test_a_count_that_was_cut_short_says_at_least(operator, monkeypatch, limit):
 
 
 def test_a_check_that_was_cut_short_does_not_pass_for_no_dependents(operator, monkeypatch):
-    monkeypatch.setattr(dead_letter_scope, "_MAX_CHECKED", 1)
-    monkeypatch.setattr(dead_letter_scope, "_MAX_WAITING", 1)
+    monkeypatch.setattr(scope, "_MAX_CHECKED", 1)
+    monkeypatch.setattr(scope, "_MAX_WAITING", 1)
     letters, timer = many_dead_letters(2), echo.using(delay=600).enqueue()
     for prerequisite in (timer, letters[1]):
         echo.using(after=prerequisite).enqueue()

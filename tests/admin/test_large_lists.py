@@ -7,7 +7,8 @@ from itertools import product
 import pytest
 from django.db import connection
 
-from django_delayq.admin import paging, record_list
+from django_delayq.admin import paging
+from django_delayq.admin.records import changelist
 from django_delayq.broker import Listing, get_server, jobs_of
 from django_delayq.core.job import Failure
 from django_delayq.models import JobRecord
@@ -72,8 +73,8 @@ def test_any_mix_of_filters_lists_each_of_its_records_once_and_in_order(operator
 @pytest.mark.parametrize("seconds", [0, 60])
 def test_a_search_in_small_steps_finds_each_record_once(operator, monkeypatch, seconds):
     monkeypatch.setattr(paging, "SECONDS", seconds)
-    monkeypatch.setattr(record_list, "_WINDOW", 1)
-    monkeypatch.setattr(record_list, "_CHUNK", 2)
+    monkeypatch.setattr(changelist, "_WINDOW", 1)
+    monkeypatch.setattr(changelist, "_CHUNK", 2)
     records = add_records().filter(key="zebra")
 
     for query in ({}, {"task": "shop.charge"}, {"queue": "ab"}, {"about": "shop.order:1"}):
@@ -85,7 +86,7 @@ def test_a_search_of_the_records_that_finds_nothing_gives_up_and_offers_to_go_on
     operator, monkeypatch
 ):
     monkeypatch.setattr(paging, "SECONDS", 0)
-    monkeypatch.setattr(record_list, "_WINDOW", 5)
+    monkeypatch.setattr(changelist, "_WINDOW", 5)
     add_records()
 
     first, *_, last = pages_of(operator, q="xylophone")

@@ -3,7 +3,7 @@
 import pytest
 
 from django_delayq import get_queue
-from django_delayq.admin import dead_letter_actions
+from django_delayq.admin.dead_letters import actions
 from tests.admin.browser import DEAD_LETTERS, JOBS, QUEUES
 from tests.admin.scenery import bury_all, many_dead_letters
 from tests.project.tasks import echo, mark_mail
@@ -36,7 +36,7 @@ def test_a_full_page_of_ticks_fits_in_a_short_url(operator):
 
 
 def test_the_offer_to_go_on_opens_again(operator, monkeypatch):
-    monkeypatch.setattr(dead_letter_actions, "_SECONDS_FOR_ALL", 0)
+    monkeypatch.setattr(actions, "_SECONDS_FOR_ALL", 0)
     many_dead_letters(70)
     url = operator.open(DEAD_LETTERS).press("Discard all").press("Yes, discard").url
 

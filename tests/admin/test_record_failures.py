@@ -9,7 +9,8 @@ from django.db import connection, connections
 from django.test.utils import CaptureQueriesContext
 from django.utils import timezone
 
-from django_delayq.admin import paging, record_failures
+from django_delayq.admin import paging
+from django_delayq.admin.records import failures
 from django_delayq.core.job import EventKind, Failure, Settlement
 from django_delayq.db import tables
 from django_delayq.models import JobEvent, JobRecord
@@ -110,7 +111,7 @@ def test_a_failure_is_a_failed_or_lost_attempt_or_a_death(operator, redis_server
 @pytest.mark.usefixtures("records_on_each_database")
 def test_any_mix_of_filters_lists_each_failed_job_once_and_in_order(operator, monkeypatch):
     monkeypatch.setattr(paging, "SIZE", 4)
-    monkeypatch.setattr(record_failures, "_STEP", 7)
+    monkeypatch.setattr(failures, "_STEP", 7)
     failed = add_failures()
 
     def expected(**columns):
@@ -125,7 +126,7 @@ def test_any_mix_of_filters_lists_each_failed_job_once_and_in_order(operator, mo
 
 def test_a_long_walk_gives_up_and_offers_to_go_on(operator, monkeypatch):
     monkeypatch.setattr(paging, "SECONDS", 0)
-    monkeypatch.setattr(record_failures, "_STEP", 7)
+    monkeypatch.setattr(failures, "_STEP", 7)
     failed = add_failures()
 
     first, *_, last = pages_of(operator, **THAT_DAY, state="expired")
@@ -239,7 +240,7 @@ def work_of(browser, query):
 
 @pytest.mark.usefixtures("records_on_each_database")
 def test_a_page_reads_few_rows_whether_nothing_matches_or_nearly_all(operator, monkeypatch):
-    monkeypatch.setattr(record_failures, "_STEP", 20)
+    monkeypatch.setattr(failures, "_STEP", 20)
     monkeypatch.setattr(paging, "SIZE", 5)
     job_id = add_failures()[0].pk
     add_an_incident(3000)

@@ -5,7 +5,7 @@ from django.contrib.sessions.models import Session
 from playwright.sync_api import expect
 
 from django_delayq import get_queue
-from django_delayq.admin import dead_letter_actions
+from django_delayq.admin.dead_letters import actions
 from tests.admin.browser import DEAD_LETTERS, JOBS, QUEUES
 from tests.admin.scenery import many_dead_letters
 from tests.project.tasks import echo
@@ -52,7 +52,7 @@ def test_back_leads_to_the_question_and_once_it_is_answered_to_the_list(page):
 
 
 def test_reloading_the_offer_to_go_on_does_not_go_on(page, monkeypatch):
-    monkeypatch.setattr(dead_letter_actions, "_SECONDS_FOR_ALL", 0)
+    monkeypatch.setattr(actions, "_SECONDS_FOR_ALL", 0)
     many_dead_letters(60)
     page.goto(DEAD_LETTERS)
     press(page, "Replay all")

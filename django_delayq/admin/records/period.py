@@ -14,8 +14,8 @@ from django.utils.dateparse import parse_date
 from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
 
-from ..core.text import storable
-from ..core.time_values import to_local
+from ...core.text import storable
+from ...core.time_values import to_local
 
 _ENQUEUED, _FAILED = "enqueued", "failed"
 PARAMETERS = {"time": _("Time"), "from": _("From"), "to": _("To")}

@@ -3,10 +3,10 @@
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from ..broker import Period, QueueCounts, Worker
-from ..core import registry
-from ..core.job import QueueStats
-from .advice import Permission
+from ...broker import Period, QueueCounts, Worker
+from ...core import registry
+from ...core.job import QueueStats
+from ..advice import Permission
 
 DEPTHS = ("scheduled", "waiting", "ready", "running", "dead")
 QUEUE_TABLE = "#delayq-queues"  # which has the buttons to pause and resume

@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from django.utils import timezone
 from django.utils.translation import gettext
 
-from ..core import registry
-from ..core.conf import Config
-from ..core.labels import span
-from .record_period import Period
+from ...core import registry
+from ...core.conf import Config
+from ...core.labels import span
+from .period import Period
 
 _TASKS_NAMED = 5
 

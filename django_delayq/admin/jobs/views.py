@@ -9,17 +9,18 @@ from django.http import Http404, HttpRequest, HttpResponse
 from django.urls import URLPattern
 from django.utils.translation import gettext
 
-from ..broker import Listing, Target, merged
-from ..core import ids, registry
-from ..core.job import State, StoredJob
-from ..core.options.validators import key_text
-from ..engine import lookup
-from ..exceptions import InvalidOption
-from . import job_actions, known_jobs, paging, stores
-from .advice import advise
-from .base import Context, PageAdmin
-from .search import Search
-from .summaries import Viewer
+from ...broker import Listing, Target, merged
+from ...core import ids, registry
+from ...core.job import State, StoredJob
+from ...core.options.validators import key_text
+from ...engine import lookup
+from ...exceptions import InvalidOption
+from .. import known_jobs, paging, stores
+from ..advice import advise
+from ..base import Context, PageAdmin
+from ..search import Search
+from ..summaries import Viewer
+from . import job_actions
 
 _IN_REDIS = (State.SCHEDULED, State.WAITING, State.READY, State.RUNNING)
 # Only its body says on which tab a job in the outbox belongs, so a tab reads past fewer of them.

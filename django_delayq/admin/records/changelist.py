@@ -16,17 +16,18 @@ from django.http import HttpRequest
 from django.utils import timezone
 from django.utils.text import Truncator
 
-from ..core import ids
-from ..core.job import Failure, StoredJob
-from ..core.redaction.job_text import Display
-from ..db.audit.reader import as_job
-from ..models import JobEvent, JobRecord
-from . import paging, record_failures
-from .access import Access
-from .record_filters import choices_of, split_by_index
-from .record_period import PARAMETERS, PeriodFilter
-from .search import Search
-from .summaries import Viewer
+from ...core import ids
+from ...core.job import Failure, StoredJob
+from ...core.redaction.job_text import Display
+from ...db.audit.reader import as_job
+from ...models import JobEvent, JobRecord
+from .. import paging
+from ..access import Access
+from ..search import Search
+from ..summaries import Viewer
+from . import failures
+from .filters import choices_of, split_by_index
+from .period import PARAMETERS, PeriodFilter
 
 _AFTER = "after"
 _CHUNK = 200
@@ -121,12 +122,12 @@ class RecordList(ChangeList):
     def _failed(self, few: Q, prefilter: Q, after: Cursor | None, may: Access) -> Steps:
         """The jobs that failed in the period. The error that is listed replaces their last one."""
         if few:
-            ranges = record_failures.of_jobs(JobRecord.objects.filter(few), self.period)
+            ranges = failures.of_jobs(JobRecord.objects.filter(few), self.period)
         else:
-            ranges = record_failures.of_task(self.chosen["task"], self.period)
-        records = record_failures.with_errors(self.queryset).filter(prefilter)
+            ranges = failures.of_task(self.chosen["task"], self.period)
+        records = failures.with_errors(self.queryset).filter(prefilter)
         position = (after[0], _read_event_id(after[1])) if after else None
-        for (at, pk), event in record_failures.walk(ranges, self.period, records, position):
+        for (at, pk), event in failures.walk(ranges, self.period, records, position):
             if event:
                 event.record.error_type = event.error.partition(": ")[0]
                 event.record.error = event.error

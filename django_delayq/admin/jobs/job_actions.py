@@ -11,20 +11,20 @@ from django.utils.functional import Promise
 from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
 
-from ..broker import Cancel, Command, Reschedule, Target
-from ..core import fields, ids
-from ..core.job import ENDED_STATES, Outcome, State, StoredJob
-from ..core.labels import label
-from ..core.time_values import When, from_millis
-from ..db.outbox.operations import Operation
-from ..engine import lookup
-from ..engine.dependencies.affected_jobs import AffectedJobs
-from ..engine.submit import choose_database, submit
-from ..exceptions import InvalidOption
-from . import change_log, questions, stores
-from .base import Context, PageAdmin, report_errors
+from ...broker import Cancel, Command, Reschedule, Target
+from ...core import fields, ids
+from ...core.job import ENDED_STATES, Outcome, State, StoredJob
+from ...core.labels import label
+from ...core.time_values import When, from_millis
+from ...db.outbox.operations import Operation
+from ...engine import lookup
+from ...engine.dependencies.affected_jobs import AffectedJobs
+from ...engine.submit import choose_database, submit
+from ...exceptions import InvalidOption
+from .. import change_log, questions, stores
+from ..base import Context, PageAdmin, report_errors
+from ..summaries import Viewer
 from .due_time_fields import LocalTimeField, MinutesField, time_with_zone, user_zone
-from .summaries import Viewer
 
 # A refused form comes back with its values in the URL. Nothing this long is a time or a number.
 _MAX_TYPED = 100

@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
-from ..core import ids
-from ..core.job import StoredJob
-from ..exceptions import BrokerError
-from ..models import Dependency, JobRecord
-from . import stores
-from .stores import RecordReader
+from ...core import ids
+from ...core.job import StoredJob
+from ...exceptions import BrokerError
+from ...models import Dependency, JobRecord
+from .. import stores
+from ..stores import RecordReader
 
 _SHOWN = 50
 

@@ -11,9 +11,9 @@ from django.utils import dateformat
 from django.utils.formats import number_format
 from django.utils.translation import gettext
 
-from ..broker import Bucket, Period, TaskMetrics, Timing
-from ..core.labels import span
-from ..core.time_values import from_millis, to_local
+from ...broker import Bucket, Period, TaskMetrics, Timing
+from ...core.labels import span
+from ...core.time_values import from_millis, to_local
 
 _HEIGHT = 100
 # The minimum height of a bar, so that one failure among thousands still shows.

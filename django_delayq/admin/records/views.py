@@ -16,20 +16,22 @@ from django.utils.html import format_html
 from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
 
-from ..core.conf import read_config
-from ..core.job import State
-from ..core.labels import label
-from ..core.text import describe_error
-from ..core.time_values import to_local
-from ..db import sql, tables
-from ..models import JobRecord
-from . import job_page, outages, record_gaps
-from .access import Access
-from .base import PageAdmin
-from .record_filters import QueueFilter, StateFilter, TaskFilter
-from .record_list import ListedFailure, RecordList
-from .record_period import PARAMETERS, Period, PeriodFilter, asks_for_failures
-from .summaries import Viewer
+from ...core.conf import read_config
+from ...core.job import State
+from ...core.labels import label
+from ...core.text import describe_error
+from ...core.time_values import to_local
+from ...db import sql, tables
+from ...models import JobRecord
+from .. import outages
+from ..access import Access
+from ..base import PageAdmin
+from ..jobs import job_page
+from ..summaries import Viewer
+from . import gaps
+from .changelist import ListedFailure, RecordList
+from .filters import QueueFilter, StateFilter, TaskFilter
+from .period import PARAMETERS, Period, PeriodFilter, asks_for_failures
 
 # A lookup on any other column would let a user guess its hidden text piece by piece.
 _OPEN_TO_LOOKUPS = {"job_id", "task", "queue", "key", "about", "state", "error_type"}
@@ -134,9 +136,9 @@ class RecordAdmin(PageAdmin):
 
 def _notes(found: RecordList) -> list[str]:
     config, _problems = read_config()
-    notes = list(record_gaps.unrecorded(config, found.chosen["task"], found.period))
+    notes = list(gaps.unrecorded(config, found.chosen["task"], found.period))
     if found.period != Period() or not (found.result_list or found.problem):
-        notes += filter(None, [record_gaps.pruned(config, found.chosen["state"], found.period)])
+        notes += filter(None, [gaps.pruned(config, found.chosen["state"], found.period)])
     return notes
 
 

@@ -5,15 +5,15 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import chain, islice
 
-from ..broker import Listing, jobs_of
-from ..broker.dead_letters import DeadLetterSet
-from ..core import fields, ids
-from ..core.job import MALFORMED, State, StoredJob
-from ..engine import dead_letters
-from ..engine.dependencies.affected_jobs import AffectedJobs
-from . import paging, stores
-from .dead_letter_filter import DeadLetterFilter
-from .paging import Cursors
+from ...broker import Listing, jobs_of
+from ...broker.dead_letters import DeadLetterSet
+from ...core import fields, ids
+from ...core.job import MALFORMED, State, StoredJob
+from ...engine import dead_letters
+from ...engine.dependencies.affected_jobs import AffectedJobs
+from .. import paging, stores
+from ..paging import Cursors
+from .filter import DeadLetterFilter
 
 _SAMPLES = 10
 # Up to this many dead letters are each checked for dependents. For the rest, the waiting jobs are

@@ -8,12 +8,12 @@ from dataclasses import dataclass
 from django.core.exceptions import BadRequest
 from django.http import QueryDict
 
-from ..broker import Listing, ListingEntry, get_server, merged
-from ..core import ids
-from . import paging, stores
-from .paging import Cursors
-from .search import Search
-from .summaries import Viewer
+from ...broker import Listing, ListingEntry, get_server, merged
+from ...core import ids
+from .. import paging, stores
+from ..paging import Cursors
+from ..search import Search
+from ..summaries import Viewer
 
 
 @dataclass(frozen=True, slots=True)

@@ -8,17 +8,18 @@ from typing import NamedTuple
 from django.db import Error
 from django.utils.translation import gettext, ngettext
 
-from ..broker import get_server, server_infos
-from ..core import registry
-from ..core.conf import get_config
-from ..core.labels import span
-from ..core.text import describe_error
-from ..db import sql, tables
-from ..db.outbox.stats import outbox_stats
-from ..engine import pauses
-from ..engine.recovery import inherited_jobs
-from ..exceptions import DelayQError
-from . import queue_warnings, stores
+from ...broker import get_server, server_infos
+from ...core import registry
+from ...core.conf import get_config
+from ...core.labels import span
+from ...core.text import describe_error
+from ...db import sql, tables
+from ...db.outbox.stats import outbox_stats
+from ...engine import pauses
+from ...engine.recovery import inherited_jobs
+from ...exceptions import DelayQError
+from .. import stores
+from . import queue_warnings
 from .alerts import QUEUE_TABLE, Alert, QueueSnapshot, Remedy
 
 # In seconds. Rows are sent at the commit, and by a worker within a few seconds if that fails.

@@ -5,9 +5,9 @@ from typing import NamedTuple
 from django.contrib.admin.utils import quote
 from django.utils.translation import gettext_lazy
 
-from ..engine.explanation.causes import Action, Step
-from .advice import Permission, advise
-from .summaries import Viewer
+from ...engine.explanation.causes import Action, Step
+from ..advice import Permission, advise
+from ..summaries import Viewer
 
 
 class _Advice(NamedTuple):

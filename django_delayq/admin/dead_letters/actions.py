@@ -17,19 +17,20 @@ from django.utils.html import format_html
 from django.utils.http import urlencode
 from django.utils.translation import gettext, ngettext
 
-from ..core import ids
-from ..core.job import Outcome, StoredJob
-from ..core.text import counted
-from ..engine import dead_letters
-from ..engine.dead_letters import BulkAction
-from ..engine.dependencies.affected_jobs import AffectedJobs
-from ..engine.replay_checks import ReplayRefusal
-from ..models import DeadLetterList
-from . import change_log, dead_letter_scope, paging, questions, stores
-from .advice import advise
-from .base import PageAdmin, report_errors
-from .dead_letter_filter import DeadLetterFilter, selected_versions, selection_query
-from .summaries import Viewer
+from ...core import ids
+from ...core.job import Outcome, StoredJob
+from ...core.text import counted
+from ...engine import dead_letters
+from ...engine.dead_letters import BulkAction
+from ...engine.dependencies.affected_jobs import AffectedJobs
+from ...engine.replay_checks import ReplayRefusal
+from ...models import DeadLetterList
+from .. import change_log, paging, questions, stores
+from ..advice import advise
+from ..base import PageAdmin, report_errors
+from ..summaries import Viewer
+from . import scope
+from .filter import DeadLetterFilter, selected_versions, selection_query
 
 # Stop a large bulk action before the web server times out. The user can then continue it.
 _SECONDS_FOR_ALL = 15
@@ -80,9 +81,9 @@ class DeadLetterAction:
         rest, died_by = paging.from_text(self._form.get("rest", "")), 0
         if "died_by" in self._form:
             died_by = self._died_by()
-            scope = dead_letter_scope.of_all(self._filter, died_by, rest)
+            asked = scope.of_all(self._filter, died_by, rest)
         elif chosen := selected_versions(self._form, self._filter.queue):
-            scope = dead_letter_scope.of_selected(chosen)
+            asked = scope.of_selected(chosen)
         else:
             # The login page turns a POST that it intercepts into a GET, without its fields.
             text = gettext(
@@ -91,7 +92,7 @@ class DeadLetterAction:
             )
             messages.warning(self._request, text)
             return None
-        if not scope.shown and not scope.may_be_more:
+        if not asked.shown and not asked.may_be_more:
             self._say_none_is_left()
             return None
         if questions.was_interrupted(self._request):
@@ -101,17 +102,17 @@ class DeadLetterAction:
             "filter": self._filter,
             "died_by": str(died_by or ""),
             "rest": paging.to_text(rest) if rest else "",
-            "count": scope.count,
-            "may_be_more": scope.may_be_more,
-            "jobs": list(map(self._viewer.summary, scope.shown)),
+            "count": asked.count,
+            "may_be_more": asked.may_be_more,
+            "jobs": list(map(self._viewer.summary, asked.shown)),
         }
         if self._verb == "discard":
-            affected = dead_letter_scope.affected_by_discard(scope, self._filter, died_by)
+            affected = scope.affected_by_discard(asked, self._filter, died_by)
             context |= questions.dependents_context(affected)
         else:
-            queues = self._filter.queues if scope.may_be_more else sorted(scope.queues)
+            queues = self._filter.queues if asked.may_be_more else sorted(asked.queues)
             context["holdups"] = list(questions.queue_holdups(self._page, self._request, queues))
-            context["may_refuse"] = scope.may_refuse_replay
+            context["may_refuse"] = asked.may_refuse_replay
         title = gettext("Go on?") if rest else gettext("Are you sure?")
         return self._page.render(self._request, "confirm.html", context, title)
 
@@ -124,7 +125,7 @@ class DeadLetterAction:
             return None
         if "confirmed" not in self._form and (self._verb == "discard" or "ask" in self._form):
             return self._redirect_to_question(selection_query(chosen))
-        jobs = list(dead_letter_scope.still_dead(chosen))
+        jobs = list(scope.still_dead(chosen))
         self._bulk.outcomes[Outcome.NOT_FOUND] += len(chosen) - len(jobs)
         message = f"{_DONE[self._verb]}."
         for batch in dead_letters.batches(jobs):

@@ -8,11 +8,11 @@ from django.db.models import QuerySet
 from django.http import HttpRequest
 from django.utils.translation import gettext_lazy as _
 
-from ..core import registry
-from ..core.job import State
-from ..core.labels import label
-from ..core.text import storable
-from ..models import JobRecord
+from ...core import registry
+from ...core.job import State
+from ...core.labels import label
+from ...core.text import storable
+from ...models import JobRecord
 
 
 class _Filter(admin.SimpleListFilter):

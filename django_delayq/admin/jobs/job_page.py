@@ -6,19 +6,20 @@ from typing import Any
 from django.http import Http404
 from django.utils.translation import gettext
 
-from ..broker import Target
-from ..core import fields, ids
-from ..core.job import FINISHED_STATES, Failure, StoredJob
-from ..core.redaction.job_text import Display
-from ..db.audit import reader
-from ..db.outbox import listing as outbox
-from ..engine import lookup
-from ..engine.explanation.sentence import belongs_in_redis, during_outage, explain
-from ..models import JobRecord
-from . import job_steps, known_jobs, related_jobs, stores
-from .advice import advise
-from .base import Context
-from .summaries import Viewer
+from ...broker import Target
+from ...core import fields, ids
+from ...core.job import FINISHED_STATES, Failure, StoredJob
+from ...core.redaction.job_text import Display
+from ...db.audit import reader
+from ...db.outbox import listing as outbox
+from ...engine import lookup
+from ...engine.explanation.sentence import belongs_in_redis, during_outage, explain
+from ...models import JobRecord
+from .. import known_jobs, stores
+from ..advice import advise
+from ..base import Context
+from ..summaries import Viewer
+from . import job_steps, related_jobs
 
 # Enough for any ordinary retry policy, while a job with endless retries still opens.
 _MAX_EVENTS = 500

@@ -16,10 +16,10 @@ from django.db.models import (
 )
 from django.db.models.functions import Concat, Left, StrIndex
 
-from ..core.job import FAILURE_KINDS
-from ..models import JobEvent, JobRecord
-from . import paging
-from .record_period import Period
+from ...core.job import FAILURE_KINDS
+from ...models import JobEvent, JobRecord
+from .. import paging
+from .period import Period
 
 # How many failures one step reads. SQLite may allow a statement only 999 parameters.
 _STEP = 500

@@ -9,7 +9,7 @@ from django.http import HttpRequest, HttpResponse
 from django.urls import URLPattern
 from django.utils.http import urlencode
 
-from ..broker import (
+from ...broker import (
     OTHER,
     Listing,
     MetricsStore,
@@ -19,14 +19,15 @@ from ..broker import (
     jobs_of,
     merged,
 )
-from ..core.job import State
-from ..engine.overview import unique_workers
-from . import charts, queue_actions, stores, warnings
-from .access import Access
-from .advice import advise
+from ...core.job import State
+from ...engine.overview import unique_workers
+from .. import stores
+from ..access import Access
+from ..advice import advise
+from ..base import Context, PageAdmin
+from ..summaries import Viewer
+from . import charts, queue_actions, warnings
 from .alerts import DEPTHS, Alert, QueueSnapshot, Remedy
-from .base import Context, PageAdmin
-from .summaries import Viewer
 
 _HORIZONS = {"minute": 60, "hour": 3600, "day": 86400}
 _TIMERS_SHOWN = 5

@@ -6,12 +6,12 @@ from django.contrib import messages
 from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
 from django.utils.translation import gettext
 
-from ..core import registry
-from ..core.job import QueueStats
-from ..engine import pauses
-from ..models import QueueList
-from . import change_log, questions, stores
-from .base import PageAdmin, report_errors
+from ...core import registry
+from ...core.job import QueueStats
+from ...engine import pauses
+from ...models import QueueList
+from .. import change_log, questions, stores
+from ..base import PageAdmin, report_errors
 
 
 def respond(page: PageAdmin, request: HttpRequest, queue: str, pause: bool) -> HttpResponse:

@@ -12,7 +12,7 @@ from django.utils import timezone
 from django.utils.dateparse import parse_datetime
 from django.utils.translation import gettext
 
-from ..core.time_values import from_millis, parse_seconds, to_local
+from ...core.time_values import from_millis, parse_seconds, to_local
 
 
 def user_zone() -> tzinfo:

@@ -5,13 +5,13 @@ from collections.abc import Iterator
 
 from django.utils.translation import gettext, ngettext
 
-from ..broker import OTHER, TaskMetrics
-from ..core import registry
-from ..core.conf import get_config
-from ..core.job import MALFORMED
-from ..core.labels import span
-from ..core.text import class_name
-from ..exceptions import UnknownTask
+from ...broker import OTHER, TaskMetrics
+from ...core import registry
+from ...core.conf import get_config
+from ...core.job import MALFORMED
+from ...core.labels import span
+from ...core.text import class_name
+from ...exceptions import UnknownTask
 from .alerts import QUEUE_TABLE, Alert, QueueSnapshot, Remedy
 
 _TASKS_NAMED = 5

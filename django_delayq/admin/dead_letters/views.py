@@ -6,12 +6,12 @@ from functools import partial
 from django.http import HttpRequest, HttpResponse
 from django.urls import URLPattern
 
-from ..core.job import Failure, State, StoredJob
-from . import known_jobs, paging, stores
-from .base import Context, PageAdmin
-from .dead_letter_actions import DeadLetterAction
-from .dead_letter_filter import DeadLetterFilter
-from .summaries import Viewer
+from ...core.job import Failure, State, StoredJob
+from .. import known_jobs, paging, stores
+from ..base import Context, PageAdmin
+from ..summaries import Viewer
+from .actions import DeadLetterAction
+from .filter import DeadLetterFilter
 
 _CATEGORIES_IN_VIEW = 5
 _MAX_CATEGORIES = 100

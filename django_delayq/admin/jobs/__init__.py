@@ -1,0 +1,1 @@
+"""The list of unfinished jobs, one job's page, and running, rescheduling or cancelling a job."""

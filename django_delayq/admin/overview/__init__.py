@@ -1,0 +1,1 @@
+"""The overview page: depths, charts, warnings, and pausing a queue."""

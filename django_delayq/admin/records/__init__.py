@@ -1,0 +1,1 @@
+"""The list of job records, with its filters and search."""
