@@ -1,5 +1,6 @@
 """Settings for a shop on your own machine. DEBUG is on: do not serve it to a network."""
 
+import json
 import os
 from datetime import timedelta
 
@@ -30,7 +31,13 @@ CACHES = {
 # All of this is optional.
 DELAYQ = {
     # The modules with tasks, besides shop.tasks.
-    "IMPORTS": ["shop.billing", "shop.customers", "shop.dead_letters", "shop.reports"],
+    "IMPORTS": [
+        "shop.billing",
+        "shop.customers",
+        "shop.dead_letters",
+        "shop.deadlines",
+        "shop.reports",
+    ],
     # The records of discarded dead letters stay for ever, as the archive.
     "RETENTION": {"discarded": None},
 }
@@ -49,12 +56,15 @@ DATABASES = {
         },
     }
 }
+if database := os.environ.get("SHOP_DATABASE"):
+    DATABASES["default"] = json.loads(database)
 
 # A real shop would allow half an hour. This is short enough to watch.
 ORDER_TIMEOUT = timedelta(seconds=float(os.environ.get("ORDER_TIMEOUT") or 30))
 # From a sign-up to the reminder.
 REMINDER_DELAY = timedelta(seconds=float(os.environ.get("REMINDER_DELAY") or 24 * 3600))
-# How long a dead letter rests before the shop replays it, and how often the shop looks.
+# How long a dead letter rests before the shop replays it, and how often the shop looks for
+# dead letters and for orders that have no timer.
 REPLAY_AFTER = timedelta(seconds=float(os.environ.get("REPLAY_AFTER") or 60))
 
 # The rest is ordinary Django.

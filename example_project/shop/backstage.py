@@ -12,7 +12,7 @@ from django.shortcuts import redirect
 from django.views.decorators.http import require_POST
 
 from config import state
-from django_delayq import BrokerUnavailable, JobNotFound, get_job, get_queue
+from django_delayq import BrokerUnavailable, JobNotFound, get_job, get_queue, get_queues
 from django_delayq.models import JobEvent
 from shop.models import Order
 from shop.tasks import cancel_unpaid, notify_warehouse
@@ -47,6 +47,8 @@ def describe(order: Order) -> dict[str, Any]:
         panel["timer_was_restored"] = timer and restores.filter(record=timer.id).exists()
         with suppress(BrokerUnavailable):
             panel["webhooks_are_paused"] = webhooks.stats().paused
+            if timer and timer.state == "ready":
+                panel["timer_queue"] = next(q for q in get_queues() if q.name == timer.queue)
     if order.webhook_job_id:
         with suppress(BrokerUnavailable, JobNotFound):
             panel["webhook"] = get_job(order.webhook_job_id).state

@@ -1,5 +1,7 @@
 """Signing up, and the reminder for a customer who then orders nothing."""
 
+from uuid import UUID
+
 from django.conf import settings
 from django.core.mail import send_mail
 from django.db import transaction
@@ -8,10 +10,20 @@ from django_delayq import delayed_task
 from shop.models import Customer
 
 
+class EmailTaken(Exception):
+    pass
+
+
 @transaction.atomic
-def sign_up(email: str, is_vip: bool) -> Customer:
-    customer = Customer.objects.create(email=email, is_vip=is_vip)
-    send_reminder.using(about=customer, key=customer.pk).enqueue(customer.pk)
+def sign_up(email: str, is_vip: bool, token: UUID | None = None) -> Customer:
+    """Create a customer. A repeat with the same `token` returns the first one."""
+    customer, is_new = Customer.objects.get_or_create(
+        email=Customer.normalize_email(email), defaults={"is_vip": is_vip, "sign_up_token": token}
+    )
+    if is_new:
+        send_reminder.using(about=customer, key=customer.pk).enqueue(customer.pk)
+    elif token is None or token != customer.sign_up_token:
+        raise EmailTaken
     return customer
 
 

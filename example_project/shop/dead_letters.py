@@ -19,6 +19,7 @@ from shop.models import GiveUp
 QUEUES = ("billing", "default", "mail", "orders", "reports", "shipping", "webhooks")
 RECOVERABLE = {
     "django.db.utils.OperationalError",
+    "django_delayq.exceptions.BrokerUnavailable",
     "django_delayq.exceptions.JobTimeout",
     "shop.warehouse.WarehouseUnavailable",
 }

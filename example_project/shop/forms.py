@@ -1,16 +1,50 @@
+from copy import copy
+from typing import Any
+
 from django import forms
 
-from shop.models import Customer
+from shop.models import Product
 
 MOST_PER_ORDER = 9
 
 
-class CheckoutForm(forms.Form):
+class CatalogueForm(forms.Form):
+    # Each view of the catalogue has a new token, so the same token twice is a repeated request.
+    token = forms.UUIDField(required=False)
+
+
+class CheckoutForm(CatalogueForm):
     quantity = forms.IntegerField(min_value=1, max_value=MOST_PER_ORDER)
 
 
-class SignUpForm(forms.ModelForm):  # type: ignore[type-arg]
-    class Meta:
-        model = Customer
-        # A real shop would choose its VIPs itself.
-        fields = ["email", "is_vip"]
+class SignUpForm(CatalogueForm):
+    email = forms.EmailField(max_length=254)
+    # A real shop would choose its VIPs itself.
+    is_vip = forms.BooleanField(required=False)
+
+
+class ProductForm(forms.ModelForm):  # type: ignore[type-arg]
+    """Refuses a new stock figure if the stock has changed since the form was shown."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        # With this, `changed_data` compares with the figure that was shown, not with the row.
+        if "stock" in self.fields:
+            self.fields["stock"].show_hidden_initial = True
+
+    def clean_stock(self) -> int:
+        wanted: int = self.cleaned_data["stock"]
+        if self.instance.pk is None or "stock" not in self.changed_data:
+            return wanted
+        # The lock keeps sales out until the admin's transaction has saved the new figure.
+        stock = Product.objects.select_for_update().get(pk=self.instance.pk).stock
+        shown = self["stock"].html_initial_name
+        if stock != wanted and str(stock) != self.data.get(shown):
+            # The next attempt is then made in the knowledge of this figure.
+            self.data = copy(self.data)
+            self.data[shown] = str(stock)  # type: ignore[index]
+            raise forms.ValidationError(
+                f"The stock has changed to {stock} since you opened this page. "
+                "Correct your figure, and save again."
+            )
+        return wanted

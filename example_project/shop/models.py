@@ -2,9 +2,10 @@ import uuid
 from decimal import Decimal
 from typing import Any
 
+from django.core.validators import MinValueValidator
 from django.db import models
+from django.db.models.functions import Lower, Trim
 from django.urls import reverse
-from django.utils import timezone
 
 
 class Product(models.Model):
@@ -12,7 +13,7 @@ class Product(models.Model):
     name = models.CharField(max_length=80)
     description = models.CharField(max_length=200)
     emoji = models.CharField(max_length=8)
-    price = models.DecimalField(max_digits=8, decimal_places=2)
+    price = models.DecimalField(max_digits=8, decimal_places=2, validators=[MinValueValidator(0)])
     stock = models.PositiveIntegerField(help_text="Units that are neither reserved nor sold.")
     sold = models.PositiveIntegerField(default=0, editable=False)
 
@@ -26,16 +27,38 @@ class Product(models.Model):
 class Customer(models.Model):
     email = models.EmailField(unique=True)
     is_vip = models.BooleanField("VIP", default=False)
+    # Tells a repeat of the sign-up from someone else who gives the same address.
+    sign_up_token = models.UUIDField(null=True, editable=False)
+
+    class Meta:
+        # Each address has one spelling, so `unique` holds whatever case it was typed in.
+        constraints = [
+            models.CheckConstraint(
+                condition=models.Q(email=Lower(Trim("email"))), name="email_is_normalized"
+            )
+        ]
 
     def __str__(self) -> str:
         return self.email
+
+    def save(self, **kwargs: Any) -> None:
+        self.clean()
+        super().save(**kwargs)
+
+    def clean(self) -> None:
+        self.email = self.normalize_email(self.email)
+
+    @staticmethod
+    def normalize_email(email: str) -> str:
+        return email.strip().lower()
 
 
 class Order(models.Model):
     class Status(models.TextChoices):
         RESERVED = "reserved"
         PAID = "paid"
-        CANCELLED = "cancelled"
+        CANCELLED = "cancelled"  # by its timer
+        RELEASED = "released"  # by staff
 
     # There are no passwords: an order belongs to whoever knows its unguessable address.
     id = models.UUIDField(primary_key=True, default=uuid.uuid4, editable=False)
@@ -46,14 +69,16 @@ class Order(models.Model):
     product = models.ForeignKey(Product, on_delete=models.PROTECT)
     quantity = models.PositiveSmallIntegerField()
     unit_price = models.DecimalField(max_digits=8, decimal_places=2)
-    status = models.CharField(max_length=10, choices=Status, default=Status.RESERVED)
+    status = models.CharField(max_length=10, choices=Status, default=Status.RESERVED, db_index=True)
     created_at = models.DateTimeField(auto_now_add=True)
-    expires_at = models.DateTimeField()
+    # Whether the admins have been told that the order has no timer.
+    is_hold_reported = models.BooleanField(default=False)
     webhook_job_id = models.CharField(max_length=64, blank=True)
     tracking_number = models.CharField(max_length=20, blank=True)
 
     class Meta:
         ordering = ["-created_at"]
+        permissions = [("release_order", "Can release order")]
 
     def __str__(self) -> str:
         return f"Order {self.id.hex[:6].upper()}"
@@ -70,10 +95,6 @@ class Order(models.Model):
         """For `using()`, on each job that follows the payment."""
         is_vip = self.customer and self.customer.is_vip
         return {"about": self, "priority": "high" if is_vip else "medium"}
-
-    @property
-    def seconds_left(self) -> float:
-        return max(0.0, (self.expires_at - timezone.now()).total_seconds())
 
 
 class Invoice(models.Model):

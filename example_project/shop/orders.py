@@ -1,4 +1,4 @@
-"""What a customer can do with an order, and what each step does to its jobs.
+"""What customers and staff can do with an order, and what each step does to its jobs.
 
 The timer's key is the order's id, so there is no job id to store. Inside `atomic()` each change to
 a job is a row in the same transaction: a step that rolls back leaves the timer as it was, and one
@@ -7,17 +7,16 @@ that commits takes effect even if Redis is down just then.
 `about=order` lists a job on the order's page in the admin, which is where support looks for it.
 """
 
-from uuid import UUID
+from uuid import UUID, uuid4, uuid5
 
 from django.conf import settings
 from django.db import transaction
-from django.db.models import F
-from django.utils import timezone
 
 from shop import billing, reports
 from shop.customers import send_reminder
+from shop.deadlines import deadline_of
 from shop.models import Customer, Order, Product
-from shop.tasks import book_shipment, cancel_unpaid, notify_warehouse
+from shop.tasks import book_shipment, cancel_unpaid, end_reservation, notify_warehouse
 
 
 class OutOfStock(Exception):
@@ -25,24 +24,30 @@ class OutOfStock(Exception):
 
 
 class NotReserved(Exception):
-    """The order has been paid or cancelled already."""
+    def __init__(self, status: str) -> None:
+        super().__init__(status)
+        self.status = status
 
 
 @transaction.atomic
-def reserve(product: Product, quantity: int, customer: Customer | None = None) -> Order:
-    # Checking and taking in one statement means that two customers cannot both get the last one.
-    in_stock = Product.objects.filter(pk=product.pk, stock__gte=quantity)
-    if not in_stock.update(stock=F("stock") - quantity):
+def reserve(
+    product: Product, quantity: int, customer: Customer | None = None, token: UUID | None = None
+) -> Order:
+    """Hold the stock for a new order. A repeat with the same `token` returns the first order."""
+    # Under this lock, two customers cannot both get the last one, nor two clicks an order each.
+    product = Product.objects.select_for_update().get(pk=product.pk)
+    order_id = uuid5(token or uuid4(), f"{quantity} of {product.pk}")
+    if order := Order.objects.filter(pk=order_id).first():
+        return order
+    if product.stock < quantity:
         raise OutOfStock
 
+    product.stock -= quantity
+    product.save(update_fields=["stock"])
     order = Order.objects.create(
-        customer=customer,
-        product=product,
-        quantity=quantity,
-        unit_price=product.price,
-        expires_at=timezone.now() + settings.ORDER_TIMEOUT,
+        pk=order_id, customer=customer, product=product, quantity=quantity, unit_price=product.price
     )
-    cancel_unpaid.using(about=order, key=order.pk, at=order.expires_at).enqueue(order.pk)
+    _set_timer(order)
     if customer:
         send_reminder.by_key(customer.pk).cancel()
     return order
@@ -50,14 +55,24 @@ def reserve(product: Product, quantity: int, customer: Customer | None = None) -
 
 @transaction.atomic
 def extend(order_id: UUID) -> None:
+    """Start the order's time again, unless staff have already given it longer."""
     order = _lock_reserved(order_id)
-    order.expires_at = timezone.now() + settings.ORDER_TIMEOUT
-    order.save(update_fields=["expires_at"])
-    cancel_unpaid.by_key(order.pk).reschedule(at=order.expires_at)
+    deadline = deadline_of(order_id)
+    if deadline.state != "none" and deadline.seconds_left < settings.ORDER_TIMEOUT.total_seconds():
+        # reschedule() would miss a timer that has just started, or has died. A new one does not.
+        _set_timer(order)
+
+
+@transaction.atomic
+def release(order_id: UUID) -> None:
+    order = _lock_reserved(order_id)
+    cancel_unpaid.by_key(order.pk).cancel()
+    end_reservation(order, Order.Status.RELEASED)
 
 
 @transaction.atomic
 def pay(order_id: UUID) -> None:
+    """Take the payment as long as the stock is held, even if the timer is late."""
     order = _lock_reserved(order_id)
     cancel_unpaid.by_key(order.pk).cancel()
 
@@ -72,9 +87,13 @@ def pay(order_id: UUID) -> None:
     order.save(update_fields=["status", "webhook_job_id"])
 
 
+def _set_timer(order: Order) -> None:
+    cancel_unpaid.using(about=order, key=order.pk, delay=settings.ORDER_TIMEOUT).enqueue(order.pk)
+
+
 def _lock_reserved(order_id: UUID) -> Order:
-    # The timeout takes the same lock, so an order ends up paid or cancelled and never both.
+    # The timer takes the same lock, so an order ends up paid or cancelled and never both.
     order = Order.objects.select_for_update().get(pk=order_id)
     if order.status != Order.Status.RESERVED:
-        raise NotReserved
+        raise NotReserved(order.status)
     return order

@@ -17,7 +17,8 @@ def note_sale(product: Product) -> None:
     count_sales.using(about=product, key=product.pk, delay=2, max_wait=5).enqueue(product.pk)
 
 
-@delayed_task(queue="reports")
+# One count at a time, or a slow one could overwrite a later one.
+@delayed_task(queue="reports", concurrency=1)
 def count_sales(product_id: int) -> None:
     paid = Order.objects.filter(product=product_id, status=Order.Status.PAID)
     sold = paid.aggregate(units=Sum("quantity", default=0))["units"]

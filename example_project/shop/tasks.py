@@ -2,7 +2,7 @@ from uuid import UUID
 
 from django.db.models import F
 
-from django_delayq import Fatal, Retry, RetryAfter, delayed_task
+from django_delayq import Fatal, Retry, current_job, delayed_task
 from shop import carrier, warehouse
 from shop.models import Order, Product
 
@@ -11,18 +11,22 @@ from shop.models import Order, Product
 def cancel_unpaid(order_id: UUID) -> None:
     """Cancel an order whose time is up, and put its stock back on sale.
 
-    The timer only says when to look; the order's row decides. `atomic=True` makes the task one
-    transaction that commits once, however often a crash makes the job run.
+    `atomic=True` makes the task one transaction that commits once, however often the job runs.
     """
     order = Order.objects.select_for_update().filter(pk=order_id).first()
     # A timer can fire between a payment's commit and its cancel reaching Redis.
     if order is None or order.status != Order.Status.RESERVED:
         return
-    # The customer asked for more time when this job had started and could no longer be moved.
-    if seconds_left := order.seconds_left:
-        raise RetryAfter(seconds_left)
+    # The customer asked for more time just as this job started, so a newer timer has the key.
+    job, timer = current_job(), cancel_unpaid.by_key(order_id).info()
+    if job and timer and timer.id != job.id:
+        return
+    end_reservation(order, Order.Status.CANCELLED)
 
-    order.status = Order.Status.CANCELLED
+
+def end_reservation(order: Order, status: Order.Status) -> None:
+    """Put a reserved order's stock back on sale. The caller holds the order's lock."""
+    order.status = status
     order.save(update_fields=["status"])
     Product.objects.filter(pk=order.product_id).update(stock=F("stock") + order.quantity)
     # No rollback can take an email back, so it is a job that commits with the stock.

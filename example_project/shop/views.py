@@ -1,5 +1,5 @@
 from collections.abc import Callable
-from uuid import UUID
+from uuid import UUID, uuid4
 
 from django.conf import settings
 from django.contrib import messages
@@ -9,6 +9,7 @@ from django.views.decorators.cache import never_cache
 from django.views.decorators.http import require_POST, require_safe
 
 from shop import backstage, customers, orders
+from shop.deadlines import deadline_of
 from shop.forms import MOST_PER_ORDER, CheckoutForm, SignUpForm
 from shop.models import Customer, Order, Product
 
@@ -24,6 +25,7 @@ def catalogue(request: HttpRequest) -> HttpResponse:
         "products": Product.objects.all(),
         "orders": recent.select_related("product"),
         "most_per_order": MOST_PER_ORDER,
+        "token": uuid4(),
         "timeout": settings.ORDER_TIMEOUT.total_seconds(),
     }
     return render(request, "shop/catalogue.html", context)
@@ -32,10 +34,13 @@ def catalogue(request: HttpRequest) -> HttpResponse:
 @require_POST
 def sign_up(request: HttpRequest) -> HttpResponse:
     form = SignUpForm(request.POST)
-    if form.is_valid():
+    if not form.is_valid():
+        messages.error(request, "Give a valid email address.")
+        return redirect("shop:catalogue")
+    try:
         request.session["customer"] = customers.sign_up(**form.cleaned_data).pk
-    else:
-        messages.error(request, "Give a valid email address that has not signed up yet.")
+    except customers.EmailTaken:
+        messages.error(request, "That email address has signed up already.")
     return redirect("shop:catalogue")
 
 
@@ -47,20 +52,25 @@ def checkout(request: HttpRequest, slug: str) -> HttpResponse:
         messages.error(request, f"Choose a quantity from 1 to {MOST_PER_ORDER}.")
         return redirect("shop:catalogue")
     try:
-        order = orders.reserve(product, form.cleaned_data["quantity"], _customer(request))
+        order = orders.reserve(product, customer=_customer(request), **form.cleaned_data)
     except orders.OutOfStock:
         messages.error(request, f"{product}: there are not enough left, sorry.")
         return redirect("shop:catalogue")
-    request.session["orders"] = [str(order.pk), *request.session.get("orders", [])][:RECENT_ORDERS]
+    recent = request.session.get("orders", [])
+    if str(order.pk) not in recent:
+        request.session["orders"] = [str(order.pk), *recent][:RECENT_ORDERS]
     return redirect(order)
 
 
 @require_safe
 @never_cache
 def order_detail(request: HttpRequest, pk: UUID, template: str = "shop/order.html") -> HttpResponse:
+    # The timer is read first: if it has just ended, the order's row then says why.
+    deadline = deadline_of(pk)
     order = get_object_or_404(Order.objects.select_related("product", "invoice"), pk=pk)
     context = {
         "order": order,
+        "deadline": deadline,
         "calls": order.warehouse_calls.all(),
         "timeout": settings.ORDER_TIMEOUT.total_seconds(),
         **backstage.describe(order),
@@ -86,6 +96,8 @@ def _change_order(request: HttpRequest, pk: UUID, step: Callable[[UUID], None]) 
     order = get_object_or_404(Order, pk=pk)
     try:
         step(order.pk)
-    except orders.NotReserved:
-        messages.error(request, "This order is no longer reserved, so nothing was changed.")
+    except orders.NotReserved as error:
+        # For a paid order, as after a double click on Pay, the receipt is the answer.
+        if error.status != Order.Status.PAID:
+            messages.error(request, "This order is no longer reserved. You have not been charged.")
     return redirect(order)

@@ -127,6 +127,123 @@ def test_the_page_of_an_unpaid_order_turns_to_cancelled_by_itself(demo, page):
     assert stock(page, "kitchen-herbs") == before
 
 
+def log_in(demo, page):
+    page.goto("/admin/")
+    page.get_by_label("Username").fill("admin")
+    page.get_by_label("Password").fill(demo.password)
+    page.get_by_role("button", name="Log in").click()
+    page.wait_for_url("/admin/")
+    return page
+
+
+def ask_about_timer(staff, order, action):
+    staff.goto(f"/admin/shop/order/{order_id(order)}/change/")
+    row = staff.get_by_role("row").filter(has_text="shop.tasks.cancel_unpaid")
+    row.get_by_text(action, exact=True).click()
+
+
+def confirm(staff):
+    staff.locator("#content form").get_by_role("button").first.click()
+    expect(staff.locator(".messagelist .success")).to_be_visible()
+
+
+def reschedule(staff, order, minutes):
+    ask_about_timer(staff, order, "Reschedule")
+    staff.locator("[name=at]").fill("")
+    staff.locator("[name=minutes]").fill(str(minutes))
+    confirm(staff)
+
+
+def click_twice(page, button):
+    """A double click on a slow network, where the browser sends both and drops the first answer."""
+    posts = []
+    page.on("request", lambda request: request.method == "POST" and posts.append(request))
+    network = page.context.new_cdp_session(page)
+    network.send("Network.enable")
+    slow = {"offline": False, "latency": 700, "downloadThroughput": -1, "uploadThroughput": -1}
+    network.send("Network.emulateNetworkConditions", slow)
+
+    with page.expect_event("load"):
+        button.evaluate("button => { button.click(); setTimeout(() => button.click(), 200) }")
+
+    network.detach()
+    assert len(posts) == 2
+
+
+def test_double_clicks_make_one_account_one_order_and_one_charge(demo, page):
+    before = stock(page, "lemon-tree")
+    page.get_by_label("Email address").fill("Twice@example.com")
+
+    click_twice(page, page.get_by_role("button", name="Sign up"))
+    expect(page.get_by_text("Shopping as twice@example.com")).to_be_visible()
+    click_twice(page, page.locator("#lemon-tree").get_by_role("button", name="Reserve"))
+    order = urlsplit(page.url).path
+    click_twice(page, page.get_by_role("button", name="Pay"))
+
+    expect(status(page)).to_have_text("paid")
+    expect(page.get_by_role("alert")).to_have_count(0)
+    assert len(demo.wait_for_records("charge", "succeeded", mentioning=order_id(order))) == 1
+    assert stock(page, "lemon-tree") == before - 1
+
+
+def test_the_open_page_follows_its_timer_later_earlier_and_to_run_now(demo, page, open_page):
+    staff = log_in(demo, open_page())
+    before = stock(page, "desert-cactus")
+    order = reserve(page, "desert-cactus", 1)
+
+    reschedule(staff, order, minutes=120)
+    expect(page.get_by_role("timer")).to_have_text(re.compile(r"^1:59:\d\d$"))
+    reschedule(staff, order, minutes=5)
+    expect(page.get_by_role("timer")).to_have_text(re.compile(r"^4:\d\d$"))
+    ask_about_timer(staff, order, "Run now")
+    confirm(staff)
+
+    expect(status(page)).to_have_text("cancelled")
+    assert stock(page, "desert-cactus") == before
+
+
+def test_the_open_page_shows_a_cancelled_timer_and_then_the_release(demo, page, open_page):
+    staff = log_in(demo, open_page())
+    before = stock(page, "desert-cactus")
+    order = reserve(page, "desert-cactus", 2)
+
+    ask_about_timer(staff, order, "Cancel")
+    confirm(staff)
+    expect(page.get_by_text("Our staff have stopped the countdown")).to_be_visible()
+    expect(page.get_by_role("timer")).to_have_count(0)
+    staff.get_by_role("link", name="Release").click()
+    confirm(staff)
+
+    expect(page.get_by_role("heading", name="Our staff ended this reservation")).to_be_visible()
+    assert stock(page, "desert-cactus") == before
+
+
+def test_the_countdown_never_sticks_at_zero(demo, page, problems):
+    problems.allow("ERR_INTERNET_DISCONNECTED")
+    demo.manage("delayq", "pause", "orders")
+    page.goto("/")
+    reserve(page, "kitchen-herbs", 1)
+    expect(page.get_by_role("timer")).to_have_text(re.compile(r"^0:\d\d$"))
+
+    page.context.set_offline(True)
+    expect(page.get_by_role("alert")).to_contain_text("We cannot reach the shop")
+    expect(page.get_by_role("timer")).to_have_text("Checking…")
+
+    page.context.set_offline(False)
+    expect(page.get_by_role("heading", name="Time is up")).to_be_visible()
+    expect(page.get_by_text("Its queue is paused")).to_be_visible()
+    expect(page.get_by_role("alert")).to_have_count(0)
+
+    page.get_by_role("button", name="Stop Redis").click()
+    expect(page.get_by_text("the last deadline that we recorded")).to_be_visible()
+    page.get_by_role("button", name="Pay").click()
+    expect(status(page)).to_have_text("paid")
+
+    page.get_by_role("button", name="Start Redis").click()
+    demo.wait_for_output("Redis is back")
+    demo.manage("delayq", "resume", "orders")
+
+
 def test_support_finds_reads_and_replays_a_lost_webhook_in_three_clicks(demo, lost_webhooks, agent):
     order = lost_webhooks[0]
     number = Visitor(demo.url).number(order)

@@ -30,6 +30,15 @@ def _record(cursor: sqlite3.Cursor, row: tuple) -> SimpleNamespace:
     return SimpleNamespace(**fields | moments)
 
 
+def manage(environment: dict[str, str], *arguments: str) -> str:
+    script = CHECKOUT / "example_project" / "manage.py"
+    done = subprocess.run(
+        [sys.executable, script, *arguments], env=environment, capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stderr
+    return done.stdout.strip()
+
+
 class Demo:
     def __init__(
         self, state_dir: Path, order_timeout: object = 30, port: int = 0, **variables: object
@@ -100,15 +109,7 @@ class Demo:
         return self.manage("shell", "--verbosity=0", "--command", code)
 
     def manage(self, *arguments: str) -> str:
-        manage = CHECKOUT / "example_project" / "manage.py"
-        done = subprocess.run(
-            [sys.executable, manage, *arguments],
-            env=self._env,
-            capture_output=True,
-            text=True,
-        )
-        assert done.returncode == 0, done.stderr
-        return done.stdout.strip()
+        return manage(self._env, *arguments)
 
     def records(self, task: str, mentioning: str = "") -> list[SimpleNamespace]:
         """A task's records, oldest first. Read past Django, which is too slow to start to poll."""

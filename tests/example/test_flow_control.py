@@ -148,7 +148,8 @@ def test_a_sign_up_sets_a_reminder_for_the_next_day_and_an_order_cancels_it(demo
 def test_a_bad_or_taken_address_is_refused(demo, visitor):
     Visitor(demo.url).sign_up("taken@example.com")
 
-    for address in ("taken@example.com", "nonsense", ""):
+    assert "has signed up already" in visitor.sign_up("Taken@example.com")
+    for address in ("nonsense", ""):
         assert "Give a valid email address" in visitor.sign_up(address)
 
 

@@ -43,7 +43,7 @@ def test_checkouts_and_payments_during_an_outage_take_effect_when_redis_is_back(
     assert visitor.webhook_state(paid) == "pending"
     assert visitor.timer_state(unpaid) == "pending"
     # Overdue timers are the ones that could start ahead of their cancel.
-    wait_for(lambda: 'data-seconds-left="0.000"' in visitor.get(unpaid))
+    wait_for(lambda: "Time is up" in visitor.get(unpaid))
 
     visitor.press(unpaid, "Start Redis")
 
@@ -82,7 +82,6 @@ def test_a_timer_fires_although_redis_was_erased(tmp_path):
         demo.shell(
             "from shop.tasks import cancel_unpaid\n"
             "order = Order.objects.get()\n"
-            "Order.objects.update(expires_at=order.created_at)\n"
             "cancel_unpaid.by_key(order.pk).reschedule(delay=0)"
         )
         wait_for(lambda: visitor.status(order) == "cancelled", 30, lambda: demo.output)

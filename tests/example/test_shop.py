@@ -2,12 +2,10 @@
 
 import re
 import time
-from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from tests.example.demo import Demo
-from tests.example.visitor import Visitor
 from tests.support.waiting import wait_for
 
 ORDER_TIMEOUT = 5
@@ -74,29 +72,6 @@ def test_a_timer_that_missed_its_cancel_leaves_the_paid_order_alone(demo, visito
     assert visitor.stock("kitchen-herbs") == before - 1
 
 
-def test_a_timer_that_missed_its_move_waits_for_the_new_deadline(demo, visitor):
-    order, deadline = demo.shell(
-        "from shop import orders, tasks\n"
-        "order = orders.reserve(Product.objects.get(slug='lemon-tree'), 1)\n"
-        "tasks.cancel_unpaid.by_key(order.pk).reschedule(delay=0)\n"
-        "print(order.get_absolute_url(), order.expires_at.timestamp())"
-    ).split()
-
-    wait_until_cancelled(demo, visitor, order)
-
-    assert time.time() >= float(deadline)
-
-
-def test_only_one_of_many_customers_gets_the_last_one(demo):
-    customers = [Visitor(demo.url) for _ in range(6)]
-
-    with ThreadPoolExecutor(len(customers)) as pool:
-        pages = list(pool.map(lambda c: c.post("/checkout/old-bonsai/", quantity=1), customers))
-
-    assert sum('data-status="reserved"' in page for page in pages) == 1
-    assert sum("not enough left" in page for page in pages) == len(customers) - 1
-
-
 @pytest.mark.parametrize("quantity", ["0", "-1", "10", "many", ""])
 def test_a_bad_quantity_is_refused_with_the_range(visitor, quantity):
     assert "quantity from 1 to 9" in visitor.post("/checkout/tulip-bulbs/", quantity=quantity)
@@ -141,7 +116,7 @@ def test_the_admin_finds_an_order_by_its_number_or_its_customer(demo, visitor):
     number = visitor.number(visitor.reserve("tulip-bulbs"))
     visitor.log_in(demo.password)
 
-    for search in (number, number.lower(), f"Order+{number}", "sought@example.com"):
+    for search in (number, number.lower(), f"Order+%23{number}", "sought@example.com"):
         listing = visitor.get(f"/admin/shop/order/?q={search}")
         assert re.findall(r">Order (\w+)</a>", listing) == [number], search
 

@@ -27,6 +27,11 @@ class ShopTestCase(DelayQTestMixin, TestCase):
         self.enterContext(mock.patch("shop.provider.LATENCY", 0))
         self.enterContext(mock.patch("shop.warehouse.SECONDS_PER_COUNT", 0))
         self.warehouse = self.enterContext(mock.patch("shop.warehouse.request_shipment"))
+        self.enterContext(mock.patch("shop.tasks.print"))
+
+    def assert_status(self, order: Order, status: str, stock: int) -> None:
+        order.refresh_from_db()
+        self.assertEqual((order.status, order.product.stock), (status, stock))
 
     def buy(self, quantity: int = 1, customer: Customer | None = None) -> Order:
         order = orders.reserve(self.fern, quantity, customer)

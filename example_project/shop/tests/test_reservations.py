@@ -9,12 +9,7 @@ from shop.tasks import cancel_unpaid
 from shop.tests.base import ShopTestCase
 
 
-@mock.patch("shop.tasks.print", mock.Mock())
 class ReservationTests(ShopTestCase):
-    def assert_status(self, order: Order, status: str, stock: int) -> None:
-        order.refresh_from_db()
-        self.assertEqual((order.status, order.product.stock), (status, stock))
-
     def test_an_unpaid_order_is_cancelled_after_half_an_hour(self) -> None:
         self.client.post(reverse("shop:checkout", args=["fern"]), {"quantity": 3})
         order = Order.objects.get()

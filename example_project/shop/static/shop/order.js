@@ -1,6 +1,7 @@
 // Keeps an order's page current. The countdown is only a display: the worker cancels the order.
 
 const page = document.querySelector("[data-live-url]");
+const offline = document.getElementById("offline");
 let deadline;
 
 // The server sends the time left rather than a moment, since the browser's clock may be wrong.
@@ -9,18 +10,25 @@ function readDeadline(source) {
   deadline = performance.now() + 1000 * secondsLeft;
 }
 
+function clock(seconds) {
+  const pad = (number) => String(number % 60).padStart(2, "0");
+  const minutes = Math.floor(seconds / 60);
+  const hours = Math.floor(minutes / 60);
+  return `${hours ? `${hours}:${pad(minutes)}` : minutes}:${pad(seconds)}`;
+}
+
 function drawCountdown() {
   const countdown = page.querySelector(".countdown");
   if (!countdown) return;
   const left = Math.max(0, deadline - performance.now()) / 1000;
-  const whole = Math.ceil(left);
-  countdown.textContent = `${Math.floor(whole / 60)}:${String(whole % 60).padStart(2, "0")}`;
+  // Only the server knows what happens at zero, since the deadline may just have changed.
+  countdown.textContent = left ? clock(Math.ceil(left)) : "Checking…";
   page.querySelector("progress").value = left;
 }
 
 async function refresh() {
-  const response = await fetch(page.dataset.liveUrl);
-  if (!response.ok) return;
+  const response = await fetch(page.dataset.liveUrl, { signal: AbortSignal.timeout(5000) });
+  if (!response.ok) throw new Error(response.statusText);
   const fresh = new DOMParser().parseFromString(await response.text(), "text/html");
   readDeadline(fresh);
   for (const section of fresh.querySelectorAll("[data-version]")) {
@@ -34,8 +42,9 @@ async function refresh() {
 async function poll() {
   try {
     if (!document.hidden) await refresh();
+    offline.hidden = true;
   } catch {
-    // The site may be restarting, and the next poll will tell.
+    offline.hidden = false;
   }
   setTimeout(poll, 1000);
 }
