@@ -1,6 +1,7 @@
 """Words a piece of advice for its reader: as a step to take, or as whom to ask for that step."""
 
-from typing import Literal
+from collections.abc import Mapping
+from typing import Literal, NamedTuple
 
 from django.utils.html import format_html
 from django.utils.safestring import SafeString
@@ -18,6 +19,21 @@ _REQUESTS = {
     "pause": gettext_lazy("ask someone who may pause and resume queues to %(step)s"),
     "server": gettext_lazy("ask a developer or system administrator to %(step)s"),
 }
+
+
+class Remedy(NamedTuple):
+    """Advice from code that knows neither the user nor the admin site. `Viewer.advise` words it.
+
+    The first three fields are the arguments of `advise`, and the others say where to link to.
+    """
+
+    step: str
+    code: str = ""
+    needs: Permission = "server"
+    page: str = ""  # a list, by the name of its model
+    query: Mapping[str, str] = {}
+    anchor: str = ""  # a place in the reader's own page, which is linked instead of `page`
+    job_id: str = ""
 
 
 def advise(

@@ -4,24 +4,18 @@ A question is a GET page whose URL holds all that it asks about, so Back, a relo
 to it again. Only its answer is a POST, and the reply to a POST is always a redirect.
 """
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 from django.contrib import messages
 from django.http import HttpRequest, HttpResponseRedirect
 from django.template.defaultfilters import floatformat
 from django.utils.encoding import escape_uri_path
-from django.utils.html import format_html
 from django.utils.http import urlencode
 from django.utils.translation import gettext, ngettext
 
-from ..broker import WorkerRegistry
-from ..core.conf import get_config
 from ..engine.dependencies.affected_jobs import AffectedJobs
-from . import stores
-from .access import Access
-from .advice import advise
-from .base import Context, PageAdmin
+from .base import Context
 
 # Marks the URL that an answer is posted to. A GET of that URL is an answer that the login page
 # intercepted: it redirects to the same URL afterwards, but drops the POST.
@@ -50,29 +44,6 @@ def ask_again(request: HttpRequest) -> HttpResponseRedirect:
     text = gettext("The action was not carried out, because you had to log in. Please try again.")
     messages.warning(request, text)
     return redirect_to_question(request, dict(request.GET.lists()) | {_ANSWERED: ""})
-
-
-def queue_holdups(page: PageAdmin, request: HttpRequest, queues: Iterable[str]) -> Iterator[str]:
-    """What keeps a due job of these queues from starting, each with a step for this user."""
-    for queue in queues:
-        if stores.store(queue).stats().paused:
-            problem = gettext("The queue “%(name)s” is paused, so none of its jobs starts.")
-            url = page.url("queuelist_changelist")
-            step = advise(Access.of(request), gettext("resume the queue"), needs="pause", url=url)
-            yield format_html("{} {}", problem % {"name": queue}, step)
-        if warning := lack_of_worker(request, queue):
-            yield warning
-
-
-def lack_of_worker(request: HttpRequest, queue: str) -> str | None:
-    """A warning with a step for this user, if no worker takes the queue's jobs."""
-    workers = WorkerRegistry(stores.fail_fast(), queue).workers()
-    if get_config().eager or any(each.is_alive and not each.is_stopping for each in workers):
-        return None
-    problem = gettext("The queue “%(name)s” has no worker, so none of its jobs starts.")
-    command = f"manage.py runqueue --queues {queue}"
-    step = advise(Access.of(request), gettext("start a worker"), command)
-    return format_html("{} {}", problem % {"name": queue}, step)
 
 
 def dependents_context(affected: AffectedJobs) -> Context:

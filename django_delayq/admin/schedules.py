@@ -23,12 +23,12 @@ from ..core.options.schedule import Cron, Interval
 from ..core.time_values import When
 from ..db.outbox.operations import Operation
 from ..engine import lookup
-from ..engine.schedule_status import Obstacle, ScheduleStatus, read_statuses
+from ..engine.obstacles import Obstacle
+from ..engine.schedule_status import ScheduleStatus, read_statuses
 from ..engine.submit import choose_database, submit
 from ..exceptions import BrokerError
 from ..templatetags.delayq_admin import moment
-from . import change_log, questions, stores
-from .access import Access
+from . import change_log, holdups, questions, stores
 from .advice import advise
 from .base import Context, PageAdmin, report_errors
 from .summaries import Viewer
@@ -48,8 +48,6 @@ _IN_BRIEF = {
     Obstacle.OVERDUE: gettext_lazy("Not picked up"),
     Obstacle.PAUSED: gettext_lazy("Paused"),
 }
-# These stop any job of the queue. The others stop only ticks.
-_OF_THE_QUEUE = (Obstacle.NO_WORKER, Obstacle.STALLED, Obstacle.PAUSED)
 
 
 class ScheduleAdmin(PageAdmin):
@@ -64,7 +62,7 @@ class ScheduleAdmin(PageAdmin):
         periodic = [each for queue in registry.queue_names() for each in registry.periodic(queue)]
         statuses = _read(periodic, viewer)
         notices = (
-            self._notice(obstacle, status.options, viewer.may)
+            _notice(viewer, obstacle, status.options)
             for status in statuses
             for obstacle in status.obstacles
         )
@@ -115,39 +113,30 @@ class ScheduleAdmin(PageAdmin):
             "started_id": ids.join(options.queue, token) if is_started else "",
             "consequences": list(_consequences(status)),
             "notices": [
-                self._notice(obstacle, options, viewer.may)
+                _notice(viewer, obstacle, options)
                 for obstacle in status.obstacles
-                if obstacle in _OF_THE_QUEUE
+                if obstacle.stops_queue
             ],
             **viewer.notices(),
         }
 
-    def _notice(self, obstacle: Obstacle, options: Options, may: Access) -> str:
-        """Says what the obstacle is, and what this user can do about it."""
-        command = f"manage.py runqueue --queues {options.queue}"
-        if obstacle is Obstacle.NO_WORKER:
-            text = gettext("The queue “%(name)s” has no worker, so none of its jobs starts.")
-            step = advise(may, gettext("start a worker"), command)
-        elif obstacle is Obstacle.STALLED:
-            text = gettext("Every worker of the queue “%(name)s” is held up.")
-            url = self.url("workerlist_changelist")
-            step = advise(may, gettext("see what holds them up"), needs="view", url=url)
-        elif obstacle is Obstacle.PAUSED:
-            text = gettext("The queue “%(name)s” is paused, so none of its jobs starts.")
-            url = self.url("queuelist_changelist")
-            step = advise(may, gettext("resume the queue"), needs="pause", url=url)
-        elif obstacle in (Obstacle.UNSEEN, Obstacle.OVERDUE):
-            text = gettext(
-                "The workers of “%(name)s” have not picked up the schedule of “%(task)s”. "
-                "They may be starting, or running other code."
-            )
-            step = advise(may, gettext("restart them if this lasts"))
-        elif obstacle is Obstacle.EAGER:
-            text = gettext("In eager mode, schedules do not fire.")
-            step = advise(may, gettext("use Run now"), needs="replay")
-        else:
-            return ""
-        return format_html("{} {}", text % {"name": options.queue, "task": options.name}, step)
+
+def _notice(viewer: Viewer, obstacle: Obstacle, options: Options) -> str:
+    """Says what the obstacle is, and what this user can do about it."""
+    if obstacle.stops_queue:
+        return holdups.warning(viewer, obstacle, options.queue)
+    if obstacle in (Obstacle.UNSEEN, Obstacle.OVERDUE):
+        text = gettext(
+            "The workers of “%(name)s” have not picked up the schedule of “%(task)s”. "
+            "They may be starting, or running other code."
+        )
+        step = advise(viewer.may, gettext("restart them if this lasts"))
+    elif obstacle is Obstacle.EAGER:
+        text = gettext("In eager mode, schedules do not fire.")
+        step = advise(viewer.may, gettext("use Run now"), needs="replay")
+    else:
+        return ""
+    return format_html("{} {}", text % {"name": options.queue, "task": options.name}, step)
 
 
 def _periodic(name: str) -> Options:
@@ -182,7 +171,7 @@ def _row(status: ScheduleStatus) -> Context:
 def _consequences(status: ScheduleStatus) -> Iterator[str]:
     """Says when a run that is enqueued now would start."""
     last, limit = status.last_run, status.options.concurrency
-    is_held = any(obstacle in _OF_THE_QUEUE for obstacle in status.obstacles)
+    is_held = any(obstacle.stops_queue for obstacle in status.obstacles)
     is_going = status.skips_ticks or bool(last and last.is_going)
     if Obstacle.EAGER in status.obstacles:
         yield gettext("It runs at once, in this process.")

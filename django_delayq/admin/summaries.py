@@ -4,9 +4,11 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from django.contrib.admin import AdminSite
+from django.contrib.admin.utils import quote
 from django.http import HttpRequest
 from django.urls import reverse
 from django.utils.html import format_html
+from django.utils.http import urlencode
 
 from ..broker import Worker, WorkerRegistry, get_server, monotonic, worker_name
 from ..core import fields
@@ -15,6 +17,7 @@ from ..core.redaction.job_text import Display
 from ..engine import overview
 from . import outages, stores
 from .access import Access
+from .advice import Remedy, advise
 from .objects import ObjectLink, RelatedObjects
 
 _PREVIEW = 160
@@ -134,6 +137,15 @@ class Viewer:
 
     def url(self, name: str, *arguments: str) -> str:
         return reverse(f"admin:django_delayq_{name}", args=arguments, current_app=self._site.name)
+
+    def advise(self, remedy: Remedy) -> str:
+        """One sentence of HTML that tells this user to take a step, or whom to ask for it."""
+        url = remedy.anchor
+        if remedy.job_id:
+            url = self.url("jobrecord_change", quote(remedy.job_id))
+        elif remedy.page and not url:
+            url = f"{self.url(f'{remedy.page}_changelist')}?{urlencode(remedy.query)}".rstrip("?")
+        return advise(self.may, remedy.step, remedy.code, needs=remedy.needs, url=url)
 
     def failure(self, failure: Failure | None, display: Display) -> Failure | None:
         """Masks a failure. Its text may quote arguments, so seeing it requires `view_payload`."""

@@ -56,6 +56,11 @@ class Worker(NamedTuple):
     tasks: str | None = None
     limits: str | None = None
 
+    @property
+    def is_serving(self) -> bool:
+        """Whether the worker goes on claiming jobs, as long as it has no `stall`."""
+        return self.is_alive and not self.is_stopping
+
     def knows(self, task: str) -> bool | None:
         """Whether the worker's code declares the task, or None if the worker does not say."""
         return None if self.tasks is None else task_digests([task]) in self.tasks.split()

@@ -6,7 +6,6 @@
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from enum import StrEnum
 from typing import Any, NamedTuple
 
 from django.db.models import Func, OuterRef, QuerySet, Subquery
@@ -20,6 +19,7 @@ from ..core.options import Options
 from ..core.options.schedule import Schedule, Ticks
 from ..core.time_values import to_millis
 from ..db import tables
+from .obstacles import Obstacle, worker_obstacle
 from .scheduler import row_name
 
 # How late, in milliseconds, a live worker may be with a tick before the tick counts as missed.
@@ -27,18 +27,6 @@ _GRACE = 10_000
 # A query has a column for each schedule and state, and PostgreSQL allows 1,664.
 _PER_QUERY = 50
 _RECORDED_STATES = [state for state in State if state is not State.PENDING]
-
-
-class Obstacle(StrEnum):
-    """What keeps a schedule's next tick from running."""
-
-    EAGER = "eager"
-    NO_REDIS = "no_redis"
-    NO_WORKER = "no_worker"
-    STALLED = "stalled"  # each of the queue's workers reports a stall
-    UNSEEN = "unseen"  # the queue has a worker, but Redis lacks this version of the schedule
-    OVERDUE = "overdue"  # the queue has a worker, which has let a tick pass
-    PAUSED = "paused"
 
 
 class Run(NamedTuple):
@@ -181,9 +169,9 @@ def _obstacles(
     if queue is None:
         yield Obstacle.NO_REDIS
         return
-    started = min((worker.started for worker in queue.workers if not worker.stall), default=None)
-    if started is None:
-        yield Obstacle.STALLED if queue.workers else Obstacle.NO_WORKER
+    started = min((worker.started for worker in queue.workers if not worker.stall), default=0)
+    if obstacle := worker_obstacle(queue.workers):
+        yield obstacle
     elif not is_seen:
         yield Obstacle.UNSEEN
     # Under catch_up=0, a worker rightly leaves the ticks from before its start.
@@ -202,7 +190,7 @@ def _read_redis(runner: ScriptRunner, queue: str, periodic: Sequence[Options]) -
     return _InRedis(
         now=store.now(),
         is_paused=store.stats().paused,
-        workers=[worker for worker in workers if worker.is_alive and not worker.is_stopping],
+        workers=[worker for worker in workers if worker.is_serving],
         schedules={options.name: each for options, each in zip(periodic, stored, strict=True)},
         states={job.id: job.state for job in jobs},
     )

@@ -4,9 +4,11 @@ import pytest
 
 from django_delayq import get_queue
 from django_delayq.admin.dead_letters import actions
+from django_delayq.core import registry
 from tests.admin.browser import DEAD_LETTERS, JOBS, QUEUES
-from tests.admin.scenery import bury_all, many_dead_letters
+from tests.admin.scenery import bury_all, heartbeat, many_dead_letters
 from tests.project.tasks import echo, mark_mail
+from tests.support.claiming import declare_task
 
 pytestmark = pytest.mark.django_db(transaction=True)
 
@@ -82,3 +84,24 @@ def test_opening_a_button_s_url_leads_to_the_list_and_changes_nothing(operator, 
     assert page.url == listing
     assert said in page.text
     assert (get_queue().stats().dead, get_queue().stats().paused) == (1, False)
+
+
+def test_no_start_is_promised_while_every_worker_is_held_up(operator):
+    echo.using(delay=600).enqueue()
+    heartbeat(stall="It waits for the database.")
+
+    question = operator.open(JOBS).follow("Run now")
+
+    assert "as soon as a worker is free" not in question.text
+    for page in (question, question.press("Yes, run it now")):
+        assert "Every worker of the queue “default” is held up." in page.text
+
+
+def test_no_worker_is_advised_for_a_queue_that_runqueue_would_refuse(operator, scratch_registry):
+    declare_task("retired", queue="old").using(delay=600).enqueue()
+    registry._queues.discard("old")
+
+    question = operator.open(JOBS, queue="old").follow("Run now")
+
+    assert "to name the queue in this setting" in question.text
+    assert "runqueue" not in question.text

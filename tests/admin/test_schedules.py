@@ -198,7 +198,7 @@ def test_ticks_that_are_skipped_for_a_long_run_stay_shown(operator, hourly, cloc
     [
         ("none", "No worker", "Ask a developer or system administrator to start a worker"),
         ("stopping", "No worker", "to start a worker"),
-        ("stalled", "Workers are held up", "See what holds them up"),
+        ("stalled", "Workers are held up", "See what the workers are doing"),
         ("paused", "Paused", "Ask someone who may pause and resume queues to resume the queue"),
         ("old code", "Not picked up", "to restart them"),
         ("changed", "Not picked up", "to restart them"),

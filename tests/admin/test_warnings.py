@@ -175,9 +175,12 @@ def test_a_paused_queue_with_no_worker_has_both_warnings(overview, support):
     echo.enqueue()
     get_queue().pause()
 
-    assert "is paused, so none of its jobs starts. Resume it" in overview()
+    assert "is paused, so none of its jobs starts. Resume the queue" in overview()
     assert "“default” has jobs that are due, and no worker." in overview()
-    assert "Ask someone who may pause and resume queues to resume it." in support.open(QUEUES).text
+    assert (
+        "Ask someone who may pause and resume queues to resume the queue"
+        in support.open(QUEUES).text
+    )
 
 
 @pytest.mark.parametrize(

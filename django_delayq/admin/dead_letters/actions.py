@@ -25,7 +25,7 @@ from ...engine.dead_letters import BulkAction
 from ...engine.dependencies.affected_jobs import AffectedJobs
 from ...engine.replay_checks import ReplayRefusal
 from ...models import DeadLetterList
-from .. import change_log, paging, questions, stores
+from .. import change_log, holdups, paging, questions, stores
 from ..advice import advise
 from ..base import PageAdmin, report_errors
 from ..summaries import Viewer
@@ -111,7 +111,7 @@ class DeadLetterAction:
             context |= questions.dependents_context(affected)
         else:
             queues = self._filter.queues if asked.may_be_more else sorted(asked.queues)
-            context["holdups"] = list(questions.queue_holdups(self._page, self._request, queues))
+            context["holdups"] = list(holdups.of_queues(self._viewer, queues))
             context["may_refuse"] = asked.may_refuse_replay
         title = gettext("Go on?") if rest else gettext("Are you sure?")
         return self._page.render(self._request, "confirm.html", context, title)
@@ -189,7 +189,7 @@ class DeadLetterAction:
             self._affected.add(job.id for job in jobs)
             return self._bulk.discard(jobs, same_version=True)
         if (queue := jobs[0].queue) not in self._holdups:
-            self._holdups[queue] = list(questions.queue_holdups(self._page, self._request, [queue]))
+            self._holdups[queue] = list(holdups.of_queues(self._viewer, [queue]))
         return self._bulk.replay(jobs)
 
     def _keep_refused(self, job: StoredJob, refusal: ReplayRefusal) -> None:

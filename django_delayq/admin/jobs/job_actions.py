@@ -21,7 +21,7 @@ from ...engine import lookup
 from ...engine.dependencies.affected_jobs import AffectedJobs
 from ...engine.submit import choose_database, submit
 from ...exceptions import InvalidOption
-from .. import change_log, questions, stores
+from .. import change_log, holdups, questions, stores
 from ..base import Context, PageAdmin, report_errors
 from ..summaries import Viewer
 from .due_time_fields import LocalTimeField, MinutesField, time_with_zone, user_zone
@@ -283,7 +283,7 @@ def _submit(page: PageAdmin, request: HttpRequest, form: _ActionForm) -> None:
     job = form.job
     change, message = form.change(change_log.user_name(request))
     # Read all that the messages need first, so that an error cannot hide a change that was made.
-    (done, saved), holdups = form.report(), list(_holdups(page, request, form))
+    (done, saved), warnings = form.report(), list(_holdups(page, request, form))
     log = partial(change_log.log_jobs, request, [job])
     with change_log.log_if_unanswered(log, message):
         # Go through the outbox like any other change, or a restore could undo this one.
@@ -296,8 +296,8 @@ def _submit(page: PageAdmin, request: HttpRequest, form: _ActionForm) -> None:
         log(message)
     if outcome is Outcome.APPLIED:
         messages.success(request, done)
-        for holdup in holdups:
-            messages.warning(request, holdup)
+        for warning in warnings:
+            messages.warning(request, warning)
     elif outcome is Outcome.PENDING:
         messages.warning(request, saved)
     elif outcome is Outcome.RUNNING:
@@ -313,4 +313,4 @@ def _holdups(page: PageAdmin, request: HttpRequest, form: _ActionForm) -> Iterat
     if form.makes_due:
         if form.job.has(fields.IS_LIMITED):
             yield gettext("Its task's rate or concurrency limit still applies.")
-        yield from questions.queue_holdups(page, request, [form.job.queue])
+        yield from holdups.of_queues(Viewer(request, page.admin_site), [form.job.queue])

@@ -1,12 +1,12 @@
 """What the overview's checks read and what they report: a queue's snapshot, and an alert."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from ...broker import Period, QueueCounts, Worker
 from ...core import registry
 from ...core.job import QueueStats
-from ..advice import Permission
+from ..advice import Remedy
 
 DEPTHS = ("scheduled", "waiting", "ready", "running", "dead")
 QUEUE_TABLE = "#delayq-queues"  # which has the buttons to pause and resume
@@ -41,18 +41,7 @@ class QueueSnapshot(NamedTuple):
     @property
     def claiming(self) -> list[Worker]:
         """The workers that will take more jobs."""
-        return [worker for worker in self.workers if worker.is_alive and not worker.is_stopping]
-
-
-class Remedy(NamedTuple):
-    """The arguments of `advise`, with the admin's name for a page in place of its URL."""
-
-    step: str
-    code: str = ""
-    needs: Permission = "server"
-    page: str = ""
-    query: Mapping[str, str] = {}
-    anchor: str = ""  # a place in the overview itself
+        return [worker for worker in self.workers if worker.is_serving]
 
 
 class Alert(NamedTuple):

@@ -10,15 +10,16 @@ from ...core import registry
 from ...core.job import QueueStats
 from ...engine import pauses
 from ...models import QueueList
-from .. import change_log, questions, stores
+from .. import change_log, holdups, questions, stores
 from ..base import PageAdmin, report_errors
+from ..summaries import Viewer
 
 
 def respond(page: PageAdmin, request: HttpRequest, queue: str, pause: bool) -> HttpResponse:
     with report_errors(request):
         stats = stores.store(registry.require_queue(queue)).stats()
         if request.method == "POST":
-            _decide(request, queue, stats, pause=pause)
+            _decide(page, request, queue, stats, pause=pause)
         elif stats.paused == pause:
             messages.info(request, _unchanged(queue, pause=pause))
         else:
@@ -27,8 +28,10 @@ def respond(page: PageAdmin, request: HttpRequest, queue: str, pause: bool) -> H
     return HttpResponseRedirect(page.return_url(request))
 
 
-def _decide(request: HttpRequest, queue: str, stats: QueueStats, *, pause: bool) -> None:
-    no_worker = None if pause else questions.lack_of_worker(request, queue)
+def _decide(
+    page: PageAdmin, request: HttpRequest, queue: str, stats: QueueStats, *, pause: bool
+) -> None:
+    warnings = [] if pause else list(holdups.of_workers(Viewer(request, page.admin_site), queue))
     log = partial(change_log.log_object, request, QueueList, queue)
     with change_log.log_if_unanswered(log, message := "Paused." if pause else "Resumed."):
         # Decide even if Redis agrees already, since the database may hold a pause that Redis lost.
@@ -46,8 +49,8 @@ def _decide(request: HttpRequest, queue: str, stats: QueueStats, *, pause: bool)
         text = gettext("Resumed the queue “%(name)s”. Ready jobs: %(ready)s.")
     counts = {"running": questions.number(stats.running), "ready": questions.number(stats.ready)}
     messages.success(request, text % {"name": queue, **counts})
-    if no_worker:
-        messages.warning(request, no_worker)
+    for warning in warnings:
+        messages.warning(request, warning)
 
 
 def _unchanged(queue: str, *, pause: bool) -> str:

@@ -11,8 +11,11 @@ from ...core.conf import get_config
 from ...core.job import MALFORMED
 from ...core.labels import span
 from ...core.text import class_name
+from ...engine.obstacles import Obstacle
 from ...exceptions import UnknownTask
-from .alerts import QUEUE_TABLE, Alert, QueueSnapshot, Remedy
+from ..advice import Remedy
+from ..holdups import check_workers, describe, start_worker
+from .alerts import QUEUE_TABLE, Alert, QueueSnapshot
 
 _TASKS_NAMED = 5
 # A task is failing if its failures reach this share of its attempts.
@@ -35,10 +38,6 @@ def find(snapshot: QueueSnapshot) -> Iterator[Alert]:
     yield from _removed_tasks(snapshot)
     yield from _tasks_unknown_to_workers(snapshot)
     yield from _dropped_events(snapshot)
-
-
-def start_worker(queue: str) -> Remedy:
-    return Remedy(gettext("start a worker"), f"manage.py runqueue --queues {queue}")
 
 
 def lacks_worker(snapshot: QueueSnapshot) -> bool:
@@ -69,12 +68,8 @@ def _remove(snapshot: QueueSnapshot, search: str = "") -> Remedy:
 def _paused(snapshot: QueueSnapshot) -> Iterator[Alert]:
     if not snapshot.stats.paused:
         return
-    problem = gettext("The queue “%(name)s” is paused, so none of its jobs starts.")
-    if snapshot.is_declared:
-        remedy = Remedy(gettext("resume it"), needs="pause", anchor=QUEUE_TABLE)
-    else:
-        remedy = Remedy(gettext("declare it, so that it can be resumed"), 'DELAYQ["QUEUES"]')
-    yield Alert(problem % {"name": snapshot.queue}, [remedy])
+    problem, remedy = describe(Obstacle.PAUSED, snapshot.queue)
+    yield Alert(problem, [remedy._replace(anchor=QUEUE_TABLE) if remedy.page else remedy])
 
 
 def _no_worker(snapshot: QueueSnapshot) -> Iterator[Alert]:
@@ -108,13 +103,12 @@ def _behind(snapshot: QueueSnapshot) -> Iterator[Alert]:
         yield Alert(problem % {"name": name}, [start_worker(name)], is_urgent=True)
     elif snapshot.is_behind:
         problem = gettext("The queue “%(name)s” is behind: a due job has waited for %(time)s.")
-        look = Remedy(gettext("see what its workers are busy with"), "", "view", "workerlist")
         if has_rate:
             step = gettext("raise its rate limit, if its workers have room")
             remedy = Remedy(step, 'DELAYQ["QUEUES"]')
         else:
             remedy = start_worker(name)._replace(step=gettext("start another worker"))
-        yield Alert(problem % {"name": name, "time": span(stats.lag)}, [look, remedy])
+        yield Alert(problem % {"name": name, "time": span(stats.lag)}, [check_workers(), remedy])
 
 
 def _failing_tasks(snapshot: QueueSnapshot) -> Iterator[Alert]:

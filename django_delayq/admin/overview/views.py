@@ -7,7 +7,6 @@ from itertools import islice
 
 from django.http import HttpRequest, HttpResponse
 from django.urls import URLPattern
-from django.utils.http import urlencode
 
 from ...broker import (
     OTHER,
@@ -22,12 +21,10 @@ from ...broker import (
 from ...core.job import State
 from ...engine.overview import unique_workers
 from .. import stores
-from ..access import Access
-from ..advice import advise
 from ..base import Context, PageAdmin
 from ..summaries import Viewer
 from . import charts, queue_actions, warnings
-from .alerts import DEPTHS, Alert, QueueSnapshot, Remedy
+from .alerts import DEPTHS, Alert, QueueSnapshot
 
 _HORIZONS = {"minute": 60, "hour": 3600, "day": 86400}
 _TIMERS_SHOWN = 5
@@ -48,17 +45,9 @@ class OverviewAdmin(PageAdmin):
             alerts: list[Alert] = context.get("alerts") or []
             if "outage" in context:
                 alerts, context["totals"] = warnings.during_outage(), dict.fromkeys(DEPTHS)
-            context["warnings"] = [
-                (alert, [self._advice(context["may"], remedy) for remedy in alert.remedies])
-                for alert in alerts
-            ]
+            advise = Viewer(request, self.admin_site).advise
+            context["warnings"] = [(alert, list(map(advise, alert.remedies))) for alert in alerts]
         return response
-
-    def _advice(self, may: Access, remedy: Remedy) -> str:
-        url = self.url(f"{remedy.page}_changelist") if remedy.page else remedy.anchor
-        if remedy.query:
-            url += f"?{urlencode(remedy.query)}"
-        return advise(may, remedy.step, remedy.code, needs=remedy.needs, url=url)
 
 
 def _overview(request: HttpRequest, viewer: Viewer) -> Context:

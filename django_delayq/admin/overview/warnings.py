@@ -18,9 +18,10 @@ from ...db.outbox.stats import outbox_stats
 from ...engine import pauses
 from ...engine.recovery import inherited_jobs
 from ...exceptions import DelayQError
-from .. import stores
+from .. import holdups, stores
+from ..advice import Remedy
 from . import queue_warnings
-from .alerts import QUEUE_TABLE, Alert, QueueSnapshot, Remedy
+from .alerts import QUEUE_TABLE, Alert, QueueSnapshot
 
 # In seconds. Rows are sent at the commit, and by a worker within a few seconds if that fails.
 _MAX_OUTBOX_AGE = 10
@@ -178,5 +179,5 @@ def _outbox(snapshot: QueueSnapshot) -> Iterator[Alert]:
         if snapshot.alive:
             remedy = Remedy(gettext("read the worker's log, and check that Redis has room"))
         else:
-            remedy = queue_warnings.start_worker(queue)
+            remedy = holdups.start_worker(queue)
         yield Alert(problem, [remedy], is_urgent=True)

@@ -42,6 +42,7 @@ from ...exceptions import UnknownTask
 from .. import lookup, pauses, replay_checks
 from ..dependencies import prerequisites
 from ..limits import QueueLimits
+from ..obstacles import Obstacle, worker_obstacle
 from ..replay_checks import ReplayRefusal
 
 T = TypeVar("T")
@@ -86,9 +87,7 @@ class Situation:
     def __init__(self, job: StoredJob) -> None:
         self.job, self.runner = job, get_server().breaker
         self.workers = WorkerRegistry(self.runner, job.queue).workers()
-        alive = [worker for worker in self.workers if worker.is_alive]
-        self.serving = [worker for worker in alive if not worker.is_stopping]
-        self.is_stopping = bool(alive) and not self.serving
+        self.serving = [worker for worker in self.workers if worker.is_serving]
         # The workers' code sets the limits. Ours stands in where no worker reports them.
         newest = sorted(self.serving, key=lambda worker: -worker.started)
         reported = (worker.limits for worker in newest if worker.limits is not None)
@@ -381,7 +380,7 @@ def _workers(situation: Situation) -> Iterator[Cause]:
         condition = gettext("a later call in the same process runs the due jobs")
         yield Cause(gettext("eager mode has no worker"), condition)
     elif serving:
-        if all(worker.stall for worker in serving):
+        if worker_obstacle(serving) is Obstacle.STALLED:
             reason = gettext("every worker of the queue is held up (%(name)s: %(cause)s)")
             yield Cause(
                 reason % {"name": serving[0].name, "cause": serving[0].stall.removesuffix(".")},
@@ -394,7 +393,7 @@ def _workers(situation: Situation) -> Iterator[Cause]:
             gettext("the queue is declared and has a worker"),
             Step(Action.DECLARE_QUEUE, queue),
         )
-    elif situation.is_stopping:
+    elif any(worker.is_alive for worker in situation.workers):
         reason = gettext("the workers of the queue “%(name)s” are stopping") % named
         yield Cause(reason, gettext("a worker is started"), start)
     else:
