@@ -20,14 +20,13 @@ from ..core.job import State
 from ..core.labels import exact_span
 from ..core.options import Options
 from ..core.options.schedule import Cron, Interval
-from ..core.time_values import When
+from ..core.time_values import When, format_time
 from ..db.outbox.operations import Operation
 from ..engine import lookup
 from ..engine.obstacles import Obstacle
 from ..engine.schedule_status import ScheduleStatus, read_statuses
 from ..engine.submit import choose_database, submit
 from ..exceptions import BrokerError
-from ..templatetags.delayq_admin import moment
 from . import change_log, holdups, questions, stores
 from .advice import advise
 from .base import Context, PageAdmin, report_errors
@@ -214,4 +213,4 @@ def _start(request: HttpRequest, options: Options, token: str) -> None:
     with suppress(BrokerError):
         note_manual_run(stores.fail_fast(), options.queue, options.name, token, user)
     text = gettext("One run of “%(task)s” was enqueued at %(time)s. Its schedule stays as it is.")
-    messages.success(request, text % {"task": options.name, "time": moment(now)})
+    messages.success(request, text % {"task": options.name, "time": format_time(now)})

@@ -10,7 +10,7 @@ from numbers import Real
 from zoneinfo import ZoneInfo
 
 from django.conf import settings
-from django.utils import timezone
+from django.utils import dateformat, timezone
 from django.utils.dateparse import parse_duration
 
 from ..exceptions import InvalidOption
@@ -38,6 +38,7 @@ _MILLISECOND = timedelta(milliseconds=1)
 # These limits keep a due time well within the range of `datetime`.
 _MAX_SECONDS = timedelta(days=365_000).total_seconds()
 _MAX_YEAR = 9000
+_YEAR_9999 = 253_370_764_800_000
 
 
 def parse_seconds(text: str) -> Decimal | None:
@@ -118,6 +119,17 @@ def from_millis(millis: int) -> datetime:
 def to_local(moment: datetime) -> datetime:
     """Converts to the current time zone for display. A naive datetime is local already."""
     return timezone.localtime(moment) if timezone.is_aware(moment) else moment
+
+
+def format_time(time: datetime | int, *, with_zone: bool = False, with_millis: bool = False) -> str:
+    """Formats a moment or a millisecond in the current time zone, as "2027-03-01 09:30:00"."""
+    if not isinstance(time, datetime):
+        # A malformed job may hold any number.
+        time = from_millis(min(max(int(time), 0), _YEAR_9999))
+    local = to_local(time)
+    if with_millis:
+        return local.isoformat(" ", "milliseconds")
+    return dateformat.format(local, "Y-m-d H:i:s T" if with_zone else "Y-m-d H:i:s").rstrip()
 
 
 def to_zoneinfo(zone: tzinfo) -> ZoneInfo | None:

@@ -22,7 +22,7 @@ from ..broker import (
 )
 from ..core import fields, ids
 from ..core.job import MALFORMED, Outcome, State, StoredJob
-from ..core.time_values import from_millis, to_local
+from ..core.time_values import format_time
 from ..db import sql, tables
 from ..db.audit import lost_jobs
 from ..db.audit.reader import as_job, recorded
@@ -44,7 +44,7 @@ def why_refused(job: StoredJob, refusal: ReplayRefusal) -> str:
     if refusal is ReplayRefusal.MALFORMED:
         return f"Job {job.id} holds no call that a task can run. Discard it."
     if refusal is ReplayRefusal.EXPIRED:
-        expired = to_local(from_millis(job.number(fields.EXPIRES_AT))).isoformat(" ", "seconds")
+        expired = format_time(job.number(fields.EXPIRES_AT), with_zone=True)
         return (
             f"Job {job.id} cannot be replayed, because it had to start by {expired}. "
             "Discard it, and enqueue a new job if the work is still needed."

@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Iterator
 from contextlib import suppress
-from datetime import datetime
+from functools import partial
 from textwrap import indent
 
 from django.core.management.base import CommandError
@@ -16,7 +16,7 @@ from ..core.job import Failure, Progress, StoredJob
 from ..core.redaction.job_text import Display
 from ..core.redaction.secrets import MASK
 from ..core.text import WHY_NO_JOB, as_text, duration
-from ..core.time_values import from_millis, to_local
+from ..core.time_values import format_time
 from ..db.audit import reader
 from ..engine import lookup
 from ..engine.explanation.sentence import explain
@@ -24,6 +24,7 @@ from ..exceptions import BrokerError
 from ..models import JobRecord
 
 _IDS_SHOWN = 10
+_timestamp = partial(format_time, with_millis=True)
 
 
 def show(job_id: str, *, tracebacks: bool, reveal: bool = False) -> Iterator[str]:
@@ -104,9 +105,8 @@ def _summary(job: StoredJob, record: JobRecord | None, display: Display) -> Iter
         "Superseded by": job.get(fields.SUPERSEDED_BY),
         "Priority": str(job.priority),
         "Attempts": str(job.attempts),
-        "Due": _timestamp(from_millis(job.due)),
-        "Expires": (expires := job.get(fields.EXPIRES_AT))
-        and _timestamp(from_millis(int(expires))),
+        "Due": _timestamp(job.due),
+        "Expires": (expires := job.get(fields.EXPIRES_AT)) and _timestamp(expires),
         "Payload": _payload(job, display),
         "Result": job.result and _unless_masked(job.result, display.result(job.result)),
         "Last error": not job.is_forgotten
@@ -164,10 +164,6 @@ def _details(event: reader.TimelineEntry, workers: list[Worker]) -> str:
     elif event.state != event.kind:
         parts.append(f"then {event.state}")
     return ", ".join(parts)
-
-
-def _timestamp(moment: datetime) -> str:
-    return to_local(moment).isoformat(" ", "milliseconds")
 
 
 def split_id(job_id: str) -> tuple[str, str]:

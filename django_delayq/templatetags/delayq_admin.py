@@ -1,30 +1,18 @@
 """Template filters and tags for the admin pages: times, states and URLs."""
 
-from datetime import datetime
-
 from django import template
 from django.contrib.admin.utils import quote
 from django.urls import reverse
-from django.utils import dateformat
 from django.utils.http import urlencode
 from django.utils.translation import gettext
 
 from ..core import labels
-from ..core.time_values import from_millis, to_local
-
-_YEAR_9999 = 253_370_764_800_000
+from ..core.time_values import format_time
 
 register = template.Library()
 register.filter("label", labels.label)
 register.filter("span", labels.span)
-
-
-@register.filter
-def moment(time: datetime | int) -> str:
-    if not isinstance(time, datetime):
-        # A malformed job may hold any number.
-        time = from_millis(min(max(int(time), 0), _YEAR_9999))
-    return dateformat.format(to_local(time), "Y-m-d H:i:s")
+register.filter("moment", format_time)
 
 
 @register.filter

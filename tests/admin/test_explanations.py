@@ -7,6 +7,7 @@ import pytest
 from django.core.management import CommandError, call_command
 
 from django_delayq import get_queue, get_workers
+from django_delayq.broker import get_server
 from tests.admin.browser import JOBS, QUEUES, WORKERS, job_url
 from tests.admin.scenery import heartbeat
 from tests.db.helpers import delayq, hour
@@ -72,6 +73,33 @@ def test_a_group_stays_text_in_the_sentence(operator, scratch_registry):
     HandWorker().claim()
 
     assert "its group “<b>%(n)s” is at its concurrency" in operator.open(job_url(held.id)).text
+
+
+@pytest.mark.parametrize(
+    ("due", "extras", "overrides"),
+    [
+        (9 * 10**14, "", "{}"),
+        (1, '{"expires":9e14}', "{}"),
+        (1, '{"expires":-2e14}', "{}"),
+        (1, '{"expires":"soon"}', "{}"),
+        (1, '{"waits":1}', '{"after":[5,null,"a.b"]}'),
+        (1, '{"waits":1}', '{"after":{},"condition":[1]}'),
+        (1, '{"waits":1}', '{"handler_queue":[5]}'),
+        (1, '{"waits":1}', '{"handler_queue":"{no name}"}'),
+    ],
+)
+@pytest.mark.parametrize("is_dead", [False, True])
+def test_no_stored_value_breaks_the_page_or_show(
+    operator, redis_server, is_dead, due, extras, overrides
+):
+    job = dead_letter(echo) if is_dead else echo.using(delay=60).enqueue()
+    key, token = get_server().key("default", "jobs"), job.id.split(".")[1]
+    head, _, outcome, _ = redis_server.client.hget(key, token).decode().split("\n")
+    code, version, _, rest = head.split(" ", 3)
+    lines = [f"{code} {version} {due} {rest}", extras, outcome, f"[[],{{}},{overrides}]"]
+    redis_server.client.hset(key, token, "\n".join(lines))
+
+    assert shown_sentence(job) in operator.open(job_url(job.id)).text
 
 
 def test_without_redis_both_places_say_that_the_cause_is_not_known(operator, own_redis):

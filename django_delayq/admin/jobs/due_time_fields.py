@@ -12,7 +12,7 @@ from django.utils import timezone
 from django.utils.dateparse import parse_datetime
 from django.utils.translation import gettext
 
-from ...core.time_values import from_millis, parse_seconds, to_local
+from ...core.time_values import format_time, parse_seconds
 
 
 def user_zone() -> tzinfo:
@@ -21,7 +21,7 @@ def user_zone() -> tzinfo:
 
 
 def time_with_zone(millis: int) -> str:
-    return f"{to_local(from_millis(millis)):%Y-%m-%d %H:%M:%S} ({user_zone()})"
+    return f"{format_time(millis)} ({user_zone()})"
 
 
 class LocalTimeField(forms.Field):

@@ -11,7 +11,6 @@ from django.db.models import QuerySet
 from django.http import HttpRequest, HttpResponse
 from django.template.loader import render_to_string
 from django.urls import URLPattern
-from django.utils import dateformat
 from django.utils.html import format_html
 from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
@@ -20,7 +19,7 @@ from ...core.conf import read_config
 from ...core.job import State
 from ...core.labels import label
 from ...core.text import describe_error
-from ...core.time_values import to_local
+from ...core.time_values import format_time
 from ...db import sql, tables
 from ...models import JobRecord
 from .. import outages
@@ -152,5 +151,5 @@ def _badge(state: str) -> str:
 
 
 def _moment(moment: datetime) -> str:
-    day, time = dateformat.format(to_local(moment), "Y-m-d H:i:s").split()
+    day, time = format_time(moment).split()
     return format_html('<span class="nowrap">{}</span> {}', day, time)

@@ -13,7 +13,6 @@ from functools import partial
 from typing import NamedTuple, TypeVar
 
 from django.db import Error
-from django.utils import dateformat
 from django.utils.translation import gettext, ngettext, pgettext
 
 from ...broker import (
@@ -34,7 +33,7 @@ from ...core.job import ENDED_STATES, FINISHED_STATES, Failure, State, StoredJob
 from ...core.labels import exact_span, label
 from ...core.rate import Rate
 from ...core.text import class_name
-from ...core.time_values import from_millis, to_local
+from ...core.time_values import format_time
 from ...db import pairing, sql, tables
 from ...db.audit import checkpoints, installations, lost_jobs
 from ...db.outbox import pending
@@ -50,6 +49,8 @@ T = TypeVar("T")
 # How many prerequisites that Redis lacks are looked for in the outbox and the records.
 _SEARCHED = 3
 _NAMED = 3
+
+timestamp = partial(format_time, with_zone=True)
 
 
 class Action(Enum):
@@ -111,14 +112,10 @@ def find(situation: Situation) -> list[Cause]:
     """Every cause that holds for an unstarted job or a dead letter."""
     job = situation.job
     if queue := job.get(fields.HANDLER_QUEUE):
-        return list(_placeholder(situation, Situation(job._replace(queue=queue))))
+        return list(_placeholder(situation, Situation(job._replace(queue=str(queue)))))
     causes = [cause for check in _CHECKS for cause in check(situation)]
     # Busy workers are the last thing that a job waits for, and tell nothing until then.
     return causes or list(_busy_workers(situation))
-
-
-def timestamp(millis: int) -> str:
-    return dateformat.format(to_local(from_millis(millis)), "Y-m-d H:i:s T").rstrip()
 
 
 def _from_records(read: Callable[[], T]) -> T | None:
