@@ -15,7 +15,9 @@ from django.utils.http import urlencode
 from django.utils.translation import gettext, ngettext
 
 from ..engine.dependencies.affected_jobs import AffectedJobs
+from . import stores
 from .base import Context
+from .summaries import Viewer
 
 # Marks the URL that an answer is posted to. A GET of that URL is an answer that the login page
 # intercepted: it redirects to the same URL afterwards, but drops the POST.
@@ -46,6 +48,13 @@ def ask_again(request: HttpRequest) -> HttpResponseRedirect:
     return redirect_to_question(request, dict(request.GET.lists()) | {_ANSWERED: ""})
 
 
+def affected_jobs(viewer: Viewer) -> AffectedJobs:
+    """A new collection of dependents. It is incomplete if Redis has lost jobs of any queue."""
+    affected = AffectedJobs(stores.fail_fast())
+    affected.is_incomplete = bool(viewer.redis.losses)
+    return affected
+
+
 def dependents_context(affected: AffectedJobs) -> Context:
     """The context for parts/question_dependents.html."""
     groups = [
@@ -70,12 +79,12 @@ def about_dependents(affected: AffectedJobs) -> str:
 
 def _about_cancelled(affected: AffectedJobs) -> str:
     if not (count := len(affected.cancelled)):
-        unknown = gettext("Dependent jobs may be cancelled too. There were too many jobs to check.")
-        return unknown if affected.is_cut_short else ""
-    if affected.is_cut_short:
+        unknown = gettext("Dependent jobs may be cancelled too. Not all jobs could be checked.")
+        return unknown if affected.is_incomplete else ""
+    if affected.is_incomplete:
         text = ngettext(
-            "At least %(n)s dependent job will be cancelled. There were too many jobs to check.",
-            "At least %(n)s dependent jobs will be cancelled. There were too many jobs to check.",
+            "At least %(n)s dependent job will be cancelled. Not all jobs could be checked.",
+            "At least %(n)s dependent jobs will be cancelled. Not all jobs could be checked.",
             count,
         )
     else:
@@ -90,7 +99,7 @@ def _about_cancelled(affected: AffectedJobs) -> str:
 def _about_conditional(affected: AffectedJobs) -> str:
     if not (count := len(affected.conditional)):
         return ""
-    if affected.is_cut_short:
+    if affected.is_incomplete:
         text = ngettext(
             "At least %(n)s dependent job will run, once all its prerequisites have ended.",
             "At least %(n)s dependent jobs will run, once all their prerequisites have ended.",

@@ -10,6 +10,7 @@ import sys
 from typing import Any
 
 from . import codec, fields
+from .job import read_overrides
 
 _AFTER, _AWAITS = fields.PREREQUISITES.name, fields.HIDDEN_PREREQUISITES.name
 
@@ -31,6 +32,10 @@ def hide_prerequisites(payload: bytes, job_id: str, **more: object) -> bytes:
     args, kwargs, overrides = split_payload(payload)
     hidden = {_AFTER: [job_id], _AWAITS: overrides.get(_AFTER, [])}
     return join_payload(args, kwargs, overrides | hidden | more)
+
+
+def is_conditional(payload: bytes, job_id: str) -> bool:
+    return read_overrides(payload).get(_AFTER) == [job_id]
 
 
 def reveal_prerequisites(payload: bytes, *names: str) -> bytes:

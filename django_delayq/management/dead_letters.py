@@ -90,11 +90,11 @@ def _report_dependents(console: Console, affected: AffectedJobs, will: str, leve
         (affected.conditional, "run, once all prerequisites have ended"),
     ]:
         if jobs:
-            at_least = "At least " if affected.is_cut_short else ""
+            at_least = "At least " if affected.is_incomplete else ""
             console.say(f"{at_least}{counted(len(jobs), 'dependent job')} {will} {fate}.")
             console.say("\n".join(f"  {job.id}  {job.task}" for job in jobs), level=level)
-    if affected.is_cut_short:
-        console.say("There were too many dependent jobs to check them all.")
+    if affected.is_incomplete:
+        console.say("Not all jobs could be checked, so other dependent jobs may be affected.")
 
 
 def _one_line(job: StoredJob) -> str:

@@ -2,18 +2,20 @@
 
 import pytest
 
-from django_delayq.admin.dead_letters import scope
+from django_delayq.admin import paging
+from django_delayq.db.outbox import stats as outbox_stats
 from django_delayq.engine.dependencies import affected_jobs
 from tests.admin.browser import DEAD_LETTERS, job_url
 from tests.admin.scenery import many_dead_letters
-from tests.db.helpers import delayq
+from tests.db.helpers import delayq, relay_all, unsent
 from tests.project.tasks import echo, explode, mark_mail
-from tests.support.claiming import HandWorker, dead_letter, do_chores, enqueue_from
+from tests.support.claiming import HandWorker, dead_letter, do_chores, enqueue_from, store_events
 
 pytestmark = pytest.mark.django_db(transaction=True)
 
 CANCELLED = "3 dependent jobs will be cancelled."
 RUN = "2 dependent jobs will run, once all their prerequisites have ended."
+UNKNOWN = "Dependent jobs may be cancelled too."
 
 
 def dependents_of(job):
@@ -112,7 +114,7 @@ def test_the_cancel_of_a_running_job_says_what_only_a_failure_does_and_what_stay
 
 
 def test_among_many_dead_letters_just_the_dependents_of_those_that_go_are_found(operator):
-    letters = many_dead_letters(scope._MAX_CHECKED + 20, error=TimeoutError())
+    letters = many_dead_letters(120, error=TimeoutError())
     other_group = dead_letter(explode)
     jobs = [echo.using(after=letter).enqueue() for letter in (letters[-1], other_group)]
 
@@ -140,16 +142,72 @@ def test_a_count_that_was_cut_short_says_at_least(operator, monkeypatch, limit):
     assert f"At least {CANCELLED}" in question.press("Yes, discard").text
 
 
-def test_a_check_that_was_cut_short_does_not_pass_for_no_dependents(operator, monkeypatch):
-    monkeypatch.setattr(scope, "_MAX_CHECKED", 1)
-    monkeypatch.setattr(scope, "_MAX_WAITING", 1)
-    letters, timer = many_dead_letters(2), echo.using(delay=600).enqueue()
-    for prerequisite in (timer, letters[1]):
-        echo.using(after=prerequisite).enqueue()
+@pytest.mark.parametrize("others", [0, 130], ids=["fewer jobs wait", "fewer are dead"])
+def test_a_check_that_runs_out_of_time_does_not_pass_for_no_dependents(
+    operator, monkeypatch, others
+):
+    letters, timer = many_dead_letters(120), echo.using(delay=600).enqueue()
+    echo.using(after=timer).enqueue_many([()] * (105 + others))
+    dependent = echo.using(after=letters[-1], delay=5).enqueue()
+    url = operator.open(DEAD_LETTERS).press("Discard all").url
+    assert (
+        f"1 dependent job will be cancelled. {echo.name} {dependent.id}" in operator.open(url).text
+    )
+
+    monkeypatch.setattr(paging, "SECONDS", 0)
+
+    assert UNKNOWN in operator.open(url).text
+
+
+def test_a_dependent_is_named_beside_many_dead_letters_and_many_waiting_jobs(operator):
+    letters, timer = many_dead_letters(120), echo.using(delay=600).enqueue()
+    echo.using(after=timer).enqueue_many([()] * 1100)
+    dependent = echo.using(after=letters[-1], delay=5).enqueue()
 
     question = operator.open(DEAD_LETTERS).press("Discard all")
 
-    assert "Dependent jobs may be cancelled too." in question.text
+    assert f"1 dependent job will be cancelled. {echo.name} {dependent.id}" in question.text
+
+
+@pytest.mark.parametrize("others", [0, 120], ids=["one dead letter", "many"])
+def test_dependents_that_are_still_in_the_outbox_are_counted_and_named(operator, others):
+    many_dead_letters(others)
+    letter = dead_letter(explode)
+    with unsent():
+        child, elsewhere = (task.using(after=letter).enqueue("a") for task in (echo, mark_mail))
+        cancelled = [child, elsewhere, echo.using(after=[child, elsewhere]).enqueue()]
+        running = [echo.using(after=child, when=when).enqueue() for when in ("finished", "failed")]
+        unaffected = [echo.using(after=running).enqueue()]
+
+    question = operator.open(DEAD_LETTERS).press("Discard all")
+    check_question(question, cancelled, running, unaffected)
+
+    assert f"{CANCELLED} {RUN}" in question.press("Yes, discard").text
+    relay_all("default")
+    relay_all("mail")
+    store_events()
+    check_outcome(cancelled, running, unaffected)
+
+
+def test_an_outbox_too_full_to_read_does_not_pass_for_no_dependents(operator, monkeypatch):
+    monkeypatch.setattr(outbox_stats, "_BODIES", 1)
+    letter = dead_letter(explode)
+    with unsent():
+        echo.enqueue()
+        echo.using(after=letter).enqueue()
+
+    assert UNKNOWN in operator.open(DEAD_LETTERS).press("Discard").text
+    assert "Not all jobs could be checked" in delayq("discard", "--all", "--dry-run")
+
+
+def test_a_loss_in_another_queue_does_not_pass_for_no_dependents(operator, redis_server):
+    timer, letter = echo.using(delay=600).enqueue(), dead_letter(explode)
+    mark_mail.using(after=[timer, letter]).enqueue("a")
+    store_events("mail")
+    redis_server.client.delete(*redis_server.client.keys("*{mail}*"))
+
+    assert UNKNOWN in operator.open(DEAD_LETTERS, queue="default").press("Discard").text
+    assert UNKNOWN in operator.open(job_url(timer.id)).follow("Cancel").text
 
 
 def test_in_eager_mode_a_cancel_names_the_dependents_and_no_worker_is_missed(operator, configure):

@@ -5,8 +5,10 @@ import pytest
 from django_delayq import get_queue
 from django_delayq.admin.dead_letters import actions
 from django_delayq.core import registry
+from tests.admin.backoffice import ROOT, EffectAdmin
 from tests.admin.browser import DEAD_LETTERS, JOBS, QUEUES
 from tests.admin.scenery import bury_all, heartbeat, many_dead_letters
+from tests.project.models import Effect
 from tests.project.tasks import echo, mark_mail
 from tests.support.claiming import declare_task
 
@@ -105,3 +107,33 @@ def test_no_worker_is_advised_for_a_queue_that_runqueue_would_refuse(operator, s
 
     assert "to name the queue in this setting" in question.text
     assert "runqueue" not in question.text
+
+
+def test_a_time_ahead_in_the_url_does_not_cover_later_deaths(operator, clock):
+    many_dead_letters(2)
+    question = operator.open(f"{DEAD_LETTERS}discard/", died_by="9" * 14)
+    clock.advance(1)
+    [later] = many_dead_letters(1)
+
+    assert "Discarded 2 dead letters." in question.press("Yes, discard").text
+    assert later.state == "dead"
+
+
+def test_an_answer_never_changes_more_dead_letters_than_its_question_counted(
+    operator, backoffice, monkeypatch
+):
+    monkeypatch.setattr(EffectAdmin, "search_fields", ["label"])
+    effects = [Effect.objects.create(label=label) for label in ("red hat", "blue hat")]
+    for effect in effects:
+        many_dead_letters(1, echo.using(about=effect))
+    letters = operator.open(DEAD_LETTERS.replace("/admin/", ROOT), q="red hat")
+    question = letters.press("Discard all that match")
+    assert "Discard 1 dead letter?" in question.text
+    Effect.objects.update(label="red hat")
+
+    question = question.press("Yes, discard")
+
+    assert get_queue().stats().dead == 2
+    assert "More dead letters match than the question counted" in question.text
+    assert "Discard 2 dead letters?" in question.text
+    assert "Discarded 2 dead letters." in question.press("Yes, discard").text

@@ -124,6 +124,17 @@ def test_a_ready_job_keeps_its_place_when_it_is_rescheduled_to_now(operator):
     assert [ran.id for ran in HandWorker().run_all()] == [job.id for job in jobs]
 
 
+def test_a_job_that_a_limit_holds_back_keeps_its_place(operator, scratch_registry, clock):
+    task = declare_task(rate_limit="1/h")
+    _, first, second = (task.enqueue() for _ in range(3))
+    HandWorker().run_all()
+    clock.advance(1)
+    assert first.state == "waiting"
+
+    assert "keeps its place" in reschedule(operator, first, minutes="0").text
+    assert first.due_at <= second.due_at
+
+
 def test_a_time_after_the_expiry_is_refused_unless_the_expiry_moves_along(operator):
     fixed = echo.using(delay=60, expires=datetime(2045, 1, 1, tzinfo=UTC)).enqueue()
     moving = echo.using(delay=60, expires=60).enqueue()

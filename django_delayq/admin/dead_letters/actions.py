@@ -6,7 +6,7 @@ The list posts the ticks or the filter, and is redirected to the question, whose
 import re
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from functools import partial
+from functools import cached_property, partial
 from itertools import chain
 
 from django.contrib import messages
@@ -35,6 +35,7 @@ from .filter import DeadLetterFilter, selected_versions, selection_query
 # Stop a large bulk action before the web server times out. The user can then continue it.
 _SECONDS_FOR_ALL = 15
 _NAMED_REFUSALS = 3
+_NUMBER = re.compile("[0-9]{1,15}")
 _DONE = {"replay": "Replayed", "discard": "Discarded"}
 
 
@@ -48,8 +49,11 @@ class DeadLetterAction:
         self._filter = DeadLetterFilter.read(self._form, self._viewer, queue)
         self._bulk = BulkAction(change_log.user_name(request), on_refused=self._keep_refused)
         self._first_refused: list[StoredJob] = []
-        self._affected = AffectedJobs(stores.fail_fast())
         self._holdups: dict[str, list[str]] = {}  # by queue
+
+    @cached_property
+    def _affected(self) -> AffectedJobs:
+        return questions.affected_jobs(self._viewer)
 
     def respond(self) -> HttpResponse:
         response = None
@@ -138,6 +142,12 @@ class DeadLetterAction:
 
     def _act_on_all(self) -> HttpResponse | None:
         died_by, cursors = self._died_by(), dict(paging.from_text(self._form.get("rest", "")))
+        if self._has_grown(died_by):
+            text = gettext(
+                "More dead letters match than the question counted, so it is asked again."
+            )
+            messages.warning(self._request, text)
+            return self._redirect_to_question({"died_by": died_by})
         deadline, is_cut_short, found = time.monotonic() + _SECONDS_FOR_ALL, False, 0
 
         def jobs() -> Iterator[StoredJob]:
@@ -165,10 +175,18 @@ class DeadLetterAction:
             self._say_none_is_left()
         return None
 
+    def _has_grown(self, died_by: int) -> bool:
+        """Whether more match than were counted, as after a restore or the renaming of an object."""
+        shown = self._form.get("count", "")
+        if not _NUMBER.fullmatch(shown):
+            return False
+        return scope.of_all(self._filter, died_by, {}).count > int(shown)
+
     def _died_by(self) -> int:
-        if not re.fullmatch("[0-9]{1,15}", text := self._form.get("died_by", "")):
+        if not _NUMBER.fullmatch(text := self._form.get("died_by", "")):
             raise BadRequest("The form names no time.")
-        return int(text)
+        # A time ahead would let the answer cover jobs that die after the question.
+        return min(int(text), stores.now())
 
     def _say_none_is_left(self) -> None:
         text = gettext("None of those dead letters is left. They have been replayed or discarded.")
@@ -211,9 +229,10 @@ class DeadLetterAction:
                 count,
             )
             yield WARNING, text % {"n": count}
-        if self._bulk.changed:
-            notes = [questions.about_dependents(self._affected), *chain(*self._holdups.values())]
-            yield from ((WARNING, note) for note in notes if note)
+        if self._bulk.changed and self._verb == "replay":
+            yield from ((WARNING, holdup) for holdup in chain(*self._holdups.values()))
+        elif self._bulk.changed and (dependents := questions.about_dependents(self._affected)):
+            yield WARNING, dependents
         if count := outcomes[Outcome.NOT_FOUND]:
             text = ngettext(
                 "%(n)d job had already been replayed or discarded.",

@@ -1,26 +1,21 @@
 """Finds the dead letters that a replay or a discard would change, and their dependents."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import chain, islice
 
-from ...broker import Listing, jobs_of
+from ...broker import Listing, in_batches, jobs_of
 from ...broker.dead_letters import DeadLetterSet
 from ...core import fields, ids
 from ...core.job import MALFORMED, State, StoredJob
 from ...engine import dead_letters
 from ...engine.dependencies.affected_jobs import AffectedJobs
-from .. import paging, stores
+from .. import paging, questions, stores
 from ..paging import Cursors
 from .filter import DeadLetterFilter
 
 _SAMPLES = 10
-# Up to this many dead letters are each checked for dependents. For the rest, the waiting jobs are
-# checked for dead prerequisites instead, since they are usually far fewer.
-_MAX_CHECKED = 100
-_MAX_WAITING = 1000
-_MAX_PREREQUISITES = 5000
 
 
 @dataclass(slots=True)
@@ -76,7 +71,7 @@ def of_all(chosen: DeadLetterFilter, died_by: int, after: Cursors) -> Scope:
                 scope.may_be_more = True
                 break
         return scope
-    for job in islice(jobs_of(entries), _MAX_CHECKED):
+    for job in islice(jobs_of(entries), _SAMPLES):
         scope.add(job)
     counts = {queue: each.count() for queue, each in _sets(chosen, died_by).items()}
     scope.count, scope.queues = sum(counts.values()), {queue for queue in counts if counts[queue]}
@@ -84,18 +79,23 @@ def of_all(chosen: DeadLetterFilter, died_by: int, after: Cursors) -> Scope:
 
 
 def affected_by_discard(scope: Scope, chosen: DeadLetterFilter, died_by: int) -> AffectedJobs:
-    affected = AffectedJobs(stores.fail_fast())
-    affected.add(scope.known_ids)
-    if scope.count > len(scope.known_ids) and not affected.is_cut_short:
-        awaited, is_complete = _awaited(chosen.viewer.queues)
-        tokens = ids.by_queue(sorted(awaited))
-        affected.add(
-            ids.join(queue, token)
-            for queue, dead in _sets(chosen, died_by).items()
-            for token in dead.members_among(tokens.get(queue, ()))
-        )
-        affected.is_cut_short |= not is_complete
-    affected.is_cut_short |= scope.may_be_more
+    """Finds the dependents, from the dead letters or from the waiting jobs if those are fewer."""
+    affected, queues = questions.affected_jobs(chosen.viewer), chosen.viewer.queues
+    batches: Iterable[list[str]]
+    if scope.count <= len(scope.known_ids):
+        batches = in_batches(scope.known_ids, len)
+    elif scope.count <= sum(stores.store(queue).stats().waiting for queue in queues):
+        batches = in_batches((job.id for job in jobs_of(chosen.until(died_by, {}))), len)
+    else:
+        awaited = chain([list(affected.in_outbox)], _prerequisites_of_waiting_jobs(queues))
+        batches = (_among(_sets(chosen, died_by), job_ids) for job_ids in awaited)
+    deadline = time.monotonic() + paging.SECONDS
+    for number, batch in enumerate(batches):
+        if number and time.monotonic() > deadline:
+            affected.is_incomplete = True
+            break
+        affected.add(batch)
+    affected.is_incomplete |= scope.may_be_more
     return affected
 
 
@@ -106,12 +106,16 @@ def _sets(chosen: DeadLetterFilter, died_by: int) -> dict[str, DeadLetterSet]:
     }
 
 
-def _awaited(queues: list[str]) -> tuple[set[str], bool]:
-    """The ids of the waiting jobs' prerequisites, and whether those are all of them."""
+def _prerequisites_of_waiting_jobs(queues: list[str]) -> Iterator[list[str]]:
     listings = (Listing(stores.fail_fast(), queue).in_state(State.WAITING) for queue in queues)
-    awaited: set[str] = set()
-    for number, job in enumerate(jobs_of(chain.from_iterable(listings))):
-        if number == _MAX_WAITING or len(awaited) > _MAX_PREREQUISITES:
-            return awaited, False
-        awaited.update(job.prerequisites)
-    return awaited, True
+    for jobs in in_batches(jobs_of(chain.from_iterable(listings)), lambda job: len(job.payload)):
+        yield sorted({job_id for job in jobs for job_id in job.prerequisites})
+
+
+def _among(sets: dict[str, DeadLetterSet], job_ids: list[str]) -> list[str]:
+    tokens = ids.by_queue(job_ids)
+    return [
+        ids.join(queue, token)
+        for queue, dead in sets.items()
+        for token in dead.members_among(tokens.get(queue, ()))
+    ]

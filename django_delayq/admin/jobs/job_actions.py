@@ -38,9 +38,9 @@ class _ActionForm(forms.Form):
     sets_due_time = False
     makes_due = False  # whether the job would start at once, if nothing held it up
 
-    def __init__(self, job: StoredJob, data: Mapping[str, Any] | None) -> None:
+    def __init__(self, job: StoredJob, viewer: Viewer, data: Mapping[str, Any] | None) -> None:
         super().__init__(data)
-        self.job = job
+        self.job, self.viewer = job, viewer
 
     @cached_property
     def now(self) -> int:
@@ -84,8 +84,10 @@ class _RunNow(_ActionForm):
         if self.deadline is not None and self.deadline < self.now:
             text = gettext("The job had to start by %(time)s, so it can no longer run.")
             return text % {"time": time_with_zone(self.deadline)}
-        # Rescheduling a ready job would send it to the back of the queue.
-        if self.job.state is State.READY and self.makes_due:
+        # Rescheduling a job that is in line would send it to the back. A job that a limit holds
+        # back is in line too, although it shows as waiting.
+        is_held_back = self.job.state is State.WAITING and not self.job.has(fields.WAITING_SINCE)
+        if self.makes_due and (self.job.state is State.READY or is_held_back):
             return gettext("The job is due already, and keeps its place in the queue.")
         return None
 
@@ -193,7 +195,7 @@ class _Cancel(_ActionForm):
         return f"{done} {dependents}".strip(), f"{saved} {dependents}".strip()
 
     def _affected(self) -> AffectedJobs:
-        affected = AffectedJobs(stores.fail_fast())
+        affected = questions.affected_jobs(self.viewer)
         affected.add([self.job.id])
         return affected
 
@@ -213,14 +215,15 @@ def respond(
     if (parts := ids.split(job_id)) is None:
         raise Http404(gettext("There is no such job, or its record is not kept any more."))
     origin, response = page.return_url(request, page.job_url(job_id)), None
+    viewer = Viewer(request, page.admin_site)
     with report_errors(request):
         job = stores.store(parts[0]).lookup(Target(parts[1])) or lookup.by_token(*parts)
         if job is None or job.state in ENDED_STATES:
             messages.warning(request, _already_ended(job))
         elif request.method == "POST":
-            response = _answer(page, request, action(job, request.POST), origin)
+            response = _answer(request, action(job, viewer, request.POST), origin)
         else:
-            form = action(job, request.GET if "check" in request.GET else None)
+            form = action(job, viewer, request.GET if "check" in request.GET else None)
             response = _ask(page, request, form, origin)
     return response or HttpResponseRedirect(origin)
 
@@ -248,19 +251,17 @@ def _ask(
         return questions.ask_again(request)
     context = {
         "form": form,
-        "jobs": [Viewer(request, page.admin_site).summary(form.job)],
+        "jobs": [form.viewer.summary(form.job)],
         "now": form.now,
         "version": version,
         "has_changed": has_changed,
-        "holdups": list(_holdups(page, request, form)),
+        "holdups": list(_holdups(form)),
     }
     context |= questions.form_context(request, origin) | form.effects()
     return page.render(request, "job_action.html", context, str(form.title))
 
 
-def _answer(
-    page: PageAdmin, request: HttpRequest, form: _ActionForm, origin: str
-) -> HttpResponse | None:
+def _answer(request: HttpRequest, form: _ActionForm, origin: str) -> HttpResponse | None:
     is_complete, seen = form.is_complete(), request.POST.get("version", "")
     if obstacle := form.obstacle():
         messages.warning(request, obstacle)
@@ -275,15 +276,15 @@ def _answer(
         )
         messages.warning(request, text % {"time": time_with_zone(form.job.due)})
     else:
-        _submit(page, request, form)
+        _submit(request, form)
     return None
 
 
-def _submit(page: PageAdmin, request: HttpRequest, form: _ActionForm) -> None:
+def _submit(request: HttpRequest, form: _ActionForm) -> None:
     job = form.job
     change, message = form.change(change_log.user_name(request))
     # Read all that the messages need first, so that an error cannot hide a change that was made.
-    (done, saved), warnings = form.report(), list(_holdups(page, request, form))
+    (done, saved), warnings = form.report(), list(_holdups(form))
     log = partial(change_log.log_jobs, request, [job])
     with change_log.log_if_unanswered(log, message):
         # Go through the outbox like any other change, or a restore could undo this one.
@@ -306,11 +307,11 @@ def _submit(page: PageAdmin, request: HttpRequest, form: _ActionForm) -> None:
         messages.warning(request, _already_ended(None))
 
 
-def _holdups(page: PageAdmin, request: HttpRequest, form: _ActionForm) -> Iterator[str]:
+def _holdups(form: _ActionForm) -> Iterator[str]:
     """What would keep the job from starting at its new due time."""
     if form.sets_due_time and form.job.has(fields.WAITING_SINCE):
         yield gettext("It still has to wait for its prerequisites.")
     if form.makes_due:
         if form.job.has(fields.IS_LIMITED):
             yield gettext("Its task's rate or concurrency limit still applies.")
-        yield from holdups.of_queues(Viewer(request, page.admin_site), [form.job.queue])
+        yield from holdups.of_queues(form.viewer, [form.job.queue])

@@ -14,6 +14,7 @@ from django.db.models import QuerySet
 
 from ...broker import Deliveries, get_server, monotonic
 from ...core.conf import get_config
+from ...core.job import StoredJob
 from ...exceptions import BrokerUnavailable
 from .. import tables
 from ..sql import in_savepoint
@@ -45,6 +46,18 @@ def outbox_stats(queue: str) -> OutboxStats:
     server.set_clock(queue)
     age = server.clock(queue).not_before(monotonic()) - min(row.called_micros for row in rows) / 1e6
     return OutboxStats(len(rows), is_capped, max(0.0, age), unreadable)
+
+
+def unsent_jobs(queue: str) -> tuple[list[StoredJob], bool]:
+    """The jobs that the oldest unsent rows add, and whether more unsent rows follow."""
+    rows, _ = _unsent(queue)
+    jobs = [
+        job
+        for row in with_operations(queue, rows[:_BODIES])
+        if row.operation
+        for job in row.operation.pending_jobs(row.called_micros / 1e6)
+    ]
+    return jobs, len(rows) > _BODIES
 
 
 def _unsent(queue: str) -> tuple[list[Row], bool]:

@@ -1,10 +1,16 @@
 """Predicts what cancelling or discarding jobs does to the jobs that depend on them."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from functools import cached_property
+
+from django.db import Error
 
 from ...broker import Dependencies, ScriptRunner, in_batches
-from ...core import ids
+from ...core import conditional, ids, registry
+from ...core.conf import get_config
 from ...core.job import StoredJob
+from ...db.outbox.stats import unsent_jobs
 
 # These bound the work, whatever the number of dependents and the length of their chains.
 _MAX_JOBS = 1000
@@ -21,33 +27,60 @@ class AffectedJobs:
         self.cancelled: list[StoredJob] = []
         # Jobs with when="finished" or "failed". They run once all their prerequisites have ended.
         self.conditional: list[StoredJob] = []
-        self.is_cut_short = False  # the lists may lack some jobs
+        self.is_incomplete = False  # the lists may lack some jobs
         self._runner = runner
         self._seen: set[str] = set()
+
+    @cached_property
+    def in_outbox(self) -> dict[str, list[StoredJob]]:
+        """The dependents that have not reached Redis, by the id of each prerequisite."""
+        dependents = defaultdict(list)
+        for queue in () if get_config().eager else registry.queue_names():
+            try:
+                jobs, has_more = unsent_jobs(queue)
+            except Error:
+                jobs, has_more = [], True
+            self.is_incomplete |= has_more
+            for job in jobs:
+                for prerequisite in job.prerequisites:
+                    dependents[prerequisite].append(job)
+        return dict(dependents)
 
     def add(self, job_ids: Iterable[str]) -> None:
         """Adds the dependents of these jobs, and of each dependent that will be cancelled."""
         ending = list(job_ids)
         for _ in range(_MAX_DEPTH):
-            dependents, ending = ids.by_queue(self._new_dependents(ending)), []
-            for queue, tokens in dependents.items():
-                for job, is_conditional in Dependencies(self._runner, queue).still_waiting(tokens):
-                    if is_conditional:
-                        self.conditional.append(job)
-                    else:
-                        self.cancelled.append(job)
-                        ending.append(job.id)
+            dependents, ending = self._new_dependents(ending), []
+            for job, is_conditional in dependents:
+                if is_conditional:
+                    self.conditional.append(job)
+                else:
+                    self.cancelled.append(job)
+                    ending.append(job.id)
             if not ending:
                 return
-        self.is_cut_short = True
+        self.is_incomplete = True
 
-    def _new_dependents(self, job_ids: Iterable[str]) -> Iterator[str]:
+    def _new_dependents(self, job_ids: list[str]) -> Iterator[tuple[StoredJob, bool]]:
+        """Yields each direct dependent that was not seen before, and whether it is conditional."""
+        # Read the outbox before Redis, so that a job which is sent meanwhile is not missed.
+        unsent = {job.id: job for job_id in job_ids for job in self.in_outbox.get(job_id, ())}
+        for job_id in self._take_unseen(unsent):
+            yield unsent[job_id], conditional.is_conditional(unsent[job_id].payload, job_id)
+        for queue, tokens in ids.by_queue(self._ids_in_redis(job_ids)).items():
+            yield from Dependencies(self._runner, queue).still_waiting(tokens)
+
+    def _ids_in_redis(self, job_ids: list[str]) -> Iterator[str]:
         for queue, tokens in ids.by_queue(job_ids).items():
             for batch in in_batches(tokens, len):
-                if self.is_cut_short:
+                if self.is_incomplete and len(self._seen) == _MAX_JOBS:
                     return
                 found = Dependencies(self._runner, queue).find_dependents(batch, _MAX_JOBS + 1)
-                new, room = sorted(set(found) - self._seen), _MAX_JOBS - len(self._seen)
-                self.is_cut_short = len(found) > _MAX_JOBS or len(new) > room
-                self._seen.update(new[:room])
-                yield from new[:room]
+                self.is_incomplete |= len(found) > _MAX_JOBS
+                yield from self._take_unseen(found)
+
+    def _take_unseen(self, job_ids: Iterable[str]) -> list[str]:
+        new, room = sorted(set(job_ids) - self._seen), _MAX_JOBS - len(self._seen)
+        self.is_incomplete |= len(new) > room
+        self._seen.update(new[:room])
+        return new[:room]
