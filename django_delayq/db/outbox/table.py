@@ -178,18 +178,21 @@ class OutboxTable:
         Each comes with its `sent`, and whether it is this table's own and may contain the text.
         """
         vendor, (sent, row_id) = connections[self.alias].vendor, first
-        bound, bounds = "{sent} <= %s AND ({sent} < %s OR {id} <= %s)", [sent, sent, row_id]
+        bound = "{queue} = %s AND {sent} <= %s AND ({sent} < %s OR {id} <= %s)"
+        bounds: list[object] = [self.queue, sent, sent, row_id]
         if vendor == "postgresql":
-            bound, bounds = "({sent}, {id}) <= (%s, %s)", [sent, row_id]
+            # Given "queue =" and no statistics, PostgreSQL expects few rows, and sorts them all.
+            bound = "{queue} >= %s AND ({queue}, {sent}, {id}) <= (%s, %s, %s)"
+            bounds = [self.queue, self.queue, sent, row_id]
         # As conditions, these would let the query read on without limit, or make PostgreSQL sort.
         is_wanted = "{prefix} = %s AND {database} = %s AND {body} LIKE %s"
         select = (
             f"SELECT {{sent}}, {{id}}, {{token}}, {{group}}, {{called}}, ({is_wanted}) "
             f"FROM {{table}}{_HINTS.get(vendor, '').format(_BY_QUEUE)} "
-            f"WHERE {{queue}} = %s AND {bound} ORDER BY {{sent}} DESC, {{id}} DESC LIMIT {limit}"
+            f"WHERE {bound} ORDER BY {{queue}} DESC, {{sent}} DESC, {{id}} DESC LIMIT {limit}"
         )
         pattern = "%" + re.sub(r"[%\\]", "_", containing) + "%"
-        values = *self._own[:2], pattern, self.queue, *bounds
+        values = *self._own[:2], pattern, *bounds
         return [
             (sent, Row(token, self.alias, partition, called, None, row_id), bool(wanted))
             for sent, row_id, token, partition, called, wanted in sql.fetch(
