@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 logger = logging.getLogger("django_delayq.audit")
 
 IN_REDIS = [state for state in State if state not in FINISHED_STATES]
+_MAX_PAGES_CHECKED = 10
 
 
 class LostRecord(NamedTuple):
@@ -72,6 +73,15 @@ def iter_newly_lost(checkpoint: CheckpointState, loss_check: LossCheck) -> Itera
     for page in _revealed_pages(checkpoint, loss_check):
         rows = tracked_records(checkpoint.queue, page).values_list("pk", "version", "state")
         yield from (LostRecord(*row) for row in rows)
+
+
+def may_have_newly_lost(checkpoint: CheckpointState, loss_check: LossCheck) -> bool:
+    """Whether `iter_newly_lost` has a job. True also if its first few pages do not settle that."""
+    # After a quiet queue's mark can come millions of other queues' events.
+    return any(
+        number == _MAX_PAGES_CHECKED or tracked_records(checkpoint.queue, page).values_list("pk")
+        for number, page in enumerate(_revealed_pages(checkpoint, loss_check))
+    )
 
 
 def count_lost(queue: str) -> int:

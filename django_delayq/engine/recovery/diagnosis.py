@@ -7,7 +7,7 @@ from ...broker import ScriptRunner, SyncStatus, WorkerRegistry, get_server
 from ...broker.repair import Integrity, read_integrity
 from ...core import registry
 from ...db import pairing
-from ...db.audit import checkpoints, installations, lost_jobs
+from ...db.audit import checkpoints, fingerprints, installations, lost_jobs
 from ...db.audit.checkpoints import CheckpointState
 from ...exceptions import BrokerUnavailable, ForeignRedis
 
@@ -22,12 +22,7 @@ class Loss(NamedTuple):
 
 def find_losses(runner: ScriptRunner, queues: Iterable[str]) -> list[Loss]:
     """The queues that wait for a restore. Raises ForeignRedis if Redis is another database's."""
-    try:
-        pairing.require()
-    except BrokerUnavailable as error:
-        # Pairing writes, so it fails on a read-only Redis, which can still be compared.
-        if isinstance(error, ForeignRedis):
-            raise
+    _pair()
     known, losses = installations.read(), []
     for queue in queues:
         checkpoint = checkpoints.read(queue)
@@ -44,11 +39,23 @@ def find_losses(runner: ScriptRunner, queues: Iterable[str]) -> list[Loss]:
     return losses
 
 
+def _pair() -> None:
+    """Pairs this process. That can write, but a read-only Redis is compared all the same."""
+    try:
+        pairing.require()
+    except ForeignRedis:
+        raise
+    except BrokerUnavailable:
+        # Until a copy has paired, it would take the original's jobs for its own.
+        if (known := installations.read()) and not known.knows(fingerprints.read()):
+            raise
+
+
 def _lacks_jobs(checkpoint: CheckpointState, integrity: Integrity) -> bool:
     if not registry.keeps_records():
         return False
-    is_noted = checkpoint.has_lost_jobs or checkpoint.is_mending
-    if is_noted and any(lost_jobs.iter_lost(checkpoint.queue)):
+    is_recorded = checkpoint.has_lost_jobs or checkpoint.is_mending
+    if is_recorded and any(lost_jobs.iter_lost(checkpoint.queue)):
         return True
-    # The database has no note of a loss until a worker notices it.
-    return any(lost_jobs.iter_newly_lost(checkpoint, integrity.loss_check))
+    # The checkpoint does not record a loss until a worker notices it.
+    return lost_jobs.may_have_newly_lost(checkpoint, integrity.loss_check)
