@@ -1,6 +1,9 @@
-"""The jobs that the database knows, from the records and the outbox, marked with their source."""
+"""The jobs that the database knows, from the records and the outbox, marked with their source.
 
-from collections.abc import Callable, Iterable, Sequence
+A store that cannot be read gives no jobs here. Its reader keeps the error, and the page shows that.
+"""
+
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -24,19 +27,41 @@ Matcher = Callable[[StoredJob], bool]
 MAX_SKIPPED = 1000
 
 
-def is_preferred(viewer: Viewer, queues: Iterable[str], source: str) -> bool:
-    """Whether to list from the database, since Redis lacks jobs and the user did not ask for it."""
-    return viewer.redis.has_lost(queues) and source != "redis" and registry.keeps_records()
+def list_context(
+    viewer: Viewer,
+    queues: Sequence[str],
+    from_redis: Callable[[], Context],
+    from_database: Callable[[], Context],
+) -> Context:
+    """A list's context: from Redis, or from the database if Redis is down or has lost jobs."""
+    source = viewer.request.GET.get("source", "")
+    prefers_database = viewer.redis.has_lost(queues) and registry.keeps_records()
+    listed = viewer.redis.read(from_redis) if source == "redis" or not prefers_database else None
+    if listed is None:
+        listed = from_database() | {"from_database": True} | unrecorded_notice()
+    return listed | {"source": source, "now": viewer.redis.read(stores.now)} | viewer.notices()
+
+
+def unrecorded_notice() -> Context:
+    """The template context that says which jobs the records leave out."""
+    if not registry.keeps_records():
+        return {"unrecorded": gettext("Recording is off, so only Redis knows of most jobs.")}
+    if registry.audit_levels() != {"all"}:
+        return {"unrecorded": gettext("Not every job is recorded, so only Redis knows of some.")}
+    return {}
 
 
 def from_records(
     viewer: Viewer, queues: Sequence[str], state: State, after: Cursors, matches: Matcher
 ) -> Page:
-    def read() -> Page:
+    """The jobs that were last recorded in a state."""
+
+    def take() -> Page:
         entries = merged(records.in_state(queue, state, after) for queue in queues)
         return paging.take(entries, after, matches)
 
-    return (viewer.records.read(read) if registry.keeps_records() else None) or Page([])
+    page = viewer.records.read(take) if registry.keeps_records() else None
+    return page or Page([])
 
 
 def named_by(viewer: Viewer, queues: Sequence[str], text: str) -> Page:
@@ -50,40 +75,45 @@ def from_outbox(
     viewer: Viewer,
     queues: Sequence[str],
     matches: Matcher,
+    after: Cursors,
     *,
-    after: Cursors | None = None,
     about: str = "",
     sent_too: bool = False,
     max_skipped: int | None,
 ) -> Page:
     """The jobs in the outbox. Without Redis, those that were sent cannot be told from the rest."""
 
-    def read(runner: ScriptRunner | None) -> Page:
-        def take() -> Page:
-            entries = outbox.jobs(queues, after or {}, runner, about=about, sent_too=sent_too)
-            return paging.take(entries, after or {}, matches, max_skipped)
-
-        return viewer.outbox.read(take) or Page([])
+    def take(runner: ScriptRunner | None) -> Page:
+        entries = outbox.jobs(queues, after, runner, about=about, sent_too=sent_too)
+        return paging.take(entries, after, matches, max_skipped)
 
     if get_config().eager:
         return Page([])
-    return viewer.redis.read(lambda: read(stores.fail_fast())) or read(None)
+    page = viewer.redis.read(lambda: viewer.outbox.read(partial(take, stores.fail_fast())))
+    if viewer.redis.error:
+        page = viewer.outbox.read(partial(take, None))
+    return page or Page([])
+
+
+def is_outdated(viewer: Viewer, live: StoredJob, recorded_version: int) -> bool:
+    """Whether Redis has gone back to an earlier state of the job than its record has."""
+    return live.version < recorded_version and viewer.redis.has_lost([live.queue])
 
 
 def summaries(viewer: Viewer, found: Sequence[tuple[StoredJob, int]]) -> list[JobSummary]:
-    """Summarizes jobs from the database. Those that Redis can speak for get their state from it."""
+    """Summarizes jobs from the database, with their state from Redis where it has one."""
     unfinished = [job for job, _ in found if job.state not in FINISHED_STATES]
-    current = viewer.redis.read(partial(_current, viewer, unfinished)) or {}
-    # Redis took such a job from the outbox and has no trace of it: it ended, or was a duplicate.
-    gone = {job.id for job in unfinished if job.state is State.PENDING and job.version}
-    rest = [(job, time) for job, time in found if job.id not in current and job.id not in gone]
-    shown = {summary.id: summary for summary in unconfirmed(viewer, rest)}
+    in_redis = viewer.redis.read(partial(_in_redis, viewer, unfinished)) or {}
+    shown, rest = {}, []
     for job, time in found:
-        if now := current.get(job.id):
-            live = now._replace(
-                extras=job.extras | now.extras, outcome=job.outcome, payload=job.payload
-            )
+        if (live := in_redis.get(job.id)) and not is_outdated(viewer, live, job.version):
+            extras = job.extras | live.extras
+            live = live._replace(extras=extras, outcome=job.outcome, payload=job.payload)
             shown[job.id] = viewer.summary(live, None if time == job.due else time)
+        # A job that was sent and has left no trace in Redis has ended, or was a duplicate.
+        elif not outbox.was_sent(job):
+            rest.append((job, time))
+    shown |= {summary.id: summary for summary in unconfirmed(viewer, rest)}
     return [shown[job.id] for job, _ in found if job.id in shown]
 
 
@@ -107,18 +137,8 @@ def _source(viewer: Viewer, job: StoredJob) -> str:
     return "lost" if viewer.redis.has_lost([job.queue]) else "record"
 
 
-def limits() -> Context:
-    """The template context that says which jobs the records leave out."""
-    levels = registry.audit_levels()
-    if not registry.keeps_records():
-        return {"unrecorded": gettext("Recording is off, so only Redis knows of most jobs.")}
-    if levels != {"all"}:
-        return {"unrecorded": gettext("Not every job is recorded, so only Redis knows of some.")}
-    return {}
-
-
-def _current(viewer: Viewer, jobs: Sequence[StoredJob]) -> dict[str, StoredJob]:
-    """The jobs as Redis has them, including those whose end is still on its way to the records."""
+def _in_redis(viewer: Viewer, jobs: Sequence[StoredJob]) -> dict[str, StoredJob]:
+    """The jobs as Redis has them, including those whose end is not in the records yet."""
     found: dict[str, StoredJob] = {}
     for queue, tokens in ids.by_queue(job.id for job in jobs).items():
         found |= {job.id: job for job in stores.inspection(queue).summaries(tokens)}

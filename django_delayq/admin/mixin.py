@@ -1,5 +1,6 @@
 """Shows the jobs that are about an object on that object's own page."""
 
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -10,9 +11,12 @@ from django.db.models import Model
 from django.http import HttpRequest, HttpResponse
 from django.template.response import TemplateResponse
 
+from ..core import discovery
 from ..core.job import FINISHED_STATES, State, StoredJob
 from ..core.options import related_object
+from ..db import tables
 from ..db.audit.reader import as_job
+from ..exceptions import DelayQError
 from ..models import JobRecord
 from . import known_jobs, stores
 from .base import Context
@@ -62,15 +66,20 @@ class JobsMixin(_ModelAdmin):
 
 def _panel(label: str, viewer: Viewer) -> Context:
     """The panel's context. A Redis or database error must not break the object's own page."""
+    # Only a task's declaration names its queue and its secrets. Workers report a faulty one.
+    with suppress(DelayQError):
+        discovery.import_all_once()
     live = viewer.redis.read(partial(_in_redis, label, viewer)) or {}
-    # Storing a record deletes the job's outbox row, so this order misses no job.
+    # Storing a record deletes the job's outbox row, so this order misses no job. A replica would.
     queues, limit = viewer.redis.known_queues, known_jobs.MAX_SKIPPED
     outbox = known_jobs.from_outbox(
-        viewer, queues, lambda job: True, about=label, sent_too=True, max_skipped=limit
+        viewer, queues, lambda job: True, {}, about=label, sent_too=True, max_skipped=limit
     )
-    records = JobRecord.objects.filter(about=label).order_by("-enqueued_at")[: _SHOWN + 1]
-    recorded = map(as_job, viewer.records.read(lambda: list(records)) or ())
+    recorded = viewer.records.read(partial(_recorded, label)) or ()
     known = {job.id: job for job in (*(job for job, _ in outbox.found), *recorded)}
+    for job in known.values():
+        if job.id in live and known_jobs.is_outdated(viewer, live[job.id], job.version):
+            del live[job.id]
     others = [(job, job.due) for job in known.values() if job.id not in live]
 
     def urgency(job: JobSummary) -> tuple[bool, bool, str]:
@@ -85,9 +94,14 @@ def _panel(label: str, viewer: Viewer) -> Context:
         "is_cut_short": outbox.is_cut_short,
         "may": viewer.may,
         "now": viewer.redis.read(stores.now),
-        **known_jobs.limits(),
+        **known_jobs.unrecorded_notice(),
         **viewer.notices(),
     }
+
+
+def _recorded(label: str) -> list[StoredJob]:
+    records = JobRecord.objects.using(tables.records_alias()).filter(about=label)
+    return list(map(as_job, records.order_by("-enqueued_at")[: _SHOWN + 1]))
 
 
 def _in_redis(label: str, viewer: Viewer) -> dict[str, StoredJob]:

@@ -49,7 +49,7 @@ class RedisReader:
 
     def require(self) -> None:
         """Raises the error that a read would meet, before slower clients wait for Redis."""
-        self.read(bool)
+        self.read(lambda: None)
         if self.error:
             raise self.error
 
@@ -61,7 +61,7 @@ class RedisReader:
 
     @property
     def losses(self) -> list[Loss]:
-        """The queues that wait for a restore. Without Redis, none is known to."""
+        """The queues that wait for a restore. Empty if Redis cannot be read."""
         return self.read(lambda: self._losses) or []
 
     def has_lost(self, queues: Iterable[str]) -> bool:
@@ -74,7 +74,8 @@ def outage_notice(error: DelayQError, may: Access) -> Notice:
             "The jobs in Redis belong to another database, so Redis refuses this one."
         )
         step = gettext("give this project a Redis database of its own, or change this setting")
-        return Notice(problem, advise(may, step, 'DELAYQ["PREFIX"]'), str(error) * may.server)
+        detail = str(error) if may.server else ""
+        return Notice(problem, advise(may, step, 'DELAYQ["PREFIX"]'), detail)
     if type(error) is BrokerUnavailable:
         step = gettext("check that Redis is running and that this site can reach it")
     else:
@@ -96,7 +97,9 @@ def loss_notice(losses: list[Loss], may: Access) -> Notice:
         step = gettext("start a worker, which restores them by itself")
         return Notice(problem, advise(may, step, f"manage.py runqueue --queues {unserved}"))
     step = gettext("read the worker's log if this lasts more than a few minutes")
-    return Notice(problem, advise(may, step), gettext("A worker is restoring them."))
+    # A worker of an earlier release does not, and one that has just died still seems alive.
+    detail = gettext("A worker is running, and should restore them.")
+    return Notice(problem, advise(may, step), detail)
 
 
 def database_advice(may: Access) -> str:

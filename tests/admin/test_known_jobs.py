@@ -2,18 +2,23 @@
 
 import base64
 import json
+import re
+import sys
 
 import pytest
 from django.db import OperationalError, connection, connections
 from django.test.utils import CaptureQueriesContext
 
 from django_delayq.admin import known_jobs, paging
+from django_delayq.admin.jobs import views as job_views
 from django_delayq.broker import EventStream, get_server
 from django_delayq.broker.connection.client import Client
+from django_delayq.core import discovery, registry
 from django_delayq.db.audit import consumer, fingerprints
 from django_delayq.db.audit import listing as record_listing
+from django_delayq.db.audit import paging as record_paging
 from django_delayq.db.outbox import listing as outbox_listing
-from django_delayq.models import OutboxRow
+from django_delayq.models import JobRecord, OutboxRow
 from tests.admin.backoffice import object_url
 from tests.admin.browser import DEAD_LETTERS, JOBS, QUEUES, SECTIONS, WORKERS, Browser, job_url
 from tests.admin.scenery import heartbeat, many_dead_letters
@@ -148,7 +153,7 @@ def test_the_step_fits_what_will_restore_the_jobs(superuser, own_redis):
 
     consumer.store_all_so_far(EventStream(get_server(), "default"))
     heartbeat()
-    assert "A worker is restoring them." in superuser.open(JOBS).text
+    assert "A worker is running, and should restore them." in superuser.open(JOBS).text
     catch_up(unasked=True)
     assert "Scheduled 1" in superuser.open(JOBS).text
 
@@ -185,6 +190,52 @@ def test_after_a_partial_loss_the_jobs_that_are_left_can_be_changed(operator, se
     assert "No job is" not in in_redis.text
 
 
+def test_a_job_s_record_overrules_a_redis_that_has_gone_back(operator, server, effect):
+    succeeded, died = (task.using(about=effect).enqueue() for task in (echo, explode))
+    store_events()
+    go_back = Mishaps(server.client).snapshot()
+    worker = HandWorker()
+    worker.succeed(*worker.claim())
+    worker.bury(*worker.claim())
+    store_events()
+    go_back()
+
+    for url in (object_url(effect), job_url(succeeded.id), job_url(died.id), DEAD_LETTERS):
+        page = operator.open(url)
+        assert "Cancel" not in page.labels, url
+        assert ("Last recorded: Dead" in page.text) == (url != job_url(succeeded.id)), url
+
+
+def test_a_lost_job_s_page_gives_one_way_to_restore_it(superuser, own_redis):
+    server = own_redis()
+    job = echo.using(delay=600).enqueue()
+    store_events()
+    server.client.flushall()
+    assert "manage.py delayq restore" not in superuser.open(job_url(job.id)).text
+
+    own_redis()
+    assert superuser.open(job_url(job.id)).text.count("manage.py delayq restore") == 1
+
+
+def test_finding_a_quiet_queue_s_loss_does_not_read_a_busy_queue_s_history(
+    operator, server, effect, monkeypatch
+):
+    monkeypatch.setattr(record_paging, "SIZE", 2)
+    echo.using(delay=600).enqueue()
+    store_events()
+    go_back = Mishaps(server.client).snapshot()
+    cancel_unpaid.enqueue_many([(n,) for n in range(100)])
+    store_events(cancel_unpaid.queue)
+    echo.using(delay=600).enqueue()
+    store_events()
+    go_back()
+
+    with CaptureQueriesContext(connection) as queries:
+        assert "jobs of “default”" in operator.open(object_url(effect)).text
+
+    assert sum("django_delayq_jobevent" in query["sql"] for query in queries) < 15
+
+
 def test_an_action_on_a_lost_job_does_not_say_that_it_has_ended(operator, server):
     dead_letter(explode)
     timer = echo.using(delay=600).enqueue()
@@ -212,6 +263,22 @@ def test_an_emptied_redis_does_not_hide_jobs_that_no_worker_has_recorded(operato
     assert "No job is" not in page.text
 
 
+def test_a_tab_is_not_called_empty_while_part_of_the_outbox_is_unread(
+    operator, server, monkeypatch
+):
+    monkeypatch.setattr(job_views, "_MAX_DECODED", 2)
+    timer = echo.using(delay=600).enqueue()
+    for _ in range(3):
+        echo.enqueue()
+    assert "No job is in this state." in operator.open(JOBS, state="waiting").text
+    server.client.flushall()
+
+    page = operator.open(JOBS)
+
+    assert "No job is" not in page.text
+    assert page.follow("The outbox may have more.").shows([timer]) == [timer]
+
+
 def test_a_redis_that_refuses_writes_is_still_checked_for_a_loss(operator, server):
     echo.using(delay=600).enqueue()
     store_events()
@@ -234,6 +301,21 @@ def test_a_redis_that_another_database_has_taken_over_is_not_listed(operator, se
     server.client.hset(get_server().key("default", "meta"), "installation", "someone-else")
 
     assert "belong to another database" in operator.open(JOBS).text
+
+
+@pytest.mark.usefixtures("in_each_request_mode")
+def test_a_copy_s_panel_neither_shows_the_original_s_jobs_nor_asks_for_a_restore(
+    operator, own_redis, effect, monkeypatch, configure
+):
+    own_redis()
+    echo.using(about=effect, delay=600).enqueue()
+    store_events()
+    monkeypatch.setattr(fingerprints, "read", lambda: fingerprints.Fingerprint("copy", "copy"))
+    configure()
+    assert "Cancel" not in operator.open(object_url(effect)).labels
+
+    own_redis()
+    assert "Redis has lost data" not in operator.open(object_url(effect)).text
 
 
 @pytest.mark.parametrize("use_tz", [True, False])
@@ -276,6 +358,25 @@ def test_the_pending_tab_pages_and_searches_the_whole_outbox(
     assert operator.open(JOBS, state="pending", q="last").shows(jobs) == [jobs[-1]]
 
 
+@pytest.mark.usefixtures("records_on_postgres")
+def test_postgres_reads_only_a_page_of_an_outbox_that_it_has_not_analysed(operator):
+    database, table = connections["postgres"], OutboxRow._meta.db_table
+    columns = 'token, prefix, database, queue, "group", called, body, sent'
+    with unsent("postgres"):
+        echo.using(database="postgres").enqueue()
+    with database.cursor() as cursor:
+        copies = f"SELECT {columns} FROM {table}, generate_series(1, 30000)"
+        cursor.execute(f"INSERT INTO {table} ({columns}) {copies}")
+
+        with CaptureQueriesContext(database) as queries:
+            operator.open(JOBS, state="pending", queue="default")
+        [scan] = [query["sql"] for query in queries if '"sent" DESC' in query["sql"]]
+        cursor.execute(f"EXPLAIN ANALYZE {scan}")
+        rows_read = re.findall(r"rows=(\d+)[.\d]* loops", str(cursor.fetchall()))
+
+    assert max(map(int, rows_read)) == outbox_listing._HEADERS
+
+
 def test_dead_letters_from_the_records_keep_their_filter(operator, server):
     late = dead_letter(explode, error=TimeoutError("no answer"))
     wrong = dead_letter(explode, error=ValueError("no good"))
@@ -311,6 +412,44 @@ def test_a_new_object_s_panel_has_the_jobs_that_are_only_in_the_outbox(
 
     assert page.shows([job, other]) == [job]
     assert "Pending" in page.text
+
+
+@pytest.mark.postgres
+def test_a_panel_does_not_miss_a_job_that_a_replica_lacks(operator, effect, settings):
+    job = echo.using(about=effect).enqueue()
+    HandWorker().run_all()
+    store_events()
+
+    class EmptyReplica:
+        def db_for_read(self, model, **hints):
+            return "postgres" if model is JobRecord else None
+
+    settings.DATABASE_ROUTERS = [EmptyReplica()]
+
+    assert operator.open(object_url(effect)).shows([job]) == [job]
+
+
+@pytest.mark.usefixtures("scratch_registry")
+def test_a_panel_masks_the_secrets_of_a_task_that_the_site_has_not_imported_yet(
+    operator, effect, package, monkeypatch
+):
+    (package / "views.py").write_text("def view():\n    import bakery.jobs\n")
+    (package / "jobs.py").write_text(
+        "from django_delayq import delayed_task\n"
+        "@delayed_task(secrets=['iban'])\n"
+        "def pay(iban): ...\n"
+    )
+    __import__("bakery.views")
+    task = __import__("bakery.jobs").jobs.pay
+    job = task.using(about=effect).enqueue(iban="DE8937040044")
+    del sys.modules["bakery.jobs"], registry._by_name[task.name]
+    monkeypatch.setattr(discovery, "_has_imported_all", False)
+    monkeypatch.setattr(discovery, "_imported_on_demand", [])
+
+    page = operator.open(object_url(effect))
+
+    assert page.shows([job]) == [job]
+    assert "DE8937040044" not in page.text
 
 
 def test_a_panel_has_a_job_that_ended_before_it_had_a_record(operator, server, effect):

@@ -35,14 +35,12 @@ class DeadLetterAdmin(PageAdmin):
 
 
 def _listing(request: HttpRequest, viewer: Viewer) -> Context:
-    chosen, source = DeadLetterFilter.read(request.GET, viewer), request.GET.get("source", "")
+    chosen = DeadLetterFilter.read(request.GET, viewer)
     after = paging.from_text(request.GET.get("after", ""))
     queues = [chosen.queue] if chosen.queue else viewer.redis.known_queues
-    has_lost = known_jobs.is_preferred(viewer, queues, source)
-    listed = None if has_lost else viewer.redis.read(partial(_from_redis, chosen, after))
-    listed = listed or _from_database(chosen, queues, after)
-    now = viewer.redis.read(stores.now)
-    return listed | {"filter": chosen, "source": source, "now": now} | viewer.notices()
+    from_redis = partial(_from_redis, chosen, after)
+    from_database = partial(_from_database, chosen, queues, after)
+    return known_jobs.list_context(viewer, queues, from_redis, from_database) | {"filter": chosen}
 
 
 def _from_database(chosen: DeadLetterFilter, queues: list[str], after: paging.Cursors) -> Context:
@@ -54,13 +52,11 @@ def _from_database(chosen: DeadLetterFilter, queues: list[str], after: paging.Cu
     viewer = chosen.viewer
     page = known_jobs.from_records(viewer, queues, State.DEAD, after, matches)
     return {
-        "from_database": True,
         "counts": [(name, None) for name in sorted({*viewer.redis.known_queues, *queues})],
         "total": None,
         "jobs": known_jobs.summaries(viewer, page.found),
         "page": page,
         "is_first_page": not after,
-        **known_jobs.limits(),
     }
 
 
@@ -78,14 +74,11 @@ def _from_redis(chosen: DeadLetterFilter, after: paging.Cursors) -> Context:
         (replace(chosen, category=name), size) for name, size in sizes.most_common(_MAX_CATEGORIES)
     ]
     in_queues = sum(counts[name] for name in chosen.queues)
+    count = sizes[chosen.category] if chosen.category else in_queues
     return {
         "counts": list(counts.items()),
         "total": sum(counts.values()),
-        "count": None
-        if chosen.search
-        else sizes[chosen.category]
-        if chosen.category
-        else in_queues,
+        "count": None if chosen.search else count,
         "categories": categories[:_CATEGORIES_IN_VIEW],
         "more_categories": categories[_CATEGORIES_IN_VIEW:],
         "jobs": [viewer.summary(job, died) for job, died in page.found],

@@ -13,6 +13,7 @@ from ...core.redaction.job_text import Display
 from ...db.audit import reader
 from ...db.outbox import listing as outbox
 from ...engine import lookup
+from ...engine.explanation.causes import Action
 from ...engine.explanation.sentence import belongs_in_redis, during_outage, explain
 from ...models import JobRecord
 from .. import known_jobs, stores
@@ -35,6 +36,8 @@ def describe(job_id: str, viewer: Viewer) -> Context:
         # Storing a record deletes the job's outbox row, so this order misses no job.
         job = viewer.outbox.read(partial(outbox.find, *parts))
     record = records.read(partial(reader.find_record, job_id))
+    if live and record and known_jobs.is_outdated(viewer, live, record.version):
+        live = job = None
     if (job := live or job or (reader.as_job(record) if record else None)) is None:
         is_unsure = bool(redis.error or records.error)
         return {"refreshes": is_unsure, "is_missing": not is_unsure, **viewer.notices()}
@@ -90,7 +93,10 @@ def _look_up(queue: str, token: str, viewer: Viewer) -> tuple[StoredJob | None, 
 def _explanation(job: StoredJob, viewer: Viewer) -> Context | None:
     error = viewer.redis.error
     if found := during_outage(job, error) if error else explain(job):
-        advice = [job_steps.advice(step, job.id, viewer) for step in found.steps]
+        # The notice of a loss has its own step, which may be only to start a worker.
+        has_notice = viewer.redis.has_lost([job.queue])
+        steps = [step for step in found.steps if not (has_notice and step.action is Action.RESTORE)]
+        advice = [job_steps.advice(step, job.id, viewer) for step in steps]
         return {"sentence": found.sentence, "advice": advice}
     return None
 

@@ -36,9 +36,8 @@ class JobAdmin(PageAdmin):
         return urls
 
     def list_view(self, request: HttpRequest) -> HttpResponse:
-        viewer = Viewer(request, self.admin_site)
-        context = _JobList.read(request, viewer).context()
-        return self.render(request, "jobs.html", context | viewer.notices())
+        job_list = _JobList.read(request, Viewer(request, self.admin_site))
+        return self.render(request, "jobs.html", job_list.context())
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,7 +50,6 @@ class _JobList:
     search: Search
     after: paging.Cursors
     exact: str  # the text to try as an id or a key first
-    source: str
 
     @classmethod
     def read(cls, request: HttpRequest, viewer: Viewer) -> "_JobList":
@@ -67,23 +65,21 @@ class _JobList:
             search,
             paging.from_text(fields.get("after", "")),
             "" if "all" in fields or state == State.PENDING else search.text,
-            fields.get("source", ""),
         )
 
     def context(self) -> Context:
         viewer = self.viewer
         queues = [self.queue] if self.queue else viewer.redis.known_queues
-        has_lost = known_jobs.is_preferred(viewer, queues, self.source)
-        listed = None if has_lost else viewer.redis.read(partial(self._from_redis, queues))
+        listed = known_jobs.list_context(
+            viewer, queues, partial(self._from_redis, queues), partial(self._from_database, queues)
+        )
         step = gettext("start a worker, or read the log of one that is running")
-        return (listed or self._from_database(queues)) | {
+        return listed | {
             "state": self.state.value,
             "queue": self.queue,
             "q": self.search.text,
-            "source": self.source,
             "is_first_page": not self.after,
             "pending_advice": advise(viewer.may, step, "manage.py runqueue"),
-            "now": viewer.redis.read(stores.now),
             "controls": viewer.may.change and not viewer.redis.error,
         }
 
@@ -109,7 +105,7 @@ class _JobList:
             "jobs": [viewer.summary(job) for job, _ in page.found],
             "page": page,
             # An emptied Redis shows no sign of the jobs that had no record yet.
-            **({} if page.found else self._on_their_way(known_queues, sent_too=False)),
+            **({} if page.found else self._outbox_section(known_queues, sent_too=False)),
         }
 
     def _from_database(self, queues: list[str]) -> Context:
@@ -123,38 +119,40 @@ class _JobList:
             matches = self.search.matches
             page = known_jobs.from_records(viewer, queues, self.state, self.after, matches)
         return {
-            "from_database": True,
             "queues": sorted({*viewer.redis.known_queues, *queues}),
             "counts": [(str(each), None) for each in _IN_REDIS],
             "is_exact": bool(exact.found),
             "jobs": known_jobs.summaries(viewer, page.found),
             "page": page,
-            **self._on_their_way(queues, sent_too=True),
-            **known_jobs.limits(),
+            **self._outbox_section(queues, sent_too=True),
         }
 
     def _pending(self, queues: list[str]) -> paging.Page:
         limit = None if self.search else known_jobs.MAX_SKIPPED
         return known_jobs.from_outbox(
-            self.viewer, queues, self.search.matches, after=self.after, max_skipped=limit
+            self.viewer, queues, self.search.matches, self.after, max_skipped=limit
         )
 
-    def _on_their_way(self, queues: list[str], *, sent_too: bool) -> Context:
-        """The latest jobs in the outbox that belong on this tab. A search covers every state."""
-        is_never_next = self.state is State.RUNNING and not self.search
-        if self.after or self.state is State.PENDING or is_never_next:
+    def _outbox_section(self, queues: list[str], *, sent_too: bool) -> Context:
+        """The latest jobs in the outbox that will have this tab's state, or match the search."""
+        # No job goes from the outbox straight to running.
+        is_running_tab = self.state is State.RUNNING and not self.search
+        if self.after or self.state is State.PENDING or is_running_tab:
             return {}
-        now = time.time() * 1000
+        now, has_seen_jobs = time.time() * 1000, False
 
         def belongs(job: StoredJob) -> bool:
+            nonlocal has_seen_jobs
+            has_seen_jobs = True
             return self.search.matches(job) if self.search else _next_state(job, now) is self.state
 
         page = known_jobs.from_outbox(
-            self.viewer, queues, belongs, sent_too=sent_too, max_skipped=_MAX_DECODED
+            self.viewer, queues, belongs, {}, sent_too=sent_too, max_skipped=_MAX_DECODED
         )
         return {
             "in_outbox": known_jobs.summaries(self.viewer, page.found),
-            "outbox_has_more": bool(page.next and (page.found or sent_too)),
+            # A busy outbox is always long, with rows that were sent and only await their records.
+            "outbox_has_more": bool(page.next) and (has_seen_jobs or sent_too),
         }
 
 

@@ -17,7 +17,7 @@ from ...broker import (
     merged,
 )
 from ...core import ids
-from ...core.job import StoredJob
+from ...core.job import State, StoredJob
 from ..sql import in_savepoint
 from . import aliases, sender, stats
 from .operations import Operation, Row
@@ -45,11 +45,16 @@ def jobs(
     """Lists the jobs that the outbox's rows add, the latest first. Other rows give empty entries.
 
     A row stays until its job has a record, so only Redis's receipts, read through `runner`, tell
-    which were sent. Their jobs are left out, or with `sent_too` have version 1 instead of 0.
+    which were sent. Their jobs are left out, or with `sent_too` are marked for `was_sent`.
     """
     outboxes = aliases.migrated()
     scans = (_Scan(alias, queue, runner, about, sent_too) for queue in queues for alias in outboxes)
     return merged(scan.entries(after) for scan in scans)
+
+
+def was_sent(job: StoredJob) -> bool:
+    """Whether the job is one from `jobs` that Redis has taken, which gives it a version."""
+    return job.state is State.PENDING and job.version > 0
 
 
 def find(queue: str, token: str) -> StoredJob | None:
