@@ -28,9 +28,9 @@ class ProductForm(forms.ModelForm):  # type: ignore[type-arg]
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
-        # With this, `changed_data` compares with the figure that was shown, not with the row.
-        if "stock" in self.fields:
-            self.fields["stock"].show_hidden_initial = True
+        # With this, `changed_data` compares with the values that were shown, not with the row.
+        for field in self.fields.values():
+            field.show_hidden_initial = True
 
     def clean_stock(self) -> int:
         wanted: int = self.cleaned_data["stock"]

@@ -1,3 +1,4 @@
+import re
 from typing import Any
 from uuid import UUID
 
@@ -6,9 +7,14 @@ from django.contrib.auth.models import Permission, User
 from django.urls import reverse
 
 from shop import orders
-from shop.models import Customer, Order
+from shop.models import Customer, Order, Product
 from shop.tasks import cancel_unpaid
 from shop.tests.base import ShopTestCase
+
+
+def inputs_of(page: Any) -> dict[str, str]:
+    """What a browser would send on Save."""
+    return dict(re.findall(r'name="([\w-]+)" value="([^"]*)"', page.text), _save="Save")
 
 
 class AdminTestCase(ShopTestCase):
@@ -82,6 +88,16 @@ class StockTests(AdminTestCase):
         self.assert_status(self.order, "reserved", stock=7)
         self.assertEqual(self.order.product.name, "Tree fern")
 
+    def test_saving_an_old_page_does_not_undo_a_colleagues_new_price(self) -> None:
+        url = reverse("admin:shop_product_change", args=[self.fern.pk])
+        inputs = inputs_of(self.client.get(url))
+        Product.objects.update(price=15)
+
+        self.client.post(url, {**inputs, "description": "Tall", "emoji": "🌿"})
+
+        self.fern.refresh_from_db()
+        self.assertEqual((self.fern.description, self.fern.price), ("Tall", 15))
+
     def test_a_new_figure_is_refused_until_its_author_has_seen_the_sale(self) -> None:
         for response in (self.save_page(stock=20), self.save_list(stock=20)):
             self.assertContains(response, "The stock has changed to 7")
@@ -92,6 +108,19 @@ class StockTests(AdminTestCase):
         self.assert_status(self.order, "reserved", stock=17)
         self.save_list(stock=18, shown=17)
         self.assert_status(self.order, "reserved", stock=18)
+
+    def test_one_stale_row_of_the_list_holds_back_the_other_until_it_is_corrected(self) -> None:
+        Product.objects.create(slug="moss", name="Moss", price=1, stock=5)
+        url = reverse("admin:shop_product_changelist")
+        inputs = inputs_of(self.client.get(url))
+        orders.reserve(self.fern, 1)
+
+        refusal = self.client.post(url, {**inputs, "form-0-stock": 17, "form-1-stock": 8})
+        self.assertContains(refusal, "The stock has changed to 6")
+        self.assertEqual([product.stock for product in Product.objects.all()], [6, 5])
+
+        self.client.post(url, {**inputs_of(refusal), "form-0-stock": 16})
+        self.assertEqual([product.stock for product in Product.objects.all()], [16, 8])
 
 
 class LookupTests(AdminTestCase):
