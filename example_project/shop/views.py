@@ -56,6 +56,10 @@ def checkout(request: HttpRequest, slug: str) -> HttpResponse:
     except orders.OutOfStock:
         messages.error(request, f"{product}: there are not enough left, sorry.")
         return redirect("shop:catalogue")
+    if order.status != Order.Status.RESERVED:
+        # Back can restore a catalogue whose token has been used.
+        text = "You had sent that form before. Nothing new was reserved: start from All plants."
+        messages.warning(request, text)
     recent = request.session.get("orders", [])
     if str(order.pk) not in recent:
         request.session["orders"] = [str(order.pk), *recent][:RECENT_ORDERS]

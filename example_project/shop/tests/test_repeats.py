@@ -32,6 +32,14 @@ class RepeatTests(ShopTestCase):
 
         self.assertEqual(Order.objects.count(), 3)
 
+    def test_reserving_again_from_an_old_page_says_that_nothing_new_was_reserved(self) -> None:
+        url, token = reverse("shop:checkout", args=["fern"]), uuid4()
+        for _ in range(2):
+            self.assertNotIn("Nothing new was reserved", self.submit(url, quantity=1, token=token))
+        orders.pay(Order.objects.get().pk)
+
+        self.assertIn("Nothing new was reserved", self.submit(url, quantity=1, token=token))
+
     def test_paying_twice_charges_once_and_shows_the_receipt(self) -> None:
         url = reverse("shop:pay", args=[orders.reserve(self.fern, 1).pk])
 
