@@ -31,7 +31,7 @@ class ProductAdmin(JobsMixin, admin.ModelAdmin):  # type: ignore[type-arg]
     prepopulated_fields = {"slug": ["name"]}
 
     def save_model(self, request: HttpRequest, obj: Product, form: Any, change: bool) -> None:
-        # Saving every column would undo the sales that were made while the form was open.
+        # Saving every column would undo the sales and edits that were made while the form was open.
         obj.save(update_fields=form.changed_data if change else None)
 
     def get_changelist_form(self, request: HttpRequest, **kwargs: Any) -> Any:
@@ -71,7 +71,7 @@ class OrderAdmin(JobsMixin, admin.ModelAdmin):  # type: ignore[type-arg]
         if order.status != Order.Status.RESERVED:
             return self.get_empty_value_display()
         deadline = deadline_of(order.pk)
-        if deadline.state == "none":
+        if deadline.is_stopped:
             return "None: the stock is held until the order is paid or released."
         if deadline.at is None:
             return "Unknown: its timer cannot be read."

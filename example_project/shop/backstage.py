@@ -14,6 +14,7 @@ from django.views.decorators.http import require_POST
 from config import state
 from django_delayq import BrokerUnavailable, JobNotFound, get_job, get_queue, get_queues
 from django_delayq.models import JobEvent
+from shop.deadlines import latest_record
 from shop.models import Order
 from shop.tasks import cancel_unpaid, notify_warehouse
 
@@ -49,6 +50,8 @@ def describe(order: Order) -> dict[str, Any]:
             panel["webhooks_are_paused"] = webhooks.stats().paused
             if timer and timer.state == "ready":
                 panel["timer_queue"] = next(q for q in get_queues() if q.name == timer.queue)
+    record = latest_record(order.pk)
+    panel["timer_is_dead"] = record and record.state == "dead"
     if order.webhook_job_id:
         with suppress(BrokerUnavailable, JobNotFound):
             panel["webhook"] = get_job(order.webhook_job_id).state

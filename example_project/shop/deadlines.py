@@ -6,7 +6,6 @@ Staff can reschedule, run or cancel the timer in the admin, so a copy on the ord
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Literal
 from uuid import UUID
 
 from django.conf import settings
@@ -22,10 +21,11 @@ from shop.tasks import cancel_unpaid
 
 @dataclass(frozen=True)
 class Deadline:
-    # "none" means that the timer has ended. If the order is still reserved, staff ended it.
-    state: Literal["ahead", "passed", "failed", "none", "unknown"]
+    # None if the timer is stopped, or cannot be read.
     at: datetime | None = None
-    # False if Redis could not be asked.
+    # The timer has ended. If the order is still reserved, staff cancelled or discarded it.
+    is_stopped: bool = False
+    # False while Redis is down, when the timer's record stands in for it.
     is_confirmed: bool = True
 
     @property
@@ -34,16 +34,21 @@ class Deadline:
 
 
 def deadline_of(order_id: UUID) -> Deadline:
-    timer = _latest_timer(order_id)
-    is_confirmed = isinstance(timer, JobInfo)
-    if timer is None or timer.superseded_by:
-        return Deadline("unknown")
-    if timer.state in ("succeeded", "cancelled", "discarded"):
-        return Deadline("none")
-    if timer.state == "dead":
-        return Deadline("failed", timer.due_at)
-    is_ahead = timer.due_at > timezone.now()
-    return Deadline("ahead" if is_ahead else "passed", timer.due_at, is_confirmed)
+    timer: JobInfo | JobRecord | None
+    try:
+        timer, is_confirmed = _latest_timer(order_id), True
+    except BrokerUnavailable:
+        timer, is_confirmed = latest_record(order_id), False
+        if timer is None:
+            return Deadline(is_confirmed=False)
+    if timer is None or timer.state in ("succeeded", "cancelled", "discarded"):
+        return Deadline(is_stopped=True)
+    return Deadline(timer.due_at, is_confirmed=is_confirmed)
+
+
+def latest_record(order_id: UUID) -> JobRecord | None:
+    timers = JobRecord.objects.filter(task=cancel_unpaid.name, key=order_id, superseded_by="")
+    return timers.order_by("enqueued_at").last()
 
 
 @delayed_task(every=settings.REPLAY_AFTER)
@@ -55,7 +60,7 @@ def report_held_orders() -> None:
         is_hold_reported=False,
     )
     for order in overdue:
-        if deadline_of(order.pk).at is not None:
+        if not deadline_of(order.pk).is_stopped:
             continue
         with transaction.atomic():
             # This finds nothing if the order has been paid or released meanwhile.
@@ -67,14 +72,11 @@ def report_held_orders() -> None:
                 )
 
 
-def _latest_timer(order_id: UUID) -> JobInfo | JobRecord | None:
-    with suppress(BrokerUnavailable):
-        if timer := cancel_unpaid.by_key(order_id).info():
-            return timer
-    # A job that has ended holds no key. Its record is also all there is while Redis is down.
-    records = JobRecord.objects.filter(task=cancel_unpaid.name, key=order_id)
-    if record := records.order_by("enqueued_at").last():
-        # Records stand still while no worker runs, so Redis may know better.
-        with suppress(BrokerUnavailable, JobNotFound):
+def _latest_timer(order_id: UUID) -> JobInfo | None:
+    timer = cancel_unpaid.by_key(order_id).info()
+    # A timer that has ended, is a dead letter or awaits a restore holds no key. Its record gives
+    # its id, but not its state, since records stand still while no worker runs.
+    if timer is None and (record := latest_record(order_id)):
+        with suppress(JobNotFound):
             return get_job(record.pk).info()
-    return record
+    return timer

@@ -36,6 +36,7 @@ def reserve(
     """Hold the stock for a new order. A repeat with the same `token` returns the first order."""
     # Under this lock, two customers cannot both get the last one, nor two clicks an order each.
     product = Product.objects.select_for_update().get(pk=product.pk)
+    # One page's token serves for all its products. The id is as hard to guess as the token.
     order_id = uuid5(token or uuid4(), f"{quantity} of {product.pk}")
     if order := Order.objects.filter(pk=order_id).first():
         return order
@@ -53,14 +54,16 @@ def reserve(
     return order
 
 
-@transaction.atomic
 def extend(order_id: UUID) -> None:
-    """Start the order's time again, unless staff have already given it longer."""
-    order = _lock_reserved(order_id)
+    """Start the order's time again, unless staff have stopped it or given it longer."""
+    # This asks Redis, so it comes before the lock, which a slow answer would keep from others.
     deadline = deadline_of(order_id)
-    if deadline.state != "none" and deadline.seconds_left < settings.ORDER_TIMEOUT.total_seconds():
-        # reschedule() would miss a timer that has just started, or has died. A new one does not.
-        _set_timer(order)
+    has_longer = deadline.seconds_left >= settings.ORDER_TIMEOUT.total_seconds()
+    with transaction.atomic():
+        order = _lock_reserved(order_id)
+        if not (deadline.is_stopped or has_longer):
+            # reschedule() would miss a timer that has just started, or has died.
+            _set_timer(order)
 
 
 @transaction.atomic

@@ -32,7 +32,7 @@ models = MigrationExecutor(connection).migrate(release).apps.all_models["shop"]
 fern = models["product"].objects.create(slug="fern", name="Fern", price=12, stock=10)
 # MySQL's collation has always kept out a second address that differs only in case.
 second = " Old@example.com" if connection.vendor == "mysql" else "OLD@example.com"
-for email, is_vip in [("Old@example.com", False), (second, True), ("Only@example.com", False)]:
+for email, is_vip in [("Old@example.com", False), (second, True), ("ÖNLY@example.com", False)]:
     customer = models["customer"].objects.create(email=email, is_vip=is_vip)
     customer.orders.create(
         product=fern, quantity=1, unit_price=12, status="paid", expires_at=timezone.now()
@@ -88,7 +88,7 @@ def test_the_upgrade_merges_accounts_with_their_orders_and_their_vip_status(demo
         "    print(each.email, each.is_vip, each.orders.count())"
     )
 
-    assert customers.splitlines() == ["old@example.com True 2", "only@example.com False 1"]
+    assert customers.splitlines() == ["old@example.com True 2", "önly@example.com False 1"]
 
 
 def test_simultaneous_reservations_make_one_order_and_payments_one_charge(demo, visitor, staff):

@@ -7,8 +7,10 @@ from unittest import mock
 from django.core import mail
 
 from django_delayq import BrokerUnavailable, get_queue
+from django_delayq.models import JobRecord
 from django_delayq.signals import job_started
 from shop import orders
+from shop.dead_letters import alert_admins
 from shop.deadlines import report_held_orders
 from shop.tasks import cancel_unpaid
 from shop.tests.base import ShopTestCase
@@ -70,7 +72,8 @@ class DeadlineTests(ShopTestCase):
 
     def test_after_the_timer_has_died_the_page_says_so_and_extending_works(self) -> None:
         self.kill_timer()
-        self.assert_page_says("A fault on our side")
+        self.assert_page_says("Time is up")
+        self.assert_page_says("It is a dead letter")
 
         orders.extend(self.order.pk)
 
@@ -80,10 +83,7 @@ class DeadlineTests(ShopTestCase):
         self.timer.reschedule(delay=timedelta(minutes=5))
         self.delayq.run()
 
-        with (
-            mock.patch("django_delayq.KeyHandle.info", side_effect=BrokerUnavailable),
-            mock.patch("shop.deadlines.get_job", side_effect=BrokerUnavailable),
-        ):
+        with mock.patch("django_delayq.KeyHandle.info", side_effect=BrokerUnavailable):
             self.assert_page_says('data-seconds-left="300.000"')
             self.assert_page_says("the last deadline that we recorded")
 
@@ -100,6 +100,27 @@ class DeadlineTests(ShopTestCase):
         self.assert_status(self.order, "reserved", stock=8)
         [alert] = mail.outbox
         self.assertIn(f"{self.order} has no timer", alert.subject)
+
+    def test_a_timer_that_cannot_be_read_is_not_reported_as_missing(self) -> None:
+        self.timer.reschedule(delay=timedelta(days=1))
+        self.delayq.advance(hours=1)
+        JobRecord.objects.all().delete()
+
+        with mock.patch("django_delayq.KeyHandle.info", side_effect=BrokerUnavailable):
+            report_held_orders()
+            self.assert_page_says("We cannot tell for how long")
+
+        self.delayq.assert_not_scheduled(alert_admins)
+
+    def test_a_cancelled_timer_is_reported_even_if_it_has_no_record(self) -> None:
+        self.timer.cancel()
+        self.delayq.advance(hours=1)
+        JobRecord.objects.all().delete()
+
+        report_held_orders()
+
+        self.assertEqual(len(self.delayq.jobs(alert_admins)), 1)
+        self.assert_page_says("Our staff have stopped the countdown")
 
     def test_the_admins_are_told_of_a_discarded_timer(self) -> None:
         self.kill_timer()
