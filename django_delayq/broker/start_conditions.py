@@ -19,6 +19,7 @@ class StartConditions(NamedTuple):
     recovery_ends: int  # until then, a loss of data holds back the jobs that have limits
     jobs_ahead: int  # a lower bound
     lease_ends: int  # 0 unless the job is running under a lease
+    met: frozenset[str]  # the ids of the prerequisites whose success has reached the job
 
 
 def read_start_conditions(
@@ -26,5 +27,7 @@ def read_start_conditions(
 ) -> StartConditions:
     header = f"{job.token} {round(lease * 1000)} {job.task}"
     reply = runner.run("read_start_conditions", job.queue, header, limits)
-    now, is_stored, is_paused, is_isolated, *figures = reply
-    return StartConditions(now, bool(is_stored), bool(is_paused), bool(is_isolated), *figures)
+    now, is_stored, is_paused, is_isolated, *figures, met = reply
+    flags = map(bool, (is_stored, is_paused, is_isolated))
+    met_ids = frozenset(job_id.decode(errors="replace") for job_id in met)
+    return StartConditions._make([now, *flags, *figures, met_ids])

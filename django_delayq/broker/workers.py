@@ -31,7 +31,8 @@ class WorkerProfile(NamedTuple):
     owners: tuple[str, ...] = ()
     rest: int = 0  # how much later than usual its next heartbeat may be, since it is idle
     has_left: bool = False
-    stall: str = ""  # what keeps it from claiming jobs
+    stall: str = ""  # what keeps one of its processes from claiming jobs
+    is_stall_partial: bool = False  # another of its processes goes on claiming
     tasks: str | None = None  # the `task_digests` of the tasks that its code declares
     limits: str | None = None  # the limits that its code declares, as the scripts read them
 
@@ -52,14 +53,20 @@ class Worker(NamedTuple):
     owners: tuple[str, ...]  # what its processes claim under: a job's claim is "<owner>/<n>"
     is_resting: bool = False  # it counts as alive only because it announced an idle period
     stall: str = ""
+    is_stall_partial: bool = False
     # A worker of the first release reports neither of these.
     tasks: str | None = None
     limits: str | None = None
 
     @property
     def is_serving(self) -> bool:
-        """Whether the worker goes on claiming jobs, as long as it has no `stall`."""
+        """Whether the worker goes on claiming jobs, unless it `is_held_up`."""
         return self.is_alive and not self.is_stopping
+
+    @property
+    def is_held_up(self) -> bool:
+        """Whether a stall keeps all the worker's processes from claiming jobs."""
+        return bool(self.stall) and not self.is_stall_partial
 
     def knows(self, task: str) -> bool | None:
         """Whether the worker's code declares the task, or None if the worker does not say."""
@@ -142,6 +149,7 @@ def _parse(name: str, last_seen: int, values: Any, now: int) -> Worker:
         owners=tuple(map(str, values["owners"])),
         is_resting=0 <= overdue < rest,
         stall=str(values.get("stall", "")),
+        is_stall_partial=bool(values.get("is_stall_partial")),
         tasks=_text_or_none(values.get("tasks")),
         limits=_text_or_none(values.get("limits")),
     )

@@ -9,7 +9,7 @@ from ..broker import Worker
 class Obstacle(StrEnum):
     # These stop every job of the queue.
     NO_WORKER = "no_worker"
-    STALLED = "stalled"  # each of the queue's workers reports a stall
+    STALLED = "stalled"  # no process of any of the queue's workers can claim
     PAUSED = "paused"
     # These are reported only for a schedule.
     EAGER = "eager"
@@ -26,4 +26,4 @@ def worker_obstacle(workers: Iterable[Worker]) -> Obstacle | None:
     """Why none of a queue's workers would claim a due job, or None if one would."""
     if not (serving := [worker for worker in workers if worker.is_serving]):
         return Obstacle.NO_WORKER
-    return Obstacle.STALLED if all(worker.stall for worker in serving) else None
+    return Obstacle.STALLED if all(worker.is_held_up for worker in serving) else None

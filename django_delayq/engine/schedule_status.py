@@ -119,7 +119,7 @@ def _status(options: Options, queue: _InRedis | None, records: _InRecords) -> Sc
         watermark, fingerprint = max(records.watermark, recorded), records.fingerprint
     is_current = bool(watermark) and fingerprint in ("-", schedule.fingerprint)
 
-    working = [w for w in queue.workers if not w.stall] if queue else []
+    working = [w for w in queue.workers if not w.is_held_up] if queue else []
     # With Redis down, the records may be behind, so nothing can be called missed.
     can_tell = queue is not None and is_current
     missed = schedule.between(watermark, now - _GRACE if working else now) if can_tell else None
@@ -169,7 +169,7 @@ def _obstacles(
     if queue is None:
         yield Obstacle.NO_REDIS
         return
-    started = min((worker.started for worker in queue.workers if not worker.stall), default=0)
+    started = min((each.started for each in queue.workers if not each.is_held_up), default=0)
     if obstacle := worker_obstacle(queue.workers):
         yield obstacle
     elif not is_seen:

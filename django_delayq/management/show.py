@@ -12,13 +12,14 @@ from django.utils import translation
 
 from ..broker import Worker, WorkerRegistry, get_server, worker_name
 from ..core import fields, ids, registry
-from ..core.job import Failure, Progress, StoredJob
+from ..core.job import Failure, Progress, State, StoredJob
 from ..core.redaction.job_text import Display
 from ..core.redaction.secrets import MASK
 from ..core.text import WHY_NO_JOB, as_text, duration
 from ..core.time_values import format_time
 from ..db.audit import reader
 from ..engine import lookup
+from ..engine.dependencies import prerequisites
 from ..engine.explanation.sentence import explain
 from ..exceptions import BrokerError
 from ..models import JobRecord
@@ -99,6 +100,7 @@ def _summary(job: StoredJob, record: JobRecord | None, display: Display) -> Iter
         "Why": _why(job),
         "Forgotten": job.is_forgotten and "its arguments, result and errors are erased",
         "Progress": _progress(job.progress, display) if job.progress else None,
+        "Waits for": job.state is State.WAITING and _waits_for(job),
         "Handles": job.has(fields.CAUSE) and f"the death of {', '.join(job.prerequisites)}",
         "After": job.has(fields.CONDITION) and _first_ids(job.prerequisites),
         **labelled,
@@ -137,6 +139,17 @@ def _why(job: StoredJob) -> str | None:
     with translation.override(None):
         explanation = explain(job)
     return explanation.sentence if explanation else None
+
+
+def _waits_for(job: StoredJob) -> str | None:
+    """The awaited prerequisites. Unlike the sentence under "Why", this reads every one."""
+    if not job.has(fields.WAITING_SINCE) or job.has(fields.HANDLER_QUEUE):
+        return None
+    # If Redis is down, the rest of the job is still worth showing from its record.
+    with suppress(BrokerError):
+        unmet = (prerequisites.unended if job.has(fields.CONDITION) else prerequisites.unmet)(job)
+        return _first_ids(unmet)
+    return None
 
 
 def _workers(queue: str) -> list[Worker]:

@@ -86,8 +86,7 @@ def test_a_timer_names_its_due_time_with_the_zone(worker, settings):
     job = echo.using(at=hour(20)).enqueue()
 
     assert explained(job) == (
-        "It has not started because it is not due until 2050-01-02 05:00:00 JST; "
-        "it can start once that time has come.",
+        "It has not started because it is not due until 2050-01-02 05:00:00 JST.",
         (Step(Action.RUN_NOW, job.id),),
     )
     assert claimed(worker) == []
@@ -103,8 +102,8 @@ def test_a_retry_and_a_postponement_are_told_apart(worker, clock):
     postpone()
 
     due = timestamp(clock.millis + 60_000)
-    assert f"not started again because its retry is not due until {due};" in why(failed)
-    assert f"its task has postponed it, and it is not due until {due};" in why(postponed)
+    assert f"not started again because its retry is not due until {due}." in why(failed)
+    assert f"its task has postponed it, and it is not due until {due}." in why(postponed)
 
     clock.advance(60)
     postpone()
@@ -118,7 +117,7 @@ def test_every_cause_is_named_and_each_must_end_before_the_job_starts(clock):
     assert why(job) == (
         f"It has not started because it is not due until {timestamp(clock.millis + 300_000)}, "
         "the queue “default” is paused, and no worker serves the queue “default”; "
-        "it can start once that time has come, the queue is resumed, and a worker is started."
+        "it can start once it is due, the queue is resumed, and a worker is started."
     )
 
     clock.advance(301)
@@ -217,6 +216,31 @@ def test_a_prerequisite_is_named_with_its_state_until_a_worker_has_seen_it_succe
     assert "no worker has yet seen all its prerequisites end" in why(job)
     do_chores()
     assert (why(job), claimed(worker)) == (NO_CAUSE, [job.id])
+
+
+@pytest.mark.parametrize("when", ["succeeded", "finished"])
+def test_more_prerequisites_cost_no_more_commands(worker, redis, when):
+    def cost(number):
+        job = echo.using(after=echo.enqueue_many([()] * number), when=when).enqueue()
+        stored = lookup.by_token(*ids.split(job.id))
+        explain(stored)
+        redis.client.config_resetstat()
+        assert "it waits for its prerequisites" in explain(stored).sentence
+        return sum(each["calls"] for each in redis.client.info("commandstats").values())
+
+    assert cost(150) == cost(1500)
+
+
+def test_prerequisites_that_were_not_read_are_not_taken_to_have_ended(worker):
+    ended = echo.enqueue_many([()] * 100)
+    timer = echo.using(delay=60).enqueue()
+    plain = echo.using(after=[*ended, timer]).enqueue()
+    conditional = echo.using(after=[*ended, timer], when="failed").enqueue()
+    worker.run_all()
+    do_chores()
+
+    assert f"it waits for its prerequisite {timer.id} (scheduled);" in why(plain)
+    assert "because it waits for some of its 101 prerequisites;" in why(conditional)
 
 
 def test_a_dead_prerequisite_comes_first_and_needs_a_replay(worker):
@@ -327,6 +351,16 @@ def test_idle_workers_that_have_not_woken_are_named(clock):
     clock.advance(60)
 
     assert "the idle workers of the queue have not woken up" in why(echo.enqueue())
+
+
+def test_a_worker_that_has_claimed_a_job_since_its_last_heartbeat_is_not_called_idle(clock):
+    process = HandWorker()
+    heartbeat(lease=15, rest=300_000, owners=(process.owner,))
+    clock.advance(60)
+    *_, last = echo.enqueue_many([()] * 17)
+    process.claim(16)
+
+    assert "because the workers of the queue are busy with 16 jobs;" in why(last)
 
 
 def test_workers_are_busy_once_the_jobs_of_all_their_queues_take_every_thread(worker):
@@ -441,6 +475,54 @@ def test_a_job_in_the_outbox_also_names_what_it_will_meet_in_redis():
         "It has not started because it is still in the outbox, the queue “default” is paused, and "
         "no worker serves the queue “default”; it can start once it has been sent to Redis,"
     )
+
+
+def test_a_job_whose_expiry_passes_in_the_outbox_is_promised_no_start(worker, clock):
+    deadline = clock.millis + 60_000
+    with unsent():
+        job = echo.using(expires=from_millis(deadline)).enqueue()
+    clock.advance(61)
+
+    assert why(job) == f"It will not start, because it expired at {timestamp(deadline)}."
+    relay_all()
+    assert (claimed(worker), job.state) == ([], "expired")
+
+
+@pytest.mark.parametrize("is_pending", [False, True])
+def test_a_due_job_whose_cancel_is_in_the_outbox_is_promised_no_start(is_pending):
+    with unsent():
+        job = echo.using(key=7).enqueue()
+    assert "It will not start" not in why(job)
+    if not is_pending:
+        relay_all()
+    with unsent():
+        job.cancel()
+
+    assert why(job) == (
+        "It will not start, because its cancellation waits in the outbox, "
+        "unless a worker claims the job first."
+    )
+    relay_all()
+    assert job.state == "cancelled"
+
+
+def test_a_cancel_by_key_does_not_count_for_the_job_that_is_enqueued_after_it(worker):
+    with unsent():
+        echo.by_key(7).cancel()
+        job = echo.using(key=7).enqueue()
+
+    assert why(job).startswith("It has not started because it is still in the outbox;")
+    relay_all()
+    assert claimed(worker) == [job.id]
+
+
+def test_a_dead_letter_whose_discard_is_in_the_outbox_is_offered_no_replay(worker):
+    job = dead_letter(echo)
+    with unsent():
+        job.discard()
+
+    assert "a dead letter whose replay or discard waits in the outbox" in why(job)
+    assert explained(job).steps == ()
 
 
 @pytest.mark.parametrize(

@@ -266,7 +266,9 @@ def test_show_names_the_prerequisites_that_a_job_still_waits_for():
     do_chores()
 
     shown = ", ".join(f"{job.id} (ready)" for job in unmet[:3])
-    assert f"{shown} and at least 9 more" in words(delayq("show", dependent.id))
+    output = words(delayq("show", dependent.id))
+    assert f"{shown} and at least 9 more" in output
+    assert f"Waits for {', '.join(job.id for job in unmet[:10])} and 2 more" in output
 
 
 def test_show_masks_a_secret_in_the_middle_of_a_long_payload_and_result():

@@ -7,8 +7,9 @@
 -- Returns  { now, 1 if Redis has the job, 1 if the queue is paused, 1 if it is a poison job,
 --            its group's slots in use, when the task's rate allows a start, when the queue's does,
 --            when a loss of data stops holding it back, the fewest due jobs that can be ahead of
---            it, when its owner's lease ends or 0 }
--- Uses: queue job depths limits
+--            it, when its owner's lease ends or 0, { the id of a prerequisite whose success has
+--            reached it, ... } }
+-- Uses: queue job depths limits dependents
 
 local token, lease, task = string.match(ARGV[2], '^(%S+) (%d+) (.+)$')
 set_limits(ARGV[3], lease)
@@ -52,7 +53,8 @@ elseif job and UNSTARTED[job.state] and job.due <= now then
 end
 
 local is_poison = job and (job.extras.losses or 0) >= ISOLATE_AFTER
+local met = job and job.extras.waits and redis.call('SMEMBERS', met_key(token)) or {}
 return {
   now, job and 1 or 0, paused and 1 or 0, is_poison and 1 or 0,
-  taken, next_start(limits), next_start(queue_limits), recovered, ahead, lease_end,
+  taken, next_start(limits), next_start(queue_limits), recovered, ahead, lease_end, met,
 }

@@ -22,6 +22,7 @@ from ...core.time_values import When
 
 # Readers ignore unknown keys in a row's body. A key that they must not ignore needs a new format.
 _FORMAT = 1
+_KNOWN_WHILE_PENDING = (fields.ABOUT, fields.EXPIRES_AT)
 _COMMANDS: dict[str, type[Command]] = {
     "enqueue": Enqueue,
     "cancel": Cancel,
@@ -95,7 +96,8 @@ class Operation(NamedTuple):
         """Describe a job that this operation adds, while Redis does not have it yet."""
         command = self.command
         assert isinstance(command, Enqueue)
-        due, about = command.when.fixed(now).at_millis or 0, fields.ABOUT.name
+        due = command.when.fixed(now).at_millis or 0
+        extras = {each.name: command.extras.get(each.name) for each in _KNOWN_WHILE_PENDING}
         return StoredJob(
             queue=self.queue,
             token=token,
@@ -106,7 +108,7 @@ class Operation(NamedTuple):
             attempts=0,
             claim="-",
             task=command.names[0],
-            extras={fields.KEY.name: command.key, about: command.extras.get(about)},
+            extras={fields.KEY.name: command.key, **extras},
             outcome=b"",
             payload=dict(command.jobs)[token],
         )

@@ -17,19 +17,19 @@ from django.utils.translation import gettext, ngettext, pgettext
 
 from ...broker import (
     Cancel,
+    Command,
     Enqueue,
     Inspection,
     ReplayRequest,
     Reschedule,
     WorkerRegistry,
     get_server,
-    in_batches,
     read_limits,
     read_start_conditions,
 )
 from ...core import fields, ids, registry
 from ...core.conf import get_config
-from ...core.job import ENDED_STATES, FINISHED_STATES, Failure, State, StoredJob
+from ...core.job import ENDED_STATES, FINISHED_STATES, Failure, Outcome, State, StoredJob
 from ...core.labels import exact_span, label
 from ...core.rate import Rate
 from ...core.text import class_name
@@ -39,14 +39,15 @@ from ...db.audit import checkpoints, installations, lost_jobs
 from ...db.outbox import pending
 from ...exceptions import UnknownTask
 from .. import lookup, pauses, replay_checks
-from ..dependencies import prerequisites
 from ..limits import QueueLimits
 from ..obstacles import Obstacle, worker_obstacle
 from ..replay_checks import ReplayRefusal
 
 T = TypeVar("T")
 
-# How many prerequisites that Redis lacks are looked for in the outbox and the records.
+# A job can have 10,000 prerequisites. So many of them are read from Redis, sought in the outbox and
+# the records if Redis lacks them, and named in the sentence.
+_READ = 100
 _SEARCHED = 3
 _NAMED = 3
 
@@ -80,6 +81,7 @@ class Cause(NamedTuple):
     condition: str  # empty if nothing can make the job start
     step: Step | None = None
     until: int = 0  # the millisecond before which the condition is not met, if that is known
+    is_due_time: bool = False  # the reason names the time, so on its own it needs no condition
 
 
 class Situation:
@@ -102,6 +104,15 @@ class Situation:
         is_in_line = job.state in (State.READY, State.WAITING, State.SCHEDULED)
         is_in_line = is_in_line and self.redis.is_stored and not job.has(fields.WAITING_SINCE)
         return is_in_line and job.due <= self.redis.now
+
+    @property
+    def is_early(self) -> bool:
+        """Whether the job's due time is still to come. A replay makes a dead letter due at once."""
+        job = self.job
+        # A pending job with no delay is dated by a caller's clock, which may be ahead of Redis's.
+        if job.state is State.PENDING and job.due <= time.time() * 1000:
+            return False
+        return job.state is not State.DEAD and job.due > self.redis.now
 
     def is_later(self, time: int) -> bool:
         """Whether the job would otherwise be free to start before `time`."""
@@ -175,6 +186,9 @@ def _dead_letter(situation: Situation) -> Iterator[Cause]:
             gettext("it is a dead letter whose key another job has taken"),
             gettext("it is replayed after that job has started or been cancelled"),
         )
+    elif refusal is Outcome.NOT_FOUND:
+        reason = gettext("it is a dead letter whose replay or discard waits in the outbox")
+        yield Cause(reason, gettext("a replay has been sent to Redis"))
     else:
         replay = Step(Action.REPLAY, job.id) if situation.redis.is_stored else None
         yield Cause(gettext("it is a dead letter"), gettext("it is replayed"), replay)
@@ -182,11 +196,10 @@ def _dead_letter(situation: Situation) -> Iterator[Cause]:
 
 def _due_time(situation: Situation) -> Iterator[Cause]:
     job = situation.job
-    # A replay makes a dead letter due at once.
-    if job.due <= situation.redis.now or job.state is State.DEAD or _is_immediate(job):
-        return
     if changes := list(_unsent_changes(situation)):
         yield from changes
+        return
+    if not situation.is_early:
         return
     # A job keeps counts and not its last event, so each wording also holds after a reschedule.
     has_failed, was_postponed = job.has(fields.FAILURES), job.has(fields.POSTPONEMENTS)
@@ -201,36 +214,49 @@ def _due_time(situation: Situation) -> Iterator[Cause]:
     else:
         reason = gettext("it is not due until %(time)s")
     step = Step(Action.RUN_NOW, job.id) if situation.redis.is_stored else None
-    condition = gettext("that time has come")
-    yield Cause(reason % {"time": timestamp(job.due)}, condition, step, job.due)
+    reason %= {"time": timestamp(job.due)}
+    yield Cause(reason, gettext("it is due"), step, job.due, is_due_time=True)
 
 
 def _unsent_changes(situation: Situation) -> Iterator[Cause]:
-    """A change that commits before the due time wins, although Redis may not have it yet."""
+    """The job's cancels, replacements and reschedules that Redis does not have yet."""
     job = situation.job
-    if not situation.redis.is_stored:
+    if job.state is State.DEAD or not (situation.redis.is_stored or job.state is State.PENDING):
+        return
+    partition = ids.partition_of_token(job.token)
+    commands = pending.commands(job.queue, [partition], uncommitted_too=False)[partition]
+    for command in _after_enqueue(job, commands):
+        match command:
+            case Cancel(target, only_running=False) if _is_target(job, *target):
+                reason = gettext("its cancellation waits in the outbox")
+            case Enqueue(on_conflict="replace") if _is_target(job, command.key, command.names):
+                reason = gettext("a job that replaces it waits in the outbox")
+            case Reschedule(target) if _is_target(job, *target) and situation.is_early:
+                yield Cause(gettext("a new due time waits in the outbox"), gettext("it is due"))
+                continue
+            case _:
+                continue
+        # Only a change that commits before the due time is sure to win.
+        if not situation.is_early:
+            reason = gettext("%(reason)s, unless a worker claims the job first") % {
+                "reason": reason
+            }
+        yield Cause(reason, "")
         return
 
-    def is_meant(name: str | None, tasks: Sequence[str]) -> bool:
-        return name == job.key and job.task in tasks if tasks else name == job.token
 
-    partition = ids.partition_of_token(job.token)
-    for command in pending.commands(job.queue, [partition], uncommitted_too=False)[partition]:
-        match command:
-            case Cancel(target, only_running=False) if is_meant(*target):
-                yield Cause(gettext("its cancellation waits in the outbox"), "")
-            case Enqueue(on_conflict="replace") if command.key and is_meant(
-                command.key, command.names
-            ):
-                yield Cause(gettext("a job that replaces it waits in the outbox"), "")
-            case Reschedule(target) if is_meant(*target):
-                reason = gettext("a new due time waits in the outbox")
-                yield Cause(reason, gettext("that time has come"))
+def _after_enqueue(job: StoredJob, commands: list[Command]) -> list[Command]:
+    for position, command in enumerate(commands):
+        if isinstance(command, Enqueue) and job.token in dict(command.jobs):
+            return commands[position + 1 :]
+    return commands
 
 
-def _is_immediate(job: StoredJob) -> bool:
-    """Whether a pending job is due as it was enqueued, by a clock that may be ahead of Redis's."""
-    return job.state is State.PENDING and job.due <= time.time() * 1000
+def _is_target(job: StoredJob, name: str | None, tasks: Sequence[str]) -> bool:
+    """Whether a command means the job: by its key if it names `tasks`, and else by its token."""
+    if not tasks:
+        return name == job.token
+    return name is not None and name == job.key and job.task in tasks
 
 
 def _prerequisites(situation: Situation) -> Iterator[Cause]:
@@ -240,7 +266,9 @@ def _prerequisites(situation: Situation) -> Iterator[Cause]:
     if not is_waiting and not (job.state is State.PENDING and job.prerequisites):
         return
     when = job.get(fields.CONDITION)
-    found, missing = _look_up(situation, job.prerequisites if when else prerequisites.unmet(job))
+    job_ids = [each for each in job.prerequisites if when or each not in situation.redis.met]
+    found, missing = _look_up(situation, job_ids[:_READ])
+    unread = len(job_ids[_READ:])
     over = ENDED_STATES if when else {State.SUCCEEDED}
     # Name a failed one or a dead letter first, since no wait gets the job past those.
     awaited = sorted(
@@ -248,13 +276,15 @@ def _prerequisites(situation: Situation) -> Iterator[Cause]:
         key=lambda other: (other.state not in FINISHED_STATES, other.state is not State.DEAD),
     )
     if awaited:
-        yield _awaited(awaited, when)
+        # Redis does not count the ends of a conditional job's prerequisites.
+        yield _awaited(awaited, len(awaited) + (0 if when else unread), when)
     elif missing:
         reason = gettext("its prerequisite %(id)s cannot be found") % {"id": missing[0]}
         yield Cause(reason, gettext("that job has turned up and ended as it requires"))
-    elif when == "failed" and [other.state for other in found] == [State.SUCCEEDED] * len(
-        job.prerequisites
-    ):
+    elif unread:
+        reason = gettext("it waits for some of its %(n)d prerequisites")
+        yield Cause(reason % {"n": len(job.prerequisites)}, _awaited_end(when))
+    elif when == "failed" and [other.state for other in found] == [State.SUCCEEDED] * len(job_ids):
         yield Cause(gettext("it runs only after a failure, and its prerequisites succeeded"), "")
     elif job.state is State.WAITING:
         reason = gettext("no worker has yet seen all its prerequisites end")
@@ -266,8 +296,7 @@ def _look_up(situation: Situation, job_ids: Sequence[str]) -> tuple[list[StoredJ
     found = {
         other.id: other
         for queue, tokens in ids.by_queue(job_ids).items()
-        for batch in in_batches(tokens, len)
-        for other in Inspection(situation.runner, queue).summaries(batch)
+        for other in Inspection(situation.runner, queue).summaries(tokens)
     }
     missing = []
     for job_id in [job_id for job_id in job_ids if job_id not in found][:_SEARCHED]:
@@ -279,7 +308,7 @@ def _look_up(situation: Situation, job_ids: Sequence[str]) -> tuple[list[StoredJ
     return [found[job_id] for job_id in job_ids if job_id in found], missing
 
 
-def _awaited(awaited: Sequence[StoredJob], when: str | None) -> Cause:
+def _awaited(awaited: Sequence[StoredJob], count: int, when: str | None) -> Cause:
     def named(job: StoredJob) -> str:
         return gettext("%(id)s (%(state)s)") % {"id": job.id, "state": label(job.state).lower()}
 
@@ -288,26 +317,29 @@ def _awaited(awaited: Sequence[StoredJob], when: str | None) -> Cause:
         return Cause(
             gettext("its prerequisite %(job)s did not succeed") % {"job": named(first)}, ""
         )
-    jobs = pgettext("between clauses", ", ").join(map(named, awaited[:_NAMED]))
-    if len(awaited) > _NAMED:
+    shown = awaited[:_NAMED]
+    jobs = pgettext("between clauses", ", ").join(map(named, shown))
+    if count > len(shown):
         reason = gettext("it waits for its prerequisites %(jobs)s and at least %(n)d more")
     else:
         reason = ngettext(
             "it waits for its prerequisite %(jobs)s",
             "it waits for its prerequisites %(jobs)s",
-            len(awaited),
+            count,
         )
-    step = None
+    reason %= {"jobs": jobs, "n": count - len(shown)}
     if first.state is State.DEAD:
         condition = gettext("each dead prerequisite is replayed and all have succeeded")
-        step = Step(Action.REPLAY, first.id)
-    elif when == "failed":
-        condition = gettext("its prerequisites have all ended and at least one has not succeeded")
-    elif when:
-        condition = gettext("its prerequisites have all ended, even as dead letters")
-    else:
-        condition = gettext("its prerequisites have all succeeded")
-    return Cause(reason % {"jobs": jobs, "n": len(awaited) - _NAMED}, condition, step)
+        return Cause(reason, condition, Step(Action.REPLAY, first.id))
+    return Cause(reason, _awaited_end(when))
+
+
+def _awaited_end(when: str | None) -> str:
+    if when == "failed":
+        return gettext("its prerequisites have all ended and at least one has not succeeded")
+    if when:
+        return gettext("its prerequisites have all ended, even as dead letters")
+    return gettext("its prerequisites have all succeeded")
 
 
 def _placeholder(situation: Situation, handler: Situation) -> Iterator[Cause]:
@@ -420,17 +452,18 @@ def _was_deferred(job: StoredJob) -> bool:
 def _busy_workers(situation: Situation) -> Iterator[Cause]:
     workers, ahead = situation.serving, situation.redis.jobs_ahead
     condition, check = gettext("its turn comes"), Step(Action.CHECK_WORKERS)
-    if all(worker.is_resting for worker in workers):
-        reason = gettext("the idle workers of the queue have not woken up")
-        yield Cause(reason, gettext("a worker is able to claim jobs"), check)
-        return
     # A worker's threads may be taken by the jobs of its other queues.
     owners = [owner for worker in workers for owner in worker.owners]
     held = Counter[str]()
     for queue in {queue for worker in workers for queue in worker.queues}:
         held.update(WorkerRegistry(situation.runner, queue).count_claims(owners))
+    # A worker that has just woken is listed as idle until its next heartbeat.
+    if all(worker.is_resting for worker in workers) and not held.total():
+        reason = gettext("the idle workers of the queue have not woken up")
+        yield Cause(reason, gettext("a worker is able to claim jobs"), check)
+        return
     if all(
-        worker.stall
+        worker.is_held_up
         or sum(map(held.__getitem__, worker.owners)) >= worker.processes * worker.threads
         for worker in workers
     ):

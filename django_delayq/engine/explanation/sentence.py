@@ -122,6 +122,11 @@ def _unstarted(situation: Situation, found: list[Cause]) -> Explanation:
         found = late
     elif not found:
         text = gettext("It is due, and nothing was found that keeps it from starting.")
+    elif not expires and all(cause.is_due_time for cause in found):
+        if job.attempts:
+            text = gettext("It has not started again because %(reasons)s.")
+        else:
+            text = gettext("It has not started because %(reasons)s.")
     else:
         if job.attempts:
             text = gettext("It has not started again because %(reasons)s; %(outlook)s.")

@@ -30,6 +30,7 @@ from ..runtime.service import Backoff, Service
 from ..runtime.shared_state import SharedState
 from .child_process import ChildExit
 from .liveness import ThreadLiveness
+from .stalls import Stall
 from .takeover_grace import TakeoverGrace
 
 _Settler = Callable[[StoredJob], Settlement]
@@ -49,7 +50,7 @@ class LeaseManager(Service):
         reporter: Reporter,
         on_position: Callable[[str, Position], None],
         shared_states: Callable[[], dict[str, SharedState]],
-        stall: Callable[[], str],
+        stall: Callable[[], Stall],
     ) -> None:
         super().__init__("leases")
         self.has_isolated_process = False
@@ -62,7 +63,7 @@ class LeaseManager(Service):
         self._on_position = on_position
         self._shared_states = shared_states
         self._find_stall = stall
-        self._stall = ""
+        self._stall = Stall()
         self._lease = server.config.lease
         self._idle_check = server.config.idle_check
         self._position_reader = PositionReader(server)
@@ -173,7 +174,11 @@ class LeaseManager(Service):
     def _renew(self, leases: Leases) -> Renewed:
         idle = self._idle[leases.queue]
         will_rest = idle.begin_renewal()
-        profile = self._profile._replace(stall=self._stall, limits=self._limits[leases.queue]())
+        profile = self._profile._replace(
+            stall=self._stall.text,
+            is_stall_partial=self._stall.is_partial,
+            limits=self._limits[leases.queue](),
+        )
         if will_rest and self._idle_check:
             profile = profile._replace(rest=round(self._idle_check * 1000))
         asked = time.monotonic()

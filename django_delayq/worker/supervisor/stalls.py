@@ -2,13 +2,19 @@
 
 import math
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 from ..runtime.config import STALL_AFTER
 from ..runtime.logs import logger
 from .child_process import ChildProcess
 
 _RETIRING = "No process can start until a retiring one has finished its jobs."
+
+
+class Stall(NamedTuple):
+    text: str = ""  # empty if nothing keeps a process from claiming
+    is_partial: bool = False  # another process goes on claiming
 
 
 class Stalls:
@@ -37,11 +43,13 @@ class Stalls:
     def record_serving(self) -> None:
         self._no_process, self._failing_since = "", math.inf
 
-    def describe(self, children: Iterable[ChildProcess]) -> str:
-        """Describe the first stall, or return an empty string. Any thread may call this."""
-        for pid, cause in _causes(children).items():
-            return f"Process {pid} keeps jobs waiting, because {cause}."
-        return self._no_process
+    def describe(self, children: Sequence[ChildProcess]) -> Stall:
+        """Describe the first stall. Any thread may call this."""
+        causes = _causes(children)
+        for pid, cause in causes.items():
+            is_partial = any(_takes_jobs(child) and child.pid not in causes for child in children)
+            return Stall(f"Process {pid} keeps jobs waiting, because {cause}.", is_partial)
+        return Stall(self._no_process)
 
     def log(self, children: Iterable[ChildProcess]) -> None:
         before, self._logged = self._logged, _causes(children)
@@ -52,6 +60,10 @@ class Stalls:
                 logger.warning("Process %d keeps jobs waiting, because %s.", child.pid, cause)
             elif not child.is_leaving:
                 logger.info("Process %d is no longer held up.", child.pid)
+
+
+def _takes_jobs(child: ChildProcess) -> bool:
+    return not (child.is_retiring or child.is_leaving or child.config.isolated)
 
 
 def _causes(children: Iterable[ChildProcess]) -> dict[int, str]:

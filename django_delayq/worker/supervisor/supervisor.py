@@ -29,7 +29,7 @@ from .death_sweep import DeathSweep
 from .lease_manager import LeaseManager
 from .liveness import HELD_UP_FACTOR
 from .outbox_relay import OutboxRelay
-from .stalls import Stalls
+from .stalls import Stall, Stalls
 from .status_file import StatusFile
 
 _TICK = 0.2
@@ -202,7 +202,7 @@ class Supervisor:
         self._stalls.log(self._children)
         self._status.report(self._find_problem())
 
-    def _describe_stall(self) -> str:
+    def _describe_stall(self) -> Stall:
         """Called on the lease manager's thread, which goes on if the main thread is stuck."""
         return self._stalls.describe(self._children.copy())
 

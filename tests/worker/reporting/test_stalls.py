@@ -1,10 +1,12 @@
 """Whatever keeps a worker from claiming is in its log, and on the list that the admin shows."""
 
 import os
+import signal
 
 from django.core.management import CommandError, call_command
 
 from django_delayq.broker import WorkerRegistry, get_server
+from django_delayq.engine.obstacles import Obstacle, worker_obstacle
 from django_delayq.worker.supervisor.status_file import VARIABLE
 from tests.project import troubles
 from tests.project.tasks import echo
@@ -73,3 +75,22 @@ def test_a_worker_whose_processes_no_longer_start_says_so_and_is_not_healthy(
             return "unable to start a process" in str(error)
 
     wait_for(fails, 40)
+
+
+def test_a_worker_is_held_up_only_once_none_of_its_processes_can_claim(manage):
+    def workers():
+        return WorkerRegistry(get_server(), "default").workers()
+
+    manage("runqueue", "--queues=default", "--processes=2")
+    wait_for(lambda: workers() and len(workers()[0].owners) == 2)
+    first, second = (int(owner.split(":")[-2]) for owner in workers()[0].owners)
+    try:
+        os.kill(first, signal.SIGSTOP)
+        wait_for_result(echo.enqueue())
+        wait_for(lambda: stall("default") and worker_obstacle(workers()) is None, 30)
+
+        os.kill(second, signal.SIGSTOP)
+        wait_for(lambda: worker_obstacle(workers()) is Obstacle.STALLED, 30)
+    finally:
+        os.kill(first, signal.SIGCONT)
+        os.kill(second, signal.SIGCONT)
