@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from typing import NamedTuple
 
 # By the first word of the key.
-KINDS = ("tasks", "about", "dead", "dead-groups")
+KINDS = ("tasks", "about", "dead", "dead-groups", "retries")
 
 # One script, so that it shows one instant while workers go on.
 _SNAPSHOT = """
@@ -44,22 +44,26 @@ def _compare(queue, keys):
     jobs = keys.pop("jobs", {})
     jobs.pop("#seal", None)
     found = {(key, member): float(keys[key][member]) for key in keys for member in keys[key]}
-    expected = _expected(jobs, lambda token: found.get(("dead", token), -1))
+    expected = _expected(jobs, found)
     for entry in sorted(found.keys() | expected.keys()):
         if found.get(entry) != expected.get(entry):
             yield Mismatch(queue, *entry, found.get(entry), expected.get(entry))
 
 
-def _expected(jobs, time_of_death):
+def _expected(jobs, found):
     scores = Counter()
     for token, record in jobs.items():
         head, extras, outcome, _ = record.split("\n", 3)
-        state, *_, task = head.split(" ")
+        state, _, due, *_, task = head.split(" ")
         scores["tasks", task] += 1
         if about := json.loads(extras or "{}").get("about"):
             scores["about", f"{about}\n{token}"] = 0
+        # A job's text does not say whether it must be listed as a retry, only whether it may be.
+        if state == "sc" and (f"retries:{task}", token) in found:
+            scores[f"retries:{task}", token] = int(due)
         if state == "de":
             group = f"{task} {json.loads(outcome[1:])['type'] if outcome[:1] == '!' else ''}"
-            scores["dead", token] = scores[f"dead:{group}", token] = time_of_death(token)
+            died = found.get(("dead", token), -1)
+            scores["dead", token] = scores[f"dead:{group}", token] = died
             scores["dead-groups", group] += 1
     return dict(scores)

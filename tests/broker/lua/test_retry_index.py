@@ -46,6 +46,31 @@ def test_the_count_follows_a_change_to_the_retry(worker, change, left):
     assert retries() == left
 
 
+def test_a_job_that_has_run_since_its_failure_and_asked_to_wait_is_no_retry(worker):
+    echo.enqueue()
+    worker.retry(*worker.claim())
+
+    worker.settle(Settlement(*worker.claim(), EventKind.POSTPONED, delay=600))
+
+    assert retries() == {}
+
+
+@pytest.mark.parametrize(("cancelled", "left"), [(2, {CATEGORY: 1}), (3, {})])
+def test_entries_that_the_first_release_left_behind_do_not_count(worker, client, cancelled, left):
+    echo.using(delay=600).enqueue()
+    jobs = echo.enqueue_many([()] * 3)
+    for job, delay in zip(worker.claim(3), (600, 700, 800), strict=True):
+        worker.retry(job, delay=delay)
+    index = f"{BASE}retries:{echo.name}"
+    entries = dict(client.zrange(index, 0, -1, withscores=True))
+
+    for job in jobs[:cancelled]:
+        job.cancel()
+    client.zadd(index, entries)
+
+    assert retries() == left
+
+
 def test_the_index_lasts_as_long_as_its_latest_retry(worker, client):
     echo.enqueue_many([()] * 2)
     for job, delay in zip(worker.claim(2), (7200, 60), strict=True):

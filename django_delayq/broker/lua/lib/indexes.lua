@@ -49,7 +49,7 @@ end
 
 function retries_key(task) return BASE .. 'retries:' .. task end
 
--- The first release leaves entries behind. So only those still ahead count, and the key expires.
+-- The key expires with its last entry, because the first release never removes one.
 function list_as_retry(job)
   if job.due <= now then return end
   local index = retries_key(job.task)
@@ -58,6 +58,8 @@ function list_as_retry(job)
     redis.call('PEXPIRE', index, string.format('%d', job.due - now))
   end
 end
+
+function unlist_as_retry(job) redis.call('ZREM', retries_key(job.task), job.token) end
 
 -- A damaged or overwritten job may have left entries in TASKS and ABOUT that nobody can identify.
 -- This flag has both indexes deleted when the queue is next empty.

@@ -70,6 +70,8 @@ function release(job, kind, next_step, attempt)
   -- Keeping its old due time gives the job back its place in the queue.
   change.due = next_step ~= 'same' and due_time(next_step) or nil
   transition(job, 'scheduled', kind, change)
+  -- The job keeps its counts of earlier failures, but this attempt only asked to wait.
+  if kind == 'postponed' and is_retry(job) then unlist_as_retry(job) end
 end
 
 -- Applies a settlement. Returns the new state's first two letters, or "--" if the claim had ended.

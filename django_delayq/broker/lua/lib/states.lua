@@ -32,7 +32,7 @@ local function leave_tombstone(job)
   end
 end
 
-local function is_retry(job)
+function is_retry(job)
   local extras = job.extras
   return job.state == 'scheduled' and (extras.failures or extras.losses or extras.deferrals)
 end
@@ -41,7 +41,7 @@ end
 function leave(job)
   local extras = job.extras
   if extras.expires then redis.call('ZREM', EXPIRIES, job.token) end
-  if is_retry(job) then redis.call('ZREM', retries_key(job.task), job.token) end
+  if is_retry(job) then unlist_as_retry(job) end
   if job.state == 'ready' then
     if not job.popped then leave_tombstone(job) end
   elseif job.state == 'running' then
