@@ -18,7 +18,7 @@
 -- Returns    { now in microseconds, the generation, microseconds until there is more to do or -1,
 --              the flags, two letters of each settled job's state, the tokens of malformed jobs,
 --              "<token> <task>\n..." of the jobs that expired, how many jobs were ready before the
---              claim (or 0 if they were not counted), a claimed job, ... }
+--              claim (or 0 if it took none), a claimed job, ... }
 -- Flags      p: the queue is paused. i: the next job needs an idle thread. c: a chore is due.
 --            s: a limit lets a due job start soon. o: the next job needs an outbox relay first.
 -- Events     those of the settlements; expired; started
@@ -52,8 +52,8 @@ end
 
 -- An idle process only polls, which needs no receipt. That matters where each command is billed.
 if #ARGV == 3 and ARGV[3] == '-' and isolated == '0' then
-  local _, wait, flags, ready = serve(0)
-  if wait ~= 0 then return { now_micros, generation(), wait, flags, '', '', '', ready } end
+  local _, wait, flags = serve(0)
+  if wait ~= 0 then return { now_micros, generation(), wait, flags, '', '', '', 0 } end
 end
 
 local states, repeated = once(function() return settle_all(4) end)

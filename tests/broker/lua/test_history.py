@@ -114,6 +114,16 @@ def test_a_claim_counts_the_ready_jobs_of_every_priority_and_the_due_timers(cloc
 
 
 @pytest.mark.real_redis
+def test_counting_a_backlog_of_immediate_jobs_costs_a_claim_one_command(client, worker):
+    echo.enqueue_many([()] * 5)
+    client.config_resetstat()
+
+    assert worker.claims.exchange(1).ready == 5
+    commands = commands_run(client)
+    assert (commands["scard"], commands.get("zcount")) == (1, None)
+
+
+@pytest.mark.real_redis
 def test_an_idle_sample_costs_eight_commands_and_a_second_workers_four(history, clock, client):
     history.sample()
     clock.advance(60)

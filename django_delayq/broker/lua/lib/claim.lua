@@ -42,10 +42,14 @@ local function take_entry(lane, entry, take_plain, take)
   if redis.call('SREM', tombstones_key(lane), entry) == 0 then load_or_dead_letter(token, entry) end
 end
 
+-- The lanes in which this call has found no due timer, so that count_ready() need not count them.
+local lacks_due_timers = {}
+
 -- Takes up to `count` jobs that were due by `latest`. Returns whether the lane may have more.
 local function take_page(lane, count, latest, take_plain, take)
   local timers = redis.call(
     'ZRANGE', scheduled_key(lane), '-inf', latest, 'BYSCORE', 'LIMIT', 0, count, 'WITHSCORES')
+  lacks_due_timers[lane] = latest == now and not timers[1]
   local entries = redis.call('LRANGE', ready_key(lane), 0, count - 1)
   local timers_seen, entries_seen = 0, 0
   while timers_seen + entries_seen < count and budget > 0 do
@@ -82,17 +86,20 @@ local function take_page(lane, count, latest, take_plain, take)
   return timers_seen + entries_seen == count
 end
 
--- Returns when the lane's next job is due, whether it is a timer, and how many jobs are ready.
--- Only a backlog costs commands to count. An empty lane is closed.
+-- Returns when the lane's next job is due, whether it is a timer, and the length of the ready list.
+-- An empty lane is closed.
 local function next_due(lane)
-  local timers, listed = scheduled_key(lane), redis.call('LLEN', ready_key(lane))
-  if listed > 0 then
-    listed = listed - redis.call('SCARD', tombstones_key(lane))
-    return now, false, listed + redis.call('ZCOUNT', timers, '-inf', now)
-  end
-  local due = first_score(timers)
+  local listed = redis.call('LLEN', ready_key(lane))
+  if listed > 0 then return now, false, listed end
+  local due = first_score(scheduled_key(lane))
   if not due then redis.call('ZREM', LANES, lane) end
-  return due, true, due and due <= now and redis.call('ZCOUNT', timers, '-inf', now) or 0
+  return due, true, 0
+end
+
+local function count_ready(lane, listed)
+  if listed > 0 then listed = listed - redis.call('SCARD', tombstones_key(lane)) end
+  if lacks_due_timers[lane] then return listed end
+  return listed + redis.call('ZCOUNT', scheduled_key(lane), '-inf', now)
 end
 
 -- Starts up to `want` jobs, by priority and then by due time, and returns them in wire form. A job
@@ -177,8 +184,9 @@ function claim(owner, want, idle, isolated)
   local frees_soon = due < math.huge and a_limit_frees_soon(isolated)
   local is_timer_next, ready = false, #claimed
   for _, lane in ipairs(lanes) do
-    local time, is_timer, left = next_due(lane)
-    ready = ready + left
+    local time, is_timer, listed = next_due(lane)
+    -- The depth can only have peaked if this call lowered it.
+    if #claimed > 0 and time and time <= now then ready = ready + count_ready(lane, listed) end
     if time and time < due then due, is_timer_next = time, is_timer end
   end
   if is_timer_next then awaits_relay(due) end
