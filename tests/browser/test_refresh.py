@@ -264,12 +264,12 @@ def test_the_time_follows_each_refresh(overview):
 
 
 @pytest.mark.parametrize("use", ["hover", "focus"])
-def test_a_warning_shows_but_moves_no_button_that_is_in_use_even_for_an_hour(overview, use):
+def test_a_warning_shows_but_moves_no_button_that_is_in_use(overview, use):
     getattr(pause_button(overview), use)()
     place = pause_button(overview).bounding_box()
     cause_warnings()
 
-    refresh(overview, 3600)
+    refresh(overview, 240)
 
     assert pause_button(overview).bounding_box() == place
     expect(status(overview).get_by_role("alert")).to_contain_text("web:8")
@@ -301,7 +301,7 @@ def test_a_warning_that_goes_moves_no_button_to_the_pointer(overview):
     get_queue("mail").resume()
     heartbeat("web:8:bb")
 
-    refresh(overview, 3600)
+    refresh(overview, 240)
 
     assert pause_button(overview).bounding_box() == moved != place
 
@@ -352,6 +352,19 @@ def test_a_pointer_that_rests_on_mere_content_holds_the_page_for_a_minute_at_mos
     refresh(overview, 60)
 
     expect(warnings(overview)).to_have_count(2)
+
+
+@pytest.mark.parametrize("use", ["hover", "focus", "select_text"])
+def test_nothing_holds_a_page_that_has_had_no_input_for_five_minutes(overview, use):
+    getattr(pause_button(overview), use)()
+    cause_warnings()
+    refresh(overview)
+    assert_says(overview, "Held while in use.")
+
+    refresh(overview, 300)
+
+    expect(warnings(overview)).to_have_count(2)
+    assert_says(overview, "This page refreshes itself.")
 
 
 @pytest.mark.parametrize("anchoring", ["auto", "none"], ids=["as in Chromium", "as in Safari"])

@@ -4,12 +4,14 @@
   //
   // A fresh copy is first laid out unseen. If it leaves everything that is in use where it is, the
   // page is patched to match. Otherwise the copy waits, and the status line shows its warning.
+  // Nothing counts as in use once the page is unattended, or a wall display could wait for ever.
   const live = document.getElementById("delayq-live");
   const line = document.getElementById("delayq-freshness");
 
   const LATE_MS = 5_000;
   const TIMEOUT_MS = 20_000;
   const IDLE_MS = 60_000;
+  const UNATTENDED_MS = 300_000;
   const BUTTONS = "button, .delayq-button";
   const BLOCKS = "a, button, summary, th, td, p, li, h2, pre, figure, div";
 
@@ -134,7 +136,7 @@
     live.before(draft);
     for (const details of live.querySelectorAll("details")) twins.get(details)?.toggleAttribute("open", details.open);
     for (const pane of live.querySelectorAll(".delayq-scroll")) twins.get(pane)?.scrollTo(pane.scrollLeft, 0);
-    const scroll = scrollFor(fresh, twins);
+    const scroll = scrollFor(fresh, twins) ?? (since(usedAt) < UNATTENDED_MS ? null : 0);
     draft.remove();
     if (scroll === null) return false;
 
