@@ -7,7 +7,7 @@ import pytest
 
 from django_delayq.broker import MetricsStore, get_server
 from tests.admin.browser import QUEUES
-from tests.admin.scenery import count_attempts
+from tests.admin.scenery import count_attempts, heartbeat
 from tests.project.tasks import echo, mark_mail
 
 UNMEASURED = ("Throughput", "Failures", "Lateness")
@@ -91,12 +91,22 @@ def test_only_the_minutes_without_a_worker_are_hatched(operator, clock):
     clock.advance(10 * 60)
     idle_for(clock, 9)
     clock.advance(60)
+    heartbeat()
 
     page = operator.open(QUEUES, queue="default")
 
     assert hatched(page, "throughput") == hatched(page, "depth") == [(40, 50)]
     assert "Throughput 0 None while measured" in page.text
     assert "No attempt ended in the part of this period that was measured." in page.text
+
+
+def test_the_present_half_hour_is_not_measured_if_the_worker_left_before_it(operator, clock):
+    metrics().sample()
+    clock.advance(59 * 60)
+
+    page = operator.open(QUEUES, queue="default", period="day")
+
+    assert hatched(page, "depth") == [(0, 46), (47, 48)]
 
 
 def test_a_queue_without_figures_is_named_and_hides_no_others(operator, clock):

@@ -164,6 +164,19 @@ def test_no_worker_at_all_is_not_healthy_even_with_no_job(overview, support):
     assert HEALTHY in overview()
 
 
+def test_workers_that_redis_lost_with_its_data_are_unknown_and_not_absent(overview, redis_server):
+    heartbeat()
+    echo.using(delay=600).enqueue()
+    store_events()
+
+    redis_server.client.flushall()
+    assert "Redis lists no worker, but may have lost that list too." in overview()
+    assert "No worker is taking jobs" not in overview()
+
+    heartbeat()
+    assert "lists no worker" not in overview()
+
+
 def test_a_worker_that_is_stopping_takes_no_more_jobs(overview):
     heartbeat(is_stopping=True)
     echo.enqueue()

@@ -24,6 +24,7 @@ class QueueHistory(NamedTuple):
     queue: str
     period: Period
     ready: int  # now
+    has_worker: bool
 
     @property
     def was_measured(self) -> bool:
@@ -126,7 +127,7 @@ def _intervals(histories: Sequence[QueueHistory]) -> list[Interval]:
     starts = [bucket.start for bucket in histories[0].period.buckets]
     by_start: dict[int, list[tuple[Bucket, int]]] = {start: [] for start in starts}
     for history in histories:
-        for bucket in _with_present(history.period.buckets):
+        for bucket in _with_present(history):
             ready_now = history.ready if bucket.start == starts[-1] else 0
             # A queue that no worker serves would otherwise put gaps over all the others.
             if bucket.start in by_start and (history.was_measured or ready_now):
@@ -134,10 +135,10 @@ def _intervals(histories: Sequence[QueueHistory]) -> list[Interval]:
     return [_interval(start, by_start[start]) for start in starts]
 
 
-def _with_present(buckets: Sequence[Bucket]) -> list[Bucket]:
-    """Counts the current bucket as measured if the last was: its first report may be on its way."""
-    *past, present = buckets
-    if present.ready is None and past[-1].ready is not None:
+def _with_present(history: QueueHistory) -> list[Bucket]:
+    """The buckets, with the current one as measured if a worker's first report is on its way."""
+    *past, present = history.period.buckets
+    if history.has_worker and present.ready is None and past[-1].ready is not None:
         present = present._replace(ready=0, has_peak=past[-1].has_peak)
     return [*past, present]
 

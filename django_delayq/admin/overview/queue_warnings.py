@@ -33,19 +33,29 @@ def find(snapshot: QueueSnapshot) -> Iterator[Alert]:
         return
     if not snapshot.is_declared:
         yield _undeclared(snapshot)
-    yield from _no_worker(snapshot)
     yield from _behind(snapshot)
     yield from _removed_tasks(snapshot)
     yield from _tasks_unknown_to_workers(snapshot)
     yield from _dropped_events(snapshot)
 
 
-def lacks_worker(snapshot: QueueSnapshot) -> bool:
-    """Whether the queue has work, now or later, and no worker to take it."""
+def no_worker(snapshot: QueueSnapshot) -> Iterator[Alert]:
+    """Reports a queue that has work, now or later, and no worker to take it."""
     stats = snapshot.stats
     has_jobs = any((stats.ready, stats.running, stats.scheduled, stats.waiting))
-    has_work = has_jobs or bool(registry.periodic(snapshot.queue))
-    return has_work and snapshot.is_declared and not snapshot.claiming
+    has_work = has_jobs or registry.periodic(snapshot.queue)
+    if not has_work or not snapshot.is_declared or snapshot.claiming:
+        return
+    # A worker that is stopping still finishes the jobs that it runs.
+    is_due = stats.ready > 0 or (stats.running > 0 and not snapshot.alive)
+    if snapshot.alive:
+        problem = gettext("The queue “%(name)s” has work, and all its workers are stopping.")
+    elif is_due:
+        problem = gettext("The queue “%(name)s” has jobs that are due, and no worker.")
+    else:
+        problem = gettext("The queue “%(name)s” has work coming, and no worker.")
+    remedies = [start_worker(snapshot.queue)]
+    yield Alert(problem % {"name": snapshot.queue}, remedies, is_due and not stats.paused)
 
 
 def _undeclared(snapshot: QueueSnapshot) -> Alert:
@@ -70,22 +80,6 @@ def _paused(snapshot: QueueSnapshot) -> Iterator[Alert]:
         return
     problem, remedy = describe(Obstacle.PAUSED, snapshot.queue)
     yield Alert(problem, [remedy._replace(anchor=QUEUE_TABLE) if remedy.page else remedy])
-
-
-def _no_worker(snapshot: QueueSnapshot) -> Iterator[Alert]:
-    if not lacks_worker(snapshot):
-        return
-    stats = snapshot.stats
-    # A worker that is stopping still finishes the jobs that it runs.
-    is_due = stats.ready > 0 or (stats.running > 0 and not snapshot.alive)
-    if snapshot.alive:
-        problem = gettext("The queue “%(name)s” has work, and all its workers are stopping.")
-    elif is_due:
-        problem = gettext("The queue “%(name)s” has jobs that are due, and no worker.")
-    else:
-        problem = gettext("The queue “%(name)s” has work coming, and no worker.")
-    remedies = [start_worker(snapshot.queue)]
-    yield Alert(problem % {"name": snapshot.queue}, remedies, is_due and not stats.paused)
 
 
 def _behind(snapshot: QueueSnapshot) -> Iterator[Alert]:

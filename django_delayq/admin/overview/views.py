@@ -57,20 +57,21 @@ def _overview(request: HttpRequest, viewer: Viewer) -> Context:
     is_day = request.GET.get("period") == "day"
     periods = [_metrics(each.queue).last_day() if is_day else each.last_hour for each in charted]
     histories = [
-        charts.QueueHistory(snapshot.queue, period, snapshot.stats.ready)
+        charts.QueueHistory(snapshot.queue, period, snapshot.stats.ready, snapshot.alive > 0)
         for snapshot, period in zip(charted, periods, strict=True)
     ]
     timers = merged(
         Listing(stores.fail_fast(), r.queue).in_state(State.SCHEDULED) for r in snapshots
     )
     workers = unique_workers(worker for snapshot in snapshots for worker in snapshot.workers)
-    findings = warnings.find(snapshots, has_records=not viewer.records.error)
+    losses = viewer.redis.losses
+    findings = warnings.find(snapshots, has_records=not viewer.records.error, has_loss=bool(losses))
     return {
         "alerts": findings.alerts,
         "unchecked": findings.unchecked,
         "retries": sum(sum(snapshot.retries.values()) for snapshot in snapshots),
         "queues": snapshots,
-        "lost_queues": {loss.queue for loss in viewer.redis.losses},
+        "lost_queues": {loss.queue for loss in losses},
         "totals": {name: sum(r.depths[name] for r in snapshots) for name in DEPTHS},
         "lag": max(snapshot.stats.lag for snapshot in snapshots),
         "is_behind": any(snapshot.is_behind for snapshot in snapshots),

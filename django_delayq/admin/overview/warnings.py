@@ -34,7 +34,7 @@ class Findings(NamedTuple):
     unchecked: list[str]  # a sentence for each check that could not be made
 
 
-def find(snapshots: Sequence[QueueSnapshot], *, has_records: bool) -> Findings:
+def find(snapshots: Sequence[QueueSnapshot], *, has_records: bool, has_loss: bool) -> Findings:
     """Lost jobs and unreadable records are left out: every page has a notice for those."""
     found = Findings([], [])
     if get_config().eager:
@@ -46,7 +46,7 @@ def find(snapshots: Sequence[QueueSnapshot], *, has_records: bool) -> Findings:
         if not (has_records and _check_database(found, snapshots)):
             text = gettext("Lost jobs, lost pauses and a stuck outbox may not show.")
             found.unchecked.append(text)
-        found.alerts.extend([*_no_workers(snapshots), *_stalls(snapshots)])
+        _check_workers(found, snapshots, has_loss=has_loss)
     for snapshot in snapshots:
         found.alerts.extend(queue_warnings.find(snapshot))
     found.alerts.sort(key=lambda alert: not alert.is_urgent)
@@ -69,13 +69,19 @@ def during_outage() -> list[Alert]:
     return []
 
 
-def _no_workers(snapshots: Sequence[QueueSnapshot]) -> Iterator[Alert]:
-    # A queue that has work says so itself.
-    if not any(
-        snapshot.claiming or queue_warnings.lacks_worker(snapshot) for snapshot in snapshots
-    ):
+def _check_workers(found: Findings, snapshots: Sequence[QueueSnapshot], *, has_loss: bool) -> None:
+    if has_loss and not any(snapshot.workers for snapshot in snapshots):
+        text = gettext(
+            "Redis lists no worker, but may have lost that list too. "
+            "A running worker reappears with its next heartbeat."
+        )
+        found.unchecked.append(text)
+        return
+    alerts = [alert for snapshot in snapshots for alert in queue_warnings.no_worker(snapshot)]
+    if not alerts and not any(snapshot.claiming for snapshot in snapshots):
         problem = gettext("No worker is taking jobs, so a new job would not start.")
-        yield Alert(problem, [Remedy(gettext("start a worker"), "manage.py runqueue")])
+        alerts.append(Alert(problem, [Remedy(gettext("start a worker"), "manage.py runqueue")]))
+    found.alerts.extend([*alerts, *_stalls(snapshots)])
 
 
 def _stalls(snapshots: Sequence[QueueSnapshot]) -> Iterator[Alert]:
