@@ -178,6 +178,18 @@ def test_a_year_of_ticks_is_not_counted_one_by_one(
     assert dropped in operator.open(SCHEDULES).text
 
 
+def test_a_changed_schedule_has_dropped_no_tick_from_before_the_change(operator, hourly, clock):
+    hourly()
+    clock.advance(1800)
+    changed = declare_task("hourly", every=5)
+
+    fire(changed, clock)
+    assert "dropped" not in operator.open(SCHEDULES).text
+
+    fire(changed, clock, after=15)
+    assert "2 dropped since" in operator.open(SCHEDULES).text
+
+
 def test_ticks_that_are_skipped_for_a_long_run_stay_shown(operator, hourly, clock):
     task, worker = hourly(), HandWorker()
     fire(task, clock, after=3600)

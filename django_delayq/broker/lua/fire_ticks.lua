@@ -29,9 +29,11 @@ local function note_unrun(kind, count, first, last, is_cut)
   write_note(options.names[1], kind, string.format('%d %d %d %d', count, first, last, is_cut))
 end
 
--- Only the first worker to pass the dropped ticks notes them.
+-- Only the first worker to pass the dropped ticks notes them. Those from before a change of the
+-- schedule were never promised.
 local count, first, latest, is_cut = string.match(dropped, UNRUN)
-if count and mark.time < tonumber(latest) then
+local changed = count and tonumber(read_note(options.names, 'changed')) or 0
+if count and math.max(mark.time, changed) < tonumber(latest) then
   note_unrun('dropped', count, first, latest, is_cut)
 end
 

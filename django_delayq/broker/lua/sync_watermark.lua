@@ -20,7 +20,10 @@ local mark = read_mark(names) or { time = known or now, fingerprint = '-', token
 local was, is_new = mark.time, mark.fingerprint == '-'
 -- Only a newly started worker can bring a changed schedule. One that was running has the old code.
 local is_changed = not is_new and not known and mark.fingerprint ~= fingerprint
-if is_changed then mark.time = math.max(mark.time, now - DEPLOY) end
+if is_changed then
+  mark.time = math.max(mark.time, now - DEPLOY)
+  write_note(names[1], 'changed', string.format('%d', now))
+end
 if mark.time > now + WRONG_CLOCK then mark.time = now end
 if is_new or is_changed or mark.time ~= was then
   mark.fingerprint = fingerprint
