@@ -89,6 +89,12 @@ PARTS = [
     (JobRecord.objects.all, "query.get_compiler", "db.audit.lost_jobs", "for INSERT ... SELECT"),
     ("django.db.models", "Index.create_sql", "models.indexes", "for PostgreSQL's partial indexes"),
     (connection, "SchemaEditorClass.column_sql", "models.charsets", "to redefine a column"),
+    (
+        "django.db.backends.base.schema:BaseDatabaseSchemaEditor",
+        "add_field",
+        "models.operations",
+        "to add a column on SQLite without copying the table",
+    ),
     # Django's tests
     ("django.test.utils", "_TestState", "core.key_spaces", "to recognise any test runner"),
     ("django.test.runner", "_worker_id", "core.key_spaces", "to tell parallel processes apart"),

@@ -3,12 +3,24 @@ from django.db import migrations, models
 import django_delayq.models.charsets
 import django_delayq.models.fields
 import django_delayq.models.indexes
+import django_delayq.models.operations
 
 
 class Migration(migrations.Migration):
     dependencies = [("django_delayq", "0001_initial")]
 
     operations = [
+        # A worker writes records, events and then the outbox. Another order would deadlock with it.
+        django_delayq.models.operations.AddFieldInPlace(
+            model_name="jobrecord",
+            name="installation",
+            field=models.CharField(db_default="", editable=False, max_length=8),
+        ),
+        django_delayq.models.operations.AddFieldInPlace(
+            model_name="jobevent",
+            name="failed_task",
+            field=models.CharField(db_default="", editable=False, max_length=200),
+        ),
         migrations.RemoveIndex(model_name="outboxrow", name="delayq_outbox_group"),
         migrations.RemoveIndex(model_name="outboxrow", name="delayq_outbox_unsent"),
         migrations.AddField(
@@ -59,16 +71,6 @@ class Migration(migrations.Migration):
                 ("version", models.PositiveIntegerField()),
             ],
             options={"default_permissions": ()},
-        ),
-        migrations.AddField(
-            model_name="jobrecord",
-            name="installation",
-            field=models.CharField(db_default="", editable=False, max_length=8),
-        ),
-        migrations.AddField(
-            model_name="jobevent",
-            name="failed_task",
-            field=models.CharField(db_default="", editable=False, max_length=200),
         ),
         migrations.AddField(
             model_name="outboxrow",

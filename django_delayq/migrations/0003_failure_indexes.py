@@ -1,6 +1,7 @@
 from django.db import migrations
 
-from django_delayq.models.indexes import AddIndexOnline, FailuresIndex
+from django_delayq.models.indexes import FailuresIndex
+from django_delayq.models.operations import AddIndexOnline
 
 
 class Migration(migrations.Migration):

@@ -2,10 +2,9 @@
 
 from typing import Any
 
-from django.db import migrations, models
+from django.db import models
 from django.db.backends.base.schema import BaseDatabaseSchemaEditor
 from django.db.backends.ddl_references import Statement
-from django.db.migrations.state import ProjectState
 
 from ..core.job import FAILURE_KINDS
 
@@ -69,33 +68,3 @@ class FailuresIndex(models.Index):
             condition = models.Q(*(("kind", str(kind)) for kind in FAILURE_KINDS), _connector="OR")
         index = models.Index(fields=self.fields, name=self.name, condition=condition)
         return index.create_sql(model, schema_editor, using, **kwargs)
-
-
-class AddIndexOnline(migrations.AddIndex):
-    """Adds an index while PostgreSQL goes on writing the table, as MySQL does unasked.
-
-    The migration must not be atomic. If it is interrupted, it can be run again.
-    """
-
-    def database_forwards(
-        self,
-        app_label: str,
-        schema_editor: BaseDatabaseSchemaEditor,
-        from_state: ProjectState,
-        to_state: ProjectState,
-    ) -> None:
-        database, model = (
-            schema_editor.connection,
-            to_state.apps.get_model(app_label, self.model_name),
-        )
-        if not self.allow_migrate_model(database.alias, model):
-            return
-        is_concurrent = database.vendor == "postgresql" and not database.in_atomic_block
-        options = {"concurrently": True} if is_concurrent else {}
-        # An interrupted build leaves an index that PostgreSQL never uses.
-        if not schema_editor.collect_sql:
-            with database.cursor() as cursor:
-                existing = database.introspection.get_constraints(cursor, model._meta.db_table)
-            if self.index.name in existing:
-                schema_editor.remove_index(model, self.index, **options)
-        schema_editor.add_index(model, self.index, **options)

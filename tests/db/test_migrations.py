@@ -1,3 +1,5 @@
+import re
+
 import pytest
 from django.core.management import call_command
 from django.db import connections
@@ -54,3 +56,19 @@ def test_the_failure_indexes_block_no_writes_and_survive_an_interruption(each_da
     assert ["CONCURRENTLY" in each for each in built] == [each_database == "postgres"] * 2
     # A job that succeeds writes to neither.
     assert ["WHERE" in each for each in built] == [each_database != "mysql"] * 2
+
+
+@pytest.mark.postgres
+def test_the_upgrade_locks_tables_in_the_order_in_which_workers_write_them():
+    script = call_command("sqlmigrate", "django_delayq", "0002", database="postgres")
+
+    locks = re.findall(r'DROP INDEX IF EXISTS "delayq_(outbox)|TABLE "django_delayq_(\w+)"', script)
+
+    assert list(map("".join, locks[:3])) == ["jobrecord", "jobevent", "outbox"]
+
+
+@pytest.mark.django_db(transaction=True)
+def test_the_upgrade_copies_neither_the_records_nor_the_events_on_sqlite():
+    script = call_command("sqlmigrate", "django_delayq", "0002")
+
+    assert set(re.findall(r'INSERT INTO "new__django_delayq_(\w+)"', script)) == {"outboxrow"}
