@@ -3,9 +3,9 @@
 import asyncio
 import functools
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any, TypeVar
 
 from django.conf import settings
@@ -57,6 +57,26 @@ def fetch(alias: str, model: type[Model], template: str, *values: Any) -> list[t
     with connections[alias].cursor() as cursor:
         cursor.execute(render_sql(alias, model, template), values)
         return list(cursor.fetchall())
+
+
+@contextmanager
+def force_index(model: type[Model], index: str) -> Iterator[None]:
+    """Make MySQL use this index, if one is named, for the block's filtered reads of the model.
+
+    For an order with a limit, MySQL takes any index in that order, whatever it must then skip.
+    """
+    table = f"FROM `{model._meta.db_table}`"
+
+    def add_hint(execute: Callable[..., Any], statement: str, *rest: Any) -> Any:
+        hinted = statement.replace(f"{table} WHERE", f"{table} FORCE INDEX ({index}) WHERE")
+        return execute(hinted, *rest)
+
+    with ExitStack() as stack:
+        # A router may send each read to another replica.
+        for database in connections.all():
+            if index and database.vendor == "mysql":
+                stack.enter_context(database.execute_wrapper(add_hint))
+        yield
 
 
 def in_savepoint(alias: str, work: Callable[[], T], again: Callable[[], T] | None = None) -> T:

@@ -33,6 +33,11 @@ def failure_of(record, version, at, **columns):
     return JobEvent(record=record, version=version, at=at, due_at=at, **usual | columns)
 
 
+def take_small_steps(monkeypatch):
+    monkeypatch.setattr(failures, "_FIRST_STEP", 3)
+    monkeypatch.setattr(failures, "_STEP", 7)
+
+
 def add_failures():
     """Returns the records that failed on DAY, by their last failure on it, the latest first."""
     failed = []
@@ -111,7 +116,7 @@ def test_a_failure_is_a_failed_or_lost_attempt_or_a_death(operator, redis_server
 @pytest.mark.usefixtures("records_on_each_database")
 def test_any_mix_of_filters_lists_each_failed_job_once_and_in_order(operator, monkeypatch):
     monkeypatch.setattr(paging, "SIZE", 4)
-    monkeypatch.setattr(failures, "_STEP", 7)
+    take_small_steps(monkeypatch)
     failed = add_failures()
 
     def expected(**columns):
@@ -124,12 +129,13 @@ def test_any_mix_of_filters_lists_each_failed_job_once_and_in_order(operator, mo
     assert listed(operator, **THAT_DAY, q=failed[3].pk) == [failed[3].pk]
 
 
-def test_a_long_walk_gives_up_and_offers_to_go_on(operator, monkeypatch):
-    monkeypatch.setattr(paging, "SECONDS", 0)
-    monkeypatch.setattr(failures, "_STEP", 7)
+@pytest.mark.parametrize(("query", "seconds"), [({"state": "expired"}, 60), ({"q": "yak"}, 0)])
+def test_a_long_walk_gives_up_and_offers_to_go_on(operator, monkeypatch, query, seconds):
+    monkeypatch.setattr(paging, "SECONDS", seconds)
+    take_small_steps(monkeypatch)
     failed = add_failures()
 
-    first, *_, last = pages_of(operator, **THAT_DAY, state="expired")
+    first, *_, last = pages_of(operator, **THAT_DAY, **query)
 
     assert "Search further" in first.text
     assert "No record was found" not in first.text
@@ -240,6 +246,7 @@ def work_of(browser, query):
 
 @pytest.mark.usefixtures("records_on_each_database")
 def test_a_page_reads_few_rows_whether_nothing_matches_or_nearly_all(operator, monkeypatch):
+    monkeypatch.setattr(failures, "_FIRST_STEP", 20)
     monkeypatch.setattr(failures, "_STEP", 20)
     monkeypatch.setattr(paging, "SIZE", 5)
     job_id = add_failures()[0].pk
@@ -257,11 +264,33 @@ def test_a_page_reads_few_rows_whether_nothing_matches_or_nearly_all(operator, m
         {"after": "2030-01-02T06:02:00Z 1", "task": "shop.busy"},
         {"task": "shop.charge"},
         {"task": "shop.never_fails"},
+        {"state": "expired"},
+        {"queue": "a_z"},
         {"about": "shop.order:1"},
         {"q": job_id},
         {"from": "2030-01-01", "to": "2030-01-01"},
     ):
         assert 0 < work_of(operator, THAT_DAY | query) < 1500, query
+
+
+def test_mysql_reads_few_rows_for_a_task_or_queue_that_has_long_been_quiet(
+    records_on_mysql, operator
+):
+    kinds = [("shop.quiet", "a_z"), ("shop.other", "a_z"), ("shop.busy", "ab")]
+    JobRecord.objects.bulk_create(
+        JobRecord(
+            f"ab.{n:020}", 1, *kinds[n // 3000], state="succeeded" if n % 10 else "dead",
+            enqueued_at=DAY + timedelta(seconds=n), due_at=DAY,
+        )
+        for n in range(9000)
+    )  # fmt: skip
+    connections[tables.records_alias()].cursor().execute("ANALYZE TABLE django_delayq_jobrecord")
+
+    for query, cursor in product(
+        [{"task": "shop.quiet"}, {"queue": "a_z"}, {"task": "shop.quiet", "state": "succeeded"}],
+        ["", "2030-01-02T00:02:00Z x"],
+    ):
+        assert 0 < work_of(operator, {**query, "after": cursor}) < 500, (query, cursor)
 
 
 @pytest.mark.parametrize("cursor", ["2030-01-01 x", f"2030-01-01 {'9' * 30}"])

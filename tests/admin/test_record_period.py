@@ -89,6 +89,7 @@ def test_days_are_local_without_time_zone_support(operator, settings):
         ("from=2020-01-01&from=2020-01-02", "more than one value for From"),
         ("time=failed&time=enqueued", "more than one value for Time"),
         ("time=died", "There is no time called “died”."),
+        ("enqueued_at__gte=2020-01-01+00:00Z&enqueued_at__lt=2020-01-02", "no longer exists"),
     ],
 )
 def test_an_unclear_period_is_refused_with_the_cause(operator, query, cause):

@@ -15,10 +15,12 @@ from django.db.models import Exists, OuterRef, Q, QuerySet
 from django.http import HttpRequest
 from django.utils import timezone
 from django.utils.text import Truncator
+from django.utils.translation import gettext
 
 from ...core import ids
 from ...core.job import Failure, StoredJob
 from ...core.redaction.job_text import Display
+from ...db import sql
 from ...db.audit.reader import as_job
 from ...models import JobEvent, JobRecord
 from .. import paging
@@ -26,10 +28,13 @@ from ..access import Access
 from ..search import Search
 from ..summaries import Viewer
 from . import failures
-from .filters import choices_of, split_by_index
+from .filters import choices_of, index_for, split_by_index
 from .period import PARAMETERS, PeriodFilter
 
 _AFTER = "after"
+# The first release's filter by date put these in addresses, which may have been bookmarked.
+_OLD_DATES = ("enqueued_at__gte", "enqueued_at__lt")
+_NOT_FILTERS = (_AFTER, *_OLD_DATES)
 _CHUNK = 200
 _PREVIEW = 100
 # How many records one query of a search reads, so that the search can give up between two.
@@ -55,21 +60,26 @@ class ListedFailure(NamedTuple):
 
 class RecordList(ChangeList):
     def get_filters_params(self, params: dict[str, Any] | None = None) -> dict[str, Any]:
-        lookups = dict(super().get_filters_params(params))
-        lookups.pop(_AFTER, None)
+        given = super().get_filters_params(params)
+        lookups = {name: values for name, values in given.items() if name not in _NOT_FILTERS}
         for name in lookups.keys() - PARAMETERS:
             if any("\x00" in value for value in lookups[name]):
                 raise IncorrectLookupParameters
         return lookups
 
     def get_query_string(self, new_params: Any = None, remove: Any = None) -> str:
-        return super().get_query_string({_AFTER: None, **(new_params or {})}, remove)
+        return super().get_query_string(dict.fromkeys(_NOT_FILTERS) | (new_params or {}), remove)
 
     def get_results(self, request: HttpRequest) -> None:
         after = _read_cursor(self.params.pop(_AFTER, ""))
         viewer = Viewer(request, self.model_admin.admin_site)
         search = Search(self.query, viewer)
         [dates] = (each for each in self.filter_specs if isinstance(each, PeriodFilter))
+        for name in self.params.keys() & _OLD_DATES:
+            del self.params[name]
+            dates.problem = gettext(
+                "This address uses a date filter that no longer exists. Choose the days again."
+            )
         self.period, self.problem = dates.period, dates.problem
         self.chosen = choices_of(self.filter_specs)
         steps = () if self.problem else self._steps(search, viewer.may, after)
@@ -79,13 +89,16 @@ class RecordList(ChangeList):
         deadline = time.monotonic() + paging.SECONDS
         for cursor, record in steps:
             is_match = record and (not search or search.matches(_as_searched(record)))
-            is_full = is_match and len(found) == paging.SIZE
-            self.is_cut_short = not is_full and last != after and time.monotonic() > deadline
-            if last and (is_full or self.is_cut_short):
-                self.next_page = self.get_query_string({_AFTER: f"{last[0].isoformat()} {last[1]}"})
-                break
-            found += [record] if record and is_match else []
+            if record and is_match:
+                if last and len(found) == paging.SIZE:
+                    self.next_page = self._page_after(last)
+                    break
+                found.append(record)
             last = cursor
+            # Only a search goes on for a time. Any other page makes a fixed number of queries.
+            if time.monotonic() > deadline if search else record is None:
+                self.next_page, self.is_cut_short = self._page_after(last), True
+                break
 
         for each in found:
             each.object_link = each.about and viewer.objects.link(each.about)  # type: ignore[attr-defined]
@@ -95,6 +108,9 @@ class RecordList(ChangeList):
         self.full_result_count = len(found)
         self.show_full_result_count = self.show_admin_actions = False
         self.can_show_all = self.multi_page = False
+
+    def _page_after(self, cursor: Cursor) -> str:
+        return self.get_query_string({_AFTER: f"{cursor[0].isoformat()} {cursor[1]}"})
 
     def _steps(self, search: Search, may: Access, after: Cursor | None) -> Steps:
         # Given both a cursor and an end, SQLite would search its index by only one of them.
@@ -107,10 +123,11 @@ class RecordList(ChangeList):
         if few:
             # Put the other filters in a subquery, or SQLite would choose their index instead.
             parts = [JobRecord.objects.filter(few, Exists(self.queryset.filter(pk=OuterRef("pk"))))]
+            index = ""
         else:
-            parts = split_by_index(self.queryset, self.chosen)
+            parts, index = split_by_index(self.queryset, self.chosen), index_for(self.chosen)
         prefilter = _prefilter(search, may, "error_type", "error")
-        return _walk(parts, after, prefilter, is_search=bool(search))
+        return _walk(parts, index, after, prefilter, is_search=bool(search))
 
     def _few(self, search: Search) -> Q:
         """A condition that leads straight to a few records, if the request has one."""
@@ -157,16 +174,17 @@ def _prefilter(search: Search, may: Access, error_type: str, error: str) -> Q:
 
 
 def _walk(
-    parts: Sequence[Records], after: Cursor | None, prefilter: Q, *, is_search: bool
+    parts: Sequence[Records], index: str, after: Cursor | None, prefilter: Q, *, is_search: bool
 ) -> Steps:
     """Yields records with their cursors, latest first, or a cursor alone after a search window."""
     size = _CHUNK if is_search else paging.SIZE + 1
     unread = ("result", "traceback", "extras") if is_search else _LARGE
     while True:
         rest = [_past(after, part) for part in parts]
-        if floor := _end_of_window(rest) if prefilter else None:
-            rest = [part.filter(enqueued_at__gte=floor) for part in rest]
-        job_ids = _latest_ids([part.filter(prefilter) for part in rest], size)
+        with sql.force_index(JobRecord, index):
+            if floor := _end_of_window(rest) if prefilter else None:
+                rest = [part.filter(enqueued_at__gte=floor) for part in rest]
+            job_ids = _latest_ids([part.filter(prefilter) for part in rest], size)
         records = JobRecord.objects.filter(pk__in=job_ids).defer(*unread)
         for record in records.order_by(*_LATEST_FIRST)[:size]:
             after = record.enqueued_at, record.pk

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from datetime import datetime
+from itertools import chain, repeat
 
 from django.db.models import (
     Case,
@@ -14,6 +15,7 @@ from django.db.models import (
     Value,
     When,
 )
+from django.db.models.expressions import RawSQL
 from django.db.models.functions import Concat, Left, StrIndex
 
 from ...core.job import FAILURE_KINDS
@@ -21,8 +23,9 @@ from ...models import JobEvent, JobRecord
 from .. import paging
 from .period import Period
 
-# How many failures one step reads. SQLite may allow a statement only 999 parameters.
-_STEP = 500
+# How many failures one step reads. The first step is small, since it usually fills the page.
+_FIRST_STEP = 500
+_STEP = 10_000
 _UNREAD = ("traceback", *(f"record__{name}" for name in ("result", "traceback", "extras")))
 
 # An event's time and id.
@@ -58,22 +61,24 @@ def walk(
 ) -> Iterator[tuple[Position, JobEvent | None]]:
     """Yields the last failure in the period of each job among `records`, latest first.
 
-    `after` must not be later than the period's end. After each step it yields a position alone, so
-    that the caller can give up there.
+    `after` must not be later than the period's end. After each step but the first, it yields a
+    position alone, so that the caller can give up there.
     """
     later = _failures(period).filter(record=OuterRef("record"), version__gt=OuterRef("version"))
     wanted = JobEvent.objects.filter(Exists(records.filter(pk=OuterRef("record"))), ~Exists(later))
-    while True:
+    for step, size in enumerate(chain([_FIRST_STEP], repeat(_STEP))):
         # These queries need nothing but an index, so no planner prefers another one.
-        heads = (_past(after, each).values_list("at", "pk")[:_STEP] for each in ranges)
-        positions = sorted((position for head in heads for position in head), reverse=True)[:_STEP]
-        found = wanted.filter(pk__in=[pk for _, pk in positions]).order_by()
-        kept = set(found.values_list("pk", flat=True))
+        heads = (_past(after, each).values_list("at", "pk")[:size] for each in ranges)
+        positions = sorted((position for head in heads for position in head), reverse=True)[:size]
+        # The ids go in as text, since SQLite may allow a statement only 999 parameters.
+        event_ids = RawSQL(",".join(f"{pk:d}" for _, pk in positions) or "NULL", ())
+        kept = set(wanted.filter(pk__in=event_ids).order_by().values_list("pk", flat=True))
         yield from _load([position for position in positions if position[1] in kept])
-        if len(positions) < _STEP:
+        if len(positions) < size:
             return
         after = positions[-1]
-        yield after, None
+        if step:
+            yield after, None
 
 
 def _load(positions: Sequence[Position]) -> Iterator[tuple[Position, JobEvent]]:

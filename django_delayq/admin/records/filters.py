@@ -75,6 +75,11 @@ def split_by_index(
     return parts
 
 
+def index_for(chosen: dict[str, str]) -> str:
+    """The index that the parts from `split_by_index` must use, or "" if no other one fits them."""
+    return next((f"delayq_record_by_{name}" for name in ("task", "queue") if chosen[name]), "")
+
+
 def _queues_of(task: str) -> Iterator[str]:
     """A task's queues, by seeking through the index. DISTINCT would read all of its records."""
     queues = JobRecord.objects.filter(task=task).order_by("queue").values_list("queue", flat=True)

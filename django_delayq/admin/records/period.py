@@ -113,7 +113,7 @@ class PeriodFilter(admin.ListFilter):
             gettext("Enqueued yesterday"): Period(False, yesterday, yesterday),
             gettext("Enqueued in the past 7 days"): Period(False, today - 6 * _DAY, today),
         }
-        others = changelist.params.keys() - {*PARAMETERS, "after"}
+        others = changelist.params.keys() - PARAMETERS.keys()
         self.kept = [(name, changelist.params[name]) for name in sorted(others)]
         for text, period in periods.items():
             yield {

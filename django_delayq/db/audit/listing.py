@@ -10,7 +10,7 @@ from ...broker import Cursor, ListingEntry
 from ...core import ids
 from ...core.job import FINISHED_STATES, State, StoredJob
 from ...core.time_values import to_millis
-from .. import tables
+from .. import sql, tables
 from . import lost_jobs
 from .reader import as_job
 
@@ -31,7 +31,8 @@ def in_state(queue: str, state: State, after: Mapping[str, Cursor]) -> Iterator[
         if cursor and ids.split(last := cursor[1].decode("latin-1")):
             moment = epoch + int(cursor[0]) * _MICROSECOND
             rest = rest.filter(Q(enqueued_at__lt=moment) | Q(pk__lt=last), enqueued_at__lte=moment)
-        page = dict(rest.values_list("pk", "enqueued_at")[:_CHUNK])
+        with sql.force_index(tables.JobRecord, "delayq_record_by_queue"):
+            page = dict(rest.values_list("pk", "enqueued_at")[:_CHUNK])
         tracked = lost_jobs.tracked_records(queue, page).in_bulk() if page else {}
         for job_id, enqueued_at in page.items():
             cursor = (enqueued_at - epoch) // _MICROSECOND, job_id.encode()
