@@ -81,23 +81,34 @@ class RelatedObjects:
 
     def searchable_models(self) -> set[str]:
         """The labels of the models whose own admin list the user may search."""
-        return {_stored_model(each.model) for each in self._admins() if self._may_search(each)}
+        models = set()
+        for model_admin in self._admins():
+            # A broken admin counts, so that `search` raises its error if any job needs it.
+            with suppress(Exception):
+                if not self._may_search(model_admin):
+                    continue
+            models.add(_stored_model(model_admin.model))
+        return models
 
     def search(self, model: str, words: Sequence[str]) -> Matches:
-        """Finds the objects whose name has all the words, among those that their admin finds."""
+        """Finds the objects whose name has all the words. Raises whatever their admin raises."""
         labels, is_cut = list[str](), False
         for model_admin in filter(self._may_search, self._admins(model)):
             # A name such as "Order 4711" starts with a word that no column holds.
             kind = str(model_admin.opts.verbose_name).lower().split()
-            if not (rest := [word for word in words if word not in kind]):
+            if not (rest := [word for word in words if word.lower() not in kind]):
                 continue
-            names, count = self._read(model_admin, partial(self._matching, model_admin, rest))
+            term = " ".join(f'"{word}"' if " " in word else word for word in rest)
+            rows = self._rows(model_admin)
+            found, _may_repeat = model_admin.get_search_results(self._request, rows, term)
+            # An admin's own search may repeat rows, or add some that its queryset hides.
+            rows = rows.filter(pk__in=found.values("pk"))[: MAX_MATCHES + 1]
             labels += (
                 label
-                for label, name in names.items()
-                if all(word in name.text.lower() for word in rest)
+                for label, name in self._read(model_admin, rows).items()
+                if all(word.lower() in name.text.lower() for word in rest)
             )
-            is_cut |= count > MAX_MATCHES
+            is_cut |= len(rows) > MAX_MATCHES
         return Matches(labels, is_cut)
 
     def _name(self, label: str) -> _Name:
@@ -113,7 +124,13 @@ class RelatedObjects:
         found: dict[str, _Name] = {}
         for model, of_model in keys.items():
             for model_admin in self._admins(model):
-                found = self._read(model_admin, partial(_with_keys, of_model))[0] | found
+                try:
+                    rows = _with_keys(of_model, self._rows(model_admin))
+                    found = self._read(model_admin, rows) | found
+                except Exception:
+                    # The project's code must not take down the page that explains an incident.
+                    name = model_admin.opts.label
+                    logger.exception("The admin could not read the objects of %s.", name)
         # A label names its tenant, so another tenant's object with the same key is not found here.
         self._names |= {label: found.get(label) or _Name(short_name(label)) for label in labels}
 
@@ -130,30 +147,14 @@ class RelatedObjects:
         may_list = model_admin.has_view_permission(self._request)
         return may_list and bool(model_admin.get_search_fields(self._request))
 
-    def _matching(
-        self, model_admin: _ModelAdmin, words: Sequence[str], rows: QuerySet[Any]
-    ) -> QuerySet[Any]:
-        term = " ".join(f'"{word}"' if " " in word else word for word in words)
-        found, may_repeat = model_admin.get_search_results(self._request, rows, term)
-        return (rows.filter(pk__in=found.values("pk")) if may_repeat else found)[: MAX_MATCHES + 1]
+    def _rows(self, model_admin: _ModelAdmin) -> QuerySet[Any]:
+        rows = model_admin.get_queryset(self._request)
+        related = model_admin.get_list_select_related(self._request)
+        return rows.select_related(*related) if related and not isinstance(related, bool) else rows
 
-    def _read(
-        self, model_admin: _ModelAdmin, narrow: Callable[[QuerySet[Any]], QuerySet[Any]]
-    ) -> tuple[dict[str, _Name], int]:
-        """Names the visible objects among some of an admin's rows, and counts those rows."""
-        try:
-            rows = model_admin.get_queryset(self._request)
-            related = model_admin.get_list_select_related(self._request)
-            if related and not isinstance(related, bool):
-                rows = rows.select_related(*related)
-            rows = narrow(rows)
-            return sql.in_savepoint(
-                rows.db, lambda: (dict(self._names_of(model_admin, list(rows))), len(rows))
-            )
-        except Exception:
-            # The project's code or tables must not take down the page that explains an incident.
-            logger.exception("The admin could not read the objects of %s.", model_admin.opts.label)
-            return {}, 0
+    def _read(self, model_admin: _ModelAdmin, rows: QuerySet[Any]) -> dict[str, _Name]:
+        """Names those of the rows that the user may see."""
+        return sql.in_savepoint(rows.db, lambda: dict(self._names_of(model_admin, list(rows))))
 
     def _names_of(self, model_admin: _ModelAdmin, rows: list[Model]) -> Iterator[tuple[str, _Name]]:
         prefetched: set[str] = set()

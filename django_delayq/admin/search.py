@@ -1,5 +1,6 @@
 """Free-text search. It matches only text that the user may see, so it cannot reveal secrets."""
 
+import logging
 import re
 from contextlib import suppress
 from functools import cached_property
@@ -17,6 +18,8 @@ from ..models import JobRecord
 from . import objects, stores
 from .summaries import Viewer
 
+logger = logging.getLogger("django_delayq")
+
 _MAX_LENGTH = 500
 _MAX_WORDS = 10
 _RUNS = re.compile(r"[^\W_]+")
@@ -33,9 +36,10 @@ class Search:
         self.queue = (ids.split(self.text) or [""])[0]  # if the text is a job's id
         self._viewer = viewer
         self._may = viewer.may
-        words = (word.strip("\"'").removeprefix("#") for word in smart_split(self.text.lower()))
+        words = (word.strip("\"'").removeprefix("#") for word in smart_split(self.text))
         # A name that the page has cut short ends in an ellipsis.
-        self._words = list(filter(None, (word.removesuffix("…") for word in words)))[:_MAX_WORDS]
+        self._typed = list(filter(None, (word.removesuffix("…") for word in words)))[:_MAX_WORDS]
+        self._words = [word.lower() for word in self._typed]
 
     def __bool__(self) -> bool:
         return bool(self._words)
@@ -45,13 +49,11 @@ class Search:
         """The labels of the objects whose names match. Their jobs match whatever else they hold."""
         if not self or self.queue:
             return []
-        labels = []
-        for model in _models_with_jobs(self._viewer):
-            found = self._viewer.objects.search(model, self._words)
-            labels += found.labels
-            if found.is_cut:
-                _warn_of_too_many(self._viewer, model)
-        return labels
+        return [
+            label
+            for model in _models_with_jobs(self._viewer)
+            for label in _objects_named(self._viewer, model, self._typed)
+        ]
 
     def needles(self) -> list[str]:
         """Substrings that a matching job's stored form must contain, unless its object matches."""
@@ -86,18 +88,34 @@ def _models_with_jobs(viewer: Viewer) -> list[str]:
     for model in models - used:
         # This reads one entry of an index. Under most collations, a LIKE would read them all.
         later = JobRecord.objects.exclude(about="").filter(about__gt=f"{model}:").order_by("about")
-        if (viewer.records.read(later.values_list("about", flat=True).first) or "").startswith(
-            model
-        ):
+        label = viewer.records.read(later.values_list("about", flat=True).first)
+        if label and label.startswith(model):
             used.add(model)
     return sorted(used)
 
 
-def _warn_of_too_many(viewer: Viewer, model: str) -> None:
-    text = gettext(
-        "More than %(count)s %(objects)s match this search, so some of their jobs may be missing. "
-        "Type more of the name."
-    )
+def _objects_named(viewer: Viewer, model: str, words: list[str]) -> list[str]:
+    """The labels of a model's objects whose names match. Warns the user if some may be missing."""
+    try:
+        labels, is_cut = viewer.objects.search(model, words)
+    except Exception:
+        logger.exception("The admin could not search the objects of %s.", model)
+        text = gettext(
+            "The %(objects)s could not be searched by name, so some of their jobs may be missing. "
+            "Search for a job's id or key instead."
+        )
+        _warn(viewer, text, model)
+        return []
+    if is_cut:
+        text = gettext(
+            "More than %(count)s %(objects)s match this search, so some of their jobs may be "
+            "missing. Type more of the name."
+        )
+        _warn(viewer, text, model)
+    return labels
+
+
+def _warn(viewer: Viewer, text: str, model: str) -> None:
     plural = apps.get_model(model)._meta.verbose_name_plural
     if viewer.request.method == "GET" and "X-DelayQ-Refresh" not in viewer.request.headers:
         messages.warning(viewer.request, text % {"count": objects.MAX_MATCHES, "objects": plural})

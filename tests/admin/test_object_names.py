@@ -118,6 +118,46 @@ def test_a_broken_model_admin_does_not_break_the_page(operator, order, monkeypat
     assert "could not read the objects of project.Effect" in caplog.text
 
 
+@pytest.mark.parametrize(
+    "method", ["get_search_fields", "get_search_results", "has_view_permission"]
+)
+def test_a_search_that_a_model_admin_breaks_says_what_it_may_lack(
+    operator, order, monkeypatch, method
+):
+    _, timer = jobs_about(order)
+    # Django's own pages have this argument, and ours do not.
+    monkeypatch.setattr(
+        EffectAdmin, method, lambda _, request, *rest: request.resolver_match.kwargs["object_id"]
+    )
+    monkeypatch.setattr(EffectAdmin, "has_module_permission", lambda *_: False)
+
+    page = operator.open(JOBS, q="echo")
+
+    assert page.shows([timer]) == [timer]
+    assert "The effects could not be searched by name" in page.text
+
+
+def test_a_search_finds_no_name_that_the_page_would_hide(operator, order, monkeypatch):
+    def search_all(model_admin, request, rows, term):
+        return rows | Effect.objects.filter(label__contains=term), False
+
+    jobs = jobs_about(order)
+    monkeypatch.setattr(EffectAdmin, "get_queryset", lambda *_: Effect.objects.exclude(pk=order.pk))
+    monkeypatch.setattr(EffectAdmin, "get_search_results", search_all)
+
+    assert found(operator, "5311", jobs) == [set()] * 3
+
+
+@pytest.mark.parametrize(("field", "name"), [("label", "Émile"), ("label__exact", "ORD-17")])
+def test_a_model_admin_searches_for_the_words_as_they_were_typed(
+    operator, monkeypatch, field, name
+):
+    monkeypatch.setattr(EffectAdmin, "search_fields", [field])
+    dead, timer = jobs = jobs_about(Effect.objects.create(label=name))
+
+    assert found(operator, name, jobs) == [{timer}, {dead}, {dead, timer}]
+
+
 @pytest.mark.parametrize(("select_related", "queries"), [(["content_type"], 1), (False, 3)])
 def test_names_that_follow_a_foreign_key_cost_a_fixed_number_of_queries(
     staff, monkeypatch, select_related, queries
