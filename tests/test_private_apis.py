@@ -116,7 +116,7 @@ PARTS = [
     (
         "django.contrib.admin.views.main:ChangeList",
         "get_filters_params get_query_string get_results",
-        "admin.record_list",
+        "admin.records.changelist",
         "to page through records without counting them",
     ),
     (
