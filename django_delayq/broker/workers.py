@@ -32,7 +32,7 @@ class WorkerProfile(NamedTuple):
     rest: int = 0  # how much later than usual its next heartbeat may be, since it is idle
     has_left: bool = False
     stall: str = ""  # what keeps one of its processes from claiming jobs
-    is_stall_partial: bool = False  # another of its processes goes on claiming
+    is_stall_partial: bool = False  # it still claims the jobs of this registry's queue
     tasks: str | None = None  # the `task_digests` of the tasks that its code declares
     limits: str | None = None  # the limits that its code declares, as the scripts read them
 
@@ -65,7 +65,7 @@ class Worker(NamedTuple):
 
     @property
     def is_held_up(self) -> bool:
-        """Whether a stall keeps all the worker's processes from claiming jobs."""
+        """Whether a stall keeps all the worker's processes from claiming this queue's jobs."""
         return bool(self.stall) and not self.is_stall_partial
 
     def knows(self, task: str) -> bool | None:

@@ -65,8 +65,19 @@ class Capacity:
         prefetch = 0 if any(poller.needs_idle for poller in self._pollers) else self.prefetch.count
         return max(0, min(free + prefetch, len(self.free_indexes), jobs_left))
 
-    def stall_reason(self, now: float, last_finish: float) -> str:
-        """What keeps this process from claiming. The supervisor reports it if it lasts."""
+    def stall_reason(self, now: float, last_finish: float) -> tuple[str, str]:
+        """What keeps this process from claiming, and the queue if it concerns only one.
+
+        The supervisor reports the reason if it lasts.
+        """
+        if cause := self._process_stall_reason(now, last_finish):
+            return cause, ""
+        for poller in () if self.is_stopping else self._pollers:
+            if cause := poller.stall_reason:
+                return cause, poller.claims.queue
+        return "", ""
+
+    def _process_stall_reason(self, now: float, last_finish: float) -> str:
         if self._is_unsupervised():
             if now - self._shared.last_supervised.value > STALL_AFTER:
                 self._supervisor_backoff.failed(DelayQError("The supervisor is stopped or stuck."))
@@ -82,7 +93,7 @@ class Capacity:
         is_full = now - max(self._last_free, last_finish) > _LONG_JOBS
         if is_full and any(poller.due <= now for poller in self._pollers):
             return f"it has no room for more jobs, and none has finished for {_LONG_JOBS} s"
-        return next(filter(None, (poller.stall_reason for poller in self._pollers)), "")
+        return ""
 
     def _is_unsupervised(self) -> bool:
         """A suspended supervisor renews no lease, so other workers would take the jobs over."""

@@ -122,8 +122,8 @@ class Dispatcher:
 
         if self._stall_reason or now >= self._review_at:
             self._review_at = now + _REVIEW_EVERY
-            self._stall_reason = self._capacity.stall_reason(now, self._last_finish)
-            self._shared.set_stall_reason(self._stall_reason)
+            self._stall_reason, queue = self._capacity.stall_reason(now, self._last_finish)
+            self._shared.set_stall_reason(self._stall_reason, queue)
 
     def wake(self, queue: str | None = None) -> None:
         """Wake the loop, and have it check the queue if one is given. Any thread may call this."""

@@ -62,6 +62,12 @@ class _Claim(ctypes.Structure):
     _fields_ = (("id", ctypes.c_char * 88),)
 
 
+class StallReason(NamedTuple):
+    cause: str  # what keeps the child from claiming, or "" if nothing does
+    queue: str  # the queue that the cause concerns, or "" if it concerns them all
+    since: float
+
+
 class SharedState:
     def __init__(self, capacity: int) -> None:
         self._phase = RawValue(ctypes.c_int, Phase.BOOTING)
@@ -103,13 +109,14 @@ class SharedState:
         since.value = min(since.value, time.monotonic()) if is_held_up else math.inf
 
     @property
-    def stall_reason(self) -> tuple[str, float]:
-        """What keeps the child from claiming from some queue, if anything does, and since when."""
+    def stall_reason(self) -> StallReason:
         text = bytes(self._stall_reason).partition(b"\0")[0]
-        return text.decode(errors="ignore"), self._stall_reason_since.value
+        queue, _, cause = text.decode(errors="ignore").partition(" ")
+        return StallReason(cause, queue, self._stall_reason_since.value)
 
-    def set_stall_reason(self, cause: str) -> None:
-        text, since = cause.encode(errors="replace")[:_STALL_REASON_BYTES], self._stall_reason_since
+    def set_stall_reason(self, cause: str, queue: str) -> None:
+        text = f"{queue} {cause}".encode(errors="replace")[:_STALL_REASON_BYTES]
+        since = self._stall_reason_since
         ctypes.memmove(self._stall_reason, text + b"\0", len(text) + 1)
         since.value = min(since.value, time.monotonic()) if cause else math.inf
 

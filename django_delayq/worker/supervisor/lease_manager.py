@@ -176,7 +176,7 @@ class LeaseManager(Service):
         will_rest = idle.begin_renewal()
         profile = self._profile._replace(
             stall=self._stall.text,
-            is_stall_partial=self._stall.is_partial,
+            is_stall_partial=self._stall.spares(leases.queue),
             limits=self._limits[leases.queue](),
         )
         if will_rest and self._idle_check:

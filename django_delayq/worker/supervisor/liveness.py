@@ -69,7 +69,7 @@ class ChildLiveness:
             return f"has stalled for {duration(stalled)}, although it runs no job"
         held_up = now - max(shared.held_up_since.value, self._excused_at)
         if is_needed and held_up > allowed * HELD_UP_FACTOR:
-            cause = shared.stall_reason[0] or "a signal receiver or a log handler is stuck"
+            cause = shared.stall_reason.cause or "a signal receiver or a log handler is stuck"
             return f"has claimed nothing for {duration(held_up)}, because {cause}"
         return None
 
@@ -84,7 +84,7 @@ class ChildLiveness:
             return "it has stalled, as when a job or another thread holds the GIL"
         if shared.last_claim == math.inf and late + LONG_WAIT > STALL_AFTER:
             return "Redis has not answered its request"
-        cause, since = shared.stall_reason
+        cause, _queue, since = shared.stall_reason
         if now - since > STALL_AFTER:
             return cause
         is_held_up = now - shared.held_up_since.value > STALL_AFTER

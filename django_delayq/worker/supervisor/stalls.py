@@ -15,6 +15,11 @@ _RETIRING = "No process can start until a retiring one has finished its jobs."
 class Stall(NamedTuple):
     text: str = ""  # empty if nothing keeps a process from claiming
     is_partial: bool = False  # another process goes on claiming
+    queue: str = ""  # the only queue that it concerns, if it does not concern them all
+
+    def spares(self, queue: str) -> bool:
+        """Whether the worker goes on claiming the queue's jobs in spite of this stall."""
+        return self.is_partial or self.queue not in ("", queue)
 
 
 class Stalls:
@@ -46,9 +51,12 @@ class Stalls:
     def describe(self, children: Sequence[ChildProcess]) -> Stall:
         """Describe the first stall. Any thread may call this."""
         causes = _causes(children)
-        for pid, cause in causes.items():
-            is_partial = any(_takes_jobs(child) and child.pid not in causes for child in children)
-            return Stall(f"Process {pid} keeps jobs waiting, because {cause}.", is_partial)
+        is_partial = any(_takes_jobs(child) and child.pid not in causes for child in children)
+        for child in children:
+            if cause := causes.get(child.pid):
+                text = f"Process {child.pid} keeps jobs waiting, because {cause}."
+                reported = child.shared.stall_reason
+                return Stall(text, is_partial, reported.queue if reported.cause == cause else "")
         return Stall(self._no_process)
 
     def log(self, children: Iterable[ChildProcess]) -> None:

@@ -52,6 +52,24 @@ def test_each_cause_is_logged_and_shown_while_it_lasts(manage, configure, redis_
     wait_for(lambda: not any(map(stall, cases)), 30)
 
 
+def test_a_stall_of_one_queue_does_not_count_against_the_worker_s_other_queue(
+    manage, configure, redis_server
+):
+    def obstacle(queue):
+        return worker_obstacle(WorkerRegistry(get_server(), queue).workers())
+
+    configure(LEASE=1)
+    manage("runqueue", "--queues=default,mail")
+    wait_for_result(echo.using(queue="mail").enqueue())
+    # Only a claim reads this key.
+    redis_server.client.set("delayq:{mail}:lanes", "of another type")
+    redis_server.client.publish("delayq:{mail}:work", "")
+
+    wait_for(lambda: obstacle("mail") is Obstacle.STALLED and stall("default"), 30)
+
+    assert obstacle("default") is None
+
+
 def test_a_worker_whose_processes_no_longer_start_says_so_and_is_not_healthy(
     manage, configure, package, tmp_path, monkeypatch
 ):
