@@ -36,9 +36,10 @@ class Search:
         self.queue = (ids.split(self.text) or [""])[0]  # if the text is a job's id
         self._viewer = viewer
         self._may = viewer.may
-        words = (word.strip("\"'").removeprefix("#") for word in smart_split(self.text))
-        # A name that the page has cut short ends in an ellipsis.
-        self._typed = list(filter(None, (word.removesuffix("…") for word in words)))[:_MAX_WORDS]
+        # A name may come from a customer's sentence, or from a page that has cut it short.
+        trimmed = (word.rstrip(".,;?!…") or word for word in smart_split(self.text))
+        words = (word.strip("\"'").removeprefix("#") for word in trimmed)
+        self._typed = list(filter(None, words))[:_MAX_WORDS]
         self._words = [word.lower() for word in self._typed]
 
     def __bool__(self) -> bool:

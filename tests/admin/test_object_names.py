@@ -92,6 +92,13 @@ def test_a_long_key_is_cut_short_and_is_found_as_it_is_shown(operator):
     assert found(operator, shown, jobs) == [{timer}, {dead}, {dead, timer}]
 
 
+def test_a_name_is_found_with_the_punctuation_of_a_sentence_unless_that_is_quoted(operator):
+    dead, timer = jobs = jobs_about(Session(pk="f5311e"))
+
+    assert found(operator, "session, #F5311E.", jobs) == [{timer}, {dead}, {dead, timer}]
+    assert found(operator, '"f5311e."', jobs) == [set(), set(), set()]
+
+
 @pytest.mark.parametrize(
     ("name", "shown"),
     [
