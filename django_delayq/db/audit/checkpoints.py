@@ -4,7 +4,7 @@ Its epoch identifies Redis's data, its entry is the last stream id stored, and i
 highest JobEvent id at that moment. Comparing the checkpoint with Redis's copy reveals a loss.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from django.db import IntegrityError, connections, transaction
@@ -48,6 +48,18 @@ def read(queue: str) -> CheckpointState:
     select = "SELECT " + COLUMNS + " FROM {table} WHERE {name} = %s"
     found = sql.fetch(tables.records_alias(), tables.Checkpoint, select, full_name(queue))
     return from_columns(queue, found[0]) if found else CheckpointState(queue)
+
+
+def read_many(queues: Iterable[str]) -> list[CheckpointState]:
+    """Each queue's checkpoint, in one query."""
+    select = "SELECT {name}, " + COLUMNS + " FROM {table}"
+    rows = {
+        name: rest for name, *rest in sql.fetch(tables.records_alias(), tables.Checkpoint, select)
+    }
+    return [
+        from_columns(queue, row) if (row := rows.get(full_name(queue))) else CheckpointState(queue)
+        for queue in queues
+    ]
 
 
 def from_columns(queue: str, values: Sequence[Any]) -> CheckpointState:

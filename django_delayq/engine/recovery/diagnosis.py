@@ -24,8 +24,8 @@ def find_losses(runner: ScriptRunner, queues: Iterable[str]) -> list[Loss]:
     """The queues that wait for a restore. Raises ForeignRedis if Redis is another database's."""
     _pair()
     known, losses = installations.read(), []
-    for queue in queues:
-        checkpoint = checkpoints.read(queue)
+    for checkpoint in checkpoints.read_many(queues):
+        queue = checkpoint.queue
         integrity = read_integrity(runner, queue, checkpoint.position)
         # This process may have paired before another database took Redis over.
         if known and integrity.owner not in ("", known.token, known.earlier_token):
