@@ -43,8 +43,8 @@ django_delayq.worker.verdicts.WorkerLost
 """
 # The package catches these itself, so that none becomes a job's error.
 NEVER_STORED = """
-ConcurrentUpdate EncodeError LongBacklog OutcomeUnknown Refused Shutdown StaleSnapshot StreamBusy
-WorkerError _Closed _Unusable
+ConcurrentUpdate EncodeError LongBacklog OutcomeUnknown PairingDeferred Refused Shutdown
+StaleSnapshot StreamBusy WorkerError _Closed _Unusable
 """
 
 

@@ -9,6 +9,7 @@ from django.utils.translation import gettext
 from ..core import registry
 from ..core.conf import get_config
 from ..db.audit import checkpoints
+from ..db.pairing import PairingDeferred
 from ..engine.recovery.diagnosis import Loss, find_losses
 from ..exceptions import BrokerUnavailable, DelayQError, ForeignRedis
 from . import stores
@@ -76,6 +77,12 @@ def outage_notice(error: DelayQError, may: Access) -> Notice:
         step = gettext("give this project a Redis database of its own, or change this setting")
         detail = str(error) if may.server else ""
         return Notice(problem, advise(may, step, 'DELAYQ["PREFIX"]'), detail)
+    if isinstance(error, PairingDeferred):
+        problem = gettext(
+            "This database is a copy or has moved, so the jobs in Redis may not be its own."
+        )
+        step = gettext("open the overview of the job queues, which finds that out")
+        return Notice(problem, advise(may, step, needs="view"))
     if type(error) is BrokerUnavailable:
         step = gettext("check that Redis is running and that this site can reach it")
     else:

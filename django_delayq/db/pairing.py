@@ -34,6 +34,10 @@ _MAX_ADDRESSES = 200
 _TAKE_OVER = "If this database is meant to have them, run `manage.py delayq takeover`."
 
 
+class PairingDeferred(BrokerUnavailable):
+    """The database has a new fingerprint, and only a call outside a transaction can pair it."""
+
+
 @dataclass(slots=True)
 class _State:
     """What this process has found out."""
@@ -226,7 +230,7 @@ def _pair_without_writing(here: Fingerprint) -> InstallationState | None:
     """Pair inside a transaction, whose rollback could undo a write that Redis relies on."""
     known = installations.read()
     if known and not known.knows(here):
-        raise BrokerUnavailable(
+        raise PairingDeferred(
             "The database has moved or is a copy, which cannot be settled inside a transaction."
         )
     if known and get_server().full_address in known.addresses:

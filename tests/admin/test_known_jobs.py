@@ -312,7 +312,9 @@ def test_a_copy_s_panel_neither_shows_the_original_s_jobs_nor_asks_for_a_restore
     store_events()
     monkeypatch.setattr(fingerprints, "read", lambda: fingerprints.Fingerprint("copy", "copy"))
     configure()
-    assert "Cancel" not in operator.open(object_url(effect)).labels
+    page = operator.open(object_url(effect))
+    assert "Cancel" not in page.labels
+    assert "Redis is unavailable" not in page.text
 
     own_redis()
     assert "Redis has lost data" not in operator.open(object_url(effect)).text

@@ -64,7 +64,7 @@ def during_outage() -> list[Alert]:
             )
             if any(backlog.is_capped for backlog in backlogs):
                 problem = gettext("The outbox holds over %(n)d operations that Redis may lack.")
-            fix = gettext("They are safe there, and workers send them once they can use Redis.")
+            fix = gettext("Nothing in the outbox is lost: workers send it once they can use Redis.")
             return [Alert(f"{problem % {'n': count}} {fix}", [])]
     return []
 
