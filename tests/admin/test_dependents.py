@@ -6,7 +6,7 @@ from django_delayq.admin import paging
 from django_delayq.db.outbox import stats as outbox_stats
 from django_delayq.engine.dependencies import affected_jobs
 from tests.admin.browser import DEAD_LETTERS, job_url
-from tests.admin.scenery import many_dead_letters
+from tests.admin.scenery import heartbeat, many_dead_letters
 from tests.db.helpers import delayq, relay_all, unsent
 from tests.project.tasks import echo, explode, mark_mail
 from tests.support.claiming import HandWorker, dead_letter, do_chores, enqueue_from, store_events
@@ -146,6 +146,7 @@ def test_a_count_that_was_cut_short_says_at_least(operator, monkeypatch, limit):
 def test_a_check_that_runs_out_of_time_does_not_pass_for_no_dependents(
     operator, monkeypatch, others
 ):
+    heartbeat()
     letters, timer = many_dead_letters(120), echo.using(delay=600).enqueue()
     echo.using(after=timer).enqueue_many([()] * (105 + others))
     dependent = echo.using(after=letters[-1], delay=5).enqueue()
@@ -189,12 +190,28 @@ def test_dependents_that_are_still_in_the_outbox_are_counted_and_named(operator,
     check_outcome(cancelled, running, unaffected)
 
 
-def test_an_outbox_too_full_to_read_does_not_pass_for_no_dependents(operator, monkeypatch):
-    monkeypatch.setattr(outbox_stats, "_BODIES", 1)
+def test_a_dependent_that_no_worker_has_linked_is_named(operator, redis_server, monkeypatch):
+    letter = dead_letter(explode)
+    dependents = [mark_mail.using(after=letter).enqueue("a") for _ in range(2)]
+    # The enqueue's note to the prerequisite expires after a day.
+    assert redis_server.client.delete(*redis_server.client.keys("*:awaited:*")) == 1
+    question = operator.open(DEAD_LETTERS).press("Discard")
+
+    assert "2 dependent jobs will be cancelled." in question.text
+    assert question.shows(dependents) == dependents
+
+    monkeypatch.setattr(affected_jobs, "_MAX_WAITING", 1)
+    assert "At least 2 dependent jobs" in operator.open(question.url).text
+
+
+@pytest.mark.parametrize("limit", ["_BODIES", "_WINDOW"])
+def test_an_outbox_too_full_to_read_does_not_pass_for_no_dependents(operator, monkeypatch, limit):
+    monkeypatch.setattr(outbox_stats, limit, 1)
     letter = dead_letter(explode)
     with unsent():
         echo.enqueue()
         echo.using(after=letter).enqueue()
+        echo.enqueue()
 
     assert UNKNOWN in operator.open(DEAD_LETTERS).press("Discard").text
     assert "Not all jobs could be checked" in delayq("discard", "--all", "--dry-run")

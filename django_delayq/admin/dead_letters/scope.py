@@ -87,7 +87,7 @@ def affected_by_discard(scope: Scope, chosen: DeadLetterFilter, died_by: int) ->
     elif scope.count <= sum(stores.store(queue).stats().waiting for queue in queues):
         batches = in_batches((job.id for job in jobs_of(chosen.until(died_by, {}))), len)
     else:
-        awaited = chain([list(affected.in_outbox)], _prerequisites_of_waiting_jobs(queues))
+        awaited = chain([list(affected.unlinked)], _prerequisites_of_waiting_jobs(queues))
         batches = (_among(_sets(chosen, died_by), job_ids) for job_ids in awaited)
     deadline = time.monotonic() + paging.SECONDS
     for number, batch in enumerate(batches):

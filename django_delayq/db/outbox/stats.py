@@ -49,15 +49,15 @@ def outbox_stats(queue: str) -> OutboxStats:
 
 
 def unsent_jobs(queue: str) -> tuple[list[StoredJob], bool]:
-    """The jobs that the oldest unsent rows add, and whether more unsent rows follow."""
-    rows, _ = _unsent(queue)
+    """The jobs that the oldest unsent rows add, and whether more unsent rows may follow."""
+    rows, is_capped = _unsent(queue)
     jobs = [
         job
         for row in with_operations(queue, rows[:_BODIES])
         if row.operation
         for job in row.operation.pending_jobs(row.called_micros / 1e6)
     ]
-    return jobs, len(rows) > _BODIES
+    return jobs, is_capped or len(rows) > _BODIES
 
 
 def _unsent(queue: str) -> tuple[list[Row], bool]:

@@ -3,18 +3,21 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from functools import cached_property
+from itertools import islice
 
 from django.db import Error
 
-from ...broker import Dependencies, ScriptRunner, in_batches
-from ...core import conditional, ids, registry
+from ...broker import Dependencies, Listing, ScriptRunner, WorkerRegistry, in_batches, jobs_of
+from ...core import conditional, fields, ids, registry
 from ...core.conf import get_config
-from ...core.job import StoredJob
+from ...core.job import State, StoredJob
 from ...db.outbox.stats import unsent_jobs
+from ..obstacles import worker_obstacle
 
 # These bound the work, whatever the number of dependents and the length of their chains.
 _MAX_JOBS = 1000
 _MAX_DEPTH = 50
+_MAX_WAITING = 2000
 
 
 class AffectedJobs:
@@ -32,19 +35,32 @@ class AffectedJobs:
         self._seen: set[str] = set()
 
     @cached_property
-    def in_outbox(self) -> dict[str, list[StoredJob]]:
-        """The dependents that have not reached Redis, by the id of each prerequisite."""
+    def unlinked(self) -> dict[str, list[StoredJob]]:
+        """The dependents that their prerequisites may not know of, by each prerequisite's id."""
         dependents = defaultdict(list)
         for queue in () if get_config().eager else registry.queue_names():
-            try:
-                jobs, has_more = unsent_jobs(queue)
-            except Error:
-                jobs, has_more = [], True
-            self.is_incomplete |= has_more
-            for job in jobs:
+            for job in [*self._in_outbox(queue), *self._waiting_without_worker(queue)]:
                 for prerequisite in job.prerequisites:
                     dependents[prerequisite].append(job)
         return dict(dependents)
+
+    def _in_outbox(self, queue: str) -> list[StoredJob]:
+        try:
+            jobs, has_more = unsent_jobs(queue)
+        except Error:
+            jobs, has_more = [], True
+        self.is_incomplete |= has_more
+        return jobs
+
+    def _waiting_without_worker(self, queue: str) -> list[StoredJob]:
+        """A queue's worker links each new dependent at once. Without one, all must be read."""
+        if not worker_obstacle(WorkerRegistry(self._runner, queue).workers()):
+            return []
+        waiting = jobs_of(Listing(self._runner, queue).in_state(State.WAITING))
+        jobs = list(islice(waiting, _MAX_WAITING + 1))
+        self.is_incomplete |= len(jobs) > _MAX_WAITING
+        # The others wait for a limit, and their prerequisites have ended.
+        return [job for job in jobs if job.has(fields.WAITING_SINCE)]
 
     def add(self, job_ids: Iterable[str]) -> None:
         """Adds the dependents of these jobs, and of each dependent that will be cancelled."""
@@ -64,9 +80,9 @@ class AffectedJobs:
     def _new_dependents(self, job_ids: list[str]) -> Iterator[tuple[StoredJob, bool]]:
         """Yields each direct dependent that was not seen before, and whether it is conditional."""
         # Read the outbox before Redis, so that a job which is sent meanwhile is not missed.
-        unsent = {job.id: job for job_id in job_ids for job in self.in_outbox.get(job_id, ())}
-        for job_id in self._take_unseen(unsent):
-            yield unsent[job_id], conditional.is_conditional(unsent[job_id].payload, job_id)
+        unlinked = {job.id: job for job_id in job_ids for job in self.unlinked.get(job_id, ())}
+        for job_id in self._take_unseen(unlinked):
+            yield unlinked[job_id], conditional.is_conditional(unlinked[job_id].payload, job_id)
         for queue, tokens in ids.by_queue(self._ids_in_redis(job_ids)).items():
             yield from Dependencies(self._runner, queue).still_waiting(tokens)
 
