@@ -17,6 +17,7 @@ from django_delayq.core import discovery, registry
 from django_delayq.db.audit import consumer, fingerprints
 from django_delayq.db.audit import listing as record_listing
 from django_delayq.db.audit import paging as record_paging
+from django_delayq.db.outbox import aliases
 from django_delayq.db.outbox import listing as outbox_listing
 from django_delayq.models import JobRecord, OutboxRow
 from tests.admin.backoffice import object_url
@@ -503,10 +504,12 @@ def test_without_records_no_page_claims_that_there_is_nothing(operator, server, 
 
 
 @pytest.mark.usefixtures("records_on_postgres")
-def test_with_both_stores_down_only_the_outbox_is_known(operator, server, effect):
+def test_with_both_stores_down_only_the_outbox_is_known(operator, server, effect, monkeypatch):
     def fail(*query):
         raise OperationalError("the server is down")
 
+    # Other tests' atomic tasks would give the records' database an outbox too.
+    monkeypatch.setattr(aliases, "_of_atomic_tasks", set)
     job = echo.using(delay=600).enqueue()
     with connections["postgres"].execute_wrapper(fail):
         assert "there may be some" in operator.open(object_url(effect)).text
