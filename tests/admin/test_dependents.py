@@ -3,6 +3,7 @@
 import pytest
 
 from django_delayq.admin import paging
+from django_delayq.admin.dead_letters import scope
 from django_delayq.db.outbox import stats as outbox_stats
 from django_delayq.engine.dependencies import affected_jobs
 from tests.admin.browser import DEAD_LETTERS, job_url
@@ -158,6 +159,22 @@ def test_a_check_that_runs_out_of_time_does_not_pass_for_no_dependents(
     monkeypatch.setattr(paging, "SECONDS", 0)
 
     assert UNKNOWN in operator.open(url).text
+
+
+def test_a_long_check_stops_and_offers_to_go_on(operator, monkeypatch):
+    monkeypatch.setattr(scope, "_QUICK_BATCHES", 1)
+    heartbeat()
+    letters, timer = many_dead_letters(320), echo.using(delay=600).enqueue()
+    echo.using(after=timer).enqueue_many([()] * 300)
+    dependent = echo.using(after=letters[-1], delay=5).enqueue()
+
+    question = operator.open(DEAD_LETTERS).press("Discard all")
+    assert UNKNOWN in question.text
+    question = question.follow("Check the other jobs too")
+
+    assert f"1 dependent job will be cancelled. {echo.name} {dependent.id}" in question.text
+    assert "Check the other jobs too" not in question.labels
+    assert "Discarded 320 dead letters." in question.press("Yes, discard").text
 
 
 def test_a_dependent_is_named_beside_many_dead_letters_and_many_waiting_jobs(operator):

@@ -111,8 +111,10 @@ class DeadLetterAction:
             "jobs": list(map(self._viewer.summary, asked.shown)),
         }
         if self._verb == "discard":
-            affected = scope.affected_by_discard(asked, self._filter, died_by)
-            context |= questions.dependents_context(affected)
+            affected, can_check_more = scope.affected_by_discard(
+                asked, self._filter, died_by, is_thorough="thorough" in self._form
+            )
+            context |= questions.dependents_context(affected) | {"can_check_more": can_check_more}
         else:
             queues = self._filter.queues if asked.may_be_more else sorted(asked.queues)
             context["holdups"] = list(holdups.of_queues(self._viewer, queues))

@@ -16,6 +16,8 @@ from ..paging import Cursors
 from .filter import DeadLetterFilter
 
 _SAMPLES = 10
+# About 1,000 jobs, so that a question opens as fast at any size.
+_QUICK_BATCHES = 10
 
 
 @dataclass(slots=True)
@@ -78,8 +80,13 @@ def of_all(chosen: DeadLetterFilter, died_by: int, after: Cursors) -> Scope:
     return scope
 
 
-def affected_by_discard(scope: Scope, chosen: DeadLetterFilter, died_by: int) -> AffectedJobs:
-    """Finds the dependents, from the dead letters or from the waiting jobs if those are fewer."""
+def affected_by_discard(
+    scope: Scope, chosen: DeadLetterFilter, died_by: int, *, is_thorough: bool
+) -> tuple[AffectedJobs, bool]:
+    """Finds the dependents, from the dead letters or from the waiting jobs if those are fewer.
+
+    Also returns whether it stopped where a thorough check would go on.
+    """
     affected, queues = questions.affected_jobs(chosen.viewer), chosen.viewer.queues
     batches: Iterable[list[str]]
     if scope.count <= len(scope.known_ids):
@@ -89,14 +96,15 @@ def affected_by_discard(scope: Scope, chosen: DeadLetterFilter, died_by: int) ->
     else:
         awaited = chain([list(affected.unlinked)], _prerequisites_of_waiting_jobs(queues))
         batches = (_among(_sets(chosen, died_by), job_ids) for job_ids in awaited)
-    deadline = time.monotonic() + paging.SECONDS
+    deadline, can_go_on = time.monotonic() + paging.SECONDS, False
     for number, batch in enumerate(batches):
-        if number and time.monotonic() > deadline:
+        can_go_on = number > _QUICK_BATCHES and not is_thorough
+        if can_go_on or (number and time.monotonic() > deadline):
             affected.is_incomplete = True
             break
         affected.add(batch)
     affected.is_incomplete |= scope.may_be_more
-    return affected
+    return affected, can_go_on
 
 
 def _sets(chosen: DeadLetterFilter, died_by: int) -> dict[str, DeadLetterSet]:
