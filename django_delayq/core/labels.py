@@ -1,5 +1,6 @@
 """States, events and lengths of time in the user's language."""
 
+import re
 from itertools import pairwise
 
 from django.utils.formats import number_format
@@ -45,6 +46,13 @@ _UNITS = {
 
 def label(state_or_kind: str) -> str:
     return str(_BY_VALUE.get(state_or_kind, state_or_kind))
+
+
+def short_key(key: str) -> str:
+    """A key for a table's cell. A UUID is cut short, since its start is enough to know it by."""
+    return (
+        f"{key[:8]}…" if re.fullmatch(r"(?i)[0-9a-f]{8}(-?[0-9a-f]{4}){4}[0-9a-f]{8}", key) else key
+    )
 
 
 def span(seconds: float) -> str:

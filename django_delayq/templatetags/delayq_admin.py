@@ -11,6 +11,7 @@ from ..core.time_values import format_time
 
 register = template.Library()
 register.filter("label", labels.label)
+register.filter("short_key", labels.short_key)
 register.filter("span", labels.span)
 register.filter("moment", format_time)
 

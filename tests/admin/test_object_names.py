@@ -92,6 +92,20 @@ def test_a_long_key_is_cut_short_and_is_found_as_it_is_shown(operator):
     assert found(operator, shown, jobs) == [{timer}, {dead}, {dead, timer}]
 
 
+def test_a_job_s_own_key_is_cut_short_in_lists_only_if_it_is_a_uuid(operator):
+    key, other = uuid.uuid4(), "weekly-digest-for-customer-number-4711"
+    job = echo.using(key=key, delay=600).enqueue()
+    echo.using(key=other, delay=600).enqueue()
+    store_events()
+    shown = f"{str(key)[:8]}…"
+
+    for url in (QUEUES, JOBS, RECORDS):
+        text = operator.open(url).text
+        assert (shown in text, str(key) in text, other in text) == (True, False, True)
+    assert str(key) in operator.open(browser.job_url(job.id)).text
+    assert found(operator, shown, [job]) == [{job}, set(), {job}]
+
+
 def test_a_name_is_found_with_the_punctuation_of_a_sentence_unless_that_is_quoted(operator):
     dead, timer = jobs = jobs_about(Session(pk="f5311e"))
 

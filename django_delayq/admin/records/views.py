@@ -17,7 +17,7 @@ from django.utils.translation import gettext_lazy as _
 
 from ...core.conf import read_config
 from ...core.job import State
-from ...core.labels import label
+from ...core.labels import label, short_key
 from ...core.text import describe_error
 from ...core.time_values import format_time
 from ...db import sql, tables
@@ -99,7 +99,8 @@ class RecordAdmin(PageAdmin):
     def subject(self, record: Any) -> str:
         template = "admin/django_delayq/parts/object_name.html"
         about = record.about and render_to_string(template, {"object": record.object_link})
-        return format_html('{}<span class="delayq-note">{}</span>', record.key, about)
+        html = '<span title="{}">{}</span><span class="delayq-note">{}</span>'
+        return format_html(html, record.key, short_key(record.key), about)
 
     @admin.display(description=_("state"))
     def state_badge(self, record: JobRecord) -> str:
