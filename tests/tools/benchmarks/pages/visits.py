@@ -6,7 +6,8 @@ from typing import NamedTuple
 from django.utils import timezone
 
 from django_delayq.admin import paging
-from django_delayq.broker import get_server
+from django_delayq.broker import Listing, get_server, jobs_of
+from django_delayq.core.job import State
 from django_delayq.models import JobRecord
 from tests.tools.benchmarks.pages import live_jobs, past_jobs, shop
 
@@ -45,6 +46,15 @@ def of_redis(client, size):
     def question(label, fields, text):
         return Visit(label, REPLAY, {"all": 1, **fields}, text, 10, "post")
 
+    def job_page(label, job_id, text, rows=0):
+        return Visit(label, f"{RECORDS}{job_id}/change/", {}, text, rows)
+
+    def first(state):
+        return next(jobs_of(Listing(get_server(), shop.send_receipt.queue).in_state(state)))
+
+    last_timer, waiting = timer.by_key(key).info().id, first(State.WAITING)
+    cancel = f"{JOBS}{last_timer}/cancel/"
+
     return [
         Visit("jobs, scheduled", JOBS, {}, f"of {size.timers:,}."),
         Visit("jobs, scheduled, deep", JOBS, {"after": timers}, _DEEP),
@@ -54,6 +64,10 @@ def of_redis(client, size):
         Visit("jobs, running", JOBS, {"state": "running"}, f"of {running}."),
         Visit("jobs, pending", JOBS, {"state": "pending"}, shop.charge.name),
         Visit("jobs, by key", JOBS, {"q": key}, f"order_id={key}", 1),
+        job_page("a timer's page", last_timer, "it is not due until"),
+        job_page("a ready job's page", first(State.READY).id, "are busy with"),
+        job_page("a waiting job's page", waiting.id, "waits for its prerequisite", 1),
+        Visit("cancel, the question", cancel, {}, "It will never run.", 0),
         Visit("dead letters", DEAD_LETTERS, {}, f"of {size.dead:,}."),
         Visit("dead letters, deep", DEAD_LETTERS, {"after": dead}, _DEEP),
         Visit("dead letters, largest group", DEAD_LETTERS, large, "TimeoutError"),
