@@ -27,7 +27,7 @@ from ..engine.obstacles import Obstacle
 from ..engine.schedule_status import ScheduleStatus, read_statuses
 from ..engine.submit import choose_database, submit
 from ..exceptions import BrokerError
-from . import change_log, holdups, questions, stores
+from . import change_log, obstacles, questions, stores
 from .advice import advise
 from .base import Context, PageAdmin, report_errors
 from .summaries import Viewer
@@ -123,7 +123,7 @@ class ScheduleAdmin(PageAdmin):
 def _notice(viewer: Viewer, obstacle: Obstacle, options: Options) -> str:
     """Says what the obstacle is, and what this user can do about it."""
     if obstacle.stops_queue:
-        return holdups.warning(viewer, obstacle, options.queue)
+        return obstacles.warning(viewer, obstacle, options.queue)
     if obstacle in (Obstacle.UNSEEN, Obstacle.OVERDUE):
         text = gettext(
             "The workers of “%(name)s” have not picked up the schedule of “%(task)s”. "

@@ -98,13 +98,13 @@ def note_manual_run(runner: ScriptRunner, queue: str, task: str, token: str, use
 
 
 def _parse(
-    watermark: int, fingerprint: str, token: str, manual: str, *unrun: str
+    watermark: int, fingerprint: str, token: str, manual: str, *not_run: str
 ) -> StoredSchedule:
     run = None
     if manual:
         time, its_token, user = manual.split(" ", 2)
         run = ManualRun(int(time), its_token, user)
-    skipped, dropped = map(_parse_ticks, unrun)
+    skipped, dropped = map(_parse_ticks, not_run)
     return StoredSchedule(watermark, fingerprint, token, run, skipped, dropped)
 
 

@@ -171,15 +171,15 @@ def test_run_now_promises_no_start_to_a_job_with_prerequisites_or_limits(
     operator, timer, scratch_registry
 ):
     heartbeat()
-    for task, holdup in [
+    for task, obstacle in [
         (echo.using(after=timer), "wait for its prerequisites"),
         (declare_task(rate_limit="1/h"), "limit still applies"),
     ]:
         question = operator.open(f"{JOBS}{task.using(delay=60).enqueue().id}/run/")
 
         assert STARTS not in question.text
-        assert holdup in question.text
-        assert holdup in question.press("Yes, run it now").text
+        assert obstacle in question.text
+        assert obstacle in question.press("Yes, run it now").text
 
 
 def test_a_replay_into_a_paused_queue_says_so_and_whom_to_ask(staff):

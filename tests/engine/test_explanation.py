@@ -11,7 +11,7 @@ from django_delayq.core import ids, registry
 from django_delayq.core.time_values import from_millis
 from django_delayq.db.audit import checkpoints
 from django_delayq.engine import lookup
-from django_delayq.engine.explanation.causes import Action, Step, timestamp
+from django_delayq.engine.explanation.causes import Step, StepKind, timestamp
 from django_delayq.engine.explanation.sentence import explain
 from django_delayq.engine.limits import QueueLimits
 from django_delayq.worker.execution import outcomes
@@ -87,7 +87,7 @@ def test_a_timer_names_its_due_time_with_the_zone(worker, settings):
 
     assert explained(job) == (
         "It has not started because it is not due until 2050-01-02 05:00:00 JST.",
-        (Step(Action.RUN_NOW, job.id),),
+        (Step(StepKind.RUN_NOW, job.id),),
     )
     assert claimed(worker) == []
 
@@ -125,7 +125,7 @@ def test_every_cause_is_named_and_each_must_end_before_the_job_starts(clock):
     assert explained(job) == (
         "It has not started because the queue “default” is paused; "
         "it can start once the queue is resumed.",
-        (Step(Action.RESUME, "default"),),
+        (Step(StepKind.RESUME, "default"),),
     )
     assert claimed(HandWorker()) == []
     get_queue().resume()
@@ -249,7 +249,7 @@ def test_a_dead_prerequisite_comes_first_and_needs_a_replay(worker):
     do_chores()
 
     assert f"{dead.id} (dead), {timer.id} (scheduled); it can start once each dead" in why(job)
-    assert explained(job).steps == (Step(Action.REPLAY, dead.id),)
+    assert explained(job).steps == (Step(StepKind.REPLAY, dead.id),)
 
 
 @pytest.mark.parametrize(
@@ -325,7 +325,7 @@ def test_a_worker_of_another_queue_or_one_that_is_silent_or_stopping_does_not_co
 
     heartbeat("leaving:3", is_stopping=True)
     assert "because the workers of the queue “default” are stopping;" in why(job)
-    assert explained(job).steps == (Step(Action.START_WORKER, "default"),)
+    assert explained(job).steps == (Step(StepKind.START_WORKER, "default"),)
 
 
 def test_an_undeclared_queue_is_a_cause_only_while_no_other_code_serves_it(clock):
@@ -407,7 +407,7 @@ def test_only_what_the_workers_report_says_that_none_knows_the_task(clock):
     job = declare_task("new").enqueue()
     heartbeat("old-code:1", tasks=task_digests([echo.name]))
     assert "because no worker of the queue knows the task new;" in why(job)
-    assert explained(job).steps == (Step(Action.DEPLOY_TASK, "new"),)
+    assert explained(job).steps == (Step(StepKind.DEPLOY_TASK, "new"),)
 
     heartbeat("first-release:2")
     del registry._by_name["new"]
@@ -613,7 +613,7 @@ def test_a_claimed_job_names_its_worker_until_that_goes_silent(clock):
     clock.advance(15)
     assert Leases(get_server(), "default").renew([]).silent_owners == [process.owner]
     assert "web:7:aa has gone silent" in why(job)
-    assert explained(job).steps == (Step(Action.START_WORKER, "default"),)
+    assert explained(job).steps == (Step(StepKind.START_WORKER, "default"),)
     heartbeat("other:8:bb")
     assert "another worker of the queue will count the attempt as lost" in why(job)
 
@@ -626,7 +626,7 @@ def test_a_dead_letter_is_promised_a_replay_only_if_one_would_be_accepted(worker
 
     assert explained(plain) == (
         "It has not started again because it is a dead letter; it can start once it is replayed.",
-        (Step(Action.REPLAY, plain.id),),
+        (Step(StepKind.REPLAY, plain.id),),
     )
     assert "a dead letter whose key another job has taken" in why(keyed)
     assert why(late).startswith("It will not start, because it is a dead letter that had to start")
@@ -638,7 +638,7 @@ def test_eager_mode_is_not_blamed_on_a_missing_worker(settings):
     job = echo.using(delay=3600).enqueue()
 
     assert "a later call in the same process runs the due jobs" in why(job)
-    assert Action.START_WORKER not in [step.action for step in explained(job).steps]
+    assert StepKind.START_WORKER not in [step.kind for step in explained(job).steps]
 
 
 def test_show_prints_the_sentence_in_english():

@@ -25,7 +25,7 @@ from ...engine.dead_letters import BulkAction
 from ...engine.dependencies.affected_jobs import AffectedJobs
 from ...engine.replay_checks import ReplayRefusal
 from ...models import DeadLetterList
-from .. import change_log, holdups, paging, questions, stores
+from .. import change_log, obstacles, paging, questions, stores
 from ..advice import advise
 from ..base import PageAdmin, report_errors
 from ..summaries import Viewer
@@ -49,7 +49,7 @@ class DeadLetterAction:
         self._filter = DeadLetterFilter.read(self._form, self._viewer, queue)
         self._bulk = BulkAction(change_log.user_name(request), on_refused=self._keep_refused)
         self._first_refused: list[StoredJob] = []
-        self._holdups: dict[str, list[str]] = {}  # by queue
+        self._obstacles: dict[str, list[str]] = {}  # by queue
 
     @cached_property
     def _affected(self) -> AffectedJobs:
@@ -117,7 +117,7 @@ class DeadLetterAction:
             context |= questions.dependents_context(affected) | {"can_check_more": can_check_more}
         else:
             queues = self._filter.queues if asked.may_be_more else sorted(asked.queues)
-            context["holdups"] = list(holdups.of_queues(self._viewer, queues))
+            context["obstacles"] = list(obstacles.of_queues(self._viewer, queues))
             context["may_refuse"] = asked.may_refuse_replay
         title = gettext("Go on?") if rest else gettext("Are you sure?")
         return self._page.render(self._request, "confirm.html", context, title)
@@ -208,8 +208,8 @@ class DeadLetterAction:
         if self._verb == "discard":
             self._affected.add(job.id for job in jobs)
             return self._bulk.discard(jobs, same_version=True)
-        if (queue := jobs[0].queue) not in self._holdups:
-            self._holdups[queue] = list(holdups.of_queues(self._viewer, [queue]))
+        if (queue := jobs[0].queue) not in self._obstacles:
+            self._obstacles[queue] = list(obstacles.of_queues(self._viewer, [queue]))
         return self._bulk.replay(jobs)
 
     def _keep_refused(self, job: StoredJob, refusal: ReplayRefusal) -> None:
@@ -232,7 +232,7 @@ class DeadLetterAction:
             )
             yield WARNING, text % {"n": count}
         if self._bulk.changed and self._verb == "replay":
-            yield from ((WARNING, holdup) for holdup in chain(*self._holdups.values()))
+            yield from ((WARNING, obstacle) for obstacle in chain(*self._obstacles.values()))
         elif self._bulk.changed and (dependents := questions.about_dependents(self._affected)):
             yield WARNING, dependents
         if count := outcomes[Outcome.NOT_FOUND]:

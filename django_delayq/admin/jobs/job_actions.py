@@ -21,7 +21,7 @@ from ...engine import lookup
 from ...engine.dependencies.affected_jobs import AffectedJobs
 from ...engine.submit import choose_database, submit
 from ...exceptions import InvalidOption
-from .. import change_log, holdups, questions, stores
+from .. import change_log, obstacles, questions, stores
 from ..base import Context, PageAdmin, report_errors
 from ..summaries import Viewer
 from .due_time_fields import LocalTimeField, MinutesField, time_with_zone, user_zone
@@ -50,7 +50,7 @@ class _ActionForm(forms.Form):
         """Whether the user has said all that the action needs."""
         return self.is_valid()
 
-    def obstacle(self) -> str | None:
+    def refusal(self) -> str | None:
         """The reason to refuse the action, if there is one."""
         raise NotImplementedError
 
@@ -78,7 +78,7 @@ class _RunNow(_ActionForm):
         """The time by which the job must start. An `expires` duration moves with the due time."""
         return None if self.job.has(fields.EXPIRES_IN) else self.job.get(fields.EXPIRES_AT)
 
-    def obstacle(self) -> str | None:
+    def refusal(self) -> str | None:
         if self.job.state is State.RUNNING:
             return str(self.too_late)
         if self.deadline is not None and self.deadline < self.now:
@@ -178,7 +178,7 @@ class _Cancel(_ActionForm):
         "If the attempt fails, the job is cancelled, and so is any job that needs it to succeed."
     )
 
-    def obstacle(self) -> str | None:
+    def refusal(self) -> str | None:
         return str(self.too_late) if self.job.has(fields.CANCEL_REQUESTED) else None
 
     def effects(self) -> Context:
@@ -239,8 +239,8 @@ def _ask(
     page: PageAdmin, request: HttpRequest, form: _ActionForm, origin: str
 ) -> HttpResponse | None:
     form.full_clean()
-    if obstacle := form.obstacle():
-        messages.warning(request, obstacle)
+    if refusal := form.refusal():
+        messages.warning(request, refusal)
         return None
     version, seen = str(form.job.version), request.GET.get("version")
     if form.sets_due_time and not seen:
@@ -255,7 +255,7 @@ def _ask(
         "now": form.now,
         "version": version,
         "has_changed": has_changed,
-        "holdups": list(_holdups(form)),
+        "obstacles": list(_obstacles(form)),
     }
     context |= questions.form_context(request, origin) | form.effects()
     return page.render(request, "job_action.html", context, str(form.title))
@@ -263,8 +263,8 @@ def _ask(
 
 def _answer(request: HttpRequest, form: _ActionForm, origin: str) -> HttpResponse | None:
     is_complete, seen = form.is_complete(), request.POST.get("version", "")
-    if obstacle := form.obstacle():
-        messages.warning(request, obstacle)
+    if refusal := form.refusal():
+        messages.warning(request, refusal)
     elif not is_complete or (form.sets_due_time and not seen):
         typed = {name: request.POST.get(name, "")[:_MAX_TYPED] for name in form.fields}
         query = {"version": seen, "check": "1", **typed, "next": origin}
@@ -284,7 +284,7 @@ def _submit(request: HttpRequest, form: _ActionForm) -> None:
     job = form.job
     change, message = form.change(change_log.user_name(request))
     # Read all that the messages need first, so that an error cannot hide a change that was made.
-    (done, saved), warnings = form.report(), list(_holdups(form))
+    (done, saved), warnings = form.report(), list(_obstacles(form))
     log = partial(change_log.log_jobs, request, [job])
     with change_log.log_if_unanswered(log, message):
         # Go through the outbox like any other change, or a restore could undo this one.
@@ -307,11 +307,11 @@ def _submit(request: HttpRequest, form: _ActionForm) -> None:
         messages.warning(request, _already_ended(None))
 
 
-def _holdups(form: _ActionForm) -> Iterator[str]:
+def _obstacles(form: _ActionForm) -> Iterator[str]:
     """What would keep the job from starting at its new due time."""
     if form.sets_due_time and form.job.has(fields.WAITING_SINCE):
         yield gettext("It still has to wait for its prerequisites.")
     if form.makes_due:
         if form.job.has(fields.IS_LIMITED):
             yield gettext("Its task's rate or concurrency limit still applies.")
-        yield from holdups.of_queues(form.viewer, [form.job.queue])
+        yield from obstacles.of_queues(form.viewer, [form.job.queue])

@@ -13,7 +13,7 @@ from ...core.redaction.job_text import Display
 from ...db.audit import reader
 from ...db.outbox import listing as outbox
 from ...engine import lookup
-from ...engine.explanation.causes import Action
+from ...engine.explanation.causes import StepKind
 from ...engine.explanation.sentence import belongs_in_redis, during_outage, explain
 from ...models import JobRecord
 from .. import known_jobs, stores
@@ -95,7 +95,7 @@ def _explanation(job: StoredJob, viewer: Viewer) -> Context | None:
     if found := during_outage(job, error) if error else explain(job):
         # The notice of a loss has its own step, which may be only to start a worker.
         has_notice = viewer.redis.has_lost([job.queue])
-        steps = [step for step in found.steps if not (has_notice and step.action is Action.RESTORE)]
+        steps = [step for step in found.steps if not (has_notice and step.kind is StepKind.RESTORE)]
         advice = [job_steps.advice(step, job.id, viewer) for step in steps]
         return {"sentence": found.sentence, "advice": advice}
     return None

@@ -43,7 +43,7 @@ class Coverage(NamedTuple):
         return not self.has_gaps and not self.left_out
 
 
-class Interval(NamedTuple):
+class CombinedBucket(NamedTuple):
     """One bar's worth of time, in all the charted queues."""
 
     start: int
@@ -55,7 +55,7 @@ class Interval(NamedTuple):
 
 class Series(NamedTuple):
     name: str
-    value: Callable[[Interval], float | None]
+    value: Callable[[CombinedBucket], float | None]
 
 
 class Bar(NamedTuple):
@@ -122,7 +122,7 @@ def coverage(histories: Sequence[QueueHistory]) -> Coverage:
     return Coverage(has_any, has_gaps, unmeasured if has_any else [])
 
 
-def _intervals(histories: Sequence[QueueHistory]) -> list[Interval]:
+def _intervals(histories: Sequence[QueueHistory]) -> list[CombinedBucket]:
     """Joins the queues' buckets by start time, since a new one may begin between two reads."""
     starts = [bucket.start for bucket in histories[0].period.buckets]
     by_start: dict[int, list[tuple[Bucket, int]]] = {start: [] for start in starts}
@@ -143,9 +143,9 @@ def _with_present(history: QueueHistory) -> list[Bucket]:
     return [*past, present]
 
 
-def _interval(start: int, found: Sequence[tuple[Bucket, int]]) -> Interval:
+def _interval(start: int, found: Sequence[tuple[Bucket, int]]) -> CombinedBucket:
     buckets = [bucket for bucket, _ in found]
-    return Interval(
+    return CombinedBucket(
         start,
         reduce(TaskMetrics.plus, (bucket.metrics for bucket in buckets), TaskMetrics()),
         [peak for _, peak in found if peak],
@@ -154,7 +154,7 @@ def _interval(start: int, found: Sequence[tuple[Bucket, int]]) -> Interval:
     )
 
 
-def _depth(intervals: Sequence[Interval]) -> tuple[str, Series]:
+def _depth(intervals: Sequence[CombinedBucket]) -> tuple[str, Series]:
     """The depth's headline and series. Queues may peak at different moments of an interval."""
     highest = max(intervals, key=lambda interval: sum(interval.peaks))
     is_sum = len(highest.peaks) > 1
@@ -172,14 +172,14 @@ def _count(value: float) -> str:
 
 
 def _chart(
-    intervals: Sequence[Interval],
+    intervals: Sequence[CombinedBucket],
     kind: str,
     title: str,
     headline: str,
     series: Sequence[Series],
     *,
     format_value: Callable[[float], str] = _count,
-    is_known: Callable[[Interval], bool] = attrgetter("has_counts"),
+    is_known: Callable[[CombinedBucket], bool] = attrgetter("has_counts"),
 ) -> Chart:
     values = [[each.value(interval) for each in series] for interval in intervals]
     top = _round_up(max(value or 0 for row in values for value in row))
@@ -220,7 +220,9 @@ def _chart(
     )
 
 
-def _gaps(intervals: Sequence[Interval], is_known: Callable[[Interval], bool]) -> Iterator[Gap]:
+def _gaps(
+    intervals: Sequence[CombinedBucket], is_known: Callable[[CombinedBucket], bool]
+) -> Iterator[Gap]:
     start = 0
     for known, run in groupby(intervals, is_known):
         end = start + len(list(run))

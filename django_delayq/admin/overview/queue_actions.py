@@ -10,7 +10,7 @@ from ...core import registry
 from ...core.job import QueueStats
 from ...engine import pauses
 from ...models import QueueList
-from .. import change_log, holdups, questions, stores
+from .. import change_log, obstacles, questions, stores
 from ..base import PageAdmin, report_errors
 from ..summaries import Viewer
 
@@ -31,7 +31,7 @@ def respond(page: PageAdmin, request: HttpRequest, queue: str, pause: bool) -> H
 def _decide(
     page: PageAdmin, request: HttpRequest, queue: str, stats: QueueStats, *, pause: bool
 ) -> None:
-    warnings = [] if pause else list(holdups.of_workers(Viewer(request, page.admin_site), queue))
+    warnings = [] if pause else list(obstacles.of_workers(Viewer(request, page.admin_site), queue))
     log = partial(change_log.log_object, request, QueueList, queue)
     with change_log.log_if_unanswered(log, message := "Paused." if pause else "Resumed."):
         # Decide even if Redis agrees already, since the database may hold a pause that Redis lost.

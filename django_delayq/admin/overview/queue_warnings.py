@@ -14,7 +14,7 @@ from ...core.text import class_name
 from ...engine.obstacles import Obstacle
 from ...exceptions import UnknownTask
 from ..advice import Remedy
-from ..holdups import check_workers, describe, start_worker
+from ..obstacles import check_workers, describe, start_worker
 from .alerts import QUEUE_TABLE, Alert, QueueSnapshot
 
 _TASKS_NAMED = 5

@@ -18,7 +18,7 @@ from ...db.outbox.stats import outbox_stats
 from ...engine import pauses
 from ...engine.recovery import inherited_jobs
 from ...exceptions import DelayQError
-from .. import holdups, stores
+from .. import obstacles, stores
 from ..advice import Remedy
 from . import queue_warnings
 from .alerts import QUEUE_TABLE, Alert, QueueSnapshot
@@ -185,5 +185,5 @@ def _outbox(snapshot: QueueSnapshot) -> Iterator[Alert]:
         if snapshot.alive:
             remedy = Remedy(gettext("read the worker's log, and check that Redis has room"))
         else:
-            remedy = holdups.start_worker(queue)
+            remedy = obstacles.start_worker(queue)
         yield Alert(problem, [remedy], is_urgent=True)

@@ -21,7 +21,7 @@ from django.db.models.functions import Concat, Left, StrIndex
 from ...core.job import FAILURE_KINDS
 from ...models import JobEvent, JobRecord
 from .. import paging
-from .period import Period
+from .period import DateRange
 
 # How many failures one step reads. The first step is small, since it usually fills the page.
 _FIRST_STEP = 500
@@ -29,11 +29,11 @@ _STEP = 10_000
 _UNREAD = ("traceback", *(f"record__{name}" for name in ("result", "traceback", "extras")))
 
 # An event's time and id.
-Position = tuple[datetime, int]
+EventCursor = tuple[datetime, int]
 Events = QuerySet[JobEvent]
 
 
-def of_task(task: str, period: Period) -> list[Events]:
+def of_task(task: str, period: DateRange) -> list[Events]:
     """The failures of a task, or of all if it is "", as time-ordered ranges of an index."""
     events = JobEvent.objects.filter(period.since_start("at"))
     ranges = [events.filter(kind=kind.value) for kind in FAILURE_KINDS]
@@ -44,7 +44,7 @@ def of_task(task: str, period: Period) -> list[Events]:
     return [each.filter(failed_task=name) for each in ranges for name in (task, "")]
 
 
-def of_jobs(records: QuerySet[JobRecord], period: Period) -> list[Events]:
+def of_jobs(records: QuerySet[JobRecord], period: DateRange) -> list[Events]:
     """The failures of a few jobs, read through their own histories."""
     return [_failures(period).filter(record__in=records.values("pk"))]
 
@@ -57,8 +57,11 @@ def with_errors(records: QuerySet[JobRecord]) -> QuerySet[JobRecord]:
 
 
 def walk(
-    ranges: Sequence[Events], period: Period, records: QuerySet[JobRecord], after: Position | None
-) -> Iterator[tuple[Position, JobEvent | None]]:
+    ranges: Sequence[Events],
+    period: DateRange,
+    records: QuerySet[JobRecord],
+    after: EventCursor | None,
+) -> Iterator[tuple[EventCursor, JobEvent | None]]:
     """Yields the last failure in the period of each job among `records`, latest first.
 
     `after` must not be later than the period's end. After each step but the first, it yields a
@@ -81,7 +84,7 @@ def walk(
             yield after, None
 
 
-def _load(positions: Sequence[Position]) -> Iterator[tuple[Position, JobEvent]]:
+def _load(positions: Sequence[EventCursor]) -> Iterator[tuple[EventCursor, JobEvent]]:
     """Reads the events with their records, and no more of them than a page may need."""
     size = paging.SIZE + 1
     for start in range(0, len(positions), size):
@@ -92,14 +95,14 @@ def _load(positions: Sequence[Position]) -> Iterator[tuple[Position, JobEvent]]:
         yield from (((at, pk), found[pk]) for at, pk in some if pk in found)
 
 
-def _failures(period: Period) -> Events:
+def _failures(period: DateRange) -> Events:
     """The period's failures, by a condition that no index fits, so that the job's is used."""
     before_end = Q(at__lt=period.end) if period.end else Q()
     is_failure = When(Q(kind__in=FAILURE_KINDS) & period.since_start("at") & before_end, then=1)
     return JobEvent.objects.alias(is_failure=Case(is_failure, default=0)).filter(is_failure=1)
 
 
-def _past(position: Position | None, events: Events) -> Events:
+def _past(position: EventCursor | None, events: Events) -> Events:
     if position:
         at, pk = position
         events = events.filter(at__lte=at).exclude(at=at, pk__gte=pk)

@@ -8,12 +8,12 @@ from django.utils.translation import gettext
 from ...core import registry
 from ...core.conf import Config
 from ...core.labels import span
-from .period import Period
+from .period import DateRange
 
 _TASKS_NAMED = 5
 
 
-def unrecorded(config: Config, task: str, period: Period) -> Iterator[str]:
+def unrecorded(config: Config, task: str, period: DateRange) -> Iterator[str]:
     """Notes on what the audit levels leave out, for one task, or for all if `task` is ""."""
     if config.eager:
         yield gettext("Eager mode keeps no records. Dead letters are listed on their page.")
@@ -35,7 +35,7 @@ def unrecorded(config: Config, task: str, period: Period) -> Iterator[str]:
         yield text % {"tasks": names}
 
 
-def pruned(config: Config, state: str, period: Period) -> str:
+def pruned(config: Config, state: str, period: DateRange) -> str:
     """A note if retention may have deleted jobs of this period. `state` is "" for every state."""
     kept = [time for each, time in config.retention.items() if state in ("", each)]
     shortest = min((time for time in kept if time is not None), default=None)

@@ -25,7 +25,7 @@ _DAY = timedelta(days=1)
 
 
 @dataclass(frozen=True, slots=True)
-class Period:
+class DateRange:
     """From one day to another, both included, in the current time zone. Either end may be open."""
 
     is_of_failures: bool = False
@@ -86,7 +86,7 @@ class PeriodFilter(admin.ListFilter):
             name: {text.strip() for text in params.pop(name, [])} - {""} for name in PARAMETERS
         }
         self.typed = {name: storable(min(texts, default=""), 40) for name, texts in given.items()}
-        self.period, self.problem = Period(), ""
+        self.period, self.problem = DateRange(), ""
         try:
             self.period = _read(given)
         except ValueError as error:
@@ -105,13 +105,13 @@ class PeriodFilter(admin.ListFilter):
         today = to_local(timezone.now()).date()
         yesterday = today - _DAY
         periods = {
-            gettext("All"): Period(),
-            gettext("Failed today"): Period(True, today, today),
-            gettext("Failed yesterday"): Period(True, yesterday, yesterday),
-            gettext("Failed at any time"): Period(True),
-            gettext("Enqueued today"): Period(False, today, today),
-            gettext("Enqueued yesterday"): Period(False, yesterday, yesterday),
-            gettext("Enqueued in the past 7 days"): Period(False, today - 6 * _DAY, today),
+            gettext("All"): DateRange(),
+            gettext("Failed today"): DateRange(True, today, today),
+            gettext("Failed yesterday"): DateRange(True, yesterday, yesterday),
+            gettext("Failed at any time"): DateRange(True),
+            gettext("Enqueued today"): DateRange(False, today, today),
+            gettext("Enqueued yesterday"): DateRange(False, yesterday, yesterday),
+            gettext("Enqueued in the past 7 days"): DateRange(False, today - 6 * _DAY, today),
         }
         others = changelist.params.keys() - PARAMETERS.keys()
         self.kept = [(name, changelist.params[name]) for name in sorted(others)]
@@ -133,7 +133,7 @@ def asks_for_failures(request: HttpRequest) -> bool:
     return _FAILED in map(str.strip, request.GET.getlist("time"))
 
 
-def _read(given: dict[str, set[str]]) -> Period:
+def _read(given: dict[str, set[str]]) -> DateRange:
     """Raises ValueError, with a message for the user, unless the values mean exactly one period."""
     for name, texts in given.items():
         if len(texts) > 1:
@@ -143,7 +143,7 @@ def _read(given: dict[str, set[str]]) -> Period:
     if which not in ("", _ENQUEUED, _FAILED):
         text = gettext("There is no time called “%(text)s”. Choose Enqueued or Failed.")
         raise ValueError(text % {"text": which})
-    period = Period(which == _FAILED, _read_day("from", first), _read_day("to", last))
+    period = DateRange(which == _FAILED, _read_day("from", first), _read_day("to", last))
     if period.first and period.last and period.first > period.last:
         text = gettext("From (%(first)s) is after To (%(last)s). Change one of them.")
         raise ValueError(text % {"first": period.first, "last": period.last})

@@ -30,7 +30,7 @@ from ..summaries import Viewer
 from . import gaps
 from .changelist import ListedFailure, RecordList
 from .filters import QueueFilter, StateFilter, TaskFilter
-from .period import PARAMETERS, Period, PeriodFilter, asks_for_failures
+from .period import PARAMETERS, DateRange, PeriodFilter, asks_for_failures
 
 # A lookup on any other column would let a user guess its hidden text piece by piece.
 _OPEN_TO_LOOKUPS = {"job_id", "task", "queue", "key", "about", "state", "error_type"}
@@ -137,7 +137,7 @@ class RecordAdmin(PageAdmin):
 def _notes(found: RecordList) -> list[str]:
     config, _problems = read_config()
     notes = list(gaps.unrecorded(config, found.chosen["task"], found.period))
-    if found.period != Period() or not (found.result_list or found.problem):
+    if found.period != DateRange() or not (found.result_list or found.problem):
         notes += filter(None, [gaps.pruned(config, found.chosen["state"], found.period)])
     return notes
 

@@ -13,7 +13,7 @@
 
 -- Ticks that made no job are added to the earlier ones, unless those ended this long before.
 local DAY = 86400000
-local UNRUN = '^(%d+) (%d+) (%d+) ([01])$'
+local TICKS = '^(%d+) (%d+) (%d+) ([01])$'
 
 local overlap, delay, takes_precedence, dropped =
   string.match(ARGV[2], '^([01]) (%d+) ([01]) ?(.*)$')
@@ -21,8 +21,8 @@ local options = read_options(ARGV[3])
 open_epoch()
 local mark = read_mark(options.names) or { time = 0, fingerprint = '-', token = '-' }
 
-local function note_unrun(kind, count, first, last, is_cut)
-  local before, since, till, was_cut = string.match(read_note(options.names, kind), UNRUN)
+local function note_ticks(kind, count, first, last, is_cut)
+  local before, since, till, was_cut = string.match(read_note(options.names, kind), TICKS)
   if before and first - till <= DAY then
     count, first, is_cut = count + before, since, math.max(is_cut, was_cut)
   end
@@ -31,10 +31,10 @@ end
 
 -- Only the first worker to pass the dropped ticks notes them. Those from before a change of the
 -- schedule were never promised.
-local count, first, latest, is_cut = string.match(dropped, UNRUN)
+local count, first, latest, is_cut = string.match(dropped, TICKS)
 local changed = count and tonumber(read_note(options.names, 'changed')) or 0
 if count and math.max(mark.time, changed) < tonumber(latest) then
-  note_unrun('dropped', count, first, latest, is_cut)
+  note_ticks('dropped', count, first, latest, is_cut)
 end
 
 -- A run that waits for a retry does not count as overlapping, so it makes no tick skip.
@@ -51,7 +51,7 @@ for i = 4, #ARGV do
     mark.time = tick
     if is_going then
       skipped = skipped + 1
-      note_unrun('skipped', 1, tick, tick, 0)
+      note_ticks('skipped', 1, tick, tick, 0)
     elseif not load(job.token) and not load_finished(job.token) then
       job.extras.tick, mark.token = tick, job.token
       schedule_at(job, 'enqueued', tick + delay)

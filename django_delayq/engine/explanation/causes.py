@@ -54,7 +54,7 @@ _NAMED = 3
 timestamp = partial(format_time, with_zone=True)
 
 
-class Action(Enum):
+class StepKind(Enum):
     """What a person can do about a cause."""
 
     RUN_NOW = auto()
@@ -70,7 +70,7 @@ class Action(Enum):
 
 
 class Step(NamedTuple):
-    action: Action
+    kind: StepKind
     target: str = ""  # the job's id, or the queue's or task's name
 
 
@@ -149,14 +149,14 @@ def _not_in_redis(situation: Situation) -> Iterator[Cause]:
         yield Cause(
             gettext("it came with a database that was copied or moved"),
             gettext("“delayq restore” has adopted it"),
-            Step(Action.ADOPT),
+            Step(StepKind.ADOPT),
         )
     elif _from_records(installations.restores_unasked):
         condition = gettext("a worker or “delayq restore” has rebuilt it")
-        yield Cause(gettext("Redis has lost it"), condition, Step(Action.RESTORE))
+        yield Cause(gettext("Redis has lost it"), condition, Step(StepKind.RESTORE))
     else:
         condition = gettext("“delayq restore” has rebuilt it")
-        yield Cause(gettext("Redis has lost it"), condition, Step(Action.RESTORE))
+        yield Cause(gettext("Redis has lost it"), condition, Step(StepKind.RESTORE))
 
 
 def _is_inherited(job: StoredJob) -> bool:
@@ -175,7 +175,7 @@ def _dead_letter(situation: Situation) -> Iterator[Cause]:
     names = declaration.options.names_by_queue().get(job.queue) if declaration else None
     request = ReplayRequest(job.token, job.version, names or [job.task], job.priority, None)
     refusal = replay_checks.refusals(job.queue, [(job, request)], is_deferred=False).get(job.token)
-    discard = Step(Action.DISCARD, job.id)
+    discard = Step(StepKind.DISCARD, job.id)
     if refusal is ReplayRefusal.MALFORMED:
         yield Cause(gettext("it is a dead letter that holds no call to run"), "", discard)
     elif refusal is ReplayRefusal.EXPIRED:
@@ -190,7 +190,7 @@ def _dead_letter(situation: Situation) -> Iterator[Cause]:
         reason = gettext("it is a dead letter whose replay or discard waits in the outbox")
         yield Cause(reason, gettext("a replay has been sent to Redis"))
     else:
-        replay = Step(Action.REPLAY, job.id) if situation.redis.is_stored else None
+        replay = Step(StepKind.REPLAY, job.id) if situation.redis.is_stored else None
         yield Cause(gettext("it is a dead letter"), gettext("it is replayed"), replay)
 
 
@@ -213,7 +213,7 @@ def _due_time(situation: Situation) -> Iterator[Cause]:
         reason = gettext("its task has postponed it, and it is not due until %(time)s")
     else:
         reason = gettext("it is not due until %(time)s")
-    step = Step(Action.RUN_NOW, job.id) if situation.redis.is_stored else None
+    step = Step(StepKind.RUN_NOW, job.id) if situation.redis.is_stored else None
     reason %= {"time": timestamp(job.due)}
     yield Cause(reason, gettext("it is due"), step, job.due, is_due_time=True)
 
@@ -330,7 +330,7 @@ def _awaited(awaited: Sequence[StoredJob], count: int, when: str | None) -> Caus
     reason %= {"jobs": jobs, "n": count - len(shown)}
     if first.state is State.DEAD:
         condition = gettext("each dead prerequisite is replayed and all have succeeded")
-        return Cause(reason, condition, Step(Action.REPLAY, first.id))
+        return Cause(reason, condition, Step(StepKind.REPLAY, first.id))
     return Cause(reason, _awaited_end(when))
 
 
@@ -356,7 +356,7 @@ def _pause(situation: Situation) -> Iterator[Cause]:
     # A restore brings back a pause along with the jobs.
     if redis.is_paused or (not redis.is_stored and _from_records(partial(pauses.is_lost, queue))):
         reason = gettext("the queue “%(name)s” is paused") % {"name": queue}
-        yield Cause(reason, gettext("the queue is resumed"), Step(Action.RESUME, queue))
+        yield Cause(reason, gettext("the queue is resumed"), Step(StepKind.RESUME, queue))
 
 
 def _concurrency(situation: Situation) -> Iterator[Cause]:
@@ -404,7 +404,7 @@ def _isolation(situation: Situation) -> Iterator[Cause]:
 
 def _workers(situation: Situation) -> Iterator[Cause]:
     queue, serving = situation.job.queue, situation.serving
-    start, named = Step(Action.START_WORKER, queue), {"name": queue}
+    start, named = Step(StepKind.START_WORKER, queue), {"name": queue}
     if get_config().eager:
         condition = gettext("a later call in the same process runs the due jobs")
         yield Cause(gettext("eager mode has no worker"), condition)
@@ -414,13 +414,13 @@ def _workers(situation: Situation) -> Iterator[Cause]:
             yield Cause(
                 reason % {"name": serving[0].name, "cause": serving[0].stall.removesuffix(".")},
                 gettext("a worker is able to claim jobs"),
-                Step(Action.CHECK_WORKERS),
+                Step(StepKind.CHECK_WORKERS),
             )
     elif queue not in registry.queue_names():
         yield Cause(
             gettext("the queue “%(name)s” is not declared and has no worker") % named,
             gettext("the queue is declared and has a worker"),
-            Step(Action.DECLARE_QUEUE, queue),
+            Step(StepKind.DECLARE_QUEUE, queue),
         )
     elif any(worker.is_alive for worker in situation.workers):
         reason = gettext("the workers of the queue “%(name)s” are stopping") % named
@@ -439,7 +439,7 @@ def _task(situation: Situation) -> Iterator[Cause]:
         reason = gettext("the last worker that claimed it did not know its task")
     else:
         return
-    step = Step(Action.DEPLOY_TASK, job.task)
+    step = Step(StepKind.DEPLOY_TASK, job.task)
     yield Cause(reason, gettext("a worker that has the task claims it"), step)
 
 
@@ -451,7 +451,7 @@ def _was_deferred(job: StoredJob) -> bool:
 
 def _busy_workers(situation: Situation) -> Iterator[Cause]:
     workers, ahead = situation.serving, situation.redis.jobs_ahead
-    condition, check = gettext("its turn comes"), Step(Action.CHECK_WORKERS)
+    condition, check = gettext("its turn comes"), Step(StepKind.CHECK_WORKERS)
     # A worker's threads may be taken by the jobs of its other queues.
     owners = [owner for worker in workers for owner in worker.owners]
     held = Counter[str]()

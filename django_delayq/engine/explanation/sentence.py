@@ -14,7 +14,7 @@ from ...core.job import FINISHED_STATES, State, StoredJob
 from ...exceptions import BrokerError, ForeignRedis
 from .. import lookup
 from . import causes
-from .causes import Action, Cause, Situation, Step, timestamp
+from .causes import Cause, Situation, Step, StepKind, timestamp
 
 
 class Explanation(NamedTuple):
@@ -92,12 +92,12 @@ def _running(situation: Situation) -> Explanation:
                 "Its worker %(name)s has gone silent, so it may not be running; "
                 "another worker of the queue will count the attempt as lost."
             )
-            return Explanation(text % named, (Step(Action.CHECK_WORKERS),))
+            return Explanation(text % named, (Step(StepKind.CHECK_WORKERS),))
         text = gettext(
             "Its worker %(name)s has gone silent, so it may not be running; "
             "it stays so until that worker returns or another is started for the queue “%(queue)s”."
         )
-        return Explanation(text % named, (Step(Action.START_WORKER, job.queue),))
+        return Explanation(text % named, (Step(StepKind.START_WORKER, job.queue),))
     # Redis cannot tell a job that runs from one that a process has prefetched.
     if is_cancelled:
         text = gettext(

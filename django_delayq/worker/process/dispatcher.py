@@ -201,7 +201,7 @@ class Dispatcher:
         self._shared.busy_until.value = time.monotonic()
         if reply.has_chores and poller.claims.may_claim:
             self._resolver.wake_queue(poller.claims.queue)
-        self._reporter.report_unattempted(poller.claims.queue, reply)
+        self._reporter.report_exchange(poller.claims.queue, reply)
         return bool(reply.jobs)
 
     def _start(

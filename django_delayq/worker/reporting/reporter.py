@@ -59,8 +59,8 @@ class Reporter:
                 if signal.receivers:
                     self._signals.add(partial(Context().run, _send, signal, settlement))
 
-    def report_unattempted(self, queue: str, reply: ExchangeResult) -> None:
-        """Report the jobs that had no attempt: those found ready, malformed or expired."""
+    def report_exchange(self, queue: str, reply: ExchangeResult) -> None:
+        """Report the depth that a claim found, and the malformed and expired jobs that it ended."""
         if reply.ready:
             self.metrics.observe_ready(queue, reply.ready)
         for token in reply.malformed:

@@ -62,7 +62,7 @@ def test_jobs_that_end_without_an_attempt_are_no_failures(reporter, job, worker)
     dependent = job._replace(state=State.WAITING)
     reporter.report([(Settlement(dependent, EventKind.FAILED, dead=True), State.DEAD)])
     reply = worker.claims.exchange(0)._replace(malformed=["junk"], expired=[["late", echo.name]])
-    reporter.report_unattempted("default", reply)
+    reporter.report_exchange("default", reply)
     reporter.flush(5)
 
     assert counted() == {echo.name: TaskMetrics(dead=1, expired=1), OTHER: TaskMetrics(dead=1)}
@@ -139,7 +139,7 @@ def test_a_reporter_with_nothing_to_tell_leaves_redis_alone(reporter, client):
 def test_a_backlog_that_is_gone_before_the_next_sample_leaves_its_peak(reporter, worker):
     echo.enqueue_many([()] * 200)
     for reply in [worker.claims.exchange(100) for _ in range(3)]:
-        reporter.report_unattempted("default", reply)
+        reporter.report_exchange("default", reply)
     reporter.flush(5)
 
     buckets = MetricsStore(get_server(), "default").last_hour().buckets
