@@ -11,7 +11,7 @@ from django.core.exceptions import PermissionDenied
 from django.db import Error, connections, transaction
 from django.http import HttpRequest, HttpResponse
 from django.template.response import TemplateResponse
-from django.urls import URLPattern, path, reverse
+from django.urls import URLPattern, path
 from django.utils.http import url_has_allowed_host_and_scheme
 from django.utils.text import capfirst
 from django.utils.translation import gettext
@@ -22,7 +22,7 @@ from ..core.text import describe_error
 from ..exceptions import DelayQError
 from .access import Access
 from .change_log import OutcomeUnknown
-from .summaries import Viewer
+from .summaries import Viewer, page_url
 
 if TYPE_CHECKING:
     _ModelAdmin = admin.ModelAdmin[models.JobRecord]
@@ -77,9 +77,7 @@ class PageAdmin(_ModelAdmin):
         return path(pattern, wrapped, name=f"django_delayq_{self.opts.model_name}_{name}")
 
     def url(self, name: str, *arguments: str) -> str:
-        return reverse(
-            f"admin:django_delayq_{name}", args=arguments, current_app=self.admin_site.name
-        )
+        return page_url(self.admin_site, name, *arguments)
 
     def job_url(self, job_id: str) -> str:
         return self.url("jobrecord_change", quote(job_id))

@@ -9,11 +9,11 @@ from typing import Any
 
 from django.contrib import messages
 from django.http import HttpRequest, HttpResponseRedirect
-from django.template.defaultfilters import floatformat
 from django.utils.encoding import escape_uri_path
 from django.utils.http import urlencode
 from django.utils.translation import gettext, ngettext
 
+from ..core.labels import whole_number
 from ..engine.dependencies.affected_jobs import AffectedJobs
 from . import stores
 from .base import Context
@@ -93,7 +93,7 @@ def _about_cancelled(affected: AffectedJobs) -> str:
             "%(n)s dependent jobs will be cancelled.",
             count,
         )
-    return text % {"n": number(count)}
+    return text % {"n": whole_number(count)}
 
 
 def _about_conditional(affected: AffectedJobs) -> str:
@@ -111,8 +111,4 @@ def _about_conditional(affected: AffectedJobs) -> str:
             "%(n)s dependent jobs will run, once all their prerequisites have ended.",
             count,
         )
-    return text % {"n": number(count)}
-
-
-def number(count: int) -> str:
-    return floatformat(count, "0g")
+    return text % {"n": whole_number(count)}

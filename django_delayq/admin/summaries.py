@@ -136,7 +136,7 @@ class Viewer:
         return format_html('<a href="{}#worker-{}">{}</a>', url, name, name)
 
     def url(self, name: str, *arguments: str) -> str:
-        return reverse(f"admin:django_delayq_{name}", args=arguments, current_app=self._site.name)
+        return page_url(self._site, name, *arguments)
 
     def advise(self, remedy: Remedy) -> str:
         """One sentence of HTML that tells this user to take a step, or whom to ask for it."""
@@ -152,6 +152,10 @@ class Viewer:
         if failure is None:
             return None
         return display.failure(failure) if self.may.payload else Failure(failure.type, "")
+
+
+def page_url(site: AdminSite, name: str, *arguments: str) -> str:
+    return reverse(f"admin:django_delayq_{name}", args=arguments, current_app=site.name)
 
 
 def _seems_ahead(job: StoredJob) -> bool:

@@ -22,6 +22,11 @@ class Target(NamedTuple):
     def __str__(self) -> str:
         return wire.key_target(self.names, self.token_or_key) if self.names else self.token_or_key
 
+    def matches(self, job: StoredJob) -> bool:
+        if self.names:
+            return self.token_or_key == job.key and job.task in self.names
+        return self.token_or_key == job.token
+
 
 class Enqueue(NamedTuple):
     """New jobs of one task, as pairs of token and payload. `names` has the current one first."""

@@ -48,6 +48,10 @@ def label(state_or_kind: str) -> str:
     return str(_BY_VALUE.get(state_or_kind, state_or_kind))
 
 
+def whole_number(value: float) -> str:
+    return number_format(round(value), force_grouping=True)
+
+
 def short_key(key: str) -> str:
     """A key for a table's cell. A UUID is cut short, since its start is enough to know it by."""
     return (

@@ -116,6 +116,11 @@ def from_millis(millis: int) -> datetime:
     return timezone.make_naive(moment, timezone.get_default_timezone())
 
 
+def user_zone() -> tzinfo:
+    """The zone in which the pages show times, and read them."""
+    return timezone.get_current_timezone() if settings.USE_TZ else timezone.get_default_timezone()
+
+
 def to_local(moment: datetime) -> datetime:
     """Converts to the current time zone for display. A naive datetime is local already."""
     return timezone.localtime(moment) if timezone.is_aware(moment) else moment

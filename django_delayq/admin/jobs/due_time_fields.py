@@ -2,22 +2,16 @@
 
 import re
 import unicodedata
-from datetime import datetime, tzinfo
+from datetime import datetime
 from decimal import Decimal
 from typing import Any
 
 from django import forms
-from django.conf import settings
 from django.utils import timezone
 from django.utils.dateparse import parse_datetime
 from django.utils.translation import gettext
 
-from ...core.time_values import format_time, parse_seconds
-
-
-def user_zone() -> tzinfo:
-    """The zone in which the pages show times, and read them."""
-    return timezone.get_current_timezone() if settings.USE_TZ else timezone.get_default_timezone()
+from ...core.time_values import format_time, parse_seconds, user_zone
 
 
 def time_with_zone(millis: int) -> str:

@@ -15,7 +15,7 @@ from ...broker import Cancel, Command, Reschedule, Target
 from ...core import fields, ids
 from ...core.job import ENDED_STATES, Outcome, State, StoredJob
 from ...core.labels import label
-from ...core.time_values import When, from_millis
+from ...core.time_values import When, from_millis, user_zone
 from ...db.outbox.operations import Operation
 from ...engine import lookup
 from ...engine.dependencies.affected_jobs import AffectedJobs
@@ -24,7 +24,7 @@ from ...exceptions import InvalidOption
 from .. import change_log, obstacles, questions, stores
 from ..base import Context, PageAdmin, report_errors
 from ..summaries import Viewer
-from .due_time_fields import LocalTimeField, MinutesField, time_with_zone, user_zone
+from .due_time_fields import LocalTimeField, MinutesField, time_with_zone
 
 # A refused form comes back with its values in the URL. Nothing this long is a time or a number.
 _MAX_TYPED = 100

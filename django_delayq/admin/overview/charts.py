@@ -8,11 +8,10 @@ from operator import attrgetter
 from typing import NamedTuple
 
 from django.utils import dateformat
-from django.utils.formats import number_format
 from django.utils.translation import gettext
 
 from ...broker import Bucket, Period, TaskMetrics, Timing
-from ...core.labels import span
+from ...core.labels import span, whole_number
 from ...core.time_values import from_millis, to_local
 
 _HEIGHT = 100
@@ -108,8 +107,8 @@ def draw(histories: Sequence[QueueHistory]) -> list[Chart]:
     peak, depth = _depth(intervals)
     chart = partial(_chart, intervals)
     return [
-        chart("throughput", gettext("Throughput"), _count(whole.succeeded), throughput),
-        chart("failures", gettext("Failures"), _count(whole.failed), failures),
+        chart("throughput", gettext("Throughput"), whole_number(whole.succeeded), throughput),
+        chart("failures", gettext("Failures"), whole_number(whole.failed), failures),
         chart("depth", gettext("Depth"), peak, [depth], is_known=attrgetter("has_peaks")),
         chart("lateness", gettext("Lateness"), late, lateness, format_value=span),
     ]
@@ -164,11 +163,7 @@ def _depth(intervals: Sequence[CombinedBucket]) -> tuple[str, Series]:
     else:
         name = gettext("most jobs ready at once")
     series = Series(name, lambda interval: sum(interval.peaks))
-    return headline % {"n": _count(sum(highest.peaks))}, series
-
-
-def _count(value: float) -> str:
-    return number_format(round(value), force_grouping=True)
+    return headline % {"n": whole_number(sum(highest.peaks))}, series
 
 
 def _chart(
@@ -178,7 +173,7 @@ def _chart(
     headline: str,
     series: Sequence[Series],
     *,
-    format_value: Callable[[float], str] = _count,
+    format_value: Callable[[float], str] = whole_number,
     is_known: Callable[[CombinedBucket], bool] = attrgetter("has_counts"),
 ) -> Chart:
     values = [[each.value(interval) for each in series] for interval in intervals]

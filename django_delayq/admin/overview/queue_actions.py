@@ -8,9 +8,10 @@ from django.utils.translation import gettext
 
 from ...core import registry
 from ...core.job import QueueStats
+from ...core.labels import whole_number
 from ...engine import pauses
 from ...models import QueueList
-from .. import change_log, obstacles, questions, stores
+from .. import change_log, obstacles, stores
 from ..base import PageAdmin, report_errors
 from ..summaries import Viewer
 
@@ -47,7 +48,7 @@ def _decide(
         )
     else:
         text = gettext("Resumed the queue “%(name)s”. Ready jobs: %(ready)s.")
-    counts = {"running": questions.number(stats.running), "ready": questions.number(stats.ready)}
+    counts = {"running": whole_number(stats.running), "ready": whole_number(stats.ready)}
     messages.success(request, text % {"name": queue, **counts})
     for warning in warnings:
         messages.warning(request, warning)

@@ -15,7 +15,7 @@ from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
 
 from ...core.text import storable
-from ...core.time_values import to_local
+from ...core.time_values import to_local, user_zone
 
 _ENQUEUED, _FAILED = "enqueued", "failed"
 PARAMETERS = {"time": _("Time"), "from": _("From"), "to": _("To")}
@@ -66,7 +66,7 @@ class DateRange:
             days = gettext("at any time")
         else:
             return ""
-        zone = timezone.get_current_timezone_name() if settings.USE_TZ else settings.TIME_ZONE
+        zone = user_zone()
         if self.is_of_failures:
             text = gettext("Jobs that failed %(days)s, each with its last such failure.")
         else:

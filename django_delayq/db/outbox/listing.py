@@ -103,9 +103,7 @@ def _changes(operation: Operation, job: StoredJob) -> bool:
     command, target = operation.command, operation.target
     if not target or (isinstance(command, Enqueue) and command.on_conflict == "keep"):
         return False
-    if target.names:
-        return target.token_or_key == job.key and job.task in target.names
-    return target.token_or_key == job.token
+    return target.matches(job)
 
 
 class _Scan(NamedTuple):

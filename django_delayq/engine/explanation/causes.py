@@ -22,6 +22,7 @@ from ...broker import (
     Inspection,
     ReplayRequest,
     Reschedule,
+    Target,
     WorkerRegistry,
     get_server,
     read_limits,
@@ -227,11 +228,13 @@ def _unsent_changes(situation: Situation) -> Iterator[Cause]:
     commands = pending.commands(job.queue, [partition], uncommitted_too=False)[partition]
     for command in _after_enqueue(job, commands):
         match command:
-            case Cancel(target, only_running=False) if _is_target(job, *target):
+            case Cancel(target, only_running=False) if target.matches(job):
                 reason = gettext("its cancellation waits in the outbox")
-            case Enqueue(on_conflict="replace") if _is_target(job, command.key, command.names):
+            case Enqueue(on_conflict="replace", key=str(key)) if Target(key, command.names).matches(
+                job
+            ):
                 reason = gettext("a job that replaces it waits in the outbox")
-            case Reschedule(target) if _is_target(job, *target) and situation.is_early:
+            case Reschedule(target) if target.matches(job) and situation.is_early:
                 yield Cause(gettext("a new due time waits in the outbox"), gettext("it is due"))
                 continue
             case _:
@@ -250,13 +253,6 @@ def _after_enqueue(job: StoredJob, commands: list[Command]) -> list[Command]:
         if isinstance(command, Enqueue) and job.token in dict(command.jobs):
             return commands[position + 1 :]
     return commands
-
-
-def _is_target(job: StoredJob, name: str | None, tasks: Sequence[str]) -> bool:
-    """Whether a command means the job: by its key if it names `tasks`, and else by its token."""
-    if not tasks:
-        return name == job.token
-    return name is not None and name == job.key and job.task in tasks
 
 
 def _prerequisites(situation: Situation) -> Iterator[Cause]:
