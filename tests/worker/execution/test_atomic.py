@@ -99,13 +99,16 @@ def test_two_overlapping_attempts_commit_once(start_worker, configure, journal):
     try:
         start_worker()
         wait_for(lambda: all(count_waiting_inserts(a) >= 2 for a in INSERTS_IN_PROGRESS), 30)
+        # The supervisor stays frozen, or it might interrupt the first attempts before they commit.
+        os.kill(pids[1], signal.SIGCONT)
+        open_gate("gate")
+        outcomes = [(job.result(30), job.attempts) for job in jobs]
     finally:
         # A frozen child would outlive the test, and its locks would block the clean-up.
         for pid in pids:
             os.kill(pid, signal.SIGCONT)
-    open_gate("gate")
 
-    assert [(job.result(30), job.attempts) for job in jobs] == [(1, 2)] * len(jobs)
+    assert outcomes == [(1, 2)] * len(jobs)
     assert_committed_once(jobs, journal)
 
 
