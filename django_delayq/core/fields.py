@@ -44,6 +44,9 @@ EXPIRES_AT = Field("expires", int)
 EXPIRES_IN = Field("expires_in", int)  # counted from the due time
 CEILING = Field("ceiling", int, survives_replay=False)  # the latest due time that max_wait allows
 TICK = Field("tick", int)  # of the schedule that made the job
+# The key of the schedule row that made the job.
+SCHEDULE = Field("schedule", str, in_payload=True, label=gettext_lazy("Schedule"))
+LOCK = Field("lock", int)  # below 1e14; no two jobs with the same number run at once
 # Only on a job that its key's running job enqueued: `ids.number_of` the first job of that series.
 SERIES = Field("series", int)
 SERIES_POSITION = Field("position", int)  # the first job's successor has 1
