@@ -24,7 +24,7 @@ from ..core.time_values import When, format_time
 from ..db.outbox.operations import Operation
 from ..engine import lookup
 from ..engine.obstacles import Obstacle
-from ..engine.schedule_status import ScheduleStatus, read_statuses
+from ..engine.schedules.status import ScheduleStatus, read_statuses
 from ..engine.submit import choose_database, submit
 from ..exceptions import BrokerError
 from . import change_log, obstacles, questions, stores

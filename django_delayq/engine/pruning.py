@@ -14,7 +14,7 @@ from ..core.job import FINISHED_STATES
 from ..db import tables
 from ..db.audit import outbox_cleanup, retention
 from ..db.outbox import aliases
-from . import scheduler
+from .schedules.in_code import save_watermarks
 
 _BATCH = 200
 _COUNTED_AT_ONCE = 10_000
@@ -29,7 +29,7 @@ class Pruned(NamedTuple):
 
 def in_batches() -> Iterator[Pruned]:
     """Yield what each batch deleted. Stopping early leaves the rest for next time."""
-    scheduler.save_watermarks()
+    save_watermarks()
     yield from (Pruned(records=count) for count in retention.prune_in_batches())
     migrated = aliases.migrated()
     for alias in migrated:

@@ -14,7 +14,7 @@ from ..core.job import EventKind, Settlement, State, StoredJob
 from ..core.options import Options
 from ..db.audit.consumer import store_pending
 from ..engine import erasure
-from ..engine.scheduler import Ticker
+from ..engine.schedules.in_code import Ticker
 from ..worker.in_process import attempts
 from ..worker.in_process.claims import AllClaims, do_chores, error_of
 from ..worker.runtime.db_connections import uses_database

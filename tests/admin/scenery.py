@@ -11,7 +11,7 @@ from django_delayq.broker import (
 )
 from django_delayq.broker.workers import WorkerProfile
 from django_delayq.core import registry
-from django_delayq.engine.scheduler import Ticker
+from django_delayq.engine.schedules.in_code import Ticker
 from tests.project.tasks import echo
 from tests.support.claiming import HandWorker
 

@@ -8,7 +8,7 @@ from django.test.utils import CaptureQueriesContext
 
 from django_delayq import get_queue
 from django_delayq.broker import get_server
-from django_delayq.engine.scheduler import Ticker, restore_watermarks
+from django_delayq.engine.schedules.in_code import Ticker, restore_watermarks
 from django_delayq.exceptions import BrokerUnavailable
 from django_delayq.models import JobRecord
 from tests.admin.browser import SCHEDULES, job_url

@@ -9,7 +9,7 @@ from django_delayq.broker import Watermarks, get_server
 from django_delayq.core import registry
 from django_delayq.db import pairing
 from django_delayq.db.audit import fingerprints
-from django_delayq.engine.scheduler import Ticker, restore_watermarks
+from django_delayq.engine.schedules.in_code import Ticker, restore_watermarks
 from django_delayq.models import JobRecord
 from tests.broker.clock import Clock
 from tests.db.helpers import delayq, with_databases

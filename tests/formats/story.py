@@ -23,7 +23,7 @@ from django_delayq.broker import (
 from django_delayq.core import ids
 from django_delayq.core.job import EventKind, Failure, Settlement
 from django_delayq.db.outbox.operations import Operation
-from django_delayq.engine.scheduler import Ticker
+from django_delayq.engine.schedules.in_code import Ticker
 from django_delayq.engine.submit import submit, task_transaction
 from django_delayq.worker.execution import atomic, outcomes
 from tests.db.helpers import unsent

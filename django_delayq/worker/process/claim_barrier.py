@@ -24,9 +24,10 @@ from ...db.outbox import aliases
 from ...db.outbox.relay import relay, relay_changes
 from ...db.outbox.snapshots import PgSnapshot
 from ...db.sql import in_savepoint
-from ...engine import erasure, pauses, scheduler
+from ...engine import erasure, pauses
 from ...engine.limits import QueueLimits
 from ...engine.recovery import rate_windows
+from ...engine.schedules.in_code import restore_watermarks
 from ...exceptions import BrokerError
 from ..runtime.config import WorkerConfig
 from ..runtime.db_connections import close_databases
@@ -188,7 +189,7 @@ class ClaimBarrier:
             any_epoch = self._server.config.auto_restore is not False
             pauses.repeat(queue, any_epoch=any_epoch, runner=self)
         with _collecting(failures):
-            scheduler.restore_watermarks(queue, self)
+            restore_watermarks(queue, self)
         with _collecting(failures):
             rate_windows.recount(queue, QueueLimits(queue)(), self)
         if self._config.burst:

@@ -3,7 +3,7 @@
 import math
 
 from ...core import registry
-from ...engine.scheduler import Ticker
+from ...engine.schedules.in_code import Ticker
 from ...exceptions import BrokerError
 from ..runtime import wakeups
 from ..runtime.config import WorkerConfig

@@ -14,7 +14,7 @@ from django_delayq.core.ids import join, token_of_tick
 from django_delayq.core.job import EventKind, Settlement
 from django_delayq.engine.dependencies import resolver
 from django_delayq.engine.limits import QueueLimits
-from django_delayq.engine.scheduler import Ticker
+from django_delayq.engine.schedules.in_code import Ticker
 from tests.broker.choices import ENDINGS, error_of, handle, pick, replay_or_discard
 from tests.broker.flow_model import FINAL, FlowJob, FlowModel, Scope
 from tests.broker.looking import depths, ids, lasting_keys, listed

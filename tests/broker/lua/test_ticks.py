@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 import pytest
 
 from django_delayq import CurrentJob, get_queue
-from django_delayq.engine.scheduler import Ticker
+from django_delayq.engine.schedules.in_code import Ticker
 from django_delayq.worker.process.scheduler import Scheduler
 from django_delayq.worker.runtime.config import WorkerConfig
 from tests.broker.looking import depths, listed

@@ -10,17 +10,17 @@ from typing import Any, NamedTuple
 
 from django.db.models import Func, OuterRef, QuerySet, Subquery
 
-from ..broker import Inspection, QueueStore, ScriptRunner, Worker, WorkerRegistry, get_server
-from ..broker.schedules import StoredSchedule, read_schedules
-from ..core import ids
-from ..core.conf import get_config
-from ..core.job import EventKind, State
-from ..core.options import Options
-from ..core.options.schedule import Schedule, Ticks
-from ..core.time_values import to_millis
-from ..db import tables
-from .obstacles import Obstacle, worker_obstacle
-from .scheduler import row_name
+from ...broker import Inspection, QueueStore, ScriptRunner, Worker, WorkerRegistry, get_server
+from ...broker.schedules import StoredSchedule, read_schedules
+from ...core import ids
+from ...core.conf import get_config
+from ...core.job import EventKind, State
+from ...core.options import Options
+from ...core.options.schedule import Schedule, Ticks
+from ...core.time_values import to_millis
+from ...db import tables
+from ..obstacles import Obstacle, worker_obstacle
+from .in_code import row_name
 
 # How late, in milliseconds, a live worker may be with a tick before the tick counts as missed.
 _GRACE = 10_000

@@ -7,16 +7,16 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from django.db.models import QuerySet
 
-from ..broker import Enqueue, ScriptRunner, Watermarks, get_server
-from ..core import codec, ids, registry
-from ..core.conf import get_config
-from ..core.options import Options
-from ..db import tables
-from ..db.audit import lost_jobs
-from ..db.audit.checkpoints import full_name
+from ...broker import Enqueue, ScriptRunner, Watermarks, get_server
+from ...core import codec, ids, registry
+from ...core.conf import get_config
+from ...core.options import Options
+from ...db import tables
+from ...db.audit import lost_jobs
+from ...db.audit.checkpoints import full_name
 
 if TYPE_CHECKING:
-    from ..models import Watermark
+    from ...models import Watermark
 
 _NEVER = 2**62
 # How many of a schedule's latest ticks are searched for in the records.

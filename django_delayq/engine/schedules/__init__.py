@@ -1,0 +1,1 @@
+"""Schedules: those that tasks declare in code, and those that are rows."""
