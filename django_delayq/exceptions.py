@@ -65,14 +65,21 @@ class Fatal(DelayQError):
 
 
 class RetryAfter(DelayQError):
-    """Raise it in a task to run the job again after `delay`. Only with `spend` is that a retry."""
+    """Raise it in a task to run the job again after `delay`. Only with `spend` is that a retry.
+
+    With `group`, the task's other jobs in the same group wait that long too.
+    """
 
     spend = False
+    group = False
 
-    def __init__(self, delay: float | timedelta, *, spend: bool = False) -> None:
+    def __init__(
+        self, delay: float | timedelta, *, spend: bool = False, group: bool = False
+    ) -> None:
         super().__init__(delay)
         self.delay = delay
         self.spend = spend
+        self.group = group
 
 
 class JobTimeout(BaseException):

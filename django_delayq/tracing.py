@@ -122,7 +122,7 @@ def _record(span: trace.Span, attempt: Attempt, error: BaseException) -> None:
     if isinstance(error, Shutdown):
         span.set_attribute("delayq.outcome", "interrupted")
         return
-    action, cause, _ = decide(attempt.job, error, attempt.options)
+    action, cause, *_ = decide(attempt.job, error, attempt.options)
     if action in _NO_FAILURES:
         span.set_attribute("delayq.outcome", _NO_FAILURES[action])
         return

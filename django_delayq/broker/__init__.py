@@ -38,7 +38,7 @@ from .schedules import Watermarks
 from .server_info import ServerInfo, server_info, server_infos
 from .start_conditions import read_start_conditions
 from .waits import share_waits
-from .wire import describe_limits, read_limits
+from .wire import Limits, describe_limits, read_limits
 from .workers import Worker, WorkerProfile, WorkerRegistry, task_digests, worker_name
 
 

@@ -12,7 +12,7 @@ from . import wire
 from .batching import in_batches
 from .connection.client import Client
 from .connection.clock import Clock, monotonic
-from .rate_windows import Start, recount_arguments
+from .rate_windows import HeldGroup, Start, recount_arguments
 
 # The most claims in one script.
 MAX_BATCH = 100
@@ -20,6 +20,7 @@ MAX_BATCH = 100
 _RELAY_IS_RECENT = 0.01
 # Enough to cover the starts that are not in the audit records yet.
 _STARTS_REMEMBERED = 1000
+_HOLDS_REMEMBERED = 10_000
 
 
 class ExchangeResult(NamedTuple):
@@ -79,6 +80,7 @@ class Claims:
         self._limits = limits
         self._held: dict[str, StoredJob] = {}  # by token and claim
         self._starts: dict[str, Start] = {}  # the latest that count towards a rate, by claim id
+        self._holds: dict[tuple[str, str], HeldGroup] = {}  # the latest, by task and group
         self._must_recount = False
         self._unsent: list[Settlement] = []
         self._unconfirmed: tuple[int, list[Settlement]] | None = None
@@ -120,7 +122,8 @@ class Claims:
     def exchange(self, want: int, idle: int = MAX_BATCH) -> ExchangeResult:
         """Send settlements and claim up to `want` jobs. The first `idle` can begin at once."""
         if self._must_recount:
-            for arguments in recount_arguments(self._limits(), self._starts.values()):
+            remembered: list[HeldGroup | Start] = [*self._holds.values(), *self._starts.values()]
+            for arguments in recount_arguments(self._limits(), remembered):
                 self._client.run("recount_starts", self.queue, 0, *arguments)
             self._must_recount = False
         repeat = self._unconfirmed is not None
@@ -156,7 +159,9 @@ class Claims:
         if self._relayed and now // 1000 < self._answered:
             # Redis's clock has gone back, so timers will fall due again before that time.
             self._relayed = min(self._relayed, now // 1000)
-        self._must_recount = bool(self._starts) and generation.decode() != self._generation
+        self._remember_holds(now // 1000, settlements)
+        has_remembered = bool(self._starts or self._holds)
+        self._must_recount = has_remembered and generation.decode() != self._generation
         self._generation, self._answered = generation.decode(), now // 1000
         self._unconfirmed = None
         if repeat or check_at is not None:
@@ -194,9 +199,24 @@ class Claims:
         for job in jobs:
             if job.has(fields.COUNTS_FOR_RATE):
                 number = int(job.claim.rpartition("/")[2])
-                self._starts[job.claim_id] = Start(now, job.token, number, job.task)
+                group = job.get(fields.GROUP) or ""
+                self._starts[job.claim_id] = Start(now, job.token, number, job.task, group)
         while len(self._starts) > _STARTS_REMEMBERED:
             del self._starts[next(iter(self._starts))]
+
+    def _remember_holds(self, now: int, ended: list[Settlement]) -> None:
+        """Keep the holds that this process has placed, to place them again if Redis loses them."""
+        for settlement in ended:
+            if hold := settlement.hold:
+                group = settlement.job.get(fields.GROUP) or ""
+                held = HeldGroup(now + math.ceil(hold.seconds * 1000), hold.task_names, group)
+                key = hold.task_names[0], group
+                self._holds[key] = max(held, self._holds.pop(key, held))
+        while self._holds:
+            key, oldest = next(iter(self._holds.items()))
+            if oldest.ends > now and len(self._holds) <= _HOLDS_REMEMBERED:
+                break
+            del self._holds[key]
 
     def _request(self, want: int, idle: int) -> str:
         want = min(want, MAX_BATCH) if self.may_claim else 0

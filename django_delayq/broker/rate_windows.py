@@ -1,6 +1,6 @@
-"""Refills the sliding windows of rate limits, after Redis has lost the starts in them."""
+"""Refills the windows of rate limits, and the holds on groups, after Redis has lost them."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from .batching import in_batches
@@ -12,11 +12,23 @@ class Start(NamedTuple):
     token: str
     claim_number: int
     task: str
+    group: str
+
+    def __str__(self) -> str:
+        return " ".join(map(str, self))
 
 
-def recount_arguments(limits: str, starts: Iterable[Start]) -> Iterable[list[str]]:
-    lines = (" ".join(map(str, start)) for start in starts)
-    return ([limits, "-", *batch] for batch in in_batches(lines, len))
+class HeldGroup(NamedTuple):
+    ends: int  # in milliseconds, by Redis's clock
+    task_names: Sequence[str]
+    group: str
+
+    def __str__(self) -> str:
+        return f"{self.ends} {','.join(self.task_names)}\n{self.group}"
+
+
+def recount_arguments(limits: str, entries: Iterable[Start | HeldGroup]) -> Iterable[list[str]]:
+    return ([limits, "-", *batch] for batch in in_batches(map(str, entries), len))
 
 
 class RateWindows:

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from ..core import fields
 from ..core.job import StoredJob
 from .connection.client import ScriptRunner
 
@@ -16,6 +17,8 @@ class StartConditions(NamedTuple):
     slots_taken: int  # in the job's group. It is 0 for a job that is not due.
     task_rate_opens: int
     queue_rate_opens: int
+    group_rate_opens: int
+    hold_ends: int  # of the job's group
     recovery_ends: int  # until then, a loss of data holds back the jobs that have limits
     jobs_ahead: int  # a lower bound
     lease_ends: int  # 0 unless the job is running under a lease
@@ -25,7 +28,7 @@ class StartConditions(NamedTuple):
 def read_start_conditions(
     runner: ScriptRunner, job: StoredJob, limits: str, lease: float
 ) -> StartConditions:
-    header = f"{job.token} {round(lease * 1000)} {job.task}"
+    header = f"{job.token} {round(lease * 1000)} {job.task} {job.get(fields.GROUP) or ''}"
     reply = runner.run("read_start_conditions", job.queue, header, limits)
     now, is_stored, is_paused, is_isolated, *figures, met = reply
     flags = map(bool, (is_stored, is_paused, is_isolated))

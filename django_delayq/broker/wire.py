@@ -4,7 +4,7 @@ import functools
 import json
 import re
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import quote, unquote
 
 from ..core.job import Event, EventKind, Handling, Settlement, State, StoredJob
@@ -30,28 +30,44 @@ def user(name: str) -> str:
     return f"@{quote(name, safe='@+', errors='replace')}" if name else ""
 
 
-def describe_limits(
-    rate: Rate | None, concurrency: int | None = None, names: Sequence[str] = ("*",)
-) -> str:
+class Limits(NamedTuple):
+    """A task's limits, or a queue's rate."""
+
+    rate: Rate | None = None
+    group_rate: Rate | None = None
+    concurrency: int = 0
+
+
+def describe_limits(limits: Limits, names: Sequence[str] = ("*",)) -> str:
     """Encode a task's limits under each of its names, or without `names` the queue's rate."""
-    starts, seconds = rate or (0, 0)
-    limits = f"{starts} {seconds * 1000} {concurrency or 0} {','.join(dict.fromkeys(names))}"
-    return "".join(f"\n{name} {limits}" for name in names)
+    rates = f"{_describe_rate(limits.rate)} {_describe_rate(limits.group_rate)}"
+    text = f"{rates} {limits.concurrency} {','.join(dict.fromkeys(names))}"
+    return "".join(f"\n{name} {text}" for name in names)
 
 
-def read_limits(text: str, name: str = "*") -> tuple[Rate | None, int]:
-    """A task's rate and concurrency from `describe_limits`, or without `name` the queue's."""
-    if not (match := re.search(rf"\n{re.escape(name)} (\d+) (\d+) (\d+) ", text)):
-        return None, 0
-    starts, period, concurrency = map(int, match.groups())
-    return Rate(starts, period // 1000) if starts else None, concurrency
+def read_limits(text: str, name: str = "*") -> Limits:
+    """A task's limits from `describe_limits`, or without `name` the queue's."""
+    if not (match := re.search(rf"\n{re.escape(name)} (\d+ \d+) (\d+ \d+) (\d+) ", text)):
+        return Limits()
+    return Limits(_read_rate(match[1]), _read_rate(match[2]), int(match[3]))
+
+
+def _describe_rate(rate: Rate | None) -> str:
+    return f"{rate.starts} {rate.seconds * 1000}" if rate else "0 0"
+
+
+def _read_rate(text: str) -> Rate | None:
+    starts, period = map(int, text.split())
+    return Rate(starts, period // 1000) if starts else None
 
 
 def settlement(ending: Settlement) -> bytes:
-    job, kind, outcome, delay, dead, started, duration, _, _, _, _, _, isolate, handling = ending
+    job, kind, outcome, delay, dead, started, duration, *_, isolate, handling, hold = ending
     next_step = "dead" if dead else "same" if delay is None else when(When(delay))
     if isolate:
         next_step = f"isolate:{next_step}"
+    if hold:
+        next_step = f"hold:{when(When(hold.seconds))}:{','.join(hold.task_names)}:{next_step}"
     timing = "- -" if duration is None else f"{started} {duration:.6f}"
     text = f"{job.token} {job.claim} {kind} {next_step} {timing}\n".encode() + outcome
     return with_handling(text, handling) if handling else text

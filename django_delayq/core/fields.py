@@ -50,7 +50,7 @@ LOCK = Field("lock", int)  # below 1e14; no two jobs with the same number run at
 # Only on a job that its key's running job enqueued: `ids.number_of` the first job of that series.
 SERIES = Field("series", int)
 SERIES_POSITION = Field("position", int)  # the first job's successor has 1
-IS_LIMITED = Field("limited", int)  # flag: its task has a rate or concurrency limit
+IS_LIMITED = Field("limited", int)  # flag: it has a group, or its task has a limit or was held
 AUDIT_LEVEL = Field("audit", int)  # only where it differs from the queue's
 
 # What the job of an `on_dead` handler has. See core/handlers.py.
@@ -67,6 +67,7 @@ CANCEL_REQUESTED = Field("cancel", int, survives_replay=False)  # flag: cancelle
 IS_FORGOTTEN = Field("forgotten", int)  # flag: erased, so its attempt's outcome is not stored
 SLOT = Field("slot", str, survives_replay=False)  # the concurrency slot that its attempt holds
 COUNTS_FOR_RATE = Field("paced", int, survives_replay=False)  # flag: its start is in a rate window
+HOLDS_UNTIL = Field("holds", int, survives_replay=False)  # when the hold that it asked for ends
 PROGRESS = Field("progress", str, survives_replay=False, is_recorded=False)
 MAY_BE_RUNNING = Field("adrift", int, survives_replay=False)  # flag: Redis lost its claim
 DIED_AT_VERSION = Field("dead_since", int, survives_replay=False)  # its version when it died

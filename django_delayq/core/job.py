@@ -258,6 +258,13 @@ class Handling(NamedTuple):
     keep_millis: int
 
 
+class Hold(NamedTuple):
+    """A task's request that no job of the same task and group starts for a while."""
+
+    seconds: float
+    task_names: tuple[str, ...]
+
+
 class Settlement(NamedTuple):
     """How a claim on a job ends. Unless `kind` finishes the job, it runs again or is `dead`."""
 
@@ -275,3 +282,4 @@ class Settlement(NamedTuple):
     is_intended: bool = False  # the task expects `error`, or asked for the retry that follows it
     isolate: bool = False  # whether its next attempt runs as a poison job, in a process of its own
     handling: Handling | None = None  # applies only if the job becomes a dead letter
+    hold: Hold | None = None  # applies whatever becomes of the job

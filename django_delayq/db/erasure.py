@@ -92,7 +92,7 @@ def erase_records(job_ids: Collection[str]) -> int:
     records = _records().filter(pk__in=job_ids)
     events = tables.JobEvent.objects.using(tables.records_alias()).filter(record__in=job_ids)
     events.exclude(error="", traceback="").update(error="", traceback="")
-    # The extras of an unfinished job hold its group.
+    # The extras hold the job's group.
     records.exclude(extras="").update(extras=json.dumps({fields.AUDIT_LEVEL.name: 2}))
     return records.update(
         **dict.fromkeys(("key", "about", "payload", "result", "traceback"), ""),

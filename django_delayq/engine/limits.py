@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from ..broker import describe_limits
+from ..broker import Limits, describe_limits
 from ..core import registry
 from ..core.conf import get_config
 
@@ -24,10 +24,10 @@ class QueueLimits:
 
     def _lines(self) -> Iterator[str]:
         if rate := get_config().queues.get(self._queue):
-            yield describe_limits(rate)
+            yield describe_limits(Limits(rate))
         # Include every queue's tasks: a job may have been sent anywhere before its task had limits.
         for declaration in registry.listed():
             options = declaration.options
             if options.is_limited:
-                names = [options.name, *(name for _, name in options.aliases)]
-                yield describe_limits(options.rate_limit, options.concurrency, names)
+                rates = options.rate_limit, options.group_rate_limit
+                yield describe_limits(Limits(*rates, options.concurrency or 0), options.names)

@@ -313,5 +313,5 @@ def _obstacles(form: _ActionForm) -> Iterator[str]:
         yield gettext("It still has to wait for its prerequisites.")
     if form.makes_due:
         if form.job.has(fields.IS_LIMITED):
-            yield gettext("Its task's rate or concurrency limit still applies.")
+            yield gettext("Any limit or hold on its task or group still applies.")
         yield from obstacles.of_queues(form.viewer, [form.job.queue])

@@ -37,6 +37,7 @@ set_relayed(tonumber(relayed) or math.huge, is_recent == '1')
 if math.abs(now - (tonumber(answered) or now)) >= SILENCE then detect_failover() end
 -- A worker without a database may be the only one to know that there was an earlier epoch.
 if not lost_at and (string.match(last_seen, '^(.*)/') or epoch) ~= epoch then record_loss() end
+check_group_limits()
 local function generation() return epoch .. '/' .. (term or '') end
 
 -- Claims up to `count` jobs. Returns them, the wait, the flags and how many were ready.
@@ -44,6 +45,7 @@ local function serve(count)
   if has_barrier == '1' and last_seen ~= generation() then return {}, 0, '', 0 end
   local claimed, due, flags, ready = claim(client, count, tonumber(idle), isolated == '1')
   if #claimed > 0 and redis.call('ZADD', LEASES, now + lease, client) == 1 then wake('lease') end
+  if has_group_limits then due = math.min(due, sweep_group_limits()) end
   local chore = first_time(CHORES)
   if chore <= now then flags = flags .. 'c' else due = math.min(due, chore) end
   if due == math.huge then return claimed, -1, flags, ready end

@@ -2,16 +2,16 @@
 -- Reads what a claim would consult before it starts one job. It follows lib/claim.lua and
 -- lib/limits.lua, so a new reason to hold a job back there needs a figure here.
 --
--- ARGV[2]  "<token> <the lease in milliseconds> <task>". The job need not be in Redis.
+-- ARGV[2]  "<token> <the lease in milliseconds> <task> <group>". The job need not be in Redis.
 -- ARGV[3]  the limits, which lib/rates.lua describes
 -- Returns  { now, 1 if Redis has the job, 1 if the queue is paused, 1 if it is a poison job,
 --            its group's slots in use, when the task's rate allows a start, when the queue's does,
---            when a loss of data stops holding it back, the fewest due jobs that can be ahead of
---            it, when its owner's lease ends or 0, { the id of a prerequisite whose success has
---            reached it, ... } }
+--            when its group's does, when its group's hold ends, when a loss of data stops holding
+--            it back, the fewest due jobs that can be ahead of it, when its owner's lease ends or
+--            0, { the id of a prerequisite whose success has reached it, ... } }
 -- Uses: queue job depths limits dependents
 
-local token, lease, task = string.match(ARGV[2], '^(%S+) (%d+) (.+)$')
+local token, lease, task, group = string.match(ARGV[2], '^(%S+) (%d+) (%S+) (.*)$')
 set_limits(ARGV[3], lease)
 local job, limits = load(token), limits_of(task)
 
@@ -56,5 +56,6 @@ local is_poison = job and (job.extras.losses or 0) >= ISOLATE_AFTER
 local met = job and job.extras.waits and redis.call('SMEMBERS', met_key(token)) or {}
 return {
   now, job and 1 or 0, paused and 1 or 0, is_poison and 1 or 0,
-  taken, next_start(limits), next_start(queue_limits), recovered, ahead, lease_end, met,
+  taken, next_start(limits), next_start(queue_limits), next_start(limits_of_group(limits, group)),
+  end_of_hold(limits and limits.names or task, group), recovered, ahead, lease_end, met,
 }

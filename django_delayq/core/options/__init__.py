@@ -52,6 +52,7 @@ class TaskOptions(_SharedOptions, total=False):
     atomic: bool | str
     expires: Duration | None
     rate_limit: str | None
+    group_rate_limit: str | None
     concurrency: int | None
     cron: str | None
     every: Duration | None
@@ -95,6 +96,7 @@ class Options:
     max_wait: float | None = None
     expires: When | None = None  # a delay counts from the due time
     rate_limit: Rate | None = None
+    group_rate_limit: Rate | None = None
     concurrency: int | None = None
     group: str | None = None
     after: tuple[str, ...] = ()
@@ -129,16 +131,11 @@ class Options:
                 f"its limits are counted in the queue {self.queue!r}, so its jobs cannot go to "
                 f"{values['queue']!r}. Declare another task for that queue."
             )
-        if values.get("group") and not self.concurrency:
-            raise InvalidOption(
-                "group was given, but the task has no concurrency to count by it. "
-                "Set one, as in @delayed_task(concurrency=1)."
-            )
         return replace(self, **values, chosen=chosen)
 
     @property
     def is_limited(self) -> bool:
-        return self.rate_limit is not None or self.concurrency is not None
+        return bool(self.rate_limit or self.group_rate_limit or self.concurrency)
 
     @property
     def is_conditional(self) -> bool:
@@ -151,6 +148,11 @@ class Options:
     @property
     def keep_millis(self) -> int:
         return math.ceil(self.keep_result * 1000)
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        """The task's name, and then its earlier names in any queue."""
+        return self.name, *(name for _, name in self.aliases)
 
     def names_by_queue(self) -> dict[str, list[str]]:
         """The queues and task names under which its jobs may be stored, the current ones first."""
@@ -177,7 +179,8 @@ class Options:
     def extras(self) -> dict[str, int | str]:
         """The options stored in a job's extras, where Lua can read them. Most jobs have none."""
         extras = self._field_values(in_payload=False)
-        if self.is_limited:
+        # Even without a limit, groups take turns and can be held.
+        if self.is_limited or self.group:
             extras[fields.IS_LIMITED.name] = 1
         if self.audit:
             extras[fields.AUDIT_LEVEL.name] = AUDIT_LEVELS[self.audit]

@@ -198,6 +198,7 @@ VALIDATORS: dict[str, Callable[[object], Any]] = {
     "max_wait": lambda value: None if value is None else to_positive_seconds(value, "max_wait"),
     "expires": _expires,
     "rate_limit": Rate.parse,
+    "group_rate_limit": lambda value: Rate.parse(value, "group_rate_limit"),
     "concurrency": _concurrency,
     "group": lambda value: key_text(value, "group"),
     "after": _after,

@@ -136,7 +136,7 @@ class RowMaker:
             db_time(event.at) if job.state in ENDED_STATES else None,
             as_text(payload) if payload else "",
             as_text(result) if result else "",
-            "" if job.state in FINISHED_STATES else _extras(job),
+            _final_extras(job) if job.state in FINISHED_STATES else _extras(job),
             *failure,
             self._installation,
         )
@@ -145,6 +145,12 @@ class RowMaker:
 def _failure(outcome: bytes) -> tuple[str, str, str]:
     failure = Failure.from_outcome(outcome)
     return (failure.type, str(failure), failure.traceback) if failure else _NO_FAILURE
+
+
+def _final_extras(job: StoredJob) -> str:
+    # After a loss of data, the job's starts are counted towards its group's rate again.
+    group = job.extras.get(fields.GROUP.name)
+    return json.dumps({fields.GROUP.name: group}) if group else ""
 
 
 def _extras(job: StoredJob) -> str:

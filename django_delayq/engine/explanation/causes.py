@@ -357,7 +357,7 @@ def _pause(situation: Situation) -> Iterator[Cause]:
 
 def _concurrency(situation: Situation) -> Iterator[Cause]:
     job, taken = situation.job, situation.redis.slots_taken
-    _, limit = read_limits(situation.limits, job.task)
+    limit = read_limits(situation.limits, job.task).concurrency
     if situation.is_due and limit and taken >= limit:
         if group := job.get(fields.GROUP):
             reason = gettext("its group “%(group)s” is at its concurrency limit of %(n)d")
@@ -366,21 +366,41 @@ def _concurrency(situation: Situation) -> Iterator[Cause]:
         yield Cause(reason % {"group": group, "n": limit}, gettext("a slot is free for it"))
 
 
+def _hold(situation: Situation) -> Iterator[Cause]:
+    if situation.is_later(ends := situation.redis.hold_ends):
+        if group := situation.job.get(fields.GROUP):
+            reason = gettext("a job has put its group “%(group)s” on hold") % {"group": group}
+        else:
+            reason = gettext("a job has put its task on hold")
+        condition = gettext("the hold ends at %(time)s") % {"time": timestamp(ends)}
+        yield Cause(reason, condition, until=ends)
+
+
 def _rates(situation: Situation) -> Iterator[Cause]:
+    limits = read_limits(situation.limits, situation.job.task)
+    group = situation.job.get(fields.GROUP)
+
     def cause(reason: str, rate: Rate | None, opens: int) -> Iterator[Cause]:
         if rate and situation.is_later(opens):
-            values = {"n": rate.starts, "period": exact_span(rate.seconds * 1000)}
+            values = {"n": rate.starts, "period": exact_span(rate.seconds * 1000), "group": group}
             condition = gettext("that rate allows another start (from %(time)s)")
             yield Cause(reason % values, condition % {"time": timestamp(opens)}, until=opens)
 
     yield from cause(
+        gettext("its group “%(group)s” has used up its rate limit of %(n)d per %(period)s")
+        if group
+        else gettext("the jobs without a group have used up their rate of %(n)d per %(period)s"),
+        limits.group_rate,
+        situation.redis.group_rate_opens,
+    )
+    yield from cause(
         gettext("its task has used up its rate limit of %(n)d per %(period)s"),
-        read_limits(situation.limits, situation.job.task)[0],
+        limits.rate,
         situation.redis.task_rate_opens,
     )
     yield from cause(
         gettext("its queue has used up its rate limit of %(n)d per %(period)s"),
-        read_limits(situation.limits)[0],
+        read_limits(situation.limits).rate,
         situation.redis.queue_rate_opens,
     )
 
@@ -484,6 +504,7 @@ _CHECKS: tuple[Callable[[Situation], Iterator[Cause]], ...] = (
     _prerequisites,
     _pause,
     _concurrency,
+    _hold,
     _rates,
     _limit_recovery,
     _isolation,

@@ -1,5 +1,6 @@
 """Refills the rate limits' windows from the recorded starts, after Redis has lost data."""
 
+import json
 import logging
 from collections.abc import Iterator
 from itertools import chain
@@ -7,7 +8,7 @@ from itertools import chain
 from django.db.models import Q
 
 from ...broker import RateWindows, ScriptRunner, Start
-from ...core import registry
+from ...core import fields, registry
 from ...core.conf import get_config
 from ...core.job import ENDED_STATES, UNFINISHED_STATES, EventKind
 from ...core.rate import Rate
@@ -32,8 +33,9 @@ def recount(queue: str, limits: str, runner: ScriptRunner) -> None:
     rates = [(rate, Q())] if (rate := config.queues.get(queue)) else []
     for declaration in registry.declarations():
         options = declaration.options
-        if options.rate_limit and (names := options.names_by_queue().get(queue)):
-            rates.append((options.rate_limit, Q(task__in=names)))
+        own = [rate for rate in (options.rate_limit, options.group_rate_limit) if rate]
+        if own and (names := options.names_by_queue().get(queue)):
+            rates.append((max(own, key=lambda rate: rate.seconds), Q(task__in=names)))
     windows.refill(chain.from_iterable(_recorded(queue, *each, loss) for each in rates), loss)
     if (wait := (loss - runner.run("read_clock", queue) / 1000) / 1000 + config.lease) > 0:
         logger.warning(
@@ -59,7 +61,9 @@ def _recorded(queue: str, rate: Rate, tasks: Q, loss: int) -> Iterator[Start]:
         )
         refunded = set(events.filter(kind__in=_NEVER_BEGAN).values_list("record_id", "version"))
         started = events.filter(kind=EventKind.STARTED)
-        rows = started.values_list("record_id", "version", "at", "record__task")
-        for job_id, version, at, task in rows.iterator():
+        rows = started.values_list("record_id", "version", "at", "record__task", "record__extras")
+        for job_id, version, at, task, extras in rows.iterator():
             if (job_id, version + 1) not in refunded:
-                yield Start(to_millis(at, "at"), job_id.rpartition(".")[2], version - 1, task)
+                token = job_id.rpartition(".")[2]
+                group = json.loads(extras or "{}").get(fields.GROUP.name, "")
+                yield Start(to_millis(at, "at"), token, version - 1, task, group)

@@ -31,13 +31,17 @@ class Decision(NamedTuple):
     action: Action
     cause: BaseException  # the one error that the job's failure is stored and logged as
     delay: float = 0
+    hold: float = 0  # for how many seconds the job's whole group waits
 
 
 def decide(job: StoredJob, error: BaseException, options: Options) -> Decision:
     """Judge an error, or each member of a group, whether or not the job has a retry left."""
     decisions = [_decide_member(job, path, options) for path in exception_groups.paths(error)]
     gravest = max(decisions, key=lambda decision: decision.action)
-    return gravest._replace(delay=max(decision.delay for decision in decisions))
+    return gravest._replace(
+        delay=max(decision.delay for decision in decisions),
+        hold=max(decision.hold for decision in decisions),
+    )
 
 
 def _decide_member(job: StoredJob, path: tuple[BaseException, ...], options: Options) -> Decision:
@@ -64,18 +68,28 @@ def _decide_failure(job: StoredJob, path: tuple[BaseException, ...], retry: Retr
 def _decide_request(job: StoredJob, request: RetryAfter, retry: Retry) -> Decision:
     try:
         delay = max(0, to_seconds(getattr(request, "delay", None), "RetryAfter's delay"))
+        hold = delay if _holds_group(request) else 0
     except InvalidOption as invalid:
         invalid.__cause__ = request
         return _decide_failure(job, (invalid.with_traceback(None),), retry)
     if request.spend:
-        return Decision(Action.RETRY_ON_REQUEST, _cause_of(request), delay)
+        return Decision(Action.RETRY_ON_REQUEST, _cause_of(request), delay, hold)
     if job.number(fields.POSTPONEMENTS) < MAX_POSTPONEMENTS:
-        return Decision(Action.POSTPONE, request, delay)
+        return Decision(Action.POSTPONE, request, delay, hold)
     note = f"The job has used up its {MAX_POSTPONEMENTS} free postponements."
     # Tracing asks for the decision too.
     if note not in getattr(request, "__notes__", ()):
         request.add_note(note)
-    return Decision(Action.RETRY, _cause_of(request), delay)
+    return Decision(Action.RETRY, _cause_of(request), delay, hold)
+
+
+def _holds_group(request: RetryAfter) -> bool:
+    if not isinstance(request.group, bool):
+        raise InvalidOption(
+            f"RetryAfter's group must be True or False, not a {type(request.group).__name__}. "
+            "True holds the group that the job was given with using(group=...)."
+        )
+    return request.group
 
 
 def _cause_of(request: RetryAfter) -> BaseException:

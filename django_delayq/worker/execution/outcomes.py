@@ -9,7 +9,7 @@ from django.db import Error
 from ... import exceptions
 from ...core import codec, exception_groups, fields, handlers
 from ...core.conf import get_config
-from ...core.job import REFUSED_RESULT, RESULT, EventKind, Failure, Settlement, StoredJob
+from ...core.job import REFUSED_RESULT, RESULT, EventKind, Failure, Hold, Settlement, StoredJob
 from ...core.options import Options
 from ...core.redaction.errors import Redactor
 from ...core.text import class_name, counted, describe_error
@@ -40,16 +40,18 @@ def succeeded(job: StoredJob, result: object) -> Settlement:
 def raised(
     job: StoredJob, error: BaseException, options: Options, arguments: Mapping[str, object]
 ) -> Settlement:
-    action, cause, delay = decide(job, error, options)
+    action, cause, delay, seconds_held = decide(job, error, options)
+    hold = Hold(seconds_held, options.names) if seconds_held else None
     if action is Action.POSTPONE:
         note = describe_error(cause) if isinstance(cause, Error) else ""
-        return _ending(Settlement(job, EventKind.POSTPONED, delay=delay, note=note), dead=False)
+        postponed = Settlement(job, EventKind.POSTPONED, delay=delay, note=note, hold=hold)
+        return _ending(postponed, dead=False)
     if action is Action.DISCARD:
         discarded = _with_error(job, EventKind.DISCARDED, error, arguments, cause)
         return discarded._replace(is_intended=True)
     dead = action is Action.GIVE_UP or job.number(fields.FAILURES) >= options.retry.times
     failed = _with_error(job, EventKind.FAILED, error, arguments, cause)._replace(
-        delay=delay, is_intended=action is Action.RETRY_ON_REQUEST and not dead
+        delay=delay, is_intended=action is Action.RETRY_ON_REQUEST and not dead, hold=hold
     )
     return _ending(failed, dead=dead)
 

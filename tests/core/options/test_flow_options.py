@@ -62,7 +62,6 @@ def test_a_bad_option_of_a_task_is_an_error_at_its_declaration(options, message)
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"group": 7}, "has no concurrency"),
         ({"expires": -1}, "more than 0"),
         ({"expires": datetime(2050, 1, 1)}, "naive datetime"),
         ({"max_wait": 0}, "more than 0"),

@@ -121,8 +121,8 @@ local function take_in_order(owner, want, idle, isolated, lanes)
     return started
   end
   local function take(job)
-    if not limits_of(job.task) then return start(job) end
-    -- The job was enqueued before its task had a limit, so put it into the task's own lane.
+    if not (limits_of(job.task) or is_task_held(job.task)) then return start(job) end
+    -- Its task is held, or had no limit when the job was enqueued. Move it to the task's own lane.
     leave(job)
     job.extras.limited, job.state, job.popped = 1, 'scheduled', nil
     enter(job)

@@ -47,13 +47,14 @@ end
 -- Returns the time from which a known loss of data no longer holds back a job with these limits.
 function end_of_recovery(limits)
   if not lost_at then return now end
-  local wait = limits.concurrency > 0 and lease_millis or math.min(limits.window + LATE, lease_millis)
+  local window = math.max(limits.window, limits.group_rate and limits.group_rate.window or 0)
+  local wait = limits.concurrency > 0 and lease_millis or math.min(window + LATE, lease_millis)
   return math.max(now, lost_at + wait)
 end
 
 -- Looks for a new loss of data, and then returns end_of_recovery().
 function recovered_at(limits)
-  if limits.concurrency == 0 and limits.starts == 0 then return now end
+  if limits.concurrency == 0 and limits.starts == 0 and not limits.group_rate then return now end
   detect_failover()
   if limits.concurrency > 0 then check_slots() end
   if limits.starts > 0 then check_windows(limits) end

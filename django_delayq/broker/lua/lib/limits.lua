@@ -5,6 +5,9 @@
 local NO_LIMITS = { names = '', starts = 0, concurrency = 0 }
 -- A lane that waits for its rate is checked this often, in case a deploy has raised the rate.
 local RECHECK_MILLIS = 10000
+-- For each multiple of this many groups in a lane, a group that waits for its own rate is checked
+-- one interval later. So the checks cost Redis no more as the groups multiply.
+local RECHECKED_GROUPS = 1000
 -- A burst worker waits for a limit that frees within this many milliseconds.
 SOON = 2000
 
@@ -21,7 +24,21 @@ local function defer_lane(lane, time)
   redis.call(due <= now and 'SADD' or 'SREM', THROTTLED, lane)
 end
 
--- Returns the lane's head, or nil. A group that has no free slot uses up none of the rate.
+-- Returns when to check the group again if its hold or its rate allows no start now, or else nil.
+local function group_waits_until(lane, task, limits, group, gives_way)
+  local time = end_of_hold(limits.names ~= '' and limits.names or task, group)
+  local own = time <= now and limits_of_group(limits, group)
+  if own then
+    check_windows(own)
+    time = math.max(end_of_recovery(limits), next_start(own, gives_way))
+  end
+  if time <= now then return nil end
+  if not own or limiters_of(lane) == limiters_key(true) then return time end
+  local intervals = math.ceil(redis.call('ZCARD', turns_key(lane)) / RECHECKED_GROUPS)
+  return math.min(time, now - now % RECHECK_MILLIS + intervals * RECHECK_MILLIS)
+end
+
+-- Returns the lane's head, or nil. A group that has to wait uses up none of the task's rate.
 local function find_head(lane, isolated)
   local task = string.match(lane, ':(.*)')
   local limits, turns = limits_of(task) or NO_LIMITS, turns_key(lane)
@@ -41,15 +58,20 @@ local function find_head(lane, isolated)
     local slots, taken = nil, -math.huge
     if limits.concurrency > 0 then slots, taken = fullest_slots(limits.names, group) end
     local free = limits.concurrency - taken
+    local gives_way = has_poison and first_time(line_key(isolated_lane, group)) <= now
+    local opens = token and group_waits_until(lane, task, limits, group, gives_way)
     if not token then
       redis.call('ZREM', turns, group)
     elseif tonumber(due) > now then
       redis.call('ZADD', turns, due, group)
+    elseif opens then
+      redis.call('ZADD', turns, opens, group)
+      redis.call('SADD', THROTTLED, lane)
     elseif free <= 0 then
       redis.call('ZREM', turns, group)
       redis.call('SADD', blocked_key(slots), lane)
       redis.call('SADD', THROTTLED, lane)
-    elseif free == 1 and has_poison and first_time(line_key(isolated_lane, group)) <= now then
+    elseif free == 1 and gives_way then
       redis.call('ZADD', turns, now + GIVE_WAY, group)
     else
       -- Refund this step, or many lanes would leave no budget for taking a head.

@@ -18,7 +18,7 @@ function start_plain(token, text, lane, entry, owner)
   local level = extras == '' and usual_level() or LEVELS[extras]
   if not level or priority ~= lane or code ~= (entry and 're' or 'sc') or #due > DIGITS
     or #keep > DIGITS or entry and entry ~= token .. ':1:' .. due or queue_limits
-    or limits_of(task) then
+    or limits_of(task) or has_group_limits and is_task_held(task) then
     return nil
   end
   local head = 'ru 2 ' .. due .. ' ' .. lane .. ' 1 ' .. keep .. ' ' .. owner .. '/1 ' .. task

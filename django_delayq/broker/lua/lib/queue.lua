@@ -54,6 +54,7 @@ paused = ask_for('paused')
 any_prerequisites = ask_for('watched') -- whether any job here was ever a prerequisite
 indexes_in_doubt = ask_for('doubted') -- see doubt_indexes() in lib/indexes.lua
 lost_at = ask_for('lost_at')
+has_group_limits = ask_for('grouped') -- see lib/groups.lua
 
 local fields = redis.call('HMGET', META, unpack(names))
 stored_format, epoch, installation, token_of_route, audited = unpack(fields)
@@ -64,6 +65,7 @@ paused = fields[paused]
 any_prerequisites = fields[any_prerequisites]
 indexes_in_doubt = fields[indexes_in_doubt]
 lost_at = fields[lost_at]
+has_group_limits = fields[has_group_limits]
 if stored_format and stored_format ~= FORMAT then
   return redis.error_reply('FORMAT ' .. stored_format)
 end

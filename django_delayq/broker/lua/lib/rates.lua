@@ -1,14 +1,17 @@
 -- The limits that a worker's code declares, and the sliding windows that count starts.
 --
 -- Limits are not stored, so a deploy changes them for the jobs that already wait. They come as
--- "\n<task> <starts> <period in milliseconds> <concurrency> <name>,<name>,..." for each name of
--- each limited task, with 0 for what it lacks. The queue's own rate stands under the name "*".
+-- "\n<task> <rate> <each group's rate> <concurrency> <name>,<name>,..." for each name of each
+-- limited task, with 0 for what it lacks. A rate is "<starts> <period in milliseconds>". The
+-- queue's own rate stands under the name "*".
 -- A task counts under all its names, so that old and new code see each other's jobs.
 --
 --   starts:<name>  the latest claims by their time
 --
 -- Those keys have no time to live, which would let Redis evict them. META's `windows` has
--- "<name> <millisecond> ..." for each, with the time until which it is needed.
+-- "<name> <millisecond> ..." for each, with the time until which it is needed. There can be any
+-- number of groups, so lib/groups.lua lists their windows instead.
+-- Uses: groups
 
 queue_limits = false
 lease_millis = 0
@@ -17,15 +20,19 @@ local known_limits = {}
 
 local function starts_key(name) return BASE .. 'starts:' .. name end
 
+-- A task begins a moment after its claim, and not always the same moment.
+local function window_of(period) return period + math.min(math.ceil(period / 50), 1000) end
+
 local function read_limits(task)
   local _, at = string.find(limits_text, '\n' .. task .. ' ', 1, true)
   if not at then return false end
-  local starts, period, concurrency, names =
-    string.match(limits_text, '^ (%d+) (%d+) (%d+) (%S+)', at)
+  local starts, period, group_starts, group_period, concurrency, names =
+    string.match(limits_text, '^ (%d+) (%d+) (%d+) (%d+) (%d+) (%S+)', at)
   return {
     names = names, starts = tonumber(starts), concurrency = tonumber(concurrency),
-    -- A task begins a moment after its claim, and not always the same moment.
-    window = period + math.min(math.ceil(period / 50), 1000),
+    window = window_of(period),
+    group_rate = group_starts ~= '0'
+      and { starts = tonumber(group_starts), window = window_of(group_period) },
   }
 end
 
@@ -33,6 +40,13 @@ end
 function limits_of(task)
   if known_limits[task] == nil then known_limits[task] = read_limits(task) end
   return known_limits[task]
+end
+
+-- Returns one group's rate, in the form of a task's limits. False if the task sets none.
+function limits_of_group(limits, group)
+  local rate = limits and limits.group_rate or false
+  return rate
+    and { names = group_names(limits.names, group), starts = rate.starts, window = rate.window }
 end
 
 function set_limits(text, lease)
@@ -50,8 +64,18 @@ local function read_windows()
   return windows
 end
 
+local function is_of_group(name) return string.find(name, ':', 1, true) end
+
+local function needed_until(name)
+  return is_of_group(name) and group_limit_ends('starts:' .. name) or read_windows()[name] or 0
+end
+
 -- Stores until when a window is needed. Without a `time`, removes the window from the list.
 local function save_window(name, time)
+  if is_of_group(name) then
+    if time then return extend_group_limit('starts:' .. name, time) end
+    return remove_group_limits('starts:' .. name)
+  end
   local entries = {}
   read_windows()[name] = time
   for each, ends in pairs(windows) do entries[#entries + 1] = string.format('%s %d', each, ends) end
@@ -60,7 +84,7 @@ end
 
 local function keep_window(name, time)
   -- The extra second saves most starts this write.
-  if (read_windows()[name] or 0) < time then save_window(name, time + 1000) end
+  if needed_until(name) < time then save_window(name, time + 1000) end
 end
 
 function delete_old_windows()
@@ -78,7 +102,7 @@ function check_windows(limits)
   if limits.is_checked then return end
   limits.is_checked = true
   for name in each_name(limits.names) do
-    if (read_windows()[name] or 0) > now and redis.call('EXISTS', starts_key(name)) == 0 then
+    if needed_until(name) > now and redis.call('EXISTS', starts_key(name)) == 0 then
       save_window(name, nil)
       record_loss()
       begin_term()
@@ -138,7 +162,8 @@ end
 -- Calls act(window's name, window's length, claim's member) for each window that counts the job.
 local function in_each_window(job, act)
   local start = job.token .. string.match(job.claim, '/%d*$')
-  for _, limits in ipairs({ limits_of(job.task), queue_limits }) do
+  local own = limits_of(job.task)
+  for _, limits in ipairs({ own, limits_of_group(own, job.extras.group), queue_limits }) do
     if limits and limits.starts > 0 then
       check_windows(limits)
       for name in each_name(limits.names) do act(name, limits.window, start) end
@@ -196,12 +221,25 @@ local function wake_deferred_lanes()
   wake('work')
 end
 
+-- The group may be waiting for its rate in the lanes of other priorities too.
+local function wake_group(job)
+  for _, limiters in ipairs({ limiters_key(false), limiters_key(true) }) do
+    for _, lane in ipairs(redis.call('ZRANGE', limiters, 0, BUDGET - 1)) do
+      local limits = limits_of(string.match(lane, ':(.*)'))
+      if limits and limits.names == limits_of(job.task).names then
+        redis.call('ZADD', turns_key(lane), 'XX', 'LT', now, group_of(job))
+      end
+    end
+  end
+end
+
 function refund_start(job)
   -- Only the claiming process knows for certain that the attempt never began.
   if owner_of(job) ~= client then return end
   in_each_window(job, function(name, _, start)
     if redis.call('ZREM', starts_key(name), start) == 0 then return end
     if redis.call('EXISTS', starts_key(name)) == 0 then save_window(name, nil) end
+    if is_of_group(name) then wake_group(job) end
     wake_deferred_lanes()
   end)
 end

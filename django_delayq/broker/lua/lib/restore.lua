@@ -3,6 +3,7 @@
 -- ARGV[first]      "<task> <earlier name> ..."
 -- ARGV[first + 1]  "<millisecond of its death> <token> <job text>"
 -- Returns          the state that the job was put in, or nothing if Redis was up to date
+-- Uses: groups
 
 local FINISHED = { succeeded = true, cancelled = true, expired = true, discarded = true }
 
@@ -55,6 +56,7 @@ function restore(first)
   local died, token, text_at = string.match(ARGV[first + 1], '^(%d+) (%S+) ()')
   local job = parse(token, string.sub(ARGV[first + 1], text_at))
   job.extras.slot, job.extras.paced = nil, nil
+  hold_group(table.concat(names, ','), job.extras.group, job.extras.holds or 0)
   if job.state == 'dead' then job.extras.dead_since = job.extras.dead_since or job.version end
   -- Its death may be older than those that sweep_deaths.lua has seen.
   if job.state == 'dead' and lacks_handler(job) then redis.call('HDEL', META, 'swept') end

@@ -3,6 +3,7 @@
 -- A settlement is "<token> <claim> <kind> <next> <started> <duration>\n<outcome>". <kind> is the
 -- kind of event. Python has decided <next>: "dead", "same" (keep the due time) or "+<millis>".
 -- With "isolate:" before it, the job becomes a poison job at once.
+-- "hold:<millis>:<name>,<name>,...:" comes first if the task of those names holds the job's group.
 -- If the job may die, a handling can follow on further lines (see lib/handlers.lua).
 -- Uses: plain handlers
 
@@ -74,6 +75,16 @@ function release(job, kind, next_step, attempt)
   if kind == 'postponed' and is_retry(job) then unlist_as_retry(job) end
 end
 
+-- Applies the hold with which `next_step` starts, if any, and returns the rest.
+local function apply_hold(job, next_step)
+  local delay, names, rest = string.match(next_step, '^hold:([^:]+):([^:]+):(.+)$')
+  if not delay then return next_step end
+  local ends = due_time(delay)
+  hold_group(names, job.extras.group, ends)
+  job.extras.holds = ends
+  return rest
+end
+
 -- Applies a settlement. Returns the new state's first two letters, or "--" if the claim had ended.
 local function settle(settlement, fetched)
   local token, claim, kind, next_step, timing, outcome_at =
@@ -83,6 +94,8 @@ local function settle(settlement, fetched)
     return 'su'
   end
   local job = load(token, text)
+  -- The group is held even if the claim has ended: the service that asked for it still means it.
+  if job and kind ~= 'succeeded' then next_step = apply_hold(job, next_step) end
   if job and job.claim == claim then
     local attempt = { timing = timing, outcome = outcome }
     if kind ~= 'succeeded' then attempt.outcome, attempt.handling = split_handling(outcome) end
