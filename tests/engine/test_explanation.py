@@ -173,6 +173,32 @@ def test_a_rate_is_named_with_its_figure_and_the_time_at_which_it_opens(
     assert (why(third), claimed(worker)) == (NO_CAUSE, [third.id])
 
 
+@pytest.mark.parametrize(
+    ("group", "rate", "hold"),
+    [
+        ("acme", "its group “acme” has used up its rate limit", "its group “acme”"),
+        (None, "the jobs without a group have used up their rate", "its task"),
+    ],
+)
+def test_a_groups_hold_and_its_rate_are_each_named_until_they_end(worker, clock, group, rate, hold):
+    task, began = declare_task(group_rate_limit="1/m"), clock.millis
+    _, second = (task.using(group=group) if group else task).enqueue_many([()] * 2)
+    request = RetryAfter(30, group=True)
+    worker.settle(outcomes.raised(*worker.claim(2), request, task._options, {}))
+    free = task.using(group="other").enqueue()
+
+    assert f"because a job has put {hold} on hold, and {rate} of 1 per 1 min;" in why(second)
+    assert f"once the hold ends at {timestamp(began + 30_000)}" in why(second)
+    assert (why(free), claimed(worker)) == (NO_CAUSE, [free.id])
+    clock.advance(30)
+    assert why(second) == (
+        f"It has not started because {rate} of 1 per 1 min; it can start once that rate allows "
+        f"another start (from {timestamp(began + 61_000)})."
+    )
+    clock.advance(31)
+    assert (why(second), claimed(worker)) == (NO_CAUSE, [second.id])
+
+
 def test_the_limit_is_that_of_the_workers_code_and_not_of_this_process(worker):
     _, second = declare_task(concurrency=1).enqueue_many([()] * 2)
     worker.claim(2)
