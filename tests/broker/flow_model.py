@@ -1,4 +1,4 @@
-"""What limits, dependencies, expiry, pauses and ticks promise, from their documented behaviour.
+"""What limits, holds, dependencies, expiry, pauses and ticks promise, from their documented behaviour.
 
 Turns among groups are left open, so this model does not predict a claim. It says which jobs may
 start, and from when each is owed a start.
@@ -24,6 +24,8 @@ class Scope(NamedTuple):
     starts: int = 0
     seconds: int = 1
     concurrency: int = 0
+    group_starts: int = 0  # in the same period as `starts`
+    has_groups: bool = False  # although it may have no limit that counts by them
 
     @property
     def window(self):
@@ -31,11 +33,19 @@ class Scope(NamedTuple):
 
     @property
     def is_limited(self):
-        return bool(self.starts or self.concurrency)
+        return bool(self.starts or self.concurrency or self.group_starts)
+
+    @property
+    def takes_groups(self):
+        return bool(self.has_groups or self.concurrency or self.group_starts)
 
     @property
     def rate_limit(self):
         return f"{self.starts}/{self.seconds}s" if self.starts else None
+
+    @property
+    def group_rate_limit(self):
+        return f"{self.group_starts}/{self.seconds}s" if self.group_starts else None
 
 
 @dataclass(eq=False)
@@ -59,6 +69,18 @@ class FlowJob(ModelJob):
     def slot(self):
         return self.task, self.group
 
+    @property
+    def group_scope(self):
+        return Scope(f"{self.task.name} {self.group}", self.task.group_starts, self.task.seconds)
+
+    @property
+    def scopes(self):
+        return self.task, self.queue, self.group_scope
+
+    @property
+    def is_limited(self):
+        return self.task.is_limited or self.group is not None
+
 
 class FlowModel(Model):
     """Several queues at once. Times are in milliseconds, and a job's key includes its task."""
@@ -69,6 +91,7 @@ class FlowModel(Model):
         self._starts = defaultdict(dict)  # scope -> (job, the count of its claims) -> time
         self._claims = defaultdict(int)
         self._gives_way_until = defaultdict(int)
+        self._held_until = {}  # by task and group
         self._watermark, self._last_tick = clock.millis, None
 
     @property
@@ -82,7 +105,8 @@ class FlowModel(Model):
         if job.phase == "unstarted" and job.is_blocked:
             return {"waiting"}
         state = self.state(job)
-        return {"ready", "waiting"} if state == "ready" and job.task.is_limited else {state}
+        may_wait = job.is_limited or job.slot in self._held_until
+        return {"ready", "waiting"} if state == "ready" and may_wait else {state}
 
     def enqueue(self, job, delay, on_conflict):
         rival = self._unstarted(self.holders(job.key))
@@ -142,6 +166,10 @@ class FlowModel(Model):
             "it has expired": job.deadline < self.now,
             "its task's window is full": self._opening(job.task) > self.now,
             "its queue's window is full": self._opening(job.queue) > self.now,
+            "its group's window is full": self._opening(job.group_scope) > self.now,
+            "its group is held": self._held_until.get(job.slot, 0) > self.now,
+            "a suspect needs the group's start": self._opening(job.group_scope, spare=1) > self.now
+            and any(rival.slot == job.slot for rival in rivals),
             "its slots are taken": not self._has_slot(job),
             "a suspect needs the slot": not self._has_slot(job, spare=1)
             and any(rival.slot == job.slot for rival in rivals),
@@ -170,12 +198,12 @@ class FlowModel(Model):
 
     def begin(self, job):
         """Counts the job's attempt as having begun now."""
-        for scope in (job.task, job.queue):
+        for scope in job.scopes:
             self._starts[scope][job, self._claims[job]] = self.now
 
     def settle(self, job, kind, delay, dead):
         if kind in ("returned", "deferred"):
-            for scope in (job.task, job.queue):
+            for scope in job.scopes:
                 del self._starts[scope][job, self._claims[job]]
         newer, doomed = self._unstarted(self.holders(job.key)), job.doomed
         super().settle(job, kind, delay, dead)
@@ -183,6 +211,10 @@ class FlowModel(Model):
         if is_superseded_unrun and job.ceiling < newer.ceiling < inf:
             newer.ceiling = job.ceiling
             self._set_due(newer, min(newer.due, job.ceiling))
+
+    def hold(self, job, seconds):
+        ends = self.now + seconds * 1000
+        self._held_until[job.slot] = max(ends, self._held_until.get(job.slot, 0))
 
     def replay(self, job):
         is_too_late = job.phase == "dead" and not job.lifetime and job.deadline < self.now
@@ -205,9 +237,18 @@ class FlowModel(Model):
         return [job for job in jobs if not job.is_blocked and job.is_suspect == alone]
 
     def _suspects(self, job):
-        """The due ones in the job's queue that their task's rate lets start."""
+        """The due ones in the job's queue that their task's rate and their group let start."""
         due = [other for other in self._lined_up(job.queue, alone=True) if other.due <= self.now]
-        return [other for other in due if self._opening(other.task) <= self.now]
+        return [
+            other
+            for other in due
+            if max(self._opening(other.task), self._group_opening(other)) <= self.now
+        ]
+
+    def _group_opening(self, job, spare=0):
+        # With a rate of 1 there is no start to spare, and only the plain opening counts.
+        rate = max(self._opening(job.group_scope), self._opening(job.group_scope, spare))
+        return max(rate, self._held_until.get(job.slot, 0))
 
     def _has_slot(self, job, spare=0):
         taken = sum(other.slot == job.slot for other in self.in_phase("running"))
@@ -227,6 +268,7 @@ class FlowModel(Model):
         limited = [scope for scope in (job.task, job.queue) if scope.is_limited]
         return max(
             job.due,
+            self._group_opening(job, spare=in_its_slot),
             self._opening(job.task, spare=any(suspect.task == job.task for suspect in suspects)),
             self._opening(job.queue, spare=bool(suspects)),
             *(self._gives_way_until[scope] for scope in limited if not job.is_suspect),
@@ -234,9 +276,9 @@ class FlowModel(Model):
 
     def _goes_before(self, other, job):
         lead = 0 if job.is_suspect else other.priority - job.priority
-        if lead == 0 and other.slot == job.slot and job.task.is_limited:
+        if lead == 0 and other.slot == job.slot and job.is_limited:
             return (other.due, other.id) < (job.due, job.id)
         if self._owed_from(other) > self.now:
             return False
         # A group's job may have to wait for the turns of later ones.
-        return lead > 0 or (lead == 0 and other.due < job.due and not other.task.concurrency)
+        return lead > 0 or (lead == 0 and other.due < job.due and not other.task.takes_groups)

@@ -11,7 +11,7 @@ import pytest
 from django_delayq import CurrentJob, get_queue
 from django_delayq.broker import Leases, find_damage, get_server
 from django_delayq.core.ids import join, token_of_tick
-from django_delayq.core.job import EventKind, Settlement
+from django_delayq.core.job import EventKind, Hold, Settlement
 from django_delayq.engine.dependencies import resolver
 from django_delayq.engine.limits import QueueLimits
 from django_delayq.engine.schedules.in_code import Ticker
@@ -36,6 +36,13 @@ TASKS = {
     Scope("letter"): MAIL,
     Scope("single_letter", starts=2, concurrency=1): MAIL,
 }
+TENANT_TASKS = {
+    Scope("tenant", group_starts=1): DEFAULT,
+    Scope("tenant_pair", starts=3, seconds=2, concurrency=2, group_starts=2): DEFAULT,
+    Scope("tenant_letter", group_starts=2): MAIL,
+    Scope("free_tenant", has_groups=True): DEFAULT,
+}
+TASKS |= TENANT_TASKS
 OBJECTS = (Effect(pk=1), Effect(pk=2), None)
 EVERY = 2
 MAX_WAIT = 2
@@ -92,11 +99,11 @@ class Child(HandWorker):
 
 
 class FlowAndModel:
-    def __init__(self, client, clock, tasks, hints):
+    def __init__(self, client, clock, tasks, hints, focus=None):
         # Ticks then fall at the same steps, and their tokens after all others, on every run.
         clock.advance(7200 - clock.millis // 1000 % 3600)
         self.client, self.clock, self.tasks, self.hints = client, clock, tasks, hints
-        self.model = FlowModel(clock)
+        self.model, self.focus = FlowModel(clock), focus
         self.children = [Child(queue, alone) for alone in (False, False, True) for queue in QUEUES]
         self.leases = {
             each: Leases(get_server(), each.name, QueueLimits(each.name)) for each in QUEUES
@@ -108,7 +115,7 @@ class FlowAndModel:
     @step(0, in_use=lambda random: random.choices(list(TASKS), k=2), batch=new_jobs(8))
     def start(self, in_use, batch):
         """With only a few tasks in use, their jobs get in each other's way."""
-        self.in_use = in_use
+        self.in_use = [self.focus, self.focus, in_use[0]] if self.focus else in_use
         self.enqueue(batch)
 
     @step(5, batch=new_jobs(2))
@@ -128,7 +135,7 @@ class FlowAndModel:
         task, now = pick(self.in_use, number), self.clock.millis
         job = FlowJob("", priority, key and (task, key), task=task, queue=TASKS[task])
         options = {"priority": priority, "delay": delay, "about": pick(OBJECTS, number // 2)}
-        if group and task.concurrency:
+        if group and task.takes_groups:
             options["group"] = job.group = group
         if key and conflict == "debounce":
             options |= {"key": key, "max_wait": MAX_WAIT}
@@ -176,6 +183,16 @@ class FlowAndModel:
             if began_late:
                 self.model.begin(job)
             self.exchange(self.end_attempt(job, ending, duration=0 if began_late else None), want)
+
+    @step(2, number=PICKS, seconds=(1, 1, 3), dead=(False, False, True), want=(0, 2))
+    def hold_group(self, number, seconds, dead, want):
+        if not self.claims:
+            self.claim(number, 2, 2)
+        if self.claims:
+            job = pick(list(self.claims), number)
+            ending = (EventKind.FAILED if dead else EventKind.POSTPONED, seconds, dead)
+            self.model.hold(job, seconds)
+            self.exchange(self.end_attempt(job, ending, hold=Hold(seconds, (job.task.name,))), want)
 
     @step(3, number=PICKS, ending=MOSTLY_SUCCESS, chores=EITHER)
     def run_attempt(self, number, ending, chores):
@@ -286,12 +303,13 @@ class FlowAndModel:
         (self.model.paused.add if pause else self.model.paused.discard)(queue)
         assert real.stats().paused == pause
 
-    def end_attempt(self, job, ending, duration=None):
+    def end_attempt(self, job, ending, duration=None, hold=None):
         """Returns the child, whose next exchange tells Redis. A job's result is its id."""
         (child, claimed), (kind, delay, dead) = self.claims.pop(job), ending
         outcome = f'="{job.id}"'.encode() if ending == SUCCESS else error_of(kind, job.attempts)
         started = None if duration is None else self.clock.millis
-        child.claims.settle(Settlement(claimed, kind, outcome, delay, dead, started, duration))
+        settlement = Settlement(claimed, kind, outcome, delay, dead, started, duration, hold=hold)
+        child.claims.settle(settlement)
         self.model.settle(job, *ending)
         return child
 
@@ -308,7 +326,7 @@ class FlowAndModel:
         for position, claimed in enumerate(exchanged.jobs):
             [job] = [job for job in model.jobs if job.id == claimed.id]
             assert model.objections(job, child.alone) == []
-            assert position < (idle if job.task.is_limited or queue.is_limited else want)
+            assert position < (idle if job.is_limited or queue.is_limited else want)
             assert [not error for error in CurrentJob(claimed).errors()] == list(job.successes)
             if all(job.successes):
                 assert CurrentJob(claimed).results() == ids(job.after)
@@ -376,10 +394,30 @@ class FlowAndModel:
         assert [job for job in self.model.jobs if job.phase not in FINAL] == []
         assert [depths(queue.name) for queue in QUEUES] == [{}, {}]
         assert lasting_keys(self.client) == {"schedules"}
+        assert self.client.keys("delayq:*:starts:*:*") == []
 
 
 def is_forgotten(job):
     return job.task == FORGETFUL and job.phase in FINAL
+
+
+@pytest.fixture
+def tasks(client, configure, declare):
+    configure(AUDIT="off", QUEUES={MAIL.name: {"rate_limit": MAIL.rate_limit}})
+    tasks = {PERIODIC: declare(PERIODIC.name, every=EVERY)}
+    for task, queue in TASKS.items():
+        limits = {"rate_limit": task.rate_limit, "concurrency": task.concurrency or None}
+        limits["group_rate_limit"] = task.group_rate_limit
+        keep_result = 0 if task == FORGETFUL else 3600
+        tasks[task] = declare(task.name, queue=queue.name, keep_result=keep_result, **limits)
+    return tasks
+
+
+@pytest.fixture
+def hints(client):
+    with client.pubsub() as hints:
+        hints.psubscribe("delayq:*:work")
+        yield hints
 
 
 @pytest.mark.parametrize(
@@ -387,15 +425,13 @@ def is_forgotten(job):
     [*range(4), *(pytest.param(seed, marks=pytest.mark.real_redis) for seed in range(4, 25))],
 )
 def test_every_start_is_allowed_none_is_late_and_nothing_is_left_behind(
-    client, clock, configure, declare, seed
+    client, clock, tasks, hints, seed
 ):
-    configure(AUDIT="off", QUEUES={MAIL.name: {"rate_limit": MAIL.rate_limit}})
-    tasks = {PERIODIC: declare(PERIODIC.name, every=EVERY)}
-    for task, queue in TASKS.items():
-        limits = {"rate_limit": task.rate_limit, "concurrency": task.concurrency or None}
-        keep_result = 0 if task == FORGETFUL else 3600
-        tasks[task] = declare(task.name, queue=queue.name, keep_result=keep_result, **limits)
+    walk(FlowAndModel(client, clock, tasks, hints), seed, length=80)
 
-    with client.pubsub() as hints:
-        hints.psubscribe("delayq:*:work")
-        walk(FlowAndModel(client, clock, tasks, hints), seed, length=80)
+
+@pytest.mark.real_redis
+@pytest.mark.parametrize("seed", range(100, 112))
+def test_so_it_is_with_a_rate_and_holds_for_each_group(client, clock, tasks, hints, seed):
+    focus = pick(list(TENANT_TASKS), seed)
+    walk(FlowAndModel(client, clock, tasks, hints, focus), seed, length=80)
