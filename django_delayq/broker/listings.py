@@ -69,10 +69,10 @@ class Listing:
         lanes = {lane.decode(): is_throttled for lane, is_throttled in found}
         parts = []
         if state is State.SCHEDULED:
-            parts = [self._sorted(f"scheduled:{lane}", now, now + 1) for lane in lanes]
+            parts = [self._later(f"scheduled:{lane}", now, state) for lane in lanes]
         elif state is State.WAITING:
             held_back = [self._due(lane, now, 0) for lane in lanes if lanes[lane]]
-            parts = [self._sorted("waiting", now), *held_back]
+            parts = [self._sorted("waiting", now), *held_back, self._later("locked", now, state)]
         elif state is State.READY:
             parts = [self._due(lane, now, _rank(lane)) for lane in lanes if not lanes[lane]]
         elif state is State.RUNNING:
@@ -93,6 +93,14 @@ class Listing:
     def _due(self, lane: str, now: int, rank: float) -> Iterator[ListingEntry]:
         timers = self._sorted(f"scheduled:{lane}", now, last=now, rank=rank)
         return merged([timers, self._listed(lane, rank)])
+
+    def _later(self, zset: str, now: int, state: State) -> Iterator[ListingEntry]:
+        """List the jobs in `state` whose score is still to come. Some only wait for a lock."""
+        for entry in self._sorted(zset, now, now + 1):
+            if entry.job and entry.job.state is state:
+                yield entry._replace(time=entry.job.due)
+            else:
+                yield entry._replace(job=None)
 
     def _sorted(
         self, zset: str, now: int, first: int = 0, last: int = _END_OF_TIME, rank: float = 0

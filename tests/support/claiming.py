@@ -2,9 +2,17 @@
 
 import secrets
 
-from django_delayq import delayed_task
-from django_delayq.broker import Claims, Client, EventStream, Position, get_server
-from django_delayq.core import registry
+from django_delayq import Job, delayed_task
+from django_delayq.broker import (
+    Claims,
+    Client,
+    Enqueue,
+    EventStream,
+    Position,
+    QueueStore,
+    get_server,
+)
+from django_delayq.core import fields, ids, registry
 from django_delayq.core.job import EventKind, Failure, Settlement
 from django_delayq.core.runtime_context import running_job
 from django_delayq.db.audit.consumer import store_pending
@@ -75,6 +83,14 @@ def enqueue_from(claimed, task, *args):
         return task.enqueue(*args)
     finally:
         running_job.reset(token)
+
+
+def enqueue_locked(task, lock):
+    """Enqueue as a schedule's row does whose runs may not overlap."""
+    command = Enqueue.of(task._options, [(token := ids.new_token(), b"[[]]")])
+    extras = {**command.extras, fields.LOCK.name: lock}
+    QueueStore(get_server(), task.queue).apply(command._replace(extras=extras))
+    return Job(task.queue, token)
 
 
 def do_chores(*queues):

@@ -13,7 +13,7 @@ for i = 2, #ARGV do
   for _, lane in ipairs(lanes) do
     count = count + redis.call('ZCOUNT', scheduled_key(lane), now + 1, now + ARGV[i])
   end
-  timers[i - 1] = count
+  timers[i - 1] = math.max(0, count - redis.call('ZCOUNT', LOCKED, now + 1, now + ARGV[i]))
 end
 
 local function largest(zset)

@@ -7,6 +7,9 @@
 -- they may fill the batch. Otherwise a steady stream of timers would starve them.
 -- Uses: limits expiry plain
 
+-- After a loss of data, a lock is in doubt for as long as a slot under these limits.
+local ONE_AT_A_TIME = { concurrency = 1, starts = 0, window = 0 }
+
 local relayed, is_relay_recent, needs_relay, may_overtake = math.huge, false, false, false
 
 -- The worker says that Redis has every such operation committed before the millisecond `time`.
@@ -109,9 +112,11 @@ local function take_in_order(owner, want, idle, isolated, lanes)
   local claimed, change = {}, { worker = owner }
   local function start(job, limits)
     if has_expired(job) then return expire(job) end
+    if job.extras.lock and waits_for_lock(job, recovered_at(ONE_AT_A_TIME)) then return end
     job.attempts, job.extras.adrift, job.extras.progress = job.attempts + 1, nil, nil
     job.claim = string.format('%s/%d', owner, job.version)
     if limits or queue_limits then charge(job, limits) end
+    if job.extras.lock then take_lock(job) end
     transition(job, 'running', 'started', change)
     claimed[#claimed + 1] = job.token .. ' ' .. job.text
   end
@@ -182,6 +187,7 @@ function claim(owner, want, idle, isolated)
 
   local due = first_time(limiters_key(isolated))
   local frees_soon = due < math.huge and a_limit_frees_soon(isolated)
+    or lost_at and lost_at + lease_millis > now and first_time(LOCKED) <= burst_waits_until()
   local is_timer_next, ready = false, #claimed
   for _, lane in ipairs(lanes) do
     local time, is_timer, listed = next_due(lane)

@@ -14,5 +14,9 @@ function count_depths()
     depths.held, depths.ready = depths.held + held, depths.ready + due + listed
     table.insert(depths.lanes, { name = lane, due = due, held = held, listed = listed })
   end
+  -- A job that waits for its lock is due, but is stored among the timers that are not.
+  local locked = depths.scheduled > 0 and redis.call('ZCOUNT', LOCKED, now + 1, '+inf') or 0
+  locked = math.min(locked, depths.scheduled)
+  depths.scheduled, depths.held = depths.scheduled - locked, depths.held + locked
   return depths
 end

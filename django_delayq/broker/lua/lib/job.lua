@@ -127,11 +127,13 @@ function dump(job, outcome, payload, state)
     .. job.claim .. ' ' .. job.task .. '\n' .. extras .. '\n' .. outcome .. '\n' .. payload
 end
 
--- The state that users see. A due job shows as waiting while a limit holds its lane back, although
--- only a job that waits for prerequisites is stored as waiting.
+-- The state that users see. A due job shows as waiting while a limit holds its lane back or its
+-- lock is taken, although only a job that waits for prerequisites is stored as waiting.
 function shown_state(job)
-  local is_due = job.extras.limited and job.state == 'scheduled' and job.due <= now
-  return is_due and is_throttled(job.lane) and 'waiting' or job.state
+  if job.state ~= 'scheduled' or job.due > now then return job.state end
+  local is_held = job.extras.limited and is_throttled(job.lane)
+    or job.extras.lock and (tonumber(redis.call('ZSCORE', LOCKED, job.token)) or 0) > now
+  return is_held and 'waiting' or job.state
 end
 
 -- The wire form of a job, which Python's wire.parse_job() reads.

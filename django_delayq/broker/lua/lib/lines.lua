@@ -9,8 +9,11 @@
 --   blocked:<task> <group>  the lanes in which the group waits for one of its slots
 --
 -- While `slots` should exist, META's `holder` is the token of one of its jobs.
+-- Uses: batches
 
 SLOTS = BASE .. 'slots'
+-- A lock is a slot with this and its number in place of a task's name. See lib/locks.lua.
+LOCK_PREFIX = 'lock#'
 function turns_key(lane) return BASE .. 'turns:' .. lane end
 function line_key(lane, group) return BASE .. 'line:' .. lane .. ' ' .. group end
 function blocked_key(slot) return BASE .. 'blocked:' .. slot end
@@ -43,6 +46,12 @@ function join_line(job)
   redis.call('ZADD', scheduled_key(job.lane), job.due, job.token)
 end
 
+-- Lets the rest of the job's line go ahead until `time`. join_line() gives the job its place back.
+function move_back_in_line(job, time)
+  redis.call('ZADD', line_key(job.lane, group_of(job)), time, job.token)
+  redis.call('ZADD', scheduled_key(job.lane), time, job.token)
+end
+
 function close_lane(lane)
   redis.call('ZREM', limiters_of(lane), lane)
   redis.call('SREM', THROTTLED, lane)
@@ -69,23 +78,35 @@ function fullest_slots(names, group)
   return fullest, most
 end
 
+-- Whether this call has set `holder`, and whether it must do so again at the end of the batch.
+local has_holder, is_holder_outdated = false, false
+
+local function replace_holder()
+  local member = redis.call('ZRANGE', SLOTS, 0, 0)[1]
+  has_holder, is_holder_outdated = member ~= nil, false
+  if member then
+    redis.call('HSET', META, 'holder', string.match(member, '[^\n]*$'))
+  else
+    redis.call('HDEL', META, 'holder')
+  end
+end
+
 function take_slot(job, names)
   job.extras.slot = names
-  redis.call('HSET', META, 'holder', job.token)
+  if not has_holder then redis.call('HSET', META, 'holder', job.token) end
+  has_holder = true
   for name in each_name(names) do
     redis.call('ZADD', SLOTS, 0, name .. ' ' .. group_of(job) .. '\n' .. job.token)
   end
 end
 
 local function release(name, group, token)
-  if redis.call('ZREM', SLOTS, name .. ' ' .. group .. '\n' .. token) == 1 then
-    local other = redis.call('ZRANGE', SLOTS, 0, 0)[1]
-    if other then
-      redis.call('HSET', META, 'holder', string.match(other, '[^\n]*$'))
-    else
-      redis.call('HDEL', META, 'holder')
-    end
+  local was_taken = redis.call('ZREM', SLOTS, name .. ' ' .. group .. '\n' .. token) == 1
+  if was_taken and not is_holder_outdated then
+    is_holder_outdated = true
+    if not at_end_of_batch(replace_holder) then replace_holder() end
   end
+  if string.sub(name, 1, #LOCK_PREFIX) == LOCK_PREFIX then return end
   for _, lane in ipairs(redis.call('SPOP', blocked_key(name .. ' ' .. group), 2 * BUDGET)) do
     local due = first_score(line_key(lane, group))
     if due then offer_turn(lane, group, math.max(due, now)) end

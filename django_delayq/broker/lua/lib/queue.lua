@@ -21,6 +21,7 @@ DROPPED = BASE .. 'dropped'
 WAITING = BASE .. 'waiting'
 EXPIRIES = BASE .. 'expiries'
 THROTTLED = BASE .. 'throttled'
+LOCKED = BASE .. 'locked' -- see lib/locks.lua
 CHORES = BASE .. 'chores'
 DELIVERIES = BASE .. 'deliveries'
 

@@ -1,7 +1,7 @@
 -- The state machine. transition() takes a job out of its old state's indexes with leave(), puts it
 -- into the new state's with enter(), and records an audit event. So however a job ends, it releases
 -- its key and its slot. Only plain jobs, which hold neither, have a shortcut (lib/plain.lua).
--- Uses: job indexes keys events lines dependents
+-- Uses: job indexes keys events lines dependents locks
 
 -- How many prerequisites' results a finishing job deletes itself. A chore deletes the rest.
 local FREED_AT_ONCE = 10
@@ -57,6 +57,7 @@ function leave(job)
   elseif job.state == 'dead' then
     unlist_as_dead(job)
   end
+  if extras.lock and (job.state == 'scheduled' or job.state == 'running') then pass_lock_on(job) end
 end
 
 -- Workers sleep until the first time in each zset, so only a new first time needs a wake-up.
