@@ -52,10 +52,7 @@ def script(name: str) -> Script:
     texts = [
         "".join(each for each in piece if _defined_by(each) in needed) for piece in pieces.values()
     ]
-    blocks = [
-        _block(text, rest="".join([*texts[index + 1 :], body])) for index, text in enumerate(texts)
-    ]
-    return Script.of("".join([head, *blocks, body]).encode())
+    return Script.of(f"{head}{_block(texts, body, set())}{body}".encode())
 
 
 def _gather(names: str, pieces: dict[str, list[str]]) -> None:
@@ -87,13 +84,22 @@ def _needed_names(body: str, statements: list[str]) -> set[str]:
     return needed
 
 
-def _block(text: str, rest: str) -> str:
-    """Wrap a piece in a block, and declare outside it only the names that the `rest` uses."""
-    names = dict.fromkeys(", ".join(map("".join, _SHARED.findall(text))).replace(",", "").split())
+def _block(pieces: list[str], rest: str, declared: set[str]) -> str:
+    """Wrap pieces in a block, and declare outside it only the names that the `rest` uses.
+
+    Each half of the pieces gets a block of its own, so a name is freed soon after its last use.
+    """
+    exported = ", ".join(map("".join, _SHARED.findall("".join(pieces)))).replace(",", "").split()
+    names = [name for name in dict.fromkeys(exported) if name not in declared]
     used = set(_NAME.findall(rest))
-    outer = _declaration([name for name in names if name in used])
-    inner = _declaration([name for name in names if name not in used])
-    return f"{outer}do\n{inner}{text}end\n"
+    outer = [name for name in names if name in used]
+    if len(pieces) == 1:
+        inside = _declaration([name for name in names if name not in used]) + pieces[0]
+    else:
+        first, second = pieces[: len(pieces) // 2], pieces[len(pieces) // 2 :]
+        declared = declared.union(outer)
+        inside = _block(first, "".join([*second, rest]), declared) + _block(second, rest, declared)
+    return f"{_declaration(outer)}do\n{inside}end\n"
 
 
 def _declaration(names: list[str]) -> str:
