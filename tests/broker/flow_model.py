@@ -1,4 +1,4 @@
-"""What limits, holds, dependencies, expiry, pauses and ticks promise, from their documented behaviour.
+"""What limits, holds, dependencies, expiry, pauses and ticks promise, as the docs describe them.
 
 Turns among groups are left open, so this model does not predict a claim. It says which jobs may
 start, and from when each is owed a start.

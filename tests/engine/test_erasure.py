@@ -21,7 +21,7 @@ from django_delayq import (
 )
 from django_delayq.broker import Dependencies, EventStream, Notification, get_server, get_store
 from django_delayq.core import ids
-from django_delayq.core.job import EventKind, Failure, Settlement, State
+from django_delayq.core.job import EventKind, Failure, Hold, Settlement, State
 from django_delayq.db.audit import fingerprints
 from django_delayq.engine import erasure
 from django_delayq.engine.dependencies import placeholders, prerequisites
@@ -233,6 +233,19 @@ def test_nothing_of_a_running_attempt_is_stored(configure, task, traces, audit, 
 
     assert (job.state, traces(texts=[SECRET]), worker.claim()) == (state, [], [])
     assert (erasure.finish("default"), traces(), rows()) == (Outcome.APPLIED, [], 0)
+
+
+def test_a_groups_rate_and_hold_go_on_without_its_name(scratch_registry, traces):
+    limited, worker = declare_task("limited", group_rate_limit="2/h"), HandWorker()
+    worker.succeed(start(limited, worker, group=SECRET)[1])
+    _, claimed = start(limited, worker, group=SECRET)
+    worker.settle(Settlement(claimed, EventKind.POSTPONED, delay=60, hold=Hold(60, ("limited",))))
+    store_events()
+
+    assert (forget(about=USER), traces()) == (Outcome.APPLIED, [])
+
+    limited.using(group=SECRET).enqueue()
+    assert worker.claim() == []
 
 
 def test_a_running_job_keeps_its_slot(scratch_registry):

@@ -8,7 +8,7 @@ from unittest import mock
 from django.db import connection, transaction
 
 import django_delayq
-from django_delayq import Retry, current_job, delayed_task, get_job, get_queue
+from django_delayq import Retry, RetryAfter, current_job, delayed_task, get_job, get_queue
 from django_delayq.models import JobRecord, OutboxRow
 from tests.project.journal import note
 
@@ -38,6 +38,17 @@ def third_time_lucky(label):
     echo(label)
     _, _, overrides, *_ = *json.loads(current_job()._job.payload), {}, {}
     return overrides.get("later_field")
+
+
+# The first release's code has the task from before it was given a rate.
+KNOWS_GROUPS = hasattr(RetryAfter, "group")
+
+
+@delayed_task(name="webhook", **({"group_rate_limit": "1/h"} if KNOWS_GROUPS else {}))
+def webhook(label):
+    if label == "throttled" and KNOWS_GROUPS:
+        raise RetryAfter(3, group=True)
+    echo(label)
 
 
 class Site:

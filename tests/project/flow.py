@@ -7,7 +7,7 @@ import signal
 import time
 from pathlib import Path
 
-from django_delayq import current_job, delayed_task
+from django_delayq import RetryAfter, current_job, delayed_task
 from tests.project.journal import VARIABLE, Journal, note
 from tests.project.troubles import wait_at_gate
 
@@ -19,6 +19,13 @@ def five_a_second(label):
 
 @delayed_task(rate_limit="1/h")
 def hourly_at_most(label):
+    note("limited", label=label)
+
+
+@delayed_task(group_rate_limit="3/s")
+def webhook(label, hold=0):
+    if hold:
+        raise RetryAfter(hold, group=True)
     note("limited", label=label)
 
 

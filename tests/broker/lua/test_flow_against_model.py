@@ -184,15 +184,16 @@ class FlowAndModel:
                 self.model.begin(job)
             self.exchange(self.end_attempt(job, ending, duration=0 if began_late else None), want)
 
-    @step(2, number=PICKS, seconds=(1, 1, 3), dead=(False, False, True), want=(0, 2))
+    @step(2, number=PICKS, seconds=([1], [1, 2], [3, 1]), dead=(False, False, True), want=(0, 2))
     def hold_group(self, number, seconds, dead, want):
-        if not self.claims:
-            self.claim(number, 2, 2)
-        if self.claims:
-            job = pick(list(self.claims), number)
-            ending = (EventKind.FAILED if dead else EventKind.POSTPONED, seconds, dead)
-            self.model.hold(job, seconds)
-            self.exchange(self.end_attempt(job, ending, hold=Hold(seconds, (job.task.name,))), want)
+        """Several running jobs of a group each ask for a hold, as when all get a 429."""
+        self.claim(number, 4, 4)
+        chosen = self.claims and pick(list(self.claims), number)
+        jobs = [job for job in self.claims if job.slot == chosen.slot]
+        for job, delay in zip(jobs, seconds, strict=False):
+            ending = (EventKind.FAILED if dead else EventKind.POSTPONED, delay, dead)
+            self.model.hold(job, delay)
+            self.exchange(self.end_attempt(job, ending, hold=Hold(delay, (job.task.name,))), want)
 
     @step(3, number=PICKS, ending=MOSTLY_SUCCESS, chores=EITHER)
     def run_attempt(self, number, ending, chores):
