@@ -15,6 +15,7 @@ from .broker import Identity, erase_test_keys
 from .core import discovery, key_spaces
 from .core.conf import config_loaded, read_config
 from .db import pairing
+from .engine.schedules import rows as schedule_rows
 from .exceptions import ConfigurationError
 from .mail.real_backend import check_mail
 
@@ -26,6 +27,7 @@ class DelayQConfig(AppConfig):
 
     def ready(self) -> None:
         from .models.charsets import widen_connection
+        from .models.schedules import Schedule
 
         connection_created.connect(widen_connection)
         register(checks.check_settings, checks.TAG)
@@ -35,6 +37,7 @@ class DelayQConfig(AppConfig):
         pre_migrate.connect(key_spaces.mark_test_database, sender=self)
         post_migrate.connect(_erase_test_keys_after_flush)
         post_migrate.connect(pairing.register_database, sender=self)
+        Schedule.writing = schedule_rows.writing
         Identity.on_refusal = pairing.after_refusal
         setting_changed.connect(_follow_eager_setting)
         config_loaded.connect(_follow_eager_setting)

@@ -30,6 +30,7 @@ _NO_FAILURES = {Action.POSTPONE: "postponed", Action.DISCARD: "discarded"}
 class OpenTelemetryHook(ContextHook):
     name = "otel"
     async_safe = True
+    repeats = False
     # An attempt that begins this many seconds or more after the enqueue starts its own trace.
     continue_within: ClassVar[float] = 60
 

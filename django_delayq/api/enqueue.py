@@ -44,8 +44,20 @@ class Enqueuer:
         """Check and encode a call now, so the caller gets any error and may reuse the arguments."""
         return self._encode(args, kwargs, get_config().max_payload)
 
+    def prepare_repeat(self, args: Sequence[object], kwargs: Mapping[str, object]) -> bytes:
+        """The payload of a schedule: the call and its context. Each tick adds the overrides."""
+        flat_args, flat_kwargs, _ = conditional.split_payload(self.prepare(args, kwargs))
+        payload = conditional.join_payload(flat_args, flat_kwargs, {})
+        context = _capture(self._options, is_repeat=True)
+        return _with_context(self._options, payload, context) if context else payload
+
     def _encode(self, args: Sequence[object], kwargs: Mapping[str, object], limit: int) -> bytes:
         declaration, options = self._declaration, self._options
+        if options.timing:
+            raise InvalidOption(
+                f"{options.name}: {options.timing[0][0]} belongs to a schedule. Call repeat() "
+                "instead of enqueue()."
+            )
         if options.max_wait is not None and options.key is None:
             raise InvalidOption(
                 f"{options.name}: max_wait limits how long replacing a key puts its job off, but "
@@ -230,10 +242,10 @@ def _wrapped(options: Options, jobs: list[Job]) -> Iterator[None]:
         raise
 
 
-def _capture(options: Options) -> dict[str, Any]:
+def _capture(options: Options, *, is_repeat: bool = False) -> dict[str, Any]:
     context = {}
     for hook in hooks.all_hooks():
-        if (value := hook.capture()) is None:
+        if (is_repeat and not hook.repeats) or (value := hook.capture()) is None:
             continue
         try:
             context[hook.name] = codec.flatten(value, get_config().max_payload)

@@ -23,12 +23,17 @@ from asgiref.sync import AsyncToSync, iscoroutinefunction, markcoroutinefunction
 
 from ..core import handlers, registry, wrappers
 from ..core.options import JobOptions, Key, Options, TaskOptions, celery
-from ..core.options.validators import key_text
+from ..core.options.validators import key_text, schedule_key
 from ..core.time_values import Duration
+from ..engine.schedules import rows
 from ..exceptions import InvalidOption, JobNotFound
+from . import schedule
 from .current_job import call_plainly
 from .enqueue import Enqueuer
 from .job import Job, KeyHandle
+
+if TYPE_CHECKING:
+    from ..models import Schedule
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -92,6 +97,15 @@ class Task(Generic[P, R]):
             )
         return self._enqueuer.enqueue_many(map(self._as_arguments, calls))
 
+    def repeat(self, /, *args: P.args, **kwargs: P.kwargs) -> "Schedule":
+        """Create or replace the schedule that `using()` describes, in the caller's transaction."""
+        return schedule.repeat(self._declaration, self._options, args, kwargs)
+
+    def get_schedule(self, key: Key) -> "Schedule | None":
+        with _naming(self.name):
+            text = schedule_key(key)
+        return rows.find(self._options, text)
+
     def apply_async(
         self,
         args: Sequence[Any] | None = None,
@@ -118,6 +132,12 @@ class Task(Generic[P, R]):
 
     async def aenqueue_many(self, calls: Iterable[Sequence[Any]]) -> list[Job]:
         return await sync_to_async(self.enqueue_many)(calls)
+
+    async def arepeat(self, /, *args: P.args, **kwargs: P.kwargs) -> "Schedule":
+        return await sync_to_async(schedule.repeat)(self._declaration, self._options, args, kwargs)
+
+    async def aget_schedule(self, key: Key) -> "Schedule | None":
+        return await sync_to_async(self.get_schedule)(key)
 
     async def aapply_async(
         self,
@@ -181,7 +201,7 @@ def _require_no_arguments(signature: inspect.Signature) -> None:
     except TypeError as error:
         raise InvalidOption(
             f"a periodic task is called without arguments, but it takes {signature}: {error}. "
-            "Give them defaults, or enqueue it from a periodic task that needs none."
+            "Give them defaults, or make a schedule for each call with using(...).repeat(...)."
         ) from None
 
 

@@ -76,6 +76,12 @@ def token_of_tick(task: str, millis: int) -> str:
     )
 
 
+def token_of_row(row_id: int, millis: int) -> str:
+    """The token of a tick of a schedule's row. It has the row's id, since hashes could collide."""
+    number = millis << _RANDOM_BITS | row_id % (1 << _RANDOM_BITS)
+    return _encode_prefix(number) + _partition(zlib.crc32(str(row_id).encode()))
+
+
 def number_of(token: str) -> int:
     """40 bits that tell a token from others with its key. lua/lib/keys.lua computes the same."""
     return int(token[8:16], 32)

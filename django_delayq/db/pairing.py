@@ -93,6 +93,14 @@ def fingerprint() -> str:
     return _state().fingerprint
 
 
+def installation_id() -> str:
+    """The id for a new schedule. Empty if not yet settled, and then a worker fills it in."""
+    if paired := _state().installation:
+        return paired.id
+    known = installations.read()
+    return known.id if known and known.knows(fingerprints.read()) else ""
+
+
 def before_writing() -> None:
     """Raise ConfigurationError if Redis is another database's, before an outbox row is written."""
     # The fix for that error is a new PREFIX, under which the row would never be sent.

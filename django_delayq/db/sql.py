@@ -3,10 +3,10 @@
 import asyncio
 import functools
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from django.conf import settings
 from django.db import Error, OperationalError, connections, transaction
@@ -19,11 +19,19 @@ T = TypeVar("T")
 
 UNSUPPORTED_ENGINE = "delayq.E007"
 
+_MAX_COLUMNS = 1000  # PostgreSQL allows 1,664
 _SQLITE_TIMEOUT = 5  # the default of Python's sqlite3
 
 
 class StaleSnapshot(Exception):
     """SQLite refuses writes on this connection until it has finished an open read."""
+
+
+class Column(NamedTuple):
+    """A subquery with one value, so that several lookups can share a query."""
+
+    sql: str
+    values: Sequence[object]
 
 
 def render_sql(alias: str, model: type[Model], template: str) -> str:
@@ -57,6 +65,17 @@ def fetch(alias: str, model: type[Model], template: str, *values: Any) -> list[t
     with connections[alias].cursor() as cursor:
         cursor.execute(render_sql(alias, model, template), values)
         return list(cursor.fetchall())
+
+
+def fetch_columns(alias: str, columns: Sequence[Column]) -> list[Any]:
+    found: list[Any] = []
+    with connections[alias].cursor() as cursor:
+        for start in range(0, len(columns), _MAX_COLUMNS):
+            some = columns[start : start + _MAX_COLUMNS]
+            values: list[Any] = [value for column in some for value in column.values]
+            cursor.execute(f"SELECT {', '.join(column.sql for column in some)}", values)
+            found += cursor.fetchone()
+    return found
 
 
 @contextmanager

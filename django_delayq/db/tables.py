@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from ..models import OutboxInUse as OutboxInUse
     from ..models import OutboxRow as OutboxRow
     from ..models import Pause as Pause
+    from ..models import Schedule as Schedule
     from ..models import SpentRow as SpentRow
     from ..models import Watermark as Watermark
 else:
@@ -38,6 +39,12 @@ else:
 def records_alias() -> str:
     """The alias of the database with the records. It is the primary, since a replica lags."""
     model = apps.get_model("django_delayq", "JobRecord")
+    return str(_ask_routers(lambda: router.db_for_write(model)))
+
+
+@functools.cache
+def schedules_alias() -> str:
+    model = apps.get_model("django_delayq", "Schedule")
     return str(_ask_routers(lambda: router.db_for_write(model)))
 
 
@@ -72,4 +79,5 @@ def _ask_routers(question: Callable[[], T]) -> T:
 def _forget_answers(*, setting: str, **kwargs: object) -> None:
     if setting == "DATABASE_ROUTERS":
         records_alias.cache_clear()
+        schedules_alias.cache_clear()
         may_migrate.cache_clear()

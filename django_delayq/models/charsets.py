@@ -18,13 +18,15 @@ _CHARSET = "utf8mb4"
 _EXACT = "utf8mb4_bin"
 # These columns hold a PREFIX, and MySQL's usual collations treat "shop" and "Shop" as equal.
 _NAMES = ("name", "prefix")
+# These identify a schedule, so one customer's key must not match another's.
+_SCHEDULE_NAMES = ("task", "key", "timer_queue")
 _TEXT_COLUMNS = (
     "SELECT column_name, collation_name FROM information_schema.columns "
     "WHERE table_schema = DATABASE() AND table_name = %s AND collation_name IS NOT NULL"
 )
 
 # The other tables hold only ASCII, so that an enqueue never pays for a change of character set.
-_HAS_TEXT = re.compile("django_delayq_(jobrecord|jobevent|completionmarker)")
+_HAS_TEXT = re.compile("django_delayq_(jobrecord|jobevent|completionmarker|schedule)")
 _UTF8MB3 = re.compile(r"\butf8(mb3)?(\b|_)", re.IGNORECASE)
 _SESSION = ("character_set_client", "character_set_results", "collation_connection")
 
@@ -77,7 +79,8 @@ def _change_for(field: "Field[Any, Any]", collation: str | None) -> str | None:
     # Ids are ASCII, and both ends of a foreign key must keep one character set.
     if collation is None or field.is_relation or field.name == "job_id":
         return None
-    if field.name in _NAMES:
+    is_schedule = field.model._meta.model_name == "schedule"
+    if field.name in _NAMES or (is_schedule and field.name in _SCHEDULE_NAMES):
         return None if collation == _EXACT else f"CHARACTER SET {_CHARSET} COLLATE {_EXACT}"
     return None if collation.startswith(_CHARSET) else f"CHARACTER SET {_CHARSET}"
 

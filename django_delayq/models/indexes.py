@@ -25,7 +25,8 @@ class SparseIndex(models.Index):
     ) -> Statement:
         condition = None
         if schema_editor.connection.vendor == "postgresql":
-            [optional] = [f for f in model._meta.fields if f.name in self.fields and f.blank]
+            indexed = (f for f in model._meta.fields if f.name in self.fields)
+            [optional] = [f for f in indexed if f.blank and not f.primary_key]
             condition = ~models.Q((optional.name, None if optional.null else ""))
         index = models.Index(fields=self.fields, name=self.name, condition=condition)
         return index.create_sql(model, schema_editor, using, **kwargs)

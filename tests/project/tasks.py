@@ -14,6 +14,11 @@ def mark(label):
     note("ran", label=label)
 
 
+@delayed_task
+def note_tick(label):
+    note("tick", label=[label, round(current_job().tick.timestamp() * 1000)])
+
+
 @delayed_task(queue="mail")
 def mark_mail(label):
     note("ran", label=label)

@@ -29,6 +29,8 @@ class ContextHook:
     name: ClassVar[str]
     # True promises that `restore` never blocks, which spares each async job a thread.
     async_safe: ClassVar[bool] = False
+    # False keeps the value out of the schedules that `repeat()` makes, which outlive the request.
+    repeats: ClassVar[bool] = True
 
     def capture(self) -> Any:
         """Returns the value for the job to carry, of any type valid as an argument, or None."""

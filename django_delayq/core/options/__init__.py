@@ -19,7 +19,7 @@ from ..text import suggest
 from ..time_values import Duration, When
 from . import celery
 from .retry import ErrorClass, Retry, dump_retry, load_retry
-from .schedule import Schedule, read_schedule
+from .schedule import TIMING_OPTIONS, Schedule, check_timing, read_schedule
 from .validators import VALIDATORS
 
 Key = str | int | UUID
@@ -42,6 +42,12 @@ class _SharedOptions(TypedDict, total=False):
     retry: Retry | int
     timeout: Duration | None
     on_dead: _IsTask | None
+    cron: str | None
+    every: Duration | None
+    timezone: str | tzinfo | None
+    catch_up: int
+    overlap: bool
+    until: datetime | None
 
 
 class TaskOptions(_SharedOptions, total=False):
@@ -54,11 +60,6 @@ class TaskOptions(_SharedOptions, total=False):
     rate_limit: str | None
     group_rate_limit: str | None
     concurrency: int | None
-    cron: str | None
-    every: Duration | None
-    timezone: str | tzinfo | None
-    catch_up: int
-    overlap: bool
     secrets: Collection[str]
     audit: Literal["all", "failures", "off"] | None
 
@@ -105,7 +106,8 @@ class Options:
     about: str | None = None
     secrets: frozenset[str] = frozenset()  # in lower case
     audit: str | None = None  # None follows the setting
-    schedule: Schedule | None = None
+    schedule: Schedule | None = None  # the one that the task declares
+    timing: tuple[tuple[str, object], ...] = ()  # `cron` and the like from using(), for repeat()
     chosen: frozenset[str] = frozenset()
 
     @classmethod
@@ -121,7 +123,9 @@ class Options:
     def for_job(self, given: Mapping[str, object]) -> "Options":
         values = _read(given, JobOptions.__optional_keys__)
         chosen = self.chosen.union(values)
-        if "key" in chosen and "queue" in chosen:
+        if timing := {name: given[name] for name in TIMING_OPTIONS if name in given}:
+            values["timing"] = tuple(check_timing({**dict(self.timing), **timing}).items())
+        if "key" in chosen and "queue" in chosen and not values.get("timing", self.timing):
             raise InvalidOption(
                 "key and queue were both given, but by_key() looks in the task's own queue. "
                 "Set the queue in @delayed_task instead."

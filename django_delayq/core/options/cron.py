@@ -9,6 +9,8 @@ from cronsim import CronSim, CronSimError
 from ...exceptions import InvalidOption
 from ..text import suggest
 
+MAX_CRON_LENGTH = 500  # in a row
+
 _NICKNAMES = {
     "@hourly": "0 * * * *",
     "@daily": "0 0 * * *",

@@ -5,8 +5,8 @@ import zlib
 from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
-from datetime import datetime, tzinfo
+from dataclasses import dataclass, field
+from datetime import UTC, datetime, tzinfo
 from itertools import count, islice, takewhile
 from typing import NamedTuple
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError, available_timezones
@@ -17,10 +17,12 @@ from django.utils.timezone import get_default_timezone
 from ...exceptions import InvalidOption
 from ..conversions import to_plain
 from ..text import closest
-from ..time_values import to_positive_seconds, to_zoneinfo
+from ..time_values import to_millis, to_positive_seconds, to_zoneinfo
 from .cron import read_cron
 
-# Intervals are counted from this midnight, which began a Monday.
+TIMING_OPTIONS = ("cron", "every", "timezone", "catch_up", "overlap", "until")
+
+# Intervals in code are counted from this midnight, which began a Monday.
 _ORIGIN = datetime(2024, 1, 1)
 _SHORTEST_INTERVAL = 0.01
 _MAX_CATCH_UP = 100
@@ -45,10 +47,18 @@ class Schedule(ABC):
     timezone: tzinfo | None
     catch_up: int
     overlap: bool
+    until: int | None = field(default=None, kw_only=True)  # the latest time that a tick may have
 
-    @abstractmethod
     def ticks_after(self, moment: int) -> Iterator[int]:
         """Yields the ticks after `moment`, in strictly ascending order."""
+        ticks = self._all_ticks_after(moment)
+        return ticks if self.until is None else takewhile(self.until.__ge__, ticks)
+
+    @abstractmethod
+    def _all_ticks_after(self, moment: int) -> Iterator[int]: ...
+
+    def _no_later_than_end(self, moment: int) -> int:
+        return moment if self.until is None else min(moment, self.until)
 
     @property
     def zone(self) -> tzinfo:
@@ -78,7 +88,7 @@ class Schedule(ABC):
 
     def latest(self, most: int, after: int, now: int) -> list[int]:
         # Widen the window exponentially, which takes few steps however long ago `after` is.
-        span = 1000
+        span, now = 1000, self._no_later_than_end(now)
         while True:
             since = max(after, now - span)
             ticks = deque(takewhile(now.__ge__, self.ticks_after(since)), most)
@@ -91,7 +101,7 @@ class Schedule(ABC):
 class Cron(Schedule):
     expression: str
 
-    def ticks_after(self, moment: int) -> Iterator[int]:
+    def _all_ticks_after(self, moment: int) -> Iterator[int]:
         # cronsim's reverse mode misses a tick in the hour that the clocks repeat.
         for local in CronSim(self.expression, datetime.fromtimestamp(moment // 1000, self.zone)):
             # In the second pass of that hour, cronsim can yield a time from the first. Skip it.
@@ -106,13 +116,15 @@ class Cron(Schedule):
 @dataclass(frozen=True, slots=True)
 class Interval(Schedule):
     millis: int
+    origin: int | None = None  # a row counts from its creation
 
-    def ticks_after(self, moment: int) -> Iterator[int]:
-        origin = round(_ORIGIN.replace(tzinfo=self.zone).timestamp() * 1000)
+    def _all_ticks_after(self, moment: int) -> Iterator[int]:
+        origin = self.origin or round(_ORIGIN.replace(tzinfo=self.zone).timestamp() * 1000)
         return count(moment - (moment - origin) % self.millis + self.millis, self.millis)
 
     def between(self, after: int, until: int) -> Ticks | None:
-        ticks = range(next(self.ticks_after(after)), until + 1, self.millis)
+        first = next(self._all_ticks_after(after))
+        ticks = range(first, self._no_later_than_end(until) + 1, self.millis)
         return Ticks(len(ticks), ticks[0], ticks[-1]) if ticks else None
 
     def __str__(self) -> str:
@@ -125,17 +137,45 @@ def read_schedule(given: Mapping[str, object]) -> Schedule | None:
     if cron is not None and every is not None:
         raise InvalidOption("cron and every were both given. Pass one of them.")
     if cron is None and every is None:
-        for option in ("timezone", "catch_up", "overlap"):
+        for option in TIMING_OPTIONS:
             if given.get(option) is not None:
                 raise InvalidOption(f"{option} belongs to a schedule. Pass cron= or every= too.")
         return None
     overlap = given.get("overlap", False)
     if not isinstance(overlap, bool):
         raise InvalidOption(f"overlap must be True or False, not {overlap!r}.")
-    shared = _zone(given.get("timezone")), _catch_up(given.get("catch_up", 1)), overlap
+    shared = _zone(given.get("timezone")), read_catch_up(given.get("catch_up", 1)), overlap
+    until = read_until(given.get("until"))
     if cron is None:
-        return Interval(*shared, _interval(every))
-    return Cron(*shared, read_cron(to_plain(cron)))
+        return Interval(*shared, _interval(every), until=until)
+    return Cron(*shared, read_cron(to_plain(cron)), until=until)
+
+
+def check_timing(given: dict[str, object]) -> dict[str, object]:
+    """Checks the timing options of `using()`, to which a later call may add `cron` or `every`."""
+    is_partial = given.get("cron") is None and given.get("every") is None
+    read_schedule(given | {"every": 1} if is_partial else given)
+    return {name: to_plain(value) for name, value in given.items()}
+
+
+def read_until(value: object) -> int | None:
+    if value is not None and not isinstance(value, datetime):
+        raise InvalidOption(
+            f"until must be a datetime, the latest time for a tick, not {value!r:.80}."
+        )
+    return None if value is None else to_millis(value, "until")
+
+
+def zone_name(value: object) -> str:
+    """The name under which a row stores a time zone."""
+    zone = _zone(value)
+    if zone is UTC:
+        return "UTC"
+    if zone is None or (named := to_zoneinfo(zone)) is None:
+        raise InvalidOption(
+            f'timezone {value!r} has no name to store. Pass one such as "Europe/Berlin".'
+        )
+    return named.key
 
 
 def _interval(value: object) -> int:
@@ -171,7 +211,7 @@ def _complete(zone: tzinfo) -> tzinfo:
     return zone
 
 
-def _catch_up(value: object) -> int:
+def read_catch_up(value: object) -> int:
     if not isinstance(value, int) or not 0 <= value <= _MAX_CATCH_UP:
         raise InvalidOption(
             f"catch_up must be how many missed ticks to run, from 0 to {_MAX_CATCH_UP}, "

@@ -49,6 +49,11 @@ def key_text(value: object, name: str = "key") -> str:
     return text
 
 
+def schedule_key(value: object) -> str:
+    # MySQL ignores spaces at the end, and a key must find the same schedule on every database.
+    return key_text(key_text(value).strip())
+
+
 def _name(value: object) -> str:
     if not isinstance(value, str) or not re.fullmatch(rf"[\w./-]{{1,{MAX_NAME_LENGTH}}}", value):
         raise InvalidOption(

@@ -67,24 +67,17 @@ def has(row: Row) -> bool:
     return _all(row.database, token=row.token).exists()
 
 
-def count_rows(alias: str, sent_too: Mapping[str, bool], limit: int) -> dict[str, int]:
-    """Count up to `limit` rows per queue in `sent_too`, which says whether sent rows count.
+def count_column(alias: str, queue: str, limit: int, *, sent_too: bool) -> sql.Column:
+    """A subquery that counts up to `limit` of a queue's rows.
 
     The name `erasures.QUEUE` counts the erasures' rows, which saves idle workers a query.
     """
-    source = _from(alias, _BY_QUEUE)
-    rows = f"SELECT 1{source}{{sent}} >= %s ORDER BY {{sent}}, {{id}} LIMIT {limit}"
-    select = "SELECT " + ", ".join([f"(SELECT COUNT(*) FROM ({rows}) found)"] * len(sent_too))
-    values = [
-        value
-        for queue, is_all in sent_too.items()
-        for value in (
-            erasures.prefix() if queue == erasures.QUEUE else get_config().prefix,
-            *(alias, queue, 0 if is_all else tables.OutboxRow.UNSENT),
-        )
-    ]
-    [counts] = sql.fetch(alias, tables.OutboxRow, select, *values)
-    return dict(zip(sent_too, counts, strict=True))
+    rows = (
+        f"SELECT 1{_from(alias, _BY_QUEUE)}{{sent}} >= %s ORDER BY {{sent}}, {{id}} LIMIT {limit}"
+    )
+    count = sql.render_sql(alias, tables.OutboxRow, f"(SELECT COUNT(*) FROM ({rows}) found)")
+    prefix = erasures.prefix() if queue == erasures.QUEUE else get_config().prefix
+    return sql.Column(count, (prefix, alias, queue, 0 if sent_too else tables.OutboxRow.UNSENT))
 
 
 def all_queues(alias: str) -> set[str]:

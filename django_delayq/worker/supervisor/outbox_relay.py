@@ -5,6 +5,7 @@ import time
 from collections.abc import Sequence
 from functools import partial
 
+from ...db import sql
 from ...db.outbox import aliases, erasures, table
 from ...db.outbox.relay import relay
 from ...engine import erasure
@@ -12,6 +13,7 @@ from ..runtime.db_connections import close_databases, with_reconnect
 from ..runtime.logs import logger
 from ..runtime.service import Backoff, Service
 from ..runtime.threads import critical_thread
+from .row_scheduler import RowScheduler
 
 _EVERY = 1
 # A child rechecks sent rows after any sign of a loss. This covers the times when it could not.
@@ -23,12 +25,16 @@ class OutboxRelay(Service):
     """Relays one database, so that a database that hangs holds up no other.
 
     A queue that has a backlog, or has just failed, is relayed on an extra thread. So are erasures.
+    The same query reads the first ticks for a `scheduler`, so that an idle worker makes no other.
     """
 
-    def __init__(self, queues: Sequence[str], alias: str) -> None:
+    def __init__(
+        self, queues: Sequence[str], alias: str, scheduler: RowScheduler | None = None
+    ) -> None:
         backoff = Backoff(f"relay the outbox of the database {alias!r}", longest_pause=_EVERY)
         super().__init__(f"relay-{alias}", backoff)
         self._alias = alias
+        self._scheduler = scheduler
         # Erasures are polled like one more queue.
         recheck_at = time.monotonic() + _RECHECK_EVERY
         self._recheck_at = dict.fromkeys([*queues, erasures.QUEUE], recheck_at)
@@ -57,7 +63,7 @@ class OutboxRelay(Service):
             for queue, at in self._recheck_at.items()
             if not self._is_busy(queue)
         }
-        counts = table.count_rows(self._alias, recheck_sent, _BACKLOG) if recheck_sent else {}
+        counts = self._poll(recheck_sent)
         if any(counts.values()):
             # Do this even while Redis is down, so that claim barriers check this outbox afterwards.
             aliases.mark_in_use(self._alias)
@@ -73,6 +79,18 @@ class OutboxRelay(Service):
             else:
                 work = partial(self._relay_on_extra_thread, queue, recheck_sent[queue])
                 self._threads[queue] = critical_thread(f"delayq-relay-{self._alias}-{queue}", work)
+
+    def _poll(self, sent_too: dict[str, bool]) -> dict[str, int]:
+        """Count each queue's rows, and tell the scheduler of the first ticks."""
+        columns = [
+            table.count_column(self._alias, queue, _BACKLOG, sent_too=is_all)
+            for queue, is_all in sent_too.items()
+        ]
+        columns += self._scheduler.columns() if self._scheduler else []
+        found = sql.fetch_columns(self._alias, columns)
+        if self._scheduler:
+            self._scheduler.on_first_ticks(found[len(sent_too) :])
+        return dict(zip(sent_too, found, strict=False))
 
     def _is_busy(self, queue: str) -> bool:
         return queue in self._threads and self._threads[queue].is_alive()

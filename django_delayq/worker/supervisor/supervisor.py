@@ -13,7 +13,8 @@ from multiprocessing.connection import wait
 
 from ...broker import Position, Server
 from ...core.text import duration
-from ...db.outbox.aliases import with_outbox
+from ...db.outbox.aliases import has_outbox, with_outbox
+from ...db.tables import schedules_alias
 from ...engine import erasure
 from ..reporting.reporter import Reporter
 from ..runtime.config import STOP_SIGNALS, WorkerConfig, WorkerError
@@ -29,6 +30,7 @@ from .death_sweep import DeathSweep
 from .lease_manager import LeaseManager
 from .liveness import HELD_UP_FACTOR
 from .outbox_relay import OutboxRelay
+from .row_scheduler import RowScheduler
 from .stalls import Stall, Stalls
 from .status_file import StatusFile
 
@@ -37,6 +39,8 @@ _LONGEST_BOOT_PAUSE = 30
 _MAX_FAILED_STARTS = 3
 # How long each final step may hold up a stop. Other workers can do that work too.
 _FINAL_STEP = 2
+# How long a burst waits for a batch of schedules, since a database can hang.
+_SCHEDULER_PATIENCE = 6
 # Long jobs under a low limit would otherwise leave retiring children behind without end.
 _MOST_CHILDREN_PER_PROCESS = 3
 
@@ -56,6 +60,7 @@ class Supervisor:
         self._lease_manager = LeaseManager(
             config, server, self._reporter, on_position, self._shared_states, self._describe_stall
         )
+        self._scheduler = RowScheduler(config, server) if has_outbox(schedules_alias()) else None
         self._services = list(self._list_services(server))
         self._wanted = config.processes
         self._has_served = False
@@ -85,9 +90,14 @@ class Supervisor:
             yield self._audit_writer
             # Wakes the audit writer when a queue has new events.
             yield from listeners(server, "audit", queues, self._audit_writer.wake_queue)
-        if not self._config.burst:
-            # Sends the outbox rows that callers could not. In a burst, the children do that.
-            yield from (OutboxRelay(queues, alias) for alias in with_outbox())
+        if self._scheduler:
+            # Fires the schedules that are rows. The children fire those in code.
+            yield self._scheduler
+        # Sends the outbox rows that callers could not. In a burst, the children do that.
+        for alias in () if self._config.burst else with_outbox():
+            yield OutboxRelay(
+                queues, alias, self._scheduler if alias == schedules_alias() else None
+            )
 
     def stop(self) -> None:
         """Begin a graceful stop. Any thread, or a signal handler, may call this."""
@@ -117,6 +127,7 @@ class Supervisor:
 
     def _serve(self) -> None:
         if self._config.burst:
+            self._wait_for_scheduler()
             self._wait_for_lease_manager()
             self._released_before = self._lease_manager.released
         else:
@@ -129,6 +140,14 @@ class Supervisor:
             self._start_missing()
             self._monitor_children()
             if not self._wanted and not self._children and self._burst_is_over():
+                return
+
+    def _wait_for_scheduler(self) -> None:
+        """Let the due schedules fire first, or a burst's children would find nothing and leave."""
+        while self._scheduler and not self._scheduler.is_idle.wait(_TICK) and not self._stop_asked:
+            self._status.back_in(_TICK)
+            patience = self._scheduler.last_progress + _SCHEDULER_PATIENCE
+            if time.monotonic() > min(patience, self._config.stop_at):
                 return
 
     def _wait_for_lease_manager(self) -> None:

@@ -7,6 +7,7 @@ import pytest
 from django.db import connections
 from django.db.models import F
 
+from django_delayq.db import sql
 from django_delayq.db.outbox import relay, snapshots, table
 from django_delayq.db.outbox.stats import outbox_stats
 from django_delayq.models import OutboxRow
@@ -99,7 +100,9 @@ def test_a_backlog_is_not_read_for_another_queue_nor_for_its_own_timers(alias):
         jobs = [echo.using(key=key, at=hour(1), database=alias).enqueue() for key in "ab"]
 
     def serve():
-        assert table.count_rows(alias, {"default": True}, 100) == {"default": 2}
+        assert sql.fetch_columns(
+            alias, [table.count_column(alias, "default", 100, sent_too=True)]
+        ) == [2]
         assert outbox_stats("default").unsent == 2
         relay.relay_changes(alias, "default", None)
         relay.relay_changes(alias, "orders", None)

@@ -1,0 +1,116 @@
+"""The SQL by which workers find and fire schedules. Each query seeks in an index."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING
+
+from django.db import connections, transaction
+from django.db.models import F, QuerySet, Value
+from django.db.models.functions import Coalesce, NullIf
+
+from . import sql, tables
+from .audit import paging
+
+if TYPE_CHECKING:
+    from ..models import Schedule
+
+_FIRST_TICK = (
+    "(SELECT {next_tick} FROM {table} WHERE {installation} = %s AND {timer_queue} = %s "
+    "AND {next_tick} >= 0 ORDER BY {next_tick} LIMIT 1)"
+)
+_STORE_TIMER = (
+    "UPDATE {table} SET {timer_queue} = %s, {next_tick} = %s, {origin} = %s, {fingerprint} = %s, "
+    "{last_job} = %s, {skipped} = %s WHERE {id} = %s"
+)
+_WRITE_NOTHING = "UPDATE {table} SET {skipped} = 0 WHERE 1 = 0"
+# A worker that freezes, or whose host is cut off, must not keep its rows locked.
+_LIMIT_IDLE_TIME = "SET LOCAL idle_in_transaction_session_timeout = '30s'"
+
+
+def rows() -> QuerySet["Schedule"]:
+    """All rows, as a plain queryset whose writes check nothing."""
+    return tables.Schedule._base_manager.using(tables.schedules_alias())
+
+
+def lock_if_sqlite(alias: str) -> None:
+    """Take SQLite's one lock, which a transaction that has already read would not wait for."""
+    if connections[alias].vendor == "sqlite":
+        with connections[alias].cursor() as cursor:
+            cursor.execute(sql.render_sql(alias, tables.Schedule, _WRITE_NOTHING))
+
+
+def first_tick_columns(installation: str, queues: Iterable[str]) -> list[sql.Column]:
+    """For each queue, a subquery for the earliest of its schedules' next ticks."""
+    subquery = sql.render_sql(tables.schedules_alias(), tables.Schedule, _FIRST_TICK)
+    return [sql.Column(subquery, (installation, queue)) for queue in queues]
+
+
+def first_ticks(installation: str, queues: Sequence[str]) -> dict[str, int]:
+    """The earliest next tick of each queue that has one."""
+    ticks = sql.fetch_columns(tables.schedules_alias(), first_tick_columns(installation, queues))
+    return {queue: tick for queue, tick in zip(queues, ticks, strict=True) if tick is not None}
+
+
+def lock_due(installation: str, queue: str, now: int, limit: int) -> list["Schedule"]:
+    """Lock the earliest due rows, except those that another transaction is firing or changing."""
+    database = connections[tables.schedules_alias()]
+    lock_if_sqlite(database.alias)
+    if database.vendor == "postgresql":
+        with database.cursor() as cursor:
+            cursor.execute(_LIMIT_IDLE_TIME)
+    due = rows().filter(installation=installation, timer_queue=queue, next_tick__lte=now)
+    skip_locked = database.features.has_select_for_update_skip_locked
+    with sql.force_index(tables.Schedule, "delayq_schedule_timer"):
+        return list(due.select_for_update(skip_locked=skip_locked).order_by("next_tick")[:limit])
+
+
+def store_timers(fired: Iterable["Schedule"]) -> None:
+    """Like `bulk_update`, which would take longer than running the ticks' jobs does."""
+    alias = tables.schedules_alias()
+    values = [
+        (r.timer_queue, r.next_tick, r.origin, r.fingerprint, r.last_job, r.skipped, r.pk)
+        for r in fired
+    ]
+    with connections[alias].cursor() as cursor:
+        cursor.executemany(sql.render_sql(alias, tables.Schedule, _STORE_TIMER), values)
+
+
+def distinct(column: str, among: QuerySet["Schedule"] | None = None) -> Iterator[str]:
+    """The values in a column that leads an index, with one query for each instead of a scan."""
+    values = (rows() if among is None else among).order_by(column).values_list(column, flat=True)
+    found = values.first()
+    while found is not None:
+        yield found
+        found = values.filter(**{f"{column}__gt": found}).first()
+
+
+def move_timers(task: str, from_queue: str, to_queue: str, served: Iterable[str]) -> int:
+    """Give a task's rows to the workers of the queue that their jobs go to, if that is `served`."""
+    found = rows().filter(task=task, timer_queue=from_queue)
+    own_queues = [*served, ""] if to_queue in served else list(served)
+    return _update_all(
+        found.filter(queue__in=own_queues),
+        timer_queue=Coalesce(NullIf(F("queue"), Value("")), Value(to_queue)),
+    )
+
+
+def hand_over(installations: Iterable[str], to: str) -> int:
+    """Make the rows of other installations belong to this one."""
+    return sum(
+        _update_all(rows().filter(installation=each), installation=to)
+        for each in set(installations) - {to}
+    )
+
+
+def _update_all(found: QuerySet["Schedule"], **values: object) -> int:
+    """Update rows a page at a time, until none is left. A locked row waits for the next call."""
+    count, database = 0, connections[found.db]
+    unlocked = found.select_for_update(
+        skip_locked=database.features.has_select_for_update_skip_locked
+    )
+    while found.exists():
+        with transaction.atomic(found.db):
+            lock_if_sqlite(found.db)
+            if not (page := list(unlocked.values_list("pk", flat=True)[: paging.SIZE])):
+                break
+            count += rows().filter(pk__in=page).update(**values)
+    return count

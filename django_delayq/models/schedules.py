@@ -1,0 +1,415 @@
+"""Schedules as data. A row's `next_tick` is its timer: workers find it through an index.
+
+Every write locks the row, and so does the worker that fires a tick. So a tick fires before a change
+commits, or it sees the change.
+"""
+
+import functools
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import replace
+from datetime import datetime, timedelta
+from itertools import islice
+from types import MappingProxyType
+from typing import Any, ClassVar, NamedTuple
+
+from asgiref.sync import sync_to_async
+from django.core.exceptions import ValidationError
+from django.db import models, router
+from django.utils.translation import gettext_lazy as _
+
+from ..core import codec, handlers, hooks, ids, registry
+from ..core.conf import get_config
+from ..core.options import Options, related_object, schedule, stored, validators
+from ..core.options.cron import MAX_CRON_LENGTH
+from ..core.text import suggest
+from ..core.time_values import from_millis, to_positive_seconds
+from ..exceptions import DelayQError, InvalidOption, SerializationError
+from .fields import AnyCharField, AnyTextField
+from .indexes import SparseIndex
+
+# Workers and `_arm` write these columns, so the values in an instance may be outdated.
+TIMER_FIELDS = ("timer_queue", "next_tick", "origin", "fingerprint", "last_job", "skipped")
+_CALL_FIELDS = {"task", "payload", "options", "queue"}
+_BATCH = 500
+
+
+class Write(NamedTuple):
+    """What a write of schedules needs to know: Redis's millisecond, and the installation's id."""
+
+    now: int
+    installation: str
+
+
+class ScheduleQuerySet(models.QuerySet[Any]):
+    """Bulk writes check each row and set its timer, as `save()` does."""
+
+    def about(self, instance: models.Model) -> "ScheduleQuerySet":
+        return self.filter(about=related_object.label_of(instance))
+
+    def bulk_create(self, objs: Iterable[Any], *args: Any, **kwargs: Any) -> list[Any]:
+        schedules, self._for_write = list(objs), True
+        with Schedule.writing(self.db) as write:
+            for each in schedules:
+                each._start(write)
+            super().bulk_create(schedules, *args, **kwargs)
+            # A conflict changes only some of a row's columns, so update() must set its timer.
+            for batch in _in_batches(schedules if kwargs.get("update_conflicts") else ()):
+                tasks, keys = {each.task for each in batch}, {each.key for each in batch}
+                rows = Schedule.objects.using(self.db).filter(task__in=tasks, key__in=keys)
+                rows.update(task=models.F("task"))
+        return schedules
+
+    def update(self, **values: Any) -> int:
+        self._for_write = True
+        table, count = Schedule._base_manager.using(self.db), 0
+        with Schedule.writing(self.db) as write:
+            for batch in _in_batches(list(self.values_list("pk", flat=True))):
+                # The filter is applied again, in case another transaction has changed a row.
+                count += super(ScheduleQuerySet, self.filter(pk__in=batch)).update(**values)
+                rows, changed = list(table.filter(pk__in=batch).select_for_update()), set[str]()
+                for row in rows:
+                    before = vars(row).copy()
+                    row._check(values)
+                    row._arm(write.now)
+                    changed.update(name for name in before if before[name] != vars(row)[name])
+                if changed:
+                    table.bulk_update(rows, changed)
+        return count
+
+
+class Schedule(models.Model):
+    """Runs a task with fixed arguments at each tick. `repeat()` makes one."""
+
+    # Opens the transaction for a write. The app sets it, since it needs the layers above this one.
+    writing: ClassVar[Callable[[str], AbstractContextManager[Write]]]
+
+    task = AnyCharField(_("task"), max_length=validators.MAX_NAME_LENGTH)
+    key = AnyCharField(_("key"), max_length=validators.MAX_KEY_LENGTH)
+    about = AnyCharField(_("about"), max_length=related_object.MAX_LENGTH, blank=True)
+    # As a job's, with no override but the context. `args` and `kwargs` read and write it.
+    payload = AnyTextField(_("payload"), default="[[]]")
+    queue = models.CharField(_("queue"), max_length=40, blank=True)  # empty for the task's own
+    options = models.JSONField(_("options"), default=dict, blank=True)  # see core/options/stored.py
+
+    cron = models.CharField(_("cron expression"), max_length=MAX_CRON_LENGTH, blank=True)
+    every = models.DurationField(_("interval"), null=True, blank=True)
+    timezone = models.CharField(_("time zone"), max_length=64, blank=True)
+    catch_up = models.PositiveSmallIntegerField(_("catch up"), default=1)
+    overlap = models.BooleanField(_("overlap"), default=False)
+    until = models.DateTimeField(_("until"), null=True, blank=True)
+    is_paused = models.BooleanField(_("paused"), default=False)
+
+    # Only this installation's workers fire it, so a copy of the database does not.
+    installation = models.CharField(max_length=8, default="", editable=False)
+    # The queue whose workers fire it. Empty until a worker that can fire it has seen it.
+    timer_queue = models.CharField(max_length=40, default="", editable=False)
+    # In milliseconds, as is `origin`, from which an interval counts. Null if no tick is to come.
+    next_tick = models.BigIntegerField(null=True, default=0, editable=False)
+    origin = models.BigIntegerField(default=0, editable=False)
+    # Of the timing that gave `next_tick`. A worker that finds another sets the timer anew.
+    fingerprint = models.CharField(max_length=8, default="", editable=False)
+    last_job = models.CharField(max_length=64, default="", editable=False)  # the last tick's
+    skipped = models.PositiveIntegerField(default=0, editable=False)  # ticks, while that job ran
+
+    objects = ScheduleQuerySet.as_manager()
+
+    class Meta:
+        verbose_name = _("schedule")
+        verbose_name_plural = _("schedules")
+        constraints = [models.UniqueConstraint(fields=["key", "task"], name="delayq_schedule_once")]
+        indexes = [
+            models.Index(
+                fields=["installation", "timer_queue", "next_tick"], name="delayq_schedule_timer"
+            ),
+            models.Index(fields=["task", "timer_queue", "id"], name="delayq_schedule_by_task"),
+            SparseIndex(fields=["about", "id"], name="delayq_schedule_by_about"),
+        ]
+
+    def __str__(self) -> str:
+        return f"{self.task} {self.key}"
+
+    def save(self, **kwargs: Any) -> None:
+        """Check the schedule as `repeat()` does, and store it with its next tick."""
+        alias = kwargs.pop("using", None) or router.db_for_write(type(self))
+        with Schedule.writing(alias) as write:
+            row = None if self.pk is None else self._locked(alias)
+            if row:
+                kwargs["update_fields"] = self._change(row, kwargs.get("update_fields"), write)
+            elif self.pk is None or self._state.adding:
+                self._start(write)
+            else:
+                raise self.DoesNotExist(
+                    f"The schedule {self} has been cancelled. Call repeat() to make it again."
+                )
+            super().save(using=alias, **kwargs)
+
+    @property
+    def next_at(self) -> datetime | None:
+        """The time of the next tick, or None if the schedule is paused or has ended."""
+        return from_millis(self.next_tick) if self.next_tick else None
+
+    @property
+    def args(self) -> tuple[Any, ...]:
+        return tuple(codec.decode_call(self.payload.encode()).args)
+
+    @args.setter
+    def args(self, args: Sequence[object]) -> None:
+        if not isinstance(args, tuple | list):
+            raise TypeError(f"args must be a tuple or a list, not {type(args).__name__}.")
+        self._set_call(args, self.kwargs)
+
+    @property
+    def kwargs(self) -> Mapping[str, Any]:
+        # Read-only, since a change to the decoded copy would be lost.
+        return MappingProxyType(codec.decode_call(self.payload.encode()).kwargs)
+
+    @kwargs.setter
+    def kwargs(self, kwargs: Mapping[str, object]) -> None:
+        if not isinstance(kwargs, Mapping) or not all(isinstance(name, str) for name in kwargs):
+            raise TypeError("kwargs must be a dict whose keys are the parameters' names.")
+        self._set_call(self.args, kwargs)
+
+    def pause(self) -> bool:
+        """Stop the ticks. Like `resume` and `cancel`, returns False if the schedule is gone."""
+        return self._set_paused(True)
+
+    def resume(self) -> bool:
+        """Go on with the next tick from now. Those that fell in the pause do not run."""
+        return self._set_paused(False)
+
+    def cancel(self) -> bool:
+        """Delete the schedule. The jobs of earlier ticks are left as they are."""
+        alias = router.db_for_write(type(self))
+        with Schedule.writing(alias):
+            row = self._locked(alias)
+            if row:
+                row.delete()
+        self.next_tick = None
+        return row is not None
+
+    async def apause(self) -> bool:
+        return await sync_to_async(self.pause)()
+
+    async def aresume(self) -> bool:
+        return await sync_to_async(self.resume)()
+
+    async def acancel(self) -> bool:
+        return await sync_to_async(self.cancel)()
+
+    def clean(self) -> None:
+        errors = {}
+        for name, check in self._checks(_CALL_FIELDS):
+            try:
+                check()
+            except (DelayQError, TypeError) as error:
+                errors[name] = str(error)
+                # The later checks of the call need the task.
+                if name == "task":
+                    break
+        if errors:
+            raise ValidationError(errors)
+
+    def timing(self) -> schedule.Schedule:
+        """When it ticks. Raises InvalidOption if the columns do not say."""
+        timing = _read_timing(
+            self.cron, self.every, self.timezone, self.catch_up, self.overlap, self.until
+        )
+        if isinstance(timing, schedule.Interval):
+            return replace(timing, origin=self.origin)
+        return timing
+
+    def job_options(self) -> Options:
+        """The options of a tick's job. Raises InvalidOption if the task is gone, for example."""
+        options = self._declaration().options
+        if self.options != {}:
+            options = stored.load_options(options, self.options)
+        # Limits are counted in the task's own queue, even if the schedule is older than they are.
+        if self.queue and not options.is_limited:
+            return replace(options, queue=registry.require_queue(self.queue))
+        return options
+
+    def replace(self, alias: str, write: Write, columns: Mapping[str, object]) -> None:
+        """Save a new or a locked row with the values of a `repeat()`."""
+        for name, value in {**columns, "is_paused": False}.items():
+            setattr(self, name, value)
+        self._check(_CALL_FIELDS)
+        if self.every is not None or self.installation != write.installation:
+            self.set_timer(write.now)
+        self.installation = write.installation
+        self._arm(write.now)
+        super().save(using=alias)
+
+    def set_timer(self, now: int) -> None:
+        """Set `next_tick` as for a new schedule, so that no tick up to `now` fires."""
+        self.origin = now
+        self.next_tick, self.fingerprint = self._tick_after(now), self.timing().fingerprint
+
+    def _tick_after(self, now: int) -> int | None:
+        # A clock that is behind the workers' must not make the last tick fire again.
+        last = ids.created_millis(parts[1]) if (parts := ids.split(self.last_job)) else 0
+        return next(self.timing().ticks_after(max(now, last)), None)
+
+    def _arm(self, now: int) -> None:
+        """Bring the timer into line with the other columns. An unchanged timing keeps its tick."""
+        if self.is_paused:
+            self.next_tick = None
+        elif (timing := self.timing()).fingerprint != self.fingerprint:
+            self.set_timer(now)
+        elif self.next_tick is None:
+            self.next_tick = self._tick_after(now)
+        elif timing.until is not None and self.next_tick > timing.until:
+            self.next_tick = None
+
+    def _start(self, write: Write) -> None:
+        """Prepare a new row."""
+        self._check(_CALL_FIELDS)
+        self.installation, self.last_job, self.skipped = write.installation, "", 0
+        self.set_timer(write.now)
+        self._arm(write.now)
+
+    def _change(self, row: "Schedule", names: Iterable[str] | None, write: Write) -> set[str]:
+        """Apply this instance's values to the stored row, and take the row's timer."""
+        if names is None:
+            editable = {field.name for field in self._meta.fields if field.editable}
+            names = editable - {"id"} - self.get_deferred_fields()
+        names = {"payload" if name in ("args", "kwargs") else name for name in names}
+        changed = {name for name in names if getattr(self, name) != getattr(row, name)}
+        for name in changed:
+            setattr(row, name, getattr(self, name))
+        row._check(changed)
+        row._arm(write.now)
+        names.update(TIMER_FIELDS)
+        for name in names:
+            setattr(self, name, getattr(row, name))
+        return names
+
+    def _locked(self, alias: str) -> "Schedule | None":
+        return Schedule._base_manager.using(alias).select_for_update().filter(pk=self.pk).first()
+
+    def _set_paused(self, is_paused: bool) -> bool:
+        self.is_paused = is_paused
+        try:
+            self.save(update_fields=["is_paused"])
+        except self.DoesNotExist:
+            return False
+        return True
+
+    def _set_call(self, args: Sequence[object], kwargs: Mapping[str, object]) -> None:
+        context = hooks.stored_context(self.payload.encode())
+        overrides = {hooks.CONTEXT: context} if context else {}
+        try:
+            payload = codec.encode_call(args, kwargs, overrides, get_config().max_payload)
+        except codec.EncodeError as error:
+            culprit = "the payload" if error.argument is None else f"argument {error.argument!r}"
+            raise SerializationError(f"{self.task}: {culprit} {error}") from None
+        self.payload = payload.decode()
+
+    def _check(self, changed: Collection[str]) -> None:
+        # A schedule can be paused whatever is wrong with it.
+        if not (self.is_paused and set(changed) <= {"is_paused"}):
+            for _name, check in self._checks(changed):
+                with _naming(self):
+                    check()
+
+    def _checks(self, changed: Collection[str]) -> Iterator[tuple[str, Callable[[], object]]]:
+        """Each check with the field that it concerns. They also normalize the values."""
+        yield "key", self._check_key
+        yield "about", self._check_about
+        yield "timezone", self._check_timezone
+        yield "until", lambda: schedule.read_until(self.until)
+        yield "catch_up", lambda: schedule.read_catch_up(self.catch_up)
+        yield "cron" if self.every is None else "every", self._check_timing
+        # The timing of a schedule whose task is gone can still be changed.
+        if not _CALL_FIELDS.isdisjoint(changed):
+            yield "task", self._check_task
+            yield "options", lambda: self._check_options(self._declaration().options)
+            yield "queue", self._check_queue
+            yield "payload", self._check_call
+
+    def _check_key(self) -> None:
+        self.key = validators.schedule_key(self.key)
+
+    def _check_about(self) -> None:
+        if not isinstance(about := self.about or "", str):
+            about = related_object.label_of(about)
+        self.about = about
+
+    def _check_timezone(self) -> None:
+        self.timezone = schedule.zone_name(self.timezone) if self.timezone else ""
+
+    def _check_timing(self) -> None:
+        if self.every is not None:
+            self.every = timedelta(seconds=to_positive_seconds(self.every, "every"))
+        self.cron = " ".join(self.cron.split()) if isinstance(self.cron, str) else self.cron or ""
+        if len(str(self.cron)) > MAX_CRON_LENGTH:
+            raise InvalidOption(f"cron must have at most {MAX_CRON_LENGTH} characters. Use ranges.")
+        _read_timing(self.cron, self.every, "", 1, self.overlap, None)
+
+    def _declaration(self) -> registry.Declaration:
+        if declaration := registry.find(self.task):
+            return declaration
+        raise InvalidOption(f"no such task is declared. {suggest(self.task, registry.names())}")
+
+    def _check_task(self) -> None:
+        task: Any = self.task
+        # A task of django.tasks has the name of its function as `name`.
+        name = getattr(task, "module_path", None) or getattr(task, "name", task)
+        self.task = str(name).strip()
+        self.task = self._declaration().options.name
+
+    def _check_options(self, task: Options) -> None:
+        options = stored.load_options(task, self.options)
+        if options.group:
+            task.for_job({"group": options.group})
+        if options.on_dead and not registry.find(options.on_dead.partition(":")[2]):
+            raise InvalidOption(f"on_dead names {options.on_dead!r}, which is not declared.")
+
+    def _check_queue(self) -> None:
+        options = self._declaration().options
+        if self.queue:
+            self.queue = registry.require_queue(options.for_job({"queue": self.queue}).queue)
+        self.timer_queue = self.queue or options.queue
+
+    def _check_call(self) -> None:
+        declaration, (args, kwargs, _) = (
+            self._declaration(),
+            codec.decode_call(self.payload.encode()),
+        )
+        try:
+            declaration.check_call(args, kwargs)
+        except TypeError as error:
+            raise TypeError(f"{error}. It takes {declaration.signature}.") from None
+        handlers.check_call(declaration.options, args, kwargs)
+
+
+@functools.lru_cache(4096)
+def _read_timing(
+    cron: str,
+    every: timedelta | None,
+    timezone: str,
+    catch_up: int,
+    overlap: bool,
+    until: datetime | None,
+) -> schedule.Schedule:
+    """Cached, since most rows share their timing with many others."""
+    if not cron and every is None:
+        raise InvalidOption("a schedule needs cron or every.")
+    given = {"cron": cron or None, "every": every, "timezone": timezone or None, "until": until}
+    timing = schedule.read_schedule(given | {"catch_up": catch_up, "overlap": overlap})
+    assert timing is not None
+    return timing
+
+
+@contextmanager
+def _naming(row: Schedule) -> Iterator[None]:
+    try:
+        yield
+    except (InvalidOption, TypeError) as error:
+        raise type(error)(f"{getattr(row.task, 'name', row.task)}: {error}") from None
+
+
+def _in_batches(items: Iterable[Any]) -> Iterator[list[Any]]:
+    remaining = iter(items)
+    while batch := list(islice(remaining, _BATCH)):
+        yield batch

@@ -1,0 +1,103 @@
+"""Fires the schedules that are rows, for the queues that the worker serves."""
+
+import math
+import threading
+import time
+from collections.abc import Sequence
+
+from ...broker import Server, monotonic
+from ...db import pairing, schedules, sql
+from ...db.audit import installations
+from ...engine.schedules import firing
+from ...exceptions import BrokerError
+from ..runtime.config import WorkerConfig
+from ..runtime.db_connections import with_reconnect
+from ..runtime.logs import logger
+from ..runtime.service import Backoff, Service
+
+# The outbox relay reports the first ticks once a second, so nearer ones are timed here.
+_NEAR = 2
+_TAKE_UP_EVERY = 60
+# A due row that another transaction has locked is tried again after this many seconds.
+_LOCKED_PAUSE = 0.05
+
+
+class RowScheduler(Service):
+    """Holds no schedule in memory. Sleeps until the outbox relay finds that a tick is near."""
+
+    def __init__(self, config: WorkerConfig, server: Server) -> None:
+        super().__init__("schedules", Backoff("fire the schedules in the database"))
+        self.is_idle = threading.Event()  # nothing more is due, or nothing can be fired
+        self.last_progress = time.monotonic()
+        self._server = server
+        self._queues = config.queues
+        self._until = config.ticks_until
+        self._installation: str | None = None
+        self._take_up_at = 0.0
+        self._is_held = False
+
+    def columns(self) -> list[sql.Column]:
+        """What the outbox relay adds to its query, and passes to `on_first_ticks`."""
+        if self._installation is None:
+            return []
+        return schedules.first_tick_columns(self._installation, self._queues)
+
+    def on_first_ticks(self, ticks: Sequence[int | None]) -> None:
+        for queue, tick in zip(self._queues, ticks, strict=False):
+            clock = self._server.clock(queue)
+            if tick is not None and tick / 1000 - clock.not_before(monotonic()) < _NEAR:
+                self.wake()
+
+    def run_once(self) -> float:
+        wait = math.inf
+        try:
+            wait = with_reconnect(self._fire)
+        finally:
+            self.last_progress = time.monotonic()
+            if wait > 0:
+                self.is_idle.set()
+        return min(wait, self._take_up_at - time.monotonic())
+
+    def _fire(self) -> float:
+        """Fire one batch for each queue. Returns the seconds until there is more to do."""
+        known = pairing.require()
+        installation = self._installation = known.id if known else ""
+        if time.monotonic() >= self._take_up_at:
+            firing.take_up(installation, ["", *(known.adopted if known else ())], self._queues)
+            self._take_up_at = time.monotonic() + _TAKE_UP_EVERY
+        ticks = schedules.first_ticks(installation, self._queues)
+        waits = {q: self._seconds_until(q, t) for q, t in ticks.items() if t <= self._until * 1000}
+        due = [queue for queue, wait in waits.items() if wait <= 0]
+        if due and not self._may_fire():
+            return math.inf
+        failure = None
+        for queue in due:
+            try:
+                now = min(self._server.breaker.run("read_clock", queue) // 1000, self._until * 1000)
+                waits[queue] = (
+                    0 if firing.fire_due(installation, queue, int(now)) else _LOCKED_PAUSE
+                )
+            except BrokerError as error:
+                # One node of a cluster must not stop the other queues' schedules.
+                failure, waits[queue] = error, math.inf
+        wait = min(waits.values(), default=math.inf)
+        if failure:
+            wait = min(wait, self.backoff.failed(failure))
+        return wait if wait < _NEAR else math.inf
+
+    def _seconds_until(self, queue: str, tick: int) -> float:
+        self._server.set_clock(queue)
+        return tick / 1000 - self._server.clock(queue).not_after(monotonic()) / 1e6
+
+    def _may_fire(self) -> bool:
+        """A new, empty Redis may be a developer's laptop, and must not take production's ticks."""
+        was_held = self._is_held
+        self._is_held = not (
+            self._server.config.auto_restore or installations.has_worked_with_redis()
+        )
+        if self._is_held and not was_held:
+            logger.error(
+                "The schedules in the database do not fire, since this Redis lacks the database's "
+                "jobs. If it is meant to replace the old one, run `manage.py delayq restore`."
+            )
+        return not self._is_held
