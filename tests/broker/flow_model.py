@@ -53,6 +53,7 @@ class FlowJob(ModelJob):
     task: Scope | None = None
     queue: Scope | None = None
     group: str | None = None
+    lock: str | None = None  # includes its queue
     after: tuple = ()
     when: str = "succeeded"
     is_blocked: bool = False
@@ -105,7 +106,7 @@ class FlowModel(Model):
         if job.phase == "unstarted" and job.is_blocked:
             return {"waiting"}
         state = self.state(job)
-        may_wait = job.is_limited or job.slot in self._held_until
+        may_wait = job.is_limited or job.slot in self._held_until or job.lock
         return {"ready", "waiting"} if state == "ready" and may_wait else {state}
 
     def enqueue(self, job, delay, on_conflict):
@@ -170,6 +171,7 @@ class FlowModel(Model):
             "its group is held": self._held_until.get(job.slot, 0) > self.now,
             "a suspect needs the group's start": self._opening(job.group_scope, spare=1) > self.now
             and any(rival.slot == job.slot for rival in rivals),
+            "its lock is taken": self._is_lock_taken(job),
             "its slots are taken": not self._has_slot(job),
             "a suspect needs the slot": not self._has_slot(job, spare=1)
             and any(rival.slot == job.slot for rival in rivals),
@@ -243,7 +245,17 @@ class FlowModel(Model):
             other
             for other in due
             if max(self._opening(other.task), self._group_opening(other)) <= self.now
+            and not self._may_wait_for_lock(other)
         ]
+
+    def _is_lock_taken(self, job):
+        return job.lock and any(other.lock == job.lock for other in self.in_phase("running"))
+
+    def _may_wait_for_lock(self, job):
+        """Of the jobs with a free lock, only the one that was due first is owed a start."""
+        others = (other for other in self.in_phase("unstarted") if other.lock == job.lock)
+        is_behind = job.lock and any((other.due, other.id) < (job.due, job.id) for other in others)
+        return is_behind or self._is_lock_taken(job)
 
     def _group_opening(self, job, spare=0):
         # With a rate of 1 there is no start to spare, and only the plain opening counts.
@@ -263,7 +275,7 @@ class FlowModel(Model):
     def _owed_from(self, job):
         suspects = [] if job.is_suspect else self._lined_up(job.queue, alone=True)
         in_its_slot = any(suspect.slot == job.slot for suspect in suspects)
-        if not self._has_slot(job, spare=in_its_slot):
+        if not self._has_slot(job, spare=in_its_slot) or self._may_wait_for_lock(job):
             return inf
         limited = [scope for scope in (job.task, job.queue) if scope.is_limited]
         return max(
@@ -276,6 +288,9 @@ class FlowModel(Model):
 
     def _goes_before(self, other, job):
         lead = 0 if job.is_suspect else other.priority - job.priority
+        if self._may_wait_for_lock(other):
+            is_alike = lead == 0 and (other.slot, other.lock) == (job.slot, job.lock)
+            return is_alike and other.due < job.due
         if lead == 0 and other.slot == job.slot and job.is_limited:
             return (other.due, other.id) < (job.due, job.id)
         if self._owed_from(other) > self.now:

@@ -1,5 +1,6 @@
 """Plays a worker's part by hand, on the real scripts, for tests that need a job in some state."""
 
+import json
 import secrets
 
 from django_delayq import Job, delayed_task
@@ -85,9 +86,10 @@ def enqueue_from(claimed, task, *args):
         running_job.reset(token)
 
 
-def enqueue_locked(task, lock):
+def enqueue_locked(task, lock, *args):
     """Enqueue as a schedule's row does whose runs may not overlap."""
-    command = Enqueue.of(task._options, [(token := ids.new_token(), b"[[]]")])
+    token, payload = ids.new_token(), json.dumps([args, {}, {"priority": task._options.priority}])
+    command = Enqueue.of(task._options, [(token, payload.encode())])
     extras = {**command.extras, fields.LOCK.name: lock}
     QueueStore(get_server(), task.queue).apply(command._replace(extras=extras))
     return Job(task.queue, token)

@@ -20,7 +20,7 @@ from tests.broker.flow_model import FINAL, FlowJob, FlowModel, Scope
 from tests.broker.looking import depths, ids, lasting_keys, listed
 from tests.broker.walking import draw, step, walk
 from tests.project.models import Effect
-from tests.support.claiming import HandWorker, do_chores
+from tests.support.claiming import HandWorker, do_chores, enqueue_locked
 from tests.support.indexes import mismatches
 
 DEFAULT, MAIL = QUEUES = Scope("default"), Scope("mail", starts=3)
@@ -99,11 +99,11 @@ class Child(HandWorker):
 
 
 class FlowAndModel:
-    def __init__(self, client, clock, tasks, hints, focus=None):
+    def __init__(self, client, clock, tasks, hints, focus=None, locks=(None,)):
         # Ticks then fall at the same steps, and their tokens after all others, on every run.
         clock.advance(7200 - clock.millis // 1000 % 3600)
         self.client, self.clock, self.tasks, self.hints = client, clock, tasks, hints
-        self.model, self.focus = FlowModel(clock), focus
+        self.model, self.focus, self.locks = FlowModel(clock), focus, locks
         self.children = [Child(queue, alone) for alone in (False, False, True) for queue in QUEUES]
         self.leases = {
             each: Leases(get_server(), each.name, QueueLimits(each.name)) for each in QUEUES
@@ -151,7 +151,12 @@ class FlowAndModel:
         elif expires == "moment":
             options["expires"] = datetime.fromtimestamp(now // 1000 + 3, UTC)
             job.deadline = (now // 1000 + 3) * 1000
-        job.id = self.tasks[task].using(**options).enqueue().id
+        real = self.tasks[task].using(**options)
+        if not job.after and (lock := pick(self.locks, number // 3)):
+            job.lock = f"{job.queue.name} {lock}"
+            job.id = enqueue_locked(real, lock).id
+        else:
+            job.id = real.enqueue().id
         self.model.enqueue(job, delay, conflict)
 
     @step(5, seconds=(0.001, 0.02, 0.25, 0.25, 1, 1, 1.02, 2.04, 5))
@@ -395,7 +400,7 @@ class FlowAndModel:
         assert [job for job in self.model.jobs if job.phase not in FINAL] == []
         assert [depths(queue.name) for queue in QUEUES] == [{}, {}]
         assert lasting_keys(self.client) == {"schedules"}
-        assert self.client.keys("delayq:*:starts:*:*") == []
+        assert self.client.keys("delayq:*:starts:*:*") == self.client.keys("delayq:*:lock*") == []
 
 
 def is_forgotten(job):
@@ -436,3 +441,10 @@ def test_every_start_is_allowed_none_is_late_and_nothing_is_left_behind(
 def test_so_it_is_with_a_rate_and_holds_for_each_group(client, clock, tasks, hints, seed):
     focus = pick(list(TENANT_TASKS), seed)
     walk(FlowAndModel(client, clock, tasks, hints, focus), seed, length=80)
+
+
+@pytest.mark.real_redis
+@pytest.mark.parametrize("seed", range(200, 213))
+def test_so_it_is_with_locks(client, clock, tasks, hints, seed):
+    focus = pick(list(TASKS), seed)
+    walk(FlowAndModel(client, clock, tasks, hints, focus, locks=(1, 1, 2, None)), seed, length=80)
