@@ -49,3 +49,8 @@ def wait_behind_own_limit(group=None):
 @delayed_task(retry=0, atomic=True)
 def wait_before_the_commit():
     return echo.enqueue().result()
+
+
+@delayed_task(retry=0, group_rate_limit="1/4s")
+def wait_behind_own_rate(group=None):
+    return wait_behind_own_rate.using(group=group).enqueue().result() if group else "inner"

@@ -134,3 +134,14 @@ def test_a_wait_with_a_timeout_makes_room_for_one_with_none(manage, journal, tim
     assert endless.result(30) == "echo"
     with pytest.raises(JobFailed, match=error):
         timed.result(30)
+
+
+@pytest.mark.parametrize(("threads", "outcome"), [("2", "inner"), ("1", "fill every worker")])
+def test_a_wait_for_a_groups_rate_is_a_deadlock_only_without_a_thread(
+    manage, journal, threads, outcome
+):
+    job = waiters.wait_behind_own_rate.using(group="a").enqueue("a")
+
+    manage("runqueue", "--threads", threads)
+
+    assert outcome in outcomes([job])[0]
