@@ -76,6 +76,14 @@ class Site:
         ):
             return self.enqueue_and_die(label, task="third_time_lucky", **options)
 
+    def contend_for_a_lock(self, labels):
+        """Only this release can. The first job is left with a worker that is gone."""
+        from tests.support.claiming import HandWorker, enqueue_locked
+
+        jobs = [enqueue_locked(echo, 10**14 - 1, label) for label in labels]
+        HandWorker(lease=0.1).claim(len(jobs))
+        return {job.id: str(job.state) for job in jobs}
+
     def cancel(self, key):
         with transaction.atomic():
             echo.by_key(key).cancel()
