@@ -129,8 +129,10 @@ class Enqueuer:
             raise
 
     def _needs_row(self) -> bool:
-        """Whether the job needs an outbox row, to survive a Redis loss before it has a record."""
-        return self._options.audit_level == "all" and get_config().outbox is not False
+        """Whether the job needs a row: to survive a loss until it is recorded, or for its order."""
+        options = self._options
+        is_needed = options.audit_level == "all" or options.ordered
+        return is_needed and get_config().outbox is not False
 
     def _submit(self, alias: str, batches: Sequence[Sequence[bytes]]) -> list[Job]:
         options = self._options

@@ -30,6 +30,7 @@ from .leases import Leases, PositionReader, Renewed
 from .listings import Cursor, Listing, ListingEntry, jobs_of, merged
 from .loss_check import LossCheck, Position, SyncStatus, check_for_loss
 from .metrics import BINS, BOUNDS, OTHER, Bucket, MetricsStore, Period, TaskMetrics, Timing, Totals
+from .ordering import mark_synced
 from .ownership import Owner, Ownership
 from .queue import Pauses, PauseState, QueueStore
 from .rate_windows import RateWindows, Start

@@ -23,6 +23,8 @@ class StartConditions(NamedTuple):
     jobs_ahead: int  # a lower bound
     lease_ends: int  # 0 unless the job is running under a lease
     met: frozenset[str]  # the ids of the prerequisites whose success has reached the job
+    head: str  # the token of the job that holds it back in an ordered group, if any
+    awaits_sync: bool  # a claim has found that Redis may lack an earlier job of its group
 
 
 def read_start_conditions(
@@ -30,7 +32,7 @@ def read_start_conditions(
 ) -> StartConditions:
     header = f"{job.token} {round(lease * 1000)} {job.task} {job.get(fields.GROUP) or ''}"
     reply = runner.run("read_start_conditions", job.queue, header, limits)
-    now, is_stored, is_paused, is_isolated, *figures, met = reply
+    now, is_stored, is_paused, is_isolated, *figures, met, head, awaits_sync = reply
     flags = map(bool, (is_stored, is_paused, is_isolated))
     met_ids = frozenset(job_id.decode(errors="replace") for job_id in met)
-    return StartConditions._make([now, *flags, *figures, met_ids])
+    return StartConditions._make([now, *flags, *figures, met_ids, head.decode(), bool(awaits_sync)])

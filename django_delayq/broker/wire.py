@@ -36,20 +36,21 @@ class Limits(NamedTuple):
     rate: Rate | None = None
     group_rate: Rate | None = None
     concurrency: int = 0
+    is_ordered: bool = False
 
 
 def describe_limits(limits: Limits, names: Sequence[str] = ("*",)) -> str:
     """Encode a task's limits under each of its names, or without `names` the queue's rate."""
     rates = f"{_describe_rate(limits.rate)} {_describe_rate(limits.group_rate)}"
-    text = f"{rates} {limits.concurrency} {','.join(dict.fromkeys(names))}"
+    text = f"{rates} {limits.concurrency} {limits.is_ordered:d} {','.join(dict.fromkeys(names))}"
     return "".join(f"\n{name} {text}" for name in names)
 
 
 def read_limits(text: str, name: str = "*") -> Limits:
     """A task's limits from `describe_limits`, or without `name` the queue's."""
-    if not (match := re.search(rf"\n{re.escape(name)} (\d+ \d+) (\d+ \d+) (\d+) ", text)):
+    if not (match := re.search(rf"\n{re.escape(name)} (\d+ \d+) (\d+ \d+) (\d+) ([01]) ", text)):
         return Limits()
-    return Limits(_read_rate(match[1]), _read_rate(match[2]), int(match[3]))
+    return Limits(_read_rate(match[1]), _read_rate(match[2]), int(match[3]), match[4] == "1")
 
 
 def _describe_rate(rate: Rate | None) -> str:

@@ -53,6 +53,15 @@ SERIES_POSITION = Field("position", int)  # the first job's successor has 1
 IS_LIMITED = Field("limited", int)  # flag: it has a group, or its task has a limit or was held
 AUDIT_LEVEL = Field("audit", int)  # only where it differs from the queue's
 
+# Where the job of an ordered task is in its group's order. See broker/lua/lib/order.lua.
+IS_ORDERED = Field("ordered", int)  # flag
+ORDER_ROW = Field("row", int)  # the id of the outbox row that added it
+ORDER_SOURCE = Field("source", int, survives_replay=False)  # that row's database, if it was due
+ORDER_PLACE = Field("place", int, survives_replay=False)  # when it was enqueued or falls due
+ORDER_TIE = Field("tie", int, survives_replay=False)  # orders the jobs of one millisecond
+ARRIVED_AT = Field("arrived", int, survives_replay=False)  # if it reached Redis after its due time
+HAS_BEGUN = Field("begun", int, survives_replay=False)  # flag: it stays its group's head
+
 # What the job of an `on_dead` handler has. See core/handlers.py.
 IS_HANDLER = Field("handles", int)  # flag
 CAUSE = Field("cause", list, in_payload=True)  # the dead job's error

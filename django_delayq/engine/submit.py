@@ -179,8 +179,9 @@ def _write_and_send(operations: Sequence[Operation], alias: str, since: float) -
     rows = _rows(operations, alias, since)
     db_error = _try_to_write(rows, alias)
     if not db_error:
-        only_new_jobs = all(operation.target is None for operation in operations)
-        return _send_new_jobs(rows, since) if only_new_jobs else _send(rows)
+        # An ordered job's row is read back too, since its id gives the job its place.
+        has_change = any(operation.is_change for operation in operations)
+        return _send(rows) if has_change else _send_new_jobs(rows, since)
     try:
         # The write may have succeeded despite the error, so use the rows' tokens.
         replies = _apply_rows(rows)

@@ -8,7 +8,8 @@
 --            its group's slots in use, when the task's rate allows a start, when the queue's does,
 --            when its group's does, when its group's hold ends, when a loss of data stops holding
 --            it back, the fewest due jobs that can be ahead of it, when its owner's lease ends or
---            0, { the id of a prerequisite whose success has reached it, ... } }
+--            0, { the id of a prerequisite whose success has reached it, ... }, the token of another job that heads its ordered group, 1 if Redis may
+--            lack an earlier job of that group }
 -- Uses: queue job depths limits dependents
 
 local token, lease, task, group = string.match(ARGV[2], '^(%S+) (%d+) (%S+) (.*)$')
@@ -54,8 +55,16 @@ end
 
 local is_poison = job and (job.extras.losses or 0) >= ISOLATE_AFTER
 local met = job and job.extras.waits and redis.call('SMEMBERS', met_key(token)) or {}
+local head, is_unsynced = '', false
+if limits and limits.is_ordered and job and UNSTARTED[job.state] and not job.extras.waits then
+  local entry = first_in_order(limits.names, group_of(job))
+  local first = entry and load(string.sub(entry, -20))
+  if first and first ~= job and (first.extras.begun or first.due <= now) then head = first.token end
+  is_unsynced = awaits_sync(job)
+end
 return {
   now, job and 1 or 0, paused and 1 or 0, is_poison and 1 or 0,
   taken, next_start(limits), next_start(queue_limits), next_start(limits_of_group(limits, group)),
   end_of_hold(limits and limits.names or task, group), recovered, ahead, lease_end, met,
+  head, is_unsynced and 1 or 0,
 }

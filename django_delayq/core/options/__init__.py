@@ -60,6 +60,7 @@ class TaskOptions(_SharedOptions, total=False):
     rate_limit: str | None
     group_rate_limit: str | None
     concurrency: int | None
+    ordered: bool
     secrets: Collection[str]
     audit: Literal["all", "failures", "off"] | None
 
@@ -99,6 +100,7 @@ class Options:
     rate_limit: Rate | None = None
     group_rate_limit: Rate | None = None
     concurrency: int | None = None
+    ordered: bool = False
     group: str | None = None
     after: tuple[str, ...] = ()
     condition: str = "succeeded"  # the option `when`
@@ -115,6 +117,13 @@ class Options:
         values = _read({"name": default_name, **given}, TaskOptions.__optional_keys__)
         if isinstance(given.get("expires"), datetime):
             raise InvalidOption("a task's expires must be a duration. Pass a moment to using().")
+        if values.get("ordered"):
+            if (concurrency := values.get("concurrency")) not in (None, 1):
+                raise InvalidOption(
+                    "ordered=True runs a group's jobs one at a time, so concurrency cannot be "
+                    f"{concurrency}. Remove concurrency. Different groups still run at once."
+                )
+            values["concurrency"] = 1
         schedule = read_schedule(given)
         if schedule and not schedule.overlap:
             values["concurrency"] = values.get("concurrency") or 1
@@ -186,6 +195,8 @@ class Options:
         # Even without a limit, groups take turns and can be held.
         if self.is_limited or self.group:
             extras[fields.IS_LIMITED.name] = 1
+        if self.ordered:
+            extras[fields.IS_ORDERED.name] = 1
         if self.audit:
             extras[fields.AUDIT_LEVEL.name] = AUDIT_LEVELS[self.audit]
         if self.after or self.is_conditional:

@@ -127,6 +127,14 @@ def _concurrency(value: object) -> int | None:
     return value
 
 
+def _ordered(value: object) -> bool:
+    if not isinstance(value, bool):
+        raise InvalidOption(
+            f"ordered must be True or False, not {value!r:.80}. Name each job's group in using()."
+        )
+    return value
+
+
 def _expires(value: object) -> When | None:
     if isinstance(value, datetime):
         return When(at_millis=max(0, to_millis(value, "expires")))
@@ -205,6 +213,7 @@ VALIDATORS: dict[str, Callable[[object], Any]] = {
     "rate_limit": Rate.parse,
     "group_rate_limit": lambda value: Rate.parse(value, "group_rate_limit"),
     "concurrency": _concurrency,
+    "ordered": _ordered,
     "group": lambda value: key_text(value, "group"),
     "after": _after,
     "when": _when,

@@ -2,6 +2,7 @@
 
 import json
 import math
+import zlib
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -23,6 +24,8 @@ from ...core.time_values import When
 # Readers ignore unknown keys in a row's body. A key that they must not ignore needs a new format.
 _FORMAT = 1
 _KNOWN_WHILE_PENDING = (fields.ABOUT, fields.EXPIRES_AT)
+# The numbers that stand for a database in the order of a group. Lua uses the lower ones itself.
+_SOURCES = range(2, 100_000)
 _COMMANDS: dict[str, type[Command]] = {
     "enqueue": Enqueue,
     "cancel": Cancel,
@@ -65,8 +68,19 @@ class Operation(NamedTuple):
         return partition_of(target.token_or_key)
 
     @property
+    def is_ordered(self) -> bool:
+        return isinstance(self.command, Enqueue) and fields.IS_ORDERED.name in self.command.extras
+
+    @property
+    def is_change(self) -> bool:
+        """Whether it can keep another job from starting, so that workers must look for its row."""
+        return self.target is not None or self.is_ordered
+
+    @property
     def is_timed(self) -> bool:
         command = self.command
+        if self.is_ordered:
+            return True
         if isinstance(command, Enqueue) and (command.ceiling or command.expires_in):
             return True
         return isinstance(command, Enqueue | Reschedule) and not command.when.is_now
@@ -130,6 +144,20 @@ class Row(NamedTuple):
     called_micros: int  # when the caller asked for the operation, by Redis's clock
     operation: Operation | None
     id: int = 0
+
+    def command(self) -> Command:
+        """The command to send now. Ordered jobs learn their place from the row (lib/order.lua)."""
+        assert self.operation is not None
+        command = self.operation.resolved()
+        if not (isinstance(command, Enqueue) and self.operation.is_ordered):
+            return command
+        extras = {**command.extras, fields.ORDER_ROW.name: self.id}
+        if not command.when.is_fixed and fields.PREREQUISITE_COUNT.name not in extras:
+            extras[fields.ORDER_SOURCE.name] = _SOURCES[
+                zlib.crc32(self.database.encode()) % len(_SOURCES)
+            ]
+            extras[fields.ORDER_PLACE.name] = self.called_micros // 1000
+        return command._replace(extras=extras)
 
 
 def encode(operation: Operation) -> str:

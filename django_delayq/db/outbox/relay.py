@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from ...broker import Deliveries, ScriptRunner, get_server
 from ...exceptions import BrokerError, BrokerUnavailable
@@ -20,6 +20,8 @@ _PARTITIONS = 50
 class Relayed:
     sent: int = 0
     held_back: int = 0
+    unsent_ordered: list[int] = field(default_factory=list)  # as in `OutboxSender`
+    since: PgSnapshot | None = None  # for the next call of `relay_changes`
 
 
 def relay(
@@ -33,8 +35,8 @@ def relay(
 
 def relay_changes(
     alias: str, queue: str, since: PgSnapshot | None, runner: ScriptRunner | None = None
-) -> PgSnapshot | None:
-    """Send the cancels, reschedules and keyed enqueues. Return the `since` for the next call."""
+) -> Relayed:
+    """Send the cancels, the reschedules, and the enqueues of keyed or ordered jobs."""
     table, snapshots = OutboxTable(alias, queue), []
 
     def read(after: RowHeader | None) -> list[RowHeader]:
@@ -43,7 +45,8 @@ def relay_changes(
         return page
 
     relayed = _relay(table, _pages(read), runner, recheck_sent=False)
-    return since if relayed.held_back else snapshots[0]
+    relayed.since = since if relayed.held_back else snapshots[0]
+    return relayed
 
 
 def _relay(
@@ -67,6 +70,7 @@ def _relay(
         if not recheck_sent and len(page) == _PAGE:
             table.mark_sent({row.id: applied[row.token] for row in page if row.token in applied})
         relayed.sent += sender.applied
+        relayed.unsent_ordered += sender.unsent_ordered
         relayed.held_back += sum(entry.token not in sender.receipts for entry in missing)
     return relayed
 

@@ -81,6 +81,7 @@ class OutboxSender:
         self.receipts: dict[str, Receipt] = {}
         self.applied = 0  # how many rows Redis had not applied before
         self.found_spent_rows = False
+        self._ordered: dict[str, int] = {}  # the call times of the rows that add ordered jobs
         self._queue = queue
         self._alias = alias
         self._runner = runner
@@ -100,6 +101,11 @@ class OutboxSender:
         else:
             for partition in partitions:
                 self.send([partition])
+
+    @property
+    def unsent_ordered(self) -> list[int]:
+        """The call times, in microseconds, of the rows of ordered jobs that Redis did not take."""
+        return [called for token, called in self._ordered.items() if token not in self.receipts]
 
     def ask_for_receipts(self, tokens: Iterable[str]) -> None:
         """Fetch the receipts of rows that `send` missed because another process sent them."""
@@ -209,6 +215,11 @@ class OutboxSender:
                 return loaded
             try:
                 checked = self._check_records(loaded, epoch_after_loss)
+                self._ordered.update(
+                    (row.token, row.called_micros)
+                    for row in checked.rows
+                    if row.operation and row.operation.is_ordered
+                )
                 self._send_former_queues(checked.rows)
                 if paired and paired.inherited:  # This database is a copy, with another's jobs.
                     inherited.keep_changes(self._queue, checked.rows)
@@ -320,7 +331,8 @@ def _with_restores(steps: list[DeliveryStep], restores: list[DeliveryStep]) -> l
 
 def _steps(rows: list[Row]) -> list[DeliveryStep]:
     steps = []
-    for token, database, partition, _, operation, row_id in rows:
+    for row in rows:
+        token, database, partition, _, operation, row_id = row
         if operation is None:
             log_throttled(
                 "Row %d in the outbox of the database %r cannot be read, and holds back later "
@@ -330,7 +342,6 @@ def _steps(rows: list[Row]) -> list[DeliveryStep]:
                 level=logging.ERROR,
             )
             break
-        steps.append(
-            DeliveryStep(token, operation.resolved(), f"{partition} {database}", operation.write_id)
-        )
+        location = f"{partition} {database}"
+        steps.append(DeliveryStep(token, row.command(), location, operation.write_id))
     return steps

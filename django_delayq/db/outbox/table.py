@@ -53,7 +53,7 @@ def add(alias: str, rows: Sequence[Row]) -> None:
         if operation
         for value in (
             *(token, prefix, alias, operation.queue, partition, called),
-            *(encode(operation), operation.target is not None, fingerprint),
+            *(encode(operation), operation.is_change, fingerprint),
         )
     ]
     one_row = f"(%s, %s, %s, %s, %s, %s, %s, %s, %s, {tables.OutboxRow.UNSENT})"
@@ -196,7 +196,7 @@ class OutboxTable:
     def changes(
         self, after: RowHeader | None, limit: int, since: PgSnapshot | None
     ) -> tuple[list[RowHeader], PgSnapshot | None]:
-        """Read a page of the unsent rows that can cancel, reschedule or replace a job."""
+        """Read a page of the unsent rows that can cancel, reschedule, replace or precede a job."""
         select = (
             f"{_SELECT_ENTRIES}{_from(self.alias, _CHANGES)}{{is_change}} = %s AND {{sent}} = %s"
         )

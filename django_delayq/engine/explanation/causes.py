@@ -304,17 +304,18 @@ def _look_up(situation: Situation, job_ids: Sequence[str]) -> tuple[list[StoredJ
     return [found[job_id] for job_id in job_ids if job_id in found], missing
 
 
-def _awaited(awaited: Sequence[StoredJob], count: int, when: str | None) -> Cause:
-    def named(job: StoredJob) -> str:
-        return gettext("%(id)s (%(state)s)") % {"id": job.id, "state": label(job.state).lower()}
+def _with_state(job: StoredJob) -> str:
+    return gettext("%(id)s (%(state)s)") % {"id": job.id, "state": label(job.state).lower()}
 
+
+def _awaited(awaited: Sequence[StoredJob], count: int, when: str | None) -> Cause:
     first = awaited[0]
     if first.state in FINISHED_STATES:
         return Cause(
-            gettext("its prerequisite %(job)s did not succeed") % {"job": named(first)}, ""
+            gettext("its prerequisite %(job)s did not succeed") % {"job": _with_state(first)}, ""
         )
     shown = awaited[:_NAMED]
-    jobs = pgettext("between clauses", ", ").join(map(named, shown))
+    jobs = pgettext("between clauses", ", ").join(map(_with_state, shown))
     if count > len(shown):
         reason = gettext("it waits for its prerequisites %(jobs)s and at least %(n)d more")
     else:
@@ -355,10 +356,31 @@ def _pause(situation: Situation) -> Iterator[Cause]:
         yield Cause(reason, gettext("the queue is resumed"), Step(StepKind.RESUME, queue))
 
 
+def _order(situation: Situation) -> Iterator[Cause]:
+    job, redis = situation.job, situation.redis
+    if not situation.is_due:
+        return
+    for head in Inspection(situation.runner, job.queue).summaries(list(filter(None, [redis.head]))):
+        if group := job.get(fields.GROUP):
+            reason = gettext("job %(job)s comes before it in its group “%(group)s”")
+        else:
+            reason = gettext("job %(job)s comes before it in its task's order")
+        yield Cause(
+            reason % {"job": _with_state(head), "group": group},
+            gettext("each earlier job has finished or become a dead letter"),
+            until=head.due if head.due > redis.now else 0,
+        )
+    if redis.awaits_sync:
+        yield Cause(
+            gettext("an earlier job of its group may not be in Redis yet"),
+            gettext("a worker has sent the outbox and any lost ordered jobs are restored"),
+        )
+
+
 def _concurrency(situation: Situation) -> Iterator[Cause]:
     job, taken = situation.job, situation.redis.slots_taken
     limit = read_limits(situation.limits, job.task).concurrency
-    if situation.is_due and limit and taken >= limit:
+    if situation.is_due and limit and taken >= limit and not situation.redis.head:
         if group := job.get(fields.GROUP):
             reason = gettext("its group “%(group)s” is at its concurrency limit of %(n)d")
         else:
@@ -503,6 +525,7 @@ _CHECKS: tuple[Callable[[Situation], Iterator[Cause]], ...] = (
     _due_time,
     _prerequisites,
     _pause,
+    _order,
     _concurrency,
     _hold,
     _rates,

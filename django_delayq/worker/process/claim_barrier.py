@@ -1,7 +1,8 @@
 """Holds a child's claims back until Redis has everything that the database has committed.
 
 After a reconnect, that is whatever Redis may have lost. Before a timer (a scheduled job) starts, it
-is the cancels, reschedules and replacements that are still in the outbox.
+is the cancels, reschedules and replacements that are still in the outbox. Before an ordered job
+starts, it is also the earlier jobs of its group.
 """
 
 import math
@@ -32,6 +33,7 @@ from ...exceptions import BrokerError
 from ..runtime.config import WorkerConfig
 from ..runtime.db_connections import close_databases
 from ..runtime.logs import logger
+from .order_sync import OrderSync
 from .spare_threads import SpareThreads
 
 _WAIT_FOR_DATABASE = 3
@@ -60,7 +62,6 @@ class ClaimBarrier:
     """Guards one queue. It queries on another thread, since a database can hang indefinitely."""
 
     def __init__(self, config: WorkerConfig, server: Server, wake: Callable[[], object]) -> None:
-        self.has_outbox = bool(aliases.with_outbox())
         self.cause = ""  # what the queue waits for, if that is more than the relay
         self._server = server
         self._wake = wake
@@ -73,6 +74,13 @@ class ClaimBarrier:
         self._log_at = -math.inf
         self._snapshots: dict[str, PgSnapshot | None] = {}
         self._stuck_at: dict[str, Position] = {}
+        self._has_outbox = bool(aliases.with_outbox())
+        self._order = OrderSync(self)
+        self._unsent_ordered: list[int] = []  # in the latest pass, as `OutboxSender` describes
+
+    def needs_relays(self, queue: str) -> bool:
+        """Whether timers and limited jobs have to wait for a relay."""
+        return self._has_outbox or bool(self._order.task_names(queue))
 
     def ask(self, claims: Claims, *, only_relay: bool = False) -> PermitRequest:
         """Request a claim permit, or only a relay. This replaces any request not yet started."""
@@ -124,7 +132,10 @@ class ClaimBarrier:
         catch_up = self._relay_changes if request.only_relay else self._catch_up
         while request.passed is None:
             try:
-                is_done = catch_up(request.queue)
+                self._unsent_ordered = []
+                if is_done := catch_up(request.queue):
+                    generation, began = request.permit.generation, request.redis_time
+                    self._order.relayed(request.queue, generation, began, self._unsent_ordered)
                 self._is_database_down, self._log_at = False, -math.inf
                 if is_done:
                     self.cause, request.passed = "", True
@@ -166,7 +177,9 @@ class ClaimBarrier:
             with _collecting(failures):
                 if aliases.has_table(alias):
                     send = partial(relay_changes, alias, queue, self._snapshots.get(alias), self)
-                    self._snapshots[alias] = in_savepoint(alias, send)
+                    relayed = in_savepoint(alias, send)
+                    self._snapshots[alias] = relayed.since
+                    self._unsent_ordered += relayed.unsent_ordered
         if failures:
             raise failures[0]
         return True
@@ -199,7 +212,8 @@ class ClaimBarrier:
             with _collecting(failures):
                 if aliases.has_table(alias):
                     erasure.cancel_pending(alias)
-                    relay(alias, queue, recheck_sent=True, runner=self)
+                    relayed = relay(alias, queue, recheck_sent=True, runner=self)
+                    self._unsent_ordered += relayed.unsent_ordered
         if failures:
             raise failures[0]
         # An audit writer may just have stored events from before a loss, and deleted their rows.

@@ -122,7 +122,7 @@ class QueuePoller:
         if self._barrier and (request := self._request) and self._barrier.is_decided(request):
             if request.passed and not request.only_relay:
                 self.claims.permit = request.permit
-            if request.passed and self._barrier.has_outbox:
+            if request.passed and self._barrier.needs_relays(request.queue):
                 self.claims.record_relay(request.redis_time)
             self._request, self.due, self._relay_at = None, 0, math.inf
             if not request.only_relay:

@@ -27,6 +27,7 @@ from django_delayq.broker import (
     find_damage,
     get_server,
     get_store,
+    mark_synced,
     monotonic,
     read_start_conditions,
     rebuild,
@@ -131,6 +132,7 @@ def use_inspection(worker):
     assert WorkerRegistry(get_server(), "default").count_claims([worker.owner]) == {worker.owner: 2}
     assert read_start_conditions(get_server(), claimed, "", 15).lease_ends > 0
     assert get_server().run("try_commands", "default") is None
+    mark_synced(get_server(), "default", worker.claims.required_permit.generation, 0, None)
     eraser = Eraser(get_server(), "default")
     tokens = list(eraser.tokens_about("project.effect:7"))
     assert eraser.erase_jobs(tokens, record=False) == {claimed.token: "running"}

@@ -31,6 +31,8 @@ def test_a_rate_is_a_count_and_a_period(text, rate):
         ],
         ({"rate_limit": "2000000/d"}, "at most 1,000,000"),
         *[({"concurrency": value}, "an int from 1") for value in (0, -1, True, 1.0, "2")],
+        *[({"ordered": value}, "True or False") for value in (1, "tenant", None)],
+        ({"ordered": True, "concurrency": 2}, "one at a time"),
         ({"cron": "0 0 31 2 *"}, "bad day-of-month"),
         ({"cron": "0 0 30,31 feb *"}, "bad day-of-month"),
         ({"cron": "0 0 */31 2 mon#5"}, "never fire"),

@@ -176,7 +176,7 @@ def test_beside_a_long_transaction_each_call_and_each_timer_costs_the_same(other
         nonlocal since
         for _ in range(20):
             task.enqueue()
-            since = relay.relay_changes("postgres", "default", since)
+            since = relay.relay_changes("postgres", "default", since).since
         store_events()
 
     with other_postgres() as other:
@@ -199,7 +199,7 @@ def test_a_row_that_a_long_transaction_commits_at_last_is_not_passed_over(other_
         echo.by_key(7).cancel(database="postgres")
     for _ in range(20):
         task.enqueue()
-        since = relay.relay_changes("postgres", "default", since)
+        since = relay.relay_changes("postgres", "default", since).since
     with other_postgres():
         long_transaction.__exit__(None, None, None)
 

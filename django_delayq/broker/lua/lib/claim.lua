@@ -10,14 +10,14 @@
 -- After a loss of data, a lock is in doubt for as long as a slot under these limits.
 local ONE_AT_A_TIME = { concurrency = 1, starts = 0, window = 0 }
 
-local relayed, is_relay_recent, needs_relay, may_overtake = math.huge, false, false, false
+local is_relay_recent, needs_relay, may_overtake = false, false, false
 
 -- The worker says that Redis has every such operation committed before the millisecond `time`.
-function set_relayed(time, is_recent) relayed, is_relay_recent = time, is_recent end
+function set_relayed(time, is_recent) relayed_at, is_relay_recent = time, is_recent end
 
 local function awaits_relay(due)
-  if due > relayed then needs_relay = true else may_overtake = is_relay_recent end
-  return due > relayed
+  if due > relayed_at then needs_relay = true else may_overtake = is_relay_recent end
+  return due > relayed_at
 end
 
 -- `take_plain` is the shortcut, and returns nil for a job that is not plain. `take` handles those.
@@ -126,7 +126,9 @@ local function take_in_order(owner, want, idle, isolated, lanes)
     return started
   end
   local function take(job)
-    if not (limits_of(job.task) or is_task_held(job.task)) then return start(job) end
+    local limits = limits_of(job.task)
+    if not (limits or is_task_held(job.task)) then return start(job) end
+    if limits and limits.is_ordered then return adopt(job) end
     -- Its task is held, or had no limit when the job was enqueued. Move it to the task's own lane.
     leave(job)
     job.extras.limited, job.state, job.popped = 1, 'scheduled', nil
@@ -146,7 +148,7 @@ local function take_in_order(owner, want, idle, isolated, lanes)
         break
       elseif lead > 0 then
         at = at + 1
-      elseif awaits_relay(limited.head.due) then
+      elseif awaits_relay(limited.head.relay_from or limited.head.due) then
         if not may_overtake then break end
         for i = #open, 1, -1 do
           if open[i] == limited then table.remove(open, i) end

@@ -1,5 +1,5 @@
 -- Finds the jobs that their tasks' limits allow to start. A lane's head is its next such job.
--- Uses: rates limit_recovery
+-- Uses: rates limit_recovery order_heads
 
 -- For jobs in a line whose task this worker does not know, or knows without limits.
 local NO_LIMITS = { names = '', starts = 0, concurrency = 0 }
@@ -74,9 +74,14 @@ local function find_head(lane, isolated)
     elseif free == 1 and gives_way then
       redis.call('ZADD', turns, now + GIVE_WAY, group)
     else
-      -- Refund this step, or many lanes would leave no budget for taking a head.
-      budget = budget + 1
-      return { group = group, token = token, due = tonumber(due), limits = limits }
+      local head, later = { group = group, token = token, due = tonumber(due), limits = limits }
+      if limits.is_ordered then head, later = ordered_head(lane, head, turn) end
+      if not later then
+        -- Refund this step, or many lanes would leave no budget for taking a head.
+        budget = budget + 1
+        return head
+      end
+      if later > now then redis.call('ZADD', turns, later, group) end
     end
   end
 end
@@ -121,6 +126,10 @@ end
 
 function take_head(lanes, lane, start)
   local name, head = lane.name, lane.head
+  if head.adoptions and head.adoptions < adoptions then
+    lane.head = nil
+    return
+  end
   local job = load_or_dead_letter(head.token, head.token)
   if job and job.state == 'scheduled' and job.lane == name and group_of(job) == head.group then
     start(job, head.limits)

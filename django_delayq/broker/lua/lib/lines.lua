@@ -6,7 +6,7 @@
 --   turns:<lane>          group by when it is its turn, unless the group is blocked
 --   line:<lane> <group>   token by due time
 --   slots                 "<task> <group>\n<token>" of the running jobs, ordered as text
---   blocked:<task> <group>  the lanes in which the group waits for one of its slots
+--   blocked:<task> <group>  the lanes in which the group waits for a slot, or for its head
 --
 -- While `slots` should exist, META's `holder` is the token of one of its jobs.
 -- Uses: batches
@@ -28,11 +28,19 @@ function wake_for_opened_lanes()
   if known_opening and first_time(limiters_key(false)) < known_opening then wake('work') end
 end
 
-local function offer_turn(lane, group, time)
+function offer_turn(lane, group, time)
   known_opening = known_opening or first_time(limiters_key(false))
   redis.call('ZADD', turns_key(lane), 'LT', time, group)
   redis.call('ZADD', limiters_of(lane), 'LT', time, lane)
   if not defer_wakeups then wake_for_opened_lanes() end
+end
+
+-- Gives the group its turn back in each lane in which it was blocked.
+function reopen_lanes(name, group)
+  for _, lane in ipairs(redis.call('SPOP', blocked_key(name .. ' ' .. group), 2 * BUDGET)) do
+    local due = first_score(line_key(lane, group))
+    if due then offer_turn(lane, group, math.max(due, now)) end
+  end
 end
 
 function join_line(job)
@@ -107,10 +115,7 @@ local function release(name, group, token)
     if not at_end_of_batch(replace_holder) then replace_holder() end
   end
   if string.sub(name, 1, #LOCK_PREFIX) == LOCK_PREFIX then return end
-  for _, lane in ipairs(redis.call('SPOP', blocked_key(name .. ' ' .. group), 2 * BUDGET)) do
-    local due = first_score(line_key(lane, group))
-    if due then offer_turn(lane, group, math.max(due, now)) end
-  end
+  reopen_lanes(name, group)
 end
 
 function release_slot(job)

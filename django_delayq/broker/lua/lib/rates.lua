@@ -1,9 +1,9 @@
 -- The limits that a worker's code declares, and the sliding windows that count starts.
 --
 -- Limits are not stored, so a deploy changes them for the jobs that already wait. They come as
--- "\n<task> <rate> <each group's rate> <concurrency> <name>,<name>,..." for each name of each
--- limited task, with 0 for what it lacks. A rate is "<starts> <period in milliseconds>". The
--- queue's own rate stands under the name "*".
+-- "\n<task> <rate> <each group's rate> <concurrency> <1 if ordered> <name>,<name>,..." for each
+-- name of each limited task, with 0 for what it lacks. A rate is "<starts> <period in
+-- milliseconds>". The queue's own rate stands under the name "*".
 -- A task counts under all its names, so that old and new code see each other's jobs.
 --
 --   starts:<name>  the latest claims by their time
@@ -26,11 +26,11 @@ local function window_of(period) return period + math.min(math.ceil(period / 50)
 local function read_limits(task)
   local _, at = string.find(limits_text, '\n' .. task .. ' ', 1, true)
   if not at then return false end
-  local starts, period, group_starts, group_period, concurrency, names =
-    string.match(limits_text, '^ (%d+) (%d+) (%d+) (%d+) (%d+) (%S+)', at)
+  local starts, period, group_starts, group_period, concurrency, ordered, names =
+    string.match(limits_text, '^ (%d+) (%d+) (%d+) (%d+) (%d+) ([01]) (%S+)', at)
   return {
     names = names, starts = tonumber(starts), concurrency = tonumber(concurrency),
-    window = window_of(period),
+    window = window_of(period), is_ordered = ordered == '1',
     group_rate = group_starts ~= '0'
       and { starts = tonumber(group_starts), window = window_of(group_period) },
   }

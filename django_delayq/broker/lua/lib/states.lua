@@ -1,7 +1,7 @@
 -- The state machine. transition() takes a job out of its old state's indexes with leave(), puts it
 -- into the new state's with enter(), and records an audit event. So however a job ends, it releases
 -- its key and its slot. Only plain jobs, which hold neither, have a shortcut (lib/plain.lua).
--- Uses: job indexes keys events lines dependents locks
+-- Uses: job indexes keys events lines order dependents locks
 
 -- How many prerequisites' results a finishing job deletes itself. A chore deletes the rest.
 local FREED_AT_ONCE = 10
@@ -41,6 +41,7 @@ end
 function leave(job)
   local extras = job.extras
   if extras.expires then redis.call('ZREM', EXPIRIES, job.token) end
+  if extras.tie and job.state and job.state ~= 'dead' then leave_order(job) end
   if is_retry(job) then unlist_as_retry(job) end
   if job.state == 'ready' then
     if not job.popped then leave_tombstone(job) end
@@ -79,10 +80,13 @@ end
 -- Adds the job to its state's indexes and stores it. A finished job releases what it holds.
 function enter(job)
   local state, extras = job.state, job.extras
+  local is_ordered = extras.ordered and (UNSTARTED[state] or state == 'running')
+  if is_ordered then take_place(job) end
   -- The job comes before its index entries, since a host may refuse to let JOBS grow.
   if UNSTARTED[state] or state == 'running' or state == 'dead' then store(job) end
   if extras.expires and UNSTARTED[state] then add_timer(EXPIRIES, extras.expires, job.token) end
   if is_retry(job) then list_as_retry(job) end
+  if is_ordered and extras.tie then join_order(job) end
   if state == 'running' then
     write('ZADD', RUNNING, '0', owner_of(job) .. ' ' .. job.token)
   elseif state == 'scheduled' and extras.limited then
@@ -138,6 +142,7 @@ end
 -- Applies a due time that a caller chose, and restarts the expiry. Retries do not restart it.
 function schedule_at(job, kind, due)
   local extras = job.extras
+  if extras.tie then give_up_place(job) end
   -- A job from the outbox arrives with its expiry, computed when enqueue() was called.
   if extras.expires_in and not (kind == 'enqueued' and extras.expires) then
     extras.expires = math.min(due + extras.expires_in, LARGEST - 1000)
