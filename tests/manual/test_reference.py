@@ -61,7 +61,7 @@ def test_the_reference_has_every_setting():
     assert names_of_rows(read("settings.md").split("\n## ")[0]) == set(_READERS)
 
 
-@pytest.mark.parametrize("model", [models.JobRecord, models.JobEvent])
+@pytest.mark.parametrize("model", [models.JobRecord, models.JobEvent, models.Schedule])
 def test_the_reference_has_every_field_of_the_models(model):
     fields = {field.name for field in model._meta.fields if not field.auto_created}
     listed = names_of_rows(pages.section(REFERENCE / "models.md", f"`{model.__name__}`"))
