@@ -25,6 +25,8 @@ class StartConditions(NamedTuple):
     met: frozenset[str]  # the ids of the prerequisites whose success has reached the job
     head: str  # the token of the job that holds it back in an ordered group, if any
     awaits_sync: bool  # a claim has found that Redis may lack an earlier job of its group
+    lock_holder: str  # the token of the running job that has this job's lock, if any
+    is_lock_waiter: bool  # a claim has put the job back because of its lock
 
 
 def read_start_conditions(
@@ -32,7 +34,8 @@ def read_start_conditions(
 ) -> StartConditions:
     header = f"{job.token} {round(lease * 1000)} {job.task} {job.get(fields.GROUP) or ''}"
     reply = runner.run("read_start_conditions", job.queue, header, limits)
-    now, is_stored, is_paused, is_isolated, *figures, met, head, awaits_sync = reply
+    now, is_stored, is_paused, is_isolated, *figures, met, head, unsynced, holder, waits = reply
     flags = map(bool, (is_stored, is_paused, is_isolated))
     met_ids = frozenset(job_id.decode(errors="replace") for job_id in met)
-    return StartConditions._make([now, *flags, *figures, met_ids, head.decode(), bool(awaits_sync)])
+    order, lock = (head.decode(), bool(unsynced)), (holder.decode(), bool(waits))
+    return StartConditions._make([now, *flags, *figures, met_ids, *order, *lock])

@@ -21,7 +21,14 @@ from tests.broker.looking import listed
 from tests.db.helpers import catch_up, delayq, hour, relay_all, unsent, with_databases
 from tests.engine.test_pairing import inheritance, relocate, restart
 from tests.project.tasks import echo, mark_mail
-from tests.support.claiming import HandWorker, dead_letter, declare_task, do_chores, store_events
+from tests.support.claiming import (
+    HandWorker,
+    dead_letter,
+    declare_task,
+    do_chores,
+    enqueue_locked,
+    store_events,
+)
 from tests.support.waiting import wait_for
 from tests.worker.helpers import wait_for_result
 
@@ -673,3 +680,29 @@ def test_show_prints_the_sentence_in_english():
 
     with translation.override("zh-hans"):
         assert f"Why            {sentence}\n" in delayq("show", job.id)
+
+
+def test_a_job_that_waits_for_its_lock_names_the_job_that_runs(worker, clock):
+    first, second, third = (enqueue_locked(echo, 7) for _ in range(3))
+    [running] = worker.claim()
+    reason = f"the job {first.id} of the same schedule is still running"
+    assert reason in why(second)
+
+    assert worker.claim(2) == []
+
+    assert reason in why(second)
+    assert first.id in delayq("show", second.id)
+    worker.succeed(running)
+    assert "schedule" not in why(second)
+    assert "the jobs of its schedule run one at a time" in why(third)
+    assert claimed(worker) == [second.id]
+
+
+def test_a_lock_that_redis_may_have_lost_is_named_as_a_safety_pause(worker, clock, redis):
+    redis.client.hset("delayq:{default}:meta", "lost_at", clock.millis)
+    job = enqueue_locked(echo, 7)
+
+    assert claimed(worker) == []
+
+    assert "Redis may have lost count of its limits" in why(job)
+    assert "schedule" not in why(job)

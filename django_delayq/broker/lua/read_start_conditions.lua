@@ -8,9 +8,10 @@
 --            its group's slots in use, when the task's rate allows a start, when the queue's does,
 --            when its group's does, when its group's hold ends, when a loss of data stops holding
 --            it back, the fewest due jobs that can be ahead of it, when its owner's lease ends or
---            0, { the id of a prerequisite whose success has reached it, ... }, the token of another job that heads its ordered group, 1 if Redis may
---            lack an earlier job of that group }
--- Uses: queue job depths limits dependents
+--            0, { the id of a prerequisite whose success has reached it, ... }, the token of
+--            another job that heads its ordered group, 1 if Redis may lack an earlier job of that
+--            group, the token of the running job that has its lock, 1 if it is that lock's waiter }
+-- Uses: queue job depths limits dependents locks
 
 local token, lease, task, group = string.match(ARGV[2], '^(%S+) (%d+) (%S+) (.*)$')
 set_limits(ARGV[3], lease)
@@ -53,6 +54,11 @@ elseif job and UNSTARTED[job.state] and job.due <= now then
   if limits then taken = select(2, fullest_slots(limits.names, group_of(job))) end
 end
 
+local lock = job and job.state ~= 'running' and job.extras.lock
+local holder = lock and lock_holder(lock)
+local is_waiter = lock and (tonumber(redis.call('ZSCORE', LOCKED, token)) or 0) > now
+if lock then recovered = math.max(recovered, end_of_recovery(ONE_AT_A_TIME)) end
+
 local is_poison = job and (job.extras.losses or 0) >= ISOLATE_AFTER
 local met = job and job.extras.waits and redis.call('SMEMBERS', met_key(token)) or {}
 local head, is_unsynced = '', false
@@ -66,5 +72,5 @@ return {
   now, job and 1 or 0, paused and 1 or 0, is_poison and 1 or 0,
   taken, next_start(limits), next_start(queue_limits), next_start(limits_of_group(limits, group)),
   end_of_hold(limits and limits.names or task, group), recovered, ahead, lease_end, met,
-  head, is_unsynced and 1 or 0,
+  head, is_unsynced and 1 or 0, holder or '', is_waiter and 1 or 0,
 }

@@ -377,6 +377,18 @@ def _order(situation: Situation) -> Iterator[Cause]:
         )
 
 
+def _overlap(situation: Situation) -> Iterator[Cause]:
+    redis = situation.redis
+    if situation.is_due and redis.lock_holder:
+        reason = gettext("the job %(id)s of the same schedule is still running")
+        condition = gettext("no other job of its schedule is running or ahead of it")
+        yield Cause(reason % {"id": ids.join(situation.job.queue, redis.lock_holder)}, condition)
+    elif situation.is_due and redis.is_lock_waiter and not situation.is_later(redis.recovery_ends):
+        yield Cause(
+            gettext("the jobs of its schedule run one at a time"), gettext("its turn comes")
+        )
+
+
 def _concurrency(situation: Situation) -> Iterator[Cause]:
     job, taken = situation.job, situation.redis.slots_taken
     limit = read_limits(situation.limits, job.task).concurrency
@@ -526,6 +538,7 @@ _CHECKS: tuple[Callable[[Situation], Iterator[Cause]], ...] = (
     _prerequisites,
     _pause,
     _order,
+    _overlap,
     _concurrency,
     _hold,
     _rates,

@@ -73,6 +73,19 @@ def test_a_lock_holds_across_groups_and_priorities(declare, worker):
     assert ids(worker.claim(2)) == [second.id]
 
 
+def test_a_waiter_keeps_its_place_in_an_ordered_group(declare, worker, clock):
+    task = declare(ordered=True)
+    enqueue_locked(task.using(group="a"), LOCK)
+    [running] = drain(worker)
+    waiter = enqueue_locked(task.using(group="b"), LOCK)
+    behind, other = (task.using(group=group).enqueue() for group in "bc")
+    assert ids(drain(worker)) == [other.id]
+
+    worker.succeed(running)
+
+    assert ids(worker.run_all()) == [waiter.id, behind.id]
+
+
 def test_a_waiter_uses_up_no_rate(declare, worker, clock):
     task = declare(rate_limit="2/h")
     enqueue_locked(task, LOCK)

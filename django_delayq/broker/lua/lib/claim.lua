@@ -7,9 +7,6 @@
 -- they may fill the batch. Otherwise a steady stream of timers would starve them.
 -- Uses: limits expiry plain
 
--- After a loss of data, a lock is in doubt for as long as a slot under these limits.
-local ONE_AT_A_TIME = { concurrency = 1, starts = 0, window = 0 }
-
 local is_relay_recent, needs_relay, may_overtake = false, false, false
 
 -- The worker says that Redis has every such operation committed before the millisecond `time`.

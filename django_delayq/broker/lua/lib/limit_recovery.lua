@@ -6,6 +6,8 @@
 
 -- How much later than its claim a forgotten start may have been.
 local LATE = 500
+-- After a loss of data, a lock is in doubt for as long as a slot under these limits.
+ONE_AT_A_TIME = { concurrency = 1, starts = 0, window = 0 }
 
 -- Detects a restart or failover, which may have lost claims that the database never saw. A proxy
 -- can keep a worker's connection open through either. INFO may be forbidden, hence pcall.
