@@ -1,4 +1,4 @@
-"""What limits, holds, dependencies, expiry, pauses and ticks promise, as the docs describe them.
+"""What limits, holds, order, dependencies, expiry, pauses and ticks promise, as the docs say.
 
 Turns among groups are left open, so this model does not predict a claim. It says which jobs may
 start, and from when each is owed a start.
@@ -26,6 +26,7 @@ class Scope(NamedTuple):
     concurrency: int = 0
     group_starts: int = 0  # in the same period as `starts`
     has_groups: bool = False  # although it may have no limit that counts by them
+    is_ordered: bool = False
 
     @property
     def window(self):
@@ -61,6 +62,8 @@ class FlowJob(ModelJob):
     lifetime: int | None = None
     deadline: float = inf
     ceiling: float = inf
+    has_begun: bool = False
+    placed: int = 0  # orders the jobs of an ordered group that became due in one millisecond
 
     @property
     def is_suspect(self):
@@ -92,6 +95,7 @@ class FlowModel(Model):
         self._starts = defaultdict(dict)  # scope -> (job, the count of its claims) -> time
         self._claims = defaultdict(int)
         self._gives_way_until = defaultdict(int)
+        self._placed = 0
         self._held_until = {}  # by task and group
         self._watermark, self._last_tick = clock.millis, None
 
@@ -157,6 +161,8 @@ class FlowModel(Model):
         else:
             job.successes = [each.phase == "succeeded" for each in job.after]
             job.is_blocked, job.due = False, max(job.due, min(self.now, job.ceiling))
+            # The order among dependents that are released together is left open.
+            job.placed = self._placed + 1
 
     def objections(self, job, alone):
         """Why the job may not start now."""
@@ -171,6 +177,7 @@ class FlowModel(Model):
             "its group is held": self._held_until.get(job.slot, 0) > self.now,
             "a suspect needs the group's start": self._opening(job.group_scope, spare=1) > self.now
             and any(rival.slot == job.slot for rival in rivals),
+            "it is not the head of its group": job not in self._heads(job),
             "its lock is taken": self._is_lock_taken(job),
             "its slots are taken": not self._has_slot(job),
             "a suspect needs the slot": not self._has_slot(job, spare=1)
@@ -196,6 +203,7 @@ class FlowModel(Model):
     def start(self, job, owner):
         job.phase, job.owner, job.attempts = "running", owner, job.attempts + 1
         self._claims[job] += 1
+        job.has_begun = True
         self.begin(job)
 
     def begin(self, job):
@@ -220,7 +228,9 @@ class FlowModel(Model):
 
     def replay(self, job):
         is_too_late = job.phase == "dead" and not job.lifetime and job.deadline < self.now
-        return "expired" if is_too_late else super().replay(job)
+        outcome = "expired" if is_too_late else super().replay(job)
+        job.has_begun &= outcome != "applied"
+        return outcome
 
     def since_start(self, job):
         return self.now - self._starts[job.task][job, self._claims[job]]
@@ -230,9 +240,20 @@ class FlowModel(Model):
         self._set_due(job, job.due)
 
     def _set_due(self, job, due):
-        job.due = due
+        self._placed += 2
+        job.due, job.placed = due, self._placed
         if job.lifetime:
             job.deadline = due + job.lifetime
+
+    def _heads(self, job):
+        """The jobs of its group that the order lets start next. There are several only in a tie."""
+        if not job.task.is_ordered:
+            return [job]
+        live = self.in_phase("running") + self.in_phase("unstarted")
+        group = [other for other in live if other.slot == job.slot and not other.is_blocked]
+        first = min(((other.due, other.placed) for other in group), default=None)
+        begun = [other for other in group if other.has_begun]
+        return begun or [other for other in group if (other.due, other.placed) == first]
 
     def _lined_up(self, queue, alone):
         jobs = [] if queue in self.paused else self.in_phase("unstarted", queue)
@@ -275,6 +296,8 @@ class FlowModel(Model):
     def _owed_from(self, job):
         suspects = [] if job.is_suspect else self._lined_up(job.queue, alone=True)
         in_its_slot = any(suspect.slot == job.slot for suspect in suspects)
+        if job not in self._heads(job):
+            return inf
         if not self._has_slot(job, spare=in_its_slot) or self._may_wait_for_lock(job):
             return inf
         limited = [scope for scope in (job.task, job.queue) if scope.is_limited]
@@ -288,6 +311,8 @@ class FlowModel(Model):
 
     def _goes_before(self, other, job):
         lead = 0 if job.is_suspect else other.priority - job.priority
+        if other.task.is_ordered and (other.slot == job.slot or self._heads(other) != [other]):
+            return False
         if self._may_wait_for_lock(other):
             is_alike = lead == 0 and (other.slot, other.lock) == (job.slot, job.lock)
             return is_alike and other.due < job.due

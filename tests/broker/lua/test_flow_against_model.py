@@ -43,6 +43,13 @@ TENANT_TASKS = {
     Scope("free_tenant", has_groups=True): DEFAULT,
 }
 TASKS |= TENANT_TASKS
+# Only a walk that has one of these as its focus uses it.
+ORDERED_TASKS = {
+    Scope("in_order", concurrency=1, is_ordered=True): DEFAULT,
+    Scope("paced_in_order", starts=3, concurrency=1, group_starts=2, is_ordered=True): DEFAULT,
+    Scope("letter_in_order", concurrency=1, is_ordered=True): MAIL,
+}
+QUEUE_OF = TASKS | ORDERED_TASKS
 OBJECTS = (Effect(pk=1), Effect(pk=2), None)
 EVERY = 2
 MAX_WAIT = 2
@@ -133,7 +140,7 @@ class FlowAndModel:
 
     def enqueue_one(self, *, number, priority, delay, group, key, conflict, after, when, expires):
         task, now = pick(self.in_use, number), self.clock.millis
-        job = FlowJob("", priority, key and (task, key), task=task, queue=TASKS[task])
+        job = FlowJob("", priority, key and (task, key), task=task, queue=QUEUE_OF[task])
         options = {"priority": priority, "delay": delay, "about": pick(OBJECTS, number // 2)}
         if group and task.takes_groups:
             options["group"] = job.group = group
@@ -399,7 +406,10 @@ class FlowAndModel:
         self.drain()
         assert [job for job in self.model.jobs if job.phase not in FINAL] == []
         assert [depths(queue.name) for queue in QUEUES] == [{}, {}]
-        assert lasting_keys(self.client) == {"schedules"}
+        assert lasting_keys(self.client) - {"order"} == {"schedules"}
+        for queue in QUEUES:
+            # Only the marks of the tasks stay, and those start with "#".
+            assert self.client.zrangebylex(f"delayq:{{{queue.name}}}:order", "[$", "+") == []
         assert self.client.keys("delayq:*:starts:*:*") == self.client.keys("delayq:*:lock*") == []
 
 
@@ -411,9 +421,9 @@ def is_forgotten(job):
 def tasks(client, configure, declare):
     configure(AUDIT="off", QUEUES={MAIL.name: {"rate_limit": MAIL.rate_limit}})
     tasks = {PERIODIC: declare(PERIODIC.name, every=EVERY)}
-    for task, queue in TASKS.items():
+    for task, queue in QUEUE_OF.items():
         limits = {"rate_limit": task.rate_limit, "concurrency": task.concurrency or None}
-        limits["group_rate_limit"] = task.group_rate_limit
+        limits |= {"group_rate_limit": task.group_rate_limit, "ordered": task.is_ordered}
         keep_result = 0 if task == FORGETFUL else 3600
         tasks[task] = declare(task.name, queue=queue.name, keep_result=keep_result, **limits)
     return tasks
@@ -448,3 +458,11 @@ def test_so_it_is_with_a_rate_and_holds_for_each_group(client, clock, tasks, hin
 def test_so_it_is_with_locks(client, clock, tasks, hints, seed):
     focus = pick(list(TASKS), seed)
     walk(FlowAndModel(client, clock, tasks, hints, focus, locks=(1, 1, 2, None)), seed, length=80)
+
+
+@pytest.mark.parametrize(
+    "seed", [300, *(pytest.param(seed, marks=pytest.mark.real_redis) for seed in range(301, 316))]
+)
+def test_so_it_is_with_an_order_for_each_group(client, clock, tasks, hints, seed):
+    focus = pick(list(ORDERED_TASKS), seed)
+    walk(FlowAndModel(client, clock, tasks, hints, focus), seed, length=80)
