@@ -24,6 +24,7 @@ from ..exceptions import ConfigurationError, InvalidOption
 from . import running
 from .aliases import Alias, all_aliases, choose_alias
 from .framework import AnyTask, is_task
+from .values import to_json_types
 
 
 @dataclass(frozen=True, slots=True)
@@ -85,6 +86,7 @@ def declare(task: AnyTask) -> Declaration:
         original,
         on_end=partial(running.send_finished, original),
         inner_signature=inner_signature and _without_context(original, inner_signature),
+        normalize=to_json_types,
     )
     registry.register(declaration)
     return declaration

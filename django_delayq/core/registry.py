@@ -30,6 +30,8 @@ class Declaration:
     on_end: Callable[[Settlement, State], None] | None = None
     # The signature of the function itself, if a decorator may change the arguments on their way.
     inner_signature: inspect.Signature | None = None
+    # Set only for a django.tasks task. Converts arguments to JSON's types, or raises.
+    normalize: Callable[[object], Any] | None = None
     _shapes: set[tuple[object, ...]] = field(default_factory=set, init=False, compare=False)
 
     def check_call(self, args: Sequence[object], kwargs: Mapping[str, object]) -> None:

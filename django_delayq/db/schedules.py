@@ -54,7 +54,8 @@ def lock_due(installation: str, queue: str, now: int, limit: int) -> list["Sched
     """Lock the earliest due rows, except those that another transaction is firing or changing."""
     database = connections[tables.schedules_alias()]
     lock_if_sqlite(database.alias)
-    if database.vendor == "postgresql":
+    # Inside a TestCase's transaction the limit would last, and end a test that a debugger holds.
+    if database.vendor == "postgresql" and not database.savepoint_ids:
         with database.cursor() as cursor:
             cursor.execute(_LIMIT_IDLE_TIME)
     due = rows().filter(installation=installation, timer_queue=queue, next_tick__lte=now)

@@ -356,7 +356,14 @@ class Schedule(models.Model):
         # A task of django.tasks has the name of its function as `name`.
         name = getattr(task, "module_path", None) or getattr(task, "name", task)
         self.task = str(name).strip()
-        self.task = self._declaration().options.name
+        declaration = self._declaration()
+        if hasattr(task, "using") and task != declaration.task:
+            self.task = task
+            raise InvalidOption(
+                "task must be the task itself, since a row would lose what using() has set. "
+                "Pass that as the row's own queue= and options=."
+            )
+        self.task = declaration.options.name
 
     def _check_options(self, task: Options) -> None:
         options = stored.load_options(task, self.options)
@@ -381,6 +388,14 @@ class Schedule(models.Model):
         except TypeError as error:
             raise TypeError(f"{error}. It takes {declaration.signature}.") from None
         handlers.check_call(declaration.options, args, kwargs)
+        if normalize := declaration.normalize:
+            try:
+                args, kwargs = normalize(args), normalize(kwargs)
+            except (TypeError, ValueError) as error:
+                raise TypeError(
+                    f"a Django task's arguments must be of JSON's types. {error}"
+                ) from None
+            self._set_call(args, kwargs)
 
 
 @functools.lru_cache(4096)

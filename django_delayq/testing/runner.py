@@ -4,7 +4,6 @@ import math
 from collections import Counter
 from collections.abc import Callable, Collection
 from contextvars import Context
-from itertools import islice, takewhile
 
 from ..broker import EventStream, get_server
 from ..broker.connection.fake import FakeTopology
@@ -14,47 +13,42 @@ from ..core.job import EventKind, Settlement, State, StoredJob
 from ..core.options import Options
 from ..db.audit.consumer import store_pending
 from ..engine import erasure
-from ..engine.schedules.in_code import Ticker
 from ..worker.in_process import attempts
 from ..worker.in_process.claims import AllClaims, do_chores, error_of
 from ..worker.runtime.db_connections import uses_database
 from .clock import StoppedClock
+from .schedules import SimulatedScheduler
 from .snapshots import JobSnapshot
 
 
 class SimulatedWorker:
-    """Serves one call of run() or advance(). `schedules` names the periodic tasks that fire."""
+    """Serves one call of run() or advance(). `schedules` has the tasks whose ticks fire."""
 
     def __init__(
         self,
         redis: FakeTopology,
         clock: StoppedClock,
-        schedules: Collection[str] | None,
+        schedules: Collection[Options] | None,
         is_allowed: Callable[[BaseException], bool],
         max_attempts: int,
     ) -> None:
         self.ran: list[JobSnapshot] = []
         self._redis = redis
         self._clock = clock
+        self._schedules = schedules
         self._is_allowed = is_allowed
         self._max_attempts = max_attempts
         self._server = get_server()
         self._claims = AllClaims(self._server)
         self._idle_until: dict[str, float] = {}
         self._stored: set[str] = set()  # the queues that have no events to store
-        self._periodic = [
-            found.options
-            for found in registry.declarations()
-            if found.options.schedule and (schedules is None or found.options.name in schedules)
-        ]
-        self._tickers = list(map(Ticker, self._periodic))
 
     def run_until(self, end: int) -> None:
-        for options in self._periodic:
-            self._require_few_ticks(options, end)
+        scheduler = SimulatedScheduler(self._schedules, end, self._max_attempts)
+        scheduler.start(self._clock.millis)
         try:
             while True:
-                following = self._run_due()
+                following = self._run_due(scheduler)
                 if self._clock.millis == end:
                     return
                 # A later task may read the records.
@@ -66,17 +60,15 @@ class SimulatedWorker:
             erasure.finish_all()
             self._claims.close()
 
-    def _run_due(self) -> float:
+    def _run_due(self, scheduler: SimulatedScheduler) -> float:
         """Run everything that is due, and return the millisecond at which there is more to do."""
         now = self._clock.millis
-        for ticker in self._tickers:
-            if ticker.next_tick <= now:
-                ticker.fire(now)
+        scheduler.fire(now)
         following: float = now
         while following <= now:
             # A task can declare another queue, by importing a module.
             following = min(map(self._run_next, registry.queue_names()))
-        return min([following, *(ticker.next_tick for ticker in self._tickers)])
+        return min(following, scheduler.next_tick(now))
 
     def _run_next(self, queue: str) -> float:
         """Run the queue's next job. Returns the millisecond at which it may have more to do."""
@@ -133,13 +125,3 @@ class SimulatedWorker:
                 store_pending(EventStream(self._server, queue))
                 self._was_touched(queue)
                 self._stored.add(queue)
-
-    def _require_few_ticks(self, options: Options, end: int) -> None:
-        assert options.schedule is not None
-        ticks = takewhile(end.__ge__, options.schedule.ticks_after(self._clock.millis))
-        if any(islice(ticks, self._max_attempts, None)):
-            raise AssertionError(
-                f"{options.name} ({options.schedule}) would run more than {self._max_attempts:,} "
-                "times in that time. Leave it out with delayq.only_schedules(), or raise "
-                "delayq.max_attempts."
-            )

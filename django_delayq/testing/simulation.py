@@ -13,6 +13,7 @@ from django.db import connections
 from ..broker.connection.fake import FakeTopology
 from ..core import exception_groups, runtime
 from ..core.job import State
+from ..core.options import Options
 from ..core.text import suggest
 from ..core.time_values import Duration, from_millis, to_millis, to_positive_seconds
 from ..db import sql, tables
@@ -24,6 +25,7 @@ from ..worker.runtime.db_connections import uses_database
 from . import snapshots
 from .clock import StoppedClock
 from .runner import SimulatedWorker
+from .schedules import start_rows_at
 from .snapshots import Conditions, JobSnapshot, Pattern
 
 # Hides these frames in pytest. unittest's equivalent would also cut off a task's own frames.
@@ -43,7 +45,7 @@ class Simulation:
         self._redis = FakeTopology()
         self._clock = StoppedClock(int(time.time()) * 1000)
         self._allowed: tuple[type[BaseException], ...] = ()
-        self._schedules: set[str] | None = None
+        self._schedules: list[Options] | None = None
         self._is_running = False
 
     def run(self) -> list[JobSnapshot]:
@@ -90,6 +92,7 @@ class Simulation:
                 "of fixtures and setUpTestData(). To go on from here, use advance_to()."
             )
         self._clock.move_to(millis)
+        sql.outside_event_loop(lambda: start_rows_at(millis))
 
     def allow_failures(self, *errors: type[BaseException]) -> AbstractContextManager[object]:
         """Let these errors lead to retries and dead letters, instead of failing the test.
@@ -106,12 +109,8 @@ class Simulation:
         return undo
 
     def only_schedules(self, *tasks: object) -> None:
-        """From now on, fire the ticks of only these periodic tasks. Without any, fire none."""
-        chosen = [snapshots.declaration_of(task).options for task in tasks]
-        for options in chosen:
-            if options.schedule is None:
-                raise InvalidOption(f"{options.name} has no schedule: it has no cron= or every=.")
-        self._schedules = {options.name for options in chosen}
+        """From now on, fire only these tasks' schedules, rows included. Without any, fire none."""
+        self._schedules = [snapshots.declaration_of(task).options for task in tasks]
 
     def jobs(self, task: object = None, *, state: State | str | None = None) -> list[JobSnapshot]:
         """The jobs that have yet to start, by due time. `state="dead"` gives the dead letters."""

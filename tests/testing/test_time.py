@@ -141,8 +141,8 @@ def test_only_the_chosen_schedules_fire(delayq, declare):
     assert [job.task for job in delayq.advance(days=1)] == ["hourly"] * 24
     delayq.only_schedules()
     assert delayq.advance(days=1) == []
-    with pytest.raises(InvalidOption, match="plain has no schedule"):
-        delayq.only_schedules(declare("plain"))
+    with pytest.raises(InvalidOption, match="neither a task nor the name of one"):
+        delayq.only_schedules("huorly")
 
 
 def test_a_schedule_with_too_many_ticks_is_refused_before_anything_runs(delayq, declare, log):

@@ -3,7 +3,8 @@
 from datetime import UTC, datetime, timedelta
 from typing import assert_type
 
-from django_delayq import Job, Outcome, Retry, State, delayed_task
+from django_delayq import Job, Outcome, Retry, RetryAfter, State, delayed_task
+from django_delayq.models import Schedule
 
 
 @delayed_task(queue="orders", delay=timedelta(minutes=30), retry=Retry(5))
@@ -17,6 +18,34 @@ async def notify(address: str) -> None: ...
 
 @delayed_task
 def like_options(self: int, delay: str, key: bytes) -> None: ...
+
+
+@delayed_task(group_rate_limit="10/m")
+def webhook(event_id: int) -> None:
+    raise RetryAfter(60, group=True)
+
+
+async def right_schedules() -> None:
+    weekly = cancel_unpaid.using(key=1, cron="0 8 * * mon", timezone="Asia/Tokyo", catch_up=0)
+    hourly = notify.using(key=1, every=timedelta(hours=1), overlap=True, until=datetime.now(UTC))
+    assert_type(weekly.repeat(1, reason="late"), Schedule)
+    assert_type(await hourly.arepeat("a"), Schedule)
+    assert_type(await notify.aget_schedule("a"), Schedule | None)
+    if schedule := assert_type(cancel_unpaid.get_schedule(1), Schedule | None):
+        assert_type(schedule.next_at, datetime | None)
+        assert_type(schedule.pause(), bool)
+        assert_type(await schedule.acancel(), bool)
+
+
+async def wrong_schedules() -> None:
+    cancel_unpaid.using(key=1, every=60).repeat("1")  # error: arg-type
+    cancel_unpaid.using(key=1, every=60).repeat()  # error: call-arg
+    cancel_unpaid.repeat(1, cron="0 8 * * *")  # error: call-arg
+    await notify.arepeat(1)  # error: arg-type
+    cancel_unpaid.using(cron=8)  # error: arg-type
+    cancel_unpaid.using(until=timedelta(days=1))  # error: arg-type
+    cancel_unpaid.get_schedule(1.5)  # error: arg-type
+    cancel_unpaid.get_schedule(1).pause()  # error: union-attr
 
 
 async def right_calls() -> None:
@@ -57,5 +86,7 @@ def wrong_options() -> None:
     cancel_unpaid.using(on_conflict="ignore")  # error: arg-type
     cancel_unpaid.using(about=1)  # error: arg-type
     cancel_unpaid.by_key(1.5)  # error: arg-type
+    webhook.using(group_rate_limit="1/s")  # error: call-arg
+    delayed_task(group_rate_limit=10)  # error: call-overload
     delayed_task(key=1)  # error: call-overload
     delayed_task(retry="3")  # error: call-overload

@@ -6,7 +6,7 @@ end this package's on_commit() hooks run, and inside a task all hooks do.
 
 import logging
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from typing import Any
 from unittest import mock
 
@@ -113,15 +113,18 @@ def _task_savepoint(database: BaseDatabaseWrapper) -> Iterator[None]:
 
 
 @contextmanager
-def _uncounted_if_eager(database: BaseDatabaseWrapper) -> Iterator[None]:
-    """Keep queries out of assertNumQueries(), which should count only the caller's and tasks'."""
-    log = database.queries_log
-    if get_config().eager:
-        database.queries_log = type(log)()
+def uncounted(database: BaseDatabaseWrapper) -> Iterator[None]:
+    """Keep a block's queries out of assertNumQueries()."""
+    log, database.queries_log = database.queries_log, type(database.queries_log)()
     try:
         yield
     finally:
         database.queries_log = log
+
+
+def _uncounted_if_eager(database: BaseDatabaseWrapper) -> AbstractContextManager[None]:
+    """In eager mode, only the caller's and the tasks' queries count."""
+    return uncounted(database) if get_config().eager else nullcontext()
 
 
 def _wrapped() -> list[BaseDatabaseWrapper]:
