@@ -1,26 +1,21 @@
 """Groups' rates and holds beside the first release, which knows neither."""
 
 import pytest
-from django.db import connection
 
 from tests.db.helpers import with_databases
-from tests.formats.test_upgrade import PROJECT, TEXT, Release, first_release  # noqa: F401
+from tests.formats.test_upgrade import PROJECT, TEXT, first_release, releases  # noqa: F401
 from tests.support.waiting import wait_for
-from tests.support.workers import ROOT
 
 pytestmark = [with_databases, pytest.mark.usefixtures("redis_server")]
 
 
 def test_its_jobs_obey_the_rate_and_its_workers_strand_no_job_that_waits(
-    first_release,  # noqa: F811
-    tmp_path,
+    releases,  # noqa: F811
     configure,
-    manage,
     journal,
 ):
     configure(IMPORTS=[PROJECT])
-    database = connection.settings_dict | {"NAME": tmp_path / "db.sqlite3"}
-    old, new = (Release(folder, manage, database) for folder in (first_release, ROOT))
+    old, new = releases
     new.run("migrate")
     old.open_site()
     new.open_site()

@@ -5,24 +5,20 @@ from django.db import connection
 
 from django_delayq.broker import MetricsStore, TaskMetrics, Totals, get_server
 from tests.db.helpers import with_databases
-from tests.formats.test_upgrade import PROJECT, Release, first_release  # noqa: F401
+from tests.formats.test_upgrade import PROJECT, Release, first_release, releases  # noqa: F401
 from tests.support.waiting import wait_for
-from tests.support.workers import ROOT
 
 pytestmark = [with_databases, pytest.mark.usefixtures("redis_server")]
 
 
 def test_the_first_release_harms_neither_a_handler_nor_a_job_with_when(
-    first_release,  # noqa: F811
-    tmp_path,
+    releases,  # noqa: F811
     redis_server,
     configure,
-    manage,
     journal,
 ):
     configure(IMPORTS=[PROJECT], LEASE=1)
-    database = connection.settings_dict | {"NAME": tmp_path / "db.sqlite3"}
-    old, new = (Release(folder, manage, database) for folder in (first_release, ROOT))
+    old, new = releases
 
     def wait_for_records(states):
         wait_for(lambda: (new.recorded() or {}).items() >= states.items(), 60)

@@ -1,27 +1,21 @@
 """Locks beside the first release, which cannot obey them."""
 
-from django.db import connection
-
 from tests.broker.looking import BASE
 from tests.db.helpers import with_databases
-from tests.formats.test_upgrade import PROJECT, Release, first_release  # noqa: F401
+from tests.formats.test_upgrade import PROJECT, first_release, releases  # noqa: F401
 from tests.support.waiting import wait_for
-from tests.support.workers import ROOT
 
 pytestmark = with_databases
 
 
 def test_its_workers_free_a_lost_jobs_lock_and_strand_no_waiter(
-    first_release,  # noqa: F811
-    tmp_path,
+    releases,  # noqa: F811
     redis_server,
     configure,
-    manage,
     journal,
 ):
     configure(IMPORTS=[PROJECT], LEASE=1)
-    database = connection.settings_dict | {"NAME": tmp_path / "db.sqlite3"}
-    old, new = (Release(folder, manage, database) for folder in (first_release, ROOT))
+    old, new = releases
     new.run("migrate")
     new.open_site()
     labels = ["holder", "waiter"]

@@ -84,6 +84,13 @@ class Release:
         return ask
 
 
+@pytest.fixture
+def releases(first_release, manage, tmp_path):
+    """The first release and this one, on one empty SQLite database."""
+    database = connections["default"].settings_dict | {"NAME": tmp_path / "db.sqlite3"}
+    return [Release(folder, manage, database) for folder in (first_release, ROOT)]
+
+
 class Shop:
     """Uses both sites, and keeps the state that each job must reach."""
 
