@@ -9,6 +9,8 @@ from django.core.management import call_command
 from django.db import connection
 from django.test import SimpleTestCase, TestCase, TransactionTestCase
 
+from django_delayq.models import JobRecord, Schedule
+
 from .tasks import bake
 
 
@@ -49,6 +51,17 @@ class WithWorker(TransactionTestCase):
         )
         job.result(timeout=0)
         assert name in Path("baked.txt").read_text().splitlines()
+
+    def test_a_fixtures_schedule_fires_whichever_installation_it_came_from(self):
+        schedule = bake.using(key="fixture", every=3600).repeat()
+        schedule.installation = "0a1b2c3d"
+        schedule.next_tick -= 3600_000
+        # This is how loaddata saves.
+        schedule.save_base(raw=True)
+
+        call_command("runqueue", "--burst")
+
+        assert JobRecord.objects.get(pk=Schedule.objects.get().last_job).state == "succeeded"
 
     def test_call_command(self):
         job = bake.enqueue()
