@@ -51,6 +51,11 @@ def webhook(label):
     echo(label)
 
 
+@delayed_task(name="in_order", **({"ordered": True} if KNOWS_GROUPS else {}))
+def in_order(label):
+    echo(label)
+
+
 class Site:
     """What a test can ask of a site's process. Jobs go by their ids."""
 

@@ -156,7 +156,7 @@ class Row(NamedTuple):
             extras[fields.ORDER_SOURCE.name] = _SOURCES[
                 zlib.crc32(self.database.encode()) % len(_SOURCES)
             ]
-            extras[fields.ORDER_PLACE.name] = self.called_micros // 1000
+            extras[fields.ORDER_PLACE.name] = round(self.called_micros / 1000)
         return command._replace(extras=extras)
 
 

@@ -31,7 +31,8 @@ end
 local function has_valid_place(job)
   local extras = job.extras
   if not extras.tie then return false end
-  return extras.begun or not has_begun(job) and (job.due <= now or job.due == extras.place)
+  if extras.begun or has_begun(job) then return extras.begun end
+  return extras.place == job.due or (extras.place < job.due and job.due <= now)
 end
 
 local function is_listed(job)
