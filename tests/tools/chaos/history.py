@@ -3,7 +3,7 @@
 import itertools
 
 from tests.tools.chaos.judge import judge
-from tests.tools.chaos.ledger import Ledger
+from tests.tools.chaos.ledger import Ledger, tick_label
 from tests.tools.chaos.timeline import Fault, Timeline
 
 OPTIONS = ("group", "after", "expires_at", "expires_in")
@@ -50,6 +50,20 @@ class History:
         self.ledger.add("start", at, label=label, job_id=job_id or id_of(label))
         if finish:
             self.ledger.add("finish", at + seconds, label=label, began=at)
+
+    def change(self, verb, at, version="v1", *, first=None, commits=True, overlap=True):
+        """Changes the row of a schedule that ticks each 10 s, from 10 s on unless `first` says."""
+        call = f"producer-{next(self._names)}"
+        first_tick = (at + 10 if first is None else first) * 1000
+        row = {"version": version, "first_tick": first_tick, "every": 10_000, "overlap": overlap}
+        self.ledger.add("change", at + 0.01, key="k", call=call, verb=verb, began=at, **row)
+        if commits:
+            self.ledger.marks.add(call)
+
+    def tick(self, *ticks, version="v1", late=0.1, **details):
+        for tick in ticks:
+            self.ledger.add("row tick", tick + late, key="k", tick=tick * 1000, version=version)
+            self.run(tick + late, tick_label("k", tick * 1000), **details)
 
     def die(self, error, label="a"):
         self.ledger.add("dead", 0, job_id=id_of(label), error=error)

@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 
-from tests.tools.chaos import failures, leftovers, limits, ticks
+from tests.tools.chaos import failures, leftovers, limits, order, schedule_rows, ticks
 from tests.tools.chaos.dependents import Dependents
 from tests.tools.chaos.ledger import follow_up_label
 from tests.tools.chaos.stories import stories
@@ -37,7 +37,9 @@ def judge(ledger, timeline, left=()):
     dependents.judge(verdict)
     failures.judge(verdict, ledger)
     limits.judge(verdict, jobs, ledger, timeline)
+    order.judge(verdict, jobs, timeline)
     ticks.judge(verdict, ledger, timeline)
+    schedule_rows.judge(verdict, ledger, timeline)
     verdict.offenders[Check.LEFT] += leftovers.unexplained(left, dependents.waiting_on)
 
     verdict.offenders[Check.COPY_SERVED] += [

@@ -20,6 +20,10 @@ def follow_up_label(label):
     return f"{label}+"
 
 
+def tick_label(key, tick):
+    return f"schedule {key} at {tick}"
+
+
 @functools.cache
 def _own_file():
     # One per process, so that a kill can tear only the last line of a file.
@@ -82,6 +86,32 @@ class Pause(NamedTuple):
     ended: float
 
 
+class Hold(NamedTuple):
+    """An attempt, from `began`, asked at `asked` to hold its job's group for `seconds`."""
+
+    label: str
+    began: float
+    asked: float
+    seconds: float
+
+
+class Change(NamedTuple):
+    """A call on a schedule's row, and the row after it. Ticks and `every` are in milliseconds."""
+
+    call: str
+    verb: str
+    began: float
+    returned: float
+    version: str  # the call that gave the row its arguments
+    first_tick: int
+    every: int
+    overlap: bool
+
+    @property
+    def is_running(self):
+        return self.verb not in ("pause", "cancel", "end")
+
+
 class Visit(NamedTuple):
     """Of a worker with a copy of the database. Its `status` is None if it did not exit."""
 
@@ -101,6 +131,10 @@ class Ledger:
     # When a dependent read its prerequisites' results, and those or None if that raised.
     readings: dict[str, list[tuple[float, list | None]]] = field(default_factory=dict)
     ticks: dict[float, list[tuple[float, str]]] = field(default_factory=dict)
+    # By a schedule's key: the calls on its row, and the versions that each tick ran with.
+    changes: dict[str, list[Change]] = field(default_factory=dict)
+    row_ticks: dict[str, dict[int, set[str]]] = field(default_factory=dict)
+    holds: list[Hold] = field(default_factory=list)
     pauses: list[Pause] = field(default_factory=list)
     visits: list[Visit] = field(default_factory=list)
     job_ids: dict[str, str] = field(default_factory=dict)
@@ -162,6 +196,14 @@ class Ledger:
                 self.readings.setdefault(entry["label"], []).append((time, entry["results"]))
             case "tick":
                 self.ticks.setdefault(entry["tick"], []).append((time, entry["job_id"]))
+            case "change":
+                changes = self.changes.setdefault(entry.pop("key"), [])
+                changes.append(Change(returned=time, **entry))
+            case "row tick":
+                ticks = self.row_ticks.setdefault(entry["key"], {})
+                ticks.setdefault(entry["tick"], set()).add(entry["version"])
+            case "hold":
+                self.holds.append(Hold(asked=time, **entry))
             case "trial":
                 self.trials[entry["call"]] = entry["dies"]
             case "dead":

@@ -31,6 +31,8 @@ for _, key in ipairs(redis.call('KEYS', '*')) do
     table.insert(found, 1, { queue, name, 'paused' })
   end
   local rule = ignored[string.match(name, '^[^:]*')]
+  -- A task's rate window may stay, but a group's may not.
+  if string.find(name, '^starts:.+:') then rule = nil end
   if not rule or (rule == 'fading' and redis.call('PTTL', key) == -1) then
     local reader = readers[redis.call('TYPE', key).ok]
     for _, member in ipairs(reader and reader(key) or { '' }) do
@@ -69,6 +71,9 @@ def unexplained(entries, waiting_on):
     def may_stay(queue, key, member, is_wrong):
         if key.partition(":")[0] in INDEXES:
             return not is_wrong
+        if key == "order":
+            # One member for each task says that its jobs have been listed.
+            return member.startswith("#") and member.endswith(" done")
         if key in ("results", "readers"):
             return (queue, member) in met or member == "#seal"
         is_theirs = any(token in key or token in member for token in tokens)

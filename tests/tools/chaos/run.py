@@ -2,14 +2,14 @@
 
 import time
 
-from tests.tools.chaos import leftovers
+from tests.tools.chaos import leftovers, schedule_rows
 from tests.tools.chaos.faults import Faults
 from tests.tools.chaos.judge import judge
 from tests.tools.chaos.ledger import Ledger
 from tests.tools.chaos.pauser import Pauser
 from tests.tools.chaos.schedule import FIRST_ROUND_SECONDS, Schedule
 from tests.tools.chaos.timeline import LAG_SECONDS, Kind, Timeline
-from tests.tools.chaos.verdict import Check
+from tests.tools.chaos.verdict import Check, Verdict
 
 WORKERS = PRODUCERS = 3
 JOBS_A_SECOND = 280
@@ -19,7 +19,7 @@ PROGRESS_SECONDS = 10
 # These fail for as long as there is work to do.
 MENDED_BY_WAITING = {
     *(Check.LOST, Check.MISSING, Check.STRANDED),
-    *(Check.HANDLER_LOST, Check.LEFT, Check.NO_TICKS),
+    *(Check.HANDLER_LOST, Check.LEFT, Check.NO_TICKS, Check.TICK_MISSING),
 }
 
 
@@ -61,6 +61,7 @@ class Run:
 
     def drain(self):
         """Returns the verdict once no job is awaited, none starts any more, or time is up."""
+        self._end_schedules()
         ledger, began = self.ledger, time.time()
         while time.time() < self._deadline + self._patience:
             self._watch("draining")
@@ -75,6 +76,22 @@ class Run:
         if (verdict := self._judge()).failed:
             return verdict
         raise RunFailed("Out of time: every job has run, but some keep starting again.")
+
+    def _end_schedules(self):
+        """Cancels the schedules in rows, once each has shown that it outlived the faults."""
+        if not self.ledger.changes:
+            return
+        deadline = time.time() + self._patience
+        while time.time() < deadline:
+            self._rig.read_tables(self.ledger)
+            self._watch("draining")
+            schedule_rows.judge(verdict := Verdict(), self.ledger, self.timeline)
+            if Check.NO_TICKS not in verdict.failed:
+                break
+            time.sleep(0.5)
+        status, output = self._rig.command("cancel_schedules", ["cancel_schedules"])
+        if status != 0:
+            raise RunFailed(f"The schedules cannot be cancelled:\n{output}")
 
     def _judge(self):
         left = leftovers.read(self._rig.redis.client)

@@ -22,6 +22,10 @@ def test_every_key_is_read_but_those_that_last_or_fade():
         client.sadd(f"{base}blocked:group", "lane")
         client.rpush(f"{base}ready:0", "entry")
         client.hset(f"{base}keys", "key", "token")
+        client.zadd(f"{base}starts:task", {"start": 0})
+        client.zadd(f"{base}starts:task:group", {"start": 0})
+        client.zadd(f"{base}lock-waiters", {"waiter": 0})
+        client.expire(f"{base}lock-waiters", 60)
 
         assert {entry[1:3] for entry in leftovers.read(client)} == {
             ("meta", "paused"),
@@ -30,6 +34,8 @@ def test_every_key_is_read_but_those_that_last_or_fade():
             ("blocked:group", "lane"),
             ("ready:0", "entry"),
             ("keys", "key token"),
+            ("starts:task:group", "start"),
+            ("lock-waiters", "waiter"),
         }
 
 
@@ -74,6 +80,10 @@ def test_an_index_may_stay_only_while_it_agrees_with_the_jobs(redis_server, comm
         ("waiting", "token-other", {Check.LEFT}),
         ("chores", "tell token-other", {Check.LEFT}),
         ("turns:0:task", "group", {Check.LEFT}),
+        ("group-limits", "hold", {Check.LEFT}),
+        ("locked", "token-other", {Check.LEFT}),
+        ("order", "digest token-a", {Check.LEFT}),
+        ("order", "#task done", set()),
     ],
 )
 def test_only_dead_letters_and_what_waits_for_them_may_stay(history, key, member, failed):

@@ -23,6 +23,7 @@ EXERCISED = [
     *(Count.EFFECTS, Count.FOLLOW_UPS, Count.ROLLED_BACK, Count.CANCELS, Count.MOVES),
     *(Count.DEPENDENTS, Count.FORSAKEN, Count.EXCLUSIVE, Count.PACED, Count.EXPIRED),
     *(Count.TICKS, Count.PAUSES, Count.UNSENT, Count.HANDLERS, Count.AFTER_FAILURE),
+    *(Count.ROW_CHANGES, Count.ROW_TICKS, Count.ORDERED_AGAIN, Count.GROUP_PACED, Count.HOLDS),
 ]
 
 

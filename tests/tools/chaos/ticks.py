@@ -17,7 +17,6 @@ def judge(verdict, ledger, timeline):
             described = ", ".join(f"{job_id} at {time:.3f}" for time, job_id in runs)
             verdict.offenders[Check.DOUBLE_TICK].append(f"{tick:.3f} ran as {described}")
 
-    calm_since = max((fault.ended for fault in timeline.faults), default=0)
-    if ledger.ticks and (last := max(ledger.ticks)) < calm_since:
+    if ledger.ticks and (last := max(ledger.ticks)) < timeline.calm_since:
         verdict.offenders[Check.NO_TICKS].append(f"no tick since {last:.3f}")
     verdict.counts[Count.TICKS] = len(ledger.ticks)

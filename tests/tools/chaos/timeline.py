@@ -52,6 +52,10 @@ class Timeline:
         self._stops = [fault for fault in self.faults if fault.kind is Kind.STOP_POSTGRES]
         self._losses = [fault for fault in self.faults if fault.kind in DATA_LOSSES]
 
+    @property
+    def calm_since(self):
+        return max((fault.ended for fault in self.faults), default=0)
+
     def database_down(self, began, ended):
         return any(stop.overlaps(began, ended) for stop in self._stops)
 
@@ -66,16 +70,34 @@ class Timeline:
     def may_have_lost(self, span):
         """Whether Redis lost data while it may have been alone in knowing of what happened then."""
         loss = next((loss for loss in self._losses if loss.ended >= span.began), None)
-        return loss is not None and self._calm(span.ended, loss.began) < AUDIT_SECONDS
+        return loss is not None and self.calm(span.ended, loss.began) < AUDIT_SECONDS
+
+    def forgot(self, attempt, known_at, by):
+        """Whether Redis may have lost an attempt's end after `known_at`, and before `by`."""
+        return any(
+            # Work goes on until an eviction is noticed.
+            loss.overlaps(attempt.began if loss.kind is Kind.EVICT else known_at - LAG_SECONDS, by)
+            and self.calm(attempt.ended, loss.began) < AUDIT_SECONDS
+            for loss in self._losses
+        )
+
+    def killed_a_worker(self, began, ended):
+        kinds = (Kind.KILL_CHILD, Kind.KILL_WORKER)
+        return any(fault.kind in kinds and fault.overlaps(began, ended) for fault in self.faults)
 
     def may_have_undone(self, attempt):
         """Whether an attempt that ran to its end may have counted for nothing."""
+        return self.may_have_lost(attempt) or self.may_have_interrupted(attempt)
+
+    def may_have_interrupted(self, attempt):
+        """Whether Redis may have learnt of an attempt's end late, or not at all."""
         began, ended = attempt.began - LEASE, attempt.ended + LAG_SECONDS
-        return self.may_have_lost(attempt) or any(
+        return any(
             fault.kind not in HARMLESS and fault.overlaps(began, ended) for fault in self.faults
         )
 
-    def _calm(self, began, ended):
+    def calm(self, began, ended):
+        """How many seconds of this time were free of outages and of the recovery from them."""
         calm = 0
         for outage in self._outages:
             calm += max(0, min(outage.began, ended) - began)

@@ -8,11 +8,13 @@ from typing import Any, NamedTuple
 from django.db import connection
 
 from tests.tools.chaos.ledger import note
-from tests.tools.chaos.project import tasks
-from tests.tools.chaos.project.models import Effect, Mark
+from tests.tools.chaos.project import schedules, tasks
+from tests.tools.chaos.project.models import Effect, Lock, Mark
 
 SHARES = {"plain": 52, "atomic": 36, "paced": 4, "exclusive": 8}
 BUSY_GROUPS = 3
+# How many groups of each task with a group's rate are used again and again.
+TENANTS = {"ordered": 8, "metered": 4}
 # Outlasts any run, so such a job has no excuse for not running.
 LONG_EXPIRY = 24 * 3600
 
@@ -25,6 +27,7 @@ class Subject(NamedTuple):
     keyed: bool
     job: Any = None
     label: str | None = None
+    group: str | None = None
 
 
 class Caller:
@@ -36,6 +39,19 @@ class Caller:
     def new_subject(self, keyed):
         [task] = self._random.choices(list(SHARES), SHARES.values())
         return Subject(next(self._names), task, keyed)
+
+    def lock_tenant(self):
+        """Returns a task's name and a group. Until the commit, nobody else enqueues for those."""
+        [task] = self._random.choices(list(TENANTS), TENANTS.values())
+        group = self._group(task, TENANTS[task])
+        Lock.take(group)
+        return task, group
+
+    def new_tenant_subject(self, task, group, keyed):
+        return Subject(next(self._names), task, keyed, group=group)
+
+    def change_a_schedule(self):
+        schedules.change_one(next(self._names), self._random)
 
     def begin_request(self):
         self._request = next(self._names)
@@ -89,7 +105,7 @@ class Caller:
 
     def _prepare(self, labels, subject, delay, after):
         """Announces an enqueue, and returns it with the task that has its options."""
-        group = self._group() if subject.task == "exclusive" else None
+        group = self._group("busy", BUSY_GROUPS) if subject.task == "exclusive" else subject.group
         expires, expiry = self._expiry(delay)
         details = {"group": group, "after": [each.label for each in after], **expiry}
         call, when = self._announce("enqueue", labels, subject, delay, **details)
@@ -99,10 +115,10 @@ class Caller:
         options = {name: value for name, value in options.items() if value}
         return call, getattr(tasks, subject.task).using(**options, **when)
 
-    def _group(self):
+    def _group(self, prefix, count):
         """Most are contended. The others are used once, and must leave nothing behind."""
         is_busy = self._random.random() < 0.8
-        return f"busy{self._random.randrange(BUSY_GROUPS)}" if is_busy else next(self._names)
+        return f"{prefix}{self._random.randrange(count)}" if is_busy else next(self._names)
 
     def _expiry(self, delay):
         """The option, and the same for the ledger."""

@@ -15,6 +15,19 @@ class Mark(models.Model):
         return self.call
 
 
+class Lock(models.Model):
+    """A row whose lock puts transactions in a known order: that of the calls made under it."""
+
+    name = models.TextField(primary_key=True)
+
+    def __str__(self):
+        return self.name
+
+    @classmethod
+    def take(cls, name):
+        cls.objects.select_for_update().get_or_create(name=name)
+
+
 class Effect(models.Model):
     """An atomic task's write. Nothing is unique, so that a second one would show."""
 

@@ -5,8 +5,9 @@ import random
 import time
 import traceback
 from collections import deque
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 
+from django.conf import settings
 from django.db import close_old_connections, connection, transaction
 
 from tests.tools.chaos.project.caller import Caller
@@ -23,6 +24,9 @@ class Producer:
         self._revisits = []
         # Committed jobs for later ones to wait for. Some have ended by then, or will be cancelled.
         self._recent = deque(maxlen=300)
+        self._last_keyed = {}  # by group
+        # Schedules in rows need the outbox.
+        self._has_schedules = settings.DELAYQ.get("OUTBOX", True)
 
     def request(self):
         """One transaction, or one call outside any. Returns how many jobs were accepted."""
@@ -30,7 +34,11 @@ class Producer:
         try:
             # As Django does before each request.
             close_old_connections()
-            if self._chance(0.5):
+            if self._chance(0.025):
+                accepted, subjects = self._for_a_tenant(), []
+            elif self._has_schedules and self._chance(0.04):
+                accepted, subjects = self._change_a_schedule(), []
+            elif self._chance(0.5):
                 accepted, subjects = self._in_transaction()
             else:
                 accepted, subject = self._act(self._next_subject())
@@ -49,10 +57,45 @@ class Producer:
                 heapq.heappush(self._revisits, (moment, subject.name, subject))
         return accepted
 
+    @contextmanager
+    def _transaction(self):
+        """Raises Rollback now and then."""
+        with transaction.atomic():
+            transaction.on_commit(self._caller.note_commit)
+            yield
+            if self._chance(0.1):
+                raise Rollback
+            if self._chance(0.1):
+                # As if the process died after its commit, or an earlier hook raised.
+                connection.run_on_commit.clear()
+                transaction.on_commit(lambda: self._caller.note_commit(is_unsent=True))
+
+    def _for_a_tenant(self):
+        """Enqueues a few jobs that are due at once. Some replace an earlier one by its key."""
+        count = self._random.randint(1, 5)
+        with suppress(Rollback), self._transaction():
+            task, group = self._caller.lock_tenant()
+            for _ in range(count):
+                subject = self._caller.new_tenant_subject(task, group, keyed=self._chance(0.4))
+                if subject.keyed and self._chance(0.4):
+                    subject = self._last_keyed.get(group, subject)
+                self._caller.enqueue(subject, delay=0)
+                if subject.keyed:
+                    self._last_keyed[group] = subject
+            return count
+        return 0
+
+    def _change_a_schedule(self):
+        with suppress(Rollback), self._transaction():
+            self._caller.change_a_schedule()
+            if self._chance(0.05):
+                # So that ticks fall due while the change has yet to commit.
+                time.sleep(0.1)
+        return 0
+
     def _in_transaction(self):
         before = [self._next_subject() for _ in range(self._random.randint(1, 3))]
-        with suppress(Rollback), transaction.atomic():
-            transaction.on_commit(self._caller.note_commit)
+        with suppress(Rollback), self._transaction():
             done = [self._act_or_roll_back(subject) for subject in before]
             if self._chance(0.04):
                 count = self._random.randint(5, 40)
@@ -61,12 +104,6 @@ class Producer:
                 done += self._random.choice([self._chain, self._fan_in, self._fan_out])()
             if self._chance(0.05):
                 self._caller.enqueue_trial(dies=self._chance(0.7))
-            if self._chance(0.1):
-                raise Rollback
-            if self._chance(0.1):
-                # As if the process died after its commit, or an earlier hook raised.
-                connection.run_on_commit.clear()
-                transaction.on_commit(lambda: self._caller.note_commit(is_unsent=True))
             return sum(count for count, _ in done), [subject for _, subject in done]
         return 0, before
 

@@ -1,0 +1,139 @@
+"""What the committed changes to a schedule's row oblige the queue to do with its ticks."""
+
+import math
+from itertools import zip_longest
+
+from tests.tools.chaos import limits
+from tests.tools.chaos.ledger import tick_label
+from tests.tools.chaos.stories import ROUNDING
+from tests.tools.chaos.verdict import Check, Count
+
+# The workers fire a tick within this much calm, also those of a schedule that is new to them.
+FIRING_SECONDS = 4
+# Redis knows that a job has ended within this much calm.
+SETTLING_SECONDS = 1.5
+
+
+def judge(verdict, ledger, timeline):
+    exclusive = {}
+    for key in sorted({*ledger.changes, *ledger.row_ticks}):
+        row = Row(key, ledger, timeline)
+        for check, text in row.broken():
+            verdict.offenders[check].append(f"schedule {key}: {text}")
+        exclusive[f"schedule {key}"] = row.exclusive_attempts()
+        verdict.counts[Count.ROWS] += bool(row.changes)
+        verdict.counts[Count.ROW_CHANGES] += sum(change.verb != "end" for change in row.changes)
+        verdict.counts[Count.ROW_TICKS] += len(row.ticks)
+        verdict.counts[Count.SKIPPED] += row.count_skipped()
+    limits.record(verdict, Check.RUNS_OVERLAP, limits.overlaps(exclusive, timeline))
+
+
+class Row:
+    """One key's schedule. Ticks are in milliseconds, and all other times in seconds."""
+
+    def __init__(self, key, ledger, timeline):
+        self._key, self._ledger, self._timeline = key, ledger, timeline
+        # They were made under a lock, so they committed in the order in which they began.
+        self.changes = sorted(
+            (change for change in ledger.changes.get(key, ()) if change.call in ledger.marks),
+            key=lambda change: change.began,
+        )
+        self.ticks = ledger.row_ticks.get(key, {})
+        # Each change that leaves the schedule running, with the change after it, or None.
+        self._periods = [
+            (change, following)
+            for change, following in zip_longest(self.changes, self.changes[1:])
+            if change.is_running
+        ]
+
+    def broken(self):
+        for tick, versions in self.ticks.items():
+            for check in set(self._broken_by(tick, versions)):
+                starts = self._ledger.starts.get(self._label(tick), ())
+                described = ", ".join(f"{job_id} at {time:.3f}" for time, job_id in starts)
+                yield check, f"tick {tick} of {' '.join(versions)} ran as {described}"
+        for change, following in self._periods:
+            for tick in self._absent(change, following):
+                if change.overlap or not self._may_have_skipped(tick):
+                    yield Check.TICK_MISSING, f"tick {tick} of {change.version} never ran"
+            if not change.first_tick:
+                yield Check.NO_TICKS, f"the {change.verb} {change.call} left it no next tick"
+            elif (following is None or following.verb == "end") and self._has_stopped(change):
+                yield Check.NO_TICKS, f"no tick of {change.version} since the last fault"
+
+    def exclusive_attempts(self):
+        exclusive = {change.version for change, _ in self._periods if not change.overlap}
+        labels = [self._label(tick) for tick, seen in self.ticks.items() if seen <= exclusive]
+        return [each for label in labels for each in limits.attempts(label, self._ledger)]
+
+    def count_skipped(self):
+        return sum(len(self._absent(*period)) for period in self._periods if not period[0].overlap)
+
+    def _broken_by(self, tick, versions):
+        label, ledger = self._label(tick), self._ledger
+        starts, finishes = ledger.starts.get(label, ()), ledger.finishes.get(label, ())
+        if not versions <= {change.version for change in self.changes}:
+            yield Check.TICK_ROLLED_BACK
+        elif not any(self._has_tick(*period, tick) for period in self._periods):
+            yield Check.TICK_AFTER_CHANGE
+        job_ids = {job_id for _, job_id in starts}
+        if len(job_ids) > 1 or len(versions) > 1:
+            yield Check.DOUBLE_TICK
+        for time, _ in starts:
+            if time < tick / 1000 - ROUNDING:
+                yield Check.EARLY
+            # A tick that fired again would have the same id, so only a fault explains a rerun.
+            if not all(self._timeline.may_have_undone(run) for run in finishes if run.began < time):
+                yield Check.DOUBLE_TICK
+        if starts and not finishes and job_ids.isdisjoint(ledger.deaths):
+            yield Check.LOST
+
+    def _has_tick(self, change, following, tick):
+        """The next change has locked the row when it returns, so no later tick can fire."""
+        # Only `save` keeps the timing, and with it the ticks that are overdue.
+        earliest = -math.inf if change.verb == "save" else change.began - ROUNDING
+        latest = following.returned if following else math.inf
+        return (
+            change.version in self.ticks[tick]
+            and earliest <= tick / 1000 <= latest
+            and tick >= change.first_tick
+            and (tick - change.first_tick) % change.every == 0
+        )
+
+    def _fired(self, change, following):
+        return [tick for tick in self.ticks if self._has_tick(change, following, tick)]
+
+    def _absent(self, change, following):
+        """The ticks that did not run, though a later one did or the workers had time to fire them.
+
+        The others were overdue at the next change, which drops them or takes them over.
+        """
+        if not change.first_tick:
+            return []
+        last = max(self._fired(change, following), default=0)
+        end = following.began if following else last / 1000
+        return [
+            tick
+            for tick in range(change.first_tick, max(last, int(end * 1000)), change.every)
+            if tick not in self.ticks
+            and (
+                tick < last
+                or self._timeline.calm(max(tick / 1000, change.returned), end) > FIRING_SECONDS
+            )
+        ]
+
+    def _may_have_skipped(self, tick):
+        """Whether the job of the tick before may have been ready or running at this one."""
+        earlier = max((each for each in self.ticks if each < tick), default=None)
+        if earlier is None:
+            return False
+        label = self._label(earlier)
+        began, ended, _ = max(limits.attempts(label, self._ledger), default=(0, 0, label))
+        has_finished = began in dict(self._ledger.finishes.get(label, ()))
+        return not has_finished or self._timeline.calm(ended, tick / 1000) < SETTLING_SECONDS
+
+    def _has_stopped(self, change):
+        return max(self._fired(change, None), default=0) / 1000 <= self._timeline.calm_since
+
+    def _label(self, tick):
+        return tick_label(self._key, tick)
