@@ -8,7 +8,8 @@ from .jobs.views import JobAdmin
 from .mixin import JobsMixin
 from .overview.views import OverviewAdmin
 from .records.views import RecordAdmin
-from .schedules import ScheduleAdmin
+from .schedules.editing import ScheduleEditing
+from .schedules.views import ScheduleAdmin
 from .workers import WorkerAdmin
 
 __all__ = ["JobsMixin", "register"]
@@ -23,6 +24,7 @@ def register(site: admin.AdminSite) -> None:
         models.JobRecord: RecordAdmin,
         models.WorkerList: WorkerAdmin,
         models.ScheduleList: ScheduleAdmin,
+        models.Schedule: ScheduleEditing,
     }
     for model, page in pages.items():
         if not site.is_registered(model):

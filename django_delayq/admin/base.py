@@ -25,7 +25,7 @@ from .change_log import OutcomeUnknown
 from .summaries import Viewer, page_url
 
 if TYPE_CHECKING:
-    _ModelAdmin = admin.ModelAdmin[models.JobRecord]
+    _ModelAdmin = admin.ModelAdmin[Any]
 else:
     _ModelAdmin = admin.ModelAdmin
 
@@ -70,7 +70,11 @@ class PageAdmin(_ModelAdmin):
             discovery.import_all_once()
             return view(request, **arguments)
 
-        wrapped = self.admin_site.admin_view(guarded)
+        return self.staff_route(pattern, guarded, name)
+
+    def staff_route(self, pattern: str, view: Callable[..., HttpResponse], name: str) -> URLPattern:
+        """A URL for a view that checks its own permissions."""
+        wrapped = self.admin_site.admin_view(view)
         # Opt out of ATOMIC_REQUESTS: a change deferred until commit cannot report its outcome.
         for alias in connections:
             wrapped = transaction.non_atomic_requests(alias)(wrapped)
@@ -95,7 +99,7 @@ class PageAdmin(_ModelAdmin):
             {
                 "name": capfirst(model._meta.verbose_name_plural),
                 "url": self.url(f"{model._meta.model_name}_changelist"),
-                "is_current": model is self.model,
+                "is_current": model._meta.verbose_name_plural == self.opts.verbose_name_plural,
             }
             for model in _SECTIONS
         ]

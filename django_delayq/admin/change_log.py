@@ -39,6 +39,10 @@ def log_object(request: HttpRequest, page: type[Model], name: str, message: str)
     _write(request, page, {name: name}, message)
 
 
+def log_row(request: HttpRequest, row: Model, message: str) -> None:
+    _write(request, type(row), {str(row.pk): str(row)}, message)
+
+
 def has_entry(job_id: str, message: str) -> bool:
     entries = LogEntry.objects.filter(content_type=_type_of(JobRecord), object_id=job_id)
     return entries.filter(change_message=message).exists()

@@ -48,7 +48,7 @@ def _in_user_zone(time: datetime) -> datetime:
     else:
         text = gettext(
             "%(time)s comes twice in %(zone)s, because the clocks go back then. "
-            "Choose another time, or give minutes."
+            "Choose another time."
         )
     raise forms.ValidationError(text % {"time": time.isoformat(" ", "minutes"), "zone": zone})
 
