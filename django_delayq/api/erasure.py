@@ -11,7 +11,7 @@ from ..exceptions import InvalidOption
 
 
 def forget(*, about: Model, database: str | None = None) -> Outcome:
-    """Cancel every job about an object, and erase the jobs' data. Call it before `delete()`."""
+    """Cancel an object's jobs and schedules, and erase their data. Call it before `delete()`."""
     if isinstance(about, Model) and about.pk is None:
         raise InvalidOption(
             f"about is a {about._meta.label} without a primary key. Call forget() before delete(), "

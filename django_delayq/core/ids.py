@@ -15,7 +15,7 @@ import threading
 import time
 import zlib
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 QUEUE_NAME = r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,39}"
 
@@ -80,6 +80,12 @@ def token_of_row(row_id: int, millis: int) -> str:
     """The token of a tick of a schedule's row. It has the row's id, since hashes could collide."""
     number = millis << _RANDOM_BITS | row_id % (1 << _RANDOM_BITS)
     return _encode_prefix(number) + _partition(zlib.crc32(str(row_id).encode()))
+
+
+def is_of_rows(token: str, row_ids: Collection[int]) -> bool:
+    """Whether the token is that of a tick of one of these schedules."""
+    row_id = int(token[:-_PARTITION_DIGITS], 32) % (1 << _RANDOM_BITS)
+    return row_id in row_ids and token == token_of_row(row_id, created_millis(token))
 
 
 def number_of(token: str) -> int:

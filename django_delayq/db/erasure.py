@@ -143,12 +143,14 @@ def erase_markers(alias: str, job_ids: Collection[str]) -> int:
     return markers.filter(pk__in=found).update(outcome=FORGOTTEN.decode())
 
 
-def erase_admin_log(job_ids: Collection[str]) -> None:
-    """Rename the jobs in Django's admin log, which calls a job by its key."""
+def erase_admin_log(object_ids: Collection[str], **conditions: str) -> None:
+    """Rename jobs or schedules in Django's admin log, which calls them by their keys."""
     if apps.is_installed("django.contrib.admin"):
         model = apps.get_model("admin", "LogEntry")
-        entries = model.objects.using(router.db_for_write(model)).filter(object_id__in=job_ids)
-        entries.filter(content_type__app_label="django_delayq").update(object_repr=F("object_id"))
+        entries = model.objects.using(router.db_for_write(model)).filter(
+            content_type__app_label="django_delayq", object_id__in=object_ids, **conditions
+        )
+        entries.update(object_repr=F("object_id"))
 
 
 def _records() -> QuerySet["JobRecord"]:

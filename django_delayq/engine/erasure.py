@@ -1,9 +1,10 @@
 """Carries out forget(): stops jobs, and erases their data from Redis and from every table.
 
-The caller's transaction commits the erasure, and an ordinary cancel and discard of each job. The
-rest follows the commit, in the direction in which a job's data flows: the outbox is sent, Redis is
-erased, its events are stored, and the tables are erased. So nothing is left on its way to a place
-that is already clean. Every step can be repeated, and workers repeat them until all have succeeded.
+The caller's transaction deletes the object's schedules, and commits the erasure and an ordinary
+cancel and discard of each job. The rest follows the commit, in the direction in which a job's data
+flows: the outbox is sent, Redis is erased, its events are stored, and the tables are erased. So
+nothing is left on its way to a place that is already clean. Every step can be repeated, and workers
+repeat them until all have succeeded.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -35,6 +36,7 @@ from .erasure_search import (
     store_events,
     successors,
 )
+from .schedules import erasure as of_schedules
 from .submit import submit
 
 # Of several jobs' outcomes, the caller gets the one that comes first here.
@@ -45,17 +47,22 @@ _CALLERS_BACKLOG = 10_000
 
 def forget(alias: str, *, about: str = "", job_id: str = "") -> Outcome:
     """Erase an object's jobs or one job: now, or on commit if `alias` is in a transaction."""
-    erasure = Erasure(ids.new_token(), about, job_id)
+    call = ids.new_token()
     is_in_transaction = on_commit.in_transaction(alias)
     outcomes = [Outcome.PENDING]
 
+    def begin() -> Erasure:
+        is_later = about and not of_schedules.can_join(alias)
+        return Erasure(call, about, job_id, None if is_later else of_schedules.delete(about))
+
     def without_outbox() -> None:
+        erasure = begin()
         _after_commit(alias, lambda: outcomes.append(_erase_at_once(erasure)))
 
     def with_outbox() -> None:
         with transaction.atomic(alias):
-            # This write comes first: SQLite does not wait for its lock once a transaction has read.
-            erasures.add(alias, erasure)
+            # These writes come first: SQLite does not wait for its lock in a transaction that read.
+            erasures.add(alias, erasure := begin())
             _after_commit(alias, lambda: outcomes.append(_try_to_finish(alias, erasure.call)))
             # What this search cannot reach is left to the one after the commit.
             search = Search(erasure, stores_events=False, limit=_CALLERS_BACKLOG)
@@ -67,10 +74,11 @@ def forget(alias: str, *, about: str = "", job_id: str = "") -> Outcome:
 
 def finish(alias: str, call: str | None = None) -> Outcome:
     """Carry out the database's pending erasures, or one call's. Raises after doing all it can."""
-    pending, batches = erasures.pending(alias, call), erasures.batches(alias, call)
-    limit = _CALLERS_BACKLOG if call else None
     failures: list[Exception] = []
-    outcomes: list[Outcome] = []
+    pending = _pending_without_schedules(alias, call, failures)
+    batches = erasures.batches(alias, call)
+    limit = _CALLERS_BACKLOG if call else None
+    outcomes = [Outcome.APPLIED for erasure in pending if erasure.schedules]
     seen: set[str] = set()
     # A search follows each round, since a job can die and get a handler until it has been stopped.
     while True:
@@ -96,6 +104,32 @@ def finish(alias: str, call: str | None = None) -> Outcome:
         erasures.remove(alias, erasure)
     # If no row was left, a worker has been quicker.
     return _combined(outcomes if pending or outcomes else [Outcome.APPLIED])
+
+
+def _pending_without_schedules(
+    alias: str, call: str | None, failures: list[Exception]
+) -> list[Erasure]:
+    """Read the pending erasures, after erasing what is left of their objects' schedules."""
+    pending = erasures.pending(alias, call)
+    if unknown := [erasure for erasure in pending if erasure.schedules is None]:
+        for erasure in unknown:
+            note = partial(erasures.note_schedules, alias, erasure)
+            with collecting(failures):
+                # The ids are committed first, since the ticks' jobs are found by them.
+                note(of_schedules.delete(erasure.about, before_deleting=note))
+        pending = erasures.pending(alias, call)
+    for erasure in pending:
+        if erasure.schedules:
+            with collecting(failures):
+                # If another database has them, its transaction may not have committed.
+                of_schedules.delete_among(erasure.about, erasure.schedules)
+                _erase_admin_log(erasure.schedules)
+    return pending
+
+
+def _erase_admin_log(schedules: Sequence[int]) -> None:
+    for batch in in_batches(map(str, schedules), len):
+        in_tables.erase_admin_log(batch, content_type__model="schedule")
 
 
 def finish_all() -> None:
@@ -147,7 +181,11 @@ def _after_commit(alias: str, work: Callable[[], object]) -> None:
 
 def _erase_at_once(erasure: Erasure) -> Outcome:
     """Carry out an erasure that no outbox holds. Raises if a store cannot be reached."""
-    outcomes: list[Outcome] = []
+    schedules = erasure.schedules
+    if schedules is None:
+        schedules = of_schedules.delete(erasure.about)
+    _erase_admin_log(schedules)
+    outcomes = [Outcome.APPLIED] if schedules else []
     seen: set[str] = set()
     search = Search(erasure, stores_events=True)
     while found := search.job_ids() - seen:

@@ -52,8 +52,14 @@ class Search:
 
     def earlier_job_ids(self) -> set[str]:
         """Like `job_ids`, without the jobs that were enqueued after the call of forget()."""
-        call, about = self._erasure.call, self._erasure.about
-        return {each for each in self.job_ids() if not about or each.rpartition(".")[2] < call}
+        erasure, schedules = self._erasure, set(self._erasure.schedules or ())
+
+        def is_earlier(job_id: str) -> bool:
+            # A tick can fire after the call, until its schedule is deleted.
+            token = job_id.rpartition(".")[2]
+            return not erasure.about or token < erasure.call or ids.is_of_rows(token, schedules)
+
+        return set(filter(is_earlier, self.job_ids()))
 
     def _about(self, label: str) -> set[str]:
         found = self._in_outboxes(partial(self._pending_about, label=label))

@@ -1,5 +1,7 @@
 """The package's tables as plain rows, which fit the migration that was the latest at the time."""
 
+from contextlib import contextmanager
+
 from django.apps import apps
 from django.core.management.color import no_style
 from django.db import connections, transaction
@@ -21,11 +23,19 @@ def dump(alias):
                 yield [alias, model.__name__, {f.attname: _plain(f, row) for f in fields}]
 
 
+@contextmanager
+def back_at(alias, migration):
+    """Migrates back for the block, and gives the models as they then are."""
+    try:
+        yield _migrate(connections[alias], migration)
+    finally:
+        _migrate(connections[alias], latest_migration())
+
+
 def load(alias, migration, rows):
     """Migrates back, inserts the pairs of model and values, and migrates forward again."""
     database = connections[alias]
-    try:
-        then = _migrate(database, migration)
+    with back_at(alias, migration) as then:
         with transaction.atomic(alias), database.constraint_checks_disabled():
             for name, values in rows:
                 model = then.get_model(APP, name)
@@ -35,8 +45,6 @@ def load(alias, migration, rows):
         with database.cursor() as cursor:
             for reset in database.ops.sequence_reset_sql(no_style(), then.get_models()):
                 cursor.execute(reset)
-    finally:
-        _migrate(database, latest_migration())
 
 
 def _migrate(database, name):

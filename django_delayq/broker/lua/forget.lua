@@ -15,8 +15,8 @@ local function erase(job)
   local extras = job.extras
   job.payload, job.outcome, job.verbatim = '', outcome, nil
   extras.key, extras.about, extras.progress, extras.forgotten = nil, nil, nil, 1
-  -- A running job needs its group to release its slot.
-  if job.state ~= 'running' then extras.group = nil end
+  -- A running job needs these to release its slots. A lock is a hash of its schedule's key.
+  if job.state ~= 'running' then extras.group, extras.lock = nil, nil end
   if needs_record then extras.audit = 2 end
 end
 

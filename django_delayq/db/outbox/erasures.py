@@ -30,6 +30,8 @@ class Erasure(NamedTuple):
     call: str  # a token made at the call, which tells the jobs that came later
     about: str
     job_id: str
+    # The ids of the object's schedules. None until they are known, if another database has them.
+    schedules: Sequence[int] | None = ()
     id: int = 0
 
 
@@ -53,8 +55,6 @@ _PARTITIONS = {Erasure: "-", Batch: "--"}
 
 def add(alias: str, entry: Erasure | Batch) -> None:
     pairing.before_writing()
-    body = entry._asdict()
-    del body["id"]
     tables.OutboxRow.objects.using(alias).create(
         token=entry.call,
         prefix=prefix(),
@@ -62,10 +62,20 @@ def add(alias: str, entry: Erasure | Batch) -> None:
         queue=QUEUE,
         group=_PARTITIONS[type(entry)],
         called=0,
-        body=json.dumps(body),
+        body=_body(entry),
         is_change=False,
     )
     aliases.mark_in_use(alias)
+
+
+def note_schedules(alias: str, erasure: Erasure, row_ids: Sequence[int]) -> None:
+    """Set the stored erasure's `schedules`, unless another process has done so."""
+    row = tables.OutboxRow.objects.using(alias).filter(pk=erasure.id, body=_body(erasure))
+    row.update(body=_body(erasure._replace(schedules=row_ids)))
+
+
+def _body(entry: Erasure | Batch) -> str:
+    return json.dumps({name: value for name, value in entry._asdict().items() if name != "id"})
 
 
 def prefix() -> str:
