@@ -1,4 +1,4 @@
-"""Prometheus metrics. Each scrape reads Redis and the outbox, so one process serves them all."""
+"""Prometheus metrics. Each scrape reads Redis and the database, so one process serves them all."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import accumulate
@@ -18,6 +18,7 @@ from .core.text import describe_error
 from .db.outbox.stats import OutboxStats, outbox_stats
 from .db.sql import outside_event_loop
 from .db.throttled_log import log_throttled
+from .engine.schedules import stalls
 from .exceptions import BrokerError, ConfigurationError
 
 try:
@@ -47,11 +48,15 @@ class Collector(prometheus.Collector):
         """List the metrics. Without this, registering would collect them, and wait for Redis."""
         yield from _redis_metrics({}, {})
         yield from _outbox_metrics({})
+        yield from _schedule_metrics(None)
 
     def collect(self) -> Iterator[Metric]:
         queues = registry.queue_names()
         yield from _redis_metrics(*_read_redis(queues))
-        yield from _outbox_metrics(outside_event_loop(lambda: _read_outbox(queues)))
+        backlogs = outside_event_loop(lambda: _read_outbox(queues))
+        yield from _outbox_metrics(backlogs)
+        # A database that hangs must not be waited for twice.
+        yield from _schedule_metrics(outside_event_loop(_read_schedules) if backlogs else None)
 
 
 @login_not_required
@@ -109,6 +114,14 @@ def _read_outbox(queues: Sequence[str]) -> dict[str, OutboxStats]:
         return {}
 
 
+def _read_schedules() -> stalls.Stalls | None:
+    try:
+        return stalls.find()
+    except (BrokerError, Error) as error:
+        log_throttled("The metrics lack the schedules. %s", describe_error(error))
+        return None
+
+
 def _redis_metrics(stats: Mapping[str, QueueStats], tasks: _Tasks) -> Iterator[Metric]:
     yield GaugeMetricFamily("delayq_up", "Whether Redis could be read.", int(bool(stats)))
     jobs = GaugeMetricFamily("delayq_jobs", "Jobs in each state.", labels=["queue", "state"])
@@ -155,6 +168,18 @@ def _outbox_metrics(backlogs: Mapping[str, OutboxStats]) -> Iterator[Metric]:
     yield _gauge("outbox_unsent", "Outbox rows that Redis has not got.", backlogs, "unsent")
     yield _gauge("outbox_age_seconds", "The age of the oldest unsent row.", backlogs, "oldest_age")
     yield _gauge("outbox_unreadable", "Unsent rows that cannot be read.", backlogs, "unreadable")
+
+
+def _schedule_metrics(found: stalls.Stalls | None) -> Iterator[Metric]:
+    lag = GaugeMetricFamily(
+        "delayq_schedule_lag_seconds", "How long the oldest tick has been due.", labels=["queue"]
+    )
+    stalled = GaugeMetricFamily("delayq_schedules_stalled", "Schedules that no worker can fire.")
+    if found:
+        for queue, seconds in found.lag.items():
+            lag.add_metric([queue], seconds)
+        stalled.add_metric([], found.broken + sum(found.stranded.values()))
+    yield from (lag, stalled)
 
 
 def _gauge(name: str, meaning: str, by_queue: Mapping[str, object], field: str) -> Metric:

@@ -19,7 +19,7 @@ from ..broker import Ownership, Position, Server, get_server
 from ..core import registry
 from ..core.conf import get_config
 from ..exceptions import BrokerError, BrokerUnavailable, ConfigurationError, ForeignRedis
-from . import sql, tables
+from . import schedule_owners, sql, tables
 from .audit import checkpoints, fingerprints, installations, paging, reconciliation, redis_owners
 from .audit.checkpoints import ConcurrentUpdate
 from .audit.fingerprints import Fingerprint
@@ -94,11 +94,13 @@ def fingerprint() -> str:
 
 
 def installation_id() -> str:
-    """The id for a new schedule. Empty if not yet settled, and then a worker fills it in."""
+    """The owner of a new schedule. If that is not settled yet, a worker puts the id in later."""
     if paired := _state().installation:
         return paired.id
-    known = installations.read()
-    return known.id if known and known.knows(fingerprints.read()) else ""
+    if not installations.is_needed() or not installations.all_ids():
+        return schedule_owners.UNNAMED
+    here, known = fingerprints.read(), installations.read()
+    return known.id if known and known.knows(here) else schedule_owners.at_place(here.location)
 
 
 def before_writing() -> None:
@@ -148,7 +150,7 @@ def register_database(using: str, **kwargs: object) -> None:
     """Store the fingerprint after `migrate`, so that every later copy can be recognised."""
     with suppress(Exception):
         if using == tables.records_alias() and not _in_atomic() and installations.is_needed():
-            installations.read_or_create(fingerprints.read())
+            _read_or_create(fingerprints.read())
 
 
 def follow_database() -> None:
@@ -173,7 +175,7 @@ def take_over() -> None:
     if not installations.is_needed():
         return
     here, owners = fingerprints.read(), redis_owners.read()
-    known = installations.read_or_create(here)
+    known = _read_or_create(here)
     related = {
         queue
         for queue, owner in owners.items()
@@ -205,6 +207,14 @@ def trust_redis() -> None:
             return
 
 
+def _read_or_create(here: Fingerprint) -> InstallationState:
+    if known := installations.read():
+        return known
+    if originals := installations.originals(here):
+        schedule_owners.leave_unnamed_to(originals[0])
+    return installations.read_or_create(here)
+
+
 def _in_atomic() -> bool:
     return connections[tables.records_alias()].in_atomic_block
 
@@ -215,7 +225,7 @@ def _pair(in_atomic: bool, may_move: bool) -> InstallationState | None:
         return _pair_without_writing(here)
     while True:
         with suppress(ConcurrentUpdate):
-            known = installations.read_or_create(here)
+            known = _read_or_create(here)
             if not known.knows(here):
                 known = _move_or_copy(known, here, may_move)
             known = installations.change(known, _with_fingerprint(known, here))
@@ -287,13 +297,21 @@ def _move_or_copy(known: InstallationState, here: Fingerprint, may_move: bool) -
 
 
 def _check_new_address(known: InstallationState) -> InstallationState:
-    """Check the Redis at a new address, and trust the address only if Redis lacks no job."""
+    """Check the Redis at a new address, and trust the address only if Redis lacks no job.
+
+    An empty Redis would also take the schedules' ticks away from the usual one.
+    """
     owners = redis_owners.read_after_waking_workers()
     _refuse_other_installation(known, owners)
     _use_token(known)
     _hand_over_from_earlier_token()
-    if any(map(redis_owners.lacks_jobs, owners)):
+    # The doubt is stored, since Redis will have our token as soon as this process writes to it.
+    doubt = f"found empty: {get_server().full_address}"
+    if doubt in known.addresses or any(map(redis_owners.lacks_jobs, owners)):
         return known
+    is_new = not any(redis_owners.is_ours(known, *each) for each in owners.items())
+    if is_new and known.addresses and schedule_owners.has_any(known.own_ids):
+        return installations.change(known, _with_address(known, doubt))
     return installations.change(known, _with_address(known))
 
 
@@ -311,8 +329,8 @@ def _with_fingerprint(known: InstallationState, here: Fingerprint) -> Installati
     return known._replace(places=(*others, here.location), instance=here.instance)
 
 
-def _with_address(known: InstallationState) -> InstallationState:
-    addresses = tuple(dict.fromkeys([*known.addresses, get_server().full_address]))
+def _with_address(known: InstallationState, address: str = "") -> InstallationState:
+    addresses = tuple(dict.fromkeys([*known.addresses, address or get_server().full_address]))
     return known._replace(addresses=addresses[-_MAX_ADDRESSES:])
 
 
@@ -333,6 +351,7 @@ def _hand_over_from_earlier_token() -> None:
 def _become_copy(known: InstallationState, here: Fingerprint) -> InstallationState:
     """Start a new installation. Its inherited jobs do not run until `restore` or `disown`."""
     queues = {*known.inherited_queues, *checkpoints.queues(), *_set_rows_aside(here)}
+    schedule_owners.leave_unnamed_to(known.id)
     copy = InstallationState.new(here)._replace(
         inherited=tuple(dict.fromkeys([*known.inherited, *known.own_ids])),
         inherited_queues=tuple(sorted(queues)),

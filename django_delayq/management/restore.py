@@ -1,15 +1,18 @@
-"""`delayq restore`, `disown` and `takeover`: runs them and reports their progress."""
+"""`delayq restore`, `disown`, `adopt` and `takeover`: runs them and reports their progress."""
 
 import time
 from collections.abc import Iterator
 from functools import partial
 
+from django.core.management.base import CommandError
+
 from ..broker import EventStream, get_server
 from ..core import registry
 from ..core.conf import get_config
 from ..core.job import State
-from ..core.text import counted
-from ..db import pairing
+from ..core.text import counted, suggest
+from ..db import pairing, schedule_owners, schedules
+from ..db.audit import installations
 from ..engine import erasure
 from ..engine.recovery import inherited_jobs
 from ..engine.recovery.restore import Restored, known_queues, preview, restore_queue
@@ -26,13 +29,14 @@ _AUDIT_CAVEATS = {
 def restore(console: Console, *, dry_run: bool) -> None:
     say = partial(console.say, level=0 if dry_run else 1)
     pairing.require(may_move=True)
-    inherited = inherited_jobs.count()
+    inherited, verb = inherited_jobs.count(), "would adopt" if dry_run else "adopting"
     for queue, count in inherited.items():
-        verb = "would adopt" if dry_run else "adopting"
         say(f"{queue}: {verb} {counted(count, 'inherited job')}.")
+    if schedule_count := inherited_jobs.count_schedules():
+        say(f"{verb.capitalize()} {counted(schedule_count, 'inherited schedule')}.")
     if not dry_run:
         inherited_jobs.adopt()
-    found = bool(inherited)
+    found = bool(inherited or schedule_count)
     for queue in known_queues():
         restored = preview(queue)
         if not dry_run:
@@ -41,6 +45,9 @@ def restore(console: Console, *, dry_run: bool) -> None:
         if parts := list(_parts(restored)):
             found = True
             say(f"{queue}: {'would restore' if dry_run else 'restored'} {', '.join(parts)}.")
+    if not installations.may_fire_schedules() and schedule_owners.has_any([installations.own_id()]):
+        found = True
+        say(f"The schedules {'would' if dry_run else 'now'} fire into this Redis.")
     if not dry_run:
         pairing.trust_redis()
         erasure.finish_all()
@@ -57,13 +64,29 @@ def restore(console: Console, *, dry_run: bool) -> None:
 
 def disown(console: Console, *, dry_run: bool) -> None:
     pairing.require(may_move=True)
-    counts = inherited_jobs.count() if dry_run else inherited_jobs.disown()
+    counts, schedule_count = inherited_jobs.count(), inherited_jobs.count_schedules()
+    if not dry_run:
+        inherited_jobs.disown()
     say = partial(console.say, level=0 if dry_run else 1)
     for queue, count in counts.items():
         verb = "Would cancel" if dry_run else "Cancelled"
         say(f"{verb} {counted(count, 'inherited job')} of the queue {queue}, here alone.")
-    if not counts:
-        say("Nothing to disown: this database has inherited no job.")
+    if schedule_count:
+        verb = "Would delete" if dry_run else "Deleted"
+        say(f"{verb} {counted(schedule_count, 'inherited schedule')}, here alone.")
+    elif not counts:
+        say("Nothing to disown: this database has inherited no job or schedule.")
+
+
+def adopt(console: Console, owner: str) -> None:
+    """Give another installation's schedules to this one."""
+    known = pairing.require(may_move=True)
+    own_id = known.id if known else ""
+    others = set(schedules.distinct("installation")) - {own_id}
+    if owner not in others:
+        hint = suggest(owner, others) if others else "All schedules are this installation's."
+        raise CommandError(f"No other installation {owner!r} has a schedule. {hint}")
+    console.say(f"Adopted {counted(schedules.hand_over([owner], own_id), 'schedule')}.")
 
 
 def take_over(console: Console) -> None:

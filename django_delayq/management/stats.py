@@ -24,6 +24,7 @@ from ..db.audit import lost_jobs
 from ..db.outbox import aliases
 from ..db.outbox.relay import count_unsent
 from ..engine.recovery import inherited_jobs
+from ..engine.schedules import stalls
 from ..exceptions import BrokerUnavailable, ForeignRedis
 from ..worker.runtime.logs import abandon_closed_output
 from .console import Console, printable, table, terminal_size
@@ -89,6 +90,7 @@ def _warnings(queues: Queues) -> Iterator[str]:
                     f"The outbox holds {counted(count, 'operation')} for the queue {name}, "
                     f"which {sender} will send."
                 )
+        yield from stalls.warnings()
 
 
 def watch(stdout: OutputWrapper, seconds: float, *, as_json: bool) -> None:

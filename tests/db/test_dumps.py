@@ -6,7 +6,8 @@ from django.core.management import call_command
 from django.db import transaction
 from django.utils import timezone
 
-from django_delayq.models import CompletionMarker, JobEvent, JobRecord, OutboxRow
+from django_delayq import Retry
+from django_delayq.models import CompletionMarker, JobEvent, JobRecord, OutboxRow, Schedule
 from tests.project.tasks import echo
 
 pytestmark = pytest.mark.django_db
@@ -31,6 +32,9 @@ def store(text):
     )
     JobEvent.objects.create(record=record, version=1, at=now, due_at=now, user=text, **error)
     CompletionMarker.objects.create(job_id="default.a", outcome=text, created_at=now)
+    echo.using(key=1, every=1.5, group="é", until=now, retry=Retry(2)).repeat(text)
+    echo.using(key=2, cron="0 8 * * mon#1", timezone="Asia/Tokyo").repeat().pause()
+    Schedule._base_manager.filter(key=2).update(key=text, about=text)
 
 
 def tables():
@@ -39,7 +43,7 @@ def tables():
     ]
 
 
-@pytest.mark.parametrize("extension", ["xml", "json"])
+@pytest.mark.parametrize("extension", ["xml", "json", "jsonl"])
 @pytest.mark.parametrize("text", TEXTS, ids=ascii)
 def test_a_dump_loads_exactly_as_it_was(tmp_path, redis_server, extension, text):
     store(text)
@@ -57,7 +61,7 @@ def test_a_dump_loads_exactly_as_it_was(tmp_path, redis_server, extension, text)
     assert [list(model.objects.values()) for model in tables()] == before
 
 
-def test_only_xml_sees_the_escapes(capsys):
+def test_only_xml_sees_the_escapes(capsys, redis_server):
     store(text := "\x1b ␛001b\n")
 
     call_command("dumpdata", "django_delayq.JobRecord")

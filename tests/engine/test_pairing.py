@@ -57,7 +57,7 @@ def back_up():
             for model in models:
                 model.objects.all().delete()
             for model in models:
-                model.objects.bulk_create(saved[model])
+                model._base_manager.bulk_create(saved[model])
 
     return go_back
 

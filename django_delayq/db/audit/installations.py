@@ -1,6 +1,7 @@
 """The Installation row: which installation this database is, and which Redis it works with."""
 
 import secrets
+from collections.abc import Iterator
 from contextlib import suppress
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -19,6 +20,8 @@ if TYPE_CHECKING:
 
 # The records that an earlier release writes name no installation.
 _UNNAMED = ""
+# Before an id in `inherited`: a copy under a new PREFIX inherits schedules, but no jobs.
+_SCHEDULES_OF = "schedules of "
 
 
 class InstallationState(NamedTuple):
@@ -31,7 +34,8 @@ class InstallationState(NamedTuple):
     # The database's known fingerprint locations. Empty if an earlier release filled the database.
     places: tuple[str, ...] = ()
     instance: str = ""
-    addresses: tuple[str, ...] = ()  # of each Redis that is known to have had all the jobs
+    # Of each Redis that is known to have had all the jobs. See also `pairing._check_new_address`.
+    addresses: tuple[str, ...] = ()
     adopted: tuple[str, ...] = ()  # other installation ids whose records count as this one's
     # In a copy: the installation ids of the records that were copied, and their queues.
     inherited: tuple[str, ...] = ()
@@ -46,6 +50,14 @@ class InstallationState(NamedTuple):
     @property
     def own_ids(self) -> tuple[str, ...]:
         return self.id, *self.adopted
+
+    @property
+    def inherited_schedule_owners(self) -> tuple[str, ...]:
+        return tuple(each.removeprefix(_SCHEDULES_OF) for each in self.inherited if each)
+
+    def adopting_inherited(self) -> "InstallationState":
+        ids = (each for each in self.inherited if not each.startswith(_SCHEDULES_OF))
+        return self._replace(adopted=(*self.adopted, *ids), inherited=())
 
     def knows(self, here: Fingerprint) -> bool:
         return here.location in self.places or here.instance == self.instance
@@ -64,9 +76,17 @@ def is_needed() -> bool:
 def read() -> InstallationState | None:
     if not is_needed():
         return None
-    for values in _own_row().values_list(*InstallationState._fields):
-        return InstallationState._make(tuple(v) if isinstance(v, list) else v for v in values)
-    return None
+    return next(_states(_own_row()), None)
+
+
+def _states(rows: QuerySet["models.Installation"]) -> Iterator[InstallationState]:
+    for values in rows.values_list(*InstallationState._fields):
+        yield InstallationState._make(tuple(v) if isinstance(v, list) else v for v in values)
+
+
+def all_ids() -> set[str]:
+    """The id of each PREFIX that the database has been used with."""
+    return set(_rows().values_list("id", flat=True))
 
 
 def read_or_create(here: Fingerprint) -> InstallationState:
@@ -77,9 +97,24 @@ def read_or_create(here: Fingerprint) -> InstallationState:
             new = new._replace(places=(), instance="", adopted=(_UNNAMED,))
         elif not tables.Checkpoint.objects.using(tables.records_alias()).exists():
             new = new._replace(adopted=(_UNNAMED,))
+        new = new._replace(inherited=tuple(_SCHEDULES_OF + each for each in originals(here)))
         with suppress(IntegrityError), transaction.atomic(tables.records_alias()):
             _own_row().create(prefix=get_config().prefix, **new._asdict())
     return found
+
+
+def originals(here: Fingerprint) -> list[str]:
+    """The ids under which the database that this is a copy of has other prefixes' schedules."""
+    return [
+        each
+        for other in _states(_rows())
+        if other.places
+        for each in (
+            *other.inherited_schedule_owners,
+            *(() if other.knows(here) else other.own_ids),
+        )
+        if each
+    ]
 
 
 def change(known: InstallationState, changed: InstallationState) -> InstallationState:
@@ -109,6 +144,11 @@ def restores_unasked() -> bool:
     return wanted if wanted is not None else has_worked_with_redis()
 
 
+def may_fire_schedules() -> bool:
+    """A new, empty Redis may be a developer's laptop, and must not take production's ticks."""
+    return bool(get_config().auto_restore) or has_worked_with_redis()
+
+
 def has_worked_with_redis() -> bool:
     if not is_needed():
         return True
@@ -117,4 +157,8 @@ def has_worked_with_redis() -> bool:
 
 
 def _own_row() -> QuerySet["models.Installation"]:
-    return tables.Installation.objects.using(tables.records_alias()).filter(pk=get_config().prefix)
+    return _rows().filter(pk=get_config().prefix)
+
+
+def _rows() -> QuerySet["models.Installation"]:
+    return tables.Installation.objects.using(tables.records_alias()).all()

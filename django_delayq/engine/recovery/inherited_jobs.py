@@ -1,15 +1,16 @@
-"""Counts, adopts or disowns the jobs that a copied or moved database has inherited."""
+"""Counts, adopts or disowns the jobs and schedules that a copied or moved database inherits."""
 
 import time
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import partial
 
 from django.db import transaction
 
 from ...broker import in_batches
 from ...core.job import Event, EventKind, State, StoredJob
 from ...core.text import counted
-from ...db import tables
+from ...db import schedule_owners, schedules, tables
 from ...db.audit import checkpoints, installations, lost_jobs, paging, reconciliation, writer
 from ...db.audit.checkpoints import ConcurrentUpdate
 from ...db.audit.installations import InstallationState
@@ -24,29 +25,44 @@ def count() -> dict[str, int]:
     return {queue: number for queue, number in counts.items() if number}
 
 
+def count_schedules() -> int:
+    found = schedule_owners.rows_of(_schedule_owners(installations.read()))
+    return schedule_owners.if_migrated(found.count, 0)
+
+
 def has_any() -> bool:
     known = installations.read()
-    return any(any(_jobs(known, queue)) for queue in _queues(known))
+    has_jobs = any(any(_jobs(known, queue)) for queue in _queues(known))
+    return has_jobs or schedule_owners.has_any(_schedule_owners(known))
 
 
 def reminder() -> str | None:
-    """A message for operators if there are inherited jobs, or None."""
-    if not (counts := count()):
+    """A message for operators if there are inherited jobs or schedules, or None."""
+    parts = []
+    if counts := count():
+        parts.append(f"{counted(sum(counts.values()), 'job')} of {', '.join(counts)}")
+    if number := count_schedules():
+        parts.append(counted(number, "schedule"))
+    if not parts:
         return None
     return (
-        f"This database is a copy, or has moved, and has inherited "
-        f"{counted(sum(counts.values()), 'job')} of {', '.join(counts)}, which do not run here. "
+        f"This database is a copy, or has moved, and has inherited {' and '.join(parts)}, "
+        "which do not run here. "
         "After a move, run `manage.py delayq restore`. On a copy, run `manage.py delayq disown`."
     )
 
 
 def adopt() -> None:
-    """Make the inherited jobs count as lost by Redis, so that a restore puts them back."""
+    """Make the inherited jobs count as lost by Redis, so that a restore puts them back.
+
+    The inherited schedules become this installation's.
+    """
     records = tables.records_alias()
     while (known := installations.read()) and known.inherited:
+        hand_over = partial(schedules.hand_over, known.inherited_schedule_owners, known.id)
+        schedule_owners.if_migrated(hand_over, 0)
         with suppress(ConcurrentUpdate), transaction.atomic(records):
-            adopted = (*known.adopted, *known.inherited)
-            installations.change(known, known._replace(adopted=adopted, inherited=()))
+            installations.change(known, known.adopting_inherited())
             for queue in known.inherited_queues:
                 checkpoints.void(queue)
                 inherited.release(records, queue)
@@ -57,16 +73,16 @@ def adopt() -> None:
     _clear_inherited()
 
 
-def disown() -> dict[str, int]:
-    """Cancel the inherited jobs, in this database only. Return how many each queue had."""
-    known, counts = installations.read(), count()
+def disown() -> None:
+    """Cancel the inherited jobs and delete the inherited schedules, in this database only."""
+    known = installations.read()
+    schedule_owners.if_migrated(partial(schedule_owners.delete, _schedule_owners(known)), None)
     for queue in _queues(known):
         for batch in in_batches(_jobs(known, queue), lambda job: len(job.payload)):
             writer.store([_cancellation(job) for job in batch])
         for alias in reconciliation.outboxes():
             inherited.delete(alias, queue)
     _clear_inherited()
-    return counts
 
 
 def _clear_inherited() -> None:
@@ -78,6 +94,10 @@ def _clear_inherited() -> None:
 
 def _queues(known: InstallationState | None) -> tuple[str, ...]:
     return known.inherited_queues if known else ()
+
+
+def _schedule_owners(known: InstallationState | None) -> tuple[str, ...]:
+    return known.inherited_schedule_owners if known else ()
 
 
 def _jobs(known: InstallationState | None, queue: str) -> Iterator[StoredJob]:

@@ -44,11 +44,14 @@ class _Plan(NamedTuple):
     next_tick: int | None
 
 
-def fire_due(installation: str, queue: str, now: int) -> int:
-    """Fire a batch of the queue's due schedules, and return how many rows that dealt with."""
+def fire_due(installation: str, queue: str, now: int, fired_until: int = 0) -> int:
+    """Fire a batch of the queue's due schedules, and return how many rows that dealt with.
+
+    Ticks up to `fired_until` fired before the database went back in time, and are passed over.
+    """
     alias, operations = tables.schedules_alias(), list[Operation]()
     # Most rows of a batch share their timing and their tick with others.
-    plan = functools.cache(functools.partial(_plan, now))
+    plan = functools.cache(functools.partial(_plan, now, fired_until))
     with transaction.atomic(alias):
         rows = schedules.lock_due(installation, queue, now, BATCH)
         going = _going_among(row.last_job for row in rows if not row.overlap)
@@ -87,7 +90,8 @@ def _fire(
     return operations
 
 
-def _plan(now: int, timing: Timing, first_tick: int) -> _Plan:
+def _plan(now: int, fired_until: int, timing: Timing, first_tick: int) -> _Plan:
+    first_tick = max(first_tick, fired_until + 1)
     if now - first_tick <= _LEARNT_WITHIN:
         due = timing.latest(_MOST_ON_TIME, first_tick - 1, now)
     else:

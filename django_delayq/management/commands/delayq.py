@@ -12,11 +12,11 @@ from .. import dead_letters, flags, stats
 from ..console import Console
 from ..health import health
 from ..prune import prune
-from ..restore import disown, restore, take_over
+from ..restore import adopt, disown, restore, take_over
 from ..show import show
 
 # All but `health` would compare the database's real jobs with this process's empty Redis.
-_IDLE_IF_EAGER = ("health", "prune", "restore", "disown", "takeover")
+_IDLE_IF_EAGER = ("health", "prune", "restore", "disown", "adopt", "takeover")
 
 
 class Command(BaseCommand):
@@ -56,8 +56,10 @@ class Command(BaseCommand):
         add("prune", 'Delete the records that are older than DELAYQ["RETENTION"] allows.')
         lost = add("restore", "Rebuild the jobs that Redis has lost, from the database.")
         lost.add_argument("--dry-run", action="store_true", help="Count them, and change nothing.")
-        copy = add("disown", "Cancel the jobs that a copy of a database has inherited, here alone.")
+        copy = add("disown", "Cancel the jobs and schedules that a copied database has inherited.")
         copy.add_argument("--dry-run", action="store_true", help="Count them, and change nothing.")
+        other = add("adopt", "Make another installation's schedules fire here.")
+        other.add_argument("installation", metavar="ID", help="As `delayq stats` names it.")
         add("takeover", "Make Redis's jobs this database's, and lock any other database out.")
 
     def execute(self, *args: Any, **options: Any) -> Any:
@@ -121,6 +123,8 @@ class Command(BaseCommand):
                 restore(console, dry_run=options["dry_run"])
             case "disown":
                 disown(console, dry_run=options["dry_run"])
+            case "adopt":
+                adopt(console, options["installation"].strip())
             case "takeover":
                 take_over(console)
 

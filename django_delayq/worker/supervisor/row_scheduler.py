@@ -5,10 +5,10 @@ import threading
 import time
 from collections.abc import Sequence
 
-from ...broker import Server, monotonic
-from ...db import pairing, schedules, sql
-from ...db.audit import installations
-from ...engine.schedules import firing
+from ...broker import EventStream, Ownership, Server, monotonic
+from ...db import pairing, schedule_owners, schedules, sql
+from ...db.audit import checkpoints, consumer, installations, reconciliation
+from ...engine.schedules import firing, stalls
 from ...exceptions import BrokerError
 from ..runtime.config import WorkerConfig
 from ..runtime.db_connections import with_reconnect
@@ -35,6 +35,7 @@ class RowScheduler(Service):
         self._installation: str | None = None
         self._take_up_at = 0.0
         self._is_held = False
+        self._stranded: dict[str, str] = {}
 
     def columns(self) -> list[sql.Column]:
         """What the outbox relay adds to its query, and passes to `on_first_ticks`."""
@@ -61,11 +62,15 @@ class RowScheduler(Service):
     def _fire(self) -> float:
         """Fire one batch for each queue. Returns the seconds until there is more to do."""
         known = pairing.require()
-        installation = self._installation = known.id if known else ""
+        installation = known.id if known else ""
         if time.monotonic() >= self._take_up_at:
-            firing.take_up(installation, ["", *(known.adopted if known else ())], self._queues)
+            former_owners = schedule_owners.to_take_up(known) if known else ()
+            firing.take_up(installation, former_owners, self._queues)
+            self._warn_of_stranded()
             self._take_up_at = time.monotonic() + _TAKE_UP_EVERY
         ticks = schedules.first_ticks(installation, self._queues)
+        # Not before the table has been read: without it, the outbox relay's query would fail.
+        self._installation = installation
         waits = {q: self._seconds_until(q, t) for q, t in ticks.items() if t <= self._until * 1000}
         due = [queue for queue, wait in waits.items() if wait <= 0]
         if due and not self._may_fire():
@@ -73,10 +78,10 @@ class RowScheduler(Service):
         failure = None
         for queue in due:
             try:
+                fired_until = self._fired_until(queue)
                 now = min(self._server.breaker.run("read_clock", queue) // 1000, self._until * 1000)
-                waits[queue] = (
-                    0 if firing.fire_due(installation, queue, int(now)) else _LOCKED_PAUSE
-                )
+                count = firing.fire_due(installation, queue, int(now), fired_until)
+                waits[queue] = 0 if count else _LOCKED_PAUSE
             except BrokerError as error:
                 # One node of a cluster must not stop the other queues' schedules.
                 failure, waits[queue] = error, math.inf
@@ -89,15 +94,23 @@ class RowScheduler(Service):
         self._server.set_clock(queue)
         return tick / 1000 - self._server.clock(queue).not_after(monotonic()) / 1e6
 
+    def _fired_until(self, queue: str) -> int:
+        """Check that Redis is still this database's, and how far it has seen the queue's ticks."""
+        owner, known = Ownership(self._server.breaker, queue).look(), installations.read()
+        if known and owner.token not in ("", known.token, known.earlier_token):
+            raise self._server.ownership_error()
+        if reconciliation.has_gone_back(checkpoints.read(queue), owner.stored):
+            # Storing events begins by reconciling, which the audit writer may not have reached.
+            consumer.store_all_so_far(EventStream(self._server, queue))
+        return reconciliation.fired_until(queue)
+
     def _may_fire(self) -> bool:
-        """A new, empty Redis may be a developer's laptop, and must not take production's ticks."""
-        was_held = self._is_held
-        self._is_held = not (
-            self._server.config.auto_restore or installations.has_worked_with_redis()
-        )
+        was_held, self._is_held = self._is_held, not installations.may_fire_schedules()
         if self._is_held and not was_held:
-            logger.error(
-                "The schedules in the database do not fire, since this Redis lacks the database's "
-                "jobs. If it is meant to replace the old one, run `manage.py delayq restore`."
-            )
+            logger.error(stalls.NEW_REDIS)
         return not self._is_held
+
+    def _warn_of_stranded(self) -> None:
+        earlier, self._stranded = self._stranded, stalls.stranded_warnings()
+        for owner in self._stranded.keys() - earlier.keys():
+            logger.error("%s", self._stranded[owner])
