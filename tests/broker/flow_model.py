@@ -177,7 +177,7 @@ class FlowModel(Model):
             "its group is held": self._held_until.get(job.slot, 0) > self.now,
             "a suspect needs the group's start": self._opening(job.group_scope, spare=1) > self.now
             and any(rival.slot == job.slot for rival in rivals),
-            "it is not the head of its group": job not in self._heads(job),
+            "it is not the head of its group": job not in self.heads(job),
             "its lock is taken": self._is_lock_taken(job),
             "its slots are taken": not self._has_slot(job),
             "a suspect needs the slot": not self._has_slot(job, spare=1)
@@ -245,7 +245,7 @@ class FlowModel(Model):
         if job.lifetime:
             job.deadline = due + job.lifetime
 
-    def _heads(self, job):
+    def heads(self, job):
         """The jobs of its group that the order lets start next. There are several only in a tie."""
         if not job.task.is_ordered:
             return [job]
@@ -296,7 +296,7 @@ class FlowModel(Model):
     def _owed_from(self, job):
         suspects = [] if job.is_suspect else self._lined_up(job.queue, alone=True)
         in_its_slot = any(suspect.slot == job.slot for suspect in suspects)
-        if job not in self._heads(job):
+        if job not in self.heads(job):
             return inf
         if not self._has_slot(job, spare=in_its_slot) or self._may_wait_for_lock(job):
             return inf
@@ -311,7 +311,7 @@ class FlowModel(Model):
 
     def _goes_before(self, other, job):
         lead = 0 if job.is_suspect else other.priority - job.priority
-        if other.task.is_ordered and (other.slot == job.slot or self._heads(other) != [other]):
+        if other.task.is_ordered and (other.slot == job.slot or self.heads(other) != [other]):
             return False
         if self._may_wait_for_lock(other):
             is_alike = lead == 0 and (other.slot, other.lock) == (job.slot, job.lock)

@@ -27,7 +27,8 @@ def draw(random, choices):
 def walk(machine, seed, length):
     """Calls `start` first, `check` after each step, and `finish` last."""
     random, trail = Random(seed), []
-    steps = [method for method in vars(type(machine)).values() if hasattr(method, "weight")]
+    members = (each for cls in reversed(type(machine).__mro__) for each in vars(cls).values())
+    steps = [method for method in members if hasattr(method, "weight")]
     chosen = random.choices(steps, [method.weight for method in steps], k=length)
     try:
         for method in [type(machine).start, *chosen]:

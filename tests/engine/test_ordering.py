@@ -55,10 +55,18 @@ class WorkerWithBarrier(HandWorker):
             if reply.jobs:
                 return reply.jobs
             if reply.needs_relay and not self.poller.is_at_barrier:
-                self.poller.relay(time.monotonic())
+                self.relay()
+                continue
             if not self.poller.is_at_barrier and (reply.wait is None or reply.wait > 0.1):
                 return []
-            wait_for(lambda: self.poller.check_barrier() or not self.poller.is_at_barrier)
+            self._wait_at_barrier()
+
+    def relay(self):
+        self.poller.relay(time.monotonic())
+        self._wait_at_barrier()
+
+    def _wait_at_barrier(self):
+        wait_for(lambda: self.poller.check_barrier() or not self.poller.is_at_barrier)
 
     def run(self, count):
         started = []
@@ -197,8 +205,8 @@ def test_after_a_flush_no_job_starts_before_the_earlier_ones_are_back(task, work
 
     # The loss is listed, and only the later batch is back.
     store_events()
-    list(restore._restore_batch("default", ids(jobs[3:5]), urgent=False))
-    wait_for(lambda: worker.claims.exchange(0).wait == 0)
+    worker.relay()
+    assert len(list(restore._restore_batch("default", ids(jobs[3:5]), urgent=False))) == 2
     assert worker.run_all() == []
 
     restore.restore_queue(EventStream(get_server(), "default"))

@@ -178,6 +178,9 @@ class FlowAndModel:
         else:
             task, key = pick(self.in_use, number), "a"
             real, jobs = self.tasks[task].by_key(key), self.model.holders((task, key))
+        self.change(real, jobs, delay)
+
+    def change(self, real, jobs, delay):
         if delay is None:
             assert real.cancel() == self.model.cancel(jobs)
         else:
@@ -413,6 +416,20 @@ class FlowAndModel:
         assert self.client.keys("delayq:*:starts:*:*") == self.client.keys("delayq:*:lock*") == []
 
 
+class OrderAndModel(FlowAndModel):
+    """Also meddles with heads, which an even choice among all the jobs seldom hits."""
+
+    @step(8, number=PICKS, retry=EITHER, delay=(None, None, 0, 2))
+    def move_a_head(self, number, retry, delay):
+        if retry:
+            self.run_attempt(number, (EventKind.FAILED, 20, False), chores=False)
+        unstarted = [job for job in self.model.in_phase("unstarted") if job.task.is_ordered]
+        if heads := [job for job in unstarted if job in self.model.heads(job)]:
+            self.claim(number, 1, 0)
+            head = pick(heads, number)
+            self.change(handle(head), [head], delay)
+
+
 def is_forgotten(job):
     return job.task == FORGETFUL and job.phase in FINAL
 
@@ -465,4 +482,4 @@ def test_so_it_is_with_locks(client, clock, tasks, hints, seed):
 )
 def test_so_it_is_with_an_order_for_each_group(client, clock, tasks, hints, seed):
     focus = pick(list(ORDERED_TASKS), seed)
-    walk(FlowAndModel(client, clock, tasks, hints, focus), seed, length=80)
+    walk(OrderAndModel(client, clock, tasks, hints, focus), seed, length=80)
