@@ -1,14 +1,15 @@
 """The SQL by which workers find and fire schedules. Each query seeks in an index."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
+from operator import attrgetter
 from typing import TYPE_CHECKING
 
 from django.db import connections, transaction
-from django.db.models import F, QuerySet, Value
-from django.db.models.functions import Coalesce, NullIf
+from django.db.models import QuerySet
 
 from . import sql, tables
 from .audit import paging
+from .audit.bulk_upsert import BulkTable
 
 if TYPE_CHECKING:
     from ..models import Schedule
@@ -17,10 +18,7 @@ _FIRST_TICK = (
     "(SELECT {next_tick} FROM {table} WHERE {installation} = %s AND {timer_queue} = %s "
     "AND {next_tick} >= 0 ORDER BY {next_tick} LIMIT 1)"
 )
-_STORE_TIMER = (
-    "UPDATE {table} SET {timer_queue} = %s, {next_tick} = %s, {origin} = %s, {fingerprint} = %s, "
-    "{last_job} = %s, {skipped} = %s WHERE {id} = %s"
-)
+_TIMER = ("timer_queue", "next_tick", "origin", "fingerprint", "last_job", "skipped", "id")
 _WRITE_NOTHING = "UPDATE {table} SET {skipped} = 0 WHERE 1 = 0"
 # A worker that freezes, or whose host is cut off, must not keep its rows locked.
 _LIMIT_IDLE_TIME = "SET LOCAL idle_in_transaction_session_timeout = '30s'"
@@ -66,13 +64,8 @@ def lock_due(installation: str, queue: str, now: int, limit: int) -> list["Sched
 
 def store_timers(fired: Iterable["Schedule"]) -> None:
     """Like `bulk_update`, which would take longer than running the ticks' jobs does."""
-    alias = tables.schedules_alias()
-    values = [
-        (r.timer_queue, r.next_tick, r.origin, r.fingerprint, r.last_job, r.skipped, r.pk)
-        for r in fired
-    ]
-    with connections[alias].cursor() as cursor:
-        cursor.executemany(sql.render_sql(alias, tables.Schedule, _STORE_TIMER), values)
+    table = BulkTable(connections[tables.schedules_alias()], tables.Schedule, _TIMER)
+    table.update(list(map(attrgetter(*_TIMER), fired)))
 
 
 def distinct(column: str, among: QuerySet["Schedule"] | None = None) -> Iterator[str]:
@@ -84,13 +77,14 @@ def distinct(column: str, among: QuerySet["Schedule"] | None = None) -> Iterator
         found = values.filter(**{f"{column}__gt": found}).first()
 
 
-def move_timers(task: str, from_queue: str, to_queue: str, served: Iterable[str]) -> int:
+def move_timers(task: str, from_queue: str, to_queue: str, served: Container[str]) -> int:
     """Give a task's rows to the workers of the queue that their jobs go to, if that is `served`."""
     found = rows().filter(task=task, timer_queue=from_queue)
-    own_queues = [*served, ""] if to_queue in served else list(served)
-    return _update_all(
-        found.filter(queue__in=own_queues),
-        timer_queue=Coalesce(NullIf(F("queue"), Value("")), Value(to_queue)),
+    # Asked for a queue that no row has, PostgreSQL may read the whole table.
+    return sum(
+        _update_all(found.filter(queue=own), timer_queue=own or to_queue)
+        for own in list(distinct("queue", found))
+        if (own or to_queue) in served
     )
 
 
@@ -98,7 +92,7 @@ def hand_over(installations: Iterable[str], to: str) -> int:
     """Make the rows of other installations belong to this one."""
     return sum(
         _update_all(rows().filter(installation=each), installation=to)
-        for each in set(installations) - {to}
+        for each in set(installations).intersection(distinct("installation")) - {to}
     )
 
 

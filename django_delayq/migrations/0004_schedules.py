@@ -52,7 +52,8 @@ class Migration(migrations.Migration):
                         name="delayq_schedule_timer",
                     ),
                     models.Index(
-                        fields=["task", "timer_queue", "id"], name="delayq_schedule_by_task"
+                        fields=["task", "timer_queue", "queue", "id"],
+                        name="delayq_schedule_by_task",
                     ),
                     django_delayq.models.indexes.SparseIndex(
                         fields=["about", "id"], name="delayq_schedule_by_about"

@@ -122,7 +122,9 @@ class Schedule(models.Model):
             models.Index(
                 fields=["installation", "timer_queue", "next_tick"], name="delayq_schedule_timer"
             ),
-            models.Index(fields=["task", "timer_queue", "id"], name="delayq_schedule_by_task"),
+            models.Index(
+                fields=["task", "timer_queue", "queue", "id"], name="delayq_schedule_by_task"
+            ),
             SparseIndex(fields=["about", "id"], name="delayq_schedule_by_about"),
         ]
 

@@ -54,12 +54,16 @@ class BulkTable:
         self._fields = {field.attname: field for field in model._meta.concrete_fields}
         self._columns = columns
 
+    def insert(self, rows: Rows) -> None:
+        """Insert the rows in their order. Only PostgreSQL is sure to take one statement."""
+        self._write("INSERT INTO", rows)
+
     def add(self, rows: Rows) -> None:
         """Insert the rows that do not exist yet."""
         if rows and self._database.vendor == "postgresql":
             # Conflicts are rare, and checking each row for one costs 50% more.
             with suppress(IntegrityError), transaction.atomic(self._database.alias):
-                return self._write("INSERT INTO", rows)
+                return self.insert(rows)
         ops = self._database.ops
         return self._write(
             ops.insert_statement(on_conflict=OnConflict.IGNORE),
@@ -87,6 +91,24 @@ class BulkTable:
             update = (self._set(name, tests) for name, tests in conditions.items())
             suffix = f"ON CONFLICT ({self._key}) DO UPDATE SET {', '.join(update)} WHERE {is_newer}"
         self._write(verb, rows, suffix)
+
+    def update(self, rows: Rows) -> None:
+        """Update existing rows. The last of the columns is the primary key."""
+        if not rows:
+            return
+        *names, key = map(self._quote, self._columns)
+        with self._database.cursor() as cursor:
+            if self._database.vendor == "postgresql":
+                select, parameters = self._select(rows)
+                cursor.execute(
+                    f"UPDATE {self._name} SET {', '.join(f'{n} = given.{n}' for n in names)} "
+                    f"FROM ({select}) given ({', '.join(names)}, {key}) "
+                    f"WHERE {self._name}.{key} = given.{key}",
+                    parameters,
+                )
+            else:
+                changes = ", ".join(f"{name} = %s" for name in names)
+                cursor.executemany(f"UPDATE {self._name} SET {changes} WHERE {key} = %s", rows)
 
     def heads(self, keys: Sequence[str], length: int) -> dict[str, str]:
         """Read the first `length` characters of the single column, by primary key."""
@@ -148,7 +170,12 @@ class BulkTable:
                     )
 
     def _write_columns(self, head: str, rows: Rows, suffix: str) -> None:
-        """Write with one parameter per column: an array, or the value that all rows share."""
+        select, parameters = self._select(rows)
+        with self._database.cursor() as cursor:
+            cursor.execute(f"{head} {select} {suffix}", parameters)
+
+    def _select(self, rows: Rows) -> tuple[str, list[Any]]:
+        """The rows as a query with a parameter per column: an array, or the value they share."""
         sources, parameters = [], []
         for column, values in zip(self._columns, zip(*rows, strict=True), strict=True):
             if values.count(values[0]) == len(values):
@@ -157,8 +184,7 @@ class BulkTable:
             else:
                 sources.append(self._source(column, "unnest(%s::{}[])"))
                 parameters.append(_array(values))
-        with self._database.cursor() as cursor:
-            cursor.execute(f"{head} SELECT {', '.join(sources)} {suffix}", parameters)
+        return f"SELECT {', '.join(sources)}", parameters
 
     def _source(self, column: str, cast: str) -> str:
         field = self._fields[column]

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from itertools import chain
 from operator import attrgetter
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -11,6 +12,7 @@ from django.db.models import QuerySet
 from ...core.conf import get_config
 from .. import pairing, sql, tables
 from ..audit import checkpoints
+from ..audit.bulk_upsert import BulkTable
 from ..audit.checkpoints import CheckpointState
 from . import aliases, erasures, on_commit, snapshots
 from .operations import Row, decode, encode
@@ -20,11 +22,14 @@ if TYPE_CHECKING:
     from ...models import OutboxRow
 
 
-_INSERT = (
-    "INSERT INTO {table} "
-    "({token}, {prefix}, {database}, {queue}, {group}, {called}, {body}, {is_change}, "
-    "{place}, {sent}) VALUES "
+_COLUMNS = (
+    *("token", "prefix", "database", "queue", "group", "called"),
+    *("body", "is_change", "place", "sent"),
 )
+_INSERT = f"INSERT INTO {{table}} ({', '.join(f'{{{name}}}' for name in _COLUMNS)}) VALUES "
+_ONE_ROW = f"({', '.join(['%s'] * len(_COLUMNS))})"
+# From this many rows on, PostgreSQL and its driver are faster with an array for each column.
+_MANY = 50
 _SELECT = "SELECT {id}, {token}, {group}, {called}, {body}"
 _SELECT_IF_UNSENT = "SELECT {id}, {token}, {group}, {called}, CASE WHEN {sent} = %s THEN {body} END"
 _SELECT_ENTRIES = "SELECT {id}, {token}, {group}, {sent}, {xid}"
@@ -46,20 +51,20 @@ class RowHeader(NamedTuple):
 
 
 def add(alias: str, rows: Sequence[Row]) -> None:
-    prefix, fingerprint = get_config().prefix, pairing.fingerprint()
-    values = [
-        value
-        for token, _, partition, called, operation, _ in rows
-        if operation
-        for value in (
-            *(token, prefix, alias, operation.queue, partition, called),
-            *(encode(operation), operation.is_change, fingerprint),
-        )
+    prefix, place = get_config().prefix, pairing.fingerprint()
+    database, unsent = connections[alias], tables.OutboxRow.UNSENT
+    values: list[tuple[Any, ...]] = [
+        (token, prefix, alias, op.queue, group, called, encode(op), op.is_change, place, unsent)
+        for token, _, group, called, op, _ in rows
+        if op
     ]
-    one_row = f"(%s, %s, %s, %s, %s, %s, %s, %s, %s, {tables.OutboxRow.UNSENT})"
-    insert = sql.render_sql(alias, tables.OutboxRow, _INSERT) + ", ".join([one_row] * len(rows))
-    with transaction.mark_for_rollback_on_error(alias), connections[alias].cursor() as cursor:
-        cursor.execute(insert, values)
+    with transaction.mark_for_rollback_on_error(alias):
+        if len(values) >= _MANY and database.vendor == "postgresql":
+            BulkTable(database, tables.OutboxRow, _COLUMNS).insert(values)
+        else:
+            insert = sql.render_sql(alias, tables.OutboxRow, _INSERT)
+            with database.cursor() as cursor:
+                cursor.execute(insert + ", ".join([_ONE_ROW] * len(values)), [*chain(*values)])
     aliases.mark_in_use(alias)
 
 
