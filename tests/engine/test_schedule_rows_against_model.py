@@ -202,8 +202,10 @@ class RowsAndMishaps(MishapsMachine):
         columns = Columns(**self._resolved(columns), version=next(self.numbers))
         self._repeat(key, columns, **how)
 
-    @step(1, key=KEYS, **TRANSACTION)
+    @step(2, key=KEYS, **TRANSACTION)
     def repeat_the_same(self, key, **how):
+        """After a while without a scheduler, so that the row may have a tick to keep."""
+        self._advance(QUARTER)
         if row := self.expected.get(key):
             columns = replace(row.columns, version=next(self.numbers), is_paused=False)
             self._repeat(key, columns, **how)
