@@ -81,7 +81,7 @@ class Run:
         """Cancels the schedules in rows, once each has shown that it outlived the faults."""
         if not self.ledger.changes:
             return
-        deadline = time.time() + self._patience
+        deadline = time.time() + schedule_rows.LONGEST_INTERVAL + self._patience
         while time.time() < deadline:
             self._rig.read_tables(self.ledger)
             self._watch("draining")

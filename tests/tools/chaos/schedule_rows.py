@@ -8,6 +8,8 @@ from tests.tools.chaos.ledger import tick_label
 from tests.tools.chaos.stories import ROUNDING
 from tests.tools.chaos.verdict import Check, Count
 
+# In seconds. It is short, since the run ends by waiting for a tick of each schedule.
+LONGEST_INTERVAL = 8
 # The workers fire a tick within this much calm, also those of a schedule that is new to them.
 FIRING_SECONDS = 4
 # Redis knows that a job has ended within this much calm.

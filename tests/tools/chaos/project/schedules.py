@@ -7,10 +7,11 @@ from django_delayq.models import Schedule
 from tests.tools.chaos.ledger import note
 from tests.tools.chaos.project import tasks
 from tests.tools.chaos.project.models import Lock, Mark
+from tests.tools.chaos.schedule_rows import LONGEST_INTERVAL
 
 KEYS, BUSY_KEYS = 300, 15
-# In seconds, with their shares. The run ends by waiting for a tick of each schedule.
-INTERVALS = {0.5: 1, 4: 6, 8: 43}
+# The first few tick so often that every outage leaves them several ticks to catch up at once.
+QUICK_KEYS = 5
 # More than fall into any outage, so that no tick may be dropped for being late.
 CATCH_UP = 100
 
@@ -30,15 +31,15 @@ def change_one(call, random):
     began = time.time()
     match verb:
         case "repeat":
-            [every] = random.choices(list(INTERVALS), INTERVALS.values())
-            timing = {"every": every, "catch_up": CATCH_UP, "overlap": random.random() < 0.5}
+            every = 0.5 if int(key) < QUICK_KEYS else LONGEST_INTERVAL
+            timing = {"every": every, "catch_up": CATCH_UP, "overlap": random.random() < 0.4}
             queue = random.choice(["plain", "atomic"])
             schedule = tasks.row_tick.using(key=key, queue=queue, **timing).repeat(key, call)
         case "save":
             schedule.args = (key, call)
             schedule.save()
         case "update":
-            every = timedelta(seconds=8 if schedule.every.seconds < 8 else 4)
+            every = timedelta(seconds=LONGEST_INTERVAL if schedule.every.seconds == 4 else 4)
             Schedule.objects.filter(pk=schedule.pk).update(every=every)
             schedule.refresh_from_db()
         case _:

@@ -151,7 +151,7 @@ def row_tick(key, version):
         if fate < 0.05 and job.attempt == 1:
             raise Stumble("The retry must not run beside the next tick.")
         # Long enough to be caught beside another tick that is being caught up.
-        time.sleep(0.7 if fate < 0.06 else 0.005)
+        time.sleep(0.7 if fate < 0.06 else 0.02)
     if fate > 0.97:
         raise Doom
 
