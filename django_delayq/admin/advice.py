@@ -13,6 +13,7 @@ from .access import Access
 Permission = Literal["view", "payload", "replay", "discard", "pause", "server"]
 
 _REQUESTS = {
+    "view": gettext_lazy("ask someone who may see jobs to %(step)s"),
     "payload": gettext_lazy("ask someone who may see arguments and errors to %(step)s"),
     "replay": gettext_lazy("ask someone who may replay and reschedule jobs to %(step)s"),
     "discard": gettext_lazy("ask someone who may cancel and discard jobs to %(step)s"),

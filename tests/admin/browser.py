@@ -12,11 +12,18 @@ RECORDS = "/admin/django_delayq/jobrecord/"
 JOBS = "/admin/django_delayq/joblist/"
 WORKERS = "/admin/django_delayq/workerlist/"
 SCHEDULES = "/admin/django_delayq/schedulelist/"
+SCHEDULE_ROWS = "/admin/django_delayq/schedule/"
+ADD_SCHEDULE = f"{SCHEDULE_ROWS}add/"
+ON_SCHEDULES = ("view_schedule", "add_schedule", "change_schedule", "delete_schedule")
 SECTIONS = (QUEUES, JOBS, DEAD_LETTERS, RECORDS, WORKERS, SCHEDULES)
 
 
 def job_url(job_id):
     return f"{RECORDS}{quote(job_id)}/change/"
+
+
+def schedule_url(row, view="change"):
+    return f"{SCHEDULE_ROWS}{row.pk}/{view}/"
 
 
 class Page(HTMLParser):

@@ -2,7 +2,7 @@ import pytest
 from django.contrib.auth.models import Permission
 from django.db import connection
 
-from tests.admin.browser import Browser
+from tests.admin.browser import ON_SCHEDULES, Browser
 from tests.broker.clock import Clock
 from tests.support.claiming import declare_task
 
@@ -23,9 +23,8 @@ def staff(transactional_db, redis_server, django_user_model):
 
 @pytest.fixture
 def operator(staff):
-    return staff(
-        "view_jobrecord", "view_payload", "replay_job", "discard_job", "pause_queue", "view_effect"
-    )
+    on_jobs = ("view_jobrecord", "view_payload", "replay_job", "discard_job", "pause_queue")
+    return staff(*on_jobs, *ON_SCHEDULES, "view_effect")
 
 
 @pytest.fixture

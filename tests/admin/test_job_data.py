@@ -4,7 +4,15 @@ import pytest
 from django.utils.safestring import mark_safe
 
 from django_delayq import delayed_task
-from tests.admin.browser import DEAD_LETTERS, JOBS, RECORDS, SCHEDULES, WORKERS
+from tests.admin.browser import (
+    ADD_SCHEDULE,
+    DEAD_LETTERS,
+    JOBS,
+    ON_SCHEDULES,
+    RECORDS,
+    SCHEDULES,
+    WORKERS,
+)
 from tests.admin.tour import every_page, set_the_scene
 from tests.project.tasks import cancel_unpaid
 
@@ -23,7 +31,7 @@ def test_markup_is_text_and_no_page_has_inline_or_foreign_code(operator):
     # Its key is taken, which the message quotes.
     pages.append(operator.open(DEAD_LETTERS).press("Replay").press("Yes, replay"))
 
-    assert [page.url for page in pages if markup not in page.text] == [SCHEDULES]
+    assert [page.url for page in pages if markup not in page.text] == [SCHEDULES, ADD_SCHEDULE]
     for page in pages:
         for tag, attrs in page.tags:
             assert tag not in ("marquee", "style"), page.url
@@ -54,7 +62,7 @@ def test_secrets_are_masked_on_every_page_and_cannot_be_searched_for(operator):
 
 def test_without_view_payload_no_page_has_arguments_results_messages_or_notes(staff, operator):
     urls = set_the_scene(arguments=["private argument"], echoed="private words")
-    browser = staff("view_jobrecord", "replay_job", "discard_job", "view_effect")
+    browser = staff("view_jobrecord", "replay_job", "discard_job", "view_effect", *ON_SCHEDULES)
 
     pages = every_page(browser, urls, search="echo")
 

@@ -8,6 +8,7 @@ from uuid import uuid4
 
 import pytest
 from django.contrib.admin.models import ADDITION, DELETION, LogEntry
+from django.db import connections
 from django.views.debug import ExceptionReporter
 
 from django_delayq import delayed_task, get_queue
@@ -16,12 +17,12 @@ from django_delayq.admin.schedules.form import ScheduleForm
 from django_delayq.core import registry
 from django_delayq.db import schedules
 from django_delayq.models import JobEvent, Schedule
+from tests.admin.browser import ADD_SCHEDULE, ON_SCHEDULES, schedule_url
+from tests.admin.scenery import heartbeat
+from tests.backend.conftest import jobs  # noqa: F401
 from tests.project.tasks import echo
 from tests.support.claiming import HandWorker, store_events
 
-ROWS = "/admin/django_delayq/schedule/"
-ADD = f"{ROWS}add/"
-OWN = ("view_schedule", "add_schedule", "change_schedule", "delete_schedule")
 NOON = datetime(2050, 1, 1, 12, tzinfo=UTC)
 SECRET = "hidden-api-key"
 
@@ -30,7 +31,7 @@ pytestmark = pytest.mark.usefixtures("scratch_registry")
 
 @pytest.fixture
 def editor(staff):
-    return staff(*OWN, "view_jobrecord", "view_payload")
+    return staff(*ON_SCHEDULES, "view_jobrecord", "view_payload")
 
 
 @pytest.fixture
@@ -53,10 +54,6 @@ def row(sync):
     return sync.using(key="k", cron="0 8 * * *").repeat(1, SECRET)
 
 
-def url(row, view="change"):
-    return f"{ROWS}{row.pk}/{view}/"
-
-
 def values(page):
     """What a browser would submit."""
     found = dict(re.findall(r'<textarea name="(\w+)"[^>]*>\n(.*?)</textarea>', page.html, re.S))
@@ -76,7 +73,9 @@ def submit(page, button="_continue", **typed):
 
 
 def add(user, button="_continue", **typed):
-    return submit(user.open(ADD), button, **{"task": echo.name, "key": "k", "every": "1h"} | typed)
+    return submit(
+        user.open(ADD_SCHEDULE), button, **{"task": echo.name, "key": "k", "every": "1h"} | typed
+    )
 
 
 def errors(page):
@@ -118,14 +117,14 @@ def test_an_interval_is_previewed_from_now_only_if_it_has_changed(editor, noon, 
     settings.TIME_ZONE = "UTC"
     row = echo.using(key="k", every="1h").repeat()
     schedules.rows().update(origin=row.origin - 600_000)
-    page = editor.open(url(row))
+    page = editor.open(schedule_url(row))
 
     assert "2050-01-01 12:50:" in submit(page, "_preview", every="60 min").text
     assert "2050-01-01 14:00:" in submit(page, "_preview", every="2h").text
 
 
 def test_the_choice_has_the_projects_tasks_without_their_defaults(editor, sync):
-    page = editor.open(ADD)
+    page = editor.open(ADD_SCHEDULE)
 
     assert "sync(shop, api_key=…, more=…)" in page.text
     assert "django_delayq.mail.send" not in page.html
@@ -208,7 +207,7 @@ def test_saving_an_unchanged_form_changes_nothing(editor, sync, settings, use_tz
     sync.using(key="k", every=90.5, until=until, priority=3).repeat(1, SECRET, more=more)
     schedules.rows().update(payload=stored()["payload"][:-4] + ',{"context":{"tenant":4}}]')
     before = stored()
-    page = editor.open(url(Schedule.objects.get()))
+    page = editor.open(schedule_url(Schedule.objects.get()))
 
     assert "hidden-" not in page.html
     assert "was changed" in submit(page).text
@@ -221,7 +220,7 @@ def test_saving_an_unchanged_form_changes_nothing(editor, sync, settings, use_tz
 
 
 def test_an_old_form_undoes_no_tick_pause_or_edit(editor, row):
-    page = editor.open(url(row))
+    page = editor.open(schedule_url(row))
     row.args = (1, "hidden-new-key")
     row.is_paused = True
     row.save()
@@ -235,7 +234,7 @@ def test_an_old_form_undoes_no_tick_pause_or_edit(editor, row):
 
 
 def test_two_edits_of_one_field_are_a_conflict_that_a_second_save_settles(editor, row):
-    page = editor.open(url(row))
+    page = editor.open(schedule_url(row))
     Schedule.objects.update(cron="0 7 * * *", is_paused=True)
 
     page = submit(page, cron="0 9 * * *")
@@ -251,7 +250,7 @@ def test_no_edit_uncovers_a_secret_or_gives_it_to_another_item(editor, sync):
     more["shops"] = [{"id": 1, "token": "hidden-one"}, {"id": 2, "token": "hidden-two"}]
     row = sync.using(key="k", every=60).repeat(1, SECRET, more=more)
     delayed_task(lambda shop, api_key, more: None, name="sync_other")
-    page, before = editor.open(url(row)), stored()
+    page, before = editor.open(schedule_url(row)), stored()
     kwargs = values(page)["kwargs"]
 
     for typed in [
@@ -273,7 +272,7 @@ def test_no_edit_uncovers_a_secret_or_gives_it_to_another_item(editor, sync):
 
 
 def test_a_typed_secret_is_not_sent_back_and_does_not_fall_back_to_the_old_one(editor, row):
-    page = editor.open(url(row))
+    page = editor.open(schedule_url(row))
     assert "hidden-" not in submit(page, kwargs='{"api_key": "hidden-typed" oops').html
 
     page = submit(page, "_preview", args='[2, "hidden-typed"]')
@@ -282,12 +281,12 @@ def test_a_typed_secret_is_not_sent_back_and_does_not_fall_back_to_the_old_one(e
 
     page = submit(page, args='[2, "hidden-typed"]')
     assert Schedule.objects.get().args == (2, "hidden-typed")
-    assert "hidden-" not in page.html + editor.open(url(row, "history")).html
+    assert "hidden-" not in page.html + editor.open(schedule_url(row, "history")).html
     assert "hidden-" not in str(LogEntry.objects.values().get())
 
 
 def test_an_error_report_has_no_arguments(editor, row, monkeypatch):
-    page, reports = editor.open(url(row)), []
+    page, reports = editor.open(schedule_url(row)), []
     typed = f'[2, "{SECRET}-2"]'
     monkeypatch.setattr(Schedule, "save", lambda *args, **kwargs: 1 / 0)
 
@@ -303,8 +302,8 @@ def test_an_error_report_has_no_arguments(editor, row, monkeypatch):
 
 def test_arguments_need_view_payload(staff, sync):
     row = sync.using(key="k", every=60).repeat("private", SECRET)
-    reader = staff("view_schedule", "view_jobrecord", "view_payload").open(url(row))
-    blind = staff("change_schedule", "view_jobrecord").open(url(row))
+    reader = staff("view_schedule", "view_payload").open(schedule_url(row))
+    blind = staff("change_schedule", "view_jobrecord").open(schedule_url(row))
 
     assert "shop='private' api_key=***" in reader.text
     assert "hidden-" not in reader.html
@@ -327,9 +326,11 @@ def test_arguments_need_view_payload(staff, sync):
 )
 def test_each_permission_allows_only_its_own_changes(staff, row, held, allowed):
     user = staff(*held)
-    urls = {view: url(row, view) for view in ("change", "pause", "resume", "run", "delete")}
+    urls = {
+        view: schedule_url(row, view) for view in ("change", "pause", "resume", "run", "delete")
+    }
 
-    for view, address in ({"add": ADD} | urls).items():
+    for view, address in ({"add": ADD_SCHEDULE} | urls).items():
         status = user.post_with_token(address, {"post": "yes", "next": "/admin/"}).status
         assert status == (200 if view in allowed else 403), view
 
@@ -342,8 +343,8 @@ def test_all_but_run_now_work_while_redis_is_down(editor, own_redis):
     assert "Its next run is at" in submit(page, every="2h").text
     page = page.press("Pause")
     assert "The jobs of earlier ticks still run. It has no next run until" in page.text
-    assert "has not changed" in editor.open(url(Schedule.objects.get(), "pause")).text
-    assert "was not carried out" in editor.open(url(Schedule.objects.get(), "resume")).text
+    assert "has not changed" in editor.open(schedule_url(Schedule.objects.get(), "pause")).text
+    assert "was not carried out" in editor.open(schedule_url(Schedule.objects.get(), "resume")).text
     assert "do not run. Its next run is at" in page.press("Resume").text
     assert "until Redis is back" in page.follow("Run now").text
     question = page.follow("Delete")
@@ -362,7 +363,7 @@ def test_all_but_run_now_work_while_redis_is_down(editor, own_redis):
 @pytest.mark.usefixtures("in_each_request_mode")
 def test_run_now_makes_one_job_with_the_rows_arguments_and_the_users_name(editor, sync):
     row = sync.using(key="k", every=3600, delay=600).repeat(1, SECRET)
-    before, question = stored(), editor.open(url(row)).follow("Run now")
+    before, question = stored(), editor.open(schedule_url(row)).follow("Run now")
 
     assert "Its next run is at" in question.press("Yes, run it now").text
     assert "already been started" in question.press("Yes, run it now").text
@@ -372,16 +373,16 @@ def test_run_now_makes_one_job_with_the_rows_arguments_and_the_users_name(editor
     store_events()
     assert editor.user.username in JobEvent.objects.values_list("user", flat=True)
     assert stored() == before
-    assert job.id in editor.open(url(row, "history")).text
+    assert job.id in editor.open(schedule_url(row, "history")).text
 
 
 def test_a_schedule_whose_task_is_gone_can_be_managed(editor, sync):
     row = sync.using(key="k", every=60).repeat(1)
     del registry._by_name["sync"]
-    page = editor.open(url(row))
+    page = editor.open(schedule_url(row))
 
     assert "the task “sync” is no longer declared" in page.text
-    assert "no longer declared" in editor.open(url(row, "run")).text
+    assert "no longer declared" in editor.open(schedule_url(row, "run")).text
     assert get_queue().stats().ready == 0
     assert errors(submit(page, args="[2]")).keys() == {"task"}
     page = submit(page.press("Pause").press("Resume"), every="2 min")
@@ -393,7 +394,35 @@ def test_a_schedule_whose_task_is_gone_can_be_managed(editor, sync):
 def test_a_payload_that_cannot_be_read_stays_until_it_is_replaced(editor, row):
     schedules.rows().update(payload="broken")
 
-    page = submit(editor.open(url(row)), cron="@daily")
+    page = submit(editor.open(schedule_url(row)), cron="@daily")
     assert (stored()["payload"], stored()["cron"]) == ("broken", "@daily")
     submit(page, args="[5]")
     assert Schedule.objects.get().args == (5,)
+
+
+@pytest.mark.django_db(transaction=True)
+@pytest.mark.usefixtures("records_on_each_database")
+def test_atomic_requests_do_not_refuse_schedules_in_another_database(editor, monkeypatch):
+    monkeypatch.setitem(connections["default"].settings_dict, "ATOMIC_REQUESTS", True)
+
+    page = submit(add(editor), every="2h").press("Pause")
+    assert (stored()["every"], stored()["is_paused"]) == (timedelta(hours=2), True)
+    assert "was enqueued" in page.follow("Run now").press("Yes, run it now").text
+    assert "was deleted" in submit(page.follow("Delete")).text
+
+
+def test_someone_who_may_not_see_jobs_is_told_whom_to_ask_about_a_stall(staff, row):
+    heartbeat(stall="It waits for the database.")
+
+    question = staff("change_schedule").open(schedule_url(row)).follow("Run now")
+
+    assert "Ask someone who may see jobs to" in question.text
+    assert "Change schedule" in question.press("Yes, run it now").text
+
+
+def test_a_task_of_djangos_framework_can_be_chosen(editor, jobs):  # noqa: F811
+    name = jobs.greet.module_path
+
+    assert "JSON's types" in errors(add(editor, task=name, args='[{"$decimal": "1"}]'))["args"]
+    assert "was added" in add(editor, task=name, args='["Ada"]').text
+    assert stored()["task"] == name

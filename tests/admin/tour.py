@@ -3,7 +3,15 @@
 from django_delayq import Progress
 from django_delayq.broker import get_store
 from tests.admin.backoffice import object_url
-from tests.admin.browser import DEAD_LETTERS, JOBS, RECORDS, SECTIONS, job_url
+from tests.admin.browser import (
+    ADD_SCHEDULE,
+    DEAD_LETTERS,
+    JOBS,
+    RECORDS,
+    SECTIONS,
+    job_url,
+    schedule_url,
+)
 from tests.admin.scenery import count_attempts, heartbeat
 from tests.db.helpers import unsent
 from tests.project.models import Effect
@@ -26,6 +34,7 @@ def set_the_scene(task=echo, arguments=("text",), key="key", echoed="text"):
     store_events()
     with unsent():
         pending = task.enqueue(*arguments)
+    row = task.using(key=key, cron="0 8 * * *", timezone="Asia/Tokyo").repeat(*arguments)
     heartbeat(owners=(worker.owner,))
     count_attempts(task, succeeded=1, failed=1, dead=1)
     return [
@@ -38,6 +47,8 @@ def set_the_scene(task=echo, arguments=("text",), key="key", echoed="text"):
         f"{RECORDS}?time=failed",
         f"{RECORDS}?time=failed&from=2001-01-01&task={task.name}&state=dead",
         object_url(effect),
+        ADD_SCHEDULE,
+        *(schedule_url(row, view) for view in ("change", "run", "delete")),
     ]
 
 

@@ -78,7 +78,7 @@ class ScheduleEditing(PageAdmin):
     def _edits_arguments(self, request: HttpRequest, row: Any) -> bool:
         if row is None:
             return True
-        return Access.of(request).payload and self.has_change_permission(request, row)
+        return _sees_arguments(request) and self.has_change_permission(request, row)
 
     def get_fieldsets(self, request: HttpRequest, obj: Any = None) -> Any:
         # As a read-only field, Django would show the model's `args`, with the secrets.
@@ -141,7 +141,7 @@ class ScheduleEditing(PageAdmin):
             context["runs"] = preview.next_runs(form.instance)
         if row and not form.is_bound:
             context["fault"] = preview.fault(row)
-        if row and Access.of(request).payload and "args" not in form.fields:
+        if row and _sees_arguments(request) and "args" not in form.fields:
             context["arguments"] = Display(row.task, row.payload.encode()).arguments("\n")
         context |= {"zones": zones().values(), "here": request.get_full_path()}
         return super().render_change_form(request, context, *args, **kwargs)
@@ -189,6 +189,11 @@ class ScheduleEditing(PageAdmin):
         if row := self._row_to_change(request, object_id):
             return run_now.of_row(self, request, row)
         return HttpResponseRedirect(self.return_url(request))
+
+
+def _sees_arguments(request: HttpRequest) -> bool:
+    # Unlike `Access.payload`, this needs no permission to see jobs.
+    return request.user.has_perm("django_delayq.view_payload")
 
 
 def _tell(request: HttpRequest, row: Schedule, done: str = "") -> None:
