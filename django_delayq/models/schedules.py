@@ -23,7 +23,7 @@ from ..core.conf import get_config
 from ..core.options import Options, related_object, schedule, stored, validators
 from ..core.options.cron import MAX_CRON_LENGTH
 from ..core.text import suggest
-from ..core.time_values import from_millis, to_positive_seconds
+from ..core.time_values import from_millis, to_millis, to_positive_seconds
 from ..exceptions import DelayQError, InvalidOption, SerializationError
 from .fields import AnyCharField, AnyTextField
 from .indexes import SparseIndex
@@ -189,6 +189,20 @@ class Schedule(models.Model):
                 row.delete()
         self.next_tick = None
         return row is not None
+
+    def count_from(self, moment: datetime) -> bool:
+        """Set the ticks as if the schedule had been made at a moment in the past or the future."""
+        since, alias = to_millis(moment, "moment"), router.db_for_write(type(self))
+        with Schedule.writing(alias) as write:
+            if row := self._locked(alias):
+                row.set_timer(since)
+                row._arm(write.now)
+                models.Model.save(row, using=alias, update_fields=TIMER_FIELDS)
+                self.refresh_from_db(alias, TIMER_FIELDS)
+        return row is not None
+
+    async def acount_from(self, moment: datetime) -> bool:
+        return await sync_to_async(self.count_from)(moment)
 
     async def apause(self) -> bool:
         return await sync_to_async(self.pause)()

@@ -115,6 +115,22 @@ def test_an_interval_counts_from_the_call_and_does_not_drift(clock, digest):
     assert digest.using(key=1, every=600).repeat().next_at == utc(2040, 3, 19, 12, 20, 57)
 
 
+def test_it_can_count_from_another_moment_and_fires_no_tick_again(clock, digest):
+    schedule = digest.using(key=1, every=HOUR).repeat()
+    assert schedule.count_from(utc(2040, 3, 20, 0, 10))
+    assert schedule.next_at == utc(2040, 3, 20, 1, 10)
+
+    for missed in ([utc(2040, 3, 19, 11, 20)], []):
+        assert schedule.count_from(utc(2040, 3, 19, 9, 20))
+        assert ticks(run(clock)) == missed
+
+    with pytest.raises(InvalidOption, match="naive"):
+        schedule.count_from(datetime(2040, 1, 1))
+    schedule.pause()
+    assert (schedule.count_from(utc(2040, 1, 1)), schedule.next_at) == (True, None)
+    assert (schedule.cancel(), schedule.count_from(utc(2040, 1, 1))) == (True, False)
+
+
 @pytest.mark.parametrize(("catch_up", "hours"), [(0, []), (1, [17]), (3, [15, 16, 17])])
 def test_catch_up_says_how_many_missed_ticks_run(clock, digest, catch_up, hours):
     digest.using(key=1, cron="@hourly", catch_up=catch_up).repeat()
