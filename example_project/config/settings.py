@@ -36,7 +36,9 @@ DELAYQ = {
         "shop.customers",
         "shop.dead_letters",
         "shop.deadlines",
+        "shop.digests",
         "shop.reports",
+        "shop.webhooks",
     ],
     # The records of discarded dead letters stay for ever, as the archive.
     "RETENTION": {"discarded": None},
@@ -66,6 +68,11 @@ REMINDER_DELAY = timedelta(seconds=float(os.environ.get("REMINDER_DELAY") or 24 
 # How long a dead letter rests before the shop replays it, and how often the shop looks for
 # dead letters and for orders that have no timer.
 REPLAY_AFTER = timedelta(seconds=float(os.environ.get("REPLAY_AFTER") or 60))
+# Who hears of each change to an order. Both are simulated, and no name under .example exists.
+WEBHOOK_ENDPOINTS = {
+    "accounts": "https://accounts.example/hooks/shop",
+    "analytics": "https://analytics.example/hooks/shop",
+}
 
 # The rest is ordinary Django.
 

@@ -15,7 +15,7 @@ from config import state
 from django_delayq import BrokerUnavailable, JobNotFound, get_job, get_queue, get_queues
 from django_delayq.models import JobEvent
 from shop.deadlines import latest_record
-from shop.models import Order
+from shop.models import Order, SubscriberCall
 from shop.tasks import cancel_unpaid, notify_warehouse
 
 webhooks = get_queue(notify_warehouse.queue)
@@ -37,6 +37,7 @@ def describe(order: Order) -> dict[str, Any]:
         "demo_is_running": state.REDIS_URL_FILE.exists(),
         "redis_is_stopped": state.STOP_REDIS_FILE.exists(),
         "warehouse_is_down": state.WAREHOUSE_DOWN_FILE.exists(),
+        "events": SubscriberCall.objects.filter(order=str(order)),
     }
     # Without Redis, only a job that still waits in the outbox can be read.
     try:

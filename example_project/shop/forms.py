@@ -1,11 +1,13 @@
 from copy import copy
 from typing import Any
+from zoneinfo import available_timezones
 
 from django import forms
 
-from shop.models import Product
+from shop.models import Digest, Product
 
 MOST_PER_ORDER = 9
+TIME_ZONES = ["UTC", *sorted(name for name in available_timezones() if "/" in name)]
 
 
 class CatalogueForm(forms.Form):
@@ -21,6 +23,17 @@ class SignUpForm(CatalogueForm):
     email = forms.EmailField(max_length=254)
     # A real shop would choose its VIPs itself.
     is_vip = forms.BooleanField(required=False)
+
+
+class DigestForm(forms.ModelForm):  # type: ignore[type-arg]
+    """A visitor picks from lists. With a cron expression of their own, they could pick any rate."""
+
+    timezone = forms.ChoiceField(label="Time zone", choices=[(name, name) for name in TIME_ZONES])
+
+    class Meta:
+        model = Digest
+        fields = ["weekday", "at", "timezone"]
+        widgets = {"at": forms.TimeInput({"type": "time"}, format="%H:%M")}
 
 
 class ProductForm(forms.ModelForm):  # type: ignore[type-arg]

@@ -1,4 +1,5 @@
 import uuid
+from datetime import time
 from decimal import Decimal
 from typing import Any
 
@@ -51,6 +52,31 @@ class Customer(models.Model):
     @staticmethod
     def normalize_email(email: str) -> str:
         return email.strip().lower()
+
+
+class Digest(models.Model):
+    """When a customer wants the digest. Its schedule knows the next time, and any pause."""
+
+    class Weekday(models.TextChoices):
+        # The values are cron's.
+        EVERY_DAY = "*", "Every day"
+        MONDAY = "mon"
+        TUESDAY = "tue"
+        WEDNESDAY = "wed"
+        THURSDAY = "thu"
+        FRIDAY = "fri"
+        SATURDAY = "sat"
+        SUNDAY = "sun"
+
+    customer = models.OneToOneField(Customer, on_delete=models.CASCADE)
+    weekday = models.CharField("day", max_length=3, choices=Weekday, default=Weekday.EVERY_DAY)
+    at = models.TimeField("time", default=time(8))
+    timezone = models.CharField("time zone", max_length=64, default="UTC")
+    # The latest tick whose email has been sent.
+    last_tick = models.DateTimeField(null=True, editable=False)
+
+    def __str__(self) -> str:
+        return f"{self.get_weekday_display()} at {self.at:%H:%M} in {self.timezone}"
 
 
 class Order(models.Model):
@@ -130,3 +156,20 @@ class WarehouseCall(models.Model):
 
     def __str__(self) -> str:
         return "200 OK" if self.accepted else "503 Service Unavailable"
+
+
+class SubscriberCall(models.Model):
+    """The simulated subscribers' own request log."""
+
+    host = models.CharField(max_length=80)
+    event_id = models.UUIDField(db_index=True)
+    event_type = models.CharField(max_length=20)
+    order = models.CharField(max_length=20, db_index=True)
+    status = models.PositiveSmallIntegerField()
+    received_at = models.DateTimeField(auto_now_add=True)
+
+    class Meta:
+        ordering = ["pk"]
+
+    def __str__(self) -> str:
+        return f"{self.event_type} to {self.host}: {self.status}"

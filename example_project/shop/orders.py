@@ -12,7 +12,7 @@ from uuid import UUID, uuid4, uuid5
 from django.conf import settings
 from django.db import transaction
 
-from shop import billing, reports
+from shop import billing, reports, webhooks
 from shop.customers import send_reminder
 from shop.deadlines import deadline_of
 from shop.models import Customer, Order, Product
@@ -49,6 +49,7 @@ def reserve(
         pk=order_id, customer=customer, product=product, quantity=quantity, unit_price=product.price
     )
     _set_timer(order)
+    webhooks.publish(order)
     if customer:
         send_reminder.by_key(customer.pk).cancel()
     return order
@@ -88,6 +89,7 @@ def pay(order_id: UUID) -> None:
     order.status = Order.Status.PAID
     order.webhook_job_id = notified.id
     order.save(update_fields=["status", "webhook_job_id"])
+    webhooks.publish(order)
 
 
 def _set_timer(order: Order) -> None:

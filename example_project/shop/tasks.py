@@ -3,7 +3,7 @@ from uuid import UUID
 from django.db.models import F
 
 from django_delayq import Fatal, Retry, current_job, delayed_task
-from shop import carrier, warehouse
+from shop import carrier, warehouse, webhooks
 from shop.models import Order, Product
 
 
@@ -28,6 +28,7 @@ def end_reservation(order: Order, status: Order.Status) -> None:
     """Put a reserved order's stock back on sale. The caller holds the order's lock."""
     order.status = status
     order.save(update_fields=["status"])
+    webhooks.publish(order)
     Product.objects.filter(pk=order.product_id).update(stock=F("stock") + order.quantity)
     # No rollback can take an email back, so it is a job that commits with the stock.
     announce_restock.using(about=order.product).enqueue(order.product.name)

@@ -1,11 +1,15 @@
 from django.urls import path
 
-from shop import backstage, views
+from shop import backstage, digests, views
 
 app_name = "shop"
 urlpatterns = [
     path("", views.catalogue, name="catalogue"),
     path("sign-up/", views.sign_up, name="sign-up"),
+    path("digest/", views.digest, name="digest"),
+    path("digest/pause/", views.change_digest, {"step": digests.pause}, name="pause-digest"),
+    path("digest/resume/", views.change_digest, {"step": digests.resume}, name="resume-digest"),
+    path("digest/stop/", views.change_digest, {"step": digests.stop}, name="stop-digest"),
     path("checkout/<slug:slug>/", views.checkout, name="checkout"),
     path("orders/<uuid:pk>/", views.order_detail, name="order"),
     path("orders/<uuid:pk>/live/", views.order_detail, {"template": "shop/live.html"}, name="live"),

@@ -6,12 +6,12 @@ from django.contrib import messages
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
 from django.views.decorators.cache import never_cache
-from django.views.decorators.http import require_POST, require_safe
+from django.views.decorators.http import require_http_methods, require_POST, require_safe
 
-from shop import backstage, customers, orders
+from shop import backstage, customers, digests, orders
 from shop.deadlines import deadline_of
-from shop.forms import MOST_PER_ORDER, CheckoutForm, SignUpForm
-from shop.models import Customer, Order, Product
+from shop.forms import MOST_PER_ORDER, CheckoutForm, DigestForm, SignUpForm
+from shop.models import Customer, Digest, Order, Product
 
 RECENT_ORDERS = 8
 
@@ -90,6 +90,30 @@ def pay(request: HttpRequest, pk: UUID) -> HttpResponse:
 @require_POST
 def extend(request: HttpRequest, pk: UUID) -> HttpResponse:
     return _change_order(request, pk, orders.extend)
+
+
+# A digest's address has no id. The session says whose it is, so nobody can reach another's.
+@require_http_methods(["GET", "HEAD", "POST"])
+@never_cache
+def digest(request: HttpRequest) -> HttpResponse:
+    if (customer := _customer(request)) is None:
+        messages.error(request, "Sign up to get a digest.")
+        return redirect("shop:catalogue")
+    saved = Digest.objects.filter(customer=customer).first()
+    form = DigestForm(request.POST if request.method == "POST" else None, instance=saved)
+    if form.is_valid():
+        digests.subscribe(customer, **form.cleaned_data)
+        return redirect("shop:digest")
+    schedule = digests.send_digest.get_schedule(customer.pk)
+    context = {"customer": customer, "form": form, "schedule": schedule}
+    return render(request, "shop/digest.html", context)
+
+
+@require_POST
+def change_digest(request: HttpRequest, step: Callable[[Customer], None]) -> HttpResponse:
+    if customer := _customer(request):
+        step(customer)
+    return redirect("shop:digest")
 
 
 def _customer(request: HttpRequest) -> Customer | None:

@@ -47,7 +47,7 @@ def test_each_job_is_on_the_admin_page_of_what_it_is_about(demo, visitor):
         [address, *_] = re.findall(rf'/admin/shop/{model}/[^/"]+/change/', listing)
         return set(re.findall(r">shop\.\w+\.(\w+)</a>", visitor.get(address)))
 
-    expected = {"cancel_unpaid", "mail_invoice", *ORDER_TASKS}
+    expected = {"cancel_unpaid", "mail_invoice", "send_event", *ORDER_TASKS}
     wait_for(lambda: tasks_on("order", order_id(order)) == expected)
     wait_for(lambda: tasks_on("customer", "listed@example.com") == {"send_reminder"})
     wait_for(lambda: tasks_on("product", "lemon") == {"count_sales"})

@@ -20,7 +20,7 @@ async def notify(address: str) -> None: ...
 def like_options(self: int, delay: str, key: bytes) -> None: ...
 
 
-@delayed_task(group_rate_limit="10/m")
+@delayed_task(group_rate_limit="10/m", ordered=True)
 def webhook(event_id: int) -> None:
     raise RetryAfter(60, group=True)
 
@@ -88,5 +88,6 @@ def wrong_options() -> None:
     cancel_unpaid.by_key(1.5)  # error: arg-type
     webhook.using(group_rate_limit="1/s")  # error: call-arg
     delayed_task(group_rate_limit=10)  # error: call-overload
+    delayed_task(ordered="yes")  # error: call-overload
     delayed_task(key=1)  # error: call-overload
     delayed_task(retry="3")  # error: call-overload

@@ -20,7 +20,7 @@ class ReservationTests(ShopTestCase):
 
         ran = self.delayq.advance(seconds=1)
         self.assert_status(order, "cancelled", stock=10)
-        self.assertEqual((ran[-1].task, ran[-1].args), ("shop.tasks.announce_restock", ("Fern",)))
+        self.assertIn(("shop.tasks.announce_restock", ("Fern",)), [(j.task, j.args) for j in ran])
 
     def test_paying_cancels_the_timer(self) -> None:
         order = self.buy()
@@ -32,6 +32,7 @@ class ReservationTests(ShopTestCase):
 
     def test_a_payment_that_fails_halfway_leaves_the_timer_and_bills_nothing(self) -> None:
         order = orders.reserve(self.fern, 1)
+        self.delayq.run()
 
         with mock.patch("shop.reports.note_sale", side_effect=OSError), self.assertRaises(OSError):
             orders.pay(order.pk)
