@@ -8,6 +8,7 @@ from django.db import transaction
 from django_delayq.broker import EventStream, get_server
 from django_delayq.db.audit import consumer
 from django_delayq.db.outbox import restore_steps
+from django_delayq.db.outbox.relay import Relayed
 from django_delayq.engine.recovery.restore import restore_queue
 from django_delayq.models import Checkpoint, JobRecord, LostJob
 from django_delayq.worker.process import claim_barrier
@@ -215,6 +216,7 @@ def test_no_claim_is_cleared_while_an_auditor_stores_a_cancel_that_redis_has_los
 
     def store_late(*arguments, **options):
         consumer._store_batch(standing, batch)
+        return Relayed()
 
     with patch.object(claim_barrier, "relay", store_late):
         assert not claim_barrier.ClaimBarrier(Mock(burst=False), get_server(), Mock())._catch_up(
