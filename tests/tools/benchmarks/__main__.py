@@ -3,7 +3,14 @@
 import importlib
 import sys
 
-_MODULES = {"--own": "own", "--pages": "own", "--scale": "scale.__main__", "--against": "against"}
+_MODULES = {
+    "--own": "own",
+    "--pages": "own",
+    "--scale": "scale.__main__",
+    "--schedules": "tenants.__main__",
+    "--groups": "tenants.__main__",
+    "--against": "against",
+}
 
 
 def main(argv):

@@ -38,6 +38,13 @@ class Agent:
         """For what only one contender has."""
         return getattr(self._queue, function)(*arguments)
 
+    def call_each(self, function, calls):
+        function = getattr(self._queue, function)
+        with _Stopwatch() as spent:
+            for call in calls:
+                function(*call)
+        return spent
+
 
 class _Stopwatch(dict):
     def __enter__(self):

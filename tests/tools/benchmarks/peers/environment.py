@@ -12,7 +12,6 @@ CHECKOUT = Path(__file__).resolve().parents[4]
 FOLDER = CHECKOUT / ".bench"
 
 _PREFIX = FOLDER / "venv"
-_PYTHON = _PREFIX / "bin" / "python"
 # django-vtasks needs 3.12 or later.
 _PYTHON_VERSION = "3.13"
 _PEERS = ["celery[redis]", "rq", "dramatiq[redis]", "huey", "django-vtasks[valkey]"]
@@ -28,19 +27,21 @@ def project():
 def enter(argv, package=__package__):
     """Starts the package again inside the environment, unless this is it."""
     if Path(sys.prefix).resolve() != _PREFIX.resolve():
-        _install()
-        os.execv(_PYTHON, [_PYTHON, "-m", package, *argv])
+        # django-delayq itself is imported from the checkout.
+        python = install(_PREFIX, [*project()["dependencies"], *_PEERS, *_IN_A_CHECKOUT])
+        os.execv(python, [python, "-m", package, *argv])
 
 
-def _install():
-    """django-delayq itself is imported from the checkout."""
-    packages = [*project()["dependencies"], *_PEERS, *_IN_A_CHECKOUT, *_SPEEDUPS, *_TOOLS]
-    receipt, contents = _PREFIX / ".packages", "\n".join(packages)
-    if _PYTHON.exists() and receipt.exists() and receipt.read_text() == contents:
-        return
-    print(f"Installing the contenders into {_PREFIX}", flush=True)
+def install(prefix, contenders):
+    """Returns the Python of an environment with these packages, which is kept for the next run."""
+    python, packages = prefix / "bin" / "python", [*contenders, *_SPEEDUPS, *_TOOLS]
+    receipt, contents = prefix / ".packages", "\n".join(packages)
+    if python.exists() and receipt.exists() and receipt.read_text() == contents:
+        return python
+    print(f"Installing the contenders into {prefix}", flush=True)
     interpreter = programs.install_python(_PYTHON_VERSION)
-    subprocess.run([interpreter, "-m", "venv", "--clear", _PREFIX], check=True)
-    pip = [_PYTHON, "-m", "pip", "install", "--quiet", "--disable-pip-version-check"]
+    subprocess.run([interpreter, "-m", "venv", "--clear", prefix], check=True)
+    pip = [python, "-m", "pip", "install", "--quiet", "--disable-pip-version-check"]
     subprocess.run([*pip, *packages], check=True)
     receipt.write_text(contents)
+    return python

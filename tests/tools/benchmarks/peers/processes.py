@@ -31,6 +31,11 @@ class Tree:
     def cpu_seconds(self):
         return cpu_seconds(self.popen.pid)
 
+    def own_cpu_seconds(self):
+        """Without its descendants."""
+        times = self._root.cpu_times()
+        return times.user + times.system
+
     def resident_bytes(self):
         return sum(self._each(lambda process: process.memory_info().rss))
 

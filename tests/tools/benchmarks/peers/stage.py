@@ -21,7 +21,6 @@ REDIS_OPTIONS = ("--appendonly", "yes", "--auto-aof-rewrite-percentage", "0")
 
 # Some queues prefer these to the address that they are given, or load Django because of them.
 _FOREIGN = ("CELERY_", "RQ_", "VTASKS_", "dramatiq_", "DJANGO_", "PYTHONDONTWRITEBYTECODE")
-_PROJECTS = Path(__file__).with_name("contenders")
 
 
 class TrialFailed(Exception):
@@ -37,6 +36,10 @@ class DurablePostgres(PostgresServer):
 
 class Stage(ExitStack):
     source = str(CHECKOUT)  # where django_delayq is imported from
+    contenders = CONTENDERS
+    projects = Path(__file__).with_name("contenders")
+    postgres_class = DurablePostgres
+    python = sys.executable
 
     def __init__(self, contender, purpose, postgres=False):
         super().__init__()
@@ -67,7 +70,7 @@ class Stage(ExitStack):
         return json.loads(answer)
 
     def start_worker(self):
-        command = CONTENDERS[self.contender].worker(self._purpose, self.redis.url)
+        command = self.contenders[self.contender].worker(self._purpose, self.redis.url)
         self.worker = self._start(command, "worker.log")
         return self.worker
 
@@ -105,7 +108,7 @@ class Stage(ExitStack):
         self.redis = self.enter_context(RedisServer(*REDIS_OPTIONS))
         self._setup = {"purpose": self._purpose, "url": self.redis.url, "folder": str(self._folder)}
         if self._has_postgres:
-            self.postgres = self.enter_context(DurablePostgres())
+            self.postgres = self.enter_context(self.postgres_class())
             self._setup["database"] = self.postgres.settings()
         os.mkfifo(self._folder / "notes")
         # Open for writing too, or it would be at its end whenever no task has it open.
@@ -118,9 +121,9 @@ class Stage(ExitStack):
             self.ask("call", "migrate")
 
     def _start(self, arguments, log, **pipes):
-        project = _PROJECTS / self.contender
+        project = self.projects / self.contender
         variables = {name: os.environ[name] for name in os.environ if not name.startswith(_FOREIGN)}
-        variables |= CONTENDERS[self.contender].variables.get(self._purpose, {})
+        variables |= self.contenders[self.contender].variables.get(self._purpose, {})
         variables |= {
             SETUP: json.dumps(self._setup),
             probe.NOTES: str(self._folder / "notes"),
@@ -129,6 +132,6 @@ class Stage(ExitStack):
         }
         if (project / "settings.py").exists():
             variables["DJANGO_SETTINGS_MODULE"] = "settings"
-        tree = Tree([sys.executable, *arguments], project, variables, self._folder / log, **pipes)
+        tree = Tree([self.python, *arguments], project, variables, self._folder / log, **pipes)
         self._trees.append(tree)
         return tree
