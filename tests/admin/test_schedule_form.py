@@ -12,7 +12,7 @@ from django.db import connections
 from django.views.debug import ExceptionReporter
 
 from django_delayq import delayed_task, get_queue
-from django_delayq.admin.schedules.arguments import RETYPE
+from django_delayq.admin.schedules.arguments import RETYPE, Arguments
 from django_delayq.admin.schedules.form import ScheduleForm
 from django_delayq.core import registry
 from django_delayq.db import schedules
@@ -288,7 +288,7 @@ def test_a_typed_secret_is_not_sent_back_and_does_not_fall_back_to_the_old_one(e
 def test_an_error_report_has_no_arguments(editor, row, monkeypatch):
     page, reports = editor.open(schedule_url(row)), []
     typed = f'[2, "{SECRET}-2"]'
-    monkeypatch.setattr(Schedule, "save", lambda *args, **kwargs: 1 / 0)
+    monkeypatch.setattr(Arguments, "_encode", lambda *args: 1 / 0)
 
     def report(request, resolver, exc_info):
         reports.append(ExceptionReporter(request, *exc_info).get_traceback_html())
@@ -426,3 +426,12 @@ def test_a_task_of_djangos_framework_can_be_chosen(editor, jobs):  # noqa: F811
     assert "JSON's types" in errors(add(editor, task=name, args='[{"$decimal": "1"}]'))["args"]
     assert "was added" in add(editor, task=name, args='["Ada"]').text
     assert stored()["task"] == name
+
+
+def test_a_value_that_cannot_be_stored_does_not_bring_the_secret_beside_it_back(editor, row):
+    page = editor.open(schedule_url(row))
+
+    for value in ('"\\ud800"', '{"$bytes": 5}', '{"$dict": 5}', '{"$str": "x"}', '{"$date": []}'):
+        refused = submit(page, args=f'[{value}, "hidden-typed"]')
+        assert errors(refused).keys() == {"args"}
+        assert "hidden-" not in refused.html

@@ -152,8 +152,9 @@ def without_typed_secrets(task: str, texts: dict[str, str]) -> dict[str, str]:
             safe[name] = hidden.replace(MASK, RETYPE)
     shown = Arguments(task, json.dumps(list(call.values()))).shown
     for name in texts:
-        if shown[name] and _dump(shown[name]) != _dump(call[name]):
-            safe[name] = _dump(_to_retype(call[name], shown[name]))
+        # A malformed tag prevents the masking, and so nothing is shown.
+        if _dump(shown[name]) != _dump(call[name]):
+            safe[name] = _dump(_to_retype(call[name], shown[name])) if shown[name] else RETYPE
     return safe
 
 
@@ -180,7 +181,8 @@ def _as_json(token: re.Match[str]) -> str:
 
 
 def _dump(value: Any) -> str:
-    return json.dumps(value, ensure_ascii=False)
+    # A page cannot hold a lone surrogate, so that stays an escape.
+    return json.dumps(value, ensure_ascii=False).encode(errors="backslashreplace").decode()
 
 
 def _is_alike(one: Any, other: Any) -> bool:
