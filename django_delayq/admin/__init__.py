@@ -8,8 +8,7 @@ from .jobs.views import JobAdmin
 from .mixin import JobsMixin
 from .overview.views import OverviewAdmin
 from .records.views import RecordAdmin
-from .schedules.editing import ScheduleEditing
-from .schedules.views import ScheduleAdmin
+from .schedules.views import CodeScheduleAdmin, ScheduleAdmin
 from .workers import WorkerAdmin
 
 __all__ = ["JobsMixin", "register"]
@@ -23,8 +22,8 @@ def register(site: admin.AdminSite) -> None:
         models.DeadLetterList: DeadLetterAdmin,
         models.JobRecord: RecordAdmin,
         models.WorkerList: WorkerAdmin,
-        models.ScheduleList: ScheduleAdmin,
-        models.Schedule: ScheduleEditing,
+        models.ScheduleList: CodeScheduleAdmin,
+        models.Schedule: ScheduleAdmin,
     }
     for model, page in pages.items():
         if not site.is_registered(model):

@@ -10,7 +10,7 @@ from django.utils.translation import gettext, gettext_lazy
 
 from .access import Access
 
-Permission = Literal["view", "payload", "replay", "discard", "pause", "server"]
+Permission = Literal["view", "payload", "replay", "discard", "pause", "delete_schedule", "server"]
 
 _REQUESTS = {
     "view": gettext_lazy("ask someone who may see jobs to %(step)s"),
@@ -18,6 +18,7 @@ _REQUESTS = {
     "replay": gettext_lazy("ask someone who may replay and reschedule jobs to %(step)s"),
     "discard": gettext_lazy("ask someone who may cancel and discard jobs to %(step)s"),
     "pause": gettext_lazy("ask someone who may pause and resume queues to %(step)s"),
+    "delete_schedule": gettext_lazy("ask someone who may delete schedules to %(step)s"),
     "server": gettext_lazy("ask a developer or system administrator to %(step)s"),
 }
 

@@ -37,7 +37,7 @@ _SECTIONS = (
     models.DeadLetterList,
     models.JobRecord,
     models.WorkerList,
-    models.ScheduleList,
+    models.Schedule,
 )
 
 
@@ -95,6 +95,7 @@ class PageAdmin(_ModelAdmin):
 
     def base_context(self, request: HttpRequest, title: str = "") -> Context:
         """The context of every page. A `title` puts the page below this list in the breadcrumbs."""
+        may = Access.of(request)
         sections = [
             {
                 "name": capfirst(model._meta.verbose_name_plural),
@@ -108,10 +109,10 @@ class PageAdmin(_ModelAdmin):
             "opts": self.opts,
             "title": title or section["name"],
             "subtitle": None,
-            "sections": sections,
+            "sections": sections if may.view else [section],
             "parent": section if title else None,
             "breadcrumbs_are_a_list": django.VERSION >= (6, 1),
-            "may": Access.of(request),
+            "may": may,
             "here": request.get_full_path(),
         }
 

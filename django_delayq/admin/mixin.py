@@ -1,4 +1,4 @@
-"""Shows the jobs that are about an object on that object's own page."""
+"""Shows the jobs and schedules that are about an object on that object's own page."""
 
 from contextlib import suppress
 from dataclasses import replace
@@ -20,6 +20,7 @@ from ..exceptions import DelayQError
 from ..models import JobRecord
 from . import known_jobs, stores
 from .base import Context
+from .schedules import rows
 from .summaries import JobSummary, Viewer
 
 if TYPE_CHECKING:
@@ -31,7 +32,7 @@ _SHOWN = 20
 
 
 class JobsMixin(_ModelAdmin):
-    """For a ModelAdmin: lists, below the form, the jobs that were enqueued with `about=`."""
+    """For a ModelAdmin: lists, below the form, the jobs and schedules `about=` the object."""
 
     def check(self, **kwargs: Any) -> list[checks.CheckMessage]:
         errors = list(super().check(**kwargs))
@@ -51,12 +52,16 @@ class JobsMixin(_ModelAdmin):
     ) -> HttpResponse:
         response = super().render_change_form(request, context, *args, **kwargs)
         viewer, instance = Viewer(request, self.admin_site), context.get("original")
-        is_wanted = viewer.may.view and not context.get("is_popup")
+        is_wanted = (viewer.may.view or viewer.may.schedules) and not context.get("is_popup")
         is_saved = isinstance(instance, Model) and not instance._state.adding and instance.pk != ""
         if is_wanted and is_saved and isinstance(response, TemplateResponse):
+            # Only its declaration names a task's queue and secrets. Workers report a faulty one.
+            with suppress(DelayQError):
+                discovery.import_all_once()
+            label = related_object.label_of(instance)
+            panel = _panel(label, viewer) if viewer.may.view else {}
+            panel |= {"here": request.get_full_path(), "schedules": rows.panel(label, viewer)}
             # Extend whichever template the admin chose, so that a custom one keeps working.
-            panel = _panel(related_object.label_of(instance), viewer)
-            panel["here"] = request.get_full_path()
             parent = response.resolve_template(response.template_name)
             response.context_data = {**(response.context_data or {}), "delayq": panel}
             response.context_data["delayq_parent"] = parent
@@ -66,9 +71,6 @@ class JobsMixin(_ModelAdmin):
 
 def _panel(label: str, viewer: Viewer) -> Context:
     """The panel's context. A Redis or database error must not break the object's own page."""
-    # Only a task's declaration names its queue and its secrets. Workers report a faulty one.
-    with suppress(DelayQError):
-        discovery.import_all_once()
     live = viewer.redis.read(partial(_in_redis, label, viewer)) or {}
     # Storing a record deletes the job's outbox row, so this order misses no job. A replica would.
     queues, limit = viewer.redis.known_queues, known_jobs.MAX_SKIPPED

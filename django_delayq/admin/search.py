@@ -39,8 +39,8 @@ class Search:
         # A name may come from a customer's sentence, or from a page that has cut it short.
         trimmed = (word.rstrip(".,;?!…") or word for word in smart_split(self.text))
         words = (word.strip("\"'").removeprefix("#") for word in trimmed)
-        self._typed = list(filter(None, words))[:_MAX_WORDS]
-        self._words = [word.lower() for word in self._typed]
+        self.words = list(filter(None, words))[:_MAX_WORDS]
+        self._words = [word.lower() for word in self.words]
 
     def __bool__(self) -> bool:
         return bool(self._words)
@@ -53,7 +53,7 @@ class Search:
         return [
             label
             for model in _models_with_jobs(self._viewer)
-            for label in _objects_named(self._viewer, model, self._typed)
+            for label in _objects_named(self._viewer, model, self.words)
         ]
 
     def needles(self) -> list[str]:

@@ -11,7 +11,7 @@ from django.utils.translation import gettext
 from ..broker import Inspection, QueueStore, ScriptRunner, get_server
 from ..core import ids, registry
 from ..core.text import describe_error, lacks_table
-from ..db import sql, tables
+from ..db import schedule_owners, sql, tables
 
 T = TypeVar("T")
 
@@ -55,4 +55,15 @@ class RecordReader:
             # A project that keeps no records need not have their tables.
             if registry.keeps_records() or not lacks_table(error):
                 self.error = describe_error(error)
+            return None
+
+
+class ScheduleReader(RecordReader):
+    """Runs one request's queries on the schedules. A table that is not there yet has no rows."""
+
+    def read(self, work: Callable[[], T]) -> T | None:
+        try:
+            return None if self.error else schedule_owners.if_migrated(work, None)
+        except Error as error:
+            self.error = describe_error(error)
             return None

@@ -63,6 +63,7 @@ class Viewer:
         self.may = Access.of(request)
         self.records = stores.RecordReader()
         self.outbox = stores.RecordReader()  # it may be in another database than the records
+        self.schedules = stores.ScheduleReader()
         self.redis = outages.RedisReader(self.records)
         self.objects = RelatedObjects(request, site)
         self.request = request
@@ -112,8 +113,8 @@ class Viewer:
             attempts=job.attempts,
             time=job.due if time is None else time,
             worker=self.worker(job.queue, job.owner),
-            arguments=_preview(display.arguments()) if may.payload else "",
-            error=error and Failure(error.type, _preview(error.message)),
+            arguments=shorten(display.arguments()) if may.payload else "",
+            error=error and Failure(error.type, shorten(error.message)),
             progress=progress,
             is_ahead=job.state is State.SCHEDULED or (is_unstarted and _seems_ahead(job)),
             can_reschedule=may.replay and is_unstarted,
@@ -162,5 +163,5 @@ def _seems_ahead(job: StoredJob) -> bool:
     return job.due > get_server().clock(job.queue).not_before(monotonic()) * 1000
 
 
-def _preview(text: str) -> str:
+def shorten(text: str) -> str:
     return text if len(text) <= _PREVIEW else f"{text[: _PREVIEW - 1]}…"

@@ -58,6 +58,9 @@ class Migration(migrations.Migration):
                     django_delayq.models.indexes.SparseIndex(
                         fields=["about", "id"], name="delayq_schedule_by_about"
                     ),
+                    django_delayq.models.indexes.PausedIndex(
+                        fields=["is_paused", "task", "id"], name="delayq_schedule_paused"
+                    ),
                 ],
                 "constraints": [
                     models.UniqueConstraint(fields=("key", "task"), name="delayq_schedule_once")

@@ -69,3 +69,20 @@ class FailuresIndex(models.Index):
             condition = models.Q(*(("kind", str(kind)) for kind in FAILURE_KINDS), _connector="OR")
         index = models.Index(fields=self.fields, name=self.name, condition=condition)
         return index.create_sql(model, schema_editor, using, **kwargs)
+
+
+class PausedIndex(models.Index):
+    """An index of only the paused schedules, so no tick writes to it. On MySQL it has them all."""
+
+    def create_sql(
+        self,
+        model: type[models.Model],
+        schema_editor: BaseDatabaseSchemaEditor,
+        using: str = "",
+        **kwargs: Any,
+    ) -> Statement:
+        if not schema_editor.connection.features.supports_partial_indexes:
+            return super().create_sql(model, schema_editor, using, **kwargs)
+        others = [name for name in self.fields if name != "is_paused"]
+        index = models.Index(fields=others, name=self.name, condition=models.Q(is_paused=True))
+        return index.create_sql(model, schema_editor, using, **kwargs)

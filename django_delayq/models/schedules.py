@@ -26,7 +26,7 @@ from ..core.text import suggest
 from ..core.time_values import from_millis, to_millis, to_positive_seconds
 from ..exceptions import DelayQError, InvalidOption, SerializationError
 from .fields import AnyCharField, AnyTextField
-from .indexes import SparseIndex
+from .indexes import PausedIndex, SparseIndex
 
 # Workers and `_arm` write these columns, so the values in an instance may be outdated.
 TIMER_FIELDS = ("timer_queue", "next_tick", "origin", "fingerprint", "last_job", "skipped")
@@ -126,6 +126,7 @@ class Schedule(models.Model):
                 fields=["task", "timer_queue", "queue", "id"], name="delayq_schedule_by_task"
             ),
             SparseIndex(fields=["about", "id"], name="delayq_schedule_by_about"),
+            PausedIndex(fields=["is_paused", "task", "id"], name="delayq_schedule_paused"),
         ]
 
     def __str__(self) -> str:

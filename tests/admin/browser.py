@@ -15,7 +15,7 @@ SCHEDULES = "/admin/django_delayq/schedulelist/"
 SCHEDULE_ROWS = "/admin/django_delayq/schedule/"
 ADD_SCHEDULE = f"{SCHEDULE_ROWS}add/"
 ON_SCHEDULES = ("view_schedule", "add_schedule", "change_schedule", "delete_schedule")
-SECTIONS = (QUEUES, JOBS, DEAD_LETTERS, RECORDS, WORKERS, SCHEDULES)
+SECTIONS = (QUEUES, JOBS, DEAD_LETTERS, RECORDS, WORKERS, SCHEDULE_ROWS)
 
 
 def job_url(job_id):

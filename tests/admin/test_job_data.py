@@ -10,7 +10,6 @@ from tests.admin.browser import (
     JOBS,
     ON_SCHEDULES,
     RECORDS,
-    SCHEDULES,
     WORKERS,
 )
 from tests.admin.tour import every_page, set_the_scene
@@ -31,7 +30,7 @@ def test_markup_is_text_and_no_page_has_inline_or_foreign_code(operator):
     # Its key is taken, which the message quotes.
     pages.append(operator.open(DEAD_LETTERS).press("Replay").press("Yes, replay"))
 
-    assert [page.url for page in pages if markup not in page.text] == [SCHEDULES, ADD_SCHEDULE]
+    assert [page.url for page in pages if markup not in page.text] == [ADD_SCHEDULE]
     for page in pages:
         for tag, attrs in page.tags:
             assert tag not in ("marquee", "style"), page.url

@@ -52,8 +52,8 @@ def test_a_schedule_shows_its_last_and_its_next_run(operator, nightly, clock):
     declare_task("sweep", every=90)
 
     text = operator.open(SCHEDULES).text
-    assert "nightly default 30 2 * * * Asia/Shanghai Not yet" in text
-    assert "sweep default every 90 s" in text
+    assert "nightly default · In code 30 2 * * * Asia/Shanghai Not yet" in text
+    assert "sweep default · In code every 90 s" in text
 
     heartbeat()
     tick_once(nightly)
@@ -211,7 +211,11 @@ def test_ticks_that_are_skipped_for_a_long_run_stay_shown(operator, hourly, cloc
         ("none", "No worker", "Ask a developer or system administrator to start a worker"),
         ("stopping", "No worker", "to start a worker"),
         ("stalled", "Workers are held up", "See what the workers are doing"),
-        ("paused", "Paused", "Ask someone who may pause and resume queues to resume the queue"),
+        (
+            "paused",
+            "Queue is paused",
+            "Ask someone who may pause and resume queues to resume the queue",
+        ),
         ("old code", "Not picked up", "to restart them"),
         ("changed", "Not picked up", "to restart them"),
     ],
@@ -289,7 +293,7 @@ def test_with_redis_down_the_schedules_are_listed_from_the_records(operator, nig
     monkeypatch.setattr(type(get_server().breaker), "run", refuse)
     page = operator.open(SCHEDULES)
 
-    assert "nightly default 30 2 * * * Asia/Shanghai Succeeded" in page.text
+    assert "nightly default · In code 30 2 * * * Asia/Shanghai Succeeded" in page.text
     assert "Manual, by ada From the records" in page.text
     assert "Unknown without Redis" in page.text
     assert "Run now" not in page.labels

@@ -1,5 +1,7 @@
 """Fills the queues with a little of everything, and opens every page that shows any of it."""
 
+from urllib.parse import urlencode
+
 from django_delayq import Progress
 from django_delayq.broker import get_store
 from tests.admin.backoffice import object_url
@@ -8,6 +10,7 @@ from tests.admin.browser import (
     DEAD_LETTERS,
     JOBS,
     RECORDS,
+    SCHEDULE_ROWS,
     SECTIONS,
     job_url,
     schedule_url,
@@ -47,6 +50,8 @@ def set_the_scene(task=echo, arguments=("text",), key="key", echoed="text"):
         f"{RECORDS}?time=failed",
         f"{RECORDS}?time=failed&from=2001-01-01&task={task.name}&state=dead",
         object_url(effect),
+        f"{SCHEDULE_ROWS}?{urlencode({'q': key, 'about': row.about})}",
+        f"{RECORDS}?{urlencode({'about': row.about})}",
         ADD_SCHEDULE,
         *(schedule_url(row, view) for view in ("change", "run", "delete")),
     ]

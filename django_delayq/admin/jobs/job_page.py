@@ -1,15 +1,19 @@
 """The context of a job's page: its current state from Redis, and its history from its record."""
 
 from functools import partial
+from itertools import chain
 from typing import Any
 
 from django.http import Http404
+from django.utils.html import format_html
+from django.utils.http import urlencode
 from django.utils.translation import gettext
 
 from ...broker import Target
-from ...core import fields, ids
+from ...core import fields, ids, registry
 from ...core.job import FINISHED_STATES, Failure, StoredJob
 from ...core.redaction.job_text import Display
+from ...db import schedules
 from ...db.audit import reader
 from ...db.outbox import listing as outbox
 from ...engine import lookup
@@ -56,7 +60,7 @@ def describe(job_id: str, viewer: Viewer) -> Context:
         "now": redis.read(stores.now),
         "job": summary,
         "explanation": _explanation(job, viewer),
-        "facts": _facts(job, record),
+        "facts": _facts(job, record, viewer),
         "refreshes": job.state not in FINISHED_STATES or is_behind or outage,
         "is_lost": is_lost,
         "is_forgotten": job.is_forgotten,
@@ -101,11 +105,29 @@ def _explanation(job: StoredJob, viewer: Viewer) -> Context | None:
     return None
 
 
-def _facts(job: StoredJob, record: JobRecord | None) -> dict[str, Any]:
+def _schedule_link(job: StoredJob, viewer: Viewer) -> dict[str, str]:
+    """The fact that links to the schedule which made the job, if there is one to link to."""
+    if key := job.get(fields.SCHEDULE):
+        declaration = registry.find(job.task)
+        names = declaration.options.names_by_queue().values() if declaration else ()
+        tasks = {job.task, *chain(*names)}
+        row_ids = schedules.rows().filter(key=key, task__in=tasks).values_list("pk", flat=True)
+        if not (viewer.may.schedules and (row_id := viewer.schedules.read(row_ids.first))):
+            return {}
+        url, text = viewer.url("schedule_change", str(row_id)), key
+    elif job.token == ids.token_of_tick(job.task, ids.created_millis(job.token)):
+        url = f"{viewer.url('schedule_changelist')}?{urlencode({'task': job.task})}"
+        text = gettext("In code")
+    else:
+        return {}
+    return {str(fields.SCHEDULE.label): format_html('<a href="{}">{}</a>', url, text)}
+
+
+def _facts(job: StoredJob, record: JobRecord | None, viewer: Viewer) -> dict[str, Any]:
     superseded_by = job.get(fields.SUPERSEDED_BY)
     return {
         "priority": job.priority,
-        "labelled": job.labelled_fields().items(),
+        "labelled": (job.labelled_fields() | _schedule_link(job, viewer)).items(),
         "superseded_by": superseded_by if ids.split(superseded_by) else None,
         "enqueued_at": record and record.enqueued_at,
         "expires": job.get(fields.EXPIRES_AT),

@@ -20,7 +20,7 @@ from ...engine.recovery import inherited_jobs
 from ...exceptions import DelayQError
 from .. import obstacles, stores
 from ..advice import Remedy
-from . import queue_warnings
+from . import queue_warnings, schedule_warnings
 from .alerts import QUEUE_TABLE, Alert, QueueSnapshot
 
 # In seconds. Rows are sent at the commit, and by a worker within a few seconds if that fails.
@@ -122,6 +122,7 @@ def _check_database(found: Findings, snapshots: Sequence[QueueSnapshot]) -> bool
     in_savepoint = partial(sql.in_savepoint, tables.records_alias())
     try:
         found.alerts.extend(in_savepoint(_inherited_jobs))
+        found.alerts.extend(in_savepoint(schedule_warnings.find))
         for snapshot in snapshots:
             found.alerts.extend(in_savepoint(partial(_lost_pause, snapshot)))
             found.alerts.extend(_outbox(snapshot))

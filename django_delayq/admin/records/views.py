@@ -18,7 +18,7 @@ from django.utils.translation import gettext_lazy as _
 from ...core.conf import read_config
 from ...core.job import State
 from ...core.labels import label, short_key
-from ...core.text import describe_error
+from ...core.text import describe_error, storable
 from ...core.time_values import format_time
 from ...db import sql, tables
 from ...models import JobRecord
@@ -26,6 +26,7 @@ from .. import outages
 from ..access import Access
 from ..base import PageAdmin
 from ..jobs import job_page
+from ..schedules import rows
 from ..summaries import Viewer
 from . import gaps
 from .changelist import ListedFailure, RecordList
@@ -63,6 +64,9 @@ class RecordAdmin(PageAdmin):
             return self.render(request, "page.html", notice)
         if (context := getattr(response, "context_data", None)) and (found := context.get("cl")):
             context["notes"] = _notes(found)
+            if label := request.GET.get("about"):
+                viewer = Viewer(request, self.admin_site)
+                context["schedule_panel"] = rows.panel(storable(label, len(label)), viewer)
             response.status_code = 400 if found.problem else 200
         return response
 

@@ -10,7 +10,7 @@ from django.core.exceptions import PermissionDenied
 from django.db import IntegrityError, connections
 from django.db.models import QuerySet
 from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
-from django.urls import URLPattern, reverse
+from django.urls import URLPattern
 from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
 from django.views.decorators.debug import sensitive_post_parameters, sensitive_variables
@@ -47,7 +47,6 @@ class ScheduleEditing(PageAdmin):
             "run": self.run_view,
         }
         return [
-            self.staff_route("", self.list_view, "changelist"),
             self._route("add/", self.add_view, "add"),
             *(self._route(f"<object_id>/{name}/", view, name) for name, view in views.items()),
         ]
@@ -61,14 +60,6 @@ class ScheduleEditing(PageAdmin):
 
         return self.staff_route(pattern, guarded, name)
 
-    def list_view(self, request: HttpRequest) -> HttpResponse:
-        if Access.of(request).view:
-            return HttpResponseRedirect(self.url("schedulelist_changelist"))
-        return HttpResponseRedirect(reverse("admin:index", current_app=self.admin_site.name))
-
-    def has_module_permission(self, request: HttpRequest) -> bool:
-        return False
-
     def get_queryset(self, request: HttpRequest) -> QuerySet[Any]:
         # A replica could lack the latest change, and a write must hold the row that it has read.
         rows = Schedule.objects.using(alias := tables.schedules_alias())
@@ -78,7 +69,7 @@ class ScheduleEditing(PageAdmin):
     def _edits_arguments(self, request: HttpRequest, row: Any) -> bool:
         if row is None:
             return True
-        return _sees_arguments(request) and self.has_change_permission(request, row)
+        return Access.of(request).schedule_payload and self.has_change_permission(request, row)
 
     def get_fieldsets(self, request: HttpRequest, obj: Any = None) -> Any:
         # As a read-only field, Django would show the model's `args`, with the secrets.
@@ -141,7 +132,7 @@ class ScheduleEditing(PageAdmin):
             context["runs"] = preview.next_runs(form.instance)
         if row and not form.is_bound:
             context["fault"] = preview.fault(row)
-        if row and _sees_arguments(request) and "args" not in form.fields:
+        if row and Access.of(request).schedule_payload and "args" not in form.fields:
             context["arguments"] = Display(row.task, row.payload.encode()).arguments("\n")
         context |= {"zones": zones().values(), "here": request.get_full_path()}
         return super().render_change_form(request, context, *args, **kwargs)
@@ -189,11 +180,6 @@ class ScheduleEditing(PageAdmin):
         if row := self._row_to_change(request, object_id):
             return run_now.of_row(self, request, row)
         return HttpResponseRedirect(self.return_url(request))
-
-
-def _sees_arguments(request: HttpRequest) -> bool:
-    # Unlike `Access.payload`, this needs no permission to see jobs.
-    return request.user.has_perm("django_delayq.view_payload")
 
 
 def _tell(request: HttpRequest, row: Schedule, done: str = "") -> None:

@@ -8,6 +8,7 @@ from django.utils.translation import gettext
 
 from ...broker import get_server, monotonic
 from ...core import registry
+from ...core.conditional import split_payload
 from ...core.conf import DEFAULT_QUEUE, get_config
 from ...core.options.schedule import Interval
 from ...core.redaction.stored import UNREADABLE
@@ -48,6 +49,7 @@ def fault(row: Schedule) -> str:
     try:
         row.job_options()
         row.timing()
+        split_payload(row.payload.encode())
     except UNREADABLE as error:
         return gettext("It cannot run: %(cause)s") % {"cause": error}
     return ""

@@ -1,143 +1,90 @@
-"""The periodic tasks, with their last runs, missed ticks and next runs."""
+"""The list of all schedules: those in code, followed by those that are rows."""
 
-from collections.abc import Iterator, Sequence
-from functools import partial
-
-from django.http import Http404, HttpRequest, HttpResponse
+from django.core.exceptions import PermissionDenied
+from django.http import HttpRequest, HttpResponse
 from django.urls import URLPattern
-from django.utils.html import format_html
-from django.utils.translation import gettext, gettext_lazy
+from django.utils.translation import gettext
 
-from ...core import registry
-from ...core.job import State
-from ...core.labels import exact_span
-from ...core.options import Options
-from ...core.options.schedule import Cron, Interval
-from ...engine.obstacles import Obstacle
-from ...engine.schedules.status import ScheduleStatus, read_statuses
-from .. import obstacles, stores
+from ...core import discovery, registry
+from ...db import schedules
+from ...models import Schedule
+from ..access import Access
 from ..advice import advise
-from ..base import Context, PageAdmin
+from ..base import PageAdmin
+from ..overview.schedule_warnings import of_missing_tasks
 from ..summaries import Viewer
-from . import run_now
-
-# What stands in place of the next run.
-_IN_BRIEF = {
-    Obstacle.EAGER: gettext_lazy("Not in eager mode"),
-    Obstacle.NO_REDIS: gettext_lazy("Unknown without Redis"),
-    Obstacle.NO_WORKER: gettext_lazy("No worker"),
-    Obstacle.STALLED: gettext_lazy("Workers are held up"),
-    Obstacle.UNSEEN: gettext_lazy("Not picked up"),
-    Obstacle.OVERDUE: gettext_lazy("Not picked up"),
-    Obstacle.PAUSED: gettext_lazy("Paused"),
-}
+from . import in_code, rows, run_now
+from .editing import ScheduleEditing
+from .search import Page, Query
 
 
-class ScheduleAdmin(PageAdmin):
+class ScheduleAdmin(ScheduleEditing):
+    def get_urls(self) -> list[URLPattern]:
+        return [self.staff_route("", self.list_view, "changelist"), *super().get_urls()]
+
+    def has_module_permission(self, request: HttpRequest) -> bool:
+        return any(self.get_model_perms(request).values())
+
+    def get_model_perms(self, request: HttpRequest) -> dict[str, bool]:
+        # The index links to the list, which also has the schedules in code.
+        may = Access.of(request)
+        return super().get_model_perms(request) | {"view": may.view or may.schedules}
+
+    def list_view(self, request: HttpRequest) -> HttpResponse:
+        return _list(self, request)
+
+
+class CodeScheduleAdmin(PageAdmin):
+    """Runs the schedules in code. It also has the list, at the address that it first had."""
+
     def get_urls(self) -> list[URLPattern]:
         return [
-            self.route("", self.list_view, "changelist"),
+            self.staff_route("", self.list_view, "changelist"),
             self.route("run/", self.run_view, "run", needs="replay"),
         ]
 
+    def has_module_permission(self, request: HttpRequest) -> bool:
+        return False
+
     def list_view(self, request: HttpRequest) -> HttpResponse:
-        viewer = Viewer(request, self.admin_site)
-        periodic = [each for queue in registry.queue_names() for each in registry.periodic(queue)]
-        statuses = _read(periodic, viewer)
-        notices = (
-            _notice(viewer, obstacle, status.options)
-            for status in statuses
-            for obstacle in status.obstacles
-        )
-        context = {
-            "schedules": list(map(_row, statuses)),
-            "notices": list(dict.fromkeys(filter(None, notices))),
-            "empty_advice": advise(
-                viewer.may, gettext("declare one like this"), '@delayed_task(cron="30 2 * * *")'
-            ),
-        }
-        return self.render(request, "schedules.html", context | viewer.notices())
+        return _list(self, request)
 
     def run_view(self, request: HttpRequest) -> HttpResponse:
-        return run_now.respond(self, request, request.GET.get("task", ""), _run_of)
+        return run_now.respond(self, request, request.GET.get("task", ""), in_code.run_of)
 
 
-def _run_of(name: str) -> run_now.Run:
-    options = _periodic(name)
-    return run_now.Run(options, partial(_describe_run, options))
+def _list(admin: PageAdmin, request: HttpRequest) -> HttpResponse:
+    viewer = Viewer(request, admin.admin_site)
+    may, query = viewer.may, Query(viewer)
+    if not (may.view or may.schedules):
+        raise PermissionDenied
+    discovery.import_all_once()
 
+    def read() -> tuple[list[str], Page, list[Schedule]]:
+        tasks = list(schedules.distinct("task"))
+        page = query.page(tasks) if tasks else Page()
+        return tasks, page, rows.with_ids(page.ids)
 
-def _describe_run(options: Options, viewer: Viewer) -> Context:
-    [status] = _read([options], viewer)
-    stops = [obstacle for obstacle in status.obstacles if obstacle.stops_queue]
-    return {
-        "consequences": list(_consequences(status)),
-        "notices": [_notice(viewer, obstacle, options) for obstacle in stops],
+    stored = viewer.schedules.read(read) if may.schedules else None
+    tasks, page, found = stored or ([], Page(), [])
+    queues = registry.queue_names() if may.view else ()
+    periodic = [each for queue in queues for each in registry.periodic(queue)]
+    declared, notices = in_code.describe(
+        [p for p in periodic if query.matches_task(p.name)], viewer
+    )
+    table = rows.RowTable(found, viewer)
+    missing = [rows.as_notice(alert, viewer) for alert in of_missing_tasks(tasks)]
+    context = {
+        "query": query,
+        "about": query.about and viewer.objects.link(query.about),
+        "tasks": sorted({*tasks, *(each.name for each in periodic), query.task} - {""}),
+        "page": page,
+        "is_first_page": query.after is None,
+        "schedules": [*declared, *table.rows],
+        "notices": list(dict.fromkeys([*query.warnings, *missing, *notices, *table.notices])),
+        "no_schedules": viewer.schedules.error,
+        "empty_advice": advise(
+            may, gettext("declare one like this"), '@delayed_task(cron="30 2 * * *")'
+        ),
     }
-
-
-def _notice(viewer: Viewer, obstacle: Obstacle, options: Options) -> str:
-    """Says what the obstacle is, and what this user can do about it."""
-    if obstacle.stops_queue:
-        return obstacles.warning(viewer, obstacle, options.queue)
-    if obstacle in (Obstacle.UNSEEN, Obstacle.OVERDUE):
-        text = gettext(
-            "The workers of “%(name)s” have not picked up the schedule of “%(task)s”. "
-            "They may be starting, or running other code."
-        )
-        step = advise(viewer.may, gettext("restart them if this lasts"))
-    elif obstacle is Obstacle.EAGER:
-        text = gettext("In eager mode, schedules do not fire.")
-        step = advise(viewer.may, gettext("use Run now"), needs="replay")
-    else:
-        return ""
-    return format_html("{} {}", text % {"name": options.queue, "task": options.name}, step)
-
-
-def _periodic(name: str) -> Options:
-    declaration = registry.find(name)
-    if declaration is None or declaration.options.schedule is None:
-        raise Http404(gettext("There is no such schedule."))
-    return declaration.options
-
-
-def _read(periodic: Sequence[Options], viewer: Viewer) -> list[ScheduleStatus]:
-    read = partial(read_statuses, periodic, read_records=viewer.records.read)
-    return viewer.redis.read(lambda: read(stores.fail_fast())) or read(None)
-
-
-def _row(status: ScheduleStatus) -> Context:
-    schedule, last = status.schedule, status.last_run
-    is_stale = bool(status.missed or status.obstacles)
-    return {
-        **status._asdict(),
-        "task": status.options.name,
-        "queue": status.options.queue,
-        "cron": schedule.expression if isinstance(schedule, Cron) else "",
-        "every": exact_span(schedule.millis) if isinstance(schedule, Interval) else "",
-        "zone": str(schedule.zone),
-        "catch_up": schedule.catch_up,
-        # A green badge would suggest that the schedule still works.
-        "colour": last and not (is_stale and last.state is State.SUCCEEDED) and last.state,
-        "obstacles": [_IN_BRIEF[obstacle] for obstacle in status.obstacles],
-    }
-
-
-def _consequences(status: ScheduleStatus) -> Iterator[str]:
-    """Says when a run that is enqueued now would start."""
-    last, limit = status.last_run, status.options.concurrency
-    is_held = any(obstacle.stops_queue for obstacle in status.obstacles)
-    is_going = status.skips_ticks or bool(last and last.is_going)
-    if Obstacle.EAGER in status.obstacles:
-        yield gettext("It runs at once, in this process.")
-        return
-    if is_held:
-        yield gettext("It will not start yet, and waits in the queue.")
-    elif not (is_going and limit == 1):
-        yield gettext("It starts as soon as a worker is free and the task's limits allow.")
-    if is_going and limit == 1:
-        yield gettext("An earlier run is not over. The two run one after the other.")
-    elif is_going:
-        yield gettext("An earlier run is not over. The two may run at the same time.")
-    if status.missed and status.schedule.catch_up:
-        yield gettext("It is in addition to any missed tick that a worker catches up on.")
+    return admin.render(request, "schedules.html", context | viewer.notices())

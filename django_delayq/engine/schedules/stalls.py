@@ -13,7 +13,7 @@ from ...db.outbox import aliases
 
 MOST_COUNTED = 1000
 # In seconds. A worker that is running fires a tick sooner, even among very many.
-_OVERDUE = 60
+OVERDUE = 60
 
 NEW_REDIS = (
     "The schedules in the database do not fire, since this Redis is not the one that they have "
@@ -49,7 +49,7 @@ def find() -> Stalls:
 def warnings() -> Iterator[str]:
     """Messages for operators. Inherited schedules have a reminder of their own."""
     found = find()
-    overdue = {queue: lag for queue, lag in found.lag.items() if lag > _OVERDUE}
+    overdue = {queue: lag for queue, lag in found.lag.items() if lag > OVERDUE}
     for queue, lag in overdue.items():
         yield (
             f"A schedule of the queue {queue} is {duration(lag)} overdue. Check that a worker of "
@@ -86,7 +86,7 @@ def _stranded() -> dict[str, int]:
 def _is_overdue(owner: str) -> bool:
     queues = schedules.distinct("timer_queue", schedule_owners.rows_of([owner]))
     ticks = schedules.first_ticks(owner, list(filter(None, queues)))
-    return any(0 < tick < _now() - _OVERDUE * 1000 for tick in ticks.values())
+    return any(0 < tick < _now() - OVERDUE * 1000 for tick in ticks.values())
 
 
 def _describe_stranded(owner: str, count: int) -> str:
