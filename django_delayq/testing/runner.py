@@ -43,9 +43,10 @@ class SimulatedWorker:
         self._idle_until: dict[str, float] = {}
         self._stored: set[str] = set()  # the queues that have no events to store
 
-    def run_until(self, end: int) -> None:
+    def run_until(self, end: int, kept_rows: Collection[int]) -> None:
+        """The schedules whose ids are in `kept_rows` keep their timers, whatever those say."""
         scheduler = SimulatedScheduler(self._schedules, end, self._max_attempts)
-        scheduler.start(self._clock.millis)
+        scheduler.start(self._clock.millis, kept_rows)
         try:
             while True:
                 following = self._run_due(scheduler)

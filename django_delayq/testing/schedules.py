@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Collection, Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from itertools import islice, takewhile
 from typing import TYPE_CHECKING
 
 from django.db import connections
 from django.db.models import Q
+from django.db.models.signals import post_save
 
 from ..core import registry
 from ..core.options import Options
@@ -43,12 +44,12 @@ class SimulatedScheduler:
         self._database = connections[tables.schedules_alias()]
         self._counted: set[Timing] = set()
 
-    def start(self, now: int) -> None:
+    def start(self, now: int, kept: Collection[int]) -> None:
         """Refuse a schedule with too many ticks, before anything runs."""
         for options in self._periodic:
             assert options.schedule is not None
             self._require_few_ticks(options.name, options.schedule, now)
-        if rows := start_rows_at(now):
+        if rows := start_rows_at(now, kept):
             with uncounted(self._database):
                 firing.take_up(_INSTALLATION, (), registry.queue_names())
             for row, timing in _with_timings(rows):
@@ -101,7 +102,23 @@ class SimulatedScheduler:
             )
 
 
-def start_rows_at(now: int) -> list["Schedule"]:
+@contextmanager
+def noting_count_from(row_ids: set[int]) -> Iterator[None]:
+    """Collect the rows whose timers `count_from()` sets, which look like another clock's."""
+    from ..models.schedules import TIMER_FIELDS, Schedule
+
+    def note(instance: Schedule, update_fields: object, **kwargs: object) -> None:
+        if update_fields == frozenset(TIMER_FIELDS):
+            row_ids.add(instance.pk)
+
+    post_save.connect(note, Schedule)
+    try:
+        yield
+    finally:
+        post_save.disconnect(note, Schedule)
+
+
+def start_rows_at(now: int, kept: Collection[int] = ()) -> list["Schedule"]:
     """Set the timers that another clock has set, as if their rows were made now. Returns all rows.
 
     Such a row comes from a fixture or a migration, or was made before start_at(). It would catch up
@@ -111,7 +128,7 @@ def start_rows_at(now: int) -> list["Schedule"]:
         return []
     with uncounted(connections[tables.schedules_alias()]):
         rows = list(schedules.rows())
-        for row, timing in _with_timings(rows):
+        for row, timing in _with_timings([row for row in rows if row.pk not in kept]):
             expected = None if row.is_paused else next(timing.ticks_after(now), None)
             if row.origin > now or (row.next_tick, row.fingerprint) != (
                 expected,

@@ -25,7 +25,7 @@ from ..worker.runtime.db_connections import uses_database
 from . import snapshots
 from .clock import StoppedClock
 from .runner import SimulatedWorker
-from .schedules import start_rows_at
+from .schedules import noting_count_from, start_rows_at
 from .snapshots import Conditions, JobSnapshot, Pattern
 
 # Hides these frames in pytest. unittest's equivalent would also cut off a task's own frames.
@@ -46,6 +46,7 @@ class Simulation:
         self._clock = StoppedClock(int(time.time()) * 1000)
         self._allowed: tuple[type[BaseException], ...] = ()
         self._schedules: list[Options] | None = None
+        self._kept_rows: set[int] = set()
         self._is_running = False
 
     def run(self) -> list[JobSnapshot]:
@@ -92,6 +93,7 @@ class Simulation:
                 "of fixtures and setUpTestData(). To go on from here, use advance_to()."
             )
         self._clock.move_to(millis)
+        self._kept_rows.clear()
         sql.outside_event_loop(lambda: start_rows_at(millis))
 
     def allow_failures(self, *errors: type[BaseException]) -> AbstractContextManager[object]:
@@ -152,6 +154,7 @@ class Simulation:
         """Put a copy of this simulation in force for a block, leaving this one unchanged."""
         branch = copy.copy(self)
         branch._redis, branch._clock = self._redis.copy(), StoppedClock(self._clock.millis)
+        branch._kept_rows = self._kept_rows.copy()
         with branch._in_force(continues=True):
             yield branch
 
@@ -169,7 +172,11 @@ class Simulation:
         )
         # A failure in an earlier test says nothing about this one.
         aliases.cache.read_failed_at.clear()
-        with runtime.use(simulated), self._clock.in_force(continues=continues):
+        with (
+            runtime.use(simulated),
+            self._clock.in_force(continues=continues),
+            noting_count_from(self._kept_rows),
+        ):
             yield
 
     def _run_until(self, end: int) -> list[JobSnapshot]:
@@ -179,7 +186,7 @@ class Simulation:
         )
         self._is_running = True
         try:
-            runner.run_until(end)
+            runner.run_until(end, self._kept_rows)
         finally:
             self._is_running = False
         return runner.ran

@@ -32,6 +32,18 @@ def stamps():
     return list(Effect.objects.order_by("id").values_list("label", flat=True))
 
 
+def test_a_schedule_that_counts_from_another_moment_keeps_its_timer(delayq):
+    delayq.start_at(START)
+    for label, hours in [("past", -2.5), ("future", 1.25)]:
+        schedule = stamp.using(key=label, every=2 * HOUR).repeat(label)
+        schedule.count_from(START + timedelta(hours=hours))
+
+    delayq.run()
+    delayq.advance(hours=3.25)
+
+    assert stamps() == ["past 29 12:00", "past 29 13:30", "future 29 15:15"]
+
+
 def test_ticks_run_in_order_with_timers_retries_and_schedules_in_code(delayq, declare, log):
     delayq.allow_failures(ZeroDivisionError)
     task = declare(queue="mail")
