@@ -49,7 +49,15 @@ _OPTIONS = _by_name(
         "task_id": "Use using(key=...) and by_key(), or store the id of the job that is returned.",
         "countdown": "Use delay=.",
         "eta": "Use using(at=...).",
-        "run_every": "Use every= or cron=.",
+        "run_every schedule interval crontab": (
+            "Use every= or cron=: on the task, or with using(key=...).repeat() for a schedule in "
+            "the database."
+        ),
+        "clocked one_off": "Use using(at=...).enqueue(), which runs once.",
+        "solar": "Have the task enqueue its next run, with using(at=...).",
+        "start_time last_run_at": "Call count_from() on the schedule that repeat() returns.",
+        "enabled": "Call pause() on the schedule that repeat() returns.",
+        "expire_seconds": "Use expires=.",
         "routing_key exchange": "Use queue=.",
         "headers": "Pass an argument, or carry the value with a context hook.",
         "serializer compression pydantic": (
