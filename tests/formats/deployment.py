@@ -2,10 +2,13 @@
 
 import json
 import os
+import time
+from datetime import timedelta
 from multiprocessing.connection import Client
 from unittest import mock
 
 from django.db import connection, transaction
+from django.utils import timezone
 
 import django_delayq
 from django_delayq import Retry, RetryAfter, current_job, delayed_task, get_job, get_queue
@@ -88,6 +91,24 @@ class Site:
         jobs = [enqueue_locked(echo, 10**14 - 1, label) for label in labels]
         HandWorker(lease=0.1).claim(len(jobs))
         return {job.id: str(job.state) for job in jobs}
+
+    def repeat_and_fire(self, label, *, is_sent):
+        """Only this release can. Fires a tick as a worker does, which may die before it sends."""
+        from django_delayq.db import pairing
+        from django_delayq.engine.schedules import firing
+
+        schedule = third_time_lucky.using(key=label, cron="@yearly", retry=Retry(2, backoff=0))
+        schedule = schedule.repeat(label)
+        schedule.count_from(timezone.now() - timedelta(days=366))
+        installation = pairing.require().id
+        with transaction.atomic():
+            firing.fire_due(installation, "default", round(time.time() * 1000))
+            if not is_sent:
+                connection.run_on_commit.clear()
+        return third_time_lucky.get_schedule(label).last_job
+
+    def schedules(self):
+        return list(django_delayq.models.Schedule.objects.values())
 
     def cancel(self, key):
         with transaction.atomic():

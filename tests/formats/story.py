@@ -7,7 +7,7 @@ from django.conf import settings
 from django.test import override_settings
 from django.utils import timezone, translation
 
-from django_delayq import Progress, Retry, get_queue
+from django_delayq import Progress, Retry, get_job, get_queue
 from django_delayq.broker import (
     Cancel,
     Leases,
@@ -21,8 +21,10 @@ from django_delayq.broker import (
     get_store,
 )
 from django_delayq.core import ids
-from django_delayq.core.job import EventKind, Failure, Settlement
+from django_delayq.core.job import EventKind, Failure, Hold, Settlement
+from django_delayq.db import pairing
 from django_delayq.db.outbox.operations import Operation
+from django_delayq.engine.schedules import firing
 from django_delayq.engine.schedules.in_code import Ticker
 from django_delayq.engine.submit import submit, task_transaction
 from django_delayq.worker.execution import atomic, outcomes
@@ -53,12 +55,14 @@ class Story:
         """Returns the jobs' ids by their labels."""
         with back_at(datetime(2023, 12, 31, tzinfo=UTC)):
             self._fire_ticks()
+            self._schedule_rows()
         with back_at(datetime(2024, 1, 1, 12, tzinfo=UTC)):
             assert abs(get_store("shop").now() / 1000 - time.time()) < 5, "Redis is not in the past"
             self._worker = HandWorker("shop")
             self._ended()
             self._timers()
             self._retrying()
+            self._groups()
             self._running()
             self._dependents()
             self._unrecorded_later()
@@ -87,6 +91,13 @@ class Story:
 
     def _fire_ticks(self):
         Ticker(tasks.new_year._options).fire(get_store("shop").now())
+
+    def _schedule_rows(self):
+        digest = tasks.digest.using(timezone="Europe/Berlin")
+        options = {"until": datetime(2024, 2, 1, tzinfo=UTC), "priority": 5, "retry": Retry(2)}
+        digest.using(key="fired", cron="@yearly", about=Effect(pk=7), **options).repeat(EVERY_TYPE)
+        digest.using(key="missed", cron="0 12 1 6 *").repeat()
+        digest.using(key="paused", every=90.5).repeat().pause()
 
     def _ended(self):
         worker = self._worker
@@ -128,6 +139,19 @@ class Story:
         worker.settle(outcomes.lost(self._start("suspect", echo), "Its process died."))
         worker.settle(outcomes.lost(*worker.claim(), "Its process died."))
 
+    def _groups(self):
+        worker = self._worker
+        in_order, webhook = tasks.in_order.using(group="acme"), tasks.webhook
+        self._fail(self._start("first in its order", in_order, "first"), delay=60)
+        self._add("second in its order", in_order.using(priority="high"), "second")
+        claimed = self._start("holding its group", webhook.using(group="held"))
+        hold = Hold(_A_CENTURY, ("webhook",))
+        worker.settle(Settlement(claimed, EventKind.POSTPONED, delay=_A_CENTURY, hold=hold))
+        self._add("in a held group", webhook.using(group="held"))
+        worker.succeed(self._start("within its group's rate", webhook.using(group="acme")))
+        self._add("waiting for its group's rate", webhook.using(group="acme"))
+        assert not worker.claim()
+
     def _running(self):
         get_store("shop").save_progress([(self._start("running", echo), Progress(1, 4, "pages"))])
         self._start("running and cancelled", echo)
@@ -168,6 +192,8 @@ class Story:
         [self._jobs["tick"]] = (
             job for job in get_queue("shop").jobs("ready") if job.info().task == "new_year"
         )
+        firing.fire_due(pairing.require().id, "shop", get_store("shop").now())
+        self._jobs["tick of a row"] = get_job(tasks.digest.get_schedule("fired").last_job)
 
     def _other_queues(self):
         self._add("paused", tasks.in_paused_queue)

@@ -79,6 +79,23 @@ def new_year():
     note("ran")
 
 
+@delayed_task(name="digest", queue="shop")
+def digest(value=None):
+    note("digest", label=current_job().tick.month)
+    return _echo(value)
+
+
+@delayed_task(name="in_order", queue="shop", ordered=True)
+def in_order(label):
+    note("in order", label=label)
+    note("ran")
+
+
+@delayed_task(name="webhook", queue="shop", group_rate_limit="1/h")
+def webhook():
+    note("ran")
+
+
 @delayed_task(name="collect", queue="mail")
 def collect():
     return _echo(current_job().results())

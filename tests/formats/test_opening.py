@@ -6,11 +6,13 @@ from datetime import UTC, datetime
 import pytest
 from django.db import connections
 
-from django_delayq import Outcome, Progress, SerializationError, get_job, get_queue
+from django_delayq import Outcome, Progress, Retry, SerializationError, forget, get_job, get_queue
 from django_delayq.broker import MetricsStore, get_server
 from django_delayq.models import JobRecord, OutboxRow
 from tests.admin.browser import RECORDS, job_url
 from tests.db.helpers import delayq, with_databases
+from tests.formats.saved_data import FOLDER
+from tests.project.models import Effect
 from tests.support.waiting import wait_for
 from tests.worker.helpers import history, wait_for_result
 
@@ -49,6 +51,12 @@ FATES = {
     "waiting for a slot": ("waiting", "succeeded", 1),
     "within the rate": ("succeeded", "succeeded", 0),
     "waiting for the rate": ("waiting", "succeeded", 1),
+    "first in its order": ("ready", "succeeded", 1),
+    "second in its order": ("waiting", "succeeded", 1),
+    "holding its group": ("scheduled", "scheduled", 0),
+    "in a held group": ("waiting", "waiting", 0),
+    "within its group's rate": ("succeeded", "succeeded", 0),
+    "waiting for its group's rate": ("waiting", "succeeded", 1),
     "after a timer": ("waiting", "waiting", 0),
     "after a dead letter": ("waiting", "waiting", 0),
     "has news for a dependent": ("succeeded", "succeeded", 0),
@@ -60,6 +68,7 @@ FATES = {
     "cancelled when ready": ("cancelled", "cancelled", 0),
     "with context": ("ready", "succeeded", 1),
     "tick": ("ready", "succeeded", 1),
+    "tick of a row": ("ready", "succeeded", 1),
     "paused": ("ready", "ready", 0),
     "lost": ("ready", "ready", 0),
     "succeeded, unrecorded": ("succeeded", "succeeded", 0),
@@ -119,6 +128,23 @@ def test_jobs_keep_their_details(saved, tasks):
     assert MetricsStore(get_server(), "shop").totals()["echo"].metrics.succeeded == 90
 
 
+@pytest.mark.parametrize("saved", [FOLDER / "2"], indirect=True)
+def test_schedules_keep_their_details_and_can_be_changed(saved, tasks):
+    fired, missed, paused = map(tasks.digest.get_schedule, ["fired", "missed", "paused"])
+    assert (fired.args, fired.next_at) == ((tasks.EVERY_TYPE,), None)
+    assert (fired.job_options().priority, fired.job_options().retry) == (5, Retry(2))
+    # With another fingerprint, a worker would set the timer anew and drop the missed tick.
+    missed.save()
+    assert missed.next_at == datetime(2024, 6, 1, 10, tzinfo=UTC)
+    assert (paused.every.total_seconds(), paused.resume()) == (90.5, True)
+    assert (paused.next_tick - paused.origin) % 90_500 == 0
+
+    forget(about=Effect(pk=7))
+
+    assert tasks.digest.get_schedule("fired") is None
+    assert get_job(saved["tick of a row"]).state == "cancelled"
+
+
 def test_queues_count_and_list_their_jobs(saved):
     for name in ("shop", "mail", "paused"):
         queue = get_queue(name)
@@ -175,11 +201,19 @@ def test_a_worker_relays_runs_and_records_it_all(
     # The saved tick, and the latest of those that were missed since.
     years = {2024, datetime.now(UTC).year}
     wait_for(lambda: {entry["year"] for entry in journal.entries("tick")} == years)
+    if "tick of a row" in saved:
+        assert get_job(saved["tick of a row"]).result(0) == tasks.EVERY_TYPE
+        assert journal.labels("in order") == ["first", "second"]
+        # The saved tick, which is in December in UTC, and the latest of the row that missed some.
+        wait_for(lambda: sorted(journal.labels("digest")) == [6, 12], 30, journal.labels)
 
     def recorded():
         by_id = dict(JobRecord.objects.values_list("pk", "state"))
         return {label: by_id.get(job_id) for label, job_id in saved.items()}
 
+    if "in a held group" in saved:
+        # Only Redis knows that a due job waits for its group.
+        ends["in a held group"] = "ready"
     wait_for(lambda: recorded() == ends, 30, lambda: str(recorded().items() - ends.items()))
     wait_for(lambda: not any(OutboxRow.objects.using(alias).exists() for alias in connections))
 
