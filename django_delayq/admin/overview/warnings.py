@@ -138,7 +138,10 @@ def _check_database(found: Findings, snapshots: Sequence[QueueSnapshot]) -> bool
 def _inherited_jobs() -> list[Alert]:
     if not inherited_jobs.has_any():
         return []
-    problem = gettext("This database is a copy or has moved, so the jobs it came with do not run.")
+    problem = gettext(
+        "This database is a copy or has moved, so the schedules and the jobs it came with do not "
+        "run."
+    )
     adopt = Remedy(gettext("adopt them if it has moved"), "manage.py delayq restore")
     cancel = Remedy(gettext("cancel them if it is a copy"), "manage.py delayq disown")
     return [Alert(problem, [adopt, cancel])]
