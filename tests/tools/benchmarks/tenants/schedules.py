@@ -94,11 +94,12 @@ def _calls(site):
         "Create one": ("repeat", [[each, *random.choice(timings)] for each in ended]),
     }
     if site.contender == OURS:
+        middle = site.call("id_of", site.size // 2)
         # No other key starts with one of these.
         sought = random.sample(range(site.size // 2, site.size), _PAGES)
         calls |= {
             "The admin's list": ("visit", [[{}, True]] * _PAGES),
-            "A page deep in it": ("visit", [[{"after": site.size // 2}, True]] * _PAGES),
+            "A page deep in it": ("visit", [[{"after": middle}, True]] * _PAGES),
             "One task's schedules": ("visit", [[{"task": "tasks.digest"}, True]] * _PAGES),
             "A search for a key": ("visit", [[{"q": each}, False] for each in sought]),
         }

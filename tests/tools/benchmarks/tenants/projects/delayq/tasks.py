@@ -79,6 +79,10 @@ def cancel(customer):
     assert digest.get_schedule(customer).cancel()
 
 
+def id_of(customer):
+    return digest.get_schedule(customer).pk
+
+
 def fill(count):
     """Gives each customer from 1 to `count` a copy of a row that `repeat()` has made."""
     originals = _make_originals(quiet_timings())
