@@ -25,7 +25,8 @@ def filled(contender, size):
     with Site(contender) as site:
         site.size = size
         site.call("fill", size)
-        site.sql("VACUUM ANALYZE")
+        # Only in a large table would it leave the index entries of the rows that were copied.
+        site.sql("VACUUM (ANALYZE, INDEX_CLEANUP ON)")
         # The filling's writes would otherwise reach the disk in the middle of a measurement.
         site.sql("CHECKPOINT")
         yield site
