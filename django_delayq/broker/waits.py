@@ -20,5 +20,5 @@ def share_waits(
 
 
 def _parse(values: dict[str, Any]) -> Wait:
-    wait = Wait(**{name: values[name] for name in Wait._fields})
+    wait = Wait(**{name: values[name] for name in values.keys() & Wait._fields})
     return wait._replace(prerequisites=tuple(wait.prerequisites))

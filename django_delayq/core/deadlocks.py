@@ -23,6 +23,7 @@ class Wait(NamedTuple):
     concurrency: int = 0
     prerequisites: Sequence[str] = ()
     seconds_left: float = math.inf  # of the call's own timeout
+    is_ordered: bool = False  # whether the awaited job's `concurrency` comes from `ordered=True`
 
 
 class _Obstacle(NamedTuple):
@@ -89,6 +90,8 @@ def _obstacles(
             yield _Obstacle(frozenset([job_id]), f"it runs after job {job_id}, which waits for it")
         if 0 < wait.concurrency <= len(holders[wait.slot]):
             cause = f"jobs that wait in result() hold all of its concurrency={wait.concurrency}"
+            if wait.is_ordered:
+                cause = "it has ordered=True, and an earlier job of its group waits in result()"
             yield _Obstacle(frozenset(holders[wait.slot]), cause)
         if waiters := blocking(wait.queue):
             cause = f"jobs that wait in result() fill every worker of the queue {wait.queue!r}"

@@ -166,8 +166,9 @@ class ClaimBarrier:
             self._log_at = time.monotonic() + _LOG_EVERY
             logger.error(
                 "Claiming from %s without a look at the outbox, so a job may start although its "
-                "cancel or reschedule is committed. %s",
+                "cancel or reschedule is committed. %s%s",
                 request.queue,
+                "New jobs of ordered tasks wait. " if self._order.task_names(request.queue) else "",
                 reason,
             )
 

@@ -115,7 +115,11 @@ def _describe(
     slot, concurrency = _limit_of(awaited)
     after = awaited.prerequisites[:_MOST_PREREQUISITES] if awaited.state is State.WAITING else ()
     return wait._replace(
-        queue=awaited.queue, slot=slot, concurrency=concurrency, prerequisites=tuple(after)
+        queue=awaited.queue,
+        slot=slot,
+        concurrency=concurrency,
+        prerequisites=tuple(after),
+        is_ordered=awaited.has(fields.IS_ORDERED),
     )
 
 

@@ -12,6 +12,7 @@ from ...core.job import UNFINISHED_STATES
 from ...db.audit import checkpoints, lost_jobs
 from ...db.outbox import aliases
 from ...db.outbox.relay import relay
+from ...db.throttled_log import log_throttled
 from ...engine.limits import QueueLimits
 
 
@@ -33,6 +34,10 @@ class OrderSync:
             return
         if generation != self._complete_in:
             if self._has_lost_jobs(queue):
+                log_throttled(
+                    "The ordered tasks of %s wait until the jobs that Redis has lost are restored.",
+                    queue,
+                )
                 return
             # A relay of changes skips the rows that were sent before the loss.
             unsent = []
@@ -42,6 +47,11 @@ class OrderSync:
             if self._has_lost_jobs(queue):
                 return
             self._complete_in = "" if unsent else generation
+        if unsent:
+            log_throttled(
+                "Redis has not taken an ordered job of %s from the outbox, so later ones wait.",
+                queue,
+            )
         broker.mark_synced(self._runner, queue, generation, began, min(unsent, default=None))
 
     def _has_lost_jobs(self, queue: str) -> bool:

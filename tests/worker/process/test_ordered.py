@@ -167,5 +167,5 @@ def test_waiting_for_a_later_job_of_the_same_group_is_a_deadlock(manage):
     free = wait_for_next.using(group="b").enqueue("c")
 
     assert wait_for_result(free) == "inner"
-    with pytest.raises(JobFailed, match="Deadlock"):
+    with pytest.raises(JobFailed, match=r"Deadlock.*it has ordered=True"):
         wait_for_result(stuck)
