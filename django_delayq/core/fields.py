@@ -56,8 +56,9 @@ AUDIT_LEVEL = Field("audit", int)  # only where it differs from the queue's
 # Where the job of an ordered task is in its group's order. See broker/lua/lib/order.lua.
 IS_ORDERED = Field("ordered", int)  # flag
 ORDER_ROW = Field("row", int)  # the id of the outbox row that added it
+CALLED_AFTER = Field("called", int)  # no later than its enqueue(), until it has a place
 ORDER_SOURCE = Field("source", int, survives_replay=False)  # that row's database, if it was due
-ORDER_PLACE = Field("place", int, survives_replay=False)  # when it was enqueued or falls due
+ORDER_PLACE = Field("place", int, survives_replay=False)  # when it committed or falls due
 ORDER_TIE = Field("tie", int, survives_replay=False)  # orders the jobs of one millisecond
 ARRIVED_AT = Field("arrived", int, survives_replay=False)  # if it reached Redis after its due time
 HAS_BEGUN = Field("begun", int, survives_replay=False)  # flag: it stays its group's head

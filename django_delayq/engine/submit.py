@@ -25,7 +25,7 @@ from ..core.conf import database_alias, get_config
 from ..core.runtime_context import task_transaction
 from ..core.text import describe_error, lacks_table, migrate_hint
 from ..db import pairing, sql
-from ..db.outbox import aliases, on_commit, sender_batches, table
+from ..db.outbox import aliases, commit_order, on_commit, sender_batches, table
 from ..db.outbox.operations import Operation, Row
 from ..db.outbox.sender import OutboxSender
 from ..db.throttled_log import log_throttled
@@ -105,6 +105,8 @@ def _submit(
         if has_outbox:
             rows = _rows(operations, alias, since)
             _add_to_transaction(rows, alias)
+            if any(operation.is_ordered for operation in operations):
+                commit_order.move_rows_at_commit(alias)
             send = partial(_send_if_committed, rows, on_accepted)
             on_commit.CommitHook(alias, rows, send).register()
         else:
@@ -201,7 +203,11 @@ def _rows(operations: Sequence[Operation], alias: str, since: float) -> list[Row
     server = get_server()
     if any(operation.is_timed for operation in operations):
         server.set_clock(operations[0].queue)
-    now = server.clock(operations[0].queue).not_before(since)
+    clock = server.clock(operations[0].queue)
+    now = clock.not_before(since)
+    operations = [
+        op.called_after(clock.not_after(since)) if op.is_ordered else op for op in operations
+    ]
     return [
         Row(ids.new_token(), alias, operation.partition, int(now * 1e6), operation.called_at(now))
         for operation in operations

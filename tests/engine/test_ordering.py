@@ -1,11 +1,15 @@
 """An ordered job waits for the earlier ones that are in the outbox, or that Redis has lost."""
 
+import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from datetime import UTC, datetime
 from unittest.mock import patch
 
 import pytest
-from django.db import OperationalError, transaction
+from django.core.management.color import no_style
+from django.db import OperationalError, connections, transaction
 
 from django_delayq.broker import (
     Claims,
@@ -23,6 +27,7 @@ from django_delayq.engine import lookup
 from django_delayq.engine.explanation.sentence import explain
 from django_delayq.engine.limits import QueueLimits
 from django_delayq.engine.recovery import restore
+from django_delayq.models import OutboxRow
 from django_delayq.worker.process import claim_barrier
 from django_delayq.worker.process.queue_poller import QueuePoller
 from django_delayq.worker.process.scheduler import Scheduler
@@ -129,6 +134,73 @@ def test_the_jobs_of_one_transaction_keep_the_order_of_their_calls(task, worker)
     assert worker.run(len(jobs)) == ids(jobs)
 
 
+def enqueue_on_another_connection(task):
+    with ThreadPoolExecutor(1) as pool:
+        job = pool.submit(task.enqueue).result()
+        pool.submit(connections.close_all).result()
+    return job
+
+
+@pytest.mark.parametrize(
+    "alias",
+    [pytest.param(name, marks=getattr(pytest.mark, name)) for name in ("postgres", "mysql")],
+)
+@pytest.mark.parametrize("caller_dies", [False, True])
+def test_overlapping_transactions_go_by_their_commits(task, worker, alias, caller_dies):
+    task = task.using(database=alias)
+    with suppress(SystemExit), transaction.atomic(alias):
+        if caller_dies:
+            transaction.on_commit(sys.exit, alias)
+        later = [task.enqueue(), task.using(key="a").enqueue(), *task.enqueue_many([(), ()])]
+        first = enqueue_on_another_connection(task)
+    last = task.enqueue()
+
+    assert worker.run(6) == ids([first, *later, last])
+
+
+@pytest.mark.postgres
+@pytest.mark.mysql
+def test_a_commit_keeps_what_its_transaction_did_to_its_jobs(each_database, task, worker):
+    alias, task = each_database, task.using(database=each_database)
+    with suppress(SystemExit), transaction.atomic(alias):
+        transaction.on_commit(sys.exit, alias)
+        task.using(key="a").enqueue()
+        task.enqueue().cancel(database=alias)
+        savepoint = connections[alias].savepoint()
+        task.enqueue()
+        transaction.savepoint_rollback(savepoint, alias)
+        kept = [task.enqueue(), task.using(key="a").enqueue()]
+
+    assert OutboxRow.objects.using(alias).count() == 5
+    kept.append(task.enqueue())
+    assert worker.run(3) == ids(kept)
+
+
+def test_a_timer_that_falls_due_before_the_commit_comes_first(task, worker):
+    timer = task.using(delay=0.2).enqueue()
+    due = timer.info().due_at.timestamp()
+    with transaction.atomic():
+        job = task.enqueue()
+        wait_for(lambda: time.time() > due + 0.01)
+
+    assert worker.run(2) == ids([timer, job])
+
+
+@pytest.mark.postgres
+@pytest.mark.mysql
+def test_new_jobs_stay_behind_when_the_outbox_reuses_its_ids(each_database, task, worker):
+    database, task, jobs = connections[each_database], task.using(database=each_database), []
+    for count in (4, 2, 6):
+        jobs += [task.enqueue() for _ in range(count)]
+        store_events()
+        tables = [OutboxRow._meta.db_table]
+        database.ops.execute_sql_flush(
+            database.ops.sql_flush(no_style(), tables, reset_sequences=True)
+        )
+
+    assert worker.run(len(jobs)) == ids(jobs)
+
+
 def test_a_job_that_waited_in_the_outbox_stays_ahead_of_a_later_timer(task, worker):
     with unsent():
         early = task.enqueue()
@@ -153,7 +225,9 @@ def test_a_timer_that_arrives_overdue_waits_for_one_more_relay(task, worker):
     assert worker.run(2) == ids(jobs)
 
 
-def test_new_jobs_wait_while_the_outbox_cannot_be_read_and_retries_go_on(task, worker, monkeypatch):
+def test_new_jobs_wait_while_the_outbox_cannot_be_read_and_retries_go_on(
+    task, worker, monkeypatch, caplog
+):
     retried = task.using(group="b").enqueue()
     worker.retry(*worker.claim())
     with unsent():
@@ -164,6 +238,7 @@ def test_new_jobs_wait_while_the_outbox_cannot_be_read_and_retries_go_on(task, w
     with patch.object(table.OutboxTable, "changes", side_effect=OperationalError("down")):
         assert ids(worker.run_all()) == [retried.id]
         assert "an earlier job of its group may not be in Redis yet" in sentence_of(second)
+        assert "New jobs of ordered tasks wait" in caplog.text
 
     assert worker.run(2) == ids([first, second])
 
@@ -179,7 +254,7 @@ def test_a_held_job_is_explained_by_the_head_of_its_group(task, worker):
     assert "comes before it" not in sentence_of(head)
 
 
-def test_a_full_redis_drains_up_to_the_first_job_that_it_cannot_take(task, worker, redis):
+def test_a_full_redis_drains_up_to_the_first_job_that_it_cannot_take(task, worker, redis, caplog):
     before = task.enqueue()
     wait_for(lambda: time.time() > before.info().due_at.timestamp() + 0.05)
     with unsent():
@@ -188,12 +263,13 @@ def test_a_full_redis_drains_up_to_the_first_job_that_it_cannot_take(task, worke
 
     redis.fill_up()
     assert ids(worker.run_all()) == [before.id]
+    assert "has not taken an ordered job of default" in caplog.text
 
     redis.come_back()
     assert worker.run(2) == ids([refused, after])
 
 
-def test_after_a_flush_no_job_starts_before_the_earlier_ones_are_back(task, worker, redis):
+def test_after_a_flush_no_job_starts_before_the_earlier_ones_are_back(task, worker, redis, caplog):
     jobs = [task.using(priority=number % 3).enqueue() for number in range(5)]
     worker.retry(*worker.claim(), delay=0.01)
     store_events()
@@ -208,6 +284,7 @@ def test_after_a_flush_no_job_starts_before_the_earlier_ones_are_back(task, work
     worker.relay()
     assert len(list(restore._restore_batch("default", ids(jobs[3:5]), urgent=False))) == 2
     assert worker.run_all() == []
+    assert "The ordered tasks of default wait until the jobs that Redis has lost" in caplog.text
 
     restore.restore_queue(EventStream(get_server(), "default"))
     assert worker.run(len(jobs)) == ids(jobs)

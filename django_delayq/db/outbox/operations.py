@@ -24,8 +24,8 @@ from ...core.time_values import When
 # Readers ignore unknown keys in a row's body. A key that they must not ignore needs a new format.
 _FORMAT = 1
 _KNOWN_WHILE_PENDING = (fields.ABOUT, fields.EXPIRES_AT)
-# The numbers that stand for a database in the order of a group. Lua uses the lower ones itself.
-_SOURCES = range(2, 100_000)
+# The numbers that stand for a database in the order of a group. Lua uses the lower and higher ones.
+_SOURCES = range(2, 90_000)
 _COMMANDS: dict[str, type[Command]] = {
     "enqueue": Enqueue,
     "cancel": Cancel,
@@ -96,6 +96,12 @@ class Operation(NamedTuple):
             expires = math.ceil(now * 1000) + command.expires_in
             command = command._replace(extras={**command.extras, fields.EXPIRES_AT.name: expires})
         return self._replace(command=command)
+
+    def called_after(self, micros: int) -> "Operation":
+        """Give an ordered job a time of Redis's that is known to have passed before its call."""
+        assert isinstance(self.command, Enqueue)
+        extras = {**self.command.extras, fields.CALLED_AFTER.name: micros // 1000}
+        return self._replace(command=self.command._replace(extras=extras))
 
     def resolved(self) -> Command:
         """The command to send now, with any key holder in a former queue, which Lua cannot see."""

@@ -409,10 +409,7 @@ class FlowAndModel:
         self.drain()
         assert [job for job in self.model.jobs if job.phase not in FINAL] == []
         assert [depths(queue.name) for queue in QUEUES] == [{}, {}]
-        assert lasting_keys(self.client) - {"order"} == {"schedules"}
-        for queue in QUEUES:
-            # Only the marks of the tasks stay, and those start with "#".
-            assert self.client.zrangebylex(f"delayq:{{{queue.name}}}:order", "[$", "+") == []
+        assert lasting_keys(self.client) == {"schedules"}
         assert self.client.keys("delayq:*:starts:*:*") == self.client.keys("delayq:*:lock*") == []
 
 

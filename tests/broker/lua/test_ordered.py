@@ -34,8 +34,7 @@ def task(declare):
 
 
 def assert_nothing_is_left(client):
-    assert lasting_keys(client) <= {"order"}
-    assert [mark for mark in client.zrange(BASE + "order", 0, -1) if mark[:1] != b"#"] == []
+    assert lasting_keys(client) == set()
 
 
 def test_a_group_runs_one_job_at_a_time_beside_other_groups(task, worker, client):
@@ -223,6 +222,18 @@ def test_an_evicted_order_is_rebuilt_from_the_jobs(task, worker, clock, client):
 
     clock.advance(5)
     assert ids(worker.run_all()) == ids(jobs)
+
+
+@pytest.mark.real_redis
+def test_a_task_that_was_idle_does_not_scan_the_queue_again(task, worker, client):
+    task.enqueue()
+    worker.run_all()
+    scans = commands_run(client)["hscan"]
+
+    job = task.enqueue()
+
+    assert ids(worker.run_all()) == [job.id]
+    assert commands_run(client)["hscan"] == scans
 
 
 @pytest.mark.real_redis

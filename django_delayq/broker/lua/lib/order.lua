@@ -2,6 +2,8 @@
 --
 --   order  an entry for each ordered job that has a place, sorted as text:
 --          "<digest of task and group><source><row><place><tie><token>"
+--          Before those come marks, which start with "#" and say which tasks have all their jobs
+--          listed. An eviction takes them along. While there is no entry, META's `listed` has them.
 --
 -- A job's place comes from its own extras, so it is the same whenever and however the job reaches
 -- Redis. A group's entries fall into sources, which first_in_order() merges by <place> and <tie>:
@@ -9,8 +11,8 @@
 --   BEGUN     the job that has been claimed, and so stays first until it finishes or dies
 --   BY_TIME   jobs by when they become due: timers, dependents, replays, and jobs without a row
 --   any other the jobs that one database's outbox added as due, by the ids of their rows. No clock
---             decides among these. Their <place> is the time of the call.
--- Uses: lines
+--             decides among these. Their <place> is the time of the commit.
+-- Uses: job lines
 
 ORDER = BASE .. 'order'
 
@@ -60,11 +62,28 @@ function first_in_order(names, group)
   return first
 end
 
+-- Returns the source for a new job's row. A database's ids can start again, as after a restore from
+-- a backup, which shows in a higher id that Redis had before the call. New ids then get a source of
+-- their own.
+local function source_for(job)
+  local extras = job.extras
+  local source = extras.source
+  while true do
+    local prefix = digest(job.task, group_of(job)) .. string.format('%05d', source)
+    local entry = first_entry(prefix, prefix .. string.format('%014d', extras.row))
+    local later = entry and load(string.sub(entry, -20))
+    if not later or later.due >= extras.called then return source end
+    source = source + 1
+  end
+end
+
 -- Gives an unfinished job a place in its extras, unless it has one or waits for prerequisites.
 function take_place(job)
   local extras, is_new = job.extras, job.version == 1
   if job.state == 'running' then extras.begun = 1 end
   if extras.tie or job.state == 'waiting' then return end
+  if extras.source and extras.called then extras.source = source_for(job) end
+  extras.called = nil
   -- A caller's estimate of Redis's clock errs late.
   extras.place = math.min(extras.place or job.due, job.due)
   extras.arrived = is_new and job.due < now and now or nil
@@ -72,8 +91,24 @@ function take_place(job)
     or AFTER_TIMERS + redis.call('HINCRBY', META, 'placed', 1)
 end
 
+-- Moves the marks from META back into the key. Call this before adding to it.
+function open_order()
+  local marks = redis.call('HGET', META, 'listed')
+  if not marks then return end
+  for mark in string.gmatch(marks, '[^\n]+') do redis.call('ZADD', ORDER, 0, mark) end
+  redis.call('HDEL', META, 'listed')
+end
+
+-- Removes an entry, and with the last one the key.
+function remove_from_order(entry)
+  if redis.call('ZREM', ORDER, entry) == 0 or first_entry('', '0') then return end
+  redis.call('HSET', META, 'listed', table.concat(redis.call('ZRANGE', ORDER, 0, -1), '\n'))
+  redis.call('UNLINK', ORDER)
+end
+
 function join_order(job)
   local entry = order_entry(job)
+  open_order()
   redis.call('ZADD', ORDER, 0, entry)
   local source = string.sub(entry, 1, SOURCE_ENDS)
   if job.state ~= 'scheduled' or first_entry(source, source) ~= entry then return end
@@ -87,7 +122,7 @@ function leave_order(job)
   local entry = order_entry(job)
   local source = string.sub(entry, 1, SOURCE_ENDS)
   local was_first = first_entry(source, source) == entry
-  redis.call('ZREM', ORDER, entry)
+  remove_from_order(entry)
   if was_first then reopen_lanes(job.task, group_of(job)) end
 end
 

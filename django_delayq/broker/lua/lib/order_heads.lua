@@ -5,7 +5,7 @@
 --
 -- Jobs from before the task was ordered have no entry, and the first release keeps no entry up to
 -- date. So the first claim lists the task's jobs, and every claim checks the entry that it follows.
--- The member "#<names> <cursor>" of `order` has that scan's progress, and vanishes in an eviction.
+-- The mark "#<names> <cursor>" in `order` has that scan's progress.
 -- Uses: job rates order
 
 -- A lane that waits for a head is told when that moves, unless the first release has moved it.
@@ -76,11 +76,13 @@ end
 local function adopt_all(limits)
   if limits.is_listed ~= nil then return limits.is_listed end
   local prefix = '#' .. limits.names .. ' '
+  open_order()
   local mark = redis.call('ZRANGE', ORDER, '[' .. prefix, '(' .. prefix .. '~', 'BYLEX')[1]
   local cursor = mark and string.sub(mark, #prefix + 1) or '0'
   if cursor ~= 'done' then
     -- Leave half the budget, so that a long scan holds back no other task.
     repeat cursor = adopt_page(limits.names, cursor) until cursor == 'done' or budget <= BUDGET / 2
+    open_order()
     if mark then redis.call('ZREM', ORDER, mark) end
     redis.call('ZADD', ORDER, 0, prefix .. cursor)
   end
@@ -132,7 +134,7 @@ local function load_head(head)
   if job and is_unfinished(job) and has_valid_place(job) and order_entry(job) == entry then
     return job
   end
-  redis.call('ZREM', ORDER, entry)
+  remove_from_order(entry)
   for name in each_name(head.limits.names) do reopen_lanes(name, head.group) end
   if job and is_unfinished(job) then adopt(job) end
 end
