@@ -1,6 +1,6 @@
 """Everything that the package raises, and what a task raises to steer its job."""
 
-from datetime import timedelta
+from datetime import datetime, timedelta
 from typing import TYPE_CHECKING
 
 from django.core.exceptions import ImproperlyConfigured
@@ -67,6 +67,7 @@ class Fatal(DelayQError):
 class RetryAfter(DelayQError):
     """Raise it in a task to run the job again after `delay`. Only with `spend` is that a retry.
 
+    `delay` is a duration, a datetime or the text of an HTTP Retry-After header.
     With `group`, the task's other jobs in the same group wait that long too.
     """
 
@@ -74,7 +75,7 @@ class RetryAfter(DelayQError):
     group = False
 
     def __init__(
-        self, delay: float | timedelta, *, spend: bool = False, group: bool = False
+        self, delay: float | timedelta | datetime | str, *, spend: bool = False, group: bool = False
     ) -> None:
         super().__init__(delay)
         self.delay = delay

@@ -1,15 +1,18 @@
 """Decides what a task's exception does to its job: a retry, a postponement or an end."""
 
+import time
+from datetime import datetime
 from enum import IntEnum, auto
 from typing import NamedTuple
 
 from django.db import Error
+from django.utils.http import parse_http_date_safe
 
 from ...core import exception_groups, fields
 from ...core.job import StoredJob
 from ...core.options import Options
 from ...core.options.retry import Retry, postponement
-from ...core.time_values import to_seconds
+from ...core.time_values import to_millis, to_seconds
 from ...exceptions import Fatal, InvalidOption, RetryAfter
 from .conflicts import is_from_our_query
 
@@ -67,7 +70,7 @@ def _decide_failure(job: StoredJob, path: tuple[BaseException, ...], retry: Retr
 
 def _decide_request(job: StoredJob, request: RetryAfter, retry: Retry) -> Decision:
     try:
-        delay = max(0, to_seconds(getattr(request, "delay", None), "RetryAfter's delay"))
+        delay = max(0, _seconds_of(getattr(request, "delay", None)))
         hold = delay if _holds_group(request) else 0
     except InvalidOption as invalid:
         invalid.__cause__ = request
@@ -81,6 +84,16 @@ def _decide_request(job: StoredJob, request: RetryAfter, retry: Retry) -> Decisi
     if note not in getattr(request, "__notes__", ()):
         request.add_note(note)
     return Decision(Action.RETRY, _cause_of(request), delay, hold)
+
+
+def _seconds_of(delay: object) -> float:
+    """Convert a RetryAfter's delay. Like the HTTP header, it is a duration or a moment."""
+    name = "RetryAfter's delay"
+    if isinstance(delay, datetime):
+        delay = to_millis(delay, name) / 1000 - time.time()
+    elif isinstance(delay, str) and (moment := parse_http_date_safe(delay.strip())) is not None:
+        delay = moment - time.time()
+    return to_seconds(delay, name)
 
 
 def _holds_group(request: RetryAfter) -> bool:

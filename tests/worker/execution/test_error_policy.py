@@ -1,6 +1,7 @@
 """What becomes of a job whose task raises a group, an expected error or a request for a retry."""
 
 import asyncio
+from datetime import UTC, datetime
 
 import pytest
 from django.utils import timezone
@@ -78,6 +79,34 @@ def test_the_gravest_member_decides_for_a_group(simulation, error, state, wait, 
     info = job.info()
     assert (info.state, round((info.due_at - timezone.now()).total_seconds())) == (state, wait)
     assert (info.error and name_of(info.error)) == stored_as
+
+
+@pytest.mark.parametrize(
+    ("delay", "wait"),
+    [
+        (" 120 ", 120),
+        ("Mon, 01 Jan 2035 00:02:00 GMT", 120),
+        ("Mon Jan  1 00:02:00 2035", 120),
+        (datetime(2035, 1, 1, 0, 2, tzinfo=UTC), 120),
+        ("Sun, 31 Dec 2034 23:59:59 GMT", 0),
+        ("0", 0),
+        ("-1", 0),
+    ],
+)
+def test_retry_after_takes_what_the_http_header_holds(simulation, delay, wait):
+    simulation.start_at(start := datetime(2035, 1, 1, tzinfo=UTC))
+    waits = []
+
+    @delayed_task(name="webhook", retry=0)
+    def webhook():
+        waits.append((timezone.now() - start).total_seconds())
+        if len(waits) == 1:
+            raise RetryAfter(delay, group=True)
+
+    webhook.using(group="a").enqueue_many([()] * 2)
+    simulation.advance(minutes=5)
+
+    assert waits == [0, wait, wait]
 
 
 def test_a_policy_that_names_the_groups_class_still_covers_its_members(simulation):
