@@ -63,6 +63,12 @@ class Leases:
             b"q" in flags,
         )
 
+    def expire_group_limits(self) -> None:
+        """Have Redis delete the groups' windows and holds as they run out, if no worker is left."""
+        lease, rank = round(self._lease * 1000), 0
+        while rank := self._runner.run("expire_group_limits", self.queue, lease, rank):
+            pass
+
     def check_claims(self, owner: str, claim_ids: Iterable[str]) -> Checked:
         letters: dict[str, str] = {}
         for batch in in_batches(claim_ids, len):

@@ -5,6 +5,7 @@ import os
 import socket
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 
 from ...broker import (
@@ -91,6 +92,10 @@ class LeaseManager(Service):
         pause = min(self._maintain(leases, found) for leases in self._leases)
         self.has_poison_jobs = any(renewed.has_poison_jobs for renewed in found)
         self.awaits_takeover = any(renewed.silent_owners for renewed in found)
+        if self._profile.has_left:
+            for leases in self._leases:
+                with suppress(BrokerError):
+                    leases.expire_group_limits()
         self.liveness.back_in(pause)
         return pause
 

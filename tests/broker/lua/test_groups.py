@@ -122,6 +122,45 @@ def test_an_idle_group_leaves_nothing_although_no_job_follows(declare, worker, c
     assert not client.hexists(BASE + "meta", "grouped")
 
 
+def lifetimes(client):
+    """The groups' keys' seconds to live, to the nearest 10. It is 0 for a key that has none."""
+    keys = [*client.keys(BASE + "starts:*"), BASE + "group-limits"]
+    return {round(client.ttl(key), -1) for key in keys}
+
+
+def test_the_groups_keys_expire_only_after_the_last_worker_has_left(declare, worker, client):
+    task, leases = declare(group_rate_limit="2/1000s"), Leases(get_server(), "default")
+    for group in range(501):
+        task.using(group=group).enqueue()
+    assert len(drain(worker)) == 501
+    client.zadd(BASE + "workers", {"another": client.time()[0] * 1000})
+    leases.expire_group_limits()
+    assert lifetimes(client) == {0}
+    client.delete(BASE + "workers")
+
+    leases.expire_group_limits()
+
+    assert 990 <= min(lifetimes(client)) <= max(lifetimes(client)) <= 1010
+    task.using(group="new").enqueue()
+    assert worker.claim()
+    assert client.ttl(BASE + "group-limits") == -1
+
+
+@pytest.mark.parametrize(("seconds", "is_loss"), [(WINDOW - 1, True), (WINDOW + 1, False)])
+def test_the_groups_keys_count_as_lost_only_if_they_go_early(
+    declare, worker, client, clock, seconds, is_loss
+):
+    declare(group_rate_limit="1/m").using(group="a").enqueue()
+    worker.run_all()
+    Leases(get_server(), "default").expire_group_limits()
+    clock.advance(seconds + 0.001)
+    evict_the_list(client)
+
+    HandWorker().claim()
+
+    assert client.hexists(BASE + "meta", "lost_at") == is_loss
+
+
 def test_a_cancelled_backlog_does_not_reset_a_groups_rate(declare, worker, clock):
     task = declare(group_rate_limit="1/m").using(group="a")
     _, second = task.enqueue_many([()] * 2)

@@ -59,6 +59,7 @@ def use_every_script(worker):
     [claimed] = worker.claim()
     assert leases.check_claims(worker.owner, [claimed.claim_id]).held == {claimed.claim_id}
     assert leases.renew([worker.owner]).silent_owners == []
+    leases.expire_group_limits()
     leases.settle([outcomes.lost(*leases.claimed_by(worker.owner, gone=True), "killed")])
     assert worker.bury(*worker.claim()) == "dead"
     assert job.replay() == "applied"

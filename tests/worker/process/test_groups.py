@@ -32,3 +32,14 @@ def test_a_burst_leaves_a_held_group_for_the_next_run(burst, journal):
     burst()
 
     assert (journal.labels("limited"), get_queue().stats().waiting) == (["free"] * 5, 5)
+
+
+def test_idle_groups_leave_nothing_after_a_burst_has_exited(burst, journal, redis_server):
+    for group in range(20):
+        webhook.using(group=group).enqueue(group)
+
+    burst()
+
+    assert len(journal.labels("limited")) == 20
+    client = redis_server.client
+    wait_for(lambda: not (client.keys("*:starts:*") or client.keys("*:group-limits")), 30)

@@ -3,9 +3,10 @@
 --   group-limits  "hold:<name>" or "starts:<name>", by the millisecond until which it is needed
 --
 -- A <name> is "<task>:<digest of the group>". These outlive the group's jobs, and the digest keeps
--- a forgotten job's group out of them. While the key should exist, META has `grouped`.
+-- a forgotten job's group out of them. While the key should exist, META has `grouped`:
+-- "1", or until when the key is needed if expire_group_limits.lua has given it a time to live.
 
-local GROUP_LIMITS = BASE .. 'group-limits'
+GROUP_LIMITS = BASE .. 'group-limits'
 -- A claim adds no more than 100 windows for each name, so the sweep keeps up.
 local SWEPT_AT_ONCE = 200
 
@@ -25,7 +26,9 @@ function check_group_limits()
   if is_checked then return end
   is_checked = true
   if not has_group_limits or redis.call('EXISTS', GROUP_LIMITS) == 1 then return end
+  local has_expired = has_group_limits ~= '1' and tonumber(has_group_limits) <= now
   unmark()
+  if has_expired then return end
   record_loss()
   begin_term()
   wake('work')
@@ -38,7 +41,10 @@ end
 function extend_group_limit(entry, time)
   check_group_limits()
   redis.call('ZADD', GROUP_LIMITS, 'GT', string.format('%d', time), entry)
-  has_group_limits = has_group_limits or redis.call('HSET', META, 'grouped', 1)
+  if has_group_limits == '1' then return end
+  has_group_limits = '1'
+  redis.call('HSET', META, 'grouped', has_group_limits)
+  redis.call('PERSIST', GROUP_LIMITS)
 end
 
 function remove_group_limits(...)

@@ -73,8 +73,9 @@ end
 -- Stores until when a window is needed. Without a `time`, removes the window from the list.
 local function save_window(name, time)
   if is_of_group(name) then
-    if time then return extend_group_limit('starts:' .. name, time) end
-    return remove_group_limits('starts:' .. name)
+    if not time then return remove_group_limits('starts:' .. name) end
+    redis.call('PERSIST', starts_key(name))
+    return extend_group_limit('starts:' .. name, time)
   end
   local entries = {}
   read_windows()[name] = time
@@ -173,7 +174,8 @@ end
 
 local function add_start(name, window, start, time)
   redis.call('ZADD', starts_key(name), 'GT', time, start)
-  redis.call('PERSIST', starts_key(name))
+  -- A group's window loses its time to live only along with the list that it is in.
+  if not is_of_group(name) then redis.call('PERSIST', starts_key(name)) end
   keep_window(name, time + window)
 end
 
