@@ -33,7 +33,7 @@ from .metrics import BINS, BOUNDS, OTHER, Bucket, MetricsStore, Period, TaskMetr
 from .ordering import mark_synced
 from .ownership import Owner, Ownership
 from .queue import Pauses, PauseState, QueueStore
-from .rate_windows import RateWindows, Start
+from .rate_windows import HeldGroup, RateWindows, Start
 from .repair import Condition, Stage, find_damage, rebuild
 from .schedules import Watermarks
 from .server_info import ServerInfo, server_info, server_infos

@@ -2,6 +2,7 @@
 
 import math
 import time
+from collections import deque
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -21,6 +22,8 @@ _RELAY_IS_RECENT = 0.01
 # Enough to cover the starts that are not in the audit records yet.
 _STARTS_REMEMBERED = 1000
 _HOLDS_REMEMBERED = 10_000
+# An older hold is in the records, or has been lifted and must not come back.
+_HOLDS_REMEMBERED_MILLIS = 600_000
 
 
 class ExchangeResult(NamedTuple):
@@ -80,7 +83,7 @@ class Claims:
         self._limits = limits
         self._held: dict[str, StoredJob] = {}  # by token and claim
         self._starts: dict[str, Start] = {}  # the latest that count towards a rate, by claim id
-        self._holds: dict[tuple[str, str], HeldGroup] = {}  # the latest, by task and group
+        self._holds: deque[tuple[int, HeldGroup]] = deque(maxlen=_HOLDS_REMEMBERED)  # when placed
         self._must_recount = False
         self._unsent: list[Settlement] = []
         self._unconfirmed: tuple[int, list[Settlement]] | None = None
@@ -122,7 +125,8 @@ class Claims:
     def exchange(self, want: int, idle: int = MAX_BATCH) -> ExchangeResult:
         """Send settlements and claim up to `want` jobs. The first `idle` can begin at once."""
         if self._must_recount:
-            remembered: list[HeldGroup | Start] = [*self._holds.values(), *self._starts.values()]
+            remembered: list[HeldGroup | Start] = [held for _, held in self._holds]
+            remembered += self._starts.values()
             for arguments in recount_arguments(self._limits(), remembered):
                 self._client.run("recount_starts", self.queue, 0, *arguments)
             self._must_recount = False
@@ -205,18 +209,14 @@ class Claims:
             del self._starts[next(iter(self._starts))]
 
     def _remember_holds(self, now: int, ended: list[Settlement]) -> None:
-        """Keep the holds that this process has placed, to place them again if Redis loses them."""
+        """Keep this process's recent holds, to place them again if Redis loses them."""
         for settlement in ended:
             if hold := settlement.hold:
                 group = settlement.job.get(fields.GROUP) or ""
                 held = HeldGroup(now + math.ceil(hold.seconds * 1000), hold.task_names, group)
-                key = hold.task_names[0], group
-                self._holds[key] = max(held, self._holds.pop(key, held))
-        while self._holds:
-            key, oldest = next(iter(self._holds.items()))
-            if oldest.ends > now and len(self._holds) <= _HOLDS_REMEMBERED:
-                break
-            del self._holds[key]
+                self._holds.append((now, held))
+        while self._holds and self._holds[0][0] < now - _HOLDS_REMEMBERED_MILLIS:
+            self._holds.popleft()
 
     def _request(self, want: int, idle: int) -> str:
         want = min(want, MAX_BATCH) if self.may_claim else 0

@@ -43,7 +43,7 @@ class RateWindows:
         """Return the millisecond of a loss after which the windows were not refilled, or 0."""
         return int(self._runner.run("recount_starts", self._queue, self._limits, "-"))
 
-    def refill(self, starts: Iterable[Start], loss: int) -> None:
-        for arguments in recount_arguments(self._limits, starts):
+    def refill(self, entries: Iterable[Start | HeldGroup], loss: int) -> None:
+        for arguments in recount_arguments(self._limits, entries):
             self._runner.run("recount_starts", self._queue, *arguments)
         self._runner.run("recount_starts", self._queue, self._limits, loss)

@@ -63,6 +63,7 @@ class FlowJob(ModelJob):
     deadline: float = inf
     ceiling: float = inf
     has_begun: bool = False
+    holds_until: int = 0
     placed: int = 0  # orders the jobs of an ordered group that became due in one millisecond
 
     @property
@@ -223,13 +224,22 @@ class FlowModel(Model):
             self._set_due(newer, min(newer.due, job.ceiling))
 
     def hold(self, job, seconds):
-        ends = self.now + seconds * 1000
-        self._held_until[job.slot] = max(ends, self._held_until.get(job.slot, 0))
+        job.holds_until = self.now + seconds * 1000
+        self._held_until[job.slot] = max(job.holds_until, self._held_until.get(job.slot, 0))
+
+    def reschedule(self, jobs, delay):
+        job, outcome = self._unstarted(jobs), super().reschedule(jobs, delay)
+        if job and job.due < job.holds_until:
+            if job.holds_until >= self._held_until[job.slot]:
+                self._held_until[job.slot] = min(job.due, self._held_until[job.slot])
+            job.holds_until = job.due
+        return outcome
 
     def replay(self, job):
         is_too_late = job.phase == "dead" and not job.lifetime and job.deadline < self.now
         outcome = "expired" if is_too_late else super().replay(job)
-        job.has_begun &= outcome != "applied"
+        if outcome == "applied":
+            job.has_begun, job.holds_until = False, 0
         return outcome
 
     def since_start(self, job):

@@ -71,6 +71,6 @@ end
 return {
   now, job and 1 or 0, paused and 1 or 0, is_poison and 1 or 0,
   taken, next_start(limits), next_start(queue_limits), next_start(limits_of_group(limits, group)),
-  end_of_hold(limits and limits.names or task, group), recovered, ahead, lease_end, met,
+  end_of_hold(task, group), recovered, ahead, lease_end, met,
   head, is_unsynced and 1 or 0, holder or '', is_waiter and 1 or 0,
 }

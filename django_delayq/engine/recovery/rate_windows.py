@@ -1,13 +1,13 @@
-"""Refills the rate limits' windows from the recorded starts, after Redis has lost data."""
+"""Refills the rate limits' windows and the groups' holds from the records, after a loss of data."""
 
 import json
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import chain
 
 from django.db.models import Q
 
-from ...broker import RateWindows, ScriptRunner, Start
+from ...broker import HeldGroup, RateWindows, ScriptRunner, Start
 from ...core import fields, registry
 from ...core.conf import get_config
 from ...core.job import ENDED_STATES, UNFINISHED_STATES, EventKind
@@ -25,9 +25,9 @@ _MARGIN = 1000
 
 
 def recount(queue: str, limits: str, runner: ScriptRunner) -> None:
-    """Refill the queue's windows, if Redis has lost data since the last refill."""
+    """Refill the queue's windows and holds, if Redis has lost data since the last refill."""
     windows = RateWindows(runner, queue, limits)
-    if not limits or not (loss := windows.pending_loss()):
+    if not (loss := windows.pending_loss()):
         return
     config = get_config()
     rates = [(rate, Q())] if (rate := config.queues.get(queue)) else []
@@ -36,8 +36,11 @@ def recount(queue: str, limits: str, runner: ScriptRunner) -> None:
         own = [rate for rate in (options.rate_limit, options.group_rate_limit) if rate]
         if own and (names := options.names_by_queue().get(queue)):
             rates.append((max(own, key=lambda rate: rate.seconds), Q(task__in=names)))
-    windows.refill(chain.from_iterable(_recorded(queue, *each, loss) for each in rates), loss)
-    if (wait := (loss - runner.run("read_clock", queue) / 1000) / 1000 + config.lease) > 0:
+    starts = chain.from_iterable(_recorded_starts(queue, *each, loss) for each in rates)
+    recorded: Iterable[HeldGroup | Start] = chain(_recorded_holds(queue, loss), starts)
+    windows.refill(recorded if registry.keeps_records() else (), loss)
+    wait = (loss - runner.run("read_clock", queue) / 1000) / 1000 + config.lease
+    if limits and wait > 0:
         logger.warning(
             "Redis may have lost slots or starts of the queue %s, so its limited jobs wait for up "
             "to %s.",
@@ -46,9 +49,21 @@ def recount(queue: str, limits: str, runner: ScriptRunner) -> None:
         )
 
 
-def _recorded(queue: str, rate: Rate, tasks: Q, loss: int) -> Iterator[Start]:
-    if not registry.keeps_records():
-        return
+def _recorded_holds(queue: str, loss: int) -> Iterator[HeldGroup]:
+    """The holds that were in force at the loss. New jobs can start before a restore ends."""
+    holders = lost_jobs.records(queue).filter(
+        state__in=lost_jobs.IN_REDIS,
+        attempts__gt=0,
+        extras__contains=f'"{fields.HOLDS_UNTIL.name}": ',
+    )
+    for task, text in holders.values_list("task", "extras").iterator():
+        extras, declaration = json.loads(text), registry.find(task)
+        if (ends := extras.get(fields.HOLDS_UNTIL.name, 0)) > loss:
+            names = declaration.options.names if declaration else (task,)
+            yield HeldGroup(ends, names, extras.get(fields.GROUP.name, ""))
+
+
+def _recorded_starts(queue: str, rate: Rate, tasks: Q, loss: int) -> Iterator[Start]:
     since = from_millis(loss - rate.seconds * 1000 - _MARGIN)
     # One query for each index: no index leads to a job by the time of its start.
     for recent in (

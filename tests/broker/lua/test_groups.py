@@ -6,8 +6,9 @@ from datetime import timedelta
 import pytest
 
 from django_delayq import Fatal, RetryAfter, get_queue
-from django_delayq.broker import EventStream, Leases, find_damage, get_server
+from django_delayq.broker import EventStream, Leases, check_for_loss, find_damage, get_server
 from django_delayq.core.job import EventKind, Settlement
+from django_delayq.db.audit import checkpoints
 from django_delayq.engine.limits import QueueLimits
 from django_delayq.engine.recovery import rate_windows
 from django_delayq.engine.recovery.restore import restore_queue
@@ -250,6 +251,36 @@ def test_a_hold_applies_whatever_becomes_of_its_job(declare, worker, clock, fate
     assert worker.claim()
 
 
+@pytest.mark.parametrize("group", [{"group": "a"}, {}])
+@pytest.mark.parametrize("delay", [0, 30])
+def test_rescheduling_the_job_that_asked_for_a_hold_ends_it_then(
+    declare, worker, clock, group, delay
+):
+    task = declare().using(**group)
+    holder = task.enqueue()
+    hold(worker, task, *worker.claim(), 86_400_000)
+    others = [task.using(priority=priority).enqueue() for priority in (-1, 0, 1)]
+    others[0].reschedule(delay=0)
+    assert drain(worker) == []
+
+    holder.reschedule(delay=delay)
+
+    assert worker.claims.exchange(0).wait == delay
+    clock.advance(delay)
+    assert set(ids(drain(worker))) == set(ids([holder, *others]))
+
+
+def test_rescheduling_one_job_leaves_the_longer_hold_of_another(declare, worker):
+    task = declare()
+    first, _ = task.using(group="a").enqueue_many([()] * 2)
+    for job, seconds in zip(worker.claim(2), (10, 60), strict=True):
+        hold(worker, task, job, seconds)
+
+    first.reschedule(delay=0)
+
+    assert drain(worker) == []
+
+
 def test_a_hold_covers_the_tasks_earlier_names(declare, worker, clock):
     declare().using(group="a").enqueue()
     task = declare("renamed", aliases=["limited"])
@@ -311,3 +342,37 @@ def test_the_records_put_back_a_groups_starts_and_holds(declare, client, request
 
     clock.advance(LEASE)
     assert sorted(job.extras["group"] for job in HandWorker().run_all()) == ["a", "b", "b"]
+
+
+@pytest.mark.django_db(transaction=True)
+@pytest.mark.real_redis
+@pytest.mark.parametrize("lose", [flush, evict_the_list])
+def test_a_hold_without_limits_is_back_before_its_job_is(declare, worker, client, lose):
+    task = declare()
+    task.using(group="held").enqueue()
+    hold(worker, task, *worker.claim(), 600)
+    store_events()
+    lose(client)
+    check_for_loss(get_server(), "default", checkpoints.read("default").position)
+    assert HandWorker().claim() == []
+
+    rate_windows.recount("default", QueueLimits("default")(), get_server())
+
+    store_events()
+    _, free = (task.using(group=group).enqueue() for group in ("held", "free"))
+    assert ids(HandWorker().run_all()) == [free.id]
+
+
+def test_a_worker_does_not_bring_back_an_old_hold_that_was_lifted(declare, worker, client, clock):
+    task = declare().using(group="a")
+    holder = task.enqueue()
+    hold(worker, task, *worker.claim(), 86_400_000)
+    holder.reschedule(delay=0)
+    worker.run_all()
+    clock.advance(601)
+    flush(client)
+    assert worker.claim() == []
+
+    job = task.enqueue()
+
+    assert ids(worker.claim()) == [job.id]

@@ -1,4 +1,5 @@
 -- Cancels and reschedules, as cancel.lua and reschedule.lua describe. The answer is an `Outcome`.
+-- Uses: groups
 
 local function answer_for(job)
   return (job.state == 'running' or job.extras.adrift) and 'running' or 'applied'
@@ -16,14 +17,29 @@ function cancel_target(first, last)
   return answer
 end
 
+-- Ends the hold on the job's group at the job's new due time, if that is sooner. Returns whether it
+-- did. A person in the admin can do so with any job of the group, since the job that asked for the
+-- hold may be gone. Code can do so only with that job.
+local function override_hold(job, due)
+  local asked, ends = job.extras.holds or 0, end_of_hold(job.task, job.extras.group)
+  if asked > due then job.extras.holds = due end
+  if math.max(due, now) >= ends or not (actor or asked >= ends) then return false end
+  shorten_hold(job.task, job.extras.group, due)
+  offer_turns(job.task, group_of(job), due)
+  return true
+end
+
 function reschedule_target(first, last)
   set_actor(first + 2 <= last and ARGV[last])
   local jobs = jobs_of_target(ARGV[first])
   local job = unstarted_among(jobs)
   if job then
+    local due = due_time(ARGV[first + 1])
+    -- A job that was due already keeps its place in its group.
+    if override_hold(job, due) and math.max(due, job.due) <= now then return answer_for(job) end
     -- Take a poison job out of isolation, since no worker watches that lane to the millisecond.
     job.extras.losses = nil
-    schedule_at(job, 'rescheduled', due_time(ARGV[first + 1]))
+    schedule_at(job, 'rescheduled', due)
     return answer_for(job)
   end
   return jobs[1] and jobs[1].state == 'running' and 'running' or 'not_found'

@@ -62,13 +62,14 @@ function hold_group(task_names, group, time)
 end
 
 -- Returns the time from which no hold keeps the group's jobs from starting.
-function end_of_hold(task_names, group)
-  local time = now
-  if not has_group_limits then return time end
-  for name in each_name(group_names(task_names, group)) do
-    time = math.max(time, group_limit_ends('hold:' .. name))
-  end
-  return time
+function end_of_hold(task, group)
+  if not has_group_limits then return now end
+  return math.max(now, group_limit_ends('hold:' .. group_names(task, group)))
+end
+
+-- Makes the group's hold end at `time` at the latest.
+function shorten_hold(task, group, time)
+  redis.call('ZADD', GROUP_LIMITS, 'XX', 'LT', time, 'hold:' .. group_names(task, group))
 end
 
 -- Whether a task without limits has a hold on its jobs that have no group.

@@ -26,7 +26,7 @@ end
 
 -- Returns when to check the group again if its hold or its rate allows no start now, or else nil.
 local function group_waits_until(lane, task, limits, group, gives_way)
-  local time = end_of_hold(limits.names ~= '' and limits.names or task, group)
+  local time = end_of_hold(task, group)
   local own = time <= now and limits_of_group(limits, group)
   if own then
     check_windows(own)

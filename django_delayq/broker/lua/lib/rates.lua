@@ -11,7 +11,7 @@
 -- Those keys have no time to live, which would let Redis evict them. META's `windows` has
 -- "<name> <millisecond> ..." for each, with the time until which it is needed. There can be any
 -- number of groups, so lib/groups.lua lists their windows instead.
--- Uses: groups
+-- Uses: groups lines
 
 queue_limits = false
 lease_millis = 0
@@ -223,25 +223,13 @@ local function wake_deferred_lanes()
   wake('work')
 end
 
--- The group may be waiting for its rate in the lanes of other priorities too.
-local function wake_group(job)
-  for _, limiters in ipairs({ limiters_key(false), limiters_key(true) }) do
-    for _, lane in ipairs(redis.call('ZRANGE', limiters, 0, BUDGET - 1)) do
-      local limits = limits_of(string.match(lane, ':(.*)'))
-      if limits and limits.names == limits_of(job.task).names then
-        redis.call('ZADD', turns_key(lane), 'XX', 'LT', now, group_of(job))
-      end
-    end
-  end
-end
-
 function refund_start(job)
   -- Only the claiming process knows for certain that the attempt never began.
   if owner_of(job) ~= client then return end
   in_each_window(job, function(name, _, start)
     if redis.call('ZREM', starts_key(name), start) == 0 then return end
     if redis.call('EXISTS', starts_key(name)) == 0 then save_window(name, nil) end
-    if is_of_group(name) then wake_group(job) end
+    if is_of_group(name) then offer_turns(limits_of(job.task).names, group_of(job), now) end
     wake_deferred_lanes()
   end)
 end
