@@ -14,7 +14,7 @@ from . import checks
 from .broker import Identity, erase_test_keys
 from .core import discovery, key_spaces
 from .core.conf import config_loaded, read_config
-from .db import pairing
+from .db import pairing, tables
 from .engine.schedules import rows as schedule_rows
 from .exceptions import ConfigurationError
 from .mail.real_backend import check_mail
@@ -37,7 +37,7 @@ class DelayQConfig(AppConfig):
         pre_migrate.connect(key_spaces.mark_test_database, sender=self)
         post_migrate.connect(_erase_test_keys_after_flush)
         post_migrate.connect(pairing.register_database, sender=self)
-        Schedule.writing = schedule_rows.writing
+        Schedule._alias, Schedule._writing = tables.schedules_alias, schedule_rows.writing
         Identity.on_refusal = pairing.after_refusal
         setting_changed.connect(_follow_eager_setting)
         config_loaded.connect(_follow_eager_setting)

@@ -8,6 +8,8 @@ from django.db import models
 from django.db.backends.base.base import BaseDatabaseWrapper
 from django.db.models.sql.compiler import SQLCompiler
 
+from ..core.options.related_object import label_of
+
 if TYPE_CHECKING:
     _CharField = models.CharField[str, str]
     _TextField = models.TextField[str, str]
@@ -51,6 +53,25 @@ class AnyCharField(_ExactInXml, _CharField):
 
 class AnyTextField(_ExactInXml, _TextField):
     """Long text that comes from users, and so may have any character."""
+
+
+class TaskField(AnyCharField):
+    """A task's name. A query may give the task itself."""
+
+    def get_prep_value(self, value: Any) -> Any:
+        return super().get_prep_value(value and task_name(value))
+
+
+def task_name(task: object) -> str:
+    # A task of django.tasks has the name of its function as `name`.
+    return str(getattr(task, "module_path", None) or getattr(task, "name", task))
+
+
+class AboutField(AnyCharField):
+    """The label of an object. A query may give the object itself."""
+
+    def get_prep_value(self, value: Any) -> Any:
+        return super().get_prep_value(label_of(value) if isinstance(value, models.Model) else value)
 
 
 class JobIdField(_CharField):

@@ -4,9 +4,8 @@ Every write locks the row, and so does the worker that fires a tick. So a tick f
 commits, or it sees the change.
 """
 
-import functools
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager
 from dataclasses import replace
 from datetime import datetime, timedelta
 from itertools import islice
@@ -15,41 +14,52 @@ from typing import Any, ClassVar, NamedTuple
 
 from asgiref.sync import sync_to_async
 from django.core.exceptions import ValidationError
-from django.db import models, router
+from django.db import models
 from django.utils.translation import gettext_lazy as _
 
-from ..core import codec, handlers, hooks, ids, registry
+from ..core import codec, hooks, ids, registry
 from ..core.conf import get_config
 from ..core.options import Options, related_object, schedule, stored, validators
 from ..core.options.cron import MAX_CRON_LENGTH
-from ..core.text import suggest
-from ..core.time_values import from_millis, to_millis, to_positive_seconds
-from ..exceptions import DelayQError, InvalidOption, SerializationError
-from .fields import AnyCharField, AnyTextField
+from ..core.time_values import from_millis, to_millis
+from ..exceptions import SerializationError
+from . import schedule_checks as checks
+from .fields import AboutField, AnyCharField, AnyTextField, TaskField
 from .indexes import PausedIndex, SparseIndex
 
 # Workers and `_arm` write these columns, so the values in an instance may be outdated.
 TIMER_FIELDS = ("timer_queue", "next_tick", "origin", "fingerprint", "last_job", "skipped")
-_CALL_FIELDS = {"task", "payload", "options", "queue"}
 _BATCH = 500
 
 
 class Write(NamedTuple):
-    """What a write of schedules needs to know: Redis's millisecond, and the installation's id."""
+    """What a write of schedules needs from the layers above the models."""
 
-    now: int
+    now: int  # in milliseconds, by Redis's clock
     installation: str
+    cancel_jobs: Callable[[Sequence["Schedule"]], None]  # for rows that are paused or deleted
 
 
 class ScheduleQuerySet(models.QuerySet[Any]):
     """Bulk writes check each row and set its timer, as `save()` does."""
 
+    @property
+    def db(self) -> str:
+        """Always the schedules' own database, since a router may name a replica or a tenant's."""
+        return getattr(self, "_db") or Schedule._alias()  # noqa: B009
+
     def about(self, instance: models.Model) -> "ScheduleQuerySet":
         return self.filter(about=related_object.label_of(instance))
 
+    def get_or_create(self, defaults: Any = None, **kwargs: Any) -> tuple[Any, bool]:
+        # Django calls a callable value, which would run the task.
+        if hasattr(task := {**kwargs, **(defaults or {})}.get("task"), "using"):
+            defaults = {**(defaults or {}), "task": lambda: task}
+        return super().get_or_create(defaults, **kwargs)
+
     def bulk_create(self, objs: Iterable[Any], *args: Any, **kwargs: Any) -> list[Any]:
-        schedules, self._for_write = list(objs), True
-        with Schedule.writing(self.db) as write:
+        schedules = list(objs)
+        with Schedule._writing(self.db) as write:
             for each in schedules:
                 each._start(write)
             super().bulk_create(schedules, *args, **kwargs)
@@ -57,36 +67,51 @@ class ScheduleQuerySet(models.QuerySet[Any]):
             for batch in _in_batches(schedules if kwargs.get("update_conflicts") else ()):
                 tasks, keys = {each.task for each in batch}, {each.key for each in batch}
                 rows = Schedule.objects.using(self.db).filter(task__in=tasks, key__in=keys)
-                rows.update(task=models.F("task"))
+                rows.update(task=models.F("task"), is_paused=models.F("is_paused"))
         return schedules
 
     def update(self, **values: Any) -> int:
-        self._for_write = True
         table, count = Schedule._base_manager.using(self.db), 0
-        with Schedule.writing(self.db) as write:
+        with Schedule._writing(self.db) as write:
             for batch in _in_batches(list(self.values_list("pk", flat=True))):
                 # The filter is applied again, in case another transaction has changed a row.
                 count += super(ScheduleQuerySet, self.filter(pk__in=batch)).update(**values)
                 rows, changed = list(table.filter(pk__in=batch).select_for_update()), set[str]()
                 for row in rows:
                     before = vars(row).copy()
-                    row._check(values)
+                    checks.check(row, values)
                     row._arm(write.now)
                     changed.update(name for name in before if before[name] != vars(row)[name])
                 if changed:
                     table.bulk_update(rows, changed)
+                if "is_paused" in values:
+                    write.cancel_jobs([row for row in rows if row.is_paused])
         return count
+
+    def delete(self) -> tuple[int, dict[str, int]]:
+        table, count = Schedule._base_manager.using(self.db), 0
+        with Schedule._writing(self.db) as write:
+            for batch in _in_batches(list(self.values_list("pk", flat=True))):
+                # The filter is applied again, as in `update`.
+                found = table.filter(pk__in=self.filter(pk__in=batch).values("pk"))
+                write.cancel_jobs(rows := list(found.select_for_update()))
+                count += table.filter(pk__in=[row.pk for row in rows]).delete()[0]
+        return count, {Schedule._meta.label: count} if count else {}
+
+    # As in Django, `Schedule.objects.delete()` must not exist.
+    delete.queryset_only = True  # type: ignore[attr-defined]
 
 
 class Schedule(models.Model):
     """Runs a task with fixed arguments at each tick. `repeat()` makes one."""
 
-    # Opens the transaction for a write. The app sets it, since it needs the layers above this one.
-    writing: ClassVar[Callable[[str], AbstractContextManager[Write]]]
+    # The app sets these, since they need the layers above this one.
+    _alias: ClassVar[Callable[[], str]]
+    _writing: ClassVar[Callable[[str], AbstractContextManager[Write]]]
 
-    task = AnyCharField(_("task"), max_length=validators.MAX_NAME_LENGTH)
+    task = TaskField(_("task"), max_length=validators.MAX_NAME_LENGTH)
     key = AnyCharField(_("key"), max_length=validators.MAX_KEY_LENGTH)
-    about = AnyCharField(_("about"), max_length=related_object.MAX_LENGTH, blank=True)
+    about = AboutField(_("about"), max_length=related_object.MAX_LENGTH, blank=True)
     # As a job's, with no override but the context. `args` and `kwargs` read and write it.
     payload = AnyTextField(_("payload"), default="[[]]")
     queue = models.CharField(_("queue"), max_length=40, blank=True)  # empty for the task's own
@@ -134,18 +159,26 @@ class Schedule(models.Model):
 
     def save(self, **kwargs: Any) -> None:
         """Check the schedule as `repeat()` does, and store it with its next tick."""
-        alias = kwargs.pop("using", None) or router.db_for_write(type(self))
-        with Schedule.writing(alias) as write:
-            row = None if self.pk is None else self._locked(alias)
+        alias = kwargs.pop("using", None) or Schedule._alias()
+        with Schedule._writing(alias) as write:
+            is_new = self.pk is None or kwargs.get("force_insert")
+            row = None if is_new else self._locked(alias)
             if row:
                 kwargs["update_fields"] = self._change(row, kwargs.get("update_fields"), write)
-            elif self.pk is None or self._state.adding:
+            elif is_new or self._state.adding:
                 self._start(write)
             else:
                 raise self.DoesNotExist(
                     f"The schedule {self} has been cancelled. Call repeat() to make it again."
                 )
             super().save(using=alias, **kwargs)
+
+    def delete(self, using: Any = None, keep_parents: bool = False) -> tuple[int, dict[str, int]]:
+        alias = using or Schedule._alias()
+        with Schedule._writing(alias) as write:
+            if row := self._locked(alias):
+                write.cancel_jobs([row])
+            return super().delete(alias, keep_parents)
 
     @property
     def next_at(self) -> datetime | None:
@@ -174,7 +207,7 @@ class Schedule(models.Model):
         self._set_call(self.args, kwargs)
 
     def pause(self) -> bool:
-        """Stop the ticks. Like `resume` and `cancel`, returns False if the schedule is gone."""
+        """Stop the ticks, and cancel their unstarted jobs. Returns False if the row is gone."""
         return self._set_paused(True)
 
     def resume(self) -> bool:
@@ -182,21 +215,17 @@ class Schedule(models.Model):
         return self._set_paused(False)
 
     def cancel(self) -> bool:
-        """Delete the schedule. The jobs of earlier ticks are left as they are."""
-        alias = router.db_for_write(type(self))
-        with Schedule.writing(alias):
-            row = self._locked(alias)
-            if row:
-                row.delete()
+        """Delete the schedule, and cancel its ticks' unstarted jobs."""
+        count, _ = Schedule.objects.filter(pk=self.pk).delete()
         self.next_tick = None
-        return row is not None
+        return count > 0
 
     def count_from(self, moment: datetime) -> bool:
         """Set the ticks as if the schedule had been made at a moment in the past or the future."""
-        since, alias = to_millis(moment, "moment"), router.db_for_write(type(self))
-        with Schedule.writing(alias) as write:
+        since, alias = to_millis(moment, "moment"), Schedule._alias()
+        with Schedule._writing(alias) as write:
             if row := self._locked(alias):
-                row.set_timer(since)
+                row._set_timer(since)
                 row._arm(write.now)
                 models.Model.save(row, using=alias, update_fields=TIMER_FIELDS)
                 self.refresh_from_db(alias, TIMER_FIELDS)
@@ -215,21 +244,18 @@ class Schedule(models.Model):
         return await sync_to_async(self.cancel)()
 
     def clean(self) -> None:
-        errors = {}
-        for name, check in self._checks(_CALL_FIELDS):
-            try:
-                check()
-            except (DelayQError, TypeError) as error:
-                errors[name] = str(error)
-                # The later checks of the call need the task.
-                if name == "task":
-                    break
-        if errors:
+        if errors := checks.errors_by_field(self):
             raise ValidationError(errors)
+
+    def clean_fields(self, exclude: Collection[str] | None = None) -> None:
+        # Django would turn a task or an object into text, and refuse "1h". `clean` reads those.
+        kinds = {"task": str, "about": str, "every": timedelta}
+        unread = [name for name, kind in kinds.items() if not isinstance(getattr(self, name), kind)]
+        super().clean_fields([*(exclude or ()), *unread])
 
     def timing(self) -> schedule.Schedule:
         """When it ticks. Raises InvalidOption if the columns do not say."""
-        timing = _read_timing(
+        timing = checks.read_timing(
             self.cron, self.every, self.timezone, self.catch_up, self.overlap, self.until
         )
         if isinstance(timing, schedule.Interval):
@@ -238,7 +264,7 @@ class Schedule(models.Model):
 
     def job_options(self) -> Options:
         """The options of a tick's job. Raises InvalidOption if the task is gone, for example."""
-        options = self._declaration().options
+        options = checks.declaration_of(self).options
         if self.options != {}:
             options = stored.load_options(options, self.options)
         # Limits are counted in the task's own queue, even if the schedule is older than they are.
@@ -246,33 +272,35 @@ class Schedule(models.Model):
             return replace(options, queue=registry.require_queue(self.queue))
         return options
 
-    def replace(self, alias: str, write: Write, columns: Mapping[str, object]) -> None:
+    def _replace(self, alias: str, write: Write, columns: Mapping[str, object]) -> None:
         """Save a new or a locked row with the values of a `repeat()`."""
         for name, value in {**columns, "is_paused": False}.items():
             setattr(self, name, value)
-        self._check(_CALL_FIELDS)
+        checks.check(self)
         if self.every is not None or self.installation != write.installation:
-            self.set_timer(write.now)
+            self._set_timer(write.now)
         self.installation = write.installation
         self._arm(write.now)
         super().save(using=alias)
 
-    def set_timer(self, now: int) -> None:
+    def _set_timer(self, now: int) -> None:
         """Set `next_tick` as for a new schedule, so that no tick up to `now` fires."""
         self.origin = now
         self.next_tick, self.fingerprint = self._tick_after(now), self.timing().fingerprint
 
     def _tick_after(self, now: int) -> int | None:
         # A clock that is behind the workers' must not make the last tick fire again.
-        last = ids.created_millis(parts[1]) if (parts := ids.split(self.last_job)) else 0
-        return next(self.timing().ticks_after(max(now, last)), None)
+        return next(self.timing().ticks_after(max(now, self._last_tick())), None)
+
+    def _last_tick(self) -> int:
+        return ids.created_millis(parts[1]) if (parts := ids.split(self.last_job)) else 0
 
     def _arm(self, now: int) -> None:
         """Bring the timer into line with the other columns. An unchanged timing keeps its tick."""
         if self.is_paused:
             self.next_tick = None
         elif (timing := self.timing()).fingerprint != self.fingerprint:
-            self.set_timer(now)
+            self._set_timer(now)
         elif self.next_tick is None:
             self.next_tick = self._tick_after(now)
         elif timing.until is not None and self.next_tick > timing.until:
@@ -280,9 +308,9 @@ class Schedule(models.Model):
 
     def _start(self, write: Write) -> None:
         """Prepare a new row."""
-        self._check(_CALL_FIELDS)
+        checks.check(self)
         self.installation, self.last_job, self.skipped = write.installation, "", 0
-        self.set_timer(write.now)
+        self._set_timer(write.now)
         self._arm(write.now)
 
     def _change(self, row: "Schedule", names: Iterable[str] | None, write: Write) -> set[str]:
@@ -294,8 +322,10 @@ class Schedule(models.Model):
         changed = {name for name in names if getattr(self, name) != getattr(row, name)}
         for name in changed:
             setattr(row, name, getattr(self, name))
-        row._check(changed)
+        checks.check(row, changed)
         row._arm(write.now)
+        if row.is_paused and "is_paused" in changed:
+            write.cancel_jobs([row])
         names.update(TIMER_FIELDS)
         for name in names:
             setattr(self, name, getattr(row, name))
@@ -321,124 +351,6 @@ class Schedule(models.Model):
             culprit = "the payload" if error.argument is None else f"argument {error.argument!r}"
             raise SerializationError(f"{self.task}: {culprit} {error}") from None
         self.payload = payload.decode()
-
-    def _check(self, changed: Collection[str]) -> None:
-        # A schedule can be paused whatever is wrong with it.
-        if not (self.is_paused and set(changed) <= {"is_paused"}):
-            for _name, check in self._checks(changed):
-                with _naming(self):
-                    check()
-
-    def _checks(self, changed: Collection[str]) -> Iterator[tuple[str, Callable[[], object]]]:
-        """Each check with the field that it concerns. They also normalize the values."""
-        yield "key", self._check_key
-        yield "about", self._check_about
-        yield "timezone", self._check_timezone
-        yield "until", lambda: schedule.read_until(self.until)
-        yield "catch_up", lambda: schedule.read_catch_up(self.catch_up)
-        yield "cron" if self.every is None else "every", self._check_timing
-        # The timing of a schedule whose task is gone can still be changed.
-        if not _CALL_FIELDS.isdisjoint(changed):
-            yield "task", self._check_task
-            yield "options", lambda: self._check_options(self._declaration().options)
-            yield "queue", self._check_queue
-            yield "payload", self._check_call
-
-    def _check_key(self) -> None:
-        self.key = validators.schedule_key(self.key)
-
-    def _check_about(self) -> None:
-        if not isinstance(about := self.about or "", str):
-            about = related_object.label_of(about)
-        self.about = about
-
-    def _check_timezone(self) -> None:
-        self.timezone = schedule.zone_name(self.timezone) if self.timezone else ""
-
-    def _check_timing(self) -> None:
-        if self.every is not None:
-            self.every = timedelta(seconds=to_positive_seconds(self.every, "every"))
-        self.cron = " ".join(self.cron.split()) if isinstance(self.cron, str) else self.cron or ""
-        if len(str(self.cron)) > MAX_CRON_LENGTH:
-            raise InvalidOption(f"cron must have at most {MAX_CRON_LENGTH} characters. Use ranges.")
-        _read_timing(self.cron, self.every, "", 1, self.overlap, None)
-
-    def _declaration(self) -> registry.Declaration:
-        if declaration := registry.find(self.task):
-            return declaration
-        raise InvalidOption(f"no such task is declared. {suggest(self.task, registry.names())}")
-
-    def _check_task(self) -> None:
-        task: Any = self.task
-        # A task of django.tasks has the name of its function as `name`.
-        name = getattr(task, "module_path", None) or getattr(task, "name", task)
-        self.task = str(name).strip()
-        declaration = self._declaration()
-        if hasattr(task, "using") and task != declaration.task:
-            self.task = task
-            raise InvalidOption(
-                "task must be the task itself, since a row would lose what using() has set. "
-                "Pass that as the row's own queue= and options=."
-            )
-        self.task = declaration.options.name
-
-    def _check_options(self, task: Options) -> None:
-        options = stored.load_options(task, self.options)
-        if options.group:
-            task.for_job({"group": options.group})
-        if options.on_dead and not registry.find(options.on_dead.partition(":")[2]):
-            raise InvalidOption(f"on_dead names {options.on_dead!r}, which is not declared.")
-
-    def _check_queue(self) -> None:
-        options = self._declaration().options
-        if self.queue:
-            self.queue = registry.require_queue(options.for_job({"queue": self.queue}).queue)
-        self.timer_queue = self.queue or options.queue
-
-    def _check_call(self) -> None:
-        declaration, (args, kwargs, _) = (
-            self._declaration(),
-            codec.decode_call(self.payload.encode()),
-        )
-        try:
-            declaration.check_call(args, kwargs)
-        except TypeError as error:
-            raise TypeError(f"{error}. It takes {declaration.signature}.") from None
-        handlers.check_call(declaration.options, args, kwargs)
-        if normalize := declaration.normalize:
-            try:
-                args, kwargs = normalize(args), normalize(kwargs)
-            except (TypeError, ValueError) as error:
-                raise TypeError(
-                    f"a Django task's arguments must be of JSON's types. {error}"
-                ) from None
-            self._set_call(args, kwargs)
-
-
-@functools.lru_cache(4096)
-def _read_timing(
-    cron: str,
-    every: timedelta | None,
-    timezone: str,
-    catch_up: int,
-    overlap: bool,
-    until: datetime | None,
-) -> schedule.Schedule:
-    """Cached, since most rows share their timing with many others."""
-    if not cron and every is None:
-        raise InvalidOption("a schedule needs cron or every.")
-    given = {"cron": cron or None, "every": every, "timezone": timezone or None, "until": until}
-    timing = schedule.read_schedule(given | {"catch_up": catch_up, "overlap": overlap})
-    assert timing is not None
-    return timing
-
-
-@contextmanager
-def _naming(row: Schedule) -> Iterator[None]:
-    try:
-        yield
-    except (InvalidOption, TypeError) as error:
-        raise type(error)(f"{getattr(row.task, 'name', row.task)}: {error}") from None
 
 
 def _in_batches(items: Iterable[Any]) -> Iterator[list[Any]]:

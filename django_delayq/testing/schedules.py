@@ -135,7 +135,7 @@ def start_rows_at(now: int, kept: Collection[int] = ()) -> list["Schedule"]:
                 timing.fingerprint,
             ):
                 row.last_job, row.skipped = "", 0
-                row.set_timer(now)
+                row._set_timer(now)
                 row.next_tick = None if row.is_paused else row.next_tick
                 schedules.store_timers([row])
     return rows

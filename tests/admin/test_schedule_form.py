@@ -342,13 +342,13 @@ def test_all_but_run_now_work_while_redis_is_down(editor, own_redis):
     page = add(editor)
     assert "Its next run is at" in submit(page, every="2h").text
     page = page.press("Pause")
-    assert "The jobs of earlier ticks still run. It has no next run until" in page.text
+    assert "Its jobs that had not started are cancelled. It has no next run until" in page.text
     assert "has not changed" in editor.open(schedule_url(Schedule.objects.get(), "pause")).text
     assert "was not carried out" in editor.open(schedule_url(Schedule.objects.get(), "resume")).text
     assert "do not run. Its next run is at" in page.press("Resume").text
     assert "until Redis is back" in page.follow("Run now").text
     question = page.follow("Delete")
-    assert "The jobs of earlier ticks are left alone" in question.text
+    assert "Its jobs that have not started are cancelled" in question.text
     assert "was deleted" in submit(question).text
 
     assert not Schedule.objects.exists()

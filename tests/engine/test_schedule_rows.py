@@ -1,6 +1,7 @@
 """A schedule that is a row commits with its caller, and makes one job of each tick."""
 
 import asyncio
+import sqlite3
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime, timedelta, timezone
@@ -25,7 +26,7 @@ from django_delayq.broker.connection.clock import Clock as Estimate
 from django_delayq.core import codec, fields, registry
 from django_delayq.db import pairing, schedules, tables
 from django_delayq.db.outbox.relay import relay
-from django_delayq.engine.schedules import firing
+from django_delayq.engine.schedules import firing, tick_jobs
 from django_delayq.models import OutboxRow, Schedule
 from tests.broker.clock import Clock
 from tests.db.helpers import with_databases
@@ -57,7 +58,8 @@ def digest():
 
 def fire(clock, seconds=0, queue="default"):
     """Let time pass, and then do what a worker's scheduler does."""
-    clock.advance(seconds)
+    if seconds:
+        clock.advance(seconds)
     known = pairing.require()
     installation = known.id if known else ""
     firing.take_up(installation, [""], [queue])
@@ -231,11 +233,11 @@ def test_it_is_changed_while_redis_is_down_and_survives_a_flush(clock, digest, r
 
 def test_a_scheduler_that_dies_before_its_commit_leaves_the_tick_due(clock, digest, monkeypatch):
     digest.using(key=1, cron="@hourly").repeat()
-    submit = firing.submit
-    monkeypatch.setattr(firing, "submit", lambda *arguments: (submit(*arguments), 1 / 0))
+    submit = tick_jobs.submit
+    monkeypatch.setattr(tick_jobs, "submit", lambda *arguments: (submit(*arguments), 1 / 0))
     with pytest.raises(ZeroDivisionError):
         fire(clock, HOUR)
-    monkeypatch.setattr(firing, "submit", submit)
+    monkeypatch.setattr(tick_jobs, "submit", submit)
     assert not OutboxRow.objects.exists()
     assert ticks(run(clock)) == [utc(2040, 3, 19, 13)]
 
@@ -495,3 +497,38 @@ def test_a_tick_waits_for_an_open_cancel(clock, digest, records_on_each_database
         transaction.set_rollback(not commits, alias)
     assert [job.get(fields.SCHEDULE) for job in meanwhile] == ["2"]
     assert len(run(clock)) == (0 if commits else 1)
+
+
+def test_ticks_do_not_pile_up_behind_a_job_that_a_full_redis_holds_back(clock, digest, redis):
+    digest.using(key=1, cron="@hourly").repeat()
+    for _ in range(3):
+        redis.come_back()
+        clock.advance(HOUR)
+        redis.fill_up()
+        fire(clock)
+    redis.come_back()
+    relay("default", "default", recheck_sent=True)
+    assert ticks(run(clock)) == [utc(2040, 3, 19, 13)]
+
+
+def test_many_missed_ticks_fit_the_limits_of_a_statement(clock, digest):
+    Schedule.objects.bulk_create(
+        Schedule(task=digest, key=key, every=60, catch_up=100) for key in range(15)
+    )
+    database = connections["default"].connection
+    usual = database.setlimit(sqlite3.SQLITE_LIMIT_VARIABLE_NUMBER, 10_000)
+    try:
+        fire(clock, 2 * HOUR)
+    finally:
+        database.setlimit(sqlite3.SQLITE_LIMIT_VARIABLE_NUMBER, usual)
+    assert OutboxRow.objects.count() == 1500
+
+
+def test_skipped_ticks_do_not_flood_the_log(clock, digest, caplog):
+    caplog.set_level("INFO", "django_delayq")
+    for key in range(3):
+        digest.using(key=key, cron="@hourly").repeat()
+    fire(clock, HOUR)
+    fire(clock, HOUR)
+    assert [row.skipped for row in Schedule.objects.all()] == [1, 1, 1]
+    assert caplog.text.count("skipped a tick") == 1

@@ -16,10 +16,11 @@ import pytest
 from django.db import connections, transaction
 
 from django_delayq import BrokerUnavailable
+from django_delayq.broker import Cancel
 from django_delayq.broker.connection.clock import Clock as Estimate
 from django_delayq.core import codec, fields, ids
 from django_delayq.db import pairing, schedules
-from django_delayq.engine.schedules import firing
+from django_delayq.engine.schedules import firing, tick_jobs
 from django_delayq.models import Schedule
 from tests.broker.choices import pick
 from tests.broker.clock import Clock
@@ -119,6 +120,8 @@ class Run:
     tick: int
     version: int
     due: int
+    has_started: bool = False
+    is_cancelled: bool = False
     has_ended: bool = False
 
 
@@ -267,16 +270,32 @@ class RowsAndMishaps(MishapsMachine):
 
     def _change(self, key, call, row, commits, has_rival):
         """A rival scheduler runs before the transaction ends, and must leave the row alone."""
+        self.scheduler.cancelled = []
         with transaction.atomic(ALIAS):
             result = call()
             if has_rival:
                 self.other_thread.submit(self._fire_all, locked={key}).result()
             transaction.set_rollback(not commits, ALIAS)
+        if commits:
+            self._account_for_cancels(key, row)
         if commits and row:
             self.expected[key] = row
         elif commits:
             del self.expected[key]
         return result
+
+    def _account_for_cancels(self, key, row):
+        """Only a pause or a cancel cancels jobs: the row's own, and always its unstarted last."""
+        cancelled = {ids.join("default", token) for token in self.scheduler.cancelled}
+        runs = [self.runs[job_id] for job_id in cancelled & self.runs.keys()]
+        if row and not row.columns.is_paused:
+            assert not cancelled
+        elif (last := self.expected[key].last_run) and self.is_current:
+            assert last.has_started or last.is_cancelled or last in runs
+        for run in runs:
+            assert run.key == key
+            run.is_cancelled = True
+            run.has_ended |= not any(self.runs[job.id] is run for _, job in self.claims)
 
     @step(
         10,
@@ -301,7 +320,7 @@ class RowsAndMishaps(MishapsMachine):
             self.redis.go_down()
 
     def _watch_schedulers(self, monkeypatch):
-        lock_due, submit, scheduler = schedules.lock_due, firing.submit, self.scheduler
+        lock_due, submit, scheduler = schedules.lock_due, tick_jobs.submit, self.scheduler
 
         def lock_and_meet_rival(*arguments):
             locked = lock_due(*arguments)
@@ -312,6 +331,9 @@ class RowsAndMishaps(MishapsMachine):
 
         def submit_and_meet_fate(operations, alias):
             submit(operations, alias)
+            if isinstance(operations[0].command, Cancel):
+                scheduler.cancelled += [each.command.target.token_or_key for each in operations]
+                return
             scheduler.enqueues = [operation.command for operation in operations]
             if scheduler.fate == "dies before its commit":
                 raise Death
@@ -319,7 +341,7 @@ class RowsAndMishaps(MishapsMachine):
                 connections[alias].run_on_commit.clear()
 
         monkeypatch.setattr(schedules, "lock_due", lock_and_meet_rival)
-        monkeypatch.setattr(firing, "submit", submit_and_meet_fate)
+        monkeypatch.setattr(tick_jobs, "submit", submit_and_meet_fate)
 
     def _fire_all(self, fate="lives", has_rival=False, locked=frozenset()):
         scheduler, installation = self.scheduler, pairing.installation_id()
@@ -374,6 +396,7 @@ class RowsAndMishaps(MishapsMachine):
         for claimed in drain(worker):
             run = self.runs[claimed.id]
             assert not run.has_ended
+            run.has_started = True
             assert (claimed.get(fields.SCHEDULE), claimed.get(fields.TICK)) == (run.key, run.tick)
             assert codec.decode_call(claimed.payload).args == [run.version]
             self.claims.append((worker, claimed))
@@ -385,7 +408,7 @@ class RowsAndMishaps(MishapsMachine):
             elif end != "retry":
                 run.has_ended |= getattr(worker, end)(claimed) is not None
             elif worker.retry(claimed, delay=HOUR / 1000):
-                run.due = self.now + HOUR
+                run.due, run.has_ended = self.now + HOUR, run.is_cancelled
         self.store()
 
     @step(2, mishap=("go_down", "snapshot", "snapshot"))

@@ -102,7 +102,7 @@ class ScheduleEditing(PageAdmin):
 
     def _write(self, request: HttpRequest, view: Callable[[], HttpResponse]) -> HttpResponse:
         try:
-            with Schedule.writing(tables.schedules_alias()):
+            with Schedule._writing(tables.schedules_alias()):
                 return view()
         except DelayQError as error:
             text = gettext("The action was not completed. %(error)s")
@@ -151,7 +151,7 @@ class ScheduleEditing(PageAdmin):
 
     def pause_view(self, request: HttpRequest, object_id: str, pause: bool) -> HttpResponse:
         """Pauses or resumes a schedule. Either is easy to undo, so neither asks first."""
-        with report_errors(request), Schedule.writing(tables.schedules_alias()):
+        with report_errors(request), Schedule._writing(tables.schedules_alias()):
             if row := self._row_to_change(request, object_id):
                 self._set_paused(request, row, pause=pause)
         return HttpResponseRedirect(self.return_url(request))
@@ -169,7 +169,9 @@ class ScheduleEditing(PageAdmin):
         elif pause:
             row.pause()
             self.log_change(request, row, "Paused.")
-            text = gettext("Paused the schedule “%(name)s”. The jobs of earlier ticks still run.")
+            text = gettext(
+                "Paused the schedule “%(name)s”. Its jobs that had not started are cancelled."
+            )
         else:
             row.resume()
             self.log_change(request, row, "Resumed.")

@@ -1,5 +1,6 @@
 """Cron and interval schedules. A tick is a time to run, in milliseconds since 1970."""
 
+import functools
 import re
 import zlib
 from abc import ABC, abstractmethod
@@ -67,12 +68,15 @@ class Schedule(ABC):
 
     @property
     def fingerprint(self) -> str:
+        return f"{zlib.crc32(f'{self} {self._zone_identity()}'.encode()):x}"
+
+    def _zone_identity(self) -> str:
         zone, addresses = _ADDRESS.subn("", str(self.zone))
         if addresses:
             # An object's address differs in each process, so its offsets identify the zone.
             seasons = (_ORIGIN.replace(month=month, tzinfo=self.zone) for month in (1, 7))
             zone += "".join(f"{moment:%z}" for moment in seasons)
-        return f"{zlib.crc32(f'{self} {zone}'.encode()):x}"
+        return zone
 
     def due(self, watermark: int, now: int) -> list[int]:
         """The ticks to fire now, out of those since the watermark, the time already covered."""
@@ -122,6 +126,10 @@ class Interval(Schedule):
         origin = self.origin or round(_ORIGIN.replace(tzinfo=self.zone).timestamp() * 1000)
         return count(moment - (moment - origin) % self.millis + self.millis, self.millis)
 
+    def _zone_identity(self) -> str:
+        # A row's ticks do not depend on its zone, so a new zone must not restart its interval.
+        return Schedule._zone_identity(self) if self.origin is None else ""
+
     def between(self, after: int, until: int) -> Ticks | None:
         first = next(self._all_ticks_after(after))
         ticks = range(first, self._no_later_than_end(until) + 1, self.millis)
@@ -167,11 +175,12 @@ def read_until(value: object) -> int | None:
 
 
 def zone_name(value: object) -> str:
-    """The name under which a row stores a time zone."""
-    zone = _zone(value)
+    """The name under which a row stores a time zone, or "" for the default zone."""
+    if (zone := _zone(value)) is None:
+        return ""
     if zone is UTC:
         return "UTC"
-    if zone is None or (named := to_zoneinfo(zone)) is None:
+    if (named := to_zoneinfo(zone)) is None:
         raise InvalidOption(
             f'timezone {value!r} has no name to store. Pass one such as "Europe/Berlin".'
         )
@@ -186,18 +195,27 @@ def _interval(value: object) -> int:
 
 
 def _zone(value: object) -> tzinfo | None:
-    if value is None:
-        return None
     if isinstance(value, tzinfo):
         # A pytz zone gives the offset of the 19th century to a datetime that it has not localized.
         return _complete((hasattr(value, "localize") and to_zoneinfo(value)) or value)
+    # A profile without a zone has None or "".
+    if value is None or not (name := str(to_plain(value)).strip()):
+        return None
     try:
-        return ZoneInfo(str(to_plain(value)).strip())
+        return ZoneInfo(name)
     except (OSError, ValueError, ZoneInfoNotFoundError):
-        example = closest(value, available_timezones()) or "Europe/Berlin"
+        if spelled := _zone_names().get(name.lower()):
+            return ZoneInfo(spelled)
+        example = closest(value, _zone_names().values()) or "Europe/Berlin"
         raise InvalidOption(
             f"timezone {value!r} is not known. Pass a name such as {example!r}."
         ) from None
+
+
+@functools.cache
+def _zone_names() -> dict[str, str]:
+    """Each zone's name, by that name in lower case."""
+    return {name.lower(): name for name in available_timezones()}
 
 
 def _complete(zone: tzinfo) -> tzinfo:

@@ -13,30 +13,26 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from django.db import transaction
 
-from ...broker import Enqueue, Inspection, get_server
+from ...broker import Enqueue
 from ...core import fields, ids, registry
 from ...core.conditional import join_payload, split_payload
-from ...core.job import State
 from ...core.options import Options
 from ...core.options.schedule import Schedule as Timing
-from ...core.redaction.stored import UNREADABLE
 from ...core.time_values import When
 from ...db import schedules, tables
 from ...db.audit import installations
 from ...db.outbox.operations import Operation
 from ...db.throttled_log import log_throttled
-from ..submit import submit
+from . import tick_jobs
 
 if TYPE_CHECKING:
     from ...models import Schedule
-
-logger = logging.getLogger("django_delayq.worker")
 
 BATCH = 500
 # Workers learn of a new schedule within this many milliseconds, so no tick is missed until then.
 _LEARNT_WITHIN = 2000
 _MOST_ON_TIME = 200
-_GOING = (State.WAITING, State.READY, State.RUNNING)
+_SKIPPED = "%s: skipped a tick, since its last run is not over. Other schedules may have too."
 
 
 class _Plan(NamedTuple):
@@ -54,16 +50,18 @@ def fire_due(installation: str, queue: str, now: int, fired_until: int = 0) -> i
     plan = functools.cache(functools.partial(_plan, now, fired_until))
     with transaction.atomic(alias):
         rows = schedules.lock_due(installation, queue, now, BATCH)
-        going = _going_among(row.last_job for row in rows if not row.overlap)
+        going = tick_jobs.going_among([row.last_job for row in rows if not row.overlap])
         for row in rows:
             try:
-                operations += _fire(row, now, plan, is_going=row.last_job in going)
-            except UNREADABLE as error:
+                operations += _fire(
+                    row, now, plan, is_going=row.last_job in going and not row.overlap
+                )
+            # Whatever is wrong with one row, the others must fire.
+            except Exception as error:
                 row.timer_queue = ""
                 log_throttled("The schedule %s cannot fire: %s", row, error, level=logging.ERROR)
         schedules.store_timers(rows)
-        if operations:
-            submit(operations, alias)
+        tick_jobs.submit_in_batches(operations)
     return len(rows)
 
 
@@ -77,7 +75,7 @@ def _fire(
         return []
     options, timing = row.job_options(), row.timing()
     if timing.fingerprint != row.fingerprint:
-        row.set_timer(now)
+        row._set_timer(now)
         return []
     due, next_tick = plan(timing, row.next_tick)
     operations = [] if is_going else [_enqueue_tick(row, options, tick) for tick in due]
@@ -86,7 +84,7 @@ def _fire(
         row.last_job, row.skipped = ids.join(options.queue, operations[-1].tokens[0]), 0
     elif due:
         row.skipped += len(due)
-        logger.info("%s: skipped a tick, since its last run is not over", row)
+        log_throttled(_SKIPPED, row, level=logging.INFO)
     return operations
 
 
@@ -97,16 +95,6 @@ def _plan(now: int, fired_until: int, timing: Timing, first_tick: int) -> _Plan:
     else:
         due = timing.due(first_tick - 1, now)
     return _Plan(due, next(timing.ticks_after(now), None))
-
-
-def _going_among(job_ids: Iterable[str]) -> set[str]:
-    """The jobs that are running or due. One that waits for a retry makes no tick skip."""
-    return {
-        job.id
-        for queue, tokens in ids.by_queue(job_ids).items()
-        for job in Inspection(get_server().breaker, queue).summaries(tokens)
-        if job.state in _GOING
-    }
 
 
 def _enqueue_tick(row: "Schedule", options: Options, tick: int) -> Operation:

@@ -12,8 +12,9 @@ from ...core.conf import DEFAULT_QUEUE, get_config
 from ...core.options import Options
 from ...db import pairing, schedules, tables
 from ...db.outbox import aliases, on_commit
-from ...exceptions import ConfigurationError, DelayQError
+from ...exceptions import ConfigurationError, DelayQError, InvalidOption
 from ..submit import choose_database
+from . import tick_jobs
 
 if TYPE_CHECKING:
     from ...models.schedules import Schedule, Write
@@ -21,7 +22,7 @@ if TYPE_CHECKING:
 
 @contextmanager
 def writing(alias: str) -> Iterator["Write"]:
-    """The transaction round every write of schedules, as `Schedule.writing`."""
+    """The transaction around every write of schedules, as `Schedule._writing`."""
     from ...models.schedules import Write
 
     _require_fireable(alias)
@@ -30,7 +31,7 @@ def writing(alias: str) -> Iterator["Write"]:
     with runtime.sending(), transaction.atomic(alias):
         schedules.lock_if_sqlite(alias)
         now = round(server.clock(DEFAULT_QUEUE).not_before(monotonic()) * 1000)
-        yield Write(now, pairing.installation_id())
+        yield Write(now, pairing.installation_id(), tick_jobs.cancel_unstarted)
 
 
 def _require_fireable(alias: str) -> None:
@@ -70,10 +71,21 @@ def _repeat(alias: str, options: Options, key: str, columns: Mapping[str, Any]) 
         row, *duplicates = list(found.select_for_update().order_by("pk")) or [tables.Schedule()]
         for duplicate in duplicates:
             duplicate.delete()
+        _require_same_tenant(row, columns["about"])
         if row.pk and options.on_conflict == "keep":
             return row
-        row.replace(alias, write, {"task": options.name, "key": key, **columns})
+        row._replace(alias, write, {"task": options.name, "key": key, **columns})
         return row
+
+
+def _require_same_tenant(row: "Schedule", about: str) -> None:
+    """With django-tenants, primary keys repeat in each schema, and all share this table."""
+    tenants = {label.partition(":")[0].partition("@")[2] for label in (row.about, about)} - {""}
+    if len(tenants) > 1:
+        raise InvalidOption(
+            f"{row.task}: another tenant has a schedule with the key {row.key!r}. Put the tenant "
+            'in the key, as in key=f"{connection.schema_name}:{user.pk}".'
+        )
 
 
 def _names(task: Options) -> list[str]:

@@ -12,6 +12,8 @@ from tests.tools.chaos.verdict import Check, Count
 LONGEST_INTERVAL = 8
 # The workers fire a tick within this much calm, also those of a schedule that is new to them.
 FIRING_SECONDS = 4
+# A tick's job starts within this much calm, also behind a backlog.
+STARTING_SECONDS = 15
 # Redis knows that a job has ended within this much calm.
 SETTLING_SECONDS = 1.5
 
@@ -87,7 +89,8 @@ class Row:
             # A tick that fired again would have the same id, so only a fault explains a rerun.
             if not all(self._timeline.may_have_undone(run) for run in finishes if run.began < time):
                 yield Check.DOUBLE_TICK
-        if starts and not finishes and job_ids.isdisjoint(ledger.deaths):
+        is_unfinished = starts and not finishes and job_ids.isdisjoint(ledger.deaths)
+        if is_unfinished and not self._may_be_cancelled(tick):
             yield Check.LOST
 
     def _has_tick(self, change, following, tick):
@@ -118,11 +121,21 @@ class Row:
             tick
             for tick in range(change.first_tick, max(last, int(end * 1000)), change.every)
             if tick not in self.ticks
+            and not self._may_be_cancelled(tick)
             and (
                 tick < last
                 or self._timeline.calm(max(tick / 1000, change.returned), end) > FIRING_SECONDS
             )
         ]
+
+    def _may_be_cancelled(self, tick):
+        """Whether the schedule was stopped while the tick's job may still have been waiting."""
+        return any(
+            not stop.is_running
+            and tick / 1000 <= stop.returned
+            and self._timeline.calm(tick / 1000, stop.began) < STARTING_SECONDS
+            for stop in self.changes
+        )
 
     def _may_have_skipped(self, tick):
         """Whether the job of the tick before may have been ready or running at this one."""

@@ -49,11 +49,11 @@ def test_no_fault_excuses_a_gap_between_ticks(history):
     assert history.failed == set()
 
 
-def test_a_cancel_drops_only_the_ticks_that_an_outage_kept_from_firing(history):
+def test_a_cancel_drops_only_the_ticks_whose_jobs_may_not_have_started(history):
     history.change("repeat", 0)
-    history.change("cancel", 15)
+    history.change("cancel", 28)
     assert history.failed == {Check.TICK_MISSING}
-    history.fault(Kind.STOP_POSTGRES, 9, 13)
+    history.fault(Kind.STOP_POSTGRES, 9, 18)
     assert history.failed == set()
 
 

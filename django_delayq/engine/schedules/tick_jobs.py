@@ -1,0 +1,85 @@
+"""Finds and cancels the jobs that schedules' ticks have made. Their ids follow from the ticks."""
+
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+from ...broker import Cancel, Enqueue, Inspection, Target, get_server, in_batches
+from ...core import ids
+from ...core.job import ENDED_STATES, State, StoredJob
+from ...core.redaction.stored import UNREADABLE
+from ...db import tables
+from ...db.outbox import pending
+from ...db.outbox.operations import Operation
+from ...exceptions import BrokerError
+from ..submit import submit
+
+if TYPE_CHECKING:
+    from ...models import Schedule
+
+_GOING = (State.WAITING, State.READY, State.RUNNING)
+# How many of a schedule's latest ticks a pause or a cancel reaches, if their jobs can pile up.
+_MAX_BACKLOG = 100
+_PER_SCRIPT = 500
+
+
+def going_among(job_ids: Sequence[str]) -> set[str]:
+    """The jobs that are running, due or still in the outbox, but none that waits for a retry."""
+    in_redis = _in_redis(job_ids)
+    going = {job.id for job in in_redis.values() if job.state in _GOING}
+    for queue, tokens in ids.by_queue(set(job_ids) - in_redis.keys()).items():
+        partitions = set(map(ids.partition_of_token, tokens))
+        for commands in pending.commands(queue, partitions, uncommitted_too=False).values():
+            enqueues = [command for command in commands if isinstance(command, Enqueue)]
+            going.update(ids.join(queue, token) for each in enqueues for token, _ in each.jobs)
+    return going
+
+
+def cancel_unstarted(rows: Sequence["Schedule"]) -> None:
+    """Cancel the unstarted jobs of locked rows' ticks, in the open transaction."""
+    latest = [(row, _latest_job_ids(row)) for row in rows if ids.split(row.last_job)]
+    job_ids = [job_id for _, own in latest for job_id in own]
+    # Without Redis nobody knows which have started, so all are cancelled, as by `Job.cancel`.
+    with suppress(BrokerError):
+        in_redis = _in_redis(job_ids)
+        # The last jobs may be on their way to Redis. An earlier one that it lacks has ended.
+        last = [job_id for row, own in latest for job_id in own[-max(row.catch_up, 1) :]]
+        job_ids = [job_id for job_id in last if job_id not in in_redis] + [
+            job.id for job in in_redis.values() if not (job.attempts or job.state in ENDED_STATES)
+        ]
+    submit_in_batches(
+        Operation(queue, Cancel(Target(token)))
+        for queue, tokens in ids.by_queue(job_ids).items()
+        for token in tokens
+    )
+
+
+def submit_in_batches(operations: Iterable[Operation]) -> None:
+    """Add operations to the open transaction, in statements that no database finds too long."""
+
+    def size(operation: Operation) -> int:
+        command = operation.command
+        return sum(len(job[1]) for job in command.jobs) if isinstance(command, Enqueue) else 0
+
+    for batch in in_batches(operations, size, max_items=1000, max_bytes=2**20):
+        submit(batch, tables.schedules_alias())
+
+
+def _latest_job_ids(row: "Schedule") -> list[str]:
+    """The ids that the row's unstarted jobs may have, oldest first."""
+    queue, earlier = row.last_job.rpartition(".")[0], []
+    with suppress(*UNREADABLE):
+        # Otherwise a tick is skipped until the last jobs have started.
+        can_pile_up = row.overlap or row.job_options().when.delay
+        if (most := _MAX_BACKLOG if can_pile_up else row.catch_up) > 1:
+            earlier = row.timing().latest(most - 1, row.origin, row._last_tick() - 1)
+    return [*(ids.join(queue, ids.token_of_row(row.pk, tick)) for tick in earlier), row.last_job]
+
+
+def _in_redis(job_ids: Iterable[str]) -> dict[str, StoredJob]:
+    return {
+        job.id: job
+        for queue, tokens in ids.by_queue(job_ids).items()
+        for batch in in_batches(tokens, len, _PER_SCRIPT)
+        for job in Inspection(get_server().breaker, queue).summaries(batch)
+    }
