@@ -1,11 +1,13 @@
 """A schedule that is a row commits with its caller, and makes one job of each tick."""
 
 import asyncio
+import math
 import sqlite3
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime, timedelta, timezone
 from decimal import Decimal
+from types import SimpleNamespace
 from zoneinfo import ZoneInfo
 
 import pytest
@@ -22,12 +24,14 @@ from django_delayq import (
     delayed_task,
     get_job,
 )
+from django_delayq.broker import get_server
 from django_delayq.broker.connection.clock import Clock as Estimate
 from django_delayq.core import codec, fields, registry
 from django_delayq.db import pairing, schedules, tables
 from django_delayq.db.outbox.relay import relay
 from django_delayq.engine.schedules import firing, tick_jobs
 from django_delayq.models import OutboxRow, Schedule
+from django_delayq.worker.supervisor.row_scheduler import RowScheduler
 from tests.broker.clock import Clock
 from tests.db.helpers import with_databases
 from tests.support.claiming import HandWorker, declare_task, store_events
@@ -532,3 +536,20 @@ def test_skipped_ticks_do_not_flood_the_log(clock, digest, caplog):
     fire(clock, HOUR)
     assert [row.skipped for row in Schedule.objects.all()] == [1, 1, 1]
     assert caplog.text.count("skipped a tick") == 1
+
+
+@pytest.mark.usefixtures("records_on_each_database")
+def test_schedules_go_on_after_a_clock_that_was_far_ahead_goes_back(clock, digest):
+    config = SimpleNamespace(queues=["default"], ticks_until=math.inf)
+    digest.using(key="hourly", cron="@hourly", overlap=True).repeat()
+    digest.using(key="put off", every=HOUR).repeat().count_from(utc(2050, 1, 1))
+    clock.advance(400 * 24 * HOUR)
+    digest.using(key="new", every=HOUR).repeat()
+    RowScheduler(config, get_server()).run_once()
+    assert [tick.year for tick in ticks(run(clock))] == [2041]
+    clock.advance(-400 * 24 * HOUR)
+
+    RowScheduler(config, get_server()).run_once()
+
+    assert digest.get_schedule("put off").next_at == utc(2050, 1, 1, 1)
+    assert ticks(run(clock, HOUR)) == [utc(2040, 3, 19, 13)] * 2

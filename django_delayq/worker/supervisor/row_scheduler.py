@@ -4,11 +4,12 @@ import math
 import threading
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 
 from ...broker import EventStream, Ownership, Server, monotonic
 from ...db import pairing, schedule_owners, schedules, sql
 from ...db.audit import checkpoints, consumer, installations, reconciliation
-from ...engine.schedules import firing, stalls
+from ...engine.schedules import firing, stalls, wrong_clock
 from ...exceptions import BrokerError
 from ..runtime.config import WorkerConfig
 from ..runtime.db_connections import with_reconnect
@@ -18,6 +19,7 @@ from ..runtime.service import Backoff, Service
 # The outbox relay reports the first ticks once a second, so nearer ones are timed here.
 _NEAR = 2
 _TAKE_UP_EVERY = 60
+_NOTE_EVERY_MILLIS = 600_000
 # A due row that another transaction has locked is tried again after this many seconds.
 _LOCKED_PAUSE = 0.05
 
@@ -34,6 +36,7 @@ class RowScheduler(Service):
         self._until = config.ticks_until
         self._installation: str | None = None
         self._take_up_at = 0.0
+        self._noted_at = dict.fromkeys(self._queues, 0)
         self._is_held = False
         self._stranded: dict[str, str] = {}
 
@@ -66,6 +69,9 @@ class RowScheduler(Service):
         if time.monotonic() >= self._take_up_at:
             former_owners = schedule_owners.to_take_up(known) if known else ()
             firing.take_up(installation, former_owners, self._queues)
+            for queue in self._queues:
+                with suppress(BrokerError):
+                    wrong_clock.restart_schedules(installation, queue)
             self._warn_of_stranded()
             self._take_up_at = time.monotonic() + _TAKE_UP_EVERY
         ticks = schedules.first_ticks(installation, self._queues)
@@ -80,6 +86,7 @@ class RowScheduler(Service):
             try:
                 fired_until = self._fired_until(queue)
                 now = min(self._server.breaker.run("read_clock", queue) // 1000, self._until * 1000)
+                self._note_firing(queue, int(now))
                 count = firing.fire_due(installation, queue, int(now), fired_until)
                 waits[queue] = 0 if count else _LOCKED_PAUSE
             except BrokerError as error:
@@ -89,6 +96,11 @@ class RowScheduler(Service):
         if failure:
             wait = min(wait, self.backoff.failed(failure))
         return wait if wait < _NEAR else math.inf
+
+    def _note_firing(self, queue: str, now: int) -> None:
+        if abs(now - self._noted_at[queue]) > _NOTE_EVERY_MILLIS:
+            wrong_clock.note_firing(queue, now)
+            self._noted_at[queue] = now
 
     def _seconds_until(self, queue: str, tick: int) -> float:
         self._server.set_clock(queue)
