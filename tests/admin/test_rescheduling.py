@@ -8,6 +8,7 @@ from django.utils import timezone
 from django_delayq import get_queue
 from tests.admin.browser import DEAD_LETTERS, JOBS, QUEUES, job_url
 from tests.admin.scenery import heartbeat
+from tests.broker.lua.test_groups import hold
 from tests.db.helpers import Mishaps, relay_all
 from tests.project.tasks import echo, explode
 from tests.support.claiming import HandWorker, dead_letter, declare_task
@@ -133,6 +134,22 @@ def test_a_job_that_a_limit_holds_back_keeps_its_place(operator, scratch_registr
 
     assert "keeps its place" in reschedule(operator, first, minutes="0").text
     assert first.due_at <= second.due_at
+
+
+@pytest.mark.parametrize("chosen", ["holder", "held"])
+def test_run_now_lifts_the_hold_on_a_jobs_group(operator, scratch_registry, clock, chosen):
+    task, worker = declare_task().using(group="a"), HandWorker()
+    holder, first, second = (task.enqueue() for _ in range(3))
+    hold(worker, task, *worker.claim(), 86_400_000)
+    clock.advance(1)
+    assert worker.claim() == []
+
+    question = operator.open(f"{JOBS}{holder.id if chosen == 'holder' else first.id}/run/")
+
+    assert "The hold on its whole group ends" in question.text
+    question.press("Yes, run it now")
+    expected = [first, second, holder] if chosen == "holder" else [first, second]
+    assert [ran.id for ran in worker.run_all()] == [job.id for job in expected]
 
 
 def test_a_time_after_the_expiry_is_refused_unless_the_expiry_moves_along(operator):

@@ -11,8 +11,9 @@ from django.utils.functional import Promise
 from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
 
-from ...broker import Cancel, Command, Reschedule, Target
+from ...broker import Cancel, Command, Reschedule, Target, read_start_conditions
 from ...core import fields, ids
+from ...core.conf import get_config
 from ...core.job import ENDED_STATES, Outcome, State, StoredJob
 from ...core.labels import label
 from ...core.time_values import When, from_millis, user_zone
@@ -45,6 +46,12 @@ class _ActionForm(forms.Form):
     @cached_property
     def now(self) -> int:
         return stores.now()
+
+    @cached_property
+    def is_on_hold(self) -> bool:
+        """Whether the job's group is on hold, which a new due time from the admin overrides."""
+        conditions = read_start_conditions(stores.fail_fast(), self.job, "", get_config().lease)
+        return conditions.hold_ends > conditions.now
 
     def is_complete(self) -> bool:
         """Whether the user has said all that the action needs."""
@@ -85,9 +92,10 @@ class _RunNow(_ActionForm):
             text = gettext("The job had to start by %(time)s, so it can no longer run.")
             return text % {"time": time_with_zone(self.deadline)}
         # Rescheduling a job that is in line would send it to the back. A job that a limit holds
-        # back is in line too, although it shows as waiting.
+        # back is in line too, although it shows as waiting. Lifting a hold moves no due job.
         is_held_back = self.job.state is State.WAITING and not self.job.has(fields.WAITING_SINCE)
-        if self.makes_due and (self.job.state is State.READY or is_held_back):
+        is_in_line = self.job.state is State.READY or is_held_back
+        if self.makes_due and is_in_line and not self.is_on_hold:
             return gettext("The job is due already, and keeps its place in the queue.")
         return None
 
@@ -308,10 +316,12 @@ def _submit(request: HttpRequest, form: _ActionForm) -> None:
 
 
 def _obstacles(form: _ActionForm) -> Iterator[str]:
-    """What would keep the job from starting at its new due time."""
+    """What would keep the job from starting at its new due time, and what that time overrides."""
     if form.sets_due_time and form.job.has(fields.WAITING_SINCE):
         yield gettext("It still has to wait for its prerequisites.")
+    if form.sets_due_time and form.is_on_hold:
+        yield gettext("The hold on its whole group ends no later than the job's new due time.")
     if form.makes_due:
         if form.job.has(fields.IS_LIMITED):
-            yield gettext("Any limit or hold on its task or group still applies.")
+            yield gettext("Any rate or concurrency limit still applies.")
         yield from obstacles.of_queues(form.viewer, [form.job.queue])
