@@ -270,6 +270,21 @@ def test_rescheduling_the_job_that_asked_for_a_hold_ends_it_then(
     assert set(ids(drain(worker))) == set(ids([holder, *others]))
 
 
+def test_a_lifted_hold_ends_however_many_lanes_wait(declare, worker):
+    task = declare().using(group="a")
+    holder = task.enqueue()
+    hold(worker, task, *worker.claim(), 86_400)
+    held = task.using(priority=1).enqueue()
+    for other in map(declare, "xyz"):
+        for priority in range(-100, 100):
+            other.using(group="a", priority=priority, delay=60).enqueue()
+    assert drain(worker) == []
+
+    holder.reschedule(delay=0)
+
+    assert ids(drain(worker)) == [held.id, holder.id]
+
+
 def test_rescheduling_one_job_leaves_the_longer_hold_of_another(declare, worker):
     task = declare()
     first, _ = task.using(group="a").enqueue_many([()] * 2)

@@ -46,7 +46,7 @@ end
 -- Gives the group a turn by `time` in its task's lanes of every priority.
 function offer_turns(task_names, group, time)
   for _, limiters in ipairs({ limiters_key(false), limiters_key(true) }) do
-    for _, lane in ipairs(redis.call('ZRANGE', limiters, 0, BUDGET - 1)) do
+    for _, lane in ipairs(redis.call('ZRANGE', limiters, 0, -1)) do
       for name in each_name(task_names) do
         local due = name == string.match(lane, ':(.*)') and first_score(line_key(lane, group))
         if due then offer_turn(lane, group, math.max(due, time)) end
