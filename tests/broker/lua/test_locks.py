@@ -178,6 +178,20 @@ def test_a_waiter_that_leaves_lets_the_next_one_go(
     assert_nothing_is_left(client)
 
 
+@pytest.mark.django_db(transaction=True)
+@pytest.mark.real_redis
+def test_a_forgotten_holder_keeps_its_lock_only_until_it_ends(tick, holder, worker, client):
+    waiter = tick()
+    get_job(holder.id).forget()
+    assert worker.claim() == []
+
+    worker.succeed(holder)
+
+    assert ids(worker.run_all()) == [waiter.id]
+    [finished] = client.keys(f"*{holder.token}")
+    assert str(LOCK).encode() not in client.get(finished)
+
+
 def test_releasing_a_lock_wakes_the_workers(tick, holder, worker, client):
     tick()
     assert worker.claim() == []

@@ -99,7 +99,7 @@ function enter(job)
     if extras.key then set_holding(job, false) end
     if state ~= 'dead' then
       delete(job)
-      if extras.forgotten then extras.group = nil end
+      if extras.forgotten then extras.group, extras.lock = nil, nil end
       if extras.after then free_results(job.token, FREED_AT_ONCE) end
       if any_prerequisites then publish_end(job) end
       if job.keep > 0 then
