@@ -150,6 +150,10 @@ class Dispatcher:
         if attempt.job.extras and attempt.job.has(fields.SLOT):
             # The exchange that frees the slot can claim the job that waits for it.
             poller.due = 0
+        if settlement.hold and not attempt.job.has(fields.GROUP):
+            # Jobs without a group may have been prefetched, and the hold covers them too.
+            for executor in self._executors:
+                self._hand_back(executor)
         if attempt.has_left_loop_running:
             self._recycling.retire_for_running_loop()
         self._prefetch.observe(settlement.duration)

@@ -1,11 +1,12 @@
 """A child's main loop, in this process so that a test can hold it up at an exact point."""
 
 import math
+import threading
 import time
 
 import pytest
 
-from django_delayq import BrokerUnavailable, get_queue
+from django_delayq import BrokerUnavailable, RetryAfter, delayed_task, get_queue
 from django_delayq.broker import MAX_BATCH, Claims, get_server
 from django_delayq.worker.process import dispatcher
 from django_delayq.worker.process.prefetch import Prefetch
@@ -66,6 +67,32 @@ def test_a_batch_that_waited_for_a_slow_connection_does_not_begin_after_a_pause(
     assert MAX_BATCH in sizes
     assert len(journal.labels()) == len(before_the_pause)
     assert depths() == {"ready": 500 - len(before_the_pause)}
+
+
+def test_a_hold_on_a_task_stops_its_prefetched_jobs(burst, scratch_registry, monkeypatch):
+    monkeypatch.setattr(Prefetch, "count", 10)
+    monkeypatch.setattr(dispatcher, "hand_back_at", lambda *_: math.inf)
+    monkeypatch.setattr(dispatcher, "is_overdue", lambda *_: False)
+    report, is_held, calls = Reporter.report, threading.Event(), []
+
+    def note_the_hold(reporter, endings):
+        if any(settlement.hold for settlement, _ in endings):
+            is_held.set()
+        report(reporter, endings)
+
+    @delayed_task(name="throttled")
+    def throttled():
+        calls.append(None)
+        if len(calls) == 1:
+            raise RetryAfter(3600, group=True)
+        is_held.wait(30)
+
+    monkeypatch.setattr(Reporter, "report", note_the_hold)
+    throttled.enqueue_many([()] * 10)
+    burst(threads=1)
+
+    # The thread may have begun its next job before the main loop heard of the hold.
+    assert len(calls) <= 2
 
 
 def test_a_burst_that_gives_up_has_reported_what_it_settled(burst, monkeypatch):
