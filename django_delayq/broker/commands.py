@@ -89,13 +89,14 @@ class Cancel(NamedTuple):
     winner: str = ""  # the id of the job that takes over the key
     only_running: bool = False
     by: str = ""  # the admin user who asked for it
+    only_unstarted: bool = False  # spares a job that is running or waits for a retry
 
     @property
     def verb(self) -> str:
         return "cancel"
 
     def arguments(self) -> list[Argument]:
-        which = "running" if self.only_running else "all"
+        which = "running" if self.only_running else "unstarted" if self.only_unstarted else "all"
         return [str(self.target), self.winner, which, *_user(self.by)]
 
 

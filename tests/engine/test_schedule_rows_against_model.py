@@ -295,7 +295,7 @@ class RowsAndMishaps(MishapsMachine):
         for run in runs:
             assert run.key == key
             run.is_cancelled = True
-            run.has_ended |= not any(self.runs[job.id] is run for _, job in self.claims)
+            run.has_ended |= not run.has_started
 
     @step(
         10,
@@ -408,7 +408,7 @@ class RowsAndMishaps(MishapsMachine):
             elif end != "retry":
                 run.has_ended |= getattr(worker, end)(claimed) is not None
             elif worker.retry(claimed, delay=HOUR / 1000):
-                run.due, run.has_ended = self.now + HOUR, run.is_cancelled
+                run.due = self.now + HOUR
         self.store()
 
     @step(2, mishap=("go_down", "snapshot", "snapshot"))

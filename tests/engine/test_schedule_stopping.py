@@ -83,6 +83,36 @@ def test_a_job_that_has_started_keeps_its_retries(clock, digest):
     assert keys(run(clock, 5)) == ["1"]
 
 
+@pytest.mark.parametrize("has_failed", [False, True])
+def test_so_does_one_that_starts_before_the_cancel_commits(clock, digest, has_failed):
+    schedule = digest.using(key=1, cron="@hourly").repeat()
+    fire(clock, HOUR)
+    worker = HandWorker()
+    with transaction.atomic():
+        schedule.cancel()
+        [job] = worker.claim()
+        if has_failed:
+            worker.retry(job, 5)
+    if not has_failed:
+        worker.retry(job, 5)
+    assert keys(run(clock, 5)) == ["1"]
+
+
+def test_so_does_one_that_runs_while_the_caller_cannot_reach_redis(clock, digest, redis):
+    schedule = digest.using(key=1, cron="@hourly", overlap=True).repeat()
+    fire(clock, HOUR)
+    worker = HandWorker()
+    [job] = worker.claim()
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("django_delayq.broker.Inspection.summaries", _unreachable)
+        redis.go_down()
+        schedule.pause()
+    redis.come_back()
+    relay("default", "default", recheck_sent=True)
+    worker.retry(job, 5)
+    assert keys(run(clock, 5)) == ["1"]
+
+
 def test_a_cancel_that_rolls_back_spares_the_job(clock, digest):
     schedule = digest.using(key=1, cron="@hourly").repeat()
     fire(clock, HOUR)

@@ -3,7 +3,7 @@
 --
 -- ARGV[2]  "<token>" or "<task> <earlier name> ...\n<key>"
 -- ARGV[3]  the id of the job that takes over the key, or nothing
--- ARGV[4]  "all", or "running" to spare an unstarted job
+-- ARGV[4]  "all", "running" to spare an unstarted job, or "unstarted" to spare one with an attempt
 -- ARGV[5]  the user, if there is one
 -- Returns  "applied", "running" or "not_found"
 -- Events   cancelled

@@ -181,6 +181,8 @@ def encode(operation: Operation) -> str:
             del body["extras"]
     elif not command.by:
         del body["by"]
+    if isinstance(command, Cancel) and not command.only_unstarted:
+        del body["only_unstarted"]
     if operation.former_queues:
         body["elsewhere"] = operation.former_queues
     if operation.write_id:

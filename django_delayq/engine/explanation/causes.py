@@ -228,6 +228,8 @@ def _unsent_changes(situation: Situation) -> Iterator[Cause]:
     commands = pending.commands(job.queue, [partition], uncommitted_too=False)[partition]
     for command in _after_enqueue(job, commands):
         match command:
+            case Cancel(only_unstarted=True) if job.attempts:
+                continue
             case Cancel(target, only_running=False) if target.matches(job):
                 reason = gettext("its cancellation waits in the outbox")
             case Enqueue(on_conflict="replace", key=str(key)) if Target(key, command.names).matches(

@@ -37,19 +37,19 @@ def going_among(job_ids: Sequence[str]) -> set[str]:
 
 def cancel_unstarted(rows: Sequence["Schedule"]) -> None:
     """Cancel the unstarted jobs of locked rows' ticks, in the open transaction."""
-    latest = [(row, _latest_job_ids(row)) for row in rows if ids.split(row.last_job)]
-    job_ids = [job_id for _, own in latest for job_id in own]
-    # Without Redis nobody knows which have started, so all are cancelled, as by `Job.cancel`.
+    job_ids, earlier = list[str](), list[str]()
+    for row in rows:
+        if ids.split(row.last_job):
+            latest, at_once = _latest_job_ids(row), max(row.catch_up, 1)
+            # The last jobs may be on their way to Redis. An earlier one that it lacks has ended.
+            job_ids += latest[-at_once:]
+            earlier += latest[:-at_once]
+    # This only saves outbox rows. Redis decides which jobs have started when it applies a cancel.
     with suppress(BrokerError):
-        in_redis = _in_redis(job_ids)
-        # The last jobs may be on their way to Redis. An earlier one that it lacks has ended.
-        last = [job_id for row, own in latest for job_id in own[-max(row.catch_up, 1) :]]
-        job_ids = [job_id for job_id in last if job_id not in in_redis] + [
-            job.id for job in in_redis.values() if not (job.attempts or job.state in ENDED_STATES)
-        ]
+        earlier = [job.id for job in _in_redis(earlier).values() if job.state not in ENDED_STATES]
     submit_in_batches(
-        Operation(queue, Cancel(Target(token)))
-        for queue, tokens in ids.by_queue(job_ids).items()
+        Operation(queue, Cancel(Target(token), only_unstarted=True))
+        for queue, tokens in ids.by_queue(earlier + job_ids).items()
         for token in tokens
     )
 

@@ -11,6 +11,7 @@ function cancel_target(first, last)
   local answer = 'not_found'
   for _, job in ipairs(jobs_of_target(ARGV[first])) do
     local chosen = job.state == 'running' or (UNSTARTED[job.state] and which ~= 'running')
+    if which == 'unstarted' and job.attempts > 0 then chosen = false end
     if chosen and answer ~= 'applied' then answer = answer_for(job) end
     if chosen and not job.extras.cancel then cancel(job, winner ~= '' and winner or nil) end
   end
