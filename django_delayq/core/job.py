@@ -216,6 +216,12 @@ class StoredJob(NamedTuple):
         return self.outcome.removeprefix(RESULT) or b"null"
 
     @property
+    def skips_ticks(self) -> bool:
+        """Whether a tick's job makes the next tick skip. fire_ticks.lua has the same rule."""
+        is_due = self.state in (State.WAITING, State.READY)
+        return self.state is State.RUNNING or (is_due and not self.attempts)
+
+    @property
     def is_forgotten(self) -> bool:
         # An outcome that is read from a record may begin as a failure's.
         return self.outcome[1:] == FORGOTTEN[1:]

@@ -126,7 +126,8 @@ class FlowModel(Model):
         """Returns the ticks that make a job, which the caller passes to `add_tick`."""
         latest, last = self.now - self.now % every, self._last_tick
         is_new, self._watermark = latest > self._watermark, max(latest, self._watermark)
-        is_going = last and self.state(last) in ("ready", "running")
+        state = last and self.state(last)
+        is_going = state == "running" or (state == "ready" and not last.attempts)
         return [latest] if is_new and not is_going else []
 
     def add_tick(self, job, tick):

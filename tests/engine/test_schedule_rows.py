@@ -182,6 +182,21 @@ def test_a_tick_is_skipped_while_its_own_last_run_goes_on(clock, digest, overlap
     assert len(run(clock, HOUR)) == 1
 
 
+def test_a_retry_that_is_due_holds_no_tick_back_and_never_runs_beside_it(clock, digest):
+    digest.using(key=1, cron="@hourly").repeat()
+    fire(clock, HOUR)
+    worker = HandWorker()
+    worker.retry(*worker.claim(), 5)
+    fire(clock, HOUR)
+    fire(clock, HOUR)
+    assert digest.get_schedule(1).skipped == 1
+
+    [retry] = worker.claim(5)
+    assert worker.claim(5) == []
+    worker.succeed(retry)
+    assert ticks([retry, *run(clock)]) == [utc(2040, 3, 19, 13), utc(2040, 3, 19, 14)]
+
+
 @pytest.mark.parametrize("end", ["retry", "death", "cancel"])
 def test_whatever_becomes_of_a_ticks_job_the_next_tick_runs(clock, digest, end):
     digest.using(key=1, cron="@hourly").repeat()

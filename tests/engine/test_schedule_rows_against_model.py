@@ -119,8 +119,8 @@ class Run:
     key: str
     tick: int
     version: int
-    due: int
     has_started: bool = False
+    may_be_lost: bool = False  # Redis may have lost its claim, which leaves it as a retry
     is_cancelled: bool = False
     has_ended: bool = False
 
@@ -376,14 +376,16 @@ class RowsAndMishaps(MishapsMachine):
             due, run = row.due(self.now), row.last_run
             if row.columns.overlap or run is None:
                 allowed = [due]
-            elif not self.is_current:
+            elif not self.is_current or run.may_be_lost:
                 allowed = [due, []]
             else:
-                allowed = [due if run.has_ended or run.due > self.now else []]
+                is_running = any(self.runs[job.id] is run for _, job in self.claims)
+                is_going = is_running or not (run.has_started or run.has_ended)
+                allowed = [[] if is_going else due]
             assert list(ticks.values()) in allowed, row
             for job_id, tick in ticks.items():
                 assert job_id not in self.runs
-                run = self.runs[job_id] = Run(key, tick, row.columns.version, due=tick)
+                run = self.runs[job_id] = Run(key, tick, row.columns.version)
             self.expected[key] = replace(row, last_run=run).going_on_from(self.now)
 
     @step(
@@ -407,8 +409,8 @@ class RowsAndMishaps(MishapsMachine):
                 self.claims.append((worker, claimed))
             elif end != "retry":
                 run.has_ended |= getattr(worker, end)(claimed) is not None
-            elif worker.retry(claimed, delay=HOUR / 1000):
-                run.due = self.now + HOUR
+            else:
+                worker.retry(claimed, delay=HOUR / 1000)
         self.store()
 
     @step(2, mishap=("go_down", "snapshot", "snapshot"))
@@ -420,6 +422,8 @@ class RowsAndMishaps(MishapsMachine):
     @step(2, number=PICKS, everything=(False, False, True))
     def lose_writes(self, number, everything):
         self.lose(number, everything)
+        for _, claimed in self.claims:
+            self.runs[claimed.id].may_be_lost = True
         self.is_up, self.is_current = True, False
         self._advance(0)
 

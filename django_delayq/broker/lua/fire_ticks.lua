@@ -37,9 +37,10 @@ if count and math.max(mark.time, changed) < tonumber(latest) then
   note_ticks('dropped', count, first, latest, is_cut)
 end
 
--- A run that waits for a retry does not count as overlapping, so it makes no tick skip.
+-- A run that waits for a retry, due or not, makes no tick skip. `StoredJob.skips_ticks` agrees.
 local last = overlap == '0' and load(mark.token)
-local is_going = last and (last.state == 'running' or (UNSTARTED[last.state] and last.due <= now))
+local is_going = last
+  and (last.state == 'running' or (UNSTARTED[last.state] and last.due <= now and last.attempts == 0))
 
 local skipped = 0
 for i = 4, #ARGV do

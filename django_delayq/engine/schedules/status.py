@@ -14,7 +14,7 @@ from ...broker import Inspection, QueueStore, ScriptRunner, Worker, WorkerRegist
 from ...broker.schedules import StoredSchedule, read_schedules
 from ...core import ids
 from ...core.conf import get_config
-from ...core.job import EventKind, State
+from ...core.job import EventKind, State, StoredJob
 from ...core.options import Options
 from ...core.options.schedule import Schedule, Ticks
 from ...core.time_values import to_millis
@@ -69,7 +69,7 @@ class _InRedis(NamedTuple):
     is_paused: bool
     workers: list[Worker]
     schedules: dict[str, StoredSchedule]
-    states: dict[str, State]  # of the last runs, by job id
+    jobs: dict[str, StoredJob]  # of the last runs, by id
 
 
 class _InRecords(NamedTuple):
@@ -106,8 +106,12 @@ def _status(options: Options, queue: _InRedis | None, records: _InRecords) -> Sc
     assert schedule is not None
     now = queue.now if queue else int(time.time() * 1000)
     stored = queue.schedules[options.name] if queue else StoredSchedule()
-    states = queue.states if queue else {}
-    runs = [run._replace(state=states.get(run.job_id)) for run in _runs(options, stored)]
+    jobs = queue.jobs if queue else {}
+    runs = [
+        run._replace(state=jobs[run.job_id].state) if run.job_id in jobs else run
+        for run in _runs(options, stored)
+    ]
+    ticked = jobs.get(ids.join(options.queue, stored.token))
     # A restore gives the watermark a token even where no tick has fired.
     runs = [r for r in runs if r.state or r.is_manual or schedule.between(r.time - 1, r.time)]
     last_run = _last_run(runs, records.latest)
@@ -135,7 +139,7 @@ def _status(options: Options, queue: _InRedis | None, records: _InRecords) -> Sc
         missed=missed,
         skipped=stored.skipped,
         dropped=stored.dropped,
-        skips_ticks=not schedule.overlap and any(r.is_going and not r.is_manual for r in runs),
+        skips_ticks=not schedule.overlap and bool(ticked and ticked.skips_ticks),
         next_tick=next(schedule.ticks_after(max(now, watermark if is_current else 0)), None),
         obstacles=list(_obstacles(schedule, queue, missed, is_seen=is_seen)),
     )
@@ -192,7 +196,7 @@ def _read_redis(runner: ScriptRunner, queue: str, periodic: Sequence[Options]) -
         is_paused=store.stats().paused,
         workers=[worker for worker in workers if worker.is_serving],
         schedules={options.name: each for options, each in zip(periodic, stored, strict=True)},
-        states={job.id: job.state for job in jobs},
+        jobs={job.id: job for job in jobs},
     )
 
 

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from ...broker import Cancel, Enqueue, Inspection, Target, get_server, in_batches
 from ...core import ids
-from ...core.job import ENDED_STATES, State, StoredJob
+from ...core.job import ENDED_STATES, StoredJob
 from ...core.redaction.stored import UNREADABLE
 from ...db import tables
 from ...db.outbox import pending
@@ -17,7 +17,6 @@ from ..submit import submit
 if TYPE_CHECKING:
     from ...models import Schedule
 
-_GOING = (State.WAITING, State.READY, State.RUNNING)
 # How many of a schedule's latest ticks a pause or a cancel reaches, if their jobs can pile up.
 _MAX_BACKLOG = 100
 _PER_SCRIPT = 500
@@ -26,7 +25,7 @@ _PER_SCRIPT = 500
 def going_among(job_ids: Sequence[str]) -> set[str]:
     """The jobs that are running, due or still in the outbox, but none that waits for a retry."""
     in_redis = _in_redis(job_ids)
-    going = {job.id for job in in_redis.values() if job.state in _GOING}
+    going = {job.id for job in in_redis.values() if job.skips_ticks}
     for queue, tokens in ids.by_queue(set(job_ids) - in_redis.keys()).items():
         partitions = set(map(ids.partition_of_token, tokens))
         for commands in pending.commands(queue, partitions, uncommitted_too=False).values():

@@ -114,6 +114,22 @@ def test_a_retry_holds_no_tick_back_and_never_runs_beside_one(ticker, worker, cl
     assert [job.attempts for job in worker.claim(5)] == [2]
 
 
+def test_a_retry_that_is_due_holds_no_tick_back_but_the_new_job_does(ticker, worker, clock):
+    each = ticker(every=10)
+    clock.advance(10)
+    each.fire(clock.millis)
+    worker.retry(*worker.claim(), delay=5)
+    skipped = []
+    for _ in range(2):
+        clock.advance(10)
+        skipped.append(each.fire(clock.millis).skipped)
+    assert skipped == [0, 1]
+
+    [retry] = worker.claim(5)
+    worker.succeed(retry)
+    assert [job.attempts for job in (retry, *worker.claim(5))] == [2, 1]
+
+
 def test_a_changed_schedule_catches_up_on_nothing_that_it_never_had(ticker, worker, clock):
     old = ticker(cron="@hourly")
     clock.advance(1800)
