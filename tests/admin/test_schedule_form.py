@@ -17,7 +17,7 @@ from django_delayq.admin.schedules.form import ScheduleForm
 from django_delayq.core import registry
 from django_delayq.db import schedules
 from django_delayq.models import JobEvent, Schedule
-from tests.admin.browser import ADD_SCHEDULE, ON_SCHEDULES, schedule_url
+from tests.admin.browser import ADD_SCHEDULE, ON_SCHEDULES, SCHEDULE_ROWS, job_url, schedule_url
 from tests.admin.scenery import heartbeat
 from tests.backend.conftest import jobs  # noqa: F401
 from tests.project.tasks import echo
@@ -178,6 +178,7 @@ def test_bad_input_is_an_error_at_its_field(editor):
         ({"args": '[{"$uuid": "x"}]'}, "args", "UUID"),
         ({"kwargs": '{"value": {"$:gone": 1}}'}, "kwargs", "not registered"),
         ({"kwargs": "[]"}, "kwargs", "braces"),
+        ({"task": "sync", "args": '[1, "***"]'}, "args", "in place of each ***"),
         ({"task": "sync"}, "args", "missing a required argument: 'shop'"),
     ]
     for typed, field, cause in cases:
@@ -213,7 +214,8 @@ def test_saving_an_unchanged_form_changes_nothing(editor, sync, settings, use_tz
     assert "was changed" in submit(page).text
     assert stored() == before
 
-    submit(page, args='[2, "***"]', until="2051-01-01T10:00")
+    kwargs = values(page)["kwargs"].replace("***", "hidden-word")
+    submit(page, args=f'[2, "{SECRET}"]', kwargs=kwargs, until="2051-01-01T10:00")
     assert stored()["payload"] == before["payload"].replace("1", "2", 1)
     assert stored()["options"] == {"priority": 3}
     assert values(editor.open(page.url))["until"] == "2051-01-01T10:00:00"
@@ -245,7 +247,7 @@ def test_two_edits_of_one_field_are_a_conflict_that_a_second_save_settles(editor
     assert (stored()["cron"], stored()["is_paused"]) == ("0 9 * * *", True)
 
 
-def test_no_edit_uncovers_a_secret_or_gives_it_to_another_item(editor, sync):
+def test_a_secret_is_kept_only_while_the_whole_call_stays_as_it_is(editor, sync):
     more = {"note": f"uses {SECRET}", "headers": [["Authorization", "hidden-bearer"]]}
     more["shops"] = [{"id": 1, "token": "hidden-one"}, {"id": 2, "token": "hidden-two"}]
     row = sync.using(key="k", every=60).repeat(1, SECRET, more=more)
@@ -255,11 +257,13 @@ def test_no_edit_uncovers_a_secret_or_gives_it_to_another_item(editor, sync):
 
     for typed in [
         {"task": "sync_other"},
+        {"args": '["https://elsewhere.example", "***"]'},
         {"args": '["***", 1]'},
         {"args": '[1, "another-key"]'},  # the note would show the old one
         {"kwargs": kwargs.replace("Authorization", "Accept")},
         {"kwargs": kwargs.replace("token", "name")},
         {"kwargs": kwargs.replace("uses", "has")},
+        {"kwargs": kwargs.replace('"id": 2', '"id": 3')},
         {"kwargs": kwargs.replace('{"id": 1, "token": "***"}, ', "")},
     ]:
         refused = submit(page, **typed)
@@ -267,13 +271,59 @@ def test_no_edit_uncovers_a_secret_or_gives_it_to_another_item(editor, sync):
         assert "hidden-" not in refused.html
     assert stored() == before
 
-    submit(page, kwargs=kwargs.replace('"id": 2', '"id": 3'))
-    assert stored()["payload"] == before["payload"].replace('"id":2', '"id":3')
+    submit(page, kwargs=kwargs.replace(", ", " ,\n"), every="2 min")
+    assert (stored()["payload"], stored()["every"]) == (before["payload"], timedelta(minutes=2))
+
+
+def test_a_secret_in_the_context_is_not_given_to_another_call(editor, sync):
+    row = sync.using(key="k", every=60).repeat(1)
+    schedules.rows().update(payload='[[1],{},{"context":{"user":{"token":"hidden-token"}}}]')
+    page = editor.open(schedule_url(row))
+
+    assert "context has a secret" in errors(submit(page, args="[2]"))["task"]
+
+
+@pytest.mark.parametrize(
+    ("typed", "comes_back"),
+    [
+        ({"args": '[2, "hidden-typed"'}, False),
+        ({"args": '"hidden-typed"'}, False),
+        ({"kwargs": '{"api_key": "hidden-typed" oops'}, False),
+        ({"kwargs": "{api_key: hidden-typed}"}, False),
+        ({"kwargs": '{"more": "db://ada:hidden-typed@host"'}, False),
+        ({"kwargs": '{"more": "plain" oops'}, True),
+    ],
+)
+def test_invalid_json_comes_back_only_if_it_can_have_no_secret(editor, row, typed, comes_back):
+    page = submit(editor.open(schedule_url(row)), **typed)
+
+    [(field, text)] = typed.items()
+    assert values(page)[field] == (text if comes_back else RETYPE)
+    assert "hidden-" not in page.html
+
+
+def test_the_declared_secrets_of_a_task_that_is_gone_stay_masked(editor, staff):
+    @delayed_task(name="pay", secrets=["account", "iban"])
+    def pay(account, iban, more):
+        pass
+
+    call = {"iban": "hidden-iban", "more": [{"iban": "hidden-too"}]}
+    row = pay.using(key="k", every=60).repeat(4711_0815, **call)
+    job, before = pay.enqueue(1, **call), stored()
+    del registry._by_name["pay"]
+    form = editor.open(schedule_url(row))
+    pages = [
+        *map(editor.open, (SCHEDULE_ROWS, job_url(job.id))),
+        staff("view_schedule", "view_payload").open(schedule_url(row)),
+        *(form, submit(form, "_preview"), submit(form, task=echo.name), submit(form)),
+    ]
+
+    assert [page.url for page in pages if re.search("hidden-|47110815", page.html)] == []
+    assert stored() == before
 
 
 def test_a_typed_secret_is_not_sent_back_and_does_not_fall_back_to_the_old_one(editor, row):
     page = editor.open(schedule_url(row))
-    assert "hidden-" not in submit(page, kwargs='{"api_key": "hidden-typed" oops').html
 
     page = submit(page, "_preview", args='[2, "hidden-typed"]')
     assert values(page)["args"] == f'[2, "{RETYPE}"]'
@@ -308,10 +358,19 @@ def test_arguments_need_view_payload(staff, sync):
     assert "shop='private' api_key=***" in reader.text
     assert "hidden-" not in reader.html
     assert "private" not in blind.html
-    assert errors(submit(blind, task=echo.name)).keys() == {"task"}
-    submit(blind, every="2 min", args="[3]")
+
+
+@pytest.mark.parametrize("held", ["add_schedule", "view_payload"])
+def test_choosing_a_task_or_arguments_needs_both_add_schedule_and_view_payload(staff, sync, held):
+    row = echo.using(key="k", every=60).repeat()
+    echo.using(key="taken", every=60).repeat()
+    page = staff("change_schedule", held).open(schedule_url(row))
+
+    assert values(page).keys().isdisjoint({"task", "args", "kwargs"})
+    assert "already has a schedule" in errors(submit(page, key="taken"))["key"]
+    submit(page, every="2 min", task="sync", args="[3]")
     row.refresh_from_db()
-    assert (row.every, row.args) == (timedelta(minutes=2), ("private", SECRET))
+    assert (row.every, row.task, row.args) == (timedelta(minutes=2), echo.name, ())
 
 
 @pytest.mark.parametrize(
@@ -387,7 +446,7 @@ def test_a_schedule_whose_task_is_gone_can_be_managed(editor, sync):
     assert errors(submit(page, args="[2]")).keys() == {"task"}
     page = submit(page.press("Pause").press("Resume"), every="2 min")
     assert stored()["every"] == timedelta(minutes=2)
-    assert "Its next run is at" in submit(page, task=echo.name).text
+    assert "Its next run is at" in submit(page, task=echo.name, args="[1]").text
     assert (stored()["task"], stored()["timer_queue"]) == (echo.name, "default")
 
 

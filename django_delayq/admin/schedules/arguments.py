@@ -1,27 +1,28 @@
 """A schedule's arguments as JSON text for its form, with the secrets masked.
 
 The text is the stored JSON, in which a Decimal is `{"$decimal": "9.90"}`, so every type survives an
-edit. A `***` that stays in its place stands for the stored secret.
+edit. A secret is kept only while the whole call stays as it is: whoever could change the URL beside
+it could have it sent anywhere.
 """
 
 import json
 import re
-from collections.abc import Iterator
 from typing import Any
 
 from django.core.exceptions import ValidationError
 from django.utils.translation import gettext
 
-from ...core import codec
+from ...core import codec, registry
 from ...core.conditional import split_payload
 from ...core.conf import get_config
 from ...core.hooks import stored_context
-from ...core.redaction.secrets import MASK, Secrets
+from ...core.redaction.job_text import Display
+from ...core.redaction.secrets import MASK, Secrets, is_secret
 from ...core.redaction.stored import UNREADABLE, Masker, TaskSecrets, contents
 from ...exceptions import SerializationError
 
 FIELDS = ("args", "kwargs")
-# Replaces a newly typed secret when the form is shown again. MASK would keep the old secret.
+# Replaces a newly typed secret when the form is shown again. MASK could keep the old secret.
 RETYPE = "<type the secret again>"
 
 _NOT_JSON = {"True": "true", "False": "false", "None": "null", "\uff0c": ",", "\uff1a": ":"}
@@ -32,8 +33,6 @@ _TOKENS = re.compile(
     r"|[\u2018-\u201a]([^\u2018-\u201a]*+)[\u2018\u2019]"
     rf"|{'|'.join(_NOT_JSON)}"
 )
-
-_Path = tuple[str | int, ...]
 
 
 class Arguments:
@@ -61,51 +60,42 @@ class Arguments:
         # The first pass finds the secrets, and the second masks the places that repeat them too.
         finder = Masker(task, for_display=True)
         masked(finder)
-        self.secrets: Secrets = finder.secrets(contents(stored_context(payload)))
+        self._context = stored_context(payload)
+        self.secrets: Secrets = finder.secrets(contents(self._context))
         self.stored = {"args": args, "kwargs": kwargs}
         self.shown = masked(Masker(task, self.secrets, for_display=True))
 
     def text(self, name: str) -> str:
         return _dump(self.shown[name])
 
-    def edited(self, task: str, typed: dict[str, Any], *, keeps_secrets: bool) -> "Arguments":
-        """The call that the form asks for. Raises ValidationError if it could reveal a secret."""
-        kept: list[_Path] = []
-        values = {
-            name: self._restore((name,), typed[name], self.shown[name], self.stored[name], kept)
-            for name in FIELDS
-        }
-        if kept and not keeps_secrets:
-            text = gettext(
-                "A secret is not passed on to another task. Type a value in place of each ***."
-            )
-            raise ValidationError({str(kept[0][0]): text})
-        is_same = _dump(values) == _dump(self.stored)
-        edited = Arguments(task, self.payload if is_same else self._encode(task, values))
-        for path in kept:
-            if _at(path, edited.shown) != _at(path, self.shown):
-                raise _misplaced(path)
-        return edited
+    def mask_all(self) -> None:
+        """For a task that is gone: any of its arguments, even a number, may have been a secret."""
+        if self.stored["args"] is not None:
+            args, kwargs = self.stored.values()
+            self.shown = {"args": [MASK] * len(args), "kwargs": dict.fromkeys(kwargs, MASK)}
 
-    def _restore(self, path: _Path, typed: Any, shown: Any, stored: Any, kept: list[_Path]) -> Any:
-        """Puts the secrets back into a typed value, and notes their places in `kept`."""
-        if stored is None or _dump(self.shown) == _dump(self.stored) or MASK not in _dump(typed):
-            return typed
-        if _is_alike(shown, stored) and type(typed) is type(stored):
-            restored = typed.copy()
-            for key, has_stayed in _keys(typed, shown):
-                if has_stayed:
-                    place = (*path, key)
-                    restored[key] = self._restore(place, typed[key], shown[key], stored[key], kept)
-                elif MASK in _dump([key, typed[key]]):
-                    raise _misplaced(path)
-            return restored
-        if shown == stored and MASK in _dump(stored):
-            return typed  # the asterisks are the argument's own
-        if _dump(typed) != _dump(shown):
-            raise _misplaced(path)
-        kept.append(path)
-        return stored
+    def edited(self, task: str, typed: dict[str, Any]) -> "Arguments":
+        """The call that the form asks for. Raises ValidationError if it would pass a secret on."""
+        is_same_task = (registry.find(task) or task) == (registry.find(self.task) or self.task)
+        if is_same_task and _dump(typed) == _dump(self.shown):
+            return self
+        # A whole mask may also have been copied from another schedule's form.
+        mask = MASK if _dump(self.shown) != _dump(self.stored) else _dump(MASK)
+        if masked := [name for name in FIELDS if mask in _dump(typed[name])]:
+            text = gettext(
+                "A secret is kept only while the task and all its arguments stay as they are. "
+                "Type a value in place of each ***."
+            )
+            raise ValidationError(dict.fromkeys(masked, text))
+        if self._has_secret_context():
+            text = gettext("Its context has a secret, so only code can change this call.")
+            raise ValidationError({"task": text})
+        return Arguments(task, self._encode(task, typed))
+
+    def _has_secret_context(self) -> bool:
+        masker = Masker(TaskSecrets(self.task), Secrets(()))
+        masker.value(self._context)
+        return masker.has_masked
 
     def _encode(self, task: str, values: dict[str, Any]) -> str:
         limit = get_config().max_payload
@@ -120,6 +110,12 @@ class Arguments:
                 text = gettext("A value cannot be stored: %(cause)s") % {"cause": cause}
                 raise ValidationError({name: text}) from None
         return payload.decode()
+
+
+def as_call(task: str, payload: str, separator: str = ", ") -> str:
+    """The arguments for reading. None is shown once the task is gone, as in `mask_all`."""
+    text = Display(task, payload.encode()).arguments(separator)
+    return text if registry.find(task) else text and MASK
 
 
 def parse(text: str) -> Any:
@@ -148,14 +144,24 @@ def without_typed_secrets(task: str, texts: dict[str, str]) -> dict[str, str]:
             value = None
         if type(value) is type(call[name]):
             call[name] = value
-        elif (hidden := Secrets((), TaskSecrets(task).declared).hide(text)) != text:
-            safe[name] = hidden.replace(MASK, RETYPE)
+        elif _may_have_secret(TaskSecrets(task), name, text):
+            safe[name] = RETYPE
     shown = Arguments(task, json.dumps(list(call.values()))).shown
     for name in texts:
         # A malformed tag prevents the masking, and so nothing is shown.
         if _dump(shown[name]) != _dump(call[name]):
             safe[name] = _dump(_to_retype(call[name], shown[name])) if shown[name] else RETYPE
     return safe
+
+
+def _may_have_secret(task: TaskSecrets, field: str, text: str) -> bool:
+    """For text that is not valid JSON, in which a secret's place cannot be told."""
+    if not text.strip():
+        return False
+    if task.parameters is None or task.has_secret_behind_decorator:
+        return True
+    names = [*re.findall(r"[\w-]+", text), *(task.parameters if field == "args" else ())]
+    return any(is_secret(name, task.declared) for name in names) or Secrets(()).hide(text) != text
 
 
 def _to_retype(typed: Any, shown: Any) -> Any:
@@ -190,31 +196,3 @@ def _is_alike(one: Any, other: Any) -> bool:
     if isinstance(one, list) and isinstance(other, list):
         return len(one) == len(other)
     return isinstance(one, dict) and isinstance(other, dict) and one.keys() == other.keys()
-
-
-def _keys(typed: Any, shown: Any) -> Iterator[tuple[Any, bool]]:
-    """Each key or index of a typed value, and whether its item is the one that was shown there."""
-    if isinstance(typed, dict):
-        yield from ((key, key in shown) for key in typed)
-        return
-    for index, item in enumerate(typed):
-        # An item that has moved up must not get the secret of the one that it replaces.
-        is_edited = len(typed) == len(shown) and item not in shown
-        yield index, is_edited or shown[index : index + 1] == [item]
-
-
-def _at(path: _Path, value: Any) -> Any:
-    try:
-        for key in path:
-            value = value[key]
-    except (LookupError, TypeError):
-        return None
-    return value
-
-
-def _misplaced(path: _Path) -> ValidationError:
-    text = gettext(
-        "A *** keeps a secret only in its own place, and only while that stays masked. "
-        "Undo the change, or type a value in place of each ***."
-    )
-    return ValidationError({str(path[0]): text})

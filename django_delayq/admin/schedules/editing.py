@@ -16,14 +16,13 @@ from django.utils.translation import gettext_lazy as _
 from django.views.decorators.debug import sensitive_post_parameters, sensitive_variables
 
 from ...core import discovery
-from ...core.redaction.job_text import Display
 from ...db import tables
 from ...exceptions import DelayQError
 from ...models import Schedule
 from ..access import Access
 from ..base import Context, PageAdmin, report_errors
 from . import arguments, preview, run_now
-from .form import TIMING, ScheduleForm, zones
+from .form import CALL, TIMING, ScheduleForm, zones
 
 
 class ScheduleEditing(PageAdmin):
@@ -66,14 +65,17 @@ class ScheduleEditing(PageAdmin):
         is_writing = request.method == "POST" and connections[alias].in_atomic_block
         return rows.select_for_update() if is_writing else rows
 
-    def _edits_arguments(self, request: HttpRequest, row: Any) -> bool:
-        if row is None:
-            return True
-        return Access.of(request).schedule_payload and self.has_change_permission(request, row)
+    def _edits_call(self, request: HttpRequest, row: Any) -> bool:
+        """Choosing a task or its arguments allows as much as adding a schedule does."""
+        may = Access.of(request)
+        return row is None or (may.add_schedule and may.change_schedule and may.schedule_payload)
+
+    def get_readonly_fields(self, request: HttpRequest, obj: Any = None) -> list[str]:
+        return [] if self._edits_call(request, obj) else ["task"]
 
     def get_fieldsets(self, request: HttpRequest, obj: Any = None) -> Any:
         # As a read-only field, Django would show the model's `args`, with the secrets.
-        call = arguments.FIELDS if self._edits_arguments(request, obj) else ()
+        call = arguments.FIELDS if self._edits_call(request, obj) else ()
         return [
             (None, {"fields": ["task", "key", *call]}),
             (_("Timing"), {"fields": [*TIMING, "is_paused"]}),
@@ -85,9 +87,9 @@ class ScheduleEditing(PageAdmin):
         if obj and not self.has_change_permission(request, obj):
             return super().get_form(request, obj, change, form=forms.ModelForm, **kwargs)
         form = super().get_form(request, obj, change, **kwargs)
-        if not self._edits_arguments(request, obj):
-            for name in arguments.FIELDS:
-                del form.base_fields[name]
+        if not self._edits_call(request, obj):
+            for name in CALL:
+                form.base_fields.pop(name, None)
         return form
 
     def changeform_view(self, request: HttpRequest, *args: Any, **kwargs: Any) -> HttpResponse:
@@ -133,7 +135,7 @@ class ScheduleEditing(PageAdmin):
         if row and not form.is_bound:
             context["fault"] = preview.fault(row)
         if row and Access.of(request).schedule_payload and "args" not in form.fields:
-            context["arguments"] = Display(row.task, row.payload.encode()).arguments("\n")
+            context["arguments"] = arguments.as_call(row.task, row.payload, "\n")
         context |= {"zones": zones().values(), "here": request.get_full_path()}
         return super().render_change_form(request, context, *args, **kwargs)
 

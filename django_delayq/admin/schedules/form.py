@@ -99,7 +99,10 @@ class ScheduleForm(_ModelForm):
     args = ArgumentsField(
         list,
         label=_("Arguments"),
-        help_text=_('A JSON list, such as [42, "weekly"]. A *** keeps the secret that it hides.'),
+        help_text=_(
+            'A JSON list, such as [42, "weekly"]. If you change the task or an argument, '
+            "type each secret again, in place of its ***."
+        ),
     )
     kwargs = ArgumentsField(
         dict,
@@ -134,10 +137,11 @@ class ScheduleForm(_ModelForm):
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self._stored = arguments.Arguments(self.instance.task, self.instance.payload)
+        if not registry.find(self.instance.task):
+            self._stored.mask_all()
         self.initial.update((name, self._stored.text(name)) for name in arguments.FIELDS)
-        task = self.fields["task"]
-        assert isinstance(task, forms.ChoiceField)
-        task.choices = _task_choices(self.instance.task)
+        if isinstance(task := self.fields.get("task"), forms.ChoiceField):
+            task.choices = _task_choices(self.instance.task)
         text = gettext("The latest time for a tick, in %(zone)s. Leave it empty for no end.")
         self.fields["until"].help_text = text % {"zone": user_zone()}
         shown = {name: self[name].field.prepare_value(self[name].initial) for name in self._names}
@@ -243,7 +247,7 @@ class ScheduleForm(_ModelForm):
             self.add_error("every" if self.cleaned_data["cron"] else "cron", text)
 
     def _check_key(self) -> None:
-        task, key = self.cleaned_data.get("task"), self.cleaned_data.get("key")
+        task, key = self.cleaned_data.get("task", self.instance.task), self.cleaned_data.get("key")
         if not task or not key or {"task", "key"}.isdisjoint(self._edited):
             return
         # A row may have been made under a name that is now an alias.
@@ -261,13 +265,8 @@ class ScheduleForm(_ModelForm):
         return self.instance.pk is None or not set(CALL).isdisjoint(self._edited)
 
     def _set_call(self) -> None:
-        task, stored = self.cleaned_data["task"], self._stored
-        is_same_task = registry.find(task) is registry.find(stored.task)
-        if "args" not in self.fields and any(stored.stored.values()) and not is_same_task:
-            text = gettext("Only someone who may see the arguments can pass them to another task.")
-            raise ValidationError({"task": text})
-        typed = {name: self.cleaned_data.get(name, stored.shown[name]) for name in arguments.FIELDS}
-        self._stored = stored.edited(task, typed, keeps_secrets=is_same_task)
+        typed = {name: self.cleaned_data[name] for name in arguments.FIELDS}
+        self._stored = self._stored.edited(self.cleaned_data["task"], typed)
         self.instance.payload = self._stored.payload
 
     def add_error(self, field: str | None, error: Any) -> None:

@@ -12,7 +12,6 @@ from ...core import ids, registry
 from ...core.conf import get_config
 from ...core.job import FINISHED_STATES, State
 from ...core.labels import exact_span
-from ...core.redaction.job_text import Display
 from ...db import schedule_listing, schedule_owners, schedules, tables
 from ...db.audit import installations
 from ...engine.obstacles import Obstacle, worker_obstacle
@@ -24,7 +23,7 @@ from ..base import Context
 from ..overview import schedule_warnings
 from ..overview.alerts import Alert
 from ..summaries import Viewer, shorten
-from . import in_code, preview
+from . import arguments, in_code, preview
 
 _IN_PANEL = 20
 
@@ -74,13 +73,13 @@ class RowTable:
         missed = None
         if row.next_tick and not fault and self._is_overdue(row):
             missed = row.timing().between(row.next_tick - 1, self._now)
-        display = Display(row.task, row.payload.encode())
+        call = arguments.as_call(row.task, row.payload) if may.schedule_payload else ""
         return {
             "id": row.pk,
             "task": row.task,
             "key": row.key,
             "about": row.about and self._viewer.objects.link(row.about),
-            "arguments": shorten(display.arguments()) if may.schedule_payload else "",
+            "arguments": shorten(call),
             "queue": queue,
             "cron": row.cron,
             "every": row.every and exact_span(round(row.every.total_seconds() * 1000)),

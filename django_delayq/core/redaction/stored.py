@@ -118,6 +118,9 @@ class Masker:
         self._declared = task.declared
         self._known = known
         self._for_display = for_display
+        # An unknown task may have named any argument in `secrets`. A record is masked for good,
+        # perhaps by a worker with older code, so only a display is this cautious.
+        self._hides_all_text = for_display and task.parameters is None
 
     def secrets(self, context: object = None) -> Secrets:
         """The secrets found so far, and those in the job's `context`."""
@@ -127,13 +130,13 @@ class Masker:
         # Any text that was passed by position to an unknown task may be a secret.
         if argument.name is None and isinstance(argument.value, str):
             return self._hide(argument.value)
-        return self._named(argument.name, argument.value)
+        return self._passed(argument.name, argument.value)
 
     def keywords(self, named: dict[str, Any]) -> Any:
         """Masks the values but not the names, which come from the code."""
         if untag(named)[0] != "$dict" or "$dict" in named:
             return self.value(named)
-        return {name: self._named(name, value) for name, value in named.items()}
+        return {name: self._passed(name, value) for name, value in named.items()}
 
     def value(self, value: Any) -> Any:
         if isinstance(value, list):
@@ -165,6 +168,11 @@ class Masker:
         tag, content = untag(value)
         return {tag: masked if tag == "$tuple" else dict(zip(content, masked, strict=True))}
 
+    def _passed(self, name: str | None, value: Any) -> Any:
+        if self._hides_all_text and _has_text(contents(value)):
+            return self._hide(value)
+        return self._named(name, value)
+
     def _named(self, name: object, value: Any) -> Any:
         if is_secret(name, self._declared) and not self._is_harmless(str(name).lower(), value):
             return self._hide(value)
@@ -193,6 +201,12 @@ def untag(value: dict[str, Any]) -> tuple[str, Any]:
     if len(value) == 1 and (tag := next(iter(value))).startswith("$"):
         return tag, value[tag]
     return "$dict", value.items()
+
+
+def _has_text(plain: object) -> bool:
+    if isinstance(plain, dict):
+        plain = list(plain.values())
+    return any(map(_has_text, plain)) if isinstance(plain, list) else isinstance(plain, str | bytes)
 
 
 def _as_pair(value: Any) -> list[Any] | None:

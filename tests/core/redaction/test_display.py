@@ -25,6 +25,12 @@ def test_arguments_of_an_unknown_task_are_shown_without_names():
     assert Display("gone", payload).arguments() == "1, wait=timedelta(0, 5, 0)"
 
 
+def test_no_text_is_shown_for_an_unknown_task_since_its_secrets_are_unknown_too():
+    payload = b'[[["DE89"]],{"iban":"DE89","payees":[{"iban":"DE89"}],"ids":{"order":7}}]'
+    shown = Display("gone", payload).arguments()
+    assert shown == "***, iban=***, payees=***, ids={'order': 7}"
+
+
 def test_showing_a_value_never_runs_a_project_s_decoder(monkeypatch):
     monkeypatch.setitem(codec._DECODERS, "$:money", lambda stored: pytest.fail("It was run."))
     assert result(b'{"$:money":[990,"EUR"]}') == "money([990, 'EUR'])"
