@@ -13,6 +13,7 @@ class Owner(NamedTuple):
     has_last_receipt: bool  # whether the newest recorded outbox row still has its receipt
     is_unanswered: bool  # no worker with a database has responded since the last `ask`
     listeners: int  # how many subscribers received the `ask`
+    rows_fired: int  # the millisecond up to which the owner's schedule rows have fired
 
 
 class Ownership:
@@ -39,6 +40,6 @@ class Ownership:
     def _run(self, *arguments: str) -> Owner:
         reply = self._runner.run("manage_ownership", self._queue, *arguments)
         token, epoch, entry, mark, delivery = (text.decode() for text in reply[:5])
-        has_receipt, is_asked, listeners = reply[5:]
+        has_receipt, is_asked, *numbers = reply[5:]
         stored = Position(epoch or "-", entry, int(mark))
-        return Owner(token, stored, delivery, bool(has_receipt), bool(is_asked), listeners)
+        return Owner(token, stored, delivery, bool(has_receipt), bool(is_asked), *numbers)

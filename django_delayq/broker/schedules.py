@@ -97,6 +97,11 @@ def note_manual_run(runner: ScriptRunner, queue: str, task: str, token: str, use
     runner.run("note_manual_run", queue, task, f"{token} {user}")
 
 
+def mark_rows_fired(runner: ScriptRunner, queue: str, until: int) -> None:
+    """Say that Redis has had the job of every row's tick up to this millisecond."""
+    runner.run("mark_rows_fired", queue, until)
+
+
 def _parse(
     watermark: int, fingerprint: str, token: str, manual: str, *not_run: str
 ) -> StoredSchedule:

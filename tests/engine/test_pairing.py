@@ -55,7 +55,7 @@ def back_up():
     def go_back():
         with transaction.atomic():
             for model in models:
-                model.objects.all().delete()
+                model._base_manager.all().delete()
             for model in models:
                 model._base_manager.bulk_create(saved[model])
 

@@ -4,10 +4,11 @@ import pytest
 from django.core.management import CommandError, call_command
 from django.urls import reverse
 
-from django_delayq.broker import get_server
+from django_delayq.broker import Deliveries, get_server
 from django_delayq.core import fields, registry
 from django_delayq.db import pairing, schedules
 from django_delayq.db.audit import installations
+from django_delayq.engine.schedules import firing
 from django_delayq.metrics import Collector
 from django_delayq.models import Installation, Schedule
 from django_delayq.worker.runtime.config import WorkerConfig
@@ -194,35 +195,63 @@ def test_after_a_backup_is_restored_only_the_ticks_that_were_missed_fire(
 ):
     digest.using(key="fired", cron="0 13 * * *").repeat()
     digest.using(key="missed", cron="0 15 * * *").repeat()
+    digest.enqueue().cancel()
     work(clock)
     go_back = back_up()
-    assert work(clock, HOUR) == ["fired"]
     clock.advance(HOUR)
     date_events(clock, redis)
-    digest.enqueue().cancel()
-    store_events()
+    assert work(clock) == ["fired"]
     for key in redis.client.scan_iter():
         if redis.client.ttl(key) > 0:
             redis.client.delete(key)
     go_back()
 
-    assert work(clock, 2 * HOUR) == ["missed"]
+    assert work(clock, 3 * HOUR) == ["missed"]
     assert "gone back in time" in caplog.text
     assert work(clock, 24 * HOUR) == ["fired", "missed"]
 
 
-def test_a_failover_of_the_database_among_many_ticks_doubles_and_drops_none(clock, digest, redis):
+@pytest.mark.parametrize("late", [5, HOUR / 2])
+def test_a_failover_of_the_database_among_many_ticks_doubles_and_drops_none(
+    clock, digest, redis, monkeypatch, late
+):
     for key in "ab":
         hourly(digest, key)
     digest.enqueue().cancel()
     work(clock)
     go_back = back_up()
-    schedules.rows().filter(key="b").update(next_tick=2**60)
-    clock.advance(HOUR + 5)
+    clock.advance(HOUR + late)
     date_events(clock, redis)
-    assert work(clock) == ["a"]
+    monkeypatch.setattr(firing, "BATCH", 1)
+    scheduler().run_once()
+    [first] = HandWorker(lease=0).run_all()
+    store_events()
     go_back()
-    assert work(clock) == ["b"]
+
+    assert sorted([first.get(fields.SCHEDULE), *work(clock)]) == ["a", "b"]
+
+
+@pytest.mark.parametrize("is_full", [False, True])
+def test_a_failover_that_loses_a_ticks_unsent_job_fires_the_tick_again(
+    clock, digest, monkeypatch, is_full
+):
+    hourly(digest, "a")
+    digest.enqueue().cancel()
+    work(clock)
+    go_back = back_up()
+    digest.enqueue().cancel()
+    store_events()
+    clock.advance(HOUR)
+    service = scheduler()
+    with unsent():
+        service.run_once()
+    with monkeypatch.context() as patch:
+        if is_full:
+            patch.setattr(Deliveries, "deliver", lambda *arguments: {})
+        service.run_once()
+    go_back()
+
+    assert work(clock) == ["a"]
 
 
 def test_a_database_that_has_lost_redis_to_a_takeover_stops_firing(clock, digest, redis, caplog):

@@ -6,7 +6,8 @@
 --             new epoch or else 0
 -- Returns     { the token, the epoch, the stored position, its mark, the `d` entry of the newest
 --               outbox row among the events, whether the last stored row has its receipt, whether
---               an "ask" is unanswered, how many subscribers received this one }
+--               an "ask" is unanswered, how many subscribers received this one, the time that
+--               mark_rows_fired.lua has stored or 0 }
 -- Uses: queue loss_check
 
 local listeners = 0
@@ -34,7 +35,8 @@ for _, entry in ipairs(redis.call('XREVRANGE', EVENTS, '+', '-', 'COUNT', 20)) d
 end
 local last_row = redis.call('HGET', META, 'last_row')
 local has_receipt = last_row and redis.call('EXISTS', step_receipt_key(last_row)) or 1
+local rows_fired = tonumber(redis.call('HGET', META, 'rows_fired')) or 0
 return {
   installation or '', epoch or '', stored, stored_mark or '0', delivery, has_receipt,
-  asked and 1 or 0, listeners,
+  asked and 1 or 0, listeners, rows_fired <= now and rows_fired or 0,
 }

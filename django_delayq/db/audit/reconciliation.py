@@ -19,8 +19,6 @@ logger = logging.getLogger("django_delayq.audit")
 
 # How long Redis keeps a row's receipt after the database has stored the row's events.
 _RECEIPT_MILLIS = 60_000
-# Workers fire the tick of a schedule's row within this time, even among very many.
-_FIRED_WITHIN_MILLIS = 60_000
 _END_UNKNOWN = Failure(
     "EndUnknown", "The job has ended, but the database went back to a time before that."
 )
@@ -51,7 +49,7 @@ def reconcile(
             _end_missing(queue, page, stored)
             for page in paging.in_states(queue, lost_jobs.IN_REDIS)
         )
-    _note_fired_ticks(checkpoint, stored)
+    _note_fired_ticks(queue)
     if checkpoint.exists:
         mark = checkpoints.current_mark()
         checkpoints.compare_and_set(
@@ -75,13 +73,11 @@ def fired_until(queue: str) -> int:
     return found.values_list("millis", flat=True).first() or 0
 
 
-def _note_fired_ticks(checkpoint: CheckpointState, stored: Position) -> None:
+def _note_fired_ticks(queue: str) -> None:
     """Keep the rows, whose timers have gone back too, from taking fired ticks for missed ones."""
-    until = _millis(stored) - _FIRED_WITHIN_MILLIS
-    # After a shorter step back, any tick may still be due. Redis drops one whose job it has.
-    if until > _millis(checkpoint.position):
+    if until := Ownership(get_server(), queue).look().rows_fired:
         watermarks = tables.Watermark.objects.using(tables.records_alias())
-        watermarks.update_or_create(name=_watermark(checkpoint.queue), defaults={"millis": until})
+        watermarks.update_or_create(name=_watermark(queue), defaults={"millis": until})
 
 
 def _watermark(queue: str) -> str:

@@ -7,8 +7,10 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from ...broker import EventStream, Ownership, Server, monotonic
-from ...db import pairing, schedule_owners, schedules, sql
+from ...broker.schedules import mark_rows_fired
+from ...db import pairing, schedule_owners, schedules, sql, tables
 from ...db.audit import checkpoints, consumer, installations, reconciliation
+from ...db.outbox.relay import relay
 from ...engine.schedules import firing, stalls, wrong_clock
 from ...exceptions import BrokerError
 from ..runtime.config import WorkerConfig
@@ -19,6 +21,7 @@ from ..runtime.service import Backoff, Service
 # The outbox relay reports the first ticks once a second, so nearer ones are timed here.
 _NEAR = 2
 _TAKE_UP_EVERY = 60
+_MARK_EVERY = 5
 _NOTE_EVERY_MILLIS = 600_000
 # A due row that another transaction has locked is tried again after this many seconds.
 _LOCKED_PAUSE = 0.05
@@ -37,6 +40,8 @@ class RowScheduler(Service):
         self._installation: str | None = None
         self._take_up_at = 0.0
         self._noted_at = dict.fromkeys(self._queues, 0)
+        self._unmarked: set[str] = set()  # the queues that have fired since Redis was told
+        self._mark_at = 0.0
         self._is_held = False
         self._stranded: dict[str, str] = {}
 
@@ -60,7 +65,8 @@ class RowScheduler(Service):
             self.last_progress = time.monotonic()
             if wait > 0:
                 self.is_idle.set()
-        return min(wait, self._take_up_at - time.monotonic())
+        mark_at = self._mark_at if self._unmarked else math.inf
+        return min(wait, min(self._take_up_at, mark_at) - time.monotonic())
 
     def _fire(self) -> float:
         """Fire one batch for each queue. Returns the seconds until there is more to do."""
@@ -79,6 +85,11 @@ class RowScheduler(Service):
         self._installation = installation
         waits = {q: self._seconds_until(q, t) for q, t in ticks.items() if t <= self._until * 1000}
         due = [queue for queue, wait in waits.items() if wait <= 0]
+        if self._unmarked and time.monotonic() >= self._mark_at:
+            self._mark_at = time.monotonic() + _MARK_EVERY
+            for queue in self._unmarked.difference(due):
+                with suppress(BrokerError):
+                    self._mark_fired(installation, queue)
         if due and not self._may_fire():
             return math.inf
         failure = None
@@ -88,6 +99,7 @@ class RowScheduler(Service):
                 now = min(self._server.breaker.run("read_clock", queue) // 1000, self._until * 1000)
                 self._note_firing(queue, int(now))
                 count = firing.fire_due(installation, queue, int(now), fired_until)
+                self._unmarked.add(queue)
                 waits[queue] = 0 if count else _LOCKED_PAUSE
             except BrokerError as error:
                 # One node of a cluster must not stop the other queues' schedules.
@@ -96,6 +108,16 @@ class RowScheduler(Service):
         if failure:
             wait = min(wait, self.backoff.failed(failure))
         return wait if wait < _NEAR else math.inf
+
+    def _mark_fired(self, installation: str, queue: str) -> None:
+        """Tell Redis how far the rows have fired, in case the database goes back in time."""
+        now = self._server.breaker.run("read_clock", queue) // 1000
+        first = schedules.first_ticks(installation, [queue]).get(queue, now + 1)
+        # A job that is only in the outbox would be lost with its tick's commit.
+        alias, runner = tables.schedules_alias(), self._server.breaker
+        if not relay(alias, queue, recheck_sent=False, runner=runner).held_back:
+            mark_rows_fired(runner, queue, min(now, first - 1))
+            self._unmarked.remove(queue)
 
     def _note_firing(self, queue: str, now: int) -> None:
         if abs(now - self._noted_at[queue]) > _NOTE_EVERY_MILLIS:

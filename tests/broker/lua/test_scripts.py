@@ -36,7 +36,7 @@ from django_delayq.broker import (
 from django_delayq.broker.connection import client as client_module
 from django_delayq.broker.connection import scripts
 from django_delayq.broker.dead_letters import DeadLetterSet
-from django_delayq.broker.schedules import note_manual_run, read_schedules
+from django_delayq.broker.schedules import mark_rows_fired, note_manual_run, read_schedules
 from django_delayq.engine.schedules.in_code import Ticker
 from django_delayq.worker.execution import outcomes
 from tests.broker.looking import BASE, commands_run, depths, ids, listed
@@ -123,6 +123,7 @@ def use_inspection(worker):
     assert list(dependencies.still_waiting([claimed.token])) == []
     assert DeadLetterSet(get_server(), "default", "", claimed.due).count() == 0
     note_manual_run(get_server(), "default", "nightly", claimed.token, "Ada L")
+    mark_rows_fired(get_server(), "default", 1)
     assert read_schedules(get_server(), "default", [["nightly"]])[0].manual.user == "Ada L"
     assert inspection.models_in_use(["shop.unheard"]) == []
     history.add(("sender", 1), {"task": Totals(TaskMetrics(succeeded=1))})
