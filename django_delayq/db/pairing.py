@@ -306,12 +306,14 @@ def _check_new_address(known: InstallationState) -> InstallationState:
     _use_token(known)
     _hand_over_from_earlier_token()
     # The doubt is stored, since Redis will have our token as soon as this process writes to it.
-    doubt = f"found empty: {get_server().full_address}"
+    doubt = installations.doubted_address()
+    is_new = not any(redis_owners.is_ours(known, *each) for each in owners.items())
+    # Until a worker has made a checkpoint, no Redis is the usual one.
+    has_usual_redis = known.addresses and checkpoints.queues()
+    if is_new and has_usual_redis and schedule_owners.has_any(known.own_ids):
+        return installations.change(known, _with_address(known, doubt))
     if doubt in known.addresses or any(map(redis_owners.lacks_jobs, owners)):
         return known
-    is_new = not any(redis_owners.is_ours(known, *each) for each in owners.items())
-    if is_new and known.addresses and schedule_owners.has_any(known.own_ids):
-        return installations.change(known, _with_address(known, doubt))
     return installations.change(known, _with_address(known))
 
 

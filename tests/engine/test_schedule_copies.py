@@ -175,6 +175,31 @@ def test_an_empty_redis_at_a_new_address_gets_ticks_only_after_a_restore(
     assert work(clock) == ["a"]
 
 
+def test_that_is_said_before_a_tick_is_missed(
+    clock, digest, own_redis, admin_client, caplog, monkeypatch
+):
+    hourly(digest, "a")
+    work(clock, HOUR)
+
+    work(Clock(own_redis().client, monkeypatch))
+
+    pages = [reverse(f"admin:django_delayq_{of}_changelist") for of in ("queuelist", "schedule")]
+    for text in [caplog.text, delayq("stats"), *(admin_client.get(page).text for page in pages)]:
+        assert "do not fire, since this Redis" in text
+        assert "manage.py delayq restore" in text
+
+
+def test_a_first_worker_fires_into_any_redis(clock, digest, own_redis, monkeypatch, admin_client):
+    pairing.require()
+    hourly(digest, "a")
+    clock = Clock(own_redis().client, monkeypatch)
+    schedules.rows().update(next_tick=1)
+
+    page = admin_client.get(reverse("admin:django_delayq_queuelist_changelist"))
+    assert "delayq restore" not in page.text
+    assert work(clock) == ["a"]
+
+
 def test_a_redis_that_has_moved_with_its_data_needs_no_command(
     clock, digest, configure, redis_server
 ):

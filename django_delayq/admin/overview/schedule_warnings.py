@@ -6,7 +6,6 @@ from django.utils.translation import gettext
 
 from ...core import registry
 from ...db import schedule_owners, schedules
-from ...db.audit import installations
 from ...engine.schedules import stalls
 from ..advice import Remedy
 from .alerts import Alert
@@ -23,9 +22,10 @@ def find() -> list[Alert]:
         problem = gettext("Some schedules are broken, and do not fire.")
         step = gettext("read the worker's log, which names each of them")
         alerts.append(Alert(problem, [Remedy(step)]))
-    for queue, lag in found.lag.items():
-        if lag > stalls.OVERDUE:
-            alerts.append(overdue(queue, may_fire=installations.may_fire_schedules()))
+    if found.await_restore:
+        alerts.append(of_new_redis())
+    else:
+        alerts += [overdue(queue) for queue, lag in found.lag.items() if lag > stalls.OVERDUE]
     return [*alerts, *map(of_other_installation, found.stranded)]
 
 
@@ -42,11 +42,14 @@ def of_missing_tasks(tasks: Iterable[str]) -> Iterator[Alert]:
             yield Alert(problem % {"task": task}, [rename, delete])
 
 
-def overdue(queue: str, *, may_fire: bool) -> Alert:
+def overdue(queue: str) -> Alert:
     problem = gettext("Schedules of the queue “%(name)s” are overdue.") % {"name": queue}
-    if may_fire:
-        step = gettext("check that a worker of this release serves the queue, and read its log")
-        return Alert(problem, [Remedy(step)])
+    step = gettext("check that a worker of this release serves the queue, and read its log")
+    return Alert(problem, [Remedy(step)])
+
+
+def of_new_redis() -> Alert:
+    problem = gettext("Schedules do not fire, since this Redis was empty and has a new address.")
     step = gettext("let them fire into this Redis, if it replaces the one that they used")
     return Alert(problem, [Remedy(step, "manage.py delayq restore")])
 

@@ -133,8 +133,10 @@ class RowTable:
         if (found := self._of_queues[queue]) is None:
             yield Obstacle.NO_REDIS
             return
+        if self._await_restore:
+            self._note(schedule_warnings.of_new_redis())
         if self._is_overdue(row) and found in ([], [Obstacle.PAUSED]):
-            self._note(schedule_warnings.overdue(queue, may_fire=self._may_fire))
+            self._note(schedule_warnings.overdue(queue))
             yield Obstacle.OVERDUE
         for obstacle in found:
             self._add_notice(obstacles.warning(self._viewer, obstacle, queue))
@@ -184,9 +186,9 @@ class RowTable:
         return {known.id, *schedule_owners.to_take_up(known)} if known else None
 
     @cached_property
-    def _may_fire(self) -> bool:
-        read = partial(self._viewer.records.read, installations.may_fire_schedules)
-        return self._viewer.redis.read(read) is not False
+    def _await_restore(self) -> bool:
+        read = partial(self._viewer.records.read, installations.do_schedules_await_restore)
+        return bool(self._viewer.redis.read(read))
 
 
 def as_notice(alert: Alert, viewer: Viewer) -> str:

@@ -34,7 +34,7 @@ class InstallationState(NamedTuple):
     # The database's known fingerprint locations. Empty if an earlier release filled the database.
     places: tuple[str, ...] = ()
     instance: str = ""
-    # Of each Redis that is known to have had all the jobs. See also `pairing._check_new_address`.
+    # Of each Redis that is known to have had all the jobs. See also `doubted_address`.
     addresses: tuple[str, ...] = ()
     adopted: tuple[str, ...] = ()  # other installation ids whose records count as this one's
     # In a copy: the installation ids of the records that were copied, and their queues.
@@ -147,6 +147,17 @@ def restores_unasked() -> bool:
 def may_fire_schedules() -> bool:
     """A new, empty Redis may be a developer's laptop, and must not take production's ticks."""
     return bool(get_config().auto_restore) or has_worked_with_redis()
+
+
+def doubted_address() -> str:
+    """The entry in `addresses` for a Redis that was empty when the schedules had used another."""
+    return f"found empty: {get_server().full_address}"
+
+
+def do_schedules_await_restore() -> bool:
+    """Unlike `may_fire_schedules`, this does not mistake an address that has yet to be checked."""
+    found = read()
+    return found is not None and doubted_address() in found.addresses and not may_fire_schedules()
 
 
 def has_worked_with_redis() -> bool:

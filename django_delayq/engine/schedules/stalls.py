@@ -17,7 +17,7 @@ OVERDUE = 60
 
 NEW_REDIS = (
     "The schedules in the database do not fire, since this Redis is not the one that they have "
-    "fired into. If it is meant to replace that one, run `manage.py delayq restore`."
+    "fired into. If it is meant to replace that one, run `manage.py delayq restore` on this host."
 )
 
 
@@ -25,6 +25,7 @@ class Stalls(NamedTuple):
     lag: dict[str, float]  # for each declared queue, the seconds since its oldest due tick
     broken: int  # due rows whose task or queue is gone, or that cannot be read
     stranded: dict[str, int]  # by the id of an installation whose workers do not fire them
+    await_restore: bool = False  # this Redis was empty and at a new address
 
 
 def find() -> Stalls:
@@ -39,7 +40,8 @@ def find() -> Stalls:
                 broken += ticks[:MOST_COUNTED].count()
             elif first := ticks.order_by("next_tick").first():
                 lag[queue] = (now - first) / 1000
-        return Stalls(lag, min(broken, MOST_COUNTED), _stranded())
+        await_restore = installations.do_schedules_await_restore() and own.exists()
+        return Stalls(lag, min(broken, MOST_COUNTED), _stranded(), await_restore)
 
     none = Stalls({}, 0, {})
     has_outbox = aliases.has_outbox(tables.schedules_alias())
@@ -49,14 +51,14 @@ def find() -> Stalls:
 def warnings() -> Iterator[str]:
     """Messages for operators. Inherited schedules have a reminder of their own."""
     found = find()
-    overdue = {queue: lag for queue, lag in found.lag.items() if lag > OVERDUE}
-    for queue, lag in overdue.items():
-        yield (
-            f"A schedule of the queue {queue} is {duration(lag)} overdue. Check that a worker of "
-            "this release serves that queue, and read its log."
-        )
-    if overdue and not installations.may_fire_schedules():
+    if found.await_restore:
         yield NEW_REDIS
+    for queue, lag in found.lag.items():
+        if lag > OVERDUE:
+            yield (
+                f"A schedule of the queue {queue} is {duration(lag)} overdue. Check that a worker "
+                "of this release serves that queue, and read its log."
+            )
     if found.broken:
         yield (
             f"{_counted(found.broken)} cannot fire, as when a task has been removed. The admin's "

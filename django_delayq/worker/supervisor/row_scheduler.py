@@ -90,7 +90,7 @@ class RowScheduler(Service):
             for queue in self._unmarked.difference(due):
                 with suppress(BrokerError):
                     self._mark_fired(installation, queue)
-        if due and not self._may_fire():
+        if ticks and not self._may_fire():
             return math.inf
         failure = None
         for queue in due:
