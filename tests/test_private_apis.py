@@ -53,6 +53,7 @@ PARTS = [
     (connection, "atomic_blocks", "db.outbox.on_commit", "to find the innermost block"),
     (connection, "run_on_commit", "db.outbox.on_commit", "to see which rows were rolled back"),
     (connection, "in_atomic_block autocommit", "db.outbox.on_commit", "to ask without connecting"),
+    (connection, "commit rollback", "db.outbox.commit_order", "to act just before the COMMIT"),
     (connection, "validate_no_broken_transaction", "engine.submit", "to fail as the ORM would"),
     (
         connection,
