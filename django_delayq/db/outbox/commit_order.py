@@ -58,7 +58,9 @@ def _move_and_commit(database: BaseDatabaseWrapper) -> None:
 def _rows_to_move(alias: str) -> list[Row]:
     rows = list(on_commit.uncommitted(alias))
     # The other rows of a partition move too, so that a cancel stays behind its job's enqueue.
-    partitions = {row.partition for row in rows if row.operation and row.operation.is_ordered}
+    partitions = {
+        row.partition for row in rows if row.operation and row.operation.is_ordered_by_row
+    }
     return [row for row in rows if row.partition in partitions]
 
 

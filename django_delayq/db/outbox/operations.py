@@ -72,6 +72,17 @@ class Operation(NamedTuple):
         return isinstance(self.command, Enqueue) and fields.IS_ORDERED.name in self.command.extras
 
     @property
+    def is_ordered_by_row(self) -> bool:
+        """Whether it adds ordered jobs that are due at once. Others go by when they become due."""
+        command = self.command
+        return (
+            isinstance(command, Enqueue)
+            and self.is_ordered
+            and not command.when.is_fixed
+            and fields.PREREQUISITE_COUNT.name not in command.extras
+        )
+
+    @property
     def is_change(self) -> bool:
         """Whether it can keep another job from starting, so that workers must look for its row."""
         return self.target is not None or self.is_ordered
@@ -158,7 +169,7 @@ class Row(NamedTuple):
         if not (isinstance(command, Enqueue) and self.operation.is_ordered):
             return command
         extras = {**command.extras, fields.ORDER_ROW.name: self.id}
-        if not command.when.is_fixed and fields.PREREQUISITE_COUNT.name not in extras:
+        if self.operation.is_ordered_by_row:
             extras[fields.ORDER_SOURCE.name] = _SOURCES[
                 zlib.crc32(self.database.encode()) % len(_SOURCES)
             ]

@@ -96,3 +96,13 @@ def test_the_commits_of_unrelated_transactions_do_not_conflict(task, monkeypatch
         list(threads.map(enqueue, "bcde"))
 
     assert len(HandWorker().run_all()) == 9
+
+
+def test_timers_and_dependents_are_not_moved_since_their_rows_give_them_no_place(task):
+    first = task.enqueue()
+    with transaction.atomic():
+        task.using(delay=60).enqueue()
+        task.using(after=first).enqueue()
+        before = set(OutboxRow.objects.values_list("id"))
+
+    assert set(OutboxRow.objects.values_list("id")) == before
