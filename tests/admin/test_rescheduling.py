@@ -143,6 +143,9 @@ def test_run_now_lifts_the_hold_on_a_jobs_group(operator, scratch_registry, cloc
     hold(worker, task, *worker.claim(), 86_400_000)
     clock.advance(1)
     assert worker.claim() == []
+    page = operator.open(job_url(first.id))
+    assert "“Run now” to end the hold" in page.text
+    assert "The hold on its whole group ends" in page.follow("Run now").text
 
     question = operator.open(f"{JOBS}{holder.id if chosen == 'holder' else first.id}/run/")
 

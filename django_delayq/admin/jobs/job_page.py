@@ -101,7 +101,8 @@ def _explanation(job: StoredJob, viewer: Viewer) -> Context | None:
         has_notice = viewer.redis.has_lost([job.queue])
         steps = [step for step in found.steps if not (has_notice and step.kind is StepKind.RESTORE)]
         advice = [job_steps.advice(step, job.id, viewer) for step in steps]
-        return {"sentence": found.sentence, "advice": advice}
+        is_on_hold = any(step.kind is StepKind.LIFT_HOLD for step in steps)
+        return {"sentence": found.sentence, "advice": advice, "is_on_hold": is_on_hold}
     return None
 
 

@@ -21,6 +21,9 @@ def _remedy(kind: StepKind, target: str) -> Remedy:
                 "use “Run now” to make it due at once, if it should not wait for its time"
             )
             return Remedy(step, needs="replay")
+        case StepKind.LIFT_HOLD:
+            step = gettext("use “Run now” to end the hold on its whole group")
+            return Remedy(step, needs="replay")
         case StepKind.REPLAY:
             step = gettext("replay the dead letter %(name)s") % {"name": target}
             return Remedy(step, needs="replay", job_id=target)

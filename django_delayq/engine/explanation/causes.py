@@ -59,6 +59,7 @@ class StepKind(Enum):
     """What a person can do about a cause."""
 
     RUN_NOW = auto()
+    LIFT_HOLD = auto()
     REPLAY = auto()
     DISCARD = auto()
     RESUME = auto()
@@ -409,7 +410,9 @@ def _hold(situation: Situation) -> Iterator[Cause]:
         else:
             reason = gettext("a job has put its task on hold")
         condition = gettext("the hold ends at %(time)s") % {"time": timestamp(ends)}
-        yield Cause(reason, condition, until=ends)
+        # A job that is not due has a step of its own.
+        step = Step(StepKind.LIFT_HOLD, situation.job.id) if situation.is_due else None
+        yield Cause(reason, condition, step, until=ends)
 
 
 def _rates(situation: Situation) -> Iterator[Cause]:
