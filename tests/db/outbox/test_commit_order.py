@@ -34,14 +34,14 @@ def test_an_error_during_the_move_rolls_the_transaction_back(each_database, task
             raise error
         return execute(sql, *arguments)
 
-    with (
-        pytest.raises(error),
-        connections[alias].execute_wrapper(fail_to_delete),
-        transaction.atomic(alias),
-    ):
+    @transaction.atomic(alias)
+    def write_and_enqueue():
         Effect.objects.using(alias).create()
         transaction.on_commit(lambda: hooks.append("ran"), alias)
         task.enqueue()
+
+    with pytest.raises(error), connections[alias].execute_wrapper(fail_to_delete):
+        write_and_enqueue()
 
     assert (Effect.objects.using(alias).count(), rows(alias)) == (0, 0)
     with transaction.atomic(alias):
