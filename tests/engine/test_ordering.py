@@ -201,6 +201,17 @@ def test_new_jobs_stay_behind_when_the_outbox_reuses_its_ids(each_database, task
     assert worker.run(len(jobs)) == ids(jobs)
 
 
+def test_a_job_that_inherits_an_earlier_due_time_overtakes_none_in_the_outbox(task, worker):
+    keyed = task.using(key="a", max_wait=0.001)
+    ceiling = keyed.enqueue().info().due_at.timestamp() + 0.001
+    wait_for(lambda: time.time() > ceiling + 0.05)
+    with unsent():
+        first = task.enqueue()
+    second = keyed.enqueue()
+
+    assert worker.run(2) == ids([first, second])
+
+
 def test_a_job_that_waited_in_the_outbox_stays_ahead_of_a_later_timer(task, worker):
     with unsent():
         early = task.enqueue()

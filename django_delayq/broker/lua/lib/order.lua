@@ -62,6 +62,8 @@ function first_in_order(names, group)
   return first
 end
 
+function arrival_of(job) return math.max(job.due, job.extras.arrived or 0) end
+
 -- Returns the source for a new job's row. A database's ids can start again, as after a restore from
 -- a backup, which shows in a higher id that Redis had before the call. New ids then get a source of
 -- their own.
@@ -72,7 +74,7 @@ local function source_for(job)
     local prefix = digest(job.task, group_of(job)) .. string.format('%05d', source)
     local entry = first_entry(prefix, prefix .. string.format('%014d', extras.row))
     local later = entry and load(string.sub(entry, -20))
-    if not later or later.due >= extras.called then return source end
+    if not later or arrival_of(later) >= extras.called then return source end
     source = source + 1
   end
 end

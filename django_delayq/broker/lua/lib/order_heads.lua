@@ -99,8 +99,6 @@ local function last_sync()
   return tonumber(time), tonumber(lacks_from) or math.huge
 end
 
-local function arrival_of(job) return math.max(job.due, job.extras.arrived or 0) end
-
 -- Whether Redis may lack a job that comes before this one.
 local function may_lack_earlier(job)
   local synced, lacks_from = last_sync()
