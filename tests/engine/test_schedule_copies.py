@@ -18,7 +18,7 @@ from django_delayq.worker.supervisor.row_scheduler import RowScheduler
 from tests.broker.clock import Clock
 from tests.db.helpers import delayq, rows, unsent, with_databases
 from tests.engine.test_pairing import back_up, relocate, restart  # noqa: F401
-from tests.engine.test_schedule_rows import HOUR, clock, digest  # noqa: F401
+from tests.engine.test_schedule_rows import HOUR, clock, digest, fire  # noqa: F401
 from tests.formats import rows as migrations
 from tests.support.claiming import HandWorker, store_events
 
@@ -103,6 +103,22 @@ def test_a_copy_of_the_copy_inherits_them_all(clock, redis, relocate):
     relocate("a third place")
     assert work(clock, HOUR) == []
     assert "has inherited 3 schedules" in delayq("stats")
+
+
+@pytest.mark.parametrize("is_recorded", [False, True])
+def test_no_restore_brings_a_disowned_tick_back(clock, digest, redis, relocate, is_recorded):
+    hourly(digest, "a")
+    fire(clock, HOUR)
+    if is_recorded:
+        store_events()
+    redis.flush()
+    clock.advance(0)
+    relocate()
+
+    assert "Cancelled 1 inherited job" in delayq("disown")
+    delayq("restore")
+
+    assert work(clock, HOUR) == []
 
 
 def test_a_database_that_has_moved_with_its_redis_goes_on(clock, digest, relocate):

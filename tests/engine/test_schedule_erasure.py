@@ -17,7 +17,7 @@ from django_delayq.db import schedules, tables
 from django_delayq.engine import erasure
 from django_delayq.engine.schedules import firing
 from django_delayq.models import Schedule
-from tests.db.helpers import rows, unsent, with_databases
+from tests.db.helpers import delayq, rows, unsent, with_databases
 from tests.engine.test_erasure import SECRET, STRANGER, USER, traces  # noqa: F401
 from tests.engine.test_schedule_rows import HOUR, clock, digest, fire, run  # noqa: F401
 from tests.formats import rows as migrations
@@ -176,6 +176,27 @@ def test_a_tick_that_is_firing_is_erased_too(
     erasure.finish(alias)
 
     assert (run(clock), run(clock, HOUR), traces(*everywhere())) == ([], [], [])
+
+
+@pytest.mark.parametrize("is_recorded", [False, True])
+@pytest.mark.parametrize("is_lost_first", [False, True])
+def test_no_restore_brings_a_forgotten_tick_back(
+    clock, digest, traces, redis, is_recorded, is_lost_first
+):
+    repeat(digest)
+    fire(clock, HOUR)
+    if is_recorded:
+        store_events()
+    if is_lost_first:
+        redis.flush()
+        clock.advance(1)
+    forget(about=USER)
+    redis.flush()
+    clock.advance(1)
+
+    delayq("restore")
+
+    assert (run(clock, HOUR), traces()) == ([], [])
 
 
 def test_forgetting_one_ticks_job_keeps_the_schedule(clock, digest):
