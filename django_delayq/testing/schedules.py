@@ -141,6 +141,10 @@ def start_rows_at(now: int, kept: Collection[int] = ()) -> list["Schedule"]:
     return rows
 
 
+def has_rows(task: Options) -> bool:
+    return _has_table() and schedules.rows().filter(task__in=_names(task)).exists()
+
+
 def _with_timings(rows: list["Schedule"]) -> Iterator[tuple["Schedule", Timing]]:
     """Leaves a broken row out. Firing it logs the error, as on a worker."""
     for row in rows:

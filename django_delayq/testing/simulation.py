@@ -25,7 +25,7 @@ from ..worker.runtime.db_connections import uses_database
 from . import snapshots
 from .clock import StoppedClock
 from .runner import SimulatedWorker
-from .schedules import noting_count_from, start_rows_at
+from .schedules import has_rows, noting_count_from, start_rows_at
 from .snapshots import Conditions, JobSnapshot, Pattern
 
 # Hides these frames in pytest. unittest's equivalent would also cut off a task's own frames.
@@ -132,7 +132,7 @@ class Simulation:
         for job in filter(pattern.matches, jobs):
             return job
         others = f"These are queued:{snapshots.as_lines(jobs)}" if jobs else "Nothing is queued."
-        raise AssertionError(f"Found no job of {pattern}. {others}{_why_missing()}")
+        raise AssertionError(f"Found no job of {pattern}. {others}{_why_missing(task)}")
 
     def assert_not_scheduled(self, task: object, **conditions: Unpack[Conditions]) -> None:
         pattern = Pattern(task, conditions, self._clock.millis)
@@ -218,7 +218,7 @@ class Simulation:
         return isinstance(error, allowed) or all(isinstance(each, allowed) for each in members)
 
 
-def _why_missing() -> str:
+def _why_missing(task: object) -> str:
     if transactions.open_aliases():
         return "\nA job is queued only once its atomic() block has ended."
     if transactions.has_unrun_hooks():
@@ -226,6 +226,9 @@ def _why_missing() -> str:
             "\nIf an on_commit() callback enqueues it: a TestCase runs those only under "
             "captureOnCommitCallbacks(execute=True). A plain enqueue() waits for the commit too."
         )
+    options = snapshots.declaration_of(task).options
+    if sql.outside_event_loop(lambda: has_rows(options)):
+        return "\nA schedule has no job before its tick. Check get_schedule(key).next_at instead."
     return ""
 
 

@@ -110,6 +110,12 @@ def test_a_job_makes_and_cancels_schedules_on_the_way(delayq, declare, log):
     assert log == [("make", 5), ("tick", 15), ("tick", 25), ("tick", 35)]
 
 
+def test_an_assertion_that_takes_a_schedule_for_a_job_says_so(delayq):
+    stamp.using(key=1, every=HOUR).repeat("a")
+    with pytest.raises(AssertionError, match=r"get_schedule\(key\).next_at"):
+        delayq.assert_scheduled(stamp, key=1)
+
+
 def test_a_paused_row_has_no_ticks(delayq, declare, log):
     schedule = declare().using(key=1, every=10).repeat()
     delayq.advance(15)
