@@ -16,7 +16,7 @@ from shop import subscribers
 from shop.models import Order
 
 DEFAULT_HOLD = timedelta(minutes=1).total_seconds()
-# Nothing lifts a hold early, so the other side must not choose just any length.
+# RetryAfter can take the header as it is, but the other side must not choose just any length.
 LONGEST_HOLD = timedelta(hours=1).total_seconds()
 
 
