@@ -1,7 +1,7 @@
 """Writes each change to Django's admin log, which is kept whatever the audit level."""
 
 import logging
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 
@@ -9,7 +9,7 @@ from django.contrib import messages
 from django.contrib.admin.models import CHANGE, LogEntry
 from django.contrib.contenttypes.models import ContentType
 from django.db import Error, router
-from django.db.models import Model
+from django.db.models import Max, Model
 from django.http import HttpRequest
 from django.utils.translation import gettext
 
@@ -46,6 +46,19 @@ def log_row(request: HttpRequest, row: Model, message: str) -> None:
 def has_entry(job_id: str, message: str) -> bool:
     entries = LogEntry.objects.filter(content_type=_type_of(JobRecord), object_id=job_id)
     return entries.filter(change_message=message).exists()
+
+
+def latest_entries(rows: Sequence[Model], start: str) -> list[LogEntry]:
+    """For each of these rows of one model, its latest entry whose message has this start."""
+    if not rows:
+        return []
+    entries = LogEntry.objects.filter(
+        content_type=_type_of(type(rows[0])),
+        object_id__in=[str(row.pk) for row in rows],
+        change_message__startswith=start,
+    )
+    latest = entries.order_by().values("object_id").annotate(latest=Max("pk")).values("latest")
+    return list(LogEntry.objects.filter(pk__in=latest).select_related("user"))
 
 
 @contextmanager

@@ -90,6 +90,7 @@ def stored():
 @pytest.mark.usefixtures("noon", "in_each_request_mode")
 def test_adding_makes_a_row_logs_it_and_names_the_next_run(editor, settings):
     settings.TIME_ZONE = "UTC"
+    heartbeat()
 
     page = add(editor, every="", cron=" 0 8 * * * ", timezone=" europe/berlin ", args="[7]")
 
@@ -97,6 +98,28 @@ def test_adding_makes_a_row_logs_it_and_names_the_next_run(editor, settings):
     assert (row.args, row.timezone, row.catch_up) == ((7,), "Europe/Berlin", 1)
     assert "Its next run is at 2050-01-02 07:00:00 (UTC)." in page.text
     assert LogEntry.objects.get().action_flag == ADDITION
+
+
+def test_a_next_run_is_not_promised_if_nothing_would_start_it(editor):
+    get_queue().pause()
+
+    page = add(editor)
+
+    assert "but is not certain: No worker, Queue is paused." in page.text
+    assert "has no worker, so none of its jobs starts" in editor.open(page.url).text
+
+
+def test_djangos_buttons_lead_where_they_do_elsewhere(editor, row):
+    found = editor.open(SCHEDULE_ROWS, task="sync")
+
+    assert submit(found.follow("Edit"), "_save").url == found.url
+    assert submit(submit(found.follow("Edit")), "_save").url == found.url
+    assert add(editor, "_addanother").url == ADD_SCHEDULE
+    popup = submit(
+        editor.open(ADD_SCHEDULE, _popup=1), "_save", task=echo.name, key="p", every="1h"
+    )
+    assert "popup_response" in popup.html
+    assert submit(found.follow("Delete")).url == found.url
 
 
 @pytest.mark.usefixtures("noon")
@@ -399,12 +422,12 @@ def test_all_but_run_now_work_while_redis_is_down(editor, own_redis):
     own_redis().stop()
 
     page = add(editor)
-    assert "Its next run is at" in submit(page, every="2h").text
+    assert "not certain: Unknown without Redis." in submit(page, every="2h").text
     page = page.press("Pause")
     assert "Its jobs that had not started are cancelled. It has no next run until" in page.text
     assert "has not changed" in editor.open(schedule_url(Schedule.objects.get(), "pause")).text
     assert "was not carried out" in editor.open(schedule_url(Schedule.objects.get(), "resume")).text
-    assert "do not run. Its next run is at" in page.press("Resume").text
+    assert "do not run. Its next run would be at" in page.press("Resume").text
     assert "until Redis is back" in page.follow("Run now").text
     question = page.follow("Delete")
     assert "Its jobs that have not started are cancelled" in question.text
@@ -424,7 +447,7 @@ def test_run_now_makes_one_job_with_the_rows_arguments_and_the_users_name(editor
     row = sync.using(key="k", every=3600, delay=600).repeat(1, SECRET)
     before, question = stored(), editor.open(schedule_url(row)).follow("Run now")
 
-    assert "Its next run is at" in question.press("Yes, run it now").text
+    assert "was enqueued" in question.press("Yes, run it now").text
     assert "already been started" in question.press("Yes, run it now").text
 
     [job] = HandWorker().run_all()
@@ -446,7 +469,7 @@ def test_a_schedule_whose_task_is_gone_can_be_managed(editor, sync):
     assert errors(submit(page, args="[2]")).keys() == {"task"}
     page = submit(page.press("Pause").press("Resume"), every="2 min")
     assert stored()["every"] == timedelta(minutes=2)
-    assert "Its next run is at" in submit(page, task=echo.name, args="[1]").text
+    assert "Its next run would be at" in submit(page, task=echo.name, args="[1]").text
     assert (stored()["task"], stored()["timer_queue"]) == (echo.name, "default")
 
 

@@ -4,6 +4,7 @@ import re
 from datetime import timedelta
 
 import pytest
+from django.contrib.admin.models import DELETION, LogEntry
 from django.db import connections
 from django.test.utils import CaptureQueriesContext
 from django.utils import timezone
@@ -114,6 +115,68 @@ def test_a_row_shows_its_timing_its_runs_and_its_skipped_ticks(operator, row, cl
     HandWorker().run_all()
     store_events()
     assert "customer-7" in operator.open(SCHEDULE_ROWS).follow("Succeeded").labels
+
+
+def test_the_last_run_is_the_later_of_the_last_tick_and_run_now(operator, row, clock):
+    for _ in range(2):
+        job = operator.open(SCHEDULE_ROWS).follow("Run now").press("Yes, run it now")
+
+    page = operator.open(SCHEDULE_ROWS)
+    assert "Manual, by ada" in page.text
+    assert "Skipped if" not in page.text
+    assert page.follow("Ready").url == job.url
+
+    fire(row, clock)
+    assert operator.open(SCHEDULE_ROWS).follow("Ready").url == job_url(row.last_job)
+
+
+@pytest.mark.django_db(transaction=True, databases="__all__")
+def test_the_selected_rows_are_paused_resumed_and_deleted_with_a_log_entry_each(
+    on_each_database, operator, digest, settings
+):
+    settings.USE_THOUSAND_SEPARATOR = True
+    for number, key in enumerate(["a", "b", "c"], 1000):
+        add_rows(digest, [key], pk=number)
+    page = operator.open(SCHEDULE_ROWS, task=digest.name)
+    c, b, a = page.ticks
+
+    def paused():
+        return sorted(Schedule.objects.filter(next_tick=None).values_list("key", flat=True))
+
+    assert "No schedule was selected" in page.press("Pause selected", selected=["x", "9" * 30]).text
+    assert "Paused 2 schedules." in page.press("Pause selected", selected=[a, b]).text
+    assert paused() == ["a", "b"]
+    assert "Resumed 1 schedule." in page.press("Resume selected", selected=[b, c]).text
+    assert paused() == ["a"]
+    assert "was not carried out" in operator.open(f"{SCHEDULE_ROWS}resume/", selected=a).text
+
+    question = page.press("Delete selected", selected=[a, c])
+    assert Schedule.objects.count() == 3
+    answer = operator.post_with_token(question.url, {"post": "yes"})
+    assert (answer.url, keys(answer)) == (page.url, ["b"])
+    assert "no such schedule" in operator.post_with_token(question.url, {"post": "yes"}).text
+    log = LogEntry.objects.order_by("pk")
+    assert [(entry.object_id, entry.change_message or entry.action_flag) for entry in log] == [
+        *((a, "Paused."), (b, "Paused."), (b, "Resumed."), (a, DELETION), (c, DELETION))
+    ]
+
+
+@pytest.mark.parametrize(
+    ("held", "allowed"),
+    [
+        ("view_schedule", ()),
+        ("change_schedule", ("pause", "resume")),
+        ("delete_schedule", ("delete",)),
+    ],
+)
+def test_an_action_on_the_selected_rows_needs_its_permission(staff, row, held, allowed):
+    user = staff("view_schedule", held)
+    verbs = ("pause", "resume", "delete")
+    labels = user.open(SCHEDULE_ROWS).labels
+
+    for verb in verbs:
+        page = user.post_with_token(f"{SCHEDULE_ROWS}{verb}/", {"selected": row.pk, "ask": 1})
+        assert (page.status == 200) == (f"{verb.title()} selected" in labels) == (verb in allowed)
 
 
 def test_a_tick_of_a_schedule_in_code_links_to_it(operator, nightly):

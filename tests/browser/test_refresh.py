@@ -435,3 +435,22 @@ def test_text_typed_in_a_field_that_a_project_has_added_survives(page, settings,
     expect(tile(page, "Ready")).to_have_text("1")
     expect(page.get_by_label("Note")).to_have_value("half a sen")
     expect(page.get_by_label("Note")).to_be_focused()
+
+
+def test_ticked_schedules_stay_ticked_when_a_refresh_adds_another(page):
+    for key in "ab":
+        echo.using(key=key, every=3600).repeat()
+    page.goto(SCHEDULES)
+    tick_all, pause = page.get_by_label("Select all"), page.get_by_text("Pause selected")
+    refresh(page, 10)
+    expect(pause).to_be_disabled()
+    tick_all.check()
+
+    echo.using(key="c", every=3600).repeat()
+    refresh(page, 10)
+
+    expect(page.get_by_label("Select c")).not_to_be_checked()
+    expect(tick_all).to_have_js_property("indeterminate", True)
+    pause.click()
+    expect(page.get_by_text("Paused 2 schedules.")).to_be_visible()
+    assert not echo.get_schedule("c").is_paused

@@ -48,7 +48,7 @@ def test_a_schedule_is_previewed_saved_paused_run_and_deleted(
     assert not Schedule.objects.exists()
 
     page.get_by_role("button", name="Save and continue editing").click()
-    expect(page.get_by_text("Its next run is at")).to_be_visible()
+    expect(page.get_by_text("Its next run would be at")).to_be_visible()
     assert Schedule.objects.get().args == (7, "weekly")
     page.get_by_role("button", name="Save and continue editing").click()
     page.get_by_role("button", name="Pause").click()

@@ -7,7 +7,7 @@ from typing import Any
 from django import forms
 from django.contrib import admin, messages
 from django.core.exceptions import PermissionDenied
-from django.db import IntegrityError, connections
+from django.db import IntegrityError, connections, transaction
 from django.db.models import QuerySet
 from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
 from django.urls import URLPattern
@@ -21,8 +21,10 @@ from ...exceptions import DelayQError
 from ...models import Schedule
 from ..access import Access
 from ..base import Context, PageAdmin, report_errors
+from ..summaries import Viewer
 from . import arguments, preview, run_now
 from .form import CALL, TIMING, ScheduleForm, zones
+from .rows import RowTable
 
 
 class ScheduleEditing(PageAdmin):
@@ -116,12 +118,12 @@ class ScheduleEditing(PageAdmin):
 
     def response_add(self, request: HttpRequest, obj: Any, *args: Any, **kwargs: Any) -> Any:
         response = super().response_add(request, obj, *args, **kwargs)
-        _tell(request, obj)
+        self._tell(request, obj)
         return response
 
     def response_change(self, request: HttpRequest, obj: Any) -> HttpResponse:
         response = super().response_change(request, obj)
-        _tell(request, obj)
+        self._tell(request, obj)
         return response
 
     def render_change_form(
@@ -134,6 +136,7 @@ class ScheduleEditing(PageAdmin):
             context["runs"] = preview.next_runs(form.instance)
         if row and not form.is_bound:
             context["fault"] = preview.fault(row)
+            context["notices"] = RowTable([row], Viewer(request, self.admin_site)).notices
         if row and Access.of(request).schedule_payload and "args" not in form.fields:
             context["arguments"] = arguments.as_call(row.task, row.payload, "\n")
         context |= {"zones": zones().values(), "here": request.get_full_path()}
@@ -161,12 +164,7 @@ class ScheduleEditing(PageAdmin):
     def _set_paused(self, request: HttpRequest, row: Schedule, *, pause: bool) -> None:
         if row.is_paused == pause:
             text = gettext("The schedule “%(name)s” has not changed.")
-        elif request.method != "POST":
-            # The login page turns a POST that it intercepts into a GET.
-            text = gettext(
-                "The action was not carried out, because you had to log in. Please try again."
-            )
-            messages.warning(request, text)
+        elif was_intercepted(request):
             return
         elif pause:
             row.pause()
@@ -178,14 +176,30 @@ class ScheduleEditing(PageAdmin):
             row.resume()
             self.log_change(request, row, "Resumed.")
             text = gettext("Resumed the schedule “%(name)s”. The ticks in the pause do not run.")
-        _tell(request, row, text % {"name": row})
+        self._tell(request, row, text % {"name": row})
 
     def run_view(self, request: HttpRequest, object_id: str) -> HttpResponse:
         if row := self._row_to_change(request, object_id):
             return run_now.of_row(self, request, row)
         return HttpResponseRedirect(self.return_url(request))
 
+    def _tell(self, request: HttpRequest, row: Schedule, done: str = "") -> None:
+        """Says when the row runs next. That asks Redis, so it waits until the row is unlocked."""
 
-def _tell(request: HttpRequest, row: Schedule, done: str = "") -> None:
-    level = messages.WARNING if preview.fault(row) and not row.is_paused else messages.SUCCESS
-    messages.add_message(request, level, f"{done} {preview.outlook(row)}".strip())
+        def tell() -> None:
+            stops = []
+            if not row.is_paused:
+                stops = RowTable([row], Viewer(request, self.admin_site)).rows[0]["obstacles"]
+            level = messages.WARNING if stops else messages.SUCCESS
+            messages.add_message(request, level, f"{done} {preview.outlook(row, stops)}".strip())
+
+        transaction.on_commit(tell, tables.schedules_alias())
+
+
+def was_intercepted(request: HttpRequest) -> bool:
+    """Whether the login page has turned a POST into a GET. If so, it tells the user."""
+    if request.method == "POST":
+        return False
+    text = gettext("The action was not carried out, because you had to log in. Please try again.")
+    messages.warning(request, text)
+    return True

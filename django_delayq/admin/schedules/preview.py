@@ -1,5 +1,6 @@
 """When a schedule's row runs next: as a list for its form, and as a sentence for messages."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from datetime import datetime
 from itertools import islice
@@ -55,8 +56,8 @@ def fault(row: Schedule) -> str:
     return ""
 
 
-def outlook(row: Schedule) -> str:
-    """Says when a saved row runs next, or why it does not."""
+def outlook(row: Schedule, stops: Sequence[str]) -> str:
+    """Says when a saved row runs next, or why it does not. `stops` are the list's badges."""
     if row.is_paused:
         return gettext("It has no next run until it is resumed.")
     if problem := fault(row):
@@ -65,11 +66,13 @@ def outlook(row: Schedule) -> str:
         return gettext("In eager mode, schedules do not fire.")
     if not row.next_tick:
         return gettext("It has ended, and has no next run.")
-    if row.next_tick <= _now():
+    if stops:
+        text = gettext("Its next run would be at %(time)s, but is not certain: %(causes)s.")
+    elif row.next_tick <= _now():
         text = gettext("Its next run has been due since %(time)s.")
     else:
         text = gettext("Its next run is at %(time)s.")
-    return text % {"time": time_with_zone(row.next_tick)}
+    return text % {"time": time_with_zone(row.next_tick), "causes": ", ".join(stops)}
 
 
 def _now() -> int:

@@ -23,7 +23,7 @@ from ..base import Context
 from ..overview import schedule_warnings
 from ..overview.alerts import Alert
 from ..summaries import Viewer, shorten
-from . import arguments, in_code, preview
+from . import arguments, in_code, preview, run_now
 
 _IN_PANEL = 20
 
@@ -55,20 +55,24 @@ def panel(label: str, viewer: Viewer) -> Context | None:
 
 
 class RowTable:
-    """Describes rows with two queries, and with three Redis calls for each of their queues."""
+    """Describes rows with three queries, and with three Redis calls for each of their queues."""
 
     def __init__(self, rows: Sequence[Schedule], viewer: Viewer) -> None:
         self.notices: list[str] = []  # HTML
         self._viewer = viewer
         self._of_queues: dict[str, list[Obstacle] | None] = {}
+        self._manual = run_now.latest_of(rows)
         self._last_jobs = [row.last_job for row in rows if row.last_job]
+        self._last_jobs += (run.job_id for run in self._manual.values())
         self.rows = list(map(self._describe, rows))
 
     def _describe(self, row: Schedule) -> Context:
         may, fault = self._viewer.may, preview.fault(row)
         queue = row.timer_queue if fault else row.job_options().queue
         stops = list(self._stops(row, queue, fault))
-        last = self._last_run(row)
+        tick = self._last_tick(row)
+        runs = filter(None, [tick, self._with_state(self._manual.get(row.pk))])
+        last = max(runs, key=lambda run: run.time, default=None)
         is_stale = bool(stops and row.next_tick)
         missed = None
         if row.next_tick and not fault and self._is_overdue(row):
@@ -96,7 +100,7 @@ class RowTable:
             "knows_ticks": True,
             "missed": missed,
             "skipped_in_run": row.skipped,
-            "skips_ticks": last and last.is_going and not row.overlap,
+            "skips_ticks": tick and tick.is_going and not row.overlap,
             "next_tick": self._next_tick(row, fault),
             "obstacles": stops,
         }
@@ -152,12 +156,16 @@ class RowTable:
         if notice not in self.notices:
             self.notices.append(notice)
 
-    def _last_run(self, row: Schedule) -> Run | None:
-        if not (parts := ids.split(row.last_job)):
+    def _last_tick(self, row: Schedule) -> Run | None:
+        parts = ids.split(row.last_job)
+        return self._with_state(Run(row.last_job, ids.created_millis(parts[1])) if parts else None)
+
+    def _with_state(self, run: Run | None) -> Run | None:
+        if run is None:
             return None
-        state = self._live.get(row.last_job) or self._recorded.get(row.last_job)
-        is_unsure = row.last_job not in self._live and state not in (None, *FINISHED_STATES)
-        return Run(row.last_job, ids.created_millis(parts[1]), False, "", state, is_unsure)
+        state = self._live.get(run.job_id) or self._recorded.get(run.job_id)
+        is_unsure = run.job_id not in self._live and state not in (None, *FINISHED_STATES)
+        return run._replace(state=state, is_from_records=is_unsure)
 
     @cached_property
     def _now(self) -> int:

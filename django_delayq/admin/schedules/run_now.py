@@ -3,7 +3,7 @@
 The question's URL holds the job's token, so neither Back nor a resubmit adds a job.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from datetime import timedelta
 from functools import partial
@@ -22,7 +22,7 @@ from ...core.options import Options
 from ...core.time_values import When, format_time
 from ...db.outbox.operations import Operation
 from ...engine import lookup
-from ...engine.schedules import firing
+from ...engine.schedules import firing, status
 from ...engine.submit import choose_database, submit
 from ...exceptions import BrokerError
 from ...models import Schedule
@@ -55,6 +55,19 @@ def of_row(page: PageAdmin, request: HttpRequest, row: Schedule) -> HttpResponse
     options = row.job_options()
     run = Run(options, partial(_describe_row, row, options), row)
     return respond(page, request, options.name, lambda name: run)
+
+
+def latest_of(rows: Sequence[Schedule]) -> dict[int, status.Run]:
+    """Each row's latest run from here, by the row's id. Only the admin's log knows of them."""
+    return {
+        int(entry.object_id or 0): status.Run(
+            job_id=entry.change_message.rpartition(" ")[2],
+            time=round(entry.action_time.timestamp() * 1000),
+            is_manual=True,
+            user=str(entry.user.get_username()),
+        )
+        for entry in change_log.latest_entries(rows, _STARTED)
+    }
 
 
 def respond(
@@ -143,11 +156,8 @@ def _start(request: HttpRequest, run: Run, token: str) -> None:
         messages.warning(request, gettext("The run is saved, and waits for Redis to take it."))
         return
     text = gettext("One run of “%(task)s” was enqueued at %(time)s. Its schedule stays as it is.")
-    text %= {"task": run.name, "time": format_time(now)}
-    if row:
-        text += f" {preview.outlook(row)}"
-    else:
+    if not row:
         # The run is enqueued, so failing to note it must not be reported as a failure to start it.
         with suppress(BrokerError):
             note_manual_run(stores.fail_fast(), options.queue, options.name, token, user)
-    messages.success(request, text)
+    messages.success(request, text % {"task": run.name, "time": format_time(now)})

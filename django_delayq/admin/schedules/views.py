@@ -14,11 +14,11 @@ from ..base import PageAdmin
 from ..overview.schedule_warnings import of_missing_tasks
 from ..summaries import Viewer
 from . import in_code, rows, run_now
-from .editing import ScheduleEditing
 from .search import Page, Query
+from .selection import ScheduleSelection
 
 
-class ScheduleAdmin(ScheduleEditing):
+class ScheduleAdmin(ScheduleSelection):
     def get_urls(self) -> list[URLPattern]:
         return [self.staff_route("", self.list_view, "changelist"), *super().get_urls()]
 
@@ -79,6 +79,8 @@ def _list(admin: PageAdmin, request: HttpRequest) -> HttpResponse:
         "about": query.about and viewer.objects.link(query.about),
         "tasks": sorted({*tasks, *(each.name for each in periodic), query.task} - {""}),
         "page": page,
+        "filters": request.GET.urlencode(),
+        "ticks": bool(found) and (may.change_schedule or may.delete_schedule),
         "is_first_page": query.after is None,
         "schedules": [*declared, *table.rows],
         "notices": list(dict.fromkeys([*query.warnings, *missing, *notices, *table.notices])),

@@ -135,6 +135,7 @@
     draft.append(fresh);
     live.before(draft);
     for (const details of live.querySelectorAll("details")) twins.get(details)?.toggleAttribute("open", details.open);
+    for (const input of live.querySelectorAll("input")) twins.get(input)?.toggleAttribute("hidden", input.hidden);
     for (const pane of live.querySelectorAll(".delayq-scroll")) twins.get(pane)?.scrollTo(pane.scrollLeft, 0);
     const scroll = scrollFor(fresh, twins) ?? (since(usedAt) < UNATTENDED_MS ? null : 0);
     draft.remove();
@@ -144,6 +145,7 @@
     // A page that got shorter below the reader would pull the view up.
     const height = target ? Math.min(box(live).height, window.innerHeight - box(live).top) + scroll : 0;
     patch(live, twins);
+    window.dispatchEvent(new Event("delayq-refreshed"));
     live.style.minHeight = `${height}px`;
     if (window.scrollY !== target) window.scrollTo(window.scrollX, target);
     return true;
