@@ -44,6 +44,12 @@ def errors_by_field(row: "Schedule") -> dict[str, str]:
     return errors
 
 
+def normalized(name: str, value: object) -> object:
+    """One column's value as it is stored. An expression is left for the database to work out."""
+    is_plain = name in _READERS and not hasattr(value, "resolve_expression")
+    return _READERS[name](value) if is_plain else value
+
+
 def declaration_of(row: "Schedule") -> registry.Declaration:
     name = task_name(row.task).strip()
     if declaration := registry.find(name):
@@ -73,11 +79,8 @@ def _checks(
     row: "Schedule", changed: Collection[str]
 ) -> Iterator[tuple[str, Callable[["Schedule"], None]]]:
     """Each check, with the field that it concerns."""
-    yield "key", _check_key
-    yield "about", _check_about
-    yield "timezone", _check_timezone
-    yield "until", _check_until
-    yield "catch_up", _check_catch_up
+    for name in ("key", "about", "timezone", "until", "catch_up", "queue"):
+        yield name, functools.partial(_check_column, name)
     yield "cron" if row.every is None else "every", _check_timing
     # The timing of a schedule whose task is gone can still be changed.
     if not CALL_FIELDS.isdisjoint(changed):
@@ -87,35 +90,12 @@ def _checks(
         yield "payload", _check_call
 
 
-def _check_key(row: "Schedule") -> None:
-    row.key = validators.schedule_key(row.key)
-
-
-def _check_about(row: "Schedule") -> None:
-    about: object = row.about or ""
-    row.about = about if isinstance(about, str) else related_object.label_of(about)
-
-
-def _check_timezone(row: "Schedule") -> None:
-    row.timezone = schedule.zone_name(row.timezone)
-
-
-def _check_until(row: "Schedule") -> None:
-    # Under USE_TZ=False, SQLite and MySQL refuse an aware datetime.
-    if (millis := schedule.read_until(row.until)) is not None:
-        row.until = from_millis(millis)
-
-
-def _check_catch_up(row: "Schedule") -> None:
-    row.catch_up = schedule.read_catch_up(row.catch_up)
+def _check_column(name: str, row: "Schedule") -> None:
+    setattr(row, name, _READERS[name](getattr(row, name)))
 
 
 def _check_timing(row: "Schedule") -> None:
-    if row.every is not None:
-        row.every = timedelta(seconds=to_positive_seconds(row.every, "every"))
-    row.cron = " ".join(row.cron.split()) if isinstance(row.cron, str) else row.cron or ""
-    if len(str(row.cron)) > MAX_CRON_LENGTH:
-        raise InvalidOption(f"cron must have at most {MAX_CRON_LENGTH} characters. Use ranges.")
+    row.every, row.cron = _read_every(row.every), _read_cron(row.cron)
     read_timing(row.cron, row.every, "", 1, row.overlap, None)
 
 
@@ -160,3 +140,36 @@ def _check_call(row: "Schedule") -> None:
         except (TypeError, ValueError) as error:
             raise TypeError(f"a Django task's arguments must be of JSON's types. {error}") from None
         row._set_call(args, kwargs)
+
+
+def _read_about(about: object) -> str:
+    return about if isinstance(about, str) else related_object.label_of(about) if about else ""
+
+
+def _read_until(until: object) -> datetime | None:
+    # Under USE_TZ=False, SQLite and MySQL refuse an aware datetime.
+    millis = schedule.read_until(until)
+    return None if millis is None else from_millis(millis)
+
+
+def _read_every(every: Any) -> timedelta | None:
+    return None if every is None else timedelta(seconds=to_positive_seconds(every, "every"))
+
+
+def _read_cron(cron: Any) -> Any:
+    cron = " ".join(cron.split()) if isinstance(cron, str) else cron or ""
+    if len(str(cron)) > MAX_CRON_LENGTH:
+        raise InvalidOption(f"cron must have at most {MAX_CRON_LENGTH} characters. Use ranges.")
+    return cron
+
+
+_READERS: dict[str, Callable[[Any], object]] = {
+    "key": validators.schedule_key,
+    "about": _read_about,
+    "timezone": schedule.zone_name,
+    "until": _read_until,
+    "catch_up": schedule.read_catch_up,
+    "every": _read_every,
+    "cron": _read_cron,
+    "queue": lambda queue: queue or "",
+}

@@ -52,10 +52,14 @@ class ScheduleQuerySet(models.QuerySet[Any]):
         return self.filter(about=related_object.label_of(instance))
 
     def get_or_create(self, defaults: Any = None, **kwargs: Any) -> tuple[Any, bool]:
-        # Django calls a callable value, which would run the task.
-        if hasattr(task := {**kwargs, **(defaults or {})}.get("task"), "using"):
-            defaults = {**(defaults or {}), "task": lambda: task}
-        return super().get_or_create(defaults, **kwargs)
+        if "task" in kwargs:
+            defaults = {"task": kwargs["task"], **(defaults or {})}
+        return super().get_or_create(_with_task_wrapped(defaults), **kwargs)
+
+    def update_or_create(
+        self, defaults: Any = None, create_defaults: Any = None, **kwargs: Any
+    ) -> tuple[Any, bool]:
+        return super().update_or_create(_with_task_wrapped(defaults), create_defaults, **kwargs)
 
     def bulk_create(self, objs: Iterable[Any], *args: Any, **kwargs: Any) -> list[Any]:
         schedules = list(objs)
@@ -70,7 +74,15 @@ class ScheduleQuerySet(models.QuerySet[Any]):
                 rows.update(task=models.F("task"), is_paused=models.F("is_paused"))
         return schedules
 
+    def bulk_update(self, objs: Iterable[Any], fields: Any, batch_size: int | None = None) -> int:
+        schedules, names = list(objs), _columns(fields)
+        for each in schedules:
+            for name in names:
+                setattr(each, name, checks.normalized(name, getattr(each, name)))
+        return super().bulk_update(schedules, names, batch_size)
+
     def update(self, **values: Any) -> int:
+        values = {name: checks.normalized(name, value) for name, value in values.items()}
         table, count = Schedule._base_manager.using(self.db), 0
         with Schedule._writing(self.db) as write:
             for batch in _in_batches(list(self.values_list("pk", flat=True))):
@@ -86,6 +98,7 @@ class ScheduleQuerySet(models.QuerySet[Any]):
                     table.bulk_update(rows, changed)
                 if "is_paused" in values:
                     write.cancel_jobs([row for row in rows if row.is_paused])
+        self._result_cache = None
         return count
 
     def delete(self) -> tuple[int, dict[str, int]]:
@@ -96,6 +109,7 @@ class ScheduleQuerySet(models.QuerySet[Any]):
                 found = table.filter(pk__in=self.filter(pk__in=batch).values("pk"))
                 write.cancel_jobs(rows := list(found.select_for_update()))
                 count += table.filter(pk__in=[row.pk for row in rows]).delete()[0]
+        self._result_cache = None
         return count, {Schedule._meta.label: count} if count else {}
 
     # As in Django, `Schedule.objects.delete()` must not exist.
@@ -243,6 +257,9 @@ class Schedule(models.Model):
     async def acancel(self) -> bool:
         return await sync_to_async(self.cancel)()
 
+    # A template that names one of these, as in {% if schedule.pause %}, must not call it.
+    pause.alters_data = resume.alters_data = cancel.alters_data = True  # type: ignore[attr-defined]
+
     def clean(self) -> None:
         if errors := checks.errors_by_field(self):
             raise ValidationError(errors)
@@ -318,7 +335,7 @@ class Schedule(models.Model):
         if names is None:
             editable = {field.name for field in self._meta.fields if field.editable}
             names = editable - {"id"} - self.get_deferred_fields()
-        names = {"payload" if name in ("args", "kwargs") else name for name in names}
+        names = _columns(names)
         changed = {name for name in names if getattr(self, name) != getattr(row, name)}
         for name in changed:
             setattr(row, name, getattr(self, name))
@@ -351,6 +368,16 @@ class Schedule(models.Model):
             culprit = "the payload" if error.argument is None else f"argument {error.argument!r}"
             raise SerializationError(f"{self.task}: {culprit} {error}") from None
         self.payload = payload.decode()
+
+
+def _columns(names: Iterable[str]) -> set[str]:
+    return {"payload" if name in ("args", "kwargs") else name for name in names}
+
+
+def _with_task_wrapped(defaults: Any) -> Any:
+    # Django calls a callable value, which would run the task.
+    task = (defaults or {}).get("task")
+    return {**defaults, "task": lambda: task} if hasattr(task, "using") else defaults
 
 
 def _in_batches(items: Iterable[Any]) -> Iterator[list[Any]]:

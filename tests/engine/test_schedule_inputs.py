@@ -9,6 +9,7 @@ from django.contrib.auth.models import User
 from django.core.exceptions import ValidationError
 from django.db import IntegrityError, connections
 from django.db.models import F
+from django.template import Context, Engine
 
 from django_delayq import InvalidOption
 from django_delayq.models import Schedule
@@ -47,6 +48,44 @@ def test_a_query_can_give_the_task_and_the_object_themselves(digest):
     made = [Schedule.objects.get_or_create(task=digest, key=1, defaults=defaults) for _ in "12"]
     assert [is_new for _, is_new in made] == [True, False]
     assert Schedule.objects.filter(task__in=[digest], about=user).delete()[0] == 1
+
+
+def test_a_task_among_the_defaults_is_not_called(digest):
+    defaults = {"task": digest, "cron": "@daily"}
+    made = [Schedule.objects.update_or_create(key=1, defaults=defaults) for _ in "12"]
+    assert [(row.task, is_new) for row, is_new in made] == [("digest", True), ("digest", False)]
+
+
+@pytest.mark.parametrize("is_bulk", [False, True])
+@pytest.mark.usefixtures("records_on_each_database")
+def test_an_update_takes_the_values_that_a_save_takes(digest, is_bulk):
+    row = digest.using(key=1, cron="@daily", timezone="CET").repeat()
+    values = {"cron": None, "every": HOUR, "timezone": None, "about": User(pk=7), "queue": None}
+    if is_bulk:
+        vars(row).update(values)
+        row.args = ["a"]
+        Schedule.objects.bulk_update([row], [*values, "args"])
+    else:
+        Schedule.objects.update(**values)
+    stored = Schedule.objects.values_list(*values).get()
+    assert stored == ("", timedelta(0, HOUR), "", "auth.user:7", "")
+    assert Schedule.objects.get().args == row.args
+
+
+def test_a_queryset_is_read_again_after_its_own_write(digest):
+    digest.using(key=1, cron="@daily").repeat()
+    rows = Schedule.objects.all()
+    assert len(rows) == 1
+    rows.update(is_paused=True)
+    assert [row.is_paused for row in rows] == [True]
+    rows.delete()
+    assert not rows
+
+
+def test_a_template_cannot_stop_a_schedule(digest):
+    row = digest.using(key=1, cron="@daily").repeat()
+    Engine().from_string("{{ row.pause }}{{ row.cancel }}").render(Context({"row": row}))
+    assert not Schedule.objects.get().is_paused
 
 
 def test_full_clean_reads_the_task_and_the_object_as_save_does(digest):
