@@ -48,6 +48,14 @@ def first_ticks(installation: str, queues: Sequence[str]) -> dict[str, int]:
     return {queue: tick for queue, tick in zip(queues, ticks, strict=True) if tick is not None}
 
 
+def lock(found: QuerySet["Schedule"]) -> list["Schedule"]:
+    """Lock the few rows that a query finds, in the order of their ids."""
+    # Through another index, MySQL would lock its entry first, and deadlock with a deletion.
+    if connections[found.db].vendor == "mysql":
+        found = rows().filter(pk__in=list(found.values_list("pk", flat=True)))
+    return list(found.select_for_update().order_by("pk"))
+
+
 def lock_due(installation: str, queue: str, now: int, limit: int) -> list["Schedule"]:
     """Lock the earliest due rows, except those that another transaction is firing or changing."""
     database = connections[tables.schedules_alias()]

@@ -35,6 +35,7 @@ from django_delayq.worker.supervisor.row_scheduler import RowScheduler
 from tests.broker.clock import Clock
 from tests.db.helpers import with_databases
 from tests.support.claiming import HandWorker, declare_task, store_events
+from tests.support.waiting import wait_for
 
 pytestmark = with_databases
 
@@ -516,6 +517,24 @@ def test_a_tick_waits_for_an_open_cancel(clock, digest, records_on_each_database
         transaction.set_rollback(not commits, alias)
     assert [job.get(fields.SCHEDULE) for job in meanwhile] == ["2"]
     assert len(run(clock)) == (0 if commits else 1)
+
+
+@pytest.mark.usefixtures("records_on_mysql")
+def test_a_repeat_that_waits_for_a_row_does_not_deadlock_with_its_cancel(digest):
+    repeat = digest.using(key=1, cron="@hourly").repeat
+    schedule = repeat("old")
+
+    def is_waiting():
+        with connections["mysql"].cursor() as cursor:
+            cursor.execute("SHOW FULL PROCESSLIST")
+            return "FOR UPDATE" in str(cursor.fetchall())
+
+    with ThreadPoolExecutor(1) as thread, transaction.atomic("mysql"):
+        schedule.pause()
+        rival = thread.submit(in_threads, 1, lambda number: repeat("new"))
+        wait_for(is_waiting)
+        schedule.cancel()
+    assert rival.result() == [digest.get_schedule(1)]
 
 
 def test_ticks_do_not_pile_up_behind_a_job_that_a_full_redis_holds_back(clock, digest, redis):

@@ -68,7 +68,7 @@ def _repeat(alias: str, options: Options, key: str, columns: Mapping[str, Any]) 
     with writing(alias) as write:
         found = tables.Schedule.objects.using(alias).filter(task__in=_names(options), key=key)
         # Old and new code may each have made one, under the task's old and new name.
-        row, *duplicates = list(found.select_for_update().order_by("pk")) or [tables.Schedule()]
+        row, *duplicates = schedules.lock(found) or [tables.Schedule()]
         for duplicate in duplicates:
             duplicate.delete()
         _require_same_tenant(row, columns["about"])
