@@ -1,10 +1,11 @@
 """The SQL by which workers find and fire schedules. Each query seeks in an index."""
 
 from collections.abc import Container, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from operator import attrgetter
 from typing import TYPE_CHECKING
 
-from django.db import connections, transaction
+from django.db import Error, connections, transaction
 from django.db.models import QuerySet
 
 from . import sql, tables
@@ -20,8 +21,11 @@ _FIRST_TICK = (
 )
 _TIMER = ("timer_queue", "next_tick", "origin", "fingerprint", "last_job", "skipped", "id")
 _WRITE_NOTHING = "UPDATE {table} SET {skipped} = 0 WHERE 1 = 0"
-# A worker that freezes, or whose host is cut off, must not keep its rows locked.
-_LIMIT_IDLE_TIME = "SET LOCAL idle_in_transaction_session_timeout = '30s'"
+_MAX_IDLE_SECONDS = 30
+_LIMIT_IDLE_TIME = {
+    "postgresql": "SET LOCAL idle_in_transaction_session_timeout = '{}s'",
+    "mysql": "SET SESSION wait_timeout = {}",
+}
 
 
 def rows() -> QuerySet["Schedule"]:
@@ -56,14 +60,28 @@ def lock(found: QuerySet["Schedule"]) -> list["Schedule"]:
     return list(found.select_for_update().order_by("pk"))
 
 
+@contextmanager
+def firing_transaction() -> Iterator[None]:
+    """A transaction that the server ends if the worker freezes or is cut off with rows locked."""
+    database = connections[tables.schedules_alias()]
+    # Inside a TestCase's transaction the limit would last, and end a test that a debugger holds.
+    limit = None if database.in_atomic_block else _LIMIT_IDLE_TIME.get(database.vendor)
+    try:
+        with transaction.atomic(database.alias):
+            lock_if_sqlite(database.alias)
+            if limit:
+                with database.cursor() as cursor:
+                    cursor.execute(limit.format(_MAX_IDLE_SECONDS))
+            yield
+    finally:
+        if limit and database.vendor == "mysql":
+            with suppress(Error), database.cursor() as cursor:
+                cursor.execute(limit.format("DEFAULT"))
+
+
 def lock_due(installation: str, queue: str, now: int, limit: int) -> list["Schedule"]:
     """Lock the earliest due rows, except those that another transaction is firing or changing."""
     database = connections[tables.schedules_alias()]
-    lock_if_sqlite(database.alias)
-    # Inside a TestCase's transaction the limit would last, and end a test that a debugger holds.
-    if database.vendor == "postgresql" and not database.savepoint_ids:
-        with database.cursor() as cursor:
-            cursor.execute(_LIMIT_IDLE_TIME)
     due = rows().filter(installation=installation, timer_queue=queue, next_tick__lte=now)
     skip_locked = database.features.has_select_for_update_skip_locked
     with sql.force_index(tables.Schedule, "delayq_schedule_timer"):

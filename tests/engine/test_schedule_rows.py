@@ -13,7 +13,7 @@ from zoneinfo import ZoneInfo
 import pytest
 from django.contrib.auth.models import User
 from django.core.exceptions import ValidationError
-from django.db import connections, transaction
+from django.db import Error, connections, transaction
 
 from django_delayq import (
     ConfigurationError,
@@ -535,6 +535,19 @@ def test_a_repeat_that_waits_for_a_row_does_not_deadlock_with_its_cancel(digest)
         wait_for(is_waiting)
         schedule.cancel()
     assert rival.result() == [digest.get_schedule(1)]
+
+
+@pytest.mark.parametrize("records_on_each_database", ["postgres", "mysql"], indirect=True)
+def test_a_frozen_worker_loses_its_locks(clock, digest, records_on_each_database, monkeypatch):
+    repeat = digest.using(key=1, cron="@hourly").repeat
+    repeat("old")
+    with monkeypatch.context() as patch:
+        patch.setattr(schedules, "_MAX_IDLE_SECONDS", 1)
+        # The worker stands still with the row locked, until a site has changed that row.
+        patch.setattr(tick_jobs, "going_among", lambda _: in_threads(1, lambda _: repeat("new")))
+        with pytest.raises(Error):
+            fire(clock, HOUR)
+    assert [codec.decode_call(job.payload).args for job in run(clock)] == [["new"]]
 
 
 def test_ticks_do_not_pile_up_behind_a_job_that_a_full_redis_holds_back(clock, digest, redis):

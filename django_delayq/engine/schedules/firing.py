@@ -11,15 +11,13 @@ import math
 from collections.abc import Collection, Iterable
 from typing import TYPE_CHECKING, NamedTuple
 
-from django.db import transaction
-
 from ...broker import Enqueue
 from ...core import fields, ids, registry
 from ...core.conditional import join_payload, split_payload
 from ...core.options import Options
 from ...core.options.schedule import Schedule as Timing
 from ...core.time_values import When
-from ...db import schedules, tables
+from ...db import schedules
 from ...db.audit import installations
 from ...db.outbox.operations import Operation
 from ...db.throttled_log import log_throttled
@@ -45,10 +43,10 @@ def fire_due(installation: str, queue: str, now: int, fired_until: int = 0) -> i
 
     Ticks up to `fired_until` fired before the database went back in time, and are passed over.
     """
-    alias, operations = tables.schedules_alias(), list[Operation]()
+    operations = list[Operation]()
     # Most rows of a batch share their timing and their tick with others.
     plan = functools.cache(functools.partial(_plan, now, fired_until))
-    with transaction.atomic(alias):
+    with schedules.firing_transaction():
         rows = schedules.lock_due(installation, queue, now, BATCH)
         going = tick_jobs.going_among([row.last_job for row in rows if not row.overlap])
         for row in rows:
