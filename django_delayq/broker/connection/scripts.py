@@ -11,6 +11,7 @@ the work. So a definition that nothing in the script refers to is left out.
 import functools
 import hashlib
 import re
+from collections import Counter
 from importlib import resources
 from typing import NamedTuple
 
@@ -91,10 +92,11 @@ def _block(pieces: list[str], rest: str, declared: set[str]) -> str:
     """
     exported = ", ".join(map("".join, _SHARED.findall("".join(pieces)))).replace(",", "").split()
     names = [name for name in dict.fromkeys(exported) if name not in declared]
-    used = set(_NAME.findall(rest))
-    outer = [name for name in names if name in used]
+    uses = Counter(_NAME.findall(rest))
+    # To create a function, Lua searches for each variable that it uses from the last declared.
+    outer = sorted((name for name in names if name in uses), key=lambda name: uses[name])
     if len(pieces) == 1:
-        inside = _declaration([name for name in names if name not in used]) + pieces[0]
+        inside = _declaration([name for name in names if name not in uses]) + pieces[0]
     else:
         first, second = pieces[: len(pieces) // 2], pieces[len(pieces) // 2 :]
         declared = declared.union(outer)

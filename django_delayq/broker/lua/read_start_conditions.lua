@@ -55,7 +55,7 @@ elseif job and UNSTARTED[job.state] and job.due <= now then
 end
 
 local lock = job and job.state ~= 'running' and job.extras.lock
-local holder = lock and lock_holder(lock)
+local holder = lock and use_locks().holder_of(lock)
 local is_waiter = lock and (tonumber(redis.call('ZSCORE', LOCKED, token)) or 0) > now
 if lock then recovered = math.max(recovered, end_of_recovery(ONE_AT_A_TIME)) end
 
@@ -63,10 +63,10 @@ local is_poison = job and (job.extras.losses or 0) >= ISOLATE_AFTER
 local met = job and job.extras.waits and redis.call('SMEMBERS', met_key(token)) or {}
 local head, is_unsynced = '', false
 if limits and limits.is_ordered and job and UNSTARTED[job.state] and not job.extras.waits then
-  local entry = first_in_order(limits.names, group_of(job))
+  local entry = use_order().first_of(limits.names, group_of(job))
   local first = entry and load(string.sub(entry, -20))
   if first and first ~= job and (first.extras.begun or first.due <= now) then head = first.token end
-  is_unsynced = awaits_sync(job)
+  is_unsynced = use_order_heads().awaits_sync(job)
 end
 return {
   now, job and 1 or 0, paused and 1 or 0, is_poison and 1 or 0,

@@ -109,11 +109,11 @@ local function take_in_order(owner, want, idle, isolated, lanes)
   local claimed, change = {}, { worker = owner }
   local function start(job, limits)
     if has_expired(job) then return expire(job) end
-    if job.extras.lock and waits_for_lock(job, recovered_at(ONE_AT_A_TIME)) then return end
+    if job.extras.lock and use_locks().must_wait(job, recovered_at(ONE_AT_A_TIME)) then return end
     job.attempts, job.extras.adrift, job.extras.progress = job.attempts + 1, nil, nil
     job.claim = string.format('%s/%d', owner, job.version)
     if limits or queue_limits then charge(job, limits) end
-    if job.extras.lock then take_lock(job) end
+    if job.extras.lock then use_locks().take(job) end
     transition(job, 'running', 'started', change)
     claimed[#claimed + 1] = job.token .. ' ' .. job.text
   end
@@ -125,7 +125,7 @@ local function take_in_order(owner, want, idle, isolated, lanes)
   local function take(job)
     local limits = limits_of(job.task)
     if not (limits or is_task_held(job.task)) then return start(job) end
-    if limits and limits.is_ordered then return adopt(job) end
+    if limits and limits.is_ordered then return use_order_heads().adopt(job) end
     -- Its task is held, or had no limit when the job was enqueued. Move it to the task's own lane.
     leave(job)
     job.extras.limited, job.state, job.popped = 1, 'scheduled', nil

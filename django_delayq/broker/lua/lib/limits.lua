@@ -75,7 +75,7 @@ local function find_head(lane, isolated)
       redis.call('ZADD', turns, now + GIVE_WAY, group)
     else
       local head, later = { group = group, token = token, due = tonumber(due), limits = limits }
-      if limits.is_ordered then head, later = ordered_head(lane, head, turn) end
+      if limits.is_ordered then head, later = use_order_heads().find(lane, head, turn) end
       if not later then
         -- Refund this step, or many lanes would leave no budget for taking a head.
         budget = budget + 1

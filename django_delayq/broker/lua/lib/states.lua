@@ -41,7 +41,7 @@ end
 function leave(job)
   local extras = job.extras
   if extras.expires then redis.call('ZREM', EXPIRIES, job.token) end
-  if extras.tie and job.state and job.state ~= 'dead' then leave_order(job) end
+  if extras.tie and job.state and job.state ~= 'dead' then use_order().leave(job) end
   if is_retry(job) then unlist_as_retry(job) end
   if job.state == 'ready' then
     if not job.popped then leave_tombstone(job) end
@@ -58,7 +58,9 @@ function leave(job)
   elseif job.state == 'dead' then
     unlist_as_dead(job)
   end
-  if extras.lock and (job.state == 'scheduled' or job.state == 'running') then pass_lock_on(job) end
+  if extras.lock and (job.state == 'scheduled' or job.state == 'running') then
+    use_locks().pass_on(job)
+  end
 end
 
 -- Workers sleep until the first time in each zset, so only a new first time needs a wake-up.
@@ -81,12 +83,12 @@ end
 function enter(job)
   local state, extras = job.state, job.extras
   local is_ordered = extras.ordered and (UNSTARTED[state] or state == 'running')
-  if is_ordered then take_place(job) end
+  if is_ordered then use_order().take_place(job) end
   -- The job comes before its index entries, since a host may refuse to let JOBS grow.
   if UNSTARTED[state] or state == 'running' or state == 'dead' then store(job) end
   if extras.expires and UNSTARTED[state] then add_timer(EXPIRIES, extras.expires, job.token) end
   if is_retry(job) then list_as_retry(job) end
-  if is_ordered and extras.tie then join_order(job) end
+  if is_ordered and extras.tie then use_order().join(job) end
   if state == 'running' then
     write('ZADD', RUNNING, '0', owner_of(job) .. ' ' .. job.token)
   elseif state == 'scheduled' and extras.limited then
@@ -142,7 +144,7 @@ end
 -- Applies a due time that a caller chose, and restarts the expiry. Retries do not restart it.
 function schedule_at(job, kind, due)
   local extras = job.extras
-  if extras.tie then give_up_place(job) end
+  if extras.tie then use_order().give_up_place(job) end
   -- A job from the outbox arrives with its expiry, computed when enqueue() was called.
   if extras.expires_in and not (kind == 'enqueued' and extras.expires) then
     extras.expires = math.min(due + extras.expires_in, LARGEST - 1000)
