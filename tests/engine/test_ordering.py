@@ -8,6 +8,7 @@ from datetime import UTC, datetime
 from unittest.mock import patch
 
 import pytest
+from asgiref.sync import async_to_sync
 from django.core.management.color import no_style
 from django.db import OperationalError, connections, transaction
 
@@ -174,6 +175,27 @@ def test_a_commit_keeps_what_its_transaction_did_to_its_jobs(each_database, task
     assert OutboxRow.objects.using(alias).count() == 5
     kept.append(task.enqueue())
     assert worker.run(3) == ids(kept)
+
+
+@pytest.mark.postgres
+def test_each_database_moves_its_own_rows_when_it_commits(task, worker):
+    with transaction.atomic("postgres"):
+        later = async_to_sync(task.using(database="postgres").aenqueue)()
+        with transaction.atomic():
+            first = task.using(database="default").enqueue()
+        committed = first.info().due_at.timestamp()
+        wait_for(lambda: time.time() > committed + 0.01)
+
+    assert worker.run(2) == ids([first, later])
+
+
+def test_a_job_that_its_own_transaction_reschedules_takes_the_new_place(task, worker):
+    with transaction.atomic():
+        put_off, kept = task.enqueue(), task.enqueue()
+        put_off.reschedule(delay=3600)
+
+    assert worker.run(1) == [kept.id]
+    assert put_off.state == "scheduled"
 
 
 def test_a_timer_that_falls_due_before_the_commit_comes_first(task, worker):

@@ -35,6 +35,26 @@ def test_timers_and_transactions_take_their_places_on_a_stopped_clock(delayq, de
     assert [label for label, _ in log] == ["first", "second", "timer", "last"]
 
 
+@pytest.mark.django_db
+@pytest.mark.parametrize(
+    ("overlap", "ticks"), [(True, ["tick", "last", "tick"]), (False, ["tick", "last"])]
+)
+def test_a_tick_takes_its_place_in_the_group(delayq, declare, log, overlap, ticks):
+    def postpone_once():
+        if len(log) == 1:
+            raise RetryAfter(150)
+
+    task = declare(ordered=True, then=postpone_once).using(group="a")
+    task.enqueue("head")
+    task.using(key="a", every=60, overlap=overlap, priority=10).repeat("tick")
+    delayq.advance(seconds=90)
+    task.enqueue("last")
+
+    delayq.advance(seconds=70)
+
+    assert [label for label, _ in log] == ["head", "head", *ticks]
+
+
 def test_a_task_is_found_ordered_among_many_other_jobs(delayq, declare, log):
     declare("other").using(delay=3600).enqueue_many([()] * 700)
     declare(ordered=True).enqueue()
