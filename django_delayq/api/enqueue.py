@@ -15,7 +15,7 @@ from ..core.conf import get_config
 from ..core.options import Options
 from ..core.registry import Declaration
 from ..core.runtime_context import running_job, signalling
-from ..core.text import class_name, counted
+from ..core.text import class_name, counted, describe_parameters
 from ..db.outbox import on_commit
 from ..db.outbox.operations import Operation
 from ..engine import lookup
@@ -71,7 +71,8 @@ class Enqueuer:
         try:
             declaration.check_call(args, kwargs)
         except TypeError as error:
-            raise TypeError(f"{options.name}: {error}. It takes {declaration.signature}.") from None
+            parameters = describe_parameters(declaration.signature)
+            raise TypeError(f"{options.name}: {error}. It takes {parameters}.") from None
         if options.on_dead:
             handlers.check_call(options, args, kwargs)
         try:

@@ -24,6 +24,7 @@ from asgiref.sync import AsyncToSync, iscoroutinefunction, markcoroutinefunction
 from ..core import handlers, registry, wrappers
 from ..core.options import JobOptions, Key, Options, TaskOptions, celery
 from ..core.options.validators import key_text, schedule_key
+from ..core.text import describe_parameters
 from ..core.time_values import Duration
 from ..engine.schedules import rows
 from ..exceptions import InvalidOption, JobNotFound
@@ -200,7 +201,8 @@ def _require_no_arguments(signature: inspect.Signature) -> None:
         signature.bind()
     except TypeError as error:
         raise InvalidOption(
-            f"a periodic task is called without arguments, but it takes {signature}: {error}. "
+            "a periodic task is called without arguments, but it takes "
+            f"{describe_parameters(signature)}: {error}. "
             "Give them defaults, or make a schedule for each call with using(...).repeat(...)."
         ) from None
 

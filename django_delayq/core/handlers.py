@@ -19,6 +19,7 @@ from .hooks import CONTEXT
 from .job import Failure, Handling, State, StoredJob
 from .options import Options
 from .redaction.stored import UNREADABLE, TaskSecrets
+from .text import describe_parameters
 
 _POSITIONAL = (Parameter.POSITIONAL_ONLY, Parameter.POSITIONAL_OR_KEYWORD)
 _VARIABLE = (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD)
@@ -62,7 +63,8 @@ def _mismatch(handler: str, error: TypeError) -> str:
     declaration = _declaration(handler)
     return (
         f"on_dead gets the same arguments, but {declaration.options.name} takes "
-        f"{declaration.signature}: {error}. Give it the task's parameters, or *args and **kwargs."
+        f"{describe_parameters(declaration.signature)}: {error}. "
+        "Give it the task's parameters, or *args and **kwargs."
     )
 
 

@@ -4,6 +4,7 @@ import difflib
 import re
 import traceback
 from collections.abc import Iterable
+from inspect import Parameter, Signature
 
 from django.db import DatabaseError
 
@@ -98,3 +99,12 @@ def duration(seconds: float) -> str:
     if seconds < 7200:
         return f"{seconds / 60:.0f} min"
     return f"{seconds / 3600:.0f} h"
+
+
+def describe_parameters(signature: Signature) -> str:
+    """A signature without its annotations and its defaults, which may be secrets."""
+    parameters = [
+        Parameter(each.name, each.kind, default=each.empty if each.default is each.empty else ...)
+        for each in signature.parameters.values()
+    ]
+    return str(Signature(parameters)).replace("=Ellipsis", "=…")

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from ..core import codec, handlers, registry
 from ..core.options import related_object, schedule, stored, validators
 from ..core.options.cron import MAX_CRON_LENGTH
-from ..core.text import suggest
+from ..core.text import describe_parameters, suggest
 from ..core.time_values import from_millis, to_positive_seconds
 from ..exceptions import DelayQError, InvalidOption
 from .fields import task_name
@@ -132,7 +132,8 @@ def _check_call(row: "Schedule") -> None:
     try:
         declaration.check_call(args, kwargs)
     except TypeError as error:
-        raise TypeError(f"{error}. It takes {declaration.signature}.") from None
+        parameters = describe_parameters(declaration.signature)
+        raise TypeError(f"{error}. It takes {parameters}.") from None
     handlers.check_call(declaration.options, args, kwargs)
     if normalize := declaration.normalize:
         try:

@@ -12,7 +12,7 @@ from ..core.job import Failure, State, StoredJob
 from ..core.options import Key
 from ..core.options.validators import key_text
 from ..core.registry import Declaration
-from ..core.text import suggest
+from ..core.text import describe_parameters, suggest
 from ..core.time_values import Duration, When, from_millis, to_local
 from ..exceptions import InvalidOption, SerializationError
 
@@ -138,8 +138,8 @@ class Pattern:
         try:
             self._arguments = self._bind(args, kwargs)
         except TypeError as error:
-            signature = self._declaration.signature
-            raise TypeError(f"{self._text}: {error}. It takes {signature}.") from None
+            parameters = describe_parameters(self._declaration.signature)
+            raise TypeError(f"{self._text}: {error}. It takes {parameters}.") from None
         self._text = _format_call(self._text, args, kwargs)
 
     def _bind(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:

@@ -58,5 +58,5 @@ def test_they_are_never_evaluated(package, settings, monkeypatch, delayq):  # no
 
     result.refresh()
     assert (job.result(), result.return_value) == (500, 4)
-    with pytest.raises(TypeError, match=r"It takes \(loaf: .*password: '?Grams \| None'? = None"):
+    with pytest.raises(TypeError, match=r"It takes \(loaf, password=…\)"):
         scales.weigh.enqueue()

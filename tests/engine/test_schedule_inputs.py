@@ -11,7 +11,7 @@ from django.db import IntegrityError, connections
 from django.db.models import F
 from django.template import Context, Engine
 
-from django_delayq import InvalidOption
+from django_delayq import InvalidOption, delayed_task
 from django_delayq.models import Schedule
 from tests.db.helpers import with_databases
 from tests.engine.test_schedule_rows import HOUR, clock, digest, run, utc  # noqa: F401 - fixtures
@@ -86,6 +86,17 @@ def test_a_template_cannot_stop_a_schedule(digest):
     row = digest.using(key=1, cron="@daily").repeat()
     Engine().from_string("{{ row.pause }}{{ row.cancel }}").render(Context({"row": row}))
     assert not Schedule.objects.get().is_paused
+
+
+@pytest.mark.usefixtures("scratch_registry")
+def test_an_error_does_not_quote_a_parameters_default():
+    @delayed_task(name="sync")
+    def sync(user_id, api_key="hunter2"): ...
+
+    row = Schedule(task=sync, key=1, every=5)
+    for call in (sync.enqueue, sync.using(key=1, every=5).repeat, row.save):
+        with pytest.raises(TypeError, match=r"It takes \(user_id, api_key=…\)"):
+            call()
 
 
 def test_full_clean_reads_the_task_and_the_object_as_save_does(digest):

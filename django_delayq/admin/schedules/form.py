@@ -5,7 +5,6 @@ import json
 import unicodedata
 from contextlib import suppress
 from datetime import datetime, timedelta
-from inspect import Parameter, Signature
 from typing import TYPE_CHECKING, Any
 from zoneinfo import available_timezones
 
@@ -17,6 +16,7 @@ from django.utils.translation import gettext_lazy as _
 
 from ...core import registry
 from ...core.options.schedule import read_catch_up
+from ...core.text import describe_parameters
 from ...core.time_values import from_millis, to_local, to_millis, to_positive_seconds, user_zone
 from ...db import schedules
 from ...exceptions import InvalidOption
@@ -281,15 +281,10 @@ class ScheduleForm(_ModelForm):
             # task is gone can still be retimed.
             is_skipped = skips_call if name in CALL else skips_timing and name in ("cron", "every")
             if not is_skipped and not self.has_error(name):
-                texts = list(map(self._without_secrets, errors)) if name in CALL else errors
+                hide = self._stored.secrets.hide_in_error
+                texts = list(map(hide, errors)) if name in CALL else errors
                 super().add_error(name if name in self.fields else None, texts)
         return None
-
-    def _without_secrets(self, text: str) -> str:
-        # An error may quote the signature of the task or of its handler, with the defaults.
-        for each in registry.declarations():
-            text = text.replace(str(each.signature), _parameters(each.signature))
-        return self._stored.secrets.hide_in_error(text)
 
 
 @functools.cache
@@ -301,7 +296,7 @@ def zones() -> dict[str, str]:
 def _task_choices(current: str) -> list[tuple[str, str]]:
     """The project's tasks. The built-in ones take arguments that only the package can make."""
     choices = {
-        each.options.name: f"{each.options.name}{_parameters(each.signature)}"
+        each.options.name: f"{each.options.name}{describe_parameters(each.signature)}"
         for each in registry.declarations()
         if each.options.name not in registry.built_in
     }
@@ -309,12 +304,3 @@ def _task_choices(current: str) -> list[tuple[str, str]]:
         gone = gettext("%(task)s (no longer declared)") % {"task": current}
         choices[current] = current if registry.find(current) else gone
     return [("", "---------"), *sorted(choices.items())]
-
-
-def _parameters(signature: Signature) -> str:
-    """A signature without its annotations and its defaults, which may be secrets."""
-    parameters = [
-        Parameter(each.name, each.kind, default=each.empty if each.default is each.empty else ...)
-        for each in signature.parameters.values()
-    ]
-    return str(Signature(parameters)).replace("=Ellipsis", "=…")
