@@ -10,7 +10,7 @@ from django.utils.translation import gettext
 from ...broker import WorkerRegistry
 from ...core import ids, registry
 from ...core.conf import get_config
-from ...core.job import FINISHED_STATES, State
+from ...core.job import FINISHED_STATES, State, StoredJob
 from ...core.labels import exact_span
 from ...db import schedule_listing, schedule_owners, schedules, tables
 from ...db.audit import installations
@@ -70,7 +70,7 @@ class RowTable:
         may, fault = self._viewer.may, preview.fault(row)
         queue = row.timer_queue if fault else row.job_options().queue
         stops = list(self._stops(row, queue, fault))
-        tick = self._last_tick(row)
+        tick, ticked = self._last_tick(row), self._live.get(row.last_job)
         runs = filter(None, [tick, self._with_state(self._manual.get(row.pk))])
         last = max(runs, key=lambda run: run.time, default=None)
         is_stale = bool(stops and row.next_tick)
@@ -100,7 +100,7 @@ class RowTable:
             "knows_ticks": True,
             "missed": missed,
             "skipped_in_run": row.skipped,
-            "skips_ticks": tick and tick.is_going and not row.overlap,
+            "skips_ticks": ticked and ticked.skips_ticks and not row.overlap,
             "next_tick": self._next_tick(row, fault),
             "obstacles": stops,
         }
@@ -163,8 +163,10 @@ class RowTable:
     def _with_state(self, run: Run | None) -> Run | None:
         if run is None:
             return None
-        state = self._live.get(run.job_id) or self._recorded.get(run.job_id)
-        is_unsure = run.job_id not in self._live and state not in (None, *FINISHED_STATES)
+        if job := self._live.get(run.job_id):
+            return run._replace(state=job.state, is_from_records=False)
+        state = self._recorded.get(run.job_id)
+        is_unsure = state not in (None, *FINISHED_STATES)
         return run._replace(state=state, is_from_records=is_unsure)
 
     @cached_property
@@ -172,12 +174,12 @@ class RowTable:
         return self._viewer.redis.read(stores.now) or int(time.time() * 1000)
 
     @cached_property
-    def _live(self) -> dict[str, State]:
-        states: dict[str, State] = {}
+    def _live(self) -> dict[str, StoredJob]:
+        found: dict[str, StoredJob] = {}
         for queue, tokens in ids.by_queue(self._last_jobs).items():
             jobs = self._viewer.redis.read(partial(stores.inspection(queue).summaries, tokens))
-            states |= {job.id: job.state for job in jobs or ()}
-        return states
+            found |= {job.id: job for job in jobs or ()}
+        return found
 
     @cached_property
     def _recorded(self) -> dict[str, State]:
