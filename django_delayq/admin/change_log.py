@@ -15,9 +15,9 @@ from django.utils.translation import gettext
 
 from ..core.job import StoredJob
 from ..core.text import describe_error, storable
-from ..db import sql
+from ..db import erasure, sql
 from ..exceptions import BrokerUnavailable
-from ..models import JobRecord
+from ..models import JobRecord, Schedule
 
 logger = logging.getLogger("django_delayq")
 
@@ -39,8 +39,18 @@ def log_object(request: HttpRequest, page: type[Model], name: str, message: str)
     _write(request, page, {name: name}, message)
 
 
-def log_row(request: HttpRequest, row: Model, message: str) -> None:
-    _write(request, type(row), {str(row.pk): str(row)}, message)
+def log_row(request: HttpRequest, row: Schedule, message: str) -> None:
+    _write(request, Schedule, _names_of([row]), message)
+
+
+def log_edit(request: HttpRequest, rows: Iterable[Schedule], flag: int, message: str = "") -> None:
+    """Logs a change that has yet to commit, so an error here undoes it."""
+    _insert(request, Schedule, _names_of(rows), message, flag)
+
+
+def _names_of(rows: Iterable[Schedule]) -> dict[str, str]:
+    """A name starts with the schedule's object, by which forget() finds it once the row is gone."""
+    return {str(row.pk): f"{erasure.admin_log_prefix(row.about)}{row}" for row in rows}
 
 
 def has_entry(job_id: str, message: str) -> bool:
@@ -88,14 +98,20 @@ def _write(request: HttpRequest, model: type[Model], names: dict[str, str], mess
         messages.warning(request, text % {"error": cause})
 
 
-def _insert(request: HttpRequest, model: type[Model], names: dict[str, str], message: str) -> None:
+def _insert(
+    request: HttpRequest,
+    model: type[Model],
+    names: dict[str, str],
+    message: str,
+    flag: int = CHANGE,
+) -> None:
     LogEntry.objects.bulk_create(
         LogEntry(
             user_id=request.user.pk,
             content_type=_type_of(model),
             object_id=storable(key, 200),
             object_repr=storable(name, 200),
-            action_flag=CHANGE,
+            action_flag=flag,
             change_message=storable(message, 2_000),
         )
         for key, name in names.items()

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Collection, Iterator
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from django.apps import apps
 from django.db import router, transaction
@@ -145,12 +145,30 @@ def erase_markers(alias: str, job_ids: Collection[str]) -> int:
 
 def erase_admin_log(object_ids: Collection[str], **conditions: str) -> None:
     """Rename jobs or schedules in Django's admin log, which calls them by their keys."""
-    if apps.is_installed("django.contrib.admin"):
-        model = apps.get_model("admin", "LogEntry")
-        entries = model.objects.using(router.db_for_write(model)).filter(
-            content_type__app_label="django_delayq", object_id__in=object_ids, **conditions
-        )
+    if (entries := _admin_log(object_id__in=object_ids, **conditions)) is not None:
         entries.update(object_repr=F("object_id"))
+
+
+def admin_log_prefix(about: str) -> str:
+    """What comes before a schedule's name in the admin log, which keeps 200 characters."""
+    return f"[{about[-150:]}] " if about else ""
+
+
+def schedules_in_admin_log(about: str) -> set[str]:
+    """The ids of the schedules about the object that the admin log names, also deleted ones."""
+    prefix = admin_log_prefix(about)
+    entries = _admin_log(content_type__model="schedule", object_repr__startswith=prefix)
+    found = () if entries is None else entries.values_list("object_id", "object_repr")
+    # MySQL and SQLite compare without regard to case.
+    return {row_id for row_id, name in found if name.startswith(prefix)}
+
+
+def _admin_log(**conditions: object) -> QuerySet[Any] | None:
+    if not apps.is_installed("django.contrib.admin"):
+        return None
+    model = apps.get_model("admin", "LogEntry")
+    entries: QuerySet[Any] = model.objects.using(router.db_for_write(model))
+    return entries.filter(content_type__app_label="django_delayq", **conditions)
 
 
 def _records() -> QuerySet["JobRecord"]:

@@ -119,16 +119,17 @@ def _pending_without_schedules(
                 note(of_schedules.delete(erasure.about, before_deleting=note))
         pending = erasures.pending(alias, call)
     for erasure in pending:
-        if erasure.schedules:
-            with collecting(failures):
-                # If another database has them, its transaction may not have committed.
-                of_schedules.delete_among(erasure.about, erasure.schedules)
-                _erase_admin_log(erasure.schedules)
+        with collecting(failures):
+            # If another database has them, its transaction may not have committed.
+            of_schedules.delete_among(erasure.about, erasure.schedules or ())
+            _erase_admin_log(erasure.about, erasure.schedules or ())
     return pending
 
 
-def _erase_admin_log(schedules: Sequence[int]) -> None:
-    for batch in in_batches(map(str, schedules), len):
+def _erase_admin_log(about: str, schedules: Sequence[int]) -> None:
+    """Erase the names of these schedules, and of the object's that were deleted earlier."""
+    earlier = in_tables.schedules_in_admin_log(about) if about and has_records() else ()
+    for batch in in_batches({*map(str, schedules), *earlier}, len):
         in_tables.erase_admin_log(batch, content_type__model="schedule")
 
 
@@ -184,7 +185,7 @@ def _erase_at_once(erasure: Erasure) -> Outcome:
     schedules = erasure.schedules
     if schedules is None:
         schedules = of_schedules.delete(erasure.about)
-    _erase_admin_log(schedules)
+    _erase_admin_log(erasure.about, schedules)
     outcomes = [Outcome.APPLIED] if schedules else []
     seen: set[str] = set()
     search = Search(erasure, stores_events=True)

@@ -10,6 +10,7 @@ from django.contrib.contenttypes.models import ContentType
 from django.contrib.sessions.models import Session
 from django.db import OperationalError, connections, transaction
 from django.test import SimpleTestCase
+from django.urls import reverse
 
 from django_delayq import Outcome, forget, get_job
 from django_delayq.core import fields
@@ -87,6 +88,20 @@ def test_the_admin_log_loses_the_key_of_that_schedule_only(digest):
 
     names = LogEntry.objects.order_by("pk").values_list("object_repr", flat=True)
     assert list(names) == [str(schedule.pk), str(schedule)]
+
+
+@pytest.mark.parametrize("action", ["pause", "delete"])
+def test_so_does_that_of_a_schedule_that_was_deleted_earlier(digest, admin_client, action):
+    for key in ("ada", "Ada"):
+        schedule = repeat(digest, Session(pk=key), key)
+        url = reverse(f"admin:django_delayq_schedule_{action}", args=[schedule.pk])
+        admin_client.post(url, {"post": "yes"})
+        schedule.cancel()
+
+    forget(about=Session(pk="Ada"))
+
+    names = LogEntry.objects.order_by("pk").values_list("object_repr", flat=True)
+    assert list(names) == ["[sessions.session:ada] digest ada", str(schedule.pk)]
 
 
 @pytest.mark.usefixtures("records_on_each_database")

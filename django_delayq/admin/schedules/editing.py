@@ -1,11 +1,13 @@
 """Adding, changing, pausing and deleting the schedules that are rows. None of it needs Redis."""
 
+import json
 from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 from django import forms
 from django.contrib import admin, messages
+from django.contrib.admin.models import CHANGE, DELETION
 from django.core.exceptions import PermissionDenied
 from django.db import IntegrityError, connections, transaction
 from django.db.models import QuerySet
@@ -19,6 +21,7 @@ from ...core import discovery
 from ...db import tables
 from ...exceptions import DelayQError
 from ...models import Schedule
+from .. import change_log
 from ..access import Access
 from ..base import Context, PageAdmin, report_errors
 from ..summaries import Viewer
@@ -115,6 +118,13 @@ class ScheduleEditing(PageAdmin):
 
     def save_model(self, request: HttpRequest, obj: Any, form: Any, change: bool) -> None:
         obj.save(update_fields=form.changed_columns if change else None)
+
+    def log_change(self, request: HttpRequest, obj: Any, message: Any) -> Any:
+        text = message if isinstance(message, str) else json.dumps(message)
+        change_log.log_edit(request, [obj], CHANGE, text)
+
+    def log_deletions(self, request: HttpRequest, queryset: Any) -> Any:
+        change_log.log_edit(request, queryset, DELETION)
 
     def response_add(self, request: HttpRequest, obj: Any, *args: Any, **kwargs: Any) -> Any:
         response = super().response_add(request, obj, *args, **kwargs)
