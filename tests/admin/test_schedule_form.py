@@ -386,14 +386,12 @@ def test_arguments_need_view_payload(staff, sync):
 @pytest.mark.parametrize("held", ["add_schedule", "view_payload"])
 def test_choosing_a_task_or_arguments_needs_both_add_schedule_and_view_payload(staff, sync, held):
     row = echo.using(key="k", every=60).repeat()
-    echo.using(key="taken", every=60).repeat()
     page = staff("change_schedule", held).open(schedule_url(row))
 
-    assert values(page).keys().isdisjoint({"task", "args", "kwargs"})
-    assert "already has a schedule" in errors(submit(page, key="taken"))["key"]
-    submit(page, every="2 min", task="sync", args="[3]")
+    assert values(page).keys().isdisjoint({"task", "key", "args", "kwargs"})
+    submit(page, every="2 min", task="sync", key="other", args="[3]")
     row.refresh_from_db()
-    assert (row.every, row.task, row.args) == (timedelta(minutes=2), echo.name, ())
+    assert (row.every, row.task, row.key, row.args) == (timedelta(minutes=2), echo.name, "k", ())
 
 
 @pytest.mark.parametrize(

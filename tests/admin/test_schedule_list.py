@@ -179,6 +179,16 @@ def test_an_action_on_the_selected_rows_needs_its_permission(staff, row, held, a
         assert (page.status == 200) == (f"{verb.title()} selected" in labels) == (verb in allowed)
 
 
+def test_a_broken_row_is_paused_with_others_but_keeps_them_from_being_resumed(operator, digest):
+    add_rows(digest, ["sound", "broken"])
+    schedules.rows().filter(key="broken").update(cron="61 * * * *")
+    page = operator.open(SCHEDULE_ROWS)
+
+    assert "Paused 2 schedules." in page.press("Pause selected", selected=page.ticks).text
+    assert "was not completed" in page.press("Resume selected", selected=page.ticks).text
+    assert Schedule.objects.filter(is_paused=True).count() == LogEntry.objects.count() == 2
+
+
 def test_a_tick_of_a_schedule_in_code_links_to_it(operator, nightly):
     tick_once(nightly)
     page = operator.open(SCHEDULE_ROWS).follow("Ready").follow("In code")
@@ -238,6 +248,7 @@ def test_the_list_works_while_redis_is_down(operator, own_redis, digest):
     assert "Unknown without Redis" in page.text
     assert "Run now" not in page.labels
     assert "Resume" in page.press("Pause").labels
+    assert "Resumed 1 schedule." in page.press("Resume selected", selected=page.ticks).text
 
 
 def test_in_eager_mode_a_row_promises_no_run(operator, digest, settings):

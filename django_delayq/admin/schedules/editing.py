@@ -71,12 +71,12 @@ class ScheduleEditing(PageAdmin):
         return rows.select_for_update() if is_writing else rows
 
     def _edits_call(self, request: HttpRequest, row: Any) -> bool:
-        """Choosing a task or its arguments allows as much as adding a schedule does."""
+        """Choosing a task, a key or arguments allows as much as adding a schedule does."""
         may = Access.of(request)
         return row is None or (may.add_schedule and may.change_schedule and may.schedule_payload)
 
     def get_readonly_fields(self, request: HttpRequest, obj: Any = None) -> list[str]:
-        return [] if self._edits_call(request, obj) else ["task"]
+        return [] if self._edits_call(request, obj) else ["task", "key"]
 
     def get_fieldsets(self, request: HttpRequest, obj: Any = None) -> Any:
         # As a read-only field, Django would show the model's `args`, with the secrets.

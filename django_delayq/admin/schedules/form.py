@@ -247,7 +247,7 @@ class ScheduleForm(_ModelForm):
             self.add_error("every" if self.cleaned_data["cron"] else "cron", text)
 
     def _check_key(self) -> None:
-        task, key = self.cleaned_data.get("task", self.instance.task), self.cleaned_data.get("key")
+        task, key = self.cleaned_data.get("task"), self.cleaned_data.get("key")
         if not task or not key or {"task", "key"}.isdisjoint(self._edited):
             return
         # A row may have been made under a name that is now an alias.
