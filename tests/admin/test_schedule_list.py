@@ -102,6 +102,15 @@ def test_arguments_are_masked_and_never_searched(operator, row):
     assert "hidden-key" not in operator.open(f"{SCHEDULE_ROWS}{row.pk}/change/").html
 
 
+def test_a_retry_is_not_said_to_make_the_next_tick_skip(operator, row, clock):
+    fire(row, clock)
+    heartbeat()
+    assert "Skipped if" in operator.open(SCHEDULE_ROWS).text
+    worker = HandWorker()
+    worker.retry(*worker.claim(), 0)
+    assert "Skipped if" not in operator.open(SCHEDULE_ROWS).text
+
+
 def test_a_row_shows_its_timing_its_runs_and_its_skipped_ticks(operator, row, clock):
     assert "0 8 * * * Asia/Tokyo Not yet" in operator.open(SCHEDULE_ROWS).text
 
