@@ -72,9 +72,10 @@ class Site:
         return globals()[task].using(**options).enqueue(label, **arguments).id
 
     def enqueue_and_die(self, label, **options):
-        with transaction.atomic():
+        """Dies after the commit, which moves an ordered job's row, and before the send."""
+        with mock.patch.object(connection, "run_and_clear_commit_hooks"), transaction.atomic():
             job_id = self.enqueue(label, **options)
-            connection.run_on_commit.clear()
+        connection.run_on_commit.clear()
         return job_id
 
     def enqueue_with_later_field(self, label, text, **options):
