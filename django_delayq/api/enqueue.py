@@ -13,6 +13,7 @@ from ..broker import Cancel, DirectEnqueue, Enqueue, Target, in_batches
 from ..core import codec, conditional, fields, handlers, hooks, ids, registry, runtime
 from ..core.conf import get_config
 from ..core.options import Options
+from ..core.redaction.stored import secrets_override
 from ..core.registry import Declaration
 from ..core.runtime_context import running_job, signalling
 from ..core.text import class_name, counted, describe_parameters
@@ -75,8 +76,11 @@ class Enqueuer:
             raise TypeError(f"{options.name}: {error}. It takes {parameters}.") from None
         if options.on_dead:
             handlers.check_call(options, args, kwargs)
+        overrides = self._overrides
+        if secrets := secrets_override(options.name, args):
+            overrides = overrides | secrets
         try:
-            return codec.encode_call(args, kwargs, self._overrides, limit)
+            return codec.encode_call(args, kwargs, overrides, limit)
         except codec.EncodeError as error:
             culprit = _argument_name(declaration, error.argument)
             raise SerializationError(f"{options.name}: {culprit} {error}") from None

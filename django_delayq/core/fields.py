@@ -51,6 +51,7 @@ LOCK = Field("lock", int)  # below 1e14; no two jobs with the same number run at
 SERIES = Field("series", int)
 SERIES_POSITION = Field("position", int)  # the first job's successor has 1
 IS_LIMITED = Field("limited", int)  # flag: it has a group, or its task has a limit or was held
+SECRETS = Field("secrets", list, in_payload=True)  # the names and positions to mask
 AUDIT_LEVEL = Field("audit", int)  # only where it differs from the queue's
 
 # Where the job of an ordered task is in its group's order. See broker/lua/lib/order.lua.
@@ -66,7 +67,6 @@ HAS_BEGUN = Field("begun", int, survives_replay=False)  # flag: it stays its gro
 # What the job of an `on_dead` handler has. See core/handlers.py.
 IS_HANDLER = Field("handles", int)  # flag
 CAUSE = Field("cause", list, in_payload=True)  # the dead job's error
-SECRETS = Field("secrets", list, in_payload=True)  # the names and positions of the dead job's
 HANDLER_QUEUE = Field("handler_queue", str, in_payload=True)  # only a placeholder has it
 
 # What has happened to the job. A flag is 1 or absent.

@@ -18,7 +18,7 @@ from .conf import AUDIT_LEVELS
 from .hooks import CONTEXT
 from .job import Failure, Handling, State, StoredJob
 from .options import Options
-from .redaction.stored import UNREADABLE, TaskSecrets
+from .redaction.stored import UNREADABLE, TaskSecrets, secrets_override
 from .text import describe_parameters
 
 _POSITIONAL = (Parameter.POSITIONAL_ONLY, Parameter.POSITIONAL_OR_KEYWORD)
@@ -111,6 +111,10 @@ def _for_death(job: StoredJob, outcome: bytes) -> Handling | None:
     deaths = int(overrides.get(fields.DEATHS.name, 0)) + 1
     token = token_of(job.id, deaths)
     own = options.overrides() | _inherited(job, overrides, outcome)
+    secrets = TaskSecrets(job.task, job.payload).to_list(args)
+    secrets += secrets_override(options.name, args).get(fields.SECRETS.name, ())
+    if secrets:
+        own[fields.SECRETS.name] = list(dict.fromkeys(secrets))
     payload = join_payload(args, kwargs, own)
     if options.queue == job.queue:
         extras, delay = extras_of(options, job.about), math.ceil(options.when.delay * 1000)
@@ -145,7 +149,6 @@ def _inherited(job: StoredJob, overrides: Mapping[str, Any], outcome: bytes) -> 
         fields.PREREQUISITES.name: [job.id],
         # A replay or a discard can remove the error before the handler runs.
         fields.CAUSE.name: failure and astuple(failure),
-        fields.SECRETS.name: TaskSecrets(job.task, job.payload).to_inherit(job.payload),
         CONTEXT: overrides.get(CONTEXT),
     }
     return {name: value for name, value in inherited.items() if value}

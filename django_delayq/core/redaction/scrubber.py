@@ -9,7 +9,7 @@ from .. import codec
 from ..hooks import CONTEXT
 from ..job import MALFORMED
 from .secrets import MASK, is_secret
-from .stored import UNREADABLE, Masker, TaskSecrets, inherited_secrets
+from .stored import UNREADABLE, Masker, TaskSecrets, listed_secrets
 
 # Text without any of these contains no named value, and no URL with a password.
 _PUNCTUATION = re.compile("""[{=@]|['"][:,]""")
@@ -48,7 +48,7 @@ class Scrubber(TaskSecrets):
             # The job has ended again. Its new result may repeat secrets that we no longer know.
             return payload, result and _WITHHELD
         stored = payload.encode()
-        scrubber = Scrubber(self.task, stored) if inherited_secrets(stored) else self
+        scrubber = Scrubber(self.task, stored) if listed_secrets(stored) else self
         return scrubber._mask(payload, result, version)
 
     def _mask(self, payload: str, result: str, version: int) -> tuple[str, str]:

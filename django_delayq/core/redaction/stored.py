@@ -1,8 +1,10 @@
 """Finds and masks the secrets in a job's stored JSON, without running a project's decoders."""
 
 import base64
+import functools
 import json
 from collections import UserString
+from collections.abc import Iterator, Sequence
 from inspect import Parameter
 from itertools import chain, repeat
 from typing import Any, NamedTuple
@@ -25,7 +27,7 @@ class Argument(NamedTuple):
 class TaskSecrets:
     """What a task's declaration says about the secrets in its jobs. The task may be unknown.
 
-    Given the `payload` of an `on_dead` handler's job, it also has the dead job's secrets.
+    Given a job's `payload`, it also has the secrets that the payload lists.
     """
 
     def __init__(self, task: str, payload: bytes = b"") -> None:
@@ -33,9 +35,9 @@ class TaskSecrets:
         self.task = task
         self.parameters = found.signature.parameters if found else None
         self.declared = found.options.secrets if found else frozenset()
-        inherited = inherited_secrets(payload)
-        self.declared |= {each for each in inherited if isinstance(each, str)}
-        self._positions = {each for each in inherited if isinstance(each, int)}
+        listed = listed_secrets(payload)
+        self.declared |= {each for each in listed if isinstance(each, str)}
+        self._positions = {each for each in listed if isinstance(each, int)}
         inner = found and (found.inner_signature or found.signature)
         self.defaults = secret_defaults(inner, self.declared) if inner else []
         # A decorator that changes the arguments may pass any of its own on as one of these.
@@ -46,12 +48,11 @@ class TaskSecrets:
             is_secret(name, self.declared) for name in self._behind_decorator
         )
 
-    def to_inherit(self, payload: bytes) -> list[str | int]:
-        """The names and positions that a task with other parameters must mask in this call."""
-        positional = self.arguments(payload)[: len(json.loads(payload)[0])]
+    def to_list(self, args: Sequence[object]) -> list[str | int]:
+        """The names and positions that whoever lacks the task must mask in a call with `args`."""
         positions = [
             position
-            for position, (_, name, value) in enumerate(positional)
+            for position, (_, name, value) in enumerate(self._positional(args))
             if is_secret(name, self.declared) or (name is None and isinstance(value, str))
         ]
         return [*sorted(self.declared), *positions]
@@ -65,17 +66,16 @@ class TaskSecrets:
                 named = untag(kwargs)[1]
             case _:
                 raise ValueError
+        keywords = (Argument(str(name), str(name), value) for name, value in named)
+        return [*self._positional(args), *keywords]
+
+    def _positional(self, args: Sequence[object]) -> Iterator[Argument]:
         parameters = self.parameters.values() if self.parameters else ()
         names = [(found.name, found.name) for found in parameters if found.kind in _POSITIONAL]
         rest = next((p.name for p in parameters if p.kind is Parameter.VAR_POSITIONAL), None)
         given = zip(chain(names, repeat(("", rest))), args, strict=False)
-        return [
-            *(
-                Argument(label, self._masked_as(name, position), value)
-                for position, ((label, name), value) in enumerate(given)
-            ),
-            *(Argument(str(name), str(name), value) for name, value in named),
-        ]
+        for position, ((label, name), value) in enumerate(given):
+            yield Argument(label, self._masked_as(name, position), value)
 
     def _masked_as(self, name: str | None, position: int) -> str | None:
         may_be_secret = self.has_secret_behind_decorator and name not in self._behind_decorator
@@ -90,7 +90,23 @@ class TaskSecrets:
             return []
 
 
-def inherited_secrets(payload: bytes) -> list[object]:
+def secrets_override(task: str, args: Sequence[object]) -> dict[str, list[str | int]]:
+    """Lists a call's secrets in its payload: a worker without the task may mask its record."""
+    listed = _names_secrets(task, registry.generation) and TaskSecrets(task).to_list(args)
+    return {fields.SECRETS.name: listed} if listed else {}
+
+
+@functools.lru_cache(maxsize=1024)
+def _names_secrets(task: str, generation: int) -> bool:
+    """Whether the task has `secrets=`, or a parameter with a secret's name."""
+    found = registry.find(task)
+    if found is None:
+        return False
+    names = [*found.signature.parameters, *(found.inner_signature or found.signature).parameters]
+    return bool(found.options.secrets) or any(map(is_secret, names))
+
+
+def listed_secrets(payload: bytes) -> list[object]:
     name = fields.SECRETS.name
     # Most payloads have none, and need no parsing.
     found = read_overrides(payload).get(name) if name.encode() in payload else None
@@ -118,8 +134,8 @@ class Masker:
         self._declared = task.declared
         self._known = known
         self._for_display = for_display
-        # An unknown task may have named any argument in `secrets`. A record is masked for good,
-        # perhaps by a worker with older code, so only a display is this cautious.
+        # The first release listed no secrets in a payload, so any argument of an unknown task may
+        # be one. A record is masked for good, so only a display is this cautious.
         self._hides_all_text = for_display and task.parameters is None
 
     def secrets(self, context: object = None) -> Secrets:

@@ -16,6 +16,7 @@ from ...core import fields, ids, registry
 from ...core.conditional import join_payload, split_payload
 from ...core.options import Options
 from ...core.options.schedule import Schedule as Timing
+from ...core.redaction.stored import secrets_override
 from ...core.time_values import When
 from ...db import schedules
 from ...db.audit import installations
@@ -108,6 +109,7 @@ def enqueue_of(row: "Schedule", options: Options, token: str) -> Enqueue:
     """The command for one run of a schedule, with its arguments and options."""
     args, kwargs, context = split_payload(row.payload.encode())
     overrides = options.overrides() | context | {fields.SCHEDULE.name: row.key}
+    overrides |= secrets_override(options.name, args)
     command = Enqueue.of(options, [(token, join_payload(args, kwargs, overrides))])
     extras = dict(command.extras)
     if row.about:

@@ -13,9 +13,12 @@ from django.db import connections
 from django_delayq import SerializationError, delayed_task
 from django_delayq.api.current_job import CurrentJob
 from django_delayq.broker import get_store
-from django_delayq.core import codec, hooks
+from django_delayq.core import codec, hooks, ids, registry
 from django_delayq.core.job import EventKind, Failure, Progress, Settlement
 from django_delayq.core.redaction.scrubber import Scrubber
+from django_delayq.db.outbox.operations import Operation
+from django_delayq.engine.schedules import firing
+from django_delayq.engine.submit import submit
 from django_delayq.models import CompletionMarker, JobRecord
 from django_delayq.worker.execution.atomic import run_atomically
 from tests.broker.looking import BASE
@@ -66,6 +69,38 @@ def test_however_a_job_finishes_its_record_loses_its_secrets(log_in, is_one_batc
     assert SECRET not in delayq("show", succeeded.id)
     assert succeeded.result() == f"Welcome, {SECRET}"
     assert json.loads(JobRecord.objects.get(pk=succeeded.id).payload)[0] == ["ben", "***"]
+
+
+@pytest.mark.parametrize("source", ["enqueue", "tick", "handler"])
+def test_a_worker_that_lacks_the_task_still_masks_all_its_secrets(scratch_registry, source):
+    @delayed_task(name="pay", secrets=["iban"])
+    def pay(order, pin, credentials, iban): ...
+
+    args = 7, 90817263, {"login": SECRET}
+    if source == "tick":
+        row = pay.using(key=1, every=60).repeat(*args, iban=SECRET)
+        command = firing.enqueue_of(row, row.job_options(), *ids.new_tokens(1))
+        submit([Operation("default", command)], "default")
+    elif source == "handler":
+        failing = delayed_task(lambda *args, **kwargs: None, name="failing", on_dead=pay)
+        failing.enqueue(*args, iban=SECRET)
+        worker = HandWorker()
+        worker.bury(*worker.claim())
+    else:
+        pay.enqueue(*args, iban=SECRET)
+    del registry._by_name["pay"]
+    succeed(None)
+    store_events()
+
+    payload = JobRecord.objects.get(task="pay").payload
+    assert json.loads(payload)[:2] == [[7, "***", "***"], {"iban": "***"}]
+
+
+def test_a_number_is_not_displayed_once_its_task_is_gone_if_it_was_a_secret(log_in):
+    job = log_in.enqueue(7, 90817263, iban=55443322)
+    del registry._by_name["log_in"]
+
+    assert "7, ***, iban=***" in delayq("show", job.id)
 
 
 def test_a_result_that_repeats_a_default_argument_is_masked():
