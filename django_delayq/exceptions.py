@@ -91,6 +91,10 @@ class JobTimeout(BaseException):
     """
 
 
+class JobCancelled(BaseException):
+    """Raised inside a task whose job was cancelled. Like JobTimeout, it is not an Exception."""
+
+
 class RedisFull(BrokerUnavailable):
     """Redis is at its maxmemory, and accepts only commands that need no more memory."""
 

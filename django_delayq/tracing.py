@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 from .core.hooks import ContextHook, EnqueueCall
 from .core.redaction.errors import Redactor
 from .core.text import class_name
-from .exceptions import ConfigurationError
+from .exceptions import ConfigurationError, JobCancelled
 from .worker.execution.attempt import Attempt, Shutdown
 from .worker.execution.error_policy import Action, decide
 from .worker.execution.hooks import hooked_attempt
@@ -90,7 +90,9 @@ class OpenTelemetryHook(ContextHook):
                 if span.is_recording():
                     _record(span, attempt, error)
                 raise
-            span.set_attribute("delayq.outcome", "succeeded")
+            span.set_attribute(
+                "delayq.outcome", "cancelled" if attempt.has_noticed_cancel else "succeeded"
+            )
 
     def flush(self) -> None:
         # Only the SDK's provider has the method.
@@ -120,8 +122,9 @@ def _current(span: trace.Span, parent: context.Context) -> Iterator[None]:
 
 
 def _record(span: trace.Span, attempt: Attempt, error: BaseException) -> None:
-    if isinstance(error, Shutdown):
-        span.set_attribute("delayq.outcome", "interrupted")
+    if isinstance(error, Shutdown | JobCancelled):
+        outcome = "interrupted" if isinstance(error, Shutdown) else "cancelled"
+        span.set_attribute("delayq.outcome", outcome)
         return
     action, cause, *_ = decide(attempt.job, error, attempt.options)
     if action in _NO_FAILURES:

@@ -10,7 +10,7 @@ from asgiref.sync import sync_to_async
 
 from ..core import codec, fields, registry
 from ..core.job import FAILURE, Failure, StoredJob
-from ..core.runtime_context import running_job
+from ..core.runtime_context import running_attempt, running_job
 from ..core.time_values import from_millis
 from ..engine import progress
 from ..engine.dependencies import prerequisites
@@ -21,10 +21,11 @@ _in_plain_call = ContextVar("delayq_plain_call", default=False)
 
 
 class CurrentJob:
-    __slots__ = ("_job",)
+    __slots__ = ("_attempt", "_job")
 
     def __init__(self, job: StoredJob) -> None:
         self._job = job
+        self._attempt = running_attempt.get()
 
     @property
     def id(self) -> str:
@@ -52,6 +53,11 @@ class CurrentJob:
         assert declaration is not None
         retry = declaration.options.for_payload(self._job.payload).retry
         return self._job.number(fields.FAILURES) >= retry.times
+
+    @property
+    def is_cancelled(self) -> bool:
+        """Whether cancel() was called on the job. Once it has said so, the job ends `cancelled`."""
+        return self._attempt is not None and self._attempt.notice_cancel()
 
     @property
     def key(self) -> str | None:

@@ -5,10 +5,9 @@ import math
 import threading
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from datetime import datetime
-from functools import partial
 from typing import Any
 
 from asgiref.sync import sync_to_async
@@ -34,9 +33,11 @@ _PRECEDENCE = (Outcome.PENDING, Outcome.APPLIED, Outcome.RUNNING, Outcome.NOT_FO
 class _Handle(ABC):
     __slots__ = ()
 
-    def cancel(self, *, database: str | None = None) -> Outcome:
-        """Cancel a job that has not started, and keep one that is running from being retried."""
-        return self._change(Cancel, database)
+    def cancel(self, *, interrupt: bool = False, database: str | None = None) -> Outcome:
+        """Cancel the job. A running task is told, and with `interrupt` it gets JobCancelled."""
+        if interrupt:
+            return self._change(lambda target: Cancel(target).interrupting(), database)
+        return self._change(lambda target: [Cancel(target)], database)
 
     def reschedule(
         self,
@@ -45,10 +46,11 @@ class _Handle(ABC):
         at: datetime | None = None,
         database: str | None = None,
     ) -> Outcome:
-        return self._change(partial(Reschedule, when=When.of(delay, at)), database)
+        when = When.of(delay, at)
+        return self._change(lambda target: [Reschedule(target, when)], database)
 
-    async def acancel(self, *, database: str | None = None) -> Outcome:
-        return await sync_to_async(self.cancel)(database=database)
+    async def acancel(self, *, interrupt: bool = False, database: str | None = None) -> Outcome:
+        return await sync_to_async(self.cancel)(interrupt=interrupt, database=database)
 
     async def areschedule(
         self,
@@ -62,8 +64,12 @@ class _Handle(ABC):
     @abstractmethod
     def _targets(self) -> Iterable[tuple[str, Target]]: ...
 
-    def _change(self, change: Callable[[Target], Command], database: str | None) -> Outcome:
-        operations = [Operation(queue, change(target)) for queue, target in self._targets()]
+    def _change(
+        self, commands: Callable[[Target], Sequence[Command]], database: str | None
+    ) -> Outcome:
+        operations = [
+            Operation(queue, each) for queue, target in self._targets() for each in commands(target)
+        ]
         replies = submit(operations, choose_database(database))
         return min((Outcome(reply or Outcome.PENDING) for reply in replies), key=_PRECEDENCE.index)
 

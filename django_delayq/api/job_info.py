@@ -72,6 +72,7 @@ class JobInfo(_Arguments):
     error: Failure | None = field(repr=False)
     progress: Progress | None = None
     about: str | None = None  # as in "shop.order:4711"
+    cancel_requested: bool = False  # cancel() came after the job had started
 
     @classmethod
     def _of(cls, job: StoredJob) -> "JobInfo":
@@ -88,6 +89,7 @@ class JobInfo(_Arguments):
             error=Failure.from_outcome(job.outcome),
             progress=job.progress,
             about=job.about,
+            cancel_requested=job.cancel_requested,
         )
         object.__setattr__(info, "_job", job)
         return info

@@ -90,6 +90,7 @@ class Cancel(NamedTuple):
     only_running: bool = False
     by: str = ""  # the admin user who asked for it
     only_unstarted: bool = False  # spares a job that is running or waits for a retry
+    interrupt: bool = False  # raises JobCancelled in a task that is running
 
     @property
     def verb(self) -> str:
@@ -97,7 +98,12 @@ class Cancel(NamedTuple):
 
     def arguments(self) -> list[Argument]:
         which = "running" if self.only_running else "unstarted" if self.only_unstarted else "all"
+        which = "interrupt" if self.interrupt else which
         return [str(self.target), self.winner, which, *_user(self.by)]
+
+    def interrupting(self) -> list["Cancel"]:
+        """The cancel and then its interruption, since the first release can send only the one."""
+        return [self, self._replace(interrupt=True)]
 
 
 class Reschedule(NamedTuple):

@@ -62,6 +62,11 @@ class QueueStore:
         """Read Redis's clock in milliseconds. This works even while Redis refuses writes."""
         return int(self._runner.run("list_lanes", self._queue)[0])
 
+    def cancels(self, owner: str) -> dict[str, int]:
+        """The process's claims whose jobs were cancelled, by claim id, with `CANCEL_REQUESTED`."""
+        found = self._runner.run("read_cancels", self._queue, owner)
+        return dict(zip(map(bytes.decode, found[::2]), map(int, found[1::2]), strict=True))
+
     def save_progress(self, reports: Iterable[tuple[StoredJob, Progress]]) -> None:
         lines = [
             f"{job.token} {job.attempts} {job.claim} {progress.as_text()}"

@@ -73,7 +73,8 @@ HANDLER_QUEUE = Field("handler_queue", str, in_payload=True)  # only a placehold
 WAITING_SINCE = Field("waits", int)  # for its prerequisites
 HAD_TROUBLE = Field("troubled", int)  # flag: AUDIT="failures" records it from now on
 SUPERSEDED_BY = Field("winner", str, survives_replay=False, column="superseded_by")  # a job id
-CANCEL_REQUESTED = Field("cancel", int, survives_replay=False)  # flag: cancelled while running
+CANCEL_REQUESTED = Field("cancel", int, survives_replay=False)  # 1 or INTERRUPT, once it started
+INTERRUPT = 2
 IS_FORGOTTEN = Field("forgotten", int)  # flag: erased, so its attempt's outcome is not stored
 SLOT = Field("slot", str, survives_replay=False)  # the concurrency slot that its attempt holds
 COUNTS_FOR_RATE = Field("paced", int, survives_replay=False)  # flag: its start is in a rate window

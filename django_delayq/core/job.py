@@ -222,6 +222,11 @@ class StoredJob(NamedTuple):
         return self.state is State.RUNNING or (is_due and not self.attempts)
 
     @property
+    def cancel_requested(self) -> bool:
+        """Whether it was cancelled after it had started, other than by a job that took its key."""
+        return self.has(fields.CANCEL_REQUESTED) and not self.has(fields.SUPERSEDED_BY)
+
+    @property
     def is_forgotten(self) -> bool:
         # An outcome that is read from a record may begin as a failure's.
         return self.outcome[1:] == FORGOTTEN[1:]

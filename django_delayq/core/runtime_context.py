@@ -7,12 +7,21 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
+from typing import Protocol
 
 from django.dispatch import Signal
 
 from .job import StoredJob
 
 _FIELDS = "job_id", "task", "queue", "key", "attempt"
+
+
+class RunningAttempt(Protocol):
+    """What a task may ask of the worker's `Attempt`."""
+
+    def notice_cancel(self) -> bool: ...
+
+    def checkpoint(self) -> None: ...
 
 
 @dataclass(slots=True)
@@ -44,6 +53,7 @@ class ResultWait:
 
 result_waits: set[ResultWait] = set()
 running_job: ContextVar[StoredJob | None] = ContextVar("delayq_running_job", default=None)
+running_attempt: ContextVar[RunningAttempt | None] = ContextVar("delayq_attempt", default=None)
 task_transaction: ContextVar[TaskTransaction | None] = ContextVar("delayq_atomic", default=None)
 # The job that a signal is being sent about, with the arguments that Redis may have dropped by now.
 signalled_job: ContextVar[StoredJob | None] = ContextVar("delayq_signalled_job", default=None)

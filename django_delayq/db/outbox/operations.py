@@ -192,8 +192,10 @@ def encode(operation: Operation) -> str:
             del body["extras"]
     elif not command.by:
         del body["by"]
-    if isinstance(command, Cancel) and not command.only_unstarted:
-        del body["only_unstarted"]
+    # The first release cannot read a row that has either of these.
+    for name in ("only_unstarted", "interrupt"):
+        if body.get(name) is False:
+            del body[name]
     if operation.former_queues:
         body["elsewhere"] = operation.former_queues
     if operation.write_id:

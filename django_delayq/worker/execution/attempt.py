@@ -16,8 +16,8 @@ from ...core import codec, fields, hooks
 from ...core.job import EventKind, Settlement, StoredJob
 from ...core.options import Options
 from ...core.registry import Declaration
-from ...core.runtime_context import running_job
-from ...exceptions import JobTimeout
+from ...core.runtime_context import running_attempt, running_job
+from ...exceptions import JobCancelled, JobTimeout
 from . import outcomes
 
 
@@ -25,11 +25,18 @@ class Shutdown(BaseException):
     """Raised inside a task that is stopped through no fault of its own, and spends no retry."""
 
 
-Interruption = type[JobTimeout] | type[Shutdown]
+Interruption = type[JobTimeout] | type[JobCancelled] | type[Shutdown]
 
 
 class Watcher(Protocol):  # the watchdog, or the test helpers' stand-in
+    @property
+    def is_stopping(self) -> bool: ...
+
     def watch(self, attempt: "Attempt", began: float) -> None: ...
+
+    def move_deadline(self, attempt: "Attempt", deadline: float) -> None: ...
+
+    def cancel_of(self, job: StoredJob) -> int: ...
 
 
 @dataclass(slots=True, eq=False, repr=False)  # A repr would show the job's arguments to Sentry.
@@ -49,7 +56,10 @@ class Attempt:
     interruption: Interruption | None = None
     stop_reason: str = ""  # for the log
     has_left_loop_running: bool = False
+    cancel: int = 0  # the job's CANCEL_REQUESTED, as far as this process has heard
+    has_noticed_cancel: bool = False  # the task has been told
     # `begin` sets these.
+    watchdog: Watcher = field(init=False)
     options: Options = field(init=False)
     call: codec.Call = field(init=False)
     context: dict[str, Any] = field(init=False)  # what each hook captured, by its name
@@ -68,20 +78,21 @@ class Attempt:
             # The job expired, or its claim grew too old, while it waited in this process.
             self.give_back()
             return False
-        self.options, self.interrupt = self.declaration.options, interrupt
+        self.options, self.watchdog, self.interrupt = self.declaration.options, watchdog, interrupt
         # Watch before decoding the payload, since a project's decoder may crash or hang too.
-        self._watch(watchdog)
+        self._watch()
         try:
             self.call = codec.decode_call(self.job.payload)
             overrides = self.call.overrides
             self.context = dict(overrides.pop(hooks.CONTEXT, ())) if overrides else {}
             if overrides:
                 self.options = self.options.overridden(overrides)
-                self._watch(watchdog)
+                self._watch()
         except BaseException as error:
             self._settle(outcomes.unretryable(self.job, error))
             return False
         running_job.set(self.job)
+        running_attempt.set(self)
         if prefix := settings.FORCE_SCRIPT_NAME:
             set_script_prefix(prefix)
         return True
@@ -94,7 +105,38 @@ class Attempt:
         job = Job(self.job.queue, self.job.token)
         signals.job_started.send_robust(self.declaration.task, job=job)
 
+    def read_cancel(self) -> int:
+        """The job's CANCEL_REQUESTED, or 0. It stays set even if Redis then loses the cancel."""
+        self.cancel = max(self.cancel, self.watchdog.cancel_of(self.job))
+        return self.cancel
+
+    def notice_cancel(self) -> bool:
+        """Whether the job is cancelled. A task that is told so may have left its work undone."""
+        if self.read_cancel():
+            self.has_noticed_cancel = True
+        return self.has_noticed_cancel
+
+    def checkpoint(self) -> None:
+        """Between two pieces of work: raise if the task must stop, or else restart its timeout."""
+        if self.notice_cancel():
+            raise JobCancelled
+        self.stop_if_asked()
+        self.restart_timeout(self.options.timeout)
+
+    def stop_if_asked(self) -> None:
+        """Raise if the worker is stopping, or if the task has outlived an interruption."""
+        if self.interruption is None and self.watchdog.is_stopping:
+            self.interruption = Shutdown
+        if self.interruption:
+            raise self.interruption
+
+    def restart_timeout(self, timeout: float | None) -> None:
+        self.watchdog.move_deadline(self, time.monotonic() + (timeout or math.inf))
+
     def succeed(self, result: Any) -> None:
+        if self.has_noticed_cancel:
+            self._settle(Settlement(self.job, EventKind.CANCELLED))
+            return
         if result is None:
             # This is the common case, so avoid building the settlement twice.
             self.settlement = Settlement(
@@ -107,6 +149,9 @@ class Attempt:
     def fail(self, error: BaseException) -> None:
         if self.interruption is Shutdown:
             self._settle(outcomes.interrupted(self.job, self.stop_reason))
+            return
+        if isinstance(self.true_error(error), JobCancelled):
+            self._settle(Settlement(self.job, EventKind.CANCELLED))
             return
         # The traceback starts at the executor, which is of no interest to the task's author.
         trace = error.__traceback__
@@ -121,7 +166,7 @@ class Attempt:
         """The error to report. An interrupted task may raise anything, or just be cancelled."""
         if self.interruption is JobTimeout:
             return timeout_error(self.options.timeout)
-        return error if self.interruption is None else Shutdown()
+        return error if self.interruption is None else self.interruption()
 
     def arguments(self) -> dict[str, object]:
         """The task's arguments by name, with any changes that the task made to them."""
@@ -130,10 +175,10 @@ class Attempt:
             return self.declaration.signature.bind(*args, **kwargs).arguments
         return {"*args": args, **kwargs}
 
-    def _watch(self, watchdog: Watcher) -> None:
+    def _watch(self) -> None:
         assert self.began is not None
         self.deadline = self.began + (self.options.timeout or math.inf)
-        watchdog.watch(self, self.began)
+        self.watchdog.watch(self, self.began)
 
     def _settle(self, settlement: Settlement) -> None:
         # This sets the start and the duration. It runs for every job, and _replace() is slower.

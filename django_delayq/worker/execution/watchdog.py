@@ -1,4 +1,4 @@
-"""Interrupts attempts whose time is up. The supervisor deals with those that do not react."""
+"""Interrupts attempts that must stop. The supervisor deals with those that do not react."""
 
 import math
 import os
@@ -8,9 +8,10 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from ...core import fields
 from ...core.conf import get_config
 from ...core.job import StoredJob
-from ...exceptions import JobTimeout
+from ...exceptions import JobCancelled, JobTimeout
 from ..runtime.service import Service
 from ..runtime.shared_state import INTERRUPT_AFTER, KILL_AFTER, Phase, SharedState
 from .attempt import Attempt, Interruption, Shutdown
@@ -32,6 +33,20 @@ class Watchdog(Service):
         self._running: set[Attempt] = set()
         self._next_check = math.inf
         self._shutdown_at = math.inf
+        self._cancels: dict[str, dict[str, int]] = {}  # by queue and claim id
+
+    @property
+    def is_stopping(self) -> bool:
+        return self._shutdown_at < math.inf
+
+    def cancel_of(self, job: StoredJob) -> int:
+        cancels = self._cancels.get(job.queue)
+        return cancels.get(job.claim_id, 0) if cancels else 0
+
+    def set_cancels(self, queue: str, cancels: dict[str, int]) -> None:
+        self._cancels[queue] = cancels
+        if cancels:
+            self.wake()
 
     def watch(self, attempt: Attempt, began: float) -> None:
         claim = f"{attempt.job.queue} {attempt.job.claim_id}"
@@ -51,6 +66,7 @@ class Watchdog(Service):
     def reached(self, attempt: Attempt, interruption: Interruption) -> None:
         """Called by the executor as it delivers an interruption."""
         attempt.interruption = interruption
+        attempt.has_noticed_cancel |= interruption is JobCancelled
         self._shared.mark_interrupted(attempt.index)
 
     def forget(self, attempt: Attempt) -> None:
@@ -74,12 +90,12 @@ class Watchdog(Service):
             yield
             return
         try:
-            self._move_deadline(attempt, math.inf)
+            self.move_deadline(attempt, math.inf)
             yield
         finally:
-            self._move_deadline(attempt, time.monotonic() + left)
+            self.move_deadline(attempt, time.monotonic() + left)
 
-    def _move_deadline(self, attempt: Attempt, deadline: float) -> None:
+    def move_deadline(self, attempt: Attempt, deadline: float) -> None:
         # A task's own thread can outlive the attempt, whose index another attempt may then have.
         if self.is_running(attempt):
             attempt.deadline = deadline
@@ -120,6 +136,9 @@ class Watchdog(Service):
 
         unconfirmed_at = confirmed + self._lease * INTERRUPT_AFTER
         due = min(attempt.deadline, self._shutdown_at, unconfirmed_at)
+        if attempt.read_cancel() == fields.INTERRUPT > attempt.job.number(fields.CANCEL_REQUESTED):
+            attempt.interrupt(JobCancelled)
+            return now + _TRY_AGAIN_AFTER
         if is_revoked:
             attempt.stop_reason = "Redis no longer has its claim"
         elif unconfirmed_at <= now:

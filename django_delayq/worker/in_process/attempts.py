@@ -6,6 +6,7 @@ import threading
 from contextvars import Context
 from dataclasses import replace
 
+from ...broker import get_store
 from ...core import registry
 from ...core.job import Settlement, State, StoredJob
 from ...core.options import Options
@@ -62,8 +63,16 @@ def _without_jitter(options: Options) -> Options:
 class _FakeWatchdog:
     """Stands in for the watchdog. It interrupts nothing, and makes the attempt begin at `now`."""
 
+    is_stopping = False
+
     def __init__(self, now: float) -> None:
         self._now = now
+
+    def move_deadline(self, attempt: Attempt, deadline: float) -> None:
+        attempt.deadline = deadline
+
+    def cancel_of(self, job: StoredJob) -> int:
+        return get_store(job.queue).cancels(job.owner).get(job.claim_id, 0)
 
     def watch(self, attempt: Attempt, began: float) -> None:
         # Aim at the middle of the millisecond, so that rounding cannot change it.

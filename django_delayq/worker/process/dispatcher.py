@@ -24,6 +24,7 @@ from ..runtime.config import LONG_WAIT, WorkerConfig
 from ..runtime.db_connections import uses_database
 from ..runtime.shared_state import INTERRUPT_AFTER, Phase, SharedState
 from ..runtime.threads import drain
+from .cancel_reader import CancelReader
 from .capacity import Capacity
 from .claim_barrier import ClaimBarrier
 from .deadlock_detector import DeadlockDetector
@@ -72,6 +73,7 @@ class Dispatcher:
         self.deadlock_detector = DeadlockDetector(config, owner, shared, self.watchdog, self._loop)
         self._capacity = capacity = Capacity(config, shared, reporter, self._executors, self._turns)
         self._recycling, self._prefetch = capacity.recycling, capacity.prefetch
+        self.cancel_reader = CancelReader(owner, self.watchdog, capacity.load)
         self._free_indexes = capacity.free_indexes
         self._indexes: dict[int, int] = {}  # by id() of each StoredJob that is not settled yet
         self._unreported: list[Settled] = []
@@ -230,6 +232,7 @@ class Dispatcher:
             self._threads.submit(for_threads)
         if for_loop:
             self._loop.submit(for_loop)
+        self.cancel_reader.catch_up()
 
     def _after_request(self) -> None:
         """Called once a request has been sent, or has failed to be sent."""

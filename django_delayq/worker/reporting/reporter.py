@@ -20,6 +20,7 @@ from . import sentry, signals
 from .metrics import MetricsFlusher, lateness
 
 _VERBS = {
+    EventKind.CANCELLED: "stopped",
     EventKind.DISCARDED: "met an expected error",
     EventKind.POSTPONED: "was postponed",
     EventKind.LOST: "was lost",

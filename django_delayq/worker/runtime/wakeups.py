@@ -2,7 +2,7 @@
 
 import logging
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 
 from ...broker import Server, wakeups
@@ -12,7 +12,8 @@ from .service import Backoff, Service
 
 _POLL_EVERY = 1
 
-OnWakeup = Callable[[str], None]
+# For each topic, what to call with the queue's name.
+OnWakeup = Mapping[wakeups.Topic, Callable[[str], None]]
 
 # Seconds between an idle worker's exchanges, audit checks and pings, unless IDLE_CHECK is set.
 USUAL = {"exchange": 30, "audit": 60, "ping": 30}
@@ -23,15 +24,15 @@ _DRIFT = 1e-3
 
 
 class WakeupListener(Service):
-    """Subscribes to a topic for the queues of one shard. While it cannot, it polls them."""
+    """Subscribes to topics for the queues of one shard. While it cannot, it polls them."""
 
-    def __init__(
-        self, server: Server, topic: wakeups.Topic, queues: Sequence[str], on_wakeup: OnWakeup
-    ) -> None:
+    def __init__(self, server: Server, queues: Sequence[str], on_wakeup: OnWakeup) -> None:
+        topic = next(iter(on_wakeup))
+        receivers = {each: partial(self._pass_on, function) for each, function in on_wakeup.items()}
         # Whoever is woken reports a Redis that is down, so only other errors are warnings here.
         super().__init__(f"{topic}-wakeups", Backoff(f"listen for {topic}", 1, logging.DEBUG))
         self._refusal = Backoff(f"subscribe to {topic} wake-ups, so polling instead", _POLL_EVERY)
-        self._listen = partial(wakeups.listen, server, topic, queues, self._pass_on, self.closed)
+        self._listen = partial(wakeups.listen, server, queues, receivers, self.closed)
         self._has_pubsub = server.topology.has_pubsub
         self._queues = queues
         self._on_wakeup = on_wakeup
@@ -47,20 +48,19 @@ class WakeupListener(Service):
             pause = backoff.failed(error)
         if not self.closed.wait(pause):
             for queue in self._queues:
-                self._on_wakeup(queue)
+                for function in self._on_wakeup.values():
+                    function(queue)
         return 0
 
-    def _pass_on(self, queue: str) -> None:
+    def _pass_on(self, function: Callable[[str], None], queue: str) -> None:
         self.backoff.reset()
         self._refusal.reset()
-        self._on_wakeup(queue)
+        function(queue)
 
 
-def listeners(
-    server: Server, topic: wakeups.Topic, queues: Sequence[str], on_wakeup: OnWakeup
-) -> list[WakeupListener]:
+def listeners(server: Server, queues: Sequence[str], on_wakeup: OnWakeup) -> list[WakeupListener]:
     """One per shard. Any Cluster node has every message, but one that hangs would silence all."""
-    return [WakeupListener(server, topic, shard, on_wakeup) for shard in server.by_shard(queues)]
+    return [WakeupListener(server, shard, on_wakeup) for shard in server.by_shard(queues)]
 
 
 def idle_interval(activity: str) -> float:

@@ -80,7 +80,7 @@ class Supervisor:
         yield self._lease_manager
         if server.config.idle_check:
             # Wakes an idle lease manager when another worker takes a lease, in case that expires.
-            yield from listeners(server, "lease", queues, self._lease_manager.end_rest)
+            yield from listeners(server, queues, {"lease": self._lease_manager.end_rest})
         # Sends job counts to Redis, and samples the queues' depths.
         yield self._reporter.metrics
         # Enqueues the on_dead handlers of jobs that died on a worker of the first release.
@@ -89,7 +89,7 @@ class Supervisor:
             # Stores events as records and prunes old ones. After a loss it wakes a RecoveryService.
             yield self._audit_writer
             # Wakes the audit writer when a queue has new events.
-            yield from listeners(server, "audit", queues, self._audit_writer.wake_queue)
+            yield from listeners(server, queues, {"audit": self._audit_writer.wake_queue})
         if self._scheduler:
             # Fires the schedules that are rows. The children fire those in code.
             yield self._scheduler

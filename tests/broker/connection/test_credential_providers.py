@@ -32,7 +32,7 @@ def assert_is_an_outage():
     [message] = checks.check_redis()
     assert "raised LookupError: the vault is sealed" in message.msg
     with pytest.raises(BrokerUnavailable, match="the vault is sealed"):
-        wakeups.listen(get_server(), "work", ["default"], print, threading.Event(), 1)
+        wakeups.listen(get_server(), ["default"], {"work": print}, threading.Event(), 1)
 
 
 @with_databases

@@ -58,6 +58,7 @@ def use_every_script(worker):
     assert listed("ready") == [job]
     [claimed] = worker.claim()
     assert leases.check_claims(worker.owner, [claimed.claim_id]).held == {claimed.claim_id}
+    assert get_store("default").cancels(worker.owner) == {}
     assert leases.renew([worker.owner]).silent_owners == []
     leases.expire_group_limits()
     leases.settle([outcomes.lost(*leases.claimed_by(worker.owner, gone=True), "killed")])

@@ -5,15 +5,35 @@ local function answer_for(job)
   return (job.state == 'running' or job.extras.adrift) and 'running' or 'applied'
 end
 
+local function is_chosen(job, which)
+  if which == 'unstarted' and job.attempts > 0 then return false end
+  return job.state == 'running' or (UNSTARTED[job.state] and which ~= 'running')
+end
+
+local function cancel_once(job, winner, level)
+  local is_new = not job.extras.cancel
+    or not winner and (job.extras.winner or job.extras.cancel < level)
+  if is_new then cancel(job, winner, level) end
+end
+
+local function cancel_successors(job, level)
+  for _, other in ipairs(holders_by_names({ job.task }, job.extras.key)) do
+    if (lead_in_series(other, job) or 0) > 0 then cancel_once(other, nil, level) end
+  end
+end
+
 function cancel_target(first, last)
   set_actor(first + 3 <= last and ARGV[last])
-  local winner, which = ARGV[first + 1], ARGV[first + 2]
-  local answer = 'not_found'
+  local winner, which = ARGV[first + 1] ~= '' and ARGV[first + 1] or nil, ARGV[first + 2]
+  local answer, level = 'not_found', which == 'interrupt' and 2 or 1
   for _, job in ipairs(jobs_of_target(ARGV[first])) do
-    local chosen = job.state == 'running' or (UNSTARTED[job.state] and which ~= 'running')
-    if which == 'unstarted' and job.attempts > 0 then chosen = false end
-    if chosen and answer ~= 'applied' then answer = answer_for(job) end
-    if chosen and not job.extras.cancel then cancel(job, winner ~= '' and winner or nil) end
+    if is_chosen(job, which) then
+      if answer ~= 'applied' then answer = answer_for(job) end
+      cancel_once(job, winner, level)
+      if job.extras.key and job.attempts > 0 and not winner then cancel_successors(job, level) end
+    elseif job.state == 'cancelled' then
+      answer = 'applied' -- as the successor of a job before it
+    end
   end
   return answer
 end

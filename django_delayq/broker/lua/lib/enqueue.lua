@@ -35,16 +35,17 @@ local function ceiling_after(rival, own)
 end
 
 -- Enqueues a job with a key. If another job keeps the key, cancels the new one and returns that id.
+-- The successor of a cancelled job is cancelled too, and the reply is its own id.
 local function add_keyed(options, job)
   local conflict, holders = options.conflict, holders_by_names(options.names, options.key)
   local rivals = rivals_of(job, holders)
   local winner = conflict ~= 'replace' and conflict ~= 'keep' and conflict
   local kept = conflict == 'keep' and unstarted_among(rivals) or further_in_series(job, holders)
   if kept then winner = id_of(kept) end
-  if winner then
-    job.extras.winner = winner
+  if winner or follows_cancelled(job, holders) then
+    job.extras.winner = winner or nil
     transition(job, 'cancelled', 'enqueued', { due = options.due })
-    return winner
+    return winner or id_of(job)
   end
   job.extras.ceiling = options.ceiling and ceiling_after(unstarted_among(rivals), options.ceiling)
   for _, rival in ipairs(rivals) do cancel(rival, id_of(job)) end

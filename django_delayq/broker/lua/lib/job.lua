@@ -188,6 +188,11 @@ end
 
 function owner_of(job) return owner_in(job.claim) end
 
+function claim_id(job) return job.token .. string.match(job.claim, '[^/]*$') end
+
+-- Whether the job was cancelled after it had started, other than by a job that took its key.
+function is_stopped(job) return job.extras.cancel and not job.extras.winner end
+
 -- Whether a dead letter may name an `on_dead` handler that has no job. Python checks the payload.
 function lacks_handler(job)
   return not job.extras.handled and string.find(job.payload, '"on_dead":"', 1, true)

@@ -45,6 +45,12 @@ local function series_of(job)
   return job.extras.series or tonumber(string.sub(job.token, 9, 16), 32)
 end
 
+-- How many places `other` comes after `job` in its series, or nil if it is in another.
+function lead_in_series(other, job)
+  if series_of(other) ~= series_of(job) then return nil end
+  return (other.extras.position or 0) - (job.extras.position or 0)
+end
+
 -- Whether two jobs with one key compete for it, so that only one of them may be unstarted.
 function are_rivals(job, other)
   return job.attempts + other.attempts == 0 or series_of(job) ~= series_of(other)
@@ -53,15 +59,33 @@ end
 -- If `job` repeats a successor that has already started, returns the newest of `jobs` that carries
 -- its series on. Otherwise every retry would run the rest of the series again, with its retries.
 function further_in_series(job, jobs)
-  local position, is_from_retry, further = job.extras.position, false, nil
-  for _, other in ipairs(position and jobs or {}) do
-    if series_of(other) == series_of(job) then
-      local lead = (other.extras.position or 0) - position
+  local is_from_retry, further = false, nil
+  for _, other in ipairs(job.extras.position and jobs or {}) do
+    local lead = lead_in_series(other, job)
+    if lead then
       if lead == -1 and other.attempts > 1 then is_from_retry = true end
       if lead > 0 or (lead == 0 and other.attempts > 0) then further = other end
     end
   end
   return is_from_retry and further
+end
+
+local function ended_key(series, position)
+  return string.format('%sseries-ended:%d:%d', BASE, series, position)
+end
+
+-- Marks a cancelled job's place in its series, since its successor may still be in the outbox.
+function end_series(job)
+  redis.call('SET', ended_key(series_of(job), job.extras.position or 0), 1, 'EX', 24 * 3600)
+end
+
+-- Whether the job that enqueued `job` as its successor was cancelled. `jobs` hold their key.
+function follows_cancelled(job, jobs)
+  if not job.extras.position then return false end
+  for _, other in ipairs(jobs) do
+    if lead_in_series(other, job) == -1 and is_stopped(other) then return true end
+  end
+  return redis.call('EXISTS', ended_key(series_of(job), job.extras.position - 1)) == 1
 end
 
 -- The unstarted jobs among `jobs` that compete with `job` for its key.

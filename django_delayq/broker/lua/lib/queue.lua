@@ -34,6 +34,7 @@ function scheduled_key(lane) return BASE .. 'scheduled:' .. lane end
 function ready_key(lane) return BASE .. 'ready:' .. lane end
 function tombstones_key(lane) return BASE .. 'tombstones:' .. lane end
 function finished_key(token) return BASE .. 'finished:' .. token end
+function cancels_key(owner) return BASE .. 'cancels:' .. owner end
 
 -- A limited task has lanes of its own, named "<lane>:<task>". lib/lines.lua describes them.
 function limiters_key(isolated) return BASE .. (isolated and 'limiters:alone' or 'limiters') end

@@ -53,6 +53,7 @@ function release(job, kind, next_step, attempt)
   if NEVER_BEGAN[kind] then job.attempts = math.max(0, job.attempts - 1) end
   if attempt and attempt.outcome ~= '' then job.outcome = attempt.outcome end
 
+  if kind == 'cancelled' and not is_stopped(job) then extras.cancel, extras.winner = 1, nil end
   if extras.cancel then return transition(job, 'cancelled', kind, change) end
   if kind == 'discarded' then return transition(job, 'discarded', kind, change) end
   if next_step == 'dead' then return die(job, kind, change) end

@@ -48,6 +48,7 @@ function leave(job)
   elseif job.state == 'running' then
     write('ZREM', RUNNING, owner_of(job) .. ' ' .. job.token)
     if extras.slot then release_slot(job) end
+    if extras.cancel then redis.call('ZREM', cancels_key(owner_of(job)), claim_id(job)) end
     job.claim, extras.slot, extras.paced = '-', nil, nil -- paced: its start counted to a rate
   elseif job.state == 'scheduled' and extras.limited then
     leave_line(job.lane, group_of(job), job.token) -- its group's waiting jobs: see lib/lines.lua
@@ -99,6 +100,7 @@ function enter(job)
     start_waiting(job)
   else
     if extras.key then set_holding(job, false) end
+    if extras.key and is_stopped(job) then end_series(job) end
     if state ~= 'dead' then
       delete(job)
       if extras.forgotten then extras.group, extras.lock = nil, nil end
@@ -158,12 +160,22 @@ function give_up(job, state, kind, outcome)
   transition(job, state, kind, { attempt = { outcome = outcome, timing = '- -' } })
 end
 
--- Cancels a job. A running one cannot be stopped, so it is only marked and will not be retried.
--- `winner` is the id of the job that replaces it, if any.
-function cancel(job, winner)
+-- Lists a cancel for the process that runs the job. A process that misses the wake-up reads the
+-- list when it subscribes again. The list expires in case the first release settles the job.
+local function tell_owner(job)
+  local cancels = cancels_key(owner_of(job))
+  redis.call('ZADD', cancels, job.extras.cancel, claim_id(job))
+  redis.call('EXPIRE', cancels, 24 * 3600)
+  wake('cancel')
+end
+
+-- Cancels a job. A running one is only marked, with 2 as `level` to interrupt it, and will not be
+-- retried. `winner` is the id of the job that replaces it, if any. Its attempt then goes on.
+function cancel(job, winner, level)
   job.extras.winner = winner
   if job.state == 'running' then
-    job.extras.cancel = 1
+    job.extras.cancel = math.max(job.extras.cancel or 1, level or 1)
+    if not winner then tell_owner(job) end
     mark_if_troubled(job, 'cancelled')
     job.version = job.version + VERSION_JUMPS.cancelled
     enter(job)
