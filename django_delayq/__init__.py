@@ -12,6 +12,8 @@ from .api.job_info import JobInfo
 from .api.overview import QueueInfo, WorkerInfo, aget_queues, aget_workers, get_queues, get_workers
 from .api.queue import Queue, get_queue
 from .api.task import Task, delayed_task
+from .api.workflows.flow import Flow, Message
+from .api.workflows.workflow import Workflow, delayed_workflow
 from .core.codec import register_type
 from .core.hooks.base import ContextHook, EnqueueCall
 from .core.job import Failure, Outcome, Progress, QueueStats, State
@@ -24,6 +26,7 @@ from .exceptions import (
     Deadlock,
     DelayQError,
     Fatal,
+    InvalidLoop,
     InvalidOption,
     JobCancelled,
     JobFailed,
@@ -36,9 +39,12 @@ from .exceptions import (
     PrerequisiteFailed,
     RetryAfter,
     SerializationError,
+    StepFailed,
     UnknownPrerequisite,
     UnknownTask,
     WorkerLost,
+    WorkflowDiverged,
+    WorkflowError,
 )
 
 __all__ = [
@@ -52,6 +58,8 @@ __all__ = [
     "EnqueueCall",
     "Failure",
     "Fatal",
+    "Flow",
+    "InvalidLoop",
     "InvalidOption",
     "Job",
     "JobCancelled",
@@ -64,6 +72,7 @@ __all__ = [
     "KeyTaken",
     "MailNotSent",
     "MailRefused",
+    "Message",
     "NotReplayable",
     "Outcome",
     "PrerequisiteFailed",
@@ -75,17 +84,22 @@ __all__ = [
     "RetryAfter",
     "SerializationError",
     "State",
+    "StepFailed",
     "Task",
     "UnknownPrerequisite",
     "UnknownTask",
     "WorkerInfo",
     "WorkerLost",
+    "Workflow",
+    "WorkflowDiverged",
+    "WorkflowError",
     "aforget",
     "aget_job",
     "aget_queues",
     "aget_workers",
     "current_job",
     "delayed_task",
+    "delayed_workflow",
     "forget",
     "get_job",
     "get_queue",

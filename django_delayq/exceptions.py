@@ -139,6 +139,41 @@ class UndecodableReturnValue(InvalidReturnValue, ValueError):
     """A Django task returned bytes that are not UTF-8."""
 
 
+class InvalidLoop(Fatal):
+    """for_each() cannot work with what it was given, or cannot go on where it stopped."""
+
+
+class WorkflowError(Fatal):
+    """A workflow's body did something that it must not, such as a query outside a step."""
+
+
+class WorkflowDiverged(WorkflowError):
+    """A workflow's code no longer fits the journal of a run."""
+
+
+class StepFailed(Fatal):
+    """A workflow's step is out of retries. Uncaught, it makes the run a dead letter."""
+
+    def __init__(self, message: str = "", error: "Failure | None" = None) -> None:
+        super().__init__(message)
+        self.error = error  # the step's last failure
+
+
+class Suspended(BaseException):
+    """Ends the attempt of a workflow's run that waits until the millisecond `due`.
+
+    With None, the database is down, and the run is postponed.
+    """
+
+    def __init__(self, due: int | None) -> None:
+        super().__init__(due)
+        self.due = due
+
+
+class SimulatedCrash(BaseException):
+    """Ends an attempt in a test as the death of its process would."""
+
+
 class MailNotSent(DelayQError):
     """The real mail backend failed in a way that may pass, so the message is tried again."""
 

@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 from .core.hooks import ContextHook, EnqueueCall
 from .core.redaction.errors import Redactor
 from .core.text import class_name
-from .exceptions import ConfigurationError, JobCancelled
+from .exceptions import ConfigurationError, JobCancelled, Suspended
 from .worker.execution.attempt import Attempt, Shutdown
 from .worker.execution.error_policy import Action, decide
 from .worker.execution.hooks import hooked_attempt
@@ -24,6 +24,7 @@ except ImportError as error:
 __all__ = ["OpenTelemetryHook"]
 
 _FLUSH_MILLIS = 2_000
+_STOPS = {Shutdown: "interrupted", JobCancelled: "cancelled", Suspended: "suspended"}
 _NO_FAILURES = {Action.POSTPONE: "postponed", Action.DISCARD: "discarded"}
 
 
@@ -122,8 +123,7 @@ def _current(span: trace.Span, parent: context.Context) -> Iterator[None]:
 
 
 def _record(span: trace.Span, attempt: Attempt, error: BaseException) -> None:
-    if isinstance(error, Shutdown | JobCancelled):
-        outcome = "interrupted" if isinstance(error, Shutdown) else "cancelled"
+    if outcome := _STOPS.get(type(error)):
         span.set_attribute("delayq.outcome", outcome)
         return
     action, cause, *_ = decide(attempt.job, error, attempt.options)

@@ -1,36 +1,45 @@
 """What a running task can learn about its own job."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable
 from contextvars import ContextVar
 from datetime import datetime
-from types import CoroutineType
-from typing import Any
+from functools import partial
+from types import AsyncGeneratorType, CoroutineType, GeneratorType
+from typing import Any, TypeVar
 
-from asgiref.sync import sync_to_async
+from asgiref.sync import async_to_sync, sync_to_async
+from django.db.models.manager import BaseManager
 
 from ..core import codec, fields, registry
+from ..core.conf import database_alias
 from ..core.job import FAILURE, Failure, StoredJob
 from ..core.runtime_context import running_attempt, running_job
 from ..core.time_values import from_millis
-from ..engine import progress
+from ..engine import loops, progress
 from ..engine.dependencies import prerequisites
-from ..exceptions import JobFailed
+from ..engine.submit import choose_database
+from ..exceptions import InvalidLoop, JobFailed
+
+T = TypeVar("T")
 
 # `running_job` stays set meanwhile, since log lines and connections still belong to that job.
 _in_plain_call = ContextVar("delayq_plain_call", default=False)
 
 
 class CurrentJob:
-    __slots__ = ("_attempt", "_job")
+    __slots__ = ("_attempt", "_claimed", "_job")
 
     def __init__(self, job: StoredJob) -> None:
-        self._job = job
-        self._attempt = running_attempt.get()
+        attempt = running_attempt.get()
+        self._attempt, self._claimed = attempt, job
+        # In a step on its workflow's thread, the attempt is the step's and the claim is the run's.
+        self._job = attempt.job if attempt and job.has(fields.WORKFLOW) else job
 
     @property
     def id(self) -> str:
         """The job's id. It is the same for every attempt, so it can be an idempotency key."""
-        return self._job.id
+        step = self._job.step
+        return step[0] if step else self._job.id
 
     @property
     def task(self) -> str:
@@ -95,13 +104,60 @@ class CurrentJob:
 
     def progress(self, done: float, total: float | None, note: str = "") -> None:
         """Report progress to the job's admin page. It never blocks, so it may be called often."""
-        progress.report(self._job, done, total, note)
+        progress.report(self._claimed, done, total, note)
 
     async def aprogress(self, done: float, total: float | None, note: str = "") -> None:
         self.progress(done, total, note)
 
+    def for_each(
+        self,
+        rows: "Iterable[T] | BaseManager[Any]",
+        function: Callable[[list[T]], object],
+        size: int = 500,
+        *,
+        name: str | None = None,
+        database: str | None = None,
+    ) -> int:
+        """Call `function` with each chunk, in a transaction that also moves the loop's cursor.
+
+        A later attempt goes on from there. Returns how many rows the loop has had in all.
+        """
+        assert self._attempt is not None
+        source = loops.source_of(rows, database and database_alias(database), choose_database())
+        label = source.label if name is None else f"name {name}"
+        self._attempt.loops += (label,)
+        # The cursor of a step's loop belongs to the run, which outlasts the step's own job.
+        *step, owner = self._job.step or [self._job.id]
+        loop = " ".join([*step, label, str(self._attempt.loops.count(label))])
+        report = partial(progress.report, self._claimed, note="", has_committed=True)
+        return loops.run(owner, loop, source, partial(_call, function), size, self._attempt, report)
+
+    async def afor_each(
+        self,
+        rows: "Iterable[T] | BaseManager[Any]",
+        function: Callable[[list[T]], object],
+        size: int = 500,
+        *,
+        name: str | None = None,
+        database: str | None = None,
+    ) -> int:
+        loop = partial(self.for_each, rows, function, size, name=name, database=database)
+        return await sync_to_async(loop)()
+
     def __repr__(self) -> str:
         return f"<CurrentJob {self.id}, attempt {self.attempt}>"
+
+
+def _call(function: Callable[[list[T]], object], chunk: list[T]) -> None:
+    result = function(chunk)
+    if isinstance(result, CoroutineType):
+        async_to_sync(_await)(result)
+    elif isinstance(result, GeneratorType | AsyncGeneratorType):
+        raise InvalidLoop("The function of for_each() is a generator, whose code never ran.")
+
+
+async def _await(coroutine: Awaitable[Any]) -> None:
+    await coroutine
 
 
 def _error(outcome: bytes) -> Failure | None:

@@ -106,8 +106,11 @@ class Enqueuer:
         if context := _capture(options):
             payload = _with_context(options, payload, context)
         token = ids.new_tokens(1, self._partition)[0]
-        job = Job(options.queue, token)
-        self._send(choose_database(options.database), [[(token, payload)]], [job])
+        return self._send_one(token, payload)
+
+    def _send_one(self, token: str, payload: bytes) -> Job:
+        job = Job(self._options.queue, token)
+        self._send(choose_database(self._options.database), [[(token, payload)]], [job])
         return job
 
     def _enqueue_batches(self, payloads: Iterable[bytes], jobs: list[Job]) -> None:

@@ -15,13 +15,13 @@ from asgiref.sync import sync_to_async
 from ..broker import Cancel, Command, Reschedule, Target, monotonic
 from ..core import codec, fields, ids, runtime
 from ..core.job import ENDED_STATES, Failure, Outcome, State, StoredJob
-from ..core.options import Options
+from ..core.options import Key, Options
 from ..core.runtime_context import ResultWait, signalled_job, waiting_for_result
 from ..core.text import WHY_NO_JOB
 from ..core.time_values import Duration, When, from_millis, to_seconds
 from ..db.outbox import on_commit
 from ..db.outbox.operations import Operation
-from ..engine import dead_letters, erasure, lookup, replay_checks
+from ..engine import dead_letters, erasure, lookup, replay_checks, workflows
 from ..engine.submit import choose_database, submit
 from ..exceptions import Deadlock, DelayQError, JobFailed, JobNotFound, KeyTaken, NotReplayable
 from .job_info import JobInfo
@@ -49,6 +49,13 @@ class _Handle(ABC):
         when = When.of(delay, at)
         return self._change(lambda target: [Reschedule(target, when)], database)
 
+    def send(self, name: str, value: object = None, id: Key | None = None) -> bool:
+        """Give a workflow's run a message, in the caller's transaction. False if it is too late."""
+        return self._send(name, value, id)
+
+    async def asend(self, name: str, value: object = None, id: Key | None = None) -> bool:
+        return await sync_to_async(self.send)(name, value, id)
+
     async def acancel(self, *, interrupt: bool = False, database: str | None = None) -> Outcome:
         return await sync_to_async(self.cancel)(interrupt=interrupt, database=database)
 
@@ -60,6 +67,9 @@ class _Handle(ABC):
         database: str | None = None,
     ) -> Outcome:
         return await sync_to_async(self.reschedule)(delay=delay, at=at, database=database)
+
+    @abstractmethod
+    def _send(self, name: str, value: object, sender_id: Key | None) -> bool: ...
 
     @abstractmethod
     def _targets(self) -> Iterable[tuple[str, Target]]: ...
@@ -174,6 +184,9 @@ class Job(_Handle):
     def __repr__(self) -> str:
         return f"<Job {self.id}>"
 
+    def _send(self, name: str, value: object, sender_id: Key | None) -> bool:
+        return workflows.send(name, value, sender_id, job_id=self.id)
+
     def _targets(self) -> Iterable[tuple[str, Target]]:
         return [(self._queue, Target(self._token))]
 
@@ -281,6 +294,12 @@ class KeyHandle(_Handle):
 
     def __repr__(self) -> str:
         return f"<KeyHandle {self._options.name} {self._key!r}>"
+
+    def _send(self, name: str, value: object, sender_id: Key | None) -> bool:
+        if not self._options.workflow:
+            raise DelayQError(f"{self._options.name} is not a workflow, so it has no inbox.")
+        keys = workflows.key_digests(self._options, self._key)
+        return workflows.send(name, value, sender_id, keys=keys)
 
     def _targets(self) -> Iterable[tuple[str, Target]]:
         return lookup.key_targets(self._options, self._key)

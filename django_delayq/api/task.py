@@ -43,17 +43,21 @@ R = TypeVar("R")
 class Task(Generic[P, R]):
     """A function that can also run as a job. `using()` returns a copy with other options."""
 
-    def __init__(self, function: Callable[P, R], options: Options) -> None:
+    _enqueuer_class = Enqueuer
+
+    def __init__(self, function: Callable[..., R], options: Options) -> None:
         functools.update_wrapper(self, function, updated=())
         is_async = iscoroutinefunction(function)
         if is_async:
             markcoroutinefunction(self)
         self._options = options
         signature, inner_signature = wrappers.signatures(function)
+        if options.workflow:
+            signature, inner_signature = _without_flow(signature), None
         self._declaration = registry.Declaration(
             function, signature, is_async, options, self, inner_signature=inner_signature
         )
-        self._enqueuer = Enqueuer(self._declaration, options)
+        self._enqueuer = self._enqueuer_class(self._declaration, options)
 
     @property
     def name(self) -> str:
@@ -77,7 +81,7 @@ class Task(Generic[P, R]):
 
     def _with_options(self, options: Options) -> "Task[P, R]":
         task = object.__new__(type(self))
-        enqueuer = Enqueuer(self._declaration, options)
+        enqueuer = self._enqueuer_class(self._declaration, options)
         task.__dict__.update(self.__dict__, _options=options, _enqueuer=enqueuer)
         return task
 
@@ -196,6 +200,10 @@ def _naming(task: str) -> Iterator[None]:
         raise type(error)(f"{task}: {error}") from None
 
 
+def _without_flow(signature: inspect.Signature) -> inspect.Signature:
+    return signature.replace(parameters=list(signature.parameters.values())[1:])
+
+
 def _require_no_arguments(signature: inspect.Signature) -> None:
     try:
         signature.bind()
@@ -225,13 +233,25 @@ def delayed_task(
     """Declare a task: `@delayed_task` or `@delayed_task(queue="orders", delay=1800)`."""
     if function is None:
         return cast(_Decorator, functools.partial(delayed_task, **options))
+    return declare(
+        "@delayed_task", function, options, lambda *given: cast("Task[P, R]", Task(*given))
+    )
+
+
+def declare(
+    decorator: str,
+    function: Callable[..., R],
+    options: Mapping[str, object],
+    make: Callable[[Callable[..., R], Options], Task[P, R]],
+) -> Task[P, R]:
+    """Check a decorated function, make its task, and register that."""
     if type(function) is AsyncToSync:
         functools.update_wrapper(function, function.awaitable, updated=())
     is_function = inspect.isroutine(inspect.unwrap(function)) and hasattr(function, "__name__")
     if not is_function or isinstance(function, Task):
         raise TypeError(
-            f"@delayed_task goes on a function, not on {function!r}. "
-            'Options are passed by name, as in @delayed_task(queue="orders").'
+            f"{decorator} goes on a function, not on {function!r}. "
+            f'Options are passed by name, as in {decorator}(queue="orders").'
         )
     if isinstance(function, staticmethod):
         function = function.__func__
@@ -243,7 +263,7 @@ def delayed_task(
             raise TypeError(wrappers.NO_METHODS)
         if wrappers.is_generator(function):
             raise TypeError("a generator would never run as a job. Return a list instead.")
-        task = Task(function, Options.for_task(default_name, options))
+        task = make(function, Options.for_task(default_name, options))
         if task._options.schedule:
             _require_no_arguments(task._declaration.signature)
         if handler := task._options.on_dead:

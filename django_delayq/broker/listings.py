@@ -72,7 +72,8 @@ class Listing:
             parts = [self._later(f"scheduled:{lane}", now, state) for lane in lanes]
         elif state is State.WAITING:
             held_back = [self._due(lane, now, 0) for lane in lanes if lanes[lane]]
-            parts = [self._sorted("waiting", now), *held_back, self._later("locked", now, state)]
+            timers = [self._later(zset, now, state) for zset in ("locked", "asleep")]
+            parts = [self._sorted("waiting", now), *held_back, *timers]
         elif state is State.READY:
             parts = [self._due(lane, now, _rank(lane)) for lane in lanes if not lanes[lane]]
         elif state is State.RUNNING:
@@ -95,7 +96,7 @@ class Listing:
         return merged([timers, self._listed(lane, rank)])
 
     def _later(self, zset: str, now: int, state: State) -> Iterator[ListingEntry]:
-        """List the jobs in `state` whose score is still to come. Some only wait for a lock."""
+        """List the jobs in `state` whose score is still to come. Some count as waiting."""
         for entry in self._sorted(zset, now, now + 1):
             if entry.job and entry.job.state is state:
                 yield entry._replace(time=entry.job.due)

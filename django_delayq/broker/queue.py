@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from ..core.job import Progress, QueueStats, State, StoredJob
+from ..core.job import QueueStats, Report, State, StoredJob
 from . import wire
 from .commands import Command, Enqueue, Target
 from .connection.client import ScriptRunner, Server
@@ -67,10 +67,10 @@ class QueueStore:
         found = self._runner.run("read_cancels", self._queue, owner)
         return dict(zip(map(bytes.decode, found[::2]), map(int, found[1::2]), strict=True))
 
-    def save_progress(self, reports: Iterable[tuple[StoredJob, Progress]]) -> None:
+    def save_progress(self, reports: Iterable[Report]) -> None:
         lines = [
-            f"{job.token} {job.attempts} {job.claim} {progress.as_text()}"
-            for job, progress in reports
+            f"{job.token} {job.attempts} {job.claim} {has_committed:d} {progress.as_text()}"
+            for job, progress, has_committed in reports
         ]
         self._runner.run("save_progress", self._queue, *lines)
 

@@ -63,8 +63,10 @@ def _read_rate(text: str) -> Rate | None:
 
 
 def settlement(ending: Settlement) -> bytes:
-    job, kind, outcome, delay, dead, started, duration, *_, isolate, handling, hold = ending
+    job, kind, outcome, delay, dead, started, duration, *_, due, isolate, handling, hold = ending
     next_step = "dead" if dead else "same" if delay is None else when(When(delay))
+    if due is not None:
+        next_step = when(When(at_millis=due))
     if isolate:
         next_step = f"isolate:{next_step}"
     if hold:

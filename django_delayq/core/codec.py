@@ -317,6 +317,17 @@ def flatten(value: object, limit: int) -> Any:
     return _Flattener(limit).flatten(value)
 
 
+def canonical(flat: Any) -> str:
+    """The text of a flattened value, whatever the order of its sets and dicts."""
+    if isinstance(flat, list | tuple):
+        return f"[{','.join(map(canonical, flat))}]"
+    if not isinstance(flat, dict):
+        return json.dumps(flat)
+    if len(flat) == 1 and (tag := next(iter(flat))) in ("$set", "$frozenset", "$dict"):
+        return f"{tag}[{','.join(sorted(map(canonical, flat[tag])))}]"
+    return f"{{{','.join(sorted(map(canonical, flat.items())))}}}"
+
+
 def dump(flat: Any, limit: int) -> bytes:
     return _Flattener(limit).dump(flat)
 

@@ -69,6 +69,11 @@ IS_HANDLER = Field("handles", int)  # flag
 CAUSE = Field("cause", list, in_payload=True)  # the dead job's error
 HANDLER_QUEUE = Field("handler_queue", str, in_payload=True)  # only a placeholder has it
 
+# What a workflow's run, and the job of one of its steps, have. See api/workflows/.
+WORKFLOW = Field("workflow", int, is_option=True)  # marks a run, with the version at its enqueue
+IS_WOKEN = Field("woken", int, survives_replay=False)  # flag: woken while it was running
+STEP = Field("step", list, in_payload=True, is_option=True)  # the step's own id, and its run's
+
 # What has happened to the job. A flag is 1 or absent.
 WAITING_SINCE = Field("waits", int)  # for its prerequisites
 HAD_TROUBLE = Field("troubled", int)  # flag: AUDIT="failures" records it from now on
@@ -84,7 +89,7 @@ MAY_BE_RUNNING = Field("adrift", int, survives_replay=False)  # flag: Redis lost
 DIED_AT_VERSION = Field("dead_since", int, survives_replay=False)  # its version when it died
 IS_HANDLED = Field("handled", int, survives_replay=False)  # flag: this death has its handler's job
 DEATHS = Field("deaths", int, in_payload=True)  # counted only if it has a handler
-FAILURES = Field("failures", int, survives_replay=False)
+FAILURES = Field("failures", int, is_option=True, survives_replay=False)
 POSTPONEMENTS = Field("postponements", int, survives_replay=False)
 DEFERRALS = Field("deferrals", int, survives_replay=False)  # by workers that lacked its task
 LOSSES = Field("losses", int, survives_replay=False)  # attempts in a row whose process died

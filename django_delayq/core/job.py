@@ -59,6 +59,7 @@ class EventKind(StrEnum):
     SUCCEEDED = "succeeded"
     FAILED = "failed"
     POSTPONED = "postponed"  # the task raised RetryAfter
+    SUSPENDED = "suspended"  # a workflow's run has come to a wait
     LOST = "lost"  # its process died
     INTERRUPTED = "interrupted"  # its process was stopped on purpose
     RETURNED = "returned"  # claimed, then handed back before it began
@@ -209,6 +210,12 @@ class StoredJob(NamedTuple):
         return list(map(str, job_ids)) if isinstance(job_ids, list) else []
 
     @property
+    def step(self) -> list[str] | None:
+        """For a workflow's step, its own id and its run's."""
+        # Most payloads need no parsing.
+        return self.get(fields.STEP) if b'"step":' in self.payload else None
+
+    @property
     def result(self) -> bytes | None:
         """The encoded return value. None unless the job succeeded and its result was stored."""
         if self.state is not State.SUCCEEDED or self.outcome.startswith(REFUSED_RESULT):
@@ -247,6 +254,14 @@ class StoredJob(NamedTuple):
     def labelled_fields(self) -> dict[str, Any]:
         """The values to show on the job's page, by their labels in the active language."""
         return {str(each.label): self.get(each) for each in fields.LABELLED if self.has(each)}
+
+
+class Report(NamedTuple):
+    """An attempt's progress, on its way to Redis."""
+
+    job: StoredJob
+    progress: Progress
+    has_committed: bool = False  # the attempt has done work that no later one repeats
 
 
 class Event(NamedTuple):
@@ -291,6 +306,7 @@ class Settlement(NamedTuple):
     arguments: Mapping[str, object] | None = None  # what to mask in `error`, if the task raised it
     cause: BaseException | None = None  # `error`, or the member of that group that `outcome` names
     is_intended: bool = False  # the task expects `error`, or asked for the retry that follows it
+    due: int | None = None  # instead of `delay`: the millisecond until which a run waits
     isolate: bool = False  # whether its next attempt runs as a poison job, in a process of its own
     handling: Handling | None = None  # applies only if the job becomes a dead letter
     hold: Hold | None = None  # applies whatever becomes of the job

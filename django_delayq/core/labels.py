@@ -24,6 +24,7 @@ _LABELS = {
     EventKind.STARTED: pgettext_lazy("job", "Started"),
     EventKind.FAILED: pgettext_lazy("job", "Failed"),
     EventKind.POSTPONED: pgettext_lazy("job", "Postponed by the task"),
+    EventKind.SUSPENDED: pgettext_lazy("job", "Began to wait"),
     EventKind.LOST: pgettext_lazy("job", "Lost with its process"),
     EventKind.INTERRUPTED: pgettext_lazy("job", "Interrupted"),
     EventKind.RETURNED: pgettext_lazy("job", "Returned unstarted"),

@@ -129,6 +129,10 @@ def listed() -> Iterator[Declaration]:
             yield replace(found, options=options)
 
 
+def workflows() -> list[Declaration]:
+    return [found for found in declarations() if found.options.workflow]
+
+
 def periodic(queue: str) -> list[Options]:
     options = (declaration.options for declaration in declarations())
     return [found for found in options if found.schedule and found.queue == queue]
@@ -136,7 +140,7 @@ def periodic(queue: str) -> list[Options]:
 
 def audit_levels() -> set[str]:
     """The audit levels in use: the setting's, and those that tasks set for themselves."""
-    own = (declaration.options.audit for declaration in list(_by_name.values()))
+    own = (found.options.audit for name, found in list(_by_name.items()) if name not in built_in)
     return {get_config().audit, *filter(None, own)}
 
 

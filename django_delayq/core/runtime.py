@@ -12,7 +12,7 @@ from typing import Any, Protocol
 from django.db.backends.base.base import BaseDatabaseWrapper
 
 from .conf import Config, get_config
-from .job import Progress, StoredJob
+from .job import Report
 from .time_values import Duration
 
 
@@ -35,9 +35,11 @@ class Runtime:
     # Returns the connections that a helper thread must borrow to see the test's uncommitted rows.
     shared_connections: Callable[[], list[BaseDatabaseWrapper]] = list
     # If set, collects progress reports for `progress.send_held`, and no thread sends them.
-    held_progress: dict[str, tuple[StoredJob, Progress]] | None = None
+    held_progress: dict[str, Report] | None = None
     # Called with a job's id, the timeout and the time so far before `result()` sleeps. May raise.
     on_result_wait: Callable[[str, Duration | None, float], None] = lambda *arguments: None
+    # Called with a description of each point at which a workflow's run could crash. May raise.
+    on_boundary: Callable[[str], None] = lambda description: None
     # Runs the due jobs in the caller, while DELAYQ["EAGER"] is on.
     eager_worker: InCallerWorker | None = None
     # The `Server` that `broker.get_server` has made for this runtime.

@@ -3,7 +3,7 @@
 import logging
 import math
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -18,6 +18,9 @@ _FIELDS = "job_id", "task", "queue", "key", "attempt"
 
 class RunningAttempt(Protocol):
     """What a task may ask of the worker's `Attempt`."""
+
+    job: StoredJob
+    loops: tuple[str, ...]  # the name of each for_each() that it has begun
 
     def notice_cancel(self) -> bool: ...
 
@@ -55,6 +58,8 @@ result_waits: set[ResultWait] = set()
 running_job: ContextVar[StoredJob | None] = ContextVar("delayq_running_job", default=None)
 running_attempt: ContextVar[RunningAttempt | None] = ContextVar("delayq_attempt", default=None)
 task_transaction: ContextVar[TaskTransaction | None] = ContextVar("delayq_atomic", default=None)
+# Set during a workflow's wake. Raises if its body, and not a step, is about to do the named deed.
+body_guard: ContextVar[Callable[[str], None] | None] = ContextVar("delayq_body", default=None)
 # The job that a signal is being sent about, with the arguments that Redis may have dropped by now.
 signalled_job: ContextVar[StoredJob | None] = ContextVar("delayq_signalled_job", default=None)
 

@@ -143,6 +143,14 @@ def erase_markers(alias: str, job_ids: Collection[str]) -> int:
     return markers.filter(pk__in=found).update(outcome=FORGOTTEN.decode())
 
 
+def erase_cursors(alias: str, job_ids: Collection[str]) -> None:
+    """Delete the cursors of the jobs' loops, since a primary key can be personal data."""
+    cursors = tables.Cursor.objects.using(alias)
+    cursors.filter(
+        pk__in=list(cursors.filter(job_id__in=job_ids).values_list("pk", flat=True))
+    ).delete()
+
+
 def erase_admin_log(object_ids: Collection[str], **conditions: str) -> None:
     """Rename jobs or schedules in Django's admin log, which calls them by their keys."""
     if (entries := _admin_log(object_id__in=object_ids, **conditions)) is not None:

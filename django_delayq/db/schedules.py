@@ -20,7 +20,6 @@ _FIRST_TICK = (
     "AND {next_tick} >= 0 ORDER BY {next_tick} LIMIT 1)"
 )
 _TIMER = ("timer_queue", "next_tick", "origin", "fingerprint", "last_job", "skipped", "id")
-_WRITE_NOTHING = "UPDATE {table} SET {skipped} = 0 WHERE 1 = 0"
 _MAX_IDLE_SECONDS = 30
 _LIMIT_IDLE_TIME = {
     "postgresql": "SET LOCAL idle_in_transaction_session_timeout = '{}s'",
@@ -31,13 +30,6 @@ _LIMIT_IDLE_TIME = {
 def rows() -> QuerySet["Schedule"]:
     """All rows, as a plain queryset whose writes check nothing."""
     return tables.Schedule._base_manager.using(tables.schedules_alias())
-
-
-def lock_if_sqlite(alias: str) -> None:
-    """Take SQLite's one lock, which a transaction that has already read would not wait for."""
-    if connections[alias].vendor == "sqlite":
-        with connections[alias].cursor() as cursor:
-            cursor.execute(sql.render_sql(alias, tables.Schedule, _WRITE_NOTHING))
 
 
 def first_tick_columns(installation: str, queues: Iterable[str]) -> list[sql.Column]:
@@ -68,7 +60,7 @@ def firing_transaction() -> Iterator[None]:
     limit = None if database.in_atomic_block else _LIMIT_IDLE_TIME.get(database.vendor)
     try:
         with transaction.atomic(database.alias):
-            lock_if_sqlite(database.alias)
+            sql.lock_if_sqlite(database.alias, tables.Schedule)
             if limit:
                 with database.cursor() as cursor:
                     cursor.execute(limit.format(_MAX_IDLE_SECONDS))
@@ -130,7 +122,7 @@ def _update_all(found: QuerySet["Schedule"], **values: object) -> int:
     )
     while found.exists():
         with transaction.atomic(found.db):
-            lock_if_sqlite(found.db)
+            sql.lock_if_sqlite(found.db, tables.Schedule)
             if not (page := list(unlocked.values_list("pk", flat=True)[: paging.SIZE])):
                 break
             count += rows().filter(pk__in=page).update(**values)

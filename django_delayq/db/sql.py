@@ -120,6 +120,13 @@ def in_savepoint(alias: str, work: Callable[[], T], again: Callable[[], T] | Non
     return in_savepoint(alias, again or work)
 
 
+def lock_if_sqlite(alias: str, model: type[Model]) -> None:
+    """Take SQLite's one lock, which a transaction that has already read would not wait for."""
+    if connections[alias].vendor == "sqlite":
+        with connections[alias].cursor() as cursor:
+            cursor.execute(render_sql(alias, model, "DELETE FROM {table} WHERE 1 = 0"))
+
+
 def error_code(error: Exception) -> object:
     """The database's own name or number for the error."""
     names = "sqlstate", "pgcode", "sqlite_errorname"

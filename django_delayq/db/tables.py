@@ -16,10 +16,12 @@ T = TypeVar("T")
 if TYPE_CHECKING:
     from ..models import Checkpoint as Checkpoint
     from ..models import CompletionMarker as CompletionMarker
+    from ..models import Cursor as Cursor
     from ..models import Dependency as Dependency
     from ..models import Installation as Installation
     from ..models import JobEvent as JobEvent
     from ..models import JobRecord as JobRecord
+    from ..models import JournalEntry as JournalEntry
     from ..models import LostJob as LostJob
     from ..models import OutboxInUse as OutboxInUse
     from ..models import OutboxRow as OutboxRow
@@ -27,6 +29,8 @@ if TYPE_CHECKING:
     from ..models import Schedule as Schedule
     from ..models import SpentRow as SpentRow
     from ..models import Watermark as Watermark
+    from ..models import WorkflowMessage as WorkflowMessage
+    from ..models import WorkflowRun as WorkflowRun
 else:
 
     def __getattr__(name):

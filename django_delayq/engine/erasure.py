@@ -18,7 +18,7 @@ from ..core import ids, registry
 from ..core.job import FINISHED_STATES, Outcome
 from ..core.text import describe_error
 from ..db import erasure as in_tables
-from ..db import pairing, sql, tables
+from ..db import pairing, sql, tables, workflows
 from ..db.audit import outbox_cleanup
 from ..db.outbox import aliases, erasures, on_commit
 from ..db.outbox.erasures import Batch, Erasure
@@ -207,6 +207,9 @@ def _add_batches(alias: str, source: Erasure | Batch, job_ids: Iterable[str]) ->
     for batch in _in_batches(source.call, source.about, job_ids):
         with transaction.atomic(alias):
             erasures.add(alias, batch)
+            if alias == tables.records_alias():
+                # The cancel wakes a workflow's run, which must not go on to undo its steps.
+                workflows.mark_forgotten(batch.job_ids)
             for operations in in_batches(_stops(batch), len):
                 submit(operations, alias)
 
@@ -280,11 +283,14 @@ def _erase_in_tables(batch: Batch) -> Outcome:
     if has_records():
         count += in_tables.erase_records(job_ids)
         in_tables.erase_admin_log(job_ids)
+    if has_records() or registry.workflows():
+        workflows.erase(job_ids)
     for alias in aliases.migrated() if has_records() or has_markers else ():
         if alias != tables.records_alias() and has_records():
             outbox_cleanup.sweep(alias)
         is_pending |= in_tables.erase_in_outbox(alias, batch.queue, set(batch.tokens))
         count += in_tables.erase_markers(alias, job_ids)
+        in_tables.erase_cursors(alias, job_ids)
     return Outcome.PENDING if is_pending else Outcome.APPLIED if count else Outcome.NOT_FOUND
 
 

@@ -1,4 +1,4 @@
-"""Finds the jobs that an erasure covers: those about an object, or one job and its handlers' jobs.
+"""Finds the jobs that an erasure covers: an object's, or one job and its handlers and steps.
 
 A job moves from the outbox to Redis, and from there through the stream to its record. A search asks
 in that order, so that it cannot miss a job that moves meanwhile.
@@ -12,7 +12,7 @@ from itertools import chain, count
 from ..broker import Eraser, EventStream, Inspection, get_server
 from ..core import fields, handlers, ids, registry
 from ..db import erasure as in_tables
-from ..db import pairing, sql, tables
+from ..db import pairing, sql, tables, workflows
 from ..db.audit import checkpoints, consumer
 from ..db.outbox import aliases
 from ..db.outbox.erasures import Batch, Erasure
@@ -48,7 +48,8 @@ class Search:
         if len(found) > 1:
             self._store_events()
             found |= self._with_handlers(self._erasure.job_id)
-        return found
+        steps = self._in_records(partial(workflows.step_jobs, self._erasure.job_id))
+        return found.union(*map(self._with_handlers, steps))
 
     def earlier_job_ids(self) -> set[str]:
         """Like `job_ids`, without the jobs that were enqueued after the call of forget()."""

@@ -29,6 +29,10 @@ def by_token(queue: str, token: str) -> StoredJob | None:
     )
 
 
+def unsent(queue: str, token: str) -> StoredJob | None:
+    return on_commit.uncommitted_job(token) or pending.job(queue, token)
+
+
 def payload_of(job: StoredJob) -> bytes:
     """The job's payload, which for a finished job only the audit trail has. Empty if none does."""
     if job.payload or not registry.keeps_events():

@@ -13,7 +13,7 @@ from queue import SimpleQueue
 
 from ..broker import get_store, in_batches
 from ..core import runtime
-from ..core.job import Progress, StoredJob
+from ..core.job import Progress, Report, StoredJob
 from ..core.text import storable
 from ..exceptions import BrokerUnavailable, InvalidOption
 
@@ -28,7 +28,7 @@ class _Sender:
 
     def __init__(self) -> None:
         # Keyed by claim, since a lost attempt may still run beside the one that replaced it.
-        self.latest: dict[str, tuple[StoredJob, Progress]] = {}
+        self.latest: dict[str, Report] = {}
         self.wakes: SimpleQueue[threading.Event | None] = SimpleQueue()
 
     def run(self) -> None:
@@ -46,16 +46,16 @@ class _Sender:
     def send(self) -> None:
         by_queue = defaultdict(list)
         for claim_id in list(self.latest):
-            job, progress = self.latest.pop(claim_id)
-            by_queue[job.queue].append((job, progress))
+            report = self.latest.pop(claim_id)
+            by_queue[report.job.queue].append(report)
         for queue, reports in by_queue.items():
             try:
-                for batch in in_batches(reports, lambda report: len(report[0].payload)):
+                for batch in in_batches(reports, lambda report: len(report.job.payload)):
                     get_store(queue).save_progress(batch)
             except BrokerUnavailable:
                 # Keep the reports for a retry, since the task's next one may never come.
-                for job, progress in reports:
-                    self.latest.setdefault(job.claim_id, (job, progress))
+                for report in reports:
+                    self.latest.setdefault(report.job.claim_id, report)
                 self.wakes.put(None)
             except Exception as error:
                 logger.debug("Dropped reports of progress in the queue %s: %r", queue, error)
@@ -65,16 +65,20 @@ class _Sender:
 _senders: dict[int, _Sender] = {}
 
 
-def report(job: StoredJob, done: object, total: object, note: object) -> None:
+def report(
+    job: StoredJob, done: object, total: object, note: object, *, has_committed: bool = False
+) -> None:
     progress = Progress(
         _amount(done, "done"),
         None if total is None else _amount(total, "total"),
         "" if note is None else storable(str(note), _MAX_NOTE),
     )
     if (held := runtime.current.held_progress) is not None:
-        held[job.claim_id] = job, progress
+        held[job.claim_id] = Report(job, progress, has_committed)
     elif sender := _senders.get(os.getpid()) or _start_sender():
-        sender.latest[job.claim_id] = job, progress
+        unsent = sender.latest.get(job.claim_id)
+        has_committed = has_committed or bool(unsent and unsent.has_committed)
+        sender.latest[job.claim_id] = Report(job, progress, has_committed)
         if sender.wakes.empty():
             sender.wakes.put(None)
 

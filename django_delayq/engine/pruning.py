@@ -1,4 +1,4 @@
-"""Deletes old records, spent outbox rows, and completion markers whose jobs cannot run again."""
+"""Deletes old records, spent outbox rows, and the markers and cursors of jobs that cannot run."""
 
 from collections.abc import Iterator, Sequence
 from datetime import timedelta
@@ -35,7 +35,8 @@ def in_batches() -> Iterator[Pruned]:
     for alias in migrated:
         if alias != tables.records_alias():
             outbox_cleanup.sweep(alias)
-        yield from _prune_markers(alias, migrated)
+        for model in tables.CompletionMarker, tables.Cursor:
+            yield from _prune_markers(model.objects.using(alias), migrated)
 
 
 def count_old() -> int:
@@ -45,7 +46,11 @@ def count_old() -> int:
         _count(records.filter(state=state, finished_at__lt=now - period), "finished_at")
         for state, period in get_config().retention.items()
         if period is not None
-    ) + sum(_count(_old_markers(alias), "created_at") for alias in aliases.migrated())
+    ) + sum(
+        _count(_old(model.objects.using(alias)), "created_at")
+        for alias in aliases.migrated()
+        for model in (tables.CompletionMarker, tables.Cursor)
+    )
 
 
 def _count(rows: QuerySet[Any], column: str) -> int:
@@ -56,17 +61,19 @@ def _count(rows: QuerySet[Any], column: str) -> int:
     return count + rest.count()
 
 
-def _old_markers(alias: str) -> QuerySet[Any]:
-    markers = tables.CompletionMarker.objects.using(alias)
+def _old(markers: QuerySet[Any]) -> QuerySet[Any]:
     return markers.filter(created_at__lt=timezone.now() - _MARKERS_KEPT_FOR)
 
 
-def _prune_markers(alias: str, aliases: Sequence[str]) -> Iterator[Pruned]:
-    markers = tables.CompletionMarker.objects.using(alias)
-    rest = old = _old_markers(alias).order_by("created_at", "pk").values_list("created_at", "pk")
+def _prune_markers(markers: QuerySet[Any], aliases: Sequence[str]) -> Iterator[Pruned]:
+    """Prune completion markers, or cursors, which count as markers too."""
+    rest = old = (
+        _old(markers).order_by("created_at", "pk").values_list("created_at", "pk", "job_id")
+    )
     while page := list(rest[:_BATCH]):
-        batch, (moment, last) = [job_id for _, job_id in page], page[-1]
-        done = set(batch) - _may_run_again(batch, aliases)
+        moment, last, _ = page[-1]
+        alive = _may_run_again([job_id for _, _, job_id in page], aliases)
+        done = [pk for _, pk, job_id in page if job_id not in alive]
         markers.filter(pk__in=done).delete()
         rest = old.filter(Q(created_at__gt=moment) | Q(pk__gt=last), created_at__gte=moment)
         if done:

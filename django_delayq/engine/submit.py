@@ -22,7 +22,7 @@ from ..broker import (
 )
 from ..core import ids, runtime
 from ..core.conf import database_alias, get_config
-from ..core.runtime_context import task_transaction
+from ..core.runtime_context import body_guard, task_transaction
 from ..core.text import describe_error, lacks_table, migrate_hint
 from ..db import pairing, sql
 from ..db.outbox import aliases, commit_order, on_commit, sender_batches, table
@@ -37,6 +37,8 @@ Replies = Sequence[str | None]
 
 def choose_database(database: str | None = None) -> str:
     """The alias of the database whose transaction an operation joins."""
+    if refuse_in_body := body_guard.get():
+        refuse_in_body("enqueued or changed a job")
     own = task_transaction.get()
     if own and sql.is_on_event_loop():
         raise DelayQError(

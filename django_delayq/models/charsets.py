@@ -26,7 +26,9 @@ _TEXT_COLUMNS = (
 )
 
 # The other tables hold only ASCII, so that an enqueue never pays for a change of character set.
-_HAS_TEXT = re.compile("django_delayq_(jobrecord|jobevent|completionmarker|schedule)")
+_HAS_TEXT = re.compile(
+    "django_delayq_(jobrecord|jobevent|completionmarker|schedule|journalentry|workflow)"
+)
 _UTF8MB3 = re.compile(r"\butf8(mb3)?(\b|_)", re.IGNORECASE)
 _SESSION = ("character_set_client", "character_set_results", "collation_connection")
 

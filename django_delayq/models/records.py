@@ -50,6 +50,7 @@ class JobRecord(models.Model):
             ("view_payload", "Can see jobs' arguments, results and errors"),
             ("replay_job", "Can replay, reschedule and start jobs"),
             ("discard_job", "Can cancel and discard jobs"),
+            ("send_message", "Can send messages to workflows"),
             ("pause_queue", "Can pause and resume queues"),
         ]
         indexes = [

@@ -1,7 +1,8 @@
 #!lua flags=no-writes
 -- Reads a page of the jobs in a zset.
 --
--- ARGV[2]     "dead", "dead:<task> <error>", "running", "waiting", "locked" or "scheduled:<lane>"
+-- ARGV[2]     "dead", "dead:<task> <error>", "running", "waiting", "locked", "asleep" or
+--             "scheduled:<lane>"
 -- ARGV[3, 4]  the score and the member past which the page starts
 -- ARGV[5]     the score at which the listing ends. If it is below the start, the order is reversed.
 -- ARGV[6]     what a search looks for, as in lib/prefilter.lua

@@ -5,7 +5,7 @@
 -- Returns    { { a task, how many jobs, ... }, { "<task> <error>", how many dead letters, ... },
 --              { for each horizon, how many timers fall due within it } }.
 --            The first two have the largest few hundred.
--- Uses: queue indexes lanes
+-- Uses: queue indexes depths
 
 local lanes, timers = #ARGV > 1 and all_lanes() or {}, {}
 for i = 2, #ARGV do
@@ -13,7 +13,7 @@ for i = 2, #ARGV do
   for _, lane in ipairs(lanes) do
     count = count + redis.call('ZCOUNT', scheduled_key(lane), now + 1, now + ARGV[i])
   end
-  timers[i - 1] = math.max(0, count - redis.call('ZCOUNT', LOCKED, now + 1, now + ARGV[i]))
+  timers[i - 1] = math.max(0, count - count_waiting_timers(now + ARGV[i]))
 end
 
 local function largest(zset)

@@ -41,7 +41,7 @@ local function clear_indexes()
   -- `lanes` may be gone itself.
   for priority = -100, 100 do delete_lane(string.format('%d', priority)) end
   delete_lane(ISOLATED)
-  redis.call('UNLINK', LANES, WAITING, DEAD, LOCKED, LOCK_WAITERS)
+  redis.call('UNLINK', LANES, WAITING, DEAD, LOCKED, LOCK_WAITERS, ASLEEP)
   if has_lost('tasks') then redis.call('UNLINK', TASKS) end
   drop_lost_attempts()
   if has_lost('jobs') then

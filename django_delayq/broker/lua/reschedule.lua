@@ -1,5 +1,5 @@
 #!lua flags=allow-oom
--- Gives an unstarted job a new due time.
+-- Gives an unstarted job a new due time. This is also how a workflow's run is woken.
 --
 -- ARGV[2]  "<token>" or "<task> <earlier name> ...\n<key>"
 -- ARGV[3]  when, in a form that lib/queue.lua describes

@@ -108,6 +108,9 @@ class Options:
     about: str | None = None
     secrets: frozenset[str] = frozenset()  # in lower case
     audit: str | None = None  # None follows the setting
+    workflow: int = 0  # a workflow's version
+    step: tuple[str, ...] = ()  # for a workflow's step, its own id and its run's
+    failures: int = 0  # how many attempts a step has failed before it got a job
     schedule: Schedule | None = None  # the one that the task declares
     timing: tuple[tuple[str, object], ...] = ()  # `cron` and the like from using(), for repeat()
     chosen: frozenset[str] = frozenset()

@@ -51,6 +51,12 @@ class Scrubber(TaskSecrets):
         scrubber = Scrubber(self.task, stored) if listed_secrets(stored) else self
         return scrubber._mask(payload, result, version)
 
+    def scrub_message(self, name: str, value: str) -> str:
+        """Masks a message to a workflow's run as a value of that name, if it is not masked yet."""
+        if not value or codec.is_masked_result(value.encode()):
+            return value
+        return _WITHHELD if is_secret(name, self.declared) else self._mask("", value, 0)[1]
+
     def _mask(self, payload: str, result: str, version: int) -> tuple[str, str]:
         # The first pass finds the secrets, and the second masks the places that repeat them too.
         finder = Masker(self)

@@ -1,4 +1,4 @@
-"""Deletes the records of jobs that finished long enough ago."""
+"""Deletes the records, and the workflows' journals, of jobs that finished long enough ago."""
 
 from collections.abc import Collection, Iterator
 
@@ -6,7 +6,7 @@ from django.utils import timezone
 
 from ...core.conf import get_config
 from ...core.job import FINISHED_STATES
-from .. import tables
+from .. import tables, workflows
 
 _BATCH = 500
 
@@ -14,7 +14,7 @@ _BATCH = 500
 def prune_in_batches() -> Iterator[int]:
     """Yield how many records each batch deleted. Stopping early leaves the rest for next time."""
     records = tables.JobRecord.objects.using(tables.records_alias())
-    now = timezone.now()
+    now, has_runs = timezone.now(), workflows.runs().exists() or workflows.entries().exists()
     for state, period in get_config().retention.items():
         if period is None:
             continue
@@ -22,6 +22,8 @@ def prune_in_batches() -> Iterator[int]:
         oldest, kept = expired.order_by("finished_at").values_list("pk", flat=True), 0
         while batch := set(oldest[kept : kept + _BATCH]):
             needed = _awaited(batch)
+            if has_runs:
+                workflows.delete(batch - needed)
             records.filter(pk__in=batch - needed).only("pk").delete()
             kept += len(needed)
             yield len(batch - needed)

@@ -23,7 +23,7 @@ from ...core.time_values import When
 
 # Readers ignore unknown keys in a row's body. A key that they must not ignore needs a new format.
 _FORMAT = 1
-_KNOWN_WHILE_PENDING = (fields.ABOUT, fields.EXPIRES_AT)
+_KNOWN_WHILE_PENDING = (fields.ABOUT, fields.EXPIRES_AT, fields.WORKFLOW)
 # The numbers that stand for a database in the order of a group. Lua uses the lower and higher ones.
 _SOURCES = range(2, 90_000)
 _COMMANDS: dict[str, type[Command]] = {

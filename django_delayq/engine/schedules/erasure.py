@@ -9,7 +9,7 @@ from django.db.models import QuerySet
 
 from ...broker import in_batches
 from ...core.conf import get_config
-from ...db import schedule_owners, schedules, tables
+from ...db import schedule_owners, schedules, sql, tables
 from ...db.outbox import aliases, on_commit
 
 if TYPE_CHECKING:
@@ -30,7 +30,7 @@ def delete(about: str, before_deleting: Callable[[list[int]], object] = id) -> l
 
     def lock_and_delete() -> list[int]:
         with transaction.atomic(home := tables.schedules_alias()):
-            schedules.lock_if_sqlite(home)
+            sql.lock_if_sqlite(home, tables.Schedule)
             found = _about(about).select_for_update().values_list("pk", "about")
             # MySQL compares without regard to case, but two primary keys may differ only in that.
             row_ids = [row_id for row_id, label in found if label == about]

@@ -10,7 +10,7 @@ from ...broker import get_server, monotonic
 from ...core import runtime
 from ...core.conf import DEFAULT_QUEUE, get_config
 from ...core.options import Options
-from ...db import pairing, schedules, tables
+from ...db import pairing, schedules, sql, tables
 from ...db.outbox import aliases, on_commit
 from ...exceptions import ConfigurationError, DelayQError, InvalidOption
 from ..submit import choose_database
@@ -29,7 +29,7 @@ def writing(alias: str) -> Iterator["Write"]:
     server = get_server()
     server.set_clock(DEFAULT_QUEUE)
     with runtime.sending(), transaction.atomic(alias):
-        schedules.lock_if_sqlite(alias)
+        sql.lock_if_sqlite(alias, tables.Schedule)
         now = round(server.clock(DEFAULT_QUEUE).not_before(monotonic()) * 1000)
         yield Write(now, pairing.installation_id(), tick_jobs.cancel_unstarted)
 

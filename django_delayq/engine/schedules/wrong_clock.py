@@ -13,7 +13,7 @@ from django.db.models import QuerySet
 
 from ...broker import get_server
 from ...core.redaction.stored import UNREADABLE
-from ...db import schedules, tables
+from ...db import schedules, sql, tables
 from ...db.audit import checkpoints, paging
 
 if TYPE_CHECKING:
@@ -45,7 +45,7 @@ def restart_schedules(installation: str, queue: str) -> None:
     after = 0
     while True:
         with transaction.atomic(ahead.db):
-            schedules.lock_if_sqlite(ahead.db)
+            sql.lock_if_sqlite(ahead.db, tables.Schedule)
             rows = list(
                 ahead.filter(pk__gt=after).select_for_update().order_by("pk")[: paging.SIZE]
             )

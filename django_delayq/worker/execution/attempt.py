@@ -1,10 +1,11 @@
 """One run of a job, from its claim to the settlement that ends it."""
 
+import copy
 import math
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Protocol
 
 from django.conf import settings
@@ -17,7 +18,7 @@ from ...core.job import EventKind, Settlement, StoredJob
 from ...core.options import Options
 from ...core.registry import Declaration
 from ...core.runtime_context import running_attempt, running_job
-from ...exceptions import JobCancelled, JobTimeout
+from ...exceptions import InvalidReturnValue, JobCancelled, JobTimeout, SimulatedCrash, Suspended
 from . import outcomes
 
 
@@ -58,6 +59,9 @@ class Attempt:
     has_left_loop_running: bool = False
     cancel: int = 0  # the job's CANCEL_REQUESTED, as far as this process has heard
     has_noticed_cancel: bool = False  # the task has been told
+    loops: tuple[str, ...] = ()
+    is_inline: bool = False  # a workflow's step that runs inside its run's attempt
+    has_jitter: bool = True  # false where a test needs to know when a retry comes
     # `begin` sets these.
     watchdog: Watcher = field(init=False)
     options: Options = field(init=False)
@@ -91,6 +95,8 @@ class Attempt:
         except BaseException as error:
             self._settle(outcomes.unretryable(self.job, error))
             return False
+        if not self.has_jitter:
+            self.options = _without_jitter(self.options)
         running_job.set(self.job)
         running_attempt.set(self)
         if prefix := settings.FORCE_SCRIPT_NAME:
@@ -134,7 +140,8 @@ class Attempt:
         self.watchdog.move_deadline(self, time.monotonic() + (timeout or math.inf))
 
     def succeed(self, result: Any) -> None:
-        if self.has_noticed_cancel:
+        # A workflow must learn what its step has returned, in order to undo it.
+        if self.has_noticed_cancel and not self.job.step:
             self._settle(Settlement(self.job, EventKind.CANCELLED))
             return
         if result is None:
@@ -144,15 +151,25 @@ class Attempt:
             )
             return
         # An atomic task's result is in its marker, and so has been encoded already.
-        self._settle(result if self.options.atomic else outcomes.succeeded(self.job, result))
+        try:
+            self._settle(result if self.options.atomic else outcomes.succeeded(self.job, result))
+        except InvalidReturnValue as error:
+            self.fail(error)
 
     def fail(self, error: BaseException) -> None:
-        if self.interruption is Shutdown:
-            self._settle(outcomes.interrupted(self.job, self.stop_reason))
-            return
-        if isinstance(self.true_error(error), JobCancelled):
-            self._settle(Settlement(self.job, EventKind.CANCELLED))
-            return
+        match self.true_error(error):
+            case Suspended() as suspension:
+                self._settle(outcomes.suspended(self.job, suspension))
+            case Shutdown():
+                self._settle(outcomes.interrupted(self.job, self.stop_reason))
+            case JobCancelled():
+                self._settle(Settlement(self.job, EventKind.CANCELLED))
+            case SimulatedCrash():
+                self._settle(outcomes.lost(self.job, str(error)))
+            case _:
+                self._settle_error(error)
+
+    def _settle_error(self, error: BaseException) -> None:
         # The traceback starts at the executor, which is of no interest to the task's author.
         trace = error.__traceback__
         while (
@@ -164,6 +181,11 @@ class Attempt:
 
     def true_error(self, error: BaseException) -> BaseException:
         """The error to report. An interrupted task may raise anything, or just be cancelled."""
+        if isinstance(error, Suspended):
+            return error
+        if self.interruption is JobCancelled and self.options.workflow:
+            # It may have landed anywhere in the attempt, so only the next one can tell the body.
+            return Suspended(0)
         if self.interruption is JobTimeout:
             return timeout_error(self.options.timeout)
         return error if self.interruption is None else self.interruption()
@@ -188,6 +210,12 @@ class Attempt:
         """The start in milliseconds by Redis's clock, and the seconds since then."""
         assert self.began is not None
         return int((self.began + self.clock_offset) * 1000), time.monotonic() - self.began
+
+
+def _without_jitter(options: Options) -> Options:
+    retry = copy.copy(options.retry)
+    object.__setattr__(retry, "jitter", False)
+    return replace(options, retry=retry)
 
 
 def timeout_error(timeout: float | None) -> JobTimeout:

@@ -13,6 +13,7 @@ from ...core.text import class_name
 from ...db.outbox import on_commit
 from ...exceptions import Fatal
 from ...signals import job_started
+from . import workflow
 from .atomic import run_atomically
 from .attempt import Attempt
 from .hooks import HookScope, needs_hooks
@@ -53,14 +54,21 @@ def call_through(task: Callable[[Attempt], Any], attempt: Attempt) -> Any:
 
 
 def _start(task: Callable[[Attempt], Any], attempt: Attempt) -> Any:
-    if job_started.receivers:
+    if job_started.receivers and not attempt.is_inline:
         attempt.announce_start()
     if alias := attempt.options.atomic:
         return run_atomically(attempt.job, alias, partial(task, attempt))
     return task(attempt)
 
 
+def _call_step(step: Attempt, record: Callable[[object], None]) -> Any:
+    """Call a workflow's step, and then `record`, both in the step's transaction if it is atomic."""
+    return call_through(lambda attempt: record(_call_task(attempt)), step)
+
+
 def _call_task(attempt: Attempt) -> Any:
+    if attempt.options.workflow:
+        return require_ran(workflow.wake(attempt, _call_step))
     args, kwargs, _ = attempt.call
     loop = asyncio._get_running_loop()
     try:

@@ -11,6 +11,7 @@ from ...core import codec, exception_groups, fields, handlers
 from ...core.conf import get_config
 from ...core.job import REFUSED_RESULT, RESULT, EventKind, Failure, Hold, Settlement, StoredJob
 from ...core.options import Options
+from ...core.options.retry import postponement
 from ...core.redaction.errors import Redactor
 from ...core.text import class_name, counted, describe_error
 from .error_policy import Action, decide
@@ -31,6 +32,9 @@ def succeeded(job: StoredJob, result: object) -> Settlement:
         reason = (
             str(error) if isinstance(error, codec.EncodeError) else f"raised {type(error).__name__}"
         )
+        if job.step:
+            # The workflow cannot go on without the result, and an atomic step can still roll back.
+            raise exceptions.InvalidReturnValue(f"The step's result {reason}") from None
         failure = Failure.cleaned(class_name(exceptions.SerializationError), f"its result {reason}")
         outcome = failure.to_outcome(REFUSED_RESULT)
         return Settlement(job, EventKind.SUCCEEDED, outcome, note=failure.message)
@@ -77,6 +81,15 @@ def interrupted(job: StoredJob, reason: str = "") -> Settlement:
     # One deploy should not change the order of the jobs that take turns at a concurrency slot.
     keeps_place = job.attempts == 1 and job.has(fields.SLOT)
     return Settlement(job, EventKind.INTERRUPTED, delay=None if keeps_place else 0, note=reason)
+
+
+def suspended(job: StoredJob, suspension: exceptions.Suspended) -> Settlement:
+    if suspension.due is not None:
+        return Settlement(job, EventKind.SUSPENDED, due=suspension.due)
+    # Unlike a RetryAfter, this has no limit: no outage may cost the run a retry.
+    delay = postponement(job.number(fields.POSTPONEMENTS))
+    note = describe_error(cause) if isinstance(cause := suspension.__cause__, Error) else ""
+    return Settlement(job, EventKind.POSTPONED, delay=delay, note=note)
 
 
 def lost(job: StoredJob, reason: str) -> Settlement:

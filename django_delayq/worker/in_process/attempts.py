@@ -1,15 +1,12 @@
 """Runs one attempt in the caller's thread, through the worker's own code."""
 
-import copy
 import math
 import threading
 from contextvars import Context
-from dataclasses import replace
 
 from ...broker import get_store
 from ...core import registry
 from ...core.job import Settlement, State, StoredJob
-from ...core.options import Options
 from ...engine import progress
 from ..execution import invoke, outcomes
 from ..execution.attempt import Attempt
@@ -25,7 +22,9 @@ def run(job: StoredJob, now: float, context: Context) -> Settlement:
     if declaration is None:
         return outcomes.unknown_task(job)
     # Redis has already checked the job's expiry, and no time has passed since.
-    attempt = Attempt(job, declaration, index=0, claimed=0, clock_offset=-math.inf)
+    attempt = Attempt(
+        job, declaration, index=0, claimed=0, clock_offset=-math.inf, has_jitter=False
+    )
     context.run(_run, attempt, now)
     with _progress_lock:
         progress.send_held()
@@ -42,7 +41,6 @@ def send_signals(settlement: Settlement, state: State | None, context: Context) 
 def _run(attempt: Attempt, now: float) -> None:
     if not attempt.begin(_FakeWatchdog(now), interrupt=lambda kind: None):
         return
-    attempt.options = _without_jitter(attempt.options)
     try:
         with as_in_a_worker():
             result = invoke.call(attempt)
@@ -52,12 +50,6 @@ def _run(attempt: Attempt, now: float) -> None:
         attempt.fail(error.with_traceback(trace and trace.tb_next))
     else:
         attempt.succeed(result)
-
-
-def _without_jitter(options: Options) -> Options:
-    retry = copy.copy(options.retry)
-    object.__setattr__(retry, "jitter", False)
-    return replace(options, retry=retry)
 
 
 class _FakeWatchdog:

@@ -23,6 +23,7 @@ _VERBS = {
     EventKind.CANCELLED: "stopped",
     EventKind.DISCARDED: "met an expected error",
     EventKind.POSTPONED: "was postponed",
+    EventKind.SUSPENDED: "came to a wait",
     EventKind.LOST: "was lost",
     EventKind.INTERRUPTED: "was interrupted",
     EventKind.DEFERRED: "was deferred",
@@ -54,7 +55,8 @@ class Reporter:
         for settlement, state in settled:
             if settlement.kind is EventKind.RETURNED:
                 continue
-            if state is not State.SUCCEEDED or self._log_successes or settlement.note:
+            is_usual = state is State.SUCCEEDED or settlement.kind is EventKind.SUSPENDED
+            if not is_usual or self._log_successes or settlement.note:
                 _log(settlement, state)
             for signal in signals.signals_for(settlement, state):
                 if signal.receivers:
@@ -103,7 +105,7 @@ def _log(settlement: Settlement, state: State | None) -> None:
         level, next_step = logging.INFO, " and is now discarded"
     elif state is State.CANCELLED:
         next_step = " and is now cancelled"
-    elif state is State.SUCCEEDED:
+    elif state is State.SUCCEEDED or settlement.kind is EventKind.SUSPENDED:
         next_step = ""
     elif settlement.delay:
         next_step = f" and runs again in {duration(settlement.delay)}"

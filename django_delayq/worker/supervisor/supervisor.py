@@ -12,6 +12,7 @@ from functools import partial
 from multiprocessing.connection import wait
 
 from ...broker import Position, Server
+from ...core import registry
 from ...core.text import duration
 from ...db.outbox.aliases import has_outbox, with_outbox
 from ...db.tables import schedules_alias
@@ -33,6 +34,7 @@ from .outbox_relay import OutboxRelay
 from .row_scheduler import RowScheduler
 from .stalls import Stall, Stalls
 from .status_file import StatusFile
+from .wake_sweep import WakeSweep
 
 _TICK = 0.2
 _LONGEST_BOOT_PAUSE = 30
@@ -90,6 +92,9 @@ class Supervisor:
             yield self._audit_writer
             # Wakes the audit writer when a queue has new events.
             yield from listeners(server, queues, {"audit": self._audit_writer.wake_queue})
+        if registry.workflows() and not self._config.burst:
+            # Wakes the workflows' runs whose wake-up was lost.
+            yield WakeSweep()
         if self._scheduler:
             # Fires the schedules that are rows. The children fire those in code.
             yield self._scheduler

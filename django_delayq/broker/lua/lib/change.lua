@@ -54,8 +54,12 @@ function reschedule_target(first, last)
   set_actor(first + 2 <= last and ARGV[last])
   local jobs = jobs_of_target(ARGV[first])
   local job = unstarted_among(jobs)
-  if job then
-    local due = due_time(ARGV[first + 1])
+  local due = due_time(ARGV[first + 1])
+  if job and job.extras.workflow and job.attempts > 0 then
+    -- A run keeps its place in its group's order, and its count of losses.
+    transition(job, unstarted_state(job, due), 'rescheduled', { due = due })
+    return answer_for(job)
+  elseif job then
     -- A job that was due already keeps its place in its group.
     if override_hold(job, due) and math.max(due, job.due) <= now then return answer_for(job) end
     -- Take a poison job out of isolation, since no worker watches that lane to the millisecond.
@@ -63,5 +67,12 @@ function reschedule_target(first, last)
     schedule_at(job, 'rescheduled', due)
     return answer_for(job)
   end
-  return jobs[1] and jobs[1].state == 'running' and 'running' or 'not_found'
+  job = jobs[1]
+  if not job or job.state ~= 'running' then return 'not_found' end
+  -- The run may have looked at its inbox already, so it must not go to sleep after this attempt.
+  if job.extras.workflow and due <= now then
+    job.extras.woken = 1
+    note_on_running(job, 'rescheduled')
+  end
+  return 'running'
 end

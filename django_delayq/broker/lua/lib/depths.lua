@@ -2,6 +2,12 @@
 -- A timer counts as ready from the moment it is due, unless a limit holds its lane back.
 -- Uses: lanes
 
+-- A job that waits for its lock and a run that is asleep are stored among the timers to come.
+function count_waiting_timers(latest)
+  return redis.call('ZCOUNT', LOCKED, now + 1, latest)
+    + redis.call('ZCOUNT', ASLEEP, now + 1, latest)
+end
+
 -- Returns the totals, and for each of `lanes` its `due` and `held` timers and its `listed` jobs.
 function count_depths()
   local depths = { scheduled = 0, held = 0, ready = 0, lanes = {} }
@@ -14,9 +20,8 @@ function count_depths()
     depths.held, depths.ready = depths.held + held, depths.ready + due + listed
     table.insert(depths.lanes, { name = lane, due = due, held = held, listed = listed })
   end
-  -- A job that waits for its lock is due, but is stored among the timers that are not.
-  local locked = depths.scheduled > 0 and redis.call('ZCOUNT', LOCKED, now + 1, '+inf') or 0
-  locked = math.min(locked, depths.scheduled)
-  depths.scheduled, depths.held = depths.scheduled - locked, depths.held + locked
+  local waiting = depths.scheduled > 0 and count_waiting_timers('+inf') or 0
+  waiting = math.min(waiting, depths.scheduled)
+  depths.scheduled, depths.held = depths.scheduled - waiting, depths.held + waiting
   return depths
 end

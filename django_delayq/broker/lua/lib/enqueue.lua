@@ -23,7 +23,8 @@ function new_job(options, argument)
   if options.audit == nil then options.audit = audit_extra(extras.audit, options.count) or false end
   extras.audit = options.audit or nil
   return {
-    token = string.sub(argument, 1, 20), version = 0, priority = options.priority, attempts = 0,
+    token = string.sub(argument, 1, 20), version = 0, priority = options.priority,
+    attempts = extras.failures or 0, -- A workflow's step may have failed on its run's thread.
     keep = options.keep, claim = '-', task = options.names[1], extras = extras, verbatim = verbatim,
     outcome = '', payload = string.sub(argument, 21), is_timer = as_timers,
   }

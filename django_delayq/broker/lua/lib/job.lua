@@ -127,9 +127,17 @@ function dump(job, outcome, payload, state)
     .. job.claim .. ' ' .. job.task .. '\n' .. extras .. '\n' .. outcome .. '\n' .. payload
 end
 
--- The state that users see. A due job shows as waiting while a limit holds its lane back or its
--- lock is taken, although only a job that waits for prerequisites is stored as waiting.
+-- Whether the job is a workflow's run that waits for a time, a message or a step, and not a retry.
+function is_asleep(job)
+  local extras = job.extras
+  return extras.workflow and job.state == 'scheduled' and job.attempts > 0 and job.due > now
+    and not (extras.failures or extras.postponements or extras.deferrals or extras.losses)
+end
+
+-- The state that users see. Only a job that waits for prerequisites is stored as waiting. A run
+-- that is asleep shows as waiting too, as does a due job that a limit or its lock holds back.
 function shown_state(job)
+  if is_asleep(job) then return 'waiting' end
   if job.state ~= 'scheduled' or job.due > now then return job.state end
   local is_held = job.extras.limited and is_throttled(job.lane)
     or job.extras.lock and (tonumber(redis.call('ZSCORE', LOCKED, job.token)) or 0) > now

@@ -53,6 +53,7 @@ end
 
 -- Whether two jobs with one key compete for it, so that only one of them may be unstarted.
 function are_rivals(job, other)
+  if job.extras.workflow then return false end -- The database decides which run has a key.
   return job.attempts + other.attempts == 0 or series_of(job) ~= series_of(other)
 end
 

@@ -22,6 +22,7 @@ WAITING = BASE .. 'waiting'
 EXPIRIES = BASE .. 'expiries'
 THROTTLED = BASE .. 'throttled'
 LOCKED = BASE .. 'locked' -- see lib/locks.lua
+ASLEEP = BASE .. 'asleep' -- the workflows' runs that wait, which are also among the timers
 CHORES = BASE .. 'chores'
 DELIVERIES = BASE .. 'deliveries'
 

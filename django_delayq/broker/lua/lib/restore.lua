@@ -29,7 +29,7 @@ end
 -- again. Until then it is `adrift`: unstarted in Redis, although that attempt may still be running.
 local function state_to_take(job, names)
   if job.state ~= 'running' and not UNSTARTED[job.state] then return job.state end
-  if job.extras.cancel then return 'cancelled' end
+  if ends_by_cancel(job) then return 'cancelled' end
   if job.extras.key then
     local rivals = rivals_of(job, holders_by_names(names, job.extras.key))
     local rival = unstarted_among(rivals)

@@ -1,7 +1,7 @@
 -- Settles claims: stores how an attempt ended, and finishes, retries or dead-letters its job.
 --
 -- A settlement is "<token> <claim> <kind> <next> <started> <duration>\n<outcome>". <kind> is the
--- kind of event. Python has decided <next>: "dead", "same" (keep the due time) or "+<millis>".
+-- kind of event. Python has decided <next>: "dead", "same" (keep the due time) or a <when>.
 -- With "isolate:" before it, the job becomes a poison job at once.
 -- "hold:<millis>:<name>,<name>,...:" comes first if the task of those names holds the job's group.
 -- If the job may die, a handling can follow on further lines (see lib/handlers.lua).
@@ -54,7 +54,9 @@ function release(job, kind, next_step, attempt)
   if attempt and attempt.outcome ~= '' then job.outcome = attempt.outcome end
 
   if kind == 'cancelled' and not is_stopped(job) then extras.cancel, extras.winner = 1, nil end
-  if extras.cancel then return transition(job, 'cancelled', kind, change) end
+  if kind == 'cancelled' or ends_by_cancel(job) then
+    return transition(job, 'cancelled', kind, change)
+  end
   if kind == 'discarded' then return transition(job, 'discarded', kind, change) end
   if next_step == 'dead' then return die(job, kind, change) end
   local newer, holder_count = newer_rival(job)
@@ -71,6 +73,13 @@ function release(job, kind, next_step, attempt)
   end
   -- Keeping its old due time gives the job back its place in the queue.
   change.due = next_step ~= 'same' and due_time(next_step) or nil
+  if kind == 'suspended' then
+    -- A workflow's run has come to its next wait, so its earlier trouble is over.
+    for _, name in pairs(COUNTERS) do extras[name] = nil end
+    extras.expires, extras.expires_in = nil, nil
+    if extras.woken then change.due = now end
+  end
+  extras.woken = nil
   transition(job, 'scheduled', kind, change)
   -- The job keeps its counts of earlier failures, but this attempt only asked to wait.
   if kind == 'postponed' and is_retry(job) then unlist_as_retry(job) end

@@ -43,6 +43,7 @@ function leave(job)
   if extras.expires then redis.call('ZREM', EXPIRIES, job.token) end
   if extras.tie and job.state and job.state ~= 'dead' then use_order().leave(job) end
   if is_retry(job) then unlist_as_retry(job) end
+  if extras.workflow and job.state == 'scheduled' then redis.call('ZREM', ASLEEP, job.token) end
   if job.state == 'ready' then
     if not job.popped then leave_tombstone(job) end
   elseif job.state == 'running' then
@@ -89,6 +90,7 @@ function enter(job)
   if UNSTARTED[state] or state == 'running' or state == 'dead' then store(job) end
   if extras.expires and UNSTARTED[state] then add_timer(EXPIRIES, extras.expires, job.token) end
   if is_retry(job) then list_as_retry(job) end
+  if is_asleep(job) then redis.call('ZADD', ASLEEP, job.due, job.token) end
   if is_ordered and extras.tie then use_order().join(job) end
   if state == 'running' then
     write('ZADD', RUNNING, '0', owner_of(job) .. ' ' .. job.token)
@@ -169,17 +171,39 @@ local function tell_owner(job)
   wake('cancel')
 end
 
+-- Records a change to a job that goes on running.
+function note_on_running(job, kind)
+  mark_if_troubled(job, kind)
+  job.version = job.version + VERSION_JUMPS[kind]
+  enter(job)
+  record_event(job, kind)
+end
+
+-- Whether the job is a workflow's run that may have steps to undo. If Redis has lost data since the
+-- run was enqueued, it may have lost the run's start.
+local function may_have_steps(job)
+  if not job.extras.workflow or job.extras.waits or job.extras.forgotten then return false end
+  local enqueued = tonumber(string.sub(job.token, 1, 9), 32)
+  return job.attempts > 0 or job.due <= now and lost_at and tonumber(lost_at) >= enqueued
+end
+
+-- Whether a cancel ends the job as soon as no attempt is running. A run's body must hear of it.
+function ends_by_cancel(job)
+  return job.extras.cancel and (not job.extras.workflow or job.extras.forgotten)
+end
+
 -- Cancels a job. A running one is only marked, with 2 as `level` to interrupt it, and will not be
 -- retried. `winner` is the id of the job that replaces it, if any. Its attempt then goes on.
 function cancel(job, winner, level)
   job.extras.winner = winner
   if job.state == 'running' then
     job.extras.cancel = math.max(job.extras.cancel or 1, level or 1)
+    job.extras.woken = job.extras.workflow and 1
     if not winner then tell_owner(job) end
-    mark_if_troubled(job, 'cancelled')
-    job.version = job.version + VERSION_JUMPS.cancelled
-    enter(job)
-    record_event(job, 'cancelled')
+    note_on_running(job, 'cancelled')
+  elseif may_have_steps(job) then
+    job.extras.cancel = level or 1
+    transition(job, unstarted_state(job, now), 'cancelled', { due = now })
   else
     transition(job, 'cancelled', 'cancelled')
   end

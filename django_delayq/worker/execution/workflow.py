@@ -1,0 +1,104 @@
+"""Runs a workflow's body as an attempt, and its steps as attempts inside that one."""
+
+import time
+from collections.abc import Callable
+from contextvars import copy_context
+from functools import partial
+from typing import Any
+
+from ...api.workflows.flow import Flow
+from ...api.workflows.wake import Wake
+from ...core import registry
+from ...core.job import Settlement, StoredJob
+from ...core.runtime_context import running_job
+from ...db.workflows import Overtaken
+from ...exceptions import JobCancelled, JobTimeout, SimulatedCrash, Suspended
+from . import outcomes
+from .attempt import Attempt, Shutdown
+
+# Calls the task of a step's attempt, and passes what it returns to the function.
+CallStep = Callable[[Attempt, Callable[[object], None]], Any]
+
+
+def wake(attempt: Attempt, call_step: CallStep) -> Any:
+    args, kwargs, _ = attempt.call
+    run = Wake(attempt.job, attempt.options, _Host(attempt, call_step))
+    return run.run(partial(attempt.declaration.function, Flow(run), *args, **kwargs))
+
+
+class _Host:
+    """Serves the `Wake`, and stands in for the watchdog of its steps' attempts."""
+
+    def __init__(self, attempt: Attempt, call_step: CallStep) -> None:
+        assert attempt.began is not None
+        self._attempt = attempt
+        self._call_step = call_step
+        self._is_step_cancellable = False
+        self._has_step_timed_out = False
+        self._began = max(attempt.job.due, int((attempt.began + attempt.clock_offset) * 1000))
+        self._wall_clock = time.time()
+
+    def now(self) -> int:
+        # The test clock stops only the wall clock.
+        return self._began + max(0, int((time.time() - self._wall_clock) * 1000))
+
+    def is_cancelled(self) -> bool:
+        return bool(self._attempt.read_cancel())
+
+    def checkpoint(self) -> None:
+        """Stop for a deploy, or for an interruption that the next attempt must deal with."""
+        attempt = self._attempt
+        # It may have landed anywhere in the body, so only the next wake can journal it.
+        if attempt.interruption is JobCancelled or self._has_step_timed_out:
+            raise Suspended(0)
+        attempt.stop_if_asked()
+        attempt.restart_timeout(attempt.options.timeout)
+
+    def run_step(
+        self, job: StoredJob, record: Callable[[bytes], None], *, is_cancellable: bool
+    ) -> Settlement:
+        run, declaration = self._attempt, registry.find(job.task)
+        assert declaration is not None
+        self._is_step_cancellable = is_cancellable
+        step = Attempt(job, declaration, run.index, run.claimed, run.clock_offset, is_inline=True)
+        step.has_jitter = run.has_jitter
+        copy_context().run(self._run, step, record)
+        run.has_left_loop_running |= step.has_left_loop_running
+        run.restart_timeout(run.options.timeout)
+        return step.settlement
+
+    def _run(self, step: Attempt, record: Callable[[bytes], None]) -> None:
+        run = self._attempt
+        if not step.begin(self, run.interrupt):
+            return
+        # Log lines, connections and progress belong to the job that is claimed.
+        running_job.set(run.job)
+        try:
+            result = self._call_step(
+                step, lambda value: record(outcomes.succeeded(step.job, value).outcome)
+            )
+        except (Overtaken, SimulatedCrash):
+            raise
+        except BaseException as error:
+            step.interruption = run.interruption or step.interruption
+            if step.interruption is Shutdown:
+                run.interruption = Shutdown
+                raise
+            step.fail(error)
+        else:
+            step.succeed(result)
+        self._has_step_timed_out = run.interruption is JobTimeout
+
+    @property
+    def is_stopping(self) -> bool:
+        return self._attempt.watchdog.is_stopping
+
+    def watch(self, attempt: Attempt, began: float) -> None:
+        self.move_deadline(attempt, attempt.deadline)
+
+    def move_deadline(self, attempt: Attempt, deadline: float) -> None:
+        self._attempt.watchdog.move_deadline(self._attempt, deadline)
+
+    def cancel_of(self, job: StoredJob) -> int:
+        # The steps that undo a cancelled run's work must not stop for that cancel.
+        return self._attempt.read_cancel() if self._is_step_cancellable else 0
