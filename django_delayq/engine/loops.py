@@ -17,7 +17,7 @@ from django.db.models import Model, QuerySet
 from django.db.models.manager import BaseManager
 from django.utils import timezone
 
-from ..core import codec
+from ..core import codec, runtime
 from ..core.conf import get_config
 from ..core.runtime_context import RunningAttempt
 from ..core.text import class_name, lacks_table, migrate_hint
@@ -141,6 +141,7 @@ def run(
             done, stored = done + len(items), _encode(position)
             if items:
                 function(items)
+                runtime.current.on_boundary(f"before committing for_each() up to item {done}")
             # After a deadlock that the function has caught, MySQL has dropped the stamp too.
             if transaction.get_rollback(alias) or not cursor.filter(stamp=stamp).update(
                 done=done, position=stored
@@ -150,6 +151,7 @@ def run(
                     "marked for that, as after a database error that it caught. Put what may fail "
                     "in an atomic() of its own, and let a deadlock through."
                 )
+        runtime.current.on_boundary(f"after committing for_each() up to item {done}")
         report(done, position.get("total") if chunk else done)
         if chunk is None:
             return int(done)

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from contextvars import Context
 
 from ..broker import EventStream, get_server
@@ -15,6 +15,7 @@ from ..db.audit.consumer import store_pending
 from ..engine import erasure
 from ..worker.in_process import attempts
 from ..worker.in_process.claims import AllClaims, do_chores, error_of
+from ..worker.in_process.steps import is_bookkeeping
 from ..worker.runtime.db_connections import uses_database
 from .clock import StoppedClock
 from .schedules import SimulatedScheduler
@@ -33,6 +34,7 @@ class SimulatedWorker:
         max_attempts: int,
     ) -> None:
         self.ran: list[JobSnapshot] = []
+        self._attempts: Counter[str] = Counter()  # by task
         self._redis = redis
         self._clock = clock
         self._schedules = schedules
@@ -95,25 +97,35 @@ class SimulatedWorker:
         return touched
 
     def _attempt(self, job: StoredJob, now: float) -> None:
-        if len(self.ran) == self._max_attempts:
+        if self._attempts.total() == self._max_attempts:
             self._claims.settle(Settlement(job, EventKind.RETURNED))
-            [(task, count)] = Counter(seen.task for seen in self.ran).most_common(1)
+            [(task, count)] = self._attempts.most_common(1)
             raise AssertionError(
-                f"Stopped after {len(self.ran):,} attempts, {count:,} of them of {task}. Does it "
-                "enqueue itself without end? If so many are meant, raise delayq.max_attempts."
+                f"Stopped after {self._max_attempts:,} attempts, {count:,} of them of {task}. Does "
+                "it enqueue itself without end? If so many are meant, raise delayq.max_attempts."
             )
-        settlement = attempts.run(job, now, Context())
-        self._report(settlement, self._claims.settle(settlement))
+        self._attempts[job.task] += 1
+        settlement, steps = attempts.run(job, now, Context())
+        self._report(settlement, self._claims.settle(settlement), steps)
 
-    def _report(self, settlement: Settlement, state: State | None) -> None:
-        job, error = settlement.job, error_of(settlement, state)
-        ended = job._replace(state=state or job.state, outcome=settlement.outcome)
-        self.ran.append(JobSnapshot._of(ended))
+    def _report(
+        self, settlement: Settlement, state: State | None, steps: Sequence[Settlement] = ()
+    ) -> None:
+        job = settlement.job
+        if not is_bookkeeping(job.task):
+            ended = job._replace(state=state or job.state, outcome=settlement.outcome)
+            self.ran.append(JobSnapshot._of(ended))
         attempts.send_signals(settlement, state, Context())
+        for step in steps:
+            self._raise_unless_allowed(step.job, error_of(step, None))
+        self._raise_unless_allowed(job, error_of(settlement, state))
+
+    def _raise_unless_allowed(self, job: StoredJob, error: BaseException | None) -> None:
         if error is not None and not self._is_allowed(error):
+            call = f"{'the step ' if job.step else ''}{JobSnapshot._of(job)._call()}"
             error.add_note(
-                f"This is from attempt {job.attempts} of {self.ran[-1]._call()}. To see what a "
-                "worker makes of it, call delayq.allow_failures() first."
+                f"This is from attempt {job.attempts} of {call}. To see what a worker makes of it, "
+                "call delayq.allow_failures() first."
             )
             raise error
 

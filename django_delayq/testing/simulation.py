@@ -2,12 +2,13 @@
 
 import copy
 import time
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from datetime import datetime, timedelta
-from typing import Unpack
+from typing import TypeVar, Unpack
 
 from asgiref.sync import sync_to_async
+from django.core import mail
 from django.db import connections
 
 from ..broker.connection.fake import FakeTopology
@@ -19,14 +20,16 @@ from ..core.time_values import Duration, from_millis, to_millis, to_positive_sec
 from ..db import sql, tables
 from ..db.outbox import aliases
 from ..exceptions import ConfigurationError, DelayQError, InvalidOption
-from ..worker.in_process import transactions
+from ..worker.in_process import steps, transactions
 from ..worker.in_process.eager_worker import EagerWorker
 from ..worker.runtime.db_connections import uses_database
-from . import snapshots
+from . import crashes, snapshots
 from .clock import StoppedClock
 from .runner import SimulatedWorker
 from .schedules import has_rows, noting_count_from, start_rows_at
 from .snapshots import Conditions, JobSnapshot, Pattern
+
+T = TypeVar("T")
 
 # Hides these frames in pytest. unittest's equivalent would also cut off a task's own frames.
 __tracebackhide__ = True
@@ -83,6 +86,15 @@ class Simulation:
     async def aadvance_to(self, moment: datetime) -> list[JobSnapshot]:
         return await sync_to_async(self.advance_to)(moment)
 
+    def crash_everywhere(self, scenario: Callable[[], T]) -> T:
+        """Fail if a crash at any one boundary of a workflow or a loop changes a scenario's outcome.
+
+        `scenario` enqueues, runs the jobs and returns the outcome. It is called many times, each
+        from the present jobs, clock and rows, and leaves them unchanged. Returns the outcome.
+        """
+        self._require_can_run()
+        return crashes.compare(scenario, self._undone)
+
     def start_at(self, moment: datetime) -> None:
         """Set the clock, to the past as well, before anything is enqueued or run."""
         millis = to_millis(moment, "The moment to start at")
@@ -123,7 +135,7 @@ class Simulation:
             )
         jobs = snapshots.listed(snapshots.UNSTARTED if state is None else [State(state)])
         if task is None:
-            return jobs
+            return [job for job in jobs if not steps.is_bookkeeping(job.task)]
         return list(filter(Pattern(task, {}, self._clock.millis).matches, jobs))
 
     def assert_scheduled(self, task: object, **conditions: Unpack[Conditions]) -> JobSnapshot:
@@ -157,6 +169,21 @@ class Simulation:
         branch._kept_rows = self._kept_rows.copy()
         with branch._in_force(continues=True):
             yield branch
+
+    @contextmanager
+    def _undone(self) -> Iterator[None]:
+        """Undo what a block does to this simulation, the databases and Django's test mailbox."""
+        with ExitStack() as stack:
+            branch = stack.enter_context(self._branch())
+            # The block knows only this object, so let it stand for the branch.
+            stack.callback(setattr, self, "__dict__", vars(self))
+            self.__dict__ = vars(branch)
+            for alias in self._aliases:
+                stack.enter_context(transactions.rolled_back(alias))
+            if hasattr(mail, "outbox"):
+                stack.callback(setattr, mail, "outbox", mail.outbox)
+                mail.outbox = mail.outbox.copy()
+            yield
 
     @contextmanager
     def _in_force(self, *, continues: bool) -> Iterator[None]:
@@ -215,6 +242,8 @@ class Simulation:
         if has_assertion and AssertionError not in self._allowed:
             return False
         allowed = self._allowed
+        if steps.has_failed_with(error, allowed):
+            return True
         return isinstance(error, allowed) or all(isinstance(each, allowed) for each in members)
 
 

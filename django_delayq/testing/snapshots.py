@@ -9,6 +9,7 @@ from typing import Any, TypedDict
 from ..broker import get_store
 from ..core import codec, hooks, registry
 from ..core.job import Failure, State, StoredJob
+from ..core.journal import NEVER
 from ..core.options import Key
 from ..core.options.validators import key_text
 from ..core.registry import Declaration
@@ -62,7 +63,9 @@ class JobSnapshot:
 
     def __str__(self) -> str:
         key = "" if self.key is None else f" with key {self.key!r}"
-        return f"{self._call()}{key}, due at {_format_moment(self.due_at)}: {self.state}"
+        has_deadline = self.due_at != from_millis(NEVER)
+        due = f", due at {_format_moment(self.due_at)}" if has_deadline else ""
+        return f"{self._call()}{key}{due}: {self.state}"
 
 
 def listed(states: Iterable[State]) -> list[JobSnapshot]:

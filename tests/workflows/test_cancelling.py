@@ -87,6 +87,7 @@ def test_a_step_that_is_running_returns_and_the_next_call_gets_the_cancel(
 def test_a_step_that_waits_for_its_retry_is_cancelled(delayq, undoing, step, calls):
     charge = step("charge", failing(1))
     run = undoing(lambda flow: flow.step(charge)).enqueue()
+    delayq.allow_failures(ValueError)
     delayq.run()
 
     run.cancel()

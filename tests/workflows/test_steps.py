@@ -171,6 +171,7 @@ def test_an_atomic_step_commits_its_enqueues_only_with_its_writes(delayq, step, 
     mail, fail = step("mail"), failing(1)
     both = step("both", lambda: mail.enqueue() and fail(), atomic=True)
     deploy(lambda flow: flow.step(both)).enqueue()
+    delayq.allow_failures(ValueError)
 
     delayq.advance(hours=1)
 

@@ -4,7 +4,7 @@ import copy
 import math
 import time
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass, field, replace
 from typing import Any, Protocol
 
@@ -62,6 +62,8 @@ class Attempt:
     loops: tuple[str, ...] = ()
     is_inline: bool = False  # a workflow's step that runs inside its run's attempt
     has_jitter: bool = True  # false where a test needs to know when a retry comes
+    # Surrounds each inline step. The test helpers use it for a savepoint, and to see its error.
+    around_step: Callable[["Attempt"], AbstractContextManager[object]] = nullcontext
     # `begin` sets these.
     watchdog: Watcher = field(init=False)
     options: Options = field(init=False)

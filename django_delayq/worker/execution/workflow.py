@@ -74,9 +74,10 @@ class _Host:
         # Log lines, connections and progress belong to the job that is claimed.
         running_job.set(run.job)
         try:
-            result = self._call_step(
-                step, lambda value: record(outcomes.succeeded(step.job, value).outcome)
-            )
+            with run.around_step(step):
+                result = self._call_step(
+                    step, lambda value: record(outcomes.succeeded(step.job, value).outcome)
+                )
         except (Overtaken, SimulatedCrash):
             raise
         except BaseException as error:

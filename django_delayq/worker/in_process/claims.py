@@ -1,11 +1,12 @@
 """What the test helpers' worker and eager mode's share: claiming and settling jobs one by one."""
 
 from ...broker import Claims, Client, ExchangeResult, Server
-from ...core.job import Settlement, State, StoredJob
+from ...core.job import EventKind, Settlement, State, StoredJob
 from ...engine.dependencies import resolver
 from ...engine.limits import QueueLimits
 from ...exceptions import DelayQError
 from ..execution import outcomes
+from . import steps
 
 
 class AllClaims:
@@ -54,4 +55,9 @@ def error_of(settlement: Settlement, state: State | None) -> BaseException | Non
     if state is State.SUCCEEDED and settlement.note and ended.result is not None:
         # If the result is intact, the note means that an atomic task's commit hook raised.
         return DelayQError(f"{job.task} has succeeded: {settlement.note}.")
+    # Here an attempt is lost only by a simulated crash.
+    has_crashed = settlement.kind is EventKind.LOST and not settlement.dead
+    if has_crashed or steps.is_left_to_workflow(settlement):
+        return None
+    steps.note_traceback(settlement.error)
     return None if settlement.is_intended else settlement.error

@@ -15,9 +15,9 @@ from django.db.backends.base.base import BaseDatabaseWrapper
 
 from ...broker import get_server
 from ...broker.connection.fake import FakeTopology
-from ...core import registry
+from ...core import fields, registry
 from ...core.job import ENDED_STATES, EventKind, Settlement, State, StoredJob
-from ...core.runtime_context import task_transaction
+from ...core.runtime_context import running_attempt, task_transaction
 from ...core.time_values import Duration, to_seconds
 from ...db import sql
 from ...db.outbox import on_commit
@@ -140,7 +140,11 @@ class EagerWorker:
 
     def _run_when_committed(self, call: _Call) -> None:
         calls, atomic_task = call.with_ancestors(), task_transaction.get()
-        if len(calls) > _MAX_DEPTH:
+        attempt = running_attempt.get()
+        if call.parent and attempt and attempt.job.has(fields.WORKFLOW):
+            # A step's job runs once its run is waiting, or its error would be taken for the run's.
+            self._give(call.job_ids, call.parent)
+        elif len(calls) > _MAX_DEPTH:
             calls[-1].rounds += 1
             self._release(call)
         elif self._is_suspended() or (atomic_task and atomic_task.thread is not None):
@@ -173,9 +177,11 @@ class EagerWorker:
         call.failures.raise_first(call.job_ids)
 
     def _attempt(self, job: StoredJob, call: _Call) -> None:
-        settlement = attempts.run(job, time.time(), _context_inside(call))
+        settlement, steps = attempts.run(job, time.time(), _context_inside(call))
         with self._lock:
             state = self._current_claims().settle(settlement)
+        for step in steps:
+            self._keep_error(step, State.DEAD if step.dead else State.SCHEDULED, call)
         self._report(settlement, state, call)
         if call.rounds > _MAX_ROUNDS:
             raise DelayQError(
@@ -191,11 +197,14 @@ class EagerWorker:
             self._report(death, State.DEAD, call)
 
     def _report(self, settlement: Settlement, state: State | None, call: _Call) -> None:
-        """Send the signals, and keep the attempt's error for the end of the call."""
         attempts.send_signals(settlement, state, _context_inside(call))
-        error = error_of(settlement, state)
+        self._keep_error(settlement, state, call)
+
+    def _keep_error(self, settlement: Settlement, state: State | None, call: _Call) -> None:
+        """Keep the attempt's error for the end of the call."""
+        job, error = settlement.job, error_of(settlement, state)
         # An expected error is an answer to the call that enqueued the job, and to no other.
-        if settlement.kind is EventKind.DISCARDED and settlement.job.id in call.job_ids:
+        if settlement.kind is EventKind.DISCARDED and job.id in call.job_ids and not job.step:
             error = settlement.error
         if error is not None and self._is_allowed(error):
             error = None

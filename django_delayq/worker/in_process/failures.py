@@ -28,12 +28,14 @@ class Failures:
     def add(self, settlement: Settlement, state: State | None, error: Exception | None) -> None:
         """Record how an attempt ended. It replaces the job's earlier failure, which is logged."""
         job = settlement.job
+        # A step's retry is another job than its first attempt.
+        job_id = job.step[0] if job.step else job.id
         if not job.number(fields.FAILURES):
-            self._first_tried_here.add(job.id)
-        if earlier := self._latest.pop(job.id, None):
+            self._first_tried_here.add(job_id)
+        if earlier := self._latest.pop(job_id, None):
             _log(earlier)
         if error is not None:
-            self._latest[job.id] = _FailedAttempt(settlement, state, error)
+            self._latest[job_id] = _FailedAttempt(settlement, state, error)
 
     def raise_first(self, own_job_ids: Collection[str]) -> None:
         """Raise the first error that may propagate, after logging all the others."""
@@ -46,8 +48,9 @@ class Failures:
             return
         settlement, _, error = self._latest[first]
         if first not in own_job_ids:
-            task = settlement.job.task
-            error.add_note(f'This is from the job {first} of {task}, under DELAYQ["EAGER"].')
+            job = settlement.job
+            kind = "step" if job.step else "job"
+            error.add_note(f'This is from the {kind} {first} of {job.task}, under DELAYQ["EAGER"].')
         raise error
 
 

@@ -113,6 +113,22 @@ def _task_savepoint(database: BaseDatabaseWrapper) -> Iterator[None]:
 
 
 @contextmanager
+def rolled_back(alias: str) -> Iterator[None]:
+    """Undo a block's writes, as a TestCase undoes a test's."""
+    database = connections[alias]
+    block: Any = transaction.atomic(alias)
+    block._from_testcase = True
+    with ExitStack() as stack:
+        if not database.in_atomic_block:
+            # A TransactionTestCase expects every on_commit() hook to run.
+            _in_task.append(database)
+            stack.callback(_in_task.remove, database)
+        stack.enter_context(block)
+        yield
+        transaction.set_rollback(True, alias)
+
+
+@contextmanager
 def uncounted(database: BaseDatabaseWrapper) -> Iterator[None]:
     """Keep a block's queries out of assertNumQueries()."""
     log, database.queries_log = database.queries_log, type(database.queries_log)()
