@@ -9,6 +9,8 @@ import time
 from pathlib import Path
 
 from tests.tools.chaos import report
+from tests.tools.chaos.durable.rig import DurableRig
+from tests.tools.chaos.durable.run import TRIALS, trials_pass
 from tests.tools.chaos.rig import Rig
 from tests.tools.chaos.run import Run, RunFailed
 
@@ -17,7 +19,7 @@ STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 def parse_options():
     parser = argparse.ArgumentParser(prog="make chaos", description=__doc__)
-    parser.add_argument("--jobs", type=int, default=100_000, help="at least; default 100,000")
+    parser.add_argument("--jobs", type=int, help="only the first part; default 100,000")
     parser.add_argument("--seed", type=int, default=1, help="of faults and calls; default 1")
     parser.add_argument("--no-outbox", action="store_true", help="show that the checks can fail")
     parser.add_argument(
@@ -27,7 +29,23 @@ def parse_options():
         metavar="SECONDS",
         help="without any start before missing jobs count as lost; default 30",
     )
+    parser.add_argument(
+        "--durable", nargs="*", choices=TRIALS, help="only the second part, or these of its trials"
+    )
+    parser.add_argument(
+        "--workflows",
+        type=int,
+        help="only the second part, with half as many races and 50 times the rows; default 20,000",
+    )
     options = parser.parse_args()
+    asks_for_jobs = options.jobs is not None or options.no_outbox
+    asks_for_durable = options.durable is not None or options.workflows is not None
+    options.has_jobs = asks_for_jobs or not asks_for_durable
+    options.has_durable = asks_for_durable or not asks_for_jobs
+    if options.workflows is not None and options.workflows < 100:
+        parser.error("--workflows must be 100 or more, or the faults would have nothing to hit.")
+    if options.jobs is None:
+        options.jobs = 100_000
     if options.jobs < 100:
         parser.error("--jobs must be 100 or more, or the faults would have nothing to hit.")
     return options
@@ -70,14 +88,26 @@ def passes(options, folder):
     return not verdict.failed
 
 
+def durable_passes(options, folder):
+    on_stop_signals(interrupt)
+    (folder := folder / "durable").mkdir()
+    with DurableRig(folder) as rig:
+        try:
+            return trials_pass(rig, options, folder)
+        finally:
+            on_stop_signals(carry_on)
+
+
 def main():
     options, began = parse_options(), time.monotonic()
     on_stop_signals(interrupt)
     folder = Path(tempfile.mkdtemp(prefix="delayq-chaos-"))
     outbox = "off" if options.no_outbox else "on"
-    print(f"{options.jobs:,} jobs, seed {options.seed}, outbox {outbox}, in {folder}", flush=True)
+    work = f"{options.jobs:,} jobs" if options.has_jobs else "Durable work"
+    print(f"{work}, seed {options.seed}, outbox {outbox}, in {folder}", flush=True)
     try:
-        if passes(options, folder):
+        jobs_passed = not options.has_jobs or passes(options, folder)
+        if (not options.has_durable or durable_passes(options, folder)) and jobs_passed:
             shutil.rmtree(folder)
             print(f"Passed in {time.monotonic() - began:.0f} s.")
             return

@@ -9,12 +9,12 @@ from tests.tools.chaos.verdict import Check, Count
 OFFENDERS_SHOWN = 3
 
 
-def table(verdict, timeline):
+def table(verdict, timeline, faults=Kind, counts=Count, checks=Check):
     kinds = Counter(fault.kind for fault in timeline.faults)
     sections = {
-        "Faults": {kind: kinds[kind] for kind in Kind},
-        "Counted": {count: verdict.counts[count] for count in Count},
-        "Must be 0": {check: len(verdict.offenders[check]) for check in Check},
+        "Faults": {kind: kinds[kind] for kind in faults},
+        "Counted": {count: verdict.counts[count] for count in counts},
+        "Must be 0": {check: len(verdict.offenders[check]) for check in checks},
     }
     for title, rows in sections.items():
         yield f"\n{title}"

@@ -1,0 +1,1 @@
+"""The second part of `make chaos`: workflows under faults, races with a timeout, and a loop."""
