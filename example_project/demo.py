@@ -194,9 +194,9 @@ def site_answers(port: int) -> bool:
 
 def run_demo(port: int, redis_server: str) -> None:
     timeout = seconds_in("ORDER_TIMEOUT") or 30
-    # Only the settings need these two, but a bad value would be a traceback there.
-    seconds_in("REMINDER_DELAY")
-    seconds_in("REPLAY_AFTER")
+    # Only the settings need these, but a bad value would be a traceback there.
+    for variable in ("REMINDER_DELAY", "REPLAY_AFTER", "TRIAL_LENGTH", "CARD_TIMEOUT"):
+        seconds_in(variable)
     port = bindable_port(port)
     os.environ.pop("SHOP_REDIS_URL", None)
     os.environ.update(DJANGO_SETTINGS_MODULE="config.settings", PYTHONUNBUFFERED="1")

@@ -36,8 +36,10 @@ DELAYQ = {
         "shop.customers",
         "shop.dead_letters",
         "shop.deadlines",
+        "shop.deliveries",
         "shop.digests",
         "shop.reports",
+        "shop.trials",
         "shop.webhooks",
     ],
     # The records of discarded dead letters stay for ever, as the archive.
@@ -68,6 +70,10 @@ REMINDER_DELAY = timedelta(seconds=float(os.environ.get("REMINDER_DELAY") or 24 
 # How long a dead letter rests before the shop replays it, and how often the shop looks for
 # dead letters and for orders that have no timer.
 REPLAY_AFTER = timedelta(seconds=float(os.environ.get("REPLAY_AFTER") or 60))
+# A real shop would allow weeks. The reminder comes a third of this before the trial's end.
+TRIAL_LENGTH = timedelta(seconds=float(os.environ.get("TRIAL_LENGTH") or 30))
+# How long the shop waits for a new card after each declined charge.
+CARD_TIMEOUT = timedelta(seconds=float(os.environ.get("CARD_TIMEOUT") or 15))
 # Who hears of each change to an order. Both are simulated, and no name under .example exists.
 WEBHOOK_ENDPOINTS = {
     "accounts": "https://accounts.example/hooks/shop",

@@ -16,7 +16,7 @@ from django_delayq.admin import JobsMixin
 from shop import orders
 from shop.deadlines import deadline_of
 from shop.forms import ProductForm
-from shop.models import Customer, Order, Product
+from shop.models import Customer, Delivery, Order, Product, Subscription
 
 # Agents paste a number as the customer wrote it: "f5311e", "#F5311E" or "Order #F5311E."
 ORDER_NUMBER = re.compile(r"\W*(?:order\W*)?([0-9a-f]{6}[0-9a-f-]*)\W*", re.IGNORECASE)
@@ -49,8 +49,32 @@ class CustomerAdmin(JobsMixin, admin.ModelAdmin):  # type: ignore[type-arg]
     search_fields = ["email"]
 
 
+class ReadOnlyAdmin(JobsMixin, admin.ModelAdmin):  # type: ignore[type-arg]
+    """For rows that jobs depend on, which an edit here would leave behind."""
+
+    def has_add_permission(self, request: HttpRequest) -> bool:
+        return False
+
+    def has_change_permission(self, request: HttpRequest, obj: Any = None) -> bool:
+        return False
+
+    def has_delete_permission(self, request: HttpRequest, obj: Any = None) -> bool:
+        return False
+
+
+@admin.register(Subscription)
+class SubscriptionAdmin(ReadOnlyAdmin):
+    list_display = ["__str__", "email", "status"]
+    search_fields = ["^id", "email"]
+
+
+@admin.register(Delivery)
+class DeliveryAdmin(ReadOnlyAdmin):
+    list_display = ["file_name", "done", "total"]
+
+
 @admin.register(Order)
-class OrderAdmin(JobsMixin, admin.ModelAdmin):  # type: ignore[type-arg]
+class OrderAdmin(ReadOnlyAdmin):
     """Read-only but for Release, since an edit here would leave the stock and the timer behind."""
 
     list_display = ["__str__", "customer", "product", "quantity", "status", "created_at"]
@@ -108,12 +132,3 @@ class OrderAdmin(JobsMixin, admin.ModelAdmin):  # type: ignore[type-arg]
         else:
             messages.success(request, f"{order} was released. {done}")
         return redirect("admin:shop_order_change", pk)
-
-    def has_add_permission(self, request: HttpRequest) -> bool:
-        return False
-
-    def has_change_permission(self, request: HttpRequest, obj: Order | None = None) -> bool:
-        return False
-
-    def has_delete_permission(self, request: HttpRequest, obj: Order | None = None) -> bool:
-        return False

@@ -16,7 +16,17 @@ from django_delayq.models import JobEvent, JobRecord
 from django_delayq.signals import job_dead
 from shop.models import GiveUp
 
-QUEUES = ("billing", "default", "events", "mail", "orders", "reports", "shipping", "webhooks")
+QUEUES = (
+    "billing",
+    "default",
+    "events",
+    "imports",
+    "mail",
+    "orders",
+    "reports",
+    "shipping",
+    "webhooks",
+)
 # A failed order event is not among these, since its replay would arrive after later events.
 RECOVERABLE = {
     "django.db.utils.OperationalError",

@@ -1,10 +1,13 @@
 from copy import copy
 from typing import Any
+from uuid import uuid4
 from zoneinfo import available_timezones
 
 from django import forms
+from django.core.files.uploadedfile import UploadedFile
 
-from shop.models import Digest, Product
+from shop import delivery_files
+from shop.models import Digest, Product, Subscription
 
 MOST_PER_ORDER = 9
 TIME_ZONES = ["UTC", *sorted(name for name in available_timezones() if "/" in name)]
@@ -23,6 +26,28 @@ class SignUpForm(CatalogueForm):
     email = forms.EmailField(max_length=254)
     # A real shop would choose its VIPs itself.
     is_vip = forms.BooleanField(required=False)
+
+
+class CardForm(forms.Form):
+    # Each view of the page has a new token, so the same token twice is a repeated request.
+    token = forms.UUIDField(widget=forms.HiddenInput, initial=uuid4)
+    card = forms.ChoiceField(choices=Subscription.Card.choices)
+
+
+class TrialForm(CardForm):
+    email = forms.EmailField(max_length=254)
+
+    field_order = ["email", "card"]
+
+
+class DeliveryForm(forms.Form):
+    token = forms.UUIDField(widget=forms.HiddenInput, initial=uuid4)
+    file = forms.FileField(label="CSV file", widget=forms.FileInput({"accept": ".csv,.tsv,.txt"}))
+
+    def clean_file(self) -> UploadedFile:
+        file: UploadedFile = self.cleaned_data["file"]
+        self.lines = delivery_files.read(file)
+        return file
 
 
 class DigestForm(forms.ModelForm):  # type: ignore[type-arg]

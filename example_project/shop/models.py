@@ -131,6 +131,95 @@ class Invoice(models.Model):
         return f"Invoice {self.pk:05}"
 
 
+class Subscription(models.Model):
+    """A place in the Plant Club. Only the steps of its trial change the status."""
+
+    class Status(models.TextChoices):
+        NEW = "new"
+        TRIAL = "trial"
+        OVERDUE = "overdue"
+        PAID = "paid"
+        LAPSED = "lapsed"  # for want of a payment
+        CANCELLED = "cancelled"
+
+    class Card(models.TextChoices):
+        DECLINED = "0002", "A card that is declined"
+        GOOD = "4242", "A card that works"
+
+    PRICE = Decimal("19.00")
+
+    id = models.UUIDField(primary_key=True, default=uuid.uuid4, editable=False)
+    email = models.EmailField()
+    card = models.CharField(max_length=4, choices=Card)
+    status = models.CharField(max_length=10, choices=Status, default=Status.NEW)
+    # The end of the trial, and then of each wait for a new card.
+    charge_at = models.DateTimeField(null=True, editable=False)
+    job_id = models.CharField(max_length=64, editable=False)
+    # The job does not know of a cancel that is on its way to Redis, or that came while it was dead.
+    is_cancel_requested = models.BooleanField(default=False, editable=False)
+
+    def __str__(self) -> str:
+        return f"Subscription {self.id.hex[:6].upper()}"
+
+    def get_absolute_url(self) -> str:
+        return reverse("shop:trial", args=[self.pk])
+
+    @property
+    def is_decided(self) -> bool:
+        return self.status in (self.Status.PAID, self.Status.LAPSED, self.Status.CANCELLED)
+
+
+class Notice(models.Model):
+    """An email to a subscriber, which their page lists too."""
+
+    subscription = models.ForeignKey(Subscription, on_delete=models.CASCADE, related_name="notices")
+    text = models.CharField(max_length=200)
+    created_at = models.DateTimeField(auto_now_add=True)
+
+    class Meta:
+        ordering = ["pk"]
+
+    def __str__(self) -> str:
+        return self.text
+
+
+class Delivery(models.Model):
+    """An uploaded list of plants that have arrived, which a job adds to the stock."""
+
+    id = models.UUIDField(primary_key=True, default=uuid.uuid4, editable=False)
+    file_name = models.CharField(max_length=255)
+    total = models.PositiveIntegerField("lines")
+    # This commits with each chunk, so it is exact after a crash and readable without Redis.
+    done = models.PositiveIntegerField("lines imported", default=0)
+    advanced_at = models.DateTimeField(null=True, editable=False)
+    job_id = models.CharField(max_length=64, editable=False)
+    # The job does not know of a cancel that is on its way to Redis, or that came while it was dead.
+    is_cancel_requested = models.BooleanField(default=False, editable=False)
+
+    class Meta:
+        verbose_name_plural = "deliveries"
+
+    def __str__(self) -> str:
+        return self.file_name
+
+    def get_absolute_url(self) -> str:
+        return reverse("shop:delivery", args=[self.pk])
+
+
+class DeliveryLine(models.Model):
+    delivery = models.ForeignKey(Delivery, on_delete=models.CASCADE, related_name="lines")
+    # Its line in the file.
+    number = models.PositiveIntegerField()
+    product = models.ForeignKey(Product, on_delete=models.PROTECT)
+    quantity = models.PositiveSmallIntegerField()
+
+    class Meta:
+        ordering = ["pk"]
+
+    def __str__(self) -> str:
+        return f"Line {self.number}"
+
+
 class GiveUp(models.Model):
     """A job's death that the shop has left to the admins. The row keeps that to one mail."""
 
@@ -156,6 +245,21 @@ class WarehouseCall(models.Model):
 
     def __str__(self) -> str:
         return "200 OK" if self.accepted else "503 Service Unavailable"
+
+
+class CardCharge(models.Model):
+    """The simulated payment provider's own record of an attempt to charge a saved card."""
+
+    idempotency_key = models.CharField(max_length=100, unique=True)
+    account = models.UUIDField(db_index=True)
+    amount = models.DecimalField(max_digits=8, decimal_places=2)
+    outcome = models.CharField(max_length=10)  # "paid", "declined" or "refunded"
+
+    class Meta:
+        ordering = ["pk"]
+
+    def __str__(self) -> str:
+        return f"€{self.amount} {self.outcome}"
 
 
 class SubscriberCall(models.Model):

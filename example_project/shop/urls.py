@@ -1,6 +1,6 @@
 from django.urls import path
 
-from shop import backstage, digests, views
+from shop import backstage, delivery_views, digests, trial_views, views
 
 app_name = "shop"
 urlpatterns = [
@@ -16,4 +16,12 @@ urlpatterns = [
     path("orders/<uuid:pk>/pay/", views.pay, name="pay"),
     path("orders/<uuid:pk>/extend/", views.extend, name="extend"),
     path("orders/<uuid:pk>/<slug:part>/<slug:button>/", backstage.press, name="press"),
+    path("trials/", trial_views.start, name="start-trial"),
+    path("trials/<uuid:pk>/", trial_views.detail, name="trial"),
+    path("trials/<uuid:pk>/card/", trial_views.update_card, name="update-card"),
+    path("trials/<uuid:pk>/cancel/", trial_views.cancel, name="cancel-trial"),
+    path("deliveries/", delivery_views.upload, name="upload-delivery"),
+    path("deliveries/sample.csv", delivery_views.sample, name="sample-delivery"),
+    path("deliveries/<uuid:pk>/", delivery_views.detail, name="delivery"),
+    path("deliveries/<uuid:pk>/cancel/", delivery_views.cancel, name="cancel-delivery"),
 ]

@@ -1,4 +1,4 @@
-// Keeps an order's page current. The countdown is only a display: the worker cancels the order.
+// Keeps a page current. A countdown is only a display: the worker acts on the deadline.
 
 const page = document.querySelector("[data-live-url]");
 const offline = document.getElementById("offline");
@@ -23,7 +23,7 @@ function drawCountdown() {
   const left = Math.max(0, deadline - performance.now()) / 1000;
   // Only the server knows what happens at zero, since the deadline may just have changed.
   countdown.textContent = left ? clock(Math.ceil(left)) : "Checking…";
-  page.querySelector("progress").value = left;
+  page.querySelector(".countdown + progress")?.setAttribute("value", left);
 }
 
 async function refresh() {
