@@ -39,6 +39,7 @@ help:
 	@echo 'make bench   compare it with Celery, RQ, Dramatiq, Huey and django-vtasks (ARGS=--help)'
 	@echo '             (ARGS=--scale, --own or --pages measures it alone)'
 	@echo '             (ARGS="--schedules --groups" measures a million schedules and 10,000 groups)'
+	@echo '             (ARGS=--workflows compares workflows with DBOS and django-absurd)'
 	@echo '             (ARGS="--against COMMIT" compares it with an earlier commit)'
 	@echo 'make chaos   check that 100,000 jobs survive kills, outages and data loss (ARGS=--help)'
 	@echo 'make messages  bring the translations up to date and compile them (needs GNU gettext)'

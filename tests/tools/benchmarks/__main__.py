@@ -9,6 +9,7 @@ _MODULES = {
     "--scale": "scale.__main__",
     "--schedules": "tenants.__main__",
     "--groups": "tenants.__main__",
+    "--workflows": "workflows.__main__",
     "--against": "against",
 }
 

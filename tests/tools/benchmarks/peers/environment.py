@@ -16,6 +16,7 @@ _PREFIX = FOLDER / "venv"
 _PYTHON_VERSION = "3.13"
 _PEERS = ["celery[redis]", "rq", "dramatiq[redis]", "huey", "django-vtasks[valkey]"]
 _IN_A_CHECKOUT = ["django-tasks-db"]
+_WITH_WORKFLOWS = ["dbos", "django-absurd"]
 _SPEEDUPS = ["hiredis", "uvloop"]
 _TOOLS = ["psutil", "psycopg[binary]", "pymysql"]
 
@@ -28,7 +29,8 @@ def enter(argv, package=__package__):
     """Starts the package again inside the environment, unless this is it."""
     if Path(sys.prefix).resolve() != _PREFIX.resolve():
         # django-delayq itself is imported from the checkout.
-        python = install(_PREFIX, [*project()["dependencies"], *_PEERS, *_IN_A_CHECKOUT])
+        peers = [*_PEERS, *_IN_A_CHECKOUT, *_WITH_WORKFLOWS]
+        python = install(_PREFIX, [*project()["dependencies"], *peers])
         os.execv(python, [python, "-m", package, *argv])
 
 
