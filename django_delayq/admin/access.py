@@ -13,6 +13,7 @@ class Access(NamedTuple):
     replay: bool = False  # also to reschedule a job, and to run one now
     discard: bool = False  # also to cancel
     pause: bool = False
+    send: bool = False  # a message to a workflow's run
     server: bool = False  # whether to expect that the user can run commands and change settings
     schedules: bool = False  # to see those that are rows
     schedule_payload: bool = False  # to see their arguments
@@ -40,6 +41,7 @@ class Access(NamedTuple):
             replay=holds("replay_job"),
             discard=holds("discard_job"),
             pause=holds("pause_queue"),
+            send=holds("send_message"),
             server=getattr(request.user, "is_superuser", False),
         )
 

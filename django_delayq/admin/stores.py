@@ -8,10 +8,12 @@ from django.db import Error
 from django.http import Http404
 from django.utils.translation import gettext
 
-from ..broker import Inspection, QueueStore, ScriptRunner, get_server
+from ..broker import Inspection, QueueStore, ScriptRunner, Target, get_server
 from ..core import ids, registry
+from ..core.job import StoredJob
 from ..core.text import describe_error, lacks_table
 from ..db import schedule_owners, sql, tables
+from ..engine import lookup
 
 T = TypeVar("T")
 
@@ -27,6 +29,11 @@ def store(queue: str) -> QueueStore:
 
 def inspection(queue: str) -> Inspection:
     return Inspection(fail_fast(), queue)
+
+
+def find_job(queue: str, token: str) -> StoredJob | None:
+    """The job for an action. It raises soon if Redis is down."""
+    return store(queue).lookup(Target(token)) or lookup.by_token(queue, token)
 
 
 def now() -> int:

@@ -12,9 +12,11 @@ from django.utils.http import urlencode
 
 from ..broker import Worker, WorkerRegistry, get_server, monotonic, worker_name
 from ..core import fields
-from ..core.job import MALFORMED, Failure, Progress, State, StoredJob
+from ..core.job import ENDED_STATES, MALFORMED, Failure, Progress, State, StoredJob
+from ..core.journal import NEVER
 from ..core.redaction.job_text import Display
 from ..engine import overview
+from ..engine.run_history import is_started_run
 from . import outages, stores
 from .access import Access
 from .advice import Remedy, advise
@@ -36,14 +38,18 @@ class JobSummary:
     state: str
     version: int
     attempts: int
-    time: int
+    time: int | None  # None for a run that waits with no deadline
     worker: str  # HTML
     arguments: str
     error: Failure | None
     progress: Progress | None
     is_ahead: bool
+    is_run: bool
+    is_being_cancelled: bool
     can_reschedule: bool
     can_cancel: bool
+    can_interrupt: bool  # after a cancel that did not
+    can_send: bool
     can_replay: bool
     can_discard: bool
     # For a job that Redis did not confirm: "record", "lost" (also from its record) or "outbox".
@@ -101,7 +107,8 @@ class Viewer:
             progress = replace(progress, note=display.text(progress.note) if may.payload else "")
         is_dead = is_live and job.state is State.DEAD
         is_unstarted = is_live and job.state in _UNSTARTED
-        may_retry = is_live and job.state is State.RUNNING and not job.has(fields.CANCEL_REQUESTED)
+        is_unfinished = is_live and job.state not in ENDED_STATES
+        is_run, time = job.has(fields.WORKFLOW), job.due if time is None else time
         return JobSummary(
             id=job.id,
             queue=job.queue,
@@ -111,14 +118,18 @@ class Viewer:
             state=job.state.value,
             version=job.version,
             attempts=job.attempts,
-            time=job.due if time is None else time,
+            time=None if time == NEVER else time,
             worker=self.worker(job.queue, job.owner),
             arguments=shorten(display.arguments()) if may.payload else "",
             error=error and Failure(error.type, shorten(error.message)),
             progress=progress,
             is_ahead=job.state is State.SCHEDULED or (is_unstarted and _seems_ahead(job)),
-            can_reschedule=may.replay and is_unstarted,
-            can_cancel=may.discard and (is_unstarted or may_retry),
+            is_run=is_run,
+            is_being_cancelled=job.cancel_requested and job.state not in ENDED_STATES,
+            can_reschedule=may.replay and is_unstarted and not sets_own_time(job),
+            can_cancel=may.discard and is_unfinished and not job.cancel_requested,
+            can_interrupt=may.discard and is_live and job.cancel_requested and may_interrupt(job),
+            can_send=may.send and is_unfinished and is_run and not job.is_forgotten,
             can_replay=may.replay and is_dead and job.task != MALFORMED,
             can_discard=may.discard and is_dead,
         )
@@ -157,6 +168,15 @@ class Viewer:
 
 def page_url(site: AdminSite, name: str, *arguments: str) -> str:
     return reverse(f"admin:django_delayq_{name}", args=arguments, current_app=site.name)
+
+
+def sets_own_time(job: StoredJob) -> bool:
+    """Whether it is a run whose journal says when it goes on. One that awaits a retry is not."""
+    return is_started_run(job) and job.state is not State.SCHEDULED
+
+
+def may_interrupt(job: StoredJob) -> bool:
+    return job.state is State.RUNNING and job.number(fields.CANCEL_REQUESTED) != fields.INTERRUPT
 
 
 def _seems_ahead(job: StoredJob) -> bool:

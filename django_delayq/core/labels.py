@@ -7,6 +7,7 @@ from django.utils.formats import number_format
 from django.utils.translation import gettext_lazy, pgettext_lazy
 
 from .job import EventKind, State
+from .journal import EntryState
 
 _LABELS = {
     State.PENDING: pgettext_lazy("job", "Pending"),
@@ -33,6 +34,17 @@ _LABELS = {
     EventKind.UNBLOCKED: pgettext_lazy("job", "Stopped waiting"),
     EventKind.RESTORED: pgettext_lazy("job", "Restored from its record"),
     "forgotten": pgettext_lazy("job", "Forgotten"),
+    "woken": pgettext_lazy("job", "Woken"),
+}
+_ENTRY_LABELS = {
+    EntryState.PENDING.value: pgettext_lazy("job", "Waiting"),
+    EntryState.CANCELLING.value: pgettext_lazy("job", "Being cancelled"),
+    EntryState.DONE.value: pgettext_lazy("job", "Done"),
+    EntryState.TIMED_OUT.value: pgettext_lazy("job", "Timed out"),
+    EntryState.FAILED.value: pgettext_lazy("job", "Failed"),
+    EntryState.FATAL.value: pgettext_lazy("job", "Failed the run"),
+    EntryState.CANCELLED.value: pgettext_lazy("job", "Cancelled"),
+    "unfinished": pgettext_lazy("job", "Unfinished"),
 }
 _BY_VALUE = {str(value): text for value, text in _LABELS.items()}
 # The units of time, keyed by their length in milliseconds.
@@ -47,6 +59,11 @@ _UNITS = {
 
 def label(state_or_kind: str) -> str:
     return str(_BY_VALUE.get(state_or_kind, state_or_kind))
+
+
+def entry_label(state: str) -> str:
+    """The state of a run's step or wait."""
+    return str(_ENTRY_LABELS.get(state, state))
 
 
 def whole_number(value: float) -> str:

@@ -12,7 +12,8 @@ from django.utils import translation
 
 from ..broker import Worker, WorkerRegistry, get_server, worker_name
 from ..core import fields, ids, registry
-from ..core.job import Failure, Progress, State, StoredJob
+from ..core.job import FINISHED_STATES, Failure, Progress, State, StoredJob
+from ..core.journal import NEVER, Kind
 from ..core.redaction.job_text import Display
 from ..core.redaction.secrets import MASK
 from ..core.text import WHY_NO_JOB, as_text, duration
@@ -21,6 +22,13 @@ from ..db.audit import reader
 from ..engine import lookup
 from ..engine.dependencies import prerequisites
 from ..engine.explanation.sentence import explain
+from ..engine.run_history import (
+    RunHistory,
+    ShownEntry,
+    may_be_run,
+    run_of_step,
+    shown_kind,
+)
 from ..exceptions import BrokerError
 from ..models import JobRecord
 
@@ -74,16 +82,60 @@ def _describe(
     job = reader.for_display(job, record, reveal=reveal)
     display = _display(job, reveal)
     yield from _summary(job, record, display)
+    run = list(_run(job, tracebacks, reveal)) if may_be_run(job) else []
+    yield from run
     if record is None:
         yield '\nNo history: no worker has stored it yet, or DELAYQ["AUDIT"] leaves it out.'
         return
     yield "\nHistory"
     workers = _workers(job.queue)
     for event in reader.stored_events(job.id).values():
-        yield f"  {_timestamp(event.at)}  {event.kind:<11}  {_details(event, workers)}".rstrip()
-        if failure := event.failure:
-            error = (tracebacks and failure.traceback.rstrip()) or str(failure)
-            yield indent(display.text(error), " " * 6)
+        kind = shown_kind(event, is_run=bool(run))
+        yield f"  {_timestamp(event.at)}  {kind:<11}  {_details(event, workers)}".rstrip()
+        if event.failure:
+            yield indent(display.text(_error(event.failure, tracebacks)), " " * 6)
+
+
+def _error(failure: Failure, tracebacks: bool) -> str:
+    return (tracebacks and failure.traceback.rstrip()) or str(failure)
+
+
+def _run(job: StoredJob, tracebacks: bool, reveal: bool) -> Iterator[str]:
+    """A run's journal and messages."""
+    history = RunHistory(job, reveal=reveal)
+    if entries := history.entries():
+        yield "\nSteps and waits"
+    for entry in entries:
+        yield f"  {_timestamp(entry.began)}  {entry.state:<11}  {entry.number}. {_call(entry)}"
+        if entry.result:
+            yield indent(f"returned {entry.result}", " " * 6)
+        if entry.failure:
+            yield indent(_error(entry.failure, tracebacks), " " * 6)
+    if messages := history.messages():
+        yield "\nMessages"
+    unreceived = "NEVER RECEIVED" if job.state in FINISHED_STATES else "not received yet"
+    for message in messages:
+        fate = f"received at wait {message.entry}" if message.entry else unreceived
+        sender = f", sent by {message.user}" if message.user else ""
+        yield f"  {_timestamp(message.sent)}  {message.name}, {fate}{sender}"
+        if message.value:
+            yield indent(message.value, " " * 6)
+
+
+def _call(entry: ShownEntry) -> str:
+    is_step = entry.kind == Kind.STEP
+    parts = [f"{entry.name}({entry.arguments})" if is_step else f"{entry.kind}({entry.name})"]
+    if entry.step_job:
+        parts.append(f"as job {entry.step_job}")
+    if entry.received:
+        parts.append(f"got {entry.received}")
+    elif entry.deadline is not None:
+        parts.append(f"until {_timestamp(entry.deadline)}")
+    elif not is_step:
+        parts.append("no deadline")
+    if entry.ended:
+        parts.append(f"took {duration(max(0, entry.ended - entry.began) / 1000)}")
+    return ", ".join(parts)
 
 
 def _summary(job: StoredJob, record: JobRecord | None, display: Display) -> Iterator[str]:
@@ -96,6 +148,7 @@ def _summary(job: StoredJob, record: JobRecord | None, display: Display) -> Iter
         "Queue": job.queue,
         "Key": job.key,
         "About": job.about,
+        "Step of": run_of_step(job),
         "State": job.state,
         "Why": _why(job),
         "Forgotten": job.is_forgotten and "its arguments, result and errors are erased",
@@ -107,7 +160,7 @@ def _summary(job: StoredJob, record: JobRecord | None, display: Display) -> Iter
         "Superseded by": job.get(fields.SUPERSEDED_BY),
         "Priority": str(job.priority),
         "Attempts": str(job.attempts),
-        "Due": _timestamp(job.due),
+        "Due": job.due != NEVER and _timestamp(job.due),
         "Expires": (expires := job.get(fields.EXPIRES_AT)) and _timestamp(expires),
         "Payload": _payload(job, display),
         "Result": job.result and _unless_masked(job.result, display.result(job.result)),

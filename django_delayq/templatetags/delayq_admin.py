@@ -11,6 +11,7 @@ from ..core.time_values import format_time
 
 register = template.Library()
 register.filter("label", labels.label)
+register.filter("entry_label", labels.entry_label)
 register.filter("short_key", labels.short_key)
 register.filter("span", labels.span)
 register.filter("moment", format_time)
@@ -24,6 +25,12 @@ def seen_from(millis: int, now: int | None) -> str:
         return gettext("just now")
     text = gettext("in %(time)s") if millis > now else gettext("%(time)s ago")
     return text % {"time": labels.span(round(abs(millis - now) / 1000))}
+
+
+@register.filter
+def span_until(first: int, last: int) -> str:
+    """The time between two milliseconds, which different clocks may have given."""
+    return labels.span(max(0, last - first) / 1000)
 
 
 @register.filter

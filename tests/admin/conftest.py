@@ -24,7 +24,7 @@ def staff(transactional_db, redis_server, django_user_model):
 @pytest.fixture
 def operator(staff):
     on_jobs = ("view_jobrecord", "view_payload", "replay_job", "discard_job", "pause_queue")
-    return staff(*on_jobs, *ON_SCHEDULES, "view_effect")
+    return staff(*on_jobs, *ON_SCHEDULES, "send_message", "view_effect")
 
 
 @pytest.fixture

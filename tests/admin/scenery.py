@@ -1,5 +1,8 @@
 """Puts into Redis what workers would have left there."""
 
+from contextvars import Context
+
+from django_delayq import delayed_workflow
 from django_delayq.broker import (
     Leases,
     MetricsStore,
@@ -12,8 +15,9 @@ from django_delayq.broker import (
 from django_delayq.broker.workers import WorkerProfile
 from django_delayq.core import registry
 from django_delayq.engine.schedules.in_code import Ticker
+from django_delayq.worker.in_process.attempts import run as run_attempt
 from tests.project.tasks import echo
-from tests.support.claiming import HandWorker
+from tests.support.claiming import HandWorker, do_chores, store_events
 
 
 def bury_all(error=None, queue="default"):
@@ -27,6 +31,21 @@ def many_dead_letters(count, task=echo, error=None):
     jobs = task.enqueue_many([(n,) for n in range(count)])
     bury_all(error, task.queue)
     return jobs
+
+
+def declare_workflow(body, **options):
+    """The test needs the fixture `scratch_registry`."""
+    return delayed_workflow(body, name="fulfil", **options)
+
+
+def run_due_jobs():
+    """Call the task of every job that is or becomes due, and store the events."""
+    worker = HandWorker()
+    while jobs := worker.claim():
+        settlement, _ = run_attempt(*jobs, get_store("default").now() / 1000, Context())
+        worker.settle(settlement)
+        do_chores()
+    store_events()
 
 
 def heartbeat(name="web:7:aa", queues=None, lease=600, **facts):

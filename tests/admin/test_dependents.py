@@ -101,17 +101,30 @@ def test_a_job_without_dependents_gets_no_word_about_them(operator):
     assert "ependent" not in question.text + question.press("Yes, discard").text
 
 
-def test_the_cancel_of_a_running_job_says_what_only_a_failure_does_and_what_stays(operator):
+def test_the_cancel_of_a_running_job_names_its_dependents_and_its_successor(operator):
     job = echo.using(key="series").enqueue()
     successor = enqueue_from(*HandWorker().claim(), echo.using(key="series", delay=600))
     dependent = echo.using(after=job).enqueue()
 
     question = operator.open(job_url(job.id)).follow("Cancel")
 
-    assert "If it fails: 1 dependent job will be cancelled." in question.text
-    assert f"has the same key, and is not cancelled: {successor.id}" in question.text
+    assert "Unless it still succeeds: 1 dependent job will be cancelled." in question.text
+    assert "Its successor, enqueued with the same key, is cancelled too" in question.text
+    assert successor.id in question.labels
     assert "dependent job will" not in question.press("Yes, cancel it").text
-    assert (successor.state, dependent.state) == ("scheduled", "waiting")
+    assert (successor.state, dependent.state) == ("cancelled", "waiting")
+
+
+def test_a_cancel_spares_a_job_with_the_same_key_that_is_no_successor(operator):
+    job = echo.using(key="shared").enqueue()
+    HandWorker().claim()
+    other = echo.using(key="shared", delay=600).enqueue()
+
+    question = operator.open(job_url(job.id)).follow("Cancel")
+    question.press("Yes, cancel it")
+
+    assert f"has the same key, and is not cancelled: {other.id}" in question.text
+    assert other.state == "scheduled"
 
 
 def test_among_many_dead_letters_just_the_dependents_of_those_that_go_are_found(operator):

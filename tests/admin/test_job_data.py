@@ -61,7 +61,8 @@ def test_secrets_are_masked_on_every_page_and_cannot_be_searched_for(operator):
 
 def test_without_view_payload_no_page_has_arguments_results_messages_or_notes(staff, operator):
     urls = set_the_scene(arguments=["private argument"], echoed="private words")
-    browser = staff("view_jobrecord", "replay_job", "discard_job", "view_effect", *ON_SCHEDULES)
+    on_jobs = ("view_jobrecord", "replay_job", "discard_job", "send_message")
+    browser = staff(*on_jobs, "view_effect", *ON_SCHEDULES)
 
     pages = every_page(browser, urls, search="echo")
 

@@ -6,6 +6,7 @@ from django.utils import timezone
 from django_delayq import Progress
 from django_delayq.admin import paging
 from django_delayq.broker import get_store
+from django_delayq.core.job import Report
 from tests.admin.browser import JOBS, job_url
 from tests.db.helpers import delayq, unsent
 from tests.project.tasks import cancel_unpaid, echo, mark_mail
@@ -164,7 +165,7 @@ def test_a_running_job_shows_its_worker_and_its_progress(operator):
     job = echo.enqueue()
     worker = HandWorker()
     [claimed] = worker.claim()
-    get_store("default").save_progress([(claimed, Progress(1500, 4000, "rows read"))])
+    get_store("default").save_progress([Report(claimed, Progress(1500, 4000, "rows read"))])
 
     for page in (operator.open(JOBS, state="running"), operator.open(job_url(job.id))):
         assert "1,500 of 4,000 rows read" in page.text

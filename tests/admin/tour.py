@@ -4,6 +4,8 @@ from urllib.parse import urlencode
 
 from django_delayq import Progress
 from django_delayq.broker import get_store
+from django_delayq.core.job import Report
+from django_delayq.db.workflows import step_jobs
 from tests.admin.backoffice import object_url
 from tests.admin.browser import (
     ADD_SCHEDULE,
@@ -15,7 +17,7 @@ from tests.admin.browser import (
     job_url,
     schedule_url,
 )
-from tests.admin.scenery import count_attempts, heartbeat
+from tests.admin.scenery import count_attempts, declare_workflow, heartbeat, run_due_jobs
 from tests.db.helpers import unsent
 from tests.project.models import Effect
 from tests.project.tasks import echo
@@ -26,11 +28,12 @@ def set_the_scene(task=echo, arguments=("text",), key="key", echoed="text"):
     """`echoed` is what jobs return, raise and report. Returns the addresses of the pages."""
     effect = Effect.objects.create(label="an order")
     task, worker = task.using(about=effect), HandWorker()
+    of_runs = _start_runs(task, arguments, key)
     done = task.enqueue(*arguments)
     worker.succeed(*worker.claim(), result=echoed)
     dead = dead_letter(task.using(key=key), *arguments, error=ValueError(echoed))
     running = task.enqueue(*arguments)
-    get_store("default").save_progress([(*worker.claim(), Progress(1, 2, echoed))])
+    get_store("default").save_progress([Report(*worker.claim(), Progress(1, 2, echoed))])
     timer = task.using(key=key, delay=600).enqueue(*arguments)
     waiting = task.using(after=timer).enqueue(*arguments)
     ready = task.enqueue(*arguments)
@@ -52,8 +55,30 @@ def set_the_scene(task=echo, arguments=("text",), key="key", echoed="text"):
         object_url(effect),
         f"{SCHEDULE_ROWS}?{urlencode({'q': key, 'about': row.about})}",
         f"{RECORDS}?{urlencode({'about': row.about})}",
+        *of_runs,
+        f"{JOBS}{running.id}/cancel/",
         ADD_SCHEDULE,
         *(schedule_url(row, view) for view in ("change", "run", "delete")),
+    ]
+
+
+def _start_runs(task, arguments, key):
+    """One run waits for a message, and one for a step's job. Returns their pages' addresses."""
+
+    @declare_workflow
+    def fulfil(flow, label):
+        flow.step(task, *arguments)
+        flow.receive("paid", "a_message_with_a_long_name." * 3, timeout=None)
+        flow.step(task.using(delay=600), *arguments)
+
+    unpaid, paid = fulfil.using(key=key).enqueue(arguments[0]), fulfil.enqueue(arguments[0])
+    unpaid.send("note", arguments[0])
+    paid.send("paid", arguments[0])
+    run_due_jobs()
+    [step_job] = step_jobs(paid.id)
+    return [
+        *map(job_url, (unpaid.id, paid.id, step_job)),
+        *(f"{JOBS}{unpaid.id}/{verb}/" for verb in ("send", "cancel")),
     ]
 
 

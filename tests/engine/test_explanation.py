@@ -5,17 +5,18 @@ from django.db import connection
 from django.test.utils import CaptureQueriesContext
 from django.utils import translation
 
-from django_delayq import RetryAfter, get_queue
+from django_delayq import RetryAfter, get_job, get_queue
 from django_delayq.broker import Leases, WorkerRegistry, get_server, task_digests
 from django_delayq.core import ids, registry
 from django_delayq.core.time_values import from_millis
 from django_delayq.db.audit import checkpoints
+from django_delayq.db.workflows import read_journal
 from django_delayq.engine import lookup
 from django_delayq.engine.explanation.causes import Step, StepKind, timestamp
 from django_delayq.engine.explanation.sentence import explain
 from django_delayq.engine.limits import QueueLimits
 from django_delayq.worker.execution import outcomes
-from tests.admin.scenery import heartbeat
+from tests.admin.scenery import declare_workflow, heartbeat, run_due_jobs
 from tests.broker.clock import Clock
 from tests.broker.looking import listed
 from tests.db.helpers import catch_up, delayq, hour, relay_all, unsent, with_databases
@@ -706,3 +707,65 @@ def test_a_lock_that_redis_may_have_lost_is_named_as_a_safety_pause(worker, cloc
 
     assert "Redis may have lost count of its limits" in why(job)
     assert "schedule" not in why(job)
+
+
+def asleep(body):
+    run = declare_workflow(body).enqueue()
+    run_due_jobs()
+    return run
+
+
+@pytest.mark.usefixtures("worker")
+@pytest.mark.parametrize(
+    ("body", "wait"),
+    [
+        (lambda flow: flow.sleep(600), "it sleeps until {}"),
+        (
+            lambda flow: flow.receive("paid", timeout=600),
+            "it waits for the message “paid” until {}",
+        ),
+        (
+            lambda flow: flow.receive("yes", "no", timeout=None),
+            "it waits for the message “yes” or “no”, with no deadline",
+        ),
+    ],
+)
+def test_a_run_that_is_asleep_says_what_it_waits_for_and_offers_no_step(body, wait):
+    run = asleep(body)
+
+    [entry] = read_journal(run.id)
+    reason = wait.format(timestamp(entry.deadline or 0))
+    assert explained(run) == (f"The run has not continued because {reason}.", ())
+
+
+def test_a_run_names_the_job_of_the_step_that_it_waits_for(worker):
+    run = asleep(lambda flow: flow.step(echo.using(delay=600)))
+    [entry] = read_journal(run.id)
+    assert f"its step {echo.name}, which is the job {entry.step_job} (scheduled)." in why(run)
+
+    get_job(entry.step_job).reschedule(delay=0)
+    assert claimed(worker) == [entry.step_job]
+    run.cancel()
+    run_due_jobs()
+
+    assert f"it was cancelled, and the job {entry.step_job} (running) of its step" in why(run)
+
+
+def test_a_run_that_is_asleep_also_names_what_would_hold_it_up_afterwards():
+    run = asleep(lambda flow: flow.receive("paid", timeout=None))
+
+    assert why(run).endswith("; it can once its wait is over, and a worker is started.")
+    assert explained(run).steps == (Step(StepKind.START_WORKER, "default"),)
+
+
+@pytest.mark.usefixtures("worker")
+@pytest.mark.parametrize("wake", [lambda run: run.cancel(), lambda run: run.send("paid")])
+def test_a_cancel_or_a_message_in_the_outbox_is_said_to_wake_a_run_and_not_to_end_it(wake):
+    run = asleep(lambda flow: flow.receive("paid", timeout=None))
+
+    with unsent():
+        wake(run)
+
+    assert "because the call that wakes it waits in the outbox; it can once" in why(run)
+    relay_all()
+    assert why(run) == NO_CAUSE

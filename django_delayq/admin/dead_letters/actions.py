@@ -17,7 +17,7 @@ from django.utils.html import format_html
 from django.utils.http import urlencode
 from django.utils.translation import gettext, ngettext
 
-from ...core import ids
+from ...core import fields, ids, registry
 from ...core.job import Outcome, StoredJob
 from ...core.text import counted
 from ...engine import dead_letters
@@ -109,6 +109,8 @@ class DeadLetterAction:
             "count": asked.count,
             "may_be_more": asked.may_be_more,
             "jobs": list(map(self._viewer.summary, asked.shown)),
+            "may_have_runs": any(job.has(fields.WORKFLOW) for job in asked.shown)
+            or (asked.count > len(asked.shown) and bool(registry.workflows())),
         }
         if self._verb == "discard":
             affected, can_check_more = scope.affected_by_discard(

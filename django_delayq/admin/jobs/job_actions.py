@@ -1,6 +1,6 @@
 """Running a job now, rescheduling it and cancelling it. A GET asks, and a POST acts."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property, partial
 from typing import Any
 
@@ -18,13 +18,13 @@ from ...core.job import ENDED_STATES, Outcome, State, StoredJob
 from ...core.labels import label
 from ...core.time_values import When, from_millis, user_zone
 from ...db.outbox.operations import Operation
-from ...engine import lookup
 from ...engine.dependencies.affected_jobs import AffectedJobs
+from ...engine.run_history import is_started_run, run_of_step
 from ...engine.submit import choose_database, submit
 from ...exceptions import InvalidOption
 from .. import change_log, obstacles, questions, stores
 from ..base import Context, PageAdmin, report_errors
-from ..summaries import Viewer
+from ..summaries import Viewer, may_interrupt, sets_own_time
 from .due_time_fields import LocalTimeField, MinutesField, time_with_zone
 
 # A refused form comes back with its values in the URL. Nothing this long is a time or a number.
@@ -35,7 +35,6 @@ class _ActionForm(forms.Form):
     verb: str
     needs: str
     title: Promise
-    too_late: Promise
     sets_due_time = False
     makes_due = False  # whether the job would start at once, if nothing held it up
 
@@ -50,8 +49,13 @@ class _ActionForm(forms.Form):
     @cached_property
     def is_on_hold(self) -> bool:
         """Whether the job's group is on hold, which a new due time from the admin overrides."""
+        if is_started_run(self.job):
+            return False  # Its due time overrides no hold.
         conditions = read_start_conditions(stores.fail_fast(), self.job, "", get_config().lease)
         return conditions.hold_ends > conditions.now
+
+    def heading(self) -> str:
+        return str(self.title)
 
     def is_complete(self) -> bool:
         """Whether the user has said all that the action needs."""
@@ -65,8 +69,12 @@ class _ActionForm(forms.Form):
         """What the question shows of the action's effects."""
         raise NotImplementedError
 
-    def change(self, user: str) -> tuple[Command, str]:
-        """The command to send to Redis, and the message for the admin's log."""
+    def if_running(self) -> str:
+        """The message for when the job turns out to be running."""
+        raise NotImplementedError
+
+    def change(self, user: str) -> tuple[Sequence[Command], str]:
+        """The commands to send to Redis, and the message for the admin's log."""
         raise NotImplementedError
 
     def report(self) -> tuple[str, str]:
@@ -77,7 +85,6 @@ class _ActionForm(forms.Form):
 class _RunNow(_ActionForm):
     verb, needs = "run", "replay"
     title = _("Run this job now?")
-    too_late = _("The job is already running, so it was not rescheduled.")
     sets_due_time = makes_due = True
 
     @property
@@ -87,7 +94,12 @@ class _RunNow(_ActionForm):
 
     def refusal(self) -> str | None:
         if self.job.state is State.RUNNING:
-            return str(self.too_late)
+            return self.if_running()
+        if sets_own_time(self.job):
+            return gettext(
+                "This run has started, so its workflow decides when it continues. "
+                "It cannot be run now or rescheduled."
+            )
         if self.deadline is not None and self.deadline < self.now:
             text = gettext("The job had to start by %(time)s, so it can no longer run.")
             return text % {"time": time_with_zone(self.deadline)}
@@ -102,8 +114,11 @@ class _RunNow(_ActionForm):
     def effects(self) -> Context:
         return {"due": time_with_zone(self.job.due)}
 
-    def change(self, user: str) -> tuple[Command, str]:
-        return Reschedule(Target(self.job.token), When(), user), "Made due at once."
+    def if_running(self) -> str:
+        return gettext("The job is already running, so it was not rescheduled.")
+
+    def change(self, user: str) -> tuple[Sequence[Command], str]:
+        return [Reschedule(Target(self.job.token), When(), user)], "Made due at once."
 
     def report(self) -> tuple[str, str]:
         done = gettext("The job is due now. It was due at %(time)s.")
@@ -158,14 +173,14 @@ class _Reschedule(_RunNow):
             "past_time": typed and f"{typed:%Y-%m-%d %H:%M} ({typed.tzinfo})",
         }
 
-    def change(self, user: str) -> tuple[Command, str]:
+    def change(self, user: str) -> tuple[Sequence[Command], str]:
         if self.makes_due:
             return super().change(user)
         delay = self._when.delay
         time = f"in {delay / 60:g} minutes" if delay else f"at {from_millis(self._due)}"
         # Send minutes as a time too, so that the message names the time that Redis stores.
         command = Reschedule(Target(self.job.token), When(at_millis=self._due), user)
-        return command, f"Rescheduled to run {time}."
+        return [command], f"Rescheduled to run {time}."
 
     def report(self) -> tuple[str, str]:
         if self.makes_due:
@@ -181,37 +196,76 @@ class _Reschedule(_RunNow):
 class _Cancel(_ActionForm):
     verb, needs = "cancel", "discard"
     title = _("Cancel this job?")
-    too_late = _(
-        "The job is already running. This attempt goes on, but it will not be retried. "
-        "If the attempt fails, the job is cancelled, and so is any job that needs it to succeed."
-    )
+
+    @property
+    def interrupts(self) -> bool:
+        return "interrupt" in self.data
+
+    def heading(self) -> str:
+        return gettext("Interrupt this job?") if self.job.cancel_requested else super().heading()
 
     def refusal(self) -> str | None:
-        return str(self.too_late) if self.job.has(fields.CANCEL_REQUESTED) else None
+        asks_for_more = may_interrupt(self.job) and (self.interrupts or not self.is_bound)
+        if self.job.cancel_requested and not asks_for_more:
+            return gettext("The job has been cancelled already, and has yet to end.")
+        return None
 
     def effects(self) -> Context:
-        return questions.dependents_context(self._affected()) | {"same_key": self._same_key()}
+        holder = self._key_holder()
+        return questions.dependents_context(self._affected()) | {
+            "same_key": holder and holder.id,
+            "is_successor": holder and _is_successor(holder, self.job),
+            "is_started_run": is_started_run(self.job),
+            "may_interrupt": may_interrupt(self.job),
+            "run_of_step": run_of_step(self.job),
+        }
 
-    def change(self, user: str) -> tuple[Command, str]:
-        return Cancel(Target(self.job.token), by=user), "Cancelled."
+    def if_running(self) -> str:
+        if self.interrupts:
+            return gettext("The job was cancelled while it ran, and its task is being interrupted.")
+        if self.job.has(fields.WORKFLOW):
+            return self._about_run()
+        return gettext(
+            "The job is running. Its task is told of the cancel, and it will not be retried. "
+            "A task that does not check for a cancel goes on, and may still succeed."
+        )
+
+    def change(self, user: str) -> tuple[Sequence[Command], str]:
+        cancel = Cancel(Target(self.job.token), by=user)
+        if self.interrupts:
+            return cancel.interrupting(), "Cancelled and interrupted."
+        return [cancel], "Cancelled."
 
     def report(self) -> tuple[str, str]:
-        done = gettext("The job was cancelled. It was due at %(time)s.")
-        done %= {"time": time_with_zone(self.job.due)}
+        if is_started_run(self.job):
+            done = self._about_run()
+        else:
+            done = gettext("The job was cancelled. It was due at %(time)s.")
+            done %= {"time": time_with_zone(self.job.due)}
         saved = gettext("The change is saved. The job is cancelled once Redis takes the change.")
         dependents = questions.about_dependents(self._affected())
         return f"{done} {dependents}".strip(), f"{saved} {dependents}".strip()
+
+    def _about_run(self) -> str:
+        return gettext("The run was cancelled. It may run steps that undo its work before it ends.")
 
     def _affected(self) -> AffectedJobs:
         affected = questions.affected_jobs(self.viewer)
         affected.add([self.job.id])
         return affected
 
-    def _same_key(self) -> str | None:
-        """The id of the job's successor, or of another job with its key. A cancel spares it."""
+    def _key_holder(self) -> StoredJob | None:
+        """The job's successor, or another job with its key."""
         job = self.job
         holder = stores.store(job.queue).lookup(Target(job.key, [job.task])) if job.key else None
-        return holder.id if holder and holder.id != job.id else None
+        return holder if holder and holder.id != job.id else None
+
+
+def _is_successor(other: StoredJob, job: StoredJob) -> bool:
+    """Whether a cancel of `job` ends `other` too. broker/lua/lib/change.lua has the same rule."""
+    series = {each.get(fields.SERIES) or ids.number_of(each.token) for each in (job, other)}
+    is_later = other.number(fields.SERIES_POSITION) > job.number(fields.SERIES_POSITION)
+    return job.attempts > 0 and len(series) == 1 and is_later
 
 
 ALL = (_RunNow, _Reschedule, _Cancel)
@@ -220,12 +274,11 @@ ALL = (_RunNow, _Reschedule, _Cancel)
 def respond(
     page: PageAdmin, action: type[_ActionForm], request: HttpRequest, job_id: str
 ) -> HttpResponse:
-    if (parts := ids.split(job_id)) is None:
-        raise Http404(gettext("There is no such job, or its record is not kept any more."))
+    parts = split_id(job_id)
     origin, response = page.return_url(request, page.job_url(job_id)), None
     viewer = Viewer(request, page.admin_site)
     with report_errors(request):
-        job = stores.store(parts[0]).lookup(Target(parts[1])) or lookup.by_token(*parts)
+        job = stores.find_job(*parts)
         if job is None or job.state in ENDED_STATES:
             messages.warning(request, _already_ended(job))
         elif request.method == "POST":
@@ -234,6 +287,12 @@ def respond(
             form = action(job, viewer, request.GET if "check" in request.GET else None)
             response = _ask(page, request, form, origin)
     return response or HttpResponseRedirect(origin)
+
+
+def split_id(job_id: str) -> tuple[str, str]:
+    if (parts := ids.split(job_id)) is None:
+        raise Http404(gettext("There is no such job, or its record is not kept any more."))
+    return parts
 
 
 def _already_ended(job: StoredJob | None) -> str:
@@ -266,7 +325,7 @@ def _ask(
         "obstacles": list(_obstacles(form)),
     }
     context |= questions.form_context(request, origin) | form.effects()
-    return page.render(request, "job_action.html", context, str(form.title))
+    return page.render(request, "job_action.html", context, form.heading())
 
 
 def _answer(request: HttpRequest, form: _ActionForm, origin: str) -> HttpResponse | None:
@@ -290,18 +349,18 @@ def _answer(request: HttpRequest, form: _ActionForm, origin: str) -> HttpRespons
 
 def _submit(request: HttpRequest, form: _ActionForm) -> None:
     job = form.job
-    change, message = form.change(change_log.user_name(request))
+    commands, message = form.change(change_log.user_name(request))
     # Read all that the messages need first, so that an error cannot hide a change that was made.
     (done, saved), warnings = form.report(), list(_obstacles(form))
     log = partial(change_log.log_jobs, request, [job])
     with change_log.log_if_unanswered(log, message):
         # Go through the outbox like any other change, or a restore could undo this one.
-        [reply] = submit([Operation(job.queue, change)], choose_database())
+        reply, *_ = submit([Operation(job.queue, each) for each in commands], choose_database())
     outcome = Outcome(reply or Outcome.PENDING)
     # Redis does reschedule a job restored in mid-attempt, but replies that it may be running.
     if outcome is Outcome.RUNNING and form.sets_due_time and job.has(fields.MAY_BE_RUNNING):
         outcome = Outcome.APPLIED
-    if outcome or (outcome is Outcome.RUNNING and isinstance(change, Cancel)):
+    if outcome or (outcome is Outcome.RUNNING and isinstance(form, _Cancel)):
         log(message)
     if outcome is Outcome.APPLIED:
         messages.success(request, done)
@@ -310,7 +369,7 @@ def _submit(request: HttpRequest, form: _ActionForm) -> None:
     elif outcome is Outcome.PENDING:
         messages.warning(request, saved)
     elif outcome is Outcome.RUNNING:
-        messages.warning(request, str(form.too_late))
+        messages.warning(request, form.if_running())
     else:
         messages.warning(request, _already_ended(None))
 

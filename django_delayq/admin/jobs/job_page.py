@@ -19,12 +19,13 @@ from ...db.outbox import listing as outbox
 from ...engine import lookup
 from ...engine.explanation.causes import StepKind
 from ...engine.explanation.sentence import belongs_in_redis, during_outage, explain
+from ...engine.run_history import run_of_step, shown_kind
 from ...models import JobRecord
 from .. import known_jobs, stores
 from ..advice import advise
 from ..base import Context
 from ..summaries import Viewer
-from . import job_steps, related_jobs
+from . import job_steps, related_jobs, run_page
 
 # Enough for any ordinary retry policy, while a job with endless retries still opens.
 _MAX_EVENTS = 500
@@ -56,17 +57,20 @@ def describe(job_id: str, viewer: Viewer) -> Context:
     is_behind = record is not None and record.version < job.version
     is_lost = not live and not outage and belongs_in_redis(job)
     summary = viewer.summary(job) if live else known_jobs.unconfirmed(viewer, [(job, job.due)])[0]
+    run = run_page.describe(job, viewer)
     return {
         "now": redis.read(stores.now),
         "job": summary,
         "explanation": _explanation(job, viewer),
         "facts": _facts(job, record, viewer),
+        "run": run,
         "refreshes": job.state not in FINISHED_STATES or is_behind or outage,
         "is_lost": is_lost,
         "is_forgotten": job.is_forgotten,
         "error": viewer.failure(Failure.from_outcome(job.outcome) or last_error, display),
         "timeline": [
             step._replace(
+                kind=shown_kind(step, is_run=bool(run)),
                 failure=viewer.failure(step.failure, display),
                 worker=viewer.worker(job.queue, step.worker),
             )
@@ -130,6 +134,7 @@ def _facts(job: StoredJob, record: JobRecord | None, viewer: Viewer) -> dict[str
         "priority": job.priority,
         "labelled": (job.labelled_fields() | _schedule_link(job, viewer)).items(),
         "superseded_by": superseded_by if ids.split(superseded_by) else None,
+        "run": run_of_step(job),
         "enqueued_at": record and record.enqueued_at,
         "expires": job.get(fields.EXPIRES_AT),
         "finished_at": record.finished_at if record and record.state == job.state else None,

@@ -20,7 +20,7 @@ from ..advice import advise
 from ..base import Context, PageAdmin
 from ..search import Search
 from ..summaries import Viewer
-from . import job_actions
+from . import job_actions, send_message
 
 _IN_REDIS = (State.SCHEDULED, State.WAITING, State.READY, State.RUNNING)
 # Only its body says on which tab a job in the outbox belongs, so a tab reads past fewer of them.
@@ -33,7 +33,8 @@ class JobAdmin(PageAdmin):
         for action in job_actions.ALL:
             view = partial(job_actions.respond, self, action)
             urls.append(self.route(f"<job_id>/{action.verb}/", view, action.verb, action.needs))
-        return urls
+        send = partial(send_message.respond, page=self)
+        return [*urls, self.route("<job_id>/send/", send, "send", "send")]
 
     def list_view(self, request: HttpRequest) -> HttpResponse:
         job_list = _JobList.read(request, Viewer(request, self.admin_site))

@@ -31,6 +31,7 @@ from ...broker import (
 from ...core import fields, ids, registry
 from ...core.conf import get_config
 from ...core.job import ENDED_STATES, FINISHED_STATES, Failure, Outcome, State, StoredJob
+from ...core.journal import Entry, EntryState, Kind
 from ...core.labels import exact_span, label
 from ...core.rate import Rate
 from ...core.text import class_name
@@ -43,6 +44,7 @@ from .. import lookup, pauses, replay_checks
 from ..limits import QueueLimits
 from ..obstacles import Obstacle, worker_obstacle
 from ..replay_checks import ReplayRefusal
+from ..run_history import is_started_run, open_entries
 
 T = TypeVar("T")
 
@@ -203,6 +205,11 @@ def _due_time(situation: Situation) -> Iterator[Cause]:
         return
     if not situation.is_early:
         return
+    if job.state is State.WAITING and is_started_run(job) and not job.has(fields.WAITING_SINCE):
+        entries = _from_records(partial(open_entries, job.id))
+        reason = _wait(situation, entries[0]) if entries else gettext("it has yet to be woken")
+        yield Cause(reason, gettext("its wait is over"), is_due_time=True)
+        return
     # A job keeps counts and not its last event, so each wording also holds after a reschedule.
     has_failed, was_postponed = job.has(fields.FAILURES), job.has(fields.POSTPONEMENTS)
     if _was_deferred(job):
@@ -220,6 +227,26 @@ def _due_time(situation: Situation) -> Iterator[Cause]:
     yield Cause(reason, gettext("it is due"), step, job.due, is_due_time=True)
 
 
+def _wait(situation: Situation, entry: Entry) -> str:
+    """What a run that is asleep waits for."""
+    if entry.kind == Kind.STEP:
+        found, _ = _look_up(situation, [entry.step_job])
+        if entry.state == EntryState.CANCELLING:
+            reason = gettext("it was cancelled, and the job %(job)s of its step %(task)s must end")
+        else:
+            reason = gettext("it waits for its step %(task)s, which is the job %(job)s")
+        job = _with_state(found[0]) if found else entry.step_job
+        return reason % {"task": entry.name, "job": job}
+    if entry.kind == Kind.SLEEP:
+        reason = gettext("it sleeps until %(time)s")
+    elif entry.deadline is None:
+        reason = gettext("it waits for the message %(names)s, with no deadline")
+    else:
+        reason = gettext("it waits for the message %(names)s until %(time)s")
+    names = pgettext("between names", " or ").join(f"“{name}”" for name in entry.name.split())
+    return reason % {"names": names, "time": timestamp(entry.deadline or 0)}
+
+
 def _unsent_changes(situation: Situation) -> Iterator[Cause]:
     """The job's cancels, replacements and reschedules that Redis does not have yet."""
     job = situation.job
@@ -230,6 +257,14 @@ def _unsent_changes(situation: Situation) -> Iterator[Cause]:
     for command in _after_enqueue(job, commands):
         match command:
             case Cancel(only_unstarted=True) if job.attempts:
+                continue
+            case Cancel(target) | Reschedule(target) if is_started_run(job):
+                # Either only wakes the run, so it keeps nothing from a run that is due.
+                if target.matches(job) and situation.is_early:
+                    reason = gettext("the call that wakes it waits in the outbox")
+                    yield Cause(reason, gettext("that call has been sent to Redis"))
+                continue
+            case Enqueue() if job.has(fields.WORKFLOW):
                 continue
             case Cancel(target, only_running=False) if target.matches(job):
                 reason = gettext("its cancellation waits in the outbox")
@@ -410,8 +445,9 @@ def _hold(situation: Situation) -> Iterator[Cause]:
         else:
             reason = gettext("a job has put its task on hold")
         condition = gettext("the hold ends at %(time)s") % {"time": timestamp(ends)}
-        # A job that is not due has a step of its own.
-        step = Step(StepKind.LIFT_HOLD, situation.job.id) if situation.is_due else None
+        # A job that is not due has a step of its own, and a run's due time overrides no hold.
+        can_lift = situation.is_due and not is_started_run(situation.job)
+        step = Step(StepKind.LIFT_HOLD, situation.job.id) if can_lift else None
         yield Cause(reason, condition, step, until=ends)
 
 

@@ -13,6 +13,7 @@ from ...core.conf import get_config
 from ...core.job import FINISHED_STATES, State, StoredJob
 from ...exceptions import BrokerError, ForeignRedis
 from .. import lookup
+from ..run_history import is_started_run
 from . import causes
 from .causes import Cause, Situation, Step, StepKind, timestamp
 
@@ -59,6 +60,9 @@ def during_outage(job: StoredJob, error: Exception) -> Explanation | None:
         return Explanation(
             gettext("Redis belongs to another database, so what this job waits for is not known.")
         )
+    if is_started_run(job):
+        text = gettext("Redis is unavailable, so whether the run has continued is not known.")
+        return Explanation(text)
     return Explanation(
         gettext(
             "Redis is unavailable, so whether it has started, or what it waits for, is not known."
@@ -83,7 +87,6 @@ def _has_finished(job: StoredJob) -> bool:
 def _running(situation: Situation) -> Explanation:
     job, redis = situation.job, situation.redis
     named = {"name": worker_name(job.owner, situation.workers), "queue": job.queue}
-    is_cancelled = job.has(fields.CANCEL_REQUESTED)
     if get_config().eager:
         return Explanation(gettext("It is running in its caller, since eager mode is on."))
     if 0 < redis.lease_ends <= redis.now:
@@ -99,9 +102,22 @@ def _running(situation: Situation) -> Explanation:
         )
         return Explanation(text % named, (Step(StepKind.START_WORKER, job.queue),))
     # Redis cannot tell a job that runs from one that a process has prefetched.
-    if is_cancelled:
+    if job.cancel_requested and job.has(fields.WORKFLOW):
         text = gettext(
-            "The worker %(name)s has claimed it; it was cancelled since, and will not be retried."
+            "The worker %(name)s has claimed it; it was cancelled, and may undo its work first."
+        )
+    elif job.number(fields.CANCEL_REQUESTED) == fields.INTERRUPT:
+        text = gettext(
+            "The worker %(name)s has claimed it; it was cancelled since, and is being interrupted."
+        )
+    elif job.cancel_requested:
+        text = gettext(
+            "The worker %(name)s has claimed it; it was cancelled since, and will not be retried, "
+            "but it stops early only if its task checks for a cancel or is interrupted."
+        )
+    elif job.has(fields.CANCEL_REQUESTED):
+        text = gettext(
+            "The worker %(name)s has claimed it; it was replaced since, and will not be retried."
         )
     else:
         text = gettext("The worker %(name)s has claimed it, and is running it or is about to.")
@@ -122,6 +138,14 @@ def _unstarted(situation: Situation, found: list[Cause]) -> Explanation:
         found = late
     elif not found:
         text = gettext("It is due, and nothing was found that keeps it from starting.")
+    elif not expires and is_started_run(job):
+        values["conditions"] = _listed(cause.condition for cause in found)
+        if all(cause.is_due_time for cause in found):
+            text = gettext("The run has not continued because %(reasons)s.")
+        else:
+            text = gettext(
+                "The run has not continued because %(reasons)s; it can once %(conditions)s."
+            )
     elif not expires and all(cause.is_due_time for cause in found):
         if job.attempts:
             text = gettext("It has not started again because %(reasons)s.")
