@@ -14,10 +14,13 @@ from pathlib import Path
 from types import SimpleNamespace
 from typing import Self
 
+import psutil
+
 from tests.support.servers import free_port
 from tests.support.waiting import wait_for
 
 CHECKOUT = Path(__file__).resolve().parents[2]
+DURATIONS = ("REMINDER_DELAY", "REPLAY_AFTER", "TRIAL_LENGTH", "CARD_TIMEOUT")
 
 
 def _record(cursor: sqlite3.Cursor, row: tuple) -> SimpleNamespace:
@@ -49,7 +52,7 @@ class Demo:
         inherited = {
             name: value
             for name, value in os.environ.items()
-            if not name.startswith(("MAKE", "DJANGO_", "SHOP_", "REMINDER_DELAY", "REPLAY_AFTER"))
+            if not name.startswith(("MAKE", "DJANGO_", "SHOP_", *DURATIONS))
         }
         variables |= {"DEMO_DIR": state_dir, "ORDER_TIMEOUT": order_timeout}
         self._env = inherited | {name: str(value) for name, value in variables.items()}
@@ -98,6 +101,13 @@ class Demo:
 
     def press_ctrl_c(self) -> None:
         os.killpg(self.make.pid, signal.SIGINT)
+
+    def kill_job_processes(self) -> None:
+        """SIGKILL the children of this demo's worker, which then starts new ones."""
+        [script] = psutil.Process(self.make.pid).children()
+        [worker] = (each for each in script.children() if "runqueue" in each.cmdline())
+        for child in worker.children():
+            child.kill()
 
     def wait_until_gone(self) -> int:
         """Wait for every process of the demo to end, and return make's exit status."""

@@ -67,7 +67,9 @@ def test_a_taken_port_is_reported_with_the_fix(tmp_path):
         assert "make demo PORT=" in demo.output
 
 
-@pytest.mark.parametrize("variable", ["REMINDER_DELAY", "REPLAY_AFTER"])
+@pytest.mark.parametrize(
+    "variable", ["REMINDER_DELAY", "REPLAY_AFTER", "TRIAL_LENGTH", "CARD_TIMEOUT"]
+)
 def test_a_bad_duration_is_reported_by_its_name(tmp_path, variable):
     with Demo(tmp_path, **{variable: "1h"}) as demo:
         assert demo.wait_until_gone() != 0

@@ -4,7 +4,11 @@ import re
 from datetime import datetime
 from http.cookiejar import CookieJar
 from urllib.parse import urlencode, urlsplit
-from urllib.request import HTTPCookieProcessor, ProxyHandler, build_opener
+from urllib.request import HTTPCookieProcessor, ProxyHandler, Request, build_opener
+from uuid import uuid4
+
+from django.core.files.uploadedfile import SimpleUploadedFile
+from django.test.client import BOUNDARY, MULTIPART_CONTENT, encode_multipart
 
 
 def order_id(order: str) -> str:
@@ -23,8 +27,26 @@ class Visitor:
         return self._open(path, None)
 
     def post(self, path: str, **fields: object) -> str:
-        [token] = (cookie.value for cookie in self._cookies if cookie.name == "csrftoken")
-        return self._open(path, urlencode({"csrfmiddlewaretoken": token, **fields}).encode())
+        return self._open(path, urlencode(self._with_csrf_token(fields)).encode())
+
+    def start_trial(self, email: str, card: str) -> str:
+        """Return the path of the trial's page."""
+        self.post("/trials/", email=email, card=card, token=uuid4())
+        return self.path
+
+    def import_delivery(self, content: bytes) -> str:
+        """Return the path of the import's page."""
+        file = SimpleUploadedFile("delivery.csv", content)
+        body = encode_multipart(BOUNDARY, self._with_csrf_token({"file": file, "token": uuid4()}))
+        self._open("/deliveries/", body, {"Content-Type": MULTIPART_CONTENT})
+        return self.path
+
+    def import_progress(self, delivery: str) -> tuple[str, int]:
+        """Its phase, and how many lines are in the stock."""
+        phase, done = re.search(
+            r'data-phase="(\w+)" data-done="(\d+)"', self.get(delivery)
+        ).groups()
+        return phase, int(done)
 
     def log_in(self, password: str) -> str:
         return self.post("/admin/login/?next=/admin/", username="admin", password=password)
@@ -75,7 +97,12 @@ class Visitor:
         match = re.search(pattern, self.get(path))
         return match[1] if match else None
 
-    def _open(self, path: str, body: bytes | None) -> str:
-        with self._opener.open(self._site + path, body, timeout=30) as response:
+    def _with_csrf_token(self, fields: dict[str, object]) -> dict[str, object]:
+        [token] = (cookie.value for cookie in self._cookies if cookie.name == "csrftoken")
+        return {"csrfmiddlewaretoken": token, **fields}
+
+    def _open(self, path: str, body: bytes | None, headers: dict[str, str] | None = None) -> str:
+        request = Request(self._site + path, body, headers or {})
+        with self._opener.open(request, timeout=30) as response:
             self.path = urlsplit(response.url).path
             return response.read().decode()
