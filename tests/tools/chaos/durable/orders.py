@@ -19,8 +19,8 @@ from tests.tools.chaos.timeline import Kind
 
 WORKERS, PRODUCERS = 3, 2
 RUNS_A_SECOND = 80
-# More unfinished runs than this may not be restored between two losses of data.
-MAX_BACKLOG = 2500
+# Behind a larger backlog, nearly every message and cancel would come before its run's start.
+MAX_BACKLOG = 600
 
 
 class OrderFaults(Faults):

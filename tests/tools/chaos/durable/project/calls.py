@@ -1,4 +1,7 @@
-"""Makes each call on a run, and writes it in the ledger in the same transaction."""
+"""Makes each call on a run, and writes it in the ledger in the same transaction.
+
+`start` returns the job, and the others their row in the ledger.
+"""
 
 import secrets
 
@@ -18,12 +21,11 @@ def start(label, is_first=True):
 def send(label, handle, number, lateness=0):
     message, value = f"payment{number}", secrets.token_hex(4)
     answer = handle.send("paid", value, id=message)
-    Call.objects.create(
+    return Call.objects.create(
         label=label, verb="send", answer=answer, message=message, value=value, lateness=lateness
     )
-    return answer
 
 
 def cancel(label, handle, interrupt=False):
     handle.cancel(interrupt=interrupt)
-    Call.objects.create(label=label, verb="cancel", answer={"interrupt": interrupt})
+    return Call.objects.create(label=label, verb="cancel", answer={"interrupt": interrupt})

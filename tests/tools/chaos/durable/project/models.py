@@ -26,7 +26,7 @@ class Call(models.Model):
 class Deed(models.Model):
     """A step's write."""
 
-    label = models.TextField()
+    label = models.TextField(db_index=True)
     step = models.TextField()
     detail = models.JSONField(null=True)
     release = models.IntegerField()

@@ -11,6 +11,7 @@ from django.db import DatabaseError, InterfaceError, connection, transaction
 
 from tests.tools.chaos.durable.plans import plan_of
 from tests.tools.chaos.durable.project import calls, tasks
+from tests.tools.chaos.durable.project.models import Deed
 from tests.tools.chaos.ledger import note
 
 
@@ -18,7 +19,8 @@ class Producer:
     def __init__(self, name, seed):
         self._random = random.Random(f"{seed} {name}")
         self._labels = (f"order-{seed}-{name}-{number}" for number in itertools.count())
-        # (when, label, the calls that are left), with each call as (pause before it, function).
+        # (when, label, the calls that are left). A call is a pause and a function, which is
+        # tried until it returns something true and commits.
         self._agenda = []
 
     def start_an_order(self):
@@ -36,10 +38,10 @@ class Producer:
         while self._agenda and self._agenda[0][0] <= now:
             _, label, left = heapq.heappop(self._agenda)
             _, call = left[0]
-            if self._commit(lambda call=call: (call(),)):
+            if self._commit(call):
                 self._put_off(label, left[1:])
             else:
-                self._put_off(label, [(self._random.uniform(0, 0.5), call), *left[1:]])
+                self._put_off(label, [(self._random.uniform(0, 1.5), call), *left[1:]])
         return self._agenda[0][0] if self._agenda else now + 1
 
     def _put_off(self, label, left):
@@ -51,6 +53,9 @@ class Producer:
     def _later_calls(self, label, job):
         plan, luck = plan_of(label), self._random
         handle = luck.choice([job, tasks.order.by_key(label)])
+        # Otherwise a backlog would make all the calls early.
+        if (plan.messages or plan.is_cancelled) and luck.random() < 0.6:
+            yield 0.05, Deed.objects.filter(label=label).exists
         # Once a run may have ended, its key is free, and a second run would be right.
         if plan.needs_its_producer and luck.random() < 0.25:
             yield self._pause(), partial(calls.start, label, is_first=False)
@@ -65,11 +70,14 @@ class Producer:
         return self._random.choice([0, 0.05, 1, 5]) * self._random.random()
 
     def _commit(self, call):
-        """Returns what the call did, or None if its transaction may not have committed."""
+        """Returns the call's result, or None if its transaction may not have committed."""
         fate = self._random.random()
         try:
             with transaction.atomic():
                 result = call()
+                # A look at the deeds has nothing to roll back.
+                if isinstance(result, bool):
+                    return result
                 if fate < 0.08:
                     transaction.set_rollback(True)
                     note("rollback")

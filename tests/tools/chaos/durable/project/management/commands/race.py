@@ -53,7 +53,7 @@ class Command(BaseCommand):
         moment = deadline + self._aim + luck.uniform(-1, 1) * SPREAD_SECONDS
         time.sleep(wait := max(0, moment - time.time()))
         with transaction.atomic():
-            has_won = calls.send(label, handle, 0, lateness=time.time() - deadline)
+            has_won = calls.send(label, handle, 0, lateness=time.time() - deadline).answer
             # The timeout then has to wait for this commit.
             if luck.random() < 0.1:
                 time.sleep(luck.uniform(0, 0.005))
