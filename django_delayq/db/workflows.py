@@ -1,12 +1,15 @@
-"""Reads and writes workflows' runs, journals and messages. They are in the records' database."""
+"""Reads and writes workflows' runs, journals and messages. They are in the records' database.
+
+What every wake needs is plain SQL, since the ORM takes longer to build such a query than to run it.
+"""
 
 import functools
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from django.db import IntegrityError, connections, transaction
-from django.db.models import QuerySet
+from django.db.models import Model, QuerySet
 
 from ..core.job import FORGOTTEN, RESULT, StoredJob
 from ..core.journal import Entry
@@ -17,9 +20,19 @@ from . import sql, tables
 if TYPE_CHECKING:
     from ..models import JournalEntry, WorkflowMessage, WorkflowRun
 
+M = TypeVar("M", bound=Model)
+
 _COLUMNS = ", ".join(f"{{{name}}}" for name in Entry._fields)
 _READ = f"SELECT {_COLUMNS} FROM {{table}} WHERE {{job_id}} = %s ORDER BY {{number}}"
 _APPEND = f"INSERT INTO {{table}} ({{job_id}}, {_COLUMNS}) VALUES (%s{', %s' * len(Entry._fields)})"
+_ENTRY_IS = "{job_id} = %s AND {number} = %s AND {state} = %s"
+_CHANGE = "UPDATE {table} SET {state} = %s, {outcome} = %s, {ended} = %s WHERE " + _ENTRY_IS
+_UNREAD = "{job_id} = %s AND {entry} IS NULL"
+_ADD_FINISHED = (
+    "INSERT INTO {table} ({job_id}, {key}, {is_finished}, {is_forgotten}, {awaited}, {closed}, "
+    "{message_count}) VALUES (%s, '', TRUE, FALSE, '', '', 0)"
+)
+_FINISHED = "{is_finished} = TRUE, {held_key} = NULL, {awaited} = ''"
 # Masking marks a payload with its job's version, and an entry is masked only once.
 _MASKED_AT = 1
 
@@ -47,26 +60,48 @@ def writing() -> Iterator[None]:
         yield
 
 
+def read_run(job_id: str) -> "WorkflowRun | None":
+    return _first(tables.WorkflowRun, "{job_id} = %s", job_id)
+
+
 def lock(job_id: str) -> "WorkflowRun":
     """Lock the run's row, and create it if it has none. Call this inside `writing()`."""
-    row = runs().select_for_update().filter(pk=job_id)
-    if (run := row.first()) is None:
+    can_lock = connections[tables.records_alias()].features.has_select_for_update
+    where = "{job_id} = %s FOR UPDATE" if can_lock else "{job_id} = %s"
+    while (run := _first(tables.WorkflowRun, where, job_id)) is None:
         runs().bulk_create([tables.WorkflowRun(job_id=job_id)], ignore_conflicts=True)
-        return row.get()
     return run
+
+
+def mark_awake(job_id: str) -> None:
+    _execute(tables.WorkflowRun, "UPDATE {table} SET {woken_at} = NULL WHERE {job_id} = %s", job_id)
+
+
+def set_names(job_id: str, awaited: str, closed: str) -> None:
+    statement = "UPDATE {table} SET {awaited} = %s, {closed} = %s WHERE {job_id} = %s"
+    _execute(tables.WorkflowRun, statement, awaited, closed, job_id)
 
 
 def finish(job_id: str) -> None:
     """Refuse further messages and free the key. Waits for a sender that has the row's lock."""
-    names_target = connections[
-        tables.records_alias()
-    ].features.supports_update_conflicts_with_target
-    runs().bulk_create(
-        [tables.WorkflowRun(job_id=job_id, is_finished=True)],
-        update_conflicts=True,
-        update_fields=["is_finished", "held_key", "awaited"],
-        unique_fields=["job_id"] if names_target else None,
-    )
+    is_mysql = connections[tables.records_alias()].vendor == "mysql"
+    otherwise = "ON DUPLICATE KEY UPDATE" if is_mysql else "ON CONFLICT ({job_id}) DO UPDATE SET"
+    _execute(tables.WorkflowRun, f"{_ADD_FINISHED} {otherwise} {_FINISHED}", job_id)
+
+
+def take_message(job_id: str, names: Collection[str], number: int) -> "WorkflowMessage | None":
+    """Give the oldest unread message with one of the names to this entry. Needs the run's lock."""
+    where = f"{_UNREAD} AND {{name}} IN ({', '.join(['%s'] * len(names))}) ORDER BY {{id}} LIMIT 1"
+    if message := _first(tables.WorkflowMessage, where, job_id, *names):
+        statement = "UPDATE {table} SET {entry} = %s WHERE {id} = %s"
+        _execute(tables.WorkflowMessage, statement, number, message.pk)
+    return message
+
+
+def unread_names(job_id: str) -> list[str]:
+    query = "SELECT {name} FROM {table} WHERE " + _UNREAD
+    rows = sql.fetch(tables.records_alias(), tables.WorkflowMessage, query, job_id)
+    return [name for (name,) in rows]
 
 
 def read_journal(job_id: str) -> list[Entry]:
@@ -75,18 +110,20 @@ def read_journal(job_id: str) -> list[Entry]:
 
 
 def append(job_id: str, entry: Entry) -> None:
-    alias = tables.records_alias()
-    values = (str(value) if isinstance(value, str) else value for value in entry)
     try:
-        with connections[alias].cursor() as cursor:
-            cursor.execute(sql.render_sql(alias, tables.JournalEntry, _APPEND), [job_id, *values])
+        _execute(tables.JournalEntry, _APPEND, job_id, *entry)
     except IntegrityError:
         raise Overtaken from None
 
 
 def change(job_id: str, before: Entry, after: Entry) -> None:
-    row = entries().filter(job_id=job_id, number=before.number, state=before.state)
-    if not row.update(state=after.state, outcome=after.outcome, ended=after.ended):
+    values = after.state, after.outcome, after.ended, job_id, before.number, before.state
+    if not _execute(tables.JournalEntry, _CHANGE, *values):
+        raise Overtaken
+
+
+def require_unchanged(job_id: str, entry: Entry) -> None:
+    if not _first(tables.JournalEntry, _ENTRY_IS, job_id, entry.number, str(entry.state)):
         raise Overtaken
 
 
@@ -132,3 +169,20 @@ def delete(job_ids: Collection[str]) -> None:
     entries().filter(job_id__in=job_ids).delete()
     messages().filter(job_id__in=job_ids).delete()
     runs().filter(pk__in=job_ids).delete()
+
+
+def _first(model: type[M], where: str, *values: object) -> M | None:
+    alias, names = tables.records_alias(), [field.attname for field in model._meta.concrete_fields]
+    columns = ", ".join(f"{{{name}}}" for name in names)
+    rows = sql.fetch(alias, model, f"SELECT {columns} FROM {{table}} WHERE {where}", *values)
+    return model.from_db(alias, names, rows[0]) if rows else None
+
+
+def _execute(model: type[Model], template: str, *values: Any) -> int:
+    """Return how many rows the statement has matched."""
+    alias = tables.records_alias()
+    # Not every driver takes a StrEnum.
+    plain = [str(value) if isinstance(value, str) else value for value in values]
+    with connections[alias].cursor() as cursor:
+        cursor.execute(sql.render_sql(alias, model, template), plain)
+        return int(cursor.rowcount)
