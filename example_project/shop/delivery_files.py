@@ -17,7 +17,7 @@ MOST_LINES = 5_000
 COLUMNS = ("product", "quantity")
 
 
-def read(file: UploadedFile) -> list[DeliveryLine]:
+def read(file: "UploadedFile[bytes]") -> list[DeliveryLine]:
     """The file's lines, unsaved. Raises ValidationError for the first fault."""
     rows = _rows(_text(file))
     _, header = next(rows, (0, []))
@@ -28,7 +28,7 @@ def read(file: UploadedFile) -> list[DeliveryLine]:
             f"It has {shortened(header) if header else 'none'}."
         )
     products = Product.objects.in_bulk(field_name="slug")
-    lines = []
+    lines: list[DeliveryLine] = []
     for number, cells in rows:
         if len(lines) == MOST_LINES:
             raise ValidationError(f"The file has more than {MOST_LINES:,} lines. Split it up.")
@@ -49,7 +49,7 @@ def read(file: UploadedFile) -> list[DeliveryLine]:
     return lines
 
 
-def _text(file: UploadedFile) -> str:
+def _text(file: "UploadedFile[bytes]") -> str:
     content: bytes = file.read(MOST_BYTES + 1)
     if len(content) > MOST_BYTES:
         raise ValidationError(f"The file is larger than {MOST_BYTES / 1e6:g} MB. Split it up.")

@@ -17,4 +17,4 @@ def test_the_shops_own_tests_pass_in_parallel_and_without_a_redis(tmp_path):
         sys.executable, manage, "test", "shop", "--parallel=2", cwd=tmp_path, env=environment
     )
 
-    assert int(re.search(r"Found (\d+) test", output)[1]) >= 86
+    assert int(re.search(r"Found (\d+) test", output)[1]) >= 87

@@ -160,6 +160,12 @@ class ImportTests(DeliveryTestCase):
 
         self.assertEqual(self.delayq.crash_everywhere(story), (50, 50))
 
+    def test_a_job_that_counts_as_running_but_adds_nothing_is_not_shown_as_importing(self) -> None:
+        self.kill_job()
+
+        with mock.patch("shop.delivery_views.state_of", return_value="running"):
+            self.assert_page_says("No progress just now", done=20)
+
     def test_a_dead_import_is_shown_and_its_replay_goes_on(self) -> None:
         self.kill_job()
         self.assert_page_says("it goes on from line 22", done=20)
