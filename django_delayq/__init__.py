@@ -15,7 +15,7 @@ from .api.task import Task, delayed_task
 from .api.workflows.flow import Flow, Message
 from .api.workflows.workflow import Workflow, delayed_workflow
 from .core.codec import register_type
-from .core.hooks.base import ContextHook, EnqueueCall
+from .core.hooks.base import ContextHook, EnqueueCall, SendCall
 from .core.job import Failure, Outcome, Progress, QueueStats, State
 from .core.options.retry import Retry
 from .core.runtime_context import JobLogFilter
@@ -82,6 +82,7 @@ __all__ = [
     "QueueStats",
     "Retry",
     "RetryAfter",
+    "SendCall",
     "SerializationError",
     "State",
     "StepFailed",

@@ -1,14 +1,17 @@
-"""OpenTelemetry spans for enqueues and attempts. List `OpenTelemetryHook` in DELAYQ["CONTEXT"]."""
+"""OpenTelemetry spans for enqueues, attempts, steps and messages, made by a context hook."""
 
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any, ClassVar
 
-from .core.hooks import ContextHook, EnqueueCall
+from .core import fields
+from .core.hooks import ContextHook, EnqueueCall, SendCall
+from .core.job import StoredJob
 from .core.redaction.errors import Redactor
 from .core.text import class_name
-from .exceptions import ConfigurationError, JobCancelled, Suspended
+from .db.workflows import Overtaken
+from .exceptions import ConfigurationError, JobCancelled, SimulatedCrash
 from .worker.execution.attempt import Attempt, Shutdown
 from .worker.execution.error_policy import Action, decide
 from .worker.execution.hooks import hooked_attempt
@@ -24,7 +27,12 @@ except ImportError as error:
 __all__ = ["OpenTelemetryHook"]
 
 _FLUSH_MILLIS = 2_000
-_STOPS = {Shutdown: "interrupted", JobCancelled: "cancelled", Suspended: "suspended"}
+_STOPS = {
+    Shutdown: "interrupted",
+    Overtaken: "interrupted",
+    JobCancelled: "cancelled",
+    SimulatedCrash: "lost",
+}
 _NO_FAILURES = {Action.POSTPONE: "postponed", Action.DISCARD: "discarded"}
 
 
@@ -40,33 +48,35 @@ class OpenTelemetryHook(ContextHook):
 
     @contextmanager
     def wrap_enqueue(self, call: EnqueueCall) -> Iterator[None]:
-        span = self._tracer.start_span(
-            f"send {call.queue}",
-            kind=trace.SpanKind.PRODUCER,
-            attributes=_attributes("send", call.task, call.queue),
-        )
-        with _current(span, context.get_current()):
+        attributes = _attributes("send") | _destination(call.task, call.queue)
+        with self._producing(f"send {call.queue}", attributes) as span:
             try:
                 yield
-            except Exception as error:
-                # Its message may quote an argument, and the caller gets the error itself anyway.
-                span.set_attribute("error.type", class_name(type(error)))
-                span.set_status(trace.StatusCode.ERROR)
-                raise
             finally:
                 if len(call.job_ids) == 1:
                     span.set_attribute("messaging.message.id", call.job_ids[0])
                 elif call.job_ids:
                     span.set_attribute("messaging.batch.message_count", len(call.job_ids))
 
+    @contextmanager
+    def wrap_send(self, call: SendCall) -> Iterator[None]:
+        # A message's name may contain an id, and a span's name must not.
+        attributes = _attributes("send") | {"delayq.message": call.name}
+        with self._producing("send message", attributes) as span:
+            yield
+            span.set_attribute("delayq.outcome", "accepted" if call.is_accepted else "refused")
+            if call.job_id:
+                span.set_attribute("delayq.run", call.job_id)
+
     def capture(self) -> list[Any] | None:
         headers: dict[str, str] = {}
         propagate.inject(headers)
         return [int(time.time()), headers] if headers else None
 
-    @contextmanager
-    def restore(self, value: Any) -> Iterator[None]:
-        attempt = hooked_attempt.get()
+    def restore(self, value: Any) -> AbstractContextManager[None]:
+        # `delayq workflows check` restores a run's context, but makes no attempt.
+        if (attempt := hooked_attempt.get(None)) is None:
+            return nullcontext()
         job = attempt.job
         enqueued, headers = value or (0, {})
         carried = propagate.extract(headers, context.Context())
@@ -77,38 +87,73 @@ class OpenTelemetryHook(ContextHook):
             f"process {job.queue}",
             carried,
             trace.SpanKind.CONSUMER,
-            {
-                **_attributes("process", job.task, job.queue),
-                "messaging.message.id": job.id,
-                "delayq.attempt": job.attempts,
-            },
+            {**_attributes("process"), "messaging.message.id": job.id, **_describe(job)},
             [trace.Link(producer)] if producer.is_valid else [],
         )
-        with _current(span, carried):
-            try:
-                yield
-            except BaseException as error:
-                if span.is_recording():
-                    _record(span, attempt, error)
-                raise
-            span.set_attribute(
-                "delayq.outcome", "cancelled" if attempt.has_noticed_cancel else "succeeded"
-            )
+        return _attempting(span, carried, attempt)
+
+    def wrap_step(self) -> AbstractContextManager[None]:
+        step = hooked_attempt.get()
+        span = self._tracer.start_span(f"step {step.job.task}", attributes=_describe(step.job))
+        return _attempting(span, context.get_current(), step)
 
     def flush(self) -> None:
         # Only the SDK's provider has the method.
         if force_flush := getattr(trace.get_tracer_provider(), "force_flush", None):
             force_flush(_FLUSH_MILLIS)
 
+    @contextmanager
+    def _producing(self, name: str, attributes: dict[str, str]) -> Iterator[trace.Span]:
+        span = self._tracer.start_span(name, kind=trace.SpanKind.PRODUCER, attributes=attributes)
+        with _current(span, context.get_current()):
+            try:
+                yield span
+            except Exception as error:
+                # Its message may quote an argument, and the caller gets the error itself anyway.
+                span.set_attribute("error.type", class_name(type(error)))
+                span.set_status(trace.StatusCode.ERROR)
+                raise
 
-def _attributes(operation: str, task: str, queue: str) -> dict[str, str]:
+
+def _attributes(operation: str) -> dict[str, str]:
     return {
         "messaging.system": "django_delayq",
         "messaging.operation.name": operation,
         "messaging.operation.type": operation,
-        "messaging.destination.name": queue,
-        "delayq.task": task,
     }
+
+
+def _destination(task: str, queue: str) -> dict[str, str]:
+    return {"messaging.destination.name": queue, "delayq.task": task}
+
+
+def _describe(job: StoredJob) -> dict[str, str | int]:
+    described: dict[str, str | int] = {**_destination(job.task, job.queue)}
+    described["delayq.attempt"] = job.attempts
+    if step := job.step:
+        described["delayq.step"], described["delayq.run"] = step
+    elif job.has(fields.WORKFLOW):
+        described["delayq.run"] = job.id
+    return described
+
+
+@contextmanager
+def _attempting(span: trace.Span, parent: context.Context, attempt: Attempt) -> Iterator[None]:
+    with _current(span, parent):
+        try:
+            yield
+        except BaseException as error:
+            if span.is_recording():
+                _record(span, attempt, error)
+            raise
+        span.set_attribute("delayq.outcome", _outcome_without_error(attempt))
+
+
+def _outcome_without_error(attempt: Attempt) -> str:
+    if attempt.suspension:
+        return "postponed" if attempt.suspension.due is None else "suspended"
+    # A step that returns has succeeded, whatever it knows of a cancel.
+    return "cancelled" if attempt.has_noticed_cancel and not attempt.job.step else "succeeded"
 
 
 @contextmanager

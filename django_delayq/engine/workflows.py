@@ -11,7 +11,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from ..broker import QueueStore, Reschedule, Target, get_server
-from ..core import codec, fields, ids, journal, runtime
+from ..core import codec, fields, hooks, ids, journal, runtime
 from ..core.conf import get_config
 from ..core.conversions import to_plain
 from ..core.job import ENDED_STATES, State, StoredJob
@@ -61,7 +61,9 @@ def message_name(name: object) -> str:
 
 def key_digests(options: Options, key: str) -> list[str]:
     """What stands for a key in the runs' rows: under the workflow's name, and its earlier ones."""
-    return [journal.digest(get_config().prefix, name, key) for name in options.names]
+    # Eager mode cannot see a database's real runs, and must not take their keys.
+    space = "" if get_config().eager else get_config().prefix
+    return [journal.digest(space, name, key) for name in options.names]
 
 
 def take_key(job_id: str, digests: Sequence[str]) -> str:
@@ -100,9 +102,11 @@ def send(
     except codec.EncodeError as error:
         raise SerializationError(f"The value of the message {name!r} {error}") from None
     require_database()
-    with runtime.sending(), workflows.writing():
+    with runtime.sending(), hooks.around_send(message.name) as call, workflows.writing():
         run = _lock_by_id(job_id) if job_id else _lock_by_key(keys)
+        call.job_id = run.pk if run else None
         if _is_repeat(message.sender_id, job_id, keys):
+            call.is_accepted = True
             return True
         if run is None or run.is_finished or run.is_forgotten or message.name in run.closed.split():
             return False
@@ -113,6 +117,7 @@ def send(
         run.save(update_fields=["message_count"])
         if message.name in run.awaited.split():
             wake(run.pk)
+        call.is_accepted = True
     return True
 
 
@@ -182,6 +187,8 @@ def _find(job_id: str) -> StoredJob | None:
 
 
 def _has_ended(job_id: str, job: StoredJob | None) -> bool:
+    if job is None and get_config().eager:
+        return True  # It was lost with an earlier process.
     if job is None:
         return ids.created_millis(job_id.rpartition(".")[2]) < _now() - _ARRIVES_WITHIN_MILLIS
     return job.state in ENDED_STATES

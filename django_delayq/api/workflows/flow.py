@@ -55,7 +55,9 @@ class Flow:
             entry = steps.run(self._wake, task, args, kwargs)
         self._wake.raise_unless_done(entry)
         with self._wake.decoding():
-            return codec.decode_result(entry.name, entry.outcome.encode())
+            result = codec.decode_result(entry.name, entry.outcome.encode())
+        self._wake.values.append(result)
+        return result
 
     def sleep(self, until: Duration | datetime, /) -> None:
         """Wait for a duration or until a moment. The first visit fixes the deadline."""
@@ -80,8 +82,12 @@ class Flow:
             deadline = None if timeout is None else _deadline(timeout, "timeout")
             entry, message = self._wake.receive(awaited, deadline, keep_open=keep_open)
         self._wake.raise_unless_done(entry)
+        if message is None:
+            return None
         with self._wake.decoding():
-            return Message(message.name, codec.decode(message.value.encode())) if message else None
+            value = codec.decode(message.value.encode())
+        self._wake.values.append({message.name: value})
+        return Message(message.name, value)
 
 
 def _deadline(value: Duration | datetime, name: str) -> When:

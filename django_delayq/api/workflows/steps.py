@@ -4,7 +4,6 @@ A step's job has a dependent, `record_step`, which hears of its end by any cause
 the journal, and wakes the run.
 """
 
-import logging
 import math
 import time
 from collections.abc import Mapping, Sequence
@@ -31,8 +30,6 @@ from ...exceptions import Suspended
 from ..task import Task, delayed_task
 from .wake import Wake
 
-logger = logging.getLogger("django_delayq.worker")
-
 # What using() may set for a step that still runs on the run's thread.
 _INLINE_OPTIONS = frozenset({"retry", "timeout", "about"})
 
@@ -49,6 +46,8 @@ def run(
     options, payload = task._options, task._enqueuer.prepare(args, kwargs)
     # An argument is the same whether it is passed by position or by name.
     bound = task._declaration.signature.bind(*args, **kwargs)
+    for name, value in bound.arguments.items():
+        wake.values.append({"secret" if name.lower() in options.secrets else name: value})
     identity = codec.canonical(codec.flatten([bound.args, bound.kwargs], 2 * len(payload) + 1000))
     digest = journal.digest(wake.job.token, identity)
     entry, is_new = wake.find(Call(Kind.STEP, options.names, digest), options.name)
@@ -138,8 +137,8 @@ def _after_failure(
         entry, is_final = entry._replace(outcome=as_text(outcome)), True
     if settlement.kind is EventKind.FAILED and not settlement.is_intended:
         following = "" if is_final else f" and runs again in {duration(settlement.delay or 0)}"
-        message = "%s %s: its step %s failed%s: %s"
-        logger.warning(message, wake.job.task, wake.job.id, entry.name, following, settlement.note)
+        message = ": its step %s failed%s: %s"
+        wake.host.warn(message, entry.name, following, settlement.note, step=settlement)
     if is_final:
         entry = wake.append(entry._replace(state=EntryState.FAILED, ended=wake.host.now()))
         # After a timeout, the body goes on in a new attempt, which can be interrupted again.

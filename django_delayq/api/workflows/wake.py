@@ -4,7 +4,6 @@ Whatever stops the body, be it a wait, a misuse or an outage, unwinds it with an
 `except Exception` does not catch. The reason is kept here and raised once the body has ended.
 """
 
-import logging
 import re
 import sys
 from collections.abc import Callable, Iterator, Sequence
@@ -33,8 +32,6 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
-logger = logging.getLogger("django_delayq.worker")
-
 # atomic() alone is no query, and a wait inside it has an error of its own.
 _TRANSACTION_CONTROL = re.compile(r"BEGIN|(RELEASE |ROLLBACK TO )?SAVEPOINT")
 
@@ -47,6 +44,9 @@ class Host(Protocol):
     def is_cancelled(self) -> bool: ...
 
     def checkpoint(self) -> None: ...
+
+    def warn(self, message: str, *args: object, step: Settlement | None = None) -> None:
+        """Log a line that starts with the run. A plain one would give Sentry the body's values."""
 
     def run_step(
         self, job: StoredJob, record: Callable[[bytes], None], *, is_cancellable: bool
@@ -63,6 +63,7 @@ class Wake:
     def __init__(self, job: StoredJob, options: Options, host: Host | None) -> None:
         self.job = job
         self.options = options
+        self.values: list[object] = []  # of the steps and messages, to mask in the body's error
         self._host = host
         self._is_in_body = False
         self._stop: BaseException | None = None
@@ -104,13 +105,12 @@ class Wake:
         return result
 
     def _load(self) -> None:
-        row = stored.runs().filter(pk=self.job.id)
-        run = _reconnecting(row.first)
+        run = _reconnecting(partial(stored.read_run, self.job.id))
         if run and run.is_forgotten:
             raise JobCancelled
         if self._host and run and run.woken_at is not None:
             # Before the journal is read, so that this cannot hide a wake-up for something later.
-            row.update(woken_at=None)
+            stored.mark_awake(self.job.id)
         if self._host and run and run.key and not (run.held_key or run.is_finished):
             with stored.writing():
                 if (holder := workflows.take_key(run.pk, [run.key])) != run.pk:
@@ -138,7 +138,7 @@ class Wake:
             # The unwinding's traceback shows the line of the body.
             raise self._stop.with_traceback(getattr(self._unwind, "__traceback__", None))
         if self._host is None:
-            if error is None:
+            if error is None or isinstance(error, JobCancelled):
                 self._replay.finish()
             return
         self._host.checkpoint()
@@ -156,11 +156,10 @@ class Wake:
 
     def _finish(self) -> None:
         self._write(partial(stored.finish, self.job.id), "the end")
-        unread = stored.messages().filter(job_id=self.job.id, entry=None)
-        if names := list(unread.values_list("name", flat=True)):
-            logger.warning(
-                "%s %s has ended without receiving %s that it had accepted: %s",
-                *(self.job.task, self.job.id, counted(len(names), "message")),
+        if names := stored.unread_names(self.job.id):
+            self.host.warn(
+                " has ended without receiving %s that it had accepted: %s",
+                counted(len(names), "message"),
                 ", ".join(dict.fromkeys(names)),
             )
 
@@ -287,30 +286,26 @@ class Wake:
         entry, is_new = self.find(Call(Kind.RECEIVE, names), " ".join(names))
         if entry.state != EntryState.PENDING:
             return entry, self._received.get(entry.number)
-        host, inbox = self.host, stored.messages().filter(job_id=self.job.id, entry=None)
+        host = self.host
         with stored.writing():
             # A sender takes this lock too, so its message is either seen here or refused there.
             run = stored.lock(self.job.id)
             if is_new:
                 fixed = _fixed(deadline, entry.began) if deadline else None
                 entry = self.append(entry._replace(deadline=fixed))
-            elif not stored.entries().filter(
-                job_id=self.job.id, number=entry.number, state=entry.state
-            ):
-                raise stored.Overtaken
             closed = set(run.closed.split()).difference(names)
-            message = inbox.filter(name__in=names).order_by("pk").first()
-            if message:
-                inbox.filter(pk=message.pk).update(entry=entry.number)
+            if message := stored.take_message(self.job.id, names, entry.number):
                 entry = self.change(entry, EntryState.DONE)
             elif self.must_cancel:
                 entry = self.change(entry, EntryState.CANCELLED)
             elif entry.deadline is not None and entry.deadline <= host.now():
                 entry = self.change(entry, EntryState.TIMED_OUT)
                 closed.update(() if keep_open else names)
-            run.awaited = " ".join(names) if entry.state == EntryState.PENDING else ""
-            run.closed = " ".join(sorted(closed))
-            run.save(update_fields=["awaited", "closed"])
+            elif not is_new:
+                # In the other cases, change() has checked this.
+                stored.require_unchanged(self.job.id, entry)
+            awaited = " ".join(names) if entry.state == EntryState.PENDING else ""
+            stored.set_names(self.job.id, awaited, " ".join(sorted(closed)))
         runtime.current.on_boundary(f"after committing {entry}")
         if entry.state == EntryState.PENDING:
             raise Suspended(NEVER if entry.deadline is None else entry.deadline)

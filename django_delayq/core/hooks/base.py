@@ -19,6 +19,15 @@ class EnqueueCall:
     job_ids: list[str] = field(default_factory=list)
 
 
+@dataclass(slots=True)
+class SendCall:
+    """One call of `send`. `is_accepted` and the run's `job_id` are set as the call ends."""
+
+    name: str
+    is_accepted: bool = False
+    job_id: str | None = None  # None if no unfinished run was found
+
+
 class ContextHook:
     """Subclass it, and list the class in `DELAYQ["CONTEXT"]`.
 
@@ -44,6 +53,14 @@ class ContextHook:
         """Surrounds each call that enqueues jobs, and the `capture` in it."""
         return NOTHING
 
+    def wrap_step(self) -> AbstractContextManager[object]:
+        """Surrounds each step that runs inside its workflow's attempt, and so inside `restore`."""
+        return NOTHING
+
+    def wrap_send(self, call: SendCall) -> AbstractContextManager[object]:
+        """Surrounds each call that sends a message to a workflow's run."""
+        return NOTHING
+
     def flush(self) -> None:
         """Called after the last job of a worker's process, to send what is still buffered."""
 
@@ -55,7 +72,7 @@ def enter(stack: ExitStack, hook: ContextHook, manager: object) -> None:
     if not isinstance(manager, AbstractContextManager):
         raise ConfigurationError(
             f"{class_name(type(hook))} returned {class_name(type(manager))} in place of a context "
-            "manager. Return one from restore() and wrap_enqueue(), or use @contextmanager."
+            "manager. Return one from restore() and the wrap methods, or use @contextmanager."
         )
 
     def leave(*details: Any) -> None:

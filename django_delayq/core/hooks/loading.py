@@ -2,7 +2,8 @@
 
 import functools
 import inspect
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager
 
 from django.core.signals import setting_changed
 from django.dispatch import receiver
@@ -11,7 +12,7 @@ from django.utils.module_loading import import_string
 from ...exceptions import ConfigurationError
 from ..conf import get_config
 from ..text import class_name
-from .base import ContextHook
+from .base import ContextHook, SendCall, enter
 from .locale import LanguageHook, TimeZoneHook
 
 _BUILT_IN = (LanguageHook(), TimeZoneHook())
@@ -33,6 +34,16 @@ def listed_hooks() -> tuple[ContextHook, ...]:
 def all_hooks() -> tuple[ContextHook, ...]:
     """All hooks, outermost first, so a project's hooks see the job's language and may change it."""
     return _BUILT_IN + listed_hooks()
+
+
+@contextmanager
+def around_send(name: str) -> Iterator[SendCall]:
+    """Run the hooks' `wrap_send` around a block that sends a message."""
+    call = SendCall(name)
+    with ExitStack() as stack:
+        for hook in listed_hooks():
+            enter(stack, hook, hook.wrap_send(call))
+        yield call
 
 
 def problems(paths: Iterable[str]) -> list[str]:
@@ -67,7 +78,7 @@ def _make(path: str, earlier: Iterable[ContextHook]) -> ContextHook:
                 f"whose name {name!r} is taken by {class_name(type(other))}. "
                 "List each hook once, with a name of its own."
             )
-    for method in ("capture", "restore", "wrap_enqueue", "flush"):
+    for method in ("capture", "restore", "wrap_enqueue", "wrap_step", "wrap_send", "flush"):
         _check_method(method, getattr(cls, method))
     try:
         return cls()

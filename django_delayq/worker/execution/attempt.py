@@ -3,7 +3,7 @@
 import copy
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass, field, replace
 from typing import Any, Protocol
@@ -60,6 +60,8 @@ class Attempt:
     cancel: int = 0  # the job's CANCEL_REQUESTED, as far as this process has heard
     has_noticed_cancel: bool = False  # the task has been told
     loops: tuple[str, ...] = ()
+    suspension: Suspended | None = None  # for tracing, since no hook gets it as an error
+    flow_values: Sequence[object] = ()  # what a workflow's steps and messages have carried
     is_inline: bool = False  # a workflow's step that runs inside its run's attempt
     has_jitter: bool = True  # false where a test needs to know when a retry comes
     # Surrounds each inline step. The test helpers use it for a savepoint, and to see its error.
@@ -195,9 +197,10 @@ class Attempt:
     def arguments(self) -> dict[str, object]:
         """The task's arguments by name, with any changes that the task made to them."""
         args, kwargs, _ = self.call
+        carried = {"*flow": self.flow_values} if self.flow_values else {}
         with suppress(TypeError):
-            return self.declaration.signature.bind(*args, **kwargs).arguments
-        return {"*args": args, **kwargs}
+            return self.declaration.signature.bind(*args, **kwargs).arguments | carried
+        return {"*args": args, **kwargs, **carried}
 
     def _watch(self) -> None:
         assert self.began is not None

@@ -6,6 +6,7 @@ from contextvars import ContextVar
 from types import TracebackType
 
 from ...core import hooks
+from ...exceptions import Suspended
 from ..runtime.logs import logger
 from .attempt import Attempt
 from .forks import exit_if_fork
@@ -32,11 +33,14 @@ class HookScope:
         self._attempt = attempt
 
     def __enter__(self) -> None:
-        values = dict(self._attempt.context)
+        # An inline step has its run's context already, and a second restore() could end that.
+        is_inline = self._attempt.is_inline
+        values = {} if is_inline else dict(self._attempt.context)
         with ExitStack() as stack:
             stack.callback(hooked_attempt.reset, hooked_attempt.set(self._attempt))
             for hook in hooks.all_hooks():
-                hooks.enter(stack, hook, hook.restore(values.pop(hook.name, None)))
+                value = values.pop(hook.name, None)
+                hooks.enter(stack, hook, hook.wrap_step() if is_inline else hook.restore(value))
             for name in values:
                 _warn_of_missing_hook(name)
             self._stack = stack.pop_all()
@@ -48,9 +52,12 @@ class HookScope:
         exit_if_fork(error)
         if error is None:
             self._stack.close()
+        elif isinstance(error := self._attempt.true_error(error), Suspended):
+            # A hook would report a workflow's wait as an error.
+            self._attempt.suspension = error
+            self._stack.close()
         else:
-            error = self._attempt.true_error(error).with_traceback(trace)
-            self._stack.__exit__(type(error), error, trace)
+            self._stack.__exit__(type(error), error.with_traceback(trace), trace)
 
 
 @functools.lru_cache(100)

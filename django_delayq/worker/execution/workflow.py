@@ -1,5 +1,6 @@
 """Runs a workflow's body as an attempt, and its steps as attempts inside that one."""
 
+import logging
 import time
 from collections.abc import Callable
 from contextvars import copy_context
@@ -7,22 +8,31 @@ from functools import partial
 from typing import Any
 
 from ...api.workflows.flow import Flow
-from ...api.workflows.wake import Wake
+from ...api.workflows.wake import Host, Wake
 from ...core import registry
 from ...core.job import Settlement, StoredJob
-from ...core.runtime_context import running_job
+from ...core.runtime_context import job_fields, running_job
+from ...core.text import class_name
 from ...db.workflows import Overtaken
 from ...exceptions import JobCancelled, JobTimeout, SimulatedCrash, Suspended
+from ..runtime import sentry
 from . import outcomes
 from .attempt import Attempt, Shutdown
+
+logger = logging.getLogger("django_delayq.worker")
 
 # Calls the task of a step's attempt, and passes what it returns to the function.
 CallStep = Callable[[Attempt, Callable[[object], None]], Any]
 
 
 def wake(attempt: Attempt, call_step: CallStep) -> Any:
+    return call_body(attempt, _Host(attempt, call_step))
+
+
+def call_body(attempt: Attempt, host: Host | None) -> Any:
     args, kwargs, _ = attempt.call
-    run = Wake(attempt.job, attempt.options, _Host(attempt, call_step))
+    run = Wake(attempt.job, attempt.options, host)
+    attempt.flow_values = run.values
     return run.run(partial(attempt.declaration.function, Flow(run), *args, **kwargs))
 
 
@@ -53,6 +63,14 @@ class _Host:
             raise Suspended(0)
         attempt.stop_if_asked()
         attempt.restart_timeout(attempt.options.timeout)
+
+    def warn(self, message: str, *args: object, step: Settlement | None = None) -> None:
+        run = self._attempt.job
+        cause = class_name(type(step.cause)) if step else None
+        task = step.job.task if step else run.task
+        fields = {**job_fields(run), "task": task, "error_type": cause, "outcome": "warning"}
+        log = partial(logger.warning, f"%s %s{message}", run.task, run.id, *args)
+        sentry.describing(fields, step)(log)
 
     def run_step(
         self, job: StoredJob, record: Callable[[bytes], None], *, is_cancellable: bool

@@ -15,8 +15,8 @@ from ..execution.connection_budget import budget_connections
 from ..execution.forks import prepare_for_forks
 from ..execution.hooks import flush_hooks
 from ..execution.job_connections import watch_sessions
-from ..reporting import sentry
 from ..reporting.reporter import Reporter
+from ..runtime import sentry
 from ..runtime.config import STOP_SIGNALS, WorkerConfig
 from ..runtime.logs import configure_logging, log_executor, logger
 from ..runtime.service import Service

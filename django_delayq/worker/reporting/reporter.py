@@ -14,9 +14,10 @@ from ...core import ids
 from ...core.job import MALFORMED, EventKind, Settlement, State
 from ...core.runtime_context import job_fields
 from ...core.text import class_name, duration
+from ..runtime import sentry
 from ..runtime.logs import log_executor, logger
 from ..runtime.threads import SerialExecutor
-from . import sentry, signals
+from . import signals
 from .metrics import MetricsFlusher, lateness
 
 _VERBS = {

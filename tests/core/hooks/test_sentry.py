@@ -1,6 +1,6 @@
 import pytest
 
-from tests.core.hooks import jobs
+from tests.core.hooks import flows, jobs
 from tests.core.hooks.conftest import JOBS
 from tests.core.hooks.test_tracing import EMAIL, IBAN, SECRETS, TOKEN
 from tests.project.tasks import echo
@@ -14,7 +14,8 @@ def _sentry_is_set_up(_jobs_are_declared, configure):
 
 
 def events_of(journal, job):
-    return [event for event in journal.labels("event") if event["extra"].get("job_id") == job.id]
+    events = journal.labels("event")
+    return [event for event in events if event.get("tags", {}).get("job_id") == job.id]
 
 
 def test_a_dead_letter_is_one_event_with_its_traceback_and_no_secret(burst, journal):
@@ -64,3 +65,25 @@ def test_events_get_out_of_a_recycled_child_that_cannot_exit_and_of_the_supervis
         ("warning", "django_delayq.worker.verdicts.WorkerLost"),
     ]
     assert IBAN not in str(journal.labels("event"))
+
+
+def test_a_wait_is_no_event_and_a_runs_event_has_no_secret_of_its_steps(burst, journal, configure):
+    configure(IMPORTS=[flows.__name__, "tests.core.hooks.reported"])
+    waiting = flows.patient.enqueue()
+    runs = [flows.careless.enqueue(how) for how in ("body", "inline", "own job")]
+    hasty = flows.hasty.enqueue(EMAIL)
+    for run in [*runs, hasty]:
+        run.send("iban", IBAN)
+
+    burst(environment={"EVENT_LEVEL": "WARNING"})
+
+    assert (waiting.state, events_of(journal, waiting)) == ("waiting", [])
+    body, *steps = (events_of(journal, run)[-1]["exception"]["values"][-1] for run in runs)
+    assert body["value"] == "no account for *** and ***"
+    assert [step["value"].split(": ")[-1] for step in steps] == ["no payment from *** for ***"] * 2
+    inline = events_of(journal, runs[1])[0]
+    assert (inline["level"], inline["transaction"]) == ("warning", flows.pay.name)
+    assert inline["exception"]["values"][0]["stacktrace"]["frames"][-1]["function"] == "pay"
+    assert "without receiving" in events_of(journal, hasty)[0]["logentry"]["formatted"]
+    sent = str(journal.labels("event"))
+    assert not [secret for secret in (IBAN, EMAIL, "ydobemos") if secret in sent]

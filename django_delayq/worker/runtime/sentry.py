@@ -46,6 +46,8 @@ def describing(
             related = chain(_chain(settlement.cause, seen), _chain(settlement.error, seen))
             errors = list(islice(related, _MOST_ERRORS))
             event["exception"] = {"values": [_exception(e, redactor) for e in reversed(errors)]}
+        # The SDK would add this thread's variables, which on a job's thread hold its arguments.
+        event["threads"] = {"values": []}
         # By default Sentry groups by the stack, which tasks may share, or by the log template.
         cause = fields["error_type"] or fields["outcome"]
         event["fingerprint"] = ["django-delayq", fields["task"], cause]
