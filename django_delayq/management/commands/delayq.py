@@ -8,7 +8,7 @@ from ...api.queue import get_queue
 from ...core import discovery, registry
 from ...core.conf import get_config
 from ...exceptions import BrokerUnavailable, DelayQError, ForeignRedis, RedisFull
-from .. import dead_letters, flags, stats
+from .. import dead_letters, flags, stats, workflows
 from ..console import Console
 from ..health import health
 from ..prune import prune
@@ -61,6 +61,12 @@ class Command(BaseCommand):
         other = add("adopt", "Make another installation's schedules fire here.")
         other.add_argument("installation", metavar="ID", help="As `delayq stats` names it.")
         add("takeover", "Make Redis's jobs this database's, and lock any other database out.")
+        runs = add("workflows", "Check that this code can go on with the workflows' live runs.")
+        runs.add_argument(
+            "action",
+            choices=["check"],
+            help="Replay each run's journal, run no step, and fail if any run would.",
+        )
 
     def execute(self, *args: Any, **options: Any) -> Any:
         if options["subcommand"] == "health":
@@ -127,6 +133,8 @@ class Command(BaseCommand):
                 adopt(console, options["installation"].strip())
             case "takeover":
                 take_over(console)
+            case "workflows":
+                workflows.check(console)
 
 
 def _django_options() -> ArgumentParser:
