@@ -90,8 +90,8 @@ def _require_repeatable(first: _Trial[T], second: _Trial[T]) -> None:
 def _refuse_rows(value: object) -> None:
     if isinstance(value, Model | QuerySet):
         raise TypeError(
-            f"The scenario's outcome has a {type(value).__name__}, whose fields == does not "
-            "compare. Return plain values, such as order.status or list(rows.values_list(...))."
+            f"The scenario's outcome has a value of type {type(value).__name__}, whose fields == "
+            "ignores. Return plain values, such as order.status or list(rows.values_list(...))."
         )
     if isinstance(value, Mapping):
         value = list(value.values())

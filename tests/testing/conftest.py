@@ -2,6 +2,7 @@ import pytest
 from django.utils import timezone
 
 from django_delayq import delayed_task
+from django_delayq.api.workflows import steps
 from django_delayq.core import registry
 from django_delayq.testing._pytest_plugin import delayq  # noqa: F401 - not the installed copy
 
@@ -10,7 +11,7 @@ from django_delayq.testing._pytest_plugin import delayq  # noqa: F401 - not the 
 def _no_other_tasks(request, scratch_registry):
     """Other tests' modules have declared schedules and limits."""
     for name, declaration in list(registry._by_name.items()):
-        if declaration.function.__module__ != request.module.__name__:
+        if declaration.function.__module__ not in (request.module.__name__, steps.__name__):
             del registry._by_name[name]
 
 

@@ -3,8 +3,20 @@
 from datetime import UTC, datetime, timedelta
 from typing import assert_type
 
-from django_delayq import Job, Outcome, Retry, RetryAfter, State, delayed_task
+from django_delayq import (
+    CurrentJob,
+    Flow,
+    Job,
+    Message,
+    Outcome,
+    Retry,
+    RetryAfter,
+    State,
+    delayed_task,
+    delayed_workflow,
+)
 from django_delayq.models import Schedule
+from django_delayq.testing import Simulation
 
 
 @delayed_task(queue="orders", delay=timedelta(minutes=30), retry=Retry(5))
@@ -91,3 +103,64 @@ def wrong_options() -> None:
     delayed_task(ordered="yes")  # error: call-overload
     delayed_task(key=1)  # error: call-overload
     delayed_task(retry="3")  # error: call-overload
+
+
+@delayed_task
+async def fetch_label(order_id: int) -> str:
+    return "label"
+
+
+@delayed_workflow(queue="orders", version=2)
+def fulfil(flow: Flow, order_id: int, *, express: bool = False) -> None:
+    assert_type(flow.step(cancel_unpaid, order_id, reason="late"), bool)
+    assert_type(flow.step(cancel_unpaid.using(retry=0), order_id=order_id), bool)
+    assert_type(flow.step(fetch_label, order_id), str)
+    assert_type(flow.receive("paid", "refused", timeout=timedelta(hours=1)), Message | None)
+    assert_type(flow.version, int)
+    flow.sleep(datetime.now(UTC))
+
+
+@delayed_workflow
+def wrong_steps(flow: Flow) -> None:
+    flow.step(cancel_unpaid, "1")  # error: call-overload
+    flow.step(cancel_unpaid)  # error: call-overload
+    flow.step(fetch_label, 1, 2)  # error: call-overload
+    flow.step(fetch_label, "1")  # error: call-overload
+    flow.step(len, "1")  # error: call-overload
+    flow.receive("paid")  # error: call-arg
+    flow.sleep(None)  # error: arg-type
+
+
+def no_flow(order_id: int) -> None: ...
+
+
+async def runs(flow: Flow) -> None:
+    run = assert_type(fulfil.using(key=1).enqueue(1, express=True), Job)
+    assert_type(wrong_steps.enqueue(), Job)
+    assert_type(run.send("paid", {"amount": 1}, id="event"), bool)
+    assert_type(await run.asend("paid"), bool)
+    assert_type(fulfil.by_key(1).send("paid", id=1), bool)
+    assert_type(await fulfil.by_key(1).asend("paid"), bool)
+    assert_type(run.cancel(interrupt=True), Outcome)
+    fulfil.enqueue()  # error: call-arg
+    fulfil.enqueue(flow)  # error: arg-type
+    fulfil.using(key=1).enqueue("1")  # error: arg-type
+    wrong_steps.enqueue(flow)  # error: call-arg
+    run.send(1)  # error: arg-type
+    delayed_workflow(no_flow)  # error: arg-type
+    delayed_workflow(version="2")  # error: call-overload
+
+
+def add_up(numbers: list[int]) -> None: ...
+
+
+async def loops(job: CurrentJob) -> None:
+    assert_type(job.for_each(range(9), add_up, size=2), int)
+    assert_type(await job.afor_each([1], add_up), int)
+    assert_type(job.is_cancelled, bool)
+    job.for_each(["a"], lambda chunk: assert_type(chunk, list[str]))
+    job.for_each(("a",), add_up)  # error: arg-type
+
+
+def crashes(delayq: Simulation) -> None:
+    assert_type(delayq.crash_everywhere(lambda: ["paid"]), list[str])
