@@ -1,5 +1,6 @@
 """What a running task can learn about its own job."""
 
+import sys
 from collections.abc import Awaitable, Callable, Iterable
 from contextvars import ContextVar
 from datetime import datetime
@@ -122,15 +123,7 @@ class CurrentJob:
 
         A later attempt goes on from there. Returns how many rows the loop has had in all.
         """
-        assert self._attempt is not None
-        source = loops.source_of(rows, database and database_alias(database), choose_database())
-        label = source.label if name is None else f"name {name}"
-        self._attempt.loops += (label,)
-        # The cursor of a step's loop belongs to the run, which outlasts the step's own job.
-        *step, owner = self._job.step or [self._job.id]
-        loop = " ".join([*step, label, str(self._attempt.loops.count(label))])
-        report = partial(progress.report, self._claimed, note="", has_committed=True)
-        return loops.run(owner, loop, source, partial(_call, function), size, self._attempt, report)
+        return self._for_each(rows, function, size, name, database, _call_site())
 
     async def afor_each(
         self,
@@ -141,11 +134,49 @@ class CurrentJob:
         name: str | None = None,
         database: str | None = None,
     ) -> int:
-        loop = partial(self.for_each, rows, function, size, name=name, database=database)
-        return await sync_to_async(loop)()
+        loop = sync_to_async(self._for_each)
+        return await loop(rows, function, size, name, database, _call_site())
+
+    def _for_each(
+        self,
+        rows: object,
+        function: Callable[[list[T]], object],
+        size: int,
+        name: str | None,
+        database: str | None,
+        site: object,
+    ) -> int:
+        attempt = self._attempt
+        assert attempt is not None
+        source = loops.source_of(rows, database and database_alias(database), choose_database())
+        label, site = (source.label, site) if name is None else (f"name {name}", None)
+        if (label, site) in attempt.loops:
+            raise InvalidLoop(
+                "for_each() was called again from the same line, or with the same name, so a later "
+                'attempt could mix up its cursors. Name each loop, as in name=f"shop {shop.pk}".'
+            )
+        attempt.loops += ((label, site),)
+        # The cursor of a step's loop belongs to the run, which outlasts the step's own job.
+        *step, owner = self._job.step or [self._job.id]
+        count = sum(each == label for each, _ in attempt.loops)
+        identity = loops.Identity(
+            owner, " ".join([*step, label, str(count)]), None if name else _name_of(function)
+        )
+        report = partial(progress.report, self._claimed, note="", has_committed=True)
+        return loops.run(identity, source, partial(_call, function), size, attempt, report)
 
     def __repr__(self) -> str:
         return f"<CurrentJob {self.id}, attempt {self.attempt}>"
+
+
+def _call_site() -> object:
+    caller = sys._getframe(2)
+    return caller.f_code, caller.f_lasti
+
+
+def _name_of(function: object) -> str:
+    inner = function.func if isinstance(function, partial) else function
+    return str(getattr(inner, "__name__", ""))
 
 
 def _call(function: Callable[[list[T]], object], chunk: list[T]) -> None:

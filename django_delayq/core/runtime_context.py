@@ -20,7 +20,7 @@ class RunningAttempt(Protocol):
     """What a task may ask of the worker's `Attempt`."""
 
     job: StoredJob
-    loops: tuple[str, ...]  # the name of each for_each() that it has begun
+    loops: tuple[tuple[str, object], ...]  # the label and call site of each for_each() so far
 
     def notice_cancel(self) -> bool: ...
 

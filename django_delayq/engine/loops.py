@@ -1,17 +1,21 @@
 """`for_each`: works through rows in chunks, each of which commits with the loop's cursor.
 
 A cursor's `position` is JSON. For a queryset it has the primary keys of the last row done and of
-the last row to do, and the total. For an iterable it has a hash of the last item done.
+the last row to do, and the total. For an iterable it has a hash of the last item done. It also has
+what reveals that an attempt has come to another loop than the one that made the cursor.
 """
 
 import hashlib
 import json
+import re
 import secrets
 from collections.abc import Callable, Iterable, Sized
 from contextlib import suppress
-from itertools import islice
+from itertools import chain, islice
 from typing import Any, NamedTuple
+from uuid import UUID
 
+from django.core.exceptions import EmptyResultSet
 from django.db import DatabaseError, transaction
 from django.db.models import Model, QuerySet
 from django.db.models.manager import BaseManager
@@ -26,6 +30,14 @@ from ..db.outbox import aliases, on_commit
 from ..exceptions import InvalidLoop, JobCancelled, RolledBack
 
 MAX_SIZE = 10_000
+# SQLite and MySQL get dates and times as text.
+_TIME = re.compile(r"\d{4}-\d\d-\d\d(?![^ ])|\d\d:\d\d:")
+
+
+class Identity(NamedTuple):
+    job_id: str
+    name: str  # tells the loop from the job's others
+    function: str | None  # its name, or None if the user has named the loop
 
 
 class Chunk(NamedTuple):
@@ -52,8 +64,17 @@ class Rows:
         self._rows = forwards.using(self.alias).order_by("pk")
         self._keys = self._rows.values_list("pk", flat=True).distinct()
 
+    def fingerprint(self) -> str:
+        """A hash of the filter's values, except for times, which may count from now."""
+        try:
+            _, values = self._keys.query.get_compiler(self.alias).as_sql()
+        except EmptyResultSet:
+            return ""
+        texts = (str(value) for value in values if isinstance(value, int | str | UUID))
+        return _digest(sorted(text for text in texts if not _TIME.match(text)))
+
     def after(self, done: int, position: dict[str, Any], size: int) -> Chunk | None:
-        if not position:
+        if "end" not in position:
             position = {"end": self._keys.last(), "total": self._keys.count()}
         if position["end"] is None:
             return None
@@ -85,6 +106,11 @@ class Items:
         self._iterator = iter(items)
         self._taken = 0
 
+    def fingerprint(self) -> str:
+        first = list(islice(self._iterator, 1))
+        self._iterator = chain(first, self._iterator)
+        return _digest(first[0]) if first else ""
+
     def after(self, done: int, position: dict[str, Any], size: int) -> Chunk | None:
         if self._taken < done:
             last = list(islice(self._iterator, done - self._taken - 1, done - self._taken))
@@ -107,15 +133,14 @@ def source_of(rows: object, database: str | None, default: str) -> Rows | Items:
 
 
 def run(
-    job_id: str,
-    name: str,
+    loop: Identity,
     source: Rows | Items,
     function: Callable[[list[Any]], object],
     size: int,
     attempt: RunningAttempt,
     report: Callable[[int, int | None], None],
 ) -> int:
-    """Go on with the job's loop of this name, and return how many items it has had in all."""
+    """Go on with the loop, and return how many items it has had in all."""
     alias = source.alias
     if type(size) is not int or not 1 <= size <= MAX_SIZE:
         raise InvalidLoop(f"for_each() takes a size from 1 to {MAX_SIZE:,}, not {size!r:.80}.")
@@ -124,7 +149,8 @@ def run(
             f"for_each() commits each chunk, so it cannot run in a transaction on {alias!r}. "
             "Remove atomic= from the task, or the atomic() block around the call."
         )
-    cursor = _open_cursor(alias, job_id, _digest(name))
+    cursor = _open_cursor(alias, loop.job_id, _digest(loop.name))
+    fingerprint = "" if loop.function is None else source.fingerprint()
     while True:
         attempt.checkpoint()
         stamp = secrets.token_hex(8)
@@ -134,11 +160,12 @@ def run(
                 raise JobCancelled  # Only forget() deletes the cursor of a job that runs.
             done, stored = cursor.values_list("done", "position").get()
             position = codec.decode(stored.encode()) if stored else {}
-            if position.get("is_complete"):
+            _require_same_loop(position, fingerprint, loop.function)
+            if "finished_by" in position:
                 return int(done)
             chunk = source.after(done, position, size)
-            items, position = chunk or ([], {"is_complete": True})
-            done, stored = done + len(items), _encode(position)
+            items, position = chunk or ([], {"finished_by": loop.function})
+            done, stored = done + len(items), _encode({**position, "of": fingerprint})
             if items:
                 function(items)
                 runtime.current.on_boundary(f"before committing for_each() up to item {done}")
@@ -155,6 +182,17 @@ def run(
         report(done, position.get("total") if chunk else done)
         if chunk is None:
             return int(done)
+
+
+def _require_same_loop(position: dict[str, Any], fingerprint: str, function: str | None) -> None:
+    # A deploy may rename the function of an unfinished loop, and an empty source skips nothing.
+    has_other_source = fingerprint and position.get("of") not in (None, "", fingerprint)
+    if has_other_source or position.get("finished_by", function) != function:
+        raise InvalidLoop(
+            "for_each() cannot go on, since its rows or its function are not what they were on an "
+            "earlier attempt. Pass a queryset itself, with the same filter. If an attempt can "
+            "skip a loop, give each loop a name=. A loop with a new name starts from the top."
+        )
 
 
 def _open_cursor(alias: str, job_id: str, loop: str) -> QuerySet[Any]:

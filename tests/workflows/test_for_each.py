@@ -5,6 +5,7 @@ from django.contrib.auth.models import Group, User
 from django.db import DatabaseError, transaction
 from django.db.models import F, Value
 from django.db.models.functions import Concat
+from django.utils import timezone
 
 from django_delayq import InvalidLoop, Progress, current_job, delayed_task, get_job
 from django_delayq.exceptions import RolledBack
@@ -83,6 +84,53 @@ def test_two_loops_keep_their_own_places_through_a_replay(delayq):
     assert (job.state, effects()) == ("succeeded", ["xx"] * 10)
 
 
+@pytest.mark.parametrize("is_named", [False, True])
+def test_a_loop_is_never_skipped_for_the_cursor_of_another(delayq, is_named):
+    Effect.objects.bulk_create(Effect(label=label) for label in "aabb")
+    tenants, seen, fail = ["a", "b"], [], failing(1)
+
+    @delayed_task
+    def migrate():
+        for tenant in tenants.copy():
+            if tenant == "b":
+                fail()
+            rows = Effect.objects.filter(label=tenant)
+            current_job().for_each(rows, seen.extend, name=tenant if is_named else None)
+            tenants.remove(tenant)
+
+    job = migrate.enqueue()
+    delayq.allow_failures()
+    delayq.advance(minutes=5)
+
+    assert (job.state, len(seen)) == (("succeeded", 4) if is_named else ("dead", 2))
+
+
+def test_a_filter_that_counts_from_now_goes_on_after_a_retry(delayq):
+    User.objects.bulk_create(User(username=name) for name in "xyz")
+    seen, fail = [], failing(1)
+
+    def function(users):
+        if seen:
+            fail()
+        seen.extend(users)
+
+    job = looping(
+        lambda: User.objects.filter(date_joined__lte=timezone.now()), function, 2
+    ).enqueue()
+    delayq.allow_failures(ValueError)
+    delayq.advance(minutes=5)
+
+    assert (job.result(), len(seen)) == (3, 3)
+
+
+def test_a_call_inside_a_python_loop_needs_a_name(delayq):
+    loops = delayed_task(lambda: [current_job().for_each([1], len) for _ in "ab"], name="loops")
+    loops.enqueue()
+
+    with pytest.raises(InvalidLoop, match="called again from the same line"):
+        delayq.run()
+
+
 def test_rows_that_the_loop_adds_are_not_visited(delayq):
     def copy(chunk):
         Effect.objects.bulk_create(Effect(label="copy") for _ in chunk)
@@ -150,7 +198,7 @@ def test_a_list_that_has_changed_is_an_error_and_not_a_gap(delayq):
 
     delayq.advance(hours=1)
 
-    assert "is not what it was on an earlier attempt" in job.info().error.message
+    assert "were on an earlier attempt" in job.info().error.message
     assert (job.state, effects().count("x")) == ("dead", 3)
 
 
