@@ -31,7 +31,7 @@ class EntryState(StrEnum):
     DONE = "done"
     TIMED_OUT = "timed_out"
     FAILED = "failed"
-    FATAL = "fatal"  # a failed step that the run failed on, and that its next attempt runs again
+    FATAL = "fatal"  # a step that the run's next attempt runs again, as after a replay
     CANCELLED = "cancelled"  # the body got JobCancelled from this call
 
 

@@ -3,17 +3,15 @@
 What every wake needs is plain SQL, since the ORM takes longer to build such a query than to run it.
 """
 
-import functools
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from django.db import IntegrityError, connections, transaction
 from django.db.models import Model, QuerySet
 
-from ..core.job import FORGOTTEN, RESULT, StoredJob
+from ..core.job import FORGOTTEN
 from ..core.journal import Entry
-from ..core.redaction.scrubber import Scrubber
 from ..core.text import as_text
 from . import sql, tables
 
@@ -28,13 +26,11 @@ _APPEND = f"INSERT INTO {{table}} ({{job_id}}, {_COLUMNS}) VALUES (%s{', %s' * l
 _ENTRY_IS = "{job_id} = %s AND {number} = %s AND {state} = %s"
 _CHANGE = "UPDATE {table} SET {state} = %s, {outcome} = %s, {ended} = %s WHERE " + _ENTRY_IS
 _UNREAD = "{job_id} = %s AND {entry} IS NULL"
-_ADD_FINISHED = (
-    "INSERT INTO {table} ({job_id}, {key}, {is_finished}, {is_forgotten}, {awaited}, {closed}, "
-    "{message_count}) VALUES (%s, '', TRUE, FALSE, '', '', 0)"
+_ADD_RUN = (
+    "INSERT INTO {table} ({job_id}, {key}, {held_key}, {is_finished}, {is_forgotten}, {awaited}, "
+    "{closed}, {replaced_jobs}, {message_count}) VALUES (%s, %s, %s, %s, FALSE, '', '', '', 0)"
 )
 _FINISHED = "{is_finished} = TRUE, {held_key} = NULL, {awaited} = ''"
-# Masking marks a payload with its job's version, and an entry is masked only once.
-_MASKED_AT = 1
 
 
 class Overtaken(Exception):
@@ -69,8 +65,18 @@ def lock(job_id: str) -> "WorkflowRun":
     can_lock = connections[tables.records_alias()].features.has_select_for_update
     where = "{job_id} = %s FOR UPDATE" if can_lock else "{job_id} = %s"
     while (run := _first(tables.WorkflowRun, where, job_id)) is None:
-        runs().bulk_create([tables.WorkflowRun(job_id=job_id)], ignore_conflicts=True)
+        add_run(job_id)
     return run
+
+
+def add_run(job_id: str, key: str = "") -> None:
+    """Add the run's row, unless it has one or another run holds the key."""
+    is_mysql = connections[tables.records_alias()].vendor == "mysql"
+    # INSERT IGNORE would take a shared lock, and deadlock with another that then locks the row.
+    otherwise = (
+        "ON DUPLICATE KEY UPDATE {job_id} = {job_id}" if is_mysql else "ON CONFLICT DO NOTHING"
+    )
+    _execute(tables.WorkflowRun, f"{_ADD_RUN} {otherwise}", job_id, key, key or None, False)
 
 
 def mark_awake(job_id: str) -> None:
@@ -86,7 +92,7 @@ def finish(job_id: str) -> None:
     """Refuse further messages and free the key. Waits for a sender that has the row's lock."""
     is_mysql = connections[tables.records_alias()].vendor == "mysql"
     otherwise = "ON DUPLICATE KEY UPDATE" if is_mysql else "ON CONFLICT ({job_id}) DO UPDATE SET"
-    _execute(tables.WorkflowRun, f"{_ADD_FINISHED} {otherwise} {_FINISHED}", job_id)
+    _execute(tables.WorkflowRun, f"{_ADD_RUN} {otherwise} {_FINISHED}", job_id, "", None, True)
 
 
 def take_message(job_id: str, names: Collection[str], number: int) -> "WorkflowMessage | None":
@@ -127,31 +133,26 @@ def require_unchanged(job_id: str, entry: Entry) -> None:
         raise Overtaken
 
 
-def mask_secrets(jobs: Iterable[StoredJob]) -> None:
-    """Mask what the journals and messages of finished runs have. Until then a wake needs it."""
-    tasks, scrubber = {job.id: job.task for job in jobs}, functools.cache(Scrubber)
-    if not tasks:
-        return
-    steps = entries().filter(job_id__in=tasks).exclude(payload="")
-    for pk, task, payload, outcome in steps.values_list("pk", "name", "payload", "outcome"):
-        result = outcome[1:] if outcome.startswith(as_text(RESULT)) else ""
-        if scrubber(task).may_find_any(payload, result):
-            payload, masked = scrubber(task).scrub(payload, result, _MASKED_AT)
-            outcome = outcome[0] + masked if result else outcome
-            entries().filter(pk=pk).update(payload=payload, outcome=outcome)
-    sent = messages().filter(job_id__in=tasks)
-    for pk, job_id, name, value in sent.values_list("pk", "job_id", "name", "value"):
-        if (masked := scrubber(tasks[job_id]).scrub_message(name, value)) != value:
-            messages().filter(pk=pk).update(value=masked)
+def drop(job_id: str, entry: Entry) -> None:
+    """Delete the entry of a step that is to run again."""
+    with writing():
+        run = lock(job_id)
+        row = entries().filter(job_id=job_id, number=entry.number, state=entry.state)
+        if row.delete()[0] and entry.step_job:
+            runs().filter(pk=job_id).update(replaced_jobs=f"{run.replaced_jobs} {entry.step_job}")
 
 
 def step_jobs(job_id: str) -> list[str]:
-    own = entries().filter(job_id=job_id).exclude(step_job="")
-    return list(own.values_list("step_job", flat=True))
+    own = entries().filter(job_id=job_id).values_list("step_job", flat=True)
+    replaced = runs().filter(pk=job_id).values_list("replaced_jobs", flat=True)
+    return " ".join([*own, *replaced]).split()
 
 
 def mark_forgotten(job_ids: Collection[str]) -> None:
     """Make the runs end at their next wake, without their bodies."""
+    begun = entries().filter(job_id__in=job_ids, number=1)
+    for job_id in begun.values_list("job_id", flat=True):
+        add_run(job_id)
     runs().filter(pk__in=job_ids).update(is_forgotten=True, key="", held_key=None)
 
 

@@ -69,10 +69,9 @@ def key_digests(options: Options, key: str) -> list[str]:
 def take_key(job_id: str, digests: Sequence[str]) -> str:
     """Give the run the key unless another has it, and return the holder's id. Needs `writing()`."""
     holders = workflows.runs().select_for_update().filter(held_key__in=digests)
-    new = tables.WorkflowRun(job_id=job_id, key=digests[0], held_key=digests[0])
     while True:
         # Insert first: it waits for a start with the same key that has yet to commit.
-        workflows.runs().bulk_create([new], ignore_conflicts=True)
+        workflows.add_run(job_id, digests[0])
         found: list[str] = list(holders.values_list("pk", flat=True))
         for other in (each for each in found if each != job_id):
             if not _has_ended(other, _find(other)):
@@ -148,7 +147,7 @@ def repeat_wakes() -> bool:
 
 def _lock_by_id(job_id: str) -> "WorkflowRun | None":
     job = _find(job_id)
-    if _has_ended(job_id, job):
+    if _has_ended(job_id, job) or not (job or workflows.read_run(job_id)):
         return None
     if job and not job.has(fields.WORKFLOW):
         raise DelayQError(f"{job.task} is not a workflow, so its job cannot receive a message.")

@@ -148,6 +148,7 @@ class Migration(migrations.Migration):
                 ("is_forgotten", models.BooleanField(default=False)),
                 ("awaited", models.TextField(blank=True)),
                 ("closed", models.TextField(blank=True)),
+                ("replaced_jobs", models.TextField(blank=True)),
                 ("message_count", models.PositiveIntegerField(default=0)),
                 ("woken_at", models.BigIntegerField(blank=True, null=True)),
             ],

@@ -43,6 +43,8 @@ class WorkflowRun(models.Model):
     # Names of messages, separated by spaces.
     awaited = AnyTextField(blank=True)
     closed = AnyTextField(blank=True)  # their latest receive() has timed out
+    # The jobs of failed steps whose entries a replay has deleted, for forget().
+    replaced_jobs = models.TextField(blank=True)
     message_count = models.PositiveIntegerField(default=0)
     # When the run was asked to wake, until it has.
     woken_at = models.BigIntegerField(null=True, blank=True)

@@ -23,7 +23,7 @@ from django_delayq.core import runtime
 from tests.project.journal import note
 from tests.project.models import Effect
 from tests.project.tasks import mark
-from tests.project.troubles import wait_at_gate
+from tests.project.troubles import gate_path, wait_at_gate
 
 
 @delayed_task
@@ -214,3 +214,46 @@ def receive_and_linger(flow, timeout):
     message = flow.receive("paid", timeout=timeout)
     flow.receive("end", timeout=None)
     return message is not None
+
+
+@delayed_task(retry=Retry(1, backoff=0), timeout=0.3)
+def query_for_ever():
+    note("began")
+    with connections["mysql"].cursor() as cursor:
+        while True:
+            cursor.execute("SELECT SLEEP(0.2)")
+
+
+@delayed_task(retry=0, timeout=0.3)
+def hang():
+    note("began")
+    time.sleep(600)
+
+
+@delayed_workflow(retry=Retry(1, backoff=0))
+def outlast(flow, name):
+    try:
+        flow.step({"query": query_for_ever, "hang": hang}[name])
+    except StepFailed as failure:
+        return failure.error.type
+
+
+@delayed_workflow(retry=0)
+def undo_at_gate(flow):
+    try:
+        flow.sleep(3600)
+    except JobCancelled:
+        flow.step(wait_at_gate, "gate")
+
+
+@delayed_task(retry=0)
+def die_once_for(number):
+    if not gate_path(f"died{number}").exists():
+        gate_path(f"died{number}").touch()
+        os.kill(os.getpid(), signal.SIGKILL)
+
+
+@delayed_workflow(retry=0)
+def die_in_each_step(flow):
+    for number in range(6):
+        flow.step(die_once_for, number)

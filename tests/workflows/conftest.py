@@ -5,6 +5,8 @@ from django_delayq.core import registry
 from django_delayq.testing._pytest_plugin import delayq  # noqa: F401 - not the installed copy
 from tests.project.models import Effect
 
+OWN_JOB = pytest.mark.parametrize("options", [{}, {"queue": "other"}], ids=["inline", "own job"])
+
 
 @pytest.fixture(autouse=True)
 def _no_other_tasks(db, scratch_registry, delayq):  # noqa: F811

@@ -1,8 +1,10 @@
 import pytest
 
-from django_delayq import JobCancelled, current_job, get_job
+from django_delayq import JobCancelled, StepFailed, current_job, get_job
+from django_delayq.broker import Cancel, Target, get_store
 from django_delayq.core.runtime_context import running_job
-from tests.workflows.conftest import deploy, failing
+from django_delayq.models import JobRecord
+from tests.workflows.conftest import OWN_JOB, deploy, effects, failing
 
 
 @pytest.fixture
@@ -31,7 +33,9 @@ def undoing(step):
 
 def cancel_own_run(*args):
     job = running_job.get()
-    get_job(job.step[1] if job.step else job.id).cancel()
+    queue, _, token = (job.step[1] if job.step else job.id).partition(".")
+    # As another process would, whatever transaction the step is in.
+    get_store(queue).apply(Cancel(Target(token)))
 
 
 @pytest.mark.parametrize(
@@ -70,7 +74,7 @@ def test_a_run_that_has_not_started_is_cancelled_at_once(delayq, undoing, calls)
     assert (run.state, delayq.run(), calls) == ("cancelled", [], [])
 
 
-@pytest.mark.parametrize("options", [{}, {"queue": "other"}], ids=["inline", "own job"])
+@OWN_JOB
 def test_a_step_that_is_running_returns_and_the_next_call_gets_the_cancel(
     delayq, undoing, step, calls, options
 ):
@@ -116,3 +120,103 @@ def test_a_forgotten_run_undoes_nothing(delayq, undoing, calls):
     delayq.advance(days=1)
 
     assert (run.state, calls) == ("cancelled", ["reserve"])
+
+
+def test_a_step_whose_job_is_cancelled_and_stops_early_is_not_done(delayq, step, calls):
+    def work():
+        get_job(running_job.get().id).cancel()
+        return "half done" if current_job().is_cancelled else "not told"
+
+    s, after = step("import", work, queue="other"), step("publish")
+    deploy(lambda flow: flow.step(after, flow.step(s))).enqueue()
+    delayq.allow_failures(StepFailed)
+    delayq.advance(minutes=5)
+    assert ("publish", "half done") not in calls
+
+
+@OWN_JOB
+def test_a_cancel_is_not_lost_when_the_running_step_fails(delayq, step, calls, options):
+    def work():
+        cancel_own_run()
+        raise ValueError
+
+    s, undo = step("charge", work, retry=0, **options), step("undo")
+
+    @deploy
+    def flow(flow):
+        try:
+            flow.step(s)
+        except JobCancelled:
+            flow.step(undo)
+
+    run = flow.enqueue()
+    delayq.allow_failures(ValueError, StepFailed)
+    delayq.advance(minutes=5)
+    assert (run.state, calls) == ("cancelled", ["charge", "undo"])
+
+
+def test_a_message_is_refused_once_its_receive_was_cancelled(delayq):
+    @deploy
+    def flow(flow):
+        try:
+            flow.receive("paid", timeout=1800)
+        except JobCancelled:
+            flow.sleep(60)
+
+    run = flow.enqueue()
+    delayq.run()
+    run.cancel()
+    delayq.run()
+    assert not run.send("paid", 1)
+
+
+def test_a_cancel_just_after_a_replay_reaches_the_body(delayq, step, calls):
+    a, b, undo = step("reserve"), step("charge", failing(1), retry=0), step("undo")
+
+    @deploy
+    def flow(flow):
+        flow.step(a)
+        try:
+            flow.step(b)
+        except JobCancelled:
+            flow.step(undo)
+
+    run = flow.enqueue()
+    delayq.allow_failures(ValueError, StepFailed)
+    delayq.run()
+    run.replay()
+    run.cancel()
+    delayq.run()
+    assert "undo" in calls
+
+
+def test_an_atomic_step_that_stops_for_the_cancel_rolls_back_and_raises(delayq, undoing, step):
+    work = step("work", lambda: cancel_own_run() or current_job().is_cancelled, atomic=True)
+    run = undoing(lambda flow: flow.step(work)).enqueue()
+
+    delayq.advance(minutes=1)
+
+    assert (run.state, effects()) == ("cancelled", ["reserve", "check", "release"])
+
+
+def test_a_message_to_a_run_that_is_cancelled_before_its_start_is_logged(delayq, caplog):
+    run = deploy(lambda flow: flow.receive("paid", timeout=None)).enqueue()
+    assert run.send("paid", 1)
+
+    run.cancel()
+    delayq.run()
+
+    assert "without receiving 1 message that it had accepted: paid" in caplog.text
+
+
+def test_a_run_whose_steps_follower_was_cancelled_can_still_be_cancelled(delayq, step):
+    later = step("later", delay=60)
+    run = deploy(lambda flow: flow.step(later)).enqueue()
+    delayq.run()
+    get_job(JobRecord.objects.get(task__endswith="record_step").pk).cancel()
+    delayq.advance(days=1)
+
+    run.cancel()
+    delayq.run()
+
+    assert run.state == "succeeded"

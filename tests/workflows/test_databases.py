@@ -2,6 +2,7 @@
 
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import pytest
 from django.db import connections, transaction
@@ -107,3 +108,17 @@ def test_a_sender_is_refused_once_the_timeout_has_won(alias, manage):
 
     assert (run.send("paid"), run.send("end")) == (False, True)
     assert wait_for_result(run) is False
+
+
+def test_repeated_starts_of_a_held_key_do_not_deadlock(alias):
+    start = receive_and_linger.using(key=1)
+    run = start.enqueue(None)
+
+    for _ in range(8):
+        assert race(alias, lambda _: start.enqueue(None), 3) == [run] * 3
+
+
+def test_the_first_senders_to_a_run_do_not_deadlock(alias):
+    for _ in range(8):
+        run = receive_and_linger.enqueue(None)
+        assert race(alias, partial(run.send, "paid"), 4) == [True] * 4

@@ -91,6 +91,11 @@ def test_a_journal_has_a_cap(delayq, step, calls, monkeypatch):
     [
         (lambda flow, task: flow.step(task), TypeError, "missing a required argument: 'order'"),
         (lambda flow, task: flow.step(task, object()), SerializationError, "argument 'order'"),
+        (
+            lambda flow, task: flow.step(task.using(about=Effect(pk=1)), 1),
+            InvalidOption,
+            "about whatever its run is about",
+        ),
         (lambda flow, task: flow.step(print), TypeError, "takes a @delayed_task"),
         (lambda flow, task: flow.sleep("soon"), InvalidOption, "The time to sleep must be"),
         (lambda flow, task: flow.receive(timeout=1), InvalidOption, "takes the names"),

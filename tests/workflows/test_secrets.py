@@ -5,7 +5,7 @@ from datetime import timedelta
 import pytest
 from django.utils import timezone
 
-from django_delayq import current_job, delayed_task, forget
+from django_delayq import StepFailed, current_job, delayed_task, forget
 from django_delayq.engine import pruning
 from django_delayq.models import Cursor, JobRecord, JournalEntry, WorkflowMessage, WorkflowRun
 from tests.project.models import Effect
@@ -149,3 +149,40 @@ def test_forget_deletes_the_cursors_of_a_job_and_of_a_runs_steps(delayq, loop):
     run.forget()
 
     assert owners(Cursor) == {other.id}
+
+
+def test_forget_reaches_a_steps_job_from_before_a_replay(delayq, step):
+    s = step("s", failing(1), retry=0, queue="other")
+    run = deploy(lambda flow, t: flow.step(s, t)).enqueue("ada@example.com")
+    delayq.allow_failures(ValueError, StepFailed)
+    delayq.run()
+    run.replay()
+    delayq.run()
+    assert run.state == "succeeded"
+    run.forget()
+    delayq.run()
+    assert tables_with("ada@example.com") == []
+
+
+def test_no_hash_of_a_masked_password_stays(delayq):
+    s = delayed_task(lambda password: None, name="s")
+    deploy(lambda flow: flow.step(s, "1234")).enqueue()
+    delayq.run()
+    entry = JournalEntry.objects.get()
+    assert "1234" not in entry.payload
+    assert not entry.digest
+
+
+def test_a_runs_secret_is_masked_where_the_journal_repeats_it(delayq):
+    s = delayed_task(lambda value: value, name="s")
+    deploy(lambda flow, password: flow.step(s, password) and None).enqueue("hunter2-hunter2")
+    delayq.run()
+    assert tables_with("hunter2-hunter2") == []
+
+
+def test_a_result_that_a_later_step_takes_as_a_secret_is_masked(delayq):
+    a = delayed_task(lambda: "hunter2-hunter2", name="a")
+    b = delayed_task(lambda password: None, name="b")
+    deploy(lambda flow: flow.step(b, flow.step(a))).enqueue()
+    delayq.run()
+    assert tables_with("hunter2-hunter2") == []

@@ -2,13 +2,12 @@ import asyncio
 from datetime import timedelta
 from decimal import Decimal
 
-import pytest
 from django.utils import timezone
 
 from django_delayq import Fatal, Retry, RetryAfter, StepFailed, current_job, delayed_task, get_queue
-from tests.workflows.conftest import deploy, effects, failing
-
-OWN_JOB = pytest.mark.parametrize("options", [{}, {"queue": "other"}], ids=["inline", "own job"])
+from django_delayq.exceptions import SimulatedCrash
+from django_delayq.worker.execution import invoke
+from tests.workflows.conftest import OWN_JOB, deploy, effects, failing
 
 
 @OWN_JOB
@@ -189,3 +188,29 @@ def test_a_step_whose_job_is_cancelled_by_somebody_else_has_failed(delayq, step)
     delayq.run()
 
     assert "ended cancelled" in run.info().error.message
+
+
+def test_a_step_with_no_retries_runs_once_if_the_body_raises_its_own_error(delayq, step, calls):
+    s = step("charge", failing(99), retry=0)
+
+    @deploy
+    def flow(flow):
+        try:
+            flow.step(s)
+        except StepFailed as e:
+            raise RuntimeError("payment failed") from e
+
+    flow.enqueue()
+    delayq.allow_failures(ValueError, RuntimeError)
+    delayq.advance(days=3)
+    assert calls == ["charge"]
+
+
+def test_an_atomic_steps_secret_result_survives_a_crash_after_its_commit(delayq, monkeypatch):
+    real, crash = invoke.run_atomically, failing(1, SimulatedCrash)
+    monkeypatch.setattr(invoke, "run_atomically", lambda *a: (real(*a), crash())[0])
+    s = delayed_task(lambda: {"token": "hunter2-hunter2"}, name="s", atomic=True, queue="other")
+    run = deploy(lambda flow: len(flow.step(s)), retry=0).enqueue()
+    delayq.allow_failures(BaseException)
+    delayq.advance(hours=1)
+    assert run.state == "succeeded", run.info().error

@@ -5,7 +5,15 @@ import pytest
 from django.db import transaction
 from django.utils import timezone
 
-from django_delayq import DelayQError, Fatal, InvalidOption, Message, SerializationError, get_queue
+from django_delayq import (
+    DelayQError,
+    Fatal,
+    InvalidOption,
+    Message,
+    Retry,
+    SerializationError,
+    get_queue,
+)
 from django_delayq.core import journal
 from django_delayq.db import workflows as stored
 from django_delayq.engine import workflows
@@ -235,3 +243,25 @@ def test_a_bad_message_is_refused_with_its_cause(delayq, order, step, monkeypatc
     run.send("other")
     with pytest.raises(DelayQError, match="A run takes 1 messages"):
         run.send("other")
+
+
+def test_a_run_that_has_done_steps_does_not_expire(delayq, step, calls):
+    a, fail = step("reserve"), failing(1)
+
+    @deploy(retry=Retry(3, backoff=600))
+    def flow(flow):
+        flow.step(a)
+        fail()
+
+    run = flow.using(expires=60).enqueue()
+    delayq.allow_failures(ValueError)
+    delayq.advance(hours=3)
+    assert run.state == "succeeded"
+
+
+def test_a_start_that_rolled_back_accepts_no_message(delayq):
+    flow = deploy(lambda flow: None)
+    with transaction.atomic():
+        run = flow.enqueue()
+        transaction.set_rollback(True)
+    assert not run.send("paid")

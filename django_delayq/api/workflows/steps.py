@@ -8,7 +8,10 @@ import math
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
+
+from django.db.models import QuerySet
 
 from ...broker import Cancel, Target
 from ...core import codec, fields, hooks, ids, journal, registry, runtime
@@ -20,13 +23,13 @@ from ...core.options.retry import Retry
 from ...core.runtime_context import running_job
 from ...core.text import as_text, duration
 from ...core.time_values import When
-from ...db import tables
+from ...db import sql, tables
 from ...db import workflows as stored
 from ...db.outbox.operations import Operation
 from ...engine import dead_letters, lookup, workflows
 from ...engine.dependencies import prerequisites
 from ...engine.submit import submit
-from ...exceptions import Suspended
+from ...exceptions import InvalidOption, Suspended
 from ..task import Task, delayed_task
 from .wake import Wake
 
@@ -44,6 +47,8 @@ def run(
             "To start another workflow, enqueue it from a step."
         )
     options, payload = task._options, task._enqueuer.prepare(args, kwargs)
+    if options.about not in (None, wake.job.about):
+        raise InvalidOption(f"{options.name}: a step is about whatever its run is about.")
     # An argument is the same whether it is passed by position or by name.
     bound = task._declaration.signature.bind(*args, **kwargs)
     for name, value in bound.arguments.items():
@@ -53,6 +58,9 @@ def run(
     entry, is_new = wake.find(Call(Kind.STEP, options.names, digest), options.name)
     if is_new:
         entry = _begin(wake, task, entry._replace(payload=payload.decode()))
+    elif entry.state in OPEN_STATES and wake.host:
+        # Something else has woken the run, perhaps because the first follower was cancelled.
+        _follow(entry.step_job, wake.job.id, entry.number)
     if entry.state == EntryState.PENDING and wake.must_cancel:
         with stored.writing():
             wake.change(entry, EntryState.CANCELLING)
@@ -68,7 +76,7 @@ def _begin(wake: Wake, task: Task[..., Any], entry: Entry) -> Entry:
     options = replace(
         task._options,
         step=(ids.join(wake.job.queue, entry.step_token(wake.job.token)), wake.job.id),
-        about=task._options.about or wake.job.about,
+        about=wake.job.about,
         audit="all",
     )
     if task._declaration.is_async or not _runs_inline(options, wake.job):
@@ -77,8 +85,11 @@ def _begin(wake: Wake, task: Task[..., Any], entry: Entry) -> Entry:
 
 
 def _runs_inline(options: Options, run: StoredJob) -> bool:
+    # This step may be what killed the run's last attempt, and must then spend its own retries.
+    is_suspect = run.has(fields.FAILURES) or run.has(fields.LOSSES)
     return (
-        options.queue == run.queue
+        not is_suspect
+        and options.queue == run.queue
         and options.chosen <= _INLINE_OPTIONS
         and options.when.is_now
         and not (options.is_limited or options.on_dead or options.expires)
@@ -131,19 +142,20 @@ def _after_failure(
     entry = entry._replace(outcome=as_text(settlement.outcome))
     is_final = settlement.dead or settlement.kind is EventKind.DISCARDED
     if settlement.kind is EventKind.CANCELLED:
-        if not wake.was_told:
-            return wake.append(entry._replace(state=EntryState.CANCELLED, ended=wake.host.now()))
         outcome = prerequisites.failed_outcome(settlement.job.id, State.CANCELLED)
         entry, is_final = entry._replace(outcome=as_text(outcome)), True
     if settlement.kind is EventKind.FAILED and not settlement.is_intended:
         following = "" if is_final else f" and runs again in {duration(settlement.delay or 0)}"
         message = ": its step %s failed%s: %s"
         wake.host.warn(message, entry.name, following, settlement.note, step=settlement)
-    if is_final:
-        entry = wake.append(entry._replace(state=EntryState.FAILED, ended=wake.host.now()))
+    if is_final or wake.must_cancel:
+        state = EntryState.CANCELLED if wake.must_cancel else EntryState.FAILED
+        entry = wake.append(entry._replace(state=state, ended=wake.host.now()))
         # After a timeout, the body goes on in a new attempt, which can be interrupted again.
         wake.host.checkpoint()
         return entry
+    # The failure may have cost the thread its connection.
+    sql.in_savepoint(tables.records_alias(), partial(stored.read_run, wake.job.id))
     failures = int(settlement.kind is EventKind.FAILED)
     later = replace(options, when=When(settlement.delay or 0), failures=failures)
     return _enqueue(wake, task, later, entry)
@@ -184,24 +196,34 @@ def record_step(run_id: str, number: int) -> None:
     assert own is not None
     [(job_id, outcome)] = prerequisites.outcomes(own)
     row = stored.entries().filter(job_id=run_id, number=number, step_job=job_id)
-    if not (task := row.filter(state__in=OPEN_STATES).values_list("name", flat=True).first()):
+    if (entry := row.first()) is None:
         return
-    if outcome.startswith(FAILURE):
-        if not _has_failed_for_good(job_id):
+    declaration = registry.find(entry.name)
+    alias = declaration.options.atomic if declaration else None
+    marker = tables.CompletionMarker.objects.using(alias).filter(pk__in=[job_id] if alias else [])
+    if entry.state in OPEN_STATES:
+        if outcome.startswith(FAILURE) and not _has_failed_for_good(job_id):
             _follow(job_id, run_id, number)
             return
-        outcome = _committed_outcome(task, job_id, outcome)
+        # An atomic step is done if it has committed, even if its job was then lost and cancelled.
+        committed = marker.values_list("outcome", flat=True).first()
+        _record(run_id, row, outcome if committed is None else committed.encode())
+    # The marker has the result unmasked, which the journal now keeps.
+    marker.update(outcome="")
+
+
+def _record(run_id: str, row: QuerySet[Any], outcome: bytes) -> None:
+    states = EntryState.DONE, EntryState.DONE
+    if outcome.startswith(FAILURE):
+        states = EntryState.FAILED, EntryState.CANCELLED
+    elif codec.is_masked_result(outcome[1:]):
+        # Redis has lost the result, and the record has it only masked. The step must run again.
+        states = EntryState.FATAL, EntryState.CANCELLED
     columns = {"outcome": as_text(outcome), "ended": math.floor(time.time() * 1000)}
-    has_failed = outcome.startswith(FAILURE)
     with stored.writing():
         stored.lock(run_id)
-        for before, after in (
-            (EntryState.PENDING, EntryState.FAILED),
-            (EntryState.CANCELLING, EntryState.CANCELLED),
-        ):
-            if row.filter(state=before).update(
-                state=after if has_failed else EntryState.DONE, **columns
-            ):
+        for before, after in zip(OPEN_STATES, states, strict=True):
+            if row.filter(state=before).update(state=after, **columns):
                 workflows.wake(run_id)
 
 
@@ -212,15 +234,6 @@ def _has_failed_for_good(job_id: str) -> bool:
     job = lookup.by_token(queue, token)
     # Somebody may have replayed it just before.
     return job is None or job.state in FINISHED_STATES - {State.SUCCEEDED}
-
-
-def _committed_outcome(task: str, job_id: str, failure: bytes) -> bytes:
-    """An atomic step is done if it has committed, even if its job was then lost and cancelled."""
-    declaration = registry.find(task)
-    if not declaration or not (alias := declaration.options.atomic):
-        return failure
-    marker = tables.CompletionMarker.objects.using(alias).filter(pk=job_id).first()
-    return marker.outcome.encode() if marker else failure
 
 
 registry.built_in[record_step.name] = lambda: record_step._options if registry.workflows() else None

@@ -25,7 +25,7 @@ from ...db import sql, tables
 from ...db import workflows as stored
 from ...db.outbox import on_commit
 from ...engine import workflows
-from ...exceptions import JobCancelled, RetryAfter, StepFailed, Suspended, WorkflowError
+from ...exceptions import Fatal, JobCancelled, RetryAfter, StepFailed, Suspended, WorkflowError
 
 if TYPE_CHECKING:
     from ...models import WorkflowMessage
@@ -117,11 +117,9 @@ class Wake:
                     raise WorkflowError(f"The run {holder} has taken this run's key since it died.")
         entries = stored.read_journal(self.job.id)
         if entries and entries[-1].state == EntryState.FATAL:
-            number = entries.pop().number
+            failed = entries.pop()
             if self._host:
-                stored.entries().filter(
-                    job_id=self.job.id, number=number, state=EntryState.FATAL
-                ).delete()
+                stored.drop(self.job.id, failed)
         self._replay = Replay(entries)
         if self.version > self.options.workflow:
             # A deploy is under way, and a worker with the newer code has started this run.
@@ -147,12 +145,15 @@ class Wake:
             if error is None or isinstance(error, JobCancelled):
                 self._replay.finish()
                 self._finish()
-            elif (
-                isinstance(error, Exception) and entries and entries[-1].state == EntryState.FAILED
-            ):
+            elif entries and entries[-1].state == EntryState.FAILED and self._dies_of(error):
                 self.change(entries[-1], EntryState.FATAL)
         if error is None and self.was_told:
             raise JobCancelled
+
+    def _dies_of(self, error: BaseException) -> bool:
+        retry = self.options.retry
+        is_last = self.job.number(fields.FAILURES) >= retry.times or not retry.covers(error)
+        return isinstance(error, Fatal) or (isinstance(error, Exception) and is_last)
 
     def _finish(self) -> None:
         self._write(partial(stored.finish, self.job.id), "the end")
@@ -298,6 +299,7 @@ class Wake:
                 entry = self.change(entry, EntryState.DONE)
             elif self.must_cancel:
                 entry = self.change(entry, EntryState.CANCELLED)
+                closed.update(names)
             elif entry.deadline is not None and entry.deadline <= host.now():
                 entry = self.change(entry, EntryState.TIMED_OUT)
                 closed.update(() if keep_open else names)

@@ -3,6 +3,7 @@
 import json
 import re
 import sys
+from collections.abc import Sequence
 from typing import Any
 
 from .. import codec
@@ -39,29 +40,52 @@ class Scrubber(TaskSecrets):
             return True
         return bool(result) and self._names_secret(result)
 
-    def scrub(self, payload: str, result: str, version: int) -> tuple[str, str]:
-        """Returns the payload and the result, each either unchanged or masked and tagged so."""
+    def scrub(
+        self, payload: str, result: str, version: int, known: Sequence[object] = ()
+    ) -> tuple[str, str]:
+        """Returns the payload and the result, each either unchanged or masked and tagged so.
+
+        `known` has further secrets to mask, as `find` returns them.
+        """
         earlier = codec.masked_at(payload.encode())
         if earlier == version:
             return payload, result
         if earlier:
             # The job has ended again. Its new result may repeat secrets that we no longer know.
             return payload, result and _WITHHELD
-        stored = payload.encode()
-        scrubber = Scrubber(self.task, stored) if listed_secrets(stored) else self
-        return scrubber._mask(payload, result, version)
+        return self._for(payload)._mask(payload, result, version, known)
 
-    def scrub_message(self, name: str, value: str) -> str:
+    def scrub_message(self, name: str, value: str, known: Sequence[object] = ()) -> str:
         """Masks a message to a workflow's run as a value of that name, if it is not masked yet."""
         if not value or codec.is_masked_result(value.encode()):
             return value
-        return _WITHHELD if is_secret(name, self.declared) else self._mask("", value, 0)[1]
+        return _WITHHELD if is_secret(name, self.declared) else self._mask("", value, 0, known)[1]
 
-    def _mask(self, payload: str, result: str, version: int) -> tuple[str, str]:
-        # The first pass finds the secrets, and the second masks the places that repeat them too.
+    def find(self, payload: str, result: str) -> list[object]:
+        """The secret values in a payload and a result."""
+        if not self.may_find_any(payload, result):
+            return []
+        return list(filter(None, self._for(payload)._finder(payload, result).found))
+
+    def find_in_message(self, name: str, value: str) -> list[object]:
+        return self.find("", f"{{{json.dumps(name)}:{value or 'null'}}}")
+
+    def _for(self, payload: str) -> "Scrubber":
+        stored = payload.encode()
+        return Scrubber(self.task, stored) if listed_secrets(stored) else self
+
+    def _finder(self, payload: str, result: str) -> Masker:
         finder = Masker(self)
-        self._payload(payload, finder, version)
+        self._payload(payload, finder, 0)
         self._result(result, finder)
+        return finder
+
+    def _mask(
+        self, payload: str, result: str, version: int, known: Sequence[object]
+    ) -> tuple[str, str]:
+        # The first pass finds the secrets, and the second masks the places that repeat them too.
+        finder = self._finder(payload, result)
+        finder.found += known
         masker = Masker(self, finder.secrets())
         return self._payload(payload, masker, version), self._result(result, masker)
 

@@ -12,8 +12,8 @@ from ...core.job import FINISHED_STATES, Event
 from ...core.redaction.job_text import Display
 from ...core.redaction.scrubber import Scrubber
 from ...core.text import as_text
-from .. import sql, tables, workflows
-from . import installations, rows
+from .. import sql, tables
+from . import finished_runs, installations, rows
 from .bulk_upsert import BulkTable, moments
 
 logger = logging.getLogger("django_delayq.audit")
@@ -56,9 +56,9 @@ def _store(events: Sequence[Event], finish: Callable[[], None]) -> None:
         )
         BulkTable(database, tables.JobEvent, rows.EVENT_COLUMNS).add(steps)
         BulkTable(database, tables.Dependency, rows.DEPENDENCY_COLUMNS).add(links)
-        _mask_secrets(database.alias, events)
         ended = (event.job for event in events if event.job.state in FINISHED_STATES)
-        workflows.mask_secrets(job for job in ended if job.extras and job.has(fields.WORKFLOW))
+        finished_runs.close(job for job in ended if job.extras and job.has(fields.WORKFLOW))
+        _mask_secrets(database.alias, events)
         finish()
 
 

@@ -94,7 +94,8 @@ def _complete(success: Settlement, alias: str, began: datetime) -> bool:
 def _without_secrets(success: Settlement) -> str:
     """Mask the result now: the marker outlives the job, and nothing may mask it later."""
     job, outcome = success.job, success.outcome.decode()
-    if not success.outcome.startswith(RESULT):
+    # A workflow needs its step's result, and clears this copy once the journal has it.
+    if not success.outcome.startswith(RESULT) or job.step:
         return outcome
     scrubber, payload, result = Scrubber(job.task), as_text(job.payload), outcome[1:]
     if not scrubber.may_find_any(payload, result):

@@ -59,7 +59,8 @@ class Attempt:
     has_left_loop_running: bool = False
     cancel: int = 0  # the job's CANCEL_REQUESTED, as far as this process has heard
     has_noticed_cancel: bool = False  # the task has been told
-    loops: tuple[str, ...] = ()
+    is_cancellable: bool = True  # false in the steps that undo a cancelled run's work
+    loops: tuple[tuple[str, object], ...] = ()
     suspension: Suspended | None = None  # for tracing, since no hook gets it as an error
     flow_values: Sequence[object] = ()  # what a workflow's steps and messages have carried
     is_inline: bool = False  # a workflow's step that runs inside its run's attempt
@@ -144,8 +145,7 @@ class Attempt:
         self.watchdog.move_deadline(self, time.monotonic() + (timeout or math.inf))
 
     def succeed(self, result: Any) -> None:
-        # A workflow must learn what its step has returned, in order to undo it.
-        if self.has_noticed_cancel and not self.job.step:
+        if self.has_noticed_cancel:
             self._settle(Settlement(self.job, EventKind.CANCELLED))
             return
         if result is None:

@@ -11,7 +11,7 @@ from asgiref.sync import async_to_sync
 
 from ...core.text import class_name
 from ...db.outbox import on_commit
-from ...exceptions import Fatal
+from ...exceptions import Fatal, JobCancelled
 from ...signals import job_started
 from . import workflow
 from .atomic import run_atomically
@@ -57,8 +57,16 @@ def _start(task: Callable[[Attempt], Any], attempt: Attempt) -> Any:
     if job_started.receivers and not attempt.is_inline:
         attempt.announce_start()
     if alias := attempt.options.atomic:
-        return run_atomically(attempt.job, alias, partial(task, attempt))
+        return run_atomically(attempt.job, alias, partial(_call_in_transaction, task, attempt))
     return task(attempt)
+
+
+def _call_in_transaction(task: Callable[[Attempt], Any], attempt: Attempt) -> Any:
+    result = task(attempt)
+    # The workflow gets JobCancelled from such a step, and so would not know to undo its writes.
+    if attempt.has_noticed_cancel and attempt.job.step:
+        raise JobCancelled
+    return result
 
 
 def _call_step(step: Attempt, record: Callable[[object], None]) -> Any:

@@ -136,7 +136,8 @@ class Watchdog(Service):
 
         unconfirmed_at = confirmed + self._lease * INTERRUPT_AFTER
         due = min(attempt.deadline, self._shutdown_at, unconfirmed_at)
-        if attempt.read_cancel() == fields.INTERRUPT > attempt.job.number(fields.CANCEL_REQUESTED):
+        earlier = attempt.job.number(fields.CANCEL_REQUESTED)
+        if attempt.is_cancellable and attempt.read_cancel() == fields.INTERRUPT > earlier:
             attempt.interrupt(JobCancelled)
             return now + _TRY_AGAIN_AFTER
         if is_revoked:

@@ -43,7 +43,6 @@ class _Host:
         assert attempt.began is not None
         self._attempt = attempt
         self._call_step = call_step
-        self._is_step_cancellable = False
         self._has_step_timed_out = False
         self._began = max(attempt.job.due, int((attempt.began + attempt.clock_offset) * 1000))
         self._wall_clock = time.time()
@@ -77,7 +76,7 @@ class _Host:
     ) -> Settlement:
         run, declaration = self._attempt, registry.find(job.task)
         assert declaration is not None
-        self._is_step_cancellable = is_cancellable
+        run.is_cancellable = is_cancellable
         step = Attempt(job, declaration, run.index, run.claimed, run.clock_offset, is_inline=True)
         step.has_jitter = run.has_jitter
         copy_context().run(self._run, step, record)
@@ -119,5 +118,4 @@ class _Host:
         self._attempt.watchdog.move_deadline(self._attempt, deadline)
 
     def cancel_of(self, job: StoredJob) -> int:
-        # The steps that undo a cancelled run's work must not stop for that cancel.
-        return self._attempt.read_cancel() if self._is_step_cancellable else 0
+        return self._attempt.read_cancel() if self._attempt.is_cancellable else 0

@@ -7,7 +7,7 @@ from django.db import connections
 from django_delayq.db import tables
 from tests.project import durable
 from tests.project.models import Effect
-from tests.project.troubles import open_gate
+from tests.project.troubles import open_gate, wait_at_gate
 from tests.support.waiting import wait_for
 from tests.worker.helpers import (
     history,
@@ -176,3 +176,45 @@ def test_two_attempts_that_overlap_commit_each_step_once(
             os.kill(pid, signal.SIGCONT)
 
     assert list(wait_for_result(run)) == effects(alias) == ["first", "second"]
+
+
+def test_a_step_whose_timeout_costs_its_connection_still_runs_out_of_retries(
+    records_on_mysql, start_worker, journal
+):
+    run = durable.outlast.enqueue("query")
+    start_worker()
+
+    assert (run.result(60).endswith("JobTimeout"), len(journal.entries("began"))) == (True, 2)
+
+
+def test_a_step_that_ignores_its_timeout_fails_and_its_run_goes_on(start_worker):
+    run = durable.outlast.enqueue("hang")
+    start_worker()
+
+    assert run.result(90).endswith("JobTimeout")
+
+
+def test_a_later_interruption_spares_the_steps_that_undo_a_run(start_worker, journal):
+    run = durable.undo_at_gate.enqueue()
+    start_worker()
+    wait_for_state(run, "waiting")
+    run.cancel()
+    wait_for_entries(journal, "began", 1)
+
+    run.cancel(interrupt=True)
+    # Once this interruption has arrived, so has the one before it.
+    other = wait_at_gate.enqueue("never")
+    wait_for_entries(journal, "began", 2)
+    other.cancel(interrupt=True)
+    wait_for_state(other, "cancelled")
+    open_gate("gate")
+
+    wait_for_state(run, "cancelled")
+    assert len(journal.entries("ran")) == 1
+
+
+def test_a_run_that_makes_progress_between_kills_is_no_poison_job(start_worker):
+    run = durable.die_in_each_step.enqueue()
+    start_worker()
+
+    wait_for_state(run, "succeeded", 120)

@@ -20,7 +20,9 @@ local function replay_one(argument)
 
   job.task, job.priority, job.keep = names[1], tonumber(priority), tonumber(keep) or job.keep
   local extras = job.extras
+  local level = extras.workflow and extras.cancel -- The run may have died before it was told.
   for _, name in ipairs(CLEARED_BY_REPLAY) do extras[name] = nil end
+  extras.cancel = level
   extras.troubled, extras.waits = 1, extras.waits and now
   if key then take_key(job, names) end
   schedule_at(job, 'replayed', now)

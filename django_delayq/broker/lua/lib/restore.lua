@@ -40,7 +40,10 @@ local function state_to_take(job, names)
     for _, loser in ipairs(rivals) do cancel(loser, id_of(job)) end
     take_key(job, names)
   end
-  if job.state == 'running' then job.extras.adrift = 1 end
+  if job.state == 'running' then
+    job.extras.adrift = 1
+    keep_from_expiring(job)
+  end
   if not job.extras.waits then return 'scheduled' end
   job.extras.waits = now
   return 'waiting'

@@ -51,6 +51,7 @@ function release(job, kind, next_step, attempt)
     extras.losses = math.max(extras.losses or 0, ISOLATE_AFTER)
   end
   if NEVER_BEGAN[kind] then job.attempts = math.max(0, job.attempts - 1) end
+  if not NEVER_BEGAN[kind] then keep_from_expiring(job) end
   if attempt and attempt.outcome ~= '' then job.outcome = attempt.outcome end
 
   if kind == 'cancelled' and not is_stopped(job) then extras.cancel, extras.winner = 1, nil end
@@ -76,7 +77,6 @@ function release(job, kind, next_step, attempt)
   if kind == 'suspended' then
     -- A workflow's run has come to its next wait, so its earlier trouble is over.
     for _, name in pairs(COUNTERS) do extras[name] = nil end
-    extras.expires, extras.expires_in = nil, nil
     if extras.woken then change.due = now end
   end
   extras.woken = nil

@@ -187,6 +187,15 @@ local function may_have_steps(job)
   return job.attempts > 0 or job.due <= now and lost_at and tonumber(lost_at) >= enqueued
 end
 
+-- Call this once an attempt has begun. A workflow's run may then have steps to complete or undo.
+function keep_from_expiring(job)
+  local extras = job.extras
+  if extras.workflow and extras.expires then
+    redis.call('ZREM', EXPIRIES, job.token)
+    extras.expires, extras.expires_in = nil, nil
+  end
+end
+
 -- Whether a cancel ends the job as soon as no attempt is running. A run's body must hear of it.
 function ends_by_cancel(job)
   return job.extras.cancel and (not job.extras.workflow or job.extras.forgotten)
