@@ -35,6 +35,7 @@ from .wake import Wake
 
 # What using() may set for a step that still runs on the run's thread.
 _INLINE_OPTIONS = frozenset({"retry", "timeout", "about"})
+_PATIENT = Retry(10_000, backoff=1, cap=60)
 
 
 def run(
@@ -189,7 +190,7 @@ def _follow(job_id: str, run_id: str, number: int) -> None:
 
 
 # The run waits for this job, so it outlasts any outage.
-@delayed_task(name="django_delayq.workflows.record_step", retry=Retry(10_000, cap=60), audit="all")
+@delayed_task(name="django_delayq.workflows.record_step", retry=_PATIENT, audit="all")
 def record_step(run_id: str, number: int) -> None:
     """Put the end of a step's job into the journal, and wake the run."""
     own = running_job.get()
