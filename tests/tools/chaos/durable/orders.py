@@ -27,6 +27,7 @@ class OrderFaults(Faults):
     def __init__(self, rig, workers, producers):
         super().__init__(rig, workers, producers, visits=[])
         self.deploy_is_due = threading.Event()
+        self.deploy_put_off_at = None
 
     def visit(self, random):
         """Left to the first part, since a copy is refused before it could see a workflow."""
@@ -34,6 +35,7 @@ class OrderFaults(Faults):
     def deploy(self, random):
         """Only a finished step may be removed, so this is put off while a run is retrying it."""
         if not self._may_deploy():
+            self.deploy_put_off_at = self.deploy_put_off_at or time.time()
             return
         with self._recorded(Restart.GRACEFUL):
             stop_gracefully(self._workers, list(self._workers.members))
@@ -41,10 +43,14 @@ class OrderFaults(Faults):
             with self._recorded(Restart.DEPLOY):
                 self._rig.release = 2
             self.deploy_is_due.clear()
+            self.deploy_put_off_at = None
         for _ in range(WORKERS):
             self._workers.hire()
 
     def _may_deploy(self):
+        # A run may be stranded in that step, which is for the judge to report.
+        if self.deploy_put_off_at and time.time() > self.deploy_put_off_at + 90:
+            return True
         with suppress(psycopg.OperationalError):
             return not self._rig.has_unfinished_step(Step.REMOVED.value)
         return False
@@ -82,7 +88,7 @@ class Orders(Trial):
 
             def is_past(count):
                 schedule.raise_if_broken()
-                self._limit_backlog()
+                self._limit_backlog(is_deploy_waiting=bool(faults.deploy_put_off_at))
                 return tally["started"] >= count
 
             self._watch_until(lambda: is_past(self._size / 2))
@@ -99,10 +105,11 @@ class Orders(Trial):
             raise RunFailed("Out of time before every kind of fault had happened.")
         return {fault.kind for fault in self.faults}.issuperset(self.kinds)
 
-    def _limit_backlog(self):
+    def _limit_backlog(self, is_deploy_waiting):
         tally = self.ledger.tally
         # A killed producer's runs may wait until the end, and a cancelled run may never start.
-        if tally["can close"] - (tally[Step.CLOSE] - tally[Step.UNDO]) > MAX_BACKLOG:
+        backlog = tally["can close"] - (tally[Step.CLOSE] - tally[Step.UNDO])
+        if backlog > MAX_BACKLOG or is_deploy_waiting:
             self._rig.full_file.touch()
         else:
             self._rig.full_file.unlink(missing_ok=True)

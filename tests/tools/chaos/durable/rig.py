@@ -1,10 +1,28 @@
 """The first part's servers, with this part's project on them."""
 
+from tests.tools.chaos import leftovers
 from tests.tools.chaos.durable.ledger import Call, Deed
 from tests.tools.chaos.rig import Rig, kill
 
 _SETTINGS = {1: "settings", 2: "next_settings"}
 _UNFINISHED = "SELECT 1 FROM django_delayq_journalentry WHERE name = %s AND state != 'done'"
+_OPEN_JOBS = """
+    SELECT job_id, task, state, payload, ARRAY(
+        SELECT concat_ws(' ', extract(epoch FROM at), kind, state, worker)
+        FROM django_delayq_jobevent WHERE record_id = record.id ORDER BY id
+    ) || ARRAY(
+        SELECT concat_ws(' ', 'entry', number, kind, name, state, step_job, deadline)
+        FROM django_delayq_journalentry WHERE job_id = record.job_id ORDER BY number
+    )
+    FROM django_delayq_jobrecord record
+    WHERE EXISTS (
+        SELECT FROM django_delayq_jobrecord run
+        WHERE run.state NOT IN ('succeeded', 'cancelled', 'discarded') AND (
+            run.id = record.id OR position(run.job_id IN record.payload) > 0
+        )
+    )
+    ORDER BY job_id
+"""
 
 
 class DurableRig(Rig):
@@ -37,6 +55,14 @@ class DurableRig(Rig):
         """This only times the deploy. No verdict depends on a journal."""
         with self._connect() as database:
             return bool(database.execute(_UNFINISHED, [task]).fetchone())
+
+    def describe_open_jobs(self):
+        """What the queue has on unfinished jobs and their steps, to help explain a failure."""
+        with self._connect() as database:
+            for *job, history in database.execute(_OPEN_JOBS):
+                yield "\n  ".join([" ".join(job), *history])
+        for entry in leftovers.read(self.redis.client):
+            yield "Redis: {} has {} {}".format(*entry)
 
     def create_rows(self, count):
         self._execute(f"INSERT INTO counters SELECT generate_series(1, {count:d}), 0")

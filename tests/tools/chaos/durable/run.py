@@ -40,5 +40,6 @@ def _passes(name, rig, options, folder):
         print(*(line for some in lines for line in some[: report.OFFENDERS_SHOWN]), sep="\n")
         everyone = "\n".join(line for some in lines for line in some)
         (folder / f"offenders-{name}.log").write_text(everyone)
+        (folder / f"queue-{name}.log").write_text("\n".join(rig.describe_open_jobs()))
     print(f"\nThe {name} took {time.monotonic() - began:.0f} s.", flush=True)
     return not verdict.failed
