@@ -19,9 +19,8 @@ from ...core.options.validators import key_text
 from ...db import workflows as stored
 from ...engine import workflows
 from ...exceptions import InvalidOption, SerializationError
-from .. import change_log, obstacles, questions, stores
+from .. import change_log, obstacles, questions, stores, typed_json
 from ..base import PageAdmin, report_errors
-from ..schedules import arguments
 from ..summaries import Viewer
 from . import job_actions
 
@@ -50,7 +49,7 @@ class _MessageForm(forms.Form):
             raise forms.ValidationError(text) from None
 
     def clean_value(self) -> Any:
-        typed = arguments.parse(self.cleaned_data["value"] or "null")
+        typed = typed_json.parse(self.cleaned_data["value"] or "null")
         try:
             value = codec.decode(json.dumps(typed).encode())
             codec.encode(value, get_config().max_payload)

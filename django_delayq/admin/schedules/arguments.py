@@ -20,19 +20,11 @@ from ...core.redaction.job_text import Display
 from ...core.redaction.secrets import MASK, Secrets, is_secret
 from ...core.redaction.stored import UNREADABLE, Masker, TaskSecrets, contents
 from ...exceptions import SerializationError
+from .. import typed_json
 
 FIELDS = ("args", "kwargs")
 # Replaces a newly typed secret when the form is shown again. MASK could keep the old secret.
 RETYPE = "<type the secret again>"
-
-_NOT_JSON = {"True": "true", "False": "false", "None": "null", "\uff0c": ",", "\uff1a": ":"}
-_TOKENS = re.compile(
-    r'"(?:[^"\\]|\\.)*+"'
-    r"|'((?:[^'\\]|\\.)*+)'"
-    r"|[\u201c-\u201e]([^\u201c-\u201e]*+)[\u201c\u201d]"
-    r"|[\u2018-\u201a]([^\u2018-\u201a]*+)[\u2018\u2019]"
-    rf"|{'|'.join(_NOT_JSON)}"
-)
 
 
 class Arguments:
@@ -119,19 +111,10 @@ def as_call(task: str, payload: str, separator: str = ", ") -> str:
 
 
 def parse(text: str) -> Any:
-    """Reads JSON, also with single or smart quotes, and with Python's True, False and None."""
     if RETYPE in text:
         message = gettext("Type the secret again, in place of %(mark)s.")
         raise ValidationError(message % {"mark": RETYPE})
-    try:
-        return _load(text)
-    except json.JSONDecodeError as error:
-        message = gettext("This is not valid JSON. Line %(line)s, column %(column)s: %(cause)s.")
-        place = {"line": error.lineno, "column": error.colno, "cause": error.msg}
-        raise ValidationError(message % place) from None
-    except (RecursionError, ValueError):
-        message = gettext("A number is too large or not finite, or the values are nested too deep.")
-        raise ValidationError(message) from None
+    return typed_json.parse(text)
 
 
 def without_typed_secrets(task: str, texts: dict[str, str]) -> dict[str, str]:
@@ -139,7 +122,7 @@ def without_typed_secrets(task: str, texts: dict[str, str]) -> dict[str, str]:
     safe, call = dict(texts), dict[str, Any](args=[], kwargs={})
     for name, text in texts.items():
         try:
-            value = _load(text)
+            value = typed_json.load(text)
         except (RecursionError, ValueError):
             value = None
         if type(value) is type(call[name]):
@@ -170,20 +153,6 @@ def _to_retype(typed: Any, shown: Any) -> Any:
     if isinstance(typed, list):
         return list(map(_to_retype, typed, shown))
     return {key: _to_retype(typed[key], shown[key]) for key in typed}
-
-
-def _load(text: str) -> Any:
-    value = json.loads(_TOKENS.sub(_as_json, text))
-    json.dumps(value, allow_nan=False)
-    return value
-
-
-def _as_json(token: re.Match[str]) -> str:
-    if token.lastindex is None:
-        return _NOT_JSON.get(token[0], token[0])
-    escapes = {"\\'": "'", '"': '\\"'}
-    inside = re.sub(r'\\.|"', lambda found: escapes.get(found[0], found[0]), token[token.lastindex])
-    return f'"{inside}"'
 
 
 def _dump(value: Any) -> str:
