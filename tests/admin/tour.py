@@ -26,9 +26,9 @@ from tests.support.claiming import HandWorker, dead_letter, store_events
 
 def set_the_scene(task=echo, arguments=("text",), key="key", echoed="text"):
     """`echoed` is what jobs return, raise and report. Returns the addresses of the pages."""
+    of_runs = _start_runs(task, arguments, key)
     effect = Effect.objects.create(label="an order")
     task, worker = task.using(about=effect), HandWorker()
-    of_runs = _start_runs(task, arguments, key)
     done = task.enqueue(*arguments)
     worker.succeed(*worker.claim(), result=echoed)
     dead = dead_letter(task.using(key=key), *arguments, error=ValueError(echoed))
