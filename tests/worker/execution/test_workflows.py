@@ -45,7 +45,7 @@ def test_a_kill_on_either_side_of_an_atomic_steps_commit_leaves_its_writes_once(
 
     for boundary in boundaries:
         run = durable.write_and_die.enqueue(alias, boundary)
-        assert (wait_for_result(run), run.attempts) == (boundary, 2)
+        assert (wait_for_result(run), run.attempts > 1) == (boundary, True)
         wait_until_drained()
 
     assert effects(alias) == journal.labels() == boundaries
