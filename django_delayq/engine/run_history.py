@@ -1,6 +1,8 @@
 """A run's journal and messages as text for people, for its page and for `delayq show`."""
 
+import functools
 import sys
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from ..core import fields, ids, registry
@@ -16,6 +18,7 @@ from ..core.job import (
 from ..core.journal import MAX_ENTRIES, MAX_MESSAGES, OPEN_STATES, Entry, EntryState, Kind
 from ..core.redaction.job_text import Display
 from ..core.redaction.scrubber import Scrubber
+from ..core.redaction.secrets import Secrets
 from ..core.text import storable
 from ..db import workflows
 from ..db.audit.reader import TimelineEntry
@@ -84,52 +87,53 @@ def open_entries(job_id: str) -> list[Entry]:
 
 
 class RunHistory:
-    """Reads one run. Creating it, and each method, makes at most one query.
+    """Reads one run, in two queries. `limit` cuts each text short.
 
-    `limit` cuts each text short. With `reveal`, only what was stored masked stays masked.
+    With `reveal`, only what was stored masked stays masked.
     """
 
     def __init__(self, job: StoredJob, *, reveal: bool = False, limit: int = sys.maxsize) -> None:
         self._job, self._reveal, self._limit = job, reveal, limit
         self._run = self._display(job.task, job.payload)
-        self._sent = workflows.messages().filter(job_id=job.id).order_by("pk")
-        self._inbox = list(self._sent.values_list("pk", "name", "entry"))
+        self._scrubber = Scrubber(job.task, job.payload)
+        self._entries = workflows.read_journal(job.id)
+        self._messages = list(workflows.messages().filter(job_id=job.id).order_by("pk"))
+        self._secrets = Secrets({"secret": [] if reveal else list(self._find_secrets())})
         self.has_ended = job.state in ENDED_STATES
 
     @property
     def unreceived(self) -> list[str]:
         """The name of each message that no wait has taken."""
-        return [name for _, name, entry in self._inbox if entry is None]
+        return [message.name for message in self._messages if message.entry is None]
 
     def entries(self, count: int = MAX_ENTRIES, last: int = MAX_ENTRIES) -> list[ShownEntry]:
         """The latest `count` entries up to the number `last`, oldest first."""
-        rows = workflows.entries().filter(job_id=self._job.id, number__lte=last)
-        found = rows.order_by("-number").values_list(*Entry._fields)[:count]
-        received = {entry: name for _, name, entry in self._inbox}
-        entries = reversed(list(map(Entry._make, found)))
-        return [self._entry(entry, received.get(entry.number, "")) for entry in entries]
+        received = {message.entry: message.name for message in self._messages}
+        listed = self._entries[:last][-count:]
+        return [self._entry(entry, received.get(entry.number, "")) for entry in listed]
 
     def messages(self, count: int = MAX_MESSAGES, last: int = MAX_MESSAGES) -> list[ShownMessage]:
         """The latest `count` messages up to the number `last`, oldest first."""
-        listed = list(enumerate(self._inbox, 1))[:last][-count:]
-        numbers = {pk: number for number, (pk, _, _) in listed}
-        scrubber = Scrubber(self._job.task, self._job.payload)
-
-        def masked(name: str, value: str) -> str:
-            stored = value if self._reveal else scrubber.scrub_message(name, value)
-            return stored and self._text(self._run.result(stored.encode()))
-
         return [
             ShownMessage(
-                numbers[row.pk],
-                row.name,
-                masked(row.name, row.value),
-                row.sent,
-                row.user,
-                row.entry,
+                number, row.name, self._value(row.name, row.value), row.sent, row.user, row.entry
             )
-            for row in self._sent.filter(pk__in=numbers)
+            for number, row in list(enumerate(self._messages, 1))[:last][-count:]
         ]
+
+    def _find_secrets(self) -> Iterator[object]:
+        """A secret of one step or message may have been passed on under a harmless name."""
+        scrubber = functools.cache(Scrubber)
+        for entry in self._entries:
+            if entry.payload:
+                result = entry.outcome[1:] if entry.outcome.startswith(RESULT.decode()) else ""
+                yield from scrubber(entry.name).find(entry.payload, result)
+        for message in self._messages:
+            yield from self._scrubber.find_in_message(message.name, message.value)
+
+    def _value(self, name: str, value: str) -> str:
+        stored = value if self._reveal else self._scrubber.scrub_message(name, value)
+        return stored and self._text(self._run.result(stored.encode()))
 
     def _entry(self, entry: Entry, received: str) -> ShownEntry:
         shown = ShownEntry(
@@ -160,5 +164,6 @@ class RunHistory:
         return Display(task, payload, reveal=self._reveal, limit=sys.maxsize)
 
     def _text(self, text: str, *, short_too: bool = True) -> str:
-        """Masks the run's own secrets too, which a step may have got under a harmless name."""
+        """Masks the secrets of the run's arguments, and of all its steps and messages."""
+        text = text if self._reveal else self._secrets.hide(text, short_too=short_too)
         return storable(self._run.text(text, short_too=short_too), self._limit)

@@ -152,13 +152,19 @@ def test_secrets_are_masked_in_steps_and_messages_before_and_after_the_end(opera
     assert run.state == "succeeded"
 
 
-def test_a_secret_of_the_run_is_masked_in_a_step_that_calls_it_something_else(operator):
+def test_a_secret_is_masked_in_a_step_that_calls_it_something_else(operator):
     def body(flow, password):
         flow.step(echo, password)
+        flow.step(echo, flow.receive("otp", timeout=None).value)
+        flow.step(echo, flow.step(log_in)["token"])
         flow.sleep(600)
 
+    log_in = delayed_task(lambda: {"token": "hidden-token"}, name="log_in")
     run = start(body, "hidden-word")
+    run.send("otp", "hidden-code")
+    run_due_jobs()
 
+    assert "5. " in shown(run)
     assert "hidden-" not in operator.open(job_url(run.id)).text + shown(run)
     assert "hidden-word" in delayq("show", run.id, "--reveal").partition("Steps")[2]
 
@@ -337,7 +343,7 @@ def test_a_refused_message_is_said_to_be_refused_with_the_cause(operator):
 
     run = start(body)
     form = operator.open(f"{JOBS}{run.id}/send/")
-    assert "has timed out: paid" in form.text
+    assert "has timed out or was cancelled: paid" in form.text
     assert "refused the message “paid”: its wait" in form.press("Send", name="paid").text
     workflows.send("done", None, None, job_id=run.id)
     run_due_jobs()

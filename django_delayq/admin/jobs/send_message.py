@@ -102,7 +102,7 @@ def _why_no_message(job: StoredJob | None) -> str:
 
 
 def _names(job: StoredJob) -> tuple[list[str], list[str]]:
-    """The names that the run waits for, and those that it refuses after a timeout."""
+    """The names that the run waits for, and those that it refuses after a timeout or a cancel."""
     row = stored.runs().filter(pk=job.id).values_list("awaited", "closed").first()
     awaited, closed = row or ("", "")
     return awaited.split(), closed.split()
@@ -135,7 +135,10 @@ def _send(viewer: Viewer, job: StoredJob, form: _MessageForm) -> None:
     elif not workflows.send(name, form.cleaned_data["value"], sender_id, job_id=job.id, user=user):
         text = gettext("The run refused the message “%(name)s”, because it has ended.")
         if name in _names(job)[1]:
-            text = gettext("The run refused the message “%(name)s”: its wait for it has timed out.")
+            text = gettext(
+                "The run refused the message “%(name)s”: its wait for it has timed out or was "
+                "cancelled."
+            )
         messages.error(request, text % named)
     else:
         change_log.log_jobs(request, [job], f"Sent the message {name}.")
