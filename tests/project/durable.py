@@ -23,7 +23,7 @@ from django_delayq.core import runtime
 from tests.project.journal import note
 from tests.project.models import Effect
 from tests.project.tasks import mark
-from tests.project.troubles import gate_path, wait_at_gate
+from tests.project.troubles import await_gate, gate_path, wait_at_gate
 
 
 @delayed_task
@@ -257,3 +257,8 @@ def die_once_for(number):
 def die_in_each_step(flow):
     for number in range(6):
         flow.step(die_once_for, number)
+
+
+@delayed_workflow
+def await_gate_as_step(flow):
+    flow.step(await_gate, "never")

@@ -66,6 +66,9 @@ def run(
         with stored.writing():
             wake.change(entry, EntryState.CANCELLING)
             _cancel_job(entry.step_job, wake.job)
+    elif entry.state == EntryState.CANCELLING:
+        # A second cancel may be one that interrupts.
+        _cancel_job(entry.step_job, wake.job)
     if entry.state in OPEN_STATES:
         raise Suspended(NEVER)
     return entry

@@ -4,6 +4,7 @@ import signal
 import pytest
 from django.db import connections
 
+from django_delayq import get_job
 from django_delayq.db import tables
 from tests.project import durable
 from tests.project.models import Effect
@@ -218,3 +219,15 @@ def test_a_run_that_makes_progress_between_kills_is_no_poison_job(start_worker):
     start_worker()
 
     wait_for_state(run, "succeeded", 120)
+
+
+def test_an_interruption_after_a_plain_cancel_reaches_a_steps_own_job(start_worker, journal):
+    run = durable.await_gate_as_step.enqueue()
+    start_worker()
+    [began] = wait_for_entries(journal, "began", 1)
+    run.cancel()
+    wait_for(lambda: get_job(began["id"]).info().cancel_requested, 30)
+
+    run.cancel(interrupt=True)
+
+    wait_for_state(run, "cancelled")
