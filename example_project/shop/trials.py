@@ -12,7 +12,14 @@ from django.core.mail import send_mail
 from django.db import transaction
 from django.utils import timezone
 
-from django_delayq import Flow, JobCancelled, current_job, delayed_task, delayed_workflow
+from django_delayq import (
+    Flow,
+    JobCancelled,
+    RetryAfter,
+    current_job,
+    delayed_task,
+    delayed_workflow,
+)
 from shop import provider
 from shop.models import Notice, Subscription
 
@@ -67,9 +74,10 @@ def charge(subscription_id: UUID) -> bool:
     job = current_job()
     assert job is not None
     subscription = Subscription.objects.get(pk=subscription_id)
-    # cancel() does not reach a dead letter, which staff may have replayed since.
     if subscription.is_cancel_requested:
-        raise JobCancelled
+        # cancel() misses a dead letter, which staff may replay. So repeat it, and let it arrive.
+        cancel(subscription_id)
+        raise RetryAfter(1)
     # The id is this step's own: the same after a crash or a retry, and new in the next round.
     return provider.charge_card(
         subscription_id, subscription.card, Subscription.PRICE, idempotency_key=job.id
