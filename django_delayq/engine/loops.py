@@ -9,6 +9,7 @@ import hashlib
 import json
 import re
 import secrets
+import time
 from collections.abc import Callable, Iterable, Sized
 from contextlib import suppress
 from itertools import chain, islice
@@ -16,7 +17,7 @@ from typing import Any, NamedTuple
 from uuid import UUID
 
 from django.core.exceptions import EmptyResultSet
-from django.db import DatabaseError, transaction
+from django.db import DatabaseError, connections, transaction
 from django.db.models import Model, QuerySet
 from django.db.models.manager import BaseManager
 from django.utils import timezone
@@ -30,6 +31,8 @@ from ..db.outbox import aliases, on_commit
 from ..exceptions import InvalidLoop, JobCancelled, RolledBack
 
 MAX_SIZE = 10_000
+# SQLite has one lock and no line for it: a waiting writer tries again up to 0.1 s later.
+_SQLITE_TURN, _SQLITE_PAUSE = 0.5, 0.12
 # SQLite and MySQL get dates and times as text.
 _TIME = re.compile(r"\d{4}-\d\d-\d\d(?![^ ])|\d\d:\d\d:")
 
@@ -151,7 +154,11 @@ def run(
         )
     cursor = _open_cursor(alias, loop.job_id, _digest(loop.name))
     fingerprint = "" if loop.function is None else source.fingerprint()
+    is_sqlite, rested = connections[alias].vendor == "sqlite", time.monotonic()
     while True:
+        if is_sqlite and time.monotonic() - rested > _SQLITE_TURN:
+            time.sleep(_SQLITE_PAUSE)
+            rested = time.monotonic()
         attempt.checkpoint()
         stamp = secrets.token_hex(8)
         with transaction.atomic(alias):

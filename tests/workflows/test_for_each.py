@@ -8,6 +8,7 @@ from django.db.models.functions import Concat
 from django.utils import timezone
 
 from django_delayq import InvalidLoop, Progress, current_job, delayed_task, get_job
+from django_delayq.engine import loops
 from django_delayq.exceptions import RolledBack
 from django_delayq.models import Cursor
 from tests.project.models import Effect
@@ -124,8 +125,8 @@ def test_a_filter_that_counts_from_now_goes_on_after_a_retry(delayq):
 
 
 def test_a_call_inside_a_python_loop_needs_a_name(delayq):
-    loops = delayed_task(lambda: [current_job().for_each([1], len) for _ in "ab"], name="loops")
-    loops.enqueue()
+    twice = delayed_task(lambda: [current_job().for_each([1], len) for _ in "ab"], name="twice")
+    twice.enqueue()
 
     with pytest.raises(InvalidLoop, match="called again from the same line"):
         delayq.run()
@@ -247,3 +248,14 @@ def test_a_chunk_enqueues_only_if_it_commits(delayq, step, calls):
     delayq.advance(hours=1)
 
     assert calls == [("mail", 6), ("mail", 4)]
+
+
+def test_a_loop_on_sqlite_leaves_other_writers_a_turn(delayq, monkeypatch):
+    pauses = []
+    monkeypatch.setattr(loops, "_SQLITE_TURN", -1)
+    monkeypatch.setattr(loops.time, "sleep", lambda _: pauses.append(effects().count("x")))
+
+    looping(Effect.objects.all, change, 5).enqueue()
+    delayq.run()
+
+    assert pauses == [0, 5, 10]

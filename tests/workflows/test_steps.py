@@ -4,7 +4,16 @@ from decimal import Decimal
 
 from django.utils import timezone
 
-from django_delayq import Fatal, Retry, RetryAfter, StepFailed, current_job, delayed_task, get_queue
+from django_delayq import (
+    Fatal,
+    Retry,
+    RetryAfter,
+    StepFailed,
+    current_job,
+    delayed_task,
+    get_queue,
+    signals,
+)
 from django_delayq.exceptions import SimulatedCrash
 from django_delayq.worker.execution import invoke
 from tests.workflows.conftest import OWN_JOB, deploy, effects, failing
@@ -214,3 +223,19 @@ def test_an_atomic_steps_secret_result_survives_a_crash_after_its_commit(delayq,
     delayq.allow_failures(BaseException)
     delayq.advance(hours=1)
     assert run.state == "succeeded", run.info().error
+
+
+@OWN_JOB
+def test_only_the_run_is_announced_as_dead(delayq, step, options):
+    charge, dead = step("charge", failing(1), retry=0, **options), []
+    run = deploy(lambda flow: flow.step(charge)).enqueue()
+    delayq.allow_failures()
+
+    def note(job, **details):
+        dead.append(job)
+
+    signals.job_dead.connect(note)
+    delayq.run()
+    signals.job_dead.disconnect(note)
+
+    assert dead == [run]

@@ -100,6 +100,8 @@ def _log(settlement: Settlement, state: State | None) -> None:
     level = logging.WARNING
     if state is None:
         next_step = ", but the job had been taken from this worker"
+    elif state is State.DEAD and job.step:
+        next_step = " for good, and its run is told"
     elif state is State.DEAD:
         level, next_step = logging.ERROR, " and is now a dead letter"
     elif state is State.DISCARDED:

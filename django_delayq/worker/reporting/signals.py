@@ -35,7 +35,8 @@ def signals_for(settlement: Settlement, state: State | None) -> tuple[Signal, ..
 def _public_signals(settlement: Settlement, state: State | None) -> tuple[Signal, ...]:
     if state is State.SUCCEEDED:
         return (signals.job_succeeded,)
-    if state is State.DEAD:
+    # A workflow's step leaves no dead letter. Its run does, unless that catches the failure.
+    if state is State.DEAD and not settlement.job.step:
         return signals.job_failed, signals.job_dead
     if state is not None and settlement.kind in _FAILURES:
         return (signals.job_failed,)
