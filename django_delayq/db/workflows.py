@@ -84,7 +84,9 @@ def mark_awake(job_id: str) -> None:
 
 
 def set_names(job_id: str, awaited: str, closed: str) -> None:
-    statement = "UPDATE {table} SET {awaited} = %s, {closed} = %s WHERE {job_id} = %s"
+    """Call this with the lock under which the inbox was read, since it also marks the run awake."""
+    changes = "{awaited} = %s, {closed} = %s, {woken_at} = NULL"
+    statement = f"UPDATE {{table}} SET {changes} WHERE {{job_id}} = %s"
     _execute(tables.WorkflowRun, statement, awaited, closed, job_id)
 
 

@@ -143,7 +143,10 @@ class Migration(migrations.Migration):
                     ),
                 ),
                 ("key", models.CharField(blank=True, max_length=32)),
-                ("held_key", models.CharField(max_length=32, null=True, unique=True)),
+                (
+                    "held_key",
+                    django_delayq.models.fields.JobIdField(max_length=32, null=True, unique=True),
+                ),
                 ("is_finished", models.BooleanField(default=False)),
                 ("is_forgotten", models.BooleanField(default=False)),
                 ("awaited", models.TextField(blank=True)),

@@ -108,8 +108,9 @@ class Wake:
         run = _reconnecting(partial(stored.read_run, self.job.id))
         if run and run.is_forgotten:
             raise JobCancelled
-        if self._host and run and run.woken_at is not None:
+        if self._host and run and run.woken_at is not None and not run.awaited:
             # Before the journal is read, so that this cannot hide a wake-up for something later.
+            # A run that awaits a message does this as it looks at its inbox, which saves a commit.
             stored.mark_awake(self.job.id)
         if self._host and run and run.key and not (run.held_key or run.is_finished):
             with stored.writing():
