@@ -139,6 +139,25 @@ def test_a_worker_that_dies_in_mid_chore_leaves_the_condition_to_another(
     assert ids(HandWorker("mail").run_all()) == [dependent.id]
 
 
+def test_a_worker_that_is_slow_to_link_does_not_put_off_an_end_that_came_meanwhile(
+    worker, clock, monkeypatch
+):
+    def relink_late(dependencies, *arguments):
+        monkeypatch.setattr(Dependencies, "relink", relink)
+        clock.advance(6)
+        worker.succeed(*worker.claim())
+        do_chores("default")
+        relink(dependencies, *arguments)
+
+    dependent = mark_mail.using(after=echo.enqueue(), when="finished").enqueue("x")
+    relink = Dependencies.relink
+    monkeypatch.setattr(Dependencies, "relink", relink_late)
+
+    do_chores("mail")
+
+    assert ids(HandWorker("mail").run_all()) == [dependent.id]
+
+
 @pytest.mark.real_redis
 def test_a_job_with_many_prerequisites_does_not_read_them_all_at_each_end(worker, client):
     total = mark_mail.using(after=echo.enqueue_many([()] * 300), when="finished").enqueue("x")
