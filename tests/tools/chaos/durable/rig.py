@@ -9,7 +9,7 @@ _UNFINISHED = "SELECT 1 FROM django_delayq_journalentry WHERE name = %s AND stat
 _OPEN_JOBS = """
     SELECT job_id, task, state, payload, ARRAY(
         SELECT concat_ws(' ', extract(epoch FROM at), kind, state, worker)
-        FROM django_delayq_jobevent WHERE record_id = record.id ORDER BY id
+        FROM django_delayq_jobevent WHERE record_id = record.job_id ORDER BY version
     ) || ARRAY(
         SELECT concat_ws(' ', 'entry', number, kind, name, state, step_job, deadline)
         FROM django_delayq_journalentry WHERE job_id = record.job_id ORDER BY number
@@ -18,7 +18,8 @@ _OPEN_JOBS = """
     WHERE EXISTS (
         SELECT FROM django_delayq_jobrecord run
         WHERE run.state NOT IN ('succeeded', 'cancelled', 'discarded') AND (
-            run.id = record.id OR position(run.job_id IN record.payload) > 0
+            position(run.job_id IN record.job_id || record.payload) > 0
+            OR position(record.job_id IN run.payload) > 0
         )
     )
     ORDER BY job_id
