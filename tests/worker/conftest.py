@@ -40,6 +40,8 @@ def workers(manage, redis_server):
         wait_for(lambda: listening() >= before + count, 60)
         return started
 
+    # Redis may have yet to notice that an earlier test's workers are gone.
+    wait_for(lambda: not listening())
     return start
 
 
