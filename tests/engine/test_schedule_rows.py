@@ -24,11 +24,12 @@ from django_delayq import (
     delayed_task,
     get_job,
 )
-from django_delayq.broker import get_server
+from django_delayq.broker import EventStream, get_server
 from django_delayq.broker.connection.clock import Clock as Estimate
 from django_delayq.core import codec, fields, registry
 from django_delayq.db import pairing, schedules, tables
 from django_delayq.db.outbox.relay import relay
+from django_delayq.engine.recovery.restore import restore_queue
 from django_delayq.engine.schedules import firing, tick_jobs
 from django_delayq.models import OutboxRow, Schedule
 from django_delayq.worker.supervisor.row_scheduler import RowScheduler
@@ -181,6 +182,46 @@ def test_a_tick_is_skipped_while_its_own_last_run_goes_on(clock, digest, overlap
     assert digest.get_schedule(1).skipped == 1 - second
     worker.succeed(first)
     assert len(run(clock, HOUR)) == 1
+
+
+@pytest.mark.parametrize("is_noticed", [True, False])
+@pytest.mark.parametrize("queue", ["default", "other"])
+def test_a_tick_is_skipped_while_the_last_ones_job_awaits_its_restore(
+    clock, configure, digest, redis, queue, is_noticed
+):
+    configure(AUTO_RESTORE=True)
+    declare_task("elsewhere", queue="other")
+    digest.using(key=1, cron="@hourly").repeat()
+    fire(clock, HOUR), store_events()
+    redis.flush()
+    clock.advance(0)
+    if is_noticed:
+        store_events()
+    # A lock holds within one queue, so in another only the skip keeps the two runs apart.
+    digest.using(key=1, cron="@hourly", queue=queue).repeat()
+
+    assert run(clock, HOUR, queue) == []
+
+    restore_queue(EventStream(get_server(), "default"))
+    assert ticks(run(clock, 60)) == [utc(2040, 3, 19, 13)]
+    assert ticks(run(clock, HOUR, queue)) == [utc(2040, 3, 19, 15)]
+
+
+def test_a_job_that_only_a_person_can_restore_holds_no_tick_back(clock, configure, digest, redis):
+    configure(AUTO_RESTORE=False)
+    digest.using(key=1, cron="@hourly").repeat()
+    fire(clock, HOUR), store_events()
+    redis.flush()
+    clock.advance(0)
+    assert ticks(run(clock, HOUR)) == [utc(2040, 3, 19, 14)]
+
+
+def test_a_record_that_is_behind_its_finished_job_holds_no_tick_back(clock, configure):
+    configure(AUTO_RESTORE=True)
+    declare_task("digest", keep_result=0).using(key=1, cron="@hourly").repeat()
+    fire(clock, HOUR), store_events()
+    assert len(run(clock)) == 1
+    assert ticks(run(clock, HOUR)) == [utc(2040, 3, 19, 14)]
 
 
 def test_a_retry_that_is_due_holds_no_tick_back_and_never_runs_beside_it(clock, digest):
@@ -544,7 +585,7 @@ def test_a_frozen_worker_loses_its_locks(clock, digest, records_on_each_database
     with monkeypatch.context() as patch:
         patch.setattr(schedules, "_MAX_IDLE_SECONDS", 1)
         # The worker stands still with the row locked, until a site has changed that row.
-        patch.setattr(tick_jobs, "going_among", lambda _: in_threads(1, lambda _: repeat("new")))
+        patch.setattr(tick_jobs, "going_among", lambda *_: in_threads(1, lambda _: repeat("new")))
         with pytest.raises(Error):
             fire(clock, HOUR)
     assert [codec.decode_call(job.payload).args for job in run(clock)] == [["new"]]

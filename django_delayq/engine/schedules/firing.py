@@ -49,7 +49,7 @@ def fire_due(installation: str, queue: str, now: int, fired_until: int = 0) -> i
     plan = functools.cache(functools.partial(_plan, now, fired_until))
     with schedules.firing_transaction():
         rows = schedules.lock_due(installation, queue, now, BATCH)
-        going = tick_jobs.going_among([row.last_job for row in rows if not row.overlap])
+        going = tick_jobs.going_among([row.last_job for row in rows if not row.overlap], now)
         for row in rows:
             try:
                 operations += _fire(

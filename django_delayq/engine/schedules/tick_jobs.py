@@ -2,13 +2,27 @@
 
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import TYPE_CHECKING
 
-from ...broker import Cancel, Enqueue, Inspection, Target, get_server, in_batches
-from ...core import ids
-from ...core.job import ENDED_STATES, StoredJob
+from django.db import Error
+
+from ...broker import (
+    Cancel,
+    Enqueue,
+    Inspection,
+    SyncStatus,
+    Target,
+    check_for_loss,
+    get_server,
+    in_batches,
+)
+from ...core import ids, registry
+from ...core.job import ENDED_STATES, State, StoredJob
 from ...core.redaction.stored import UNREADABLE
-from ...db import tables
+from ...core.time_values import to_millis
+from ...db import sql, tables
+from ...db.audit import checkpoints, installations, lost_jobs
 from ...db.outbox import pending
 from ...db.outbox.operations import Operation
 from ...exceptions import BrokerError
@@ -20,10 +34,11 @@ if TYPE_CHECKING:
 # How many of a schedule's latest ticks a pause or a cancel reaches, if their jobs can pile up.
 _MAX_BACKLOG = 100
 _PER_SCRIPT = 500
+_UNSTARTED = (State.SCHEDULED, State.WAITING, State.READY)
 
 
-def going_among(job_ids: Sequence[str]) -> set[str]:
-    """The jobs that are running, due or still in the outbox, but none that waits for a retry."""
+def going_among(job_ids: Sequence[str], now: int) -> set[str]:
+    """The jobs that are running, due or on their way to Redis, but none that waits for a retry."""
     in_redis = _in_redis(job_ids)
     going = {job.id for job in in_redis.values() if job.skips_ticks}
     for queue, tokens in ids.by_queue(set(job_ids) - in_redis.keys()).items():
@@ -31,7 +46,37 @@ def going_among(job_ids: Sequence[str]) -> set[str]:
         for commands in pending.commands(queue, partitions, uncommitted_too=False).values():
             enqueues = [command for command in commands if isinstance(command, Enqueue)]
             going.update(ids.join(queue, token) for each in enqueues for token, _ in each.jobs)
+    if absent := [*filter(ids.split, set(job_ids) - in_redis.keys() - going)]:
+        # The records may be in another database, whose outage must not stop the schedules.
+        with suppress(Error):
+            going |= sql.in_savepoint(tables.records_alias(), partial(_lost_among, absent, now))
     return going
+
+
+def _lost_among(job_ids: Sequence[str], now: int) -> set[str]:
+    """The jobs that were running or due when Redis lost them, and that workers will put back."""
+    if not registry.keeps_records():
+        return set()
+    records = tables.JobRecord.objects.using(tables.records_alias()).filter(pk__in=job_ids)
+    # With a condition on the state, a database may read every record that has it.
+    rows = records.values_list("pk", "state", "attempts", "due_at")
+    going = [
+        job_id
+        for job_id, state, attempts, due_at in rows
+        if state == State.RUNNING
+        or (state in _UNSTARTED and not attempts and to_millis(due_at, "due_at") <= now)
+    ]
+    if not going or not installations.restores_unasked():
+        return set()
+    lost = set[str]()
+    for queue, tokens in ids.by_queue(going).items():
+        # Without a loss, the job has ended and its record is behind. A loss that workers have seen
+        # no longer shows in the checkpoint, but its jobs were listed before that.
+        position = checkpoints.read(queue).position
+        status = check_for_loss(get_server().breaker, queue, position, read_only=True).status
+        find = lost_jobs.lost_records if status is SyncStatus.IN_SYNC else lost_jobs.tracked_records
+        lost.update(find(queue, [ids.join(queue, t) for t in tokens]).values_list("pk", flat=True))
+    return lost
 
 
 def cancel_unstarted(rows: Sequence["Schedule"]) -> None:
