@@ -336,3 +336,74 @@ def test_a_retry_stays_beside_the_successor_that_its_job_enqueued(evict, kinds):
 
     assert (first.state, timers()) == ("ready", {successor.id: hour(1)})
     assert (echo.by_key(7).cancel(), depths()) == ("applied", {})
+
+
+def test_a_job_that_ended_among_evicted_events_gets_its_record(evict, redis):
+    done, worker = echo.enqueue("kept"), HandWorker()
+    worker.succeed(*worker.claim(), 42)
+    cancelled = timer(7)
+    cancelled.cancel()
+    evict("events")
+
+    recover()
+
+    assert worker.claim() == []
+    assert set(JobRecord.objects.values_list("pk", "state", "result")) == {
+        (done.id, "succeeded", "42"),
+        (cancelled.id, "cancelled", ""),
+    }
+    assert "kept" in JobRecord.objects.get(pk=done.id).payload
+
+
+@pytest.mark.parametrize("has_succeeded", [True, False])
+def test_a_prerequisite_that_ended_among_evicted_events_is_known_after_a_flush(
+    configure, evict, redis, has_succeeded
+):
+    first, worker = echo.enqueue(), HandWorker()
+    dependent = echo.using(after=first).enqueue()
+    worker.succeed(*worker.claim()) if has_succeeded else first.cancel()
+    evict("events")
+    recover()
+    redis.flush()
+
+    recover(), do_chores()
+
+    assert dependent.state == ("ready" if has_succeeded else "cancelled")
+
+
+@pytest.mark.parametrize("kinds", ["events", "events jobs", "events jobs meta"])
+def test_a_finished_job_does_not_stand_in_for_the_rest_of_its_batch(evict, kinds):
+    (first, *rest), worker = echo.enqueue_many([(), (), ()]), HandWorker()
+    worker.succeed(*worker.claim())
+    evict(*kinds.split())
+
+    recover()
+
+    assert ids(HandWorker().claim(5)) == ids(rest)
+    assert (JobRecord.objects.get(pk=first.id).state, rows()) == ("succeeded", 0)
+
+
+@pytest.mark.parametrize("kind", ["met:*", "met-copy"])
+@pytest.mark.parametrize("is_waiting", [True, False])
+def test_a_result_goes_with_its_last_reader_whichever_list_was_evicted(
+    evict, redis, kind, is_waiting
+):
+    (first, second), worker = echo.enqueue_many([(), ()]), HandWorker()
+    dependent = echo.using(after=[first, second]).enqueue()
+    other = echo.using(after=first, at=hour(1)).enqueue()
+    do_chores(), worker.succeed(*worker.claim(), 42), do_chores()
+    if not is_waiting:
+        worker.succeed(*worker.claim()), do_chores()
+
+    evict(kind.replace("*", dependent.id.partition(".")[2]))
+    if is_waiting:
+        worker.succeed(*worker.claim())
+        # The next link, which would come within the hour.
+        redis.client.zadd(BASE + "chores", {f"link {dependent.id.partition('.')[2]}": 0})
+        do_chores()
+    worker.succeed(*worker.claim())
+
+    assert dependent.state == "succeeded"
+    assert set(redis.client.hkeys(BASE + "results")) == {b"#seal", first.id.encode()}
+    other.cancel()
+    assert redis.client.exists(*(BASE + key for key in ("results", "readers", "met-copy"))) == 0

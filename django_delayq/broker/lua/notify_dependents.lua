@@ -24,7 +24,9 @@ local function notify(token, end_state, prerequisite, outcome)
     if redis.call('SADD', met_key(token), prerequisite) == 1 then
       if not is_sealed then seal_results() end
       is_sealed = true
-      if redis.call('HINCRBY', READERS, prerequisite, 1) == 1 or end_state == 'keep' then
+      -- If the copy has it, Redis has evicted the set, and this reader is counted already.
+      local new_readers = redis.call('ZADD', MET_COPY, 0, token .. ' ' .. prerequisite)
+      if redis.call('HINCRBY', READERS, prerequisite, new_readers) <= 1 or end_state == 'keep' then
         local erased = redis.call('GET', erased_key(prerequisite))
         redis.call('HSET', RESULTS, prerequisite, erased or outcome)
       end

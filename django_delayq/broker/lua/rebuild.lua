@@ -58,8 +58,10 @@ local function begin()
   record_damage(find_damage())
   -- A delivery's stream entry may be lost, and its outbox row must then be applied again.
   void_receipts()
-  if not has_lost('jobs') and has_lost_events() then
-    redis.call('HSET', META, 'replays_before', string.format('%d', now))
+  if has_lost_events() then
+    local time = string.format('%d', now)
+    redis.call('HSET', META, 'unrecorded', time)
+    if not has_lost('jobs') then redis.call('HSET', META, 'replays_before', time) end
   end
   clear_indexes()
   local beginning = string.format('%d', now_micros)

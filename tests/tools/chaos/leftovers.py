@@ -12,7 +12,7 @@ FIGURES = {"history", "totals", "workers", "profiles"}
 FADING = {"finished", "receipt", "auditor", "dropped", "awaited", "end", "silent", *FIGURES}
 FADING |= {"finished-about", "erased"}
 # Where a dead letter, or a job that waits for one, has a place.
-IDLE = {"jobs", "keys", "waiting", "needs", "met", "dependents", "chores", "expiries"}
+IDLE = {"jobs", "keys", "waiting", "needs", "met", "met-copy", "dependents", "chores", "expiries"}
 # An entry of these may stay if it is what the stored jobs call for, and the jobs are judged.
 INDEXES = set(indexes.KINDS)
 

@@ -61,11 +61,30 @@ local function waits_for_room(verb, first, last)
   return true
 end
 
--- Whether the row predates an eviction of receipts, by the time in its token. If so, Redis may be
--- applying it a second time, and it must not touch a newer job that has taken its key since.
+-- Whether a row is from before `time`, by the time in its token.
+local function predates(name, time)
+  return (tonumber(string.sub(name, 1, 9), 32) or math.huge) <= tonumber(time)
+end
+
+-- Whether the row predates an eviction of receipts. If so, Redis may be applying it a second time,
+-- and it must not touch a newer job that has taken its key since.
 local function may_be_repeat(verb, name)
-  return repeats_before and verb ~= 'restore'
-    and (tonumber(string.sub(name, 1, 9), 32) or math.huge) <= tonumber(repeats_before)
+  return repeats_before and verb ~= 'restore' and predates(name, repeats_before)
+end
+
+-- For an enqueue whose events may have been evicted. This delivery deletes the row, so each of its
+-- jobs must get a record. The rebuild has recorded those in JOBS. This records the finished ones,
+-- and has enqueue() add any of a batch that Redis no longer knows.
+local function make_up_for_lost_events(first, last)
+  for i = first + 1, last do
+    local token = string.sub(ARGV[i], 1, 20)
+    local job = not load(token) and load_finished(token)
+    if job and not job.malformed then
+      if not job.extras.forgotten then job.payload = string.sub(ARGV[i], 21) end
+      record_event(job, 'restored', nil, { outcome = job.outcome, timing = '- -' }, true)
+    end
+  end
+  if last > first + 1 then redis.call('SADD', PARTIAL, string.sub(ARGV[first + 1], 1, 20)) end
 end
 
 -- For a repeated row: cancels older jobs with its key, which earlier repeats may have revived.
@@ -80,6 +99,10 @@ local function apply(verb, name, write_sender, write_number, first, last, was_ap
   local function write()
     set_actor(nil)
     local is_repeat = may_be_repeat(verb, name)
+    if verb == 'enqueue' and unrecorded_before
+      and (was_applied or predates(name, unrecorded_before)) then
+      make_up_for_lost_events(first, last)
+    end
     if verb == 'enqueue' and was_enqueued(first, last) then
       if is_repeat then
         take_key_again(load(string.sub(ARGV[last], 1, 20)), read_options(ARGV[first]).names)

@@ -5,6 +5,8 @@
 --   waiting             the dependents, by due time
 --   needs               a dependent's token → how many prerequisites it has, until it finishes
 --   met:<token>         the ids of its succeeded prerequisites. It only grows, so repeats are safe.
+--   met-copy            "<token> <id>" for all of those, ordered as text, until the job finishes.
+--                       With it, `readers` stays right if Redis evicts either key.
 --   results, readers    a prerequisite's id → its outcome; and → how many dependents need it. Both
 --                       have a seal while META's `results` is "sealed", and not "lost" by eviction.
 --   dependents:<token>  for a prerequisite, the ids of the dependents to notify, ordered as text
@@ -22,6 +24,7 @@ LONGEST_HOLD = 5000
 NEEDS = BASE .. 'needs'
 RESULTS = BASE .. 'results'
 READERS = BASE .. 'readers'
+MET_COPY = BASE .. 'met-copy'
 function met_key(token) return BASE .. 'met:' .. token end
 function dependents_key(token) return BASE .. 'dependents:' .. token end
 function awaited_key(token) return BASE .. 'awaited:' .. token end
@@ -72,9 +75,23 @@ function seal_results()
   redis.call('HSET', READERS, SEAL, '')
 end
 
+-- Removes a dependent from MET_COPY. With `mend`, first puts back what an eviction took from `met`.
+local function drop_met_copy(token, mend)
+  local from, to = '[' .. token .. ' ', '(' .. token .. '!'
+  local count = redis.call('ZLEXCOUNT', MET_COPY, from, to)
+  if count == 0 then return end
+  if mend and count > redis.call('SCARD', met_key(token)) then
+    for _, entry in ipairs(redis.call('ZRANGE', MET_COPY, from, to, 'BYLEX')) do
+      redis.call('SADD', met_key(token), string.sub(entry, #token + 2))
+    end
+  end
+  redis.call('ZREMRANGEBYLEX', MET_COPY, from, to)
+end
+
 -- Releases up to `count` of a finished dependent's results, and leaves the rest to a chore.
 function free_results(token, count)
-  redis.call('HDEL', NEEDS, token)
+  -- If the job is not in NEEDS, an earlier release may have finished it and released some results.
+  drop_met_copy(token, redis.call('HDEL', NEEDS, token) == 1)
   local ids = redis.call('SPOP', met_key(token), count)
   for _, id in ipairs(ids) do
     if redis.call('HINCRBY', READERS, id, -1) <= 0 then
@@ -83,6 +100,8 @@ function free_results(token, count)
     end
   end
   if ids[1] and redis.call('HLEN', READERS) == redis.call('HEXISTS', READERS, SEAL) then
+    -- An earlier release removes nothing from MET_COPY.
+    redis.call('UNLINK', MET_COPY)
     local seals = redis.call('HDEL', RESULTS, SEAL) + redis.call('HDEL', READERS, SEAL)
     if seals == 2 and redis.call('HGET', META, 'results') == 'sealed' then
       redis.call('HDEL', META, 'results')

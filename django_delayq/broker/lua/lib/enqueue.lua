@@ -55,7 +55,7 @@ end
 
 -- The first tokens of the batches whose script failed midway, as when a host limits a key's size.
 -- Redis does not roll such a script back, so the next delivery adds the rest of the batch.
-local PARTIAL = BASE .. 'partial'
+PARTIAL = BASE .. 'partial'
 
 function is_known(argument)
   local token = string.sub(argument, 1, 20)

@@ -5,9 +5,9 @@
 -- older, or Redis has lost writes. Database reads are trusted from the microsecond in `upset` on.
 
 local fields = redis.call('HMGET', META, 'offered', 'mark', 'upset', 'disputed', 'sealed',
-  'damaged', 'void_before', 'replays_before', 'checked', 'stored_at', 'asked')
+  'damaged', 'void_before', 'replays_before', 'checked', 'stored_at', 'asked', 'unrecorded')
 offered, stored_mark, trust_reads_from, disputed, sealed, damaged, void_before = unpack(fields)
-repeats_before, checked, stored_at, asked = unpack(fields, 8)
+repeats_before, checked, stored_at, asked, unrecorded_before = unpack(fields, 8)
 
 local function is_after(id, other)
   local millis, sequence = string.match(id, '(%d+)-(%d+)')
