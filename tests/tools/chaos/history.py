@@ -3,7 +3,7 @@
 import itertools
 
 from tests.tools.chaos.judge import judge
-from tests.tools.chaos.ledger import Ledger, tick_label
+from tests.tools.chaos.ledger import Cancellation, Ledger, tick_label
 from tests.tools.chaos.timeline import Fault, Timeline
 
 OPTIONS = ("group", "after", "expires_at", "expires_in")
@@ -51,19 +51,31 @@ class History:
         if finish:
             self.ledger.add("finish", at + seconds, label=label, began=at)
 
-    def change(self, verb, at, version="v1", *, first=None, commits=True, overlap=True):
+    def change(self, verb, at, version="v1", *, first=None, commits=True, overlap=True, key="k"):
         """Changes the row of a schedule that ticks each 10 s, from 10 s on unless `first` says."""
         call = f"producer-{next(self._names)}"
         first_tick = (at + 10 if first is None else first) * 1000
         row = {"version": version, "first_tick": first_tick, "every": 10_000, "overlap": overlap}
-        self.ledger.add("change", at + 0.01, key="k", call=call, verb=verb, began=at, **row)
+        self.ledger.add("change", at + 0.01, key=key, call=call, verb=verb, began=at, **row)
         if commits:
             self.ledger.marks.add(call)
 
-    def tick(self, *ticks, version="v1", late=0.1, **details):
+    def tick(self, *ticks, version="v1", late=0.1, key="k", queue="plain", **details):
         for tick in ticks:
-            self.ledger.add("row tick", tick + late, key="k", tick=tick * 1000, version=version)
-            self.run(tick + late, tick_label("k", tick * 1000), **details)
+            label = tick_label(key, tick * 1000)
+            self.ledger.add("row tick", tick + late, key=key, tick=tick * 1000, version=version)
+            self.run(tick + late, label, **{"job_id": f"{queue}.token-{label}", **details})
+
+    def cancel_ticks(self, *ticks, at, queue="plain"):
+        """Gives their jobs records that say that they were cancelled."""
+        cancelled = self.ledger.cancelled_ticks.setdefault("k", {})
+        cancelled |= {tick * 1000: Cancellation(queue, at) for tick in ticks}
+
+    def backlog(self, tick, until, queue="plain"):
+        """Another schedule has one tick, whose job starts late."""
+        self.change("repeat", tick - 10, "other", key="other")
+        self.change("cancel", tick + 1, "other", key="other")
+        self.tick(tick, version="other", key="other", late=until - tick, queue=queue)
 
     def die(self, error, label="a"):
         self.ledger.add("dead", 0, job_id=id_of(label), error=error)

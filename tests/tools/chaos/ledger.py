@@ -1,4 +1,4 @@
-"""What producers, tasks and faults say that they did. Nothing here comes from the queue's state."""
+"""What producers, tasks and faults say that they did. Only `cancelled_ticks` is the queue's."""
 
 import functools
 import json
@@ -112,6 +112,13 @@ class Change(NamedTuple):
         return self.verb not in ("pause", "cancel", "end")
 
 
+class Cancellation(NamedTuple):
+    """Of a tick's job, according to its record."""
+
+    queue: str
+    time: float
+
+
 class Visit(NamedTuple):
     """Of a worker with a copy of the database. Its `status` is None if it did not exit."""
 
@@ -134,6 +141,8 @@ class Ledger:
     # By a schedule's key: the calls on its row, and the versions that each tick ran with.
     changes: dict[str, list[Change]] = field(default_factory=dict)
     row_ticks: dict[str, dict[int, set[str]]] = field(default_factory=dict)
+    # By key and tick. No task sees such a job, so only its record tells it from a missing tick.
+    cancelled_ticks: dict[str, dict[int, Cancellation]] = field(default_factory=dict)
     holds: list[Hold] = field(default_factory=list)
     pauses: list[Pause] = field(default_factory=list)
     visits: list[Visit] = field(default_factory=list)

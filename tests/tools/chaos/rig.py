@@ -1,6 +1,7 @@
 """The servers and processes of a chaos run."""
 
 import itertools
+import json
 import subprocess
 import time
 from contextlib import ExitStack, suppress
@@ -8,13 +9,19 @@ from contextlib import ExitStack, suppress
 import psutil
 import psycopg
 
+from django_delayq.core import ids
 from tests.support import programs
 from tests.support.proxy import Proxy
 from tests.support.servers import HOST, PostgresServer, RedisServer
 from tests.support.waiting import wait_for
 from tests.support.workers import Process, is_running
-from tests.tools.chaos.ledger import LINGER_VARIABLE, VARIABLE, Ledger, Visit
+from tests.tools.chaos.ledger import LINGER_VARIABLE, VARIABLE, Cancellation, Ledger, Visit
 from tests.tools.chaos.timeline import LEASE
+
+_CANCELLED_TICKS = """
+    SELECT job_id, payload, finished_at FROM django_delayq_jobrecord
+    WHERE task = 'tests.tools.chaos.project.tasks.row_tick' AND state = 'cancelled'
+"""
 
 
 class Rig(ExitStack):
@@ -104,6 +111,11 @@ class Rig(ExitStack):
         with self._connect() as database:
             ledger.marks = {call for (call,) in database.execute("SELECT call FROM mark")}
             ledger.effects = database.execute("SELECT label, follow_up_id FROM effect").fetchall()
+            ledger.cancelled_ticks = {}
+            for job_id, payload, ended in database.execute(_CANCELLED_TICKS):
+                (queue, token), key = ids.split(job_id), json.loads(payload)[0][0]
+                ticks = ledger.cancelled_ticks.setdefault(key, {})
+                ticks[ids.created_millis(token)] = Cancellation(queue, ended.timestamp())
 
 
 class Crew:

@@ -5,7 +5,7 @@ import time
 from tests.tools.chaos import leftovers, schedule_rows
 from tests.tools.chaos.faults import Faults
 from tests.tools.chaos.judge import judge
-from tests.tools.chaos.ledger import Ledger
+from tests.tools.chaos.ledger import Ledger, tick_label
 from tests.tools.chaos.pauser import Pauser
 from tests.tools.chaos.schedule import FIRST_ROUND_SECONDS, Schedule
 from tests.tools.chaos.timeline import LAG_SECONDS, Kind, Timeline
@@ -81,8 +81,8 @@ class Run:
         """Cancels the schedules in rows, once each has shown that it outlived the faults."""
         if not self.ledger.changes:
             return
-        deadline = time.time() + schedule_rows.LONGEST_INTERVAL + self._patience
-        while time.time() < deadline:
+        began, patience = time.time(), schedule_rows.LONGEST_INTERVAL + self._patience
+        while time.time() < min(self._deadline, self._backlog_seen(began)) + patience:
             self._rig.read_tables(self.ledger)
             self._watch("draining")
             schedule_rows.judge(verdict := Verdict(), self.ledger, self.timeline)
@@ -92,6 +92,16 @@ class Run:
         status, output = self._rig.command("cancel_schedules", ["cancel_schedules"])
         if status != 0:
             raise RunFailed(f"The schedules cannot be cancelled:\n{output}")
+
+    def _backlog_seen(self, since):
+        """When a tick from before `since` last started. New ticks wait behind such a backlog."""
+        starts = (
+            self.ledger.starts.get(tick_label(key, tick))
+            for key, ticks in self.ledger.row_ticks.items()
+            for tick in ticks
+            if tick / 1000 < since
+        )
+        return max([since, *(min(each)[0] for each in starts if each)])
 
     def _judge(self):
         left = leftovers.read(self._rig.redis.client)

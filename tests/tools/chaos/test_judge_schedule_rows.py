@@ -58,6 +58,104 @@ def test_a_cancel_drops_only_the_ticks_whose_jobs_may_not_have_started(history):
 
 
 @pytest.mark.parametrize(
+    ("backlog", "cancelled", "failed"),
+    [
+        ((10, 45), (10, 20, 30, 40), set()),
+        (None, (10, 20, 30, 40), {Check.TICK_MISSING}),
+        ((10, 30), (10, 20, 30, 40), {Check.TICK_MISSING}),
+        ((11, 45), (10, 20, 30, 40), {Check.TICK_MISSING}),
+        ((10, 45, "atomic"), (10, 20, 30, 40), {Check.TICK_MISSING}),
+        ((10, 45), (10, 30, 40), {Check.TICK_MISSING}),
+    ],
+)
+def test_a_backlog_excuses_only_the_cancelled_jobs_that_were_behind_it(
+    history, backlog, cancelled, failed
+):
+    history.change("repeat", 0)
+    history.change("pause", 48)
+    history.cancel_ticks(*cancelled, at=48)
+    if backlog:
+        history.backlog(*backlog)
+    assert history.failed == failed
+
+
+def test_a_backlog_does_not_excuse_a_cancel_that_no_stop_asked_for(history):
+    history.change("repeat", 0)
+    history.backlog(10, 45)
+    history.cancel_ticks(10, at=15)
+    history.tick(20, late=26)
+    assert history.failed == {Check.TICK_MISSING}
+
+
+@pytest.mark.parametrize(
+    ("cancelled_at", "backlog_until", "failed"),
+    [(48, 45, set()), (12, 45, {Check.TICK_MISSING}), (48, 11, {Check.TICK_MISSING})],
+)
+def test_ticks_are_skipped_behind_a_job_that_waited_until_its_cancel(
+    history, cancelled_at, backlog_until, failed
+):
+    history.change("repeat", 0, overlap=False)
+    history.change("pause", 48)
+    history.backlog(10, backlog_until)
+    history.cancel_ticks(10, at=cancelled_at)
+    assert history.failed == failed
+
+
+def test_a_tick_whose_job_was_cancelled_does_not_count_as_skipped(history):
+    history.change("repeat", 0, overlap=False)
+    history.tick(10, seconds=11)
+    history.cancel_ticks(20, at=21)
+    history.tick(30)
+    assert history.failed == {Check.TICK_MISSING}
+
+
+@pytest.mark.parametrize("late", [0.1, 30])
+@pytest.mark.parametrize(
+    ("fault", "failed"), [(Kind.FLUSH, set()), (Kind.KILL_CHILD, {Check.LOST})]
+)
+def test_a_stop_cancels_a_retry_only_if_redis_has_lost_its_attempt(history, late, fault, failed):
+    history.change("repeat", 0)
+    history.tick(10, late=late, finish=False)
+    history.change("pause", at := 10.5 + late)
+    history.fault(fault, at, at)
+    history.cancel_ticks(*range(10, int(at) + 1, 10), at=at + 1)
+    assert history.failed == failed
+
+
+@pytest.mark.parametrize(
+    ("old_run", "failed"),
+    [("first", {Check.RUNS_OVERLAP}), ("retry", set()), ("stopped", set()), ("hit", set())],
+)
+@pytest.mark.parametrize("is_new_run_a_retry", [True, False])
+def test_after_a_move_to_another_queue_only_some_runs_may_overlap(
+    history, old_run, is_new_run_a_retry, failed
+):
+    history.change("repeat", 0, overlap=False)
+    if old_run == "stopped":
+        history.change("pause", 11)
+    history.change("repeat", 12, "v2", overlap=False)
+    if old_run == "retry":
+        history.tick(10, finish=False)
+    if old_run == "hit":
+        history.fault(Kind.KILL_CHILD, 21.5, 21.5)
+    if is_new_run_a_retry:
+        history.tick(22, version="v2", queue="atomic", finish=False)
+    history.tick(22, version="v2", queue="atomic", late=0.5, seconds=2)
+    history.tick(10, late=13)
+    assert history.failed == failed
+
+
+def test_within_a_queue_not_even_a_retry_from_before_a_stop_may_overlap(history):
+    history.change("repeat", 0, overlap=False)
+    history.tick(10, finish=False)
+    history.change("pause", 11)
+    history.change("resume", 12, overlap=False)
+    history.tick(22, seconds=2)
+    history.tick(10, late=13)
+    assert history.failed == {Check.RUNS_OVERLAP}
+
+
+@pytest.mark.parametrize(
     ("overlap", "seconds", "failed"),
     [(False, 11, set()), (False, 1, {Check.TICK_MISSING}), (True, 11, {Check.TICK_MISSING})],
 )
