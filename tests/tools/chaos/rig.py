@@ -22,6 +22,10 @@ _CANCELLED_TICKS = """
     SELECT job_id, payload, finished_at FROM django_delayq_jobrecord
     WHERE task = 'tests.tools.chaos.project.tasks.row_tick' AND state = 'cancelled'
 """
+_BACKLOG = """
+    SELECT (SELECT count(*) FROM django_delayq_outboxrow) + count(*) FROM django_delayq_jobrecord
+    WHERE state IN ('scheduled', 'waiting', 'ready')
+"""
 
 
 class Rig(ExitStack):
@@ -30,6 +34,7 @@ class Rig(ExitStack):
         self.ledger_folder = folder / "ledger"
         self.ledger_folder.mkdir()
         self.linger_file = folder / "linger"
+        self.brake_file = folder / "brake"
         self._folder, self._outbox = folder, outbox
 
     def start(self):
@@ -106,6 +111,15 @@ class Rig(ExitStack):
 
     def _connect(self):
         return psycopg.connect(host=HOST, port=self.postgres.port, user="postgres", autocommit=True)
+
+    def limit_backlog(self, most):
+        """Slows the producers while more than this many jobs and outbox rows wait."""
+        with suppress(psycopg.OperationalError), self._connect() as database:
+            [(backlog,)] = database.execute(_BACKLOG)
+            if backlog > most:
+                self.brake_file.touch()
+            else:
+                self.brake_file.unlink(missing_ok=True)
 
     def read_tables(self, ledger):
         with self._connect() as database:

@@ -12,7 +12,9 @@ from tests.tools.chaos.timeline import LAG_SECONDS, Kind, Timeline
 from tests.tools.chaos.verdict import Check, Verdict
 
 WORKERS = PRODUCERS = 3
-JOBS_A_SECOND = 280
+JOBS_A_SECOND = 220
+# A larger backlog may not be restored between two losses of data, and then it only grows.
+MAX_BACKLOG, BACKLOG_CHECK_SECONDS = 4000, 2
 # Time for a job that should not run to show itself, once all that should have are done.
 QUIET_SECONDS = 2
 PROGRESS_SECONDS = 10
@@ -41,12 +43,13 @@ class Run:
         return Timeline(self._faults.done)
 
     def produce(self):
-        rig, rate = self._rig, str(self._rate / PRODUCERS)
+        rig, next_check = self._rig, 0
+        pace = [str(self._rate / PRODUCERS), str(rig.brake_file)]
         workers = rig.crew(
             "worker", WORKERS, lambda name: ["runqueue", "-v0", "--threads", "4"], has_remote=True
         )
         producers = rig.crew(
-            "producer", PRODUCERS, lambda name: ["produce", name, str(self._seed), rate]
+            "producer", PRODUCERS, lambda name: ["produce", name, str(self._seed), *pace]
         )
         self._crews = (workers, producers)
         self._faults = Faults(rig, workers, producers, self.ledger.visits)
@@ -57,6 +60,9 @@ class Run:
             while self.ledger.accepted < self._jobs or self._kinds_to_come():
                 schedule.raise_if_broken()
                 self._watch("producing")
+                if time.time() > next_check:
+                    rig.limit_backlog(MAX_BACKLOG)
+                    next_check = time.time() + BACKLOG_CHECK_SECONDS
         producers.dismiss()
 
     def drain(self):

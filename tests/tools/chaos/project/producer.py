@@ -36,7 +36,7 @@ class Producer:
             close_old_connections()
             if self._chance(0.025):
                 accepted, subjects = self._for_a_tenant(), []
-            elif self._has_schedules and self._chance(0.04):
+            elif self._has_schedules and self._chance(0.025):
                 accepted, subjects = self._change_a_schedule(), []
             elif self._chance(0.5):
                 accepted, subjects = self._in_transaction()

@@ -9,9 +9,9 @@ from tests.tools.chaos.project import tasks
 from tests.tools.chaos.project.models import Lock, Mark
 from tests.tools.chaos.schedule_rows import LONGEST_INTERVAL
 
-KEYS, BUSY_KEYS = 300, 15
+KEYS, BUSY_KEYS = 100, 10
 # The first few tick so often that every outage leaves them several ticks to catch up at once.
-QUICK_KEYS = 5
+QUICK_KEYS = 3
 # More than fall into any outage, so that no tick may be dropped for being late.
 CATCH_UP = 100
 
