@@ -61,6 +61,9 @@ class Run:
                 schedule.raise_if_broken()
                 self._watch("producing")
                 if time.time() > next_check:
+                    if rig.brake_file.exists():
+                        # Producers that were told to slow down are not late.
+                        self._deadline += BACKLOG_CHECK_SECONDS
                     rig.limit_backlog(MAX_BACKLOG)
                     next_check = time.time() + BACKLOG_CHECK_SECONDS
         producers.dismiss()
