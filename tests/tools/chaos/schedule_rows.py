@@ -16,6 +16,8 @@ LONGEST_INTERVAL = 8
 FIRING_SECONDS = 4
 # A tick's job starts within this much calm, once its queue has started the earlier jobs.
 STARTING_SECONDS = 15
+# The first job that a stall holds back has only later ones to show that, due within this time.
+NEIGHBOUR_SECONDS = 2
 # Redis knows that a job has ended within this much calm.
 SETTLING_SECONDS = 1.5
 
@@ -51,8 +53,8 @@ class Backlog:
             self._started_by[queue] = list(accumulate(times, max))
 
     def reached(self, queue, tick):
-        """Until when the queue still had such a job to start that was due by this tick."""
-        count = bisect_right(self._ticks[queue], tick)
+        """Until when the queue still had such a job to start that was due by about this tick."""
+        count = bisect_right(self._ticks[queue], tick + NEIGHBOUR_SECONDS * 1000)
         return max(tick / 1000, self._started_by[queue][count - 1] if count else 0)
 
 
