@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from functools import partial
 
-from ..broker import EventStream, Target, get_server, get_store
+from ..broker import EventStream, Target, find_damage, get_server, get_store
 from ..core import registry
 from ..core.job import State, StoredJob
 from ..core.options import Options
@@ -26,7 +26,14 @@ def by_token(queue: str, token: str) -> StoredJob | None:
         or sql.outside_event_loop(partial(find_job, queue, token))
         # The job may have moved from the outbox to Redis since the first check.
         or in_redis()
+        or _evicted(queue, token)
     )
+
+
+def _evicted(queue: str, token: str) -> StoredJob | None:
+    """A job that Redis evicted with its events. Its row has a receipt until the repair begins."""
+    job = pending.job(queue, token, sent_too=True)
+    return job if job and find_damage(get_server(), queue) else None
 
 
 def payload_of(job: StoredJob) -> bytes:

@@ -3,7 +3,7 @@
 import pytest
 from django.db import transaction
 
-from django_delayq import get_queue
+from django_delayq import get_job, get_queue
 from django_delayq.broker import EventStream, Stage, find_damage, get_server, rebuild
 from django_delayq.db.audit.consumer import store_pending
 from django_delayq.engine.dependencies import prerequisites
@@ -407,3 +407,23 @@ def test_a_result_goes_with_its_last_reader_whichever_list_was_evicted(
     assert set(redis.client.hkeys(BASE + "results")) == {b"#seal", first.id.encode()}
     other.cancel()
     assert redis.client.exists(*(BASE + key for key in ("results", "readers", "met-copy"))) == 0
+
+
+def test_a_job_that_only_its_sent_row_has_left_is_found(evict):
+    first = echo.enqueue()
+    evict("events", "jobs")
+
+    assert get_job(first.id).state == "pending"
+    dependent = echo.using(after=first).enqueue()
+
+    recover(), HandWorker().run_all(), do_chores()
+    assert dependent.state == "ready"
+
+
+def test_a_sent_row_does_not_make_a_job_that_left_no_trace_pending(configure, scratch_registry):
+    configure(AUDIT="off")
+    job = declare_task(keep_result=0).using(key=7).enqueue()
+    HandWorker().run_all()
+    assert rows() == 1
+    with pytest.raises(JobNotFound):
+        get_job(job.id)

@@ -20,9 +20,10 @@ from .table import OutboxTable
 _LATEST = 20
 
 
-def job(queue: str, token: str) -> StoredJob | None:
-    """Find a job that is committed, and that Redis is not known to have."""
-    for row in _unsent(queue, ids.partition_of_token(token), enqueuing=token):
+def job(queue: str, token: str, *, sent_too: bool = False) -> StoredJob | None:
+    """Find a job that is committed and, unless `sent_too`, that Redis is not known to have."""
+    read = _latest(queue, ids.partition_of_token(token), enqueuing=token)
+    for row in _in_all_outboxes(read) if sent_too else _without_receipts(queue, read):
         if row.operation and token in row.operation.tokens:
             return row.operation.pending_job(token, row.called_micros / 1e6)
     return None
@@ -85,16 +86,20 @@ def commands(
     return found
 
 
-def _unsent(queue: str, partition: str, enqueuing: str = "") -> list[Row]:
-    def read(alias: str) -> list[Row]:
-        return OutboxTable(alias, queue).latest(partition, _LATEST, enqueuing)
+def _unsent(queue: str, partition: str) -> list[Row]:
+    return _without_receipts(queue, _latest(queue, partition))
 
-    return _without_receipts(queue, read)
+
+def _latest(queue: str, partition: str, enqueuing: str = "") -> Callable[[str], list[Row]]:
+    return lambda alias: OutboxTable(alias, queue).latest(partition, _LATEST, enqueuing)
+
+
+def _in_all_outboxes(read: Callable[[str], list[Row]]) -> list[Row]:
+    return merged(sql.outside_event_loop(lambda: aliases.in_each(read)))
 
 
 def _without_receipts(queue: str, read: Callable[[str], list[Row]]) -> list[Row]:
-    rows = merged(sql.outside_event_loop(lambda: aliases.in_each(read)))
-    server = get_server()
+    rows, server = _in_all_outboxes(read), get_server()
     with suppress(BrokerUnavailable):
         sent = Deliveries(server, queue, server.breaker).receipts([row.token for row in rows])
         return [row for row in rows if row.token not in sent]
