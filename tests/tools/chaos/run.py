@@ -5,14 +5,16 @@ import time
 from tests.tools.chaos import leftovers, schedule_rows
 from tests.tools.chaos.faults import Faults
 from tests.tools.chaos.judge import judge
-from tests.tools.chaos.ledger import Ledger
+from tests.tools.chaos.ledger import Ledger, tick_label
 from tests.tools.chaos.pauser import Pauser
 from tests.tools.chaos.schedule import FIRST_ROUND_SECONDS, Schedule
 from tests.tools.chaos.timeline import LAG_SECONDS, Kind, Timeline
 from tests.tools.chaos.verdict import Check, Verdict
 
 WORKERS = PRODUCERS = 3
-JOBS_A_SECOND = 280
+JOBS_A_SECOND = 220
+# A larger backlog may not be restored between two losses of data, and then it only grows.
+MAX_BACKLOG, BACKLOG_CHECK_SECONDS = 4000, 2
 # Time for a job that should not run to show itself, once all that should have are done.
 QUIET_SECONDS = 2
 PROGRESS_SECONDS = 10
@@ -41,12 +43,13 @@ class Run:
         return Timeline(self._faults.done)
 
     def produce(self):
-        rig, rate = self._rig, str(self._rate / PRODUCERS)
+        rig, next_check = self._rig, 0
+        pace = [str(self._rate / PRODUCERS), str(rig.brake_file)]
         workers = rig.crew(
             "worker", WORKERS, lambda name: ["runqueue", "-v0", "--threads", "4"], has_remote=True
         )
         producers = rig.crew(
-            "producer", PRODUCERS, lambda name: ["produce", name, str(self._seed), rate]
+            "producer", PRODUCERS, lambda name: ["produce", name, str(self._seed), *pace]
         )
         self._crews = (workers, producers)
         self._faults = Faults(rig, workers, producers, self.ledger.visits)
@@ -57,6 +60,12 @@ class Run:
             while self.ledger.accepted < self._jobs or self._kinds_to_come():
                 schedule.raise_if_broken()
                 self._watch("producing")
+                if time.time() > next_check:
+                    if rig.brake_file.exists():
+                        # Producers that were told to slow down are not late.
+                        self._deadline += BACKLOG_CHECK_SECONDS
+                    rig.limit_backlog(MAX_BACKLOG)
+                    next_check = time.time() + BACKLOG_CHECK_SECONDS
         producers.dismiss()
 
     def drain(self):
@@ -81,8 +90,8 @@ class Run:
         """Cancels the schedules in rows, once each has shown that it outlived the faults."""
         if not self.ledger.changes:
             return
-        deadline = time.time() + schedule_rows.LONGEST_INTERVAL + self._patience
-        while time.time() < deadline:
+        began, patience = time.time(), schedule_rows.LONGEST_INTERVAL + self._patience
+        while time.time() < min(self._deadline, self._backlog_seen(began)) + patience:
             self._rig.read_tables(self.ledger)
             self._watch("draining")
             schedule_rows.judge(verdict := Verdict(), self.ledger, self.timeline)
@@ -92,6 +101,16 @@ class Run:
         status, output = self._rig.command("cancel_schedules", ["cancel_schedules"])
         if status != 0:
             raise RunFailed(f"The schedules cannot be cancelled:\n{output}")
+
+    def _backlog_seen(self, since):
+        """When a tick from before `since` last started. New ticks wait behind such a backlog."""
+        starts = (
+            self.ledger.starts.get(tick_label(key, tick))
+            for key, ticks in self.ledger.row_ticks.items()
+            for tick in ticks
+            if tick / 1000 < since
+        )
+        return max([since, *(min(each)[0] for each in starts if each)])
 
     def _judge(self):
         left = leftovers.read(self._rig.redis.client)
