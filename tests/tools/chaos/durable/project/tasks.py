@@ -3,11 +3,13 @@ import random
 import secrets
 import time
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 import psutil
 from asgiref.sync import sync_to_async
 from django.conf import settings
+from django.db import transaction
 from django.db.models import F
 from django.dispatch import receiver
 
@@ -40,9 +42,12 @@ def write(label, step, detail=None):
     with suppress(KeyError, FileNotFoundError):
         Path(os.environ[LINGER_VARIABLE]).unlink()
         time.sleep(3 * LEASE)
-    # Without slow steps, a kill would hardly ever land between a write and its commit.
-    if random.random() < 0.02:
-        time.sleep(random.uniform(0.05, 0.3))
+    # Without slow steps, a kill would hardly ever land just before a commit, or just after it.
+    fate, pause = random.random(), partial(time.sleep, random.uniform(0.05, 0.3))
+    if fate < 0.02:
+        pause()
+    elif fate < 0.04:
+        transaction.on_commit(pause)
 
 
 def atomic_task(step, **options):
