@@ -69,6 +69,14 @@ def _no_task_needs_a_missing_database(request, monkeypatch):
             monkeypatch.delitem(registry._by_name, name)
 
 
+@pytest.fixture(autouse=True)
+def _no_workflow_keeps_records_for_other_tests(request, monkeypatch):
+    """Collecting other modules has declared workflows, which have records at any audit level."""
+    for found in registry.workflows() if "workflow" not in request.node.nodeid else ():
+        if found.function.__module__ != request.module.__name__:
+            monkeypatch.delitem(registry._by_name, found.options.name)
+
+
 @pytest.fixture(scope="session")
 def live_server(django_db_setup, live_server):
     """If it started first, it would take SQLite to be in memory and share the test's connection."""

@@ -34,6 +34,13 @@ django_delayq.exceptions.NotReplayable
 django_delayq.exceptions.RetryAfter
 django_delayq.exceptions.SerializationError
 django_delayq.exceptions.UndecodableReturnValue
+django_delayq.exceptions.InvalidLoop
+django_delayq.exceptions.JobCancelled
+django_delayq.exceptions.SimulatedCrash
+django_delayq.exceptions.StepFailed
+django_delayq.exceptions.Suspended
+django_delayq.exceptions.WorkflowDiverged
+django_delayq.exceptions.WorkflowError
 django_delayq.linking.PrerequisiteFailed
 django_delayq.linking.UnknownPrerequisite
 django_delayq.worker.atomic.RolledBack
@@ -44,7 +51,7 @@ django_delayq.worker.verdicts.WorkerLost
 # The package catches these itself, so that none becomes a job's error.
 NEVER_STORED = """
 ConcurrentUpdate EncodeError LongBacklog OutcomeUnknown PairingDeferred Refused Shutdown
-StaleSnapshot StreamBusy WorkerError _Closed _Unusable
+StaleSnapshot StreamBusy Overtaken Unwind WorkerError _Closed _Unusable
 """
 
 

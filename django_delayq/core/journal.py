@@ -42,7 +42,7 @@ class Entry(NamedTuple):
     """One call of `flow.step()`, `sleep()` or `receive()`. Times are in milliseconds."""
 
     number: int  # from 1
-    version: int  # the workflow's, when the run started
+    version: int  # of the code that made the call. The first entry's is the run's.
     kind: str
     name: str  # the step's task, or the names to receive, separated by spaces
     digest: str  # of the step's arguments

@@ -4,11 +4,9 @@ import hashlib
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, TypeVar
 
-from django.db import DatabaseError
 from django.db.models import QuerySet
 
 from ..core.conf import get_config
-from ..core.text import lacks_table
 from . import schedules, sql, tables
 from .audit import paging
 from .audit.installations import InstallationState
@@ -53,9 +51,4 @@ def delete(owners: Iterable[str]) -> None:
 
 def if_migrated(work: Callable[[], T], otherwise: T) -> T:
     """Run `work`, unless `migrate` has yet to make the table, in which case it has no rows."""
-    try:
-        return sql.in_savepoint(tables.schedules_alias(), work)
-    except DatabaseError as error:
-        if not lacks_table(error):
-            raise
-        return otherwise
+    return sql.if_migrated(tables.schedules_alias(), work, otherwise)

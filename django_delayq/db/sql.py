@@ -9,10 +9,11 @@ from contextlib import ExitStack, contextmanager, suppress
 from typing import Any, NamedTuple, TypeVar
 
 from django.conf import settings
-from django.db import Error, OperationalError, connections, transaction
+from django.db import DatabaseError, Error, OperationalError, connections, transaction
 from django.db.models import Model
 
 from ..core import runtime
+from ..core.text import lacks_table
 from ..exceptions import ConfigurationError
 
 T = TypeVar("T")
@@ -118,6 +119,16 @@ def in_savepoint(alias: str, work: Callable[[], T], again: Callable[[], T] | Non
         if not was_connected:
             raise
     return in_savepoint(alias, again or work)
+
+
+def if_migrated(alias: str, work: Callable[[], T], default: T) -> T:
+    """Run `work`, or return `default` if it needs a table that a later migration adds."""
+    try:
+        return in_savepoint(alias, work)
+    except DatabaseError as error:
+        if not lacks_table(error):
+            raise
+        return default
 
 
 def lock_if_sqlite(alias: str, model: type[Model]) -> None:

@@ -15,6 +15,7 @@ from django.db import DatabaseError, connections, transaction
 
 from ..broker import Cancel, Discard, Target, get_server, in_batches
 from ..core import ids, registry
+from ..core.conf import get_config
 from ..core.job import FINISHED_STATES, Outcome
 from ..core.text import describe_error
 from ..db import erasure as in_tables
@@ -209,7 +210,7 @@ def _add_batches(alias: str, source: Erasure | Batch, job_ids: Iterable[str]) ->
             erasures.add(alias, batch)
             if alias == tables.records_alias():
                 # The cancel wakes a workflow's run, which must not go on to undo its steps.
-                workflows.mark_forgotten(batch.job_ids)
+                sql.if_migrated(alias, partial(workflows.mark_forgotten, batch.job_ids), None)
             for operations in in_batches(_stops(batch), len):
                 submit(operations, alias)
 
@@ -284,13 +285,15 @@ def _erase_in_tables(batch: Batch) -> Outcome:
         count += in_tables.erase_records(job_ids)
         in_tables.erase_admin_log(job_ids)
     if has_records() or registry.workflows():
-        workflows.erase(job_ids)
+        # In eager mode, pytest-django or a SimpleTestCase may forbid queries with one of these.
+        with suppress(*(RuntimeError, AssertionError) if get_config().eager else ()):
+            sql.if_migrated(tables.records_alias(), partial(workflows.erase, job_ids), None)
     for alias in aliases.migrated() if has_records() or has_markers else ():
         if alias != tables.records_alias() and has_records():
             outbox_cleanup.sweep(alias)
         is_pending |= in_tables.erase_in_outbox(alias, batch.queue, set(batch.tokens))
         count += in_tables.erase_markers(alias, job_ids)
-        in_tables.erase_cursors(alias, job_ids)
+        sql.if_migrated(alias, partial(in_tables.erase_cursors, alias, job_ids), None)
     return Outcome.PENDING if is_pending else Outcome.APPLIED if count else Outcome.NOT_FOUND
 
 

@@ -48,7 +48,8 @@ class Search:
         if len(found) > 1:
             self._store_events()
             found |= self._with_handlers(self._erasure.job_id)
-        steps = self._in_records(partial(workflows.step_jobs, self._erasure.job_id))
+        find_steps = partial(workflows.step_jobs, self._erasure.job_id)
+        steps = self._in_records(lambda: sql.if_migrated(tables.records_alias(), find_steps, []))
         return found.union(*map(self._with_handlers, steps))
 
     def earlier_job_ids(self) -> set[str]:

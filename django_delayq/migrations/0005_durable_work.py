@@ -145,7 +145,7 @@ class Migration(migrations.Migration):
                 ("key", models.CharField(blank=True, max_length=32)),
                 (
                     "held_key",
-                    django_delayq.models.fields.JobIdField(max_length=32, null=True, unique=True),
+                    models.CharField(max_length=32, null=True),
                 ),
                 ("is_finished", models.BooleanField(default=False)),
                 ("is_forgotten", models.BooleanField(default=False)),
@@ -157,6 +157,9 @@ class Migration(migrations.Migration):
             ],
             options={
                 "default_permissions": (),
+                "constraints": [
+                    models.UniqueConstraint(fields=("held_key",), name="delayq_run_held_key")
+                ],
                 "indexes": [
                     django_delayq.models.indexes.SparseIndex(fields=["key"], name="delayq_run_key"),
                     django_delayq.models.indexes.SparseIndex(

@@ -37,7 +37,7 @@ class WorkflowRun(models.Model):
     job_id = JobIdField(primary_key=True, max_length=64)
     key = models.CharField(max_length=32, blank=True)  # a hash of the workflow's name and the key
     # `key`, until the run ends. Only null may repeat in a unique column.
-    held_key = JobIdField(max_length=32, null=True, unique=True)
+    held_key = models.CharField(max_length=32, null=True)  # noqa: DJ001
     is_finished = models.BooleanField(default=False)
     is_forgotten = models.BooleanField(default=False)
     # Names of messages, separated by spaces.
@@ -51,6 +51,7 @@ class WorkflowRun(models.Model):
 
     class Meta:
         default_permissions = ()
+        constraints = [models.UniqueConstraint(fields=["held_key"], name="delayq_run_held_key")]
         indexes = [
             SparseIndex(fields=["key"], name="delayq_run_key"),
             SparseIndex(fields=["woken_at"], name="delayq_run_woken"),

@@ -48,12 +48,14 @@ def test_a_record_is_found_by_its_key_or_object_in_an_index(alias, column, index
 def test_the_failure_indexes_block_no_writes_and_survive_an_interruption(each_database):
     database = connections[each_database]
     recorder = MigrationRecorder(database)
-    for name in ("0004_schedules", "0003_failure_indexes"):
+    later = ("0004_schedules", "0005_durable_work")
+    for name in (*later, "0003_failure_indexes"):
         recorder.record_unapplied("django_delayq", name)
 
     with CaptureQueriesContext(database) as queries:
         call_command("migrate", "django_delayq", "0003", database=each_database, verbosity=0)
-    recorder.record_applied("django_delayq", "0004_schedules")
+    for name in later:
+        recorder.record_applied("django_delayq", name)
 
     built = [each["sql"] for each in queries if each["sql"].startswith("CREATE INDEX")]
     assert ["CONCURRENTLY" in each for each in built] == [each_database == "postgres"] * 2

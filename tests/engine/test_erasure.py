@@ -21,7 +21,7 @@ from django_delayq import (
 )
 from django_delayq.broker import Dependencies, EventStream, Notification, get_server, get_store
 from django_delayq.core import ids
-from django_delayq.core.job import EventKind, Failure, Hold, Settlement, State
+from django_delayq.core.job import EventKind, Failure, Hold, Report, Settlement, State
 from django_delayq.db.audit import fingerprints
 from django_delayq.engine import erasure
 from django_delayq.engine.dependencies import placeholders, prerequisites
@@ -63,7 +63,7 @@ def start(task, worker, **options):
     job = task.using(**{"about": USER, **options}).enqueue(SECRET)
     [claimed] = worker.claim()
     assert claimed.id == job.id
-    get_store(job.id.partition(".")[0]).save_progress([(claimed, Progress(1, 2, SECRET))])
+    get_store(job.id.partition(".")[0]).save_progress([Report(claimed, Progress(1, 2, SECRET))])
     return job, claimed
 
 
@@ -223,12 +223,12 @@ def test_nothing_of_a_running_attempt_is_stored(configure, task, traces, audit, 
 
     assert forget(about=USER) is Outcome.RUNNING
     assert tables_with(SECRET) == []
-    get_store("default").save_progress([(claimed, Progress(2, 2, SECRET))])
+    get_store("default").save_progress([Report(claimed, Progress(2, 2, SECRET))])
     if ending == "returns":
         worker.succeed(claimed, SECRET)
     else:
         fail(worker, claimed, delay=0, dead=ending == "dies")
-    get_store("default").save_progress([(claimed, Progress(2, 2, SECRET))])
+    get_store("default").save_progress([Report(claimed, Progress(2, 2, SECRET))])
     store_events()
 
     assert (job.state, traces(texts=[SECRET]), worker.claim()) == (state, [], [])

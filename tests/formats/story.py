@@ -21,7 +21,7 @@ from django_delayq.broker import (
     get_store,
 )
 from django_delayq.core import ids
-from django_delayq.core.job import EventKind, Failure, Hold, Settlement
+from django_delayq.core.job import EventKind, Failure, Hold, Report, Settlement
 from django_delayq.db import pairing
 from django_delayq.db.outbox.operations import Operation
 from django_delayq.engine.schedules import firing
@@ -153,7 +153,9 @@ class Story:
         assert not worker.claim()
 
     def _running(self):
-        get_store("shop").save_progress([(self._start("running", echo), Progress(1, 4, "pages"))])
+        get_store("shop").save_progress(
+            [Report(self._start("running", echo), Progress(1, 4, "pages"))]
+        )
         self._start("running and cancelled", echo)
         self._jobs["running and cancelled"].cancel()
         atomic.run_atomically(

@@ -152,3 +152,19 @@ def test_a_cancelled_run_never_goes_back_to_its_main_path(delayq, step, calls):
     with pytest.raises(WorkflowDiverged):
         delayq.advance(minutes=1)
     assert calls == []
+
+
+def test_older_code_leaves_alone_an_old_run_that_newer_code_has_taken_further(
+    delayq, script, calls
+):
+    run = script("- a - b").enqueue()
+    delayq.run()
+    script("- - b", version=2)
+    delayq.advance(minutes=1)
+
+    script("- a - b")
+    delayq.advance(minutes=2)
+    script("- - b", version=2)
+    delayq.advance(minutes=5)
+
+    assert (run.state, calls) == ("succeeded", ["b"])

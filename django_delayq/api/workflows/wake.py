@@ -122,12 +122,13 @@ class Wake:
             if self._host:
                 stored.drop(self.job.id, failed)
         self._replay = Replay(entries)
-        if self.version > self.options.workflow:
-            # A deploy is under way, and a worker with the newer code has started this run.
+        newest = max((entry.version for entry in entries), default=0)
+        if newest > self.options.workflow:
+            # A deploy is under way, and a worker with the newer code has woken this run.
             raise RetryAfter(
                 postponement(self.job.number(fields.POSTPONEMENTS))
             ) from WorkflowError(
-                f"The run has version {self.version}, and this code only {self.options.workflow}."
+                f"The run has version {newest}, and this code only {self.options.workflow}."
             )
 
     def _end(self, error: BaseException | None) -> None:
@@ -244,7 +245,9 @@ class Wake:
             return entry, False
         number, began = len(self._replay.entries) + 1, self.host.now()
         state = EntryState.PENDING
-        return Entry(number, self.version, call.kind, name, call.digest, state, began=began), True
+        return Entry(
+            number, self.options.workflow, call.kind, name, call.digest, state, began=began
+        ), True
 
     def append(self, entry: Entry) -> Entry:
         self._write(partial(stored.append, self.job.id, entry), str(entry))

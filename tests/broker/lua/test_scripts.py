@@ -112,7 +112,7 @@ def use_inspection(worker):
     inspection, history = Inspection(get_server(), "default"), MetricsStore(get_server(), "default")
     job = echo.using(about=Effect(pk=7)).enqueue()
     [claimed] = worker.claim()
-    get_store("default").save_progress([(claimed, Progress(1, 2))])
+    get_store("default").save_progress([Report(claimed, Progress(1, 2))])
     assert ids(inspection.about("project.effect:7", 5)) == [job.id]
     assert [found.progress for found in inspection.summaries([claimed.token])] == [Progress(1, 2)]
     assert inspection.counts([60]).tasks == {echo.name: 2}

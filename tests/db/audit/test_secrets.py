@@ -14,7 +14,7 @@ from django_delayq import SerializationError, delayed_task
 from django_delayq.api.current_job import CurrentJob
 from django_delayq.broker import get_store
 from django_delayq.core import codec, hooks, ids, registry
-from django_delayq.core.job import EventKind, Failure, Progress, Settlement
+from django_delayq.core.job import EventKind, Failure, Progress, Report, Settlement
 from django_delayq.core.redaction.scrubber import Scrubber
 from django_delayq.db.outbox.operations import Operation
 from django_delayq.engine.schedules import firing
@@ -132,7 +132,7 @@ def test_an_error_and_a_note_that_were_stored_unmasked_outlast_no_job(log_in):
     outcome = Failure("ValueError", SECRET, f"ValueError: {SECRET}").to_outcome()
     worker.settle(Settlement(*worker.claim(), EventKind.FAILED, outcome))
     [claimed] = worker.claim()
-    get_store("default").save_progress([(claimed, Progress(1, 2, SECRET))])
+    get_store("default").save_progress([Report(claimed, Progress(1, 2, SECRET))])
     worker.succeed(claimed)
 
     store_events()
