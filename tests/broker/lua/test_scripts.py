@@ -37,6 +37,7 @@ from django_delayq.broker.connection import client as client_module
 from django_delayq.broker.connection import scripts
 from django_delayq.broker.dead_letters import DeadLetterSet
 from django_delayq.broker.schedules import mark_rows_fired, note_manual_run, read_schedules
+from django_delayq.core.job import Report
 from django_delayq.engine.schedules.in_code import Ticker
 from django_delayq.worker.execution import outcomes
 from tests.broker.looking import BASE, commands_run, depths, ids, listed
