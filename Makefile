@@ -41,7 +41,7 @@ help:
 	@echo '             (ARGS="--schedules --groups" measures a million schedules and 10,000 groups)'
 	@echo '             (ARGS=--workflows compares workflows with DBOS and django-absurd)'
 	@echo '             (ARGS="--against COMMIT" compares it with an earlier commit)'
-	@echo 'make chaos   check that 100,000 jobs survive kills, outages and data loss (ARGS=--help)'
+	@echo 'make chaos   check that jobs and workflows survive kills, outages and data loss (ARGS=--help)'
 	@echo 'make messages  bring the translations up to date and compile them (needs GNU gettext)'
 	@echo 'make script NAME=exchange  print a Lua script as Redis receives it'
 	@echo 'make venv    only set up .venv, with the development tools'
