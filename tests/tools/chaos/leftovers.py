@@ -10,7 +10,7 @@ from tests.support import indexes
 LASTING = {"meta", "schedules", "leases", "lanes", "events", "delivered", "deliveries", "starts"}
 FIGURES = {"history", "totals", "workers", "profiles"}
 FADING = {"finished", "receipt", "auditor", "dropped", "awaited", "end", "silent", *FIGURES}
-FADING |= {"finished-about", "erased"}
+FADING |= {"finished-about", "erased", "series-ended"}
 # Where a dead letter, or a job that waits for one, has a place.
 IDLE = {"jobs", "keys", "waiting", "needs", "met", "met-copy", "dependents", "chores", "expiries"}
 # An entry of these may stay if it is what the stored jobs call for, and the jobs are judged.
