@@ -5,6 +5,7 @@ from django.db import transaction
 
 from django_delayq import get_job, get_queue
 from django_delayq.broker import EventStream, Stage, find_damage, get_server, rebuild
+from django_delayq.core.job import EventKind, Settlement
 from django_delayq.db.audit.consumer import store_pending
 from django_delayq.engine.dependencies import prerequisites
 from django_delayq.engine.recovery import repair
@@ -427,3 +428,21 @@ def test_a_sent_row_does_not_make_a_job_that_left_no_trace_pending(configure, sc
     assert rows() == 1
     with pytest.raises(JobNotFound):
         get_job(job.id)
+
+
+@pytest.mark.parametrize("is_repaired_first", [True, False])
+def test_a_job_whose_first_event_was_evicted_keeps_its_arguments(evict, redis, is_repaired_first):
+    job, worker = echo.enqueue("kept"), HandWorker()
+    [claimed] = worker.claim()
+    evict("events")
+    worker.settle(Settlement(claimed, EventKind.POSTPONED))
+    store_events()
+    assert JobRecord.objects.get().payload == ""
+    if is_repaired_first:
+        recover()
+
+    for _ in range(2):
+        redis.flush()
+        recover(), relay_all(), store_events()
+
+    assert (job.state, job.info().args) == ("ready", ("kept",))

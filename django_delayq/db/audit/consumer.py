@@ -13,7 +13,7 @@ from ...exceptions import BrokerUnavailable
 from .. import tables
 from ..sql import in_savepoint
 from . import checkpoints, lost_jobs, outbox_cleanup, reconciliation
-from .writer import store
+from .writer import add_missing_payloads, store
 
 logger = logging.getLogger("django_delayq.audit")
 
@@ -88,6 +88,9 @@ def _store_batch(checkpoint: checkpoints.CheckpointState, batch: EventBatch) -> 
         outbox_cleanup.delete_or_defer(rows)
         if restored:
             lost_jobs.remove(restored)
+        if checkpoint.has_lost_jobs:
+            # A row that is sent again after a loss gives an event that is older than its record.
+            add_missing_payloads(batch.events)
 
     store(batch.events, finish)
     for alias in {row.database for row in rows} - {tables.records_alias()}:

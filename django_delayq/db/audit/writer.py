@@ -3,12 +3,14 @@
 import functools
 import logging
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
 
 from django.db import DataError, IntegrityError, connections, transaction
+from django.db.models import QuerySet
 
 from ...core import fields
-from ...core.job import FINISHED_STATES, Event
+from ...core.job import FINISHED_STATES, FORGOTTEN_ERROR, Event, EventKind
 from ...core.redaction.job_text import Display
 from ...core.redaction.scrubber import Scrubber
 from ...core.text import as_text
@@ -56,10 +58,24 @@ def _store(events: Sequence[Event], finish: Callable[[], None]) -> None:
         )
         BulkTable(database, tables.JobEvent, rows.EVENT_COLUMNS).add(steps)
         BulkTable(database, tables.Dependency, rows.DEPENDENCY_COLUMNS).add(links)
+        add_missing_payloads(event for event in events if event.kind is EventKind.RESTORED)
         ended = (event.job for event in events if event.job.state in FINISHED_STATES)
         finished_runs.close(job for job in ended if job.extras and job.has(fields.WORKFLOW))
         _mask_secrets(database.alias, events)
         finish()
+
+
+def add_missing_payloads(events: Iterable[Event]) -> None:
+    """Complete the records whose first event Redis evicted. Their version may be up to date."""
+    if payloads := {event.job.id: event.job.payload for event in events if event.job.payload}:
+        for job_id in lacking_payload().filter(pk__in=payloads).values_list("pk", flat=True):
+            lacking_payload().filter(pk=job_id).update(payload=as_text(payloads[job_id]))
+
+
+def lacking_payload() -> QuerySet[Any]:
+    """The records that need a payload for a restore and have none, but not because of forget()."""
+    records = tables.JobRecord.objects.using(tables.records_alias()).filter(payload="")
+    return records.exclude(state__in=FINISHED_STATES).exclude(error_type=FORGOTTEN_ERROR.type)
 
 
 def _mask_secrets(alias: str, events: Sequence[Event]) -> None:

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from itertools import chain
 from typing import TYPE_CHECKING
 
 from django.db.models import Q
@@ -10,8 +11,9 @@ from ...broker import DeliveryStep, Refused, Restore, SyncStatus, in_batches
 from ...core import codec, fields, ids, registry
 from ...core.job import ENDED_STATES, FINISHED_STATES, Failure, State, StoredJob
 from ...core.options import Options
+from ...core.text import as_text
 from ...core.time_values import to_millis
-from ..audit import checkpoints, lost_jobs
+from ..audit import checkpoints, lost_jobs, writer
 from ..audit.checkpoints import CheckpointState
 from ..audit.reader import as_job
 from . import aliases
@@ -83,6 +85,8 @@ def steps_before(
 
 def _step(record: "JobRecord") -> DeliveryStep:
     job = as_job(record)
+    if not job.payload and job.state not in FINISHED_STATES and not job.is_forgotten:
+        job = job._replace(payload=_payload_from_outbox(job))
     declaration = registry.find(job.task)
     options = declaration.options if declaration else Options(job.task)
     keep_millis = options.keep_millis
@@ -104,6 +108,16 @@ def _step(record: "JobRecord") -> DeliveryStep:
     return DeliveryStep(name, Restore(job, names, keep_millis, died))
 
 
+def _payload_from_outbox(job: StoredJob) -> bytes:
+    """Complete a record whose first event Redis evicted. The job's row outlasts such an event."""
+    for row in chain(*_rows_that_enqueue(job.queue, job.token)):
+        if row.operation and job.token in row.operation.tokens:
+            payload = row.operation.pending_job(job.token, 0).payload
+            writer.lacking_payload().filter(pk=job.id).update(payload=as_text(payload))
+            return payload
+    return b""
+
+
 def _must_wait_again(job: StoredJob) -> bool:
     """Whether the job stopped waiting for a prerequisite whose end the database lacks."""
     if not job.has(fields.PREREQUISITE_COUNT) or job.has(fields.WAITING_SINCE):
@@ -120,5 +134,9 @@ def _must_wait_again(job: StoredJob) -> bool:
 
 
 def _is_in_outbox(queue: str, token: str) -> bool:
+    return any(_rows_that_enqueue(queue, token))
+
+
+def _rows_that_enqueue(queue: str, token: str) -> list[list[Row]]:
     partition = ids.partition_of_token(token)
-    return any(aliases.in_each(lambda alias: OutboxTable(alias, queue).latest(partition, 1, token)))
+    return aliases.in_each(lambda alias: OutboxTable(alias, queue).latest(partition, 1, token))
