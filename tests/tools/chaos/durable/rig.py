@@ -5,7 +5,11 @@ from tests.tools.chaos.durable.ledger import Call, Deed
 from tests.tools.chaos.rig import Rig, kill
 
 _SETTINGS = {1: "settings", 2: "next_settings"}
-_UNFINISHED = "SELECT 1 FROM django_delayq_journalentry WHERE name = %s AND state != 'done'"
+_UNFINISHED = """
+    SELECT 1 FROM django_delayq_journalentry AS entry
+    LEFT JOIN django_delayq_workflowrun AS run USING (job_id)
+    WHERE entry.name = %s AND entry.state != 'done' AND run.is_finished IS NOT TRUE
+"""
 _OPEN_JOBS = """
     SELECT job_id, task, state, payload, ARRAY(
         SELECT concat_ws(' ', extract(epoch FROM at), kind, state, worker)
