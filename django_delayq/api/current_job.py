@@ -8,7 +8,7 @@ from functools import partial
 from types import AsyncGeneratorType, CoroutineType, GeneratorType
 from typing import Any, TypeVar
 
-from asgiref.sync import async_to_sync, sync_to_async
+from asgiref.sync import sync_to_async
 from django.db.models.manager import BaseManager
 
 from ..core import codec, fields, registry
@@ -16,6 +16,7 @@ from ..core.conf import database_alias
 from ..core.job import FAILURE, Failure, StoredJob
 from ..core.runtime_context import running_attempt, running_job
 from ..core.time_values import from_millis
+from ..core.wrappers import run_coroutine
 from ..engine import loops, progress
 from ..engine.dependencies import prerequisites
 from ..engine.submit import choose_database
@@ -66,7 +67,7 @@ class CurrentJob:
 
     @property
     def is_cancelled(self) -> bool:
-        """Whether cancel() was called on the job. Once it has said so, the job ends `cancelled`."""
+        """Whether cancel() was called. If the task sees True here, the job ends `cancelled`."""
         return self._attempt is not None and self._attempt.notice_cancel()
 
     @property
@@ -182,13 +183,9 @@ def _name_of(function: object) -> str:
 def _call(function: Callable[[list[T]], object], chunk: list[T]) -> None:
     result = function(chunk)
     if isinstance(result, CoroutineType):
-        async_to_sync(_await)(result)
+        run_coroutine(result)
     elif isinstance(result, GeneratorType | AsyncGeneratorType):
         raise InvalidLoop("The function of for_each() is a generator, whose code never ran.")
-
-
-async def _await(coroutine: Awaitable[Any]) -> None:
-    await coroutine
 
 
 def _error(outcome: bytes) -> Failure | None:

@@ -58,7 +58,7 @@ result_waits: set[ResultWait] = set()
 running_job: ContextVar[StoredJob | None] = ContextVar("delayq_running_job", default=None)
 running_attempt: ContextVar[RunningAttempt | None] = ContextVar("delayq_attempt", default=None)
 task_transaction: ContextVar[TaskTransaction | None] = ContextVar("delayq_atomic", default=None)
-# Set during a workflow's wake. Raises if its body, and not a step, is about to do the named deed.
+# Set during a workflow's wake. Raises if the body, and not a step, takes the named action.
 body_guard: ContextVar[Callable[[str], None] | None] = ContextVar("delayq_body", default=None)
 # The job that a signal is being sent about, with the arguments that Redis may have dropped by now.
 signalled_job: ContextVar[StoredJob | None] = ContextVar("delayq_signalled_job", default=None)

@@ -5,10 +5,12 @@ import functools
 import inspect
 import sys
 import textwrap
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Coroutine, Iterator
 from contextlib import suppress
 from types import CodeType, FunctionType
 from typing import Any, NamedTuple
+
+from asgiref.sync import async_to_sync
 
 from ..exceptions import ConfigurationError
 
@@ -163,3 +165,12 @@ def _closure(function: FunctionType) -> dict[str, object]:
         with suppress(ValueError):
             values[name] = cell.cell_contents
     return values
+
+
+def run_coroutine(coroutine: Coroutine[Any, Any, Any]) -> Any:
+    """Await, from sync code, the coroutine that a call has returned."""
+
+    async def wait() -> Any:
+        return await coroutine
+
+    return async_to_sync(wait)()

@@ -209,7 +209,7 @@ def test_a_message_to_a_run_that_is_cancelled_before_its_start_is_logged(delayq,
     assert "without receiving 1 message that it had accepted: paid" in caplog.text
 
 
-def test_a_run_whose_steps_follower_was_cancelled_can_still_be_cancelled(delayq, step):
+def test_a_run_whose_record_step_job_was_cancelled_can_still_be_cancelled(delayq, step):
     later = step("later", delay=60)
     run = deploy(lambda flow: flow.step(later)).enqueue()
     delayq.run()

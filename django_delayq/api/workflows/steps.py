@@ -35,7 +35,7 @@ from .wake import Wake
 
 # What using() may set for a step that still runs on the run's thread.
 _INLINE_OPTIONS = frozenset({"retry", "timeout", "about"})
-_PATIENT = Retry(10_000, backoff=1, cap=60)
+_RETRY_THROUGH_OUTAGES = Retry(10_000, backoff=1, cap=60)
 
 
 def run(
@@ -60,8 +60,8 @@ def run(
     if is_new:
         entry = _begin(wake, task, entry._replace(payload=payload.decode()))
     elif entry.state in OPEN_STATES and wake.host:
-        # Something else has woken the run, perhaps because the first follower was cancelled.
-        _follow(entry.step_job, wake.job.id, entry.number)
+        # Something else has woken the run, perhaps because its record_step job was cancelled.
+        _enqueue_record_step(entry.step_job, wake.job.id, entry.number)
     if entry.state == EntryState.PENDING and wake.must_cancel:
         with stored.writing():
             wake.change(entry, EntryState.CANCELLING)
@@ -114,16 +114,17 @@ def _run_inline(wake: Wake, task: Task[..., Any], options: Options, entry: Entry
             runtime.current.on_boundary(f"before committing {entry}")
             stored.append(run.id, done)
 
+    context = {hooks.CONTEXT: found} if (found := hooks.stored_context(run.payload)) else {}
     job = run._replace(
         token=entry.step_token(run.token),
         task=options.name,
         attempts=1,
         extras={},
         outcome=b"",
-        payload=_with_overrides(entry.payload.encode(), options, run),
+        payload=_payload(entry, options.overrides() | context),
     )
     runtime.current.on_boundary(f"before running {entry}")
-    settlement = wake.host.run_step(job, record, is_cancellable=not wake.was_told)
+    settlement = wake.host.run_step(job, record, is_cancellable=not wake.has_raised_cancel)
     if settlement.kind is EventKind.SUCCEEDED:
         if not recorded:
             raise stored.Overtaken
@@ -134,10 +135,9 @@ def _run_inline(wake: Wake, task: Task[..., Any], options: Options, entry: Entry
     return _after_failure(wake, task, options, entry, settlement)
 
 
-def _with_overrides(payload: bytes, options: Options, run: StoredJob) -> bytes:
-    args, kwargs, overrides = split_payload(payload)
-    context = {hooks.CONTEXT: found} if (found := hooks.stored_context(run.payload)) else {}
-    return join_payload(args, kwargs, overrides | options.overrides() | context)
+def _payload(entry: Entry, added: dict[str, Any]) -> bytes:
+    args, kwargs, overrides = split_payload(entry.payload.encode())
+    return join_payload(args, kwargs, overrides | added)
 
 
 def _after_failure(
@@ -168,12 +168,11 @@ def _after_failure(
 def _enqueue(wake: Wake, task: Task[..., Any], options: Options, entry: Entry) -> Entry:
     run, alias = wake.job, tables.records_alias()
     options = replace(options, database=alias)
-    args, kwargs, overrides = split_payload(entry.payload.encode())
-    payload = join_payload(args, kwargs, overrides | options.overrides())
+    payload = _payload(entry, options.overrides())
     with runtime.sending(), stored.writing():
         job = task._with_options(options)._enqueuer.enqueue(payload)
         entry = wake.append(entry._replace(step_job=job.id))
-        _follow(job.id, run.id, entry.number)
+        _enqueue_record_step(job.id, run.id, entry.number)
     runtime.current.on_boundary(f"after enqueuing {entry}")
     return entry
 
@@ -186,14 +185,14 @@ def _cancel_job(job_id: str, run: StoredJob) -> None:
     submit([Operation(queue, command) for command in commands], tables.records_alias())
 
 
-def _follow(job_id: str, run_id: str, number: int) -> None:
+def _enqueue_record_step(job_id: str, run_id: str, number: int) -> None:
     queue, alias = run_id.rpartition(".")[0], tables.records_alias()
     options = record_step.using(after=job_id, when="finished", database=alias)._options
     record_step._with_options(replace(options, queue=queue)).enqueue(run_id, number)
 
 
 # The run waits for this job, so it outlasts any outage.
-@delayed_task(name="django_delayq.workflows.record_step", retry=_PATIENT, audit="all")
+@delayed_task(name="django_delayq.workflows.record_step", retry=_RETRY_THROUGH_OUTAGES, audit="all")
 def record_step(run_id: str, number: int) -> None:
     """Put the end of a step's job into the journal, and wake the run."""
     own = running_job.get()
@@ -207,7 +206,7 @@ def record_step(run_id: str, number: int) -> None:
     marker = tables.CompletionMarker.objects.using(alias).filter(pk__in=[job_id] if alias else [])
     if entry.state in OPEN_STATES:
         if outcome.startswith(FAILURE) and not _has_failed_for_good(job_id):
-            _follow(job_id, run_id, number)
+            _enqueue_record_step(job_id, run_id, number)
             return
         # An atomic step is done if it has committed, even if its job was then lost and cancelled.
         committed = marker.values_list("outcome", flat=True).first()

@@ -85,10 +85,10 @@ class Wake:
     def must_cancel(self) -> bool:
         """Whether the run is cancelled, and its body has yet to be told."""
         is_cancelled = self.job.cancel_requested or self.host.is_cancelled()
-        return is_cancelled and not self.was_told
+        return is_cancelled and not self.has_raised_cancel
 
     @property
-    def was_told(self) -> bool:
+    def has_raised_cancel(self) -> bool:
         return any(entry.state == EntryState.CANCELLED for entry in self._replay.entries)
 
     def run(self, body: Callable[[], T]) -> T:
@@ -149,7 +149,7 @@ class Wake:
                 self._finish()
             elif entries and entries[-1].state == EntryState.FAILED and self._dies_of(error):
                 self.change(entries[-1], EntryState.FATAL)
-        if error is None and self.was_told:
+        if error is None and self.has_raised_cancel:
             raise JobCancelled
 
     def _dies_of(self, error: BaseException) -> bool:
@@ -181,12 +181,13 @@ class Wake:
             self._is_in_body = True
             yield
 
-    def _refuse(self, deed: str) -> None:
+    def _refuse(self, action: str) -> None:
         if self._is_in_body:
             self._leave(
                 WorkflowError(
-                    f"The workflow's body {deed} outside a step. The body runs again at each wake, "
-                    "so it would do that each time. Move it into a task, and call flow.step()."
+                    f"The workflow's body {action} outside a step. The body runs again at each "
+                    "wake, so it would do that each time. Move it into a task, and call "
+                    "flow.step()."
                 )
             )
 

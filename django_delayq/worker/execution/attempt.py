@@ -188,7 +188,7 @@ class Attempt:
         if isinstance(error, Suspended):
             return error
         if self.interruption is JobCancelled and self.options.workflow:
-            # It may have landed anywhere in the attempt, so only the next one can tell the body.
+            # The interruption can land anywhere, so only the next attempt can tell the body.
             return Suspended(0)
         if self.interruption is JobTimeout:
             return timeout_error(self.options.timeout)

@@ -1,15 +1,14 @@
 """Calls a task for an attempt, in the caller's thread."""
 
 import asyncio
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable
 from contextlib import AsyncContextDecorator, ContextDecorator
 from functools import partial
 from types import AsyncGeneratorType, CoroutineType, GeneratorType
 from typing import Any
 
-from asgiref.sync import async_to_sync
-
 from ...core.text import class_name
+from ...core.wrappers import run_coroutine
 from ...db.outbox import on_commit
 from ...exceptions import Fatal, JobCancelled
 from ...signals import job_started
@@ -89,7 +88,7 @@ def _call_task(attempt: Attempt) -> Any:
             attempt.has_left_loop_running = True
     # An async function under a plain decorator looks like a sync one until it is called.
     if type(result) is CoroutineType:
-        result = async_to_sync(_await)(result)
+        result = run_coroutine(result)
     return require_ran(result)
 
 
@@ -101,7 +100,3 @@ def require_ran(result: Any) -> Any:
         f"The task returned a {type(result).__name__} object, whose code never ran. A task cannot "
         "be a generator: return a list instead. An async wrapper must await what it calls."
     )
-
-
-async def _await(coroutine: Coroutine[Any, Any, Any]) -> Any:
-    return await coroutine

@@ -57,7 +57,7 @@ class _Host:
     def checkpoint(self) -> None:
         """Stop for a deploy, or for an interruption that the next attempt must deal with."""
         attempt = self._attempt
-        # It may have landed anywhere in the body, so only the next wake can journal it.
+        # An interruption can land anywhere in the body, so only the next wake can journal it.
         if attempt.interruption is JobCancelled or self._has_step_timed_out:
             raise Suspended(0)
         attempt.stop_if_asked()
