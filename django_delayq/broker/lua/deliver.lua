@@ -17,6 +17,6 @@
 -- Returns    { now in microseconds, "done" or why nothing was applied (see Python's SyncStatus),
 --              the epoch, and if done each step's receipt: after "+" if new, nil if it must wait }
 -- Events     those of the verbs; after each step, a `d` entry, "<name> <location>"
--- Uses: queue once states enqueue change restore loss_check seals deliver
+-- Uses: queue deliver_plain once states enqueue change restore loss_check seals deliver
 
 return deliver(true)

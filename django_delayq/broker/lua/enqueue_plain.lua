@@ -1,53 +1,14 @@
 #!lua
 -- A faster enqueue.lua for plain jobs, which have no key and no extra but `audit`. Most jobs are
 -- plain. The arguments are the same, and the reply is always empty.
---
--- Redis takes longer to set up the code behind transition() than to make these few writes, and the
--- caller waits for it. So this writes the same data directly, which test_plain_jobs.py checks.
--- Uses: queue once indexes events
+-- Uses: queue once add_plain
 
 return (once(function()
   open_epoch()
   local when, lane, keep, task = string.match(ARGV[2], '^([^ ]+) ([^ ]+) ([^ ]+) [^ ]+ ([^ \n]+)')
-  -- The extras end the options, and are either empty or {"audit": <digit>}. 125 is "}".
-  local asked = string.byte(ARGV[2], -1) == 125 and tonumber(string.sub(ARGV[2], -2, -2))
-  local level = audit_extra(asked, #ARGV - 2)
-  local due = due_time(when)
-  local is_ready, millis, count = due == now, string.format('%d', due), #ARGV - 2
-  local head = (is_ready and 're 1 ' or 'sc 1 ') .. millis .. ' ' .. lane .. ' 0 ' .. keep
-    .. ' - ' .. task .. (level and '\n{"audit":' .. level .. '}\n\n' or '\n\n\n')
-
-  local texts, entries = {}, {}
-  for i = 1, count do
-    local token = string.sub(ARGV[i + 2], 1, 20)
-    texts[2 * i - 1], texts[2 * i] = token, head .. string.sub(ARGV[i + 2], 21)
-    if is_ready then
-      entries[i] = token .. ':1:' .. millis
-    else
-      entries[2 * i - 1], entries[2 * i] = millis, token
-    end
-  end
-
-  -- The jobs come before their index entries, since a host may refuse to let JOBS grow.
-  if redis.call('HSET', JOBS, unpack(texts)) < count then
-    redis.call('HSET', META, 'doubted', 1)
-  end
-  local is_first
-  if is_ready then
-    is_first = redis.call('RPUSH', ready_key(lane), unpack(entries)) == count
-  else
-    is_first = due < first_time(scheduled_key(lane))
-    redis.call('ZADD', scheduled_key(lane), unpack(entries))
-  end
-  -- A lane with an earlier job is listed already, and workers know when to check it.
-  if is_first then
-    redis.call('ZADD', LANES, lane, lane)
-    wake('work')
-  end
-  redis.call('ZINCRBY', TASKS, string.format('%d', count), task)
-
-  if (level or usual_level()) == 2 then
-    for i = 1, #texts, 2 do append_event('enqueued', '-', '- -', texts[i], texts[i + 1]) end
-  end
+  -- The extras end the options, and are either empty or {"audit": <digit>}. 125 is "}", 48 is "0".
+  local digit, last = string.byte(ARGV[2], -2, -1)
+  local level = audit_extra(last == 125 and digit - 48, #ARGV - 2)
+  add_plain(3, when, lane, keep, task, level and string.format('{"audit":%d}', level) or '', level)
   return ''
 end))

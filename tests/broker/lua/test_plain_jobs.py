@@ -1,20 +1,25 @@
 """Jobs with neither key nor extras take shortcuts, which must do as the general code does."""
 
 import itertools
+import json
 import re
+from functools import partial
+from unittest.mock import patch
 
 import pytest
 
-from django_delayq.broker import Claims, Client, Enqueue, get_server
-from django_delayq.broker.connection import client
+from django_delayq.broker import Claims, Client, Enqueue, deliveries, get_server
+from django_delayq.broker.connection import client as client_module
 from django_delayq.broker.connection.scripts import Script
 from django_delayq.core import ids
 from django_delayq.core.job import EventKind, Settlement
 from django_delayq.core.time_values import When
 
+NOW = When()
 READERS = {
     b"string": lambda client, key: (client.get(key), client.pttl(key) > 10**7),
     b"hash": lambda client, key: client.hgetall(key),
+    b"set": lambda client, key: client.smembers(key),
     b"list": lambda client, key: client.lrange(key, 0, -1),
     b"zset": lambda client, key: client.zrange(key, 0, -1, withscores=True),
     b"stream": lambda client, key: [fields for _, fields in client.xrange(key)],
@@ -57,10 +62,120 @@ def test_both_scripts_enqueue_the_same(client, clock, configure, audit, extras):
         assert contents(client, "enqueue_plain") == contents(client, "enqueue")
 
 
+def with_sorted_extras(found):
+    """Lua writes the members of an object in any order, and a job's id names its queue."""
+
+    def in_order(match):
+        return json.dumps(
+            json.loads(match[0].replace(b"short.", b"long.")), sort_keys=True
+        ).encode()
+
+    if isinstance(found, dict):
+        return {name: with_sorted_extras(value) for name, value in found.items()}
+    if isinstance(found, list | tuple):
+        return list(map(with_sorted_extras, found))
+    return re.sub(rb"(?m)^{.*}$", in_order, found) if isinstance(found, bytes) else found
+
+
+@pytest.fixture
+def deliver_both_ways(client, clock):
+    """Delivers a row to two queues, of which only one gets deliver_plain.lua's help."""
+    usual = client_module.script
+    source, count = re.subn(rb"shortcut = ", b"shortcut = false and ", usual("deliver").source)
+    assert count == 1
+
+    def deliver(step, checkpoint="- - 0 -"):
+        replies = []
+        for queue, script in (("short", usual), ("long", lambda name: Script.of(source))):
+            with patch.object(client_module, "script", script):
+                header = f"{clock.millis * 1000} {checkpoint}"
+                _, status, _, *receipts = get_server().run(
+                    "deliver", queue, header, *deliveries._arguments([step])
+                )
+            replies.append((status.decode(), *receipts))
+        short, long = (with_sorted_extras(contents(client, queue)) for queue in ("short", "long"))
+        assert (replies[0], short) == (replies[1], long)
+        return replies[0]
+
+    # A client reads the clock after its first script, and the first delivery seals the queue.
+    for queue in ("short", "long"):
+        get_server().run("read_clock", queue)
+    deliver(row())
+    return deliver
+
+
+def row(key=None, when=NOW, priority=0, conflict="replace", extras=None, names=("task",)):
+    jobs = [(ids.new_token(), '[["é\\n"]]'.encode())]
+    command = Enqueue(names, when, priority, 10**8, key, conflict, jobs, extras or {})
+    return deliveries.DeliveryStep(ids.new_token(), command, "abcd a database")
+
+
+@with_each_level
+def test_a_delivery_stores_the_same_either_way(request, configure, audit, extras):
+    configure(AUDIT=audit, AUDIT_BACKLOG=5)
+    deliver = request.getfixturevalue("deliver_both_ways")
+    past, fixed = When(at_millis=1), When(at_millis=1, is_fixed=True)
+
+    for number, when in enumerate((NOW, When(60), When(30), past, fixed)):
+        for key, priority in ((None, 0), (None, -10), (str(number), 0), (f'é/"\\ {number}', 5)):
+            status, receipt = deliver(row(key, when, priority, extras=extras))
+            assert (status, receipt[:1]) == ("done", b"+")
+
+
+def test_so_does_one_whose_key_is_taken_or_that_comes_again(deliver_both_ways):
+    first = row("7", conflict="keep")
+    _, receipt = deliver_both_ways(first)
+
+    assert deliver_both_ways(first) == ("done", receipt[1:])
+    for step in (
+        first._replace(name=ids.new_token()),
+        row("7"),
+        row("7", names=("renamed", "task")),
+        row("8", extras={"about": "shop.order:8"}),
+        row()._replace(more_follow=True),
+    ):
+        assert deliver_both_ways(step)[0] == "done"
+
+
+@pytest.mark.parametrize(
+    "trace", ["receipt", "listing", "direct write", "finished job", "lost events"]
+)
+def test_the_shortcut_misses_no_trace_of_an_earlier_delivery(client, deliver_both_ways, trace):
+    step = row("7")
+    token, text = step.command.jobs[0][0], "su 3 1 0 1 0 - task\n\n\n"
+    for queue in ("short", "long"):
+        key = partial(get_server().key, queue)
+        if trace == "listing":
+            client.zadd(key("deliveries"), {step.name: 1})
+        elif trace == "receipt":
+            client.set(key(f"delivered:{step.name}"), f"{2**52} ")
+        elif trace == "direct write":
+            client.set(key(f"receipt:{step.name}"), "1 ")
+        else:
+            client.set(key(f"finished:{token}"), text)
+        if trace == "lost events":
+            client.hset(key("meta"), "unrecorded", 2**45)
+
+    deliver_both_ways(step)
+
+    assert not client.hexists(get_server().key("short", "jobs"), token)
+
+
+@pytest.mark.parametrize("evicted", ["jobs", "keys", "deliveries", "events"])
+def test_nor_does_it_miss_an_eviction(client, deliver_both_ways, evicted):
+    client.delete(*(get_server().key(queue, evicted) for queue in ("short", "long")))
+
+    assert deliver_both_ways(row()) == ("partial_loss",)
+
+
+def test_nor_a_checkpoint_of_another_epoch(deliver_both_ways):
+    assert deliver_both_ways(row("7"), "another 0-0 0 -") == ("total_loss",)
+
+
 @pytest.fixture
 def exchange_both_ways(clock, monkeypatch):
     """Exchanges with the queues "short" and "long", of which only one gets plain.lua's help."""
-    usual = client.script
+    usual = client_module.script
 
     def without_shortcuts(name):
         source, count = re.subn(
@@ -78,8 +193,8 @@ def exchange_both_ways(clock, monkeypatch):
         for queue, script in (("short", usual), ("long", without_shortcuts)):
             for settlement in settlements:
                 claims[queue].settle(settlement)
-            with monkeypatch.context() as patch:
-                patch.setattr(client, "script", script)
+            with monkeypatch.context() as patched:
+                patched.setattr(client_module, "script", script)
                 replies.append(claims[queue].exchange(want))
         short, long = replies
         assert [job[1:] for job in short.jobs] == [job[1:] for job in long.jobs]

@@ -12,6 +12,7 @@ from django_delayq.db.outbox import relay, snapshots, table
 from django_delayq.db.outbox.stats import outbox_stats
 from django_delayq.models import OutboxRow
 from django_delayq.worker.supervisor import outbox_relay
+from tests.broker.looking import commands_run
 from tests.db.helpers import hour, timers, unsent, with_databases
 from tests.project.tasks import echo
 from tests.support.claiming import store_events
@@ -156,6 +157,16 @@ def test_a_backlog_is_paged_through_once(each_database):
 
     assert rows_read(each_database, page_through) < 6 * BACKLOG
     assert sum(map(len, found)) == 1.5 * BACKLOG
+
+
+@pytest.mark.parametrize("options", [{}, {"key": 7, "at": hour(2)}])
+def test_a_new_job_takes_redis_few_commands(redis, options):
+    echo.enqueue(), echo.using(at=hour(1)).enqueue()
+    before = sum(commands_run(redis.client).values())
+
+    echo.using(**options).enqueue()
+
+    assert sum(commands_run(redis.client).values()) - before <= 21
 
 
 def test_replacing_a_large_job_sends_each_version_about_once(each_database, redis):
