@@ -7,20 +7,18 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from ..core import fields
-from ..core.job import EventKind, Settlement, State, StoredJob
+from ..core.job import Settlement, State, StoredJob
 from ..exceptions import BrokerError
 from . import wire
 from .batching import in_batches
 from .connection.client import Client
 from .connection.clock import Clock, monotonic
-from .rate_windows import HeldGroup, Start, recount_arguments
+from .rate_windows import HeldGroup, RecentStarts, Start, recount_arguments
 
 # The most claims in one script.
 MAX_BATCH = 100
 # For this long after a relay, lower priorities may start ahead of timers that fell due since.
 _RELAY_IS_RECENT = 0.01
-# Enough to cover the starts that are not in the audit records yet.
-_STARTS_REMEMBERED = 1000
 _HOLDS_REMEMBERED = 10_000
 # An older hold is in the records, or has been lifted and must not come back.
 _HOLDS_REMEMBERED_MILLIS = 600_000
@@ -35,7 +33,7 @@ class ExchangeResult(NamedTuple):
     ready: int  # how many jobs were ready before the claim, or 0 if they were not counted
     jobs: list[StoredJob]
     is_paused: bool
-    needs_idle: bool  # the next job has a limit, so it needs an idle thread and is not prefetched
+    needs_idle: bool  # a limit or a group keeps the next job from being prefetched
     frees_soon: bool  # a limit is about to let a due job start
     has_chores: bool  # dependency updates are waiting for the DependencyResolver
     needs_relay: bool  # the next job cannot be claimed until the outbox is relayed again
@@ -82,7 +80,7 @@ class Claims:
         self._lease_and_mode = f"{round(lease * 1000)} {isolated:d}"
         self._limits = limits
         self._held: dict[str, StoredJob] = {}  # by token and claim
-        self._starts: dict[str, Start] = {}  # the latest that count towards a rate, by claim id
+        self._starts = RecentStarts()
         self._holds: deque[tuple[int, HeldGroup]] = deque(maxlen=_HOLDS_REMEMBERED)  # when placed
         self._must_recount = False
         self._unsent: list[Settlement] = []
@@ -126,7 +124,7 @@ class Claims:
         """Send settlements and claim up to `want` jobs. The first `idle` can begin at once."""
         if self._must_recount:
             remembered: list[HeldGroup | Start] = [held for _, held in self._holds]
-            remembered += self._starts.values()
+            remembered += self._starts
             for arguments in recount_arguments(self._limits(), remembered):
                 self._client.run("recount_starts", self.queue, 0, *arguments)
             self._must_recount = False
@@ -172,7 +170,7 @@ class Claims:
             self._checked_at_connect = check_at
         jobs = self._hold(claimed, settlements)
         if self._limits():
-            self._remember_starts(now // 1000, jobs, settlements)
+            self._starts.update(now // 1000, jobs, settlements)
         return ExchangeResult(
             now / 1e6,
             None if wait < 0 else wait / 1e6,
@@ -194,19 +192,6 @@ class Claims:
         jobs = [wire.parse_job(self.queue, text) for text in claimed]
         # After losing writes, Redis can repeat a claim. The running attempt will settle it.
         return [job for job in jobs if self._held.setdefault(job.token + job.claim, job) is job]
-
-    def _remember_starts(self, now: int, jobs: list[StoredJob], ended: list[Settlement]) -> None:
-        """Keep recent starts, to refill rate windows that Redis loses before they are audited."""
-        for settlement in ended:
-            if settlement.kind in (EventKind.RETURNED, EventKind.DEFERRED):
-                self._starts.pop(settlement.job.claim_id, None)
-        for job in jobs:
-            if job.has(fields.COUNTS_FOR_RATE):
-                number = int(job.claim.rpartition("/")[2])
-                group = job.get(fields.GROUP) or ""
-                self._starts[job.claim_id] = Start(now, job.token, number, job.task, group)
-        while len(self._starts) > _STARTS_REMEMBERED:
-            del self._starts[next(iter(self._starts))]
 
     def _remember_holds(self, now: int, ended: list[Settlement]) -> None:
         """Keep this process's recent holds, to place them again if Redis loses them."""

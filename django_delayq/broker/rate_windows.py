@@ -1,10 +1,17 @@
 """Refills the windows of rate limits, and the holds on groups, after Redis has lost them."""
 
-from collections.abc import Iterable, Sequence
+from collections import OrderedDict
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
+from ..core import fields
+from ..core.job import EventKind, Settlement, StoredJob
 from .batching import in_batches
 from .connection.client import ScriptRunner
+
+# Enough to cover the starts that are not in the audit records yet.
+_STARTS_REMEMBERED = 10_000
+_NEVER_BEGAN = (EventKind.RETURNED, EventKind.DEFERRED)
 
 
 class Start(NamedTuple):
@@ -16,6 +23,34 @@ class Start(NamedTuple):
 
     def __str__(self) -> str:
         return " ".join(map(str, self))
+
+
+class RecentStarts:
+    """A process's latest starts that count towards a rate, in case Redis loses them unrecorded."""
+
+    def __init__(self) -> None:
+        # The millisecond, the task and the group, by token and claim.
+        self._starts: OrderedDict[tuple[str, str], tuple[int, str, str]] = OrderedDict()
+
+    def __len__(self) -> int:
+        return len(self._starts)
+
+    def __iter__(self) -> Iterator[Start]:
+        for (token, claim), (millis, task, group) in self._starts.items():
+            yield Start(millis, token, int(claim.rpartition("/")[2]), task, group)
+
+    def update(self, now: int, claimed: list[StoredJob], ended: list[Settlement]) -> None:
+        """Follow one exchange, which ran at the millisecond `now`."""
+        starts = self._starts
+        for settlement in ended:
+            if settlement.kind in _NEVER_BEGAN:
+                starts.pop((settlement.job.token, settlement.job.claim), None)
+        for job in claimed:
+            if job.extras and (paced := job.get(fields.COUNTS_FOR_RATE)):
+                millis = now + fields.PREFETCH_MILLIS if paced == fields.PREFETCHED else now
+                starts[job.token, job.claim] = millis, job.task, job.get(fields.GROUP) or ""
+        for _ in range(len(starts) - _STARTS_REMEMBERED):
+            starts.popitem(last=False)
 
 
 class HeldGroup(NamedTuple):

@@ -82,7 +82,9 @@ CANCEL_REQUESTED = Field("cancel", int, survives_replay=False)  # 1 or INTERRUPT
 INTERRUPT = 2
 IS_FORGOTTEN = Field("forgotten", int)  # flag: erased, so its attempt's outcome is not stored
 SLOT = Field("slot", str, survives_replay=False)  # the concurrency slot that its attempt holds
-COUNTS_FOR_RATE = Field("paced", int, survives_replay=False)  # flag: its start is in a rate window
+COUNTS_FOR_RATE = Field("paced", int, survives_replay=False)  # 1 or PREFETCHED: in a rate window
+PREFETCHED = 2
+PREFETCH_MILLIS = 100  # how long after its claim a PREFETCHED job's start is counted
 HOLDS_UNTIL = Field("holds", int, survives_replay=False)  # when the hold that it asked for ends
 PROGRESS = Field("progress", str, survives_replay=False, is_recorded=False)
 MAY_BE_RUNNING = Field("adrift", int, survives_replay=False)  # flag: Redis lost its claim

@@ -15,6 +15,8 @@ FAILED = ("cancelled", "expired", "discarded")
 FINAL = ("succeeded", *FAILED)
 # A claim that left room for a suspect keeps it free for this many milliseconds.
 GIVE_WAY = 250
+# A prefetched job's start is counted this many milliseconds after its claim.
+PREFETCH = 100
 
 
 class Scope(NamedTuple):
@@ -202,16 +204,28 @@ class FlowModel(Model):
         for job in self._lined_up(queue, alone=True):
             self._gives_way_until[job.task] = self._gives_way_until[queue] = self.now + GIVE_WAY
 
-    def start(self, job, owner):
+    def may_prefetch(self, job):
+        """Whether the job may be claimed for no idle thread: half of each limit must stay free."""
+        taken = sum(other.slot == job.slot for other in self.in_phase("running"))
+        return (
+            job.group is None
+            and not job.task.group_starts
+            and (not job.task.concurrency or taken < job.task.concurrency // 2)
+            and all(self._opening(s, spare=(s.starts + 1) // 2) <= self.now for s in job.scopes)
+            and 1 not in (job.task.starts, job.queue.starts)
+        )
+
+    def start(self, job, owner, is_prefetched):
         job.phase, job.owner, job.attempts = "running", owner, job.attempts + 1
         self._claims[job] += 1
         job.has_begun = True
-        self.begin(job)
+        self.begin(job, PREFETCH if is_prefetched else 0)
 
-    def begin(self, job):
-        """Counts the job's attempt as having begun now."""
+    def begin(self, job, lead=0):
+        """Counts the job's attempt as having begun by `lead` milliseconds from now."""
+        claim = job, self._claims[job]
         for scope in job.scopes:
-            self._starts[scope][job, self._claims[job]] = self.now
+            self._starts[scope][claim] = max(self.now + lead, self._starts[scope].get(claim, 0))
 
     def settle(self, job, kind, delay, dead):
         if kind in ("returned", "deferred"):

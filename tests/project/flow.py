@@ -90,3 +90,10 @@ async def add_by_mail():
 def add_and_forget(number=0):
     note("sum", label=number + sum(current_job().results()))
     return number
+
+
+@delayed_task(rate_limit="100000/s", concurrency=1000)
+def within_wide_limits(label, gate=None):
+    if gate:
+        wait_at_gate(gate, label)
+    note("limited", label=label)

@@ -10,16 +10,18 @@
 -- Uses: queue rates
 
 set_limits(ARGV[2])
-for i = 4, #ARGV do
-  local ends, names, held = string.match(ARGV[i], '^(%d+) (%S+)\n(.*)$')
-  if ends then
-    hold_group(names, held, tonumber(ends))
-  else
-    local time, token, count, task, group = string.match(ARGV[i], '^(%d+) (%S+) (%d+) (%S+) (.*)$')
-    local job = { token = token, claim = '/' .. count, task = task, extras = { group = group } }
-    recount_start(job, tonumber(time))
-  end
+
+local function recount(entry)
+  local ends, names, held = string.match(entry, '^(%d+) (%S+)\n(.*)$')
+  if ends then return hold_group(names, held, tonumber(ends)) end
+  local time, token, count, task, group = string.match(entry, '^(%d+) (%S+) (%d+) (%S+) (.*)$')
+  local job = { token = token, claim = '/' .. count, task = task, extras = { group = group } }
+  recount_start(job, tonumber(time))
 end
+
+as_batch(function()
+  for i = 4, #ARGV do recount(ARGV[i]) end
+end)
 
 if ARGV[3] ~= '-' then redis.call('HSET', META, 'recounted', ARGV[3]) end
 local loss = tonumber(lost_at)

@@ -77,6 +77,16 @@ class Attempt:
 
     settlement: Settlement = field(init=False)
 
+    def keep_to_limits(self, asked: float, longest_wait: float) -> None:
+        """Set how late a job with a slot or a rate may begin, from when it was `asked` for."""
+        paced, has_slot = self.job.get(fields.COUNTS_FOR_RATE), self.job.get(fields.SLOT)
+        if has_slot:
+            self.slot_claimed = asked
+        if paced == fields.PREFETCHED:
+            longest_wait = min(longest_wait, fields.PREFETCH_MILLIS / 1000)
+        if paced or has_slot:
+            self.begin_by = asked + longest_wait
+
     def begin(self, watchdog: Watcher, interrupt: Callable[[Interruption], None]) -> bool:
         """Prepare the run in the job's context. If it cannot run, settle it and return False."""
         self.began = time.monotonic()

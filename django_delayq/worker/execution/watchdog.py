@@ -58,7 +58,7 @@ class Watchdog(Service):
         planned = self._next_check
         if (
             attempt.deadline <= planned
-            or attempt.begin_by <= planned
+            or attempt.slot_claimed + self._lease * INTERRUPT_AFTER <= planned
             or self._shutdown_at <= planned
         ):
             self.wake()

@@ -61,7 +61,7 @@ class Capacity:
             return 0
         if self._is_isolated:
             return 0 if self.load() else 1
-        # A job with limits needs an idle thread, which prefetched jobs would never leave it.
+        # Prefetched jobs would never leave an idle thread to a job that needs one.
         prefetch = 0 if any(poller.needs_idle for poller in self._pollers) else self.prefetch.count
         return max(0, min(free + prefetch, len(self.free_indexes), jobs_left))
 

@@ -223,9 +223,8 @@ class Dispatcher:
                 continue
             index = self._indexes[id(job)] = self._free_indexes.pop()
             attempt = Attempt(job, declaration, index, now, offset)
-            if job.extras and (job.has(fields.SLOT) or job.has(fields.COUNTS_FOR_RATE)):
-                attempt.begin_by = asked + self._lease * INTERRUPT_AFTER
-                attempt.slot_claimed = asked if job.has(fields.SLOT) else math.inf
+            if job.extras:
+                attempt.keep_to_limits(asked, self._lease * INTERRUPT_AFTER)
             (for_loop if declaration.is_async else for_threads).append(attempt)
         self._recycling.taken += len(for_threads) + len(for_loop)
         if for_threads:

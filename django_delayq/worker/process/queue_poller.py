@@ -4,6 +4,7 @@ import math
 import time
 
 from ...broker import Claims, ExchangeResult
+from ...core import fields
 from ..runtime import wakeups
 from ..runtime.service import Backoff
 from .claim_barrier import ClaimBarrier, PermitRequest
@@ -16,6 +17,8 @@ _CHECK_WHILE_BUSY = 1
 _WARM_UP = 0.5
 # Only a relay that takes longer is a stall. With several queues, some relay may always be running.
 _SLOW_RELAY = 1
+# After a slower exchange, prefetched jobs with a rate would mostly be too late to begin.
+_SLOW_EXCHANGE = fields.PREFETCH_MILLIS / 1000 / 2
 # `redis_time` underestimates Redis's clock. Wait a bit longer, or the relay would seem too early.
 _STRETCH, _ROUNDING = 1.0002, 5e-6
 
@@ -82,6 +85,8 @@ class QueuePoller:
         self.is_paused, self._frees_soon = reply.is_paused, reply.frees_soon
         # Only an exchange that claims learns about the next job, so keep the flag through others.
         self.needs_idle = reply.needs_idle or (self.needs_idle and not want and reply.wait == 0)
+        if now - asked > _SLOW_EXCHANGE:
+            self.needs_idle |= any(job.has(fields.COUNTS_FOR_RATE) for job in reply.jobs)
         if self._barrier and not self.claims.may_claim:
             self._wait_at(self._barrier)
             return

@@ -36,6 +36,44 @@ def test_no_more_jobs_run_at_once_than_the_limit_on_any_number_of_workers(declar
     assert ids(other.claim(10)) == ids(jobs[3:4])
 
 
+@pytest.mark.parametrize(("concurrency", "prefetched"), [(1, 0), (2, 1), (9, 4)])
+def test_prefetched_jobs_leave_half_of_the_slots_to_idle_threads(
+    declare, worker, concurrency, prefetched
+):
+    declare(concurrency=concurrency).enqueue_many([()] * 20)
+
+    exchanged = worker.claims.exchange(20, idle=0)
+
+    assert (len(exchanged.jobs), exchanged.needs_idle) == (prefetched, True)
+    assert len(HandWorker().claim(20)) == concurrency - prefetched
+
+
+@pytest.mark.parametrize("limits", [{}, {"concurrency": 100}, {"group_rate_limit": "100/s"}])
+def test_a_job_with_a_group_is_never_prefetched(declare, worker, limits):
+    declare(**limits).using(group="a").enqueue_many([()] * 10)
+
+    exchanged = worker.claims.exchange(10, idle=3)
+
+    assert (len(exchanged.jobs), exchanged.needs_idle) == (3, True)
+
+
+def test_groups_take_turns_within_one_claim(declare, worker, clock):
+    task = declare(concurrency=50)
+    for group, count in [("a", 5), ("b", 3), ("c", 1)]:
+        task.using(group=group).enqueue_many([()] * count)
+        clock.advance(1)
+
+    assert "".join(groups(worker.claim(9))) == "abcababaa"
+
+
+def test_an_unreadable_job_in_the_middle_of_a_line_stops_no_claim(declare, worker, client):
+    first, spoilt, *rest = declare(concurrency=3).enqueue_many([()] * 5)
+    client.hset(BASE + "jobs", spoilt.id[-20:], "nonsense")
+
+    assert ids(worker.claim(5)) == ids([first, *rest[:2]])
+    assert depths() == {"running": 3, "waiting": 1, "dead": 1}
+
+
 @pytest.mark.parametrize("leave", EXITS.values(), ids=EXITS)
 def test_every_end_of_an_attempt_hands_the_slot_on(declare, worker, leave):
     _, second = declare(concurrency=1).using(group=7).enqueue_many([(), ()])

@@ -49,7 +49,13 @@ ORDERED_TASKS = {
     Scope("paced_in_order", starts=3, concurrency=1, group_starts=2, is_ordered=True): DEFAULT,
     Scope("letter_in_order", concurrency=1, is_ordered=True): MAIL,
 }
-QUEUE_OF = TASKS | ORDERED_TASKS
+ROOMY_TASKS = {
+    Scope("roomy", starts=9, concurrency=6): DEFAULT,
+    Scope("roomy_rate", starts=6): DEFAULT,
+    Scope("roomy_slots", concurrency=5): DEFAULT,
+    Scope("roomy_letter", starts=4, concurrency=4): MAIL,
+}
+QUEUE_OF = TASKS | ORDERED_TASKS | ROOMY_TASKS
 OBJECTS = (Effect(pk=1), Effect(pk=2), None)
 EVERY = 2
 MAX_WAIT = 2
@@ -342,11 +348,11 @@ class FlowAndModel:
         for position, claimed in enumerate(exchanged.jobs):
             [job] = [job for job in model.jobs if job.id == claimed.id]
             assert model.objections(job, child.alone) == []
-            assert position < (idle if job.is_limited or queue.is_limited else want)
+            assert position < (want if model.may_prefetch(job) else idle)
             assert [not error for error in CurrentJob(claimed).errors()] == list(job.successes)
             if all(job.successes):
                 assert CurrentJob(claimed).results() == ids(job.after)
-            model.start(job, child.owner)
+            model.start(job, child.owner, position >= idle)
             self.claims[job] = child, claimed
         if not child.alone:
             model.note_exchange(queue)
@@ -427,6 +433,26 @@ class OrderAndModel(FlowAndModel):
             self.change(handle(head), [head], delay)
 
 
+class BacklogAndModel(FlowAndModel):
+    """Keeps lines long and asks for many jobs, so that claims take several and prefetch them."""
+
+    @step(5, batch=new_jobs(6), is_bare=EITHER)
+    def enqueue_backlog(self, batch, is_bare):
+        # The number picks the focus, no object and no lock.
+        bare = {"key": None, "expires": None, "number": 10} if is_bare else {}
+        for new_job in batch:
+            self.enqueue_one(
+                **new_job | {"priority": 0, "delay": 0, "group": None, "after": []} | bare
+            )
+
+    @step(8, number=PICKS, want=(3, 8), idle=(0, 1, 2, 8), ending=MOSTLY_SUCCESS)
+    def settle_all_and_claim(self, number, want, idle, ending):
+        child = self.child(number)
+        for job in [job for job in self.claims if job.owner == child.owner]:
+            self.end_attempt(job, ending)
+        self.exchange(child, want, idle)
+
+
 def is_forgotten(job):
     return job.task == FORGETFUL and job.phase in FINAL
 
@@ -480,3 +506,11 @@ def test_so_it_is_with_locks(client, clock, tasks, hints, seed):
 def test_so_it_is_with_an_order_for_each_group(client, clock, tasks, hints, seed):
     focus = pick(list(ORDERED_TASKS), seed)
     walk(OrderAndModel(client, clock, tasks, hints, focus), seed, length=80)
+
+
+@pytest.mark.parametrize(
+    "seed", [400, *(pytest.param(seed, marks=pytest.mark.real_redis) for seed in range(401, 416))]
+)
+def test_so_it_is_with_backlogs_under_wide_limits(client, clock, tasks, hints, seed):
+    focus, locks = pick(list(ROOMY_TASKS), seed), (1, None, None, None) if seed % 3 else (None,)
+    walk(BacklogAndModel(client, clock, tasks, hints, focus, locks), seed, length=60)

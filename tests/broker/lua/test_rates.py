@@ -6,6 +6,7 @@ import pytest
 
 from django_delayq import get_queue
 from django_delayq.broker import Leases, get_server
+from django_delayq.core import fields
 from django_delayq.core.job import EventKind, Settlement
 from django_delayq.engine.limits import QueueLimits
 from tests.broker.looking import BASE, commands_run, depths, ids, lasting_keys, listed
@@ -78,13 +79,78 @@ def test_jobs_wait_by_priority_and_then_by_arrival_and_spend_no_attempt(limit, c
     assert {job.attempts for job in started} == {1}
 
 
-def test_a_limited_job_is_never_given_out_to_wait_in_a_process(limit):
-    limit("100/m").enqueue_many([()] * 10)
+def test_prefetched_jobs_leave_half_of_the_rate_to_idle_threads(limit):
+    limit("21/m").enqueue_many([()] * 30)
+    busy, idle = HandWorker(), HandWorker()
+
+    exchanged = busy.claims.exchange(6, idle=3)
+    assert (len(exchanged.jobs), exchanged.needs_idle) == (6, False)
+    exchanged = busy.claims.exchange(30, idle=0)
+    assert (len(exchanged.jobs), exchanged.needs_idle, exchanged.wait) == (4, True, 0)
+
+    assert len(idle.claims.exchange(30, idle=2).jobs) == 2
+    assert len(idle.claim(30)) == 9
+
+
+@pytest.mark.parametrize("is_lost", [False, True])
+def test_a_prefetched_start_counts_from_the_latest_that_it_may_begin(limit, clock, client, is_lost):
+    limit("4/m").enqueue_many([()] * 8)
     worker = HandWorker()
+    claimed = worker.claims.exchange(4, idle=1).jobs
+    assert [job.get(fields.COUNTS_FOR_RATE) for job in claimed] == [1, fields.PREFETCHED]
+    assert len(worker.claim(4)) == 2
+    if is_lost:
+        client.delete(*client.keys(BASE + "starts:*"))
+        clock.advance(10)
+        assert worker.claim(4) == worker.claim(4) == []
 
-    exchanged = worker.claims.exchange(10, idle=3)
+    clock.advance(WINDOW - 10 * is_lost)
+    assert len(worker.claim(4)) == 3
+    clock.advance((fields.PREFETCH_MILLIS - 1) / 1000)
+    assert worker.claim(4) == []
+    clock.advance(0.001)
+    assert len(worker.claim(4)) == 1
 
-    assert (len(exchanged.jobs), exchanged.needs_idle, exchanged.wait) == (3, True, 0)
+
+@pytest.mark.parametrize("rate", [10, 100])
+def test_a_backlog_gets_97_percent_of_the_rate_from_a_worker_that_prefetches(limit, clock, rate):
+    limit(f"{rate}/s").enqueue_many([()] * (rate * 11))
+    worker, began, count = HandWorker(), clock.millis, 0
+
+    while count < rate * 11:
+        exchanged = worker.claims.exchange(100, idle=4)
+        count += len(exchanged.jobs)
+        clock.advance(exchanged.wait or 0)
+
+    assert 10_000 / (round(exchanged.now * 1000) - began) >= 0.97
+
+
+def test_prefetched_jobs_that_are_handed_back_give_back_their_starts_and_keep_their_places(limit):
+    jobs = limit("10/h").enqueue_many([()] * 12)
+    worker = HandWorker()
+    done, *prefetched = worker.claims.exchange(10, idle=1).jobs
+
+    worker.claims.settle(Settlement(done, EventKind.SUCCEEDED, started=0, duration=0))
+    for job in prefetched:
+        worker.claims.settle(Settlement(job, EventKind.RETURNED))
+
+    assert ids(worker.claim(12)) == ids(jobs[1:10])
+
+
+@pytest.mark.real_redis
+def test_a_claim_and_its_settlement_take_one_command_for_each_further_job(declare, worker, client):
+    task = declare(rate_limit="1000/s", concurrency=1000, keep_result=0, audit="off")
+    task.enqueue_many([()] * 200)
+
+    def cost(count):
+        before = commands_run(client)
+        for job in worker.claims.exchange(count, idle=0).jobs:
+            worker.claims.settle(Settlement(job, EventKind.SUCCEEDED, started=0, duration=0))
+        assert len(worker.claims.exchange(0).settled) == count
+        return sum(commands_run(client).values()) - sum(before.values())
+
+    cost(1)
+    assert cost(100) - cost(10) < 100
 
 
 def test_a_start_that_came_late_is_counted_from_then(limit, clock):
@@ -226,8 +292,8 @@ def test_a_waiting_job_can_be_cancelled_moved_and_replaced(declare, worker, cloc
 
 
 def test_limited_and_free_jobs_start_in_one_order(declare, worker, clock):
-    task, jobs = declare(rate_limit="100/m"), []
-    for kind in (task, echo, echo, task, task, echo.using(delay=0.001)):
+    task, other, jobs = declare(rate_limit="100/m"), declare("other", concurrency=9), []
+    for kind in (task, echo, echo, task, task, echo.using(delay=0.001), task, other, other, task):
         jobs.append(kind.enqueue())
         clock.advance(0.002)
     urgent = [task.using(priority=2).enqueue(), echo.using(priority=1).enqueue()]
@@ -240,7 +306,7 @@ def test_limited_and_free_jobs_start_in_one_order(declare, worker, clock):
 def test_nothing_overtakes_a_limited_job_that_needs_an_idle_thread(declare, worker, clock):
     before = echo.enqueue_many([()] * 3)
     clock.advance(1)
-    declare(rate_limit="100/m").enqueue()
+    declare(rate_limit="1/m").enqueue()
     clock.advance(1)
     echo.enqueue()
 

@@ -3,6 +3,7 @@
 import os
 import signal
 import time
+from contextvars import Context
 from itertools import accumulate
 from unittest.mock import Mock
 
@@ -11,12 +12,15 @@ import pytest
 from django_delayq import get_queue
 from django_delayq.models import JobEvent
 from django_delayq.worker.execution.attempt import Attempt
+from django_delayq.worker.process.queue_poller import QueuePoller
+from tests.broker.looking import commands_run
 from tests.project.flow import (
     crash_if,
     five_a_second,
     hourly_at_most,
     one_at_a_time,
     three_at_a_time,
+    within_wide_limits,
 )
 from tests.project.tasks import echo, mark, mark_mail
 from tests.project.troubles import open_gate, wait_at_gate
@@ -77,6 +81,49 @@ def test_a_limited_job_gets_a_thread_although_another_queue_keeps_them_all_busy(
 
     order = [entry["what"] for entry in journal.entries()]
     assert (order.count("left"), order[-1]) == (10, "ran")
+
+
+def test_short_jobs_under_wide_limits_are_claimed_many_at_a_time(burst, redis_server, journal):
+    within_wide_limits.enqueue_many((n,) for n in range(2000))
+    redis_server.client.config_resetstat()
+
+    burst("--threads", "1", "-v0")
+
+    assert sorted(journal.labels("limited")) == list(range(2000))
+    assert commands_run(redis_server.client)["evalsha"] < 1000
+
+
+def test_limited_jobs_that_were_prefetched_behind_a_long_one_go_to_another_worker(workers, journal):
+    within_wide_limits.enqueue_many((n, "open" if n == 300 else None) for n in range(600))
+    workers(1, "--threads", "1")
+    wait_for_entries(journal, "began", 1)
+
+    workers(1)
+
+    entries = wait_for_entries(journal, "limited", 599)
+    assert sorted(entry["label"] for entry in entries) == [n for n in range(600) if n != 300]
+
+
+@pytest.mark.parametrize(("idle", "begins"), [(1, True), (0, False)])
+def test_a_prefetched_job_never_begins_later_than_its_start_was_counted(idle, begins):
+    five_a_second.enqueue("late")
+    [claimed] = HandWorker().claims.exchange(1, idle).jobs
+    attempt = Attempt(claimed, five_a_second._declaration, 0, 0, 0)
+
+    attempt.keep_to_limits(time.monotonic() - 0.1, longest_wait=600)
+
+    assert Context().run(attempt.begin, Mock(), Mock()) == begins
+
+
+@pytest.mark.parametrize(("seconds", "needs_idle"), [(0.01, False), (0.2, True)])
+def test_jobs_with_a_rate_are_not_prefetched_from_a_distant_redis(seconds, needs_idle):
+    within_wide_limits.enqueue_many([("far",)] * 10)
+    claims = HandWorker().claims
+    poller = QueuePoller(claims, None, Mock())
+
+    poller.exchanged(claims.exchange(2, idle=2), 2, asked=0, now=seconds)
+
+    assert poller.needs_idle == needs_idle
 
 
 def test_a_burst_waits_for_a_rate_only_if_that_frees_soon(burst, journal):

@@ -102,9 +102,9 @@ local function count_ready(lane, listed)
   return listed + redis.call('ZCOUNT', scheduled_key(lane), '-inf', now)
 end
 
--- Starts up to `want` jobs, by priority and then by due time, and returns them in wire form. A job
--- with a rate or concurrency limit must begin at once, so it can only be among the first `idle`,
--- and nothing overtakes it meanwhile. Also returns whether such a job is likely to be next.
+-- Starts up to `want` jobs, by priority and then by due time, and returns them in wire form. Those
+-- after the first `idle` are prefetched. Nothing overtakes a limited job that may not be. Also
+-- returns whether such a job is likely to be next.
 local function take_in_order(owner, want, idle, isolated, lanes)
   local claimed, change = {}, { worker = owner }
   local function start(job, limits)
@@ -112,7 +112,8 @@ local function take_in_order(owner, want, idle, isolated, lanes)
     if job.extras.lock and use_locks().must_wait(job, recovered_at(ONE_AT_A_TIME)) then return end
     job.attempts, job.extras.adrift, job.extras.progress = job.attempts + 1, nil, nil
     job.claim = string.format('%s/%d', owner, job.version)
-    if limits or queue_limits then charge(job, limits) end
+    if limits and limits.concurrency > 0 then take_slot(job, limits.names) end
+    if limits or queue_limits then count_start(job, #claimed >= idle) end
     if job.extras.lock then use_locks().take(job) end
     transition(job, 'running', 'started', change)
     claimed[#claimed + 1] = job.token .. ' ' .. job.text
@@ -151,15 +152,22 @@ local function take_in_order(owner, want, idle, isolated, lanes)
           if open[i] == limited then table.remove(open, i) end
         end
         limited = first_lane(open)
-      elseif #claimed >= idle then
-        return claimed, true
       elseif budget > 0 then
-        take_head(open, limited, start)
+        local room, spare = room_at(limited.head)
+        local count = math.min(room, want - #claimed, math.max(idle - #claimed, spare))
+        if count <= 0 then return claimed, true end
+        latest = math.min(now, relayed_at)
+        if lead == 0 and count > 1 then
+          local entry = redis.call('LINDEX', ready_key(lane), '0')
+          local listed = entry and (tonumber((select(2, string.match(entry, ENTRY)))) or 0)
+          latest = math.min(latest + 1, first_time(scheduled_key(lane)), listed or math.huge) - 1
+        end
+        take_from_line(open, limited, count, latest, start)
         was_limited, limited = true, first_lane(open)
       end
     end
   end
-  return claimed, was_limited and limited ~= nil
+  return claimed, was_limited and limited ~= nil and select(2, room_at(limited.head)) <= 0
 end
 
 -- Claims up to `want` jobs for `owner`. Returns them, the millisecond at which the next job is due
@@ -175,8 +183,11 @@ function claim(owner, want, idle, isolated)
   end
   local is_asking = isolated and want > 0
   local recovered = queue_limits and want > 0 and recovered_at(queue_limits) or now
+  local spare = 0
   if queue_limits then
-    want = recovered > now and 0 or math.min(want, idle, queue_allowance(isolated))
+    local left = recovered > now and 0 or queue_allowance(isolated)
+    spare = left - math.ceil(queue_limits.starts / 2) -- as in room_at()
+    want = math.min(want, left, math.max(idle, spare))
   end
   local claimed, needs_idle = {}, false
   if want > 0 then
@@ -199,7 +210,7 @@ function claim(owner, want, idle, isolated)
     local allowed = math.max(recovered, next_queue_start(isolated))
     frees_soon = (frees_soon or due <= now) and allowed <= burst_waits_until()
     due = math.max(due, allowed)
-    needs_idle = due <= now
+    needs_idle = due <= now and (needs_idle or spare <= #claimed)
   end
   local flags = (needs_idle and 'i' or '') .. (frees_soon and 's' or '')
     .. (needs_relay and 'o' or '')

@@ -50,11 +50,11 @@ local function find_head(lane, isolated)
 
   while budget > 0 do
     spend(0)
-    local group, turn = unpack(redis.call('ZRANGE', turns, 0, 0, 'WITHSCORES'))
+    local group, turn, _, next_turn = unpack(redis.call('ZRANGE', turns, '0', '1', 'WITHSCORES'))
     turn = group and math.floor(turn) or math.huge
     if turn > now or allowed > now then return defer_lane(lane, math.max(turn, allowed)) end
 
-    local token, due = unpack(redis.call('ZRANGE', line_key(lane, group), 0, 0, 'WITHSCORES'))
+    local token, due = unpack(redis.call('ZRANGE', line_key(lane, group), '0', '0', 'WITHSCORES'))
     local slots, taken = nil, -math.huge
     if limits.concurrency > 0 then slots, taken = fullest_slots(limits.names, group) end
     local free = limits.concurrency - taken
@@ -74,7 +74,12 @@ local function find_head(lane, isolated)
     elseif free == 1 and gives_way then
       redis.call('ZADD', turns, now + GIVE_WAY, group)
     else
-      local head, later = { group = group, token = token, due = tonumber(due), limits = limits }
+      local head, later = {
+        group = group, token = token, due = tonumber(due), limits = limits, free = free,
+        -- Whether another look at the lane is needed before each job.
+        goes_alone = has_poison or limits.is_ordered or limits.group_rate
+          or next_turn and math.floor(next_turn) <= now,
+      }
       if limits.is_ordered then head, later = use_order_heads().find(lane, head, turn) end
       if not later then
         -- Refund this step, or many lanes would leave no budget for taking a head.
@@ -124,30 +129,64 @@ local function go_to_the_back(lane, group)
   redis.call('ZADD', turns, 'XX', math.min((last or now) + 0.001, now + 0.999), group)
 end
 
-function take_head(lanes, lane, start)
+-- Returns how many jobs of the head's line the limits let start now, and how many of those may be
+-- prefetched. A prefetched job takes a slot or a start that an idle worker could use sooner, so
+-- half of each limit stays free. A job with a group is never prefetched, since a hold or another
+-- group's turn could not stop it.
+function room_at(head)
+  local limits = head.limits
+  if head.goes_alone then return 1, 0 end
+  local room, spare = head.free, head.free - math.ceil(limits.concurrency / 2)
+  if limits.starts > 0 then
+    local left = starts_left(limits)
+    room, spare = math.min(room, left), math.min(spare, left - math.ceil(limits.starts / 2))
+  end
+  return room, head.group == '' and spare or 0
+end
+
+-- Starts the lane's head, and up to `count` - 1 jobs behind it that were due by `latest`.
+function take_from_line(lanes, lane, count, latest, start)
   local name, head = lane.name, lane.head
   if head.adoptions and head.adoptions < adoptions then
     lane.head = nil
     return
   end
-  local job = load_or_dead_letter(head.token, head.token)
-  if job and job.state == 'scheduled' and job.lane == name and group_of(job) == head.group then
-    start(job, head.limits)
-    go_to_the_back(name, head.group)
-  else
-    leave_line(name, head.group, head.token)
+  local tokens = { head.token }
+  if count > 1 then
+    for _, other in ipairs(lanes) do
+      if other ~= lane and other.priority == lane.priority then
+        latest = math.min(latest, other.head and other.head.due - 1 or 0)
+      end
+    end
+    if latest >= head.due then
+      local line = line_key(name, head.group)
+      tokens = redis.call('ZRANGE', line, '-inf', latest, 'BYSCORE', 'LIMIT', '0', count)
+    end
   end
+  local taken, is_served, known_loss = {}, false, lost_at
+  for _, token in ipairs(tokens) do
+    local job = load_or_dead_letter(token, token)
+    if job and job.state == 'scheduled' and job.lane == name and group_of(job) == head.group then
+      job.popped, is_served = true, true
+      start(job, head.limits)
+      -- A job that has to wait for its lock stays in the line.
+      taken[#taken + 1], job.popped = job.popped and token, nil
+    else
+      taken[#taken + 1] = token
+    end
+    if budget <= 0 or lost_at ~= known_loss then break end
+  end
+  -- Redis does not roll back a failed script, so store the jobs as running before unlisting them.
+  flush_writes(JOBS)
+  flush_writes(RUNNING)
+  if taken[1] then leave_line(name, head.group, unpack(taken)) end
+  if is_served then go_to_the_back(name, head.group) end
   -- A lane under another of the task's names may have counted on the same start or slot.
   for i = #lanes, 1, -1 do
     local other = lanes[i]
     if other.priority < lane.priority then break end
     if other.head and other.head.limits.names == head.limits.names then other.head = nil end
   end
-end
-
-function charge(job, limits)
-  if limits and limits.concurrency > 0 then take_slot(job, limits.names) end
-  count_start(job)
 end
 
 function a_limit_frees_soon(isolated)

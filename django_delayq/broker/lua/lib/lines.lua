@@ -78,10 +78,11 @@ function close_lane(lane)
 end
 
 -- This may leave the group's turn too early. The claim that reaches the turn corrects it.
-function leave_line(lane, group, token)
-  redis.call('ZREM', line_key(lane, group), token)
-  redis.call('ZREM', scheduled_key(lane), token)
-  if redis.call('EXISTS', line_key(lane, group)) == 1 then return end
+function leave_line(lane, group, ...)
+  local line = line_key(lane, group)
+  redis.call('ZREM', line, ...)
+  redis.call('ZREM', scheduled_key(lane), ...)
+  if redis.call('EXISTS', line) == 1 then return end
   redis.call('ZREM', turns_key(lane), group)
   if redis.call('EXISTS', scheduled_key(lane)) == 0 then close_lane(lane) end
 end
@@ -89,6 +90,7 @@ end
 -- A task takes slots under each of its names. Returns the fullest "<name> <group>" and its count.
 function fullest_slots(names, group)
   local fullest, most = nil, -1
+  flush_writes(SLOTS)
   for name in each_name(names) do
     local slots = name .. ' ' .. group
     -- "\v" is the character after the newline.
@@ -98,12 +100,31 @@ function fullest_slots(names, group)
   return fullest, most
 end
 
--- Whether this call has set `holder`, and whether it must do so again at the end of the batch.
-local has_holder, is_holder_outdated = false, false
+-- Whether this call has set `holder`.
+local has_holder = false
 
-local function replace_holder()
-  local member = redis.call('ZRANGE', SLOTS, 0, 0)[1]
-  has_holder, is_holder_outdated = member ~= nil, false
+function take_slot(job, names)
+  job.extras.slot = names
+  if not has_holder then redis.call('HSET', META, 'holder', job.token) end
+  has_holder = true
+  for name in each_name(names) do
+    write('ZADD', SLOTS, '0', name .. ' ' .. group_of(job) .. '\n' .. job.token)
+  end
+end
+
+-- Each "<name> <group>" in which the batch has freed a slot, and whether SLOTS existed before that.
+local freed, had_slots
+
+local function offer_freed_slots()
+  for slots in pairs(freed) do
+    local name, group = string.match(slots, '^([^ ]*) (.*)$')
+    if string.sub(name, 1, #LOCK_PREFIX) ~= LOCK_PREFIX then reopen_lanes(name, group) end
+  end
+  freed = nil
+  -- If SLOTS was evicted, `holder` stays as the sign of that.
+  if not had_slots then return end
+  local member = redis.call('ZRANGE', SLOTS, '0', '0')[1]
+  has_holder = member ~= nil
   if member then
     redis.call('HSET', META, 'holder', string.match(member, '[^\n]*$'))
   else
@@ -111,33 +132,26 @@ local function replace_holder()
   end
 end
 
-function take_slot(job, names)
-  job.extras.slot = names
-  if not has_holder then redis.call('HSET', META, 'holder', job.token) end
-  has_holder = true
-  for name in each_name(names) do
-    redis.call('ZADD', SLOTS, 0, name .. ' ' .. group_of(job) .. '\n' .. job.token)
+local function free_slot(slots, token)
+  local is_first = not freed
+  if is_first then
+    flush_writes(SLOTS)
+    freed, had_slots = {}, redis.call('EXISTS', SLOTS) == 1
   end
-end
-
-local function release(name, group, token)
-  local was_taken = redis.call('ZREM', SLOTS, name .. ' ' .. group .. '\n' .. token) == 1
-  if was_taken and not is_holder_outdated then
-    is_holder_outdated = true
-    if not at_end_of_batch(replace_holder) then replace_holder() end
-  end
-  if string.sub(name, 1, #LOCK_PREFIX) == LOCK_PREFIX then return end
-  reopen_lanes(name, group)
+  freed[slots] = true
+  write('ZREM', SLOTS, slots .. '\n' .. token)
+  if is_first and not at_end_of_batch(offer_freed_slots) then offer_freed_slots() end
 end
 
 function release_slot(job)
-  for name in each_name(job.extras.slot) do release(name, group_of(job), job.token) end
+  for name in each_name(job.extras.slot) do free_slot(name .. ' ' .. group_of(job), job.token) end
 end
 
 -- Frees the slots of a job whose text is unreadable. Only running jobs have slots to scan.
 function release_unknown_slot(token)
+  flush_writes(SLOTS)
   for _, member in ipairs(redis.call('ZRANGE', SLOTS, 0, -1)) do
-    local name, group, holder = string.match(member, '^(%S*) (.*)\n(.*)$')
-    if holder == token then release(name, group, token) end
+    local slots, holder = string.match(member, '^(%S* .*)\n(.*)$')
+    if holder == token then free_slot(slots, token) end
   end
 end

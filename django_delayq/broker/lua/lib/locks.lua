@@ -35,6 +35,7 @@ function use_locks()
 
   -- Returns the token of the running job that holds the lock, or nil.
   function locks.holder_of(lock)
+    flush_writes(SLOTS)
     local member = first_member(SLOTS, slot_name(lock))
     return member and string.sub(member, -20)
   end

@@ -157,7 +157,7 @@ function use_order_heads()
     if not adopt_all(head.limits) then return nil end
 
     local first = load(head.token)
-    -- take_head() cleans up an entry that names no job in this line.
+    -- take_from_line() cleans up an entry that names no job in this line.
     if not first or first.state ~= 'scheduled' or first.lane ~= lane
       or group_of(first) ~= head.group then
       head.adoptions = adoptions

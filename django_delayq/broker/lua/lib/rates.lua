@@ -11,12 +11,16 @@
 -- Those keys have no time to live, which would let Redis evict them. META's `windows` has
 -- "<name> <millisecond> ..." for each, with the time until which it is needed. There can be any
 -- number of groups, so lib/groups.lua lists their windows instead.
--- Uses: groups lines
+-- Uses: groups lines job
 
 queue_limits = false
 lease_millis = 0
 local limits_text = ''
 local known_limits = {}
+
+-- A job that is claimed for no idle thread may begin this many milliseconds later, so its start is
+-- counted at that time. Its worker hands it back rather than begin it any later (core/fields.py).
+local PREFETCH_MILLIS = 100
 
 local function starts_key(name) return BASE .. 'starts:' .. name end
 
@@ -83,17 +87,37 @@ local function save_window(name, time)
   redis.call('HSET', META, 'windows', table.concat(entries, ' '))
 end
 
-local function keep_window(name, time)
-  -- The extra second saves most starts this write.
-  if needed_until(name) < time then save_window(name, time + 1000) end
-end
-
 function delete_old_windows()
   for name, time in pairs(read_windows()) do
     if time < now then
       -- An earlier release does not list its windows in META, and sets a time to live instead.
       if redis.call('PTTL', starts_key(name)) == -1 then redis.call('UNLINK', starts_key(name)) end
       save_window(name, nil)
+    end
+  end
+end
+
+-- The batch's starts that are yet to be written, by window. Each is a ZADD, which also has the
+-- window's `length`, the `latest` time, and `only_moves` if it corrects starts and adds none.
+local unwritten
+
+local function write_starts()
+  local commands = unwritten
+  if not commands then return end
+  unwritten = nil
+  for name, command in pairs(commands) do
+    local key = command[2]
+    if not command.only_moves then
+      -- Removing more than are added shrinks the window after a burst.
+      local old = math.min(redis.call('ZCOUNT', key, '-inf', now - command.length), 2 * #command)
+      if old > 0 then redis.call('ZREMRANGEBYRANK', key, '0', old - 1) end
+    end
+    if redis.call(unpack(command)) > 0 or not command.only_moves then
+      -- A group's window loses its time to live only along with the list that it is in.
+      if not is_of_group(name) then redis.call('PERSIST', key) end
+      local ends = command.latest + command.length
+      -- The extra second saves most starts this write.
+      if needed_until(name) < ends then save_window(name, ends + 1000) end
     end
   end
 end
@@ -134,6 +158,7 @@ end
 local function falls_below(limits, count)
   if count == 0 then return math.huge end
   local time, rank = now, string.format('%d', -count)
+  write_starts()
   for name in each_name(limits.names) do
     local start = redis.call('ZRANGE', starts_key(name), rank, rank, 'WITHSCORES')[2]
     if start then time = math.max(time, start + limits.window) end
@@ -153,62 +178,84 @@ function next_queue_start(isolated)
   return next_start(queue_limits, not isolated and is_poison_due())
 end
 
--- How many jobs the queue's rate lets start now.
+-- How many more jobs the rate lets start now.
+function starts_left(limits)
+  local since, most = string.format('(%d', now - limits.window), 0
+  write_starts()
+  for name in each_name(limits.names) do
+    most = math.max(most, redis.call('ZCOUNT', starts_key(name), since, '+inf'))
+  end
+  return limits.starts - most
+end
+
 function queue_allowance(isolated)
-  local since = string.format('(%d', now - queue_limits.window)
-  local left = queue_limits.starts - redis.call('ZCOUNT', starts_key('*'), since, '+inf')
+  local left = starts_left(queue_limits)
   return not isolated and is_poison_due() and expects_isolated_process() and left - 1 or left
 end
 
--- Calls act(window's name, window's length, claim's member) for each window that counts the job.
-local function in_each_window(job, act)
-  local start = job.token .. string.match(job.claim, '/%d*$')
+-- Returns the windows that count the starts of the job, each as { name, length }.
+local function windows_of(job)
   local own = limits_of(job.task)
+  if own and own.windows then return own.windows end
+  local found = {}
   for _, limits in ipairs({ own, limits_of_group(own, job.extras.group), queue_limits }) do
     if limits and limits.starts > 0 then
       check_windows(limits)
-      for name in each_name(limits.names) do act(name, limits.window, start) end
+      for name in each_name(limits.names) do found[#found + 1] = { name, limits.window } end
     end
+  end
+  if own and not own.group_rate then own.windows = found end
+  return found
+end
+
+-- The member that stands for the job's claim in a window.
+local function start_of(job) return job.token .. string.sub(job.claim, #owner_of(job) + 1) end
+
+-- Adds a start to a window, or moves it to a later time.
+local function put_start(name, length, start, time, only_moves)
+  local command = unwritten and unwritten[name]
+  if command and (command.only_moves ~= only_moves or #command > 1000) then
+    write_starts()
+    command = nil
+  end
+  local is_buffered = unwritten or at_end_of_batch(write_starts)
+  if not command then
+    command = { 'ZADD', starts_key(name), 'GT', 'CH', only_moves and 'XX' }
+    command.length, command.latest, command.only_moves = length, time, only_moves
+    unwritten = unwritten or {}
+    unwritten[name] = command
+  end
+  local count = #command
+  command[count + 1], command[count + 2] = time, start
+  if time > command.latest then command.latest = time end
+  if not is_buffered then write_starts() end
+end
+
+-- Counts the start of a job that is being claimed. The extra `paced` is 2 if it is prefetched.
+function count_start(job, is_prefetched)
+  local start, time = start_of(job), is_prefetched and now + PREFETCH_MILLIS or now
+  for _, window in ipairs(windows_of(job)) do
+    -- After losing writes, Redis can reuse a claim's number. Keep the earlier start too.
+    local earlier = lost_at and redis.call('ZSCORE', starts_key(window[1]), start)
+    if earlier then put_start(window[1], window[2], start .. '@' .. earlier, tonumber(earlier)) end
+    put_start(window[1], window[2], start, time)
+    job.extras.paced = is_prefetched and 2 or 1
   end
 end
 
-local function add_start(name, window, start, time)
-  redis.call('ZADD', starts_key(name), 'GT', time, start)
-  -- A group's window loses its time to live only along with the list that it is in.
-  if not is_of_group(name) then redis.call('PERSIST', starts_key(name)) end
-  keep_window(name, time + window)
-end
-
-function count_start(job)
-  in_each_window(job, function(name, window, start)
-    local starts = starts_key(name)
-    local old = redis.call('ZCOUNT', starts, '-inf', now - window)
-    if old > 0 then redis.call('ZREMRANGEBYRANK', starts, 0, math.min(old, 10) - 1) end
-    -- After losing writes, Redis can reuse a claim's number. Keep the earlier start too.
-    local earlier = lost_at and redis.call('ZSCORE', starts, start)
-    if earlier then redis.call('ZADD', starts, earlier, start .. '@' .. earlier) end
-    add_start(name, window, start, now)
-    job.extras.paced = 1
-  end)
-end
-
 function recount_start(job, time)
-  in_each_window(job, function(name, window, start)
-    if time + window > now then add_start(name, window, start, time) end
-  end)
+  for _, window in ipairs(windows_of(job)) do
+    if time + window[2] > now then put_start(window[1], window[2], start_of(job), time) end
+  end
 end
 
 -- Corrects a start's time once the attempt has ended, since a busy process may begin well after its
 -- claim. Now minus the duration is the latest that it can have begun, which is the safe estimate.
 function correct_start(job, timing)
-  local duration = tonumber(string.match(timing, '%S+$'))
+  local duration = tonumber(string.match(timing, ' (.*)'))
   if not duration then return end
-  local time = math.ceil(now_micros / 1000 - duration * 1000)
-  in_each_window(job, function(name, window, start)
-    if redis.call('ZADD', starts_key(name), 'XX', 'GT', 'CH', time, start) == 1 then
-      keep_window(name, time + window)
-    end
-  end)
+  local start, time = start_of(job), math.ceil(now_micros / 1000 - duration * 1000)
+  for _, window in ipairs(windows_of(job)) do put_start(window[1], window[2], start, time, true) end
 end
 
 -- Lanes and workers may be sleeping until a start that is now allowed sooner.
@@ -226,10 +273,13 @@ end
 function refund_start(job)
   -- Only the claiming process knows for certain that the attempt never began.
   if owner_of(job) ~= client then return end
-  in_each_window(job, function(name, _, start)
-    if redis.call('ZREM', starts_key(name), start) == 0 then return end
-    if redis.call('EXISTS', starts_key(name)) == 0 then save_window(name, nil) end
-    if is_of_group(name) then offer_turns(limits_of(job.task).names, group_of(job), now) end
-    wake_deferred_lanes()
-  end)
+  write_starts()
+  for _, window in ipairs(windows_of(job)) do
+    local name = window[1]
+    if redis.call('ZREM', starts_key(name), start_of(job)) == 1 then
+      if redis.call('EXISTS', starts_key(name)) == 0 then save_window(name, nil) end
+      if is_of_group(name) then offer_turns(limits_of(job.task).names, group_of(job), now) end
+      wake_deferred_lanes()
+    end
+  end
 end

@@ -52,7 +52,7 @@ function leave(job)
     if extras.cancel then redis.call('ZREM', cancels_key(owner_of(job)), claim_id(job)) end
     job.claim, extras.slot, extras.paced = '-', nil, nil -- paced: its start counted to a rate
   elseif job.state == 'scheduled' and extras.limited then
-    leave_line(job.lane, group_of(job), job.token) -- its group's waiting jobs: see lib/lines.lua
+    if not job.popped then leave_line(job.lane, group_of(job), job.token) end -- see lib/lines.lua
   elseif job.state == 'scheduled' then
     if not job.popped then redis.call('ZREM', scheduled_key(job.lane), job.token) end
   elseif job.state == 'waiting' then
