@@ -24,7 +24,7 @@ MEASURES = {
     "default, enqueue_many, jobs/s": partial(
         rates.enqueue, OURS, "enqueue_many", 60_000, **_DEFAULTS
     ),
-    "default, drain, jobs/s": partial(rates.audited_drain, postgres=True, jobs=30_000),
+    "default, drain, jobs/s": partial(rates.recorded_drain, OURS, 30_000),
     "default, lateness at p99, ms": partial(timers.lateness, OURS, 1000, **_DEFAULTS),
 }
 

@@ -9,15 +9,6 @@ from tests.support.waiting import wait_for
 from tests.tools.benchmarks import tasks
 
 
-def drain_rate(rig, jobs, task):
-    """From the start of the first job to the start of the last."""
-    with rig.fresh():
-        task.enqueue_many([(jobs,)] * jobs)
-        with rig.worker():
-            [last] = rig.entries("last")
-        return jobs / (last["time"] - rig.entries("first")[0]["time"])
-
-
 def recovery(rig):
     """Seconds from a child's SIGKILL until its running job is back in the queue."""
     with rig.fresh(), rig.worker():

@@ -12,15 +12,13 @@ from tests.tools.benchmarks.rig import Rig
 
 def measurements(jobs):
     """Rows of a label or several, a unit, a function and its arguments."""
-    from tests.tools.benchmarks import flow, measures, tasks
+    from tests.tools.benchmarks import flow, measures
 
     def rate(scope):
         labels = [f"flow, 10/s per {scope}, {name}" for name in ("% reached", "most in 1 s")]
         return labels, "", flow.rate_under_backlog, scope == "queue"
 
     return [
-        (["flow, drain, unlimited"], "jobs/s", measures.drain_rate, jobs // 4, tasks.noop),
-        (["flow, drain, limited"], "jobs/s", measures.drain_rate, jobs // 4, tasks.limited_noop),
         rate("task"),
         rate("queue"),
         ([f"flow, wait behind {jobs:,} of a tenant"], "ms", flow.wait_behind_a_tenant, jobs),
@@ -47,7 +45,7 @@ def report(rig, jobs, count, only):
 def main(argv):
     parser = argparse.ArgumentParser(prog="make bench", description=__doc__)
     parser.add_argument("--own", action="store_true", help="these measures, not the comparison")
-    parser.add_argument("--jobs", type=int, default=100_000, help="per drain; default 100,000")
+    parser.add_argument("--jobs", type=int, default=100_000, help="of a tenant; default 100,000")
     parser.add_argument("--runs", type=int, help="of each measurement; default 3, or 15 of a page")
     parser.add_argument("--only", default="", metavar="TEXT", help="rows whose label has this")
     parser.add_argument(

@@ -18,10 +18,6 @@ from tests.support.workers import Process
 
 
 class Rig(ExitStack):
-    def __init__(self, apps=()):
-        super().__init__()
-        self._apps = list(apps)
-
     def __enter__(self):
         super().__enter__()
         self._folder = Path(self.enter_context(tempfile.TemporaryDirectory()))
@@ -34,7 +30,6 @@ class Rig(ExitStack):
         settings.DATABASES["postgres"].update(postgres.settings())
         # The outbox would look into it, and the rig has no such server.
         del settings.DATABASES["mysql"]
-        settings.INSTALLED_APPS += self._apps
         django.setup()
         self.callback(connections.close_all)
         self._database = "default"

@@ -25,11 +25,6 @@ def noop_with_defaults(total):
     _count(total)
 
 
-@delayed_task(queue="bench", delay=1800)
-def cancel_unpaid(order_id):
-    pass
-
-
 @delayed_task(queue="bench")
 def ping():
     pass
@@ -40,11 +35,6 @@ def hang_once():
     note("began")
     if current_job().attempt == 1:
         time.sleep(300)
-
-
-@delayed_task(queue="bench", keep_result=0, concurrency=1000, rate_limit="1000000/s")
-def limited_noop(total):
-    _count(total)
 
 
 @delayed_task(queue="bench")

@@ -1,6 +1,6 @@
 """Compares django-delayq with other task queues, in under 20 minutes. Run nothing else meanwhile.
 
-The first run installs them into .bench/venv. Delete that folder to get their latest versions.
+The first run installs them into .bench. Delete its venv and node to get their latest versions.
 """
 
 import argparse
@@ -13,8 +13,8 @@ from pathlib import Path
 from tests.tools.benchmarks.peers import chart, environment, facts, tables
 from tests.tools.benchmarks.peers.contenders import CONTENDERS
 from tests.tools.benchmarks.peers.lines import LINES
+from tests.tools.benchmarks.peers.plan import FULL, ON_REQUEST, QUICK, USUAL, Plan
 from tests.tools.benchmarks.peers.results import Results
-from tests.tools.benchmarks.peers.rows import FULL, QUICK, ROWS, Programme
 
 
 def parse(argv):
@@ -23,14 +23,26 @@ def parse(argv):
         description=__doc__,
         epilog="--scale, --own and --pages measure django-delayq alone. Each has its own --help.",
     )
-    for flag, names in (("--only", ROWS), ("--contenders", list(CONTENDERS))):
-        parser.add_argument(
-            flag, type=_some_of(names), default=names, metavar="A,B", help=f"of {', '.join(names)}"
-        )
+    parser.add_argument(
+        "--only",
+        type=_some_of(list(LINES)),
+        default=USUAL,
+        metavar="A,B",
+        help=f"default: {', '.join(USUAL)}. Only on request: {', '.join(ON_REQUEST)}. "
+        "What a target compares with is measured too.",
+    )
+    parser.add_argument(
+        "--contenders",
+        type=_some_of(list(CONTENDERS)),
+        default=list(CONTENDERS),
+        metavar="A,B",
+        help=f"of {', '.join(CONTENDERS)}",
+    )
     parser.add_argument(
         "--runs",
         type=int,
-        help=f"default {FULL.rate_runs} of a rate, and {FULL.slow_runs} of lateness and kill",
+        help=f"default {FULL.rate_runs} of a rate that decides a target, "
+        f"and {FULL.slow_runs} of most other figures",
     )
     parser.add_argument("--quick", action="store_true", help="one small run, for a rough idea")
     parser.add_argument(
@@ -67,7 +79,7 @@ def measure(options, results, path):
     run, start, errors = f"{datetime.now(UTC):%Y-%m-%d %H:%M:%S} UTC", time.monotonic(), []
     results.runs[run] = {
         "machine": facts.machine(),
-        "versions": facts.versions(options.contenders, "audit" in options.only),
+        "versions": facts.versions(options.contenders, with_postgres=True),
         "quick": options.quick,
     }
 
@@ -79,9 +91,9 @@ def measure(options, results, path):
         value = reading["value"]
         figure = "no figure" if value is None else f"{tables.number(value)} {LINES[key].unit}"
         elapsed = time.monotonic() - start
-        print(f"{elapsed:5.0f} s  {key:<16}{name:<10}{figure}", flush=True)
+        print(f"{elapsed:5.0f} s  {key:<19}{name:<15}{figure}", flush=True)
 
-    Programme(options.only, options.contenders, effort, record).run()
+    Plan(options.only, options.contenders, effort, record).run()
     return not errors
 
 

@@ -6,12 +6,22 @@ from typing import NamedTuple
 from tests.tools.benchmarks.peers.contenders import CONTENDERS, OURS
 from tests.tools.benchmarks.peers.lines import LINES
 from tests.tools.benchmarks.peers.tables import number
+from tests.tools.benchmarks.peers.targets import best
 
-_PANELS = ["drain", "async", "enqueue", "bulk", "lateness", "bytes-timer"]
-_AUDITED = {"audit-sqlite": "with audit, SQLite", "audit-postgres": "with audit, PostgreSQL"}
+# Default settings first.
+_PANELS = [
+    "default",
+    "checkout",
+    "default-enqueue",
+    "lateness",
+    "drain",
+    "async",
+    "steady",
+    "enqueue",
+]
 
 _INK, _OUR_COLOUR, _PEERS_COLOUR = "#737c87", "#2f7de1", "#9aa3ad"
-_WIDTH, _LABELS, _BARS = 430, 150, 210
+_WIDTH, _LABELS, _BARS = 450, 165, 215
 _HEADING, _ROW, _GAP = 28, 21, 18
 
 
@@ -32,7 +42,10 @@ def svg(results):
             shift = f'<g transform="translate({column * _WIDTH} {top})">'
             shapes += [shift, *_panel(line, bars), "</g>"]
         top += _HEADING + _ROW * max(len(bars) for _, bars in pair) + _GAP
-    note = "One worker process each. A bar is the median, and its line spans the runs."
+    note = (
+        "django-delayq is at default settings, unless a chart says lean. "
+        "A bar is the median, and its line spans the runs."
+    )
     size = f'width="{2 * _WIDTH}" height="{top + 16}" viewBox="0 0 {2 * _WIDTH} {top + 16}"'
     return "\n".join(
         [
@@ -47,25 +60,17 @@ def svg(results):
 
 
 def _bars(results, key):
-    """The best first, but ours with audit stay under ours without."""
+    """The best first."""
 
-    def bar(label, name, series):
-        values = series.values()
+    def bar(line, name, suffix=""):
+        series = results.line(line)[name]
+        label, values = CONTENDERS[name].label + suffix, series.values()
         return _Bar(label, series.median(), min(values), max(values), name == OURS)
 
-    def measured(key):
-        return {name: each for name, each in results.line(key).items() if each.median() is not None}
-
-    bars = [bar(CONTENDERS[name].label, name, series) for name, series in measured(key).items()]
-    bars.sort(key=lambda bar: bar.value, reverse=LINES[key].is_rate)
-    if key == "drain":
-        after = next((at + 1 for at, each in enumerate(bars) if each.is_ours), 0)
-        bars[after:after] = [
-            bar(label, OURS, series)
-            for audited, label in _AUDITED.items()
-            for series in measured(audited).values()
-        ]
-    return bars
+    bars = [bar(key, name) for name, each in results.line(key).items() if each.median() is not None]
+    if key == "default" and bars and (fastest := best(results, "drain")):
+        bars.append(bar("drain", fastest, ", no records"))
+    return sorted(bars, key=lambda bar: bar.value, reverse=LINES[key].is_rate)
 
 
 def _panel(line, bars):

@@ -1,5 +1,6 @@
 """What a run was measured on."""
 
+import json
 import os
 import platform
 import re
@@ -23,6 +24,8 @@ def versions(contenders, with_postgres):
     if with_postgres:
         servers["PostgreSQL"] = programs.find_postgres()
     peers = [CONTENDERS[name] for name in contenders if name != OURS]
+    if not all(peer.is_python for peer in peers):
+        servers["Node"] = environment.node()
     return {
         "Python": platform.python_version(),
         **{name: _version_of(program) for name, program in servers.items()},
@@ -30,8 +33,15 @@ def versions(contenders, with_postgres):
         "redis-py": metadata.version("redis"),
         **{name: metadata.version(name) for name in ("hiredis", "uvloop")},
         CONTENDERS[OURS].label: environment.project()["version"],
-        **{peer.label: metadata.version(peer.distribution) for peer in peers},
+        **{peer.label: _version_of_peer(peer) for peer in peers},
     }
+
+
+def _version_of_peer(peer):
+    if peer.is_python:
+        return metadata.version(peer.distribution)
+    package = environment.NODE_MODULES / peer.distribution / "package.json"
+    return json.loads(package.read_text())["version"]
 
 
 def _version_of(program):

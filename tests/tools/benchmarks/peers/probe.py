@@ -3,12 +3,14 @@
 import itertools
 import json
 import os
+import threading
 import time
 
 NOTES = "BENCH_NOTES"
 
 _starts = itertools.count(1)
 _lateness = []
+_lock = threading.Lock()
 
 
 def count(total):
@@ -22,11 +24,12 @@ def count(total):
 
 def arrive(due_ms, total):
     """Notes how late each of `total` timers was, once all have come."""
-    _lateness.append(round(time.time() * 1000 - due_ms, 3))
-    if len(_lateness) == total:
-        lateness = _lateness.copy()
-        _lateness.clear()
-        _note("arrived", lateness=lateness)
+    late = round(time.time() * 1000 - due_ms, 3)
+    with _lock:
+        _lateness.append(late)
+        if len(_lateness) == total:
+            _note("arrived", lateness=_lateness)
+            _lateness.clear()
 
 
 def work(number, seconds):

@@ -2,9 +2,7 @@
 
 import time
 
-from tests.support.waiting import wait_for
-from tests.tools.benchmarks.peers.contenders import OURS
-from tests.tools.benchmarks.peers.processes import cpu_seconds
+from tests.tools.benchmarks.peers.contenders import CONTENDERS
 from tests.tools.benchmarks.peers.stage import Stage, TrialFailed
 
 # Typical of a primary key.
@@ -35,35 +33,34 @@ class Sized:
         return rate
 
 
-def drain(contender, purpose, jobs):
+def drain(contender, purpose, jobs, task=None):
     """From the start of the first waiting job to the start of the last."""
     with Stage(contender, purpose) as stage:
-        stage.ask("enqueue_many", _TASKS[purpose], [[jobs]] * jobs)
+        stage.ask("enqueue_many", task or _TASKS[purpose], [[jobs]] * jobs)
         stage.start_worker()
-        first, before = stage.wait_for("first"), _cpu_seconds(stage)
+        first, before = stage.wait_for("first"), stage.cpu_by_part()
         last = stage.wait_for("last")
         return _reading(stage, jobs, last["time"] - first["time"], before)
 
 
-def audited_drain(postgres, jobs):
-    """At default settings, until the last record is stored, the events of the enqueues included."""
-    with Stage(OURS, "defaults", postgres) as stage:
+def recorded_drain(contender, jobs, postgres=True):
+    """Until the last record is stored. Ours must also store the events of the enqueues."""
+    with Stage(contender, "defaults", postgres) as stage:
         stage.ask("enqueue_many", "noop", [[jobs]] * jobs)
+        if CONTENDERS[contender].in_database:
+            # Its claims need the statistics that autovacuum would soon gather.
+            stage.sql("ANALYZE")
         reads = _stream_reads(stage)
-        stage.start_worker()
-        # The supervisor stores events while its child is still loading, and that time must count.
+        for _ in range(CONTENDERS[contender].workers):
+            stage.start_worker()
+        # Our supervisor stores events while its child is still loading, and that time must count.
         while not stage.notes("first") and _stream_reads(stage) == reads:
             if stage.worker.has_ended():
                 raise TrialFailed(f"The worker ended:\n{stage.worker.output}")
             time.sleep(0.005)
-        start, before = time.time(), _cpu_seconds(stage)
+        start, before = time.time(), stage.cpu_by_part()
         start = min(start, stage.wait_for("first")["time"])
-        stage.wait_for("last")
-        wait_for(
-            lambda: stage.ask("call", "succeeded_records") == jobs,
-            120,
-            lambda: f"records are missing. The worker says:\n{stage.worker.output}",
-        )
+        stage.wait_for_records(jobs)
         return _reading(stage, jobs, time.time() - start, before)
 
 
@@ -71,14 +68,9 @@ def enqueue(contender, method, jobs, purpose="sync", postgres=False):
     """By one thread with no worker, once it has connected and loaded its scripts."""
     with Stage(contender, purpose, postgres) as stage:
         stage.ask(method, "noop", [[ARGUMENT]] * 50)
-        before = stage.redis_cpu_seconds()
+        before = stage.cpu_by_part()
         spent = stage.ask(method, "noop", [[ARGUMENT + n] for n in range(jobs)])
-        return {
-            "value": jobs / spent["seconds"],
-            "jobs": jobs,
-            "cpu": spent["cpu"] / jobs * 1e6,
-            "redis_cpu": (stage.redis_cpu_seconds() - before) / jobs * 1e6,
-        }
+        return _reading(stage, jobs, spent["seconds"], before) | {"cpu": spent["cpu"] / jobs * 1e6}
 
 
 def _stream_reads(stage):
@@ -86,13 +78,5 @@ def _stream_reads(stage):
     return calls.get("xrange", 0) + calls.get("xread", 0)
 
 
-def _cpu_seconds(stage):
-    seconds = {"cpu": stage.worker.cpu_seconds(), "redis_cpu": stage.redis_cpu_seconds()}
-    if stage.postgres:
-        seconds["database_cpu"] = cpu_seconds(stage.postgres.process.pid)
-    return seconds
-
-
 def _reading(stage, jobs, seconds, before):
-    spent = {name: (now - before[name]) / jobs * 1e6 for name, now in _cpu_seconds(stage).items()}
-    return {"value": jobs / seconds, "jobs": jobs, **spent}
+    return {"value": jobs / seconds, "jobs": jobs, **stage.cpu_per_job(before, jobs)}

@@ -1,21 +1,31 @@
 """The results as Markdown."""
 
-from tests.tools.benchmarks.peers.contenders import CONTENDERS
+import statistics
+
+from tests.tools.benchmarks.peers.contenders import CONTENDERS, OURS
 from tests.tools.benchmarks.peers.lines import LINES
+from tests.tools.benchmarks.peers.targets import TARGETS, best
+
+_TIMES = "\N{MULTIPLICATION SIGN}"
 
 
 def markdown(results):
-    lines = [line for line in LINES.values() if results.line(line.key)]
+    keys = [key for key in LINES if results.line(key)]
     sections = [
-        _section("Targets", "Each ratio is of two medians.", _targets(results, lines)),
-        _section("Figures", "The median, and the least to the most.", _figures(results, lines)),
         _section(
-            "CPU per job",
-            "Microseconds of the worker's processes or the producer + Redis (+ PostgreSQL).",
-            _cpu(results, lines),
+            "Targets",
+            "At default settings, unless a row says lean. Each ratio is of two medians.",
+            _targets(results),
+        ),
+        _section(
+            "Figures",
+            "The median, and the least to the most. CPU is µs a job, in the workers or producer.",
+            _figures(results, keys),
         ),
         _section("Lateness", "Milliseconds. The extremes are of all runs.", _lateness(results)),
-        "## Runs\n\n" + "\n".join([*_runs(results), *_failures(results, lines)]),
+        _section("Steady load", "Medians, at 100 jobs a second.", _steady_loads(results, keys)),
+        _section("Our tables and indexes", "After `VACUUM FULL`.", _record_parts(results)),
+        "## Runs\n\n" + "\n".join([*_runs(results), *_failures(results, keys)]),
     ]
     return "\n\n".join(filter(None, sections)) + "\n"
 
@@ -27,47 +37,76 @@ def number(value):
     return f"{value:.{1 if abs(value) >= 9.995 else 2}f}"
 
 
-def _targets(results, lines):
-    yield ["Measure", "django-delayq", "Best peer", "Ratio", "Target", "Result"]
-    for line in lines:
-        ours, best = line.compared(results)
-        if not ours:
+def _targets(results):
+    yield ["Measure", "django-delayq", "Best Python peer", "Beside", "Ratio", "Target", "Result"]
+    for target in TARGETS:
+        if not (ours := results.line(target.key).get(OURS)):
             continue
-        peer = f"{CONTENDERS[line.best_peer(results)].label} {_figure(best)}" if best else ""
-        ratio = line.ratio(results) if line.multiple else None
-        verdict = {True: "met", False: "**missed**", None: ""}[line.is_met(results)]
-        if ratio is not None and ours.run != best.run:
-            verdict += ", across two runs"
-        times = "" if ratio is None else f"{ratio:.2f}\N{MULTIPLICATION SIGN}"
-        yield [_title(line), _figure(ours), peer, times, _target(line), verdict]
+        line, rival, ratio = LINES[target.key], target.rival(results), target.ratio(results)
+        peers_key = target.key if rival == OURS else target.rivals_key
+        beside = _named(results, target.rivals_key, rival)
+        if rival and target.against:
+            beside += f" ({LINES[target.against].label})"
+        yield [
+            _title(target.key),
+            _figure(ours),
+            _named(results, peers_key, best(results, peers_key)),
+            beside,
+            "" if ratio is None else f"{ratio:.2f}{_TIMES}",
+            f"{'≥' if line.is_rate else '≤'} {target.bound:.3g}{_TIMES if target.rivals else ''}",
+            _verdict(results, target),
+        ]
 
 
-def _target(line):
-    if line.multiple:
-        return f"{'≥' if line.is_rate else '≤'} {line.multiple:g}\N{MULTIPLICATION SIGN}"
-    return f"≤ {line.ceiling:g}" if line.ceiling else ""
+def _verdict(results, target):
+    verdict = {True: "met", False: "**missed**", None: ""}[target.is_met(results)]
+    if target.ratio(results) is None:
+        return verdict
+    rivals = results.line(target.rivals_key)
+    if results.line(target.key)[OURS].run != rivals[target.rival(results)].run:
+        verdict += ", across two runs"
+    if failed := [name for name in target.rivals if name in rivals and rivals[name].error]:
+        verdict += f", without {' and '.join(CONTENDERS[name].label for name in failed)}"
+    return verdict
 
 
-def _figures(results, lines):
-    return _by_contender(results, lines, _title, lambda series: _figure(series) + _spread(series))
+def _named(results, key, name):
+    return f"{CONTENDERS[name].label} {_figure(results.line(key)[name])}" if name else ""
 
 
-def _cpu(results, lines):
-    def cell(series):
-        medians = (series.median(figure) for figure in ("cpu", "redis_cpu", "database_cpu"))
-        return " + ".join(number(median) for median in medians if median is not None)
+def _figures(results, keys):
+    yield ["Measure", "Queue", "Figure", "CPU", "In Redis", "In PostgreSQL"]
+    for key in keys:
+        for row, (label, series) in enumerate(_in_order(results, key)):
+            medians = (series.median(part) for part in ("cpu", "redis_cpu", "database_cpu"))
+            cpu = ["" if median is None else number(median) for median in medians]
+            yield ["" if row else _title(key), label, _figure(series) + _spread(series), *cpu]
 
-    rates = [line for line in lines if line.is_rate]
-    return _by_contender(results, rates, lambda line: line.label, cell)
+
+def _steady_loads(results, keys):
+    yield ["Measure", "Queue", "From enqueue to start, ms", "Redis commands a job"]
+    for key in keys:
+        for label, series in _in_order(results, key):
+            if (wait := series.median("wait")) is not None:
+                counts = (sum(commands.values()) for commands in series.values("commands"))
+                yield [LINES[key].label, label, number(wait), number(statistics.median(counts))]
+
+
+def _record_parts(results):
+    yield ["Table or index", "Bytes a job"]
+    if (series := results.line("records").get(OURS)) and not series.error:
+        parts = series.readings[0]["parts"]
+        for name in sorted(parts, key=parts.get, reverse=True):
+            yield [f"`{name}`", number(parts[name])]
 
 
 def _lateness(results):
     yield ["Queue", "Least", "Median", "p99", "Most"]
-    for name, contender in CONTENDERS.items():
-        if (series := results.line("lateness").get(name)) and not series.error:
+    for label, series in _in_order(results, "lateness"):
+        if not series.error:
             least, most = min(series.values("least")), max(series.values("most"))
             figures = least, series.median("p50"), series.median(), most
-            yield [contender.label, *map(number, figures)]
+            yield [label, *map(number, figures)]
 
 
 def _runs(results):
@@ -76,23 +115,21 @@ def _runs(results):
         yield f"- {run}{', quick' if facts['quick'] else ''}: {facts['machine']}; {versions}."
 
 
-def _failures(results, lines):
-    for line in lines:
-        for name, series in results.line(line.key).items():
+def _failures(results, keys):
+    for key in keys:
+        for label, series in _in_order(results, key):
             if series.error:
-                reason = series.error.splitlines()[0]
-                yield f'- {CONTENDERS[name].label} failed in "{line.label}": {reason}'
+                yield f'- {label} failed in "{LINES[key].label}": {series.error.splitlines()[0]}'
 
 
-def _by_contender(results, lines, title, cell):
-    yield ["Measure", *(contender.label for contender in CONTENDERS.values())]
-    for line in lines:
-        found = results.line(line.key)
-        yield [title(line), *(cell(found[name]) if name in found else "" for name in CONTENDERS)]
+def _in_order(results, key):
+    """Each contender's label and series, ours first."""
+    found = results.line(key)
+    return [(each.label, found[name]) for name, each in CONTENDERS.items() if name in found]
 
 
-def _title(line):
-    return f"{line.label}, {line.unit}"
+def _title(key):
+    return f"{LINES[key].label}, {LINES[key].unit}"
 
 
 def _figure(series):
@@ -101,8 +138,9 @@ def _figure(series):
         return "failed"
     if series.median() is None:
         return f"{series.median('done'):g} of {first['jobs']} in {first['patience']} s"
-    timers = f" with {first['timers']:,} waiting" if "timers" in first else ""
-    return number(series.median()) + timers
+    size = f" with {first['timers']:,} waiting" if "timers" in first else ""
+    size += f", scaled from {first['records']:,}" if "records" in first else ""
+    return number(series.median()) + size
 
 
 def _spread(series):

@@ -5,8 +5,8 @@ from xml.etree import ElementTree
 import pytest
 
 from tests.tools.benchmarks.peers import chart, tables
-from tests.tools.benchmarks.peers.lines import LINES
 from tests.tools.benchmarks.peers.results import Results
+from tests.tools.benchmarks.peers.targets import Target
 
 
 def measured(key, results=None, run="first", **contenders):
@@ -19,39 +19,65 @@ def measured(key, results=None, run="first", **contenders):
     return results
 
 
+def targets_table(results):
+    """The cells of the report's first table, without its head."""
+    lines = tables.markdown(results).split("\n\n")[2].splitlines()[2:]
+    return [[cell.strip() for cell in line.strip("|").split("|")] for line in lines]
+
+
 @pytest.mark.parametrize(
-    ("key", "ours", "best", "ratio", "is_met"),
+    ("target", "ours", "rival", "ratio", "is_met"),
     [
-        ("drain", 1200, "huey", 4, True),
-        ("drain", 1197, "huey", 3.99, False),
-        ("bytes", 200, "rq", 1, True),
-        ("bytes", 202, "rq", 1.01, False),
+        (Target("drain", 4), 1200, "huey", 4, True),
+        (Target("drain", 4), 1197, "huey", 3.99, False),
+        (Target("bytes", 1), 200, "rq", 1, True),
+        (Target("bytes", 1), 202, "rq", 1.01, False),
+        (Target("bytes", 1, ["huey"]), 270, "huey", 0.9, True),
+        (Target("bytes", 250, []), 250, None, None, True),
+        (Target("bytes", 250, []), 251, None, None, False),
     ],
 )
-def test_a_target_is_judged_by_medians_against_the_best_peer(key, ours, best, ratio, is_met):
-    results = measured(key, delayq=[1, ours, 9000], huey=[290, 300, 310], rq=[190, 200, 5000])
-    line = LINES[key]
-    assert line.best_peer(results) == best
-    assert line.ratio(results) == pytest.approx(ratio)
-    assert line.is_met(results) is is_met
+def test_a_target_is_judged_by_medians_against_its_best_rival(target, ours, rival, ratio, is_met):
+    results = measured(target.key, delayq=[1, ours, 9000], huey=[290, 300, 310], rq=[9, 200, 5000])
+    assert target.rival(results) == rival
+    assert target.ratio(results) == pytest.approx(ratio)
+    assert target.is_met(results) is is_met
 
 
-def test_a_drain_with_audit_is_judged_against_the_peers_lean_rate():
-    results = measured("audit-sqlite", delayq=[150])
-    assert LINES["audit-sqlite"].is_met(results) is None
-    measured("drain", results, delayq=[900], huey=[300])
-    assert LINES["audit-sqlite"].ratio(results) == 0.5
+def test_bullmq_is_shown_but_is_no_rival():
+    results = measured("async", delayq=[600], blitzq=[300], bullmq=[900])
+    [[_, _, fastest, _, ratio, _, verdict]] = targets_table(results)
+    assert (fastest, ratio[:4], verdict) == ("BlitzQ 300", "2.00", "met")
+    assert "| BullMQ on Node | 900 |" in tables.markdown(results)
+
+
+def test_the_report_leads_with_the_default_drain_beside_both_kinds_of_peer():
+    results = measured("drain", delayq=[900], blitzq=[300])
+    measured("default", results, delayq=[150], tasksdb=[10], procrastinate=[25])
+    assert [(row[2], row[4][:4], row[6]) for row in targets_table(results)] == [
+        ("BlitzQ 300", "0.50", "**missed**"),
+        ("Procrastinate 25.0", "6.00", "met"),
+        ("BlitzQ 300", "3.00", "**missed**"),
+    ]
+
+
+def test_ten_workers_are_judged_against_our_one_once_that_is_measured():
+    results = measured("steady-10", delayq=[260], dramatiq=[100])
+    assert targets_table(results)[0][6] == ""
+    measured("steady", results, delayq=[200])
+    [*_, ratio, _, verdict] = targets_table(results)[1]
+    assert (ratio[:4], verdict) == ("1.30", "**missed**")
 
 
 @pytest.mark.parametrize(("least", "is_met"), [(0.1, True), (-0.1, False)])
 def test_one_early_timer_misses_the_target(least, is_met):
     runs = [{"value": 1, "least": each} for each in (0.5, least, 0.5)]
-    assert LINES["lateness"].is_met(measured("lateness", delayq=runs, celery=[3])) is is_met
+    assert Target("lateness", 1).is_met(measured("lateness", delayq=runs, celery=[3])) is is_met
 
 
-def test_one_run_that_loses_a_job_misses_the_target():
-    assert LINES["kill"].is_met(measured("kill", delayq=[17, 18, 19]))
-    assert LINES["kill"].is_met(measured("kill", delayq=[17, None, 19])) is False
+def test_one_run_that_loses_a_job_is_not_averaged_away():
+    runs = [{"value": each, "done": 19, "jobs": 20, "patience": 100} for each in (17, None, 19)]
+    assert "| 19 of 20 in 100 s |" in tables.markdown(measured("kill", delayq=runs))
 
 
 def test_a_later_run_replaces_only_what_it_measures_and_the_table_says_so(tmp_path):
@@ -60,15 +86,15 @@ def test_a_later_run_replaces_only_what_it_measures_and_the_table_says_so(tmp_pa
     measured("drain", Results.load(path), "second", delayq=[1500]).save(path)
     results = Results.load(path)
     assert results.line("drain")["delayq"].values() == [1500]
-    assert LINES["drain"].ratio(results) == 5
+    assert Target("drain", 5).ratio(results) == 5
     assert "| met, across two runs |" in tables.markdown(results)
 
 
 def test_a_peer_that_fails_is_reported_and_the_others_are_drawn_to_scale():
     failure = {"value": None, "error": "TrialFailed: no worker"}
     results = measured("drain", delayq=[1200], huey=[300], rq=[9000, failure])
-    assert LINES["drain"].best_peer(results) == "huey"
+    assert targets_table(results)[0][2::4] == ["Huey 300", "**missed**, without RQ"]
     assert 'RQ failed in "Drain, sync, lean": TrialFailed: no worker' in tables.markdown(results)
     bars = ElementTree.fromstring(chart.svg(results)).findall(".//{*}rect")
     ours, huey = (float(bar.get("width")) for bar in bars)
-    assert ours / huey == pytest.approx(4)
+    assert ours / huey == pytest.approx(4, abs=0.01)

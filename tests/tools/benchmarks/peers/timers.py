@@ -12,23 +12,30 @@ _DAY_MS = 86_400_000
 _SPACING_MS = 10
 
 
-class Crowded:
-    """Our lateness with many more timers waiting. They are enqueued once, for all the runs."""
+def begin_among_waiting(stack, waiting, timers):
+    """Our lateness at default settings on PostgreSQL, with many more timers waiting.
 
-    def __init__(self, stack, waiting, timers):
-        self._stack = stack
-        self._waiting = waiting
-        self._timers = timers
-        self._stage = None
+    They are enqueued once. Returns the function that takes a reading, once they have records.
+    """
+    stage = stack.enter_context(Stage(OURS, "defaults", postgres=True))
+    stage.start_worker()
+    _add_waiting_timers(stage, waiting)
+    # Seldom, since each count reads all the records.
+    while stage.ask("call", "count_records") < waiting and not stage.worker.has_ended():
+        time.sleep(waiting / 200_000)
+    stage.wait_for_records(waiting, "scheduled")
+    stage.worker.stop()
+    # PostgreSQL would otherwise do these in the middle of some contender's run.
+    stage.sql("VACUUM ANALYZE")
+    stage.sql("CHECKPOINT")
 
-    def __call__(self):
-        if self._stage is None:
-            self._stage = self._stack.enter_context(Stage(OURS, "timers"))
-            _add_waiting_timers(self._stage, self._waiting)
-        reading = _lateness(self._stage, self._timers)
+    def reading():
+        late = _lateness(stage, timers)
         # Not killed, since the next run would get the unacknowledged timers again.
-        self._stage.worker.stop()
-        return reading | {"timers": self._waiting}
+        stage.worker.stop()
+        return late | {"timers": waiting}
+
+    return reading
 
 
 def lateness(contender, timers, purpose="timers", postgres=False):

@@ -11,7 +11,7 @@ from tests.tools.benchmarks.peers import environment
 from tests.tools.benchmarks.rig import Rig
 
 # Each is a module with `measure(rig, quick)`, which yields tables.
-PARTS = ["depth", "burst", "mix", "distance", "checkout", "ceiling"]
+PARTS = ["depth", "burst", "mix", "distance", "ceiling"]
 
 
 def main(argv):
@@ -23,7 +23,7 @@ def main(argv):
     environment.enter(argv, __package__)
 
     began = time.monotonic()
-    with Rig(apps=["django_tasks_db"]) as rig:
+    with Rig() as rig:
         print(_versions(rig))
         for part in options.only:
             # A part declares or imports tasks and models, so Django must be set up first.
@@ -33,7 +33,7 @@ def main(argv):
 
 
 def _versions(rig):
-    packages = ("Django", "redis", "hiredis", "django-tasks-db")
+    packages = ("Django", "redis", "hiredis")
     return (
         f"{os.cpu_count()} cores, Python {platform.python_version()}, "
         f"Redis {rig.redis.client.info()['redis_version']}, "

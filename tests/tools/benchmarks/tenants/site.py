@@ -5,9 +5,6 @@ import time
 from collections import Counter
 from pathlib import Path
 
-import psycopg
-
-from tests.support.servers import HOST
 from tests.tools.benchmarks.peers import environment
 from tests.tools.benchmarks.peers.contenders import CONTENDERS, OURS, Contender
 from tests.tools.benchmarks.peers.processes import cpu_seconds
@@ -93,19 +90,12 @@ class Site(Stage):
         running = sum(tree.cpu_seconds() for tree in self._running) - firing
         return firing, running, cpu_seconds(self.postgres.process.pid), self.redis_cpu_seconds()
 
-    def sql(self, statement):
-        cursor = self._database.execute(statement)
-        return cursor.fetchall() if cursor.description else None
-
     def _prepare(self):
         super()._prepare()
         self._starts = self.enter_context((self._folder / STARTS).open("w+b", buffering=0))
-        self._database = self.enter_context(
-            psycopg.connect(host=HOST, port=self.postgres.port, user="postgres", autocommit=True)
-        )
         self.sql("CREATE EXTENSION pg_stat_statements")
         if self.contender == BEAT:
-            self.call("migrate")
+            self.ask("migrate")
 
 
 def beat_versions():

@@ -27,5 +27,7 @@ class Site(site.Site):
 
     def _prepare(self):
         super()._prepare()
-        if self.contender != OURS:
+        if self.contender == DBOS:
             self.call("migrate")
+        elif self.contender == ABSURD:
+            self.ask("migrate")

@@ -4,7 +4,10 @@ Each has a module `tasks`, so that names take the same room in every queue's mes
 
 - the tasks `noop`, `timer` and `slow`, and `async_noop` if the queue runs coroutines;
 - `enqueue(task, *args)`, `enqueue_at(due_ms, task, *args)` and `enqueue_many(task, calls)`,
-  each in the queue's fastest documented way.
+  each in the queue's fastest documented way. They may be coroutine functions.
+
+A queue that lives in the database needs only `noop`, `enqueue` and `enqueue_many`. Like ours, it
+also has `enqueue_timeout(order_id)`, `has_waiting(total)` and `has_recorded(total)`.
 
 A project is set up for one **purpose**:
 
@@ -27,11 +30,17 @@ OURS = "delayq"
 class Contender:
     label: str
     distribution: str
-    # The worker's arguments to Python, and what each purpose adds to them and to the environment.
+    # The worker's arguments to Python or Node, and what each purpose adds to them and to the
+    # environment.
     command: str
     options: dict[str, str] = field(default_factory=dict)
     variables: dict[str, dict[str, str]] = field(default_factory=dict)
+    runs_functions: bool = True
     runs_coroutines: bool = True
+    is_python: bool = True
+    in_database: bool = False
+    # How many workers drain a backlog in the database. Ours is one worker of two processes.
+    workers: int = 1
 
     def worker(self, purpose, url):
         return f"{self.command} {self.options.get(purpose, '')}".format(url=url).split()
@@ -43,6 +52,21 @@ _RQ_UNFORKED = "--worker-class rq.SimpleWorker --disable-job-desc-logging"
 
 CONTENDERS = {
     OURS: Contender("django-delayq", "django-delayq", "-m django runqueue -v0"),
+    "blitzq": Contender(
+        "BlitzQ",
+        "blitzq",
+        "-m blitzq worker tasks:queue --log-level WARNING",
+        {
+            "sync": "--concurrency 1000 --batch-size 500 --threads 1 --no-warn-cpu-bound",
+            "async": "--concurrency 10000 --batch-size 5000",
+        },
+    ),
+    "ardiq": Contender(
+        "ArdiQ",
+        "ardiq",
+        "-m ardiq run tasks:app --quiet",
+        variables={purpose: {"BENCH_CONCURRENCY": "256"} for purpose in ("sync", "async")},
+    ),
     "vtasks": Contender(
         "django-vtasks",
         "django-vtasks",
@@ -85,7 +109,32 @@ CONTENDERS = {
             "defaults": "--with-scheduler",
         },
     ),
+    "bullmq": Contender(
+        "BullMQ on Node",
+        "bullmq",
+        "tasks.js worker",
+        {"sync": "100", "async": "100"},
+        runs_functions=False,
+        is_python=False,
+    ),
+    "tasksdb": Contender(
+        "django-tasks-db",
+        "django-tasks-db",
+        "-m django db_worker -v0 --no-startup-delay",
+        in_database=True,
+        workers=2,
+    ),
+    "procrastinate": Contender(
+        "Procrastinate",
+        "procrastinate",
+        "-m django procrastinate worker",
+        {"defaults": "--concurrency 8"},
+        in_database=True,
+        workers=2,
+    ),
 }
+ON_REDIS = [name for name, each in CONTENDERS.items() if not each.in_database]
+ON_POSTGRES = [name for name, each in CONTENDERS.items() if each.in_database or name == OURS]
 
 
 def setup():

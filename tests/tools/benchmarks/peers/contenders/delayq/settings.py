@@ -14,6 +14,7 @@ DATABASES = {
     }
 }
 DELAYQ = {"URL": setup()["url"], "IMPORTS": ["tasks"]}
+DELAYQ["QUEUES"] = {f"queue-{number}": {} for number in range(1, setup()["queues"])}
 if is_tuned():
     DELAYQ["AUDIT"] = "off"
 if setup()["purpose"] == "quiet":

@@ -3,7 +3,6 @@ from datetime import UTC, datetime
 
 import django
 from celery import Celery
-from django.core.management import call_command
 from django.db import transaction
 
 from tests.tools.benchmarks.peers import probe
@@ -32,10 +31,6 @@ def ping():
 @app.task
 def digest(customer, sections):
     note_start(customer)
-
-
-def migrate():
-    call_command("migrate", verbosity=0)
 
 
 def enqueue_ping():

@@ -3,7 +3,6 @@ import time
 from functools import cache
 
 from django.contrib.auth.models import User
-from django.core.management import call_command
 from django.db import connection
 from django.test import Client
 from django.urls import reverse
@@ -44,10 +43,6 @@ def briefly_limited(customer, place):
 @delayed_task(ordered=True)
 def ordered(customer, place):
     note_start(customer, place)
-
-
-def migrate():
-    call_command("migrate", verbosity=0)
 
 
 def enqueue_ping():

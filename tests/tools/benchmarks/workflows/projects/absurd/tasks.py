@@ -1,6 +1,5 @@
 from functools import partial
 
-from django.core.management import call_command
 from django.tasks import task
 from django_absurd import absurd_params, get_absurd_context
 
@@ -17,10 +16,6 @@ def three_steps(total):
     context = get_absurd_context()
     for place in (1, 2, 3):
         context.step(f"step-{place}", partial(plain, place, total))
-
-
-def migrate():
-    call_command("migrate", verbosity=0)
 
 
 def enqueue_ping():

@@ -2,7 +2,6 @@ import time
 from datetime import timedelta
 
 import copies
-from django.core.management import call_command
 from django.db import connection, models, transaction
 
 from django_delayq import current_job, delayed_task, delayed_workflow, get_job, get_queue
@@ -101,10 +100,6 @@ def ignore(rows):
 
 def update(rows):
     Row.objects.filter(pk__in=[row.pk for row in rows]).update(visits=models.F("visits") + 1)
-
-
-def migrate():
-    call_command("migrate", verbosity=0)
 
 
 def enqueue_ping():
