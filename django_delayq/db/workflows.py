@@ -62,21 +62,31 @@ def read_run(job_id: str) -> "WorkflowRun | None":
 
 def lock(job_id: str) -> "WorkflowRun":
     """Lock the run's row, and create it if it has none. Call this inside `writing()`."""
-    can_lock = connections[tables.records_alias()].features.has_select_for_update
-    where = "{job_id} = %s FOR UPDATE" if can_lock else "{job_id} = %s"
-    while (run := _first(tables.WorkflowRun, where, job_id)) is None:
+    while (run := _first(tables.WorkflowRun, _for_update("{job_id} = %s"), job_id)) is None:
         add_run(job_id)
     return run
 
 
-def add_run(job_id: str, key: str = "") -> None:
-    """Add the run's row, unless it has one or another run holds the key."""
+def add_run(job_id: str, key: str = "") -> bool:
+    """Add the run's row, unless it has one or another run holds the key.
+
+    Returns whether the row is known to be new. MySQL counts a row that it has left as it was, too.
+    """
     is_mysql = connections[tables.records_alias()].vendor == "mysql"
     # INSERT IGNORE would take a shared lock, and deadlock with another that then locks the row.
     otherwise = (
         "ON DUPLICATE KEY UPDATE {job_id} = {job_id}" if is_mysql else "ON CONFLICT DO NOTHING"
     )
-    _execute(tables.WorkflowRun, f"{_ADD_RUN} {otherwise}", job_id, key, key or None, False)
+    count = _execute(tables.WorkflowRun, f"{_ADD_RUN} {otherwise}", job_id, key, key or None, False)
+    return count == 1 and not is_mysql
+
+
+def lock_holders(keys: Collection[str]) -> list[str]:
+    """Lock the runs that hold the keys, and return their ids. Call this inside `writing()`."""
+    where = _for_update(f"{{held_key}} IN ({', '.join(['%s'] * len(keys))})")
+    query = "SELECT {job_id} FROM {table} WHERE " + where
+    rows = sql.fetch(tables.records_alias(), tables.WorkflowRun, query, *keys)
+    return [job_id for (job_id,) in rows]
 
 
 def mark_awake(job_id: str) -> None:
@@ -172,6 +182,11 @@ def delete(job_ids: Collection[str]) -> None:
     entries().filter(job_id__in=job_ids).delete()
     messages().filter(job_id__in=job_ids).delete()
     runs().filter(pk__in=job_ids).delete()
+
+
+def _for_update(where: str) -> str:
+    can_lock = connections[tables.records_alias()].features.has_select_for_update
+    return f"{where} FOR UPDATE" if can_lock else where
 
 
 def _first(model: type[M], where: str, *values: object) -> M | None:

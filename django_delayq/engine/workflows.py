@@ -68,11 +68,11 @@ def key_digests(options: Options, key: str) -> list[str]:
 
 def take_key(job_id: str, digests: Sequence[str]) -> str:
     """Give the run the key unless another has it, and return the holder's id. Needs `writing()`."""
-    holders = workflows.runs().select_for_update().filter(held_key__in=digests)
     while True:
         # Insert first: it waits for a start with the same key that has yet to commit.
-        workflows.add_run(job_id, digests[0])
-        found: list[str] = list(holders.values_list("pk", flat=True))
+        if workflows.add_run(job_id, digests[0]) and len(digests) == 1:
+            return job_id
+        found = workflows.lock_holders(digests)
         for other in (each for each in found if each != job_id):
             if not _has_ended(other, _find(other)):
                 workflows.runs().filter(pk=job_id, held_key=digests[0]).delete()
