@@ -12,7 +12,7 @@ from django.db.models.signals import post_migrate
 from hypothesis import settings as hypothesis_settings
 
 from django_delayq.core import key_spaces, registry
-from django_delayq.db.outbox import aliases
+from django_delayq.db.outbox import aliases, snapshots
 from tests.project.journal import VARIABLE, Journal
 from tests.support.servers import RedisServer
 from tests.support.workers import Process
@@ -58,6 +58,7 @@ def _permissions_on_the_default_database_only():
 def _no_database_is_remembered(monkeypatch):
     """What a process has learnt of its outboxes is void once their tables are flushed."""
     monkeypatch.setattr(aliases, "cache", aliases.OutboxCache())
+    snapshots.use_of.cache_clear()
 
 
 @pytest.fixture(autouse=True)

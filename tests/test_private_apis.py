@@ -54,7 +54,7 @@ PARTS = [
     (connection, "run_on_commit", "db.outbox.on_commit", "to see which rows were rolled back"),
     (connection, "in_atomic_block autocommit", "db.outbox.on_commit", "to ask without connecting"),
     (connection, "commit rollback", "db.outbox.commit_order", "to act just before the COMMIT"),
-    (connection, "validate_no_broken_transaction", "engine.submit", "to fail as the ORM would"),
+    (connection, "validate_no_broken_transaction", "db.outbox.table", "to fail as the ORM would"),
     (
         connection,
         "needs_rollback on_commit queries_log",

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, nullcontext
-from functools import partial
+from functools import cached_property, partial
 from inspect import Parameter
 from itertools import chain, repeat
 from typing import Any
@@ -39,7 +39,10 @@ class Enqueuer:
         self._overrides = options.overrides()
         self._command = Enqueue.of(options, [])
         self._partition = "" if options.key is None else ids.partition_of_key(options.key)
-        self._direct = DirectEnqueue(options.queue, self._command) if options.key is None else None
+
+    @cached_property
+    def _direct(self) -> DirectEnqueue:
+        return DirectEnqueue(self._options.queue, self._command)
 
     def prepare(self, args: Sequence[object], kwargs: Mapping[str, object]) -> bytes:
         """Check and encode a call now, so the caller gets any error and may reuse the arguments."""
@@ -163,7 +166,7 @@ class Enqueuer:
         if options.after:
             prerequisites.register(options, [job.id for job in jobs])
         with runtime.sending(job.id for job in jobs):
-            if self._direct and not self._needs_row() and not on_commit.in_transaction(alias):
+            if options.key is None and not (self._needs_row() or on_commit.in_transaction(alias)):
                 for batch in new_jobs:
                     add_now(self._direct, batch, alias)
                 self._send_signal(new_jobs)
@@ -175,16 +178,18 @@ class Enqueuer:
         options = self._options
         queue, key, keeps = options.queue, options.key, options.on_conflict == "keep"
         command = self._command._replace(jobs=new_jobs)
-        if key is not None and (series := self._series_extras()):
+        if key is None:
+            return [Operation(queue, command)]
+        if series := self._series_extras():
             # A cancel in a former queue could hit the very job that makes this call.
             return [Operation(queue, command._replace(extras={**command.extras, **series}))]
-        former_queues = {} if key is None else lookup.names_by_queue(options)
+        former_queues = lookup.names_by_queue(options)
         former_queues.pop(queue, None)
         operations = [Operation(queue, command, former_queues if keeps else {})]
         # A queue that the task has left may still have a job with this key, which is superseded.
         for former_queue, former_names in former_queues.items():
             winner = ids.join(queue, new_jobs[0][0])
-            cancel = Cancel(Target(str(key), former_names), winner, only_running=keeps)
+            cancel = Cancel(Target(key, former_names), winner, only_running=keeps)
             operations.append(Operation(former_queue, cancel))
         return operations
 

@@ -2,8 +2,7 @@
 
 import functools
 import inspect
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import datetime
 from typing import (
     TYPE_CHECKING,
@@ -73,7 +72,7 @@ class Task(Generic[P, R]):
         return result
 
     def using(self, **options: Unpack[JobOptions]) -> "Task[P, R]":
-        with _naming(self.name):
+        with _Naming(self.name):
             changed = self._options.for_job(options)
             if "queue" in options:
                 registry.require_queue(changed.queue)
@@ -86,7 +85,7 @@ class Task(Generic[P, R]):
         return task
 
     def by_key(self, key: Key) -> KeyHandle:
-        with _naming(self.name):
+        with _Naming(self.name):
             return KeyHandle(self._declaration.options, key_text(key))
 
     def enqueue(self, /, *args: P.args, **kwargs: P.kwargs) -> Job:
@@ -107,7 +106,7 @@ class Task(Generic[P, R]):
         return schedule.repeat(self._declaration, self._options, args, kwargs)
 
     def get_schedule(self, key: Key) -> "Schedule | None":
-        with _naming(self.name):
+        with _Naming(self.name):
             text = schedule_key(key)
         return rows.find(self._options, text)
 
@@ -124,7 +123,7 @@ class Task(Generic[P, R]):
         **others: Never,
     ) -> Job:
         """Celery's name for `using(...).enqueue(...)`."""
-        with _naming(self.name):
+        with _Naming(self.name):
             for option in others:
                 hint = celery.advice_for_apply_async(option, option in JobOptions.__optional_keys__)
                 raise TypeError(f"apply_async() has no option {option!r}. {hint}")
@@ -191,13 +190,18 @@ class Task(Generic[P, R]):
         return args
 
 
-@contextmanager
-def _naming(task: str) -> Iterator[None]:
-    """Prefix the message of an error in the options with the task's name."""
-    try:
-        yield
-    except (InvalidOption, JobNotFound, TypeError) as error:
-        raise type(error)(f"{task}: {error}") from None
+class _Naming:
+    """Prefixes the message of an error in the options with the task's name."""
+
+    def __init__(self, task: str) -> None:
+        self._task = task
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if isinstance(error, (InvalidOption, JobNotFound, TypeError)):
+            raise type(error)(f"{self._task}: {error}") from None
 
 
 def _without_flow(signature: inspect.Signature) -> inspect.Signature:
@@ -258,7 +262,7 @@ def declare(
     # In a worker's child process, multiprocessing may give the main script this other name.
     module = "__main__" if function.__module__ == "__mp_main__" else function.__module__
     default_name = f"{module}.{function.__name__}"
-    with _naming(default_name):
+    with _Naming(default_name):
         if wrappers.is_unbound_method(function):
             raise TypeError(wrappers.NO_METHODS)
         if wrappers.is_generator(function):

@@ -67,15 +67,19 @@ class Deliveries:
         A step has no receipt if it, or an earlier one in its chain, must wait. With `needs_room`, a
         full Redis raises even if no step is an enqueue.
         """
-        steps = [step for chain in chains for step in chain]
-        arguments = [argument for chain in chains for argument in _arguments(chain)]
-        if needs_room or any(isinstance(step.command, Enqueue) for step in steps):
+        names, arguments, adds_jobs = [], [], False
+        for chain in chains:
+            arguments += _arguments(chain)
+            for step in chain:
+                names.append(step.name)
+                adds_jobs |= isinstance(step.command, Enqueue)
+        if needs_room or adds_jobs:
             try:
-                return self._run("deliver", read_snapshot, steps, arguments)
+                return self._run("deliver", read_snapshot, names, arguments)
             except RedisFull:
                 if needs_room:
                     raise
-        return self._run("deliver_when_full", read_snapshot, steps, arguments)
+        return self._run("deliver_when_full", read_snapshot, names, arguments)
 
     def receipts(self, names: Sequence[str]) -> dict[str, Receipt]:
         found = self._runner.run("read_receipts", self._queue, *names) if names else []
@@ -85,24 +89,26 @@ class Deliveries:
         self,
         script: str,
         read_snapshot: ReadSnapshot,
-        steps: list[DeliveryStep],
+        names: list[str],
         arguments: list[Argument],
     ) -> dict[str, Receipt]:
-        clock, checkpoint = self._server.clock(self._queue), read_snapshot.position or ("-", "-", 0)
-        read_at = clock.not_after(read_snapshot.read_at)
-        header = " ".join(map(str, (read_at, *checkpoint, read_snapshot.epoch_after_loss or "-")))
+        clock, (read_at, position, accepted) = self._server.clock(self._queue), read_snapshot
+        epoch, entry, mark = position or ("-", "-", 0)
+        header = f"{clock.not_after(read_at)} {epoch} {entry} {mark} {accepted or '-'}"
         asked = monotonic()
         now, status, found, *receipts = self._runner.run(script, self._queue, header, *arguments)
         clock.observe(now, asked)
         if status != b"done":
             raise Refused(SyncStatus(status.decode()), found.decode())
-        return _by_name([step.name for step in steps], receipts)
+        return _by_name(names, receipts)
 
 
 def _by_name(names: Sequence[str], receipts: list[bytes | None]) -> dict[str, Receipt]:
-    # Backwards, so that a name which comes twice keeps its first receipt.
-    pairs = reversed(list(zip(names, receipts, strict=True)))
-    return {name: Receipt.parse(text) for name, text in pairs if text}
+    found = {}
+    for name, text in zip(names, receipts, strict=True):
+        if text and name not in found:
+            found[name] = Receipt.parse(text)
+    return found
 
 
 def _arguments(chain: Sequence[DeliveryStep]) -> list[Argument]:
@@ -111,6 +117,6 @@ def _arguments(chain: Sequence[DeliveryStep]) -> list[Argument]:
         own = command.arguments() if command else []
         verb = command.verb if command else "expect"
         client_name, number = write_id or ("-", 0)
-        flags = f"{not arguments:d}{more_follow:d}"
+        flags = ("0" if arguments else "1") + ("1" if more_follow else "0")
         arguments += [f"{verb} {len(own)} {flags} {client_name} {number} {name} {location}", *own]
     return arguments

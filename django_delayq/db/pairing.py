@@ -52,7 +52,8 @@ _states: WeakKeyDictionary[Server, _State] = WeakKeyDictionary()
 
 
 def _state() -> _State:
-    return _states.setdefault(get_server(), _State())
+    server = get_server()
+    return _states.get(server) or _states.setdefault(server, _State())
 
 
 def require(*, may_move: bool = False) -> InstallationState | None:
@@ -133,7 +134,7 @@ def _check_first_write() -> None:
 
 def before_sending() -> InstallationState | None:
     """Pair if possible. While the database is down, Redis checks only the caller's settings."""
-    return _unless_database_fails(require)
+    return _state().installation or _unless_database_fails(require)
 
 
 def _unless_database_fails(work: Callable[[], T]) -> T | None:

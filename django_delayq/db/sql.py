@@ -171,8 +171,10 @@ def wait_to_write(alias: str, write: Callable[[], object]) -> None:
 def where_writable(work: Callable[[], T]) -> T:
     """Run `work` on the caller's connection if that can write, or else on a new one."""
     if not is_on_event_loop():
-        with suppress(StaleSnapshot):
+        try:
             return work()
+        except StaleSnapshot:
+            pass
     return _on_another_thread(work)
 
 

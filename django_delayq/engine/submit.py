@@ -12,7 +12,6 @@ from django.db import DEFAULT_DB_ALIAS, DatabaseError, connections
 
 from ..broker import (
     Deliveries,
-    DeliveryStep,
     DirectEnqueue,
     ReadSnapshot,
     Refused,
@@ -25,7 +24,7 @@ from ..core.conf import database_alias, get_config
 from ..core.runtime_context import body_guard, task_transaction
 from ..core.text import describe_error, lacks_table, migrate_hint
 from ..db import pairing, sql
-from ..db.outbox import aliases, commit_order, on_commit, sender_batches, table
+from ..db.outbox import aliases, commit_order, lone_rows, on_commit, sender_batches, table
 from ..db.outbox.operations import Operation, Row
 from ..db.outbox.sender import OutboxSender
 from ..db.throttled_log import log_throttled
@@ -202,23 +201,21 @@ def _write_and_send(operations: Sequence[Operation], alias: str, since: float) -
 
 def _rows(operations: Sequence[Operation], alias: str, since: float) -> list[Row]:
     pairing.before_writing()
-    server = get_server()
+    server, queue = get_server(), operations[0].queue
     if any(operation.is_timed for operation in operations):
-        server.set_clock(operations[0].queue)
-    clock = server.clock(operations[0].queue)
-    now = clock.not_before(since)
-    operations = [
-        op.called_after(clock.not_after(since)) if op.is_ordered else op for op in operations
-    ]
-    return [
-        Row(ids.new_token(), alias, operation.partition, int(now * 1e6), operation.called_at(now))
-        for operation in operations
-    ]
+        clock = server.set_clock(queue)
+        now = clock.not_before(since)
+        operations = [
+            (op.called_after(clock.not_after(since)) if op.is_ordered else op).called_at(now)
+            for op in operations
+        ]
+    else:
+        now = server.clock(queue).not_before(since)
+    return [Row(ids.new_token(), alias, op.partition, int(now * 1e6), op) for op in operations]
 
 
 def _add_to_transaction(rows: Sequence[Row], alias: str) -> None:
     try:
-        connections[alias].validate_no_broken_transaction()
         table.add(alias, rows)
     except DatabaseError as error:
         if lacks_table(error):
@@ -276,17 +273,12 @@ def _send_new_jobs(rows: Sequence[Row], since: float) -> Replies:
     No earlier row or lost job affects them, and a commit after `since` proves that the rows existed
     then, as a read would. Redis refuses them if it has lost data since.
     """
-    server = get_server()
-    steps = []
-    for token, alias, partition, _, operation, _ in rows:
-        assert operation is not None
-        step = DeliveryStep(token, operation.command, f"{partition} {alias}", operation.write_id)
-        steps.append([step])
-    assert operation is not None
-    deliveries, sent = Deliveries(server, operation.queue, server.breaker), set[str]()
+    assert rows[0].operation is not None
+    server, chains = get_server(), [[row.step()] for row in rows]
+    deliveries, sent = Deliveries(server, rows[0].operation.queue, server.breaker), set[str]()
     try:
         pairing.before_sending()
-        for script in sender_batches.in_scripts(steps):
+        for script in sender_batches.in_scripts(chains) if len(chains) > 1 else [chains]:
             sent.update(deliveries.deliver(script, ReadSnapshot(since)))
         if len(sent) < len(rows):
             _log_pending("Redis is full.")
@@ -299,6 +291,12 @@ def _send_new_jobs(rows: Sequence[Row], since: float) -> Replies:
 
 def _send(rows: Sequence[Row]) -> Replies:
     """Send the rows' partitions. Never raises, since the outbox relay sends what this could not."""
+    try:
+        if len(rows) == 1 and (receipt := lone_rows.send(rows[0])):
+            return [receipt.reply]
+    except Exception as error:
+        _log_failure(error)
+        return [None]
     replies: list[str | None] = []
     for queue, grouped in groupby(rows, lambda row: row.operation and row.operation.queue):
         assert queue is not None
@@ -309,13 +307,15 @@ def _send(rows: Sequence[Row]) -> Replies:
             sender.ask_for_receipts(row.token for row in own)
             if any(row.token not in sender.receipts and table.has(row) for row in own):
                 _log_pending("Redis is full, or an earlier row cannot be read.")
-        except BrokerError as error:
-            _log_pending(error)
         except Exception as error:
-            _log_pending(describe_error(error))
+            _log_failure(error)
         receipts = (sender.receipts.get(row.token) for row in own)
         replies += [receipt and receipt.reply for receipt in receipts]
     return replies
+
+
+def _log_failure(error: Exception) -> None:
+    _log_pending(error if isinstance(error, BrokerError) else describe_error(error))
 
 
 def _log_pending(reason: object) -> None:

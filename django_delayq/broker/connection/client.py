@@ -269,12 +269,13 @@ class Server:
     def run(self, name: str, queue: str, *arguments: Argument) -> Any:
         return self.clients.run(name, queue, *arguments)
 
-    def set_clock(self, queue: str) -> None:
+    def set_clock(self, queue: str) -> Clock:
         """Refresh the estimate of Redis's clock, unless it is fresh or Redis is unreachable."""
         clock, asked = self.clock(queue), monotonic()
         if not clock.is_fresh:
             with suppress(BrokerError):
                 clock.observe(self.breaker.run("read_clock", queue), asked)
+        return clock
 
     def ownership_error(self) -> ForeignRedis:
         return errors.ownership_error(self.address)

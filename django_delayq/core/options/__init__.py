@@ -212,7 +212,7 @@ class Options:
 
     def _field_values(self, *, in_payload: bool) -> dict[str, Any]:
         """The options that a job carries as they are: those that differ from their defaults."""
-        names = (field.name for field in fields.OPTIONS if field.in_payload == in_payload)
+        names = [field.name for field in fields.OPTIONS if field.in_payload == in_payload]
         return {name: value for name in names if (value := getattr(self, name)) != _DEFAULTS[name]}
 
     def overridden(self, overrides: Mapping[str, Any]) -> "Options":

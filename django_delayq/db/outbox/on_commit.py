@@ -33,7 +33,8 @@ class CommitHook:
 
     def register(self) -> None:
         for row in self.rows:
-            _adding.update(dict.fromkeys(row.operation.tokens if row.operation else (), self))
+            for token in row.operation.tokens if row.operation else ():
+                _adding[token] = self
         connections[self.alias].on_commit(self)
 
 
@@ -45,7 +46,10 @@ def is_only_in_test_case(database: BaseDatabaseWrapper) -> bool:
 
 def is_open(alias: str) -> bool:
     """Whether an atomic() block has yet to commit."""
-    database = connections[alias]
+    return _is_open(connections[alias])
+
+
+def _is_open(database: BaseDatabaseWrapper) -> bool:
     return database.in_atomic_block and not (
         runtime.current.ignores_test_transaction and is_only_in_test_case(database)
     )
@@ -54,7 +58,7 @@ def is_open(alias: str) -> bool:
 def in_transaction(alias: str) -> bool:
     database = connections[alias]
     if database.in_atomic_block:
-        return is_open(alias)
+        return _is_open(database)
     if database.connection is not None and not database.autocommit:
         raise DelayQError(
             "Autocommit is off, so Django cannot tell when this transaction commits. "

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from ...broker import (
     Cancel,
     Command,
+    DeliveryStep,
     Discard,
     Enqueue,
     Replay,
@@ -26,6 +27,7 @@ _FORMAT = 1
 _KNOWN_WHILE_PENDING = (fields.ABOUT, fields.EXPIRES_AT, fields.WORKFLOW)
 # The numbers that stand for a database in the order of a group. Lua uses the lower and higher ones.
 _SOURCES = range(2, 90_000)
+_to_json = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 _COMMANDS: dict[str, type[Command]] = {
     "enqueue": Enqueue,
     "cancel": Cancel,
@@ -162,6 +164,11 @@ class Row(NamedTuple):
     operation: Operation | None
     id: int = 0
 
+    def step(self) -> DeliveryStep:
+        assert self.operation is not None
+        location = f"{self.partition} {self.database}"
+        return DeliveryStep(self.token, self.command(), location, self.operation.write_id)
+
     def command(self) -> Command:
         """The command to send now. Ordered jobs learn their place from the row (lib/order.lua)."""
         assert self.operation is not None
@@ -200,7 +207,7 @@ def encode(operation: Operation) -> str:
         body["elsewhere"] = operation.former_queues
     if operation.write_id:
         body["origin"] = operation.write_id
-    return json.dumps(body, separators=(",", ":"))
+    return _to_json(body)
 
 
 def decode(queue: str, text: str) -> Operation | None:

@@ -332,16 +332,14 @@ def _with_restores(steps: list[DeliveryStep], restores: list[DeliveryStep]) -> l
 def _steps(rows: list[Row]) -> list[DeliveryStep]:
     steps = []
     for row in rows:
-        token, database, partition, _, operation, row_id = row
-        if operation is None:
+        if row.operation is None:
             log_throttled(
                 "Row %d in the outbox of the database %r cannot be read, and holds back later "
                 "operations on its job or key. Upgrade django-delayq, or delete the row.",
-                row_id,
-                database,
+                row.id,
+                row.database,
                 level=logging.ERROR,
             )
             break
-        location = f"{partition} {database}"
-        steps.append(DeliveryStep(token, row.command(), location, operation.write_id))
+        steps.append(row.step())
     return steps

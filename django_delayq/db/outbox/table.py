@@ -33,6 +33,8 @@ _MANY = 50
 _SELECT = "SELECT {id}, {token}, {group}, {called}, {body}"
 _SELECT_IF_UNSENT = "SELECT {id}, {token}, {group}, {called}, CASE WHEN {sent} = %s THEN {body} END"
 _SELECT_ENTRIES = "SELECT {id}, {token}, {group}, {sent}, {xid}"
+# The order keeps PostgreSQL from scanning the table in the hope of an early second row.
+_FIRST_TWO = "WHERE {group} = %s ORDER BY {sent} LIMIT 2"
 _BY_PARTITION, _BY_QUEUE = "delayq_outbox_by_group", "delayq_outbox_by_queue"
 _CHANGES = "delayq_outbox_changes"
 _HINTS = {"mysql": " FORCE INDEX ({})", "sqlite": " INDEXED BY {}"}
@@ -58,18 +60,37 @@ def add(alias: str, rows: Sequence[Row]) -> None:
         for token, _, group, called, op, _ in rows
         if op
     ]
-    with transaction.mark_for_rollback_on_error(alias):
+    database.validate_no_broken_transaction()
+    try:
         if len(values) >= _MANY and database.vendor == "postgresql":
             BulkTable(database, tables.OutboxRow, _COLUMNS).insert(values)
         else:
             insert = sql.render_sql(alias, tables.OutboxRow, _INSERT)
             with database.cursor() as cursor:
                 cursor.execute(insert + ", ".join([_ONE_ROW] * len(values)), [*chain(*values)])
+    except Exception:
+        # Entering this costs too much to do on every call.
+        with transaction.mark_for_rollback_on_error(alias):
+            raise
     aliases.mark_in_use(alias)
 
 
 def has(row: Row) -> bool:
     return _all(row.database, token=row.token).exists()
+
+
+def checkpoint_if_alone(row: Row, queue: str) -> CheckpointState | None:
+    """The queue's checkpoint, if the row exists and is the only one in its partition.
+
+    Planning is most of what this costs, so it has one condition, and counts other queues' rows too.
+    """
+    alias = row.database
+    columns, join = _checkpoint_sql(alias)
+    select = f"SELECT {{token}}, {columns} FROM {{table}}{_hint(alias, _BY_PARTITION)} {join} "
+    values = checkpoints.full_name(queue), row.partition
+    found = sql.fetch(alias, tables.OutboxRow, select + _FIRST_TWO, *values)
+    is_alone = len(found) == 1 and found[0][0] == row.token
+    return checkpoints.from_columns(queue, found[0][1:]) if is_alone else None
 
 
 def count_column(alias: str, queue: str, limit: int, *, sent_too: bool) -> sql.Column:
@@ -114,8 +135,7 @@ class OutboxTable:
         self, partition: str, limit: int
     ) -> tuple[list[Row], CheckpointState] | None:
         """Like `of_partitions`, with the checkpoint in the same query. None for no rows too."""
-        columns = sql.render_sql(self.alias, tables.Checkpoint, checkpoints.COLUMNS)
-        join = sql.render_sql(self.alias, tables.Checkpoint, "LEFT JOIN {table} ON {name} = %s")
+        columns, join = _checkpoint_sql(self.alias)
         source, name = _from(self.alias, _BY_PARTITION, join), checkpoints.full_name(self.queue)
         select = f"{_SELECT_IF_UNSENT}, {columns}{source}{{group}} = %s LIMIT %s"
         values = tables.OutboxRow.UNSENT, name, *self._own, partition, limit + 1
@@ -186,7 +206,7 @@ class OutboxTable:
         is_wanted = "{prefix} = %s AND {database} = %s AND {body} LIKE %s"
         select = (
             f"SELECT {{sent}}, {{id}}, {{token}}, {{group}}, {{called}}, ({is_wanted}) "
-            f"FROM {{table}}{_HINTS.get(vendor, '').format(_BY_QUEUE)} "
+            f"FROM {{table}}{_hint(self.alias, _BY_QUEUE)} "
             f"WHERE {bound} ORDER BY {{queue}} DESC, {{sent}} DESC, {{id}} DESC LIMIT {limit}"
         )
         pattern = "%" + re.sub(r"[%\\]", "_", containing) + "%"
@@ -263,9 +283,19 @@ def _from(alias: str, index: str, join: str = "") -> str:
     vendor = connections[alias].vendor
     queue = "({queue} || '')" if vendor == "postgresql" and index != _BY_QUEUE else "{queue}"
     return (
-        f" FROM {{table}}{_HINTS.get(vendor, '').format(index)} {join}"
+        f" FROM {{table}}{_hint(alias, index)} {join}"
         f" WHERE {{prefix}} = %s AND {{database}} = %s AND {queue} = %s AND "
     )
+
+
+def _hint(alias: str, index: str) -> str:
+    return _HINTS.get(connections[alias].vendor, "").format(index)
+
+
+def _checkpoint_sql(alias: str) -> tuple[str, str]:
+    """The checkpoint's columns, and the join that finds it by its name."""
+    columns = sql.render_sql(alias, tables.Checkpoint, checkpoints.COLUMNS)
+    return columns, sql.render_sql(alias, tables.Checkpoint, "LEFT JOIN {table} ON {name} = %s")
 
 
 def _all(alias: str, **conditions: object) -> QuerySet["OutboxRow"]:

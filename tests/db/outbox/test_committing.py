@@ -20,7 +20,6 @@ from django_delayq.models import Checkpoint, OutboxRow
 from tests.broker.looking import depths, drain, ids
 from tests.db.helpers import delayq, hour, relay_all, rows, timers, unsent, with_databases
 from tests.project.models import Effect
-from tests.project.routers import RecordsOn
 from tests.project.tasks import echo
 from tests.support.claiming import HandWorker, store_events
 
@@ -185,15 +184,6 @@ def test_a_hook_that_raises_earlier_in_the_commit_loses_no_job():
         commit()
 
     assert (relay_all(), depths()) == (1, {"ready": 1})
-
-
-@pytest.fixture
-def only_database(each_database, configure, settings):
-    """It has the one outbox, and the records."""
-    router = RecordsOn()
-    router.alias, settings.DATABASE_ROUTERS = each_database, [router]
-    configure(OUTBOX=[each_database])
-    return each_database
 
 
 def test_a_keyed_enqueue_takes_one_insert_and_one_read(only_database):

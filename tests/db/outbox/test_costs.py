@@ -1,14 +1,15 @@
 """What a call reads and sends does not grow with the rows beside it, or with those before it."""
 
 import threading
-from contextlib import contextmanager
+from functools import partial
 
 import pytest
 from django.db import connections
 from django.db.models import F
 
 from django_delayq.db import sql
-from django_delayq.db.outbox import relay, snapshots, table
+from django_delayq.db.outbox import relay, table
+from django_delayq.db.outbox.operations import Row
 from django_delayq.db.outbox.stats import outbox_stats
 from django_delayq.models import OutboxRow
 from django_delayq.worker.supervisor import outbox_relay
@@ -21,28 +22,6 @@ from tests.support.waiting import wait_for
 pytestmark = [with_databases, pytest.mark.whole_server]
 
 BACKLOG = 10_000
-
-
-@pytest.fixture(autouse=True)
-def _no_group_is_busy():
-    snapshots.use_of.cache_clear()
-
-
-@pytest.fixture
-def other_postgres():
-    """Meanwhile, this thread uses a second connection."""
-    other = connections.create_connection("postgres")
-
-    @contextmanager
-    def using():
-        own, connections["postgres"] = connections["postgres"], other
-        try:
-            yield other
-        finally:
-            connections["postgres"] = own
-
-    yield using
-    other.close()
 
 
 def pile_up(alias, queue, *, is_change):
@@ -110,10 +89,23 @@ def test_a_backlog_is_not_read_for_another_queue_nor_for_its_own_timers(alias):
         relay.relay(alias, "default", recheck_sent=True)
         relay.relay(alias, "default", recheck_sent=False)
         echo.using(queue="orders", database=alias).enqueue()
+        assert not table.checkpoint_if_alone(Row("none", alias, "zzzz", 0, None), "default")
         store_events()
 
     assert rows_read(alias, serve) < BACKLOG / 10
     assert timers() == dict.fromkeys([job.id for job in jobs], hour(1))
+
+
+@pytest.mark.postgres
+def test_a_key_that_was_once_busy_is_not_looked_for_in_the_whole_backlog():
+    pile_up("postgres", "default", is_change=True)
+    OutboxRow.objects.using("postgres").update(group="zzzz")
+    connections["postgres"].cursor().execute("ANALYZE django_delayq_outboxrow")
+    connections["postgres"].cursor().execute("TRUNCATE django_delayq_outboxrow")
+    pile_up("postgres", "default", is_change=True)
+    look = partial(table.checkpoint_if_alone, Row("none", "postgres", "zzzz", 0, None), "default")
+
+    assert rows_read("postgres", look) < 10
 
 
 def test_a_queue_is_relayed_while_another_works_off_its_backlog(monkeypatch):
