@@ -79,8 +79,10 @@ QUICK = Effort(
 _SETTLING = 15
 # Each run of the kill takes a Redis and a worker per contender, and all go at once.
 _MOST_KILLS = 3
-# The others poll for timers, and cannot be quieter without being later.
-_PUNCTUAL = [OURS, "celery"]
+# The other peers' timers are so late that one short run shows it.
+_PUNCTUAL = ["celery", "blitzq"]
+# The others cannot be set to poll less without being later.
+_QUIET = [OURS, "celery"]
 _WITH_FUNCTIONS = [name for name in ON_REDIS if CONTENDERS[name].runs_functions]
 _WITH_COROUTINES = [name for name in ON_REDIS if CONTENDERS[name].runs_coroutines]
 
@@ -136,7 +138,7 @@ class Plan:
         for name in ON_POSTGRES:
             jobs = effort.recorded_jobs // (1 if name == OURS else 20)
             measure = partial(rates.recorded_drain, name, jobs)
-            yield Trial("default", name, measure, self._runs(name, "blitzq"))
+            yield Trial("default", name, measure, self._runs(name))
         measure = partial(rates.recorded_drain, OURS, effort.recorded_jobs, postgres=False)
         yield Trial("sqlite", OURS, measure, effort.rate_runs)
         yield Trial("limits", OURS, sized(OURS, "sync", "limited_noop"), effort.rate_runs)
@@ -194,11 +196,11 @@ class Plan:
         yield Trial("lateness", OURS, begin, effort.slow_runs)
 
     def _peers_lateness(self):
-        measure = partial(timers.lateness, "celery", self._effort.timed_timers)
-        yield Trial("lateness", "celery", measure, self._effort.slow_runs)
         for name in ON_REDIS:
-            if name not in _PUNCTUAL:
-                yield Trial("lateness", name, partial(timers.lateness, name, QUICK.timed_timers))
+            if name != OURS:
+                effort = self._effort if name in _PUNCTUAL else QUICK
+                measure = partial(timers.lateness, name, effort.timed_timers)
+                yield Trial("lateness", name, measure, effort.slow_runs)
 
     def _sizes(self):
         effort = self._effort
@@ -218,7 +220,7 @@ class Plan:
         yield Trial("idle-200", OURS, partial(begin, contender=OURS, queues=200))
         for name in ON_REDIS:
             yield Trial("idle", name, partial(begin, contender=name))
-        for name in _PUNCTUAL:
+        for name in _QUIET:
             quiet = partial(begin, contender=name, purpose="quiet", window=effort.quiet_window)
             yield Trial("quiet", name, quiet)
 
@@ -227,9 +229,9 @@ class Plan:
         for name in ON_REDIS * min(self._effort.slow_runs, _MOST_KILLS):
             yield Trial("kill", name, partial(begin, contender=name))
 
-    def _runs(self, name, rival):
-        """More for the two that decide a target."""
-        return self._effort.rate_runs if name in (OURS, rival) else self._effort.slow_runs
+    def _runs(self, name, *rivals):
+        """More for ours and for the peers that decide a target."""
+        return self._effort.rate_runs if name in (OURS, *rivals) else self._effort.slow_runs
 
     def _interleave(self, trials):
         """Every trial runs once before any runs again, and the order turns round each time."""

@@ -46,7 +46,8 @@ class Contender:
         return f"{self.command} {self.options.get(purpose, '')}".format(url=url).split()
 
 
-# Thread counts and pools are the fastest of those tried for no-ops, on two cores.
+# Thread counts, pools and batches are the fastest of those tried for no-ops, on two cores. Ours has
+# its default options.
 _CELERY_ALONE = "--without-gossip --without-mingle --without-heartbeat"
 _RQ_UNFORKED = "--worker-class rq.SimpleWorker --disable-job-desc-logging"
 
@@ -57,7 +58,7 @@ CONTENDERS = {
         "blitzq",
         "-m blitzq worker tasks:queue --log-level WARNING",
         {
-            "sync": "--concurrency 1000 --batch-size 500 --threads 1 --no-warn-cpu-bound",
+            "sync": "--concurrency 300 --batch-size 300 --threads 1 --no-warn-cpu-bound",
             "async": "--concurrency 10000 --batch-size 5000",
         },
     ),
