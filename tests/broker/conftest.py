@@ -1,10 +1,16 @@
 """A test that takes `client` runs on Redis, and again on the in-process one of users' tests."""
 
+import functools
+import re
+
 import pytest
 
+from django_delayq.broker.connection import client as client_module
 from django_delayq.broker.connection.fake import FakeTopology
+from django_delayq.broker.connection.scripts import Script
 from django_delayq.core import runtime
 from tests.broker.clock import Clock
+from tests.broker.flow_model import RESERVE
 from tests.support.claiming import HandWorker, declare_task
 
 
@@ -39,6 +45,19 @@ def client(request, in_process, configure):
 @pytest.fixture
 def clock(client, monkeypatch):
     return Clock(client, monkeypatch)
+
+
+@pytest.fixture
+def small_reserve(clock, monkeypatch):
+    """Lets jobs be prefetched under small limits."""
+    usual = client_module.script
+
+    @functools.cache
+    def script(name):
+        pattern = rb"(RESERVED_STARTS|RESERVED_SLOTS) = \d+"
+        return Script.of(re.sub(pattern, rb"\1 = %d" % RESERVE, usual(name).source))
+
+    monkeypatch.setattr(client_module, "script", script)
 
 
 @pytest.fixture

@@ -17,6 +17,8 @@ FINAL = ("succeeded", *FAILED)
 GIVE_WAY = 250
 # A prefetched job's start is counted this many milliseconds after its claim.
 PREFETCH = 100
+# Prefetched jobs leave this many starts and slots free, with the fixture `small_reserve`.
+RESERVE = 2
 
 
 class Scope(NamedTuple):
@@ -205,14 +207,17 @@ class FlowModel(Model):
             self._gives_way_until[job.task] = self._gives_way_until[queue] = self.now + GIVE_WAY
 
     def may_prefetch(self, job):
-        """Whether the job may be claimed for no idle thread: half of each limit must stay free."""
-        taken = sum(other.slot == job.slot for other in self.in_phase("running"))
+        """Whether the job may be claimed for no idle thread."""
+        slots = job.task.concurrency
         return (
             job.group is None
             and not job.task.group_starts
-            and (not job.task.concurrency or taken < job.task.concurrency // 2)
-            and all(self._opening(s, spare=(s.starts + 1) // 2) <= self.now for s in job.scopes)
-            and 1 not in (job.task.starts, job.queue.starts)
+            and (not slots or self._has_slot(job, spare=max((slots + 1) // 2, RESERVE)))
+            and all(
+                scope.starts > RESERVE and self._opening(scope, RESERVE) <= self.now
+                for scope in job.scopes
+                if scope.starts
+            )
         )
 
     def start(self, job, owner, is_prefetched):

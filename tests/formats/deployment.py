@@ -59,6 +59,11 @@ def in_order(label):
     echo(label)
 
 
+@delayed_task(name="roomy", rate_limit="10000/s", concurrency=100)
+def roomy(label):
+    echo(label)
+
+
 class Site:
     """What a test can ask of a site's process. Jobs go by their ids."""
 
@@ -92,6 +97,13 @@ class Site:
         jobs = [enqueue_locked(echo, 10**14 - 1, label) for label in labels]
         HandWorker(lease=0.1).claim(len(jobs))
         return {job.id: str(job.state) for job in jobs}
+
+    def prefetch_and_vanish(self, count):
+        """Only this release can. Returns how each claim counts towards its rate."""
+        from tests.support.claiming import HandWorker
+
+        claimed = HandWorker(lease=0.1).claims.exchange(count, idle=1).jobs
+        return [job.extras["paced"] for job in claimed]
 
     def repeat_and_fire(self, label, *, is_sent):
         """Only this release can. Fires a tick as a worker does, which may die before it sends."""

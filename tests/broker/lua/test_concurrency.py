@@ -36,16 +36,16 @@ def test_no_more_jobs_run_at_once_than_the_limit_on_any_number_of_workers(declar
     assert ids(other.claim(10)) == ids(jobs[3:4])
 
 
-@pytest.mark.parametrize(("concurrency", "prefetched"), [(1, 0), (2, 1), (9, 4)])
-def test_prefetched_jobs_leave_half_of_the_slots_to_idle_threads(
+@pytest.mark.parametrize(("concurrency", "prefetched"), [(1, 0), (16, 0), (20, 4), (41, 20)])
+def test_prefetched_jobs_leave_half_of_the_slots_and_at_least_16_to_idle_threads(
     declare, worker, concurrency, prefetched
 ):
-    declare(concurrency=concurrency).enqueue_many([()] * 20)
+    declare(concurrency=concurrency).enqueue_many([()] * 50)
 
-    exchanged = worker.claims.exchange(20, idle=0)
+    exchanged = worker.claims.exchange(50, idle=0)
 
     assert (len(exchanged.jobs), exchanged.needs_idle) == (prefetched, True)
-    assert len(HandWorker().claim(20)) == concurrency - prefetched
+    assert len(HandWorker().claim(50)) == concurrency - prefetched
 
 
 @pytest.mark.parametrize("limits", [{}, {"concurrency": 100}, {"group_rate_limit": "100/s"}])

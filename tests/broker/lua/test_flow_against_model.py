@@ -458,7 +458,7 @@ def is_forgotten(job):
 
 
 @pytest.fixture
-def tasks(client, configure, declare):
+def tasks(client, configure, declare, small_reserve):
     configure(AUDIT="off", QUEUES={MAIL.name: {"rate_limit": MAIL.rate_limit}})
     tasks = {PERIODIC: declare(PERIODIC.name, every=EVERY)}
     for task, queue in QUEUE_OF.items():

@@ -79,19 +79,27 @@ def test_jobs_wait_by_priority_and_then_by_arrival_and_spend_no_attempt(limit, c
     assert {job.attempts for job in started} == {1}
 
 
-def test_prefetched_jobs_leave_half_of_the_rate_to_idle_threads(limit):
-    limit("21/m").enqueue_many([()] * 30)
-    busy, idle = HandWorker(), HandWorker()
+@pytest.mark.parametrize("rate", ["100/m", "5000/s"])
+def test_no_job_is_prefetched_under_a_rate_that_idle_threads_could_use_up(limit, rate):
+    limit(rate).enqueue_many([()] * 10)
 
-    exchanged = busy.claims.exchange(6, idle=3)
+    exchanged = HandWorker().claims.exchange(10, idle=3)
+
+    assert (len(exchanged.jobs), exchanged.needs_idle, exchanged.wait) == (3, True, 0)
+
+
+def test_prefetched_jobs_leave_5000_starts_to_idle_threads(limit):
+    limit("5010/m").enqueue_many([()] * 30)
+    worker = HandWorker()
+
+    exchanged = worker.claims.exchange(6, idle=3)
     assert (len(exchanged.jobs), exchanged.needs_idle) == (6, False)
-    exchanged = busy.claims.exchange(30, idle=0)
+    exchanged = worker.claims.exchange(30, idle=0)
     assert (len(exchanged.jobs), exchanged.needs_idle, exchanged.wait) == (4, True, 0)
-
-    assert len(idle.claims.exchange(30, idle=2).jobs) == 2
-    assert len(idle.claim(30)) == 9
+    assert len(worker.claims.exchange(30, idle=2).jobs) == 2
 
 
+@pytest.mark.usefixtures("small_reserve")
 @pytest.mark.parametrize("is_lost", [False, True])
 def test_a_prefetched_start_counts_from_the_latest_that_it_may_begin(limit, clock, client, is_lost):
     limit("4/m").enqueue_many([()] * 8)
@@ -112,19 +120,7 @@ def test_a_prefetched_start_counts_from_the_latest_that_it_may_begin(limit, cloc
     assert len(worker.claim(4)) == 1
 
 
-@pytest.mark.parametrize("rate", [10, 100])
-def test_a_backlog_gets_97_percent_of_the_rate_from_a_worker_that_prefetches(limit, clock, rate):
-    limit(f"{rate}/s").enqueue_many([()] * (rate * 11))
-    worker, began, count = HandWorker(), clock.millis, 0
-
-    while count < rate * 11:
-        exchanged = worker.claims.exchange(100, idle=4)
-        count += len(exchanged.jobs)
-        clock.advance(exchanged.wait or 0)
-
-    assert 10_000 / (round(exchanged.now * 1000) - began) >= 0.97
-
-
+@pytest.mark.usefixtures("small_reserve")
 def test_prefetched_jobs_that_are_handed_back_give_back_their_starts_and_keep_their_places(limit):
     jobs = limit("10/h").enqueue_many([()] * 12)
     worker = HandWorker()
@@ -139,7 +135,7 @@ def test_prefetched_jobs_that_are_handed_back_give_back_their_starts_and_keep_th
 
 @pytest.mark.real_redis
 def test_a_claim_and_its_settlement_take_one_command_for_each_further_job(declare, worker, client):
-    task = declare(rate_limit="1000/s", concurrency=1000, keep_result=0, audit="off")
+    task = declare(rate_limit="10000/s", concurrency=1000, keep_result=0, audit="off")
     task.enqueue_many([()] * 200)
 
     def cost(count):
@@ -306,7 +302,7 @@ def test_limited_and_free_jobs_start_in_one_order(declare, worker, clock):
 def test_nothing_overtakes_a_limited_job_that_needs_an_idle_thread(declare, worker, clock):
     before = echo.enqueue_many([()] * 3)
     clock.advance(1)
-    declare(rate_limit="1/m").enqueue()
+    declare(rate_limit="100/m").enqueue()
     clock.advance(1)
     echo.enqueue()
 

@@ -106,9 +106,9 @@ def test_limited_jobs_that_were_prefetched_behind_a_long_one_go_to_another_worke
 
 @pytest.mark.parametrize(("idle", "begins"), [(1, True), (0, False)])
 def test_a_prefetched_job_never_begins_later_than_its_start_was_counted(idle, begins):
-    five_a_second.enqueue("late")
+    within_wide_limits.enqueue("late")
     [claimed] = HandWorker().claims.exchange(1, idle).jobs
-    attempt = Attempt(claimed, five_a_second._declaration, 0, 0, 0)
+    attempt = Attempt(claimed, within_wide_limits._declaration, 0, 0, 0)
 
     attempt.keep_to_limits(time.monotonic() - 0.1, longest_wait=600)
 

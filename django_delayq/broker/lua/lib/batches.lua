@@ -36,6 +36,8 @@ end
 function as_batch(work)
   buffered, last_steps = {}, {}
   work()
+  -- If a host refuses to let JOBS grow, the indexes must still list the jobs as they were.
+  flush_writes(JOBS)
   for key in pairs(buffered) do flush_writes(key) end
   buffered = nil
   for _, step in ipairs(last_steps) do step() end

@@ -186,7 +186,7 @@ function claim(owner, want, idle, isolated)
   local spare = 0
   if queue_limits then
     local left = recovered > now and 0 or queue_allowance(isolated)
-    spare = left - math.ceil(queue_limits.starts / 2) -- as in room_at()
+    spare = left - RESERVED_STARTS
     want = math.min(want, left, math.max(idle, spare))
   end
   local claimed, needs_idle = {}, false

@@ -8,6 +8,9 @@ local RECHECK_MILLIS = 10000
 -- For each multiple of this many groups in a lane, a group that waits for its own rate is checked
 -- one interval later. So the checks cost Redis no more as the groups multiply.
 local RECHECKED_GROUPS = 1000
+-- A prefetched job takes a slot that an idle worker could use sooner. So prefetched jobs leave half
+-- of the slots free, and at least this many.
+local RESERVED_SLOTS = 16
 -- A burst worker waits for a limit that frees within this many milliseconds.
 SOON = 2000
 
@@ -76,7 +79,7 @@ local function find_head(lane, isolated)
     else
       local head, later = {
         group = group, token = token, due = tonumber(due), limits = limits, free = free,
-        -- Whether another look at the lane is needed before each job.
+        -- Whether the next job needs another look at the lane.
         goes_alone = has_poison or limits.is_ordered or limits.group_rate
           or next_turn and math.floor(next_turn) <= now,
       }
@@ -130,16 +133,15 @@ local function go_to_the_back(lane, group)
 end
 
 -- Returns how many jobs of the head's line the limits let start now, and how many of those may be
--- prefetched. A prefetched job takes a slot or a start that an idle worker could use sooner, so
--- half of each limit stays free. A job with a group is never prefetched, since a hold or another
--- group's turn could not stop it.
+-- prefetched. A job with a group never is, since a hold or another group's turn could not stop it.
 function room_at(head)
   local limits = head.limits
   if head.goes_alone then return 1, 0 end
-  local room, spare = head.free, head.free - math.ceil(limits.concurrency / 2)
+  local room = head.free
+  local spare = room - math.max(math.ceil(limits.concurrency / 2), RESERVED_SLOTS)
   if limits.starts > 0 then
     local left = starts_left(limits)
-    room, spare = math.min(room, left), math.min(spare, left - math.ceil(limits.starts / 2))
+    room, spare = math.min(room, left), math.min(spare, left - RESERVED_STARTS)
   end
   return room, head.group == '' and spare or 0
 end

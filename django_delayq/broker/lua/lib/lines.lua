@@ -115,11 +115,7 @@ end
 -- Each "<name> <group>" in which the batch has freed a slot, and whether SLOTS existed before that.
 local freed, had_slots
 
-local function offer_freed_slots()
-  for slots in pairs(freed) do
-    local name, group = string.match(slots, '^([^ ]*) (.*)$')
-    if string.sub(name, 1, #LOCK_PREFIX) ~= LOCK_PREFIX then reopen_lanes(name, group) end
-  end
+local function replace_holder()
   freed = nil
   -- If SLOTS was evicted, `holder` stays as the sign of that.
   if not had_slots then return end
@@ -132,26 +128,31 @@ local function offer_freed_slots()
   end
 end
 
-local function free_slot(slots, token)
-  local is_first = not freed
+local function release(name, group, token)
+  local slots, is_first = name .. ' ' .. group, not freed
   if is_first then
     flush_writes(SLOTS)
     freed, had_slots = {}, redis.call('EXISTS', SLOTS) == 1
   end
-  freed[slots] = true
   write('ZREM', SLOTS, slots .. '\n' .. token)
-  if is_first and not at_end_of_batch(offer_freed_slots) then offer_freed_slots() end
+  if not freed[slots] and string.sub(name, 1, #LOCK_PREFIX) ~= LOCK_PREFIX then
+    reopen_lanes(name, group)
+  end
+  freed[slots] = true
+  if is_first and not at_end_of_batch(replace_holder) then replace_holder() end
 end
 
 function release_slot(job)
-  for name in each_name(job.extras.slot) do free_slot(name .. ' ' .. group_of(job), job.token) end
+  for name in each_name(job.extras.slot) do release(name, group_of(job), job.token) end
 end
 
 -- Frees the slots of a job whose text is unreadable. Only running jobs have slots to scan.
 function release_unknown_slot(token)
   flush_writes(SLOTS)
+  -- A claim may have blocked a group since the last release.
+  freed = freed and {}
   for _, member in ipairs(redis.call('ZRANGE', SLOTS, 0, -1)) do
-    local slots, holder = string.match(member, '^(%S* .*)\n(.*)$')
-    if holder == token then free_slot(slots, token) end
+    local name, group, holder = string.match(member, '^(%S*) (.*)\n(.*)$')
+    if holder == token then release(name, group, token) end
   end
 end

@@ -21,6 +21,9 @@ local known_limits = {}
 -- A job that is claimed for no idle thread may begin this many milliseconds later, so its start is
 -- counted at that time. Its worker hands it back rather than begin it any later (core/fields.py).
 local PREFETCH_MILLIS = 100
+-- That would keep a backlog from reaching its rate. So prefetched jobs leave this many starts to
+-- idle threads, which is about what a process begins in a second without prefetching.
+RESERVED_STARTS = 5000
 
 local function starts_key(name) return BASE .. 'starts:' .. name end
 
