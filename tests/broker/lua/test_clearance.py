@@ -90,6 +90,22 @@ def test_a_job_that_fell_due_since_the_last_relay_is_not_claimed(clock, scratch_
     assert [claimed.id for claimed in worker.claim()] == [job.id]
 
 
+def test_a_claim_takes_from_a_line_only_the_jobs_that_were_due_by_the_relay(
+    clock, scratch_registry, worker
+):
+    task = declare_task(concurrency=100)
+    cleared = task.using(delay=1).enqueue_many([(), ()])
+    task.using(delay=1.001).enqueue()
+    clock.advance(1)
+    worker.claims.record_relay(clock.millis * 1000)
+    clock.advance(1)
+
+    reply = worker.claims.exchange(10)
+
+    assert [job.id for job in reply.jobs] == [job.id for job in cleared]
+    assert reply.needs_relay
+
+
 @pytest.mark.parametrize("concurrency", [None, 2])
 @pytest.mark.parametrize(("recent", "cleared"), [(0, 1), (3600, 0), (3600, 1)])
 def test_a_job_overtakes_a_timer_of_higher_priority_only_beside_one_just_cleared(
