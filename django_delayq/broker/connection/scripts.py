@@ -5,13 +5,16 @@ in a block of their own, since Lua allows no more than 200 local variables at on
 exported name that the rest of the script never uses.
 
 Redis creates a script's functions and constants again on every call, which can take longer than
-the work. So a definition that nothing in the script refers to is left out.
+the work. So a definition that nothing in the script refers to is left out. For the same reason, a
+script may have further `Uses:` lines. Each begins a section with its own copy of those pieces,
+which costs nothing if an earlier section returns.
 """
 
 import functools
 import hashlib
 import re
 from collections import Counter
+from collections.abc import Collection
 from importlib import resources
 from typing import NamedTuple
 
@@ -25,6 +28,8 @@ _COMMENT = re.compile(r"^ *--.*\n", re.MULTILINE)
 _STATEMENT = re.compile(r"^(?!end\b|[)}])(?=\S)", re.MULTILINE)
 _DEFINED = re.compile(r"(?:local )?(?:function (\w+)|(\w+) =)")
 _NAME = re.compile(r"(?<!\w\.)\b\w++(?!')")  # but not a field's, or one that ends a string
+# A function has its own allowance of local variables.
+_SECTION = "do\nlocal reply = (function()\n{}end)()\nif reply then return reply end\nend\n"
 _LUA_TYPES = {str: "string", int: "number"}
 # The items of the tables that a piece writes as `{{name}}`.
 _TABLES = {
@@ -46,17 +51,22 @@ class Script(NamedTuple):
 
 @functools.cache
 def script(name: str) -> Script:
-    head, uses, body = _USES.split((_LUA / f"{name}.lua").read_text("utf-8"))
-    pieces: dict[str, list[str]] = {}
-    _gather(uses, pieces)
-    needed = _needed_names(body, [each for piece in pieces.values() for each in piece])
-    texts = [
-        "".join(each for each in piece if _defined_by(each) in needed) for piece in pieces.values()
-    ]
-    return Script.of(f"{head}{_block(texts, body, set())}{body}".encode())
+    head, uses, body, *sections = _USES.split((_LUA / f"{name}.lua").read_text("utf-8"))
+    shared = _gather(uses, {})
+    for names, code in zip(sections[::2], sections[1::2], strict=True):
+        own = [piece for each, piece in _gather(names, dict(shared)).items() if each not in shared]
+        body += _SECTION.format(_with_pieces(own, code))
+    return Script.of(f"{head}{_with_pieces(shared.values(), body)}".encode())
 
 
-def _gather(names: str, pieces: dict[str, list[str]]) -> None:
+def _with_pieces(pieces: Collection[list[str]], code: str) -> str:
+    """Put what the code needs of the pieces in front of it."""
+    needed = _needed_names(code, [each for piece in pieces for each in piece])
+    texts = ["".join(each for each in piece if _defined_by(each) in needed) for piece in pieces]
+    return _block(texts, code, set()) + code
+
+
+def _gather(names: str, pieces: dict[str, list[str]]) -> dict[str, list[str]]:
     """Add each named piece's statements to `pieces`, after those of the pieces that it uses."""
     for name in names.split():
         if name not in pieces:
@@ -65,6 +75,7 @@ def _gather(names: str, pieces: dict[str, list[str]]) -> None:
                 text = text.replace(f"{{{table}}}", ", ".join(items))
             _gather(" ".join(_USES.findall(text)), pieces)
             pieces[name] = _STATEMENT.split(_COMMENT.sub("", text))
+    return pieces
 
 
 def _defined_by(statement: str) -> str:

@@ -22,7 +22,7 @@
 -- Flags      p: the queue is paused. i: the next job needs an idle thread. c: a chore is due.
 --            s: a limit lets a due job start soon. o: the next job needs an outbox relay first.
 -- Events     those of the settlements; expired; started
--- Uses: queue once states settle claim
+-- Uses: meta
 
 local LONGEST_WAIT = 365 * 24 * 3600 * 1000000
 -- Check for a failover after this many milliseconds of silence, since a proxy can hide one.
@@ -30,11 +30,33 @@ local SILENCE = 500
 
 local want, idle, lease, isolated, answered, last_seen, has_barrier, relayed, is_recent, limits =
   string.match(ARGV[2], '^(%d+) (%d+) (%d+) ([01]) (%S+) (%S+) ([01]) (%S+) ([01])(.*)$')
+want, relayed = tonumber(want), tonumber(relayed) or math.huge
+local was_silent = math.abs(now - (tonumber(answered) or now)) >= SILENCE
+
+local function wait_until(due)
+  if due == math.huge then return -1 end
+  return math.max(0, math.min(due * 1000 - now_micros, LONGEST_WAIT))
+end
+
+-- Setting up the general code would take Redis longer than a few plain jobs do.
+-- Uses: plain_exchange
+if epoch and last_seen == epoch .. '/' .. (term or '')
+  and not was_silent and ARGV[3] == '-' and isolated == '0' then
+  local states, claimed, due = exchange_plain(4, want, lease, limits)
+  if states then
+    local flags = due > relayed and due < math.huge and 'o' or ''
+    return {
+      now_micros, last_seen, wait_until(due), flags, states, '', '', #claimed, unpack(claimed),
+    }
+  end
+end
+
+-- Uses: queue once states settle claim
 defer_wakeups = true
 set_limits(limits, lease)
 open_epoch()
-set_relayed(tonumber(relayed) or math.huge, is_recent == '1')
-if math.abs(now - (tonumber(answered) or now)) >= SILENCE then detect_failover() end
+set_relayed(relayed, is_recent == '1')
+if was_silent then detect_failover() end
 -- A worker without a database may be the only one to know that there was an earlier epoch.
 if not lost_at and (string.match(last_seen, '^(.*)/') or epoch) ~= epoch then record_loss() end
 check_group_limits()
@@ -44,12 +66,11 @@ local function generation() return epoch .. '/' .. (term or '') end
 local function serve(count)
   if has_barrier == '1' and last_seen ~= generation() then return {}, 0, '', 0 end
   local claimed, due, flags, ready = claim(client, count, tonumber(idle), isolated == '1')
-  if #claimed > 0 and redis.call('ZADD', LEASES, now + lease, client) == 1 then wake('lease') end
+  if #claimed > 0 then take_lease(lease) end
   if has_group_limits then due = math.min(due, sweep_group_limits()) end
   local chore = first_time(CHORES)
   if chore <= now then flags = flags .. 'c' else due = math.min(due, chore) end
-  if due == math.huge then return claimed, -1, flags, ready end
-  return claimed, math.max(0, math.min(due * 1000 - now_micros, LONGEST_WAIT)), flags, ready
+  return claimed, wait_until(due), flags, ready
 end
 
 -- An idle process only polls, which needs no receipt. That matters where each command is billed.
@@ -74,7 +95,7 @@ if ARGV[3] ~= '-' then
   end
 end
 
-local claimed, wait, flags, ready = serve(tonumber(want))
+local claimed, wait, flags, ready = serve(want)
 wake_for_opened_lanes()
 
 return {

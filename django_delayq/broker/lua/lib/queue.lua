@@ -1,15 +1,7 @@
--- The start of every script: names the queue's keys, reads META and the clock, and refuses a caller
--- of another format or installation. Also has the work budget, wake-ups and small helpers.
---
--- KEYS[1]  <prefix>:{<queue>}:meta. The other keys share its hash tag and are derived from it.
--- ARGV[1]  "<audit level> <audit backlog> <client> <number> <token> <route>". <client> and
---          <number> identify a write (lib/once.lua). <token> is the caller's installation, "-" if
---          unknown, or "*" for a script open to all. <route> is a hash of its database settings.
+-- What most scripts need: the names of the queue's keys, epochs and terms, the work budget, wake-ups
+-- and small helpers.
+-- Uses: meta
 
-local FORMAT = '1'
-
-META = KEYS[1]
-BASE = string.sub(META, 1, -#'meta' - 1)
 JOBS = BASE .. 'jobs'
 LANES = BASE .. 'lanes'
 RUNNING = BASE .. 'running'
@@ -40,49 +32,6 @@ function cancels_key(owner) return BASE .. 'cancels:' .. owner end
 -- A limited task has lanes of its own, named "<lane>:<task>". lib/lines.lua describes them.
 function limiters_key(isolated) return BASE .. (isolated and 'limiters:alone' or 'limiters') end
 function is_throttled(lane) return redis.call('SISMEMBER', THROTTLED, lane) == 1 end
-
-audit_level, audit_backlog, client, number, caller_token, route =
-  string.match(ARGV[1], '([^ ]+) ([0-9]+) ([^ ]+) ([0-9]+) ([^ ]+) ([^ ]+)')
-
-local names = { 'format', 'epoch', 'installation', route, 'audited' }
-local function ask_for(name)
-  names[#names + 1] = name
-  return #names
-end
--- Each holds its field's index until META is read. connection/scripts.py drops the unused ones.
-stored = ask_for('stored')
-term = ask_for('term')
-primary = ask_for('primary')
-paused = ask_for('paused')
-any_prerequisites = ask_for('watched') -- whether any job here was ever a prerequisite
-indexes_in_doubt = ask_for('doubted') -- see doubt_indexes() in lib/indexes.lua
-lost_at = ask_for('lost_at')
-has_group_limits = ask_for('grouped') -- see lib/groups.lua
-
-local fields = redis.call('HMGET', META, unpack(names))
-stored_format, epoch, installation, token_of_route, audited = unpack(fields)
-stored = fields[stored] or '0-0'
-term = fields[term]
-primary = fields[primary]
-paused = fields[paused]
-any_prerequisites = fields[any_prerequisites]
-indexes_in_doubt = fields[indexes_in_doubt]
-lost_at = fields[lost_at]
-has_group_limits = fields[has_group_limits]
-if stored_format and stored_format ~= FORMAT then
-  return redis.error_reply('FORMAT ' .. stored_format)
-end
-
--- A caller without a token passes if a caller with the token has had the same database settings.
-local shown = caller_token == '-' and token_of_route or caller_token
-if installation and shown ~= '*' and shown ~= installation then
-  return redis.error_reply('FOREIGN installation')
-end
-
-local time = redis.pcall('TIME')
-if time.err then return redis.error_reply('DENIED TIME ' .. time.err) end
-now_micros = time[1] * 1000000 + time[2]
-now = math.floor(now_micros / 1000)
 
 -- Registers the caller's installation, and starts an epoch if the queue has none. An epoch names
 -- one life of the queue's data: it changes only when all that data is lost.
@@ -132,6 +81,12 @@ function wake(channel)
   end
 end
 
+-- Begins or extends the caller's lease.
+function take_lease(millis)
+  local ends = string.format('%d', now + millis)
+  if redis.call('ZADD', LEASES, ends, client) == 1 then wake('lease') end
+end
+
 -- Set by a script whose caller may do the new work itself, so that others need no wake-up yet.
 defer_wakeups = false
 
@@ -144,7 +99,7 @@ end
 function each_name(names) return string.gmatch(names, '[^,]+') end
 
 function first_score(key)
-  return tonumber(redis.call('ZRANGE', key, 0, 0, 'WITHSCORES')[2])
+  return tonumber(redis.call('ZRANGE', key, '0', '0', 'WITHSCORES')[2])
 end
 
 -- The earliest time in a zset of times, or infinity if it is empty.
