@@ -3,22 +3,35 @@
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
-from functools import partial
-from typing import Literal
 
 import redis
 
-from .connection.client import Server
+from .connection.client import Client, Server
 
 _PONG_WITHIN = 5
 
-Topic = Literal["work", "cancel", "audit", "lease"]
+# For each topic, what to call with the queue's name. The topics are "work", "cancel", "audit" and
+# "lease", and those of wake_one() in lib/queue.lua: "standby" and "work:<process>".
+OnWakeup = Mapping[str, Callable[[str], None]]
+
+
+def work_for(owner: str) -> str:
+    return f"work:{owner}"
+
+
+def must_catch_up(topic: str) -> bool:
+    """Whether a listener that may have missed a message on this topic must act as if one came."""
+    return topic != "standby" and not topic.startswith(work_for(""))
+
+
+def wake_all(server: Server, client: Client, queue: str) -> None:
+    client.command(queue, "PUBLISH", server.key(queue, "work"), "")
 
 
 def listen(
     server: Server,
     queues: Sequence[str],
-    on_wakeup: Mapping[Topic, Callable[[str], None]],
+    on_wakeup: OnWakeup,
     stop: threading.Event,
     ping_after: int,
 ) -> None:
@@ -28,9 +41,7 @@ def listen(
     missed. After `ping_after` quiet seconds, a ping checks that the connection is alive.
     """
     by_channel = {
-        server.key(queue, topic).encode(): partial(function, queue)
-        for queue in queues
-        for topic, function in on_wakeup.items()
+        server.key(queue, topic).encode(): (queue, topic) for queue in queues for topic in on_wakeup
     }
     topology, key = server.topology, server.key(queues[0], "meta")
     try:
@@ -42,7 +53,9 @@ def listen(
                 message = subscription.get_message(timeout=1)
                 quiet_seconds = 0 if message else quiet_seconds + 1
                 if message and message["channel"] in by_channel:
-                    by_channel[message["channel"]]()
+                    queue, topic = by_channel[message["channel"]]
+                    if message["type"] == "message" or must_catch_up(topic):
+                        on_wakeup[topic](queue)
                 elif quiet_seconds == ping_after:
                     subscription.ping()
                 elif quiet_seconds >= ping_after + _PONG_WITHIN:

@@ -6,9 +6,12 @@ An exchange is one request to Redis, which both settles a queue's attempts and c
 import math
 import time
 from collections import deque
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
 from queue import SimpleQueue
 
-from ...broker import MAX_BATCH, Claims, Client, Server
+from ...broker import MAX_BATCH, Claims, Client, Server, wakeups
 from ...core import fields, registry
 from ...core.job import EventKind, Settlement, StoredJob
 from ...engine.limits import QueueLimits
@@ -50,11 +53,13 @@ class Dispatcher:
         self._shared = shared
         self._reporter = reporter
         self._lease = server.config.lease
-        # Receives finished attempts, the names of queues to check, and None as a bare wake-up.
-        self._mailbox: SimpleQueue[Attempt | str | None] = SimpleQueue()
+        # Receives finished attempts, the names of queues to check, calls for this thread to make,
+        # and None as a bare wake-up.
+        self._mailbox: SimpleQueue[Attempt | str | Callable[[], None] | None] = SimpleQueue()
 
         client, has_barrier = Client(server, owner), uses_database()
         client.while_waiting = self._after_request
+        self._wake_all = partial(wakeups.wake_all, server, client)
         self._pollers: dict[str, QueuePoller] = {}
         for queue in config.queues:
             limits, isolated = QueueLimits(queue), config.isolated
@@ -81,6 +86,13 @@ class Dispatcher:
         self._stall_reason = ""
         self._review_at = 0.0
         self._last_finish = time.monotonic()
+
+        # The queues for which only this process was woken. It takes their jobs or wakes the others.
+        self._woken_alone: set[QueuePoller] = set()
+        self.on_wakeup = {"work": self.wake, "cancel": self.cancel_reader.wake_queue}
+        if not config.isolated:
+            self.on_wakeup["standby"] = partial(self._call_soon, QueuePoller.stand_by)
+            self.on_wakeup[wakeups.work_for(owner)] = partial(self._call_soon, self._wake_alone)
 
     def run(self) -> None:
         """Serve until stopped, recycled or out of work in a burst. Then finish the running jobs."""
@@ -120,7 +132,9 @@ class Dispatcher:
         # Settle and claim, in one exchange with Redis per queue, and start the claimed jobs.
         for poller in self._turns:
             poller.check_barrier()
+            poller.check_standby(now)
         self._exchange_all(now)
+        self._wake_others()
 
         if self._stall_reason or now >= self._review_at:
             self._review_at = now + _REVIEW_EVERY
@@ -142,8 +156,28 @@ class Dispatcher:
         for message in drain(self._mailbox, until - now):
             if isinstance(message, Attempt):
                 self._finished(message)
-            elif message is not None:
+            elif isinstance(message, str):
                 self._pollers[message].due = 0
+            elif message is not None:
+                message()
+
+    def _call_soon(self, function: Callable[[QueuePoller], None], queue: str) -> None:
+        self._mailbox.put(partial(function, self._pollers[queue]))
+
+    def _wake_alone(self, poller: QueuePoller) -> None:
+        self._woken_alone.add(poller)
+        # Redis did not see the jobs of other queues. If there are any, let an idle process compete.
+        if not self._capacity.load():
+            poller.due = 0
+
+    def _wake_others(self) -> None:
+        while self._woken_alone:
+            poller = self._woken_alone.pop()
+            # Without this wake-up, the others look for jobs when their standby ends.
+            if not poller.backoff.reason:
+                self._shared.busy_until.value = time.monotonic() + LONG_WAIT
+                with suppress(BrokerError):
+                    self._wake_all(poller.claims.queue)
 
     def _finished(self, attempt: Attempt) -> None:
         (self._loop if attempt.declaration.is_async else self._threads).load -= 1
@@ -203,6 +237,8 @@ class Dispatcher:
             for executor in self._executors:
                 self._hand_back(executor)
         poller.exchanged(reply, want, asked, now)
+        if reply.wait != 0:
+            self._woken_alone.discard(poller)
         # Set this only now, since firing a schedule's tick waits for Redis too.
         self._shared.busy_until.value = time.monotonic()
         if reply.has_chores and poller.claims.may_claim:
@@ -264,6 +300,7 @@ class Dispatcher:
     def _next_due(self) -> float:
         wants_jobs, now = self._capacity.room() > 0, time.monotonic()
         moments = [poller.next_exchange(wants_jobs) for poller in self._turns]
+        moments += [poller.standby_ends for poller in self._turns]
         moments += [hand_back_at(executor, now) for executor in self._executors]
         # Poll while held up: nothing signals that the reporter, the event loop or the supervisor
         # has caught up, or that the claim barrier has timed out.

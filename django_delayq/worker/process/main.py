@@ -21,7 +21,7 @@ from ..runtime.config import STOP_SIGNALS, WorkerConfig
 from ..runtime.logs import configure_logging, log_executor, logger
 from ..runtime.service import Service
 from ..runtime.shared_state import Phase, SharedState
-from ..runtime.wakeups import OnWakeup, listeners
+from ..runtime.wakeups import listeners
 from .dispatcher import Dispatcher
 
 
@@ -64,10 +64,9 @@ def _services(config: WorkerConfig, dispatcher: Dispatcher, reporter: Reporter) 
     """A child's background work. The DependencyResolver and CancelReader start on demand."""
     # A burst that polled instead of subscribing might never find itself idle.
     queues = config.queues if get_server().topology.has_pubsub or not config.burst else ()
-    on_wakeup: OnWakeup = {"work": dispatcher.wake, "cancel": dispatcher.cancel_reader.wake_queue}
     return [
         dispatcher.watchdog,  # interrupts attempts that are overdue, cancelled or taken away
         dispatcher.deadlock_detector,  # fails the waits for a result that can never end
         reporter.metrics,  # sends job counts to Redis
-        *listeners(get_server(), queues, on_wakeup),  # pass on new jobs and cancels
+        *listeners(get_server(), queues, dispatcher.on_wakeup),  # pass on new jobs and cancels
     ]

@@ -19,6 +19,8 @@ _WARM_UP = 0.5
 _SLOW_RELAY = 1
 # After a slower exchange, prefetched jobs with a rate would mostly be too late to begin.
 _SLOW_EXCHANGE = fields.PREFETCH_MILLIS / 1000 / 2
+# A little longer than Redis may wake only another process: STANDBY_MILLIS in lib/queue.lua.
+_STANDBY = 0.25
 # `redis_time` underestimates Redis's clock. Wait a bit longer, or the relay would seem too early.
 _STRETCH, _ROUNDING = 1.0002, 5e-6
 
@@ -30,6 +32,7 @@ class QueuePoller:
         self.backoff = Backoff(f"serve the queue {claims.queue}")
         self.due = 0.0
         self.not_before = 0.0
+        self.standby_ends = math.inf
         self.is_paused = False
         self.needs_idle = False
         self._frees_soon = False
@@ -61,6 +64,14 @@ class QueuePoller:
         if self.claims.needs_exchange:
             due = 0
         return max(min(due, self.scheduler.due), self.not_before)
+
+    def stand_by(self) -> None:
+        """Look for jobs again soon, since only one process may be woken for those until then."""
+        self.standby_ends = time.monotonic() + _STANDBY
+
+    def check_standby(self, now: float) -> None:
+        if now >= self.standby_ends:
+            self.due, self.standby_ends = 0, math.inf
 
     def is_busy(self, now: float) -> bool:
         """Whether a burst has to stay for this queue."""

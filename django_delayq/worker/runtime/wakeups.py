@@ -2,18 +2,16 @@
 
 import logging
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 
 from ...broker import Server, wakeups
+from ...broker.wakeups import OnWakeup
 from ...core.conf import get_config
 from ...exceptions import BrokerUnavailable
 from .service import Backoff, Service
 
 _POLL_EVERY = 1
-
-# For each topic, what to call with the queue's name.
-OnWakeup = Mapping[wakeups.Topic, Callable[[str], None]]
 
 # Seconds between an idle worker's exchanges, audit checks and pings, unless IDLE_CHECK is set.
 USUAL = {"exchange": 30, "audit": 60, "ping": 30}
@@ -48,8 +46,8 @@ class WakeupListener(Service):
             pause = backoff.failed(error)
         if not self.closed.wait(pause):
             for queue in self._queues:
-                for function in self._on_wakeup.values():
-                    function(queue)
+                for topic in filter(wakeups.must_catch_up, self._on_wakeup):
+                    self._on_wakeup[topic](queue)
         return 0
 
     def _pass_on(self, function: Callable[[str], None], queue: str) -> None:

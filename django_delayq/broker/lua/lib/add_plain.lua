@@ -38,7 +38,7 @@ function add_plain(first, when, lane, keep, task, extras, level)
   -- A lane with an earlier job is listed already, and workers know when to check it.
   if is_first then
     redis.call('ZADD', LANES, lane, lane)
-    wake('work')
+    if is_ready then wake_one() else wake('work') end
   end
   redis.call('ZINCRBY', TASKS, count == 1 and '1' or string.format('%d', count), task)
 

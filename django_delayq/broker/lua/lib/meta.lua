@@ -28,6 +28,7 @@ any_prerequisites = ask_for('watched') -- whether any job here was ever a prereq
 indexes_in_doubt = ask_for('doubted') -- see doubt_indexes() in lib/indexes.lua
 lost_at = ask_for('lost_at')
 has_group_limits = ask_for('grouped') -- see lib/groups.lua
+standby_until = ask_for('standby') -- see wake_one() in lib/queue.lua
 
 local fields = redis.call('HMGET', META, unpack(names))
 stored_format, epoch, installation, token_of_route, audited = unpack(fields)
@@ -39,6 +40,7 @@ any_prerequisites = fields[any_prerequisites]
 indexes_in_doubt = fields[indexes_in_doubt]
 lost_at = fields[lost_at]
 has_group_limits = fields[has_group_limits]
+standby_until = fields[standby_until]
 if stored_format and stored_format ~= FORMAT then
   return redis.error_reply('FORMAT ' .. stored_format)
 end

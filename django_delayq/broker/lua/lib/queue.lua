@@ -72,13 +72,12 @@ BUDGET = 400
 budget = BUDGET
 function spend(bytes) budget = budget - 1 - bytes / 1024 end
 
--- Publishes a wake-up, once per call. A Redis user who may not publish only has slower workers.
+-- Publishes a wake-up, once per call, and returns how many heard it. A Redis user who may not
+-- publish only has slower workers.
 woken = {}
 function wake(channel)
-  if not woken[channel] then
-    woken[channel] = true
-    redis.pcall('PUBLISH', BASE .. channel, '')
-  end
+  woken[channel] = woken[channel] or tonumber(redis.pcall('PUBLISH', BASE .. channel, '')) or 0
+  return woken[channel]
 end
 
 -- Begins or extends the caller's lease.
@@ -111,4 +110,26 @@ function owned_by(owner, limit)
     'ZRANGE', RUNNING, '[' .. owner .. ' ', '(' .. owner .. '!', 'BYLEX', 'LIMIT', 0, limit)
   for i, member in ipairs(members) do members[i] = string.sub(member, #owner + 2) end
   return members
+end
+
+-- How long the processes that are told to stand by may go without a wake-up. They look for jobs a
+-- little later (worker/process/queue_poller.py), in case the one that was woken has frozen.
+local STANDBY_MILLIS = 200
+
+-- Wakes a process for a job that has just become ready. While the others stand by, that is the latest
+-- to have claimed a job, of those that have none now. It wakes the rest if it cannot take all.
+function wake_one()
+  if woken.work or woken.one then return end
+  woken.one = true
+  local left = (tonumber(standby_until) or 0) - now
+  local are_standing_by = left > 0 and left <= STANDBY_MILLIS
+  if are_standing_by then
+    for _, owner in ipairs(redis.call('ZRANGE', LEASES, '0', '15', 'REV')) do
+      if not owned_by(owner, 1)[1] and wake('work:' .. owner) > 0 then return end
+    end
+  end
+  if wake('work') > 1 and not are_standing_by then
+    wake('standby')
+    redis.call('HSET', META, 'standby', string.format('%d', now + STANDBY_MILLIS))
+  end
 end

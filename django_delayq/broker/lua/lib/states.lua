@@ -6,12 +6,16 @@
 -- How many prerequisites' results a finishing job deletes itself. A chore deletes the rest.
 local FREED_AT_ONCE = 10
 
+-- A poison job's process is not among those that wake_one() knows.
+local function wake_for(lane) return lane == ISOLATED and wake('work') or wake_one() end
+
 local opened = {}
 local function open_lane(job)
   job.lane = lane_of(job)
   if not opened[job.lane] then
     opened[job.lane] = true
-    if redis.call('ZADD', LANES, tonumber(job.lane) or 101, job.lane) == 1 then wake('work') end
+    local is_new = redis.call('ZADD', LANES, tonumber(job.lane) or 101, job.lane) == 1
+    if is_new and job.state == 'ready' then wake_for(job.lane) elseif is_new then wake('work') end
   end
   return job.lane
 end
@@ -78,7 +82,7 @@ end
 local function line_up(job)
   local lane = open_lane(job)
   if job.state == 'scheduled' then return add_timer(scheduled_key(lane), job.due, job.token) end
-  if redis.call('RPUSH', ready_key(lane), ready_entry(job)) == 1 then wake('work') end
+  if redis.call('RPUSH', ready_key(lane), ready_entry(job)) == 1 then wake_for(lane) end
 end
 
 -- Adds the job to its state's indexes and stores it. A finished job releases what it holds.
