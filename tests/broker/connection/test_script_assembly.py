@@ -60,5 +60,12 @@ def test_the_lint_finds_planted_mistakes():
 
 
 def test_a_script_goes_without_the_functions_that_it_never_calls():
-    assert "function owned_by" in source_of("exchange")
-    assert "owned_by" not in re.sub(r"--.*", "", source_of("enqueue_plain"))
+    assert "function due_time" in source_of("exchange")
+    assert "due_time" not in re.sub(r"--.*", "", source_of("renew_leases"))
+
+
+def test_a_section_goes_without_what_only_a_later_one_calls():
+    shortcut, general = source_of("exchange").split("= exchange_plain(")
+
+    assert "function transition" in general
+    assert "transition" not in re.sub(r"--.*", "", shortcut)

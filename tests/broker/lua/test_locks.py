@@ -280,7 +280,7 @@ def test_a_lock_that_nobody_contends_costs_two_commands(declare, worker, client)
 
     def cost_of_fifty_more(enqueue):
         cost(enqueue, 1)
-        return cost(enqueue, 60) - cost(enqueue, 10)
+        return cost(enqueue, 70) - cost(enqueue, 20)
 
     task = declare()
     unlocked = cost_of_fifty_more(lambda _: task.enqueue())

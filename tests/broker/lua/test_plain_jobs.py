@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import random
 import re
 from functools import partial
 from unittest.mock import patch
@@ -14,6 +15,7 @@ from django_delayq.broker.connection.scripts import Script
 from django_delayq.core import ids
 from django_delayq.core.job import EventKind, Settlement
 from django_delayq.core.time_values import When
+from tests.project.tasks import echo
 
 NOW = When()
 READERS = {
@@ -181,7 +183,7 @@ def exchange_both_ways(clock, monkeypatch):
         source, count = re.subn(
             rb"function \w+_plain\(.*\)", rb"\g<0> do return end", usual(name)[0]
         )
-        assert count >= 2
+        assert count >= 3
         return Script.of(source)
 
     claims = {
@@ -241,3 +243,43 @@ def test_starting_and_succeeding_store_the_same_either_way(
 
     assert exchange(100, [Settlement(again, EventKind.SUCCEEDED, **timing)]) == []
     assert contents(client, "short") == contents(client, "long")
+
+
+@pytest.mark.parametrize("keep_millis", [0, 10**8])
+@with_each_level
+def test_jobs_that_arrive_a_few_at_a_time_store_the_same_either_way(
+    request, client, clock, configure, audit, extras, keep_millis
+):
+    configure(AUDIT=audit)
+    exchange = request.getfixturevalue("exchange_both_ways")
+    chance, running = random.Random(20), []
+    timing = {"started": clock.millis, "duration": 0.5}
+
+    for _ in range(60):
+        if count := chance.choice([0, 1, 1, 1, 3]):
+            when, priority = chance.choice([(When(), 0)] * 12 + [(When(0.3), 0), (When(), 5)])
+            jobs = [(token, b"[[1]]") for token in ids.new_tokens(count)]
+            batch = Enqueue(["task"], when, priority, keep_millis, None, "replace", jobs, extras)
+            for queue in ("short", "long"):
+                get_server().run("enqueue_plain", queue, *batch.arguments())
+        clock.advance(0.1)
+        done = [running.pop() for _ in range(chance.randint(0, len(running)))]
+        settlements = [Settlement(job, EventKind.SUCCEEDED, b"=7", **timing) for job in done]
+        running += exchange(chance.choice([0, 2, 8, 8]), settlements)
+
+        assert contents(client, "short") == contents(client, "long")
+
+
+def test_a_job_that_arrives_alone_needs_none_of_the_general_code(clock, monkeypatch):
+    claims, usual = Claims(Client(get_server(), "owner"), "default", 15), client_module.script
+    claims.exchange(0)
+    claims.exchange(0)  # This one follows the connect, and so lists the claims that it holds.
+    echo.enqueue()
+    source = usual("exchange").source.replace(b"defer_wakeups = true", b"error('general')")
+    assert source != usual("exchange").source
+    monkeypatch.setattr(client_module, "script", lambda _: Script.of(source))
+
+    [job] = claims.exchange(8).jobs
+    claims.settle(Settlement(job, EventKind.SUCCEEDED))
+
+    assert [state for _, state in claims.exchange(8).settled] == ["succeeded"]

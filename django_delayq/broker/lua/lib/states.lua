@@ -238,7 +238,8 @@ function load_or_dead_letter(token, entry, text)
   -- Redis evicted the job. A dead letter would overwrite the audit record needed to restore it.
   if job.token == token and not loaded[token] then
     release_unknown_slot(token)
-    return wake('audit')
+    wake('audit')
+    return nil
   end
   if not job.malformed then return job end
   if job.token ~= token then
