@@ -12,6 +12,8 @@ from .wire import parse_event
 
 # Each step reads a few hundred events. A search gives up on events further back.
 _MAX_SEARCH_STEPS = 100
+# Reading this many events blocks Redis for about 3 ms.
+BATCH_SIZE = 2000
 
 
 class EventBatch(NamedTuple):
@@ -34,7 +36,7 @@ class EventStream:
         self.condition = Condition.UNCHANGED  # as of the latest batch
         self._reader = secrets.token_hex(8)
 
-    def next_batch(self, stored: Position) -> EventBatch | LossCheck | None:
+    def next_batch(self, stored: Position, size: int = BATCH_SIZE) -> EventBatch | LossCheck | None:
         """Drop the events that are `stored` and return the next batch, or None if there is none.
 
         Returns a `LossCheck` instead if Redis does not know that position, and raises StreamBusy
@@ -42,7 +44,7 @@ class EventStream:
         """
         # Read from the current primary: an old one could miss that the checkpoint has moved.
         self._server.topology.refresh()
-        reply = self._server.run("offer_events", self.queue, self._reader, *stored)
+        reply = self._server.run("offer_events", self.queue, self._reader, *stored, size)
         if reply[0] in (b"empty", b"busy", b"batch"):
             self.last_stored = stored
         match reply:

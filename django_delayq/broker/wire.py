@@ -12,7 +12,7 @@ from ..core.rate import Rate
 from ..core.time_values import When
 
 _STATES = {state.value[:2]: state for state in State}
-_KINDS = {kind.value.encode(): kind for kind in EventKind}
+_KINDS = {kind.value: kind for kind in EventKind}
 
 
 def when(due: When) -> str:
@@ -132,20 +132,38 @@ def parse_job_at(queue: str, text: bytes, now: int) -> StoredJob:
 
 
 def parse_event(queue: str, text: bytes) -> Event:
-    kind, millis, who, started, duration, job = text.split(b" ", 5)
-    at, (worker, user) = int(millis), _worker_and_user(who)
-    return Event(
-        _KINDS.get(kind) or kind.decode(),
+    """Does the work of `parse_job_at` itself, in half the time, since each job has three events."""
+    head, extras, outcome, payload = text.split(b"\n", 3)
+    words = head.decode(errors="replace").split(" ")
+    kind, millis, who, started, duration, token, code, version, due_text = words[:9]
+    priority, attempts, _, claim, task = words[9:]
+    at, due, (worker, user) = int(millis), int(due_text), _worker_and_user(who)
+    job = (
+        queue,
+        token,
+        State.READY if code == "sc" and due <= at else _STATES[code],
+        int(version),
+        due,
+        int(priority),
+        int(attempts),
+        claim,
+        task,
+        _parse_extras(extras) if extras else {},
+        outcome,
+        payload,
+    )
+    event = (
+        _KINDS.get(kind) or head.partition(b" ")[0].decode(),
         at,
         worker,
-        None if started == b"-" else int(started),
-        None if duration == b"-" else float(duration),
-        parse_job_at(queue, job, at),
+        None if started == "-" else int(started),
+        None if duration == "-" else float(duration),
+        tuple.__new__(StoredJob, job),
         user,
     )
+    return tuple.__new__(Event, event)
 
 
 @functools.lru_cache
-def _worker_and_user(who: bytes) -> tuple[str, str]:
-    name = "" if who == b"-" else who.decode(errors="replace")
-    return ("", unquote(name[1:])) if name.startswith("@") else (name, "")
+def _worker_and_user(who: str) -> tuple[str, str]:
+    return ("", unquote(who[1:])) if who.startswith("@") else ("" if who == "-" else who, "")

@@ -5,6 +5,7 @@
 -- ARGV[2]     a name for the caller. With no further argument, the script only releases its lock.
 -- ARGV[3, 4]  the checkpoint's epoch and position
 -- ARGV[5]     its mark, which Redis keeps only to tell where a later loss of writes began
+-- ARGV[6]     about how many entries a new batch may have. Each kilobyte counts as one more.
 -- Returns     { "batch", the last entry's id, { an event, ... }, { a delivery, ... }, condition },
 --             { "empty", condition }, { "busy" } if another caller has the lock, or what
 --             check_loss.lua returns, with "database_behind" if Redis saw a later checkpoint.
@@ -65,8 +66,7 @@ local holder = redis.call('GET', LOCK)
 if holder and holder ~= ARGV[2] then return { 'busy' } end
 redis.call('SET', LOCK, ARGV[2], 'PX', LOCK_MILLIS)
 
--- Reading is cheaper than changing states, so this loop gets a larger budget.
-budget = 2 * BUDGET
+budget = tonumber(ARGV[6])
 local events, deliveries, names, last, field = {}, {}, {}, nil, nil
 -- The same batch is offered until it is stored. A batch never splits a delivery from its events.
 while offered or budget > 0 or field == 'k' do

@@ -3,14 +3,11 @@
 `bulk_create`, or one statement per row, takes several times as long as running the jobs did.
 """
 
-import functools
 import json
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import chain
-from typing import Any
+from typing import Any, NamedTuple
 
-from django.db import IntegrityError, transaction
 from django.db.backends.base.base import BaseDatabaseWrapper
 from django.db.models import DateTimeField, Model
 from django.db.models.constants import OnConflict
@@ -18,6 +15,9 @@ from django.db.models.constants import OnConflict
 from ...core.time_values import from_millis
 
 Rows = Sequence[tuple[Any, ...]]
+# Rows as the values of each column, by its name. With no rows, there are no columns either.
+Columns = Mapping[str, Sequence[Any]]
+Moments = Callable[[Sequence[int | None]], Sequence[str | int | None]]
 
 # The most that every build of SQLite takes in one statement.
 _MAX_PARAMETERS = 999
@@ -25,27 +25,40 @@ _MAX_PARAMETERS = 999
 _to_json = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
 
 
-def moments(database: BaseDatabaseWrapper) -> Callable[[int | None], str | int | None]:
-    """Return a cached converter from milliseconds to a datetime column's parameter."""
+class Head(NamedTuple):
+    """The first characters of a column."""
 
-    @functools.cache
-    def convert(millis: int | None) -> str | int | None:
-        if millis is None:
-            return None
-        # Convert even for PostgreSQL, to refuse a year that Python could not read back.
-        moment = from_millis(millis)
+    column: str
+    length: int
+
+
+def moments(database: BaseDatabaseWrapper) -> Moments:
+    """Return a converter from milliseconds to the values of a datetime column."""
+    texts: dict[int | None, str | None] = {None: None}
+
+    def convert(column: Sequence[int | None]) -> Sequence[str | int | None]:
+        new = {millis for millis in set(column).difference(texts) if millis is not None}
         if database.vendor == "postgresql":
-            return millis
-        return database.ops.adapt_datetimefield_value(moment)
+            if new:
+                # It would take a year that Python could not read back.
+                from_millis(min(new))
+                from_millis(max(new))
+            return column
+        for millis in new:
+            texts[millis] = database.ops.adapt_datetimefield_value(from_millis(millis))
+        return list(map(texts.__getitem__, column))
 
     return convert
 
 
 class BulkTable:
-    """Bulk access to a table. Rows hold text, numbers, `moments` and None, ordered as `columns`."""
+    """Bulk access to a table. Values are text, numbers, `moments` and None.
+
+    `columns` gives the order of the values in `Rows`.
+    """
 
     def __init__(
-        self, database: BaseDatabaseWrapper, model: type[Model], columns: Sequence[str]
+        self, database: BaseDatabaseWrapper, model: type[Model], columns: Sequence[str] = ()
     ) -> None:
         self._database = database
         self._quote = database.ops.quote_name
@@ -56,26 +69,25 @@ class BulkTable:
 
     def insert(self, rows: Rows) -> None:
         """Insert the rows in their order. Only PostgreSQL is sure to take one statement."""
-        self._write("INSERT INTO", rows)
+        self.add(self._as_columns(rows), are_new=True)
 
-    def add(self, rows: Rows) -> None:
-        """Insert the rows that do not exist yet."""
-        if rows and self._database.vendor == "postgresql":
-            # Conflicts are rare, and checking each row for one costs 50% more.
-            with suppress(IntegrityError), transaction.atomic(self._database.alias):
-                return self.insert(rows)
-        ops = self._database.ops
-        return self._write(
-            ops.insert_statement(on_conflict=OnConflict.IGNORE),
-            rows,
-            ops.on_conflict_suffix_sql([], OnConflict.IGNORE, [], []),
+    def add(self, columns: Columns, *, are_new: bool = False) -> None:
+        """Insert the rows that do not exist yet. With `are_new`, one that does is an error."""
+        ops, on_conflict = self._database.ops, None if are_new else OnConflict.IGNORE
+        self._write(
+            ops.insert_statement(on_conflict=on_conflict),
+            columns,
+            ops.on_conflict_suffix_sql([], on_conflict, [], []),
         )
 
-    def advance(self, rows: Rows, changes: Mapping[str, str | None]) -> None:
+    def advance(
+        self, columns: Columns, changes: Mapping[str, str | None], head: Head | None = None
+    ) -> dict[str, str]:
         """Insert the rows, or update those that exist with a lower `version`.
 
         An update sets the columns that are keys of `changes`. If a key maps to a column's name, it
-        is set only when the new row has a value in that column.
+        is set only when the new row has a value in that column. On PostgreSQL, where it saves a
+        query, this returns the `heads` of the rows that it wrote.
         """
         is_newer = f"{self._new('version')} > {self._old('version')}"
         conditions = {name: [self._is_given(by)] if by else [] for name, by in changes.items()}
@@ -90,7 +102,9 @@ class BulkTable:
         else:
             update = (self._set(name, tests) for name, tests in conditions.items())
             suffix = f"ON CONFLICT ({self._key}) DO UPDATE SET {', '.join(update)} WHERE {is_newer}"
-        self._write(verb, rows, suffix)
+        if head and self._database.vendor == "postgresql":
+            suffix += f" RETURNING {self._key_and(head)}"
+        return dict(self._write(verb, columns, suffix))
 
     def update(self, rows: Rows) -> None:
         """Update existing rows. The last of the columns is the primary key."""
@@ -99,7 +113,7 @@ class BulkTable:
         *names, key = map(self._quote, self._columns)
         with self._database.cursor() as cursor:
             if self._database.vendor == "postgresql":
-                select, parameters = self._select(rows)
+                select, parameters = self._select(self._as_columns(rows))
                 cursor.execute(
                     f"UPDATE {self._name} SET {', '.join(f'{n} = given.{n}' for n in names)} "
                     f"FROM ({select}) given ({', '.join(names)}, {key}) "
@@ -110,25 +124,41 @@ class BulkTable:
                 changes = ", ".join(f"{name} = %s" for name in names)
                 cursor.executemany(f"UPDATE {self._name} SET {changes} WHERE {key} = %s", rows)
 
-    def heads(self, keys: Sequence[str], length: int) -> dict[str, str]:
-        """Read the first `length` characters of the single column, by primary key."""
-        [column] = self._columns
+    def heads(self, keys: Sequence[str], head: Head) -> dict[str, str]:
+        """Read the start of a column, by primary key."""
         # For a long list, MySQL may prefer to read the whole table.
         hint = "FORCE INDEX (PRIMARY)" if self._database.vendor == "mysql" else ""
-        select = (
-            f"SELECT {self._key}, SUBSTR({self._quote(column)}, 1, {length}) "
-            f"FROM {self._name} {hint} WHERE {self._key}"
-        )
+        select = f"SELECT {self._key_and(head)} FROM {self._name} {hint} WHERE {self._key}"
         found: dict[str, str] = {}
-        with self._database.cursor() as cursor:
-            for at in range(0, len(keys), _MAX_PARAMETERS):
-                part = keys[at : at + _MAX_PARAMETERS]
-                if self._database.vendor == "postgresql":
-                    cursor.execute(f"{select} = ANY(%s::text[])", [_array(part)])
-                else:
-                    cursor.execute(f"{select} IN ({', '.join(['%s'] * len(part))})", part)
+        for test, parameters in self._among(keys):
+            with self._database.cursor() as cursor:
+                cursor.execute(f"{select} {test}", parameters)
                 found.update(cursor.fetchall())
         return found
+
+    def delete(self, column: str, values: Sequence[str]) -> None:
+        """Delete the rows that have one of these values, and nothing that refers to them."""
+        for test, parameters in self._among(values):
+            with self._database.cursor() as cursor:
+                cursor.execute(
+                    f"DELETE FROM {self._name} WHERE {self._quote(column)} {test}", parameters
+                )
+
+    def _among(self, values: Sequence[str]) -> Iterator[tuple[str, Sequence[str]]]:
+        """Yield conditions that between them match these values, each with its parameters."""
+        for at in range(0, len(values), _MAX_PARAMETERS):
+            part = values[at : at + _MAX_PARAMETERS]
+            if self._database.vendor == "postgresql":
+                # Shown the list, the planner would weigh each value, and may then scan the table.
+                yield "= ANY((SELECT %s::text[])::text[])", [_array(part)]
+            else:
+                yield f"IN ({', '.join(['%s'] * len(part))})", part
+
+    def _key_and(self, head: Head) -> str:
+        return f"{self._key}, SUBSTR({self._quote(head.column)}, 1, {head.length})"
+
+    def _as_columns(self, rows: Rows) -> Columns:
+        return dict(zip(self._columns, zip(*rows, strict=True), strict=True)) if rows else {}
 
     def _set(self, column: str, conditions: Sequence[str]) -> str:
         value = self._new(column)
@@ -146,19 +176,23 @@ class BulkTable:
     def _is_given(self, column: str) -> str:
         return self._new(column) + (" IS NOT NULL" if self._fields[column].null else " <> ''")
 
-    def _write(self, verb: str, rows: Rows, suffix: str = "") -> None:
-        if not rows:
-            return
-        head = f"{verb} {self._name} ({', '.join(map(self._quote, self._columns))})"
-        if self._database.vendor == "postgresql":
-            self._write_columns(head, rows, suffix)
-        else:
-            self._write_rows(head, rows, suffix)
+    def _write(self, verb: str, columns: Columns, suffix: str) -> Rows:
+        """Return what a RETURNING in the suffix gives, which only PostgreSQL may have."""
+        if not columns:
+            return []
+        head = f"{verb} {self._name} ({', '.join(map(self._quote, columns))})"
+        if self._database.vendor != "postgresql":
+            self._write_rows(head, list(zip(*columns.values(), strict=True)), suffix)
+            return []
+        select, parameters = self._select(columns)
+        with self._database.cursor() as cursor:
+            cursor.execute(f"{head} {select} {suffix}", parameters)
+            return list(cursor.fetchall()) if cursor.description else []
 
     def _write_rows(self, head: str, rows: Rows, suffix: str) -> None:
         # MySQL's drivers join the rows themselves, as far as a packet has room.
-        size = _MAX_PARAMETERS // len(self._columns) if self._database.vendor == "sqlite" else 1
-        blanks = f"({', '.join(['%s'] * len(self._columns))})"
+        size = _MAX_PARAMETERS // len(rows[0]) if self._database.vendor == "sqlite" else 1
+        blanks = f"({', '.join(['%s'] * len(rows[0]))})"
         whole = len(rows) - len(rows) % size
         with self._database.cursor() as cursor:
             # Use only two statement lengths, so that SQLite need not compile one for each batch.
@@ -169,15 +203,10 @@ class BulkTable:
                         [[*chain(*part[at : at + count])] for at in range(0, len(part), count)],
                     )
 
-    def _write_columns(self, head: str, rows: Rows, suffix: str) -> None:
-        select, parameters = self._select(rows)
-        with self._database.cursor() as cursor:
-            cursor.execute(f"{head} {select} {suffix}", parameters)
-
-    def _select(self, rows: Rows) -> tuple[str, list[Any]]:
+    def _select(self, columns: Columns) -> tuple[str, list[Any]]:
         """The rows as a query with a parameter per column: an array, or the value they share."""
         sources, parameters = [], []
-        for column, values in zip(self._columns, zip(*rows, strict=True), strict=True):
+        for column, values in columns.items():
             if values.count(values[0]) == len(values):
                 sources.append(self._source(column, "%s::{}"))
                 parameters.append(values[0])

@@ -6,9 +6,10 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 
-from django.db import Error
+from django.db import Error, connections
 
 from ...broker import EventBatch, EventStream, LossCheck, StreamBusy, SyncStatus
+from ...broker.event_stream import BATCH_SIZE
 from ...exceptions import BrokerUnavailable
 from .. import tables
 from ..sql import in_savepoint
@@ -18,6 +19,8 @@ from .writer import add_missing_payloads, store
 logger = logging.getLogger("django_delayq.audit")
 
 _MAX_LOSSES_IN_A_ROW = 5
+# While SQLite stores a batch, nobody else can write.
+_SQLITE_BATCH_SIZE = 800
 
 
 def store_pending(stream: EventStream, keep_going: Callable[[], bool] = lambda: True) -> bool:
@@ -53,9 +56,11 @@ def store_all_so_far(stream: EventStream) -> None:
 
 def _next_batch(stream: EventStream) -> tuple[checkpoints.CheckpointState, EventBatch | None]:
     """Read the checkpoint and the events after it, first handling any loss that Redis reports."""
+    is_sqlite = connections[tables.records_alias()].vendor == "sqlite"
+    size = _SQLITE_BATCH_SIZE if is_sqlite else BATCH_SIZE
     for _ in range(_MAX_LOSSES_IN_A_ROW):
         checkpoint = checkpoints.read(stream.queue)
-        found = stream.next_batch(checkpoint.position)
+        found = stream.next_batch(checkpoint.position, size)
         if not isinstance(found, LossCheck):
             return checkpoint, found
         if found.status is not SyncStatus.DATABASE_BEHIND:

@@ -10,7 +10,7 @@ from django.db.models import F, QuerySet
 
 from ...broker import get_server
 from ...core.conf import get_config
-from .. import tables
+from .. import sql, tables
 from . import checkpoints
 from .checkpoints import ConcurrentUpdate
 from .fingerprints import Fingerprint
@@ -135,7 +135,11 @@ def lock_if_sqlite() -> None:
 
 
 def own_id() -> str:
-    return found.id if (found := read()) else _UNNAMED
+    if not is_needed():
+        return _UNNAMED
+    select = "SELECT {id} FROM {table} WHERE {prefix} = %s"
+    found = sql.fetch(tables.records_alias(), tables.Installation, select, get_config().prefix)
+    return str(found[0][0]) if found else _UNNAMED
 
 
 def restores_unasked() -> bool:

@@ -13,6 +13,7 @@ from django.db import connections
 from django.utils import timezone
 
 from .. import tables
+from .bulk_upsert import BulkTable
 
 _BATCH = 500
 # A sender may have read a row just before it was deleted, and Redis accepts that read for 30 s.
@@ -34,7 +35,8 @@ def delete_or_defer(rows: Collection[Spent]) -> None:
         for token, partition, database in rows
         if database != alias
     ]
-    tables.SpentRow.objects.using(alias).bulk_create(deferred, ignore_conflicts=True)
+    if deferred:
+        tables.SpentRow.objects.using(alias).bulk_create(deferred, ignore_conflicts=True)
 
 
 def spent_among(tokens: Collection[str]) -> set[str]:
@@ -59,6 +61,9 @@ def sweep(alias: str) -> None:
 def _delete(alias: str, rows: Iterable[Spent]) -> None:
     tokens = [row.token for row in rows]
     if not tokens or alias not in connections:
+        return
+    if connections[alias].vendor != "mysql":
+        BulkTable(connections[alias], tables.OutboxRow).delete("token", tokens)
         return
     table = tables.OutboxRow.objects.using(alias)
     # Delete by id. By token, MySQL would wait for uncommitted rows that are next in that index.

@@ -3,20 +3,21 @@
 import functools
 import logging
 import sys
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 from django.db import DataError, IntegrityError, connections, transaction
 from django.db.models import QuerySet
 
 from ...core import fields
-from ...core.job import FINISHED_STATES, FORGOTTEN_ERROR, Event, EventKind
+from ...core.job import FINISHED_STATES, FORGOTTEN_ERROR, Event, EventKind, StoredJob
 from ...core.redaction.job_text import Display
 from ...core.redaction.scrubber import Scrubber
 from ...core.text import as_text
 from .. import sql, tables
 from . import finished_runs, installations, rows
-from .bulk_upsert import BulkTable, moments
+from .bulk_upsert import BulkTable, Head, moments
 
 logger = logging.getLogger("django_delayq.audit")
 
@@ -24,13 +25,17 @@ logger = logging.getLogger("django_delayq.audit")
 _BAD_EVENT = (DataError, IntegrityError, OverflowError, TypeError, ValueError)
 
 # How much of a payload is checked for secrets. Longer ones are read in full, a few at a time.
-_HEAD_LENGTH = 2_000
+_HEAD = Head("payload", 2_000)
 _RECORDS_AT_ONCE = 50
 _MASK = "UPDATE {table} SET {payload} = %s, {result} = %s WHERE {job_id} = %s"
 
 
 def store(events: Sequence[Event], finish: Callable[[], None] = lambda: None) -> None:
     """Store events, and call `finish` in the same transaction. Repeating an event is harmless."""
+    if connections[tables.records_alias()].vendor == "postgresql":
+        # Repeats are rare, and checking each row for one costs 50% more.
+        with suppress(*_BAD_EVENT):
+            return _store(events, finish, are_new=True)
     try:
         _store(events, finish)
     except _BAD_EVENT:
@@ -47,22 +52,34 @@ def store(events: Sequence[Event], finish: Callable[[], None] = lambda: None) ->
         _store([], finish)
 
 
-def _store(events: Sequence[Event], finish: Callable[[], None]) -> None:
+def _store(events: Sequence[Event], finish: Callable[[], None], *, are_new: bool = False) -> None:
     database = connections[tables.records_alias()]
+    if not events:
+        with transaction.atomic(database.alias):
+            return finish()
     # Build the rows first, since SQLite lets nobody else write during the transaction.
-    make = rows.RowMaker(moments(database), installations.own_id())
-    records, steps, links = make.records(events), make.events(events), rows.dependencies(events)
+    make = rows.RowMaker(events, moments(database))
+    enqueued, others = make.records(installations.own_id())
+    steps, links, finished = make.events(), make.dependencies(), make.finished
+    records = BulkTable(database, tables.JobRecord)
     with transaction.atomic(database.alias):
-        BulkTable(database, tables.JobRecord, rows.RECORD_COLUMNS).advance(
-            records, rows.RECORD_CHANGES
+        if are_new:
+            records.add(enqueued, are_new=True)
+        else:
+            records.advance(enqueued, rows.RECORD_CHANGES)
+        # A job's last event usually lacks the payload.
+        payloads = records.advance(others, rows.RECORD_CHANGES, _HEAD if finished else None)
+        BulkTable(database, tables.JobEvent).add(steps, are_new=are_new)
+        BulkTable(database, tables.Dependency).add(links)
+        if EventKind.RESTORED in steps["kind"]:
+            add_missing_payloads(event for event in events if event.kind is EventKind.RESTORED)
+        finished_runs.close(
+            job for job in finished.values() if job.extras and job.has(fields.WORKFLOW)
         )
-        BulkTable(database, tables.JobEvent, rows.EVENT_COLUMNS).add(steps)
-        BulkTable(database, tables.Dependency, rows.DEPENDENCY_COLUMNS).add(links)
-        add_missing_payloads(event for event in events if event.kind is EventKind.RESTORED)
-        ended = (event.job for event in events if event.job.state in FINISHED_STATES)
-        finished_runs.close(job for job in ended if job.extras and job.has(fields.WORKFLOW))
-        _mask_secrets(database.alias, events)
-        finish()
+        payloads |= make.payloads
+        payloads |= records.heads([job_id for job_id in finished if job_id not in payloads], _HEAD)
+        _mask_secrets(database.alias, finished, payloads)
+        return finish()
 
 
 def add_missing_payloads(events: Iterable[Event]) -> None:
@@ -78,10 +95,20 @@ def lacking_payload() -> QuerySet[Any]:
     return records.exclude(state__in=FINISHED_STATES).exclude(error_type=FORGOTTEN_ERROR.type)
 
 
-def _mask_secrets(alias: str, events: Sequence[Event]) -> None:
-    """Mask the records of the jobs that these events finish. Until then a restore needs secrets."""
+def _mask_secrets(alias: str, jobs: Mapping[str, StoredJob], payloads: Mapping[str, str]) -> None:
+    """Mask the records of jobs that have finished. Until then a restore needs their secrets.
+
+    `payloads` has at least the head of each job's.
+    """
     scrubber = functools.cache(Scrubber)
-    job_ids = _may_hold_secrets(alias, events, scrubber)
+    job_ids = [
+        job_id
+        for job_id, job in jobs.items()
+        if len(payload := payloads.get(job_id, "")) == _HEAD.length
+        or scrubber(job.task).may_find_any(payload, as_text(job.outcome[1:]) if job.outcome else "")
+    ]
+    if not job_ids:
+        return
     finished = tables.JobRecord.objects.using(alias).filter(state__in=FINISHED_STATES)
     columns = finished.values_list("pk", "task", "version", "payload", "result", "error_type")
     for at in range(0, len(job_ids), _RECORDS_AT_ONCE):
@@ -107,23 +134,3 @@ def _mask_errors(alias: str, job_id: str, display: Display) -> None:
             masked = kind + colon + display.text(message), display.text(traceback)
             if masked != (error, traceback):
                 table.filter(pk=pk).update(error=masked[0], traceback=masked[1])
-
-
-def _may_hold_secrets(
-    alias: str, events: Sequence[Event], scrubber: Callable[[str], Scrubber]
-) -> list[str]:
-    finished = {event.job.id: event.job for event in events if event.job.state in FINISHED_STATES}
-    if not finished:
-        return []
-    payloads = {event.job.id: as_text(event.job.payload) for event in events if event.job.payload}
-    # A job's last event usually lacks the payload.
-    unread = [job_id for job_id in finished if job_id not in payloads]
-    payloads |= BulkTable(connections[alias], tables.JobRecord, ["payload"]).heads(
-        unread, _HEAD_LENGTH
-    )
-    return [
-        job_id
-        for job_id, job in finished.items()
-        if len(payload := payloads.get(job_id, "")) == _HEAD_LENGTH
-        or scrubber(job.task).may_find_any(payload, as_text(job.outcome[1:]) if job.outcome else "")
-    ]

@@ -200,7 +200,7 @@ def test_a_character_that_a_mysql_table_lacks_costs_no_record():
 def test_events_outlast_a_database_outage(monkeypatch):
     job, reader = echo.enqueue(), stream()
 
-    def down(*arguments):
+    def down(*arguments, **options):
         raise OperationalError("the database is down")
 
     with monkeypatch.context() as patch:
