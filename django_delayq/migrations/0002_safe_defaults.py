@@ -21,6 +21,28 @@ class Migration(migrations.Migration):
             name="failed_task",
             field=models.CharField(db_default="", editable=False, max_length=200),
         ),
+        django_delayq.models.operations.DropForeignKeyConstraint(
+            model_name="dependency",
+            name="record",
+            field=models.ForeignKey(
+                db_constraint=False,
+                on_delete=models.CASCADE,
+                related_name="+",
+                to="django_delayq.jobrecord",
+            ),
+        ),
+        django_delayq.models.operations.DropForeignKeyConstraint(
+            model_name="lostjob",
+            name="record",
+            field=models.OneToOneField(
+                db_constraint=False,
+                on_delete=models.CASCADE,
+                primary_key=True,
+                related_name="loss",
+                serialize=False,
+                to="django_delayq.jobrecord",
+            ),
+        ),
         migrations.RemoveIndex(model_name="outboxrow", name="delayq_outbox_group"),
         migrations.RemoveIndex(model_name="outboxrow", name="delayq_outbox_unsent"),
         migrations.AddField(

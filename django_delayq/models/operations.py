@@ -23,6 +23,20 @@ class AddFieldInPlace(migrations.AddField):
             BaseDatabaseSchemaEditor.add_field(schema_editor, model, field)
 
 
+class DropForeignKeyConstraint(migrations.AlterField):
+    """Sets `db_constraint=False`. SQLite keeps the constraint, or Django would copy the table."""
+
+    def database_forwards(
+        self,
+        app_label: str,
+        schema_editor: BaseDatabaseSchemaEditor,
+        from_state: ProjectState,
+        to_state: ProjectState,
+    ) -> None:
+        if schema_editor.connection.vendor != "sqlite":
+            super().database_forwards(app_label, schema_editor, from_state, to_state)
+
+
 class AddIndexOnline(migrations.AddIndex):
     """Adds an index while PostgreSQL goes on writing the table, as MySQL does unasked.
 

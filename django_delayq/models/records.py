@@ -121,7 +121,8 @@ class JobEvent(models.Model):
 class Dependency(models.Model):
     """Links a prerequisite to a dependent's record. The payload has the reverse link."""
 
-    record = models.ForeignKey(JobRecord, models.CASCADE, related_name="+")
+    # PostgreSQL would check a constraint for each record that is pruned, at twice the cost of that.
+    record = models.ForeignKey(JobRecord, models.CASCADE, related_name="+", db_constraint=False)
     prerequisite = models.CharField(max_length=64)
 
     class Meta:

@@ -50,7 +50,10 @@ class Checkpoint(models.Model):
 class LostJob(models.Model):
     """A job whose record is ahead of Redis. It counts only while the record has this version."""
 
-    record = models.OneToOneField(JobRecord, models.CASCADE, primary_key=True, related_name="loss")
+    # As for a Dependency, a constraint would slow pruning. An entry without a record is outdated.
+    record = models.OneToOneField(
+        JobRecord, models.CASCADE, primary_key=True, related_name="loss", db_constraint=False
+    )
     version = models.PositiveBigIntegerField()
     # Redis is certainly this project's, so workers restore the job themselves before they claim.
     is_urgent = models.BooleanField()

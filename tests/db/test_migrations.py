@@ -77,3 +77,13 @@ def test_the_upgrade_copies_neither_the_records_nor_the_events_on_sqlite():
     script = call_command("sqlmigrate", "django_delayq", "0002")
 
     assert set(re.findall(r'INSERT INTO "new__django_delayq_(\w+)"', script)) == {"outboxrow"}
+
+
+@pytest.mark.postgres
+def test_postgresql_checks_no_foreign_key_when_a_record_is_pruned():
+    with connections["postgres"].cursor() as cursor:
+        cursor.execute(
+            "SELECT conname FROM pg_constraint WHERE confrelid = %s::regclass",
+            [JobRecord._meta.db_table],
+        )
+        assert cursor.fetchall() == []
