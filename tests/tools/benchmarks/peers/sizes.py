@@ -50,10 +50,11 @@ def _tare(stage, jobs):
         client.config_set(name, value)
 
     def data_bytes():
+        # The garbage that scripts leave in Lua would count too.
+        client.script_flush("SYNC")
         client.connection_pool.disconnect()
         wait_for(lambda: client.info("clients")["connected_clients"] == 1)
-        memory = client.info("memory")
-        return memory["used_memory"] - memory["used_memory_scripts"]
+        return client.info("memory")["used_memory"]
 
     def weigh():
         stage.kill_processes()
