@@ -23,13 +23,25 @@ from .connection.identity import Identity
 from .connection.topology import Argument
 from .deliveries import Deliveries, DeliveryStep, ReadSnapshot, Receipt, Refused
 from .dependencies import Dependencies, Ending, Notification, UnresolvedJob
+from .empty_queues import EmptyQueues
 from .erasure import Eraser
 from .event_stream import EventBatch, EventStream, StreamBusy
 from .inspection import Inspection, QueueCounts
-from .leases import Leases, PositionReader, Renewed
+from .leases import Leases, PositionReader, Renewed, short_timeout
 from .listings import Cursor, Listing, ListingEntry, jobs_of, merged
 from .loss_check import LossCheck, Position, SyncStatus, check_for_loss
-from .metrics import BINS, BOUNDS, OTHER, Bucket, MetricsStore, Period, TaskMetrics, Timing, Totals
+from .metrics import (
+    BINS,
+    BOUNDS,
+    OTHER,
+    Bucket,
+    DepthSampler,
+    MetricsStore,
+    Period,
+    TaskMetrics,
+    Timing,
+    Totals,
+)
 from .ordering import mark_synced
 from .ownership import Owner, Ownership
 from .queue import Pauses, PauseState, QueueStore

@@ -35,7 +35,7 @@ class Leases:
         # One thread renews on all nodes, so a silent node must not delay the others' renewals.
         is_sharded = server.topology.is_sharded
         self._runner: ScriptRunner = (
-            ClientPool(server, _short_timeout(server)) if is_sharded else server
+            ClientPool(server, short_timeout(server)) if is_sharded else server
         )
         self._limits = limits
         self._heartbeat = Heartbeat()
@@ -93,9 +93,9 @@ class Leases:
 class PositionReader:
     """Reads a queue's audit position in one plain command, where any script costs three."""
 
-    def __init__(self, server: Server) -> None:
+    def __init__(self, server: Server, client: Client) -> None:
         self._server = server
-        self._client = Client(server, timeout=_short_timeout(server))
+        self._client = client
 
     def position(self, queue: str) -> Position | None:
         """Return the position, or None if Redis has no such queue or does not answer."""
@@ -106,9 +106,6 @@ class PositionReader:
             return None
         return Position(epoch.decode(), (stored or b"0-0").decode()) if epoch else None
 
-    def close(self) -> None:
-        self._client.close()
 
-
-def _short_timeout(server: Server) -> float:
+def short_timeout(server: Server) -> float:
     return max(server.config.lease / 6, 0.25)

@@ -5,7 +5,9 @@ from collections.abc import Mapping, Sequence
 from functools import reduce
 from typing import Any, NamedTuple
 
-from .connection.client import ScriptRunner, WriteId
+from .connection.client import Client, ScriptRunner, Server, WriteId
+from .connection.clock import monotonic
+from .empty_queues import EmptyQueues
 
 # Stands for the tasks that are not counted under a name of their own.
 OTHER = "<other>"
@@ -14,6 +16,9 @@ BOUNDS = (0.005, 0.025, 0.1, 0.25, 1, 2.5, 10, 30, 60, 300, 1800)
 BINS = len(BOUNDS) + 1
 
 _ROW_LENGTH = 10
+# As in lua/lib/metrics.lua: a bucket's width in seconds, and how many are kept.
+_PERIODS = ((60, 60), (1800, 48))
+_EMPTY_BUCKET = '{"tasks":{},"ready":0,"scheduled":0,"peaks":1}'
 
 
 class Timing(NamedTuple):
@@ -129,6 +134,29 @@ class MetricsStore:
             depths = numbers.get("ready"), numbers.get("scheduled")
             period.buckets.append(Bucket(start, together, *depths, "peaks" in numbers))
         return period
+
+
+class DepthSampler:
+    """Samples a worker's queues once a minute. An empty one of many costs a single command."""
+
+    def __init__(self, server: Server, queues: Sequence[str]) -> None:
+        self._server = server
+        self._client = Client(server)
+        self._empty_queues = EmptyQueues(server, queues, self._client)
+        self._written: dict[tuple[str, int], int] = {}  # the last bucket, by queue and width
+
+    def sample(self, queue: str) -> float:
+        """Return the seconds until the next minute."""
+        if not self._empty_queues.may_skip(queue):
+            return MetricsStore(self._server, queue).sample()
+        self._server.set_clock(queue)
+        now = self._server.clock(queue).not_before(monotonic())
+        for width, count in _PERIODS:
+            if self._written.get((queue, width)) != (start := int(now // width * width)):
+                key = self._server.key(queue, f"history:{width}:{start}")
+                self._client.command(queue, "SET", key, _EMPTY_BUCKET, "NX", "EX", width * count)
+                self._written[queue, width] = start
+        return 60 - now % 60
 
 
 def _row(totals: Totals) -> str:

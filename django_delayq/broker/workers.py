@@ -1,6 +1,7 @@
 """The worker registry: which workers serve a queue, and which have gone silent."""
 
 import base64
+import functools
 import hashlib
 import json
 import math
@@ -30,6 +31,7 @@ class WorkerProfile(NamedTuple):
     is_stopping: bool = False
     owners: tuple[str, ...] = ()
     rest: int = 0  # how much later than usual its next heartbeat may be, since it is idle
+    beats_in: str = ""  # a queue that has its usual heartbeat meanwhile, if there is one
     has_left: bool = False
     stall: str = ""  # what keeps one of its processes from claiming jobs
     is_stall_partial: bool = False  # it still claims the jobs of this registry's queue
@@ -114,12 +116,21 @@ class WorkerRegistry:
 
     def workers(self) -> list[Worker]:
         """Up to 400 of those seen in the last hour, the most recently seen first."""
+
+        @functools.cache
+        def last_seen_in(queue: str) -> dict[bytes, int]:
+            return {name: seen for name, seen, _ in self._runner.run("list_workers", queue)[1:]}
+
         now, *entries = self._runner.run("list_workers", self._queue)
         workers = []
         for name, last_seen, text in entries:
-            with suppress(KeyError, OverflowError, TypeError, ValueError):
-                workers.append(_parse(name.decode(), last_seen, json.loads(text), now))
-        return workers
+            with suppress(AttributeError, KeyError, OverflowError, TypeError, ValueError):
+                values = json.loads(text)
+                if queue := values.get("beats_in"):
+                    last_seen = max(last_seen, last_seen_in(str(queue)).get(name, 0))
+                    values["rest"] = 0
+                workers.append(_parse(name.decode(), last_seen, values, now))
+        return sorted(workers, key=lambda worker: -worker.last_seen)
 
     def count_claims(self, owners: Sequence[str]) -> dict[str, int]:
         """How many of the queue's jobs each of these processes holds."""

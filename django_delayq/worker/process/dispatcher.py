@@ -11,7 +11,7 @@ from contextlib import suppress
 from functools import partial
 from queue import SimpleQueue
 
-from ...broker import MAX_BATCH, Claims, Client, Server, wakeups
+from ...broker import MAX_BATCH, Claims, Client, EmptyQueues, Server, wakeups
 from ...core import fields, registry
 from ...core.job import EventKind, Settlement, StoredJob
 from ...engine.limits import QueueLimits
@@ -60,6 +60,7 @@ class Dispatcher:
         client, has_barrier = Client(server, owner), uses_database()
         client.while_waiting = self._after_request
         self._wake_all = partial(wakeups.wake_all, server, client)
+        self._empty_queues = EmptyQueues(server, config.queues, client)
         self._pollers: dict[str, QueuePoller] = {}
         for queue in config.queues:
             limits, isolated = QueueLimits(queue), config.isolated
@@ -130,11 +131,12 @@ class Dispatcher:
                 self._hand_back(executor)
 
         # Settle and claim, in one exchange with Redis per queue, and start the claimed jobs.
+        self._shared.busy_until.value = now + LONG_WAIT
         for poller in self._turns:
-            poller.check_barrier()
-            poller.check_standby(now)
+            poller.review(self._empty_queues, now)
         self._exchange_all(now)
         self._wake_others()
+        self._shared.busy_until.value = time.monotonic()
 
         if self._stall_reason or now >= self._review_at:
             self._review_at = now + _REVIEW_EVERY
@@ -300,7 +302,6 @@ class Dispatcher:
     def _next_due(self) -> float:
         wants_jobs, now = self._capacity.room() > 0, time.monotonic()
         moments = [poller.next_exchange(wants_jobs) for poller in self._turns]
-        moments += [poller.standby_ends for poller in self._turns]
         moments += [hand_back_at(executor, now) for executor in self._executors]
         # Poll while held up: nothing signals that the reporter, the event loop or the supervisor
         # has caught up, or that the claim barrier has timed out.

@@ -3,7 +3,7 @@
 import math
 import time
 
-from ...broker import Claims, ExchangeResult
+from ...broker import Claims, EmptyQueues, ExchangeResult
 from ...core import fields
 from ..runtime import wakeups
 from ..runtime.service import Backoff
@@ -32,11 +32,12 @@ class QueuePoller:
         self.backoff = Backoff(f"serve the queue {claims.queue}")
         self.due = 0.0
         self.not_before = 0.0
-        self.standby_ends = math.inf
+        self._standby_ends = math.inf
         self.is_paused = False
         self.needs_idle = False
         self._frees_soon = False
         self._exchanged_at = 0.0
+        self._routine_at = math.nan  # `due`, if nothing was in sight and nothing has happened since
         self._longest_sleep = wakeups.idle_interval("exchange")
         self._barrier = barrier
         self._request: PermitRequest | None = None
@@ -63,15 +64,19 @@ class QueuePoller:
         due = self.due if wants_jobs else max(self.due, self._exchanged_at + _CHECK_WHILE_BUSY)
         if self.claims.needs_exchange:
             due = 0
-        return max(min(due, self.scheduler.due), self.not_before)
+        return max(min(due, self.scheduler.due, self._standby_ends), self.not_before)
 
     def stand_by(self) -> None:
         """Look for jobs again soon, since only one process may be woken for those until then."""
-        self.standby_ends = time.monotonic() + _STANDBY
+        self._standby_ends = time.monotonic() + _STANDBY
 
-    def check_standby(self, now: float) -> None:
-        if now >= self.standby_ends:
-            self.due, self.standby_ends = 0, math.inf
+    def review(self, empty_queues: EmptyQueues, now: float) -> None:
+        """Bring `due` up to date. This may ask Redis whether a routine poll can be skipped."""
+        self.check_barrier()
+        if now >= self._standby_ends:
+            self.due, self._standby_ends = 0, math.inf
+        if self.due == self._routine_at <= now and empty_queues.may_skip(self.claims.queue):
+            self.due = self._routine_at = now + self._longest_sleep
 
     def is_busy(self, now: float) -> bool:
         """Whether a burst has to stay for this queue."""
@@ -88,6 +93,7 @@ class QueuePoller:
         sleep = math.inf if reply.wait is None else wakeups.sleep_towards(reply.wait)
         # Count from the request, so that the next one reaches Redis just as a job falls due.
         self.due = asked + min(sleep, self._longest_sleep)
+        self._routine_at = self.due if reply.wait is None else math.nan
         self._relay_at = math.inf
         # A far timer is reached in several sleeps, and only the last one ends in a relay.
         if reply.needs_relay and sleep == reply.wait:

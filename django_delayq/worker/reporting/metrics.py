@@ -1,5 +1,6 @@
 """Counts a process's attempts, sends the counts to Redis, and samples the queues' depths."""
 
+import functools
 import secrets
 import threading
 import time
@@ -10,7 +11,7 @@ from contextlib import contextmanager
 from itertools import count
 
 from ... import broker
-from ...broker import BINS, BOUNDS, OTHER, MetricsStore, Timing, Totals, WriteId
+from ...broker import BINS, BOUNDS, OTHER, DepthSampler, MetricsStore, Timing, Totals, WriteId
 from ...core import registry
 from ...core.conf import get_config
 from ...core.job import FAILURE_KINDS, MALFORMED, EventKind, Settlement, State
@@ -89,12 +90,16 @@ class MetricsFlusher(Service):
             with self._lock:
                 del self._unconfirmed[queue]
 
+    @functools.cached_property
+    def _sampler(self) -> DepthSampler:
+        return DepthSampler(broker.get_server(), list(self._sample_at))
+
     def _sample(self) -> None:
         for queue, due in self._sample_at.items():
             if time.monotonic() >= due:
                 wait: float = _SAMPLE_AGAIN_AFTER
-                with self._store_of(queue) as store:
-                    wait = max(store.sample(), get_config().idle_check or 0)
+                with self._store_of(queue):
+                    wait = max(self._sampler.sample(queue), get_config().idle_check or 0)
                 self._sample_at[queue] = time.monotonic() + wait
 
     @contextmanager

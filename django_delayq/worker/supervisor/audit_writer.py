@@ -4,10 +4,12 @@ import logging
 import math
 import time
 from collections.abc import Callable
+from functools import partial
 
-from ...broker import EventStream, Position, Server, StreamBusy
+from ...broker import Client, Condition, EmptyQueues, EventStream, Position, Server, StreamBusy
 from ...core.text import describe_error
 from ...db import pairing, sql, tables
+from ...db.audit import checkpoints
 from ...db.audit.consumer import store_pending
 from ...engine import pruning
 from ...exceptions import BrokerError
@@ -34,18 +36,22 @@ class AuditWriter(Service):
         self._streams = {queue: EventStream(server, queue) for queue in config.queues}
         self._recoveries = {queue: RecoveryService(server, queue) for queue in config.queues}
         self._pending = set(config.queues)
+        self._client = Client(server)
+        self._empty_queues = EmptyQueues(server, config.queues, self._client)
         self._is_sharded = server.topology.is_sharded
         self._prune_at = self._follow_at = 0.0
 
     def run_once(self) -> float:
         """Give each queue that has events a turn, and then give pruning one."""
         pause, error, now = 0.0, None, time.monotonic()
-        self._pending.update(queue for queue, each in self._recoveries.items() if each.due <= now)
-        for queue in list(self._pending):
-            self._pending.discard(queue)
+        due = {queue for queue, each in self._recoveries.items() if each.due <= now}
+        for queue in due | self._pending.copy():
+            if not (is_routine := queue not in self._pending):
+                self._pending.discard(queue)
             try:
                 self._follow_database()
-                if not _store_for_a_turn(self._streams[queue]):
+                is_skipped = is_routine and with_reconnect(partial(self._may_skip, queue))
+                if not is_skipped and not _store_for_a_turn(self._streams[queue]):
                     self._pending.add(queue)
                 self._recoveries[queue].check(self._streams[queue].condition)
             except StreamBusy:
@@ -100,6 +106,19 @@ class AuditWriter(Service):
     def wake_queue(self, queue: str) -> None:
         self._pending.add(queue)
         self.wake()
+
+    def clean_up(self) -> None:
+        self._client.close()
+        super().clean_up()
+
+    def _may_skip(self, queue: str) -> bool:
+        """Whether the queue is still empty, and the database still at the position agreed on."""
+        stream = self._streams[queue]
+        return (
+            self._empty_queues.may_skip(queue)
+            and stream.condition is Condition.UNCHANGED
+            and checkpoints.read(queue).position == stream.last_stored
+        )
 
     def _follow_database(self) -> None:
         if time.monotonic() >= self._follow_at:

@@ -9,6 +9,8 @@ from contextlib import suppress
 from functools import partial
 
 from ...broker import (
+    Client,
+    EmptyQueues,
     Leases,
     Position,
     PositionReader,
@@ -16,8 +18,10 @@ from ...broker import (
     Server,
     WorkerProfile,
     monotonic,
+    short_timeout,
     task_digests,
 )
+from ...broker.empty_queues import LONGEST_SKIP
 from ...core import registry
 from ...core.conf import Config
 from ...core.job import EventKind, Settlement, StoredJob
@@ -67,7 +71,9 @@ class LeaseManager(Service):
         self._stall = Stall()
         self._lease = server.config.lease
         self._idle_check = server.config.idle_check
-        self._position_reader = PositionReader(server)
+        self._client = Client(server, timeout=short_timeout(server))
+        self._position_reader = PositionReader(server, self._client)
+        self.empty_queues = EmptyQueues(server, config.queues, self._client)
         self._limits = {queue: QueueLimits(queue) for queue in config.queues}
         self._leases = [Leases(server, queue, self._limits[queue]) for queue in config.queues]
         self._backoffs = {
@@ -112,7 +118,7 @@ class LeaseManager(Service):
         self._idle[queue].wake()
 
     def clean_up(self) -> None:
-        self._position_reader.close()
+        self._client.close()
 
     def set_owners(self, owners: tuple[str, ...]) -> None:
         has_new_owner = not set(owners) <= set(self._profile.owners)
@@ -171,10 +177,15 @@ class LeaseManager(Service):
     def _seems_unchanged(self, queue: str) -> bool:
         if not self._idle[queue].begin_check():
             return True
+        if self._idle[queue].is_empty:
+            return self._may_skip(queue)
         if self.liveness.ask(self._position_reader.position, queue) != self._idle[queue].position:
             return False
         self._graces[queue].record_reply()
         return True
+
+    def _may_skip(self, queue: str) -> bool:
+        return self.liveness.ask(self.empty_queues.may_skip, queue)
 
     def _renew(self, leases: Leases) -> Renewed:
         idle = self._idle[leases.queue]
@@ -186,6 +197,9 @@ class LeaseManager(Service):
         )
         if will_rest and self._idle_check:
             profile = profile._replace(rest=round(self._idle_check * 1000))
+        elif will_rest and self._may_skip(leases.queue):
+            idle.is_empty = True
+            profile = profile._replace(rest=LONGEST_SKIP * 1000, beats_in=profile.queues[0])
         asked = time.monotonic()
         renewed = self.liveness.ask(
             leases.renew, profile.owners, profile, has_isolated_process=self.has_isolated_process
@@ -274,12 +288,14 @@ def _timed_out(job: StoredJob) -> Settlement:
 class IdleState:
     """Lets the lease manager rest, skipping renewals, while nobody holds a job of the queue.
 
-    A rest begins only after a renewal has announced it in the worker registry.
+    A rest begins only after a renewal has announced it in the worker registry. An empty queue's
+    rest lasts until `EmptyQueues` asks for a poll.
     """
 
     def __init__(self, config: Config) -> None:
         self.position = Position()
         self.rests_until = -math.inf
+        self.is_empty = False
         # Short enough to stay alive in the registry, and to see a new lease before it can expire.
         self._rest = config.idle_check or config.lease * 2 / 3
         # Data loss sends no wake-up, so check for it during a rest, unless IDLE_CHECK is set.
@@ -293,7 +309,8 @@ class IdleState:
         self._is_woken = True
 
     def notice_claim(self, moment: float) -> None:
-        if moment >= self._began:
+        # The claim may be on any queue. On an empty one, the next check finds its lease.
+        if moment >= self._began and not self.is_empty:
             self.wake()
 
     @property
@@ -315,12 +332,13 @@ class IdleState:
     def begin_renewal(self) -> bool:
         """Returns whether a rest will follow, unless the renewal finds something."""
         self._began, self.rests_until = time.monotonic(), -math.inf
-        self._check_at = self._began + self._check_every
+        self._check_at, self.is_empty = self._began + self._check_every, False
         if self._is_woken:
             self._is_woken = self._was_quiet = False
         return self._was_quiet
 
     def end_renewal(self, renewed: Renewed) -> None:
+        self.is_empty = self.is_empty and renewed.is_quiet
         if self._was_quiet and renewed.is_quiet:
-            self.rests_until = self._began + self._rest
+            self.rests_until = math.inf if self.is_empty else self._began + self._rest
         self._was_quiet, self.position = renewed.is_quiet, renewed.stored

@@ -91,7 +91,7 @@ class Supervisor:
             # Stores events as records and prunes old ones. After a loss it wakes a RecoveryService.
             yield self._audit_writer
             # Wakes the audit writer when a queue has new events.
-            yield from listeners(server, queues, {"audit": self._audit_writer.wake_queue})
+            yield from listeners(server, queues, {"audit": self._on_events})
         if registry.workflows() and not self._config.burst:
             # Wakes the workflows' runs whose wake-up was lost.
             yield WakeSweep()
@@ -192,6 +192,11 @@ class Supervisor:
         has_isolated = any(child.config.isolated for child in self._children)
         self._lease_manager.has_isolated_process = has_isolated
         self._lease_manager.set_owners(tuple(child.owner for child in self._children))
+
+    def _on_events(self, queue: str) -> None:
+        self._lease_manager.empty_queues.woken(queue)
+        if self._audit_writer:
+            self._audit_writer.wake_queue(queue)
 
     def _shared_states(self) -> dict[str, SharedState]:
         """The children's shared states by owner, for the lease manager's thread."""

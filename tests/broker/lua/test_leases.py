@@ -2,7 +2,7 @@ from unittest.mock import ANY
 
 import pytest
 
-from django_delayq.broker import Leases, PositionReader, get_server
+from django_delayq.broker import Client, Leases, PositionReader, get_server
 from django_delayq.worker.execution import outcomes
 from tests.broker.looking import BASE, commands_run, depths, ids
 from tests.project.tasks import echo
@@ -79,14 +79,13 @@ def test_a_quiet_queue_costs_the_same_at_any_number_of_processes(leases, client)
 
 
 def test_the_lookout_sees_the_position_that_a_renewal_does(leases, client):
-    lookout = PositionReader(get_server())
+    lookout = PositionReader(get_server(), Client(get_server()))
     assert lookout.position("default") is None
     assert leases.renew([]).stored == (first := lookout.position("default"))
 
     client.hset(BASE + "meta", "stored", "5-1")
 
     assert leases.renew([]).stored == lookout.position("default") != first
-    lookout.close()
 
 
 def test_an_owner_is_not_mistaken_for_one_whose_name_begins_alike(leases, worker):
