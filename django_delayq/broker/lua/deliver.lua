@@ -17,6 +17,10 @@
 -- Returns    { now in microseconds, "done" or why nothing was applied (see Python's SyncStatus),
 --              the epoch, and if done each step's receipt: after "+" if new, nil if it must wait }
 -- Events     those of the verbs; after each step, a `d` entry, "<name> <location>"
--- Uses: queue deliver_plain once states enqueue change restore loss_check seals deliver
+-- Uses: meta
 
+-- Uses: plain_step deliver_plain
+return { now_micros, 'done', epoch, '+' .. new_receipt }
+
+-- Uses: queue once states enqueue change restore loss_check seals deliver
 return deliver(true)

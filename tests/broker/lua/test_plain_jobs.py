@@ -45,23 +45,40 @@ with_each_level = pytest.mark.parametrize(
 )
 
 
+@pytest.mark.parametrize("was_audited", [False, True])
 @with_each_level
-def test_both_scripts_enqueue_the_same(client, clock, configure, audit, extras):
+def test_both_scripts_enqueue_the_same(client, clock, configure, audit, extras, was_audited):
     configure(AUDIT=audit)
+    for queue in ("enqueue", "enqueue_plain") if was_audited else ():
+        client.hset(get_server().key(queue, "meta"), "audited", 1)
     past, fixed = When(at_millis=1), When(at_millis=1, is_fixed=True)
     batches = [
         Enqueue(["new", "old"], when, priority, 10**8, None, "replace", jobs, extras)
         for when in (When(), When(60), When(30), past, fixed)
-        for priority, count in ((0, 1), (0, 3), (-10, 2))
+        for priority, count in ((5, 2), (0, 1), (0, 1), (0, 3), (-10, 2))
         for jobs in [[(token, '[["é\\n"]]'.encode()) for token in ids.new_tokens(count)]]
     ]
 
-    # The last one overwrites its jobs.
-    for batch in [*batches, batches[0]]:
+    # The last ones overwrite their jobs.
+    for batch in [*batches, *batches[:3]]:
         for script in ("enqueue", "enqueue_plain"):
             get_server().run(script, script, *batch.arguments())
 
         assert contents(client, "enqueue_plain") == contents(client, "enqueue")
+
+
+def test_a_lean_enqueue_that_is_sent_again_adds_no_job(client, configure):
+    configure(AUDIT="off")
+    sender = Client(get_server())
+    calls = [
+        Enqueue(["task"], NOW, 0, 0, None, "replace", [(token, b"[[]]")]).arguments()
+        for token in ids.new_tokens(3)
+    ]
+
+    for number in (0, 1, 1, 2, 1):
+        sender.run("enqueue_plain", "default", number + 1, *calls[number])
+
+    assert client.llen(get_server().key("default", "ready:0")) == 3
 
 
 def with_sorted_extras(found):
@@ -83,14 +100,16 @@ def with_sorted_extras(found):
 def deliver_both_ways(client, clock):
     """Delivers a row to two queues, of which only one gets deliver_plain.lua's help."""
     usual = client_module.script
-    source, count = re.subn(rb"shortcut = ", b"shortcut = false and ", usual("deliver").source)
+    source, count = re.subn(rb"if #ARGV ~= 5 or", b"if true or", usual("deliver").source)
     assert count == 1
 
-    def deliver(step, checkpoint="- - 0 -"):
+    def deliver(step, checkpoint="- - 0 -", seconds_ago=0):
         replies = []
         for queue, script in (("short", usual), ("long", lambda name: Script.of(source))):
             with patch.object(client_module, "script", script):
-                header = f"{clock.millis * 1000} {checkpoint}"
+                epoch = (client.hget(get_server().key(queue, "meta"), "epoch") or b"").decode()
+                read_at = (clock.millis - seconds_ago * 1000) * 1000
+                header = f"{read_at} {checkpoint.format(epoch=epoch)}"
                 _, status, _, *receipts = get_server().run(
                     "deliver", queue, header, *deliveries._arguments([step])
                 )
@@ -112,10 +131,15 @@ def row(key=None, when=NOW, priority=0, conflict="replace", extras=None, names=(
     return deliveries.DeliveryStep(ids.new_token(), command, "abcd a database")
 
 
+@pytest.mark.parametrize("was_audited", [False, True])
 @with_each_level
-def test_a_delivery_stores_the_same_either_way(request, configure, audit, extras):
+def test_a_delivery_stores_the_same_either_way(
+    request, client, configure, audit, extras, was_audited
+):
     configure(AUDIT=audit, AUDIT_BACKLOG=5)
     deliver = request.getfixturevalue("deliver_both_ways")
+    for queue in ("short", "long") if was_audited else ():
+        client.hset(get_server().key(queue, "meta"), "audited", 1)
     past, fixed = When(at_millis=1), When(at_millis=1, is_fixed=True)
 
     for number, when in enumerate((NOW, When(60), When(30), past, fixed)):
@@ -170,8 +194,39 @@ def test_nor_does_it_miss_an_eviction(client, deliver_both_ways, evicted):
     assert deliver_both_ways(row()) == ("partial_loss",)
 
 
-def test_nor_a_checkpoint_of_another_epoch(deliver_both_ways):
-    assert deliver_both_ways(row("7"), "another 0-0 0 -") == ("total_loss",)
+@pytest.mark.parametrize(
+    ("checkpoint", "status"),
+    [
+        ("{epoch} 5-0 0 -", "done"),
+        ("{epoch} 7-0 0 -", "done"),
+        ("{epoch} 6-0 0 -", "partial_loss"),
+        ("{epoch} 4-0 0 -", "database_behind"),
+        ("- 0-0 0 -", "database_behind"),
+        ("another 5-0 0 -", "total_loss"),
+        ("another 7-0 0 -", "total_loss"),
+        ("{epoch} 5-0 0 another", "total_loss"),
+    ],
+)
+def test_nor_a_checkpoint_that_redis_does_not_expect(client, deliver_both_ways, checkpoint, status):
+    for queue in ("short", "long"):
+        client.hset(get_server().key(queue, "meta"), mapping={"stored": "5-0", "offered": "7-0"})
+
+    assert deliver_both_ways(row("7"), checkpoint)[0] == status
+
+
+def test_nor_a_read_that_is_old_or_from_before_the_epoch(clock, deliver_both_ways):
+    assert deliver_both_ways(row(), seconds_ago=1) == ("stale_read",)
+    clock.advance(60)
+    assert deliver_both_ways(row(), seconds_ago=31) == ("stale_read",)
+    assert deliver_both_ways(row(), seconds_ago=29)[0] == "done"
+
+
+@pytest.mark.parametrize("field", ["damaged", "void_before"])
+def test_nor_an_eviction_that_is_known_already(client, deliver_both_ways, field):
+    for queue in ("short", "long"):
+        client.hset(get_server().key(queue, "meta"), field, 2**52)
+
+    assert deliver_both_ways(row())[0] == ("partial_loss" if field == "damaged" else "done")
 
 
 @pytest.fixture

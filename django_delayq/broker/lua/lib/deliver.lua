@@ -1,10 +1,32 @@
 -- Applies a delivery's steps, each once. ../deliver.lua describes the arguments.
--- Uses: dead_letters steps
+-- Uses: dead_letters
 
 local VERBS = {
   enqueue = enqueue, cancel = cancel_target, reschedule = reschedule_target, restore = restore,
   replay = replay, discard = discard,
 }
+
+-- Returns why the sender's read of the database cannot be trusted, as a SyncStatus, or nil.
+local function find_refusal()
+  if damaged then return 'partial_loss' end -- A key was evicted. See lib/seals.lua.
+  local read_at, checkpoint_epoch, position, mark, accepted =
+    string.match(ARGV[2], '^(%d+) (%S+) (%S+) (%d+) (%S+)$')
+  read_at = tonumber(read_at)
+  -- Refuse a read from before the last loss. A time in the future is another server's: ignore it.
+  local earliest = tonumber(trust_reads_from) or now_micros
+  if read_at < earliest and earliest <= now_micros then return 'stale_read' end
+  if now_micros - read_at > FRESH_MILLIS * 1000 then return 'stale_read' end
+  local read_since_last_batch = position ~= '-' and read_at > (tonumber(stored_at) or 0)
+  if read_since_last_batch and is_outdated(checkpoint_epoch, position, mark) then
+    wake('audit')
+    return 'database_behind'
+  end
+  if accepted ~= '-' and accepted ~= epoch then return 'total_loss' end
+  local status = checkpoint_epoch == '-' and 'in_sync' or compare_with(checkpoint_epoch, position)
+  if status == 'in_sync' then return nil end
+  wake('audit')
+  if status == 'partial_loss' or accepted == '-' then return status end
+end
 
 -- The tokens and "<task> <key>" of the jobs that a full Redis had no room for in this call.
 local without_room = {}
@@ -34,6 +56,11 @@ local function waits_for_room(verb, first, last)
   -- Part of a batch may be in Redis already, and a cancel of those jobs must not wait.
   for i = first + 1, last do without_room[string.sub(ARGV[i], 1, 20)] = not is_known(ARGV[i]) end
   return true
+end
+
+-- Whether a row is from before `time`, by the time in its token.
+local function predates(name, time)
+  return (tonumber(string.sub(name, 1, 9), 32) or math.huge) <= tonumber(time)
 end
 
 -- Whether the row predates an eviction of receipts. If so, Redis may be applying it a second time,
@@ -106,7 +133,8 @@ function deliver(has_room)
   if refusal then return { now_micros, refusal, epoch } end
 
   event_field = 'k'
-  local stamp = receipt_stamp()
+  -- `void_before` may come from another server's clock, and new receipts must not be void.
+  local stamp = string.format('%d ', math.max(now_micros, tonumber(void_before) or 0))
   local answer, at, is_broken = { now_micros, 'done', epoch }, 3, false
   while at <= #ARGV do
     local verb, count, starts_chain, goes_on, write_sender, write_number, entry =
@@ -118,7 +146,9 @@ function deliver(has_room)
     if verb == 'expect' and not receipt then is_broken = true end
     if not receipt and not is_broken and (has_room or not waits_for_room(verb, first, last)) then
       receipt = stamp .. apply(verb, name, write_sender, write_number, first, last, was_applied)
-      end_step(name, entry, receipt)
+      redis.call('SET', step_receipt_key(name), receipt)
+      list_delivery(name, LISTED_MILLIS)
+      append('d', entry)
       answer[#answer + 1] = '+' .. receipt
     else
       answer[#answer + 1] = receipt

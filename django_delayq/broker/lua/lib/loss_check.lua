@@ -45,5 +45,8 @@ function list_delivery(name, millis, only)
   redis.call('ZADD', DELIVERIES, only or 'CH', string.format('%d', now + millis), name)
 end
 
+-- A name stays in DELIVERIES this long, unless the audit writer expires it. Older releases do not.
+LISTED_MILLIS = 7 * 24 * 3600 * 1000
+
 -- An older read is refused, since it may include a row whose receipt has expired.
 FRESH_MILLIS = 30000

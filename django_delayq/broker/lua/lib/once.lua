@@ -2,7 +2,7 @@
 
 -- A day, since an outbox row that replaces the write may be sent much later. It is a string because
 -- Redis is slow to convert numbers.
-local RECEIPT_MILLIS = '86400000'
+RECEIPT_MILLIS = '86400000'
 
 function write_receipt_key(name) return BASE .. 'receipt:' .. name end
 
