@@ -7,7 +7,6 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from contextvars import Context
-from functools import partial
 from typing import Any
 
 from asgiref.sync import SyncToAsync, ThreadSensitiveContext, async_to_sync, sync_to_async
@@ -30,7 +29,7 @@ class EventLoop(Executor):
     def __init__(self, size: int, watchdog: Watchdog, on_finish: Callable[[Attempt], None]) -> None:
         super().__init__(size, watchdog, on_finish)
         self._loop = asyncio.new_event_loop()
-        self._runners: set[asyncio.Task[None]] = set()
+        self._runners: dict[asyncio.Task[None], Attempt] = {}
         self._in_task: dict[Attempt, asyncio.Task[Any] | None] = {}  # what to cancel
         self.thread = 0  # its identifier, once it has started
         self._unanswered_since = math.inf
@@ -61,18 +60,18 @@ class EventLoop(Executor):
         self._unanswered_since = math.inf
         while len(self._runners) < self.size and (attempt := self._take()):
             runner = self._loop.create_task(self._run(attempt), context=Context())
-            runner.add_done_callback(partial(self._return_if_never_run, attempt))
-            self._runners.add(runner)
+            runner.add_done_callback(self._give_back)
+            self._runners[runner] = attempt
 
-    def _return_if_never_run(self, attempt: Attempt, runner: asyncio.Task[None]) -> None:
-        """Give the job back if another job cancelled its runner before the first step."""
-        if attempt.began is None:
-            attempt.give_back()
-            self._release(attempt, runner)
+    def _give_back(self, runner: asyncio.Task[None]) -> None:
+        """Called only if another job cancelled this runner before its first step."""
+        self._runners[runner].give_back()
+        self._release(runner)
 
     async def _run(self, attempt: Attempt) -> None:
         runner = asyncio.current_task()
         assert runner is not None
+        runner.remove_done_callback(self._give_back)
 
         def interrupt(interruption: Interruption) -> None:
             self._loop.call_soon_threadsafe(self._cancel, attempt, interruption)
@@ -82,11 +81,10 @@ class EventLoop(Executor):
                 attempt.succeed(await self._call(attempt, runner))
             except BaseException as error:
                 attempt.fail(error)
-        self._release(attempt, runner)
+        self._release(runner)
 
-    def _release(self, attempt: Attempt, runner: asyncio.Task[None]) -> None:
-        self._runners.discard(runner)
-        self._finish(attempt)
+    def _release(self, runner: asyncio.Task[None]) -> None:
+        self._finish(self._runners.pop(runner))
         if self._inbox:
             self._fill()
 
