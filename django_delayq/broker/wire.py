@@ -63,7 +63,8 @@ def _read_rate(text: str) -> Rate | None:
 
 
 def settlement(ending: Settlement) -> bytes:
-    job, kind, outcome, delay, dead, started, duration, *_, due, isolate, handling, hold = ending
+    job, kind, outcome, delay, dead, started, duration = ending[:7]
+    due, isolate, handling, hold = ending[-4:]
     next_step = "dead" if dead else "same" if delay is None else when(When(delay))
     if due is not None:
         next_step = when(When(at_millis=due))
@@ -72,7 +73,7 @@ def settlement(ending: Settlement) -> bytes:
     if hold:
         next_step = f"hold:{when(When(hold.seconds))}:{','.join(hold.task_names)}:{next_step}"
     timing = "- -" if duration is None else f"{started} {duration:.6f}"
-    text = f"{job.token} {job.claim} {kind} {next_step} {timing}\n".encode() + outcome
+    text = f"{job.token} {job.claim} {kind!s} {next_step} {timing}\n".encode() + outcome
     return with_handling(text, handling) if handling else text
 
 
@@ -102,7 +103,7 @@ def parse_job(queue: str, text: bytes) -> StoredJob:
     token, code, version, due, priority, attempts, _, claim, task = head.decode(
         errors="replace"
     ).split(" ")
-    return StoredJob(
+    job = (
         queue,
         token,
         _STATES[code],
@@ -116,6 +117,7 @@ def parse_job(queue: str, text: bytes) -> StoredJob:
         outcome,
         payload,
     )
+    return tuple.__new__(StoredJob, job)  # faster than its constructor
 
 
 def _parse_extras(text: bytes) -> dict[str, Any]:

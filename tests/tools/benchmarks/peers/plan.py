@@ -77,6 +77,8 @@ QUICK = Effort(
 )
 
 _SETTLING = 15
+# A worker takes two minutes to find that its queues stay empty.
+_SETTLING_MANY = 130
 # Each run of the kill takes a Redis and a worker per contender, and all go at once.
 _MOST_KILLS = 3
 # The other peers' timers are so late that one short run shows it.
@@ -217,7 +219,8 @@ class Plan:
         effort = self._effort
         yield Trial("keyed", OURS, partial(sizes.begin_keyed, jobs=effort.sized_jobs))
         begin = partial(idle.begin_idling, settling=_SETTLING, window=effort.idle_window)
-        yield Trial("idle-200", OURS, partial(begin, contender=OURS, queues=200))
+        many = partial(begin, contender=OURS, queues=200, settling=_SETTLING_MANY)
+        yield Trial("idle-200", OURS, many)
         for name in ON_REDIS:
             yield Trial("idle", name, partial(begin, contender=name))
         for name in _QUIET:
