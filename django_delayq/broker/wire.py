@@ -113,13 +113,14 @@ def parse_job(queue: str, text: bytes) -> StoredJob:
         int(attempts),
         claim,
         task,
-        _parse_extras(extras) if extras else {},
+        _parse_extras(extras).copy() if extras else {},
         outcome,
         payload,
     )
     return tuple.__new__(StoredJob, job)  # faster than its constructor
 
 
+@functools.lru_cache(maxsize=8)  # The jobs of a limited task mostly have the same extras.
 def _parse_extras(text: bytes) -> dict[str, Any]:
     extras = json.loads(text.decode(errors="replace"))
     return extras if isinstance(extras, dict) else {}
@@ -150,7 +151,7 @@ def parse_event(queue: str, text: bytes) -> Event:
         int(attempts),
         claim,
         task,
-        _parse_extras(extras) if extras else {},
+        _parse_extras(extras).copy() if extras else {},
         outcome,
         payload,
     )

@@ -67,6 +67,7 @@ class FlowJob(ModelJob):
     deadline: float = inf
     ceiling: float = inf
     has_begun: bool = False
+    is_prefetched: bool = False
     holds_until: int = 0
     placed: int = 0  # orders the jobs of an ordered group that became due in one millisecond
 
@@ -223,14 +224,13 @@ class FlowModel(Model):
     def start(self, job, owner, is_prefetched):
         job.phase, job.owner, job.attempts = "running", owner, job.attempts + 1
         self._claims[job] += 1
-        job.has_begun = True
-        self.begin(job, PREFETCH if is_prefetched else 0)
+        job.has_begun, job.is_prefetched = True, is_prefetched
+        self.begin(job)
 
-    def begin(self, job, lead=0):
-        """Counts the job's attempt as having begun by `lead` milliseconds from now."""
-        claim = job, self._claims[job]
+    def begin(self, job):
+        """Counts the job's attempt as having begun now, or as late as a prefetched one may."""
         for scope in job.scopes:
-            self._starts[scope][claim] = max(self.now + lead, self._starts[scope].get(claim, 0))
+            self._starts[scope][job, self._claims[job]] = self.now + PREFETCH * job.is_prefetched
 
     def settle(self, job, kind, delay, dead):
         if kind in ("returned", "deferred"):

@@ -200,7 +200,7 @@ class FlowAndModel:
     def settle(self, number, ending, want, began_late):
         if self.claims:
             job = pick(list(self.claims), number)
-            began_late = began_late and self.model.since_start(job) < 1000
+            began_late = began_late and self.model.since_start(job) < 1000 and not job.is_prefetched
             if began_late:
                 self.model.begin(job)
             self.exchange(self.end_attempt(job, ending, duration=0 if began_late else None), want)

@@ -254,8 +254,9 @@ end
 
 -- Corrects a start's time once the attempt has ended, since a busy process may begin well after its
 -- claim. Now minus the duration is the latest that it can have begun, which is the safe estimate.
+-- A prefetched job cannot have begun later than it was counted.
 function correct_start(job, timing)
-  local duration = tonumber(string.match(timing, ' (.*)'))
+  local duration = job.extras.paced ~= 2 and tonumber(string.match(timing, ' (.*)'))
   if not duration then return end
   local start, time = start_of(job), math.ceil(now_micros / 1000 - duration * 1000)
   for _, window in ipairs(windows_of(job)) do put_start(window[1], window[2], start, time, true) end
