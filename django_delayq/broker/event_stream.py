@@ -21,6 +21,14 @@ class EventBatch(NamedTuple):
     unreadable: int
     deliveries: list[tuple[str, str]]  # the name and the location of each completed delivery
     last_id: str
+    is_full: bool  # so more events are probably waiting
+
+
+class Preview(NamedTuple):
+    """A batch that must not be stored until `next_batch` has returned it."""
+
+    batch: EventBatch
+    proof: list[bytes]
 
 
 class EventSearch(NamedTuple):
@@ -36,15 +44,18 @@ class EventStream:
         self.condition = Condition.UNCHANGED  # as of the latest batch
         self._reader = secrets.token_hex(8)
 
-    def next_batch(self, stored: Position, size: int = BATCH_SIZE) -> EventBatch | LossCheck | None:
+    def next_batch(
+        self, stored: Position, size: int = BATCH_SIZE, preview: Preview | None = None
+    ) -> EventBatch | LossCheck | None:
         """Drop the events that are `stored` and return the next batch, or None if there is none.
 
         Returns a `LossCheck` instead if Redis does not know that position, and raises StreamBusy
-        while another reader has the lock.
+        while another reader has the lock. The batch is the preview's, if that is still the next.
         """
         # Read from the current primary: an old one could miss that the checkpoint has moved.
         self._server.topology.refresh()
-        reply = self._server.run("offer_events", self.queue, self._reader, *stored, size)
+        proof = preview.proof if preview else ()
+        reply = self._server.run("offer_events", self.queue, self._reader, *stored, size, *proof)
         if reply[0] in (b"empty", b"busy", b"batch"):
             self.last_stored = stored
         match reply:
@@ -53,13 +64,19 @@ class EventStream:
                 return None
             case [b"busy"]:
                 raise StreamBusy
-            case [b"batch", last_id, entries, delivered, condition]:
+            case [b"batch", batch, condition]:
                 self.condition = Condition(condition.decode())
-                events = [event for event in map(self._parse, entries) if event]
-                deliveries = [each.decode().partition(" ")[::2] for each in delivered]
-                return EventBatch(events, len(entries) - len(events), deliveries, last_id.decode())
+                return preview.batch if preview and batch == b"previewed" else self._batch(*batch)
             case _:
                 return LossCheck.parse(reply)
+
+    def preview(self, batch: EventBatch, size: int = BATCH_SIZE) -> Preview | None:
+        """Read the batch that follows this one, if there is one. Any thread may call this."""
+        match self._server.run("preview_events", self.queue, batch.last_id, size):
+            case [[last_id, entries, delivered, is_full], proof]:
+                following = self._batch(last_id, entries, delivered, is_full)
+                return Preview(following, [proof, *delivered])
+        return None
 
     def release(self) -> None:
         """Let another reader take the next batch without waiting for this one's lock to expire."""
@@ -107,6 +124,14 @@ class EventStream:
             if not start or (events and events[-1].job.version <= after + 1):
                 break
         return events
+
+    def _batch(
+        self, last_id: bytes, entries: list[bytes], delivered: list[bytes], is_full: int
+    ) -> EventBatch:
+        events = list(filter(None, map(self._parse, entries)))
+        deliveries = [each.decode().partition(" ")[::2] for each in delivered]
+        unreadable = len(entries) - len(events)
+        return EventBatch(events, unreadable, deliveries, last_id.decode(), bool(is_full))
 
     def _parse(self, entry: bytes) -> Event | None:
         try:

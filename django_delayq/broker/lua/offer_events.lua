@@ -5,12 +5,13 @@
 -- ARGV[2]     a name for the caller. With no further argument, the script only releases its lock.
 -- ARGV[3, 4]  the checkpoint's epoch and position
 -- ARGV[5]     its mark, which Redis keeps only to tell where a later loss of writes began
--- ARGV[6]     about how many entries a new batch may have. Each kilobyte counts as one more.
--- Returns     { "batch", the last entry's id, { an event, ... }, { a delivery, ... }, condition },
+-- ARGV[6]     the size of a new batch. lib/event_batches.lua describes that and the batch.
+-- ARGV[7]     the proof of a batch from preview_events.lua, or nothing. Its deliveries follow.
+-- Returns     { "batch", the batch or "previewed", condition },
 --             { "empty", condition }, { "busy" } if another caller has the lock, or what
 --             check_loss.lua returns, with "database_behind" if Redis saw a later checkpoint.
 --             lib/seals.lua describes the condition.
--- Uses: queue loss_check seals
+-- Uses: queue loss_check seals event_batches
 
 local LOCK, LOCK_MILLIS = BASE .. 'auditor', 3000
 
@@ -66,26 +67,24 @@ local holder = redis.call('GET', LOCK)
 if holder and holder ~= ARGV[2] then return { 'busy' } end
 redis.call('SET', LOCK, ARGV[2], 'PX', LOCK_MILLIS)
 
-budget = tonumber(ARGV[6])
-local events, deliveries, names, last, field = {}, {}, {}, nil, nil
--- The same batch is offered until it is stored. A batch never splits a delivery from its events.
-while offered or budget > 0 or field == 'k' do
-  local count = (offered or budget > 0) and 20 or 1
-  local entries =
-    redis.call('XRANGE', EVENTS, last and '(' .. last or '-', offered or '+', 'COUNT', count)
-  if #entries == 0 then break end
-  for _, entry in ipairs(entries) do
-    local text = entry[2][2]
-    last, field = entry[1], entry[2][1]
-    if field == 'd' then
-      deliveries[#deliveries + 1], names[#names + 1] = text, string.match(text, '^%S*')
-    else
-      events[#events + 1] = text
-    end
-    spend(#text)
-  end
-end
-if not offered then
+local function offer(last, deliveries, first)
+  local names = {}
+  for i = first, #deliveries do names[#names + 1] = string.match(deliveries[i], '^%S*') end
   redis.call('HSET', META, 'offered', last, 'offered_names', table.concat(names, ' '))
 end
-return { 'batch', offered or last, events, deliveries, condition() }
+
+-- A preview may be from before a failover. A stream only ever loses its end or all of itself, so
+-- if the preview's last entry is still there, then so are the others.
+if is_stored and ARGV[7] then
+  local after, last, digest = unpack(words(ARGV[7]))
+  local entry = after == position and redis.call('XRANGE', EVENTS, last, last)[1]
+  if entry and redis.sha1hex(entry[2][2]) == digest then
+    offer(last, ARGV, 8)
+    return { 'batch', 'previewed', condition() }
+  end
+end
+
+-- The same batch is offered until it is stored.
+local batch = read_batch(nil, offered, tonumber(ARGV[6]))
+if not offered then offer(batch[1], batch[3], 1) end
+return { 'batch', batch, condition() }

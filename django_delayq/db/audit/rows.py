@@ -7,7 +7,7 @@ import functools
 import json
 from collections.abc import Callable, Sequence
 from itertools import compress
-from typing import Any
+from typing import Any, NamedTuple
 
 from ...core import fields, ids
 from ...core.job import (
@@ -39,9 +39,28 @@ _KIND_LENGTH = 16
 _FAILURE_KINDS = frozenset(FAILURE_KINDS)
 
 
-class RowMaker:
-    """Makes the rows for a batch of events, which must be oldest first and not empty."""
+class BatchRows(NamedTuple):
+    """What a batch of events writes. The records lack their `installation`."""
 
+    new_records: Columns  # of the jobs that the batch enqueues
+    other_records: Columns
+    events: Columns
+    dependencies: Columns
+    payloads: dict[str, str]  # by job id. An event has one only where the database may lack it.
+    finished: dict[str, StoredJob]
+
+
+def of_batch(events: Sequence[Event], db_times: Moments) -> BatchRows:
+    """Make the rows for events that are oldest first. This makes no query."""
+    if not events:
+        return BatchRows({}, {}, {}, {}, {}, {})
+    make = _RowMaker(events, db_times)
+    return BatchRows(
+        *make.records(), make.events(), make.dependencies(), make.payloads, make.finished
+    )
+
+
+class _RowMaker:
     def __init__(self, events: Sequence[Event], db_times: Moments) -> None:
         self._db_times = db_times
         self._events = events
@@ -52,7 +71,6 @@ class RowMaker:
         self._failures = [_failure(each) if each else _NO_FAILURE for each in of_jobs["outcome"]]
         self._first = dict(zip(reversed(self._ids), reversed(events), strict=True))
         self._last = dict(zip(self._ids, events, strict=True))
-        # By job id. An event has a payload only where the database may lack it.
         payloads = zip(self._ids, of_jobs["payload"], strict=True)
         self.payloads = {key: as_text(payload) for key, payload in payloads if payload}
         self.finished = {
@@ -84,7 +102,7 @@ class RowMaker:
             ],
         }
 
-    def records(self, installation: str) -> tuple[Columns, Columns]:
+    def records(self) -> tuple[Columns, Columns]:
         """One record for each job: those that the batch enqueues, and then the others."""
         enqueued, started, succeeded = EventKind.ENQUEUED, EventKind.STARTED, State.SUCCEEDED
         starts, results, failures = {}, {}, {}
@@ -111,7 +129,6 @@ class RowMaker:
                 "payload": [self.payloads.get(job_id, "") for job_id in job_ids],
                 "result": [results.get(job_id, "") for job_id in job_ids],
                 **dict(zip(("error_type", "error", "traceback"), errors, strict=True)),
-                "installation": [installation] * len(job_ids),
             }
 
         new, others = {}, {}

@@ -30,14 +30,21 @@ _RECORDS_AT_ONCE = 50
 _MASK = "UPDATE {table} SET {payload} = %s, {result} = %s WHERE {job_id} = %s"
 
 
-def store(events: Sequence[Event], finish: Callable[[], None] = lambda: None) -> None:
-    """Store events, and call `finish` in the same transaction. Repeating an event is harmless."""
+def store(
+    events: Sequence[Event],
+    finish: Callable[[], None] = lambda: None,
+    made: rows.BatchRows | None = None,
+) -> None:
+    """Store events, and call `finish` in the same transaction. Repeating an event is harmless.
+
+    `made` has the events' rows, if the caller has made them already.
+    """
     if connections[tables.records_alias()].vendor == "postgresql":
         # Repeats are rare, and checking each row for one costs 50% more.
         with suppress(*_BAD_EVENT):
-            return _store(events, finish, are_new=True)
+            return _store(events, finish, made, are_new=True)
     try:
-        _store(events, finish)
+        _store(events, finish, made)
     except _BAD_EVENT:
         for event in events:
             try:
@@ -52,34 +59,40 @@ def store(events: Sequence[Event], finish: Callable[[], None] = lambda: None) ->
         _store([], finish)
 
 
-def _store(events: Sequence[Event], finish: Callable[[], None], *, are_new: bool = False) -> None:
+def _store(
+    events: Sequence[Event],
+    finish: Callable[[], None],
+    made: rows.BatchRows | None = None,
+    *,
+    are_new: bool = False,
+) -> None:
     database = connections[tables.records_alias()]
-    if not events:
-        with transaction.atomic(database.alias):
-            return finish()
-    # Build the rows first, since SQLite lets nobody else write during the transaction.
-    make = rows.RowMaker(events, moments(database))
-    enqueued, others = make.records(installations.own_id())
-    steps, links, finished = make.events(), make.dependencies(), make.finished
+    # Make the rows first, since SQLite lets nobody else write during the transaction.
+    made = made or rows.of_batch(events, moments(database))
+    installation, finished = installations.own_id(), made.finished
+    new, others = (
+        columns and {**columns, "installation": [installation] * len(columns["job_id"])}
+        for columns in (made.new_records, made.other_records)
+    )
     records = BulkTable(database, tables.JobRecord)
     with transaction.atomic(database.alias):
         if are_new:
-            records.add(enqueued, are_new=True)
+            records.add(new, are_new=True)
         else:
-            records.advance(enqueued, rows.RECORD_CHANGES)
+            records.advance(new, rows.RECORD_CHANGES)
         # A job's last event usually lacks the payload.
         payloads = records.advance(others, rows.RECORD_CHANGES, _HEAD if finished else None)
-        BulkTable(database, tables.JobEvent).add(steps, are_new=are_new)
-        BulkTable(database, tables.Dependency).add(links)
-        if EventKind.RESTORED in steps["kind"]:
+        BulkTable(database, tables.JobEvent).add(made.events, are_new=are_new)
+        BulkTable(database, tables.Dependency).add(made.dependencies)
+        if EventKind.RESTORED in made.events.get("kind", ()):
             add_missing_payloads(event for event in events if event.kind is EventKind.RESTORED)
         finished_runs.close(
             job for job in finished.values() if job.extras and job.has(fields.WORKFLOW)
         )
-        payloads |= make.payloads
+        payloads |= made.payloads
         payloads |= records.heads([job_id for job_id in finished if job_id not in payloads], _HEAD)
         _mask_secrets(database.alias, finished, payloads)
-        return finish()
+        finish()
 
 
 def add_missing_payloads(events: Iterable[Event]) -> None:

@@ -9,6 +9,7 @@ from django_delayq.broker import (
     DeliveryStep,
     Dependencies,
     Eraser,
+    EventBatch,
     EventStream,
     Inspection,
     Leases,
@@ -73,6 +74,7 @@ def use_every_script(worker):
     [event] = stream.latest([job.id.rpartition(".")[2]]).events.values()
     assert event.kind == "discarded"
     assert len(first_events()) == 12
+    assert len(stream.preview(EventBatch([], 0, [], "0-0", True)).batch.events) == 12
     assert get_store("default").existing([job.id.rpartition(".")[2]]) == set()
     assert check_for_loss(get_server(), "default", Position()).status == "total_loss"
     # Otherwise a slow reading of Redis's clock would date the basis before the batch above.
