@@ -14,6 +14,8 @@
 -- Uses: queue loss_check seals event_batches
 
 local LOCK, LOCK_MILLIS = BASE .. 'auditor', 3000
+-- The holder keeps the lock while it pauses between batches, but for no longer than this.
+local PAUSE_MILLIS = 300
 
 if not ARGV[3] then
   return redis.call('GET', LOCK) == ARGV[2] and redis.call('DEL', LOCK)
@@ -64,7 +66,10 @@ if not offered and redis.call('XLEN', EVENTS) == 0 then
   return { 'empty', condition() }
 end
 local holder = redis.call('GET', LOCK)
-if holder and holder ~= ARGV[2] then return { 'busy' } end
+if holder and holder ~= ARGV[2]
+  and (offered or redis.call('PTTL', LOCK) > LOCK_MILLIS - PAUSE_MILLIS) then
+  return { 'busy' }
+end
 redis.call('SET', LOCK, ARGV[2], 'PX', LOCK_MILLIS)
 
 local function offer(last, deliveries, first)

@@ -37,24 +37,24 @@ def store_pending(stream: EventStream, keep_going: Callable[[], bool] = lambda: 
     return batch is None
 
 
-def store_for_a_turn(stream: EventStream, seconds: float) -> EventBatch | None:
-    """Store batches until one is not full or the time is up. Return the last, or None at the end.
+def store_for_a_turn(stream: EventStream, seconds: float) -> bool:
+    """Store batches until one is not full or the time is up. Return whether the stream is empty.
 
-    The stream keeps that last batch, and this reader keeps its lock, so another turn must follow.
+    Otherwise another turn must follow, if only to trim the last batch from the stream.
     """
     end, ahead = time.monotonic() + seconds, _ReadAhead(stream)
     while True:
         preview, made = ahead.take()
         checkpoint, batch = _next_batch(stream, preview)
         if batch is None:
-            return None
+            return True
         goes_on = batch.is_full and time.monotonic() < end
         if goes_on:
             ahead.start(batch)
         with suppress(checkpoints.ConcurrentUpdate):
             _store_batch(checkpoint, batch, made if preview and batch is preview.batch else None)
         if not goes_on:
-            return batch
+            return False
 
 
 class _ReadAhead:

@@ -24,7 +24,7 @@ def prune_in_batches() -> Iterator[int]:
             continue
         expired = records.filter(state=state, finished_at__lt=now - period)
         rest = oldest = expired.order_by("finished_at").values_list("pk", "finished_at")
-        kept: list[datetime] = []
+        kept: list[datetime | None] = []
         while batch := dict(rest[len(kept) : len(kept) + _BATCH]):
             needed = _awaited(batch)
             job_ids = [job_id for job_id in batch if job_id not in needed]
@@ -32,7 +32,7 @@ def prune_in_batches() -> Iterator[int]:
                 workflows.delete(job_ids)
             _delete(job_ids)
             # Go on from the last instant. Deleted rows stay in PostgreSQL's index until a vacuum.
-            last = max(batch.values())
+            *_, last = batch.values()
             rest = oldest.filter(finished_at__gte=last)
             kept = [moment for moment in (*kept, *map(batch.get, needed)) if moment == last]
             yield len(job_ids)

@@ -47,13 +47,14 @@ def test_a_turn_stores_a_backlog_once_and_in_order(stream):
         assert kinds == ["enqueued", "started", "succeeded"]
     assert set(JobRecord.objects.values_list("state", flat=True)) == {"succeeded"}
     assert not tables.OutboxRow.objects.using("default").exists()
-    assert consumer.store_for_a_turn(stream, 60) is stream.span() is None
+    assert consumer.store_for_a_turn(stream, 60)
+    assert stream.span() is None
 
 
 def test_a_turn_that_is_out_of_time_says_that_more_is_waiting(stream):
     enqueue(30)
 
-    assert consumer.store_for_a_turn(stream, 0).is_full
+    assert not consumer.store_for_a_turn(stream, 0)
     assert len(recorded()) == 10
 
 
@@ -64,6 +65,22 @@ def test_events_that_arrive_during_a_small_batch_wait_for_the_next_turn(stream, 
     consumer.store_for_a_turn(stream, 60)
 
     assert recorded() == {first.id}
+
+
+def test_another_reader_takes_over_from_a_long_pause_but_not_from_a_batch(stream, redis):
+    enqueue(30)
+    other = EventStream(get_server(), "default")
+    consumer.store_for_a_turn(stream, 0)
+    redis.client.pexpire(BASE + "auditor", 60_000)
+    with pytest.raises(StreamBusy):
+        consumer._next_batch(other)
+
+    redis.client.pexpire(BASE + "auditor", 2_600)
+    assert consumer._next_batch(other)[1]
+
+    redis.client.pexpire(BASE + "auditor", 2_600)
+    with pytest.raises(StreamBusy):
+        consumer._next_batch(stream)
 
 
 def test_a_preview_is_not_read_again_and_its_rows_receipts_expire(stream, redis):
@@ -105,8 +122,6 @@ def test_a_preview_is_dropped_if_another_reader_has_gone_further(stream):
     stream.release()
     other = EventStream(get_server(), "default")
     consumer.store_for_a_turn(other, 0)
-    with pytest.raises(StreamBusy):
-        consumer._next_batch(stream, preview)
     other.release()
 
     _, batch = consumer._next_batch(stream, preview)
