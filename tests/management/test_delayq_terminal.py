@@ -124,6 +124,17 @@ def test_watch_redraws_on_a_terminal_and_says_when_redis_is_away(manage, own_red
     assert "Traceback" not in terminal.text
 
 
+@pytest.mark.parametrize("unbuffered", ["", "1"])
+def test_output_whose_reader_has_gone_ends_without_a_traceback(manage, unbuffered):
+    environment = {"PYTHONUNBUFFERED": unbuffered}
+    process = manage("delayq", "stats", output=subprocess.PIPE, environment=environment)
+
+    process.popen.stdout.close()
+
+    with process.popen.stderr as errors:
+        assert (process.wait(), errors.read()) == (1, b"")
+
+
 def test_watch_appends_to_a_pipe_and_ends_with_its_reader(manage):
     process = manage("delayq", "stats", "--watch", "0.1", output=subprocess.PIPE)
 

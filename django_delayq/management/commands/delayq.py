@@ -1,3 +1,5 @@
+import os
+import sys
 from argparse import SUPPRESS, ArgumentParser
 from typing import Any
 
@@ -77,6 +79,11 @@ class Command(BaseCommand):
     def handle(self, *args: Any, **options: Any) -> None:
         try:
             self._run(Console(self.stdout, self.stderr, options["verbosity"]), options)
+            self.stdout.flush()
+        except BrokenPipeError:
+            # The reader has gone, as `head` does. Python would flush to it again on the way out.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            raise SystemExit(1) from None
         except (ForeignRedis, RedisFull) as error:
             raise CommandError(str(error)) from error
         except BrokerUnavailable as error:
