@@ -13,13 +13,14 @@ from django.db import transaction
 from django_delayq import BrokerError, BrokerUnavailable, get_queue
 from django_delayq.broker import find_damage, get_server
 from django_delayq.core import codec
+from django_delayq.core.job import EventKind, Settlement
 from django_delayq.exceptions import AccessDenied
 from django_delayq.models import JobRecord
 from tests.broker.connection.upstash import TOKEN, RestServer
-from tests.broker.looking import depths
+from tests.broker.looking import depths, ids
 from tests.db.helpers import relay_all
 from tests.project.tasks import cancel_unpaid, echo, explode, mark_mail
-from tests.support.claiming import HandWorker
+from tests.support.claiming import HandWorker, enqueue_locked
 from tests.support.indexes import mismatches
 from tests.support.servers import HOST
 from tests.support.waiting import wait_for
@@ -195,6 +196,37 @@ def test_a_batch_that_a_full_key_stops_midway_is_completed_later(rest, redis_ser
 
     assert [claimed.id for claimed in HandWorker().claim(10)] == [job.id for job in jobs]
     assert redis_server.client.keys("*partial") == []
+
+
+@pytest.mark.usefixtures("direct")
+def test_a_settlement_that_a_full_key_stops_midway_strands_no_slot(rest, declare):
+    task = declare(concurrency=1, on_dead=declare("handler"))
+    retried, _, after_the_dead = (task.using(group=group).enqueue() for group in "abb")
+    worker = HandWorker()
+    first, second = worker.claim(3)
+    worker.claims.settle(Settlement(first, EventKind.POSTPONED, delay=0))
+    # There is no room for the handler's job.
+    limit_jobs_per_key(rest, 3)
+    with pytest.raises(BrokerError):
+        worker.bury(second)
+
+    limit_jobs_per_key(rest, 9)
+    worker.claims.exchange(0)
+
+    assert {retried.id, after_the_dead.id} <= set(ids(worker.run_all()))
+
+
+@pytest.mark.usefixtures("direct")
+def test_a_claim_that_a_full_key_stops_midway_strands_no_lock(rest):
+    jobs, worker = [enqueue_locked(echo, lock) for lock in (1, 2)], HandWorker()
+    limit_jobs_per_key(rest, 1)
+    with pytest.raises(BrokerError):
+        worker.claim(2)
+
+    limit_jobs_per_key(rest, 2)
+    worker.claims.exchange(0)
+
+    assert ids(worker.run_all()) == ids(jobs)
 
 
 def test_a_request_that_can_never_work_is_no_outage(rest, direct):

@@ -268,7 +268,7 @@ def test_a_holder_whose_text_is_damaged_frees_its_lock(tick, holder, worker, cli
 
 
 @pytest.mark.real_redis
-def test_a_lock_that_nobody_contends_costs_two_commands(declare, worker, client):
+def test_a_lock_that_nobody_contends_costs_one_command(declare, worker, client):
     def cost(enqueue, count):
         for number in range(count):
             enqueue(number)
@@ -285,4 +285,4 @@ def test_a_lock_that_nobody_contends_costs_two_commands(declare, worker, client)
     task = declare()
     unlocked = cost_of_fifty_more(lambda _: task.enqueue())
 
-    assert cost_of_fifty_more(lambda lock: enqueue_locked(task, lock)) - unlocked == 2 * 50
+    assert cost_of_fifty_more(lambda lock: enqueue_locked(task, lock)) - unlocked == 50

@@ -3,11 +3,16 @@
 -- Lua's unpack() fails at 8,000 values.
 local MAX_ARGUMENTS = 1000
 
+SLOTS = BASE .. 'slots' -- see lib/lines.lua
+
 local buffered, last_steps
 
 -- Sends the buffered writes to `key`. Call this before reading a key that write() may have changed.
 function flush_writes(key)
-  local command = buffered and buffered[key]
+  if not buffered then return end
+  -- If the script fails after storing a job that has ended, no later call would free its slot.
+  if key == JOBS and buffered[SLOTS] and buffered[SLOTS][1] == 'ZREM' then flush_writes(SLOTS) end
+  local command = buffered[key]
   if not command then return end
   buffered[key] = nil
   redis.call(unpack(command))
@@ -36,7 +41,7 @@ end
 function as_batch(work)
   buffered, last_steps = {}, {}
   work()
-  -- If a host refuses to let JOBS grow, the indexes must still list the jobs as they were.
+  -- If a host refuses to let JOBS grow, RUNNING must still list the jobs as they were.
   flush_writes(JOBS)
   for key in pairs(buffered) do flush_writes(key) end
   buffered = nil

@@ -42,6 +42,7 @@ local function check_slots()
     is_whole = is_whole and job
     if job and job.extras.slot then take_slot(job, job.extras.slot) end
   end
+  flush_writes(SLOTS)
   if not is_whole then record_loss() end
   budget = budget_before
 end

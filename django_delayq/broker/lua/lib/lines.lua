@@ -11,7 +11,6 @@
 -- While `slots` should exist, META's `holder` is the token of one of its jobs.
 -- Uses: batches
 
-SLOTS = BASE .. 'slots'
 -- A lock is a slot with this and its number in place of a task's name. See lib/locks.lua.
 LOCK_PREFIX = 'lock#'
 function turns_key(lane) return BASE .. 'turns:' .. lane end

@@ -33,16 +33,20 @@ function use_locks()
     return redis.call('ZRANGE', key, from, to, 'BYLEX', 'LIMIT', 0, 1)[1]
   end
 
+  -- The token for each lock that this call has taken. Writing those to SLOTS before their jobs are
+  -- stored would strand them if the script then failed.
+  local taken = {}
+
   -- Returns the token of the running job that holds the lock, or nil.
   function locks.holder_of(lock)
-    flush_writes(SLOTS)
-    local member = first_member(SLOTS, slot_name(lock))
+    local member = taken[lock] or first_member(SLOTS, slot_name(lock))
     return member and string.sub(member, -20)
   end
 
   function locks.take(job)
     local others, name = job.extras.slot, slot_name(job.extras.lock)
     take_slot(job, name)
+    taken[job.extras.lock] = job.token
     if others then job.extras.slot = others .. ',' .. name end
   end
 
