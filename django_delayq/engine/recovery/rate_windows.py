@@ -81,4 +81,6 @@ def _recorded_starts(queue: str, rate: Rate, tasks: Q, loss: int) -> Iterator[St
             if (job_id, version + 1) not in refunded:
                 token = job_id.rpartition(".")[2]
                 group = json.loads(extras or "{}").get(fields.GROUP.name, "")
-                yield Start(to_millis(at, "at"), token, version - 1, task, group)
+                # A record has the time of the claim, and a prefetched job begins after that.
+                latest = to_millis(at, "at") + fields.PREFETCH_MILLIS
+                yield Start(latest, token, version - 1, task, group)

@@ -3,6 +3,7 @@
 import pytest
 
 from django_delayq.broker import EventStream, get_server
+from django_delayq.core import fields
 from django_delayq.core.job import EventKind, Settlement
 from django_delayq.engine.limits import QueueLimits
 from django_delayq.engine.recovery import rate_windows
@@ -132,3 +133,21 @@ def test_recorded_starts_are_counted_again(
 
     clock.advance(LEASE)
     assert len(HandWorker().run_all()) == 2
+
+
+@pytest.mark.django_db(transaction=True)
+@pytest.mark.real_redis
+@pytest.mark.usefixtures("small_reserve")
+def test_a_recorded_start_counts_from_the_latest_that_it_may_have_begun(declare, client, clock):
+    declare(rate_limit="4/s").enqueue_many([()] * 8)
+    prefetched = HandWorker(lease=0.5).claims.exchange(2, idle=0).jobs
+    assert len(prefetched) == 2
+    store_events()
+    evict_the_windows(client)
+    other = HandWorker(lease=0.5)
+    assert other.claim() == []
+
+    rate_windows.recount("default", QueueLimits("default")(), get_server())
+
+    clock.advance(0.999 + fields.PREFETCH_MILLIS / 1000)
+    assert len(other.claim(4)) == 2
