@@ -24,6 +24,10 @@ class Prefetch:
         return 0 if self._mean > _SHORT_JOB else int(min(self._ahead / self._mean, MAX_PREFETCH))
 
     def observe(self, duration: float | None) -> None:
+        """`duration` is None for a job that was handed back, because it had waited too long."""
+        if duration is None:
+            self.forget()
+            return
         duration, mean = duration or 1e-6, self._mean
         self._mean = duration if mean == math.inf else mean + (duration - mean) / 16
 

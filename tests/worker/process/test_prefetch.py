@@ -52,6 +52,15 @@ def test_only_short_jobs_are_prefetched(duration, count):
     assert prefetch.count == 0
 
 
+def test_a_job_that_was_too_late_to_begin_does_not_pass_for_a_short_one():
+    prefetch = Prefetch(threads=8)
+    prefetch.observe(0.004)
+
+    prefetch.observe(None)
+
+    assert prefetch.count == 0
+
+
 def test_jobs_go_back_soon_after_the_last_thread_is_taken():
     executor = ByHand(2)
     executor.give("a", "b", "c", claimed=100)
