@@ -68,6 +68,14 @@ def test_large_jobs_and_their_events_come_a_few_at_a_time(worker):
     assert len(first_events()) <= 20
 
 
+def test_so_do_large_jobs_that_are_few_enough_for_the_short_exchange(clock, worker):
+    for _ in range(2):  # Only the general code answers a process's first exchanges.
+        worker.claim()
+    echo.enqueue_many([("a" * 500_000,)] * 16)
+
+    assert len(worker.claim(100)) == 1
+
+
 def test_large_jobs_are_settled_a_few_at_a_time(worker):
     echo.enqueue_many([("a" * 100_000,)] * 12)
     for job in drain(worker):

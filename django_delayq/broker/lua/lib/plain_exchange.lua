@@ -31,9 +31,9 @@ function exchange_plain(first, want, lease, limits)
   for i, entry in ipairs(entries) do
     local token = string.sub(entry, 1, 20)
     local task, text, head = as_started(token, redis.call('HGET', JOBS, token), lane, entry, client)
-    if not task or seen[token] or string.find(limits, '\n' .. task .. ' ', 1, true) then
-      return nil
-    end
+    if not task or seen[token] or budget <= 0
+      or string.find(limits, '\n' .. task .. ' ', 1, true) then return nil end
+    spend(#text)
     starts[i], seen[token] = { token, text, head }, true
   end
 
