@@ -67,6 +67,16 @@ async def cancel_all_others():
 
 
 @delayed_task(retry=0)
+async def start_tasks_eagerly():
+    asyncio.get_running_loop().set_task_factory(asyncio.eager_task_factory)
+
+
+@delayed_task(retry=0)
+async def never_yield():
+    note("ran")
+
+
+@delayed_task(retry=0)
 def begin_by_hand(alias):
     connections[alias].cursor().execute("BEGIN")
 

@@ -59,7 +59,8 @@ class EventLoop(Executor):
     def _fill(self) -> None:
         self._unanswered_since = math.inf
         while len(self._runners) < self.size and (attempt := self._take()):
-            runner = self._loop.create_task(self._run(attempt), context=Context())
+            # A job may have given the loop a task factory that would start the runner at once.
+            runner = asyncio.Task(self._run(attempt), loop=self._loop, context=Context())
             runner.add_done_callback(self._give_back)
             self._runners[runner] = attempt
 

@@ -1,3 +1,5 @@
+import sys
+
 import pytest
 
 from django_delayq import JobFailed, get_queue
@@ -76,6 +78,16 @@ def test_a_task_that_cancels_all_others_strands_none_that_had_not_begun(burst):
     burst()
 
     assert [(job.state, job.attempts) for job in others] == [("succeeded", 1)] * 3
+
+
+@pytest.mark.skipif(sys.version_info < (3, 12), reason="asyncio has no eager tasks")
+def test_a_task_that_changes_the_task_factory_does_not_affect_later_jobs(workers, journal):
+    workers(1)
+    meddling.start_tasks_eagerly.enqueue().result(30)
+
+    meddling.never_yield.enqueue().result(10)
+
+    assert len(journal.entries("ran")) == 1
 
 
 def test_a_raw_begin_counts_as_a_transaction_left_open(burst, each_database):
