@@ -20,7 +20,7 @@ def work_for(owner: str) -> str:
 
 
 def must_catch_up(topic: str) -> bool:
-    """Whether a listener that may have missed a message on this topic must act as if one came."""
+    """Whether a listener that cannot subscribe must act as if a message on this topic came."""
     return topic != "standby" and not topic.startswith(work_for(""))
 
 
@@ -54,7 +54,7 @@ def listen(
                 quiet_seconds = 0 if message else quiet_seconds + 1
                 if message and message["channel"] in by_channel:
                     queue, topic = by_channel[message["channel"]]
-                    if message["type"] == "message" or must_catch_up(topic):
+                    if message["type"] == "message" or not topic.startswith(work_for("")):
                         on_wakeup[topic](queue)
                 elif quiet_seconds == ping_after:
                     subscription.ping()

@@ -1,14 +1,16 @@
 """A job wakes one idle process. The others stand by, and take what that one does not."""
 
+import threading
 import time
 
 import psutil
 import pytest
 
-from django_delayq.broker import wakeups
+from django_delayq.broker import get_server, wakeups
 from tests.broker.looking import BASE
 from tests.project.tasks import echo
 from tests.project.troubles import open_gate, wait_at_gate
+from tests.support.claiming import HandWorker
 from tests.support.waiting import wait_for
 from tests.worker.helpers import wait_for_entries, wait_until_serving
 
@@ -44,7 +46,7 @@ def test_a_stream_of_jobs_wakes_few_processes(workers, client):
     wait_for_processes(client, 3)
 
     with client.pubsub() as subscription:
-        subscription.subscribe(BASE + "work")
+        subscription.subscribe(BASE + "work", BASE + "standby")
         assert subscription.get_message(timeout=30)
 
         def wakes_nobody_else():
@@ -98,3 +100,26 @@ def test_a_process_that_is_busy_with_another_queue_wakes_the_others(workers, cli
 
     assert job.result(30) == 1
     open_gate("end")
+
+
+def test_a_process_of_the_first_release_is_woken_for_every_job(client):
+    """It knows nothing of a standby, and so would not look for a job that a frozen one has left."""
+    worker = HandWorker()
+    with client.pubsub() as old, client.pubsub() as new:
+        old.subscribe(BASE + "work")
+        new.subscribe(BASE + "work", BASE + "standby", BASE + wakeups.work_for(worker.owner))
+        assert all(each.get_message(timeout=30) for each in (old, new, new, new))
+
+        for _ in range(5):
+            echo.enqueue()
+            assert old.get_message(timeout=5)
+            worker.run_all()
+
+
+def test_a_process_stands_by_when_it_subscribes_since_it_may_have_missed_the_word(client):
+    stop, heard = threading.Event(), []
+    on_wakeup = {"standby": heard.append, "work": lambda queue: stop.set()}
+
+    wakeups.listen(get_server(), ["default"], on_wakeup, stop, 30)
+
+    assert heard == ["default"]

@@ -128,8 +128,8 @@ function wake_one()
       if not owned_by(owner, 1)[1] and wake('work:' .. owner) > 0 then return end
     end
   end
-  if wake('work') > 1 and not are_standing_by then
-    wake('standby')
+  -- All must stand by, and a process of the first release does not.
+  if wake('work') > 1 and not are_standing_by and wake('standby') >= woken.work then
     redis.call('HSET', META, 'standby', string.format('%d', now + STANDBY_MILLIS))
   end
 end
