@@ -3,6 +3,7 @@
 import math
 import time
 from collections.abc import Sequence
+from typing import Any
 
 from ..exceptions import BrokerError
 from .connection.client import Client, Server
@@ -26,12 +27,15 @@ class EmptyQueues:
     """Finds the empty queues in three commands, however many there are.
 
     Each poller has one of its own, and asks it before each routine poll. Only `woken` is
-    thread-safe.
+    thread-safe. With a `worker`, a fourth command checks that the queues' registries still list it.
     """
 
-    def __init__(self, server: Server, queues: Sequence[str], client: Client) -> None:
+    def __init__(
+        self, server: Server, queues: Sequence[str], client: Client, worker: str = ""
+    ) -> None:
         self._server = server
         self._client = client
+        self._worker = worker.encode()
         # A Cluster's queues have a shard each, so all the rest are on one node.
         self._watched = {q for shard in server.by_shard(queues) for q in shard[ALWAYS_POLLED:]}
         self._fresh_for = min(1, server.config.lease / 6)
@@ -78,11 +82,15 @@ class EmptyQueues:
         def keys(*names: str) -> list[str]:
             return [self._server.key(queue, name) for queue in queues for name in names]
 
-        def ask(*command: str) -> object:
+        def ask(*command: str) -> Any:
             return self._client.command(queues[0], *command)
 
         return (
             not ask("EXISTS", *keys(*_ABSENT))
             and ask("EXISTS", *keys(*_PRESENT)) == len(_PRESENT) * len(queues)
             and not ask("XREAD", "COUNT", "1", "STREAMS", *keys("events"), *["0"] * len(queues))
+            and (
+                not self._worker
+                or self._worker in ask("ZINTER", str(len(queues)), *keys("workers"))
+            )
         )

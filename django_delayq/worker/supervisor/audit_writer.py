@@ -104,6 +104,7 @@ class AuditWriter(Service):
             self.wake_queue(queue)
 
     def wake_queue(self, queue: str) -> None:
+        self._empty_queues.woken(queue)
         self._pending.add(queue)
         self.wake()
 

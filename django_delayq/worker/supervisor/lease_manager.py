@@ -73,7 +73,7 @@ class LeaseManager(Service):
         self._idle_check = server.config.idle_check
         self._client = Client(server, timeout=short_timeout(server))
         self._position_reader = PositionReader(server, self._client)
-        self.empty_queues = EmptyQueues(server, config.queues, self._client)
+        self.empty_queues = EmptyQueues(server, config.queues, self._client, config.name)
         self._limits = {queue: QueueLimits(queue) for queue in config.queues}
         self._leases = [Leases(server, queue, self._limits[queue]) for queue in config.queues]
         self._backoffs = {

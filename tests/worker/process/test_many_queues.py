@@ -1,16 +1,20 @@
 """A worker with many queues skips its polls of the empty ones, and yet misses nothing."""
 
+import math
 import time
+from unittest.mock import Mock
 
 import psutil
 import pytest
 
-from django_delayq.broker import MetricsStore, WorkerRegistry, get_server
+from django_delayq.broker import MetricsStore, WorkerRegistry, find_damage, get_server
 from django_delayq.broker.empty_queues import ALWAYS_POLLED
 from django_delayq.broker.metrics import DepthSampler
+from django_delayq.worker.runtime.config import WorkerConfig
+from django_delayq.worker.supervisor.audit_writer import AuditWriter
 from tests.broker.looking import commands_run
 from tests.project.tasks import echo
-from tests.support.claiming import HandWorker
+from tests.support.claiming import HandWorker, dead_letter, store_events
 from tests.support.waiting import wait_for
 from tests.worker.helpers import wait_for_record
 
@@ -100,6 +104,38 @@ def test_the_worker_registers_again_after_a_flush(worker, client):
     client.flushall()
 
     assert wait_for(listed, 30)
+
+
+def test_so_it_does_if_another_worker_has_begun_a_new_registry(worker, client):
+    registry = get_server().key(LAST, "workers")
+
+    client.pipeline().delete(registry).zadd(registry, {"another": time.time() * 1000}).execute()
+
+    assert wait_for(listed, 10)
+
+
+def test_an_eviction_is_noticed_although_it_leaves_a_queue_looking_empty(client, transactional_db):
+    server = get_server()
+    for queue in QUEUES:
+        store_events(queue)
+        client.zadd(server.key(queue, "workers"), {"worker": 0})
+    writer = AuditWriter(WorkerConfig(tuple(QUEUES), 1, 1, 1, 0, False, 0), server)
+    writer._pending, recovery = set(), writer._recoveries[LAST]
+    writer.wake, recovery.wake = Mock(), Mock()  # so that neither starts its thread
+    writer.run_once()
+    dead_letter(echo.using(queue=LAST))
+    client.delete(server.key(LAST, "leases"))  # as the next renewal would
+    for _ in range(2):  # The second pass finds the queue unchanged since its check for evictions.
+        find_damage(server, LAST)
+        writer.wake_queue(LAST)
+        writer.run_once()
+    recovery.wake.assert_not_called()
+
+    client.delete(server.key(LAST, "tasks"), server.key(LAST, "dead"))
+    recovery.due, recovery._checked_at = 0, -math.inf
+    writer.run_once()
+
+    recovery.wake.assert_called()
 
 
 def test_the_chart_of_an_empty_queue_has_no_gap(client):
