@@ -10,7 +10,7 @@ from ...broker import Client, Condition, EmptyQueues, EventStream, Position, Ser
 from ...core.text import describe_error
 from ...db import pairing, sql, tables
 from ...db.audit import checkpoints
-from ...db.audit.consumer import store_pending
+from ...db.audit.consumer import store_for_a_turn
 from ...engine import pruning
 from ...exceptions import BrokerError
 from ..runtime.config import WorkerConfig
@@ -36,6 +36,7 @@ class AuditWriter(Service):
         self._streams = {queue: EventStream(server, queue) for queue in config.queues}
         self._recoveries = {queue: RecoveryService(server, queue) for queue in config.queues}
         self._pending = set(config.queues)
+        self._busy_until: dict[str, float] = {}  # of the queues that another writer is storing
         self._client = Client(server)
         self._empty_queues = EmptyQueues(server, config.queues, self._client)
         self._is_sharded = server.topology.is_sharded
@@ -46,6 +47,8 @@ class AuditWriter(Service):
         pause, error, now = 0.0, None, time.monotonic()
         due = {queue for queue, each in self._recoveries.items() if each.due <= now}
         for queue in due | self._pending.copy():
+            if now < self._busy_until.get(queue, 0):
+                continue
             if not (is_routine := queue not in self._pending):
                 self._pending.discard(queue)
             try:
@@ -56,7 +59,7 @@ class AuditWriter(Service):
                 self._recoveries[queue].check(self._streams[queue].condition)
             except StreamBusy:
                 self._pending.add(queue)
-                pause = _TURN
+                self._busy_until[queue] = time.monotonic() + _TURN
             except Exception as failure:
                 self._pending.add(queue)
                 error = failure
@@ -67,6 +70,9 @@ class AuditWriter(Service):
             raise error
         else:
             self._prune_for_a_turn()
+            if self._pending:
+                # Steady load never lets the service sleep. A backlog's turn takes longer than this.
+                pause = max(0, now + self.batching_delay - time.monotonic())
         self.closed.wait(pause)
         if self._pending or time.monotonic() >= self._prune_at:
             return 0
@@ -104,6 +110,7 @@ class AuditWriter(Service):
             self.wake_queue(queue)
 
     def wake_queue(self, queue: str) -> None:
+        self._busy_until.pop(queue, None)
         self._empty_queues.woken(queue)
         self._pending.add(queue)
         self.wake()
@@ -142,8 +149,7 @@ class AuditWriter(Service):
 
 
 def _store_for_a_turn(stream: EventStream) -> bool:
-    end = time.monotonic() + _TURN
-    return with_reconnect(lambda: store_pending(stream, lambda: time.monotonic() < end))
+    return with_reconnect(partial(store_for_a_turn, stream, _TURN))
 
 
 def _store_rest(stream: EventStream, error_timeout: float) -> str | None:
