@@ -19,8 +19,39 @@
 -- Events     those of the verbs; after each step, a `d` entry, "<name> <location>"
 -- Uses: meta
 
--- Uses: plain_step deliver_plain
-return { now_micros, 'done', epoch, '+' .. new_receipt }
+-- The commonest delivery adds one plain job, whose key is free if it has one. In any doubt, this
+-- section changes nothing. test_plain_jobs.py checks that it stores the same as the next one.
+-- Uses: plain_step queue once add_one events loss_check
+if not sealed or find_refusal(ARGV[2]) or (tonumber(void_before) or 0) > now_micros
+  or unrecorded_before and predates(step_name, unrecorded_before) then
+  return nil
+end
+
+-- Every seal is in place, and Redis knows nothing of the key, the job or the row.
+local token, holder = string.sub(ARGV[5], 1, 20), job_task .. ' ' .. job_key
+local holders = redis.call('HMGET', HOLDERS, SEAL, holder)
+if not holders[1] or holders[2] then return nil end
+local jobs = redis.call('HMGET', JOBS, SEAL, token)
+local listed = redis.call('ZMSCORE', DELIVERIES, SEAL, step_name)
+local receipt_key = step_receipt_key(step_name)
+if not jobs[1] or jobs[2] or not listed[1] or listed[2] or redis.pcall('XPENDING', EVENTS, SEAL).err
+  or redis.call('EXISTS', receipt_key, write_receipt_key(step_name), finished_key(token)) > 0 then
+  return nil
+end
+
+local level = audit_extra(tonumber(string.sub(job_extras, -2, -2)))
+local extras = job_key ~= '' and cjson.encode({ key = job_key, audit = level })
+  or level and string.format('{"audit":%d}', level) or ''
+if job_key ~= '' then redis.call('HSET', HOLDERS, holder, token) end
+local text = add_one(ARGV[5], due_time(job_when), job_lane, job_keep, job_task, extras)
+event_field = 'k'
+if (level or usual_level()) == 2 then append_event('enqueued', '-', '- -', token, text) end
+
+local receipt = string.format('%d ', now_micros)
+redis.call('SET', receipt_key, receipt)
+list_delivery(step_name, LISTED_MILLIS)
+append('d', step_entry)
+return { now_micros, 'done', epoch, '+' .. receipt }
 
 -- Uses: queue once states enqueue change restore loss_check seals deliver
 return deliver(true)

@@ -9,8 +9,7 @@
 -- Uses: queue once add_one
 local lane, keep, task, asked =
   string.match(ARGV[2], '^%+0%.000 ([^ ]+) ([^ ]+) [^ ]+ ([^ \n]+)[^\n]*\n\n (.*)')
-local is_registered = #caller_token == 1 or installation and token_of_route == caller_token
-if not lane or ARGV[4] or not epoch or not is_registered then return nil end
+if not lane or ARGV[4] or not is_epoch_open then return nil end
 local level = asked ~= '' and string.sub(asked, -2, -2)
   or audit_level == 'off' and '0' or audit_level == 'failures' and '1' or '2'
 if level == '2' then return nil end

@@ -98,7 +98,7 @@ def with_sorted_extras(found):
 
 @pytest.fixture
 def deliver_both_ways(client, clock):
-    """Delivers a row to two queues, of which only one gets deliver_plain.lua's help."""
+    """Delivers a row to two queues, of which only one may take deliver.lua's shortcut."""
     usual = client_module.script
     source, count = re.subn(rb"if #ARGV ~= 5 or", b"if true or", usual("deliver").source)
     assert count == 1

@@ -6,28 +6,6 @@ local VERBS = {
   replay = replay, discard = discard,
 }
 
--- Returns why the sender's read of the database cannot be trusted, as a SyncStatus, or nil.
-local function find_refusal()
-  if damaged then return 'partial_loss' end -- A key was evicted. See lib/seals.lua.
-  local read_at, checkpoint_epoch, position, mark, accepted =
-    string.match(ARGV[2], '^(%d+) (%S+) (%S+) (%d+) (%S+)$')
-  read_at = tonumber(read_at)
-  -- Refuse a read from before the last loss. A time in the future is another server's: ignore it.
-  local earliest = tonumber(trust_reads_from) or now_micros
-  if read_at < earliest and earliest <= now_micros then return 'stale_read' end
-  if now_micros - read_at > FRESH_MILLIS * 1000 then return 'stale_read' end
-  local read_since_last_batch = position ~= '-' and read_at > (tonumber(stored_at) or 0)
-  if read_since_last_batch and is_outdated(checkpoint_epoch, position, mark) then
-    wake('audit')
-    return 'database_behind'
-  end
-  if accepted ~= '-' and accepted ~= epoch then return 'total_loss' end
-  local status = checkpoint_epoch == '-' and 'in_sync' or compare_with(checkpoint_epoch, position)
-  if status == 'in_sync' then return nil end
-  wake('audit')
-  if status == 'partial_loss' or accepted == '-' then return status end
-end
-
 -- The tokens and "<task> <key>" of the jobs that a full Redis had no room for in this call.
 local without_room = {}
 
@@ -56,11 +34,6 @@ local function waits_for_room(verb, first, last)
   -- Part of a batch may be in Redis already, and a cancel of those jobs must not wait.
   for i = first + 1, last do without_room[string.sub(ARGV[i], 1, 20)] = not is_known(ARGV[i]) end
   return true
-end
-
--- Whether a row is from before `time`, by the time in its token.
-local function predates(name, time)
-  return (tonumber(string.sub(name, 1, 9), 32) or math.huge) <= tonumber(time)
 end
 
 -- Whether the row predates an eviction of receipts. If so, Redis may be applying it a second time,
@@ -129,7 +102,7 @@ end
 function deliver(has_room)
   open_epoch()
   check_seals()
-  local refusal = find_refusal()
+  local refusal = find_refusal(ARGV[2])
   if refusal then return { now_micros, refusal, epoch } end
 
   event_field = 'k'

@@ -10,6 +10,7 @@ offered, stored_mark, trust_reads_from, disputed, sealed, damaged, void_before =
 repeats_before, checked, stored_at, asked, unrecorded_before = unpack(fields, 8)
 
 local function is_after(id, other)
+  if id == other then return false end
   local millis, sequence = string.match(id, '(%d+)-(%d+)')
   local other_millis, other_sequence = string.match(other, '(%d+)-(%d+)')
   if millis ~= other_millis then return tonumber(millis) > tonumber(other_millis) end
@@ -50,3 +51,31 @@ LISTED_MILLIS = 7 * 24 * 3600 * 1000
 
 -- An older read is refused, since it may include a row whose receipt has expired.
 FRESH_MILLIS = 30000
+
+-- Returns why the sender's read of the database cannot be trusted, as a SyncStatus, or nil.
+-- ../deliver.lua describes the `snapshot`, which is its ARGV[2].
+function find_refusal(snapshot)
+  if damaged then return 'partial_loss' end -- A key was evicted. See lib/seals.lua.
+  local read_at, checkpoint_epoch, position, mark, accepted =
+    string.match(snapshot, '^([0-9]+) ([^ ]+) ([^ ]+) ([0-9]+) ([^ ]+)$')
+  read_at = tonumber(read_at)
+  -- Refuse a read from before the last loss. A time in the future is another server's: ignore it.
+  local earliest = tonumber(trust_reads_from) or now_micros
+  if read_at < earliest and earliest <= now_micros then return 'stale_read' end
+  if now_micros - read_at > FRESH_MILLIS * 1000 then return 'stale_read' end
+  local read_since_last_batch = position ~= '-' and read_at > (tonumber(stored_at) or 0)
+  if read_since_last_batch and is_outdated(checkpoint_epoch, position, mark) then
+    wake('audit')
+    return 'database_behind'
+  end
+  if accepted ~= '-' and accepted ~= epoch then return 'total_loss' end
+  local status = checkpoint_epoch == '-' and 'in_sync' or compare_with(checkpoint_epoch, position)
+  if status == 'in_sync' then return nil end
+  wake('audit')
+  if status == 'partial_loss' or accepted == '-' then return status end
+end
+
+-- Whether a row is from before `time`, by the time in its token.
+function predates(name, time)
+  return (tonumber(string.sub(name, 1, 9), 32) or math.huge) <= tonumber(time)
+end

@@ -51,6 +51,9 @@ if installation and shown ~= '*' and shown ~= installation then
   return redis.error_reply('FOREIGN installation')
 end
 
+-- Whether open_epoch() in lib/queue.lua has nothing to do, so that a shortcut may leave it out.
+is_epoch_open = epoch and (#caller_token == 1 or installation and token_of_route == caller_token)
+
 local time = redis.pcall('TIME')
 if time.err then return redis.error_reply('DENIED TIME ' .. time.err) end
 now_micros = time[1] * 1000000 + time[2]

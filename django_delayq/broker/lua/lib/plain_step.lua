@@ -1,8 +1,7 @@
 -- Reads a delivery of one new job that has no extra but `audit`, and perhaps a key. Any other
--- delivery leaves its section here, before Redis has set up the pieces of lib/deliver_plain.lua.
+-- delivery leaves its section here, before Redis has set up the pieces that follow this one.
 
-local is_registered = #caller_token == 1 or installation and token_of_route == caller_token
-if #ARGV ~= 5 or not epoch or not is_registered then return nil end
+if #ARGV ~= 5 or not is_epoch_open then return nil end
 step_entry, step_name = string.match(ARGV[3], '^enqueue 2 10 %- 0 (([^ ]+).*)')
 if not step_entry then return nil end
 job_when, job_lane, job_keep, job_task, job_key, job_extras =
