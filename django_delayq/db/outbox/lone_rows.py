@@ -5,37 +5,29 @@ That is the usual case. Everything else is left to `sender`, which reads the who
 
 from functools import partial
 
-from django.db import DatabaseError, connections
-
 from ...broker import Deliveries, ReadSnapshot, Receipt, Refused, get_server, monotonic
-from .. import pairing, sql, tables
-from . import aliases, table
+from .. import pairing
+from . import table
 from .operations import Row
 from .snapshots import use_of
 
 
 def send(row: Row) -> Receipt | None:
     """Deliver a row after its commit. Returns None if it still needs an `OutboxSender`."""
-    alias, operation = row.database, row.operation
+    operation = row.operation
     # An ordered job's place is in its stored row.
     if operation is None or operation.is_ordered or operation.former_queues:
         return None
     use = use_of(operation.queue, row.partition)
     # A partition that this process has sent before may well have rows left.
-    if use.sends or alias != tables.records_alias() or not aliases.is_only_one_in_use(alias):
+    if use.sends:
         return None
     use.sends = 1
     paired = pairing.before_sending()
     if paired and paired.inherited:
         return None
     read_at, read = monotonic(), partial(table.checkpoint_if_alone, row, operation.queue)
-    try:
-        checkpoint = sql.in_savepoint(alias, read)
-    except DatabaseError:
-        # If the connection is alive, only the checkpoint's table may be at fault.
-        if connections[alias].connection is None:
-            raise
-        return None
+    checkpoint = table.if_beside_checkpoint(row.database, read)
     if checkpoint is None or checkpoint.has_lost_jobs or checkpoint.is_mending:
         return None
     server, snapshot = get_server(), ReadSnapshot(read_at, checkpoint.position)

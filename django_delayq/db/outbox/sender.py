@@ -13,7 +13,7 @@ from functools import partial
 from operator import attrgetter
 from typing import NamedTuple, TypeVar
 
-from django.db import DatabaseError, connections
+from django.db import connections
 
 from ...broker import (
     Deliveries,
@@ -37,7 +37,7 @@ from ..throttled_log import log_throttled
 from . import aliases, inherited, restore_steps, sender_batches
 from .operations import Row
 from .snapshots import PgSnapshot, SendCursor, use_of
-from .table import OutboxTable
+from .table import OutboxTable, if_beside_checkpoint
 
 T = TypeVar("T")
 
@@ -138,18 +138,10 @@ class OutboxSender:
         return _Loaded(merged(whole)) if len(whole) == len(found) else None
 
     def _in_one_query(self, partition: str) -> _Loaded | None:
-        """Read the rows and the checkpoint at once, if the only outbox is beside the records."""
-        alias = tables.records_alias()
-        if self._alias != alias or not aliases.is_only_one_in_use(alias):
+        if self._alias is None:
             return None
-        read = OutboxTable(alias, self._queue).of_partition_with_checkpoint
-        try:
-            found = sql.in_savepoint(alias, partial(read, partition, _FEW))
-        except DatabaseError:
-            # If the connection is alive, only the checkpoint's table may be at fault.
-            if connections[alias].connection is None:
-                raise
-            return None
+        read = OutboxTable(self._alias, self._queue).of_partition_with_checkpoint
+        found = if_beside_checkpoint(self._alias, partial(read, partition, _FEW))
         return found and _Loaded(found[0], checkpoint=found[1])
 
     def _send_in_pages(self, partition: str) -> None:

@@ -1,12 +1,12 @@
 """The SQL that reads and writes one database's outbox rows."""
 
 import re
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from itertools import chain
 from operator import attrgetter
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
-from django.db import connections, transaction
+from django.db import DatabaseError, connections, transaction
 from django.db.models import QuerySet
 
 from ...core.conf import get_config
@@ -21,6 +21,7 @@ from .snapshots import PgSnapshot
 if TYPE_CHECKING:
     from ...models import OutboxRow
 
+T = TypeVar("T")
 
 _COLUMNS = (
     *("token", "prefix", "database", "queue", "group", "called"),
@@ -77,6 +78,19 @@ def add(alias: str, rows: Sequence[Row]) -> None:
 
 def has(row: Row) -> bool:
     return _all(row.database, token=row.token).exists()
+
+
+def if_beside_checkpoint(alias: str, read: Callable[[], T]) -> T | None:
+    """Run a read that joins the checkpoint, if the only outbox in use is beside the records."""
+    if alias != tables.records_alias() or not aliases.is_only_one_in_use(alias):
+        return None
+    try:
+        return sql.in_savepoint(alias, read)
+    except DatabaseError:
+        # If the connection is alive, only the checkpoint's table may be at fault.
+        if connections[alias].connection is None:
+            raise
+        return None
 
 
 def checkpoint_if_alone(row: Row, queue: str) -> CheckpointState | None:

@@ -8,6 +8,7 @@ import pytest
 from django.db import connections, transaction
 from django.test.utils import CaptureQueriesContext
 
+from django_delayq.broker import get_server
 from django_delayq.db.outbox import snapshots, table
 from django_delayq.models import Checkpoint
 from tests.db.helpers import catch_up, hour, relay_all, timers, unsent, with_databases
@@ -164,3 +165,17 @@ def test_a_caller_that_stalls_after_its_read_revives_no_cancelled_job(only_datab
         job = timer(1)
 
     assert (job.state, timers()) == ("cancelled", {})
+
+
+def test_a_job_that_is_forgotten_before_its_hook_runs_stays_erased(only_database, redis, timer):
+    def forget():
+        with redis.down():
+            assert job.forget(database=only_database) == "pending"
+        snapshots.use_of.cache_clear()
+
+    with transaction.atomic(only_database):
+        transaction.on_commit(forget, only_database)
+        job = echo.using(key=7, database=only_database).enqueue("a secret")
+
+    assert job.state == "cancelled"
+    assert "a secret" not in str(redis.client.xrange(get_server().key("default", "events")))
