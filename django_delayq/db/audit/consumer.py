@@ -71,10 +71,13 @@ class _ReadAhead:
 
     def start(self, batch: EventBatch) -> None:
         if self._database.vendor == "postgresql":
-            self._thread = threading.Thread(
+            thread = threading.Thread(
                 target=self._read, args=[batch], name="delayq-audit-ahead", daemon=True
             )
-            self._thread.start()
+            # If the system refuses a thread, the caller reads the batch itself.
+            with suppress(RuntimeError):
+                thread.start()
+                self._thread = thread
 
     def take(self) -> tuple[Preview | None, rows.BatchRows | None]:
         if self._thread:

@@ -1,5 +1,8 @@
 """A turn of the audit writer, in which it reads the next batch while it stores the current one."""
 
+import threading
+from unittest.mock import patch
+
 import pytest
 
 from django_delayq.broker import EventStream, StreamBusy, get_server
@@ -142,5 +145,17 @@ def test_a_failed_read_ahead_costs_no_event(stream, monkeypatch):
     monkeypatch.setattr(stream, "preview", lambda *given: 1 / 0)
 
     consumer.store_for_a_turn(stream, 60)
+
+    assert len(recorded()) == 30
+
+
+@pytest.mark.usefixtures("records_on_postgres")
+def test_a_backlog_is_stored_while_the_system_refuses_new_threads(stream):
+    enqueue(30)
+
+    with patch.object(
+        threading.Thread, "start", side_effect=RuntimeError("can't start new thread")
+    ):
+        consumer.store_for_a_turn(stream, 60)
 
     assert len(recorded()) == 30
