@@ -6,6 +6,7 @@ import pytest
 from django.db import transaction
 
 from django_delayq.broker import EventStream, get_server
+from django_delayq.broker.event_stream import BATCH_SIZE
 from django_delayq.db.audit import consumer
 from django_delayq.db.outbox import restore_steps
 from django_delayq.db.outbox.relay import Relayed
@@ -126,6 +127,24 @@ def test_a_batch_that_is_stored_after_its_loss_undoes_no_later_cancel_or_move(re
     delayq("restore")
 
     assert (timers(), cancelled.state) == ({moved.id: hour(2)}, "cancelled")
+
+
+@pytest.mark.usefixtures("records_on_postgres")
+def test_a_move_outranks_a_full_batch_of_its_own_jobs_lost_events(redis):
+    job = echo.enqueue()
+    store_events()
+    go_back, worker = redis.snapshot(), HandWorker()
+    for _ in range(BATCH_SIZE // 2):
+        worker.retry(*worker.claim())
+    standing, batch = consumer._next_batch(EventStream(get_server(), "default"))
+    go_back()
+    assert batch.is_full
+    assert job.reschedule(at=hour(2)) == "applied"
+    consumer._store_batch(standing, batch)
+
+    catch_up()
+
+    assert (worker.claim(), timers()) == ([], {job.id: hour(2)})
 
 
 def test_a_setback_restores_nothing_that_an_earlier_flush_took(redis):
