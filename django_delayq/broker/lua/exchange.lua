@@ -38,16 +38,14 @@ local function wait_until(due)
   return math.max(0, math.min(due * 1000 - now_micros, LONGEST_WAIT))
 end
 
--- Setting up the general code would take Redis longer than a few plain jobs do.
+-- Setting up the general code would take Redis longer than most exchanges do.
 -- Uses: plain_exchange
 if epoch and last_seen == epoch .. '/' .. (term or '')
   and not was_silent and ARGV[3] == '-' and isolated == '0' then
-  local states, claimed, due = exchange_plain(4, want, lease, limits)
+  local states, claimed, due, ready = exchange_plain(4, want, lease, limits)
   if states then
-    local flags = due > relayed and due < math.huge and 'o' or ''
-    return {
-      now_micros, last_seen, wait_until(due), flags, states, '', '', #claimed, unpack(claimed),
-    }
+    local flags = due > math.max(now, relayed) and due < math.huge and 'o' or ''
+    return { now_micros, last_seen, wait_until(due), flags, states, '', '', ready, unpack(claimed) }
   end
 end
 

@@ -311,7 +311,7 @@ def test_jobs_that_arrive_a_few_at_a_time_store_the_same_either_way(
     timing = {"started": clock.millis, "duration": 0.5}
 
     for _ in range(60):
-        if count := chance.choice([0, 1, 1, 1, 3]):
+        if count := chance.choice([0, 1, 1, 1, 3, 12]):
             when, priority = chance.choice([(When(), 0)] * 12 + [(When(0.3), 0), (When(), 5)])
             jobs = [(token, b"[[1]]") for token in ids.new_tokens(count)]
             batch = Enqueue(["task"], when, priority, keep_millis, None, "replace", jobs, extras)

@@ -12,8 +12,8 @@ local DIGITS = 14
 -- The extras that a plain job can have, and the audit level that each means.
 local LEVELS = { ['{"audit":0}'] = 0, ['{"audit":1}'] = 1, ['{"audit":2}'] = 2 }
 
--- Works out the start of a new job. `entry` is its ready-list entry, or nil for a timer. Returns its
--- task, its text as running, and that text without the payload if the start needs an event.
+-- Works out the start of a new job. `entry` is its ready-list entry, or nil for a timer. Returns
+-- its task, its text as running, and that text without the payload if the start needs an event.
 function as_started(token, text, lane, entry, owner)
   local code, due, priority, keep, task, extras, payload_at = string.match(text or '', NEW)
   local level = extras == '' and usual_level() or LEVELS[extras]
@@ -26,8 +26,9 @@ function as_started(token, text, lane, entry, owner)
   return task, head .. string.sub(text, payload_at), level == 2 and head
 end
 
--- Works out the success of a first attempt. Returns the task and, if the job leaves anything behind,
--- its text as succeeded, for how many milliseconds that is kept, and whether it needs an event.
+-- Works out the success of a first attempt. Returns the task and, if the job leaves anything
+-- behind, its text as succeeded, for how many milliseconds that is kept, and whether it needs an
+-- event.
 function as_succeeded(text, claim, outcome)
   local due_and_priority, keep, holder, task, extras = string.match(text or '', STARTED)
   local level = extras == '' and usual_level() or LEVELS[extras]

@@ -1,67 +1,88 @@
--- A whole exchange for jobs that arrive one by one: a few plain successes, and a claim of all the
--- ready jobs, if they are few and plain too. It writes directly, since Redis takes longer to set up
--- the helpers than to do without them. test_plain_jobs.py checks it against the general code.
+-- A whole exchange in the usual case: plain jobs have succeeded, and the next ones are plain and
+-- ready in the queue's only lane. It writes directly, since Redis takes longer to set up the
+-- helpers than to do without them. test_plain_jobs.py checks it against the general code.
 -- Uses: queue once plain
 
--- More jobs than this share the cost of setting up the general code.
-local FEW = 16
-local SUCCESS = '^([^ ]+) ([^ ]+) succeeded [^ ]+ ([^\n]+)\n(.*)$'
-
 -- Applies the settlements from ARGV[first] on, and claims up to `want` jobs. Returns their states,
--- the jobs, and when the next timer is due. If there is more to it, changes nothing and returns nil.
+-- the jobs, when the next job is due, and how many were ready before the claim. If there is more to
+-- the exchange than that, it changes nothing and returns nil.
 function exchange_plain(first, want, lease, limits)
-  if paused or has_group_limits or ARGV[first + FEW] or string.find(limits, '\n* ', 1, true) then
+  if paused or has_group_limits or string.find(limits, '\n* ', 1, true)
+    or redis.call('EXISTS', limiters_key(false), EXPIRIES, CHORES, LOCKED) > 0 then
     return nil
   end
-  local successes, starts, seen = {}, {}, {}
-  for i = first, #ARGV do
-    local token, claim, timing, outcome = string.match(ARGV[i], SUCCESS)
-    if not token or seen[token] or claim ~= client .. '/1' then return nil end
-    local success = { token, timing, as_succeeded(redis.call('HGET', JOBS, token), claim, outcome) }
-    if not success[3] then return nil end
-    successes[#successes + 1], seen[token] = success, true
-  end
-
-  if redis.call('EXISTS', limiters_key(false), EXPIRIES, CHORES, LOCKED) > 0 then return nil end
   local lane, other_lane = unpack(redis.call('ZRANGE', LANES, '0', '1'))
   local due = lane and first_time(scheduled_key(lane)) or math.huge
   if other_lane or lane == ISOLATED or due <= now then return nil end
-  local entries = lane and redis.call('LRANGE', ready_key(lane), '0', FEW) or starts
-  if #entries > math.min(want, FEW) then return nil end
-  for i, entry in ipairs(entries) do
-    local token = string.sub(entry, 1, 20)
-    local task, text, head = as_started(token, redis.call('HGET', JOBS, token), lane, entry, client)
-    if not task or seen[token] or budget <= 0
-      or string.find(limits, '\n' .. task .. ' ', 1, true) then return nil end
-    spend(#text)
-    starts[i], seen[token] = { token, text, head }, true
+
+  local claim, owner, seen = client .. '/1', client .. ' ', {}
+  local success = ' ' .. claim .. ' succeeded same '
+  local ended, unlisted, counts, results = {}, {}, {}, {}
+  for i = 1, #ARGV - first + 1 do
+    local settlement = ARGV[first + i - 1]
+    local token = string.sub(settlement, 1, 20)
+    if seen[token] or string.sub(settlement, 21, 20 + #success) ~= success then return nil end
+    ended[i], unlisted[i], seen[token] = token, owner .. token, true
+  end
+  for i, stored in ipairs(ended[1] and redis.call('HMGET', JOBS, unpack(ended)) or ended) do
+    local timing, outcome = string.match(ARGV[first + i - 1], '^([^\n]+)\n(.*)$', 21 + #success)
+    local task, text, keep, has_event = as_succeeded(stored, claim, outcome)
+    if not task then return nil end
+    counts[task] = (counts[task] or 0) - 1
+    if text then results[#results + 1] = { ended[i], text, keep or false, has_event and timing } end
   end
 
-  local states, claimed = string.rep('su', #successes), {}
-  -- A repeat finds its own changes, and so has returned above, unless it made none.
-  if next(seen) and select(2, once(function() return states end)) then return nil end
-  for _, success in ipairs(successes) do
-    local token, timing, task, text, keep, has_event = unpack(success, 1, 6)
-    redis.call('ZREM', RUNNING, client .. ' ' .. token)
-    redis.call('HDEL', JOBS, token)
-    if tonumber(redis.call('ZINCRBY', TASKS, '-1', task)) <= 0 then
-      redis.call('ZREM', TASKS, task)
+  local entries = lane and redis.call('LRANGE', ready_key(lane), '0', want) or {}
+  local claimed, started, listed, heads = {}, {}, {}, {}
+  for i = 1, math.min(#entries, want) do
+    if budget <= 0 then break end
+    local token = string.sub(entries[i], 1, 20)
+    local stored = redis.call('HGET', JOBS, token)
+    local task, text, head = as_started(token, stored, lane, entries[i], client)
+    if not task or seen[token] then return nil end
+    if limits ~= '' and string.find(limits, '\n' .. task .. ' ', 1, true) then return nil end
+    spend(#stored)
+    claimed[i], heads[i], seen[token] = token .. ' ' .. text, head, true
+    started[2 * i - 1], started[2 * i] = token, text
+    listed[2 * i - 1], listed[2 * i] = '0', owner .. token
+  end
+
+  local function settle()
+    for _, result in ipairs(results) do
+      local token, text, keep, timing = unpack(result)
+      if keep then redis.call('SET', finished_key(token), text, 'PX', keep) end
+      if timing then append_event('succeeded', client, timing, token, text) end
     end
-    if keep then redis.call('SET', finished_key(token), text, 'PX', keep) end
-    if has_event then append_event('succeeded', client, timing, token, text) end
+    if ended[1] then
+      redis.call('HDEL', JOBS, unpack(ended))
+      redis.call('ZREM', RUNNING, unpack(unlisted))
+    end
+    for task, change in pairs(counts) do
+      if tonumber(redis.call('ZINCRBY', TASKS, change, task)) <= 0 then
+        redis.call('ZREM', TASKS, task)
+      end
+    end
+    return string.rep('su', #ended)
   end
-  for i, start in ipairs(starts) do
-    local token, text, head = unpack(start)
-    redis.call('HSET', JOBS, token, text)
-    redis.call('ZADD', RUNNING, '0', client .. ' ' .. token)
-    if head then append_event('started', client, '- -', token, head) end
-    claimed[i] = token .. ' ' .. text
-  end
+  local states, repeated = '', false
+  if next(seen) then states, repeated = once(settle) end
+  if repeated then return nil end
+
   if claimed[1] then
-    redis.call('DEL', ready_key(lane))
+    for i = 1, #claimed do
+      if heads[i] then append_event('started', client, '- -', started[2 * i - 1], heads[i]) end
+    end
+    redis.call('HSET', JOBS, unpack(started))
+    redis.call('ZADD', RUNNING, unpack(listed))
+    redis.call('LTRIM', ready_key(lane), #claimed, '-1')
     redis.call('HINCRBY', META, 'popped:' .. lane, #claimed)
     take_lease(lease)
   end
-  if lane and due == math.huge then redis.call('ZREM', LANES, lane) end
-  return states, claimed, due
+  if #entries == #claimed then
+    if lane and due == math.huge then redis.call('ZREM', LANES, lane) end
+    return states, claimed, due, #claimed
+  end
+  local ready = claimed[1]
+    and #claimed + redis.call('LLEN', ready_key(lane)) - redis.call('SCARD', tombstones_key(lane))
+  return states, claimed, now, ready or 0
 end

@@ -1,5 +1,5 @@
--- What most scripts need: the names of the queue's keys, epochs and terms, the work budget, wake-ups
--- and small helpers.
+-- What most scripts need: the names of the queue's keys, epochs and terms, the work budget,
+-- wake-ups and small helpers.
 -- Uses: meta
 
 JOBS = BASE .. 'jobs'
@@ -116,8 +116,9 @@ end
 -- little later (worker/process/queue_poller.py), in case the one that was woken has frozen.
 local STANDBY_MILLIS = 200
 
--- Wakes a process for a job that has just become ready. While the others stand by, that is the latest
--- to have claimed a job, of those that have none now. It wakes the rest if it cannot take all.
+-- Wakes a process for a job that has just become ready. While the others stand by, that is the
+-- latest to have claimed a job, of those that have none now. It wakes the rest if it cannot take
+-- all.
 function wake_one()
   if woken.work or woken.one then return end
   woken.one = true
