@@ -15,7 +15,7 @@ from lupa import lua51, lua55
 
 PROVIDED = (
     "global<const> ARGV, KEYS, cjson, redis, math, string, table, "
-    "ipairs, next, pairs, pcall, select, tonumber, tostring, type, unpack "
+    "error, ipairs, next, pairs, pcall, select, tonumber, tostring, type, unpack "
 )
 old, new = lua51.LuaRuntime().globals(), lua55.LuaRuntime().globals()
 errors = {}

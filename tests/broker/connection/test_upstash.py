@@ -11,8 +11,8 @@ from django.core.checks import run_checks
 from django.db import transaction
 
 from django_delayq import BrokerError, BrokerUnavailable, get_queue
-from django_delayq.broker import find_damage, get_server
-from django_delayq.core import codec
+from django_delayq.broker import Dependencies, find_damage, get_server
+from django_delayq.core import codec, handlers
 from django_delayq.core.job import EventKind, Settlement
 from django_delayq.exceptions import AccessDenied
 from django_delayq.models import JobRecord
@@ -214,6 +214,27 @@ def test_a_settlement_that_a_full_key_stops_midway_strands_no_slot(rest, declare
     worker.claims.exchange(0)
 
     assert {retried.id, after_the_dead.id} <= set(ids(worker.run_all()))
+
+
+@pytest.mark.usefixtures("direct")
+def test_a_handler_that_a_full_key_keeps_out_is_added_later(rest, declare):
+    handler = declare("handler")
+    declare(on_dead=handler).enqueue()
+    worker = HandWorker()
+    [job] = worker.claim()
+    limit_jobs_per_key(rest, 1)
+    with pytest.raises(BrokerError, match="size of a key"):
+        worker.bury(job)
+    limit_jobs_per_key(rest, 9)
+    worker.claims.exchange(0)
+
+    def has_handler():
+        Dependencies(get_server(), "default").sweep_deaths(handlers.for_death)
+        return get_queue().stats().ready
+
+    wait_for(has_handler)
+    assert [job.task for job in worker.run_all()] == [handler.name]
+    assert get_queue().stats().dead == 1
 
 
 @pytest.mark.usefixtures("direct")
