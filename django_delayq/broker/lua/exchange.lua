@@ -42,9 +42,9 @@ end
 -- Uses: plain_exchange
 if epoch and last_seen == epoch .. '/' .. (term or '')
   and not was_silent and ARGV[3] == '-' and isolated == '0' then
-  local states, claimed, due, ready = exchange_plain(4, want, lease, limits)
+  local states, claimed, ready, due, is_timer = exchange_plain(4, want, lease, relayed, limits)
   if states then
-    local flags = due > math.max(now, relayed) and due < math.huge and 'o' or ''
+    local flags = is_timer and due > relayed and 'o' or ''
     return { now_micros, last_seen, wait_until(due), flags, states, '', '', ready, unpack(claimed) }
   end
 end

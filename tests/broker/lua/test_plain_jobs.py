@@ -245,9 +245,11 @@ def exchange_both_ways(clock, monkeypatch):
         queue: Claims(Client(get_server(), "owner"), queue, 15) for queue in ("short", "long")
     }
 
-    def exchange(want, settlements=()):
+    def exchange(want, settlements=(), relayed=None):
         replies = []
         for queue, script in (("short", usual), ("long", without_shortcuts)):
+            if relayed:
+                claims[queue].record_relay(relayed * 1000)
             for settlement in settlements:
                 claims[queue].settle(settlement)
             with monkeypatch.context() as patched:
@@ -310,9 +312,9 @@ def test_jobs_that_arrive_a_few_at_a_time_store_the_same_either_way(
     chance, running = random.Random(20), []
     timing = {"started": clock.millis, "duration": 0.5}
 
-    for _ in range(60):
+    for _ in range(120):
         if count := chance.choice([0, 1, 1, 1, 3, 12]):
-            when, priority = chance.choice([(When(), 0)] * 12 + [(When(0.3), 0), (When(), 5)])
+            when, priority = chance.choice([(When(), 0), (When(0.3), 0)] * 12 + [(When(), 5)])
             jobs = [(token, b"[[1]]") for token in ids.new_tokens(count)]
             batch = Enqueue(["task"], when, priority, keep_millis, None, "replace", jobs, extras)
             for queue in ("short", "long"):
@@ -320,7 +322,8 @@ def test_jobs_that_arrive_a_few_at_a_time_store_the_same_either_way(
         clock.advance(0.1)
         done = [running.pop() for _ in range(chance.randint(0, len(running)))]
         settlements = [Settlement(job, EventKind.SUCCEEDED, b"=7", **timing) for job in done]
-        running += exchange(chance.choice([0, 2, 8, 8]), settlements)
+        relayed = chance.choice([None, clock.millis, clock.millis - 100])
+        running += exchange(chance.choice([0, 2, 8, 40]), settlements, relayed)
 
         assert contents(client, "short") == contents(client, "long")
 

@@ -1,19 +1,27 @@
--- A whole exchange in the usual case: plain jobs have succeeded, and the next ones are plain and
--- ready in the queue's only lane. It writes directly, since Redis takes longer to set up the
--- helpers than to do without them. test_plain_jobs.py checks it against the general code.
+-- A whole exchange in the usual case: plain jobs have succeeded, and the next ones are plain and in
+-- the queue's only lane. It writes directly, since Redis takes longer to set up the helpers than to
+-- do without them. test_plain_jobs.py checks it against the general code.
 -- Uses: queue once plain
 
 -- Applies the settlements from ARGV[first] on, and claims up to `want` jobs. Returns their states,
--- the jobs, when the next job is due, and how many were ready before the claim. If there is more to
--- the exchange than that, it changes nothing and returns nil.
-function exchange_plain(first, want, lease, limits)
+-- the jobs, and how many were ready before the claim. Then when the next job is due, and whether it
+-- is a timer. If there is more to the exchange than that, it changes nothing and returns nil.
+function exchange_plain(first, want, lease, relayed, limits)
   if paused or has_group_limits or string.find(limits, '\n* ', 1, true)
     or redis.call('EXISTS', limiters_key(false), EXPIRIES, CHORES, LOCKED) > 0 then
     return nil
   end
   local lane, other_lane = unpack(redis.call('ZRANGE', LANES, '0', '1'))
+  if other_lane or lane == ISOLATED then return nil end
   local due = lane and first_time(scheduled_key(lane)) or math.huge
-  if other_lane or lane == ISOLATED or due <= now then return nil end
+  -- One more than is wanted shows whether any is left.
+  local entries = lane and redis.call('LRANGE', ready_key(lane), '0', want) or {}
+  local are_timers = due <= now
+  if are_timers then
+    if entries[1] then return nil end
+    entries = redis.call(
+      'ZRANGE', scheduled_key(lane), '-inf', math.min(now, relayed), 'BYSCORE', 'LIMIT', '0', want)
+  end
 
   local claim, owner, seen = client .. '/1', client .. ' ', {}
   local success = ' ' .. claim .. ' succeeded same '
@@ -32,13 +40,13 @@ function exchange_plain(first, want, lease, limits)
     if text then results[#results + 1] = { ended[i], text, keep or false, has_event and timing } end
   end
 
-  local entries = lane and redis.call('LRANGE', ready_key(lane), '0', want) or {}
   local claimed, started, listed, heads = {}, {}, {}, {}
   for i = 1, math.min(#entries, want) do
     if budget <= 0 then break end
-    local token = string.sub(entries[i], 1, 20)
+    local entry = not are_timers and entries[i]
+    local token = entry and string.sub(entry, 1, 20) or entries[i]
     local stored = redis.call('HGET', JOBS, token)
-    local task, text, head = as_started(token, stored, lane, entries[i], client)
+    local task, text, head = as_started(token, stored, lane, entry, client)
     if not task or seen[token] then return nil end
     if limits ~= '' and string.find(limits, '\n' .. task .. ' ', 1, true) then return nil end
     spend(#stored)
@@ -74,15 +82,23 @@ function exchange_plain(first, want, lease, limits)
     end
     redis.call('HSET', JOBS, unpack(started))
     redis.call('ZADD', RUNNING, unpack(listed))
-    redis.call('LTRIM', ready_key(lane), #claimed, '-1')
-    redis.call('HINCRBY', META, 'popped:' .. lane, #claimed)
+    if are_timers then
+      redis.call('ZREMRANGEBYRANK', scheduled_key(lane), '0', #claimed - 1)
+      due = first_time(scheduled_key(lane))
+    else
+      redis.call('LTRIM', ready_key(lane), #claimed, '-1')
+      redis.call('HINCRBY', META, 'popped:' .. lane, #claimed)
+    end
     take_lease(lease)
   end
-  if #entries == #claimed then
-    if lane and due == math.huge then redis.call('ZREM', LANES, lane) end
-    return states, claimed, due, #claimed
+
+  local ready, is_list_left = #claimed, not are_timers and #entries > #claimed
+  if is_list_left and ready > 0 then
+    ready = ready + redis.call('LLEN', ready_key(lane)) - redis.call('SCARD', tombstones_key(lane))
+  elseif due <= now and ready > 0 then
+    ready = ready + redis.call('ZCOUNT', scheduled_key(lane), '-inf', now)
   end
-  local ready = claimed[1]
-    and #claimed + redis.call('LLEN', ready_key(lane)) - redis.call('SCARD', tombstones_key(lane))
-  return states, claimed, now, ready or 0
+  if is_list_left then return states, claimed, ready, now, false end
+  if lane and due == math.huge then redis.call('ZREM', LANES, lane) end
+  return states, claimed, ready, due, due < math.huge
 end
