@@ -62,6 +62,10 @@ class EmptyQueues:
         """Note that the queue has changed, even if no check comes in time to see that."""
         self._woken.add(queue)
 
+    def poll_all(self) -> None:
+        """Skip no queue's next poll."""
+        self._poll_at = dict.fromkeys(self._poll_at, -math.inf)
+
     def _check(self) -> None:
         queues = list(self._poll_at)
         if time.monotonic() >= self._tested_all_at + RETEST_AFTER:
@@ -87,7 +91,8 @@ class EmptyQueues:
 
         return (
             not ask("EXISTS", *keys(*_ABSENT))
-            and ask("EXISTS", *keys(*_PRESENT)) == len(_PRESENT) * len(queues)
+            # TOUCH counts like EXISTS, and also keeps Redis from taking the keys for unused.
+            and ask("TOUCH", *keys(*_PRESENT)) == len(_PRESENT) * len(queues)
             and not ask("XREAD", "COUNT", "1", "STREAMS", *keys("events"), *["0"] * len(queues))
             and (
                 not self._worker

@@ -241,6 +241,9 @@ class Dispatcher:
         poller.exchanged(reply, want, asked, now)
         if reply.wait != 0:
             self._woken_alone.discard(poller)
+        if not poller.claims.may_claim:
+            # Redis may have lost writes, and an empty queue's pause among them.
+            self._empty_queues.poll_all()
         # Set this only now, since firing a schedule's tick waits for Redis too.
         self._shared.busy_until.value = time.monotonic()
         if reply.has_chores and poller.claims.may_claim:

@@ -7,6 +7,7 @@ from unittest.mock import Mock
 import psutil
 import pytest
 
+from django_delayq import get_queue
 from django_delayq.broker import MetricsStore, WorkerRegistry, find_damage, get_server
 from django_delayq.broker.empty_queues import ALWAYS_POLLED
 from django_delayq.broker.metrics import DepthSampler
@@ -98,6 +99,17 @@ def test_a_timer_is_restored_after_a_flush(worker, client):
     client.flushall()
 
     wait_for(lambda: client.hexists(get_server().key(LAST, "jobs"), job.id.rpartition(".")[2]), 30)
+
+
+def test_a_pause_is_put_back_after_a_failover_that_broke_no_connection(worker, client):
+    get_queue(LAST).pause()
+    wait_until_skipped(client)
+
+    client.hdel(get_server().key(LAST, "meta"), "paused", "decided")
+    for queue in QUEUES:
+        client.hset(get_server().key(queue, "meta"), "primary", "another")
+
+    wait_for(lambda: client.hexists(get_server().key(LAST, "meta"), "paused"), 30)
 
 
 def test_the_worker_registers_again_after_a_flush(worker, client):
