@@ -27,7 +27,10 @@ local function take_end(token)
   if not ending and redis.call('ZSCORE', DEAD, token) then
     ending, dependents = 'dead ', conditional_dependents(token, PAGE)
   end
-  -- If the end was deleted, the dependents find it out when they are next linked.
+  -- If the end was evicted, the dependents find it out when they are next linked.
+  if not ending and redis.call('HEXISTS', JOBS, token) == 0 then
+    redis.call('UNLINK', dependents_key(token))
+  end
   if not ending or #dependents == 0 then return redis.call('ZREM', CHORES, 'tell ' .. token) end
   spend(#ending)
   budget = budget - #dependents

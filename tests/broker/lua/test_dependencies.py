@@ -305,3 +305,18 @@ def test_a_full_redis_lets_dependents_go_and_holds_one_copy_of_a_result(own_redi
     assert CurrentJob(last).results() == ["large" * 100_000]
     worker.succeed(last)
     assert lasting_keys(client) == set()
+
+
+def test_an_evicted_end_leaves_nothing_behind_once_its_dependent_has_run(worker, client, clock):
+    first = echo.enqueue()
+    dependent = echo.using(after=first).enqueue()
+    do_chores()
+    worker.succeed(*worker.claim())
+    assert client.delete(*client.keys(BASE + "end:*")) == 1
+
+    do_chores()
+    clock.advance(61)
+    do_chores()
+
+    assert ids(worker.run_all()) == [dependent.id]
+    assert client.keys(BASE + "dependents:*") == []
