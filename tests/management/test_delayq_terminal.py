@@ -13,6 +13,7 @@ from django.core.management import CommandError, call_command
 from django.utils import timezone
 
 from django_delayq import get_queue
+from django_delayq.db.audit import retention
 from django_delayq.engine import dead_letters
 from django_delayq.models import JobRecord
 from tests.management.test_delayq_command import delayq
@@ -236,7 +237,7 @@ def test_ctrl_c_during_prune_says_how_far_it_got(monkeypatch):
     make_old_records(600)
 
     with monkeypatch.context() as patch:
-        press_ctrl_c_after(patch, type(JobRecord.objects.all()), "delete", lambda rows: True)
+        press_ctrl_c_after(patch, retention, "_delete", lambda job_ids: True)
         with pytest.raises(CommandError, match=r"Pruned 500 records\. To continue"):
             delayq("prune")
 
