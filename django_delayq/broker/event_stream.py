@@ -12,8 +12,7 @@ from .wire import parse_event
 
 # Each step reads a few hundred events. A search gives up on events further back.
 _MAX_SEARCH_STEPS = 100
-# Reading this many events blocks Redis for about 3 ms. It must stay below the VERSION_JUMPS of
-# lua/lib/states.lua.
+# Reading this many events blocks Redis for about 3 ms.
 BATCH_SIZE = 2000
 
 

@@ -126,8 +126,8 @@ function enter(job)
 end
 
 -- Redis can lose a batch of events that is on its way into the database. A cancel or reschedule
--- made meanwhile must still outrank that batch, so it adds more versions than a batch has events.
-local VERSION_JUMPS = { cancelled = 2500, rescheduled = 2500 }
+-- made meanwhile must still outrank that batch, so it adds more versions than a batch gives a job.
+local VERSION_JUMPS = { cancelled = 1000, rescheduled = 1000 }
 
 local NO_CHANGE = {}
 
