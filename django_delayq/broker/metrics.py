@@ -2,9 +2,11 @@
 
 import json
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from functools import reduce
 from typing import Any, NamedTuple
 
+from ..exceptions import RedisFull
 from .connection.client import Client, ScriptRunner, Server, WriteId
 from .connection.clock import monotonic
 from .empty_queues import EmptyQueues
@@ -147,8 +149,13 @@ class DepthSampler:
 
     def sample(self, queue: str) -> float:
         """Return the seconds until the next minute."""
-        if not self._empty_queues.may_skip(queue):
-            return MetricsStore(self._server, queue).sample()
+        if self._empty_queues.may_skip(queue):
+            # A full Redis accepts only the script.
+            with suppress(RedisFull):
+                return self._write_empty_buckets(queue)
+        return MetricsStore(self._server, queue).sample()
+
+    def _write_empty_buckets(self, queue: str) -> float:
         self._server.set_clock(queue)
         now = self._server.clock(queue).not_before(monotonic())
         for width, count in _PERIODS:

@@ -150,7 +150,8 @@ def test_an_eviction_is_noticed_although_it_leaves_a_queue_looking_empty(client,
     recovery.wake.assert_called()
 
 
-def test_the_chart_of_an_empty_queue_has_no_gap(client):
+@pytest.mark.parametrize("is_full", [False, True])
+def test_the_chart_of_an_empty_queue_has_no_gap(client, is_full):
     server, sampler = get_server(), DepthSampler(get_server(), QUEUES)
     for queue in QUEUES:
         client.hset(server.key(queue, "meta"), "format", 1)
@@ -165,9 +166,10 @@ def test_the_chart_of_an_empty_queue_has_no_gap(client):
     sampled = measured()
     client.delete(*client.keys(server.key(LAST, "history:*")))
     server.set_clock(LAST)
+    client.config_set("maxmemory", int(is_full))
     client.config_resetstat()
 
     assert 0 < sampler.sample(LAST) <= 60
 
-    assert "zrange" not in commands_run(client)
+    assert ("zrange" in commands_run(client)) is is_full
     assert measured() == sampled != [[], []]
