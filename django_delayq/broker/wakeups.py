@@ -19,9 +19,13 @@ def work_for(owner: str) -> str:
     return f"work:{owner}"
 
 
-def must_catch_up(topic: str) -> bool:
-    """Whether a listener that cannot subscribe must act as if a message on this topic came."""
-    return topic != "standby" and not topic.startswith(work_for(""))
+def is_polled(topic: str) -> bool:
+    """Whether a listener that cannot subscribe polls for this topic."""
+    return topic != "standby" and not _is_for_one_process(topic)
+
+
+def _is_for_one_process(topic: str) -> bool:
+    return topic.startswith(work_for(""))
 
 
 def wake_all(server: Server, client: Client, queue: str) -> None:
@@ -54,7 +58,7 @@ def listen(
                 quiet_seconds = 0 if message else quiet_seconds + 1
                 if message and message["channel"] in by_channel:
                     queue, topic = by_channel[message["channel"]]
-                    if message["type"] == "message" or not topic.startswith(work_for("")):
+                    if message["type"] == "message" or not _is_for_one_process(topic):
                         on_wakeup[topic](queue)
                 elif quiet_seconds == ping_after:
                     subscription.ping()

@@ -31,7 +31,7 @@ class WorkerProfile(NamedTuple):
     is_stopping: bool = False
     owners: tuple[str, ...] = ()
     rest: int = 0  # how much later than usual its next heartbeat may be, since it is idle
-    beats_in: str = ""  # a queue that has its usual heartbeat meanwhile, if there is one
+    heartbeat_queue: str = ""  # where the worker sends its usual heartbeats during that rest
     has_left: bool = False
     stall: str = ""  # what keeps one of its processes from claiming jobs
     is_stall_partial: bool = False  # it still claims the jobs of this registry's queue
@@ -126,7 +126,7 @@ class WorkerRegistry:
         for name, last_seen, text in entries:
             with suppress(AttributeError, KeyError, OverflowError, TypeError, ValueError):
                 values = json.loads(text)
-                if queue := values.get("beats_in"):
+                if queue := values.get("heartbeat_queue"):
                     last_seen = max(last_seen, last_seen_in(str(queue)).get(name, 0))
                     values["rest"] = 0
                 workers.append(_parse(name.decode(), last_seen, values, now))

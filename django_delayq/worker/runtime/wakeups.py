@@ -46,7 +46,7 @@ class WakeupListener(Service):
             pause = backoff.failed(error)
         if not self.closed.wait(pause):
             for queue in self._queues:
-                for topic in filter(wakeups.must_catch_up, self._on_wakeup):
+                for topic in filter(wakeups.is_polled, self._on_wakeup):
                     self._on_wakeup[topic](queue)
         return 0
 

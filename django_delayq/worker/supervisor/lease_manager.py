@@ -199,7 +199,7 @@ class LeaseManager(Service):
             profile = profile._replace(rest=round(self._idle_check * 1000))
         elif will_rest and self._may_skip(leases.queue):
             idle.is_empty = True
-            profile = profile._replace(rest=LONGEST_SKIP * 1000, beats_in=profile.queues[0])
+            profile = profile._replace(rest=LONGEST_SKIP * 1000, heartbeat_queue=profile.queues[0])
         asked = time.monotonic()
         renewed = self.liveness.ask(
             leases.renew, profile.owners, profile, has_isolated_process=self.has_isolated_process

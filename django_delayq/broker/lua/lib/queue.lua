@@ -116,9 +116,8 @@ end
 -- little later (worker/process/queue_poller.py), in case the one that was woken has frozen.
 local STANDBY_MILLIS = 200
 
--- Wakes a process for a job that has just become ready. While the others stand by, that is the
--- latest to have claimed a job, of those that have none now. It wakes the rest if it cannot take
--- all.
+-- Wakes processes for a job that has just become ready. During a standby, wakes only the idle
+-- process that claimed last. That process wakes the others if it cannot take every ready job.
 function wake_one()
   if woken.work or woken.one then return end
   woken.one = true
